@@ -1,0 +1,260 @@
+#include "block.h"
+
+void puf_block_lay_out(PufVecBlock *block, PufArena *saved, PufArena *scratch) {
+    const PufVariant *variant = block->variant;
+    const PufSpec *spec = &variant->spec;
+    PufBlock *view = &block->view;
+    block->rows = view->envs * spec->agents;
+    const size_t envs = puf_round_up((size_t)view->envs, PUF_ROW_PADDING);
+    const size_t rows = puf_round_up((size_t)block->rows, PUF_ROW_PADDING);
+    block->padded_rows = (int)rows;
+
+    const size_t start = saved->used;
+    block->memory = puf_carve(saved, 0);
+    block->resting = puf_carve(saved, sizeof(int32_t));
+    block->log = puf_carve(saved, PUF_LOG_SIZE * sizeof(double));
+    block->returns = puf_carve(saved, rows * sizeof(double));
+    block->lengths = puf_carve(saved, rows * sizeof(int32_t));
+    block->finished = puf_carve(saved, rows * sizeof(int32_t));
+    block->env_steps = puf_carve(saved, envs * sizeof(int32_t));
+    block->rounds = puf_carve(saved, envs * sizeof(int32_t));
+    view->running = block->running = puf_carve(saved, envs);
+    view->active = block->active = puf_carve(saved, rows);
+    view->rngs = puf_carve(saved, envs * sizeof(PufRng));
+    view->state = puf_carve(saved, spec->block_bytes + (size_t)view->envs * spec->env_bytes);
+    saved->used = puf_round_up(saved->used, PUF_CACHE_LINE);
+    block->memory_bytes = saved->used - start;
+
+    view->actions.discrete = block->actions =
+        puf_carve(scratch, rows * (size_t)spec->action_dims * sizeof(int32_t));
+    view->done = puf_carve(scratch, envs);
+    block->acted = puf_carve(scratch, rows);
+    if (block->rows != block->padded_rows) {
+        block->spare.obs = puf_carve(scratch, rows * (size_t)variant->obs_bytes);
+        block->spare.masks = puf_carve(scratch, rows * (size_t)variant->mask_bytes);
+        block->spare.rewards = puf_carve(scratch, rows * sizeof(float));
+        block->spare.terminated = puf_carve(scratch, rows);
+        block->spare.truncated = puf_carve(scratch, rows);
+    }
+    scratch->used = puf_round_up(scratch->used, PUF_CACHE_LINE);
+
+    view->config = variant->config;
+    view->spec = spec;
+    view->obs_bytes = variant->obs_bytes;
+    view->mask_bytes = variant->mask_bytes;
+}
+
+static void bind(PufVecBlock *block, const PufRows *out) {
+    block->view.obs = out->obs;
+    block->view.masks = block->view.mask_bytes ? out->masks : NULL;
+    block->view.rewards = out->rewards;
+    block->view.terminated = out->terminated;
+}
+
+static void set_running(PufVecBlock *block, int env, bool running) {
+    const size_t agents = (size_t)block->variant->spec.agents;
+    *block->resting += block->running[env] - running;
+    block->running[env] = running;
+    memset(block->active + (size_t)env * agents, running, agents);
+}
+
+static void observe(PufVecBlock *block, int env) {
+    block->variant->env->observe(&block->view, env);
+    if (!block->running[env]) set_running(block, env, false);  // whatever the env said of `active`
+}
+
+static void begin_episode(PufVecBlock *block, int env) {
+    const PufEnv *functions = block->variant->env;
+    if (!block->running[env]) set_running(block, env, true);
+    block->env_steps[env] = 0;
+    functions->reset(&block->view, env, NULL);
+    functions->observe(&block->view, env);
+}
+
+void puf_block_close(PufVecBlock *block) {
+    if (block->initialised && block->variant->env->close) block->variant->env->close(&block->view);
+    block->initialised = false;
+}
+
+const char *puf_block_reset(PufVecBlock *block, const PufRows *out, const uint8_t *chosen,
+                            const PufSeed *seeds) {
+    const PufEnv *functions = block->variant->env;
+    const int envs = block->view.envs, agents = block->variant->spec.agents;
+    bind(block, out);
+    if (seeds && !chosen) {
+        puf_block_close(block);
+        memset(block->memory, 0, block->memory_bytes);
+        *block->resting = envs;
+    }
+    for (int env = 0; seeds && env < envs; env++) {
+        if (chosen && !chosen[env]) continue;
+        block->view.rngs[env] = puf_rng_seeded(seeds[env].seed, seeds[env].stream);
+    }
+    if (!block->initialised) {
+        block->initialised = true;
+        const char *error = functions->init ? functions->init(&block->view) : NULL;
+        if (error) return error;
+    }
+    for (int env = 0; env < envs; env++) {
+        if (chosen && !chosen[env]) {
+            observe(block, env);
+            continue;
+        }
+        memset(block->returns + env * agents, 0, (size_t)agents * sizeof(double));
+        memset(block->lengths + env * agents, 0, (size_t)agents * sizeof(int32_t));
+        begin_episode(block, env);
+    }
+    return NULL;
+}
+
+void puf_block_observe(PufVecBlock *block, const PufRows *out) {
+    bind(block, out);
+    for (int env = 0; env < block->view.envs; env++) observe(block, env);
+}
+
+static void log_episode(PufVecBlock *block, int env, const PufEpisode *episode) {
+    const PufVariant *variant = block->variant;
+    PufReport report;
+    report.score = (float)episode->total_reward;
+    report.perf = 0;
+    for (int i = 0; i < variant->metric_count; i++) report.metrics[i] = 0;
+    if (variant->env->report) variant->env->report(&block->view, env, episode, &report);
+    double *log = block->log;
+    log[PUF_LOG_COUNT] += 1;
+    log[PUF_LOG_RETURN] += episode->total_reward;
+    log[PUF_LOG_LENGTH] += episode->length;
+    log[PUF_LOG_SCORE] += report.score;
+    log[PUF_LOG_PERF] += report.perf;
+    for (int i = 0; i < variant->metric_count; i++) log[PUF_LOG_OWN + i] += report.metrics[i];
+}
+
+static inline void end_episode(PufVecBlock *block, const PufRows *out, int env, int agent, int row) {
+    const PufEpisode episode = {.agent = agent,
+                                .length = block->lengths[row],
+                                .max_steps = block->variant->max_steps,
+                                .terminated = out->terminated[row],
+                                .total_reward = block->returns[row]};
+    if (!block->quota || block->finished[row]++ < block->quota) log_episode(block, env, &episode);
+    if (!(out->truncations_only && episode.terminated)) {
+        const size_t bytes = (size_t)block->view.obs_bytes;
+        memcpy(out->final_obs + (size_t)row * bytes, out->obs + (size_t)row * bytes, bytes);
+    }
+    block->lengths[row] = 0;
+    block->returns[row] = 0;
+}
+
+static inline void end_env(PufVecBlock *block, int env) {
+    if (block->variant->env->flags & PUF_RESETS_ITSELF) {
+        block->env_steps[env] = 0;
+    } else if (block->autoreset == PUF_SAME_STEP) {
+        begin_episode(block, env);
+    } else {
+        set_running(block, env, false);
+    }
+}
+
+// Eight bytes that are 0 or 1, as eight bits. Little-endian, as are x86 and ARM.
+static uint64_t pack_flags(const uint8_t *flags) {
+    uint64_t word;
+    memcpy(&word, flags, sizeof word);
+    return word * 0x0102040810204080u >> 56;
+}
+
+static void count_step(int rows, int32_t max_steps, const float *restrict rewards,
+                       const uint8_t *restrict terminated, uint8_t *restrict truncated,
+                       int32_t *restrict lengths, double *restrict returns) {
+    for (int row = 0; row < rows; row++) {
+        returns[row] += rewards[row];
+        truncated[row] = (++lengths[row] >= max_steps) & (terminated[row] ^ 1);
+    }
+}
+
+// The common case, kept to vector loops: one agent in each env, and all of them acted.
+static void settle_single_agents(PufVecBlock *block, const PufRows *out) {
+    count_step(block->rows, block->variant->max_steps, out->rewards, out->terminated,
+               out->truncated, block->lengths, block->returns);
+    uint64_t ended = 0;
+    for (int row = 0; row < block->rows; row += 8) {
+        ended |= (pack_flags(out->terminated + row) | pack_flags(out->truncated + row)) << row;
+    }
+    for (; ended; ended &= ended - 1) {
+        const int env = __builtin_ctzll(ended);
+        end_episode(block, out, env, 0, env);
+        end_env(block, env);
+    }
+}
+
+// An agent's episode opens with its first action. From then on it is paid and can end, whether it
+// acts or waits for its turn.
+static void settle_env(PufVecBlock *block, const PufRows *out, int env, bool steps_are_lengths) {
+    const int agents = block->variant->spec.agents, first = env * agents;
+    const int32_t steps = steps_are_lengths ? block->lengths[env] + 1 : ++block->env_steps[env];
+    const bool done = agents == 1 ? out->terminated[env] : block->view.done[env];
+    const bool out_of_time = steps >= block->variant->max_steps;
+    for (int row = first; row < first + agents; row++) {
+        block->lengths[row] += block->acted[row];
+        const bool open = block->lengths[row] > 0;
+        if (!open) out->rewards[row] = 0;
+        block->returns[row] += out->rewards[row];
+        out->terminated[row] = open && (out->terminated[row] || done);
+        out->truncated[row] = open && out_of_time && !out->terminated[row];
+        if (out->terminated[row] || out->truncated[row]) {
+            end_episode(block, out, env, row - first, row);
+        }
+    }
+    if (done || out_of_time) {
+        if (block->quota) block->rounds[env]++;
+        end_env(block, env);
+    }
+}
+
+static void clear_outcomes(const PufRows *out, int first, int count) {
+    memset(out->rewards + first, 0, (size_t)count * sizeof(float));
+    memset(out->terminated + first, 0, (size_t)count);
+    memset(out->truncated + first, 0, (size_t)count);
+}
+
+static void settle_resting_env(PufVecBlock *block, const PufRows *out, int env) {
+    const int agents = block->variant->spec.agents;
+    clear_outcomes(out, env * agents, agents);
+    if (block->autoreset == PUF_NEXT_STEP) {
+        begin_episode(block, env);
+    } else {
+        observe(block, env);
+    }
+}
+
+int puf_block_step(PufVecBlock *block, const PufRows *out) {
+    const PufVariant *variant = block->variant;
+    const bool single = variant->spec.agents == 1 && !(variant->env->flags & PUF_IDLE_AGENTS);
+    const bool common = single && *block->resting == 0;
+    if (!common) memcpy(block->acted, block->active, (size_t)block->rows);
+    bind(block, out);
+    variant->env->step(&block->view);
+    if (block->rows != block->padded_rows) {
+        clear_outcomes(out, block->rows, block->padded_rows - block->rows);
+    }
+    if (common) {
+        settle_single_agents(block, out);
+        return block->rows;
+    }
+    for (int env = 0; env < block->view.envs; env++) {
+        if (block->running[env]) {
+            settle_env(block, out, env, single);
+        } else {
+            settle_resting_env(block, out, env);
+        }
+    }
+    int acted = 0;
+    for (int row = 0; row < block->rows; row++) acted += block->acted[row];
+    return acted;
+}
+
+// An agent that sits out whole rounds of its env is not waited for.
+bool puf_block_met_quota(const PufVecBlock *block) {
+    for (int row = 0; row < block->rows; row++) {
+        const int32_t rounds = block->rounds[row / block->variant->spec.agents];
+        if (block->finished[row] < block->quota && rounds < block->quota) return false;
+    }
+    return true;
+}
