@@ -45,8 +45,8 @@ ODD_SETTINGS = {
 }
 
 
-def at_random(envs, seed=0):
-    rng = np.random.default_rng(seed)
+def at_random(envs):
+    rng = np.random.default_rng(0)
     if envs.single_action_space.shape:
         return lambda obs: rng.uniform(-1, 1, (len(obs), 1)).astype(np.float32)
     return lambda obs: rng.integers(3, size=len(obs))
@@ -211,9 +211,9 @@ def test_the_paddle_moves_620_px_a_second_inside_the_field(won):
     np.testing.assert_allclose(frames.after[:, PADDLE_X], allowed, atol=0.01)
 
 
-def test_a_side_stops_the_ball_and_mirrors_it(clumsy):
-    turned = clumsy.before[:, VX] * clumsy.after[:, VX] < 0
-    frames = clumsy.where(turned & ~clumsy.paddle_hit & (clumsy.rewards == 0))
+def test_a_side_stops_the_ball_and_mirrors_it(won):
+    turned = won.before[:, VX] * won.after[:, VX] < 0
+    frames = won.where(turned & ~won.paddle_hit & (won.rewards == 0))
     assert set(frames.after[:, BALL_X]) == {0, 576 - 32}
     assert np.array_equal(frames.after[:, [VX, VY]], frames.before[:, [VX, VY]] * [-1, 1])
 

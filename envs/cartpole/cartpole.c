@@ -1,0 +1,136 @@
+// Balance a pole on a cart: the equations of Barto, Sutton and Anderson, as in CartPole-v1.
+#include <puffer/env.h>
+#include <puffer/simd.h>
+
+#define TRACK_LIMIT 2.4f
+#define ANGLE_LIMIT 0.20943951f  // 12 degrees
+
+typedef struct {
+    float cart_mass, pole_mass, pole_length, gravity, force_mag, dt;
+    bool continuous;
+} Config;
+
+static const PufParam PARAMS[] = {
+    PUF_FLOAT(cart_mass, 1, 1e-3, 1e3, "mass of the cart, kg"),
+    PUF_FLOAT(pole_mass, 0.1, 1e-3, 1e3, "mass of the pole, kg"),
+    PUF_FLOAT(pole_length, 0.5, 1e-3, 1e3, "from the pivot to the pole's centre, m"),
+    PUF_FLOAT(gravity, 9.8, 0, 1e3, "m/s^2"),
+    PUF_FLOAT(force_mag, 10, 0, 1e3, "strength of a push, N"),
+    PUF_FLOAT(dt, 0.02, 1e-6, 1, "seconds in a step"),
+    PUF_BOOL(continuous, false, "act with a force in [-1, 1] instead of left or right"),
+    {0},
+};
+
+enum { POSITION, VELOCITY, ANGLE, SPIN, VARIABLES };
+
+typedef struct {
+    float values[VARIABLES][PUF_BLOCK_ENVS];
+} Carts;
+
+static const char *describe(void *config, PufSpec *spec) {
+    spec->obs_shape[0] = VARIABLES;
+    spec->action_type = ((Config *)config)->continuous ? PUF_BOX : PUF_DISCRETE;
+    spec->action_sizes[0] = 2;
+    spec->max_steps = 500;
+    spec->block_bytes = sizeof(Carts);
+    spec->frame_width = 576;
+    spec->frame_height = 288;
+    return NULL;
+}
+
+static void describe_obs(const void *config, int index, PufObsInfo *info) {
+    (void)config;
+    static const float bounds[] = {2 * TRACK_LIMIT, INFINITY, 2 * ANGLE_LIMIT, INFINITY};
+    static const float scales[] = {1, 1, 10, 1};
+    *info = (PufObsInfo){.low = -bounds[index], .high = bounds[index], .scale = scales[index]};
+}
+
+static void reset(const PufBlock *block, int env, const PufTask *task) {
+    (void)task;
+    Carts *carts = block->state;
+    for (int i = 0; i < VARIABLES; i++) {
+        carts->values[i][env] = puf_rng_uniform(&block->rngs[env], -0.05f, 0.05f);
+    }
+}
+
+static void observe(const PufBlock *block, int env) {
+    const Carts *carts = block->state;
+    float *obs = puf_row_obs(block, env);
+    for (int i = 0; i < VARIABLES; i++) obs[i] = carts->values[i][env];
+}
+
+// One Euler step. A running pole is within ANGLE_LIMIT, where these short series are exact in float.
+PUF_INLINE void advance(const Config *config, puf_f32 push, const puf_f32 *now, puf_f32 *next) {
+    static const float odd[] = {1.f / 120, -1.f / 6, 1}, even[] = {-1.f / 720, 1.f / 24, -.5f, 1};
+    const puf_f32 square = now[ANGLE] * now[ANGLE];
+    const puf_f32 sine = now[ANGLE] * puf_polynomial(square, odd, 3);
+    const puf_f32 cosine = puf_polynomial(square, even, 4);
+
+    const float per_mass = 1 / (config->cart_mass + config->pole_mass);
+    const float lever = config->pole_mass * config->pole_length * per_mass;
+    const puf_f32 drive =
+        config->force_mag * per_mass * push + lever * now[SPIN] * now[SPIN] * sine;
+    const puf_f32 angular = (config->gravity * sine - cosine * drive) /
+                            (4.f / 3 * config->pole_length - lever * cosine * cosine);
+    const puf_f32 linear = drive - lever * angular * cosine;
+
+    next[POSITION] = now[POSITION] + config->dt * now[VELOCITY];
+    next[VELOCITY] = now[VELOCITY] + config->dt * linear;
+    next[ANGLE] = now[ANGLE] + config->dt * now[SPIN];
+    next[SPIN] = now[SPIN] + config->dt * angular;
+}
+
+static void step(const PufBlock *shared) {
+    // Copies, so that stores to the rows cannot be taken to change them.
+    const PufBlock block = *shared;
+    const Config config = *(const Config *)block.config;
+    Carts *carts = block.state;
+    for (int env = 0; env < block.envs; env += PUF_LANES) {
+        const puf_f32 push = config.continuous
+                                 ? puf_load(block.actions.box + env)
+                                 : puf_to_float(2 * puf_load_int(block.actions.discrete + env) - 1);
+        const puf_i32 running = puf_load_flags(block.running + env);
+        puf_f32 now[VARIABLES], next[VARIABLES];
+#pragma GCC unroll 4
+        for (int i = 0; i < VARIABLES; i++) now[i] = puf_load(carts->values[i] + env);
+        advance(&config, push, now, next);
+#pragma GCC unroll 4
+        for (int i = 0; i < VARIABLES; i++) {
+            puf_store(carts->values[i] + env, puf_select(running, next[i], now[i]));
+        }
+        puf_store_columns4((float *)block.obs + env * VARIABLES, VARIABLES, next);
+        puf_store(block.rewards + env, puf_splat(1));
+        puf_store_flags(block.terminated + env, (puf_abs(next[POSITION]) > TRACK_LIMIT) |
+                                                    (puf_abs(next[ANGLE]) > ANGLE_LIMIT));
+    }
+}
+
+static void report(const PufBlock *block, int env, const PufEpisode *episode, PufReport *report) {
+    (void)block, (void)env;
+    report->perf = (float)episode->length / (float)episode->max_steps;
+}
+
+static void render(const PufBlock *block, int env, PufFrame frame) {
+    const Carts *carts = block->state;
+    const float metre = 105, middle = (float)frame.width / 2, rail = 220;
+    const float x = middle + metre * carts->values[POSITION][env], pivot = rail - 34;
+    const float angle = carts->values[ANGLE][env];
+    const float pole = fminf(2.6f * metre * ((const Config *)block->config)->pole_length, 170);
+    puf_draw_fill(frame, PUF_BACKGROUND);
+    puf_draw_box(frame, 0, rail, (float)frame.width, (float)frame.height - rail, 0, PUF_PANEL);
+    for (int side = -1; side <= 1; side += 2) {
+        const float limit = middle + (float)side * TRACK_LIMIT * metre;
+        puf_draw_line(frame, limit, rail + 6, limit, rail + 22, 3, PUF_RED);
+    }
+    puf_draw_box(frame, x - 34, pivot, 68, 26, 6, PUF_BLUE);
+    puf_draw_disc(frame, x - 20, rail - 8, 8, PUF_WHITE);
+    puf_draw_disc(frame, x + 20, rail - 8, 8, PUF_WHITE);
+    puf_draw_line(frame, x, pivot, x + pole * sinf(angle), pivot - pole * cosf(angle), 9,
+                  PUF_ORANGE);
+    puf_draw_disc(frame, x, pivot, 6, PUF_WHITE);
+}
+
+PUF_BLOCK_ENV(.name = "cartpole", .summary = "Balance a pole on a cart (CartPole-v1)",
+              .state_version = 1, .config_size = sizeof(Config), .params = PARAMS,
+              .describe = describe, .describe_obs = describe_obs, .reset = reset, .step = step,
+              .observe = observe, .report = report, .render = render)
