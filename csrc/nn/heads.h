@@ -119,7 +119,8 @@ typedef struct {
     puf_f32 log_prob, entropy;
 } Slopes;
 
-static puf_f32 differentiate_categorical(puf_f32 *outputs, int size, puf_i32 action, Slopes slopes) {
+static puf_f32 differentiate_categorical(puf_f32 *outputs, int size, puf_i32 action,
+                                         Slopes slopes) {
     puf_f32 entropy = {0};
     for (int i = 0; i < size; i++) entropy -= probability(outputs[i]) * outputs[i];
     for (int i = 0; i < size; i++) {

@@ -22,8 +22,8 @@ PUF_INLINE Linear linear(const float *weights, const float *bias, int inputs, in
 }
 
 PUF_INLINE Linear transposed(Linear layer) {
-    return (Linear){layer.weights, NULL, layer.outputs, layer.inputs, layer.out_stride,
-                    layer.in_stride};
+    return (Linear){layer.weights,    NULL,           layer.outputs, layer.inputs,
+                    layer.out_stride, layer.in_stride};
 }
 
 PUF_INLINE puf_f32 finish(Epilogue epilogue, puf_f32 sum, const puf_f32 *out) {

@@ -43,7 +43,8 @@ static void cell_backward(Cell cell, puf_f32 *state_delta, puf_f32 *delta) {
         const puf_f32 gap = target - cell.previous[i], out = delta[i];
         const puf_f32 next = puf_fma(rate, gap, cell.previous[i]);
         const puf_f32 total = puf_fma(out, blend, puf_where(cell.continues, state_delta[i]));
-        candidate[i] = total * rate * puf_select(target >= .5f, puf_splat(1), target * (1 - target));
+        candidate[i] =
+            total * rate * puf_select(target >= .5f, puf_splat(1), target * (1 - target));
         update[i] = total * gap * rate * (1 - rate);
         highway[i] = out * (next - cell.input[i]) * blend * (1 - blend);
         delta[i] = out * (1 - blend);

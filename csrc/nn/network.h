@@ -80,7 +80,8 @@ static Tile *place_tile(const PufNetwork *net, void *memory, int groups) {
     tile->groups = groups;
     tile->input = (puf_f32 *)(tile + 1);
     tile->hidden = tile->input + TILE_GROUPS * (size_t)net->obs_size;
-    tile->gates = tile->hidden + TILE_GROUPS * (size_t)(inner_layers(net) + 1) * (size_t)net->hidden;
+    tile->gates =
+        tile->hidden + TILE_GROUPS * (size_t)(inner_layers(net) + 1) * (size_t)net->hidden;
     tile->previous = tile->gates + TILE_GROUPS * 3 * state_size(net);
     tile->outputs = tile->previous + TILE_GROUPS * state_size(net);
     return tile;
@@ -101,7 +102,8 @@ static Cell cell_at(const PufNetwork *net, const Tile *tile, int layer, int grou
 }
 
 static puf_f32 *carry_at(const PufNetwork *net, Carry carry, int layer, int group) {
-    return carry.values + (size_t)(group % carry.groups * net->layers + layer) * (size_t)net->hidden;
+    return carry.values +
+           (size_t)(group % carry.groups * net->layers + layer) * (size_t)net->hidden;
 }
 
 // Scales one group's observations into the tile. Inactive rows may hold anything; they become 0.
@@ -116,8 +118,10 @@ static void load_input(const PufNetwork *net, const float *weights, Tile *tile, 
     } else {
         load_group((const float *)(const void *)obs + row * size, size, input);
     }
-    for (size_t i = 0; i < size; i++) input[i] = puf_where(active, (input[i] - offset[i]) * scale[i]);
-    for (size_t i = 0; clip < INFINITY && i < size; i++) input[i] = puf_clamp(input[i], -clip, clip);
+    for (size_t i = 0; i < size; i++)
+        input[i] = puf_where(active, (input[i] - offset[i]) * scale[i]);
+    for (size_t i = 0; clip < INFINITY && i < size; i++)
+        input[i] = puf_clamp(input[i], -clip, clip);
     tile->active[group] = active;
 }
 
@@ -169,7 +173,8 @@ static void backward(const PufNetwork *net, const float *weights, Tile *tile, Ca
             continue;
         }
         for (int group = groups - 1; group >= 0; group--) {
-            cell_backward(cell_at(net, tile, layer, group), carry_at(net, state_delta, layer, group),
+            cell_backward(cell_at(net, tile, layer, group),
+                          carry_at(net, state_delta, layer, group),
                           delta + (size_t)group * (size_t)net->hidden);
         }
         const puf_f32 *gates = cell_at(net, tile, layer, 0).gates;

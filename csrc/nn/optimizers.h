@@ -4,7 +4,8 @@
 
 #include "linear.h"
 
-static void add_parts(const float *parts, size_t stride, int part_count, size_t size, float *total) {
+static void add_parts(const float *parts, size_t stride, int part_count, size_t size,
+                      float *total) {
     size_t i = 0;
     for (; i + PUF_LANES <= size; i += PUF_LANES) {
         puf_f32 sum = {0};
@@ -15,7 +16,8 @@ static void add_parts(const float *parts, size_t stride, int part_count, size_t 
     }
     for (; i < size; i++) {
         total[i] = 0;
-        for (size_t part = 0; part < (size_t)part_count; part++) total[i] += parts[part * stride + i];
+        for (size_t part = 0; part < (size_t)part_count; part++)
+            total[i] += parts[part * stride + i];
     }
 }
 

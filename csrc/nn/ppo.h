@@ -48,7 +48,8 @@ static puf_f32 policy_loss(Pass *pass, Place at, puf_i32 active, puf_f32 log_pro
     const puf_f32 clipped = cost * puf_clamp(ratio, 1 - objective->clip, 1 + objective->clip);
     add_to_sum(pass, PUF_SUM_POLICY, active, puf_max(plain, clipped));
     add_to_sum(pass, PUF_SUM_KL, active, ratio - 1 - log_ratio);
-    add_to_sum(pass, PUF_SUM_CLIPPED, active & (puf_abs(ratio - 1) > objective->clip), puf_splat(1));
+    add_to_sum(pass, PUF_SUM_CLIPPED, active & (puf_abs(ratio - 1) > objective->clip),
+               puf_splat(1));
     return puf_where(active & ~(plain < clipped), plain);
 }
 
@@ -83,7 +84,8 @@ static void differentiate_loss(Pass *pass, const Tile *tile, int group, Place at
 }
 
 // Leaves the tile ready for `backward`.
-static Tile *forward_to_loss(Pass *pass, const Place *strips, int count, void *memory, Carry state) {
+static Tile *forward_to_loss(Pass *pass, const Place *strips, int count, void *memory,
+                             Carry state) {
     const PufRollout *rollout = pass->rollout;
     Tile *tile = place_tile(pass->net, memory, count * STRIP_GROUPS);
     for (int group = 0; group < tile->groups; group++) {
@@ -104,7 +106,8 @@ static Tile *forward_to_loss(Pass *pass, const Place *strips, int count, void *m
 // Shuffled strips defeat the hardware's prefetcher.
 static void prefetch_strip(const Pass *pass, Place at) {
     const PufRollout *rollout = pass->rollout;
-    const size_t row_bytes = (size_t)pass->net->obs_size * (pass->net->obs_type == PUF_UINT8 ? 1 : 4);
+    const size_t row_bytes =
+        (size_t)pass->net->obs_size * (pass->net->obs_type == PUF_UINT8 ? 1 : 4);
     for (size_t byte = 0; byte < PUF_STRIP_ROWS * row_bytes && byte < 512; byte += 64) {
         __builtin_prefetch(rollout->obs + at.seen * row_bytes + byte);
     }
@@ -135,10 +138,11 @@ static void add_sequence(Pass *pass, int32_t piece, void *workspace) {
     const size_t rows = (size_t)pass->rollout->rows, size = state_size(net);
     const Place start = place_of(pass->rollout, piece);
     const Carry carry = {workspace, STRIP_GROUPS};
-    const float *initial = pass->rollout->initial_state +
-                           (start.seen - start.acted + start.acted % rows) * size;
+    const float *initial =
+        pass->rollout->initial_state + (start.seen - start.acted + start.acted % rows) * size;
     for (int group = 0; group < STRIP_GROUPS; group++) {
-        load_group(initial + (size_t)group * PUF_LANES * size, size, carry_at(net, carry, 0, group));
+        load_group(initial + (size_t)group * PUF_LANES * size, size,
+                   carry_at(net, carry, 0, group));
     }
     char *const first_tile = (char *)workspace + carry_bytes(net);
     char *tile = first_tile;

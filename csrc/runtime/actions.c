@@ -43,13 +43,15 @@ static bool clip_float32(float *restrict to, const float *restrict from, int cou
     return finite;
 }
 
-static bool stage_common(PufVecBlock *block, const void *values, PufNumberType type, size_t offset) {
+static bool stage_common(PufVecBlock *block, const void *values, PufNumberType type,
+                         size_t offset) {
     const PufSpec *spec = &block->variant->spec;
     const int rows = block->rows, choices = spec->action_sizes[0];
     if (spec->action_dims != 1) return false;
     if (spec->action_type == PUF_BOX) {
-        return type == PUF_AS_FLOAT32 && clip_float32(block->actions, (const float *)values + offset,
-                                                      rows, *spec->action_low, *spec->action_high);
+        return type == PUF_AS_FLOAT32 &&
+               clip_float32(block->actions, (const float *)values + offset, rows, *spec->action_low,
+                            *spec->action_high);
     }
     if (type == PUF_AS_INT32) {
         return copy_int32(block->actions, (const int32_t *)values + offset, rows, choices);
@@ -79,7 +81,8 @@ int64_t puf_stage_actions(PufVecBlock *block, const void *values, PufNumberType 
     size_t index = 0;
     for (int row = 0; row < block->rows; row++) {
         for (int dim = 0; dim < block->variant->spec.action_dims; dim++, index++) {
-            const bool legal = stage_one(block, index, dim, read_number(values, type, offset + index));
+            const bool legal =
+                stage_one(block, index, dim, read_number(values, type, offset + index));
             if (!legal && first_illegal < 0) first_illegal = (int64_t)(offset + index);
         }
     }

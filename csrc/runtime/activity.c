@@ -29,3 +29,9 @@ PufActivity puf_activity_read(int slot) {
     return (PufActivity){atomic_load(&slots[slot].marks),
                          atomic_load(&slots[slot].buffer_plus_one) - 1};
 }
+
+uint64_t puf_activity_total(void) {
+    uint64_t total = 0;
+    for (int slot = 0; slot < PUF_ACTIVITY_SLOTS; slot++) total += atomic_load(&slots[slot].marks);
+    return total;
+}

@@ -18,5 +18,7 @@ typedef struct {
 
 // Threads take slots in turn. A slot not yet taken has no marks and no buffer.
 PufActivity puf_activity_read(int slot);
+// The marks of all slots.
+uint64_t puf_activity_total(void);
 
 #endif

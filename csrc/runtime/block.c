@@ -128,7 +128,8 @@ static void log_episode(PufVecBlock *block, int env, const PufEpisode *episode) 
     for (int i = 0; i < variant->metric_count; i++) log[PUF_LOG_OWN + i] += report.metrics[i];
 }
 
-static inline void end_episode(PufVecBlock *block, const PufRows *out, int env, int agent, int row) {
+static inline void end_episode(PufVecBlock *block, const PufRows *out, int env, int agent,
+                               int row) {
     const PufEpisode episode = {.agent = agent,
                                 .length = block->lengths[row],
                                 .max_steps = block->variant->max_steps,

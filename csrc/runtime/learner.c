@@ -65,7 +65,8 @@ static bool sum_segment(const void *context, int segment) {
     const Summation job = *(const Summation *)context;
     const size_t rows = (size_t)job.rollout->rows, steps = (size_t)job.rollout->horizon * rows;
     const size_t first = (size_t)segment * (steps + rows);
-    double *sums = memset(job.sums + (size_t)segment * 2 * job.size, 0, 2 * job.size * sizeof *sums);
+    double *sums =
+        memset(job.sums + (size_t)segment * 2 * job.size, 0, 2 * job.size * sizeof *sums);
     const uint8_t *bytes = (const uint8_t *)job.rollout->obs;
     const float *floats = (const float *)(const void *)job.rollout->obs;
     for (size_t row = first; row < first + steps; row++) {
@@ -112,13 +113,15 @@ static bool add_chunk(const void *context, int chunk) {
     const PufMinibatch *batch = context;
     const size_t size = chunk_size(batch), first = (size_t)chunk * size;
     const size_t left = gradient_size(batch->policy) - first;
-    batch->policy->kernels->add_parts(batch->shards + first, batch->shard_stride, batch->shard_count,
-                                      left < size ? left : size, batch->gradient + first);
+    batch->policy->kernels->add_parts(batch->shards + first, batch->shard_stride,
+                                      batch->shard_count, left < size ? left : size,
+                                      batch->gradient + first);
     return true;
 }
 
 bool puf_compute_gradient(PufPool *pool, const PufMinibatch *batch) {
-    const size_t chunks = (gradient_size(batch->policy) + chunk_size(batch) - 1) / chunk_size(batch);
+    const size_t chunks =
+        (gradient_size(batch->policy) + chunk_size(batch) - 1) / chunk_size(batch);
     return spread(pool, compute_shard, batch, batch->shard_count, true) &&
            spread(pool, add_chunk, batch, (int)chunks, true);
 }

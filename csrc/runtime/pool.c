@@ -10,6 +10,7 @@
 // Longer than the gap between a trainer's jobs, far shorter than a cgroup's quota period.
 #define SPIN_NANOSECONDS 150000
 #define SPINS_PER_YIELD 64
+#define SIGNAL_STACK_BYTES 65536
 
 struct PufPool {
     _Alignas(PUF_CACHE_LINE) atomic_int wanted;  // unclaimed items; 1 when stopping
@@ -82,8 +83,7 @@ static void run_item(PufPool *pool, PufJob *job, int item) {
     }
 }
 
-static void *serve(void *argument) {
-    PufPool *pool = argument;
+static void serve(PufPool *pool) {
     for (;;) {
         const bool saw_work = spin_until(&pool->wanted, false);
         lock(pool);
@@ -95,8 +95,19 @@ static void *serve(void *argument) {
         const bool stopping = pool->stopping;
         pthread_mutex_unlock(&pool->lock);
         if (job) run_item(pool, job, item);
-        if (stopping) return NULL;
+        if (stopping) return;
     }
+}
+
+// A second stack lets a signal handler report that a job overflowed the first.
+static void *run_worker(void *pool) {
+    const stack_t spare = {.ss_sp = malloc(SIGNAL_STACK_BYTES), .ss_size = SIGNAL_STACK_BYTES};
+    stack_t original;
+    const bool replaced = spare.ss_sp && sigaltstack(&spare, &original) == 0;
+    serve(pool);
+    if (replaced) sigaltstack(&original, NULL);
+    free(spare.ss_sp);
+    return NULL;
 }
 
 // Workers block every signal but faults, so that the caller's threads receive them.
@@ -107,7 +118,7 @@ static void start_workers(PufPool *pool, int count) {
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_BLOCK, &blocked, &callers);
     while (pool->workers < count &&
-           pthread_create(&pool->threads[pool->workers], NULL, serve, pool) == 0) {
+           pthread_create(&pool->threads[pool->workers], NULL, run_worker, pool) == 0) {
         pool->workers++;
     }
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
@@ -181,8 +192,8 @@ void puf_pool_wait(PufPool *pool, PufJob *job) {
 }
 
 void puf_pool_run(PufPool *pool, PufWork work, void *context, int items) {
-    _Alignas(PUF_CACHE_LINE) PufJob job = {
-        .work = work, .context = context, .items = items, .unfinished = items};
+    _Alignas(PUF_CACHE_LINE)
+        PufJob job = {.work = work, .context = context, .items = items, .unfinished = items};
     if (items <= 1 || puf_pool_threads(pool) == 1) {
         for (int item = 0; item < items; item++) work(context, item);
         return;

@@ -3,6 +3,23 @@
 #include "activity.h"
 #include "scratch.h"
 
+const PufKernels *puf_find_kernels(const char *isa) {
+#ifdef __x86_64__
+    if (strcmp(isa, "avx2") == 0 && puf_cpu_has_avx2()) return &puf_kernels_avx2;
+#endif
+    return strcmp(isa, "baseline") == 0 ? &puf_kernels_baseline : NULL;
+}
+
+bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
+                const float *log_std, const PufDecision *decision) {
+    void *workspace = puf_scratch(kernels->sample_workspace_bytes(head));
+    if (!workspace) return false;
+    const PufFloatMode callers = puf_enter_float_mode();
+    kernels->sample(head, outputs, log_std, decision, workspace);
+    puf_set_float_mode(callers);
+    return true;
+}
+
 // A policy moving through one segment.
 typedef struct {
     const PufPolicy *policy;
@@ -50,7 +67,8 @@ static float *initial_state(const Walk *walk) {
 }
 
 // The walk's state is in its scratch memory. Gives false when there is none.
-static bool begin_walk(Walk *walk, const PufPolicy *policy, const PufRollout *rollout, int segment) {
+static bool begin_walk(Walk *walk, const PufPolicy *policy, const PufRollout *rollout,
+                       int segment) {
     const PufNetwork *net = policy->network;
     *walk = (Walk){
         .policy = policy,
@@ -125,6 +143,7 @@ static void record_active(const Walk *walk, const PufVecBlock *block, int step) 
 
 typedef struct {
     const PufCollection *collection;
+    int first_block;
     atomic_bool failed;
 } Collecting;
 
@@ -133,19 +152,20 @@ static void collect_block(PufVec *vec, int buffer, int index, void *context) {
     const PufCollection *collection = collecting->collection;
     const bool continuous = collection->policy.network->head.continuous;
     PufVecBlock *block = &vec->blocks[index];
+    const int segment = index - collecting->first_block;
     Walk walk;
-    if (!begin_walk(&walk, &collection->policy, collection->rollout, index)) {
+    if (!begin_walk(&walk, &collection->policy, collection->rollout, segment)) {
         collecting->failed = true;
         return;
     }
     walk.rows = block->padded_rows;
-    walk.state = collection->state + (size_t)index * (state_bytes(&walk) / sizeof(float));
+    walk.state = collection->state + walk.segment * (state_bytes(&walk) / sizeof(float));
     memcpy(initial_state(&walk), walk.state, state_bytes(&walk));
     PufRows rows = rows_after(&walk, -1);
     puf_block_observe(block, &rows);
     record_active(&walk, block, 0);
 
-    PufDraw draw = {collection->seed, collection->steps[index],
+    PufDraw draw = {collection->seed, collection->steps[segment],
                     collection->first_agent + (uint32_t)block->first_row};
     for (int step = 0; step < walk.rollout->horizon; step++, draw.step++) {
         puf_activity_mark(buffer);
@@ -166,7 +186,8 @@ static void collect_buffer(void *context, int buffer) {
 
 bool puf_collect(const PufCollection *collection, int buffer) {
     const PufVecPlan *plan = &collection->vec->plan;
-    Collecting collecting = {.collection = collection};
+    Collecting collecting = {.collection = collection,
+                             .first_block = puf_vec_span(collection->vec, buffer).first};
     if (buffer == PUF_ALL_BUFFERS) {
         puf_pool_run(plan->pool, collect_buffer, &collecting, plan->buffer_count);
     } else {

@@ -11,20 +11,27 @@ typedef struct {
     const float *weights;
 } PufPolicy;
 
-// Segment i is block i's. All of it is borrowed.
+// Those of "baseline" or "avx2". Gives NULL where this CPU cannot run them.
+const PufKernels *puf_find_kernels(const char *isa);
+
+// There is one segment for each block that takes part, in order. All of it is borrowed.
 typedef struct {
     PufVec *vec;  // started, and in same-step mode
     PufPolicy policy;
     const PufRollout *rollout;
     uint64_t seed;
     uint32_t first_agent;   // the vec's first row, among all that share the seed
-    const uint64_t *steps;  // [blocks] steps taken before this rollout
-    float *state;           // [blocks][rollout->rows][layers][hidden] carried between rollouts
+    const uint64_t *steps;  // [segments] steps taken before this rollout
+    float *state;           // [segments][rollout->rows][layers][hidden] carried between rollouts
 } PufCollection;
 
 // Fills the segments of one buffer, on the caller, or of all, on the pool. Leaves the vec's own
 // rows stale. Gives false when out of memory.
 bool puf_collect(const PufCollection *collection, int buffer);
+
+// PufKernels.sample, in the runtime's float mode. Gives false when out of memory.
+bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
+                const float *log_std, const PufDecision *decision);
 
 // Overwrites the rollout's log-probabilities and values with those of another policy.
 bool puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout);

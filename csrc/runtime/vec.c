@@ -13,6 +13,16 @@ bool puf_built_with_openmp(void) {
 #endif
 }
 
+int puf_count_openmp_team(int threads) {
+    int team = 0;
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads) reduction(+ : team)
+    team++;
+#endif
+    (void)threads;
+    return team;
+}
+
 size_t puf_vec_block_bytes(const PufVariant *variant, int envs) {
     PufVecBlock block = {.variant = variant, .view.envs = envs};
     PufArena saved = {0}, scratch = {0};
@@ -178,13 +188,18 @@ static void observe_block(PufVec *vec, int buffer, int index, void *context) {
     publish(vec, &vec->blocks[index], false);
 }
 
-void puf_vec_observe(PufVec *vec) { visit_from_caller(vec, observe_block, NULL); }
+void puf_vec_observe(PufVec *vec, int buffer) {
+    if (buffer == PUF_ALL_BUFFERS) {
+        visit_from_caller(vec, observe_block, NULL);
+    } else {
+        puf_vec_visit(vec, buffer, observe_block, NULL);
+    }
+}
 
 int64_t puf_vec_stage(PufVec *vec, int buffer, const void *actions, PufNumberType type) {
-    const bool all = buffer == PUF_ALL_BUFFERS;
-    const int end = all ? vec->plan.block_count : vec->plan.buffer_starts[buffer + 1];
+    const PufSpan span = puf_vec_span(vec, buffer);
     size_t offset = 0;
-    for (int i = all ? 0 : vec->plan.buffer_starts[buffer]; i < end; i++) {
+    for (int i = span.first; i < span.end; i++) {
         PufVecBlock *block = &vec->blocks[i];
         const int64_t illegal = puf_stage_actions(block, actions, type, offset);
         if (illegal >= 0) return illegal;
@@ -237,11 +252,11 @@ void puf_vec_recv(PufVec *vec, int buffer) {
 
 // ---- Reading
 
-void puf_vec_drain_log(PufVec *vec, int first, int end, double *sums) {
-    for (int block = first; block < end; block++) {
-        double *log = vec->blocks[block].log;
-        for (int i = 0; i < PUF_LOG_SIZE; i++) sums[i] += log[i];
-        memset(log, 0, PUF_LOG_SIZE * sizeof *log);
+void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs) {
+    const PufSpan span = puf_vec_span(vec, buffer);
+    for (int block = span.first; block < span.end; block++, logs += PUF_LOG_SIZE) {
+        memcpy(logs, vec->blocks[block].log, PUF_LOG_SIZE * sizeof *logs);
+        memset(vec->blocks[block].log, 0, PUF_LOG_SIZE * sizeof *logs);
     }
 }
 

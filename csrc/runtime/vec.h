@@ -38,7 +38,19 @@ typedef struct PufVec {
     char *scratch;
 } PufVec;
 
+typedef struct {
+    int first, end;
+} PufSpan;
+
+// The blocks of one buffer, or of all.
+static inline PufSpan puf_vec_span(const PufVec *vec, int buffer) {
+    if (buffer == PUF_ALL_BUFFERS) return (PufSpan){0, vec->plan.block_count};
+    return (PufSpan){vec->plan.buffer_starts[buffer], vec->plan.buffer_starts[buffer + 1]};
+}
+
 bool puf_built_with_openmp(void);
+// Runs an empty OpenMP region, which may hang. Gives the threads that took part; 0 without OpenMP.
+int puf_count_openmp_team(int threads);
 // What a block of this many envs allocates.
 size_t puf_vec_block_bytes(const PufVariant *variant, int envs);
 
@@ -49,7 +61,7 @@ void puf_vec_destroy(PufVec *vec);
 // Resets envs, on the calling thread; see puf_block_reset. The first call must seed them all.
 const char *puf_env_start(PufVec *vec, const uint8_t *chosen, const PufSeed *seeds);
 // Rewrites the rows from the envs' state, as is due after `memory` is restored.
-void puf_vec_observe(PufVec *vec);
+void puf_vec_observe(PufVec *vec, int buffer);
 
 // Takes the actions of one buffer's rows, or of all. Gives -1, or the index of an illegal one.
 int64_t puf_vec_stage(PufVec *vec, int buffer, const void *actions, PufNumberType type);
@@ -61,8 +73,8 @@ void puf_vec_recv(PufVec *vec, int buffer);
 typedef void (*PufBlockWork)(PufVec *vec, int buffer, int block, void *context);
 void puf_vec_visit(PufVec *vec, int buffer, PufBlockWork work, void *context);
 
-// Adds the logs of blocks [first, end) to sums[PUF_LOG_SIZE] in order, and clears them.
-void puf_vec_drain_log(PufVec *vec, int first, int end, double *sums);
+// Moves the logs of the buffer's blocks, or of all, to logs[blocks][PUF_LOG_SIZE].
+void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs);
 void puf_vec_set_quota(PufVec *vec, int32_t episodes);
 bool puf_vec_met_quota(const PufVec *vec);
 void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame);

@@ -59,7 +59,8 @@ static void observe(const PufBlock *block, int env) {
     for (int i = 0; i < VARIABLES; i++) obs[i] = carts->values[i][env];
 }
 
-// One Euler step. A running pole is within ANGLE_LIMIT, where these short series are exact in float.
+// One Euler step. A running pole is within ANGLE_LIMIT, where these short series are exact in
+// float.
 PUF_INLINE void advance(const Config *config, puf_f32 push, const puf_f32 *now, puf_f32 *next) {
     static const float odd[] = {1.f / 120, -1.f / 6, 1}, even[] = {-1.f / 720, 1.f / 24, -.5f, 1};
     const puf_f32 square = now[ANGLE] * now[ANGLE];

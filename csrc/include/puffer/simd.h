@@ -269,4 +269,19 @@ PUF_INLINE void puf_store_columns4(float *rows, size_t stride, const puf_f32 col
     }
 }
 
+// rows[i * count + j] = lane i of columns[j], for j < count, which should be a constant.
+PUF_INLINE void puf_store_columns(float *rows, const puf_f32 *columns, size_t count) {
+    if (count >= 4) {
+#pragma GCC unroll 8
+        for (size_t j = 0; j + 4 < count; j += 4) puf_store_columns4(rows + j, count, columns + j);
+        puf_store_columns4(rows + count - 4, count, columns + count - 4);
+        return;
+    }
+    const puf_f32 padded[4] = {columns[0], columns[1 % count], columns[2 % count], columns[0]};
+    float wide[PUF_LANES][4];
+    puf_store_columns4(wide[0], 4, padded);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < PUF_LANES; i++) memcpy(rows + i * count, wide[i], count * sizeof(float));
+}
+
 #endif

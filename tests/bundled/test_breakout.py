@@ -8,7 +8,7 @@ import pytest
 
 import puffer
 
-REFERENCE = str(Path(__file__).parent / "envs" / "breakout_reference.c")
+REFERENCE = str(Path(__file__).parents[1] / "envs" / "breakout_reference.c")
 
 STAY, LEFT, RIGHT = range(3)
 PADDLE_X, PADDLE_Y, BALL_X, BALL_Y, VX, VY, SERVED, SCORE, SPARES, SIZE, GAUGES = range(11)

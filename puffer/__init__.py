@@ -1,0 +1,37 @@
+"""A reinforcement-learning runtime for CPUs.
+
+Names load on first use, so that importing the package has no side effects.
+"""
+
+import importlib
+
+TYPE_CHECKING = False  # importing `typing` would delay the command line's signal handlers
+if TYPE_CHECKING:
+    from puffer.report.log import dict_get_default as dict_get_default
+    from puffer.training.api import evaluate as evaluate
+    from puffer.training.api import load_policy as load_policy
+    from puffer.training.api import train as train
+    from puffer.vector.catalog import env_names as env_names
+    from puffer.vector.vecenv import VecEnv as VecEnv
+    from puffer.vector.vecenv import make as make
+
+_HOMES = {
+    "VecEnv": "puffer.vector.vecenv",
+    "dict_get_default": "puffer.report.log",
+    "env_names": "puffer.vector.catalog",
+    "evaluate": "puffer.training.api",
+    "load_policy": "puffer.training.api",
+    "make": "puffer.vector.vecenv",
+    "train": "puffer.training.api",
+}
+__all__ = ["VecEnv", "dict_get_default", "env_names", "evaluate", "load_policy", "make", "train"]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'puffer' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

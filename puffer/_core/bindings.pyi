@@ -1,0 +1,171 @@
+from typing import Any
+
+import numpy as np
+
+ABI_VERSION: int
+ALL_BUFFERS: int
+BLOCK_ENVS: int
+CACHE_LINE: int
+HAS_AVX2: bool
+HAS_OPENMP: bool
+LOG_SIZE: int
+LOSS_SUMS: int
+MAX_ACTION_DIMS: int
+STRIP_ROWS: int
+
+def count_openmp_team(threads: int) -> int: ...
+def mark_progress() -> None: ...
+def progress_marks() -> int: ...
+def enter_phase(phase: str) -> None: ...
+def start_watchdog() -> None: ...
+def watch_env(name: str, stall_seconds: float) -> None: ...
+def defer_signals(deferred: bool) -> None: ...
+def deferred_signal() -> int: ...
+
+class Pool:
+    def __init__(self, threads: int) -> None: ...
+    @property
+    def threads(self) -> int: ...
+
+class Library:
+    name: str
+    summary: str
+    parameters: list[tuple[str, int, int, float, float, float, str, str, str]]
+    config_size: int
+    state_version: int
+    masked: bool
+    open_parameters: bool
+    resets_itself: bool
+    snapshots: bool
+    renders: bool
+    reads_levels: bool
+    def __init__(self, path: bytes) -> None: ...
+
+class Variant:
+    def __init__(
+        self,
+        library: Library,
+        config: bytes,
+        texts: dict[int, bytes],
+        settings: list[tuple[bytes, bytes, float]],
+        max_steps: int,
+    ) -> None: ...
+    @property
+    def spec(self) -> dict[str, Any]: ...
+    def describe_obs(self, infos: np.ndarray) -> None: ...
+    def block_bytes(self, envs: int) -> int: ...
+
+class Vec:
+    started: bool
+    def __init__(
+        self,
+        pool: Pool,
+        variants: list[Variant],
+        block_envs: np.ndarray,
+        buffer_starts: np.ndarray,
+        rows: tuple[np.ndarray, ...],
+        autoreset: int,
+        openmp_threads: int,
+    ) -> None: ...
+    def close(self) -> None: ...
+    def start(self, chosen: np.ndarray | None, seeds: np.ndarray | None) -> None: ...
+    def step(self, actions: object) -> bool: ...
+    def send(self, buffer: int, actions: object) -> bool: ...
+    def recv(self, buffer: int) -> None: ...
+    def observe(self, buffer: int) -> None: ...
+    def drain_logs(self, buffer: int, logs: np.ndarray) -> None: ...
+    def set_quota(self, episodes: int) -> None: ...
+    def met_quota(self) -> bool: ...
+    def save(self) -> bytes: ...
+    def load(self, memory: np.ndarray) -> None: ...
+    def render(self, block: int, env: int, pixels: np.ndarray) -> None: ...
+
+class Network:
+    parameters: int
+    def __init__(
+        self,
+        isa: str,
+        obs_size: int,
+        byte_obs: bool,
+        obs_clip: float,
+        action_sizes: tuple[int, ...],
+        continuous: bool,
+        masked: bool,
+        hidden: int,
+        layers: int,
+        recurrent: bool,
+    ) -> None: ...
+    def sample(
+        self,
+        outputs: np.ndarray,
+        log_std: np.ndarray,
+        masks: np.ndarray,
+        seed: int,
+        step: int,
+        first_agent: int,
+        actions: np.ndarray,
+        log_probs: np.ndarray,
+    ) -> None: ...
+
+class Segments:
+    def __init__(
+        self, network: Network, arrays: dict[str, np.ndarray], final_period: int
+    ) -> None: ...
+    def collect(
+        self,
+        vec: Vec,
+        buffer: int,
+        weights: np.ndarray,
+        seed: int,
+        first_agent: int,
+        steps: np.ndarray,
+        state: np.ndarray,
+    ) -> None: ...
+    def reassess(self, pool: Pool, weights: np.ndarray) -> None: ...
+    def estimate_advantages(
+        self,
+        pool: Pool,
+        gamma: float,
+        gae_lambda: float,
+        reward_scale: float,
+        reward_clip: float,
+        advantages: np.ndarray,
+        sums: np.ndarray,
+    ) -> None: ...
+    def sum_observations(self, pool: Pool, sums: np.ndarray) -> None: ...
+
+class Learner:
+    def __init__(
+        self,
+        pool: Pool,
+        network: Network,
+        weights: np.ndarray,
+        momentum: np.ndarray,
+        variance: np.ndarray,
+        gradient: np.ndarray,
+        tensors: list[tuple[int, ...]],
+        muon_count: int,
+        max_shards: int,
+    ) -> None: ...
+    def aim(
+        self,
+        segments: Segments,
+        advantages: np.ndarray,
+        importance: np.ndarray | None,
+        advantage_shift: float,
+        advantage_scale: float,
+        clip: float,
+        value_clip: float,
+        value_coef: float,
+        entropy_coef: float,
+    ) -> None: ...
+    def compute_gradient(self, pieces: np.ndarray, shards: int) -> None: ...
+    def apply_gradient(
+        self,
+        learning_rate: float,
+        momentum: float,
+        beta2: float,
+        eps: float,
+        max_norm: float,
+        step: int,
+    ) -> float: ...

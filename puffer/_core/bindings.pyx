@@ -1,0 +1,83 @@
+# cython: language_level=3, auto_pickle=False
+"""The C core. Each call checks its arguments, releases the GIL and makes one C call.
+
+The parts are one module because they share the core's thread-local state.
+"""
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_C_CONTIGUOUS, PyBUF_RECORDS_RO, PyBUF_WRITABLE,
+    PyBuffer_IsContiguous, PyBuffer_Release, PyObject_CheckBuffer, PyObject_GetBuffer,
+)
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport free
+from libc.string cimport memcpy
+
+from puffer._core cimport c
+
+ABI_VERSION = c.PUF_ABI_VERSION
+BLOCK_ENVS = c.PUF_BLOCK_ENVS
+CACHE_LINE = c.PUF_CACHE_LINE
+MAX_ACTION_DIMS = c.PUF_MAX_ACTION_DIMS
+LOG_SIZE = c.PUF_LOG_SIZE
+LOSS_SUMS = c.PUF_LOSS_SUMS
+STRIP_ROWS = c.PUF_STRIP_ROWS
+ALL_BUFFERS = c.PUF_ALL_BUFFERS
+HAS_AVX2 = c.puf_cpu_has_avx2()
+HAS_OPENMP = c.puf_built_with_openmp()
+
+
+cdef void *address(array, size_t size, int access=PyBUF_WRITABLE) except? NULL:
+    """Of a contiguous array of exactly `size` bytes, which the caller keeps alive."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | access)
+    cdef void *start = view.buf
+    cdef size_t actual = view.len
+    PyBuffer_Release(&view)
+    if actual != size:
+        raise ValueError(f"expected an array of {size} bytes, not {actual}")
+    return start
+
+
+cdef void *allocate(size_t size) except NULL:
+    cdef void *memory = c.puf_allocate(size)
+    if not memory:
+        raise MemoryError(f"cannot allocate {size} bytes")
+    return memory
+
+
+cdef str text(const char *utf8):
+    return utf8.decode("utf-8", "replace") if utf8 else ""
+
+
+def count_openmp_team(int threads):
+    with nogil:
+        threads = c.puf_count_openmp_team(threads)
+    return threads
+
+
+cdef class Pool:
+    """Worker threads. They end with the last reference to the pool."""
+
+    cdef c.PufPool *pool
+
+    def __cinit__(self, int threads):
+        if threads < 1:
+            raise ValueError("a pool needs a thread")
+        self.pool = c.puf_pool_create(threads)
+        if not self.pool:
+            raise MemoryError
+
+    def __dealloc__(self):
+        c.puf_pool_destroy(self.pool)
+
+    @property
+    def threads(self):
+        return c.puf_pool_threads(self.pool)
+
+
+include "library.pxi"
+include "vec.pxi"
+include "policy.pxi"
+include "learner.pxi"
+include "watchdog.pxi"

@@ -1,0 +1,250 @@
+# The C core, as far as the bindings use it. The headers under csrc/ say what each part means.
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+
+cdef extern from "puffer/abi.h":
+    enum:
+        PUF_ABI_VERSION, PUF_MAX_OBS_RANK, PUF_MAX_ACTION_DIMS, PUF_BLOCK_ENVS
+        PUF_MASKS, PUF_OPEN_PARAMS, PUF_RESETS_ITSELF, PUF_NO_SNAPSHOT
+        PUF_BOX
+    ctypedef enum PufObsType:
+        PUF_FLOAT32, PUF_UINT8
+
+    ctypedef struct PufParam:
+        const char *name
+        int type
+        size_t offset
+        double fallback, low, high
+        const char *help
+        const char *fallback_text
+        const char *alias
+
+    ctypedef struct PufSetting:
+        const char *name
+        const char *text
+        double number
+
+    ctypedef struct PufSpec:
+        int32_t agents
+        PufObsType obs_type
+        int32_t obs_shape[4]
+        int action_type
+        int32_t action_dims
+        int32_t action_sizes[64]
+        float action_low[64]
+        float action_high[64]
+        int32_t max_steps, frame_width, frame_height
+        size_t env_bytes, block_bytes
+        const char *metrics[30]
+
+    ctypedef struct PufObsInfo:
+        pass
+
+    ctypedef struct PufFrame:
+        uint8_t *pixels
+        int32_t width, height
+
+    ctypedef struct PufEnv:
+        const char *name
+        const char *summary
+        uint32_t flags, state_version
+        size_t config_size
+        const PufParam *params
+        void *render
+        void *read_level
+
+cdef extern from "runtime/activity.h" nogil:
+    enum: PUF_NO_BUFFER
+    void puf_activity_mark(int buffer)
+    uint64_t puf_activity_total()
+
+cdef extern from "runtime/vec.h" nogil:
+    enum: PUF_ALL_BUFFERS, PUF_LOG_SIZE, PUF_CACHE_LINE
+    ctypedef enum PufAutoreset:
+        PUF_SAME_STEP
+    ctypedef enum PufNumberType:
+        PUF_AS_INT32, PUF_AS_INT64, PUF_AS_FLOAT32, PUF_AS_FLOAT64
+
+    bint puf_cpu_has_avx2()
+    void *puf_allocate(size_t size)
+
+    ctypedef struct PufPool:
+        pass
+    PufPool *puf_pool_create(int threads)
+    void puf_pool_destroy(PufPool *pool)
+    int puf_pool_threads(const PufPool *pool)
+    bint puf_pool_is_orphaned(const PufPool *pool)
+
+    ctypedef struct PufVariant:
+        const PufEnv *env
+        void *config
+        PufSpec spec
+        int32_t max_steps, obs_size, obs_bytes, mask_bytes, metric_count
+    const char *puf_library_load(const char *path, PufEnv *env)
+    const char *puf_variant_describe(PufVariant *variant, const PufSetting *settings)
+    void puf_variant_describe_obs(const PufVariant *variant, PufObsInfo *infos)
+
+    ctypedef struct PufRows:
+        char *obs
+        char *final_obs
+        uint8_t *masks
+        float *rewards
+        uint8_t *terminated
+        uint8_t *truncated
+
+    ctypedef struct PufSeed:
+        pass
+
+    ctypedef struct PufVecPlan:
+        PufPool *pool
+        int block_count, buffer_count
+        const int32_t *block_envs
+        const PufVariant **variants
+        const int32_t *buffer_starts
+        PufAutoreset autoreset
+        int openmp_threads
+        PufRows rows
+        uint8_t *active
+
+    ctypedef struct PufVec:
+        PufVecPlan plan
+        char *memory
+        size_t memory_bytes
+
+    bint puf_built_with_openmp()
+    int puf_count_openmp_team(int threads)
+    size_t puf_vec_block_bytes(const PufVariant *variant, int envs)
+    PufVec *puf_vec_create(const PufVecPlan *plan)
+    void puf_vec_destroy(PufVec *vec)
+    const char *puf_env_start(PufVec *vec, const uint8_t *chosen, const PufSeed *seeds)
+    void puf_vec_observe(PufVec *vec, int buffer)
+    int64_t puf_vec_stage(PufVec *vec, int buffer, const void *actions, PufNumberType type)
+    void puf_vec_step(PufVec *vec)
+    void puf_vec_send(PufVec *vec, int buffer)
+    void puf_vec_recv(PufVec *vec, int buffer)
+    void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs)
+    void puf_vec_set_quota(PufVec *vec, int32_t episodes)
+    bint puf_vec_met_quota(const PufVec *vec)
+    void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
+
+cdef extern from "runtime/learner.h" nogil:
+    enum: PUF_STRIP_ROWS, PUF_LOSS_SUMS
+
+    ctypedef struct PufHead:
+        int32_t dims
+        int32_t sizes[64]
+        int32_t outputs
+        bint continuous, masked
+
+    ctypedef struct PufNetwork:
+        int32_t obs_size, hidden, layers
+        PufObsType obs_type
+        bint recurrent
+        float obs_clip
+        PufHead head
+
+    ctypedef struct PufDraw:
+        uint64_t seed, step
+        uint32_t first_agent
+
+    ctypedef struct PufDecision:
+        int rows
+        const uint8_t *masks
+        const PufDraw *draw
+        void *actions
+        float *log_probs
+
+    ctypedef struct PufRollout:
+        int32_t segments, horizon, rows, final_period, final_slots
+        char *obs
+        char *final_obs
+        uint8_t *masks
+        uint8_t *active
+        float *values
+        char *actions
+        float *log_probs
+        float *rewards
+        float *final_values
+        uint8_t *terminated
+        uint8_t *truncated
+        float *initial_state
+
+    ctypedef struct PufDiscount:
+        float gamma
+        float lambda_ "lambda"
+        float reward_scale, reward_clip
+
+    ctypedef struct PufAdvantageSums:
+        pass
+
+    ctypedef struct PufObjective:
+        const float *advantages
+        const float *importance
+        float advantage_shift, advantage_scale, clip, value_clip, value_coef, entropy_coef
+
+    ctypedef struct PufTensor:
+        float *weights
+        float *momentum
+        float *variance
+        const float *gradient
+        int32_t rows, columns
+
+    ctypedef struct PufStep:
+        float learning_rate, momentum, beta2, eps, gradient_scale
+        int64_t step
+
+    ctypedef struct PufKernels:
+        size_t (*parameter_count)(const PufNetwork *network) noexcept nogil
+
+    ctypedef struct PufPolicy:
+        const PufKernels *kernels
+        const PufNetwork *network
+        const float *weights
+
+    ctypedef struct PufCollection:
+        PufVec *vec
+        PufPolicy policy
+        const PufRollout *rollout
+        uint64_t seed
+        uint32_t first_agent
+        const uint64_t *steps
+        float *state
+
+    ctypedef struct PufMinibatch:
+        const PufPolicy *policy
+        const PufRollout *rollout
+        const PufObjective *objective
+        const int32_t *pieces
+        int piece_count, shard_count
+        float *shards
+        size_t shard_stride
+        float *gradient
+
+    ctypedef struct PufUpdate:
+        const PufKernels *kernels
+        const PufTensor *tensors
+        int tensor_count, muon_count
+        const float *gradient
+        size_t parameters
+        float max_norm
+        PufStep step
+
+    const PufKernels *puf_find_kernels(const char *isa)
+    bint puf_collect(const PufCollection *collection, int buffer)
+    bint puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout)
+    bint puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
+                    const float *log_std, const PufDecision *decision)
+    void puf_estimate_advantages(PufPool *pool, const PufKernels *kernels,
+                                 const PufRollout *rollout, const PufDiscount *discount,
+                                 float *advantages, PufAdvantageSums *sums)
+    void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufObsType type,
+                              int obs_size, double *sums)
+    bint puf_compute_gradient(PufPool *pool, const PufMinibatch *minibatch)
+    bint puf_apply_gradient(PufPool *pool, const PufUpdate *update, double *norm)
+
+cdef extern from "watchdog.h" nogil:
+    void puf_watchdog_start()
+    void puf_watchdog_limit_stalls(double seconds)
+    void puf_watchdog_name_env(const char *name)
+    void puf_watchdog_enter(const char *phase)
+    void puf_watchdog_defer_signals(bint deferred)
+    int puf_watchdog_signal()

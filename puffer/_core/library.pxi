@@ -1,0 +1,93 @@
+cdef class Library:
+    """An env's shared object."""
+
+    cdef c.PufEnv env
+    cdef readonly str name, summary
+    cdef readonly list parameters
+    cdef readonly size_t config_size
+    cdef readonly int state_version
+    cdef readonly bint masked, open_parameters, resets_itself, snapshots, renders, reads_levels
+
+    def __cinit__(self, bytes path):
+        cdef const char *error = c.puf_library_load(path, &self.env)
+        if error:
+            raise OSError(text(error))
+        self.name, self.summary = text(self.env.name), text(self.env.summary)
+        self.config_size, self.state_version = self.env.config_size, self.env.state_version
+        self.masked = self.env.flags & c.PUF_MASKS
+        self.open_parameters = self.env.flags & c.PUF_OPEN_PARAMS
+        self.resets_itself = self.env.flags & c.PUF_RESETS_ITSELF
+        self.snapshots = not self.env.flags & c.PUF_NO_SNAPSHOT
+        self.renders = self.env.render != NULL
+        self.reads_levels = self.env.read_level != NULL
+        self.parameters = []
+        cdef const c.PufParam *p = self.env.params
+        while p and p.name:
+            self.parameters.append((text(p.name), p.type, p.offset, p.fallback, p.low, p.high,
+                                    text(p.help), text(p.fallback_text), text(p.alias)))
+            p += 1
+
+
+cdef class Variant:
+    """An env with one choice of parameters.
+
+    `config` is the env's struct, `texts` gives the offsets of its pointers with their strings, and
+    `settings` lists undeclared parameters as (name, text, number).
+    """
+
+    cdef c.PufVariant variant
+    cdef c.PufSetting *settings
+    cdef object borrowed
+
+    def __cinit__(self, Library library not None, bytes config, dict texts, list settings,
+                  int32_t max_steps):
+        cdef size_t offset, size = library.config_size
+        cdef bytes name, string
+        self.borrowed = (library, tuple(texts.values()), tuple(settings))
+        self.variant.env = &library.env
+        self.variant.config = allocate(size)
+        memcpy(self.variant.config, address(config, size, 0), size)
+        for offset, string in texts.items():
+            if offset + sizeof(char *) > size:
+                raise ValueError("a text parameter lies outside the env's config")
+            (<char **>(<char *>self.variant.config + offset))[0] = string
+        self.settings = <c.PufSetting *>allocate((len(settings) + 1) * sizeof(c.PufSetting))
+        for i, (name, string, number) in enumerate(settings):
+            self.settings[i].name = name
+            self.settings[i].text = string
+            self.settings[i].number = number
+        cdef const char *error = c.puf_variant_describe(&self.variant, self.settings)
+        if error:
+            raise ValueError(text(error))
+        if max_steps > 0:
+            self.variant.max_steps = max_steps
+
+    def __dealloc__(self):
+        free(self.variant.config)
+        free(self.settings)
+
+    @property
+    def spec(self):
+        cdef c.PufSpec *spec = &self.variant.spec
+        shape = [spec.obs_shape[i] for i in range(c.PUF_MAX_OBS_RANK)] + [0]
+        return {
+            "agents": spec.agents,
+            "obs_dtype": "uint8" if spec.obs_type == c.PUF_UINT8 else "float32",
+            "obs_shape": tuple(shape[:shape.index(0)]),
+            "continuous": spec.action_type == c.PUF_BOX,
+            "action_sizes": tuple([spec.action_sizes[i] for i in range(spec.action_dims)]),
+            "action_low": tuple([spec.action_low[i] for i in range(spec.action_dims)]),
+            "action_high": tuple([spec.action_high[i] for i in range(spec.action_dims)]),
+            "max_steps": self.variant.max_steps,
+            "frame_shape": (spec.frame_height, spec.frame_width, 3),
+            "state_bytes": (spec.block_bytes, spec.env_bytes),
+            "metrics": tuple([text(spec.metrics[i]) for i in range(self.variant.metric_count)]),
+        }
+
+    def describe_obs(self, infos):
+        """Fills float32 infos[obs_size][4] with low, high, offset and scale."""
+        cdef void *start = address(infos, self.variant.obs_size * sizeof(c.PufObsInfo))
+        c.puf_variant_describe_obs(&self.variant, <c.PufObsInfo *>start)
+
+    def block_bytes(self, int envs):
+        return c.puf_vec_block_bytes(&self.variant, envs)

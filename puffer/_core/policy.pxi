@@ -1,0 +1,138 @@
+@cython.final
+cdef class Network:
+    """The shape of a policy, and the kernels of one instruction set."""
+
+    cdef c.PufNetwork network
+    cdef const c.PufKernels *kernels
+    cdef size_t obs_bytes, mask_bytes, state_size
+    cdef readonly size_t parameters
+
+    def __cinit__(self, str isa, int32_t obs_size, bint byte_obs, float obs_clip, tuple action_sizes,
+                  bint continuous, bint masked, int32_t hidden, int32_t layers, bint recurrent):
+        self.kernels = c.puf_find_kernels(isa.encode())
+        if not self.kernels:
+            raise ValueError(f"this CPU cannot run {isa}")
+        if not 0 < len(action_sizes) <= c.PUF_MAX_ACTION_DIMS:
+            raise ValueError(f"actions must have 1 to {c.PUF_MAX_ACTION_DIMS} dimensions")
+        if min(obs_size, hidden, layers, *action_sizes) < 1:
+            raise ValueError("a network's sizes must be positive")
+        cdef c.PufNetwork *net = &self.network
+        net.obs_size, net.obs_clip = obs_size, obs_clip
+        net.obs_type = c.PUF_UINT8 if byte_obs else c.PUF_FLOAT32
+        net.hidden, net.layers, net.recurrent = hidden, layers, recurrent
+        net.head.dims, net.head.outputs = len(action_sizes), sum(action_sizes)
+        net.head.continuous, net.head.masked = continuous, masked
+        for i, size in enumerate(action_sizes):
+            net.head.sizes[i] = size
+        self.obs_bytes = <size_t>obs_size * (1 if byte_obs else 4)
+        self.mask_bytes = net.head.outputs if masked else 0
+        self.state_size = <size_t>hidden * layers if recurrent else 0
+        self.parameters = self.kernels.parameter_count(net)
+
+    cdef c.PufPolicy policy(self, weights) except *:
+        cdef size_t size = self.parameters + 2 * <size_t>self.network.obs_size
+        return c.PufPolicy(self.kernels, &self.network, <float *>address(weights, 4 * size, 0))
+
+    def sample(self, outputs, log_std, masks, uint64_t seed, uint64_t step, uint32_t first_agent,
+               actions, log_probs):
+        """Samples from float32 outputs[rows][logits or means], as the fused collector would."""
+        cdef c.PufHead *head = &self.network.head
+        cdef size_t rows = len(outputs)
+        cdef c.PufDraw draw = c.PufDraw(seed, step, first_agent)
+        cdef c.PufDecision decision
+        decision.rows, decision.draw = rows, &draw
+        decision.masks = <uint8_t *>address(masks, rows * self.mask_bytes, 0)
+        decision.actions = address(actions, 4 * rows * head.dims)
+        decision.log_probs = <float *>address(log_probs, 4 * rows)
+        cdef float *c_outputs = <float *>address(outputs, 4 * rows * head.outputs, 0)
+        cdef float *c_log_std = <float *>address(log_std, 4 * head.dims * head.continuous, 0)
+        cdef bint done
+        with nogil:
+            done = c.puf_sample(self.kernels, head, c_outputs, c_log_std, &decision)
+        if not done:
+            raise MemoryError
+
+
+@cython.final
+cdef class Segments:
+    """A rollout's arrays, checked against the network that reads them."""
+
+    cdef c.PufRollout rollout
+    cdef Network network
+    cdef object borrowed
+    cdef size_t steps  # segments * horizon * rows
+
+    def __cinit__(self, Network network not None, dict arrays, int32_t final_period):
+        cdef c.PufRollout *r = &self.rollout
+        self.network, self.borrowed = network, tuple(arrays.values())
+        r.segments, r.horizon, r.rows = arrays["rewards"].shape
+        if r.rows % c.PUF_STRIP_ROWS or final_period < 1:
+            raise ValueError("a rollout needs whole strips of rows, and a positive final_period")
+        r.final_period, r.final_slots = final_period, (r.horizon - 1) // final_period + 1
+        cdef size_t rows = <size_t>r.segments * r.rows
+        cdef size_t acted = rows * r.horizon, seen = acted + rows
+        self.steps = acted
+        r.obs = <char *>address(arrays["obs"], seen * network.obs_bytes)
+        r.final_obs = <char *>address(arrays["final_obs"], rows * r.final_slots * network.obs_bytes)
+        r.masks = <uint8_t *>address(arrays["masks"], seen * network.mask_bytes)
+        r.active = <uint8_t *>address(arrays["active"], seen)
+        r.values = <float *>address(arrays["values"], 4 * seen)
+        r.actions = <char *>address(arrays["actions"], 4 * acted * network.network.head.dims)
+        r.log_probs = <float *>address(arrays["log_probs"], 4 * acted)
+        r.rewards = <float *>address(arrays["rewards"], 4 * acted)
+        r.final_values = <float *>address(arrays["final_values"], 4 * acted)
+        r.terminated = <uint8_t *>address(arrays["terminated"], acted)
+        r.truncated = <uint8_t *>address(arrays["truncated"], acted)
+        if network.state_size:
+            r.initial_state = <float *>address(arrays["initial_state"], 4 * rows * network.state_size)
+        else:
+            r.initial_state = r.values  # never read; but memcpy may not be given NULL
+
+    def collect(self, Vec vec not None, int buffer, weights, uint64_t seed, uint32_t first_agent,
+                steps, state):
+        """Runs the fused collector. `steps` and `state` have an entry for each of these segments."""
+        cdef c.PufCollection collection
+        cdef size_t segments = self.rollout.segments
+        collection.policy, collection.rollout = self.network.policy(weights), &self.rollout
+        collection.seed, collection.first_agent = seed, first_agent
+        collection.steps = <uint64_t *>address(steps, 8 * segments, 0)
+        collection.state = <float *>address(
+            state, 4 * segments * self.rollout.rows * self.network.state_size)
+        cdef bint done
+        vec.claim(buffer)
+        try:
+            if vec.block_count(buffer) != self.rollout.segments:
+                raise ValueError("a rollout needs one segment for each block")
+            collection.vec = vec.vec
+            with nogil:
+                done = c.puf_collect(&collection, buffer)
+        finally:
+            vec.mark(buffer, IDLE)
+        if not done:
+            raise MemoryError
+
+    def reassess(self, Pool pool not None, weights):
+        cdef c.PufPolicy policy = self.network.policy(weights)
+        cdef bint done
+        with nogil:
+            done = c.puf_reassess(pool.pool, &policy, &self.rollout)
+        if not done:
+            raise MemoryError
+
+    def estimate_advantages(self, Pool pool not None, float gamma, float gae_lambda,
+                            float reward_scale, float reward_clip, advantages, sums):
+        """Fills float32 advantages, shaped as the rewards, and float64 sums[segments][5]."""
+        cdef c.PufDiscount discount = c.PufDiscount(gamma, gae_lambda, reward_scale, reward_clip)
+        cdef float *c_advantages = <float *>address(advantages, 4 * self.steps)
+        cdef void *c_sums = address(sums, self.rollout.segments * sizeof(c.PufAdvantageSums))
+        with nogil:
+            c.puf_estimate_advantages(pool.pool, self.network.kernels, &self.rollout, &discount,
+                                      c_advantages, <c.PufAdvantageSums *>c_sums)
+
+    def sum_observations(self, Pool pool not None, sums):
+        """Fills float64 sums[segments][2][obs_size]."""
+        cdef c.PufNetwork *net = &self.network.network
+        cdef void *c_sums = address(sums, 16 * <size_t>self.rollout.segments * net.obs_size)
+        with nogil:
+            c.puf_sum_observations(pool.pool, &self.rollout, net.obs_type, net.obs_size,
+                                   <double *>c_sums)

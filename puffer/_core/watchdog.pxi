@@ -1,0 +1,28 @@
+def mark_progress():
+    c.puf_activity_mark(c.PUF_NO_BUFFER)
+
+
+def progress_marks():
+    """Grows whenever any thread makes progress."""
+    return c.puf_activity_total()
+
+
+def enter_phase(str phase):
+    c.puf_watchdog_enter(phase.encode("utf-8", "replace"))
+
+
+def start_watchdog():
+    c.puf_watchdog_start()
+
+
+def watch_env(str name, double stall_seconds):
+    c.puf_watchdog_name_env(name.encode("utf-8", "replace"))
+    c.puf_watchdog_limit_stalls(stall_seconds)
+
+
+def defer_signals(bint deferred):
+    c.puf_watchdog_defer_signals(deferred)
+
+
+def deferred_signal():
+    return c.puf_watchdog_signal()

@@ -1,0 +1,1 @@
+"""The `puffer` command: the only code that prints errors or exits."""

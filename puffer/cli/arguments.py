@@ -1,0 +1,43 @@
+"""Parsing a command's own arguments, and the settings among them."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from puffer.config.entries import Entry
+from puffer.config.flags import split_flags
+from puffer.errors import BadInput
+from puffer.vector.parameters import Parameter
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str, add_help: bool = True) -> None:
+        self._flags: set[str] = set()
+        super().__init__(
+            f"puffer {command}", description=description, allow_abbrev=False, add_help=add_help
+        )
+
+    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
+        self._flags.update(names)
+        return super().add_argument(*names, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message} (see {self.prog} --help)")
+
+    def parse_with_settings(
+        self, arguments: Sequence[str]
+    ) -> tuple[argparse.Namespace, list[Entry]]:
+        settings, rest = split_flags(arguments, self._flags)
+        return self.parse_args(rest), settings
+
+
+def checked(flag: str, parameter: Parameter) -> Callable[[str], Any]:
+    """An argparse type that reads values as settings are read."""
+
+    def parse(text: str) -> Any:
+        try:
+            return parameter.check(flag, Entry(flag, text, flag).literal)
+        except BadInput:
+            raise argparse.ArgumentTypeError(f"must be {parameter.expectation}") from None
+
+    return parse

@@ -1,0 +1,64 @@
+"""Messages on standard error, and results on standard output."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from puffer.report import formats
+
+
+def complain(message: str) -> None:
+    text = "\n".join(map(formats.printable, message.expandtabs().split("\n")))
+    with contextlib.suppress(OSError):
+        print(f"puffer: {text}", file=sys.stderr, flush=True)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            complain(record.getMessage())
+            return
+        with contextlib.suppress(OSError):
+            print(formats.printable(record.getMessage()), flush=True)
+
+
+def show_notices() -> None:
+    logger = logging.getLogger("puffer")
+    logger.handlers, logger.propagate = [_Notices()], False
+    logger.setLevel(logging.WARNING)
+
+
+def show_phases() -> None:
+    """On standard output, so that bad input leaves one line on standard error."""
+    logging.getLogger("puffer").setLevel(logging.INFO)
+
+
+@contextlib.contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """Sends what envs and libraries print to standard error, so that JSON stands alone."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        import ctypes
+
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def show_result(result: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result))
+        return
+    width = max(map(len, result), default=0)
+    for key, value in result.items():
+        text = formats.number(value) if isinstance(value, float) else str(value)
+        print(formats.printable(f"{key:{width}}  {text}"))

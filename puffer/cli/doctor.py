@@ -1,0 +1,45 @@
+"""puffer doctor"""
+
+import importlib.metadata
+import json
+import platform
+
+from puffer._core import bindings
+from puffer.cli.arguments import Parser
+from puffer.cli.console import show_result
+from puffer.vector import compiler, machine, openmp
+from puffer.vector.catalog import BUNDLED, default_env
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("doctor", "Report what this machine allows, and how puffer was built.")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options = parser.parse_args(arguments)
+    cpus = machine.usable_cpus()
+    build = json.loads((BUNDLED / "build.json").read_text())
+    flags = [*compiler.COMMON_FLAGS, *compiler.ISA_FLAGS[machine.current_isa()]]
+    report = {
+        "puffer": version_of("puffer-runtime"),
+        "python": platform.python_version(),
+        "torch": version_of("torch"),
+        "usable_cpus": cpus.usable,
+        "usable_cpus_reason": cpus.reason,
+        "usable_memory_mb": machine.usable_memory() // 10**6,
+        "isa": machine.current_isa(),
+        "compiler": build["compiler"],
+        "build_flags": " ".join(flags),
+        "debug_build": build["debug"],
+        "openmp_build": bindings.HAS_OPENMP,
+        "threads_start": bindings.Pool(2).threads == 2,
+        "openmp_region": openmp.try_region(),
+        "default_env": default_env(),
+    }
+    show_result(report, options.json)
+    return 0
+
+
+def version_of(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "not installed"

@@ -1,0 +1,22 @@
+"""puffer envs"""
+
+from puffer.cli.arguments import Parser
+from puffer.vector.catalog import default_env, env_names
+from puffer.vector.library import EnvLibrary
+
+
+def main(arguments: list[str]) -> int:
+    Parser("envs", "List the bundled envs. A star marks the default.").parse_args(arguments)
+    for name in env_names():
+        library = EnvLibrary(name)
+        spaces = library.configure({}).spaces
+        obs = f"{'x'.join(map(str, spaces.obs_shape))} {spaces.obs_dtype}"
+        sizes = spaces.action_sizes
+        actions = (
+            f"{len(sizes)} continuous"
+            if spaces.continuous
+            else f"{'x'.join(map(str, sizes))} choices"
+        )
+        mark = "*" if name == default_env() else " "
+        print(f"{mark} {name:12} {obs:14} {actions:13} {library.core.summary}")
+    return 0

@@ -1,0 +1,52 @@
+"""puffer eval"""
+
+import os
+from pathlib import Path
+
+from puffer.cli.arguments import Parser, checked
+from puffer.cli.console import show_result, stdout_reserved
+from puffer.config.entries import Entry
+from puffer.config.envs import open_env
+from puffer.errors import BadInput
+from puffer.report.log import recordable
+from puffer.training.api import EPISODES
+from puffer.training.evaluation import SavedPolicy, play_episodes
+from puffer.training.runs.folder import RunFolder, find_weights
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("eval", "Play a trained policy. Settings such as --seed and --env.KEY apply.")
+    parser.add_argument(
+        "run", nargs="?", default="latest", help="a run, a weights file, an env or latest"
+    )
+    parser.add_argument(
+        "--episodes", type=checked("episodes", EPISODES), default=EPISODES.default, metavar="N"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="an INI laid over the run's own"
+    )
+    parser.add_argument("--headless", action="store_true", help="accepted: no window ever opens")
+    options, settings = parser.parse_with_settings(arguments)
+    with stdout_reserved():
+        weights, env = locate(options.run, settings)
+        policy = SavedPolicy(weights, env, settings, options.config)
+        result = play_episodes(policy, options.episodes)
+    show_result(
+        {"env": policy.config.definition.name, "policy": str(weights)} | recordable(result),
+        options.json,
+    )
+    return 0
+
+
+def locate(target: str, settings: list[Entry]) -> tuple[Path, str | None]:
+    """Gives the weights, and the env if `target` names one."""
+    named = [str(entry.value) for entry in settings if entry.key == "base.load_model_path"]
+    is_weights = os.path.isfile(target) and not target.endswith((".c", ".h", ".so"))  # noqa: PTH113
+    if target == "latest" or is_weights or RunFolder(Path(target)).holds_run:
+        return find_weights(named[-1] if named else target), None
+    try:
+        name = open_env(target).name
+    except BadInput as error:
+        raise BadInput(f"there is no run in {target}, and {error}") from None
+    return find_weights(named[-1] if named else "latest", name), target

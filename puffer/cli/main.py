@@ -1,0 +1,56 @@
+"""The entry point. Little is imported here, so that signals are handled from the first moment."""
+
+import importlib
+import os
+import sys
+
+from puffer._core import bindings
+
+COMMANDS = {
+    "train": ("train", "train a policy"),
+    "eval": ("evaluate", "play a trained policy, and report its score"),
+    "bench": ("bench", "measure steps per second"),
+    "envs": ("envs", "list the bundled envs"),
+    "doctor": ("doctor", "report what this machine allows"),
+}
+
+
+def usage() -> str:
+    lines = [f"  {name:8}{summary}" for name, (_, summary) in COMMANDS.items()]
+    return "\n".join(["usage: puffer COMMAND [--help]", "", *lines])
+
+
+def run(arguments: list[str]) -> int:
+    from puffer.cli.console import complain, show_notices
+    from puffer.errors import BadInput, RunFailed, suggestion
+
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(usage(), file=sys.stdout if arguments else sys.stderr)
+        return 0 if arguments else 2
+    show_notices()
+    try:
+        if arguments[0] not in COMMANDS:
+            raise BadInput(f"unknown command {arguments[0]!r}{suggestion(arguments[0], COMMANDS)}")
+        command = importlib.import_module(f"puffer.cli.{COMMANDS[arguments[0]][0]}")
+        status: int = command.main(arguments[1:])
+        return status
+    except (BadInput, RunFailed, MemoryError) as error:
+        complain(str(error) or "out of memory")
+        return 2 if isinstance(error, BadInput) else 1
+    except BrokenPipeError:
+        return 1
+
+
+def main() -> None:
+    bindings.start_watchdog()
+    # Where threads are denied, numpy's import dies starting OpenBLAS's. Nothing here needs them.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    try:
+        status = run(sys.argv[1:])
+    finally:
+        bindings.watch_env("", 0)
+    try:
+        sys.stdout.flush()
+    except OSError:  # its reader has gone; Python would try again at exit, and change the status
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

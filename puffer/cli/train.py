@@ -1,0 +1,80 @@
+"""puffer train"""
+
+import logging
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from puffer.cli.arguments import Parser
+from puffer.cli.console import show_phases
+from puffer.config.ini import format_value
+from puffer.config.schema import PARAMETERS, Config, TaskSet, parameters_of
+from puffer.report import formats
+from puffer.report.lines import Lines
+from puffer.report.log import Reporter, RunInfo, dict_get_default, finite
+from puffer.training.run import train_run
+from puffer.training.runs.request import Request
+from puffer.vector.parameters import Parameter
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("train", "Train a policy with PPO.", add_help=False)
+    parser.add_argument(
+        "env", nargs="?", help="a bundled env, a path or gym:ID (default: the last built)"
+    )
+    parser.add_argument(
+        "-h", "--help", action="store_true", help="show this, and the env's settings"
+    )
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="an INI laid over the env's own"
+    )
+    parser.add_argument("--run-dir", type=Path, metavar="DIR", help="default: runs/ENV/TIMESTAMP")
+    parser.add_argument(
+        "--resume", metavar="RUN", help="a folder, latest, or auto: --run-dir if it holds a run"
+    )
+    options, settings = parser.parse_with_settings(arguments)
+    request = Request(options.env, options.config, settings, options.run_dir, options.resume)
+    if options.help:
+        print(parser.format_help(), *describe_settings(request.config(None)), sep="\n")
+        return 0
+    show_phases()
+    summary = train_run(request, display)
+    reason = dict_get_default(summary, "stop_reason", "")
+    steps = formats.count(finite(summary, "agent_steps"))
+    score, folder = (
+        formats.number(finite(summary, "env/score")),
+        dict_get_default(summary, "run_dir"),
+    )
+    logging.getLogger("puffer").info(
+        "stopped (%s) after %s steps with score %s; the run is in %s", reason, steps, score, folder
+    )
+    return 128 + signal.Signals[reason] if reason in ("SIGINT", "SIGTERM") else 0
+
+
+def display(info: RunInfo) -> Reporter:
+    if not sys.stdout.isatty():
+        return Lines(info, sys.stdout)
+    from rich.console import Console
+
+    from puffer.report.dashboard import Dashboard
+
+    console = Console()
+    return Lines(info, sys.stdout) if console.is_dumb_terminal else Dashboard(info, console)
+
+
+def describe_settings(config: Config) -> Iterator[str]:
+    def describe(key: str, parameter: Parameter, value: object) -> str:
+        flag = f"  --{key.replace('_', '-')}={format_value(value, parameter.unset)}"
+        choices = f" ({', '.join(parameter.choices)})" if parameter.choices else ""
+        return formats.printable(f"{flag:44} {parameter.help}{choices}")
+
+    yield f"settings, as they stand for {config.definition.name} (base. may be left out):"
+    for key, parameter in PARAMETERS.items():
+        section, name = key.split(".")
+        yield describe(key, parameter, getattr(getattr(config, section), name))
+    for name, parameter in config.definition.parameters.items():
+        yield describe(f"env.{name}", parameter, config.env[name])
+    for name, parameter in parameters_of(TaskSet).items():
+        yield describe(f"tasks.NAME.{name}", parameter, parameter.default)
+    yield f"{'  --tasks.NAME.env.KEY=':44} an env parameter of that set alone"

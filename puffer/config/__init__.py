@@ -1,0 +1,1 @@
+"""One typed schema behind INI files, flags and --help."""

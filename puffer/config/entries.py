@@ -1,0 +1,67 @@
+"""One setting as the user gave it, and how its text becomes a value."""
+
+import decimal
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from puffer.errors import BadInput
+from puffer.vector.parameters import Parameter
+
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NUMBER = re.compile(r"[+-]?(\d+(_\d+)*\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.ASCII | re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: str  # section.key
+    value: Any  # text, or a Python value
+    origin: str  # starts an error message: "file.ini:12" or "--flag"
+    file: Path | None = None
+
+    def error(self, message: str) -> BadInput:
+        return BadInput(f"{self.origin}: {message}")
+
+    def renamed(self, key: str, value: Any) -> "Entry":
+        return replace(self, key=key, value=value)
+
+    @property
+    def literal(self) -> Any:
+        """The value, with text read as a boolean, a number or None if it is one."""
+        if not isinstance(self.value, str):
+            return self.value
+        word = self.value.strip()
+        if self.file and (bare := re.split("[#;]", word)[0].strip()) and _literal(bare) != bare:
+            word = bare  # a comment may follow these without a space
+        literal = _literal(word)
+        return self.value if literal == word else literal
+
+    def parse(self, parameter: Parameter) -> Any:
+        value = self.value if parameter.kind is str and self.literal is not None else self.literal
+        if isinstance(value, str) and parameter.unset:
+            value = None if value.strip().lower() == parameter.unset else value
+        try:
+            return parameter.check(self.key, value)
+        except BadInput as error:
+            raise type(error)(f"{self.origin}: {error}") from None
+
+
+def canonical_key(name: str) -> str:
+    """Letter case, hyphens and stray spaces do not matter, and [base] keys need no prefix."""
+    parts = [part.strip() for part in name.lower().split(".")]
+    is_set_name = parts[0] == "tasks" and len(parts) > 2
+    parts = [p if is_set_name and i == 1 else p.replace("-", "_") for i, p in enumerate(parts)]
+    return ".".join(parts if len(parts) > 1 else ["base", *parts])
+
+
+def _literal(word: str) -> Any:
+    if word.lower() in BOOLEANS:
+        return BOOLEANS[word.lower()]
+    if word.lower() == "none":
+        return None
+    if len(word) > 400 or not _NUMBER.fullmatch(word):
+        return word
+    number = decimal.Decimal(word)  # exact, unlike a float, for 1e17 + 1 written out
+    is_whole = number == number.to_integral_value() and "." not in word
+    return int(number) if is_whole else float(number)

@@ -1,0 +1,25 @@
+"""What the configuration needs to know of an env."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from puffer.vector.library import EnvLibrary
+from puffer.vector.parameters import Parameter
+
+
+class EnvDefinition(Protocol):
+    name: str
+    reference: str  # finds the env again from any working directory
+    ini: Path | None
+    parameters: dict[str, Parameter]
+    aliases: dict[str, str]
+    open_parameters: bool  # it takes undeclared ones too
+
+    def check(self, given: Mapping[str, object]) -> dict[str, Any]: ...
+
+    def agents_per_env(self, given: Mapping[str, object]) -> int: ...
+
+
+def open_env(env: str, spare_cache: Path | None = None) -> EnvDefinition:
+    return EnvLibrary(env, spare_cache)

@@ -1,0 +1,91 @@
+"""Reading and writing INI files.
+
+configparser keeps no line numbers, and joins an indented key to the value above it.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from puffer.config.entries import Entry, canonical_key
+from puffer.config.schema import Config, TaskSet, parameters_of
+from puffer.errors import BadInput
+from puffer.text import read_text
+
+MAX_BYTES = 1 << 20
+
+_SECTION = re.compile(r"\[([^\[\]]*)\]\s*([#;].*)?")
+_SETTING = re.compile(r"([\w.\- \t\xa0]+)[=:](.*)")
+_QUOTED = re.compile(
+    r"""("(?:[^"\\]|\\.)*"|'[^']*'|\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019)\s*([#;].*)?"""
+)
+
+
+def read_ini(path: Path) -> list[Entry]:
+    return list(parse_ini(read_text(path, MAX_BYTES), path))
+
+
+def parse_ini(text: str, path: Path) -> Iterator[Entry]:
+    section = ""
+    first_lines: dict[str, int] = {}
+    for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
+        origin = f"{path}:{number}"
+        if not line or line[0] in "#;":
+            continue
+        if header := _SECTION.fullmatch(line):
+            section = header[1] + "."
+            if re.fullmatch(r"\s*tasks\s*\.[^.]*\.", section, re.IGNORECASE):
+                # A set that has a header and no keys still lacks a source.
+                name = canonical_key(section + "source")
+                if name not in first_lines:
+                    yield Entry(name, "", origin, path)
+        elif setting := _SETTING.fullmatch(line):
+            key = canonical_key(section + setting[1])
+            if key in first_lines:
+                raise BadInput(f"{origin}: {key} is already set on line {first_lines[key]}")
+            first_lines[key] = number
+            yield Entry(key, _unquoted(setting[2].strip()), origin, path)
+        else:
+            raise BadInput(f"{origin}: expected [section] or key = value, not {line[:60]!r}")
+
+
+def _unquoted(value: str) -> str:
+    if not (quoted := _QUOTED.fullmatch(value)):
+        return re.split(r"(?:^|\s)[#;]", value)[0].strip()
+    try:
+        return str(json.loads(quoted[1]))
+    except ValueError:
+        return quoted[1][1:-1]
+
+
+def format_value(value: Any, unset: str = "") -> str:
+    if value is None:
+        return unset or "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str) and not re.fullmatch(r"[\w./:*+-]+", value, re.ASCII):
+        return json.dumps(value)
+    return str(value)
+
+
+def format_ini(config: Config) -> str:
+    """Every setting, as `--config` reads it back."""
+
+    def env_lines(values: dict[str, Any], prefix: str) -> Iterator[str]:
+        for key, value in values.items():
+            parameter = config.definition.parameters.get(key)
+            yield f"{prefix}{key} = {format_value(value, parameter.unset if parameter else '')}"
+
+    lines = []
+    for name, section in config.sections().items():
+        lines.append(f"[{name}]")
+        for key, parameter in parameters_of(type(section)).items():
+            lines.append(f"{key} = {format_value(getattr(section, key), parameter.unset)}")
+        if isinstance(section, TaskSet):
+            lines += env_lines(section.env, "env.")
+        lines.append("")
+        if name == "base":
+            lines += ["[env]", *env_lines(config.env, ""), ""]
+    return "\n".join(lines)

@@ -1,0 +1,155 @@
+"""Reading the keys and files that PufferLib's users bring with them."""
+
+import fnmatch
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from puffer.config.entries import Entry
+from puffer.config.envs import EnvDefinition
+from puffer.config.schema import PARAMETERS
+from puffer.vector.parameters import Parameter
+
+OLDER_NAMES = {
+    "train.seed": "base.seed",
+    "vec.seed": "base.seed",
+    "train.bptt_horizon": "train.horizon",
+    "train.update_epochs": "train.replay_ratio",
+    "train.adam_beta1": "train.momentum",
+    "train.beta1": "train.momentum",
+    "train.adam_beta2": "train.beta2",
+    "train.adam_eps": "train.eps",
+    "train.checkpoint_interval": "base.checkpoint_interval",
+    "torch.network": "policy.network",
+}
+
+# Their product, times the agents in an env, is vec.total_agents.
+ENV_COUNTS = ("vec.num_envs", "env.num_envs")
+ENV_COUNT = Parameter(int, None, "", 1, unset="auto")
+
+_MEANINGLESS = {
+    "base": "package policy_name cudagraphs gpu_id gpu_offset nccl_id rank world_size profile "
+    "reset_state reset_every_horizon max_suggestion_cost checkpoint_dir log_dir eval_episodes "
+    "eval_agents load_enemy_model_path run_id result_fd",
+    "vec": "backend num_workers batch_size zero_copy num_policies hist_policy_*",
+    "train": "vtrace* verb_eps* use_rnn prio_alpha prio_beta0 gpus batch_size max_minibatch_size "
+    "precision compile* cpu_offload torch_deterministic data_dir name project",
+    "policy": "expansion_factor",
+    "torch": "encoder decoder",
+    "rnn": "*",
+    "selfplay": "*",
+    "env": "dr num_bots initial_paddle_width",
+}
+
+# What its files were tuned over.
+_DEFAULTS = {
+    "vec.total_agents": 4096,
+    "policy.network": "mingru",
+    "policy.hidden_size": 128,
+    "policy.num_layers": 4,
+    "train.optimizer": "muon",
+    "train.learning_rate": 0.015,
+    "train.gamma": 0.995,
+    "train.gae_lambda": 0.9,
+    "train.clip_coef": 0.2,
+    "train.vf_coef": 2.0,
+    "train.vf_clip_coef": 0.2,
+    "train.ent_coef": 0.001,
+    "train.max_grad_norm": 1.5,
+    "train.minibatch_size": 8192,
+    "train.horizon": 64,
+    "train.replay_ratio": 1.0,
+    "train.momentum": 0.95,
+    "train.reward_clip": 1.0,
+}
+DEFAULT_VEC_ENVS = 2
+
+_SWITCH = Parameter(bool, False, "")
+
+
+def is_theirs(layer: Sequence[Entry]) -> bool:
+    return any(entry.key == "base.env_name" and entry.file for entry in layer)
+
+
+def env_named_by(entry: Entry) -> str:
+    return next(iter(str(entry.value).replace(",", " ").split()), "")
+
+
+def defaults_under(layer: Sequence[Entry]) -> list[Entry]:
+    values = dict(_DEFAULTS)
+    if any(entry.key == "base.rnn_name" for entry in layer):
+        values["policy.num_layers"] = 1
+    return [Entry(key, value, "PufferLib's defaults") for key, value in values.items()]
+
+
+def is_meaningless(key: str, definition: EnvDefinition) -> bool:
+    section, _, name = key.partition(".")
+    if section == "env" and (definition.open_parameters or name in definition.parameters):
+        return False
+    return any(fnmatch.fnmatchcase(name, each) for each in _MEANINGLESS.get(section, "").split())
+
+
+def translate(
+    layer: Sequence[Entry], definition: EnvDefinition, notes: list[str]
+) -> Iterator[Entry]:
+    """Gives the layer under our names. `notes` receives what was rounded or ignored."""
+    theirs = is_theirs(layer)
+    for given in layer:
+        if given.key == "selfplay.enabled" and given.parse(_SWITCH):
+            raise given.error("self-play is not supported: set selfplay.enabled to 0")
+        if is_meaningless(given.key, definition) or _is_one_agent(given, definition):
+            notes.append(f"ignored {given.key}")
+            continue
+        for entry in _renamed(given):
+            parameter = _parameter_for(entry.key, definition)
+            yield from _made_to_fit(entry, parameter, notes) if theirs and parameter else [entry]
+
+
+def _is_one_agent(entry: Entry, definition: EnvDefinition) -> bool:
+    known = definition.open_parameters or _parameter_for(entry.key, definition)
+    return entry.key == "env.num_agents" and entry.literal == 1 and not known
+
+
+def _parameter_for(key: str, definition: EnvDefinition) -> Parameter | None:
+    if key in ENV_COUNTS:
+        return ENV_COUNT
+    if key.startswith("env."):
+        return definition.parameters.get(definition.aliases.get(key[4:], key[4:]))
+    return PARAMETERS.get(key)
+
+
+def _renamed(entry: Entry) -> Iterator[Entry]:
+    if entry.key == "base.rnn_name":
+        yield entry.renamed("policy.network", "mlp" if entry.literal is None else "lstm")
+    elif entry.key == "base.async":
+        lagged = entry.parse(_SWITCH)
+        yield entry.renamed("collector.mode", "fixed_lag" if lagged else "sync")
+        if lagged:
+            yield entry.renamed("collector.max_staleness", 1)
+    elif entry.key == "base.slowly":
+        if entry.parse(_SWITCH):
+            yield entry.renamed("train.backend", "torch")
+    elif entry.key != "base.env_name":
+        yield entry.renamed(OLDER_NAMES.get(entry.key, entry.key), entry.value)
+
+
+def _made_to_fit(entry: Entry, parameter: Parameter, notes: list[str]) -> Iterator[Entry]:
+    value = entry.literal
+    if parameter.kind in (int, bool) and isinstance(value, float) and value % 1 > 0:
+        notes.append(f"rounded {entry.key} from {value:g} to {int(value)}")
+        yield entry.renamed(entry.key, int(value))
+    elif value == "auto" and parameter.unset != "auto" and "auto" not in parameter.choices:
+        notes.append(f"ignored {entry.key} = auto")
+    elif entry.key == "train.device" and str(value).startswith("cuda") and not _has_gpu():
+        notes.append(f"there is no GPU, so train.device is cpu and not {value}")
+        yield entry.renamed(entry.key, "cpu")
+    else:
+        yield entry
+
+
+def _has_gpu() -> bool:
+    # Without a driver's device file there is no need to spend seconds importing torch.
+    if not any(Path("/dev", name).exists() for name in ("nvidiactl", "kfd", "dxg")):
+        return False
+    import torch
+
+    return torch.cuda.is_available()

@@ -1,0 +1,182 @@
+"""From layers of entries to one checked Config."""
+
+import logging
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from puffer.config import pufferlib
+from puffer.config.entries import Entry
+from puffer.config.envs import EnvDefinition, open_env
+from puffer.config.ini import read_ini
+from puffer.config.schema import (
+    BUILT_IN_NETWORKS,
+    PARAMETERS,
+    SECTIONS,
+    Config,
+    TaskSet,
+    parameters_of,
+)
+from puffer.errors import BadInput, suggestion
+from puffer.vector.catalog import default_env
+from puffer.vector.machine import usable_cpus
+
+logger = logging.getLogger("puffer")
+
+_SET_KEY = re.compile(r"tasks\.([^.]*)\.(.+)")
+_SET_PARAMETERS = parameters_of(TaskSet)
+
+
+def resolve(
+    env: str | None = None,
+    config_file: Path | None = None,
+    overrides: Sequence[Entry] = (),
+    *,
+    saved: Path | None = None,
+    spare_cache: Path | None = None,
+) -> Config:
+    """Lays the env's INI, `config_file` and `overrides` over the defaults, in that order.
+
+    A run's `saved` config.ini takes the place of the env's INI.
+    """
+    layers = [read_ini(path) if path else [] for path in (saved, config_file)] + [list(overrides)]
+    definition = _open_named_env(env, layers, spare_cache)
+    if not saved and definition.ini and not pufferlib.is_theirs(layers[1]):
+        layers[0] = read_ini(definition.ini)
+    settings = _Settings(definition)
+    for layer in layers:
+        settings.apply(layer)
+    config = settings.finish()
+    if settings.notes:
+        logger.warning("settings: %s", "; ".join(dict.fromkeys(settings.notes)))
+    return config
+
+
+def _open_named_env(
+    env: str | None, layers: list[list[Entry]], spare_cache: Path | None
+) -> EnvDefinition:
+    named = [e for layer in layers for e in layer if e.key in ("base.env", "base.env_name")]
+    if env or not named:
+        return open_env(env or default_env(), spare_cache)
+    entry = named[-1]
+    name = pufferlib.env_named_by(entry) if entry.key == "base.env_name" else str(entry.value)
+    try:
+        return open_env(name, spare_cache)
+    except BadInput as error:
+        raise entry.error(str(error)) from None
+
+
+class _Settings:
+    """The values so far, by their full keys."""
+
+    def __init__(self, definition: EnvDefinition) -> None:
+        self.definition = definition
+        self.values: dict[str, Any] = {}
+        self.origins: dict[str, Entry] = {}
+        self.sweep: list[Entry] = []
+        self.notes: list[str] = []
+        self.default_vec_envs = 1
+
+    def apply(self, layer: list[Entry]) -> None:
+        if pufferlib.is_theirs(layer):
+            layer = pufferlib.defaults_under(layer) + layer
+            self.default_vec_envs = pufferlib.DEFAULT_VEC_ENVS
+        if any(_SET_KEY.fullmatch(e.key) and e.key.endswith(".source") for e in layer):
+            self.values = {k: v for k, v in self.values.items() if not _SET_KEY.fullmatch(k)}
+        if any(e.key.startswith("sweep.") and e.key.count(".") > 1 for e in layer):
+            self.sweep = [e for e in self.sweep if e.key.count(".") == 1]
+        for entry in pufferlib.translate(layer, self.definition, self.notes):
+            if entry.key.startswith("sweep."):
+                self.sweep.append(entry)
+                continue
+            if entry.key == "vec.total_agents":
+                self.values = {
+                    k: v for k, v in self.values.items() if k not in pufferlib.ENV_COUNTS
+                }
+            key, value = self._parse(entry)
+            self.values[key], self.origins[key] = value, entry
+
+    def _parse(self, entry: Entry) -> tuple[str, Any]:
+        key = entry.key
+        if key in pufferlib.ENV_COUNTS:
+            return key, entry.parse(pufferlib.ENV_COUNT)
+        if key == "policy.network":
+            return key, _network(entry)
+        if key == "vec.num_threads" and entry.file:
+            return key, self._capped_threads(entry)
+        if key in PARAMETERS:
+            return key, entry.parse(PARAMETERS[key])
+        prefix, name = "", key
+        if in_set := _SET_KEY.fullmatch(key):
+            prefix, name = f"tasks.{in_set[1]}.", in_set[2]
+            if not re.fullmatch(r"[\w-]{1,64}", in_set[1]):
+                raise entry.error("a task set's name must be 1 to 64 letters, digits, _ or -")
+            if name in _SET_PARAMETERS:
+                return key, entry.parse(_SET_PARAMETERS[name])
+        if name.startswith("env."):
+            own = self.definition.aliases.get(name[4:], name[4:])
+            if own in self.definition.parameters:
+                return f"{prefix}env.{own}", entry.parse(self.definition.parameters[own])
+            if self.definition.open_parameters:
+                return key, entry.literal
+        known = [*(_SET_PARAMETERS if prefix else PARAMETERS)]
+        known += [f"env.{parameter}" for parameter in self.definition.parameters]
+        same_name = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
+        hint = suggestion(key, [prefix + each for each in same_name or known])
+        raise entry.error(f"unknown key {key[:200]}{hint}")
+
+    def _capped_threads(self, entry: Entry) -> int | None:
+        """A file may have been written for another machine."""
+        threads: int | None = entry.parse(PARAMETERS[entry.key])
+        if threads and threads > (usable := usable_cpus().usable):
+            self.notes.append(f"capped vec.num_threads from {threads} to the {usable} usable CPUs")
+            return usable
+        return threads
+
+    def _under(self, prefix: str) -> dict[str, Any]:
+        return {k.removeprefix(prefix): v for k, v in self.values.items() if k.startswith(prefix)}
+
+    def _section(self, name: str, section: type, **more: Any) -> Any:
+        return section(**{k: v for k, v in self._under(f"{name}.").items() if "." not in k}, **more)
+
+    def finish(self) -> Config:
+        counts = [self.values.pop(key, None) for key in pufferlib.ENV_COUNTS]
+        env = self.definition.check(self._under("env."))
+        try:
+            agents = self.definition.agents_per_env(env)
+        except BadInput as error:
+            blamed = [e for k, e in self.origins.items() if k[:4] == "env." and k[4:] in str(error)]
+            raise (blamed[-1].error(str(error)) if blamed else error) from None
+        if any(counts):
+            factors = (counts[0] or self.default_vec_envs, counts[1] or 1, agents)
+            self.values["vec.total_agents"] = math.prod(factors)
+        total = self.values.get("vec.total_agents", PARAMETERS["vec.total_agents"].default)
+        if total % agents:
+            self.values["vec.total_agents"] = total + -total % agents
+            self.notes.append(f"rounded vec.total_agents up to whole envs of {agents}")
+        self.values["base.env"] = self.definition.reference
+        set_names = dict.fromkeys(m[1] for m in map(_SET_KEY.fullmatch, self.values) if m)
+        return Config(
+            definition=self.definition,
+            env=env,
+            task_sets={name: self._task_set(f"tasks.{name}") for name in set_names},
+            sweep=tuple(self.sweep),
+            **{name: self._section(name, section) for name, section in SECTIONS.items()},
+        )
+
+    def _task_set(self, name: str) -> TaskSet:
+        task_set: TaskSet = self._section(name, TaskSet, env=self._under(f"{name}.env."))
+        return task_set
+
+
+def _network(entry: Entry) -> str:
+    name: str = entry.parse(PARAMETERS[entry.key])
+    if name.lower() in BUILT_IN_NETWORKS:
+        return name.lower()
+    if not re.fullmatch(r"[\w.]+:[\w.]+", name):
+        choices = f"{', '.join(BUILT_IN_NETWORKS)} or module:Class"
+        hint = suggestion(name, BUILT_IN_NETWORKS)
+        raise entry.error(f"policy.network must be {choices}, not {name[:200]!r}{hint}")
+    return name

@@ -1,0 +1,200 @@
+"""Every setting, with its type, range, default and help. INI files and flags derive from these."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from puffer.vector.parameters import BUFFERS, SEED, THREADS, Parameter
+
+if TYPE_CHECKING:
+    from puffer.config.entries import Entry
+    from puffer.config.envs import EnvDefinition
+
+BUILT_IN_NETWORKS = ("mlp", "mingru", "lstm")
+
+
+def _field(parameter: Parameter, fixed: bool = False) -> Any:
+    """A fixed setting cannot change when a run is resumed."""
+    return field(default=parameter.default, metadata={"parameter": parameter, "fixed": fixed})
+
+
+def _whole(
+    default: int | None, low: int, high: float, help: str, unset: str = "", *, fixed: bool = False
+) -> Any:
+    return _field(Parameter(int, default, help, low, high, unset=unset), fixed)
+
+
+def _real(
+    default: float | None,
+    low: float,
+    high: float,
+    help: str,
+    unset: str = "",
+    *,
+    fixed: bool = False,
+) -> Any:
+    return _field(Parameter(float, default, help, low, high, unset=unset), fixed)
+
+
+def _flag(default: bool, help: str, *, fixed: bool = False) -> Any:
+    return _field(Parameter(bool, default, help), fixed)
+
+
+def _text(default: str | None, help: str, *, fixed: bool = False) -> Any:
+    return _field(Parameter(str, default, help, unset="none" if default is None else ""), fixed)
+
+
+def _choice(*choices: str, help: str, fixed: bool = False) -> Any:
+    """The first is the default."""
+    return _field(Parameter(str, choices[0], help, choices=choices), fixed)
+
+
+@dataclass(frozen=True)
+class Base:
+    env: str = _text("breakout", "a bundled env, a path to one, or gym:ID")
+    seed: int = _field(SEED, fixed=True)
+    load_model_path: str | None = _text(None, "start from these weights: a file, a run, or latest")
+    checkpoint_interval: int = _whole(1000, 1, math.inf, "epochs between checkpoints")
+    checkpoint_seconds: float = _real(60.0, 0, 60, "the longest time between checkpoints")
+    keep_checkpoints: int = _whole(3, 2, 10**6, "how many of the newest checkpoints are kept")
+    stall_timeout: float = _real(120.0, 0.2, 10**6, "seconds without progress that end the run")
+    trace_episodes: bool = _flag(False, "write each episode of a task set to episodes.jsonl")
+    tensorboard: bool = _flag(False, "also log to TensorBoard, in the run's folder")
+    wandb: bool = _flag(False, "also log to Weights & Biases")
+    wandb_project: str = _text("puffer", "the Weights & Biases project")
+    wandb_group: str | None = _text(None, "the Weights & Biases group")
+    tag: str | None = _text(None, "a label for the run")
+
+
+@dataclass(frozen=True)
+class Vec:
+    total_agents: int = _whole(256, 1, math.inf, "agents over all envs and ranks", fixed=True)
+    num_buffers: int | None = _field(BUFFERS)
+    num_threads: int | None = _field(THREADS)
+
+
+@dataclass(frozen=True)
+class Policy:
+    network: str = _text("mlp", "mlp, mingru, lstm, or module:Class", fixed=True)
+    hidden_size: int = _whole(64, 1, 2**20, "units in a hidden layer", fixed=True)
+    num_layers: int = _whole(2, 1, 1024, "hidden layers in the trunk under both heads", fixed=True)
+
+
+@dataclass(frozen=True)
+class Train:
+    total_timesteps: int = _whole(10_000_000, 1, 2**62, "agent steps to learn from")
+    stop_score: float | None = _real(
+        None, -math.inf, math.inf, "stop once the last 100 or more episodes average this", "none"
+    )
+    backend: str = _choice("auto", "native", "torch", help="the learner; auto prefers native")
+    collector: str = _choice("auto", "fused", "stepped", help="auto prefers fused")
+    device: str = _text("cpu", "torch's device: cpu, cuda, cuda:1, mps...")
+    torch_threads: int = _whole(1, 1, 1024, "torch's own threads, which use OpenMP")
+    horizon: int = _whole(32, 1, 2**24, "steps of each agent in a rollout", fixed=True)
+    minibatch_size: int = _whole(1024, 1, 2**62, "samples in a gradient step, over all ranks")
+    replay_ratio: float = _real(1.0, 1e-6, 10**4, "passes over a rollout; may be fractional")
+    optimizer: str = _choice("adam", "muon", help="muon leaves vectors to adam", fixed=True)
+    learning_rate: float = _real(0.003, 0, 100, "at the start")
+    anneal_lr: bool = _flag(True, "lower the learning rate along a cosine")
+    min_lr_ratio: float = _real(0.0, 0, 1, "the share of the learning rate left at the end")
+    momentum: float = _real(0.9, 0, 0.999999, "muon's momentum, and adam's beta1")
+    beta2: float = _real(0.999, 0, 0.999999, "adam's beta2")
+    eps: float = _real(1e-8, 1e-30, 1, "adam's epsilon")
+    max_grad_norm: float | None = _real(0.5, 1e-12, 1e30, "bounds the gradient's norm", "none")
+    gamma: float = _real(0.99, 0, 1, "the discount")
+    gae_lambda: float = _real(0.95, 0, 1, "GAE's lambda")
+    clip_coef: float = _real(0.2, 0, 1e30, "how far the policy's ratio may move from 1")
+    vf_coef: float = _real(0.5, 0, 1e30, "the weight of the value loss")
+    vf_clip_coef: float | None = _real(None, 0, 1e30, "how far a value may move", "none")
+    ent_coef: float = _real(0.003, 0, 1e30, "the weight of the entropy bonus, at the start")
+    anneal_ent_coef: bool = _flag(False, "lower the entropy bonus along a cosine")
+    min_ent_coef_ratio: float = _real(0.0, 0, 1, "the share of the entropy bonus left at the end")
+    normalize_advantages: bool = _flag(True, "give each rollout's advantages mean 0 and spread 1")
+    normalize_obs: bool = _flag(
+        False, "scale observations by running statistics, not as the env declares", fixed=True
+    )
+    normalize_rewards: bool = _flag(
+        False, "divide rewards by the running size of their discounted sums", fixed=True
+    )
+    reward_scale: float = _real(1.0, 0, 1e30, "multiplies rewards for learning; logs stay raw")
+    reward_clip: float | None = _real(None, 0, 1e30, "bounds the scaled rewards", "none")
+
+
+@dataclass(frozen=True)
+class Collector:
+    mode: str = _choice("sync", "fixed_lag", "window", help="how collecting overlaps learning")
+    max_staleness: int = _whole(1, 0, 1000, "how many weight versions old experience may be")
+    capacity: int | None = _whole(
+        None, 1, 2**40, "window: segments queued or being collected", "auto"
+    )
+    max_in_flight: int | None = _whole(None, 1, 2**40, "window: segments being collected", "auto")
+    sample_freshest_first: bool = _flag(True, "window: learn from the newest segments first")
+    correct_staleness: bool = _flag(True, "weight stale experience by importance (decoupled PPO)")
+    importance_cap: float = _real(2.0, 1, 1e30, "bounds those weights")
+
+
+@dataclass(frozen=True)
+class Tasks:
+    normal_pool_min_examples: int = _whole(0, 0, 2**62, "parked tasks return below this many")
+    min_episodes: int = _whole(8, 1, 2**31, "episodes of a task before it is judged")
+    retest_fraction: float = _real(0.05, 0, 1, "the share of parked tasks dealt in each epoch")
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    source: str = _text("", "seeds:A..B, file:GLOB, procedural, or python:module:function")
+    weight: float = _real(1.0, 0, 1e12, "the set's share of the steps", fixed=True)
+    max_epochs: int | None = _whole(None, 1, 2**62, "passes over a finite source", "none")
+    easy_threshold: float | None = _real(None, 0, 1, "park tasks at or above this perf", "none")
+    hard_threshold: float | None = _real(None, 0, 1, "park tasks at or below this perf", "none")
+    env: dict[str, Any] = field(default_factory=dict)  # what differs from [env]
+
+
+SECTIONS: dict[str, type] = {
+    "base": Base,
+    "vec": Vec,
+    "policy": Policy,
+    "train": Train,
+    "collector": Collector,
+    "tasks": Tasks,
+}
+
+
+def parameters_of(section: type) -> dict[str, Parameter]:
+    return {f.name: f.metadata["parameter"] for f in dataclasses.fields(section) if f.metadata}
+
+
+PARAMETERS = {
+    f"{name}.{key}": parameter
+    for name, section in SECTIONS.items()
+    for key, parameter in parameters_of(section).items()
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    definition: "EnvDefinition"
+    env: dict[str, Any]
+    base: Base
+    vec: Vec
+    policy: Policy
+    train: Train
+    collector: Collector
+    tasks: Tasks
+    task_sets: dict[str, TaskSet]
+    sweep: tuple["Entry", ...]  # unchecked: only `puffer sweep` reads them
+
+    def sections(self) -> dict[str, Any]:
+        named = {name: getattr(self, name) for name in SECTIONS}
+        return named | {f"tasks.{name}": task_set for name, task_set in self.task_sets.items()}
+
+    def fixed_settings(self) -> dict[str, Any]:
+        """Those that a resumed run must keep."""
+        settings = {f"env.{key}": value for key, value in self.env.items()}
+        for name, section in self.sections().items():
+            fixed = (f.name for f in dataclasses.fields(section) if f.metadata.get("fixed"))
+            settings |= {f"{name}.{key}": getattr(section, key) for key in fixed}
+            if isinstance(section, TaskSet):
+                settings |= {f"{name}.env.{key}": value for key, value in section.env.items()}
+        return settings | {"base.env": self.definition.name}

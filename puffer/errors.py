@@ -1,0 +1,32 @@
+"""The two ways in which puffer refuses to go on. Each message is meant for the user."""
+
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class BadInput(ValueError):
+    """Something that the user gave is wrong. The command line exits 2."""
+
+
+class RunFailed(RuntimeError):
+    """Work that had begun cannot continue. The command line exits 1."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    import difflib
+
+    nearest = difflib.get_close_matches(name[:200], list(known), n=1, cutoff=0.5)
+    return f" (did you mean {nearest[0]}?)" if nearest else ""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtra(f"{error}: run pip install 'puffer-runtime[{extra}]'") from error
+
+
+class MissingExtra(BadInput, ImportError):
+    """An optional dependency is not installed."""

@@ -1,0 +1,48 @@
+"""Plain, flushed lines, for when there is no terminal."""
+
+import contextlib
+import math
+import time
+from typing import TextIO
+
+from puffer.report import formats
+from puffer.report.log import Log, RunInfo, finite
+
+_COLUMNS = (
+    ("steps", "agent_steps", formats.count),
+    ("SPS", "SPS", formats.count),
+    ("uptime", "uptime", formats.duration),
+    ("score", "env/score", formats.number),
+    ("loss/policy", "loss/policy", formats.number),
+    ("loss/value", "loss/value", formats.number),
+    ("loss/entropy", "loss/entropy", formats.number),
+)
+
+
+class Lines:
+    """One a second at first, thinning to one a minute, and always the last."""
+
+    def __init__(self, info: RunInfo, stream: TextIO) -> None:
+        self._info, self._stream = info, stream
+        self._started, self._due = time.monotonic(), -math.inf
+        self._unshown: Log | None = None
+
+    def report(self, log: Log) -> None:
+        self._unshown, now = log, time.monotonic()
+        if now >= self._due:
+            self._due = now + min(max((now - self._started) / 30, 1), 60)
+            self._show()
+
+    def _show(self) -> None:
+        log, self._unshown = self._unshown, None
+        if log is None:
+            return
+        fields = [f"{label} {show(finite(log, key))}" for label, key, show in _COLUMNS]
+        fields.insert(
+            3, f"left {formats.duration(formats.seconds_left(log, self._info.total_steps))}"
+        )
+        with contextlib.suppress(OSError):  # a reader that went away must not end the run
+            print("  ".join(fields), file=self._stream, flush=True)
+
+    def close(self) -> None:
+        self._show()

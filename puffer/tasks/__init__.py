@@ -1,0 +1,1 @@
+"""Task sources, dealing and difficulty pools."""

@@ -1,0 +1,1 @@
+"""Collecting experience, learning from it, and keeping the run."""

@@ -1,0 +1,1 @@
+"""Running a policy in envs to fill rollouts."""

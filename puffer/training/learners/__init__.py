@@ -1,0 +1,1 @@
+"""PPO, and the two backends that compute and apply its gradients."""

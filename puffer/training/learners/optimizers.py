@@ -1,0 +1,57 @@
+"""Adam and Muon in torch, over state that the caller owns."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from puffer.config.schema import Train
+
+
+def adam_step(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    momenta: list[Tensor],
+    variances: list[Tensor],
+    settings: Train,
+    learning_rate: float,
+    step: int,
+) -> None:
+    """Unlike building an Optimizer, the function neither loads torch's compiler nor makes a folder."""
+    device = weights[0].device
+    fused = device.type in ("cpu", "cuda")
+    taken = torch.full((len(weights),), step - 1.0, device=device if fused else "cpu")
+    adam(
+        *(weights, gradients, momenta, variances, [], list(taken)),
+        fused=fused,
+        amsgrad=False,
+        beta1=settings.momentum,
+        beta2=settings.beta2,
+        lr=learning_rate,
+        weight_decay=0.0,
+        eps=settings.eps,
+        maximize=False,
+    )
+
+
+def muon_step(
+    weight: Tensor, gradient: Tensor, momentum: Tensor, beta: float, learning_rate: float
+) -> None:
+    """torch.optim.Muon works in bfloat16, and refuses convolutions; this takes them as matrices."""
+    momentum.mul_(beta).add_(gradient)
+    update = gradient.add(momentum, alpha=beta).flatten(1)
+    rows, columns = update.shape
+    rate = learning_rate * math.sqrt(max(1, rows / columns))
+    weight.sub_(orthogonalize(update).reshape(weight.shape), alpha=rate)
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """Five Newton-Schulz steps (Jordan et al., 2024) push every singular value toward 1."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalize(matrix.T).T
+    x: Tensor = matrix / (matrix.norm() + 1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = 3.4445 * x + (2.0315 * gram @ gram - 4.7750 * gram) @ x
+    return x

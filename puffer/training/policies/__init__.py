@@ -1,0 +1,1 @@
+"""A policy's shape, its weights, and its torch form."""

@@ -1,0 +1,87 @@
+"""How far a run has come, and whether it is over."""
+
+import time
+from collections import deque
+
+import numpy as np
+
+from puffer.config.schema import Train
+from puffer.report.log import Log, dict_get_default
+from puffer.sealed import State
+from puffer.vector.native import episode_means
+
+RECENT_EPISODES = 100
+SPS_WINDOW_SECONDS = 10.0
+
+
+class Progress:
+    def __init__(self, settings: Train, metrics: tuple[str, ...]) -> None:
+        self._settings, self._metrics = settings, metrics
+        self.epoch = self.steps = self.episodes = 0
+        self._update: Log = {}
+        # Episode sums of the newest epochs: the fewest that hold RECENT_EPISODES.
+        self._recent: deque[np.ndarray] = deque()
+        self._recent_count = 0.0
+        self._earlier_uptime = 0.0
+        self.start_clock()
+
+    def start_clock(self) -> None:
+        self._started = time.monotonic()
+        self._samples = deque([(self._started, self.steps)])
+
+    @property
+    def fraction(self) -> float:
+        return self.steps / self._settings.total_timesteps
+
+    @property
+    def uptime(self) -> float:
+        """Seconds spent training, over all resumes."""
+        return self._earlier_uptime + time.monotonic() - self._started
+
+    @property
+    def stop_reason(self) -> str | None:
+        target = self._settings.stop_score
+        judged = target is not None and self._recent_count >= RECENT_EPISODES
+        if judged and dict_get_default(self._episode_means(), "score", -np.inf) >= target:
+            return "stop_score"
+        return "total_timesteps" if self.fraction >= 1 else None
+
+    def advance(self, update: Log, episode_sums: np.ndarray) -> None:
+        self.epoch += 1
+        self.steps += int(update.pop("steps"))
+        self._update = update or self._update
+        if count := episode_sums[0]:
+            self.episodes += int(count)
+            self._recent.append(episode_sums)
+            self._recent_count += count
+            while self._recent_count - self._recent[0][0] >= RECENT_EPISODES:
+                self._recent_count -= self._recent.popleft()[0]
+
+    def _episode_means(self) -> Log:
+        return episode_means(np.sum(self._recent, axis=0), self._metrics) if self._recent else {}
+
+    def log(self) -> Log:
+        log = {"agent_steps": self.steps, "epoch": self.epoch, "uptime": self.uptime}
+        now = time.monotonic()
+        while len(self._samples) > 1 and now - self._samples[1][0] > SPS_WINDOW_SECONDS:
+            self._samples.popleft()
+        since, steps = self._samples[0]
+        if self.steps > steps:
+            log["SPS"] = (self.steps - steps) / (now - since)
+        self._samples.append((now, self.steps))
+        episodes = {f"env/{key}": mean for key, mean in self._episode_means().items()}
+        return log | {"episodes": self.episodes} | episodes | self._update
+
+    def state(self) -> State:
+        return {
+            "counts": [self.epoch, self.steps, self.episodes],
+            "uptime": self.uptime,
+            "update": self._update,
+            "recent": np.array(self._recent),
+        }
+
+    def restore(self, state: State) -> None:
+        self.epoch, self.steps, self.episodes = state["counts"]
+        self._earlier_uptime, self._update = state["uptime"], state["update"]
+        self._recent = deque(state["recent"])
+        self._recent_count = sum(sums[0] for sums in self._recent)

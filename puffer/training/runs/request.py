@@ -1,0 +1,83 @@
+"""From what the user asked for to a Config, a folder and any state to resume from."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from puffer._core.bindings import enter_phase
+from puffer.config.entries import Entry
+from puffer.config.ini import format_value
+from puffer.config.resolve import resolve
+from puffer.config.schema import Config
+from puffer.errors import BadInput
+from puffer.sealed import State
+from puffer.training.runs.folder import RUNS, RunFolder, find_weights
+from puffer.vector.catalog import find_env
+
+
+@dataclass(frozen=True)
+class Request:
+    env: str | None = None
+    config_file: Path | None = None
+    overrides: Sequence[Entry] = ()
+    run_dir: Path | None = None
+    resume: str | None = None  # a folder, latest or auto
+
+    def folder_to_resume(self) -> RunFolder | None:
+        given = RunFolder(self.run_dir) if self.run_dir else None
+        if self.resume is None:
+            refuse_if_used(given)
+            return None
+        if self.resume == "auto":
+            if not given:
+                raise BadInput("--resume=auto continues what is in --run-dir: give that too")
+            return RunFolder.find(given.path) if given.holds_run else None
+        if given and self.resume == "latest":
+            return RunFolder.find(given.path)
+        env = find_env(self.env).name if self.env and ":" not in self.env else None
+        folder = RunFolder.find(self.resume, env)
+        if given and os.path.realpath(given.path) != os.path.realpath(folder.path):
+            raise BadInput(f"a run resumes in its own folder: drop --run-dir={given.path}")
+        return folder
+
+    def config(self, resumed: RunFolder | None) -> Config:
+        enter_phase("reading the settings and loading the env")
+        home = resumed.path if resumed else self.run_dir or RUNS
+        config = resolve(
+            self.env,
+            self.config_file,
+            self.overrides,
+            saved=resumed.config if resumed else None,
+            spare_cache=home / ".cache",
+        )
+        if not (reference := config.base.load_model_path) or (
+            resumed and resumed.checkpoints.paths()
+        ):
+            return config
+        path = str(find_weights(reference, config.definition.name))
+        return dataclasses.replace(
+            config, base=dataclasses.replace(config.base, load_model_path=path)
+        )
+
+
+def refuse_if_used(folder: RunFolder | None) -> None:
+    if folder and folder.holds_run:
+        raise BadInput(
+            f"{folder.path} already holds a run: add --resume=auto to continue it, "
+            "or give another --run-dir"
+        )
+
+
+def check_resumable(config: Config, saved: State) -> None:
+    before, now = saved["settings"], config.fixed_settings()
+    # A parameter that the env has since gained or lost is no change by the user.
+    keys = [key for key in {**before, **now} if key[:4] != "env." or (key in before and key in now)]
+    for key in sorted(keys, key=lambda key: key != "base.env"):
+        if before.get(key) != now.get(key):
+            old, new = (format_value(side.get(key), "unset") for side in (before, now))
+            raise BadInput(
+                f"{key} cannot change when a run resumes: it was {old}, and is now {new} "
+                "(to reuse the weights, start a new run with --load-model-path)"
+            )

@@ -1,0 +1,54 @@
+"""Measuring steps per second, start-up excluded."""
+
+import contextlib
+import dataclasses
+import itertools
+import time
+
+import numpy as np
+
+from puffer.config.schema import Config
+from puffer.training.assembly import Assembly
+from puffer.training.ranks import Ranks
+from puffer.training.trainer import Trainer
+
+ACTION_BATCHES = 64
+
+
+def stepping_speed(config: Config, agents: int, seconds: float) -> float:
+    """With random actions, from Python."""
+    per_env = config.definition.agents_per_env(config.env)
+    vec = dataclasses.replace(config.vec, total_agents=-(-agents // per_env) * per_env)
+    with contextlib.closing(Assembly(dataclasses.replace(config, vec=vec), Ranks()).envs) as envs:
+        spaces, rng = envs.spaces, np.random.default_rng(0)
+        shape = (ACTION_BATCHES, envs.layout.rows, len(spaces.action_sizes))
+        drawn = (
+            rng.uniform(-1, 1, shape)
+            if spaces.continuous
+            else rng.integers(spaces.action_sizes, size=shape)
+        )
+        envs.start(config.base.seed)
+        steps, began = 0, time.perf_counter()
+        for actions in itertools.cycle(list(drawn.astype(spaces.action_dtype))):
+            envs.step(actions)
+            steps += envs.layout.rows
+            if (elapsed := time.perf_counter() - began) >= seconds:
+                break
+    return steps / elapsed
+
+
+def training_speed(config: Config, seconds: float) -> tuple[str, float]:
+    """Gives the backend too. Nothing is written."""
+    endless = dataclasses.replace(config.train, total_timesteps=2**62, stop_score=None)
+    with contextlib.closing(
+        Trainer(dataclasses.replace(config, train=endless), Ranks())
+    ) as trainer:
+        trainer.start()
+        epochs = trainer.epochs()
+        next(epochs, None)  # the first touches all memory
+        first, began = trainer.progress.steps, time.perf_counter()
+        for _ in epochs:
+            if time.perf_counter() - began >= seconds:
+                break
+        speed = (trainer.progress.steps - first) / (time.perf_counter() - began)
+    return trainer.learner.backend.name, speed

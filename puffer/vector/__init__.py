@@ -1,0 +1,1 @@
+"""Finding, compiling, loading and stepping envs."""

@@ -1,0 +1,32 @@
+"""Turning whatever a user passes as actions into an array that the core can read."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from puffer.errors import BadInput
+from puffer.vector.parameters import WrongType
+from puffer.vector.spaces import Spaces
+
+
+def checked_actions(actions: ArrayLike, rows: int, spaces: Spaces) -> np.ndarray:
+    """Gives float64 [rows, dims], or raises naming the first illegal action."""
+    try:
+        given = np.asarray(actions)
+    except ValueError:
+        raise BadInput("actions must be rectangular, with one row for each agent") from None
+    if given.dtype.kind not in "biuf":
+        raise WrongType(f"actions must be real numbers, not {given.dtype}")
+    dims = len(spaces.action_sizes)
+    if given.shape != (rows, dims) and (dims > 1 or given.shape != (rows,)):
+        expected = (rows, dims) if dims > 1 or spaces.continuous else (rows,)
+        raise BadInput(f"actions must have shape {expected}, not {given.shape}")
+    values = np.array(given, np.float64, order="C").reshape(rows, dims)
+    legal = np.isfinite(values)
+    if not spaces.continuous:
+        legal &= (values >= 0) & (values < spaces.action_sizes) & (values == np.floor(values))
+    if not legal.all():
+        row, dim = np.argwhere(~legal)[0]
+        choices = f"a whole number from 0 to {spaces.action_sizes[dim] - 1}"
+        rule = "finite" if spaces.continuous else choices
+        raise BadInput(f"agent {row}'s action must be {rule}, not {values[row, dim]:g}")
+    return values

@@ -1,0 +1,75 @@
+"""How envs are grouped into blocks, and blocks into buffers."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from puffer._core import bindings
+from puffer.vector.spaces import Spaces
+
+MAX_AGENTS = 2**31 - 1
+
+
+def block_size(envs: int, agents: int) -> int:
+    """In envs. A small batch gets small blocks, so that there are some to share between threads."""
+    rows = next((rows for rows in (64, 32) if envs * agents >= 4 * rows), 16)
+    return max(1, rows // agents)
+
+
+def split(envs: int, size: int) -> list[int]:
+    return [size] * (envs // size) + ([envs % size] if envs % size else [])
+
+
+class Layout:
+    def __init__(self, block_envs: Sequence[int], agents: int, buffers: int) -> None:
+        self.agents = agents  # per env
+        self.block_envs = np.array(block_envs, np.int32)
+        self.block_rows = self.block_envs * agents
+        self.first_envs = np.concatenate([[0], np.cumsum(self.block_envs)])  # [blocks + 1]
+        self.envs = int(self.first_envs[-1])
+        self.rows = self.envs * agents
+        self.buffers = min(buffers, len(block_envs))
+        starts = np.arange(self.buffers + 1) * len(block_envs) // self.buffers
+        self.buffer_starts = starts.astype(np.int32)  # in blocks
+
+    def blocks_of(self, buffer: int) -> slice:
+        if buffer == bindings.ALL_BUFFERS:
+            return slice(0, len(self.block_envs))
+        return slice(int(self.buffer_starts[buffer]), int(self.buffer_starts[buffer + 1]))
+
+    def rows_of(self, buffer: int) -> slice:
+        blocks = self.blocks_of(buffer)
+        first, end = self.first_envs[[blocks.start, blocks.stop]] * self.agents
+        return slice(int(first), int(end))
+
+
+def aligned_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
+    """Starts on a cache line, so that threads writing whole blocks share none."""
+    size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + bindings.CACHE_LINE, np.uint8)
+    start = -memory.__array_interface__["data"][0] % bindings.CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+class Rows(NamedTuple):
+    """What a step leaves for each agent."""
+
+    obs: np.ndarray
+    final_obs: np.ndarray  # valid where an episode has just ended
+    masks: np.ndarray  # [rows, mask_size]
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    active: np.ndarray  # the agent acts on `obs`
+
+    @classmethod
+    def allocate(cls, rows: int, spaces: Spaces) -> "Rows":
+        obs, final_obs = (aligned_zeros((rows, *spaces.obs_shape), spaces.obs_dtype) for _ in "01")
+        flags = (aligned_zeros((rows,), bool) for _ in range(3))
+        masks = aligned_zeros((rows, spaces.mask_size), bool)
+        return cls(obs, final_obs, masks, aligned_zeros((rows,), np.float32), *flags)
+
+    def select(self, rows: slice) -> "Rows":
+        return Rows(*(array[rows] for array in self))

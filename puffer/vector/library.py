@@ -1,0 +1,131 @@
+"""A loaded env, its parameters, and what it becomes under one choice of them."""
+
+import math
+import os
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.errors import BadInput, suggestion
+from puffer.vector.building import binary_of
+from puffer.vector.catalog import find_env
+from puffer.vector.machine import current_isa
+from puffer.vector.parameters import MAX_STEPS, Parameter
+from puffer.vector.spaces import Spaces
+
+# By PufParamType: the Python type, and the struct format of the field.
+_KINDS = [(int, "i"), (float, "f"), (bool, "?"), (str, "P"), (int, "i")]
+_TEXT, _EXTENT = 3, 4
+
+
+@dataclass(frozen=True)
+class Variant:
+    library: "EnvLibrary"
+    core: bindings.Variant
+    values: dict[str, Any]  # every parameter
+    spaces: Spaces
+    agents: int  # per env
+    max_steps: int
+    frame_shape: tuple[int, int, int]
+    state_bytes: tuple[int, int]  # per block and per env
+    metrics: tuple[str, ...]
+
+
+class EnvLibrary:
+    def __init__(self, env: str | os.PathLike[str], spare_cache: Path | None = None) -> None:
+        self.source = find_env(env)
+        self.isa = current_isa()
+        binary = binary_of(self.source, self.isa, spare_cache)
+        try:
+            self.core = bindings.Library(os.fsencode(binary))
+        except OSError as error:
+            raise BadInput(f"cannot load {self.source.path}: {error}") from None
+        self.name, self.reference, self.ini = (
+            self.source.name,
+            self.source.reference,
+            self.source.ini,
+        )
+        self.open_parameters = self.core.open_parameters
+        self.parameters: dict[str, Parameter] = {}
+        self.aliases: dict[str, str] = {}
+        self._fields: dict[str, tuple[int, int, float]] = {}  # type, offset and fallback
+        for name, kind, offset, number, low, high, help, text, alias in self.core.parameters:
+            python_type = _KINDS[kind][0]
+            if kind == _EXTENT:
+                self.parameters[name] = Parameter(int, None, help, low, high, unset="auto")
+            else:
+                default = text if kind == _TEXT else python_type(number)
+                self.parameters[name] = Parameter(python_type, default, help, low, high)
+            self._fields[name] = (kind, offset, number)
+            if alias:
+                self.aliases[alias] = name
+        if not self.core.resets_itself:
+            self.parameters.setdefault("max_steps", MAX_STEPS)
+
+    def check(self, given: Mapping[str, object]) -> dict[str, Any]:
+        """Gives every parameter's value."""
+        values = {name: parameter.default for name, parameter in self.parameters.items()}
+        for key, value in given.items():
+            name = self.aliases.get(key, key)
+            if name in self.parameters:
+                values[name] = self.parameters[name].check(key, value)
+            elif self.open_parameters:
+                values[name] = value
+            else:
+                hint = suggestion(key, self.parameters)
+                raise BadInput(f"{self.name} has no parameter {key}{hint}")
+        return values
+
+    def agents_per_env(self, given: Mapping[str, object]) -> int:
+        return self.configure(given).agents
+
+    def configure(self, given: Mapping[str, object]) -> Variant:
+        values = self.check(given)
+        config, texts = bytearray(self.core.config_size), {}
+        for name, (kind, offset, fallback) in self._fields.items():
+            if kind == _TEXT:
+                texts[offset] = os.fsencode(values[name])
+                continue
+            if values[name] is None:
+                values[name] = int(fallback)
+            struct.pack_into(_KINDS[kind][1], config, offset, values[name])
+        undeclared = [
+            (os.fsencode(name), os.fsencode(str(value)), _as_number(value))
+            for name, value in values.items()
+            if name not in self.parameters
+        ]
+        max_steps = values.get("max_steps") if "max_steps" in self.parameters else None
+        try:
+            core = bindings.Variant(self.core, bytes(config), texts, undeclared, max_steps or 0)
+        except ValueError as error:
+            raise BadInput(f"{self.name}: {error}") from None
+        spec = core.spec
+        described = ("agents", "max_steps", "frame_shape", "state_bytes", "metrics")
+        return Variant(self, core, values, self._spaces(core), *(spec[key] for key in described))
+
+    def _spaces(self, core: bindings.Variant) -> Spaces:
+        spec = core.spec
+        info = np.empty((math.prod(spec["obs_shape"]), 4), np.float32)
+        core.describe_obs(info)
+        continuous, sizes = spec["continuous"], spec["action_sizes"]
+        return Spaces(
+            obs_shape=spec["obs_shape"],
+            obs_dtype=spec["obs_dtype"],
+            action_sizes=(1,) * len(sizes) if continuous else sizes,
+            continuous=continuous,
+            masked=self.core.masked,
+            action_bounds=(spec["action_low"], spec["action_high"]) if continuous else ((), ()),
+            obs_info=info,
+        )
+
+
+def _as_number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan

@@ -1,0 +1,139 @@
+"""A batch of C envs, as both the trainer and VecEnv use it."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.errors import BadInput
+from puffer.vector.layout import MAX_AGENTS, Layout, Rows, block_size, split
+from puffer.vector.library import Variant
+from puffer.vector.machine import check_fits, usable_cpus
+from puffer.vector.openmp import openmp_threads
+
+AUTORESET_MODES = ("same_step", "next_step", "disabled")  # as PufAutoreset
+LOG_KEYS = ("n", "episode_return", "episode_length", "score", "perf")  # as PUF_LOG_*
+STATE_VERSION = 1  # of the runtime's own part of a block's memory
+
+logger = logging.getLogger("puffer")
+
+
+def start_pool(threads: int | None) -> bindings.Pool:
+    wanted = threads or usable_cpus().usable
+    pool = bindings.Pool(wanted)
+    if pool.threads < wanted:
+        logger.warning("the system refuses threads, so using %d of %d", pool.threads, wanted)
+    return pool
+
+
+def memory_needed(variant: Variant, envs: int) -> int:
+    size = block_size(envs, variant.agents)
+    spaces = variant.spaces
+    row = 2 * spaces.obs_size * np.dtype(spaces.obs_dtype).itemsize + spaces.mask_size + 8
+    return -(-envs // size) * variant.core.block_bytes(size) + envs * (variant.agents * row + 16)
+
+
+def plain_blocks(variant: Variant, envs: int) -> list[tuple[Variant, int]]:
+    """Each block's variant and size, for a batch without task sets."""
+    check_fits(memory_needed(variant, envs), f"{envs:,} envs of {variant.library.name}")
+    if envs * variant.agents > MAX_AGENTS:
+        raise BadInput(f"there can be at most {MAX_AGENTS:,} agents")
+    return [(variant, size) for size in split(envs, block_size(envs, variant.agents))]
+
+
+def episode_means(sums: np.ndarray, metrics: Sequence[str]) -> dict[str, float]:
+    """From float64 sums[LOG_SIZE]. Empty if no episode has ended."""
+    count = float(sums[0])
+    if not count:
+        return {}
+    return dict(zip((*LOG_KEYS, *metrics), (sums / count).tolist(), strict=False)) | {"n": count}
+
+
+class NativeEnvs:
+    def __init__(
+        self,
+        blocks: Sequence[tuple[Variant, int]],
+        pool: bindings.Pool,
+        buffers: int | None = None,
+        autoreset: str = "same_step",
+    ) -> None:
+        self.variants = [variant for variant, _ in blocks]
+        first = self.variants[0]
+        self.library, self.spaces, self.metrics = first.library, first.spaces, first.metrics
+        self.name, self.autoreset = self.library.name, autoreset
+        self.shortest_limit = min(variant.max_steps for variant in self.variants)
+        self.layout = Layout([size for _, size in blocks], first.agents, buffers or pool.threads)
+        self.rows = Rows.allocate(self.layout.rows, self.spaces)
+        self.core = bindings.Vec(
+            pool,
+            [variant.core for variant in self.variants],
+            self.layout.block_envs,
+            self.layout.buffer_starts,
+            self.rows,
+            AUTORESET_MODES.index(autoreset),
+            openmp_threads(pool.threads),
+        )
+
+    def start(self, seed: int, first_env: int = 0, chosen: np.ndarray | None = None) -> None:
+        """Env i gets stream `first_env + i` of the seed."""
+        seeds = np.full((self.layout.envs, 2), seed, np.uint64)
+        seeds[:, 1] = np.arange(first_env, first_env + self.layout.envs)
+        self.reset(chosen, seeds)
+
+    def reset(self, chosen: np.ndarray | None, seeds: np.ndarray | None) -> None:
+        try:
+            self.core.start(chosen, seeds)
+        except ValueError as error:
+            raise BadInput(f"{self.name}: {error}") from None
+
+    def step(self, actions: np.ndarray) -> bool:
+        return self.core.step(actions)
+
+    def send(self, buffer: int, actions: np.ndarray) -> bool:
+        return self.core.send(buffer, actions)
+
+    def recv(self, buffer: int) -> None:
+        self.core.recv(buffer)
+
+    def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
+        self.core.drain_logs(buffer, logs)
+
+    def set_quota(self, episodes: int) -> None:
+        self.core.set_quota(episodes)
+
+    def met_quota(self) -> bool:
+        return self.core.met_quota()
+
+    def render(self, env: int) -> np.ndarray:
+        block = int(np.searchsorted(self.layout.first_envs, env, side="right")) - 1
+        pixels = np.zeros(self.variants[block].frame_shape, np.uint8)
+        if not self.library.core.renders or not pixels.size:
+            raise BadInput(f"{self.name} does not draw itself")
+        self.core.render(block, env - self.layout.first_envs[block], pixels)
+        return pixels
+
+    @property
+    def state_layout(self) -> str | None:
+        """Equal where one batch's state may be loaded into another. None if it cannot be saved."""
+        if not self.library.core.snapshots:
+            return None
+        variants = {id(variant): variant for variant in self.variants}.values()
+        identity = [
+            (STATE_VERSION, self.library.core.name, self.library.core.state_version),
+            [(variant.values, variant.state_bytes, variant.agents) for variant in variants],
+            (self.layout.block_envs.tolist(), self.autoreset),
+        ]
+        return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()
+
+    def save(self) -> np.ndarray:
+        return np.frombuffer(self.core.save(), np.uint8)
+
+    def load(self, memory: np.ndarray) -> None:
+        self.core.load(memory)
+        self.core.observe(bindings.ALL_BUFFERS)
+
+    def close(self) -> None:
+        self.core.close()

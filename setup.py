@@ -1,0 +1,120 @@
+"""Builds the C core, its bindings and every bundled env. Unchanged sources come from build/cache.
+
+PUFFER_OPENMP=1 and PUFFER_DEBUG=1 select those builds. CC and CFLAGS are honoured.
+"""
+
+import importlib.util
+import json
+import os
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import ModuleType
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
+
+ROOT = Path(__file__).resolve().parent
+CACHE = ROOT / "build" / "cache"
+INCLUDE = ROOT / "csrc" / "include"
+OPENMP = os.environ.get("PUFFER_OPENMP") == "1"
+DEBUG = os.environ.get("PUFFER_DEBUG") == "1"
+DEBUG_FLAGS = ["-Og", "-g"] if DEBUG else []
+
+
+def import_compiler() -> ModuleType:
+    """The package itself cannot be imported before it is built."""
+    spec = importlib.util.spec_from_file_location("compiler", ROOT / "puffer/vector/compiler.py")
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+compiler = import_compiler()
+
+
+def compile_object(source: Path, *flags: str) -> str:
+    common = [*compiler.COMMON_FLAGS, "-O3", "-pthread", f"-I{INCLUDE}", "-c"]
+    return str(compiler.compile_cached(source, [*common, *flags, *DEBUG_FLAGS], CACHE, ".o"))
+
+
+def compile_bindings() -> str:
+    from Cython.Build import cythonize
+
+    (generated,) = cythonize("puffer/_core/bindings.pyx", build_dir="build/cython", quiet=True)
+    folders = [sysconfig.get_path("include"), ROOT / "csrc", ROOT / "puffer" / "_core"]
+    return compile_object(ROOT / generated.sources[0], "-O2", "-w", *(f"-I{f}" for f in folders))
+
+
+def compile_core(workers: ThreadPoolExecutor) -> list[str]:
+    jobs = [workers.submit(compile_bindings)]
+    for isa, flags in compiler.ISA_FLAGS.items():
+        table = f"-DPUF_KERNELS=puf_kernels_{isa}"
+        jobs.append(workers.submit(compile_object, ROOT / "csrc/nn/kernels.c", table, *flags))
+    for source in sorted([*ROOT.glob("csrc/runtime/*.c"), *ROOT.glob("puffer/_core/*.c")]):
+        flags = [f"-I{ROOT / 'csrc'}", *(["-fopenmp"] if OPENMP else [])]
+        jobs.append(workers.submit(compile_object, source, *flags))
+    return [job.result() for job in jobs]
+
+
+def bundled_files(workers: ThreadPoolExecutor) -> dict[str, bytes]:
+    """The content of puffer/_bundled."""
+    sources = {f"include/{path.relative_to(INCLUDE)}": path for path in INCLUDE.rglob("*.h")}
+    binaries = {}
+    for folder in sorted(ROOT.glob("envs/*/")):
+        source = folder / f"{folder.name}.c"
+        if not source.exists():
+            continue
+        sources |= {f"envs/{folder.name}/{path.name}": path for path in folder.glob("*.*")}
+        for isa in compiler.ISA_FLAGS:
+            binaries[f"envs/{folder.name}/{isa}.so"] = workers.submit(
+                compiler.compile_env, source, isa, CACHE, INCLUDE, DEBUG_FLAGS
+            )
+    sources |= {name: job.result() for name, job in binaries.items()}
+    build = {"compiler": compiler.version(), "openmp": OPENMP, "debug": DEBUG}
+    files = {name: path.read_bytes() for name, path in sources.items()}
+    return files | {"build.json": json.dumps(build).encode()}
+
+
+def mirror(files: dict[str, bytes], folder: Path) -> None:
+    """Replaces files rather than rewriting them, since a running process may have them mapped."""
+    for path in [*folder.glob("envs/*/*"), *folder.glob("include/**/*.h")]:
+        if str(path.relative_to(folder)) not in files:
+            path.unlink()
+    for name, content in files.items():
+        path = folder / name
+        if not path.exists() or path.read_bytes() != content:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            fresh = path.with_name(f".{path.name}.{os.getpid()}")
+            fresh.write_bytes(content)
+            fresh.replace(path)
+
+
+class BuildEverything(build_ext):
+    def run(self) -> None:
+        in_tree = self.inplace or self.editable_mode
+        try:
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as workers:
+                self.extensions[0].extra_objects = compile_core(workers)
+                files = bundled_files(workers)
+        except compiler.CompilerError as error:
+            raise CompileError(str(error)) from None
+        mirror(files, (ROOT if in_tree else Path(self.build_lib)) / "puffer" / "_bundled")
+        self.force = True  # only the link is left, and which objects it takes may have changed
+        super().run()
+
+
+setup(
+    ext_modules=[
+        Extension(
+            "puffer._core.bindings",
+            sources=[],
+            libraries=["m", "dl"],
+            extra_link_args=["-pthread", *(["-fopenmp"] if OPENMP else [])],
+        )
+    ],
+    cmdclass={"build_ext": BuildEverything},
+)

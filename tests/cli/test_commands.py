@@ -1,0 +1,140 @@
+import json
+import os
+import pty
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import PUFFER, ROOT, SMALL, cli, flags, run, weights_of
+
+import puffer
+from puffer.config.schema import PARAMETERS
+
+
+def test_train_prints_phases_then_plain_lines():
+    result = cli("train", "breakout", "--train.total-timesteps=50000")
+    assert result.returncode == 0 and not result.stderr and "\x1b" not in result.stdout
+    assert re.search(
+        r"(?s)worker threads.*starting 256 envs.*SPS \d.*loss/policy -?\d", result.stdout
+    )
+    (folder,) = Path("runs/breakout").iterdir()
+    assert cli("train", f"--config={folder}/config.ini", "--run-dir", "again").returncode == 0
+    assert weights_of("again") == weights_of(folder)
+
+
+@pytest.mark.parametrize("env", ["cartpole", "breakout"])
+def test_a_terminal_gets_a_dashboard_with_changing_losses(env):
+    ours, theirs = pty.openpty()
+    variables = os.environ | {"TERM": "xterm", "COLUMNS": "100", "LINES": "40"}
+    command = [*PUFFER, "train", env, "--train.total-timesteps=200000"]
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=variables) as process:
+        os.close(theirs)
+        screen = b""
+        try:
+            while chunk := os.read(ours, 65536):
+                screen += chunk
+        except OSError:
+            os.close(ours)
+    text = re.sub(r"\x1b\[[\d;?]*\w", "", screen.decode())
+    assert process.returncode == 0 and "SPS" in text
+    for loss in ("policy", "value", "entropy"):
+        assert len(set(re.findall(rf"\b{loss} +(-?\d\S*)", text))) > 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("trian", "did you mean train"),
+        ("train brekout", "did you mean breakout"),
+        ("train cartpole breakout", "unrecognized arguments"),
+        ("train --train.learnig-rate=1", "--train.learnig-rate: unknown key"),
+        ("train --train.gamma", "--train.gamma needs a value"),
+        ("train --config=none.ini", "cannot read none.ini"),
+        ("train --vec.total-agents=1e12", "GiB of memory"),
+        ("train --train.horizon=1e7", "train.horizon = 10,000,000 would need"),
+        ("train --policy.hidden-size=1e6", "policy.hidden_size = 1,000,000"),
+        ("train --policy.network=lstm --train.backend=native", "cannot run policy.network = lstm"),
+        ("train --train.device=abacus", "train.device 'abacus'"),
+        ("train --run-dir=/dev/null/run", "cannot make /dev/null/run"),
+        ("train --resume=auto", "--run-dir"),
+        ("train --resume=latest", "there is no run"),
+        ("eval nowhere", "there is no run in nowhere"),
+        ("eval --episodes=0", "--episodes"),
+    ],
+)
+def test_bad_input_exits_2_with_one_line_and_writes_nothing(arguments, message):
+    result = cli(*arguments.split())
+    assert result.returncode == 2 and message in result.stderr
+    assert len(result.stderr.splitlines()) == 1 and not list(Path().iterdir())
+
+
+def test_help_lists_every_setting_with_the_envs_values():
+    text = cli("train", "breakout", "--help").stdout
+    assert all(f"--{key.replace('_', '-')}=" in text for key in PARAMETERS)
+    assert "--env.frameskip=4" in text and "--run-dir" in text
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "",
+        "latest --headless",
+        "cartpole --load-model-path latest",
+        "puffer_cartpole",
+        "runs/a",
+        "runs/a/policy.safetensors",
+        "cartpole --load-model-path=alone.safetensors",
+    ],
+)
+def test_eval_finds_the_run(arguments):
+    puffer.train("cartpole", SMALL, run_dir="runs/cartpole/new")
+    Path("runs/a").symlink_to("cartpole/new")
+    Path("alone.safetensors").write_bytes(Path("runs/a/policy.safetensors").read_bytes())
+    result = json.loads(cli("eval", *arguments.split(), "--episodes=50", "--json").stdout)
+    assert (result["episodes"], result["score"]) == (50, puffer.evaluate(episodes=50)["score"])
+
+
+def test_eval_refuses_weights_of_another_env():
+    puffer.train("cartpole", SMALL, run_dir="run")
+    Path("alone.safetensors").write_bytes(Path("run/policy.safetensors").read_bytes())
+    result = cli("eval", "breakout", "--load-model-path=alone.safetensors")
+    assert result.returncode == 2 and "does not fit breakout" in result.stderr
+
+
+def test_bench_reports_stepping_and_both_backends():
+    result = json.loads(cli("bench", "cartpole", "--json", "--seconds=0.02", *flags(SMALL)).stdout)
+    assert result["env_sps"] > 0 and sorted(result["train_sps"]) == ["native", "torch"]
+
+
+def test_envs_lists_them_all():
+    assert [line[2:].split()[0] for line in cli("envs").stdout.splitlines()] == puffer.env_names()
+
+
+def test_doctor_reports_the_machine():
+    report = json.loads(cli("doctor", "--json", env={"PUFFER_ISA": "baseline"}).stdout)
+    assert (report["isa"], report["threads_start"], report["openmp_region"]) == (
+        "baseline",
+        True,
+        "finishes",
+    )
+    assert 1 <= report["usable_cpus"] <= os.cpu_count()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "message"),
+    [
+        (["brekout"], {}, "unknown env 'brekout'"),
+        (["breakout", "--fast"], {}, "unknown option --fast"),
+        (["breakout", "--cpu", "--float"], {"CC": "no-such-cc"}, "no C compiler 'no-such-cc'"),
+        (["breakout"], {"PYTHON": PUFFER[0], "PYTHONPATH": "."}, "no Python headers"),
+    ],
+)
+def test_build_sh_says_what_is_wrong_in_one_line(arguments, variables, message):
+    Path("sitecustomize.py").write_text(
+        "import sysconfig; sysconfig.get_path = lambda name: '/none'"
+    )
+    result = run([ROOT / "build.sh", *arguments], variables)
+    assert (
+        result.returncode != 0 and message in result.stderr and len(result.stderr.splitlines()) == 1
+    )

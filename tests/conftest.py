@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import ROOT
+
+from puffer.vector.machine import supported_isas
+
+os.environ["PUFFER_CACHE"] = str(ROOT / "build" / "test-cache")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=supported_isas())
+def isa(request, monkeypatch):
+    monkeypatch.setenv("PUFFER_ISA", request.param)
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,133 @@
+"""What several test files share."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+import puffer
+from puffer.config.flags import entries_from
+from puffer.config.resolve import resolve
+
+ROOT = Path(__file__).resolve().parents[1]
+ENVS = ROOT / "tests" / "envs"
+PROBE, QUIZ, MASKED_QUIZ = (str(ENVS / f"{name}.c") for name in ("probe", "quiz", "masked_quiz"))
+PUFFER = [sys.executable, "-m", "puffer"]
+
+# The probe's observation.
+ENV, EPISODE, STEP, ACTION, RANDOM, STEP_THREAD, RESET_THREAD, TASK = range(8)
+
+# Epochs of 256 steps.
+SMALL = {
+    "vec.total_agents": 32,
+    "train.horizon": 8,
+    "train.minibatch_size": 128,
+    "policy.hidden_size": 16,
+    "train.total_timesteps": 2048,
+}
+
+
+def configure(env, settings=None):
+    return resolve(env, overrides=entries_from(settings or {}))
+
+
+def flags(settings):
+    return [f"--{key}={value}" for key, value in settings.items()]
+
+
+def run(command, env=None, **options):
+    options = {"capture_output": True, "text": True, "timeout": 120} | options
+    return subprocess.run([str(each) for each in command], env=os.environ | (env or {}), **options)
+
+
+def cli(*arguments, **options):
+    return run([*PUFFER, *arguments], **options)
+
+
+def spawn(*arguments, command=PUFFER):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*command, *map(str, arguments)], **pipes)
+
+
+def python(code, **options):
+    """Gives the output of code that must succeed in a new process."""
+    result = run([sys.executable, "-c", textwrap.dedent(code)], **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout + result.stderr
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.002)
+
+
+def random_actions(envs, rng):
+    space = envs.single_action_space
+    if hasattr(space, "low"):
+        return rng.uniform(space.low, space.high, (envs.num_agents, *space.shape))
+    return rng.integers(
+        getattr(space, "nvec", None) if space.shape else space.n,
+        size=(envs.num_agents, *space.shape),
+    )
+
+
+def trajectory(envs, steps=40, split=False):
+    """A digest of all that the envs give under seeded random actions."""
+    rng, digest = np.random.default_rng(0), hashlib.sha256()
+    for _ in range(steps):
+        actions = random_actions(envs, rng)
+        if split:
+            for buffer, rows in enumerate(envs.buffers):
+                envs.send(buffer, actions[rows])
+            results = [envs.recv(buffer) for buffer in range(len(envs.buffers))]
+        else:
+            results = [envs.step(actions)]
+        for field in range(4):
+            for result in results:
+                digest.update(result[field].tobytes())
+        for _, _, terminated, truncated, info in results:
+            digest.update(info["final_obs"][terminated | truncated].tobytes())
+    return digest.hexdigest(), envs.log()
+
+
+def record(env, split=False, steps=40, **options):
+    with puffer.make(env, **options) as envs:
+        return envs.reset()[0].tobytes(), trajectory(envs, steps, split)
+
+
+def weights_of(run_dir):
+    """As bytes, so that equality is exact."""
+    weights = safetensors.numpy.load_file(Path(run_dir) / "policy.safetensors")
+    return {name: array.tobytes() for name, array in weights.items()}
+
+
+def trained(env, settings, **options):
+    return weights_of(puffer.train(env, settings, **options)["run_dir"])
+
+
+def rows_of(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def checkpoints_of(run_dir):
+    return sorted(Path(run_dir).glob("checkpoints/*.safetensors"))
+
+
+def rewind(run_dir, epoch):
+    """Leaves the run as a kill just after that epoch's checkpoint would."""
+    assert epoch in [int(path.stem) for path in checkpoints_of(run_dir)]
+    for path in checkpoints_of(run_dir):
+        if int(path.stem) > epoch:
+            path.unlink()
+
+
+KEEP_ALL = {"checkpoint_interval": 1, "keep_checkpoints": 1000}
