@@ -56,7 +56,8 @@ class Assembly:
         total = config.vec.total_agents // config.definition.agents_per_env(config.env)
         if total % self.ranks.size:
             raise BadInput(
-                f"vec.total_agents gives {total} envs, which {self.ranks.size} ranks cannot share equally"
+                f"vec.total_agents gives {total} envs, "
+ f"which {self.ranks.size} ranks cannot share equally"
             )
         assert isinstance(config.definition, EnvLibrary)
         blocks = plain_blocks(config.definition.configure(config.env), total // self.ranks.size)

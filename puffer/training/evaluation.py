@@ -74,7 +74,8 @@ class SavedPolicy:
             there, here = getattr(self.architecture, field), getattr(wanted, field)
             if there != here:
                 raise BadInput(
-                    f"{self.path} does not fit {parts.envs.name}: {field} is {there} there, {here} here"
+                    f"{self.path} does not fit {parts.envs.name}: "
+ f"{field} is {there} there, {here} here"
                 )
         expected = initial_weights(self.architecture, parts.envs.spaces, 0)
         check_shapes(self.version.weights, expected, str(self.path))

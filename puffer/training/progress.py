@@ -44,7 +44,7 @@ class Progress:
         judged = target is not None and self._recent_count >= RECENT_EPISODES
         if judged and dict_get_default(self._episode_means(), "score", -np.inf) >= target:
             return "stop_score"
-        return "total_timesteps" if self.fraction >= 1 else None
+        return "total_timesteps" if self.steps >= self._settings.total_timesteps else None
 
     def advance(self, update: Log, episode_sums: np.ndarray) -> None:
         self.epoch += 1

@@ -52,7 +52,7 @@ Segment = dict[str, np.ndarray]
 
 
 class Rollout:
-    """Each array leads with the segment. Step t acts on obs[t], and earns rewards[t] and its flags."""
+    """Each array leads with the segment. Step t acts on obs[t], and earns rewards[t]."""
 
     obs: np.ndarray  # raw
     final_obs: np.ndarray  # of a row truncated at step t, in slot t // final_period

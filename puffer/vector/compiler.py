@@ -1,4 +1,4 @@
-"""Compiling C, with a cache. setup.py loads this file alone, so it uses the standard library only."""
+"""Compiling C, with a cache. setup.py loads this file alone: keep to the standard library."""
 
 import hashlib
 import json

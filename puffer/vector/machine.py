@@ -82,7 +82,7 @@ def _read(path: Path) -> str:
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
     """This process's cgroup and its visible parents, in v1 and v2; see cgroups(7) and proc(5)."""
-    memberships = {}
+    memberships: dict[str, Path] = {}
     for line in _read(root / "proc/self/cgroup").splitlines():
         if match := re.fullmatch(r"\d+:([^:]*):(.*)", line):
             memberships |= dict.fromkeys(match[1].split(","), Path(match[2]))

@@ -14,7 +14,18 @@ from puffer.config.ini import format_ini
 from puffer.config.resolve import resolve
 from puffer.errors import BadInput
 
-CLEAN = "[base]\nseed = 7\ntag = caf\u00e9\n\n[env]\ngravity = 3.5\n\n[train]\ntotal_timesteps = 50000\nanneal_lr = false\noptimizer = muon\n"
+CLEAN = """[base]
+seed = 7
+tag = caf\u00e9
+
+[env]
+gravity = 3.5
+
+[train]
+total_timesteps = 50000
+anneal_lr = false
+optimizer = muon
+"""
 
 
 def load(content, *arguments, env="cartpole"):

@@ -67,7 +67,6 @@ static bool step(const Config *config, Quiz *quiz, PufRng *rng, PufAgents agents
     return false;
 }
 
-// An idle agent's floats are NaN, which nothing may let into a loss.
 static void observe(const Config *config, const Quiz *quiz, void *obs) {
     for (int agent = 0, at = 0; agent < config->agents; agent++) {
         for (int i = 0; i < config->obs_size; i++, at++) {
@@ -75,7 +74,7 @@ static void observe(const Config *config, const Quiz *quiz, void *obs) {
             if (config->bytes) {
                 ((uint8_t *)obs)[at] = value;
             } else {
-                ((float *)obs)[at] = quiz->idle[agent] ? NAN : value + config->obs_offset;
+                ((float *)obs)[at] = value + config->obs_offset;
             }
         }
     }

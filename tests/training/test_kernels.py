@@ -33,7 +33,7 @@ def close(actual, expected, name=""):
 
 
 class Case:
-    """A rollout with every kind of ending and idling, and both backends a little past its policy."""
+    """A rollout with every kind of ending and idling, and both backends just past its policy."""
 
     def __init__(self, network, head="discrete", **more):
         env, settings = HEADS[head]

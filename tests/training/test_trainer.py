@@ -86,13 +86,33 @@ def test_torch_training_repeats_and_leaves_torchs_stream_alone(network):
 
 
 CHANGES = {
-    "total_timesteps": 1024, "stop_score": 0, "horizon": 4, "minibatch_size": 64, "replay_ratio": 1.5,
-    "optimizer": "muon", "learning_rate": 0.1, "anneal_lr": False, "min_lr_ratio": 0.5, "momentum": 0.5,
-    "beta2": 0.5, "eps": 0.01, "max_grad_norm": 0.01, "gamma": 0.5, "gae_lambda": 0.5, "clip_coef": 1e-4,
-    "vf_coef": 3, "vf_clip_coef": 1e-4, "ent_coef": 0.5, "anneal_ent_coef": False, "min_ent_coef_ratio": 0.5,
-    "normalize_advantages": False, "normalize_obs": True, "normalize_rewards": True, "reward_scale": 0.5,
-    "reward_clip": 0.5,
-}  # fmt: skip
+    "total_timesteps": 1024,
+    "stop_score": 0,
+    "horizon": 4,
+    "minibatch_size": 64,
+    "replay_ratio": 1.5,
+    "optimizer": "muon",
+    "learning_rate": 0.1,
+    "anneal_lr": False,
+    "min_lr_ratio": 0.5,
+    "momentum": 0.5,
+    "beta2": 0.5,
+    "eps": 0.01,
+    "max_grad_norm": 0.01,
+    "gamma": 0.5,
+    "gae_lambda": 0.5,
+    "clip_coef": 1e-4,
+    "vf_coef": 3,
+    "vf_clip_coef": 1e-4,
+    "ent_coef": 0.5,
+    "anneal_ent_coef": False,
+    "min_ent_coef_ratio": 0.5,
+    "normalize_advantages": False,
+    "normalize_obs": True,
+    "normalize_rewards": True,
+    "reward_scale": 0.5,
+    "reward_clip": 0.01,
+}
 
 
 def test_every_training_setting_changes_the_run(backend):

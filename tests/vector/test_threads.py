@@ -32,7 +32,8 @@ WHO_WORKS = f"""
     parts.envs.start(0)
     collector = parts.collector_factory()(-1)
     rollout = collector.new_rollout()
-    collector.collect(rollout, Version(0, initial_weights(parts.architecture, parts.envs.spaces, 0)))
+    weights = initial_weights(parts.architecture, parts.envs.spaces, 0)
+    collector.collect(rollout, Version(0, weights))
     who["fused"] = [ids(blocks[:, 1:], *both) for blocks in (rollout.obs[:2], rollout.obs[2:])]
     who["results"] = repr(support.record("breakout", num_envs=300, num_threads=2))
     who["weights"] = repr(support.trained("breakout", {{"train.total_timesteps": 20_000}}))

@@ -48,11 +48,16 @@ class TorchBackend:
 
         self._objective, self._shape = objective, rollout.shape
         self._strips = Sequences(
-            *map(strips, (rollout.obs, rollout.masks, rollout.active, rollout.actions)),
-            strips(rollout.terminated | rollout.truncated),
-            *map(strips, (rollout.log_probs, rollout.values, objective.advantages)),
-            None if objective.importance is None else strips(objective.importance),
-            strips(rollout.initial_state[:, None]) if self.policy.state_size else None,
+            obs=strips(rollout.obs),
+            masks=strips(rollout.masks),
+            active=strips(rollout.active),
+            actions=strips(rollout.actions),
+            ended=strips(rollout.terminated | rollout.truncated),
+            log_probs=strips(rollout.log_probs),
+            values=strips(rollout.values),
+            advantages=strips(objective.advantages),
+            importance=None if objective.importance is None else strips(objective.importance),
+            initial_state=strips(rollout.initial_state[:, None]) if self.policy.state_size else None,
         )
 
     def _gather(self, pieces: Tensor) -> Sequences:
@@ -66,15 +71,21 @@ class TorchBackend:
             shape = (len(steps), len(pieces) * STRIP_ROWS, *strips.shape[2:])
             return strips.index_select(0, index).reshape(shape)
 
-        s, state = self._strips, self._strips.initial_state
+        whole, state = self._strips, self._strips.initial_state
+        if state is not None:
+            state = state[segments * across + pieces % across].flatten(0, 1)
         return Sequences(
-            *(take(strips, seen) for strips in (s.obs, s.masks, s.active)),
-            *(take(strips, acted) for strips in (s.actions, s.ended, s.log_probs)),
-            take(s.values, seen),
-            take(s.advantages, acted),
-            None if s.importance is None else take(s.importance, acted),
-            None if state is None else state[segments * across + pieces % across].flatten(0, 1),
-        )  # type: ignore[call-arg]
+            obs=take(whole.obs, seen),
+            masks=take(whole.masks, seen),
+            active=take(whole.active, seen),
+            actions=take(whole.actions, acted),
+            ended=take(whole.ended, acted),
+            log_probs=take(whole.log_probs, acted),
+            values=take(whole.values, seen),
+            advantages=take(whole.advantages, acted),
+            importance=None if whole.importance is None else take(whole.importance, acted),
+            initial_state=state,
+        )
 
     @denormals_flushed()
     def compute_gradient(self, pieces: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Running statistics of observations and rewards. Each is an array of sums, so ranks can add them."""
+"""Running statistics of observations and rewards, as arrays of sums that ranks can add."""
 
 import numpy as np
 
@@ -22,7 +22,8 @@ def sums_behind(weights: Weights) -> np.ndarray:
     """Observation sums that give these weights' scaling."""
     mean, scale = weights["obs_offset"].astype(float), weights["obs_scale"].astype(float)
     variance = 1 / np.maximum(scale**2, VARIANCE_FLOOR)
-    return LOADED_COUNT * np.stack([np.ones_like(mean), mean, variance + mean**2])
+    sums: np.ndarray = np.stack([np.ones_like(mean), mean, variance + mean**2])
+    return sums * LOADED_COUNT
 
 
 def standardizing(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

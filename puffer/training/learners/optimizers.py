@@ -18,7 +18,7 @@ def adam_step(
     learning_rate: float,
     step: int,
 ) -> None:
-    """Unlike building an Optimizer, the function neither loads torch's compiler nor makes a folder."""
+    """Building an Optimizer would load torch's compiler and make a cache folder; this does not."""
     device = weights[0].device
     fused = device.type in ("cpu", "cuda")
     taken = torch.full((len(weights),), step - 1.0, device=device if fused else "cpu")

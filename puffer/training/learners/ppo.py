@@ -67,7 +67,7 @@ class Learner:
             raise NotFinite("the advantages")
         mean, square, target_mean, target_square = (x / max(sums[0], 1) for x in sums[1:])
         variance, target_variance = max(square - mean**2, 0), target_square - target_mean**2
-        log = {"steps": round(sums[0])}
+        log: Log = {"steps": round(sums[0])}
         if target_variance > 0:
             log["loss/explained_variance"] = 1 - variance / target_variance
         normalized = settings.normalize_advantages and sums[0] > 1

@@ -30,7 +30,7 @@ class Architecture:
     def of(cls, config: Config, spaces: Spaces) -> "Architecture":
         clip = NORMALIZED_OBS_CLIP if config.train.normalize_obs else None
         return cls(
-            *dataclasses.astuple(config.policy),
+            *(config.policy.network, config.policy.hidden_size, config.policy.num_layers),
             *(spaces.obs_shape, spaces.obs_dtype, clip),
             *(spaces.action_sizes, spaces.continuous, spaces.masked),
         )

@@ -48,6 +48,7 @@ class Policy(nn.Module):
             scaled = scaled.clamp(-clip, clip)
         scaled = scaled.reshape(len(obs), *self.architecture.obs_shape)
         if self.state_size:
+            state = state.to(scaled)
             features, following = self.trunk(scaled, state)
             state = following if active is None else torch.where(active[:, None], following, state)
         else:

@@ -1,0 +1,170 @@
+"""One measurement in one process: measure.py NAME JSON-ARGUMENTS prints its result.
+
+It runs under each peer's own interpreter, so every function imports what it needs.
+"""
+
+import importlib
+import importlib.metadata
+import itertools
+import json
+import os
+import sys
+import time
+
+SECONDS = 1.0
+
+
+def rate(step, batches, size, seconds=SECONDS):
+    """Steps a second, after a warm-up. The clock is read once in many steps."""
+    batches, repeats = list(batches), max(1, 1024 // size // 16)
+    for actions in batches:
+        step(actions)
+    began = time.perf_counter()
+    for done in itertools.count(1):
+        for actions in batches * repeats:
+            step(actions)
+        if (elapsed := time.perf_counter() - began) > seconds:
+            return done * repeats * len(batches) * size / elapsed
+
+
+def random_actions(space, size):
+    import numpy as np
+
+    rng = np.random.default_rng(0)
+    if space.shape:
+        return rng.uniform(space.low, space.high, (64, size, *space.shape)).astype(np.float32)
+    return rng.integers(space.n, size=(64, size), dtype=np.int32)
+
+
+def version(package):
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return str(importlib.import_module(package).__version__)
+
+
+# ---- Stepping
+
+
+def puffer_step(env, size, threads=None):
+    import puffer
+
+    with puffer.make(env, size, num_threads=threads) as envs:
+        envs.reset()
+        return rate(envs.step, random_actions(envs.single_action_space, envs.num_agents), envs.num_agents)
+
+
+def pufferlib_step(env, size):
+    module = importlib.import_module(f"pufferlib.ocean.{env}.{env}")
+    frameskip = {"breakout": {"frameskip": 4}, "pong": {"frameskip": 8}}.get(env, {})
+    envs = getattr(module, env.title())(num_envs=size, **frameskip)
+    envs.reset()
+    return rate(envs.step, random_actions(envs.single_action_space, size), size)
+
+
+def gymnasium_step(env, size, **options):
+    import gymnasium
+
+    envs = gymnasium.make_vec(env, size, "vector_entry_point", **options)
+    envs.reset(seed=0)
+    return rate(envs.step, random_actions(envs.single_action_space, size), size)
+
+
+def envpool_step(env, size):
+    """The better of one and two threads."""
+    import envpool
+
+    rates = []
+    for threads in (1, 2):
+        envs = envpool.make_gymnasium(env, num_envs=size, num_threads=threads)
+        envs.reset()
+        rates.append(rate(envs.step, random_actions(envs.action_space, size), size, SECONDS / 2))
+    return max(rates)
+
+
+def gymnax_step(env, size):
+    """Inside one jitted scan, with the actions drawn beforehand."""
+    import gymnax
+    import jax
+
+    single, parameters = gymnax.make(env)
+    keys = jax.random.split(jax.random.key(0), (256, size))
+    actions = jax.vmap(jax.vmap(single.action_space(parameters).sample))(keys)
+    _, start = jax.vmap(single.reset, (0, None))(keys[0], parameters)
+
+    def advance(state, inputs):
+        obs, state, reward, *_ = jax.vmap(single.step, (0, 0, 0, None))(inputs[0], state, inputs[1], parameters)
+        return state, (obs, reward)
+
+    scan = jax.jit(lambda state: jax.lax.scan(advance, state, (keys, actions)))
+    return rate(lambda state: jax.block_until_ready(scan(state)), [start], 256 * size)
+
+
+# ---- Training
+
+
+def puffer_train(env, settings, seconds=2.0):
+    from puffer.config.flags import entries_from
+    from puffer.config.resolve import resolve
+    from puffer.training.speed import training_speed
+
+    return training_speed(resolve(env, overrides=entries_from(settings)), seconds)[1]
+
+
+def pufferlib_train(env):
+    """Its own trainer and default policy: MLP 1 x 128 with GELU, and Muon."""
+    os.environ["TORCHDYNAMO_DISABLE"] = "1"
+    sys.argv[1:] = []
+    from pufferlib import pufferl
+
+    name = f"puffer_{env}"
+    arguments = pufferl.load_config(name)
+    arguments["rnn_name"] = None
+    arguments["vec"] |= {"backend": "Serial", "num_envs": 1}
+    arguments["env"]["num_envs"] = 4096
+    arguments["policy"]["hidden_size"] = 128
+    arguments["train"] |= {"device": "cpu", "use_rnn": False, "update_epochs": 1, "batch_size": "auto"}
+    arguments["train"] |= {"bptt_horizon": 64, "minibatch_size": 32768, "total_timesteps": 10**9}
+    envs = pufferl.load_env(name, arguments)
+    trainer = pufferl.PuffeRL(arguments["train"] | {"env": name}, envs, pufferl.load_policy(arguments, envs))
+
+    def epoch(_):
+        trainer.evaluate()
+        trainer.train()
+
+    return rate(epoch, [None], 4096 * 64, seconds=2)
+
+
+def sb3_cartpole(seed):
+    """Seconds of training, with RL Zoo's settings, until the last 100 episodes average 475."""
+    import numpy as np
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+
+    torch.set_num_threads(1)  # faster than two, at this size
+    model = PPO(
+        "MlpPolicy",
+        make_vec_env("CartPole-v1", 8, seed),
+        n_steps=32,
+        batch_size=256,
+        gae_lambda=0.8,
+        gamma=0.98,
+        n_epochs=20,
+        learning_rate=lambda left: 0.001 * left,
+        clip_range=lambda left: 0.2 * left,
+        seed=seed,
+    )
+
+    def unsolved(*_):
+        returns = [episode["r"] for episode in model.ep_info_buffer]
+        return len(returns) < 100 or np.mean(returns) < 475
+
+    began = time.perf_counter()
+    model.learn(100_000, callback=unsolved)
+    return time.perf_counter() - began
+
+
+if __name__ == "__main__":
+    print(f"\n{json.dumps(globals()[sys.argv[1]](**json.loads(sys.argv[2])))}", flush=True)
+    os._exit(0)  # some peers leave threads running

@@ -1,0 +1,122 @@
+"""The comparisons. Each function is one suite."""
+
+import statistics
+from pathlib import Path
+
+from harness import Process, flags
+
+LARGE = {
+    "policy.num_layers": 1,
+    "policy.hidden_size": 128,
+    "vec.total_agents": 4096,
+    "train.horizon": 64,
+    "train.minibatch_size": 32768,
+    "train.replay_ratio": 1,
+}
+SEEDS = 5
+
+
+def stepping(bench):
+    for env, gym_id in (("cartpole", "CartPole-v1"), ("breakout", None)):
+        for size, threads in ((4096, 1), (64, None), (1, None)):
+            jobs = {
+                "puffer": bench.job("puffer", "puffer_step", env=env, size=size, threads=threads),
+                "PufferLib": bench.job("pufferlib", "pufferlib_step", env=env, size=size),
+            }
+            for peer in ("gymnasium", "envpool", "gymnax") if gym_id else ():
+                jobs[peer] = bench.job(peer, f"{peer}_step", env=gym_id, size=size)
+            bench.compare(f"{env} step, {size:,} envs, {threads or 'default'} threads", jobs)
+
+
+def training(bench):
+    for env in ("cartpole", "breakout"):
+
+        def ours(env=env, **settings):
+            named = {f"train.{key}": value for key, value in settings.items()}
+            return bench.job("puffer", "puffer_train", env=env, settings=LARGE | named)
+
+        jobs = {
+            "puffer native, Adam": ours(optimizer="adam"),
+            "puffer native, Muon": ours(optimizer="muon"),
+            "puffer torch, Muon": ours(optimizer="muon", backend="torch"),
+            "PufferLib": bench.job("pufferlib", "pufferlib_train", env=env),
+        }
+        bench.compare(f"training {env}: {' '.join(flags(LARGE))}", jobs)
+
+
+def scaling(bench):
+    def train(env, settings):
+        return bench.job("puffer", "puffer_train", env=env, settings=settings)
+
+    jobs = {f"{n} threads": bench.job("puffer", "puffer_step", env="breakout", size=16384, threads=n) for n in (2, 1)}
+    bench.compare("breakout step, 16,384 envs", jobs)
+    for env, name, settings in (("cartpole", "large", LARGE), ("breakout", "large", LARGE), ("breakout", "stock", {})):
+        jobs = {f"{n} threads": train(env, settings | {"vec.num_threads": n}) for n in (2, 1)}
+        bench.compare(f"training {env}, {name}", jobs)
+    jobs = {f"{n:,} agents": train("breakout", {"vec.total_agents": n}) for n in (25600, 2560, 256)}
+    bench.compare("training breakout, stock but for the agents", jobs)
+
+    def peak(agents):
+        run = Process("breakout", f"--vec.total-agents={agents}", "--train.total-timesteps=1e6")
+        return run.summary["util/peak_memory_mb"]
+
+    small, medium, large = map(peak, (256, 2560, 25600))
+    added = (medium - small) / 2.304, (large - medium) / 23.04
+    print(f"\nKB for each added agent: {added[0]:.1f} up to 2,560, {added[1]:.1f} up to 25,600")
+
+
+def time_to_score(bench):
+    runs = {"cartpole": [], "breakout": []}
+
+    def ours(env, *arguments, **options):
+        def job(seed):
+            runs[env].append(Process(env, f"--seed={seed}", *arguments, **options))
+            return runs[env][-1].seconds
+
+        return job
+
+    has_sb3 = "stable_baselines3" in bench.interpreters
+    jobs = {
+        "Stable-Baselines3 cartpole to 475": has_sb3 and (lambda seed: bench.measure("stable_baselines3", "sb3_cartpole", seed=seed)),
+        "puffer cartpole to 475": ours("cartpole", "--train.stop-score=475"),
+        "puffer breakout, stock": ours("breakout", evaluate=[]),
+    }
+    bench.compare("time to a score: ours is the whole process", jobs, "s", 1, SEEDS)
+    print("  cartpole stopped by", {run.summary["stop_reason"] for run in runs["cartpole"]})
+    print("  breakout evaluated at", [round(run.evaluation["score"], 1) for run in runs["breakout"]])
+    memory = [row["util/peak_memory_mb"] for row in runs["breakout"][0].rows]
+    print(f"  breakout's peak memory: {memory[1]:.0f} MB at the start, {memory[-1]:.0f} MB at the end")
+    if bench.plot:
+        plot(runs, bench.plot)
+
+
+def plot(runs, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3), layout="constrained")
+    for axes, (env, seeds) in zip(figure.subplots(1, 2), runs.items(), strict=True):
+        for run in seeds:
+            start_up = run.seconds - run.summary["uptime"]
+            rows = [row for row in run.rows if "env/score" in row]
+            axes.plot([row["uptime"] + start_up for row in rows], [row["env/score"] for row in rows])
+        axes.set(title=f"{env}, {len(seeds)} seeds", xlabel="seconds, start-up included", ylabel="score", xlim=0)
+    figure.savefig(Path(path), dpi=110)
+
+
+def checkpoints(bench):
+    shares = {1: [], 60: []}
+
+    def job(seconds):
+        def run(_):
+            summary = Process("breakout", f"--checkpoint-seconds={seconds}", "--train.total-timesteps=1.5e7", "--checkpoint-interval=1e9").summary
+            shares[seconds].append(1 - (summary["perf/collect"] + summary["perf/learn"]) / summary["uptime"])
+            return summary["uptime"]
+
+        return run
+
+    bench.compare("15M steps of stock breakout", {"a checkpoint a second": job(1), "none": job(60)}, "s", 1)
+    with_them, without = (statistics.median(each) for each in shares.values())
+    print(f"  time outside collecting and learning: {with_them:.2%} and {without:.2%}")
+
+
+SUITES = {suite.__name__: suite for suite in (stepping, training, scaling, time_to_score, checkpoints)}
