@@ -63,7 +63,7 @@ static void observe(PufVecBlock *block, int env) {
     if (!block->running[env]) set_running(block, env, false);  // whatever the env said of `active`
 }
 
-static void begin_episode(PufVecBlock *block, int env) {
+static inline void begin_episode(PufVecBlock *block, int env) {
     const PufEnv *functions = block->variant->env;
     if (!block->running[env]) set_running(block, env, true);
     block->env_steps[env] = 0;
@@ -112,7 +112,7 @@ void puf_block_observe(PufVecBlock *block, const PufRows *out) {
     for (int env = 0; env < block->view.envs; env++) observe(block, env);
 }
 
-static void log_episode(PufVecBlock *block, int env, const PufEpisode *episode) {
+static inline void log_episode(PufVecBlock *block, int env, const PufEpisode *episode) {
     const PufVariant *variant = block->variant;
     PufReport report;
     report.score = (float)episode->total_reward;
@@ -154,11 +154,12 @@ static inline void end_env(PufVecBlock *block, int env) {
     }
 }
 
-// Eight bytes that are 0 or 1, as eight bits. Little-endian, as are x86 and ARM.
-static uint64_t pack_flags(const uint8_t *flags) {
-    uint64_t word;
-    memcpy(&word, flags, sizeof word);
-    return word * 0x0102040810204080u >> 56;
+// Of eight rows, a bit for each that has either flag. Little-endian, as are x86 and ARM.
+static uint64_t pack_endings(const uint8_t *terminated, const uint8_t *truncated) {
+    uint64_t words[2];
+    memcpy(&words[0], terminated, sizeof *words);
+    memcpy(&words[1], truncated, sizeof *words);
+    return (words[0] | words[1]) * 0x0102040810204080u >> 56;
 }
 
 static void count_step(int rows, int32_t max_steps, const float *restrict rewards,
@@ -171,12 +172,12 @@ static void count_step(int rows, int32_t max_steps, const float *restrict reward
 }
 
 // The common case, kept to vector loops: one agent in each env, and all of them acted.
-static void settle_single_agents(PufVecBlock *block, const PufRows *out) {
+__attribute__((flatten)) static void settle_single_agents(PufVecBlock *block, const PufRows *out) {
     count_step(block->rows, block->variant->max_steps, out->rewards, out->terminated,
                out->truncated, block->lengths, block->returns);
     uint64_t ended = 0;
     for (int row = 0; row < block->rows; row += 8) {
-        ended |= (pack_flags(out->terminated + row) | pack_flags(out->truncated + row)) << row;
+        ended |= pack_endings(out->terminated + row, out->truncated + row) << row;
     }
     for (; ended; ended &= ended - 1) {
         const int env = __builtin_ctzll(ended);

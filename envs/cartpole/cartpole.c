@@ -48,9 +48,10 @@ static void describe_obs(const void *config, int index, PufObsInfo *info) {
 static void reset(const PufBlock *block, int env, const PufTask *task) {
     (void)task;
     Carts *carts = block->state;
-    for (int i = 0; i < VARIABLES; i++) {
-        carts->values[i][env] = puf_rng_uniform(&block->rngs[env], -0.05f, 0.05f);
-    }
+    PufRng rng = block->rngs[env];
+#pragma GCC unroll 4
+    for (int i = 0; i < VARIABLES; i++) carts->values[i][env] = puf_rng_uniform(&rng, -.05f, .05f);
+    block->rngs[env] = rng;
 }
 
 static void observe(const PufBlock *block, int env) {
@@ -59,26 +60,26 @@ static void observe(const PufBlock *block, int env) {
     for (int i = 0; i < VARIABLES; i++) obs[i] = carts->values[i][env];
 }
 
-// One Euler step. A running pole is within ANGLE_LIMIT, where these short series are exact in
-// float.
+// One Euler step. A running pole is within ANGLE_LIMIT, where short series are exact in float.
+// The loop is bound by latency, so the division has its own series and waits for nothing else.
 PUF_INLINE void advance(const Config *config, puf_f32 push, const puf_f32 *now, puf_f32 *next) {
     static const float odd[] = {1.f / 120, -1.f / 6, 1}, even[] = {-1.f / 720, 1.f / 24, -.5f, 1};
-    const puf_f32 square = now[ANGLE] * now[ANGLE];
-    const puf_f32 sine = now[ANGLE] * puf_polynomial(square, odd, 3);
-    const puf_f32 cosine = puf_polynomial(square, even, 4);
-
     const float per_mass = 1 / (config->cart_mass + config->pole_mass);
     const float lever = config->pole_mass * config->pole_length * per_mass;
+    const float inertia[] = {lever * 2 / 45, -lever / 3, lever,  // 4/3 length - lever cosine^2
+                             4.f / 3 * config->pole_length - lever};
+    const puf_f32 dt = puf_splat(config->dt), square = now[ANGLE] * now[ANGLE];
+    const puf_f32 response = dt / puf_polynomial(square, inertia, 4);
+    const puf_f32 sine = now[ANGLE] * puf_polynomial(square, odd, 3);
+    const puf_f32 cosine = puf_polynomial(square, even, 4);
     const puf_f32 drive =
-        config->force_mag * per_mass * push + lever * now[SPIN] * now[SPIN] * sine;
-    const puf_f32 angular = (config->gravity * sine - cosine * drive) /
-                            (4.f / 3 * config->pole_length - lever * cosine * cosine);
-    const puf_f32 linear = drive - lever * angular * cosine;
+        puf_fma(lever * now[SPIN] * now[SPIN], sine, config->force_mag * per_mass * push);
+    const puf_f32 torque = puf_fma(-cosine, drive, config->gravity * sine);
 
-    next[POSITION] = now[POSITION] + config->dt * now[VELOCITY];
-    next[VELOCITY] = now[VELOCITY] + config->dt * linear;
-    next[ANGLE] = now[ANGLE] + config->dt * now[SPIN];
-    next[SPIN] = now[SPIN] + config->dt * angular;
+    next[POSITION] = puf_fma(dt, now[VELOCITY], now[POSITION]);
+    next[VELOCITY] = puf_fma(-lever * cosine * torque, response, puf_fma(dt, drive, now[VELOCITY]));
+    next[ANGLE] = puf_fma(dt, now[SPIN], now[ANGLE]);
+    next[SPIN] = puf_fma(torque, response, now[SPIN]);
 }
 
 static void step(const PufBlock *shared) {

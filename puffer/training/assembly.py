@@ -57,7 +57,7 @@ class Assembly:
         if total % self.ranks.size:
             raise BadInput(
                 f"vec.total_agents gives {total} envs, "
- f"which {self.ranks.size} ranks cannot share equally"
+                f"which {self.ranks.size} ranks cannot share equally"
             )
         assert isinstance(config.definition, EnvLibrary)
         blocks = plain_blocks(config.definition.configure(config.env), total // self.ranks.size)

@@ -75,7 +75,7 @@ class SavedPolicy:
             if there != here:
                 raise BadInput(
                     f"{self.path} does not fit {parts.envs.name}: "
- f"{field} is {there} there, {here} here"
+                    f"{field} is {there} there, {here} here"
                 )
         expected = initial_weights(self.architecture, parts.envs.spaces, 0)
         check_shapes(self.version.weights, expected, str(self.path))

@@ -63,7 +63,7 @@ class VecEnv:
     """Many envs that step together. `puffer.make` builds one.
 
     Arrays have one row for each agent. They are views that the next step overwrites, and they stay
-    safe to read after `close`. `info` holds `final_obs`, valid on rows that have just ended;
+    safe to read after `close`. `info` is reused too. It holds `final_obs`, valid on rows that have just ended;
     `active`, false where the next action is ignored; and `action_mask`, if the env has one.
     """
 
@@ -109,7 +109,7 @@ class VecEnv:
             self._envs.start(SEED.check("seed", seed), chosen=chosen)
         else:
             self._envs.reset(chosen, self._checked_seeds(seed))
-        return self._result[0], self._result[4].copy()
+        return self._result[0], self._result[4]
 
     def _checked_mask(self, mask: ArrayLike) -> np.ndarray:
         chosen = np.array(mask)
@@ -127,8 +127,7 @@ class VecEnv:
         """Gives obs, rewards, terminated, truncated and info. Illegal actions change nothing."""
         if not self._core.step(actions):
             self._core.step(checked_actions(actions, self.num_agents, self._envs.spaces))
-        obs, rewards, terminated, truncated, info = self._result
-        return obs, rewards, terminated, truncated, info.copy()
+        return self._result
 
     def send(self, buffer: int, actions: ArrayLike) -> None:
         """Starts a step of the rows `buffers[buffer]` on a worker thread."""
@@ -140,8 +139,7 @@ class VecEnv:
     def recv(self, buffer: int) -> Step:
         """Waits for the step that `send` began, and gives what `step` would for those rows."""
         self._core.recv(self._index("buffer", buffer, len(self.buffers)))
-        obs, rewards, terminated, truncated, info = self._buffer_results[buffer]
-        return obs, rewards, terminated, truncated, info.copy()
+        return self._buffer_results[buffer]
 
     @staticmethod
     def _index(name: str, index: int, count: int) -> int:
@@ -172,7 +170,7 @@ class VecEnv:
         if state.get("layout") != self._state_layout():
             raise BadInput("this snapshot is of another env, or of other sizes or parameters")
         self._envs.load(state["memory"])
-        return self._result[0], self._result[4].copy()
+        return self._result[0], self._result[4]
 
     def _state_layout(self) -> str:
         if not (layout := self._envs.state_layout):

@@ -21,7 +21,9 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder:
             command = [self.interpreters[package], MEASURE, name, json.dumps(arguments)]
             variables = {"OPENBLAS_NUM_THREADS": "1"} if package == "puffer" else {}
-            result = subprocess.run(command, capture_output=True, text=True, cwd=folder, env=os.environ | variables)
+            result = subprocess.run(
+                command, capture_output=True, text=True, cwd=folder, env=os.environ | variables
+            )
         if result.returncode:
             raise RuntimeError(f"{name} failed:\n{result.stderr[-2000:]}")
         return json.loads(result.stdout.splitlines()[-1])
@@ -42,7 +44,10 @@ class Bench:
         for label, values in results.items():
             median = statistics.median(values)
             spread = f"({min(values):.4g} to {max(values):.4g})"
-            print(f"  {label:34} {median:9.4g}  {spread:22} first / this = {first / median:.3g}", flush=True)
+            print(
+                f"  {label:34} {median:9.4g}  {spread:22} first / this = {first / median:.3g}",
+                flush=True,
+            )
         return results
 
 
@@ -56,7 +61,9 @@ class Process:
             command = [*puffer, "train", *map(str, arguments), f"--run-dir={folder}"]
             subprocess.run(command, check=True, capture_output=True)
             self.seconds = time.perf_counter() - began
-            self.rows = list(map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines()))
+            self.rows = list(
+                map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+            )
             self.summary = json.loads(Path(folder, "summary.json").read_text())
             if evaluate is not None:
                 command = [*puffer, "eval", folder, "--json", *evaluate]

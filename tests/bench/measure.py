@@ -51,7 +51,9 @@ def puffer_step(env, size, threads=None):
 
     with puffer.make(env, size, num_threads=threads) as envs:
         envs.reset()
-        return rate(envs.step, random_actions(envs.single_action_space, envs.num_agents), envs.num_agents)
+        return rate(
+            envs.step, random_actions(envs.single_action_space, envs.num_agents), envs.num_agents
+        )
 
 
 def pufferlib_step(env, size):
@@ -93,7 +95,9 @@ def gymnax_step(env, size):
     _, start = jax.vmap(single.reset, (0, None))(keys[0], parameters)
 
     def advance(state, inputs):
-        obs, state, reward, *_ = jax.vmap(single.step, (0, 0, 0, None))(inputs[0], state, inputs[1], parameters)
+        obs, state, reward, *_ = jax.vmap(single.step, (0, 0, 0, None))(
+            inputs[0], state, inputs[1], parameters
+        )
         return state, (obs, reward)
 
     scan = jax.jit(lambda state: jax.lax.scan(advance, state, (keys, actions)))
@@ -123,10 +127,17 @@ def pufferlib_train(env):
     arguments["vec"] |= {"backend": "Serial", "num_envs": 1}
     arguments["env"]["num_envs"] = 4096
     arguments["policy"]["hidden_size"] = 128
-    arguments["train"] |= {"device": "cpu", "use_rnn": False, "update_epochs": 1, "batch_size": "auto"}
+    arguments["train"] |= {
+        "device": "cpu",
+        "use_rnn": False,
+        "update_epochs": 1,
+        "batch_size": "auto",
+    }
     arguments["train"] |= {"bptt_horizon": 64, "minibatch_size": 32768, "total_timesteps": 10**9}
     envs = pufferl.load_env(name, arguments)
-    trainer = pufferl.PuffeRL(arguments["train"] | {"env": name}, envs, pufferl.load_policy(arguments, envs))
+    trainer = pufferl.PuffeRL(
+        arguments["train"] | {"env": name}, envs, pufferl.load_policy(arguments, envs)
+    )
 
     def epoch(_):
         trainer.evaluate()

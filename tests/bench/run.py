@@ -8,8 +8,9 @@ import sys
 from pathlib import Path
 
 from harness import Bench
-from puffer.vector.machine import current_isa, usable_cpus
 from suites import SUITES
+
+from puffer.vector.machine import current_isa, usable_cpus
 
 PEERS = ("pufferlib", "envpool", "gymnasium", "gymnax", "stable_baselines3")
 
@@ -20,7 +21,9 @@ def find_peers(pythons):
     for package in PEERS:
         for python in reversed([sys.executable, *map(os.path.abspath, pythons)]):
             try:
-                versions[package] = Bench({package: python}, 1).measure(package, "version", package=package)
+                versions[package] = Bench({package: python}, 1).measure(
+                    package, "version", package=package
+                )
             except RuntimeError:
                 continue
             found[package] = python
@@ -31,7 +34,12 @@ def find_peers(pythons):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; default: all")
-    parser.add_argument("--python", action="append", default=[], help="an interpreter with peers; the last that has one wins")
+    parser.add_argument(
+        "--python",
+        action="append",
+        default=[],
+        help="an interpreter with peers; the last that has one wins",
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--plot", metavar="FILE", help="draw score against seconds")
     options = parser.parse_args()
@@ -40,7 +48,10 @@ def main():
     interpreters, versions = find_peers(options.python)
     cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     print(f"{cpu[1] if cpu else platform.machine()}, {usable_cpus().usable} CPUs, {current_isa()}")
-    print(f"Python {platform.python_version()};", *(f"{p} {versions.get(p, 'absent')};" for p in PEERS))
+    print(
+        f"Python {platform.python_version()};",
+        *(f"{p} {versions.get(p, 'absent')};" for p in PEERS),
+    )
     bench = Bench(interpreters, options.rounds, options.plot)
     for name in options.suites or SUITES:
         SUITES[name](bench)

@@ -48,9 +48,16 @@ def scaling(bench):
     def train(env, settings):
         return bench.job("puffer", "puffer_train", env=env, settings=settings)
 
-    jobs = {f"{n} threads": bench.job("puffer", "puffer_step", env="breakout", size=16384, threads=n) for n in (2, 1)}
+    jobs = {
+        f"{n} threads": bench.job("puffer", "puffer_step", env="breakout", size=16384, threads=n)
+        for n in (2, 1)
+    }
     bench.compare("breakout step, 16,384 envs", jobs)
-    for env, name, settings in (("cartpole", "large", LARGE), ("breakout", "large", LARGE), ("breakout", "stock", {})):
+    for env, name, settings in (
+        ("cartpole", "large", LARGE),
+        ("breakout", "large", LARGE),
+        ("breakout", "stock", {}),
+    ):
         jobs = {f"{n} threads": train(env, settings | {"vec.num_threads": n}) for n in (2, 1)}
         bench.compare(f"training {env}, {name}", jobs)
     jobs = {f"{n:,} agents": train("breakout", {"vec.total_agents": n}) for n in (25600, 2560, 256)}
@@ -77,15 +84,20 @@ def time_to_score(bench):
 
     has_sb3 = "stable_baselines3" in bench.interpreters
     jobs = {
-        "Stable-Baselines3 cartpole to 475": has_sb3 and (lambda seed: bench.measure("stable_baselines3", "sb3_cartpole", seed=seed)),
+        "Stable-Baselines3 cartpole to 475": has_sb3
+        and (lambda seed: bench.measure("stable_baselines3", "sb3_cartpole", seed=seed)),
         "puffer cartpole to 475": ours("cartpole", "--train.stop-score=475"),
         "puffer breakout, stock": ours("breakout", evaluate=[]),
     }
     bench.compare("time to a score: ours is the whole process", jobs, "s", 1, SEEDS)
     print("  cartpole stopped by", {run.summary["stop_reason"] for run in runs["cartpole"]})
-    print("  breakout evaluated at", [round(run.evaluation["score"], 1) for run in runs["breakout"]])
+    print(
+        "  breakout evaluated at", [round(run.evaluation["score"], 1) for run in runs["breakout"]]
+    )
     memory = [row["util/peak_memory_mb"] for row in runs["breakout"][0].rows]
-    print(f"  breakout's peak memory: {memory[1]:.0f} MB at the start, {memory[-1]:.0f} MB at the end")
+    print(
+        f"  breakout's peak memory: {memory[1]:.0f} MB at the start, {memory[-1]:.0f} MB at the end"
+    )
     if bench.plot:
         plot(runs, bench.plot)
 
@@ -98,8 +110,15 @@ def plot(runs, path):
         for run in seeds:
             start_up = run.seconds - run.summary["uptime"]
             rows = [row for row in run.rows if "env/score" in row]
-            axes.plot([row["uptime"] + start_up for row in rows], [row["env/score"] for row in rows])
-        axes.set(title=f"{env}, {len(seeds)} seeds", xlabel="seconds, start-up included", ylabel="score", xlim=0)
+            axes.plot(
+                [row["uptime"] + start_up for row in rows], [row["env/score"] for row in rows]
+            )
+        axes.set(
+            title=f"{env}, {len(seeds)} seeds",
+            xlabel="seconds, start-up included",
+            ylabel="score",
+            xlim=0,
+        )
     figure.savefig(Path(path), dpi=110)
 
 
@@ -108,15 +127,26 @@ def checkpoints(bench):
 
     def job(seconds):
         def run(_):
-            summary = Process("breakout", f"--checkpoint-seconds={seconds}", "--train.total-timesteps=1.5e7", "--checkpoint-interval=1e9").summary
-            shares[seconds].append(1 - (summary["perf/collect"] + summary["perf/learn"]) / summary["uptime"])
+            summary = Process(
+                "breakout",
+                f"--checkpoint-seconds={seconds}",
+                "--train.total-timesteps=1.5e7",
+                "--checkpoint-interval=1e9",
+            ).summary
+            shares[seconds].append(
+                1 - (summary["perf/collect"] + summary["perf/learn"]) / summary["uptime"]
+            )
             return summary["uptime"]
 
         return run
 
-    bench.compare("15M steps of stock breakout", {"a checkpoint a second": job(1), "none": job(60)}, "s", 1)
+    bench.compare(
+        "15M steps of stock breakout", {"a checkpoint a second": job(1), "none": job(60)}, "s", 1
+    )
     with_them, without = (statistics.median(each) for each in shares.values())
     print(f"  time outside collecting and learning: {with_them:.2%} and {without:.2%}")
 
 
-SUITES = {suite.__name__: suite for suite in (stepping, training, scaling, time_to_score, checkpoints)}
+SUITES = {
+    suite.__name__: suite for suite in (stepping, training, scaling, time_to_score, checkpoints)
+}

@@ -57,7 +57,9 @@ class TorchBackend:
             values=strips(rollout.values),
             advantages=strips(objective.advantages),
             importance=None if objective.importance is None else strips(objective.importance),
-            initial_state=strips(rollout.initial_state[:, None]) if self.policy.state_size else None,
+            initial_state=strips(rollout.initial_state[:, None])
+            if self.policy.state_size
+            else None,
         )
 
     def _gather(self, pieces: Tensor) -> Sequences:

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Builds the C another way, with warnings as errors, and runs the tests that exercise it.
+# usage: tests/c/check.sh asan | tsan | clang     (asan includes UBSan)
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+library=$PWD/build/check-$1
+flags='-Wall -Wextra -Werror' preload=''
+tests=(tests/vector/test_episodes.py tests/vector/test_vecenv.py)
+skipped='not leaks and not importing and not imports and not torch and not stepped'
+export CC=gcc
+case $1 in
+    asan)
+        flags+=' -g -fsanitize=address,undefined -fno-sanitize-recover=all'
+        preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
+        tests+=(tests/bundled/test_contract.py tests/training/test_{kernels,collectors}.py)
+        ;;
+    tsan)
+        flags+=' -g -fsanitize=thread'
+        preload=$(gcc -print-file-name=libtsan.so)
+        tests+=(tests/training/test_determinism.py)
+        ;;
+    clang)
+        CC=clang
+        tests+=(tests/bundled/test_{contract,breakout,classic_control}.py tests/training/test_kernels.py)
+        ;;
+    *) echo "usage: $0 asan | tsan | clang" >&2; exit 2 ;;
+esac
+export CFLAGS=$flags
+
+rm -rf "$library" && mkdir -p "$library" && cp -r puffer "$library"
+python setup.py --quiet build_ext --build-lib "$library"
+
+# Older sanitizer runtimes cannot cope with the address randomization of newer kernels.
+launch=(setarch "$(uname -m)" -R)
+"${launch[@]}" true 2>/dev/null || launch=(env)
+# shellcheck disable=SC2086
+"$CC" $flags -O1 -pthread -Icsrc tests/c/pool_test.c csrc/runtime/pool.c -o "$library/pool_test"
+"${launch[@]}" "$library/pool_test"
+
+# The preload is dropped once Python runs, so that the compilers it starts go without it.
+"${launch[@]}" env LD_PRELOAD="$preload" PYTHONPATH="$library" OPENBLAS_NUM_THREADS=1 \
+    ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 \
+    "$(python -c 'import sys; print(sys.executable)')" -I -c '
+import os, sys
+sys.path.insert(0, os.environ["PYTHONPATH"])
+del os.environ["LD_PRELOAD"]
+import puffer, pytest
+assert puffer.__file__.startswith(sys.path[0])
+sys.exit(pytest.main(sys.argv[1:]))' -q --capture=sys -k "$skipped" "${tests[@]}"
