@@ -63,8 +63,8 @@ class VecEnv:
     """Many envs that step together. `puffer.make` builds one.
 
     Arrays have one row for each agent. They are views that the next step overwrites, and they stay
-    safe to read after `close`. `info` is reused too. It holds `final_obs`, valid on rows that have just ended;
-    `active`, false where the next action is ignored; and `action_mask`, if the env has one.
+    safe to read after `close`. `info` is reused too. It holds `final_obs`, valid on rows that have
+    just ended; `active`, false where the next action is ignored; and any `action_mask`.
     """
 
     def __init__(self, envs: NativeEnvs, seed: int) -> None:

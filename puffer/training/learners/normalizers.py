@@ -22,8 +22,8 @@ def sums_behind(weights: Weights) -> np.ndarray:
     """Observation sums that give these weights' scaling."""
     mean, scale = weights["obs_offset"].astype(float), weights["obs_scale"].astype(float)
     variance = 1 / np.maximum(scale**2, VARIANCE_FLOOR)
-    sums: np.ndarray = np.stack([np.ones_like(mean), mean, variance + mean**2])
-    return sums * LOADED_COUNT
+    sums: np.ndarray = LOADED_COUNT * np.stack([np.ones_like(mean), mean, variance + mean**2])
+    return sums
 
 
 def standardizing(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
