@@ -115,8 +115,7 @@ install() {
     fi
     say "installing puffer into $python, and compiling it"
     pip_install 'setuptools>=70.1' 'cython>=3.0'
-    # A path entry, unlike an import hook, also wins over a folder named puffer where Python starts.
-    pip_install --no-build-isolation --config-settings editable_mode=compat --editable "$ROOT$extras"
+    pip_install --no-build-isolation --editable "$ROOT$extras"
     echo "$wanted $extras" >"$stamp"
 }
 

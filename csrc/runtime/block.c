@@ -1,5 +1,8 @@
 #include "block.h"
 
+// With its seed, this gives a task the same start in any env of any run.
+#define TASK_STREAM UINT64_MAX
+
 void puf_block_lay_out(PufVecBlock *block, PufArena *saved, PufArena *scratch) {
     const PufVariant *variant = block->variant;
     const PufSpec *spec = &variant->spec;
@@ -63,12 +66,40 @@ static void observe(PufVecBlock *block, int env) {
     if (!block->running[env]) set_running(block, env, false);  // whatever the env said of `active`
 }
 
+// Resets an env that has a hand of tasks, or levels to draw from.
+static void reset_to_task(PufVecBlock *block, int env, const PufDealt *dealt) {
+    const PufLevels *levels = &block->variant->levels;
+    const bool given = dealt && dealt->kind != PUF_ORDINARY_EPISODE;
+    PufRng *rng = &block->view.rngs[env];
+    PufTask task = {.seed = given ? dealt->seed : 0};
+    if (given && dealt->kind == PUF_SEED_TASK) *rng = puf_rng_seeded(task.seed, TASK_STREAM);
+    if (given && dealt->kind == PUF_LEVEL_TASK) {
+        task.level = (const uint8_t *)(uintptr_t)dealt->level;
+        task.level_size = dealt->level_size;
+    } else if (levels->count) {
+        const int index = puf_rng_below(rng, (int)levels->count);
+        task.level = levels->bytes + levels->offsets[index];
+        task.level_size = (size_t)(levels->offsets[index + 1] - levels->offsets[index]);
+    }
+    block->variant->env->reset(&block->view, env, given || task.level ? &task : NULL);
+}
+
+static inline bool lacks_task(const PufVecBlock *block) {
+    return block->hand.counts && puf_hand_is_empty(&block->hand);
+}
+
+// An env that lacks a task is reset all the same, so that it has a state to show while it rests.
 static inline void begin_episode(PufVecBlock *block, int env) {
     const PufEnv *functions = block->variant->env;
-    if (!block->running[env]) set_running(block, env, true);
+    const bool plays = !lacks_task(block);
+    if (block->running[env] != plays) set_running(block, env, plays);
     block->env_steps[env] = 0;
-    functions->reset(&block->view, env, NULL);
-    functions->observe(&block->view, env);
+    if (block->hand.counts || block->variant->levels.count) {
+        reset_to_task(block, env, block->hand.counts && plays ? puf_hand_take(&block->hand, env) : NULL);
+    } else {
+        functions->reset(&block->view, env, NULL);
+    }
+    observe(block, env);
 }
 
 void puf_block_close(PufVecBlock *block) {
@@ -126,6 +157,13 @@ static inline void log_episode(PufVecBlock *block, int env, const PufEpisode *ep
     log[PUF_LOG_SCORE] += report.score;
     log[PUF_LOG_PERF] += report.perf;
     for (int i = 0; i < variant->metric_count; i++) log[PUF_LOG_OWN + i] += report.metrics[i];
+    if (!block->hand.counts) return;
+    PufRecord *record = &block->hand.running[env];
+    record->episodes += 1;
+    record->total_reward += episode->total_reward;
+    record->length += episode->length;
+    record->score += report.score;
+    record->perf += report.perf;
 }
 
 static inline void end_episode(PufVecBlock *block, const PufRows *out, int env, int agent,
@@ -145,9 +183,11 @@ static inline void end_episode(PufVecBlock *block, const PufRows *out, int env, 
 }
 
 static inline void end_env(PufVecBlock *block, int env) {
+    if (block->hand.counts) puf_hand_finish(&block->hand, env);
     if (block->variant->env->flags & PUF_RESETS_ITSELF) {
         block->env_steps[env] = 0;
-    } else if (block->autoreset == PUF_SAME_STEP) {
+        if (block->hand.counts && !lacks_task(block)) puf_hand_take(&block->hand, env);
+    } else if (block->autoreset == PUF_SAME_STEP && !lacks_task(block)) {
         begin_episode(block, env);
     } else {
         set_running(block, env, false);
@@ -219,7 +259,7 @@ static void clear_outcomes(const PufRows *out, int first, int count) {
 static void settle_resting_env(PufVecBlock *block, const PufRows *out, int env) {
     const int agents = block->variant->spec.agents;
     clear_outcomes(out, env * agents, agents);
-    if (block->autoreset == PUF_NEXT_STEP) {
+    if (block->autoreset != PUF_NO_AUTORESET && !lacks_task(block)) {
         begin_episode(block, env);
     } else {
         observe(block, env);

@@ -2,7 +2,7 @@
 #ifndef PUFFER_LIBRARY_H
 #define PUFFER_LIBRARY_H
 
-#include <puffer/abi.h>
+#include "levels.h"
 
 // Copies the descriptor into `env`; fields that the object predates stay zero. Gives NULL, or a
 // reason that is valid until this thread's next call. The object is never unloaded.
@@ -14,6 +14,7 @@ typedef struct {
     void *config;
     PufSpec spec;
     int32_t max_steps;
+    PufLevels levels;  // borrowed; an episode that is given no level draws one of these
     // Set by puf_variant_describe.
     int32_t obs_size, obs_bytes, mask_bytes, metric_count;
 } PufVariant;

@@ -141,6 +141,23 @@ static void record_active(const Walk *walk, const PufVecBlock *block, int step) 
     memcpy(walk->rollout->active + seen_at(walk, step), block->active, (size_t)block->rows);
 }
 
+static void begin_segment(const Walk *walk, PufVecBlock *block) {
+    const PufRows rows = rows_after(walk, -1);
+    memcpy(initial_state(walk), walk->state, state_bytes(walk));
+    puf_block_observe(block, &rows);
+    record_active(walk, block, 0);
+}
+
+static void take_step(const Walk *walk, PufVecBlock *block, int step, PufDraw draw) {
+    const bool continuous = walk->policy->network->head.continuous;
+    const PufRows rows = rows_after(walk, step);
+    decide(walk, step, &draw);
+    puf_stage_actions(block, actions_at(walk, step), continuous ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
+    puf_block_step(block, &rows);
+    record_active(walk, block, step + 1);
+    close_episodes(walk, step);
+}
+
 typedef struct {
     const PufCollection *collection;
     int first_block;
@@ -150,7 +167,6 @@ typedef struct {
 static void collect_block(PufVec *vec, int buffer, int index, void *context) {
     Collecting *collecting = context;
     const PufCollection *collection = collecting->collection;
-    const bool continuous = collection->policy.network->head.continuous;
     PufVecBlock *block = &vec->blocks[index];
     const int segment = index - collecting->first_block;
     Walk walk;
@@ -160,24 +176,17 @@ static void collect_block(PufVec *vec, int buffer, int index, void *context) {
     }
     walk.rows = block->padded_rows;
     walk.state = collection->state + walk.segment * (state_bytes(&walk) / sizeof(float));
-    memcpy(initial_state(&walk), walk.state, state_bytes(&walk));
-    PufRows rows = rows_after(&walk, -1);
-    puf_block_observe(block, &rows);
-    record_active(&walk, block, 0);
-
-    PufDraw draw = {collection->seed, collection->steps[segment],
-                    collection->first_agent + (uint32_t)block->first_row};
-    for (int step = 0; step < walk.rollout->horizon; step++, draw.step++) {
+    const int horizon = walk.rollout->horizon;
+    int step = collection->progress[segment];
+    if (step == 0) begin_segment(&walk, block);
+    for (; step < horizon && !puf_hand_is_short(&block->hand, block->view.envs); step++) {
         puf_activity_mark(buffer);
-        decide(&walk, step, &draw);
-        puf_stage_actions(block, actions_at(&walk, step),
-                          continuous ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
-        rows = rows_after(&walk, step);
-        puf_block_step(block, &rows);
-        record_active(&walk, block, step + 1);
-        close_episodes(&walk, step);
+        take_step(&walk, block, step,
+                  (PufDraw){collection->seed, collection->steps[segment] + (uint64_t)step,
+                            collection->first_agent + (uint32_t)block->first_row});
+        if (step == horizon - 1) decide(&walk, horizon, NULL);
     }
-    decide(&walk, walk.rollout->horizon, NULL);
+    collection->progress[segment] = step;
 }
 
 static void collect_buffer(void *context, int buffer) {

@@ -23,10 +23,12 @@ typedef struct {
     uint32_t first_agent;   // the vec's first row, among all that share the seed
     const uint64_t *steps;  // [segments] steps taken before this rollout
     float *state;           // [segments][rollout->rows][layers][hidden] carried between rollouts
+    int32_t *progress;  // [segments] steps of this rollout taken so far; set them to 0 to begin
 } PufCollection;
 
 // Fills the segments of one buffer, on the caller, or of all, on the pool. Leaves the vec's own
-// rows stale. Gives false when out of memory.
+// rows stale. A block stops early when its hand runs short, and goes on in the next call.
+// Gives false when out of memory.
 bool puf_collect(const PufCollection *collection, int buffer);
 
 // PufKernels.sample, in the runtime's float mode. Gives false when out of memory.

@@ -75,6 +75,8 @@ void puf_vec_visit(PufVec *vec, int buffer, PufBlockWork work, void *context);
 
 // Moves the logs of the buffer's blocks, or of all, to logs[blocks][PUF_LOG_SIZE].
 void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs);
+// Gives the blocks hands, from arrays [block_count][...] whose first rows `first` points to.
+void puf_vec_set_hands(PufVec *vec, PufHand first, int max_envs);
 void puf_vec_set_quota(PufVec *vec, int32_t episodes);
 bool puf_vec_met_quota(const PufVec *vec);
 void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame);

@@ -74,8 +74,33 @@ cdef extern from "runtime/vec.h" nogil:
     int puf_pool_threads(const PufPool *pool)
     bint puf_pool_is_orphaned(const PufPool *pool)
 
+    ctypedef struct PufLevels:
+        uint8_t *bytes
+        int64_t *offsets
+        int64_t count
+    ctypedef struct PufReading:
+        PufLevels levels
+        int32_t extent
+        int64_t line
+    const char *puf_read_levels(const PufEnv *env, const char *text, size_t size,
+                                PufReading *reading)
+
+    ctypedef struct PufHandCounts:
+        pass
+    ctypedef struct PufDealt:
+        pass
+    ctypedef struct PufRecord:
+        pass
+    ctypedef struct PufHand:
+        PufHandCounts *counts
+        int64_t capacity
+        PufDealt *waiting
+        PufRecord *running
+        PufRecord *finished
+
     ctypedef struct PufVariant:
         const PufEnv *env
+        PufLevels levels
         void *config
         PufSpec spec
         int32_t max_steps, obs_size, obs_bytes, mask_bytes, metric_count
@@ -122,6 +147,7 @@ cdef extern from "runtime/vec.h" nogil:
     void puf_vec_send(PufVec *vec, int buffer)
     void puf_vec_recv(PufVec *vec, int buffer)
     void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs)
+    void puf_vec_set_hands(PufVec *vec, PufHand first, int max_envs)
     void puf_vec_set_quota(PufVec *vec, int32_t episodes)
     bint puf_vec_met_quota(const PufVec *vec)
     void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
@@ -208,6 +234,7 @@ cdef extern from "runtime/learner.h" nogil:
         uint32_t first_agent
         const uint64_t *steps
         float *state
+        int32_t *progress
 
     ctypedef struct PufMinibatch:
         const PufPolicy *policy

@@ -27,6 +27,29 @@ cdef class Library:
                                     text(p.help), text(p.fallback_text), text(p.alias)))
             p += 1
 
+    def read_levels(self, bytes source):
+        """Gives the levels' bytes, their int64 offsets, the largest extent and its line.
+
+        A fault raises ValueError(message, line).
+        """
+        if not self.reads_levels:
+            raise TypeError("this env has no level reader")
+        cdef c.PufReading reading
+        cdef const char *start = source
+        cdef size_t size = len(source)
+        cdef const char *error
+        with nogil:
+            error = c.puf_read_levels(&self.env, start, size, &reading)
+        cdef c.PufLevels *levels = &reading.levels
+        try:
+            if error:
+                raise ValueError(text(error), reading.line)
+            offsets = (<char *>levels.offsets)[:8 * (levels.count + 1)]
+            return levels.bytes[:levels.offsets[levels.count]], offsets, reading.extent, reading.line
+        finally:
+            free(levels.bytes)
+            free(levels.offsets)
+
 
 cdef class Variant:
     """An env with one choice of parameters.
@@ -83,6 +106,13 @@ cdef class Variant:
             "state_bytes": (spec.block_bytes, spec.env_bytes),
             "metrics": tuple([text(spec.metrics[i]) for i in range(self.variant.metric_count)]),
         }
+
+    def draw_from(self, levels, offsets):
+        """Takes uint8 levels and int64 offsets, before any block uses the variant."""
+        self.borrowed += (levels, offsets)
+        self.variant.levels.bytes = <uint8_t *>address(levels, offsets[-1], 0)
+        self.variant.levels.offsets = <int64_t *>address(offsets, 8 * len(offsets), 0)
+        self.variant.levels.count = len(offsets) - 1
 
     def describe_obs(self, infos):
         """Fills float32 infos[obs_size][4] with low, high, offset and scale."""

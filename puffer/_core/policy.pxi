@@ -89,13 +89,14 @@ cdef class Segments:
             r.initial_state = r.values  # never read; but memcpy may not be given NULL
 
     def collect(self, Vec vec not None, int buffer, weights, uint64_t seed, uint32_t first_agent,
-                steps, state):
-        """Runs the fused collector. `steps` and `state` have an entry for each of these segments."""
+                steps, state, progress):
+        """Runs the fused collector. The last three have an entry for each of these segments."""
         cdef c.PufCollection collection
         cdef size_t segments = self.rollout.segments
         collection.policy, collection.rollout = self.network.policy(weights), &self.rollout
         collection.seed, collection.first_agent = seed, first_agent
         collection.steps = <uint64_t *>address(steps, 8 * segments, 0)
+        collection.progress = <int32_t *>address(progress, 4 * segments)
         collection.state = <float *>address(
             state, 4 * segments * self.rollout.rows * self.network.state_size)
         cdef bint done

@@ -202,6 +202,23 @@ cdef class Vec:
         finally:
             self.mark(buffer, IDLE)
 
+    def set_hands(self, counts, waiting, running, finished):
+        """Takes arrays of hand.h's structs, each with one row for each block."""
+        self.claim(c.PUF_ALL_BUFFERS, IDLE, False)
+        self.mark(c.PUF_ALL_BUFFERS, IDLE)
+        cdef c.PufHand hand
+        cdef size_t blocks = self.vec.plan.block_count, envs = running.shape[1]
+        if any([self.vec.plan.block_envs[i] > envs for i in range(blocks)]):
+            raise ValueError("every env needs a record")
+        hand.capacity = waiting.shape[1]
+        hand.counts = <c.PufHandCounts *>address(counts, blocks * sizeof(c.PufHandCounts))
+        hand.waiting = <c.PufDealt *>address(waiting, blocks * hand.capacity * sizeof(c.PufDealt))
+        hand.running = <c.PufRecord *>address(running, blocks * envs * sizeof(c.PufRecord))
+        hand.finished = <c.PufRecord *>address(
+            finished, blocks * (hand.capacity + envs) * sizeof(c.PufRecord))
+        self.borrowed += (counts, waiting, running, finished)
+        c.puf_vec_set_hands(self.vec, hand, envs)
+
     def set_quota(self, int32_t episodes):
         self.claim(c.PUF_ALL_BUFFERS, IDLE, False)
         c.puf_vec_set_quota(self.vec, episodes)

@@ -10,7 +10,7 @@ from puffer.config.envs import open_env
 from puffer.errors import BadInput
 from puffer.report.log import recordable
 from puffer.training.api import EPISODES
-from puffer.training.evaluation import SavedPolicy, play_episodes
+from puffer.training.evaluation import SavedPolicy, play_episodes, play_tasks
 from puffer.training.runs.folder import RunFolder, find_weights
 
 
@@ -22,6 +22,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--episodes", type=checked("episodes", EPISODES), default=EPISODES.default, metavar="N"
     )
+    parser.add_argument("--tasks", metavar="SOURCE", help="play each of seeds:A..B or file:GLOB once")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
         "--config", type=Path, metavar="FILE", help="an INI laid over the run's own"
@@ -31,7 +32,10 @@ def main(arguments: list[str]) -> int:
     with stdout_reserved():
         weights, env = locate(options.run, settings)
         policy = SavedPolicy(weights, env, settings, options.config)
-        result = play_episodes(policy, options.episodes)
+        if options.tasks is None:
+            result = play_episodes(policy, options.episodes)
+        else:
+            result = play_tasks(policy, options.tasks)
     show_result(
         {"env": policy.config.definition.name, "policy": str(weights)} | recordable(result),
         options.json,

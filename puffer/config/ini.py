@@ -12,7 +12,7 @@ from typing import Any
 from puffer.config.entries import Entry, canonical_key
 from puffer.config.schema import Config, TaskSet, parameters_of
 from puffer.errors import BadInput
-from puffer.text import read_text
+from puffer.text import read_utf8
 
 MAX_BYTES = 1 << 20
 
@@ -24,7 +24,7 @@ _QUOTED = re.compile(
 
 
 def read_ini(path: Path) -> list[Entry]:
-    return list(parse_ini(read_text(path, MAX_BYTES), path))
+    return list(parse_ini(read_utf8(path, MAX_BYTES).decode(), path))
 
 
 def parse_ini(text: str, path: Path) -> Iterator[Entry]:

@@ -1,5 +1,6 @@
 """From layers of entries to one checked Config."""
 
+import dataclasses
 import logging
 import math
 import re
@@ -19,6 +20,7 @@ from puffer.config.schema import (
     TaskSet,
     parameters_of,
 )
+from puffer.config.task_sets import absolute_pattern, checked_set
 from puffer.errors import BadInput, suggestion
 from puffer.vector.catalog import default_env
 from puffer.vector.machine import usable_cpus
@@ -118,7 +120,9 @@ class _Settings:
         if name.startswith("env."):
             own = self.definition.aliases.get(name[4:], name[4:])
             if own in self.definition.parameters:
-                return f"{prefix}env.{own}", entry.parse(self.definition.parameters[own])
+                value = entry.parse(self.definition.parameters[own])
+                names_files = own == "levels" and value and isinstance(value, str)
+                return f"{prefix}env.{own}", absolute_pattern(value, entry) if names_files else value
             if self.definition.open_parameters:
                 return key, entry.literal
         known = [*(_SET_PARAMETERS if prefix else PARAMETERS)]
@@ -168,7 +172,7 @@ class _Settings:
 
     def _task_set(self, name: str) -> TaskSet:
         task_set: TaskSet = self._section(name, TaskSet, env=self._under(f"{name}.env."))
-        return task_set
+        return dataclasses.replace(task_set, source=checked_set(name, task_set, self.origins))
 
 
 def _network(entry: Entry) -> str:

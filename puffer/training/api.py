@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from puffer.config.flags import entries_from
 from puffer.imports import name_of
-from puffer.training.evaluation import SavedPolicy, play_episodes
+from puffer.training.evaluation import SavedPolicy, play_episodes, play_tasks
 from puffer.training.policies.files import read_policy
 from puffer.training.run import train_run
 from puffer.training.runs.folder import find_weights
@@ -51,9 +51,12 @@ def evaluate(
     settings: Mapping[str, object] | None = None,
     *,
     episodes: int = EPISODES.default,
+    tasks: str | None = None,
 ) -> dict[str, float]:
     """Does what `puffer eval` does. Gives `episodes`, and the means of `score` and the rest."""
     policy = SavedPolicy(find_weights(os.fspath(run)), overrides=entries_from(settings or {}))
+    if tasks is not None:
+        return play_tasks(policy, tasks)
     return play_episodes(policy, EPISODES.check("episodes", episodes))
 
 

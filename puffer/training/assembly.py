@@ -16,9 +16,12 @@ from puffer.training.policies.architecture import Architecture
 from puffer.training.policies.weights import Weights
 from puffer.training.ranks import Ranks
 from puffer.training.rollout import SegmentShape
+from puffer.tasks.dealer import Dealer
+from puffer.tasks.sources import Shard
+from puffer.training.task_plan import plan_blocks
 from puffer.vector.library import EnvLibrary
 from puffer.vector.machine import check_fits, usable_cpus
-from puffer.vector.native import NativeEnvs, plain_blocks, start_pool
+from puffer.vector.native import NativeEnvs, start_pool
 
 if TYPE_CHECKING:
     import torch
@@ -35,6 +38,7 @@ class Assembly:
         threads = config.vec.num_threads or max(usable_cpus().usable // ranks.local_size, 1)
         self.pool = start_pool(threads)
         announce(f"allocating {config.vec.total_agents:,} agents of {config.definition.name}")
+        self.dealer: Dealer | None = None
         self.envs = self._build_envs()
         self.architecture = architecture or Architecture.of(config, self.envs.spaces)
         self.fused, self.native = self._choose_paths()
@@ -60,8 +64,23 @@ class Assembly:
                 f"which {self.ranks.size} ranks cannot share equally"
             )
         assert isinstance(config.definition, EnvLibrary)
-        blocks = plain_blocks(config.definition.configure(config.env), total // self.ranks.size)
-        return NativeEnvs(blocks, self.pool, config.vec.num_buffers)
+        shard = Shard(self.ranks.rank, self.ranks.size)
+        self.config, blocks, self.dealer = plan_blocks(config, config.definition, total // shard.count, shard)
+        envs = NativeEnvs(blocks, self.pool, config.vec.num_buffers)
+        if self.dealer:
+            hands = self.dealer.hands
+            envs.core.set_hands(hands.counts, hands.waiting, hands.running, hands.finished)
+        return envs
+
+    def start_envs(self, first_stream: int) -> None:
+        if self.dealer:
+            self.dealer.refill(self.envs.layout.blocks_of(bindings.ALL_BUFFERS))
+        self.envs.start(self.config.base.seed, first_stream)
+
+    def close(self) -> None:
+        if self.dealer:
+            self.dealer.close()
+        self.envs.close()
 
     def _choose_paths(self) -> tuple[bool, bool]:
         """Whether the collector is fused, and whether the backend is native."""
@@ -118,11 +137,11 @@ class Assembly:
         """Gives a function of the buffer."""
         if self.fused:
             assert isinstance(self.envs, NativeEnvs)
-            return functools.partial(FusedCollector, self.envs, self.shape, self.carry)
+            return functools.partial(FusedCollector, self.envs, self.shape, self.carry, self.dealer)
         device = self.device
         from puffer.training.collectors.stepped import SteppedCollector
 
-        return functools.partial(SteppedCollector, self.envs, self.shape, self.carry, device=device)
+        return functools.partial(SteppedCollector, self.envs, self.shape, self.carry, self.dealer, device=device)
 
     def backend(self, weights: Weights) -> Backend:
         if self.native:

@@ -1,7 +1,8 @@
 """Playing a saved policy, to measure it."""
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from puffer._core import bindings
 from puffer.config.entries import Entry
 from puffer.config.resolve import resolve
-from puffer.config.schema import Config
+from puffer.config.schema import Config, TaskSet
+from puffer.config.task_sets import checked_set
 from puffer.errors import BadInput
 from puffer.report.log import Log
 from puffer.training.assembly import Assembly
@@ -23,8 +25,9 @@ from puffer.training.runs.folder import RUNS, RunFolder
 from puffer.vector.native import episode_means
 
 MAX_ENVS = 1024
+TASK_AGENTS = 256
 HORIZON = 32
-FIRST_STREAM = 1 << 62  # beyond any that training takes
+UNSEEN_SEEDS = 1 << 63  # flipped in the run's seed, so that no episode of its training repeats
 
 
 class SavedPolicy:
@@ -56,13 +59,23 @@ class SavedPolicy:
     def agents_per_env(self) -> int:
         return self.config.definition.agents_per_env(self.config.env)
 
-    def assemble(self, envs: int, horizon: int = HORIZON) -> Assembly:
+    def assemble(self, envs: int, task_sets: dict[str, TaskSet] | None = None, horizon: int = HORIZON) -> Assembly:
+        """Without `task_sets` it plays the run's own, endless and unfiltered, but for live ones."""
         replace, config = dataclasses.replace, self.config
+        if task_sets is None:
+            task_sets = {
+                name: TaskSet(each.source, each.weight, env=each.env)
+                for name, each in config.task_sets.items()
+                if each.weight and not each.source.startswith("python:")
+            }
+            task_sets = dict(list(task_sets.items())[:envs])
         config = replace(
             config,
+            base=replace(config.base, trace_episodes=False, seed=config.base.seed ^ UNSEEN_SEEDS),
             vec=replace(config.vec, total_agents=envs * self.agents_per_env),
             train=replace(config.train, horizon=horizon),
             collector=replace(config.collector, mode="sync"),
+            task_sets=task_sets,
         )
         parts = Assembly(config, Ranks(), self.architecture)
         self._check_fits(config, parts)
@@ -83,7 +96,7 @@ class SavedPolicy:
     def start(self, parts: Assembly) -> Collector:
         collector = parts.collector_factory()(bindings.ALL_BUFFERS)
         announce(f"playing {self.path}")
-        parts.envs.start(self.config.base.seed, FIRST_STREAM)
+        parts.start_envs(0)
         return collector
 
 
@@ -93,14 +106,31 @@ def play_episodes(policy: SavedPolicy, episodes: int) -> Log:
     quota = -(-rounds // MAX_ENVS)
     quota = next((each for each in range(quota, 2 * quota) if rounds % each == 0), quota)
     parts = policy.assemble(envs=-(-rounds // quota))
-    try:
-        parts.envs.set_quota(quota)
+    parts.envs.set_quota(quota)
+    return _play(policy, parts, parts.envs.met_quota)
+
+
+def play_tasks(policy: SavedPolicy, source: str) -> Log:
+    """Plays each task of a finite source once. `solved` is the share that reached a perf of 1."""
+    entry = Entry("tasks.held_out.source", source, "--tasks")
+    source = checked_set("tasks.held_out", TaskSet(source), {entry.key: entry})
+    if not source.startswith(("seeds:", "file:")):
+        raise BadInput("--tasks must be finite: seeds:A..B or file:GLOB")
+    envs = max(TASK_AGENTS // policy.agents_per_env, 1)
+    parts = policy.assemble(envs, {"held_out": TaskSet(source, max_epochs=1)})
+    dealer = parts.dealer
+    assert dealer
+    result = _play(policy, parts, lambda: bool(dealer.ending))
+    (played,) = dealer.sets
+    return result | {"tasks": played.finished, "solved": played.solved / played.finished}
+
+
+def _play(policy: SavedPolicy, parts: Assembly, finished: Callable[[], bool]) -> Log:
+    with contextlib.closing(parts):
         collector = policy.start(parts)
         rollout, sums = collector.new_rollout(), np.zeros(bindings.LOG_SIZE)
-        while not parts.envs.met_quota():
+        while not finished():
             collector.collect(rollout, policy.version)
             sums += rollout.logs.sum(axis=0)
-    finally:
-        parts.envs.close()
     means = episode_means(sums, parts.envs.metrics)
     return {"episodes": int(means.pop("n", 0))} | means

@@ -3,7 +3,7 @@
 import math
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.errors import BadInput, suggestion
+from puffer.tasks.levels import Levels, load_levels
 from puffer.vector.building import binary_of
 from puffer.vector.catalog import find_env
 from puffer.vector.machine import current_isa
@@ -34,6 +35,7 @@ class Variant:
     frame_shape: tuple[int, int, int]
     state_bytes: tuple[int, int]  # per block and per env
     metrics: tuple[str, ...]
+    levels: Levels | None  # those of the parameter `levels`
 
 
 class EnvLibrary:
@@ -51,12 +53,15 @@ class EnvLibrary:
             self.source.ini,
         )
         self.open_parameters = self.core.open_parameters
+        self.extent_parameter: str | None = None  # no level may exceed it
+        self._levels: dict[str, Levels] = {}
         self.parameters: dict[str, Parameter] = {}
         self.aliases: dict[str, str] = {}
         self._fields: dict[str, tuple[int, int, float]] = {}  # type, offset and fallback
         for name, kind, offset, number, low, high, help, text, alias in self.core.parameters:
             python_type = _KINDS[kind][0]
             if kind == _EXTENT:
+                self.extent_parameter = name
                 self.parameters[name] = Parameter(int, None, help, low, high, unset="auto")
             else:
                 default = text if kind == _TEXT else python_type(number)
@@ -84,16 +89,39 @@ class EnvLibrary:
     def agents_per_env(self, given: Mapping[str, object]) -> int:
         return self.configure(given).agents
 
+    def read_levels(self, pattern: str) -> Levels:
+        if not self.core.reads_levels:
+            raise BadInput(f"{self.name} has no level reader: give it seeds as tasks")
+        if pattern not in self._levels:
+            self._levels[pattern] = load_levels(pattern, self.core.read_levels)
+        return self._levels[pattern]
+
+    def levels_named_in(self, values: Mapping[str, Any]) -> Levels | None:
+        pattern = values.get("levels") if self.core.reads_levels else None
+        return self.read_levels(pattern) if pattern else None
+
+    def fitted(self, values: dict[str, Any], named: Sequence[Levels]) -> dict[str, Any]:
+        """Replaces an extent of auto by the largest level's, and refuses any level beyond it."""
+        if not (key := self.extent_parameter):
+            return values
+        extent, parameter = values[key], self.parameters[key]
+        if extent is None:
+            largest = max((levels.extent for levels in named), default=self._fields[key][2])
+            extent = int(min(max(largest, parameter.low), parameter.high))
+        for levels in named:
+            levels.check_extent(extent, f"env.{key}")
+        return values | {key: extent}
+
     def configure(self, given: Mapping[str, object]) -> Variant:
         values = self.check(given)
+        levels = self.levels_named_in(values)
+        values = self.fitted(values, [levels] if levels else [])
         config, texts = bytearray(self.core.config_size), {}
-        for name, (kind, offset, fallback) in self._fields.items():
+        for name, (kind, offset, _) in self._fields.items():
             if kind == _TEXT:
                 texts[offset] = os.fsencode(values[name])
-                continue
-            if values[name] is None:
-                values[name] = int(fallback)
-            struct.pack_into(_KINDS[kind][1], config, offset, values[name])
+            else:
+                struct.pack_into(_KINDS[kind][1], config, offset, values[name])
         undeclared = [
             (os.fsencode(name), os.fsencode(str(value)), _as_number(value))
             for name, value in values.items()
@@ -104,9 +132,11 @@ class EnvLibrary:
             core = bindings.Variant(self.core, bytes(config), texts, undeclared, max_steps or 0)
         except ValueError as error:
             raise BadInput(f"{self.name}: {error}") from None
-        spec = core.spec
-        described = ("agents", "max_steps", "frame_shape", "state_bytes", "metrics")
-        return Variant(self, core, values, self._spaces(core), *(spec[key] for key in described))
+        if levels:
+            core.draw_from(levels.data, levels.offsets)
+        keys = ("agents", "max_steps", "frame_shape", "state_bytes", "metrics")
+        described = {key: value for key, value in core.spec.items() if key in keys}
+        return Variant(self, core, values, self._spaces(core), levels=levels, **described)
 
     def _spaces(self, core: bindings.Variant) -> Spaces:
         spec = core.spec

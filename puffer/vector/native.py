@@ -123,7 +123,7 @@ class NativeEnvs:
         variants = {id(variant): variant for variant in self.variants}.values()
         identity = [
             (STATE_VERSION, self.library.core.name, self.library.core.state_version),
-            [(variant.values, variant.state_bytes, variant.agents) for variant in variants],
+            [(v.values, v.state_bytes, v.agents, v.levels and v.levels.digest) for v in variants],
             (self.layout.block_envs.tolist(), self.autoreset),
         ]
         return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()

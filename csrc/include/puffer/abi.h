@@ -160,7 +160,7 @@ typedef struct {
 
     // The parameters are in range. May fill derived fields. Gives NULL, or why it refuses them.
     const char *(*describe)(void *config, PufSpec *spec);
-    // Starts one env's episode. `task` is NULL outside task sets. `observe` follows.
+    // Starts one env's episode. `task` is NULL where there is neither a task nor a level. `observe` follows.
     void (*reset)(const PufBlock *block, int env, const PufTask *task);
     // Advances every running env, and writes its rewards, end flags and all that `observe` does.
     void (*step)(const PufBlock *block);
@@ -173,6 +173,7 @@ typedef struct {
     void (*report)(const PufBlock *block, int env, const PufEpisode *episode, PufReport *report);
     void (*render)(const PufBlock *block, int env, PufFrame frame);
     // Reads the next level. Gives false at the end of the text, or having set `error`.
+    // If the env has a text parameter `levels`, episodes draw from the files that it names.
     bool (*read_level)(PufLevelReader *reader);
     // For state that owns resources. `init` gives NULL or an error; `close` follows either way.
     const char *(*init)(const PufBlock *block);

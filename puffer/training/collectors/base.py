@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from puffer._core.bindings import ALL_BUFFERS
+from puffer.tasks.dealer import Dealer
 from puffer.training.policies.weights import Version, Weights
 from puffer.training.rollout import Rollout, SegmentShape
 from puffer.vector.layout import Layout, Rows, aligned_zeros
@@ -57,9 +58,10 @@ class Collector(ABC):
     """Collects from one buffer, or from all. It reads its own copy of the weights."""
 
     def __init__(
-        self, envs: Envs, shape: SegmentShape, carry: Carry, buffer: int = ALL_BUFFERS
+        self, envs: Envs, shape: SegmentShape, carry: Carry, dealer: Dealer | None, buffer: int = ALL_BUFFERS
     ) -> None:
         self.envs, self.shape, self.carry, self.buffer = envs, shape, carry, buffer
+        self.dealer = dealer
         self.blocks = envs.layout.blocks_of(buffer)
         self.segments = self.blocks.stop - self.blocks.start
         self._loaded: Version | None = None
@@ -75,6 +77,8 @@ class Collector(ABC):
             self._load(version.weights)
             self._loaded = version
         self._fill(rollout)
+        if self.dealer:
+            self.dealer.fold(self.blocks)
         self.carry.steps[self.blocks] += np.uint64(self.shape.horizon)
         self.envs.drain_logs(self.buffer, rollout.logs)
         rollout.versions[:] = version.number

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from puffer._core.bindings import ALL_BUFFERS, mark_progress
+from puffer.tasks.dealer import Dealer
 from puffer.training.collectors.base import Carry, Collector, Envs
 from puffer.training.policies.module import build_policy
 from puffer.training.policies.weights import Weights
@@ -19,6 +20,7 @@ class _Lane:
     """One buffer, and where its agents lie in the rollout."""
 
     buffer: int
+    blocks: slice
     first_row: int
     view: Rows
     segments: np.ndarray  # [agents]
@@ -32,10 +34,11 @@ class SteppedCollector(Collector):
         envs: Envs,
         shape: SegmentShape,
         carry: Carry,
+        dealer: Dealer | None,
         buffer: int = ALL_BUFFERS,
         device: torch.device | str = "cpu",
     ) -> None:
-        super().__init__(envs, shape, carry, buffer)
+        super().__init__(envs, shape, carry, dealer, buffer)
         self._device = device
         self._policy = build_policy(shape.architecture).to(device)
         self._log_std = np.zeros(0, np.float32)
@@ -47,8 +50,7 @@ class SteppedCollector(Collector):
         blocks, rows = layout.blocks_of(buffer), layout.rows_of(buffer)
         segments, within = np.nonzero(np.arange(self.shape.rows) < layout.block_rows[blocks, None])
         segments += blocks.start - self.blocks.start
-        return _Lane(
-            buffer, rows.start, self.envs.rows.select(rows), segments, within, torch.empty(0)
+        return _Lane(buffer, blocks, rows.start, self.envs.rows.select(rows), segments, within, torch.empty(0)
         )
 
     def _load(self, weights: Weights) -> None:
@@ -94,12 +96,14 @@ class SteppedCollector(Collector):
             self._log_std,
             view.masks,
             self.carry.seed,
-            int(self.carry.steps[self.blocks][lane.segments[0]]) + step,
+            int(self.carry.steps[lane.blocks.start]) + step,
             self.carry.first_agent + lane.first_row,
             actions,
             log_probs,
         )
         rollout.actions[at], rollout.log_probs[at] = actions, log_probs
+        if self.dealer and (step == 0 or self.dealer.hands.any_short(lane.blocks)):
+            self.dealer.refill(lane.blocks)
         # The learner finds a NaN, and says where it came from.
         self.envs.send(
             lane.buffer, np.nan_to_num(actions) if self.envs.spaces.continuous else actions

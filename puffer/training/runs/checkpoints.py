@@ -5,7 +5,7 @@ from pathlib import Path
 
 from puffer.errors import BadInput, RunFailed
 from puffer.sealed import Damaged, State, seal, unseal
-from puffer.training.runs.storage import sync_folder, write_atomically, writing
+from puffer.storage import sync_folder, write_atomically, writing
 
 FORMAT = 1
 

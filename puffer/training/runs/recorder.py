@@ -10,7 +10,7 @@ from puffer.sealed import State
 from puffer.training.policies.architecture import Architecture
 from puffer.training.policies.files import encode_policy
 from puffer.training.runs.folder import RunFolder
-from puffer.training.runs.storage import Appender, sync_folder, write_atomically
+from puffer.storage import Appender, sync_folder, write_atomically
 
 
 class Recorder:

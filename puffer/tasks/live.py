@@ -1,0 +1,207 @@
+"""Tasks pulled from a user's iterator, where every pull may claim real work."""
+
+import json
+import numbers
+import queue
+import reprlib
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from puffer._core.bindings import enter_phase, mark_progress
+from puffer.errors import BadInput, RunFailed
+from puffer.sealed import State
+from puffer.storage import Appender, sync_folder, writing
+from puffer.tasks import records
+from puffer.tasks.sources import Source
+
+Item = int | str  # a seed, or a level's text
+MAX_TEXT = 1 << 20
+POLL_SECONDS = 0.1
+
+
+class Journal:
+    """Every pull, one JSON value a line. Those past `offset` have not been dealt."""
+
+    def __init__(self, path: Path, offset: int) -> None:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("a+b") as file:
+                if file.tell() < offset:
+                    raise BadInput(f"{path} is shorter than the checkpoint says: tasks would be lost")
+                file.seek(offset)
+                lines = [line for line in file if line.endswith(b"\n")]  # a kill may tear the last
+        self.offset = offset
+        self._file = Appender(path, offset + sum(map(len, lines)))
+        sync_folder(path.parent)
+        try:
+            self.backlog = deque((json.loads(line), len(line)) for line in lines)
+        except ValueError as error:
+            raise RunFailed(f"{path} is damaged: {error}") from None
+
+    def add(self, item: Item) -> None:
+        line = json.dumps(item) + "\n"
+        self._file.append(line)
+        self.backlog.append((item, len(line)))
+
+    def take(self) -> Item:
+        item: Item
+        item, size = self.backlog.popleft()
+        self.offset += size
+        return item
+
+    def sync(self) -> None:
+        self._file.sync()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Live(Source):
+    """The iterator is made at the first pull, and lives on one thread, so that a wait can end."""
+
+    def __init__(
+        self,
+        name: str,
+        identity: str,
+        factory: Callable[[], Iterable[object]],
+        read_level: Callable[[str], np.ndarray],
+        timeout: float,
+    ) -> None:
+        self._name, self.identity, self._timeout = name, identity, timeout
+        self._factory, self._read_level = factory, read_level
+        self._iterator: Iterator[object] | None = None
+        self._exhausted = self._closed = False
+        self._count = self._offset = 0
+        self._journal: Journal | None = None
+        self._levels: dict[int, tuple[str, np.ndarray]] = {}  # of unfinished tasks, by ticket
+        self._requests: queue.SimpleQueue[int | None] | None = None
+        self._replies: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+
+    def open(self, journal: Path) -> None:
+        """After any `restore`, and before the first `draw`."""
+        self._journal = Journal(journal, self._offset)
+
+    def draw(self, count: int) -> np.ndarray:
+        assert self._journal
+        backlog = self._journal.backlog
+        if len(backlog) < count and not self._exhausted:
+            self._await_pulls(count - len(backlog))
+        items = [self._journal.take() for _ in range(min(count, len(backlog)))]
+        if self._exhausted and not backlog:
+            self.ending = "has no more tasks from its source"
+        tickets = np.arange(self._count, self._count + len(items))
+        self._count += len(items)
+        tasks = records.new_tasks(records.SEED_TASK, tickets, tickets)
+        for task, item in zip(tasks, items, strict=True):
+            if isinstance(item, str):
+                task["kind"] = records.LEVEL_TASK
+                self._levels[int(task["ticket"])] = (item, self._read_level(item))
+            else:
+                task["seed"] = item
+        return self.locate(tasks)
+
+    def _await_pulls(self, count: int) -> None:
+        assert self._journal
+        if not self._requests and not self._start_thread():
+            enter_phase(f"pulling from {self._name}")  # only the watchdog can end this wait
+            self._pull(count)
+            return
+        assert self._requests
+        self._requests.put(count)
+        seen, waited = 0, 0.0
+        while waited < self._timeout:
+            try:
+                error = self._replies.get(timeout=POLL_SECONDS)
+            except queue.Empty:
+                mark_progress()
+                pulled = len(self._journal.backlog)
+                seen, waited = pulled, waited + POLL_SECONDS if pulled == seen else 0
+                continue
+            if error:
+                raise error
+            return
+        raise RunFailed(f"{self._name} gave no task for {self._timeout:g} s (base.stall_timeout)")
+
+    def _start_thread(self) -> bool:
+        requests: queue.SimpleQueue[int | None] = queue.SimpleQueue()
+
+        def serve() -> None:
+            while count := requests.get():
+                try:
+                    self._pull(count)
+                    self._replies.put(None)
+                except Exception as error:
+                    self._replies.put(error)
+
+        try:
+            threading.Thread(target=serve, name=self._name, daemon=True).start()
+        except RuntimeError:
+            return False
+        self._requests = requests
+        return True
+
+    def _pull(self, count: int) -> None:
+        """Each item is in the journal before the next is claimed."""
+        assert self._journal
+        for _ in range(count):
+            try:
+                if self._iterator is None:
+                    self._iterator = iter(self._factory())
+                item = next(self._iterator)
+            except StopIteration:
+                self._exhausted = True
+                break
+            except (Exception, SystemExit) as error:
+                raise RunFailed(f"{self._name}'s source raised {error!r}") from error
+            if self._closed:
+                return
+            self._journal.add(self._checked(item))
+            mark_progress()
+        self._journal.sync()
+
+    def _checked(self, item: object) -> Item:
+        problem = "a task is a seed from 0 to 2^64 - 1, or a level's text of up to 1 MiB"
+        if isinstance(item, numbers.Integral) and not isinstance(item, bool) and 0 <= int(item) < 2**64:
+            return int(item)
+        if isinstance(item, str) and len(item) <= MAX_TEXT:
+            try:
+                self._read_level(item)
+                return item
+            except BadInput as error:
+                problem = str(error)
+        raise RunFailed(f"{self._name}'s source gave {reprlib.repr(item)}: {problem}")
+
+    def locate(self, tasks: np.ndarray) -> np.ndarray:
+        for index in np.flatnonzero(tasks["kind"] == records.LEVEL_TASK):
+            _, level = self._levels[int(tasks["ticket"][index])]
+            tasks["level"][index], tasks["level_size"][index] = records.address_of(level), len(level)
+        return tasks
+
+    def finish(self, finished: np.ndarray, now: int) -> None:
+        for ticket in finished["task"]["ticket"].tolist() if self._levels else ():
+            self._levels.pop(ticket, None)
+
+    def state(self) -> State:
+        return {
+            "count": self._count,
+            "offset": self._journal.offset if self._journal else self._offset,
+            "levels": [(ticket, text) for ticket, (text, _) in self._levels.items()],
+        }
+
+    def restore(self, state: State) -> None:
+        self._count, self._offset = state["count"], state["offset"]
+        self._levels = {ticket: (text, self._read_level(text)) for ticket, text in state["levels"]}
+
+    def reshard(self, states: list[State]) -> None:
+        raise BadInput(f"{self._name} has claimed tasks for {len(states)} ranks: resume with as many")
+
+    def close(self) -> None:
+        self._closed = True
+        if self._requests:
+            self._requests.put(None)
+        if self._journal:
+            self._journal.close()
