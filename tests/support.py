@@ -19,6 +19,7 @@ from puffer.config.resolve import resolve
 ROOT = Path(__file__).resolve().parents[1]
 ENVS = ROOT / "tests" / "envs"
 PROBE, QUIZ, MASKED_QUIZ = (str(ENVS / f"{name}.c") for name in ("probe", "quiz", "masked_quiz"))
+CHORES = str(ENVS / "chores.c")
 PUFFER = [sys.executable, "-m", "puffer"]
 
 # The probe's observation.
@@ -131,3 +132,14 @@ def rewind(run_dir, epoch):
 
 
 KEEP_ALL = {"checkpoint_interval": 1, "keep_checkpoints": 1000}
+
+
+def task_set(name="a", **settings):
+    """Keywords such as env_even stand for env.even."""
+    return {f"tasks.{name}.{key.replace('env_', 'env.')}": value for key, value in settings.items()}
+
+
+def played(run_dir, name="a"):
+    """The (epoch, task) of every finished episode of one set."""
+    rows = rows_of(Path(run_dir) / "episodes.jsonl")
+    return [(row["epoch"], row["task"]) for row in rows if row["set"] == name]

@@ -95,7 +95,8 @@ static inline void begin_episode(PufVecBlock *block, int env) {
     if (block->running[env] != plays) set_running(block, env, plays);
     block->env_steps[env] = 0;
     if (block->hand.counts || block->variant->levels.count) {
-        reset_to_task(block, env, block->hand.counts && plays ? puf_hand_take(&block->hand, env) : NULL);
+        reset_to_task(block, env,
+                      block->hand.counts && plays ? puf_hand_take(&block->hand, env) : NULL);
     } else {
         functions->reset(&block->view, env, NULL);
     }

@@ -34,7 +34,7 @@ typedef struct {
     _Alignas(PUF_CACHE_LINE) PufBlock view;  // what the env sees
     const PufVariant *variant;
     PufAutoreset autoreset;
-    PufHand hand;  // with same-step autoreset only; an env that finds it empty rests
+    PufHand hand;   // with same-step autoreset only; an env that finds it empty rests
     int32_t quota;  // if positive, only each agent's first `quota` episodes are logged
     int first_env, first_row, rows, padded_rows;
     bool initialised;  // the env's `close` is due

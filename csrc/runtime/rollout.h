@@ -23,7 +23,7 @@ typedef struct {
     uint32_t first_agent;   // the vec's first row, among all that share the seed
     const uint64_t *steps;  // [segments] steps taken before this rollout
     float *state;           // [segments][rollout->rows][layers][hidden] carried between rollouts
-    int32_t *progress;  // [segments] steps of this rollout taken so far; set them to 0 to begin
+    int32_t *progress;      // [segments] steps of this rollout taken so far; set them to 0 to begin
 } PufCollection;
 
 // Fills the segments of one buffer, on the caller, or of all, on the pool. Leaves the vec's own

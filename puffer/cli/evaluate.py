@@ -22,7 +22,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--episodes", type=checked("episodes", EPISODES), default=EPISODES.default, metavar="N"
     )
-    parser.add_argument("--tasks", metavar="SOURCE", help="play each of seeds:A..B or file:GLOB once")
+    parser.add_argument(
+        "--tasks", metavar="SOURCE", help="play each of seeds:A..B or file:GLOB once"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
         "--config", type=Path, metavar="FILE", help="an INI laid over the run's own"

@@ -1,6 +1,7 @@
 """puffer train"""
 
 import logging
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ from puffer.config.schema import PARAMETERS, Config, TaskSet, parameters_of
 from puffer.report import formats
 from puffer.report.lines import Lines
 from puffer.report.log import Reporter, RunInfo, dict_get_default, finite
-from puffer.training.run import train_run
+from puffer.training.ranks import under_torchrun
+from puffer.training.run import Summary, train_run
 from puffer.training.runs.request import Request
 from puffer.vector.parameters import Parameter
 
@@ -36,20 +38,24 @@ def main(arguments: list[str]) -> int:
     options, settings = parser.parse_with_settings(arguments)
     request = Request(options.env, options.config, settings, options.run_dir, options.resume)
     if options.help:
-        print(parser.format_help(), *describe_settings(request.config(None)), sep="\n")
+        print(parser.format_help(), *describe_settings(request.config()), sep="\n")
         return 0
-    show_phases()
+    if not under_torchrun() or os.environ["RANK"] == "0":
+        show_phases()
     summary = train_run(request, display)
     reason = dict_get_default(summary, "stop_reason", "")
+    logging.getLogger("puffer").info("%s", farewell(summary))
+    return 128 + signal.Signals[reason] if reason in ("SIGINT", "SIGTERM") else 0
+
+
+def farewell(summary: Summary) -> str:
+    why = dict_get_default(summary, "stop_detail", dict_get_default(summary, "stop_reason"))
     steps = formats.count(finite(summary, "agent_steps"))
     score, folder = (
         formats.number(finite(summary, "env/score")),
         dict_get_default(summary, "run_dir"),
     )
-    logging.getLogger("puffer").info(
-        "stopped (%s) after %s steps with score %s; the run is in %s", reason, steps, score, folder
-    )
-    return 128 + signal.Signals[reason] if reason in ("SIGINT", "SIGTERM") else 0
+    return f"stopped ({why}) after {steps} steps with score {score}; the run is in {folder}"
 
 
 def display(info: RunInfo) -> Reporter:

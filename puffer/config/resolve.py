@@ -36,14 +36,14 @@ def resolve(
     config_file: Path | None = None,
     overrides: Sequence[Entry] = (),
     *,
-    saved: Path | None = None,
+    saved: list[Entry] | None = None,
     spare_cache: Path | None = None,
 ) -> Config:
     """Lays the env's INI, `config_file` and `overrides` over the defaults, in that order.
 
     A run's `saved` config.ini takes the place of the env's INI.
     """
-    layers = [read_ini(path) if path else [] for path in (saved, config_file)] + [list(overrides)]
+    layers = [saved or [], read_ini(config_file) if config_file else [], list(overrides)]
     definition = _open_named_env(env, layers, spare_cache)
     if not saved and definition.ini and not pufferlib.is_theirs(layers[1]):
         layers[0] = read_ini(definition.ini)
@@ -122,7 +122,9 @@ class _Settings:
             if own in self.definition.parameters:
                 value = entry.parse(self.definition.parameters[own])
                 names_files = own == "levels" and value and isinstance(value, str)
-                return f"{prefix}env.{own}", absolute_pattern(value, entry) if names_files else value
+                return f"{prefix}env.{own}", absolute_pattern(
+                    value, entry
+                ) if names_files else value
             if self.definition.open_parameters:
                 return key, entry.literal
         known = [*(_SET_PARAMETERS if prefix else PARAMETERS)]

@@ -30,7 +30,10 @@ class SourceName(NamedTuple):
     def seeds(self) -> range:
         ends = [Entry("", end, "").literal for end in self.argument.split("..")]
         if len(ends) > 2 or not all(type(end) is int and 0 <= end <= MAX_SEED for end in ends):
-            raise BadInput(f"must be seeds:A..B with whole numbers from 0 to 2^63 - 1, not {self.argument[:200]!r}")
+            raise BadInput(
+                f"must be seeds:A..B with whole numbers from 0 to 2^63 - 1, "
+                f"not {self.argument[:200]!r}"
+            )
         if ends[0] > ends[-1]:
             raise BadInput(f"has no tasks: {ends[0]} is above {ends[-1]}")
         return range(ends[0], ends[-1] + 1)
@@ -49,7 +52,9 @@ def absolute_pattern(pattern: str, entry: Entry) -> str:
 
 def checked_set(name: str, task_set: TaskSet, origins: dict[str, Entry]) -> str:
     """Gives the source in the form in which it is saved. `name` is tasks.NAME."""
-    blamed = origins.get(f"{name}.source") or next(e for k, e in origins.items() if k.startswith(f"{name}."))
+    blamed = origins.get(f"{name}.source") or next(
+        e for k, e in origins.items() if k.startswith(f"{name}.")
+    )
     try:
         source = SourceName.parse(task_set.source)
         if source.kind == "seeds":
@@ -58,10 +63,14 @@ def checked_set(name: str, task_set: TaskSet, origins: dict[str, Entry]) -> str:
         raise blamed.error(f"{name}.source {error}") from None
     for key in ("max_epochs", "easy_threshold", "hard_threshold"):
         if getattr(task_set, key) is not None and source.kind not in ("seeds", "file"):
-            raise origins[f"{name}.{key}"].error(f"{name}.{key} needs a finite source: seeds: or file:")
+            raise origins[f"{name}.{key}"].error(
+                f"{name}.{key} needs a finite source: seeds: or file:"
+            )
     easy, hard = task_set.easy_threshold, task_set.hard_threshold
     if easy is not None and hard is not None and easy <= hard:
-        raise origins[f"{name}.easy_threshold"].error(f"{name}.easy_threshold must be above hard_threshold")
+        raise origins[f"{name}.easy_threshold"].error(
+            f"{name}.easy_threshold must be above hard_threshold"
+        )
     if source.kind == "file":
         source = SourceName("file", absolute_pattern(source.argument, blamed))
     return str(source)

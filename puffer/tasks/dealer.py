@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from puffer.errors import BadInput
 from puffer.sealed import State
 from puffer.tasks import records
 from puffer.tasks.hands import Hands
@@ -23,7 +24,9 @@ logger = logging.getLogger("puffer")
 class Dealer:
     """Threads may deal to different blocks at once. Given the same calls, it deals the same."""
 
-    def __init__(self, sets: Sequence[TaskSet], block_envs: np.ndarray, floor: int = 0, trace: bool = False) -> None:
+    def __init__(
+        self, sets: Sequence[TaskSet], block_envs: np.ndarray, floor: int = 0, trace: bool = False
+    ) -> None:
         self.sets, self.hands = sets, Hands(block_envs)
         self._weighted = [each for each in sets if each.blocks]
         self._floor, self._tracing = floor, trace
@@ -31,9 +34,13 @@ class Dealer:
         self._clock = 0
         self._lock = threading.Lock()
 
-    def open_journals(self, folder: Path, rank: int) -> None:
+    def open_journals(self, folder: Path | None, rank: int) -> None:
         for each in self._weighted:
             if isinstance(each.source, Live):
+                if not folder:
+                    raise BadInput(
+                        f"tasks.{each.name} is live: only a training run may claim its tasks"
+                    )
                 each.source.open(folder / f"{each.name}.{rank}.jsonl")
 
     def _parts(self, blocks: slice) -> Iterator[tuple[TaskSet, slice]]:
@@ -68,7 +75,13 @@ class Dealer:
                 # Later times show in tasks/NAME/recycled, without a line for each.
                 level = logging.DEBUG if pools.recycled else logging.WARNING
                 _, easy, hard = pools.sizes
-                logger.log(level, "tasks.%s is out of normal tasks: recycled %d easy and %d hard", name, easy, hard)
+                logger.log(
+                    level,
+                    "tasks.%s is out of normal tasks: recycled %d easy and %d hard",
+                    name,
+                    easy,
+                    hard,
+                )
                 pools.recycle(pools.parked())
         lacking = self._floor - sum(each.normal for each in self._weighted)
         if lacking > 0 and any(pools.sizes[1:].any() for _, pools in filtered):
@@ -84,7 +97,9 @@ class Dealer:
     @property
     def ending(self) -> str:
         """Why the run is over: a live source has run out, or every set with max_epochs has."""
-        limited = [s for s in self._weighted if isinstance(s.source, Finite) and s.source.max_epochs]
+        limited = [
+            s for s in self._weighted if isinstance(s.source, Finite) and s.source.max_epochs
+        ]
         over = [s for s in self._weighted if isinstance(s.source, Live) and s.done]
         over = over or (limited if all(each.done for each in limited) else [])
         return "; ".join(f"tasks.{each.name} {each.source.ending}" for each in over)
@@ -101,7 +116,9 @@ class Dealer:
             ordinary = isinstance(each.source, Ordinary)
             columns = [finished["task"]["seed"], finished["task"]["epoch"]]
             columns += [records.mean_of(finished, name) for name in ("return", "length", "perf")]
-            for task, epoch, total, length, perf in zip(*(c.tolist() for c in columns), strict=True):
+            for task, epoch, total, length, perf in zip(
+                *(c.tolist() for c in columns), strict=True
+            ):
                 row = {"set": None, "task": None} if ordinary else {"set": each.name, "task": task}
                 row |= {"epoch": epoch, "return": total if math.isfinite(total) else None}
                 row |= {"length": round(length), "perf": perf if math.isfinite(perf) else None}
@@ -132,10 +149,16 @@ class Dealer:
             hands.waiting[own][places] = each.source.locate(hands.waiting[own][places])
         self._guard()
 
+    def adopt_running_episodes(self) -> None:
+        """For when a resume turns tracing on, in a run without task sets."""
+        self.hands.running["task"]["kind"] = records.ORDINARY_EPISODE
+
     def take_back(self) -> None:
         """For when the envs restart: unfinished tasks are dealt again, before any new ones."""
         for each, own in self._parts(slice(0, len(self.hands.counts))):
-            each.returned = np.concatenate([each.source.locate(self.hands.withdraw(own)), each.returned])
+            each.returned = np.concatenate(
+                [each.source.locate(self.hands.withdraw(own)), each.returned]
+            )
 
     def close(self) -> None:
         for each in self.sets:

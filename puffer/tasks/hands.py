@@ -25,13 +25,17 @@ class Hands:
         return held
 
     def any_short(self, blocks: slice) -> bool:
-        return bool(((self._held(blocks) < self._envs[blocks]) > self.counts["closed"][blocks]).any())
+        return bool(
+            ((self._held(blocks) < self._envs[blocks]) > self.counts["closed"][blocks]).any()
+        )
 
     def gather(self, blocks: slice) -> np.ndarray:
         """Empties the records of finished tasks, in block order."""
         counts = self.counts["finished"][blocks]
         self._demand[blocks] = np.maximum(counts, self._demand[blocks] * 7 // 8)
-        finished: np.ndarray = self.finished[blocks][np.arange(self.finished.shape[1]) < counts[:, None]]
+        finished: np.ndarray = self.finished[blocks][
+            np.arange(self.finished.shape[1]) < counts[:, None]
+        ]
         counts[:] = 0
         return finished
 
@@ -59,17 +63,26 @@ class Hands:
 
     def state(self) -> State:
         arrays = {"counts": self.counts, "waiting": self.waiting, "running": self.running}
-        return {name: records.packed(array) for name, array in arrays.items()} | {"demand": self._demand}
+        return {name: records.packed(array) for name, array in arrays.items()} | {
+            "demand": self._demand
+        }
 
     def restore(self, state: State) -> None:
-        for name, array in (("counts", self.counts), ("waiting", self.waiting), ("running", self.running)):
+        for name, array in (
+            ("counts", self.counts),
+            ("waiting", self.waiting),
+            ("running", self.running),
+        ):
             array[...] = state[name].view(array.dtype).reshape(array.shape)
         self._demand[:] = state["demand"]
 
     def withdraw(self, blocks: slice) -> np.ndarray:
         """Takes back the tasks that are running or waiting, in that order."""
         running = self.running[blocks]["task"]
-        tasks = [running[running["kind"] != records.NO_TASK], self.waiting[blocks][self.waiting_places(blocks)]]
+        tasks = [
+            running[running["kind"] != records.NO_TASK],
+            self.waiting[blocks][self.waiting_places(blocks)],
+        ]
         running["kind"] = records.NO_TASK
         self.counts[blocks] = 0
         return np.concatenate(tasks)

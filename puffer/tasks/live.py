@@ -31,12 +31,15 @@ class Journal:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("a+b") as file:
                 if file.tell() < offset:
-                    raise BadInput(f"{path} is shorter than the checkpoint says: tasks would be lost")
+                    raise BadInput(
+                        f"{path} is shorter than the checkpoint says: tasks would be lost"
+                    )
                 file.seek(offset)
                 lines = [line for line in file if line.endswith(b"\n")]  # a kill may tear the last
         self.offset = offset
         self._file = Appender(path, offset + sum(map(len, lines)))
         sync_folder(path.parent)
+        self.backlog: deque[tuple[Item, int]]  # with the size of each line
         try:
             self.backlog = deque((json.loads(line), len(line)) for line in lines)
         except ValueError as error:
@@ -48,7 +51,6 @@ class Journal:
         self.backlog.append((item, len(line)))
 
     def take(self) -> Item:
-        item: Item
         item, size = self.backlog.popleft()
         self.offset += size
         return item
@@ -165,7 +167,11 @@ class Live(Source):
 
     def _checked(self, item: object) -> Item:
         problem = "a task is a seed from 0 to 2^64 - 1, or a level's text of up to 1 MiB"
-        if isinstance(item, numbers.Integral) and not isinstance(item, bool) and 0 <= int(item) < 2**64:
+        if (
+            isinstance(item, numbers.Integral)
+            and not isinstance(item, bool)
+            and 0 <= int(item) < 2**64
+        ):
             return int(item)
         if isinstance(item, str) and len(item) <= MAX_TEXT:
             try:
@@ -178,7 +184,10 @@ class Live(Source):
     def locate(self, tasks: np.ndarray) -> np.ndarray:
         for index in np.flatnonzero(tasks["kind"] == records.LEVEL_TASK):
             _, level = self._levels[int(tasks["ticket"][index])]
-            tasks["level"][index], tasks["level_size"][index] = records.address_of(level), len(level)
+            tasks["level"][index], tasks["level_size"][index] = (
+                records.address_of(level),
+                len(level),
+            )
         return tasks
 
     def finish(self, finished: np.ndarray, now: int) -> None:
@@ -197,7 +206,9 @@ class Live(Source):
         self._levels = {ticket: (text, self._read_level(text)) for ticket, text in state["levels"]}
 
     def reshard(self, states: list[State]) -> None:
-        raise BadInput(f"{self._name} has claimed tasks for {len(states)} ranks: resume with as many")
+        raise BadInput(
+            f"{self._name} has claimed tasks for {len(states)} ranks: resume with as many"
+        )
 
     def close(self) -> None:
         self._closed = True

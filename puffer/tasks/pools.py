@@ -87,7 +87,9 @@ class Pools:
 
 def recycle_oldest(pools: Sequence[Pools], count: int) -> None:
     parked = [each.parked() for each in pools]
-    ages = np.concatenate([each.parked_at[tasks] for each, tasks in zip(pools, parked, strict=True)])
+    ages = np.concatenate(
+        [each.parked_at[tasks] for each, tasks in zip(pools, parked, strict=True)]
+    )
     chosen = np.zeros(len(ages), bool)
     chosen[np.argsort(ages, kind="stable")[:count]] = True
     ends = np.cumsum([len(tasks) for tasks in parked])

@@ -4,7 +4,7 @@ import numpy as np
 
 NO_TASK, SEED_TASK, LEVEL_TASK, ORDINARY_EPISODE = range(4)
 
-# `seed` is what a user calls the task: its seed, or its level's index. `ticket` is its source's own.
+# `seed` is what a user calls the task: its seed, or its level's index. `ticket` is the source's.
 _TASK_FIELDS = [
     ("kind", "u8"),
     ("seed", "u8"),

@@ -18,7 +18,9 @@ def share_out(weights: Sequence[float], envs: int) -> list[int]:
     exact = np.array(weights) / sum(weights) * envs
     counts = np.maximum(np.floor(exact), exact > 0).astype(int)
     if np.count_nonzero(counts) > envs:
-        raise BadInput(f"{np.count_nonzero(counts)} task sets need as many envs: raise vec.total_agents")
+        raise BadInput(
+            f"{np.count_nonzero(counts)} task sets need as many envs: raise vec.total_agents"
+        )
     while counts.sum() < envs:
         counts[np.argmax(np.where(exact > 0, exact - counts, -np.inf))] += 1
     while counts.sum() > envs:

@@ -17,10 +17,10 @@ SHUFFLE_AHEAD = 1 << 14
 
 
 class Shard(NamedTuple):
-    """A rank takes every `count`th task, from `index` on."""
+    """A rank takes the tasks whose index is `rank` modulo `ranks`."""
 
-    index: int = 0
-    count: int = 1
+    rank: int = 0
+    ranks: int = 1
 
 
 class Source(ABC):
@@ -63,7 +63,9 @@ class Procedural(Source):
         self._key, self._shard, self.counter = key, shard, 0
 
     def draw(self, count: int) -> np.ndarray:
-        tickets = np.arange(self.counter, self.counter + count) * self._shard.count + self._shard.index
+        tickets = (
+            np.arange(self.counter, self.counter + count) * self._shard.ranks + self._shard.rank
+        )
         self.counter += count
         seeds = (tickets.astype(np.uint64) + np.uint64(self._key)) | np.uint64(MAX_SEED + 1)
         return records.new_tasks(self.kind, tickets, seeds)
@@ -76,7 +78,7 @@ class Procedural(Source):
 
     def reshard(self, states: list[State]) -> None:
         used = max(state["counter"] for state in states) * len(states)
-        self.counter = -(-used // self._shard.count)
+        self.counter = -(-used // self._shard.ranks)
 
 
 class Ordinary(Procedural):
@@ -100,10 +102,12 @@ class Finite(Source):
         self._levels = tasks if isinstance(tasks, Levels) else None
         whole = range(len(tasks)) if isinstance(tasks, Levels) else tasks
         self.identity = tasks.digest if isinstance(tasks, Levels) else str(tasks)
-        self._own = whole[shard.index :: shard.count]
+        self._own = whole[shard.rank :: shard.ranks]
         self.size = -(-(self._own.stop - self._own.start) // self._own.step)  # len() has 63 bits
         if self.size < 1:
-            raise BadInput("it has no tasks" if shard.count == 1 else "it has fewer tasks than ranks")
+            raise BadInput(
+                "it has no tasks" if shard.ranks == 1 else "it has fewer tasks than ranks"
+            )
         if self.size > (limit := MAX_TASKS if difficulty else 2**62):
             raise BadInput(f"it has more than the limit of {limit:,} tasks")
         self._key, self.max_epochs, self.cursor = key, max_epochs, 0
@@ -160,7 +164,11 @@ class Finite(Source):
             self.pools.observe(finished["task"]["ticket"], records.mean_of(finished, "perf"), now)
 
     def state(self) -> State:
-        return {"cursor": self.cursor, "epoch": self.epoch, "pools": self.pools and self.pools.state()}
+        return {
+            "cursor": self.cursor,
+            "epoch": self.epoch,
+            "pools": self.pools and self.pools.state(),
+        }
 
     def restore(self, state: State) -> None:
         self.cursor = state["cursor"]

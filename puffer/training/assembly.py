@@ -1,5 +1,6 @@
 """Choosing and building the parts that a Config asks for."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -7,8 +8,11 @@ from typing import TYPE_CHECKING
 from puffer._core import bindings
 from puffer.config.schema import Config
 from puffer.errors import BadInput
+from puffer.tasks.dealer import Dealer
+from puffer.tasks.sources import Shard
 from puffer.training.collectors.base import Carry, Collector, Envs
 from puffer.training.collectors.fused import FusedCollector
+from puffer.training.feeds.window import check_capacity
 from puffer.training.learners.backend import Backend
 from puffer.training.learners.native import MAX_SHARDS, NativeBackend
 from puffer.training.phases import announce
@@ -16,8 +20,6 @@ from puffer.training.policies.architecture import Architecture
 from puffer.training.policies.weights import Weights
 from puffer.training.ranks import Ranks
 from puffer.training.rollout import SegmentShape
-from puffer.tasks.dealer import Dealer
-from puffer.tasks.sources import Shard
 from puffer.training.task_plan import plan_blocks
 from puffer.vector.library import EnvLibrary
 from puffer.vector.machine import check_fits, usable_cpus
@@ -65,12 +67,22 @@ class Assembly:
             )
         assert isinstance(config.definition, EnvLibrary)
         shard = Shard(self.ranks.rank, self.ranks.size)
-        self.config, blocks, self.dealer = plan_blocks(config, config.definition, total // shard.count, shard)
-        envs = NativeEnvs(blocks, self.pool, config.vec.num_buffers)
+        self.config, blocks, self.dealer = plan_blocks(
+            config, config.definition, total // shard.ranks, shard
+        )
+        envs = NativeEnvs(blocks, self.pool, self._buffers_for(len(blocks)))
         if self.dealer:
             hands = self.dealer.hands
             envs.core.set_hands(hands.counts, hands.waiting, hands.running, hands.finished)
         return envs
+
+    def _buffers_for(self, blocks: int) -> int:
+        buffers, settings = self.config.vec.num_buffers or self.pool.threads, self.config.collector
+        if settings.mode != "window":
+            return buffers
+        check_capacity(settings, blocks)
+        # A buffer's segments are collected together, so it may have no more than may be in flight.
+        return max(buffers, -(-blocks // (settings.max_in_flight or blocks)))
 
     def start_envs(self, first_stream: int) -> None:
         if self.dealer:
@@ -80,7 +92,8 @@ class Assembly:
     def close(self) -> None:
         if self.dealer:
             self.dealer.close()
-        self.envs.close()
+        with contextlib.suppress(RuntimeError):  # a stalled collector is still inside them
+            self.envs.close()
 
     def _choose_paths(self) -> tuple[bool, bool]:
         """Whether the collector is fused, and whether the backend is native."""
@@ -126,9 +139,9 @@ class Assembly:
 
     def _check_rollouts_fit(self) -> None:
         collector, blocks = self.config.collector, len(self.envs.layout.block_envs)
-        segments = blocks if collector.mode == "sync" else blocks * (collector.max_staleness + 3)
-        if collector.mode == "window" and collector.capacity:
-            segments = collector.capacity + 2 * blocks
+        queued = {"sync": 0, "fixed_lag": blocks * (collector.max_staleness + 1)}
+        # A checkpoint copies the queue.
+        segments = blocks + 3 * queued.get(collector.mode, collector.capacity or 2 * blocks)
         agents, horizon = self.config.vec.total_agents, self.shape.horizon
         what = f"rollouts of vec.total_agents = {agents:,} by train.horizon = {horizon:,}"
         check_fits(segments * self.shape.bytes, what)
@@ -141,7 +154,9 @@ class Assembly:
         device = self.device
         from puffer.training.collectors.stepped import SteppedCollector
 
-        return functools.partial(SteppedCollector, self.envs, self.shape, self.carry, self.dealer, device=device)
+        return functools.partial(
+            SteppedCollector, self.envs, self.shape, self.carry, self.dealer, device=device
+        )
 
     def backend(self, weights: Weights) -> Backend:
         if self.native:

@@ -9,6 +9,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.config.entries import Entry
+from puffer.config.ini import read_ini
 from puffer.config.resolve import resolve
 from puffer.config.schema import Config, TaskSet
 from puffer.config.task_sets import checked_set
@@ -44,12 +45,12 @@ class SavedPolicy:
         self.architecture, weights = read_policy(path)
         self.version = Version(0, weights)
         run = RunFolder(path.parent)
-        saved = run.config if run.config.is_file() else None
+        saved = read_ini(run.config) if run.config.is_file() else None
         # A run trained on a GPU can be played anywhere.
         defaults = [
             Entry(k, v, "eval") for k, v in (("train.device", "cpu"), ("train.backend", "auto"))
         ]
-        cache = (run.path if saved else RUNS) / ".cache"
+        cache = (run if saved else RunFolder(RUNS)).cache
         self.config = resolve(
             env, config_file, [*defaults, *overrides], saved=saved, spare_cache=cache
         )
@@ -59,7 +60,9 @@ class SavedPolicy:
     def agents_per_env(self) -> int:
         return self.config.definition.agents_per_env(self.config.env)
 
-    def assemble(self, envs: int, task_sets: dict[str, TaskSet] | None = None, horizon: int = HORIZON) -> Assembly:
+    def assemble(
+        self, envs: int, task_sets: dict[str, TaskSet] | None = None, horizon: int = HORIZON
+    ) -> Assembly:
         """Without `task_sets` it plays the run's own, endless and unfiltered, but for live ones."""
         replace, config = dataclasses.replace, self.config
         if task_sets is None:

@@ -1,7 +1,9 @@
 """The processes that train one run together."""
 
+import os
 from typing import TypeVar
 
+from puffer.config.schema import Config
 from puffer.sealed import State
 
 Summable = TypeVar("Summable")
@@ -15,11 +17,15 @@ class Ranks:
     local_rank = 0
     local_size = 1  # ranks on this machine
 
+    def configure(self, config: Config) -> None:
+        """Called once the settings are known."""
+
     def sum(self, values: Summable) -> Summable:
         """Adds an array or a tensor over the ranks, in place."""
         return values
 
     def gather(self, state: State) -> list[State]:
+        """Gives every rank's to rank 0, and nothing to the others."""
         return [state]
 
     def broadcast(self, state: State) -> State:
@@ -28,3 +34,9 @@ class Ranks:
 
     def close(self) -> None:
         pass
+
+
+def under_torchrun() -> bool:
+    """With company. Some schedulers set WORLD_SIZE alone."""
+    launched = all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"))
+    return launched and os.environ["WORLD_SIZE"] != "1"

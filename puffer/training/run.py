@@ -4,20 +4,19 @@ import contextlib
 import signal
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from puffer._core import bindings
-from puffer.config.schema import Config
+from puffer.config.schema import Base
 from puffer.report.log import Reporter, RunInfo
 from puffer.report.usage import Usage
-from puffer.sealed import State
 from puffer.training.phases import announce
-from puffer.training.ranks import Ranks
-from puffer.training.runs.folder import RunFolder
+from puffer.training.ranks import Ranks, under_torchrun
 from puffer.training.runs.recorder import Recorder
-from puffer.training.runs.request import Request, check_resumable, refuse_if_used
+from puffer.training.runs.request import Earlier, Request
 from puffer.training.trainer import Trainer
 from puffer.vector.machine import current_isa
 
@@ -28,53 +27,56 @@ Summary = dict[str, Any]
 
 
 def train_run(request: Request, display: Callable[[RunInfo], Reporter] | None = None) -> Summary:
+    """Rank 0 alone reads and writes the run's folder, but for the journals of live task sources."""
     with contextlib.ExitStack() as stack:
-        ranks = Ranks()
-        folder, saved = request.folder_to_resume(), None
-        if folder:
-            stack.callback(folder.release)
-            folder.claim()
-        config = request.config(folder)
+        ranks = stack.enter_context(contextlib.closing(_join_ranks()))
+        leads = ranks.rank == 0
+        found = request.claim_earlier_run(stack) if leads else None
+        shared = ranks.broadcast({"earlier": found})["earlier"]
+        earlier = Earlier(*shared) if shared else None
+        config, saved = request.config(earlier), earlier.state if earlier else None
         bindings.watch_env(config.definition.name, config.base.stall_timeout)
-        if folder:
-            announce(f"restoring {folder.path}")
-            if saved := folder.checkpoints.load_newest():
-                check_resumable(config, saved)
-        trainer = Trainer(config, ranks, saved)
-        stack.callback(trainer.close)
-        if not folder:
-            folder = (
-                RunFolder(request.run_dir)
-                if request.run_dir
-                else RunFolder.new(config.definition.name)
-            )
-            stack.callback(folder.release)
-            folder.claim()
-            refuse_if_used(folder)
-        recorder = stack.enter_context(contextlib.closing(Recorder(folder, config, saved)))
-        trainer.start()
-        run = Run(trainer, recorder, folder, saved)
-        announce(f"training in {folder.path}")
-        reporters = [stack.enter_context(contextlib.closing(display(run.info)))] if display else []
+        ranks.configure(config)
+        trainer = stack.enter_context(contextlib.closing(Trainer(config, ranks, saved)))
+
+        path = earlier.path if earlier else leads and request.claim_new_folder(config, stack)
+        folder = Path(ranks.broadcast({"path": path})["path"])
+        recorder = Recorder(folder, trainer.config, saved) if leads else None
+        if recorder:
+            stack.callback(recorder.close)
+        trainer.start(folder / "tasks")
+        run = Run(trainer, recorder, folder)
+        del found, shared, earlier, saved  # a checkpoint may be large
+        announce(f"training in {folder}")
+        reporters = [display(run.info)] if display and leads else []
+        for reporter in reporters:
+            stack.callback(reporter.close)
         return run.finish(reporters)
 
 
+def _join_ranks() -> Ranks:
+    bindings.watch_env("", Base.stall_timeout)
+    if not under_torchrun():
+        return Ranks()
+    announce("joining the other ranks")
+    from puffer.training.distributed import TorchRanks
+
+    return TorchRanks(Base.stall_timeout)
+
+
 class Run:
-    def __init__(
-        self, trainer: Trainer, recorder: Recorder, folder: RunFolder, saved: State | None
-    ) -> None:
+    def __init__(self, trainer: Trainer, recorder: Recorder | None, folder: Path) -> None:
         self._trainer, self._recorder, self._progress = trainer, recorder, trainer.progress
-        self._config: Config = trainer.config
         self._usage = Usage()
         self.info = RunInfo(
-            env=self._config.definition.name,
-            folder=folder.path,
-            total_steps=self._config.train.total_timesteps,
+            env=trainer.config.definition.name,
+            folder=folder,
+            total_steps=trainer.config.train.total_timesteps,
             backend=trainer.learner.backend.name,
             threads=trainer.parts.pool.threads,
             isa=current_isa(),
         )
-        self._logged_epoch = self._first_epoch = self._progress.epoch
+        self._first_epoch = self._progress.epoch
         self._logged_at, self._milestone = -np.inf, 0
         self._checkpoint()
 
@@ -83,24 +85,19 @@ class Run:
         bindings.defer_signals(True)
         for _ in self._trainer.epochs():
             stop_signal, log_due, checkpoint_due = self._agree_on_what_is_due()
-            if stop_signal:
+            if stop_signal or self._trainer.stop_reason:
                 break
             if log_due:
                 self._log(reporters)
             if checkpoint_due:
                 self._checkpoint()
-        if self._progress.epoch != self._logged_epoch:
-            self._log(reporters)
         if self._progress.epoch != self._first_epoch:
-            self._checkpoint()
-        reason = signal.Signals(stop_signal).name if stop_signal else self._trainer.stop_reason
-        info = self.info
-        facts = {"stop_reason": reason, "backend": info.backend, "threads": info.threads}
-        return self._recorder.summarize(facts | {"isa": info.isa, "run_dir": str(info.folder)})
+            self._checkpoint(last_words=lambda: self._log(reporters))
+        return self._summarize(stop_signal)
 
     def _agree_on_what_is_due(self) -> tuple[int, bool, bool]:
         """Clocks and signals differ between ranks, which must all take the same steps."""
-        base, progress, now = self._config.base, self._progress, time.monotonic()
+        base, progress, now = self._trainer.config.base, self._progress, time.monotonic()
         milestone = int(progress.fraction * MILESTONES)
         due = [
             bindings.deferred_signal() == signal.SIGINT,
@@ -117,13 +114,36 @@ class Run:
         return stop_signal, bool(log), bool(checkpoint)
 
     def _log(self, reporters: Sequence[Reporter]) -> None:
-        self._logged_at, self._logged_epoch = time.monotonic(), self._progress.epoch
-        log = self._trainer.log() | self._usage.log()
-        for reporter in (self._recorder, *reporters):
+        self._logged_at = time.monotonic()
+        log, trace = self._trainer.log() | self._usage.log(), self._trainer.take_trace()
+        if self._recorder:
+            self._recorder.record(log, trace)
+        for reporter in reporters:
             reporter.report(log)
 
-    def _checkpoint(self) -> None:
+    def _checkpoint(self, last_words: Callable[[], None] | None = None) -> None:
         bindings.enter_phase("writing a checkpoint")
         self._saved_at = time.monotonic()
         trainer = self._trainer
-        self._recorder.checkpoint(self._progress.epoch, trainer.state(), trainer.parts.architecture)
+        with trainer.at_rest() as state:
+            if last_words:
+                last_words()
+            trace = trainer.take_trace()
+            if self._recorder:
+                self._recorder.checkpoint(
+                    self._progress.epoch, state, trace, trainer.parts.architecture
+                )
+
+    def _summarize(self, stop_signal: int) -> Summary:
+        info, dealer = self.info, self._trainer.parts.dealer
+        reason = signal.Signals(stop_signal).name if stop_signal else self._trainer.stop_reason
+        facts = {
+            "stop_reason": reason,
+            "backend": info.backend,
+            "threads": info.threads,
+            "isa": info.isa,
+        }
+        facts |= {"ranks": self._trainer.ranks.size, "run_dir": str(info.folder)}
+        if reason == "out_of_tasks" and dealer:
+            facts["stop_detail"] = dealer.ending
+        return self._recorder.summarize(facts) if self._recorder else facts

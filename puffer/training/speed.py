@@ -18,8 +18,12 @@ ACTION_BATCHES = 64
 def stepping_speed(config: Config, agents: int, seconds: float) -> float:
     """With random actions, from Python."""
     per_env = config.definition.agents_per_env(config.env)
+    base = dataclasses.replace(config.base, trace_episodes=False)
     vec = dataclasses.replace(config.vec, total_agents=-(-agents // per_env) * per_env)
-    with contextlib.closing(Assembly(dataclasses.replace(config, vec=vec), Ranks()).envs) as envs:
+    with contextlib.closing(
+        Assembly(dataclasses.replace(config, base=base, vec=vec, task_sets={}), Ranks())
+    ) as parts:
+        envs = parts.envs
         spaces, rng = envs.spaces, np.random.default_rng(0)
         shape = (ACTION_BATCHES, envs.layout.rows, len(spaces.action_sizes))
         drawn = (

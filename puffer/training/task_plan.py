@@ -32,14 +32,15 @@ class Plan(NamedTuple):
 def plan_blocks(config: schema.Config, library: EnvLibrary, envs: int, shard: Shard) -> Plan:
     config = dataclasses.replace(config, env=_fitted_to_levels(config, library))
     common = library.configure(config.env)
-    blocks, sets = plain_blocks(common, envs), []
+    blocks = plain_blocks(common, envs)
+    sets: list[TaskSet] = []
     if config.task_sets:
         blocks, sets = _blocks_by_set(config, common, envs, shard)
     elif config.base.trace_episodes:
         sets = [TaskSet("", Ordinary(0, shard), range(len(blocks)), 1)]
     if not sets:
         return Plan(config, blocks, None)
-    floor = -(-config.tasks.normal_pool_min_examples // shard.count)
+    floor = -(-config.tasks.normal_pool_min_examples // shard.ranks)
     block_envs = np.array([size for _, size in blocks])
     return Plan(config, blocks, Dealer(sets, block_envs, floor, config.base.trace_episodes))
 
@@ -57,7 +58,9 @@ def _fitted_to_levels(config: schema.Config, library: EnvLibrary) -> dict[str, o
     return library.fitted(config.env, [levels for levels in named if levels])
 
 
-def _blocks_by_set(config: schema.Config, common: Variant, envs: int, shard: Shard) -> tuple[list[tuple[Variant, int]], list[TaskSet]]:
+def _blocks_by_set(
+    config: schema.Config, common: Variant, envs: int, shard: Shard
+) -> tuple[list[tuple[Variant, int]], list[TaskSet]]:
     library, weights = common.library, [each.weight for each in config.task_sets.values()]
     if library.core.resets_itself:
         raise BadInput(f"{library.name} resets itself, so it cannot be given tasks")
@@ -65,10 +68,16 @@ def _blocks_by_set(config: schema.Config, common: Variant, envs: int, shard: Sha
         raise BadInput("every task set has weight 0")
     blocks: list[tuple[Variant, int]] = []
     sets = []
-    for (name, settings), count in zip(config.task_sets.items(), share_out(weights, envs), strict=True):
+    for (name, settings), count in zip(
+        config.task_sets.items(), share_out(weights, envs), strict=True
+    ):
         try:
             variant = library.configure(config.env | settings.env)
-            if (variant.spaces, variant.agents, variant.metrics) != (common.spaces, common.agents, common.metrics):
+            if (variant.spaces, variant.agents, variant.metrics) != (
+                common.spaces,
+                common.agents,
+                common.metrics,
+            ):
                 raise BadInput(f"env.{', env.'.join(settings.env)} would change the env's spaces")
             source = _open_source(name, config, variant, shard)
         except BadInput as error:
@@ -92,8 +101,12 @@ def _open_source(name: str, config: schema.Config, variant: Variant, shard: Shar
         return Live(f"tasks.{name}", str(source), factory, read_level, config.base.stall_timeout)
     thresholds = settings.easy_threshold, settings.hard_threshold
     difficulty = Filter(*thresholds, config.tasks.min_episodes, config.tasks.retest_fraction)
-    tasks = source.seeds() if source.kind == "seeds" else variant.library.read_levels(source.argument)
-    return Finite(tasks, key, shard, settings.max_epochs, None if thresholds == (None, None) else difficulty)
+    tasks = (
+        source.seeds() if source.kind == "seeds" else variant.library.read_levels(source.argument)
+    )
+    return Finite(
+        tasks, key, shard, settings.max_epochs, None if thresholds == (None, None) else difficulty
+    )
 
 
 def _read_one_level(variant: Variant, text: str) -> np.ndarray:

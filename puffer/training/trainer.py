@@ -1,20 +1,21 @@
 """The training loop, and the state that lets it go on after a restart."""
 
-import logging
+import contextlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from puffer._core import bindings
 from puffer.config.schema import Config
 from puffer.errors import RunFailed
-from puffer.report.log import Log
+from puffer.report.log import Log, merge_ranks
 from puffer.sealed import State
+from puffer.training import rank_state
 from puffer.training.assembly import Assembly
-from puffer.training.collectors.feed import Feed, SyncFeed
-from puffer.training.learners.diagnosis import NotFinite, blame_env
+from puffer.training.feeds.base import Feed
+from puffer.training.feeds.choice import open_feed
+from puffer.training.learners.diagnosis import NotFinite, explain
 from puffer.training.learners.ppo import Learner
 from puffer.training.phases import announce
 from puffer.training.policies.files import check_shapes, read_policy
@@ -22,27 +23,29 @@ from puffer.training.policies.weights import Weights, initial_weights
 from puffer.training.progress import Progress
 from puffer.training.ranks import Ranks
 from puffer.training.rollout import Rollout
-
-logger = logging.getLogger("puffer")
+from puffer.training.runs.request import check_resumable
+from puffer.training.timings import Timings
 
 
 class Trainer:
-    """Building one checks the settings and touches no file. No env runs before `start`."""
+    """Building one checks the settings and writes no file. No env runs before `start`."""
 
     def __init__(self, config: Config, ranks: Ranks, saved: State | None = None) -> None:
-        self.config, self.ranks, self._saved = config, ranks, saved
+        self.ranks, self._saved = ranks, saved
         self.parts = parts = Assembly(config, ranks)
+        self.config = parts.config
+        if saved:
+            check_resumable(self.config, saved)
+            rank_state.restore_tasks(parts, saved["ranks"])
         announce("building the policy")
-        backend = parts.backend(self._first_weights())
-        self.learner = Learner(backend, config, parts.pool, ranks)
+        self.learner = Learner(parts.backend(self._first_weights()), self.config, parts.pool, ranks)
         self._make_collector = parts.collector_factory()
-        self.progress = Progress(config.train, parts.envs.metrics)
-        self._seconds = {"perf/collect": 0.0, "perf/learn": 0.0}
-        self._feed: Feed | None = None
+        self.progress, self.timings = Progress(config.train, parts.envs.metrics), Timings()
+        self.feed, self._out_of_tasks = Feed(), False
         if saved:
             self.learner.restore(saved["learner"])
             self.progress.restore(saved["progress"])
-            self._seconds = saved["seconds"]
+            self.timings.restore(saved["timings"] | ({"evicted": 0} if ranks.rank else {}))
 
     def _first_weights(self) -> Weights:
         parts, base = self.parts, self.config.base
@@ -56,102 +59,92 @@ class Trainer:
         check_shapes(loaded, weights, origin)
         return dict(loaded)
 
-    def start(self) -> None:
-        announce(f"starting {self.parts.envs.layout.envs:,} envs")
-        self._start_envs()
-        self._feed = SyncFeed(self._make_collector(bindings.ALL_BUFFERS), self.learner.version)
-        self._saved = None
+    def start(self, journals: Path | None = None) -> None:
+        """`journals` is the folder in which live task sources record their pulls."""
+        parts = self.parts
+        announce(f"starting {parts.envs.layout.envs:,} envs")
+        if parts.dealer:
+            parts.dealer.open_journals(journals, self.ranks.rank)
+        saved, self._saved = self._saved["ranks"] if self._saved else [], None
+        queued = rank_state.start_or_restore_envs(parts, saved, self.progress.epoch)
         self.progress.start_clock()
-
-    def _start_envs(self) -> None:
-        envs, carry, ranks = self.parts.envs, self.parts.carry, self.ranks
-        saved_ranks = self._saved["ranks"] if self._saved else []
-        own = saved_ranks[ranks.rank] if len(saved_ranks) == ranks.size else None
-        if own and envs.state_layout and own["layout"] == envs.state_layout:
-            envs.load(own["envs"])
-            carry.steps[:], carry.state[:] = own["steps"], own["recurrent_state"]
-            return
-        if saved_ranks:
-            carry.steps[:] = max(each["steps"].max() for each in saved_ranks)
-        if saved_ranks and self.progress.epoch:
-            if not own:
-                reason = f"the checkpoint is of {len(saved_ranks)} ranks, not {ranks.size}"
-            elif envs.state_layout:
-                reason = f"{envs.name}'s state layout has changed"
-            else:
-                reason = f"{envs.name}'s state cannot be saved"
-            logger.warning("%s: episodes restart, and all else is restored", reason)
-        # A restart takes streams that no earlier start has used.
-        start = self.progress.epoch * ranks.size + ranks.rank
-        envs.start(self.config.base.seed, start * envs.layout.envs)
+        self.feed = open_feed(
+            self.config,
+            self._make_collector,
+            parts.envs.layout.buffers,
+            self.learner.version,
+            queued,
+        )
+        self._agree_on_tasks()
 
     @property
     def stop_reason(self) -> str | None:
-        return self.progress.stop_reason
+        return self.progress.stop_reason or ("out_of_tasks" if self._out_of_tasks else None)
 
     def epochs(self) -> Iterator[None]:
-        """Yields between epochs, when `state` and `log` may be called."""
-        feed, learner, progress = self._feed, self.learner, self.progress
-        assert feed
+        """Yields between epochs, when `log` and `at_rest` may be called."""
+        feed, learner, progress, timings = self.feed, self.learner, self.progress, self.timings
         while not self.stop_reason:
-            began = self._enter("collecting")
+            timings.enter("collecting")
             rollout = feed.next_rollout()
-            collected = self._enter("learning")
+            timings.enter("learning")
+            timings.note_lags(learner.version.number - rollout.versions)
             update = self._learn(rollout)
             progress.advance(update, self.ranks.sum(rollout.logs.sum(axis=0)))
             feed.publish(learner.version)
-            self._seconds["perf/collect"] += collected - began
-            self._seconds["perf/learn"] += self._enter("logging") - collected
+            self._agree_on_tasks()
+            timings.enter("logging")
             yield
 
-    @staticmethod
-    def _enter(phase: str) -> float:
-        bindings.enter_phase(phase)
-        return time.monotonic()
+    def _agree_on_tasks(self) -> None:
+        """A rank that has run out goes on with empty rollouts until all have."""
+        if self.parts.dealer:
+            (ranks_out,) = self.ranks.sum(np.array([float(self.feed.out_of_tasks)]))
+            self._out_of_tasks = ranks_out == self.ranks.size
 
     def _learn(self, rollout: Rollout) -> Log:
         try:
-            return self.learner.update(rollout, self.progress.fraction)
+            update = self.learner.update(rollout, self.progress.fraction)
         except NotFinite as error:
-            epoch, envs = self.progress.epoch + 1, self.parts.envs
-            if not (blamed := blame_env(rollout)):
-                source = (
-                    "the policy" if self.ranks.size == 1 else "the policy, or another rank's env,"
-                )
-                raise RunFailed(
-                    f"{source} put NaN or infinity in {error} at epoch {epoch}: "
-                    "lower train.learning_rate, or scale the rewards"
-                ) from None
-            what, block, row = blamed
-            buffer = np.searchsorted(envs.layout.buffer_starts, block, side="right") - 1
-            index = envs.layout.first_envs[block] + row // envs.layout.agents
+            message = explain(
+                error, rollout, self.parts.envs, self.progress.epoch + 1, self.ranks.size
+            )
+            raise RunFailed(message) from None
+        if update["steps"] or not self.timings.last_step:
+            self.timings.last_step = time.monotonic()
+        elif time.monotonic() - self.timings.last_step > self.config.base.stall_timeout:
             raise RunFailed(
-                f"env {envs.name} emitted NaN or infinity in {what} at epoch {epoch} "
-                f"(env {index}, buffer {buffer})"
-            ) from None
+                f"no agent of {self.parts.envs.name} has been active within base.stall_timeout"
+            )
+        return update
 
     def log(self) -> Log:
-        assert self._feed
-        return self.progress.log() | self._seconds | self._feed.log()
+        """Every rank must call this together, and rank 0 gets the whole."""
+        own = self.timings.collector_log(self.feed.evicted)
+        if self.parts.dealer:
+            own |= self.parts.dealer.log()
+        return self.progress.log() | self.timings.log() | merge_ranks(self.ranks.gather(own))
 
-    def state(self) -> State:
-        """Every rank must call this together."""
-        envs, carry = self.parts.envs, self.parts.carry
-        own = {
-            "layout": envs.state_layout,
-            "envs": envs.save() if envs.state_layout else None,
-            "steps": carry.steps,
-            "recurrent_state": carry.state,
-        }
-        return {
-            "settings": self.config.fixed_settings(),
-            "learner": self.learner.state(),
-            "progress": self.progress.state(),
-            "seconds": self._seconds,
-            "ranks": self.ranks.gather(own),
-        }
+    def take_trace(self) -> str:
+        """Likewise. Gives the lines of episodes.jsonl since the last call."""
+        if not (self.config.base.trace_episodes and self.parts.dealer):
+            return ""
+        traces = self.ranks.gather({"lines": self.parts.dealer.take_trace()})
+        return "".join(each["lines"] for each in traces)
+
+    @contextlib.contextmanager
+    def at_rest(self) -> Iterator[State]:
+        """Likewise. Gives all the state, which stays as it is until the block ends."""
+        with self.feed.at_rest() as queued:
+            (evicted,) = self.ranks.sum(np.array([self.feed.evicted])).tolist()
+            yield {
+                "settings": self.config.fixed_settings(),
+                "learner": self.learner.state(),
+                "progress": self.progress.state(),
+                "timings": self.timings.state(evicted),
+                "ranks": self.ranks.gather(rank_state.save_rank(self.parts, queued)),
+            }
 
     def close(self) -> None:
-        if self._feed:
-            self._feed.close()
-        self.parts.envs.close()
+        self.feed.close()
+        self.parts.close()

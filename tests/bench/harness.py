@@ -56,9 +56,16 @@ class Process:
 
     def __init__(self, *arguments, launcher=(), evaluate=None):
         with tempfile.TemporaryDirectory() as folder:
-            puffer = [sys.executable, *launcher, "-m", "puffer"]
             began = time.perf_counter()
-            command = [*puffer, "train", *map(str, arguments), f"--run-dir={folder}"]
+            command = [
+                sys.executable,
+                *launcher,
+                "-m",
+                "puffer",
+                "train",
+                *map(str, arguments),
+                f"--run-dir={folder}",
+            ]
             subprocess.run(command, check=True, capture_output=True)
             self.seconds = time.perf_counter() - began
             self.rows = list(
@@ -66,7 +73,7 @@ class Process:
             )
             self.summary = json.loads(Path(folder, "summary.json").read_text())
             if evaluate is not None:
-                command = [*puffer, "eval", folder, "--json", *evaluate]
+                command = [sys.executable, "-m", "puffer", "eval", folder, "--json", *evaluate]
                 self.evaluation = json.loads(subprocess.check_output(command))
 
 

@@ -176,6 +176,39 @@ def sb3_cartpole(seed):
     return time.perf_counter() - began
 
 
+# ---- Tasks
+
+
+def million_levels(path):
+    """Seconds to load them, and the process's peak memory in MB."""
+    import resource
+
+    from puffer.vector.library import EnvLibrary
+
+    began = time.perf_counter()
+    assert len(EnvLibrary("sokoban").read_levels(path)) == 10**6
+    return time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-6
+
+
+def dealing(size, filtered):
+    """Seconds to deal and to fold one task, a thousand at a time."""
+    import numpy as np
+
+    from puffer.tasks import records
+    from puffer.tasks.pools import Filter
+    from puffer.tasks.sources import Finite, Shard
+
+    source = Finite(range(size), 0, Shard(), None, Filter(0.9, 0.1, 8, 0.05) if filtered else None)
+    finished = np.zeros(1000, records.RECORD)
+    finished["perf"] = 0.5
+
+    def deal(_):
+        finished["task"] = source.draw(1000)
+        source.finish(finished, 0)
+
+    return 1 / rate(deal, range(100), 1000)
+
+
 if __name__ == "__main__":
     print(f"\n{json.dumps(globals()[sys.argv[1]](**json.loads(sys.argv[2])))}", flush=True)
     os._exit(0)  # some peers leave threads running

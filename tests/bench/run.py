@@ -7,11 +7,14 @@ import re
 import sys
 from pathlib import Path
 
+import modes
+import speed
+import task_sets
 from harness import Bench
-from suites import SUITES
 
 from puffer.vector.machine import current_isa, usable_cpus
 
+SUITES = {each.__name__: each for module in (speed, task_sets, modes) for each in module.SUITES}
 PEERS = ("pufferlib", "envpool", "gymnasium", "gymnax", "stable_baselines3")
 
 

@@ -14,11 +14,12 @@ case $1 in
         flags+=' -g -fsanitize=address,undefined -fno-sanitize-recover=all'
         preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
         tests+=(tests/bundled/test_contract.py tests/training/test_{kernels,collectors}.py)
+        tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
         ;;
     tsan)
         flags+=' -g -fsanitize=thread'
         preload=$(gcc -print-file-name=libtsan.so)
-        tests+=(tests/training/test_determinism.py)
+        tests+=(tests/training/test_{determinism,feeds}.py)
         ;;
     clang)
         CC=clang

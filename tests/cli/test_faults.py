@@ -63,8 +63,10 @@ def test_kills_at_random_moments_change_nothing(settings):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_writes_a_checkpoint(number):
-    with spawn("train", "cartpole", *flags(ENDLESS)) as process:
+@pytest.mark.parametrize("mode", ["sync", "fixed_lag", "window"])
+def test_a_signal_writes_a_checkpoint(number, mode):
+    slow_learner = {"collector.mode": mode, "train.replay_ratio": 100}  # keeps the queue full
+    with spawn("train", "cartpole", *flags(ENDLESS | slow_learner)) as process:
         wait_for_line(process, "SPS")
         process.send_signal(number)
         assert process.wait(30) == 128 + number
@@ -190,6 +192,18 @@ def test_a_sandbox_with_one_cpu_and_no_threads_gives_the_same_weights(
     assert (result.returncode, result.stderr) == (0, "")
     assert cli(*arguments, "--run-dir=outside").returncode == 0
     assert weights_of("run") == weights_of("outside")
+
+
+def test_background_modes_run_without_threads(deny_threads):
+    for mode in ("window", "fixed_lag"):
+        settings = SMALL | {"collector.mode": mode}
+        assert (
+            run(
+                [deny_threads, *PUFFER, "train", "cartpole", *flags(settings), f"--run-dir={mode}"]
+            ).returncode
+            == 0
+        )
+    assert weights_of("fixed_lag") == trained("cartpole", settings)
 
 
 def test_pid_1_stops_on_sigterm(sandbox):

@@ -11,7 +11,7 @@ from puffer.training.assembly import Assembly
 from puffer.training.learners.autograd import TorchBackend
 from puffer.training.learners.backend import Objective
 from puffer.training.learners.optimizers import orthogonalize
-from puffer.training.learners.ppo import pieces_of
+from puffer.training.learners.ppo import Learner, pieces_of
 from puffer.training.policies.module import build_policy
 from puffer.training.policies.weights import Version, flat_shapes, initial_weights
 from puffer.training.ranks import Ranks
@@ -192,3 +192,40 @@ def test_no_gradient_crosses_the_end_of_an_episode():
         return case.native.gradient[:-6].copy()
 
     assert gradient(0).any() and np.array_equal(gradient(0), gradient(3))
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_the_staleness_correction_matches_decoupled_ppo(backend):
+    """The first step is taken at the proximal weights, where PPO's ratio is 1 and nothing clips."""
+    plain = {"train.vf_coef": 0, "train.ent_coef": 0, "train.normalize_advantages": False}
+    plain |= {"train.gae_lambda": 0, "train.minibatch_size": 10**6, "train.max_grad_norm": None}
+    case = Case(
+        "mlp", **plain, **{"train.backend": backend, "env.idle": 0, "collector.importance_cap": 1.1}
+    )
+    rollout, policy = case.rollout, case.oracle.policy
+    given = {name: torch.tensor(array) for name, array in rollout.arrays.items()}
+
+    logits, values, _ = policy(given["obs"].flatten(0, 2))
+    logits, values = (
+        logits.view(*rollout.values.shape, 3),
+        values.detach().view(rollout.values.shape),
+    )
+    final = (
+        policy(given["final_obs"][:, np.arange(11) // 6].flatten(0, 2))[1]
+        .detach()
+        .view(rollout.rewards.shape)
+    )
+    following = torch.where(given["truncated"], final, values[:, 1:] * ~given["terminated"])
+    advantages = given["rewards"] + 0.99 * following - values[:, :-1]
+    log_probs = logits[:, :-1].log_softmax(-1).gather(-1, given["actions"].long())[..., 0]
+    weights = (log_probs.detach() - given["log_probs"]).exp()[given["active"][:, :-1]]
+    assert weights.min() < 0.9 and weights.max() > 1.2
+    (
+        -(weights.clamp(max=1.1) * (advantages * log_probs)[given["active"][:, :-1]]).mean()
+    ).backward()
+
+    learner = Learner(case.native, case.config, case.parts.pool, Ranks())
+    learner.version = Version(1, case.weights)
+    learner.update(rollout, 0)
+    for name in ("trunk.encoder.weight", "actor.weight"):
+        close(10 * case.native.moments()["momentum"][name], policy.get_parameter(name).grad, name)

@@ -160,7 +160,8 @@ typedef struct {
 
     // The parameters are in range. May fill derived fields. Gives NULL, or why it refuses them.
     const char *(*describe)(void *config, PufSpec *spec);
-    // Starts one env's episode. `task` is NULL where there is neither a task nor a level. `observe` follows.
+    // Starts one env's episode. `task` is NULL where there is neither a task nor a level. `observe`
+    // follows.
     void (*reset)(const PufBlock *block, int env, const PufTask *task);
     // Advances every running env, and writes its rewards, end flags and all that `observe` does.
     void (*step)(const PufBlock *block);

@@ -58,7 +58,12 @@ class Collector(ABC):
     """Collects from one buffer, or from all. It reads its own copy of the weights."""
 
     def __init__(
-        self, envs: Envs, shape: SegmentShape, carry: Carry, dealer: Dealer | None, buffer: int = ALL_BUFFERS
+        self,
+        envs: Envs,
+        shape: SegmentShape,
+        carry: Carry,
+        dealer: Dealer | None,
+        buffer: int = ALL_BUFFERS,
     ) -> None:
         self.envs, self.shape, self.carry, self.buffer = envs, shape, carry, buffer
         self.dealer = dealer
@@ -82,6 +87,16 @@ class Collector(ABC):
         self.carry.steps[self.blocks] += np.uint64(self.shape.horizon)
         self.envs.drain_logs(self.buffer, rollout.logs)
         rollout.versions[:] = version.number
+
+    @property
+    def out_of_tasks(self) -> bool:
+        """The whole run is."""
+        return bool(self.dealer and self.dealer.ending)
+
+    @property
+    def lacks_tasks(self) -> bool:
+        """These blocks have nothing more to play."""
+        return bool(self.dealer and self.dealer.lacks_tasks(self.blocks))
 
     @abstractmethod
     def _load(self, weights: Weights) -> None: ...

@@ -14,7 +14,12 @@ class FusedCollector(Collector):
     envs: NativeEnvs
 
     def __init__(
-        self, envs: NativeEnvs, shape: SegmentShape, carry: Carry, dealer: Dealer | None, buffer: int = ALL_BUFFERS
+        self,
+        envs: NativeEnvs,
+        shape: SegmentShape,
+        carry: Carry,
+        dealer: Dealer | None,
+        buffer: int = ALL_BUFFERS,
     ) -> None:
         super().__init__(envs, shape, carry, dealer, buffer)
         self._weights = FlatWeights(shape.architecture)

@@ -50,7 +50,14 @@ class SteppedCollector(Collector):
         blocks, rows = layout.blocks_of(buffer), layout.rows_of(buffer)
         segments, within = np.nonzero(np.arange(self.shape.rows) < layout.block_rows[blocks, None])
         segments += blocks.start - self.blocks.start
-        return _Lane(buffer, blocks, rows.start, self.envs.rows.select(rows), segments, within, torch.empty(0)
+        return _Lane(
+            buffer,
+            blocks,
+            rows.start,
+            self.envs.rows.select(rows),
+            segments,
+            within,
+            torch.empty(0),
         )
 
     def _load(self, weights: Weights) -> None:

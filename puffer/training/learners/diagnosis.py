@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from puffer.training.collectors.base import Envs
 from puffer.training.rollout import Rollout
 
 
@@ -9,7 +10,18 @@ class NotFinite(ArithmeticError):
     """The learner met a value that is not finite, and has not stepped with it."""
 
 
-def blame_env(rollout: Rollout) -> tuple[str, int, int] | None:
+def explain(error: NotFinite, rollout: Rollout, envs: Envs, epoch: int, ranks: int) -> str:
+    if not (blamed := _blame_env(rollout)):
+        source = "the policy" if ranks == 1 else "the policy, or another rank's env,"
+        advice = "lower train.learning_rate, or scale the rewards"
+        return f"{source} put NaN or infinity in {error} at epoch {epoch}: {advice}"
+    what, block, row = blamed
+    buffer = np.searchsorted(envs.layout.buffer_starts, block, side="right") - 1
+    place = f"env {envs.layout.first_envs[block] + row // envs.layout.agents}, buffer {buffer}"
+    return f"env {envs.name} emitted NaN or infinity in {what} at epoch {epoch} ({place})"
+
+
+def _blame_env(rollout: Rollout) -> tuple[str, int, int] | None:
     """What the env emitted, with its block and row; None if all that it emitted is finite."""
     used = np.arange(rollout.shape.rows) < rollout.used_rows[:, None, None]
     final_slots = np.arange(rollout.shape.horizon) // rollout.shape.final_period

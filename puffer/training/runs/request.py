@@ -3,18 +3,30 @@
 import dataclasses
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from puffer._core.bindings import enter_phase
 from puffer.config.entries import Entry
-from puffer.config.ini import format_value
+from puffer.config.ini import MAX_BYTES, format_value, parse_ini
 from puffer.config.resolve import resolve
 from puffer.config.schema import Config
 from puffer.errors import BadInput
 from puffer.sealed import State
+from puffer.text import read_utf8
+from puffer.training.phases import announce
 from puffer.training.runs.folder import RUNS, RunFolder, find_weights
 from puffer.vector.catalog import find_env
+
+
+class Earlier(NamedTuple):
+    """A run to resume, in a form that rank 0 can send to the others."""
+
+    path: str
+    settings: str  # its config.ini
+    state: State | None  # None if it was killed before its first checkpoint
 
 
 @dataclass(frozen=True)
@@ -25,10 +37,10 @@ class Request:
     run_dir: Path | None = None
     resume: str | None = None  # a folder, latest or auto
 
-    def folder_to_resume(self) -> RunFolder | None:
+    def _folder_to_resume(self) -> RunFolder | None:
         given = RunFolder(self.run_dir) if self.run_dir else None
         if self.resume is None:
-            refuse_if_used(given)
+            _refuse_if_used(given)
             return None
         if self.resume == "auto":
             if not given:
@@ -42,19 +54,30 @@ class Request:
             raise BadInput(f"a run resumes in its own folder: drop --run-dir={given.path}")
         return folder
 
-    def config(self, resumed: RunFolder | None) -> Config:
+    def claim_earlier_run(self, stack: ExitStack) -> Earlier | None:
+        if not (folder := self._folder_to_resume()):
+            return None
+        stack.callback(folder.release)
+        folder.claim()
+        announce(f"restoring {folder.path}")
+        settings = read_utf8(folder.config, MAX_BYTES).decode()
+        return Earlier(str(folder.path), settings, folder.checkpoints.load_newest())
+
+    def claim_new_folder(self, config: Config, stack: ExitStack) -> str:
+        folder = RunFolder(self.run_dir) if self.run_dir else RunFolder.new(config.definition.name)
+        stack.callback(folder.release)
+        folder.claim()
+        _refuse_if_used(folder)  # another process may have been quicker
+        return str(folder.path)
+
+    def config(self, earlier: Earlier | None = None) -> Config:
         enter_phase("reading the settings and loading the env")
-        home = resumed.path if resumed else self.run_dir or RUNS
+        home = RunFolder(Path(earlier.path) if earlier else self.run_dir or RUNS)
+        saved = list(parse_ini(earlier.settings, home.config)) if earlier else None
         config = resolve(
-            self.env,
-            self.config_file,
-            self.overrides,
-            saved=resumed.config if resumed else None,
-            spare_cache=home / ".cache",
+            self.env, self.config_file, self.overrides, saved=saved, spare_cache=home.cache
         )
-        if not (reference := config.base.load_model_path) or (
-            resumed and resumed.checkpoints.paths()
-        ):
+        if not (reference := config.base.load_model_path) or (earlier and earlier.state):
             return config
         path = str(find_weights(reference, config.definition.name))
         return dataclasses.replace(
@@ -62,7 +85,7 @@ class Request:
         )
 
 
-def refuse_if_used(folder: RunFolder | None) -> None:
+def _refuse_if_used(folder: RunFolder | None) -> None:
     if folder and folder.holds_run:
         raise BadInput(
             f"{folder.path} already holds a run: add --resume=auto to continue it, "

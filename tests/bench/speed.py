@@ -1,4 +1,4 @@
-"""The comparisons. Each function is one suite."""
+"""Speed against peers, and over threads and sizes. Each function in SUITES is one suite."""
 
 import statistics
 from pathlib import Path
@@ -147,6 +147,4 @@ def checkpoints(bench):
     print(f"  time outside collecting and learning: {with_them:.2%} and {without:.2%}")
 
 
-SUITES = {
-    suite.__name__: suite for suite in (stepping, training, scaling, time_to_score, checkpoints)
-}
+SUITES = (stepping, training, scaling, time_to_score, checkpoints)

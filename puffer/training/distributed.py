@@ -1,0 +1,113 @@
+"""Ranks under torchrun, through torch.distributed."""
+
+import contextlib
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from puffer.config.schema import Config
+from puffer.errors import BadInput, RunFailed
+from puffer.sealed import State, seal, unseal
+from puffer.training.ranks import Ranks, Summable
+from puffer.training.torch_setup import prepare_torch
+from puffer.vector.machine import current_isa
+
+
+class TorchRanks(Ranks):
+    def __init__(self, timeout: float) -> None:
+        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        self.local_rank = int(os.environ.get("LOCAL_RANK", 0))
+        self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        self._group: Any = None
+        torch.set_num_threads(1)
+        limit = timedelta(seconds=timeout)
+        with self._talking():
+            store, _, _ = next(dist.rendezvous("env://", self.rank, self.size, timeout=limit))
+            store.set_timeout(limit)
+            fresh = dist.PrefixStore(self._agree_on_prefix(store, timeout), store)
+            dist.init_process_group(
+                "gloo", store=fresh, rank=self.rank, world_size=self.size, timeout=limit
+            )
+
+    def _agree_on_prefix(self, store: Any, timeout: float) -> str:
+        """The store keeps its keys across restarts, and machines count restarts differently.
+
+        So each rank makes up a name, and rank 0 answers every name that it sees with its own.
+        """
+        name = f"puffer/{uuid.uuid4().hex}"
+        if self.rank:
+            store.set(f"puffer/hello/{self.rank}", name)
+            prefix: str = store.get(f"{name}/answer").decode()
+            store.add(f"{prefix}/answered", 1)
+            return prefix
+        deadline = time.monotonic() + timeout
+        while store.add(f"{name}/answered", 0) < self.size - 1:
+            if time.monotonic() > deadline:
+                raise RunFailed(f"not all {self.size} ranks joined within {timeout:g} s")
+            for rank in range(1, self.size):
+                store.set(f"{store.get(f'puffer/hello/{rank}').decode()}/answer", name)
+            time.sleep(0.01)
+        return name
+
+    def configure(self, config: Config) -> None:
+        backend = "gloo"
+        if config.train.device.startswith("cuda"):
+            torch.cuda.set_device(prepare_torch(config.train, self.local_rank))
+            backend = "cpu:gloo,cuda:nccl"
+        with self._talking():
+            self._group = dist.new_group(
+                backend=backend, timeout=timedelta(seconds=config.base.stall_timeout)
+            )
+        # Kernels round differently on another instruction set, and the weights would drift apart.
+        if (first := self.broadcast({"isa": current_isa()})["isa"]) != current_isa():
+            raise BadInput(
+                f"rank 0 uses {first} and rank {self.rank} {current_isa()}: "
+                "set PUFFER_ISA=baseline on all"
+            )
+
+    @contextlib.contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except RunFailed:
+            raise
+        except RuntimeError as error:
+            reason = str(error).strip().partition("\n")[0][:300]
+            raise RunFailed(f"rank {self.rank} lost another rank: {reason}") from error
+
+    def sum(self, values: Summable) -> Summable:
+        with self._talking():
+            dist.all_reduce(torch.as_tensor(values), group=self._group)
+        return values
+
+    def gather(self, state: State) -> list[State]:
+        content, sizes = seal(state), np.zeros(self.size, np.int64)
+        sizes[self.rank] = len(content)
+        padded = _as_tensor(content.ljust(self.sum(sizes).max(), b"\0"))
+        parts = [torch.empty_like(padded) for _ in range(0 if self.rank else self.size)]
+        with self._talking():
+            dist.gather(padded, parts or None, dst=0, group=self._group)
+        return [unseal(part.numpy()[: sizes[rank]].tobytes()) for rank, part in enumerate(parts)]
+
+    def broadcast(self, state: State) -> State:
+        content = b"" if self.rank else seal(state)
+        (size,) = self.sum(np.array([len(content)]))
+        tensor = _as_tensor(content.ljust(size, b"\0"))
+        with self._talking():
+            dist.broadcast(tensor, src=0, group=self._group)
+        return unseal(tensor.numpy().tobytes())
+
+    def close(self) -> None:
+        with contextlib.suppress(RuntimeError):
+            dist.destroy_process_group()
+
+
+def _as_tensor(content: bytes) -> torch.Tensor:
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)

@@ -1,0 +1,1 @@
+"""When rollouts are collected: in turn with learning, or beside it."""

@@ -1,0 +1,48 @@
+"""Where the loop's time goes, and how stale its experience is."""
+
+import time
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.report.log import Log
+from puffer.sealed import State
+
+
+class Timings:
+    def __init__(self) -> None:
+        self._seconds = {"collecting": 0.0, "learning": 0.0, "logging": 0.0}
+        self._phase, self._since = "logging", time.monotonic()
+        self._lags: list[np.ndarray] = []  # since the last log
+        self._evicted_earlier = 0
+        self.last_step = 0.0  # when any agent was last active
+
+    def enter(self, phase: str) -> None:
+        bindings.enter_phase(phase)
+        now = time.monotonic()
+        self._seconds[self._phase] += now - self._since
+        self._phase, self._since = phase, now
+
+    def note_lags(self, lags: np.ndarray) -> None:
+        self._lags.append(lags)
+
+    def log(self) -> Log:
+        return {
+            "perf/collect": self._seconds["collecting"],
+            "perf/learn": self._seconds["learning"],
+        }
+
+    def collector_log(self, evicted: int) -> Log:
+        lags, self._lags = np.concatenate(self._lags or [np.zeros(1)]), []
+        return {
+            "collector/lag_mean": float(lags.mean()),
+            "collector/lag_max": int(lags.max()),
+            "collector/evicted": self._evicted_earlier + evicted,
+            "collector/wait_seconds": self._seconds["collecting"],
+        }
+
+    def state(self, evicted: int) -> State:
+        return {"seconds": self._seconds, "evicted": self._evicted_earlier + evicted}
+
+    def restore(self, state: State) -> None:
+        self._seconds, self._evicted_earlier = state["seconds"], state["evicted"]

@@ -1,0 +1,128 @@
+"""Two ranks on this machine, started as torchrun starts them."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from support import (
+    CHORES,
+    KEEP_ALL,
+    PUFFER,
+    ROOT,
+    SMALL,
+    checkpoints_of,
+    flags,
+    played,
+    rewind,
+    run,
+    task_set,
+    wait_until,
+    weights_of,
+)
+
+import puffer
+
+
+def start_ranks(*command):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    variables = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
+    variables |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "PYTHONPATH": str(ROOT / "tests")}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return [
+        subprocess.Popen(
+            command, env=os.environ | variables | {"RANK": rank, "LOCAL_RANK": rank}, **pipes
+        )
+        for rank in "01"
+    ]
+
+
+def on_two_ranks(*command):
+    outputs = []
+    for process in start_ranks(*command):
+        output, errors = process.communicate(timeout=120)
+        assert process.returncode == 0, errors
+        outputs.append(output)
+    return outputs
+
+
+def test_the_averaged_gradient_is_one_processs_and_the_weights_stay_identical():
+    code = """
+        import hashlib, numpy as np, support
+        from puffer.training.distributed import TorchRanks
+        from puffer.training.ranks import Ranks
+        from puffer.training.trainer import Trainer
+
+        ranks = TorchRanks(60)
+        for backend in ("native", "torch"):
+            settings = {"train.backend": backend, "train.minibatch_size": 10**6}
+            settings["train.normalize_obs"] = True
+            config = support.configure("cartpole", support.SMALL | settings)
+            shared, alone = Trainer(config, ranks), Trainer(config, Ranks())
+            for trainer in (shared, alone):
+                trainer.start()
+                next(trainer.epochs())
+            assert shared.parts.envs.layout.rows == 16 and shared.progress.steps == 256
+            ours, expected = (t.learner.backend.moments()["momentum"] for t in (shared, alone))
+            for name, gradient in expected.items():
+                assert np.abs(ours[name] - gradient).max() < 1e-4 * np.abs(gradient).max(), name
+            list(shared.epochs())
+            weights = b"".join(map(bytes, shared.learner.version.weights.values()))
+            print(hashlib.sha256(weights).hexdigest())
+    """
+    first, second = on_two_ranks(sys.executable, "-c", textwrap.dedent(code))
+    assert first == second and len(first.split()) == 2
+
+
+def test_two_ranks_learn_cartpole_under_torchrun():
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
+    result = run(
+        [*torchrun, "-m", "puffer", "train", "cartpole", "--train.stop-score=475", "--run-dir=run"]
+    )
+    assert result.returncode == 0 and result.stdout.count("training in") == 1, result.stderr
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert (summary["stop_reason"], summary["ranks"]) == ("stop_score", 2)
+
+
+def test_shards_cover_each_epoch_and_resume_exactly(caplog):
+    settings = (
+        SMALL | KEEP_ALL | task_set(source="seeds:0..300", max_epochs=3) | {"trace_episodes": True}
+    )
+    command = [*PUFFER, "train", CHORES, *flags(settings), "--run-dir=run", "--resume=auto"]
+    on_two_ranks(*command)
+    expected = weights_of("run")
+    rewind("run", 3)
+    on_two_ranks(*command)
+    assert weights_of("run") == expected
+    assert sorted(played("run")) == [(epoch, task) for epoch in range(3) for task in range(301)]
+    assert json.loads(Path("run/summary.json").read_text())["tasks/a/finished"] == 903
+    rewind("run", 3)
+    assert puffer.train(resume="run")["ranks"] == 1
+    assert "of 2 ranks, not 1: episodes restart" in caplog.text
+
+
+@pytest.mark.parametrize("ending", ["kill", "terminate"])
+def test_when_a_rank_ends_the_other_does(ending):
+    settings = SMALL | {"train.total_timesteps": 10**12, "checkpoint_interval": 20}
+    first, second = start_ranks(*PUFFER, "train", "cartpole", *flags(settings), "--run-dir=run")
+    wait_until(lambda: len(checkpoints_of("run")) > 1)
+    getattr(second, ending)()
+    _, errors = first.communicate(timeout=60)
+    second.communicate(timeout=60)
+    if ending == "kill":
+        assert first.returncode == 1 and "rank 0 lost another rank" in errors
+    else:
+        assert first.returncode == second.returncode == 143
