@@ -16,8 +16,8 @@ def mix(x: np.ndarray) -> np.ndarray:
     """SplitMix64's mixer, on uint64."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    x ^= x >> np.uint64(31)
-    return x
+    mixed: np.ndarray = x ^ (x >> np.uint64(31))
+    return mixed
 
 
 def shuffled(places: np.ndarray, epochs: np.ndarray, size: int, key: int) -> np.ndarray:

@@ -35,9 +35,8 @@ def overlap(bench):
         }
         bench.compare(f"training {title}", jobs)
         split = Process(env, *flags(own), "--train.total-timesteps=1e6").summary
-        print(
-            f"  in sync: {split['perf/collect']:.2f} s collecting, {split['perf/learn']:.2f} s learning"
-        )
+        collecting, learning = split["perf/collect"], split["perf/learn"]
+        print(f"  in sync: {collecting:.2f} s collecting, {learning:.2f} s learning")
 
 
 def ranks(bench):
