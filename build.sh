@@ -3,7 +3,7 @@ set -euo pipefail
 
 usage() {
     cat <<'END'
-usage: ./build.sh [ENV | PATH | all] [--openmp] [--debug]
+usage: ./build.sh [ENV | PATH | all] [--openmp] [--debug] [--raylib=DIR]
        ./build.sh --test [PYTEST ARGUMENTS]
 
 Installs puffer, builds the core and every bundled env, and makes ENV the default for
@@ -11,6 +11,7 @@ Installs puffer, builds the core and every bundled env, and makes ENV the defaul
 
   --openmp   spread each buffer's loops over OpenMP threads
   --debug    build with -Og -g
+  --raylib   raylib's folder, for envs written for PufferLib; it is remembered
   --test     install the test tools too, and run the tests
 
 PYTHON, CC, CFLAGS and TORCH_INDEX_URL are read from the environment.
@@ -25,12 +26,13 @@ say() { printf 'build.sh: %s\n' "$*" >&2; }
 fail() { say "$1"; exit "${2:-1}"; }
 
 parse_arguments() {
-    env='' extras='' pytest_arguments=()
+    env='' raylib='' extras='' pytest_arguments=()
     export PUFFER_OPENMP=0 PUFFER_DEBUG=0
     while (($#)); do
         case $1 in
             --openmp) PUFFER_OPENMP=1 ;;
             --debug) PUFFER_DEBUG=1 ;;
+            --raylib=*) raylib=${1#*=} ;;
             --cpu | --float) ;; # PufferLib's: this build is always both
             --test) extras='[test]'; pytest_arguments=("${@:2}"); break ;;
             -h | --help) usage; exit ;;
@@ -148,4 +150,4 @@ if [[ -n $extras ]]; then
     exec "$python" -m pytest -n auto --maxprocesses=4 ${pytest_arguments[@]+"${pytest_arguments[@]}"}
 fi
 put_within_reach
-if [[ -n $env ]]; then "$python" -m puffer.cli.set_default "$env"; fi
+"$python" -m puffer.cli.set_default "$env" "$raylib"

@@ -7,22 +7,22 @@ import importlib
 
 TYPE_CHECKING = False  # importing `typing` would delay the command line's signal handlers
 if TYPE_CHECKING:
+    from puffer.api import evaluate as evaluate
+    from puffer.api import load_policy as load_policy
+    from puffer.api import make as make
+    from puffer.api import train as train
     from puffer.report.log import dict_get_default as dict_get_default
-    from puffer.training.api import evaluate as evaluate
-    from puffer.training.api import load_policy as load_policy
-    from puffer.training.api import train as train
     from puffer.vector.catalog import env_names as env_names
     from puffer.vector.vecenv import VecEnv as VecEnv
-    from puffer.vector.vecenv import make as make
 
 _HOMES = {
     "VecEnv": "puffer.vector.vecenv",
     "dict_get_default": "puffer.report.log",
     "env_names": "puffer.vector.catalog",
-    "evaluate": "puffer.training.api",
-    "load_policy": "puffer.training.api",
-    "make": "puffer.vector.vecenv",
-    "train": "puffer.training.api",
+    "evaluate": "puffer.api",
+    "load_policy": "puffer.api",
+    "make": "puffer.api",
+    "train": "puffer.api",
 }
 __all__ = ["VecEnv", "dict_get_default", "env_names", "evaluate", "load_policy", "make", "train"]
 

@@ -144,20 +144,45 @@ void puf_block_observe(PufVecBlock *block, const PufRows *out) {
     for (int env = 0; env < block->view.envs; env++) observe(block, env);
 }
 
-static inline void log_episode(PufVecBlock *block, int env, const PufEpisode *episode) {
+static inline void add_to_log(PufVecBlock *block, double count, double total_reward, double length,
+                              const PufReport *report) {
+    double *log = block->log;
+    log[PUF_LOG_COUNT] += count;
+    log[PUF_LOG_RETURN] += count * total_reward;
+    log[PUF_LOG_LENGTH] += count * length;
+    log[PUF_LOG_SCORE] += count * report->score;
+    log[PUF_LOG_PERF] += count * report->perf;
+    for (int i = 0; i < block->variant->metric_count; i++) {
+        log[PUF_LOG_OWN + i] += count * report->metrics[i];
+    }
+}
+
+// A quota is then met by the env's own count, since it may never raise an end flag.
+void puf_block_take_own_logs(PufVecBlock *block) {
+    const PufEnv *functions = block->variant->env;
+    if (!functions->take_log || !block->initialised) return;
+    const int agents = block->variant->spec.agents;
+    for (int env = 0; env < block->view.envs; env++) {
+        PufOwnLog own;
+        if (!functions->take_log(&block->view, env, &own)) continue;
+        if (block->quota && block->rounds[env] >= block->quota) continue;
+        add_to_log(block, own.count, own.total_reward, own.length, &own.report);
+        if (!block->quota) continue;
+        block->finished[env * agents] += (int32_t)ceilf(own.count);
+        block->rounds[env] = block->finished[env * agents] / agents;
+    }
+}
+
+static inline void log_episode(PufVecBlock *block, int env, int row, const PufEpisode *episode) {
     const PufVariant *variant = block->variant;
     PufReport report;
     report.score = (float)episode->total_reward;
     report.perf = 0;
     for (int i = 0; i < variant->metric_count; i++) report.metrics[i] = 0;
     if (variant->env->report) variant->env->report(&block->view, env, episode, &report);
-    double *log = block->log;
-    log[PUF_LOG_COUNT] += 1;
-    log[PUF_LOG_RETURN] += episode->total_reward;
-    log[PUF_LOG_LENGTH] += episode->length;
-    log[PUF_LOG_SCORE] += report.score;
-    log[PUF_LOG_PERF] += report.perf;
-    for (int i = 0; i < variant->metric_count; i++) log[PUF_LOG_OWN + i] += report.metrics[i];
+    if (!variant->env->take_log && (!block->quota || block->finished[row]++ < block->quota)) {
+        add_to_log(block, 1, episode->total_reward, episode->length, &report);
+    }
     if (!block->hand.counts) return;
     PufRecord *record = &block->hand.running[env];
     record->episodes += 1;
@@ -174,7 +199,7 @@ static inline void end_episode(PufVecBlock *block, const PufRows *out, int env, 
                                 .max_steps = block->variant->max_steps,
                                 .terminated = out->terminated[row],
                                 .total_reward = block->returns[row]};
-    if (!block->quota || block->finished[row]++ < block->quota) log_episode(block, env, &episode);
+    log_episode(block, env, row, &episode);
     if (!(out->truncations_only && episode.terminated)) {
         const size_t bytes = (size_t)block->view.obs_bytes;
         memcpy(out->final_obs + (size_t)row * bytes, out->obs + (size_t)row * bytes, bytes);
@@ -246,7 +271,7 @@ static void settle_env(PufVecBlock *block, const PufRows *out, int env, bool ste
         }
     }
     if (done || out_of_time) {
-        if (block->quota) block->rounds[env]++;
+        if (block->quota && !block->variant->env->take_log) block->rounds[env]++;
         end_env(block, env);
     }
 }
@@ -274,6 +299,7 @@ int puf_block_step(PufVecBlock *block, const PufRows *out) {
     if (!common) memcpy(block->acted, block->active, (size_t)block->rows);
     bind(block, out);
     variant->env->step(&block->view);
+    if (block->quota) puf_block_take_own_logs(block);
     if (block->rows != block->padded_rows) {
         clear_outcomes(out, block->rows, block->padded_rows - block->rows);
     }

@@ -70,6 +70,7 @@ static const char *measure_actions(PufVariant *variant) {
 static const char *check_sizes(const PufSpec *spec) {
     if (spec->agents < 1 || spec->agents > MAX_AGENTS) return "agents must be 1 to 65,536";
     if (spec->max_steps < 0) return "max_steps is negative";
+    if (spec->frame_rate < 1) return "frame_rate must be positive";
     if (spec->env_bytes > MAX_STATE_BYTES || spec->block_bytes > MAX_STATE_BYTES) {
         return "an env's state must be under 4 GiB";
     }
@@ -82,7 +83,7 @@ static const char *check_sizes(const PufSpec *spec) {
 
 const char *puf_variant_describe(PufVariant *variant, const PufSetting *settings) {
     PufSpec *spec = &variant->spec;
-    *spec = (PufSpec){.agents = 1, .action_dims = 1, .settings = settings};
+    *spec = (PufSpec){.agents = 1, .action_dims = 1, .frame_rate = 30, .settings = settings};
     for (int dim = 0; dim < PUF_MAX_ACTION_DIMS; dim++) {
         spec->action_low[dim] = -1;
         spec->action_high[dim] = 1;

@@ -255,6 +255,7 @@ void puf_vec_recv(PufVec *vec, int buffer) {
 void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs) {
     const PufSpan span = puf_vec_span(vec, buffer);
     for (int block = span.first; block < span.end; block++, logs += PUF_LOG_SIZE) {
+        puf_block_take_own_logs(&vec->blocks[block]);
         memcpy(logs, vec->blocks[block].log, PUF_LOG_SIZE * sizeof *logs);
         memset(vec->blocks[block].log, 0, PUF_LOG_SIZE * sizeof *logs);
     }

@@ -35,6 +35,7 @@ static const char *describe(void *config, PufSpec *spec) {
     spec->block_bytes = sizeof(Carts);
     spec->frame_width = 576;
     spec->frame_height = 288;
+    spec->frame_rate = 50;
     return NULL;
 }
 

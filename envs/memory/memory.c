@@ -22,6 +22,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->max_steps = config->length;
     spec->frame_width = 480;
     spec->frame_height = 240;
+    spec->frame_rate = 5;
     return NULL;
 }
 

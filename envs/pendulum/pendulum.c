@@ -33,6 +33,7 @@ static const char *describe(void *config, PufSpec *spec) {
     spec->max_steps = 200;
     spec->block_bytes = sizeof(Rods);
     spec->frame_width = spec->frame_height = 320;
+    spec->frame_rate = 25;
     return NULL;
 }
 

@@ -32,7 +32,7 @@ cdef extern from "puffer/abi.h":
         int32_t action_sizes[64]
         float action_low[64]
         float action_high[64]
-        int32_t max_steps, frame_width, frame_height
+        int32_t max_steps, frame_width, frame_height, frame_rate
         size_t env_bytes, block_bytes
         const char *metrics[30]
 

@@ -103,6 +103,7 @@ cdef class Variant:
             "action_high": tuple([spec.action_high[i] for i in range(spec.action_dims)]),
             "max_steps": self.variant.max_steps,
             "frame_shape": (spec.frame_height, spec.frame_width, 3),
+            "frame_rate": spec.frame_rate,
             "state_bytes": (spec.block_bytes, spec.env_bytes),
             "metrics": tuple([text(spec.metrics[i]) for i in range(self.variant.metric_count)]),
         }

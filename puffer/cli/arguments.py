@@ -1,7 +1,7 @@
 """Parsing a command's own arguments, and the settings among them."""
 
 import argparse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from puffer.config.entries import Entry
@@ -21,6 +21,20 @@ class Parser(argparse.ArgumentParser):
         self._flags.update(names)
         return super().add_argument(*names, **options)
 
+    def add_number(self, name: str, parameter: Parameter) -> None:
+        """It is read as a setting would be."""
+
+        def parse(text: str) -> Any:
+            try:
+                return parameter.check(name, Entry(name, text, name).literal)
+            except BadInput:
+                raise argparse.ArgumentTypeError(f"must be {parameter.expectation}") from None
+
+        help = f"{parameter.help} (default: {parameter.default})"
+        self.add_argument(
+            f"--{name}", type=parse, default=parameter.default, metavar="N", help=help
+        )
+
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message} (see {self.prog} --help)")
 
@@ -29,15 +43,3 @@ class Parser(argparse.ArgumentParser):
     ) -> tuple[argparse.Namespace, list[Entry]]:
         settings, rest = split_flags(arguments, self._flags)
         return self.parse_args(rest), settings
-
-
-def checked(flag: str, parameter: Parameter) -> Callable[[str], Any]:
-    """An argparse type that reads values as settings are read."""
-
-    def parse(text: str) -> Any:
-        try:
-            return parameter.check(flag, Entry(flag, text, flag).literal)
-        except BadInput:
-            raise argparse.ArgumentTypeError(f"must be {parameter.expectation}") from None
-
-    return parse

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from puffer.cli.arguments import Parser, checked
+from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
 from puffer.config.resolve import resolve
 from puffer.report import formats
@@ -21,27 +21,18 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("env", nargs="?")
     parser.add_argument("--config", type=Path, metavar="FILE")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    for name, parameter in (("seconds", SECONDS), ("agents", AGENTS)):
-        parser.add_argument(
-            f"--{name}",
-            type=checked(name, parameter),
-            default=parameter.default,
-            help=parameter.help,
-        )
+    parser.add_number("seconds", SECONDS)
+    parser.add_number("agents", AGENTS)
     options, settings = parser.parse_with_settings(arguments)
     with stdout_reserved():
         config = resolve(options.env, options.config, settings)
         stepping = stepping_speed(config, options.agents, options.seconds)
-        training = {}
-        for backend in dict.fromkeys([config.train.backend, "torch"]):
-            if backend == config.train.backend or (
-                config.train.backend == "auto" and "torch" not in training
-            ):
-                chosen = dataclasses.replace(
-                    config, train=dataclasses.replace(config.train, backend=backend)
-                )
-                name, speed = training_speed(chosen, options.seconds)
-                training[name] = speed
+        training = dict([training_speed(config, options.seconds)])
+        if config.train.backend == "auto" and "torch" not in training:
+            in_torch = dataclasses.replace(config.train, backend="torch")
+            training |= [
+                training_speed(dataclasses.replace(config, train=in_torch), options.seconds)
+            ]
     env, isa, threads = (
         config.definition.name,
         current_isa(),

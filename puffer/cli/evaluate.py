@@ -3,15 +3,19 @@
 import os
 from pathlib import Path
 
-from puffer.cli.arguments import Parser, checked
+from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result, stdout_reserved
 from puffer.config.entries import Entry
-from puffer.config.envs import open_env
+from puffer.config.envs import env_name
 from puffer.errors import BadInput
 from puffer.report.log import recordable
-from puffer.training.api import EPISODES
 from puffer.training.evaluation import SavedPolicy, play_episodes, play_tasks
+from puffer.training.recording import record_gif
 from puffer.training.runs.folder import RunFolder, find_weights
+from puffer.vector.parameters import EPISODES, Parameter
+
+FRAMES = Parameter(int, 300, "in the GIF", 1, 10**6)
+EVERY = Parameter(int, 1, "steps between its frames", 1, 10**6)
 
 
 def main(arguments: list[str]) -> int:
@@ -19,12 +23,13 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "run", nargs="?", default="latest", help="a run, a weights file, an env or latest"
     )
-    parser.add_argument(
-        "--episodes", type=checked("episodes", EPISODES), default=EPISODES.default, metavar="N"
-    )
+    parser.add_number("episodes", EPISODES)
     parser.add_argument(
         "--tasks", metavar="SOURCE", help="play each of seeds:A..B or file:GLOB once"
     )
+    parser.add_argument("--gif", type=Path, metavar="FILE", help="also record the policy playing")
+    parser.add_number("frames", FRAMES)
+    parser.add_number("every", EVERY)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
         "--config", type=Path, metavar="FILE", help="an INI laid over the run's own"
@@ -34,6 +39,8 @@ def main(arguments: list[str]) -> int:
     with stdout_reserved():
         weights, env = locate(options.run, settings)
         policy = SavedPolicy(weights, env, settings, options.config)
+        if options.gif:
+            record_gif(policy, options.gif, options.frames, options.every)
         if options.tasks is None:
             result = play_episodes(policy, options.episodes)
         else:
@@ -52,7 +59,7 @@ def locate(target: str, settings: list[Entry]) -> tuple[Path, str | None]:
     if target == "latest" or is_weights or RunFolder(Path(target)).holds_run:
         return find_weights(named[-1] if named else target), None
     try:
-        name = open_env(target).name
+        name = env_name(target)
     except BadInput as error:
         raise BadInput(f"there is no run in {target}, and {error}") from None
     return find_weights(named[-1] if named else "latest", name), target

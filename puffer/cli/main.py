@@ -11,6 +11,8 @@ COMMANDS = {
     "eval": ("evaluate", "play a trained policy, and report its score"),
     "bench": ("bench", "measure steps per second"),
     "envs": ("envs", "list the bundled envs"),
+    "new": ("new", "write a small env to start from"),
+    "check": ("check", "test an env under sanitizers"),
     "doctor": ("doctor", "report what this machine allows"),
 }
 

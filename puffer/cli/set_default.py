@@ -1,26 +1,30 @@
-"""Run by build.sh: builds an env if it is the user's own, and makes it the default."""
+"""Run by build.sh with ENV and RAYLIB: builds a user's own env, and remembers both."""
 
 import os
 import sys
+from pathlib import Path
 
 from puffer.cli.console import complain
 from puffer.errors import BadInput
-from puffer.vector.building import binary_of
-from puffer.vector.catalog import DEFAULT_ENV_FILE, find_env
+from puffer.vector.building import RAYLIB_FILE, BuildOptions, binary_of
+from puffer.vector.catalog import DEFAULT_ENV_FILE, default_env, find_env
 from puffer.vector.machine import current_isa
 
 
-def main(env: str) -> int:
+def main(env: str, raylib: str) -> int:
     try:
-        source = find_env(env)
-        binary_of(source, current_isa())
+        if env:
+            source = find_env(env)
+            binary_of(source, current_isa(), BuildOptions(raylib=raylib))
+            DEFAULT_ENV_FILE.write_bytes(os.fsencode(source.reference))
     except BadInput as error:
         complain(str(error))
         return 2
-    DEFAULT_ENV_FILE.write_bytes(os.fsencode(source.reference))
-    complain(f"built; `puffer train` now trains {source.reference}")
+    if raylib:
+        RAYLIB_FILE.write_bytes(os.fsencode(Path(raylib).resolve()))
+    complain(f"built; `puffer train` trains {default_env()}")
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(*sys.argv[1:]))

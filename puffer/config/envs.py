@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+from puffer.vector.building import BuildOptions
+from puffer.vector.catalog import find_env
 from puffer.vector.library import EnvLibrary
 from puffer.vector.parameters import Parameter
 
@@ -21,5 +23,10 @@ class EnvDefinition(Protocol):
     def agents_per_env(self, given: Mapping[str, object]) -> int: ...
 
 
-def open_env(env: str, spare_cache: Path | None = None) -> EnvDefinition:
-    return EnvLibrary(env, spare_cache)
+def open_env(env: str, options: BuildOptions | None = None) -> EnvDefinition:
+    return EnvLibrary(env, options)
+
+
+def env_name(env: str) -> str:
+    """Without compiling or loading anything."""
+    return find_env(env).name

@@ -22,7 +22,8 @@ from puffer.config.schema import (
 )
 from puffer.config.task_sets import absolute_pattern, checked_set
 from puffer.errors import BadInput, suggestion
-from puffer.vector.catalog import default_env
+from puffer.vector.building import BuildOptions
+from puffer.vector.catalog import default_env, env_names, source_at
 from puffer.vector.machine import usable_cpus
 
 logger = logging.getLogger("puffer")
@@ -56,16 +57,29 @@ def resolve(
     return config
 
 
+def undeclared_parameters(definition: EnvDefinition) -> dict[str, Any]:
+    """An env that declares no parameters has their defaults in its INI."""
+    if not (definition.open_parameters and definition.ini):
+        return {}
+    entries = (e for e in read_ini(definition.ini) if e.key not in pufferlib.ENV_COUNTS)
+    return {entry.key[4:]: entry.literal for entry in entries if entry.key.startswith("env.")}
+
+
 def _open_named_env(
     env: str | None, layers: list[list[Entry]], spare_cache: Path | None
 ) -> EnvDefinition:
-    named = [e for layer in layers for e in layer if e.key in ("base.env", "base.env_name")]
+    entries = [entry for layer in layers for entry in layer]
+    raylib = [e.parse(PARAMETERS[e.key]) for e in entries if e.key == "base.raylib"]
+    options = BuildOptions(spare_cache, raylib[-1] if raylib else None)
+    named = [entry for entry in entries if entry.key in ("base.env", "base.env_name")]
     if env or not named:
-        return open_env(env or default_env(), spare_cache)
+        return open_env(env or default_env(), options)
     entry = named[-1]
     name = pufferlib.env_named_by(entry) if entry.key == "base.env_name" else str(entry.value)
+    if entry.file and (beside := source_at(str(entry.file.parent / name.removeprefix("puffer_")))):
+        name = name if name in env_names() and entry.key == "base.env" else str(beside)
     try:
-        return open_env(name, spare_cache)
+        return open_env(name, options)
     except BadInput as error:
         raise entry.error(str(error)) from None
 
@@ -104,6 +118,9 @@ class _Settings:
         key = entry.key
         if key in pufferlib.ENV_COUNTS:
             return key, entry.parse(pufferlib.ENV_COUNT)
+        if key == "base.raylib":
+            folder = entry.parse(PARAMETERS[key])
+            return key, folder and str(Path(folder).absolute())
         if key == "policy.network":
             return key, _network(entry)
         if key == "vec.num_threads" and entry.file:

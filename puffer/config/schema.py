@@ -60,6 +60,7 @@ class Base:
     keep_checkpoints: int = _whole(3, 2, 10**6, "how many of the newest checkpoints are kept")
     stall_timeout: float = _real(120.0, 0.2, 10**6, "seconds without progress that end the run")
     trace_episodes: bool = _flag(False, "write each episode to episodes.jsonl")
+    raylib: str | None = _text(None, "raylib's folder, for an env written for PufferLib")
     tensorboard: bool = _flag(False, "also log to TensorBoard, in the run's folder")
     wandb: bool = _flag(False, "also log to Weights & Biases")
     wandb_project: str = _text("puffer", "the Weights & Biases project")

@@ -33,7 +33,11 @@ class Assembly:
     """One rank's threads and envs, and the means to build what runs on them."""
 
     def __init__(
-        self, config: Config, ranks: Ranks, architecture: Architecture | None = None
+        self,
+        config: Config,
+        ranks: Ranks,
+        architecture: Architecture | None = None,
+        autoreset: str = "same_step",
     ) -> None:
         self.config, self.ranks = config, ranks
         announce("starting the worker threads")
@@ -41,7 +45,7 @@ class Assembly:
         self.pool = start_pool(threads)
         announce(f"allocating {config.vec.total_agents:,} agents of {config.definition.name}")
         self.dealer: Dealer | None = None
-        self.envs = self._build_envs()
+        self.envs = self._build_envs(autoreset)
         self.architecture = architecture or Architecture.of(config, self.envs.spaces)
         self.fused, self.native = self._choose_paths()
         self._check_network_fits()
@@ -57,7 +61,7 @@ class Assembly:
         blocks, first_agent = len(layout.block_envs), ranks.rank * layout.rows
         self.carry = Carry.fresh(self.shape, blocks, config.base.seed, first_agent)
 
-    def _build_envs(self) -> Envs:
+    def _build_envs(self, autoreset: str) -> Envs:
         config = self.config
         total = config.vec.total_agents // config.definition.agents_per_env(config.env)
         if total % self.ranks.size:
@@ -70,7 +74,7 @@ class Assembly:
         self.config, blocks, self.dealer = plan_blocks(
             config, config.definition, total // shard.ranks, shard
         )
-        envs = NativeEnvs(blocks, self.pool, self._buffers_for(len(blocks)))
+        envs = NativeEnvs(blocks, self.pool, self._buffers_for(len(blocks)), autoreset)
         if self.dealer:
             hands = self.dealer.hands
             envs.core.set_hands(hands.counts, hands.waiting, hands.running, hands.finished)

@@ -22,6 +22,7 @@ from puffer.training.policies.architecture import Architecture
 from puffer.training.policies.files import check_shapes, read_policy
 from puffer.training.policies.weights import Version, initial_weights
 from puffer.training.ranks import Ranks
+from puffer.training.runs.env_copy import using_copy
 from puffer.training.runs.folder import RUNS, RunFolder
 from puffer.vector.native import episode_means
 
@@ -45,7 +46,7 @@ class SavedPolicy:
         self.architecture, weights = read_policy(path)
         self.version = Version(0, weights)
         run = RunFolder(path.parent)
-        saved = read_ini(run.config) if run.config.is_file() else None
+        saved = using_copy(read_ini(run.config), run.env) if run.config.is_file() else None
         # A run trained on a GPU can be played anywhere.
         defaults = [
             Entry(k, v, "eval") for k, v in (("train.device", "cpu"), ("train.backend", "auto"))
@@ -61,7 +62,11 @@ class SavedPolicy:
         return self.config.definition.agents_per_env(self.config.env)
 
     def assemble(
-        self, envs: int, task_sets: dict[str, TaskSet] | None = None, horizon: int = HORIZON
+        self,
+        envs: int,
+        task_sets: dict[str, TaskSet] | None = None,
+        horizon: int = HORIZON,
+        autoreset: str = "same_step",
     ) -> Assembly:
         """Without `task_sets` it plays the run's own, endless and unfiltered, but for live ones."""
         replace, config = dataclasses.replace, self.config
@@ -80,7 +85,7 @@ class SavedPolicy:
             collector=replace(config.collector, mode="sync"),
             task_sets=task_sets,
         )
-        parts = Assembly(config, Ranks(), self.architecture)
+        parts = Assembly(config, Ranks(), self.architecture, autoreset)
         self._check_fits(config, parts)
         return parts
 

@@ -11,6 +11,7 @@ from puffer.config.schema import Config
 from puffer.training.assembly import Assembly
 from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
+from puffer.vector.actions import random_actions
 
 ACTION_BATCHES = 64
 
@@ -24,16 +25,11 @@ def stepping_speed(config: Config, agents: int, seconds: float) -> float:
         Assembly(dataclasses.replace(config, base=base, vec=vec, task_sets={}), Ranks())
     ) as parts:
         envs = parts.envs
-        spaces, rng = envs.spaces, np.random.default_rng(0)
-        shape = (ACTION_BATCHES, envs.layout.rows, len(spaces.action_sizes))
-        drawn = (
-            rng.uniform(-1, 1, shape)
-            if spaces.continuous
-            else rng.integers(spaces.action_sizes, size=shape)
-        )
+        rng = np.random.default_rng(0)
+        drawn = [random_actions(envs.spaces, envs.layout.rows, rng) for _ in range(ACTION_BATCHES)]
         envs.start(config.base.seed)
         steps, began = 0, time.perf_counter()
-        for actions in itertools.cycle(list(drawn.astype(spaces.action_dtype))):
+        for actions in itertools.cycle(drawn):
             envs.step(actions)
             steps += envs.layout.rows
             if (elapsed := time.perf_counter() - began) >= seconds:

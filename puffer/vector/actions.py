@@ -30,3 +30,11 @@ def checked_actions(actions: ArrayLike, rows: int, spaces: Spaces) -> np.ndarray
         rule = "finite" if spaces.continuous else choices
         raise BadInput(f"agent {row}'s action must be {rule}, not {values[row, dim]:g}")
     return values
+
+
+def random_actions(spaces: Spaces, rows: int, rng: np.random.Generator) -> np.ndarray:
+    shape = (rows, len(spaces.action_sizes))
+    if not spaces.continuous:
+        return rng.integers(spaces.action_sizes, size=shape, dtype=np.int32)
+    low, high = np.clip(spaces.action_bounds, -1e3, 1e3)
+    return rng.uniform(low, high, shape).astype(np.float32)

@@ -50,7 +50,7 @@ def find_env(env: str | os.PathLike[str]) -> EnvSource:
     name = text.lower().removeprefix("puffer_")
     if name in env_names():
         return EnvSource(BUNDLED / "envs" / name / f"{name}.c")
-    if text and (path := _find_source(text)):
+    if text and (path := source_at(text)):
         return EnvSource(path)
     if "/" in text or text.endswith((*SOURCE_SUFFIXES, ".so")):
         raise BadInput(f"no env at {text!r}: expected NAME.c or NAME.h, or a folder NAME with one")
@@ -58,7 +58,7 @@ def find_env(env: str | os.PathLike[str]) -> EnvSource:
     raise BadInput(f"unknown env {text[:200]!r}{hint}")
 
 
-def _find_source(text: str) -> Path | None:
+def source_at(text: str) -> Path | None:
     try:
         path = Path(text).resolve()
         if path.suffix in (*SOURCE_SUFFIXES, ".so") and path.is_file():

@@ -6,6 +6,7 @@ import os
 import platform
 import re
 import shlex
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -71,19 +72,29 @@ def compile_cached(source: Path, flags: Sequence[str], cache: Path, suffix: str)
 
     try:
         output = named_after(json.loads(listing.read_text()))
-        if output.exists():
+        if output.exists() and inputs_of(output):
             return output
     except (OSError, ValueError):
         pass
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as folder:
         fresh, rule, fresh_listing = (Path(folder, name) for name in ("out", "rule", "inputs"))
-        run([str(source), "-o", str(fresh), "-MMD", "-MT", "out", "-MF", str(rule), *flags])
+        outputs = ["-o", str(fresh), "-MMD", "-MT", "out", "-MF", str(rule)]
+        run(["-x", "c", str(source), "-x", "none", *outputs, *flags])
         inputs = prerequisites(os.fsdecode(rule.read_bytes()))
         fresh_listing.write_text(json.dumps(inputs))
-        output = fresh.replace(named_after(inputs))
+        output = named_after(inputs)
+        shutil.copy(fresh_listing, rule)
+        rule.replace(output.with_suffix(".inputs"))
+        fresh.replace(output)
         fresh_listing.replace(listing)
     return output
+
+
+def inputs_of(output: Path) -> list[str]:
+    """The source and the headers, but for the system's, that `compile_cached` read."""
+    inputs: list[str] = json.loads(output.with_suffix(".inputs").read_text())
+    return inputs
 
 
 def prerequisites(rule: str) -> list[str]:

@@ -13,7 +13,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.errors import BadInput, suggestion
 from puffer.tasks.levels import Levels, load_levels
-from puffer.vector.building import binary_of
+from puffer.vector.building import BuildOptions, binary_of, own_files
 from puffer.vector.catalog import find_env
 from puffer.vector.machine import current_isa
 from puffer.vector.parameters import MAX_STEPS, Parameter
@@ -33,18 +33,19 @@ class Variant:
     agents: int  # per env
     max_steps: int
     frame_shape: tuple[int, int, int]
+    frame_rate: int
     state_bytes: tuple[int, int]  # per block and per env
     metrics: tuple[str, ...]
     levels: Levels | None  # those of the parameter `levels`
 
 
 class EnvLibrary:
-    def __init__(self, env: str | os.PathLike[str], spare_cache: Path | None = None) -> None:
+    def __init__(self, env: str | os.PathLike[str], options: BuildOptions | None = None) -> None:
         self.source = find_env(env)
         self.isa = current_isa()
-        binary = binary_of(self.source, self.isa, spare_cache)
+        self._binary = binary_of(self.source, self.isa, options or BuildOptions())
         try:
-            self.core = bindings.Library(os.fsencode(binary))
+            self.core = bindings.Library(os.fsencode(self._binary))
         except OSError as error:
             raise BadInput(f"cannot load {self.source.path}: {error}") from None
         self.name, self.reference, self.ini = (
@@ -71,6 +72,9 @@ class EnvLibrary:
                 self.aliases[alias] = name
         if not self.core.resets_itself:
             self.parameters.setdefault("max_steps", MAX_STEPS)
+
+    def own_files(self) -> list[Path]:
+        return own_files(self.source, self._binary)
 
     def check(self, given: Mapping[str, object]) -> dict[str, Any]:
         """Gives every parameter's value."""
@@ -134,7 +138,7 @@ class EnvLibrary:
             raise BadInput(f"{self.name}: {error}") from None
         if levels:
             core.draw_from(levels.data, levels.offsets)
-        keys = ("agents", "max_steps", "frame_shape", "state_bytes", "metrics")
+        keys = ("agents", "max_steps", "frame_shape", "frame_rate", "state_bytes", "metrics")
         described = {key: value for key, value in core.spec.items() if key in keys}
         return Variant(self, core, values, self._spaces(core), levels=levels, **described)
 

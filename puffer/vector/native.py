@@ -1,8 +1,10 @@
 """A batch of C envs, as both the trainer and VecEnv use it."""
 
+import functools
 import hashlib
 import json
 import logging
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -49,7 +51,17 @@ def episode_means(sums: np.ndarray, metrics: Sequence[str]) -> dict[str, float]:
     count = float(sums[0])
     if not count:
         return {}
-    return dict(zip((*LOG_KEYS, *metrics), (sums / count).tolist(), strict=False)) | {"n": count}
+    means = zip((*LOG_KEYS, *metrics), (sums / count).tolist(), strict=False)
+    return {key: mean for key, mean in means if not math.isnan(mean)} | {"n": count}
+
+
+@functools.cache
+def _note_limits(env: str) -> None:
+    logger.warning(
+        "%s resets itself, so it gives no truncation, final observation or snapshot: "
+        "a time limit counts as an ending, and a resume restarts its episodes",
+        env,
+    )
 
 
 class NativeEnvs:
@@ -64,6 +76,9 @@ class NativeEnvs:
         first = self.variants[0]
         self.library, self.spaces, self.metrics = first.library, first.spaces, first.metrics
         self.name, self.autoreset = self.library.name, autoreset
+        self.frame_rate: float = first.frame_rate
+        if self.library.core.resets_itself:
+            _note_limits(self.library.reference)
         self.shortest_limit = min(variant.max_steps for variant in self.variants)
         self.layout = Layout([size for _, size in blocks], first.agents, buffers or pool.threads)
         self.rows = Rows.allocate(self.layout.rows, self.spaces)

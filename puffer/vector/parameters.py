@@ -80,3 +80,4 @@ BUFFERS = Parameter(
 MAX_STEPS = Parameter(
     int, None, "an episode's time limit; auto is the env's own", 1, INT32_MAX, unset="auto"
 )
+EPISODES = Parameter(int, 256, "episodes to play", 1, 10**9)

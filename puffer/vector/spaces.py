@@ -28,10 +28,6 @@ class Spaces:
     def mask_size(self) -> int:
         return sum(self.action_sizes) if self.masked else 0
 
-    @property
-    def action_dtype(self) -> str:
-        return "float32" if self.continuous else "int32"
-
     def observation_space(self) -> "gymnasium.spaces.Box":
         from gymnasium import spaces
 

@@ -1,7 +1,6 @@
 """The public way to step many envs from Python."""
 
 import functools
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,50 +12,17 @@ from puffer.errors import BadInput
 from puffer.sealed import Damaged, seal, unseal
 from puffer.vector.actions import checked_actions
 from puffer.vector.layout import Rows
-from puffer.vector.library import EnvLibrary
 from puffer.vector.native import (
-    AUTORESET_MODES,
     NativeEnvs,
     episode_means,
-    plain_blocks,
-    start_pool,
 )
-from puffer.vector.parameters import BUFFERS, SEED, THREADS, Parameter, WrongType
+from puffer.vector.parameters import SEED, WrongType
 
 if TYPE_CHECKING:
     import gymnasium
 
 Info = dict[str, np.ndarray]
 Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]
-
-_ENVS = Parameter(int, 1, "", 1)
-_AUTORESET = Parameter(str, "same_step", "", choices=AUTORESET_MODES)
-
-
-def make(
-    env: str | os.PathLike[str],
-    num_envs: int = 1,
-    *,
-    seed: int = 0,
-    num_threads: int | str | None = None,
-    num_buffers: int | str | None = None,
-    autoreset: str = "same_step",
-    **parameters: object,
-) -> "VecEnv":
-    """Makes `num_envs` copies of a bundled env, or of the env at a path.
-
-    Threads default to the usable CPUs, and buffers to the threads. `autoreset` is `same_step`,
-    `next_step` or `disabled`. Other keywords are the env's parameters, and `max_steps`.
-    """
-    num_envs, seed = _ENVS.check("num_envs", num_envs), SEED.check("seed", seed)
-    threads = THREADS.check("num_threads", num_threads)
-    buffers = BUFFERS.check("num_buffers", num_buffers)
-    autoreset = _AUTORESET.check("autoreset", autoreset)
-    library = EnvLibrary(env)
-    if library.core.resets_itself and autoreset != "same_step":
-        raise BadInput(f"{library.name} resets itself, so autoreset must be same_step")
-    blocks = plain_blocks(library.configure(parameters), num_envs)
-    return VecEnv(NativeEnvs(blocks, start_pool(threads), buffers, autoreset), seed)
 
 
 class VecEnv:

@@ -1,10 +1,13 @@
 """What holds for every bundled env."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from support import random_actions, record, trajectory
 
 import puffer
+from puffer.vector.contract import Contract, NotApplicable
 from puffer.vector.library import EnvLibrary
 
 pytestmark = pytest.mark.parametrize("name", puffer.env_names())
@@ -69,3 +72,10 @@ def test_it_draws_a_picture_that_moves(name):
         trajectory(envs, steps=7)
         assert first.dtype == np.uint8 and first.shape[2] == 3
         assert not np.array_equal(envs.render(1), first)
+
+
+@pytest.mark.usefixtures("isa")
+def test_it_passes_what_puffer_check_asks(name):
+    for title, check in Contract(EnvLibrary(name), {}).checks().items():
+        with contextlib.suppress(NotApplicable):
+            assert check() is None, title

@@ -72,6 +72,7 @@ typedef struct {
     size_t env_bytes, block_bytes;
     const char *metrics[PUF_MAX_METRICS];  // names for PufReport.metrics
     const PufSetting *settings;            // given: the undeclared parameters
+    int32_t frame_rate;                    // steps a second at which it looks right; 30
 } PufSpec;
 
 // One element of an observation. Policies see (value - offset) * scale; users see the value.
@@ -101,6 +102,12 @@ typedef struct {
     float perf;                      // 0 to 1
     float metrics[PUF_MAX_METRICS];  // one for each name in PufSpec.metrics
 } PufReport;
+
+// Means over `count` episodes. NaN stands for what the env does not keep.
+typedef struct {
+    float count, total_reward, length;
+    PufReport report;
+} PufOwnLog;
 
 // A cursor in a file of levels: UTF-8 without a BOM, every line ended by LF.
 typedef struct {
@@ -179,6 +186,9 @@ typedef struct {
     // For state that owns resources. `init` gives NULL or an error; `close` follows either way.
     const char *(*init)(const PufBlock *block);
     void (*close)(const PufBlock *block);
+    // For an env that keeps its own log, in place of the runtime's. Empties it; false: it was
+    // empty.
+    bool (*take_log)(const PufBlock *block, int env, PufOwnLog *log);
 } PufEnv;
 
 // The one symbol that an env exports.

@@ -22,6 +22,7 @@ class Envs(Protocol):
     metrics: tuple[str, ...]
     layout: Layout
     rows: Rows
+    frame_rate: float
     shortest_limit: int  # no row is truncated twice within this many steps
 
     def start(self, seed: int, first_env: int = 0) -> None: ...

@@ -24,6 +24,7 @@ class RunFolder:
         self.episodes = path / "episodes.jsonl"
         self.summary = path / "summary.json"
         self.policy = path / "policy.safetensors"
+        self.env = path / "env"
         self.cache = path / ".cache"  # for compiled envs, where the user's is not writable
         self.checkpoints = Checkpoints(path / "checkpoints")
         self._lock: int | None = None

@@ -11,6 +11,7 @@ from puffer.sealed import State
 from puffer.storage import Appender, sync_folder, write_atomically
 from puffer.training.policies.architecture import Architecture
 from puffer.training.policies.files import encode_policy
+from puffer.training.runs.env_copy import keep_copy
 from puffer.training.runs.folder import RunFolder
 
 
@@ -20,6 +21,7 @@ class Recorder:
     def __init__(self, path: Path, config: Config, saved: State | None) -> None:
         self._folder, self._keep = RunFolder(path), config.base.keep_checkpoints
         write_atomically(self._folder.config, format_ini(config).encode())
+        keep_copy(config.definition, self._folder.env)
         metrics_bytes, episodes_bytes = saved["log_bytes"] if saved else (0, 0)
         self._metrics = Appender(self._folder.metrics, metrics_bytes)
         self._episodes = None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from puffer._core.bindings import enter_phase
 from puffer.config.entries import Entry
+from puffer.config.envs import env_name
 from puffer.config.ini import MAX_BYTES, format_value, parse_ini
 from puffer.config.resolve import resolve
 from puffer.config.schema import Config
@@ -17,8 +18,8 @@ from puffer.errors import BadInput
 from puffer.sealed import State
 from puffer.text import read_utf8
 from puffer.training.phases import announce
+from puffer.training.runs.env_copy import using_copy
 from puffer.training.runs.folder import RUNS, RunFolder, find_weights
-from puffer.vector.catalog import find_env
 
 
 class Earlier(NamedTuple):
@@ -48,7 +49,7 @@ class Request:
             return RunFolder.find(given.path) if given.holds_run else None
         if given and self.resume == "latest":
             return RunFolder.find(given.path)
-        env = find_env(self.env).name if self.env and ":" not in self.env else None
+        env = env_name(self.env) if self.env else None
         folder = RunFolder.find(self.resume, env)
         if given and os.path.realpath(given.path) != os.path.realpath(folder.path):
             raise BadInput(f"a run resumes in its own folder: drop --run-dir={given.path}")
@@ -73,7 +74,8 @@ class Request:
     def config(self, earlier: Earlier | None = None) -> Config:
         enter_phase("reading the settings and loading the env")
         home = RunFolder(Path(earlier.path) if earlier else self.run_dir or RUNS)
-        saved = list(parse_ini(earlier.settings, home.config)) if earlier else None
+        saved = list(parse_ini(earlier.settings, home.config)) if earlier else []
+        saved = using_copy(saved, home.env, unless_original=True)
         config = resolve(
             self.env, self.config_file, self.overrides, saved=saved, spare_cache=home.cache
         )

@@ -1,4 +1,4 @@
-"""Training, evaluating and loading policies from Python."""
+"""The functions that `import puffer` offers. Stepping envs does not load the trainer."""
 
 import os
 from collections.abc import Mapping
@@ -6,20 +6,47 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from puffer.config.flags import entries_from
+from puffer.config.resolve import undeclared_parameters
+from puffer.errors import BadInput
 from puffer.imports import name_of
-from puffer.training.evaluation import SavedPolicy, play_episodes, play_tasks
-from puffer.training.policies.files import read_policy
-from puffer.training.run import train_run
-from puffer.training.runs.folder import find_weights
-from puffer.training.runs.request import Request
-from puffer.vector.parameters import Parameter
+from puffer.vector.library import EnvLibrary
+from puffer.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks, start_pool
+from puffer.vector.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter
+from puffer.vector.vecenv import VecEnv
 
 if TYPE_CHECKING:
     from puffer.training.policies.module import Policy
 
 StrPath = str | os.PathLike[str]
 
-EPISODES = Parameter(int, 256, "episodes to play", 1, 10**9)
+_ENVS = Parameter(int, 1, "", 1)
+_AUTORESET = Parameter(str, "same_step", "", choices=AUTORESET_MODES)
+
+
+def make(
+    env: StrPath,
+    num_envs: int = 1,
+    *,
+    seed: int = 0,
+    num_threads: int | str | None = None,
+    num_buffers: int | str | None = None,
+    autoreset: str = "same_step",
+    **parameters: object,
+) -> VecEnv:
+    """Makes `num_envs` copies of a bundled env, or of the env at a path.
+
+    Threads default to the usable CPUs, and buffers to the threads. `autoreset` is `same_step`,
+    `next_step` or `disabled`. Other keywords are the env's parameters, and `max_steps`.
+    """
+    num_envs, seed = _ENVS.check("num_envs", num_envs), SEED.check("seed", seed)
+    threads = THREADS.check("num_threads", num_threads)
+    buffers = BUFFERS.check("num_buffers", num_buffers)
+    autoreset = _AUTORESET.check("autoreset", autoreset)
+    library = EnvLibrary(env)
+    if library.core.resets_itself and autoreset != "same_step":
+        raise BadInput(f"{library.name} resets itself, so autoreset must be same_step")
+    blocks = plain_blocks(library.configure(undeclared_parameters(library) | parameters), num_envs)
+    return VecEnv(NativeEnvs(blocks, start_pool(threads), buffers, autoreset), seed)
 
 
 def train(
@@ -35,6 +62,9 @@ def train(
     `settings` maps keys such as "train.total_timesteps" to values; "policy.network" may be a class.
     It prints nothing, and installs no signal handler.
     """
+    from puffer.training.run import train_run
+    from puffer.training.runs.request import Request
+
     named = {k: name_of(v) if isinstance(v, type) else v for k, v in (settings or {}).items()}
     request = Request(
         env=os.fspath(env) if env else None,
@@ -54,6 +84,9 @@ def evaluate(
     tasks: str | None = None,
 ) -> dict[str, float]:
     """Does what `puffer eval` does. Gives `episodes`, and the means of `score` and the rest."""
+    from puffer.training.evaluation import SavedPolicy, play_episodes, play_tasks
+    from puffer.training.runs.folder import find_weights
+
     policy = SavedPolicy(find_weights(os.fspath(run)), overrides=entries_from(settings or {}))
     if tasks is not None:
         return play_tasks(policy, tasks)
@@ -62,7 +95,9 @@ def evaluate(
 
 def load_policy(run: StrPath = "latest") -> "Policy":
     """Gives the policy of a run, or of a policy.safetensors, as a torch module on the CPU."""
+    from puffer.training.policies.files import read_policy
     from puffer.training.policies.module import build_policy
+    from puffer.training.runs.folder import find_weights
 
     architecture, weights = read_policy(find_weights(os.fspath(run)))
     policy = build_policy(architecture)

@@ -1,0 +1,99 @@
+"""puffer check. The env runs only in child processes: see check_child.py."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from puffer.cli.arguments import Parser
+from puffer.errors import BadInput
+from puffer.report import formats
+from puffer.training.runs.folder import RUNS, RunFolder
+from puffer.vector import compiler
+from puffer.vector.building import BuildOptions, binary_of
+from puffer.vector.catalog import find_env
+from puffer.vector.machine import current_isa
+from puffer.vector.parameters import Parameter
+
+TIMEOUT = Parameter(float, 10.0, "seconds that one step may take", 0.01, 10**6)
+SANITIZE = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+RESULT_PREFIX = "\0puffer "  # sets a child's results apart from what the env prints
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("check", "Test an env under ASan and UBSan. --env.KEY and --raylib apply.")
+    parser.add_argument("env")
+    parser.add_argument("--config", type=Path, metavar="FILE")
+    parser.add_number("timeout", TIMEOUT)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options, settings = parser.parse_with_settings(arguments)
+    source, isa = find_env(options.env), current_isa()
+    raylib = next((str(entry.value) for entry in settings if entry.key == "base.raylib"), None)
+    cache = RunFolder(RUNS).cache
+    binary = binary_of(source, isa, BuildOptions(cache, raylib))
+    preload, flags = sanitizer_runtime() if binary != source.path else ("", ())
+    job = {
+        "env": options.env,
+        "config": options.config and str(options.config),
+        "settings": [(entry.key, entry.value, entry.origin) for entry in settings],
+        "timeout": options.timeout,
+    }
+    checked_binary = binary_of(source, isa, BuildOptions(cache, raylib, flags))
+    results = run_child(job | {"binary": str(checked_binary)}, preload)
+    passed = not any(result["status"] == "FAILED" for result in results)
+    if passed:
+        results += run_child(job | {"binary": None}, "")
+        passed = results[-1]["status"] != "FAILED"
+    report = {"env": source.name, "passed": passed, "sanitizers": bool(preload), "checks": results}
+    print(json.dumps(report) if options.json else describe(report))
+    return 0 if passed else 1
+
+
+def sanitizer_runtime() -> tuple[str, tuple[str, ...]]:
+    """The library that Python must preload, and the flags; both empty if the compiler has none."""
+    name, flags = "libasan.so", SANITIZE
+    if "clang" in compiler.version():
+        name = f"libclang_rt.asan-{os.uname().machine}.so"
+    path = compiler.run([f"-print-file-name={name}"]).strip()
+    return (path, flags) if Path(path).is_absolute() else ("", ())
+
+
+def run_child(job: dict[str, Any], preload: str) -> list[dict[str, Any]]:
+    variables = {"LD_PRELOAD": preload, "ASAN_OPTIONS": "detect_leaks=0:color=never:handle_abort=1"}
+    command = [sys.executable, "-m", "puffer.cli.check_child", json.dumps(job)]
+    child = subprocess.run(
+        command, env=os.environ | variables, capture_output=True, text=True, errors="replace"
+    )
+    lines = re.findall(f"{RESULT_PREFIX}(.*)", child.stdout)
+    results = {
+        result["check"]: result for result in map(json.loads, lines)
+    }  # the last word on each
+    if refusal := results.get("input"):
+        raise BadInput(refusal["detail"])
+    if child.returncode:
+        stuck = child.returncode == -signal.SIGALRM
+        cause = (
+            re.split(r"\nShadow bytes", child.stderr)[0].strip()
+            or f"it died with status {child.returncode}"
+        )
+        detail = (
+            f"a call did not return in {job['timeout']:g} s: an endless loop?" if stuck else cause
+        )
+        last = next(reversed(results), "starts")
+        results[last] = {"check": last, "status": "FAILED", "detail": detail}
+    return list(results.values())
+
+
+def describe(report: dict[str, Any]) -> str:
+    lines = [
+        f"{r['status']:8}{r['check']}{': ' if r['detail'] else ''}{r['detail']}"
+        for r in report["checks"]
+    ]
+    if not report["sanitizers"]:
+        lines.append("ASan and UBSan were not available, so memory errors may have gone unseen")
+    lines.append(f"{report['env']} {'passed' if report['passed'] else 'failed'}")
+    return "\n".join(map(formats.printable, "\n".join(lines).split("\n")))

@@ -1,0 +1,87 @@
+"""The process in which `puffer check` runs an env. It may die, so it says first what it tries."""
+
+import ctypes
+import dataclasses
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from puffer.cli.check import RESULT_PREFIX
+from puffer.config.entries import Entry
+from puffer.config.resolve import resolve
+from puffer.errors import BadInput
+from puffer.report import formats
+from puffer.training.runs.folder import RUNS, RunFolder
+from puffer.training.speed import stepping_speed
+from puffer.vector.contract import Contract, NotApplicable
+from puffer.vector.library import EnvLibrary
+from puffer.vector.native import NativeEnvs
+
+SPEED_SECONDS = 0.5
+SPEED_AGENTS = 4096
+
+
+def say(check: str, status: str, detail: str = "", **more: float) -> None:
+    result = {"check": check, "status": status, "detail": detail, **more}
+    print(RESULT_PREFIX + json.dumps(result), flush=True)
+
+
+def poison_margins(envs: NativeEnvs) -> None:
+    """The rows lie inside larger allocations, whose slack ASan would otherwise allow."""
+    poison = getattr(ctypes.CDLL(None), "__asan_poison_memory_region", None)
+    for array in envs.rows if poison else ():
+        whole: Any = array.base
+        (first, end), (outer_first, outer_end) = bounds(array), bounds(whole)
+        for start, stop in ((outer_first, first), (end, outer_end)) if array.size else ():
+            poison(ctypes.c_void_p(start), ctypes.c_size_t(stop - start))  # type: ignore[misc]
+    KEPT.append(envs.rows)
+
+
+KEPT: list[object] = []  # numpy would hand small freed arrays out again, poison and all
+
+
+def bounds(array: np.ndarray) -> tuple[int, int]:
+    start = array.__array_interface__["data"][0]
+    return start, start + array.nbytes
+
+
+def run(job: dict[str, Any]) -> None:
+    def heartbeat(extra: float = 0) -> None:
+        signal.setitimer(signal.ITIMER_REAL, job["timeout"] + extra)  # SIGALRM ends the process
+
+    os.environ.pop("LD_PRELOAD", None)
+    heartbeat(10)
+    settings = [Entry(*each) for each in job["settings"]]
+    config = resolve(
+        job["env"],
+        job["config"] and Path(job["config"]),
+        settings,
+        spare_cache=RunFolder(RUNS).cache,
+    )
+    if not job["binary"]:
+        say("speed", "running")
+        heartbeat(100 * job["timeout"])
+        one_thread = dataclasses.replace(config, vec=dataclasses.replace(config.vec, num_threads=1))
+        speed = stepping_speed(one_thread, SPEED_AGENTS, SPEED_SECONDS)
+        say("speed", "ok", f"{formats.count(speed)} steps a second on one thread", sps=speed)
+        return
+    contract = Contract(EnvLibrary(job["binary"]), config.env, heartbeat, poison_margins)
+    for name, check in contract.checks().items():
+        say(name, "running")
+        try:
+            problem = check()
+            say(name, "FAILED" if problem else "ok", problem or "")
+        except NotApplicable as reason:
+            say(name, "skipped", str(reason))
+
+
+if __name__ == "__main__":
+    try:
+        run(json.loads(sys.argv[1]))
+    except BadInput as error:
+        say("input", "FAILED", str(error))

@@ -1,0 +1,28 @@
+"""puffer new"""
+
+import re
+from pathlib import Path
+
+from puffer.cli.arguments import Parser
+from puffer.errors import BadInput
+from puffer.storage import writing
+
+TEMPLATE = Path(__file__).with_name("template")
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("new", "Write a small working env and its INI into the folder NAME.")
+    parser.add_argument("name")
+    name = parser.parse_args(arguments).name
+    if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
+        raise BadInput(f"{name!r} is no name for an env: use letters, digits and _, a letter first")
+    files = {Path(name, name + path.suffix): path for path in sorted(TEMPLATE.glob("env.*"))}
+    if taken := [path for path in files if path.exists()]:
+        raise BadInput(f"{taken[0]} already exists")
+    for path, template in files.items():
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(template.read_text().replace('"NAME"', f'"{name}"'))
+        print(f"wrote {path}")
+    print(f"next: puffer check ./{name} && puffer train ./{name}")
+    return 0

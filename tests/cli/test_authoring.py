@@ -1,0 +1,109 @@
+"""puffer new, puffer check and GIFs."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import cli
+
+
+def test_a_new_env_passes_the_check_learns_and_is_recorded():
+    assert cli("new", "maze").returncode == 0
+    checked = cli("check", "./maze")
+    assert checked.returncode == 0 and "steps a second" in checked.stdout, checked.stdout
+    assert cli("train", "./maze", "--run-dir=run").returncode == 0
+    assert json.loads(Path("run/summary.json").read_text())["env/perf"] > 0.8
+    assert cli("eval", "run", "--gif=maze.gif", "--frames=20").returncode == 0
+    with Image.open("maze.gif") as gif:
+        first = np.array(gif.convert("RGB"))
+        gif.seek(gif.n_frames - 1)
+        assert gif.n_frames > 10 and gif.size == (324, 324)
+        assert not np.array_equal(first, np.array(gif.convert("RGB")))
+
+
+def test_new_overwrites_nothing_and_takes_only_plain_names():
+    Path("maze").mkdir()
+    Path("maze/maze.ini").write_text("mine")
+    assert [cli("new", name).returncode for name in ("maze", 'a"b', "../up")] == [2] * 3
+    assert [path.read_text() for path in Path().rglob("*.*")] == ["mine"]
+
+
+STEP, OBSERVE = "    const Cell next =", "    obs[1] ="
+PLANTED = {
+    "write past the observation": (
+        OBSERVE,
+        "obs[6] = 0; obs[1] =",
+        "memory errors",
+        "WRITE of size",
+    ),
+    "index past an array": (
+        STEP,
+        "maze->pillar[0][next_index(maze)] = 0;" + STEP,
+        "memory errors",
+        "out of bounds",
+    ),
+    "rand": (STEP, "maze->agent.x = rand() % 2 * 2;" + STEP, "global state", "rand()"),
+    "unwritten observation": (
+        OBSERVE,
+        "if (maze->agent.x) obs[1] =",
+        "writes all",
+        "element 1 of obs",
+    ),
+    "nan observation": (OBSERVE, "obs[1] = NAN +", "finite", "observation 1 is nan"),
+    "nan reward": (
+        ".reward = ",
+        ".reward = maze->agent.y == 3 ? NAN : ",
+        "finite",
+        "a reward is nan",
+    ),
+    "endless loop": (
+        STEP,
+        "while (*(volatile int *)&maze->agent.x == 4) {}" + STEP,
+        "memory errors",
+        "endless loop",
+    ),
+    "all masked": (
+        ".reset = reset",
+        ".reset = reset, .mask = forbid",
+        "allows",
+        "all actions masked",
+    ),
+    "pointer in the state": (
+        STEP,
+        "maze->agent.y ^= 2 * on_heap(maze) * (maze->agent.y < 8);" + STEP,
+        "snapshot",
+        "another way",
+    ),
+}
+HELPERS = """
+#include <stdlib.h>
+static inline int next_index(Maze *maze) { return 31 + maze->agent.x; }
+static inline void forbid(const Config *c, const Maze *maze, uint8_t *allowed) {
+    memset(allowed, maze->agent.x != 2, 4);
+}
+static inline int on_heap(Maze *maze) {
+    int *counter;
+    memcpy(&counter, maze->pillar[30], sizeof counter);
+    if (!counter) counter = calloc(1, sizeof *counter);
+    memcpy(maze->pillar[30], &counter, sizeof counter);
+    return ++*counter % 7 == 0;
+}
+enum { UP,"""
+
+
+@pytest.mark.parametrize(("old", "new", "check", "detail"), PLANTED.values(), ids=PLANTED)
+def test_check_catches_a_planted_fault(old, new, check, detail):
+    cli("new", "maze")
+    source = Path("maze/maze.c")
+    assert source.read_text().count(old) == 1
+    source.write_text(source.read_text().replace(old, new).replace("enum { UP,", HELPERS))
+    result = cli("check", "./maze", "--json", "--timeout=3")
+    first = next(each for each in json.loads(result.stdout)["checks"] if each["status"] == "FAILED")
+    assert result.returncode == 1 and check in first["check"] and detail in first["detail"]
+
+
+def test_check_refuses_bad_input_as_other_commands_do():
+    result = cli("check", "cartpole", "--env.gravty=1")
+    assert result.returncode == 2 and "did you mean env.gravity" in result.stderr
