@@ -1,6 +1,5 @@
 // Balance a pole on a cart: the equations of Barto, Sutton and Anderson, as in CartPole-v1.
-#include <puffer/env.h>
-#include <puffer/simd.h>
+#include <puffer/columns.h>
 
 #define TRACK_LIMIT 2.4f
 #define ANGLE_LIMIT 0.20943951f  // 12 degrees
@@ -23,16 +22,12 @@ static const PufParam PARAMS[] = {
 
 enum { POSITION, VELOCITY, ANGLE, SPIN, VARIABLES };
 
-typedef struct {
-    float values[VARIABLES][PUF_BLOCK_ENVS];
-} Carts;
-
 static const char *describe(void *config, PufSpec *spec) {
     spec->obs_shape[0] = VARIABLES;
     spec->action_type = ((Config *)config)->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_sizes[0] = 2;
     spec->max_steps = 500;
-    spec->block_bytes = sizeof(Carts);
+    spec->block_bytes = sizeof(PufColumn[VARIABLES]);
     spec->frame_width = 576;
     spec->frame_height = 288;
     spec->frame_rate = 50;
@@ -48,18 +43,14 @@ static void describe_obs(const void *config, int index, PufObsInfo *info) {
 
 static void reset(const PufBlock *block, int env, const PufTask *task) {
     (void)task;
-    Carts *carts = block->state;
     PufRng rng = block->rngs[env];
 #pragma GCC unroll 4
-    for (int i = 0; i < VARIABLES; i++) carts->values[i][env] = puf_rng_uniform(&rng, -.05f, .05f);
+    for (int i = 0; i < VARIABLES; i++)
+        puf_column(block, i)[env] = puf_rng_uniform(&rng, -.05f, .05f);
     block->rngs[env] = rng;
 }
 
-static void observe(const PufBlock *block, int env) {
-    const Carts *carts = block->state;
-    float *obs = puf_row_obs(block, env);
-    for (int i = 0; i < VARIABLES; i++) obs[i] = carts->values[i][env];
-}
+static void observe(const PufBlock *block, int env) { puf_copy_obs(block, env, VARIABLES); }
 
 // One Euler step. A running pole is within ANGLE_LIMIT, where short series are exact in float.
 // The loop is bound by latency, so the division has its own series and waits for nothing else.
@@ -87,21 +78,15 @@ static void step(const PufBlock *shared) {
     // Copies, so that stores to the rows cannot be taken to change them.
     const PufBlock block = *shared;
     const Config config = *(const Config *)block.config;
-    Carts *carts = block.state;
     for (int env = 0; env < block.envs; env += PUF_LANES) {
         const puf_f32 push = config.continuous
                                  ? puf_load(block.actions.box + env)
                                  : puf_to_float(2 * puf_load_int(block.actions.discrete + env) - 1);
-        const puf_i32 running = puf_load_flags(block.running + env);
         puf_f32 now[VARIABLES], next[VARIABLES];
-#pragma GCC unroll 4
-        for (int i = 0; i < VARIABLES; i++) now[i] = puf_load(carts->values[i] + env);
+        puf_read_state(&block, env, now, VARIABLES);
         advance(&config, push, now, next);
-#pragma GCC unroll 4
-        for (int i = 0; i < VARIABLES; i++) {
-            puf_store(carts->values[i] + env, puf_select(running, next[i], now[i]));
-        }
-        puf_store_columns4((float *)block.obs + env * VARIABLES, VARIABLES, next);
+        puf_write_state(&block, env, next, VARIABLES);
+        puf_write_obs(&block, env, next, VARIABLES);
         puf_store(block.rewards + env, puf_splat(1));
         puf_store_flags(block.terminated + env, (puf_abs(next[POSITION]) > TRACK_LIMIT) |
                                                     (puf_abs(next[ANGLE]) > ANGLE_LIMIT));
@@ -114,10 +99,9 @@ static void report(const PufBlock *block, int env, const PufEpisode *episode, Pu
 }
 
 static void render(const PufBlock *block, int env, PufFrame frame) {
-    const Carts *carts = block->state;
     const float metre = 105, middle = (float)frame.width / 2, rail = 220;
-    const float x = middle + metre * carts->values[POSITION][env], pivot = rail - 34;
-    const float angle = carts->values[ANGLE][env];
+    const float x = middle + metre * puf_column(block, POSITION)[env], pivot = rail - 34;
+    const float angle = puf_column(block, ANGLE)[env];
     const float pole = fminf(2.6f * metre * ((const Config *)block->config)->pole_length, 170);
     puf_draw_fill(frame, PUF_BACKGROUND);
     puf_draw_box(frame, 0, rail, (float)frame.width, (float)frame.height - rail, 0, PUF_PANEL);

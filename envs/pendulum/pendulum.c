@@ -1,6 +1,5 @@
 // Swing a pendulum up with too little torque to lift it, and hold it there, as in Pendulum-v1.
-#include <puffer/env.h>
-#include <puffer/simd.h>
+#include <puffer/columns.h>
 
 #define PI 3.14159265f
 #define DT 0.05f
@@ -20,10 +19,6 @@ static const PufParam PARAMS[] = {
 // The observation, then the angle from upright, kept within [-pi, pi].
 enum { COSINE, SINE, SPIN, ANGLE, VARIABLES, OBSERVATIONS = ANGLE };
 
-typedef struct {
-    float values[VARIABLES][PUF_BLOCK_ENVS];
-} Rods;
-
 static const char *describe(void *config, PufSpec *spec) {
     (void)config;
     spec->obs_shape[0] = OBSERVATIONS;
@@ -31,7 +26,7 @@ static const char *describe(void *config, PufSpec *spec) {
     spec->action_low[0] = -MAX_TORQUE;
     spec->action_high[0] = MAX_TORQUE;
     spec->max_steps = 200;
-    spec->block_bytes = sizeof(Rods);
+    spec->block_bytes = sizeof(PufColumn[VARIABLES]);
     spec->frame_width = spec->frame_height = 320;
     spec->frame_rate = 25;
     return NULL;
@@ -45,27 +40,21 @@ static void describe_obs(const void *config, int index, PufObsInfo *info) {
 
 static void reset(const PufBlock *block, int env, const PufTask *task) {
     (void)task;
-    Rods *rods = block->state;
-    const float angle = rods->values[ANGLE][env] = puf_rng_uniform(&block->rngs[env], -PI, PI);
+    const float angle = puf_column(block, ANGLE)[env] = puf_rng_uniform(&block->rngs[env], -PI, PI);
     puf_f32 sine, cosine;
     puf_sincos(puf_splat(angle), &sine, &cosine);
-    rods->values[COSINE][env] = cosine[0];
-    rods->values[SINE][env] = sine[0];
-    rods->values[SPIN][env] = puf_rng_uniform(&block->rngs[env], -1, 1);
+    puf_column(block, COSINE)[env] = cosine[0];
+    puf_column(block, SINE)[env] = sine[0];
+    puf_column(block, SPIN)[env] = puf_rng_uniform(&block->rngs[env], -1, 1);
 }
 
-static void observe(const PufBlock *block, int env) {
-    const Rods *rods = block->state;
-    float *obs = puf_row_obs(block, env);
-    for (int i = 0; i < OBSERVATIONS; i++) obs[i] = rods->values[i][env];
-}
+static void observe(const PufBlock *block, int env) { puf_copy_obs(block, env, OBSERVATIONS); }
 
 // One semi-implicit Euler step. Gives the reward, which is for the state before it.
 PUF_INLINE puf_f32 advance(float gravity, puf_f32 torque, const puf_f32 *now, puf_f32 *next) {
     const puf_f32 acceleration = 1.5f * gravity * now[SINE] + 3 * torque;
     next[SPIN] = puf_clamp(now[SPIN] + DT * acceleration, -MAX_SPIN, MAX_SPIN);
-    const puf_f32 angle = now[ANGLE] + DT * next[SPIN];
-    next[ANGLE] = angle - 2 * PI * puf_round(angle * (.5f / PI));
+    next[ANGLE] = puf_wrap_angle(now[ANGLE] + DT * next[SPIN]);
     puf_sincos(next[ANGLE], &next[SINE], &next[COSINE]);
     return -(now[ANGLE] * now[ANGLE] + .1f * now[SPIN] * now[SPIN] + .001f * torque * torque);
 }
@@ -73,18 +62,12 @@ PUF_INLINE puf_f32 advance(float gravity, puf_f32 torque, const puf_f32 *now, pu
 static void step(const PufBlock *shared) {
     const PufBlock block = *shared;  // a copy, so that stores to the rows cannot change it
     const float gravity = ((const Config *)block.config)->gravity;
-    Rods *rods = block.state;
     for (int env = 0; env < block.envs; env += PUF_LANES) {
-        const puf_i32 running = puf_load_flags(block.running + env);
         puf_f32 now[VARIABLES], next[VARIABLES];
-#pragma GCC unroll 4
-        for (int i = 0; i < VARIABLES; i++) now[i] = puf_load(rods->values[i] + env);
+        puf_read_state(&block, env, now, VARIABLES);
         const puf_f32 reward = advance(gravity, puf_load(block.actions.box + env), now, next);
-#pragma GCC unroll 4
-        for (int i = 0; i < VARIABLES; i++) {
-            puf_store(rods->values[i] + env, puf_select(running, next[i], now[i]));
-        }
-        puf_store_columns((float *)block.obs + env * OBSERVATIONS, next, OBSERVATIONS);
+        puf_write_state(&block, env, next, VARIABLES);
+        puf_write_obs(&block, env, next, OBSERVATIONS);
         puf_store(block.rewards + env, reward);
         puf_store_flags(block.terminated + env, puf_splat_int(0));
     }
@@ -96,10 +79,9 @@ static void report(const PufBlock *block, int env, const PufEpisode *episode, Pu
 }
 
 static void render(const PufBlock *block, int env, PufFrame frame) {
-    const Rods *rods = block->state;
     const float middle = (float)frame.width / 2, length = 120;
-    const float x = middle + length * rods->values[SINE][env];
-    const float y = middle - length * rods->values[COSINE][env];
+    const float x = middle + length * puf_column(block, SINE)[env];
+    const float y = middle - length * puf_column(block, COSINE)[env];
     puf_draw_fill(frame, PUF_BACKGROUND);
     puf_draw_disc(frame, middle, middle, length + 2, PUF_PANEL);
     puf_draw_disc(frame, middle, middle, length - 2, PUF_BACKGROUND);

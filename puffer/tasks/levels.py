@@ -67,7 +67,7 @@ def matching_files(pattern: str) -> list[Path]:
 
 def load_levels(pattern: str, reader: Reader) -> Levels:
     if not (files := matching_files(pattern)):
-        raise BadInput(f"no level file matches {pattern}")
+        raise BadInput(f"no file of levels matches {pattern}")
     parts = [parse_levels(read_utf8(path, MAX_FILE_BYTES), str(path), reader) for path in files]
     if not any(parts):
         raise BadInput(f"there are no levels in {pattern}")

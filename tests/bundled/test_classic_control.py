@@ -12,6 +12,8 @@ from puffer.vector.library import EnvLibrary
 PEERS = {
     "cartpole": ("CartPole-v1", lambda obs: obs),
     "pendulum": ("Pendulum-v1", lambda obs: [np.arctan2(obs[1], obs[0]), obs[2]]),
+    "acrobot": ("Acrobot-v1", lambda obs: [*np.arctan2(obs[[1, 3]], obs[[0, 2]]), *obs[4:]]),
+    "mountaincar": ("MountainCar-v0", lambda obs: obs),
 }
 
 pytestmark = pytest.mark.parametrize("name", PEERS)
@@ -21,18 +23,25 @@ pytestmark = pytest.mark.parametrize("name", PEERS)
 def test_steps_match(name):
     gym_id, state_of = PEERS[name]
     peer, rng = gymnasium.make(gym_id).unwrapped, np.random.default_rng(0)
+    endings = 0
     with puffer.make(name, num_envs=11) as envs:
         obs, _ = envs.reset()
         for _ in range(250):
             before, actions = obs.astype(float), random_actions(envs, rng)
+            if name in ("acrobot", "mountaincar"):  # pushing along with the motion reaches the goal
+                actions[:6] = 2 * (obs[:6, -1] > 0)
             obs, rewards, terminated, truncated, info = envs.step(actions)
             after = np.where((terminated | truncated)[:, None], info["final_obs"], obs)
             for i in range(11):
                 peer.reset()
                 peer.state = np.array(state_of(before[i]))
                 expected, reward, ended, _, _ = peer.step(actions[i])
-                np.testing.assert_allclose(after[i], expected, rtol=1e-5, atol=2e-6)
+                np.testing.assert_allclose(
+                    after[i], expected, rtol=1e-5, atol=2e-5 if name == "acrobot" else 2e-6
+                )
                 assert (rewards[i], terminated[i]) == (pytest.approx(reward, abs=1e-5), ended)
+                endings += ended
+    assert endings or name == "pendulum"
 
 
 def test_spaces_starts_and_time_limits_match(name):

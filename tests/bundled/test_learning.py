@@ -5,6 +5,7 @@ import pytest
 import puffer
 
 TARGETS = {"cartpole": 475, "breakout": 800, "pendulum": -200, "memory": 0.9}
+TARGETS |= {"acrobot": -90, "pong": 18}
 
 
 @pytest.mark.parametrize("name", TARGETS)

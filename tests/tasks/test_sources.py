@@ -186,7 +186,7 @@ def test_unfinished_tasks_are_dealt_again_when_the_envs_restart():
         (task_set(source="seeds:a..b"), "whole numbers"),
         (task_set(source="levels.txt"), "must be seeds:A..B, file:GLOB"),
         (task_set(weight=2), "tasks.a.source must be"),
-        (task_set(source="file:none*"), "no level file matches"),
+        (task_set(source="file:none*"), "no file of levels matches"),
         (task_set(source="file:empty.txt"), "no levels in"),
         (task_set(source="file:loud.txt"), "loud.txt:3: too loud"),
         (

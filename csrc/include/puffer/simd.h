@@ -277,6 +277,19 @@ PUF_INLINE void puf_store_columns(float *rows, const puf_f32 *columns, size_t co
         puf_store_columns4(rows + count - 4, count, columns + count - 4);
         return;
     }
+    if (count == 2) {
+        puf_f32 halves[2];
+#if PUF_LANES == 8
+        halves[0] = __builtin_shufflevector(columns[0], columns[1], 0, 8, 1, 9, 2, 10, 3, 11);
+        halves[1] = __builtin_shufflevector(columns[0], columns[1], 4, 12, 5, 13, 6, 14, 7, 15);
+#else
+        halves[0] = PUF_SHUFFLE4(columns[0], columns[1], 0, 4, 1, 5);
+        halves[1] = PUF_SHUFFLE4(columns[0], columns[1], 2, 6, 3, 7);
+#endif
+        puf_store(rows, halves[0]);
+        puf_store(rows + PUF_LANES, halves[1]);
+        return;
+    }
     const puf_f32 padded[4] = {columns[0], columns[1 % count], columns[2 % count], columns[0]};
     float wide[PUF_LANES][4];
     puf_store_columns4(wide[0], 4, padded);
