@@ -220,12 +220,32 @@ static inline void end_env(PufVecBlock *block, int env) {
     }
 }
 
-// Of eight rows, a bit for each that has either flag. Little-endian, as are x86 and ARM.
-static uint64_t pack_endings(const uint8_t *terminated, const uint8_t *truncated) {
-    uint64_t words[2];
-    memcpy(&words[0], terminated, sizeof *words);
-    memcpy(&words[1], truncated, sizeof *words);
-    return (words[0] | words[1]) * 0x0102040810204080u >> 56;
+static void clear_outcomes(const PufRows *out, int first, int count) {
+    memset(out->rewards + first, 0, (size_t)count * sizeof(float));
+    memset(out->terminated + first, 0, (size_t)count);
+    memset(out->truncated + first, 0, (size_t)count);
+}
+
+static void settle_resting_env(PufVecBlock *block, const PufRows *out, int env) {
+    const int agents = block->variant->spec.agents;
+    clear_outcomes(out, env * agents, agents);
+    if (block->autoreset != PUF_NO_AUTORESET && !lacks_task(block)) {
+        begin_episode(block, env);
+    } else {
+        observe(block, env);
+    }
+}
+
+// A bit for each row that has either flag. Little-endian, as are x86 and ARM.
+static uint64_t pack_flags(const uint8_t *first, const uint8_t *second, int rows) {
+    uint64_t bits = 0;
+    for (int row = 0; row < rows; row += 8) {
+        uint64_t words[2];
+        memcpy(&words[0], first + row, sizeof *words);
+        memcpy(&words[1], second + row, sizeof *words);
+        bits |= (words[0] | words[1]) * 0x0102040810204080u >> 56 << row;
+    }
+    return bits;
 }
 
 static void count_step(int rows, int32_t max_steps, const float *restrict rewards,
@@ -237,14 +257,19 @@ static void count_step(int rows, int32_t max_steps, const float *restrict reward
     }
 }
 
-// The common case, kept to vector loops: one agent in each env, and all of them acted.
+// The common case, kept to vector loops: one agent in each env, who acts while the env runs.
 __attribute__((flatten)) static void settle_single_agents(PufVecBlock *block, const PufRows *out) {
     count_step(block->rows, block->variant->max_steps, out->rewards, out->terminated,
                out->truncated, block->lengths, block->returns);
-    uint64_t ended = 0;
-    for (int row = 0; row < block->rows; row += 8) {
-        ended |= pack_endings(out->terminated + row, out->truncated + row) << row;
+    if (*block->resting) {
+        const uint64_t running = pack_flags(block->running, block->running, block->rows);
+        for (uint64_t envs = ~running & UINT64_MAX >> (64 - block->rows); envs; envs &= envs - 1) {
+            const int env = __builtin_ctzll(envs);
+            block->returns[env] = block->lengths[env] = 0;  // it was counted with the others
+            settle_resting_env(block, out, env);
+        }
     }
+    uint64_t ended = pack_flags(out->terminated, out->truncated, block->rows);
     for (; ended; ended &= ended - 1) {
         const int env = __builtin_ctzll(ended);
         end_episode(block, out, env, 0, env);
@@ -254,11 +279,10 @@ __attribute__((flatten)) static void settle_single_agents(PufVecBlock *block, co
 
 // An agent's episode opens with its first action. From then on it is paid and can end, whether it
 // acts or waits for its turn.
-static void settle_env(PufVecBlock *block, const PufRows *out, int env, bool steps_are_lengths) {
+static void settle_env(PufVecBlock *block, const PufRows *out, int env) {
     const int agents = block->variant->spec.agents, first = env * agents;
-    const int32_t steps = steps_are_lengths ? block->lengths[env] + 1 : ++block->env_steps[env];
     const bool done = agents == 1 ? out->terminated[env] : block->view.done[env];
-    const bool out_of_time = steps >= block->variant->max_steps;
+    const bool out_of_time = ++block->env_steps[env] >= block->variant->max_steps;
     for (int row = first; row < first + agents; row++) {
         block->lengths[row] += block->acted[row];
         const bool open = block->lengths[row] > 0;
@@ -276,47 +300,27 @@ static void settle_env(PufVecBlock *block, const PufRows *out, int env, bool ste
     }
 }
 
-static void clear_outcomes(const PufRows *out, int first, int count) {
-    memset(out->rewards + first, 0, (size_t)count * sizeof(float));
-    memset(out->terminated + first, 0, (size_t)count);
-    memset(out->truncated + first, 0, (size_t)count);
-}
-
-static void settle_resting_env(PufVecBlock *block, const PufRows *out, int env) {
-    const int agents = block->variant->spec.agents;
-    clear_outcomes(out, env * agents, agents);
-    if (block->autoreset != PUF_NO_AUTORESET && !lacks_task(block)) {
-        begin_episode(block, env);
-    } else {
-        observe(block, env);
-    }
-}
-
-int puf_block_step(PufVecBlock *block, const PufRows *out) {
+void puf_block_step(PufVecBlock *block, const PufRows *out) {
     const PufVariant *variant = block->variant;
     const bool single = variant->spec.agents == 1 && !(variant->env->flags & PUF_IDLE_AGENTS);
-    const bool common = single && *block->resting == 0;
-    if (!common) memcpy(block->acted, block->active, (size_t)block->rows);
+    if (!single) memcpy(block->acted, block->active, (size_t)block->rows);
     bind(block, out);
     variant->env->step(&block->view);
     if (block->quota) puf_block_take_own_logs(block);
     if (block->rows != block->padded_rows) {
         clear_outcomes(out, block->rows, block->padded_rows - block->rows);
     }
-    if (common) {
+    if (single) {
         settle_single_agents(block, out);
-        return block->rows;
+        return;
     }
     for (int env = 0; env < block->view.envs; env++) {
         if (block->running[env]) {
-            settle_env(block, out, env, single);
+            settle_env(block, out, env);
         } else {
             settle_resting_env(block, out, env);
         }
     }
-    int acted = 0;
-    for (int row = 0; row < block->rows; row++) acted += block->acted[row];
-    return acted;
 }
 
 // An agent that sits out whole rounds of its env is not waited for.

@@ -65,8 +65,8 @@ const char *puf_block_reset(PufVecBlock *block, const PufRows *out, const uint8_
                             const PufSeed *seeds);
 // Writes every env's observations and masks.
 void puf_block_observe(PufVecBlock *block, const PufRows *out);
-// Takes `block->actions`. Gives the number of agents that acted.
-int puf_block_step(PufVecBlock *block, const PufRows *out);
+// Takes `block->actions`.
+void puf_block_step(PufVecBlock *block, const PufRows *out);
 // Adds to `log` what an env with a log of its own has gathered.
 void puf_block_take_own_logs(PufVecBlock *block);
 bool puf_block_met_quota(const PufVecBlock *block);

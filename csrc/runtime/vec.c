@@ -188,13 +188,7 @@ static void observe_block(PufVec *vec, int buffer, int index, void *context) {
     publish(vec, &vec->blocks[index], false);
 }
 
-void puf_vec_observe(PufVec *vec, int buffer) {
-    if (buffer == PUF_ALL_BUFFERS) {
-        visit_from_caller(vec, observe_block, NULL);
-    } else {
-        puf_vec_visit(vec, buffer, observe_block, NULL);
-    }
-}
+void puf_vec_observe(PufVec *vec) { visit_from_caller(vec, observe_block, NULL); }
 
 int64_t puf_vec_stage(PufVec *vec, int buffer, const void *actions, PufNumberType type) {
     const PufSpan span = puf_vec_span(vec, buffer);
@@ -273,6 +267,12 @@ void puf_vec_set_hands(PufVec *vec, PufHand hand, int max_envs) {
 
 void puf_vec_set_quota(PufVec *vec, int32_t episodes) {
     for (int i = 0; i < vec->plan.block_count; i++) vec->blocks[i].quota = episodes;
+}
+
+int64_t puf_vec_count_resting(const PufVec *vec) {
+    int64_t envs = 0;
+    for (int i = 0; i < vec->plan.block_count; i++) envs += *vec->blocks[i].resting;
+    return envs;
 }
 
 bool puf_vec_met_quota(const PufVec *vec) {

@@ -61,7 +61,7 @@ void puf_vec_destroy(PufVec *vec);
 // Resets envs, on the calling thread; see puf_block_reset. The first call must seed them all.
 const char *puf_env_start(PufVec *vec, const uint8_t *chosen, const PufSeed *seeds);
 // Rewrites the rows from the envs' state, as is due after `memory` is restored.
-void puf_vec_observe(PufVec *vec, int buffer);
+void puf_vec_observe(PufVec *vec);
 
 // Takes the actions of one buffer's rows, or of all. Gives -1, or the index of an illegal one.
 int64_t puf_vec_stage(PufVec *vec, int buffer, const void *actions, PufNumberType type);
@@ -78,6 +78,7 @@ void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs);
 // Gives the blocks hands, from arrays [block_count][...] whose first rows `first` points to.
 void puf_vec_set_hands(PufVec *vec, PufHand first, int max_envs);
 void puf_vec_set_quota(PufVec *vec, int32_t episodes);
+int64_t puf_vec_count_resting(const PufVec *vec);
 bool puf_vec_met_quota(const PufVec *vec);
 void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame);
 

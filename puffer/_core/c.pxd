@@ -141,7 +141,7 @@ cdef extern from "runtime/vec.h" nogil:
     PufVec *puf_vec_create(const PufVecPlan *plan)
     void puf_vec_destroy(PufVec *vec)
     const char *puf_env_start(PufVec *vec, const uint8_t *chosen, const PufSeed *seeds)
-    void puf_vec_observe(PufVec *vec, int buffer)
+    void puf_vec_observe(PufVec *vec)
     int64_t puf_vec_stage(PufVec *vec, int buffer, const void *actions, PufNumberType type)
     void puf_vec_step(PufVec *vec)
     void puf_vec_send(PufVec *vec, int buffer)
@@ -149,6 +149,7 @@ cdef extern from "runtime/vec.h" nogil:
     void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs)
     void puf_vec_set_hands(PufVec *vec, PufHand first, int max_envs)
     void puf_vec_set_quota(PufVec *vec, int32_t episodes)
+    int64_t puf_vec_count_resting(const PufVec *vec)
     bint puf_vec_met_quota(const PufVec *vec)
     void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
 

@@ -187,12 +187,6 @@ cdef class Vec:
             c.puf_vec_recv(self.vec, buffer)
         self.mark(buffer, IDLE)
 
-    def observe(self, int buffer):
-        self.claim(buffer)
-        with nogil:
-            c.puf_vec_observe(self.vec, buffer)
-        self.mark(buffer, IDLE)
-
     def drain_logs(self, int buffer, logs):
         """Moves the episode sums of the buffer's blocks to float64 logs[blocks][LOG_SIZE]."""
         self.claim(buffer, IDLE, False)
@@ -224,6 +218,11 @@ cdef class Vec:
         c.puf_vec_set_quota(self.vec, episodes)
         self.mark(c.PUF_ALL_BUFFERS, IDLE)
 
+    def count_resting(self):
+        self.claim(c.PUF_ALL_BUFFERS)
+        self.mark(c.PUF_ALL_BUFFERS, IDLE)
+        return c.puf_vec_count_resting(self.vec)
+
     def met_quota(self):
         self.claim(c.PUF_ALL_BUFFERS)
         self.mark(c.PUF_ALL_BUFFERS, IDLE)
@@ -236,9 +235,13 @@ cdef class Vec:
 
     def load(self, memory):
         self.claim(c.PUF_ALL_BUFFERS, IDLE, False)
-        self.mark(c.PUF_ALL_BUFFERS, IDLE)
-        memcpy(self.vec.memory, address(memory, self.vec.memory_bytes, 0), self.vec.memory_bytes)
-        self.started = True
+        try:
+            memcpy(self.vec.memory, address(memory, self.vec.memory_bytes, 0), self.vec.memory_bytes)
+            with nogil:
+                c.puf_vec_observe(self.vec)
+            self.started = True
+        finally:
+            self.mark(c.PUF_ALL_BUFFERS, IDLE)
 
     def render(self, int block, int env, pixels):
         self.claim(c.PUF_ALL_BUFFERS)

@@ -1,5 +1,6 @@
 #include "watchdog.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/time.h>
@@ -127,15 +128,29 @@ static void handle(int number, void (*handler)(int)) {
     sigaction(number, &action, NULL);
 }
 
-void puf_watchdog_start(void) {
+static void handle_faults(void (*handler)(int)) {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) handle(faults[i], handler);
+}
+
+// A forked child has no timer, and must not speak for the run. A terminal's Ctrl-C reaches it too,
+// but the parent still needs it to finish the epoch.
+static void stand_down(void) {
+    handle(SIGINT, SIG_IGN);
+    handle(SIGTERM, SIG_DFL);
+    handle(SIGALRM, SIG_DFL);
+    handle_faults(SIG_DFL);
+}
+
+void puf_watchdog_start(void) {
     static char spare_stack[1 << 16];  // for reporting that the usual one overflowed
     sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
     puf_activity_mark(PUF_NO_BUFFER);
     handle(SIGINT, on_stop);
     handle(SIGTERM, on_stop);
     handle(SIGALRM, on_tick);
-    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) handle(faults[i], on_fault);
+    handle_faults(on_fault);
+    pthread_atfork(NULL, NULL, stand_down);
     const struct timeval tick = {.tv_usec = 1000000 / TICKS_PER_SECOND};
     setitimer(ITIMER_REAL, &(struct itimerval){tick, tick}, NULL);
 }

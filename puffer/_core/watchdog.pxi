@@ -1,5 +1,6 @@
-def mark_progress():
-    c.puf_activity_mark(c.PUF_NO_BUFFER)
+def mark_progress(int buffer=c.PUF_NO_BUFFER):
+    """From now on this thread is inside that buffer's envs, or none."""
+    c.puf_activity_mark(buffer)
 
 
 def progress_marks():

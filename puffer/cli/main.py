@@ -13,6 +13,8 @@ COMMANDS = {
     "envs": ("envs", "list the bundled envs"),
     "new": ("new", "write a small env to start from"),
     "check": ("check", "test an env under sanitizers"),
+    "plot": ("plot", "draw the score of runs"),
+    "sweep": ("sweep", "search for better settings"),
     "doctor": ("doctor", "report what this machine allows"),
 }
 

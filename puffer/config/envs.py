@@ -24,9 +24,13 @@ class EnvDefinition(Protocol):
 
 
 def open_env(env: str, options: BuildOptions | None = None) -> EnvDefinition:
-    return EnvLibrary(env, options)
+    if not env.startswith("gym:"):
+        return EnvLibrary(env, options)
+    from puffer.vector.gym_envs import GymDefinition
+
+    return GymDefinition(env)
 
 
 def env_name(env: str) -> str:
     """Without compiling or loading anything."""
-    return find_env(env).name
+    return open_env(env).name if env.startswith("gym:") else find_env(env).name

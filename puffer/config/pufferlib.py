@@ -100,16 +100,16 @@ def translate(
             notes.append(f"ignored {given.key}")
             continue
         for entry in _renamed(given):
-            parameter = _parameter_for(entry.key, definition)
+            parameter = parameter_for(entry.key, definition)
             yield from _made_to_fit(entry, parameter, notes) if theirs and parameter else [entry]
 
 
 def _is_one_agent(entry: Entry, definition: EnvDefinition) -> bool:
-    known = definition.open_parameters or _parameter_for(entry.key, definition)
+    known = definition.open_parameters or parameter_for(entry.key, definition)
     return entry.key == "env.num_agents" and entry.literal == 1 and not known
 
 
-def _parameter_for(key: str, definition: EnvDefinition) -> Parameter | None:
+def parameter_for(key: str, definition: EnvDefinition) -> Parameter | None:
     if key in ENV_COUNTS:
         return ENV_COUNT
     if key.startswith("env."):

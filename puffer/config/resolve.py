@@ -101,8 +101,6 @@ class _Settings:
             self.default_vec_envs = pufferlib.DEFAULT_VEC_ENVS
         if any(_SET_KEY.fullmatch(e.key) and e.key.endswith(".source") for e in layer):
             self.values = {k: v for k, v in self.values.items() if not _SET_KEY.fullmatch(k)}
-        if any(e.key.startswith("sweep.") and e.key.count(".") > 1 for e in layer):
-            self.sweep = [e for e in self.sweep if e.key.count(".") == 1]
         for entry in pufferlib.translate(layer, self.definition, self.notes):
             if entry.key.startswith("sweep."):
                 self.sweep.append(entry)

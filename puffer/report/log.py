@@ -50,6 +50,7 @@ class RunInfo:
     backend: str
     threads: int
     isa: str
+    first_step: int = 0  # above 0 on a resume
 
 
 class Reporter(Protocol):

@@ -21,6 +21,7 @@ from puffer.training.policies.weights import Weights
 from puffer.training.ranks import Ranks
 from puffer.training.rollout import SegmentShape
 from puffer.training.task_plan import plan_blocks
+from puffer.vector.layout import block_size
 from puffer.vector.library import EnvLibrary
 from puffer.vector.machine import check_fits, usable_cpus
 from puffer.vector.native import NativeEnvs, start_pool
@@ -37,7 +38,7 @@ class Assembly:
         config: Config,
         ranks: Ranks,
         architecture: Architecture | None = None,
-        autoreset: str = "same_step",
+        recording: bool = False,
     ) -> None:
         self.config, self.ranks = config, ranks
         announce("starting the worker threads")
@@ -45,7 +46,7 @@ class Assembly:
         self.pool = start_pool(threads)
         announce(f"allocating {config.vec.total_agents:,} agents of {config.definition.name}")
         self.dealer: Dealer | None = None
-        self.envs = self._build_envs(autoreset)
+        self.envs = self._build_envs(recording)
         self.architecture = architecture or Architecture.of(config, self.envs.spaces)
         self.fused, self.native = self._choose_paths()
         self._check_network_fits()
@@ -61,7 +62,7 @@ class Assembly:
         blocks, first_agent = len(layout.block_envs), ranks.rank * layout.rows
         self.carry = Carry.fresh(self.shape, blocks, config.base.seed, first_agent)
 
-    def _build_envs(self, autoreset: str) -> Envs:
+    def _build_envs(self, recording: bool) -> Envs:
         config = self.config
         total = config.vec.total_agents // config.definition.agents_per_env(config.env)
         if total % self.ranks.size:
@@ -69,19 +70,37 @@ class Assembly:
                 f"vec.total_agents gives {total} envs, "
                 f"which {self.ranks.size} ranks cannot share equally"
             )
-        assert isinstance(config.definition, EnvLibrary)
+        if not isinstance(config.definition, EnvLibrary):
+            return self._build_gym_envs(total // self.ranks.size, recording)
+        # With the reset in a step of its own, a recording shows the last state of each episode.
+        autoreset = "next_step" if recording else "same_step"
         shard = Shard(self.ranks.rank, self.ranks.size)
         self.config, blocks, self.dealer = plan_blocks(
             config, config.definition, total // shard.ranks, shard
         )
-        envs = NativeEnvs(blocks, self.pool, self._buffers_for(len(blocks)), autoreset)
+        envs = NativeEnvs(
+            blocks, self.pool, self._buffers_for(len(blocks), self.pool.threads), autoreset
+        )
         if self.dealer:
             hands = self.dealer.hands
             envs.core.set_hands(hands.counts, hands.waiting, hands.running, hands.finished)
         return envs
 
-    def _buffers_for(self, blocks: int) -> int:
-        buffers, settings = self.config.vec.num_buffers or self.pool.threads, self.config.collector
+    def _build_gym_envs(self, count: int, recording: bool) -> Envs:
+        from puffer.vector.gym_envs import GymDefinition, GymEnvs
+
+        config = self.config
+        assert isinstance(config.definition, GymDefinition)
+        if config.task_sets or config.base.trace_episodes:
+            raise BadInput("task sets and base.trace_episodes need a C env")
+        values = config.env | ({"render_mode": "rgb_array"} if recording else {})
+        # Envs in this process cannot step while the policy runs, so more buffers would only cost.
+        usual = 2 if values["vectorizer"] == "async" else 1
+        buffers = self._buffers_for(-(-count // block_size(count, 1)), usual)
+        return GymEnvs(config.definition, values, count, buffers)
+
+    def _buffers_for(self, blocks: int, usual: int) -> int:
+        buffers, settings = self.config.vec.num_buffers or usual, self.config.collector
         if settings.mode != "window":
             return buffers
         check_capacity(settings, blocks)

@@ -66,7 +66,7 @@ class SavedPolicy:
         envs: int,
         task_sets: dict[str, TaskSet] | None = None,
         horizon: int = HORIZON,
-        autoreset: str = "same_step",
+        recording: bool = False,
     ) -> Assembly:
         """Without `task_sets` it plays the run's own, endless and unfiltered, but for live ones."""
         replace, config = dataclasses.replace, self.config
@@ -85,7 +85,7 @@ class SavedPolicy:
             collector=replace(config.collector, mode="sync"),
             task_sets=task_sets,
         )
-        parts = Assembly(config, Ranks(), self.architecture, autoreset)
+        parts = Assembly(config, Ranks(), self.architecture, recording)
         self._check_fits(config, parts)
         return parts
 

@@ -20,8 +20,7 @@ def record_gif(policy: SavedPolicy, path: Path, frames: int, every: int = 1) -> 
     image = import_extra("PIL.Image", "gif")
     if not path.parent.is_dir():
         raise BadInput(f"cannot write {path}: there is no such folder")
-    # With the reset in a step of its own, the last state of each episode is seen.
-    with contextlib.closing(policy.assemble(1, horizon=every, autoreset="next_step")) as parts:
+    with contextlib.closing(policy.assemble(1, horizon=every, recording=True)) as parts:
         collector = policy.start(parts)
         rollout, pictures = collector.new_rollout(), [parts.envs.render(0)]
         check_fits(2 * frames * pictures[0].nbytes, f"{frames:,} frames")

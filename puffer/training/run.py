@@ -12,6 +12,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.config.schema import Base
 from puffer.report.log import Reporter, RunInfo
+from puffer.report.trackers import open_trackers
 from puffer.report.usage import Usage
 from puffer.training.phases import announce
 from puffer.training.ranks import Ranks, under_torchrun
@@ -48,7 +49,8 @@ def train_run(request: Request, display: Callable[[RunInfo], Reporter] | None = 
         run = Run(trainer, recorder, folder)
         del found, shared, earlier, saved  # a checkpoint may be large
         announce(f"training in {folder}")
-        reporters = [display(run.info)] if display and leads else []
+        reporters = open_trackers(config, run.info) if leads else []
+        reporters += [display(run.info)] if display and leads else []
         for reporter in reporters:
             stack.callback(reporter.close)
         return run.finish(reporters)
@@ -75,6 +77,7 @@ class Run:
             backend=trainer.learner.backend.name,
             threads=trainer.parts.pool.threads,
             isa=current_isa(),
+            first_step=self._progress.steps,
         )
         self._first_epoch = self._progress.epoch
         self._logged_at, self._milestone = -np.inf, 0

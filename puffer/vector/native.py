@@ -148,7 +148,6 @@ class NativeEnvs:
 
     def load(self, memory: np.ndarray) -> None:
         self.core.load(memory)
-        self.core.observe(bindings.ALL_BUFFERS)
 
     def close(self) -> None:
         self.core.close()

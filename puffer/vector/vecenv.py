@@ -38,6 +38,7 @@ class VecEnv:
         layout = envs.layout
         self.num_envs: int = layout.envs
         self.num_agents: int = layout.rows
+        self.frame_rate: float = envs.frame_rate  # at which `render` looks right
         self.buffers: list[slice] = [layout.rows_of(i) for i in range(layout.buffers)]
         self._result = self._result_of(envs.rows)
         self._buffer_results = [self._result_of(envs.rows.select(rows)) for rows in self.buffers]
@@ -55,6 +56,11 @@ class VecEnv:
     @functools.cached_property
     def single_action_space(self) -> "gymnasium.Space":
         return self._envs.spaces.action_space()
+
+    @property
+    def num_waiting(self) -> int:
+        """Envs that have ended and are not yet reset. With same-step autoreset there are none."""
+        return self._core.count_resting()
 
     def reset(
         self, seed: int | Sequence[int] | None = None, mask: ArrayLike | None = None

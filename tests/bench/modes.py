@@ -18,7 +18,7 @@ def overlap(bench):
     settings = {"vec.total_agents": 256, "policy.hidden_size": 256, "vec.num_threads": 2}
     trial = Process(PROBE, *flags(settings), "--train.total-timesteps=1e6").summary
     # A rollout is 32 steps of two blocks on each thread.
-    wait = (trial["perf/learn"] - trial["perf/collect"]) / trial["epoch"] / 64
+    wait = trial["perf/learn"] / trial["epoch"] / 64
     for env, title, own in (
         (
             PROBE,

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from harness import Process, flags
 
+import puffer
+
 LARGE = {
     "policy.num_layers": 1,
     "policy.hidden_size": 128,
@@ -26,6 +28,49 @@ def stepping(bench):
             for peer in ("gymnasium", "envpool", "gymnax") if gym_id else ():
                 jobs[peer] = bench.job(peer, f"{peer}_step", env=gym_id, size=size)
             bench.compare(f"{env} step, {size:,} envs, {threads or 'default'} threads", jobs)
+
+
+def library(bench):
+    peers = {"acrobot": "Acrobot-v1", "pendulum": "Pendulum-v1", "mountaincar": "MountainCar-v0"}
+    for env in (*peers, "pong", "squared"):
+        jobs = {"puffer": bench.job("puffer", "puffer_step", env=env, size=4096, threads=1)}
+        if env in peers:
+            jobs |= {
+                p: bench.job(p, f"{p}_step", env=peers[env], size=4096)
+                for p in ("envpool", "gymnax")
+            }
+        else:
+            jobs["PufferLib"] = bench.job("pufferlib", "pufferlib_step", env=env, size=4096)
+        bench.compare(f"{env} step, 4,096 envs, one thread", jobs)
+    sizes = {"g2048": 4096, "memory": 4096, "snake": 512, "sokoban": 4096}
+    jobs = {
+        env: bench.job("puffer", "puffer_step", env=env, size=size, threads=1)
+        for env, size in sizes.items()
+    }
+    bench.compare("step, 4,096 agents, one thread", jobs)
+
+
+def adapter(bench):
+    ids = {
+        "puffer's adapter": "puffer.adapters.gymnasium:puffer/cartpole-v0",
+        "Gymnasium's numpy": "CartPole-v1",
+    }
+    jobs = {
+        label: bench.job("puffer", "gymnasium_step", env=env, size=4096)
+        for label, env in ids.items()
+    }
+    bench.compare("gymnasium.make_vec cartpole step, 4,096 envs, default threads", jobs)
+
+
+def scores(bench):
+    print("\nstock training, by seed: evaluated score (seconds for the whole process)")
+    for env in sorted(set(puffer.env_names()) - {"breakout", "sokoban"}):  # those have suites
+        runs = [Process(env, f"--seed={seed}", evaluate=[]) for seed in range(3)]
+        print(
+            f"  {env:12}",
+            *(f"{r.evaluation['score']:.4g} ({r.seconds:.1f})" for r in runs),
+            flush=True,
+        )
 
 
 def training(bench):
@@ -147,4 +192,4 @@ def checkpoints(bench):
     print(f"  time outside collecting and learning: {with_them:.2%} and {without:.2%}")
 
 
-SUITES = (stepping, training, scaling, time_to_score, checkpoints)
+SUITES = (stepping, library, adapter, scores, training, scaling, time_to_score, checkpoints)

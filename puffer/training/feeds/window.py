@@ -46,8 +46,7 @@ class WindowFeed(Feed):
     ) -> None:
         self._collectors, self._version = collectors, version
         self._batch = sum(each.segments for each in collectors)
-        # Room for the quickest buffer to fill a batch alone while all the others are under way.
-        self._capacity = settings.capacity or 2 * self._batch - min(c.segments for c in collectors)
+        self._capacity = settings.capacity or self._batch
         self._max_in_flight = settings.max_in_flight or self._batch
         self.buffer = StalenessBuffer[Segment](
             settings.max_staleness, settings.sample_freshest_first
@@ -60,7 +59,7 @@ class WindowFeed(Feed):
         self._reported: set[int] = set()
         self._evicted_logs = np.zeros(LOG_SIZE)
         self._waiting = deque(collectors)  # first come, first served
-        self._pauses = 1
+        self._pauses, self._starving = 1, False
         self._crew = Crew(timeout)
         if not all(self._crew.hire(functools.partial(self._serve, each)) for each in collectors):
             self.close()
@@ -76,8 +75,8 @@ class WindowFeed(Feed):
             return "tasks"
         if wanted > self._max_in_flight:
             return "max_in_flight"
-        # Buffers of unequal sizes may have to overshoot to complete a batch.
-        if queued + wanted > self._capacity and (self.in_flight or queued >= self._batch):
+        # A waiting learner is not made to wait for a slow buffer's share of the capacity.
+        if queued + wanted > self._capacity and not (self._starving and queued < self._batch):
             return "capacity"
         return None
 
@@ -116,7 +115,10 @@ class WindowFeed(Feed):
             return bool(segments) or self._dry
 
         with self._crew.condition:
+            self._starving = True
+            self._crew.condition.notify_all()
             self._crew.wait_until(take_batch)
+            self._starving = False
         rollout = self._rollout
         if len(segments) < self._batch:
             rollout = Rollout(rollout.shape, max(len(segments), 1))

@@ -1,0 +1,57 @@
+"""puffer sweep"""
+
+from pathlib import Path
+
+from puffer._core import bindings
+from puffer.cli.arguments import Parser
+from puffer.config.resolve import resolve
+from puffer.errors import RunFailed
+from puffer.report import formats
+from puffer.sweep.study import Outcome, Sweep, winner
+from puffer.vector.parameters import Parameter
+
+WORKERS = Parameter(int, 1, "trials at once, sharing the CPUs", 1, 1024)
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser(
+        "sweep",
+        "Search the [sweep.*] ranges for score against time, for --sweep.max-runs trials.",
+    )
+    parser.add_argument("env", nargs="?")
+    parser.add_argument("--config", type=Path, metavar="FILE")
+    parser.add_argument(
+        "--sweep-dir",
+        type=Path,
+        metavar="DIR",
+        help="default: sweeps/ENV; one that holds a sweep goes on",
+    )
+    parser.add_number("workers", WORKERS)
+    options, settings = parser.parse_with_settings(arguments)
+    sweep = Sweep(
+        lambda more: resolve(options.env, options.config, [*settings, *more]),
+        options.sweep_dir,
+        options.workers,
+    )
+    bindings.defer_signals(True)
+    for outcome in sweep.run():
+        show(outcome)
+    if sweep.done:
+        print(f"\nthe best {sweep.space.metric} for the time taken:")
+        for outcome in sweep.front():
+            show(outcome)
+        best = winner(sweep.done, sweep.space.sign)
+        print(
+            formats.printable(f"trial {best.number}'s settings are in {sweep.folder / 'best.ini'}")
+        )
+    elif not bindings.deferred_signal():
+        raise RunFailed(f"no trial finished: see {sweep.folder / 'trials'}")
+    return 128 + bindings.deferred_signal() if bindings.deferred_signal() else 0
+
+
+def show(outcome: Outcome) -> None:
+    result = f"{formats.number(outcome.score):>8} in {formats.duration(outcome.seconds):>6}"
+    print(
+        formats.printable(f"trial {outcome.number:<4}{outcome.status:7}{result}  {outcome.detail}"),
+        flush=True,
+    )

@@ -1,0 +1,28 @@
+"""Reading a run's metrics.jsonl."""
+
+import contextlib
+import json
+from pathlib import Path
+
+from puffer.report.log import Log, finite
+
+
+def read_history(path: Path) -> list[Log]:
+    """Passes over any line that is not a whole row, as the last may be while a run goes on."""
+    rows = []
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError):
+                rows.append(json.loads(line))
+    return [row for row in rows if isinstance(row, dict)]
+
+
+def series(rows: list[Log], x_key: str, y_key: str) -> list[tuple[float, float]]:
+    """From the rows that have both."""
+    points = ((finite(row, x_key), finite(row, y_key)) for row in rows)
+    return [(x, y) for x, y in points if x is not None and y is not None]
+
+
+def metric_key(name: str) -> str:
+    """`score` stands for `env/score`."""
+    return name if "/" in name or name in ("SPS", "episodes", "epoch") else f"env/{name}"

@@ -1,0 +1,120 @@
+"""TensorBoard and Weights & Biases. Whatever one of them does, the run goes on."""
+
+import contextlib
+import functools
+import hashlib
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from puffer._core.bindings import mark_progress
+from puffer.config.schema import Config
+from puffer.errors import import_extra
+from puffer.report.log import Log, Reporter, RunInfo, dict_get_default, recordable
+
+MAX_BACKLOG = 10_000  # rows
+CLOSE_SECONDS = 30.0
+
+logger = logging.getLogger("puffer")
+
+
+def open_trackers(config: Config, info: RunInfo) -> list[Reporter]:
+    wanted: dict[str, Callable[[], Reporter]] = {}
+    if config.base.tensorboard:
+        wanted["TensorBoard"] = functools.partial(TensorBoard, info)
+    if config.base.wandb:
+        wanted["Weights & Biases"] = functools.partial(WeightsAndBiases, info, config)
+    return [Isolated(name, build) for name, build in wanted.items()]
+
+
+class Isolated:
+    """Builds and feeds a reporter on its own thread, so that it can neither raise nor block."""
+
+    def __init__(self, name: str, build: Callable[[], Reporter]) -> None:
+        self._name, self._build = name, build
+        self._rows: queue.SimpleQueue[Log | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
+        try:
+            self._thread.start()
+        except RuntimeError as error:
+            logger.warning("going on without %s: %s", name, error)
+
+    def _serve(self) -> None:
+        try:
+            with contextlib.closing(self._build()) as reporter:
+                while (log := self._rows.get()) is not None:
+                    reporter.report(log)
+        except (Exception, SystemExit) as error:
+            logger.warning("going on without %s: %s", self._name, error)
+
+    def report(self, log: Log) -> None:
+        if self._thread.is_alive() and self._rows.qsize() < MAX_BACKLOG:
+            self._rows.put(recordable(log))
+
+    def close(self) -> None:
+        self._rows.put(None)
+        deadline = time.monotonic() + CLOSE_SECONDS
+        while self._thread.is_alive() and time.monotonic() < deadline:
+            mark_progress()
+            self._thread.join(0.1)
+        if self._thread.is_alive():
+            logger.warning(
+                "%s did not finish in %g s, and may lack the last rows", self._name, CLOSE_SECONDS
+            )
+
+
+class TensorBoard:
+    """Uses TensorBoard's own writer, since torch's would import torch."""
+
+    def __init__(self, info: RunInfo) -> None:
+        writers = import_extra("tensorboard.summary.writer.event_file_writer", "tensorboard")
+        self._events = import_extra("tensorboard.compat.proto.event_pb2", "tensorboard")
+        self._writer = writers.EventFileWriter(str(info.folder.absolute() / "tensorboard"))
+        # This has readers drop what an earlier process logged after the checkpoint.
+        self._add(info.first_step + 1, session_log={"status": "START"})
+
+    def _add(self, step: int, **content: Any) -> None:
+        self._writer.add_event(self._events.Event(wall_time=time.time(), step=step, **content))
+
+    def report(self, log: Log) -> None:
+        if (step := dict_get_default(log, "agent_steps")) is not None:
+            self._add(
+                step, summary={"value": [{"tag": k, "simple_value": v} for k, v in log.items()]}
+            )
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class WeightsAndBiases:
+    def __init__(self, info: RunInfo, config: Config) -> None:
+        wandb, base = import_extra("wandb", "wandb"), config.base
+        # The folder keeps the id, so that a resume continues the same run there.
+        id_file = info.folder / "wandb-id"
+        if not id_file.exists():
+            id_file.write_text(
+                hashlib.sha256(f"{info.folder} {time.time()}".encode()).hexdigest()[:12]
+            )
+        self._run = wandb.init(
+            id=id_file.read_text().strip(),
+            resume="allow",
+            dir=str(info.folder),
+            name=f"{info.env}/{info.folder.name}",
+            project=base.wandb_project,
+            group=base.wandb_group,
+            tags=[base.tag] if base.tag else [],
+            config={name: vars(section) for name, section in config.sections().items()}
+            | {"env": config.env},
+            allow_val_change=True,
+            settings=wandb.Settings(console="off", silent=True),
+        )
+        self._run.define_metric("*", step_metric="agent_steps")
+
+    def report(self, log: Log) -> None:
+        self._run.log(log)
+
+    def close(self) -> None:
+        self._run.finish()

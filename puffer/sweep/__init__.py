@@ -1,0 +1,1 @@
+"""Searching over settings with Optuna, for score against wall time."""

@@ -1,0 +1,216 @@
+"""The search: asking Optuna for settings, running them, and pruning the hopeless."""
+
+import contextlib
+import logging
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from puffer._core import bindings
+from puffer.config.entries import Entry
+from puffer.config.schema import Config
+from puffer.errors import BadInput, import_extra
+from puffer.storage import write_atomically
+from puffer.sweep.space import Space
+from puffer.sweep.worker import Worker
+from puffer.training.runs.folder import RunFolder
+from puffer.vector.machine import usable_cpus
+
+POLL_SECONDS = 0.05
+JUDGE_SECONDS = 0.5
+MIN_TRIALS_TO_PRUNE = 5
+HALF_WAY = 0.5
+NEAR_BEST = 0.01  # of the best score; the quickest trial this near to it wins
+
+Curve = Sequence[tuple[float, float, float]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    number: int
+    status: str  # done, pruned or failed
+    score: float | None = None
+    seconds: float | None = None
+    detail: str = ""
+    half_way: float | None = None  # its score when half its budget was spent
+
+
+def score_half_way(curve: Curve) -> float | None:
+    return next((value for share, _, value in curve if share >= HALF_WAY), None)
+
+
+def winner(done: Sequence[Outcome], sign: int) -> Outcome:
+    best = max(sign * (each.score or 0) for each in done)
+    near = (each for each in done if sign * (each.score or 0) >= best - NEAR_BEST * abs(best))
+    return min(near, key=lambda each: each.seconds or 0)
+
+
+def is_hopeless(curve: Curve, done: Sequence[Outcome], sign: int) -> bool:
+    """It was in the worst quarter half way, or it is behind the winner after thrice its time.
+
+    Optuna's own pruners take one objective, and there are two here.
+    """
+    marks = [sign * each.half_way for each in done if each.half_way is not None]
+    if len(marks) < MIN_TRIALS_TO_PRUNE or not curve:
+        return False
+    best, half_way, (_, seconds, value) = winner(done, sign), score_half_way(curve), curve[-1]
+    if half_way is not None and sign * half_way < statistics.quantiles(marks)[0]:
+        return True
+    return seconds > 3 * (best.seconds or 0) and sign * value < sign * (best.score or 0)
+
+
+class _NoLock:
+    """The folder is locked already, and Optuna's lock file would outlive a kill."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+class Sweep:
+    """`configure` gives the Config with some further settings."""
+
+    def __init__(
+        self, configure: Callable[[Sequence[Entry]], Config], folder: Path | None, workers: int
+    ) -> None:
+        self._configure, self._config, self._workers = configure, configure([]), workers
+        self.space = Space.of(self._config)
+        self._optuna = optuna = import_extra("optuna", "sweep")
+        optuna.logging.set_verbosity(logging.ERROR)
+        self.folder = folder or Path("sweeps", self._config.definition.name)
+        self._claim = RunFolder(self.folder)
+        self._claim.claim()
+        journal = optuna.storages.journal.JournalFileBackend(
+            str(self.folder / "study.log"), _NoLock()
+        )
+        directions = ["maximize" if self.space.sign > 0 else "minimize", "minimize"]
+        self._study = study = optuna.create_study(
+            study_name="sweep",
+            storage=optuna.storages.JournalStorage(journal),
+            directions=directions,
+            load_if_exists=True,
+        )
+        aim = [self._config.definition.name, self.space.metric, self.space.sign]
+        if study.user_attrs.get("aim", aim) != aim:
+            raise BadInput(
+                f"{self.folder} holds a sweep of another env, metric or goal: "
+                "give another --sweep-dir"
+            )
+        study.set_user_attr("aim", aim)
+        seed = (self._config.base.seed + len(study.trials)) % 2**32
+        study.sampler = optuna.samplers.TPESampler(seed=seed)
+        for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):  # it was killed
+            study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
+        if not study.trials:
+            study.enqueue_trial(
+                {k: v for each in self.space.ranges for k, v in each.first_guess().items()}
+            )
+        told = (trial.user_attrs.get("outcome") for trial in study.trials)
+        self.outcomes = [Outcome(**outcome) for outcome in told if outcome]
+
+    @property
+    def done(self) -> list[Outcome]:
+        return [each for each in self.outcomes if each.status == "done"]
+
+    def run(self) -> Iterator[Outcome]:
+        """Until max_runs trials have ended, over all resumes, or a deferred signal arrives."""
+        running: dict[Any, Worker] = {}
+        judged_at = time.monotonic()
+        try:
+            while len(self.outcomes) < self.space.max_runs and not bindings.deferred_signal():
+                if len(running) < min(self._workers, self.space.max_runs - len(self.outcomes)):
+                    trial = self._study.ask()
+                    try:
+                        running[trial] = self._launch(trial)
+                    except BadInput as error:
+                        yield self._tell(trial, Outcome(trial.number, "failed", detail=str(error)))
+                    continue
+                time.sleep(POLL_SECONDS)
+                if judging := time.monotonic() - judged_at > JUDGE_SECONDS:
+                    judged_at = time.monotonic()
+                for trial, worker in list(running.items()):
+                    if not bindings.deferred_signal() and (
+                        outcome := self._inspect(trial.number, worker, judging)
+                    ):
+                        running.pop(trial).stop()
+                        yield self._tell(trial, outcome)
+        finally:
+            for worker in running.values():
+                worker.stop()
+            self._claim.release()
+
+    def _launch(self, trial: Any) -> Worker:
+        entries = [each.suggest(trial) for each in self.space.ranges]
+        trial.set_user_attr("settings", " ".join(f"{e.key}={e.value}" for e in entries))
+        # A seed for each trial, so that the search cannot fit itself to one.
+        entries.insert(
+            0, Entry("base.seed", (self._config.base.seed + trial.number) % 2**64, "sweep")
+        )
+        with _notices_muted():
+            config = self._configure(entries)
+        threads = config.vec.num_threads or max(usable_cpus().usable // self._workers, 1)
+        return Worker(config, self._folder_of(trial.number), threads)
+
+    def _folder_of(self, number: int) -> Path:
+        return self.folder / "trials" / f"{number:04}"
+
+    def _inspect(self, number: int, worker: Worker, judging: bool) -> Outcome | None:
+        status = worker.process.poll()
+        if status:
+            return Outcome(number, "failed", detail=worker.last_words())
+        if status is None and not judging:
+            return None
+        curve = worker.curve(self.space.metric)
+        if status is None and not is_hopeless(curve, self.done, self.space.sign):
+            return None
+        if not curve:
+            return Outcome(number, "failed", detail=f"it logged no {self.space.metric}")
+        _, seconds, score = curve[-1]
+        return Outcome(
+            number,
+            "pruned" if status is None else "done",
+            score,
+            seconds,
+            half_way=score_half_way(curve),
+        )
+
+    def _tell(self, trial: Any, outcome: Outcome) -> Outcome:
+        if not outcome.detail:
+            outcome = Outcome(**vars(outcome) | {"detail": trial.user_attrs["settings"]})
+        trial.set_user_attr("outcome", vars(outcome))
+        states = self._optuna.trial.TrialState
+        if outcome.status == "done":
+            self._study.tell(trial, [outcome.score, outcome.seconds])
+        else:
+            self._study.tell(
+                trial, state=states.PRUNED if outcome.status == "pruned" else states.FAIL
+            )
+        self.outcomes.append(outcome)
+        if self.done:
+            best = self._folder_of(winner(self.done, self.space.sign).number) / "settings.ini"
+            write_atomically(self.folder / "best.ini", best.read_bytes())
+        return outcome
+
+    def front(self) -> list[Outcome]:
+        """The trials that no other beats in both score and time, quickest first."""
+        numbers = {trial.number for trial in self._study.best_trials}
+        return sorted(
+            (each for each in self.done if each.number in numbers),
+            key=lambda each: each.seconds or 0,
+        )
+
+
+@contextlib.contextmanager
+def _notices_muted() -> Iterator[None]:
+    """The settings have given theirs once."""
+    logger = logging.getLogger("puffer")
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before

@@ -1,0 +1,72 @@
+"""Between Gymnasium's spaces and ours."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from puffer._core.bindings import MAX_ACTION_DIMS
+from puffer.errors import BadInput
+from puffer.vector.spaces import Spaces
+
+
+def spaces_of(observation: spaces.Space, action: spaces.Space) -> Spaces:
+    """A box keeps its shape, and its bytes if it has them. Anything else becomes flat floats."""
+    _check_flattens(observation)
+    box = observation if isinstance(observation, spaces.Box) and observation.shape else None
+    info = np.tile(np.float32([-np.inf, np.inf, 0, 1]), (spaces.flatdim(observation), 1))  # type: ignore[arg-type]
+    dtype = "uint8" if box is not None and box.dtype == np.uint8 else "float32"
+    if box is not None and dtype == "uint8":
+        info[:, 3] = 1 / np.maximum(box.high.ravel(), 1)
+    bounds: tuple[tuple[float, ...], tuple[float, ...]] = ((), ())
+    if isinstance(action, spaces.Box) and action.dtype is not None and action.dtype.kind == "f":
+        sizes, bounds = (
+            np.ones(action.low.size, int),
+            (tuple(action.low.flat), tuple(action.high.flat)),
+        )
+    elif isinstance(action, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(action.n if isinstance(action, spaces.Discrete) else action.nvec)
+    elif isinstance(action, spaces.MultiBinary):
+        sizes = np.full(spaces.flatdim(action), 2)
+    else:
+        raise BadInput(
+            f"actions must be a float Box, Discrete, MultiDiscrete or MultiBinary, not {action}"
+        )
+    if len(sizes) > MAX_ACTION_DIMS:
+        raise BadInput(f"actions may have at most {MAX_ACTION_DIMS} dimensions, not {len(sizes)}")
+    shape = tuple(map(int, box.shape)) if box is not None else (len(info),)
+    return Spaces(shape, dtype, tuple(sizes.tolist()), bool(bounds[0]), False, bounds, info)
+
+
+def _check_flattens(space: spaces.Space) -> None:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for part in space.values() if isinstance(space, spaces.Dict) else space:
+            _check_flattens(part)
+    elif not isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        raise BadInput(
+            f"observations must be boxes, discrete, or dicts or tuples of those, not {space}"
+        )
+
+
+def flatten_batch(space: spaces.Space, batch: Any) -> np.ndarray:
+    """Gives [envs, size], each row as gymnasium.spaces.flatten would."""
+    if isinstance(space, spaces.Dict):
+        return np.hstack([flatten_batch(part, batch[key]) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return np.hstack([flatten_batch(*pair) for pair in zip(space, batch, strict=True)])
+    rows = np.reshape(batch, (len(batch), -1))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        columns = (rows - np.ravel(space.start)).T
+        return np.hstack([c[:, None] == np.arange(n) for c, n in zip(columns, sizes, strict=True)])
+    return rows
+
+
+def to_gym_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
+    shaped = actions.reshape(len(actions), *(space.shape or ()))
+    if isinstance(space, spaces.Box):
+        shaped = shaped.clip(space.low, space.high)
+    converted: np.ndarray = (shaped + getattr(space, "start", 0)).astype(space.dtype)
+    return converted

@@ -1,0 +1,82 @@
+"""Trackers and plots."""
+
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from support import KEEP_ALL, SMALL, cli, flags, rewind, rows_of
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import puffer
+from puffer.report import trackers
+from puffer.report.log import RunInfo
+from puffer.report.plots import plot_runs
+
+
+def test_tensorboard_holds_the_history_once_even_after_a_resume():
+    puffer.train("cartpole", SMALL | KEEP_ALL | {"tensorboard": True}, run_dir="run")
+    rewind("run", 3)
+    puffer.train(resume="run")
+    events = EventAccumulator("run/tensorboard").Reload().Scalars("loss/value")
+    expected = [
+        (row["agent_steps"], pytest.approx(row["loss/value"]))
+        for row in rows_of("run/metrics.jsonl")
+    ]
+    assert [(event.step, event.value) for event in events] == expected
+
+
+def test_wandb_records_a_run_offline():
+    variables = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(Path.cwd())}
+    options = ["--wandb", "--wandb-project", "my-project", "--wandb-group=my-group", "--tag=my-tag"]
+    result = cli("train", "cartpole", *flags(SMALL), *options, "--run-dir=run", env=variables)
+    assert result.returncode == 0 and "going on without" not in result.stderr
+    (record,) = Path("run/wandb").glob("offline-run-*/*.wandb")
+    assert all(
+        word in record.read_bytes()
+        for word in (b"my-project", b"my-group", b"my-tag", b"loss/value")
+    )
+
+
+def test_a_missing_tracker_names_its_install_command_and_the_run_goes_on(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "wandb", None)
+    assert puffer.train("cartpole", SMALL | {"wandb": True})["epoch"] == 8
+    assert "pip install 'puffer-runtime[wandb]'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("fault", "notice"), [("raise", "going on without"), ("hang", "did not finish")]
+)
+def test_a_failing_tracker_never_stops_a_run(monkeypatch, caplog, fault, notice):
+    release = threading.Event()
+    monkeypatch.setattr(trackers, "CLOSE_SECONDS", 2 if fault == "raise" else 0.1)
+    monkeypatch.setattr(
+        trackers.TensorBoard, "report", lambda *_: release.wait() if fault == "hang" else 1 / 0
+    )
+    assert puffer.train("cartpole", SMALL | {"tensorboard": True})["epoch"] == 8
+    assert notice in caplog.text
+    release.set()
+
+
+def test_tensorboard_and_plots_take_rows_with_any_key_missing():
+    row = {"agent_steps": 5, "uptime": 1.0, "env/score": 2.0}
+    rows = [{k: v for k, v in row.items() if k != key} for key in row]
+    board = trackers.TensorBoard(RunInfo("cartpole", Path(), 9, "native", 1, "baseline"))
+    for each in rows:
+        board.report(each)
+    board.close()
+    assert len(EventAccumulator("tensorboard").Reload().Scalars("env/score")) == 1
+    plot_runs({"run": rows}, "env/score", Path("plot.svg"))
+    assert "seconds" in Path("plot.svg").read_text()
+
+
+def test_plot_draws_several_runs_whatever_their_names():
+    for name in ("_first", r"$\oops$"):
+        puffer.train("cartpole", SMALL, run_dir=name)
+    with Path("_first/metrics.jsonl").open("a") as metrics:
+        metrics.write('{"torn')
+    assert cli("plot", "_first", r"$\oops$", "--out=both.png").returncode == 0
+    assert Image.open("both.png").size == (1200, 480)
+    unknown = cli("plot", "_first", "--metric=luck")
+    assert unknown.returncode == 2 and "has logged no env/luck" in unknown.stderr
