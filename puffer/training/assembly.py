@@ -23,7 +23,7 @@ from puffer.training.rollout import SegmentShape
 from puffer.training.task_plan import plan_blocks
 from puffer.vector.layout import block_size
 from puffer.vector.library import EnvLibrary
-from puffer.vector.machine import check_fits, usable_cpus
+from puffer.vector.machine import check_fits
 from puffer.vector.native import NativeEnvs, start_pool
 
 if TYPE_CHECKING:
@@ -42,8 +42,7 @@ class Assembly:
     ) -> None:
         self.config, self.ranks = config, ranks
         announce("starting the worker threads")
-        threads = config.vec.num_threads or max(usable_cpus().usable // ranks.local_size, 1)
-        self.pool = start_pool(threads)
+        self.pool = start_pool(config.vec.num_threads or ranks.cpus)
         announce(f"allocating {config.vec.total_agents:,} agents of {config.definition.name}")
         self.dealer: Dealer | None = None
         self.envs = self._build_envs(recording)

@@ -17,24 +17,30 @@ from puffer.errors import BadInput, RunFailed
 from puffer.sealed import State, seal, unseal
 from puffer.training.ranks import Ranks, Summable
 from puffer.training.torch_setup import prepare_torch
-from puffer.vector.machine import current_isa
+from puffer.vector.machine import current_isa, usable_cpus
 
 
 class TorchRanks(Ranks):
     def __init__(self, timeout: float) -> None:
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         self.local_rank = int(os.environ.get("LOCAL_RANK", 0))
-        self.local_size = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        self._cpus = _take_share_of_cpus(
+            self.local_rank, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        )
         self._group: Any = None
         torch.set_num_threads(1)
         limit = timedelta(seconds=timeout)
-        with self._talking():
+        with self._talking(), _patient_threads():
             store, _, _ = next(dist.rendezvous("env://", self.rank, self.size, timeout=limit))
             store.set_timeout(limit)
             fresh = dist.PrefixStore(self._agree_on_prefix(store, timeout), store)
             dist.init_process_group(
                 "gloo", store=fresh, rank=self.rank, world_size=self.size, timeout=limit
             )
+
+    @property
+    def cpus(self) -> int:
+        return self._cpus
 
     def _agree_on_prefix(self, store: Any, timeout: float) -> str:
         """The store keeps its keys across restarts, and machines count restarts differently.
@@ -61,7 +67,7 @@ class TorchRanks(Ranks):
         if config.train.device.startswith("cuda"):
             torch.cuda.set_device(prepare_torch(config.train, self.local_rank))
             backend = "cpu:gloo,cuda:nccl"
-        with self._talking():
+        with self._talking(), _patient_threads():
             self._group = dist.new_group(
                 backend=backend, timeout=timedelta(seconds=config.base.stall_timeout)
             )
@@ -107,6 +113,36 @@ class TorchRanks(Ranks):
     def close(self) -> None:
         with contextlib.suppress(RuntimeError):
             dist.destroy_process_group()
+
+
+def _take_share_of_cpus(local_rank: int, local_ranks: int) -> int:
+    """Ranks wake each other all the time, which draws them onto one CPU unless they are pinned."""
+    usable = usable_cpus().usable
+    share = max(usable // local_ranks, 1)
+    with contextlib.suppress(AttributeError, OSError):
+        allowed = sorted(os.sched_getaffinity(0))
+        if 1 < local_ranks <= usable == len(allowed):  # under a quota, others use these CPUs too
+            os.sched_setaffinity(0, allowed[local_rank * share :][:share])
+    return share
+
+
+@contextlib.contextmanager
+def _patient_threads() -> Iterator[None]:
+    """Threads started inside do not pre-empt others when they wake.
+
+    On a busy machine gloo's would pre-empt the holder of a lock that they then spin on, which
+    triples the mean time of an all-reduce.
+    """
+    switched = False
+    with contextlib.suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            switched = True
+    try:
+        yield
+    finally:
+        if switched:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _as_tensor(content: bytes) -> torch.Tensor:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from puffer.config.schema import Config
 from puffer.sealed import State
+from puffer.vector.machine import usable_cpus
 
 Summable = TypeVar("Summable")
 
@@ -15,7 +16,11 @@ class Ranks:
     rank = 0
     size = 1
     local_rank = 0
-    local_size = 1  # ranks on this machine
+
+    @property
+    def cpus(self) -> int:
+        """This rank's share."""
+        return usable_cpus().usable
 
     def configure(self, config: Config) -> None:
         """Called once the settings are known."""

@@ -1,5 +1,6 @@
 """Background collection, and several ranks."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import Process, flags
@@ -15,28 +16,25 @@ TORCHRUN = [
 
 
 def overlap(bench):
-    settings = {"vec.total_agents": 256, "policy.hidden_size": 256, "vec.num_threads": 2}
-    trial = Process(PROBE, *flags(settings), "--train.total-timesteps=1e6").summary
-    # A rollout is 32 steps of two blocks on each thread.
-    wait = trial["perf/learn"] / trial["epoch"] / 64
-    for env, title, own in (
-        (
+    cases = {"stock breakout": ("breakout", {})}
+    for threads in (1, 2):
+        settings = {"policy.hidden_size": 256, "vec.num_threads": threads}
+        trial = Process(PROBE, *flags(settings), "--train.total-timesteps=4e5").summary
+        # A rollout is 32 steps of four blocks, shared between the threads. A sleep overruns by 50 us.
+        wait = trial["perf/learn"] / trial["epoch"] / (128 / threads)
+        settings["env.sleep_us"] = max(round(wait * 1e6) - 50, 1)
+        cases[f"an env that waits as long as the learner computes, {' '.join(flags(settings))}"] = (
             PROBE,
-            "an env that waits as long as the learner computes",
-            settings | {"env.sleep_us": max(round(wait * 1e6) - 50, 1)},
-        ),
-        ("breakout", "stock breakout", {}),
-    ):
+            settings,
+        )
+    for title, (env, settings) in cases.items():
         jobs = {
             mode: bench.job(
-                "puffer", "puffer_train", env=env, settings=own | {"collector.mode": mode}
+                "puffer", "puffer_train", env=env, settings=settings | {"collector.mode": mode}
             )
             for mode in ("window", "fixed_lag", "sync")
         }
         bench.compare(f"training {title}", jobs)
-        split = Process(env, *flags(own), "--train.total-timesteps=1e6").summary
-        collecting, learning = split["perf/collect"], split["perf/learn"]
-        print(f"  in sync: {collecting:.2f} s collecting, {learning:.2f} s learning")
 
 
 def ranks(bench):
@@ -44,13 +42,22 @@ def ranks(bench):
         "vec.total_agents": 4096,
         "train.minibatch_size": 32768,
         "vec.num_threads": 1,
-        "train.total_timesteps": 3e6,
+        "train.total_timesteps": 4e6,
     }
+
+    def speed(launcher=(), **changes):
+        first, *_, last, _ = Process("breakout", *flags(settings | changes), launcher=launcher).rows
+        return (last["agent_steps"] - first["agent_steps"]) / (last["uptime"] - first["uptime"])
+
+    def unconnected(_):
+        halves = {key: value // 2 for key, value in settings.items() if key != "vec.num_threads"}
+        with ThreadPoolExecutor(2) as both:
+            return 2 * min(both.map(lambda _: speed(**halves), range(2)))
+
     jobs = {
-        label: lambda _, launcher=launcher: Process(
-            "breakout", *flags(settings), launcher=launcher
-        ).summary["SPS"]
-        for label, launcher in (("two ranks", TORCHRUN), ("one process", []))
+        "two ranks": lambda _: speed(TORCHRUN),
+        "one process": lambda _: speed(),
+        "two halves, unconnected": unconnected,  # the most that the machine allows
     }
     bench.compare(f"training breakout: {' '.join(flags(settings))}", jobs)
 

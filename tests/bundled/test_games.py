@@ -133,22 +133,32 @@ FOOD, CORPSE, EMPTY, WALL, SNAKE = range(5)
 
 @pytest.mark.parametrize("corpses", [True, False])
 def test_a_lone_snake(corpses):
-    """It sees the whole 5 x 5 grid, so its body can be followed from outside."""
+    """It sees the whole 5 x 5 grid, so its body can be followed. Its death ends the env."""
     settings = {"width": 5, "height": 5, "num_agents": 1, "num_food": 8, "max_snake_length": 6}
-    settings |= {"reward_corpse": 0.5, "leave_corpse_on_death": corpses}
+    settings |= {"leave_corpse_on_death": corpses}
     body, seen = [np.zeros(2, int)], set()  # relative to the head
     for before, _, action, after, reward, terminated in transitions("snake", 3000, 1, **settings):
         assert {tuple(part + 5) for part in body} == set(map(tuple, np.argwhere(before == SNAKE)))
         way = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)][action])
         way *= -1 if len(body) > 1 and np.array_equal(way, body[1]) else 1
         met = before[tuple(way + 5)]
-        assert (reward, terminated) == (pytest.approx([0.1, 0.5, 0, -1, -1][met]), met > EMPTY)
-        left = len(body) // 2 if terminated and corpses else -int(met == CORPSE)
+        assert (reward, terminated) == (pytest.approx([0.1, 0.1, 0, -1, -1][met]), met > EMPTY)
+        left = len(body) // 2 if terminated and corpses else 0
         assert np.sum(after == CORPSE) == np.sum(before == CORPSE) + left
         assert np.sum(after == FOOD) == 8 or not np.any(after == EMPTY)
         length = 1 if terminated else min(len(body) + (met < EMPTY), 6)
         body, seen = [0 * way, *(part - way for part in body)][:length], seen | {met}
-    assert seen == {FOOD, EMPTY, WALL, SNAKE} | ({CORPSE} if corpses else set())
+    assert seen == {FOOD, EMPTY, WALL, SNAKE}
+
+
+def test_a_corpse_feeds():
+    settings = {"width": 6, "height": 6, "num_snakes": 2, "num_food": 12, "reward_corpse": 0.5}
+    eaten = 0
+    for before, _, action, _, reward, _ in list(transitions("snake", 600, 1, **settings))[::2]:
+        if before[[4, 6, 5, 5][action], [5, 5, 4, 6][action]] == CORPSE:
+            assert reward == 0.5  # the first snake moves first
+            eaten += 1
+    assert eaten
 
 
 def test_snakes_die_one_at_a_time_and_score_their_length():
