@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from puffer.config.flags import entries_from
 from puffer.config.resolve import undeclared_parameters
 from puffer.errors import BadInput
 from puffer.imports import name_of
+from puffer.storage import user_path
 from puffer.vector.library import EnvLibrary
 from puffer.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks, start_pool
 from puffer.vector.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter
@@ -68,9 +68,9 @@ def train(
     named = {k: name_of(v) if isinstance(v, type) else v for k, v in (settings or {}).items()}
     request = Request(
         env=os.fspath(env) if env else None,
-        config_file=Path(config) if config else None,
+        config_file=user_path(config) if config else None,
         overrides=entries_from(named),
-        run_dir=Path(run_dir) if run_dir else None,
+        run_dir=user_path(run_dir) if run_dir else None,
         resume=os.fspath(resume) if resume else None,
     )
     return train_run(request)

@@ -8,6 +8,11 @@ from pathlib import Path
 from puffer.errors import RunFailed
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """A shell leaves the ~ of --flag=~/name as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path raises where there is no home
+
+
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
     try:

@@ -77,6 +77,7 @@ static const char *describe(void *untyped, PufSpec *spec) {
         sizeof(Games) + (size_t)config->brick_rows * sizeof(uint32_t[PUF_BLOCK_ENVS]);
     spec->frame_width = config->width;
     spec->frame_height = config->height;
+    spec->frame_rate = 25;
     return refusal(config);
 }
 

@@ -36,7 +36,6 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->frame_width = FRAME_WIDTH;
     spec->frame_height = FRAME_HEIGHT;
     spec->frame_rate = 6;
-    spec->frame_rate = 6;
     spec->env_bytes += (size_t)(side * side + CHUNK);
     return NULL;
 }

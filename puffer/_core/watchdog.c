@@ -1,5 +1,6 @@
 #include "watchdog.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -51,7 +52,8 @@ static _Noreturn void leave(Line *line, int status) {
     add(line, " while ");
     add(line, phase);
     add(line, "\n");
-    const ssize_t written = write(STDERR_FILENO, line->text, line->size);
+    const bool drains = poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 500) > 0;
+    const ssize_t written = drains ? write(STDERR_FILENO, line->text, line->size) : 0;
     (void)written;
     _exit(status);
 }
@@ -133,10 +135,9 @@ static void handle_faults(void (*handler)(int)) {
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) handle(faults[i], handler);
 }
 
-// A forked child has no timer, and must not speak for the run. A terminal's Ctrl-C reaches it too,
-// but the parent still needs it to finish the epoch.
+// A forked child has no timer, and must not speak for the run.
 static void stand_down(void) {
-    handle(SIGINT, SIG_IGN);
+    handle(SIGINT, SIG_DFL);
     handle(SIGTERM, SIG_DFL);
     handle(SIGALRM, SIG_DFL);
     handle_faults(SIG_DFL);

@@ -2,12 +2,13 @@
 
 import dataclasses
 import json
-from pathlib import Path
 
+from puffer._core import bindings
 from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
 from puffer.config.resolve import resolve
 from puffer.report import formats
+from puffer.storage import user_path
 from puffer.training.speed import stepping_speed, training_speed
 from puffer.vector.machine import current_isa, usable_cpus
 from puffer.vector.parameters import Parameter
@@ -19,13 +20,14 @@ AGENTS = Parameter(int, 4096, "for stepping alone", 1)
 def main(arguments: list[str]) -> int:
     parser = Parser("bench", "Measure steps per second. Settings apply as in puffer train.")
     parser.add_argument("env", nargs="?")
-    parser.add_argument("--config", type=Path, metavar="FILE")
+    parser.add_argument("--config", type=user_path, metavar="FILE")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_number("seconds", SECONDS)
     parser.add_number("agents", AGENTS)
     options, settings = parser.parse_with_settings(arguments)
     with stdout_reserved():
         config = resolve(options.env, options.config, settings)
+        bindings.watch_env(config.definition.name, config.base.stall_timeout)
         stepping = stepping_speed(config, options.agents, options.seconds)
         training = dict([training_speed(config, options.seconds)])
         if config.train.backend == "auto" and "torch" not in training:

@@ -12,6 +12,7 @@ from typing import Any
 from puffer.cli.arguments import Parser
 from puffer.errors import BadInput
 from puffer.report import formats
+from puffer.storage import user_path
 from puffer.training.runs.folder import RUNS, RunFolder
 from puffer.vector import compiler
 from puffer.vector.building import BuildOptions, binary_of
@@ -27,7 +28,7 @@ RESULT_PREFIX = "\0puffer "  # sets a child's results apart from what the env pr
 def main(arguments: list[str]) -> int:
     parser = Parser("check", "Test an env under ASan and UBSan. --env.KEY and --raylib apply.")
     parser.add_argument("env")
-    parser.add_argument("--config", type=Path, metavar="FILE")
+    parser.add_argument("--config", type=user_path, metavar="FILE")
     parser.add_number("timeout", TIMEOUT)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options, settings = parser.parse_with_settings(arguments)

@@ -9,6 +9,7 @@ from puffer.config.entries import Entry
 from puffer.config.envs import env_name
 from puffer.errors import BadInput
 from puffer.report.log import recordable
+from puffer.storage import user_path
 from puffer.training.evaluation import SavedPolicy, play_episodes, play_tasks
 from puffer.training.recording import record_gif
 from puffer.training.runs.folder import RunFolder, find_weights
@@ -27,12 +28,14 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--tasks", metavar="SOURCE", help="play each of seeds:A..B or file:GLOB once"
     )
-    parser.add_argument("--gif", type=Path, metavar="FILE", help="also record the policy playing")
+    parser.add_argument(
+        "--gif", type=user_path, metavar="FILE", help="also record the policy playing"
+    )
     parser.add_number("frames", FRAMES)
     parser.add_number("every", EVERY)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
-        "--config", type=Path, metavar="FILE", help="an INI laid over the run's own"
+        "--config", type=user_path, metavar="FILE", help="an INI laid over the run's own"
     )
     parser.add_argument("--headless", action="store_true", help="accepted: no window ever opens")
     options, settings = parser.parse_with_settings(arguments)
@@ -55,8 +58,8 @@ def main(arguments: list[str]) -> int:
 def locate(target: str, settings: list[Entry]) -> tuple[Path, str | None]:
     """Gives the weights, and the env if `target` names one."""
     named = [str(entry.value) for entry in settings if entry.key == "base.load_model_path"]
-    is_weights = os.path.isfile(target) and not target.endswith((".c", ".h", ".so"))  # noqa: PTH113
-    if target == "latest" or is_weights or RunFolder(Path(target)).holds_run:
+    is_weights = os.path.isfile(target) and not target.endswith((".c", ".h", ".so"))
+    if target == "latest" or is_weights or RunFolder(user_path(target)).holds_run:
         return find_weights(named[-1] if named else target), None
     try:
         name = env_name(target)

@@ -6,6 +6,7 @@ from puffer.cli.arguments import Parser
 from puffer.report import formats
 from puffer.report.history import metric_key, read_history
 from puffer.report.plots import plot_runs
+from puffer.storage import user_path
 from puffer.training.runs.folder import RunFolder
 
 
@@ -13,7 +14,7 @@ def main(arguments: list[str]) -> int:
     parser = Parser("plot", "Draw the score against steps and against seconds.")
     parser.add_argument("runs", nargs="*", default=["latest"], metavar="RUN")
     parser.add_argument(
-        "--out", type=Path, default=Path("plot.png"), metavar="FILE", help="default: plot.png"
+        "--out", type=user_path, default=Path("plot.png"), metavar="FILE", help="default: plot.png"
     )
     parser.add_argument("--metric", default="score", help="any key of metrics.jsonl")
     options = parser.parse_intermixed_args(arguments)

@@ -2,10 +2,10 @@
 
 import os
 import sys
-from pathlib import Path
 
 from puffer.cli.console import complain
 from puffer.errors import BadInput
+from puffer.storage import user_path
 from puffer.vector.building import RAYLIB_FILE, BuildOptions, binary_of
 from puffer.vector.catalog import DEFAULT_ENV_FILE, default_env, find_env
 from puffer.vector.machine import current_isa
@@ -21,7 +21,7 @@ def main(env: str, raylib: str) -> int:
         complain(str(error))
         return 2
     if raylib:
-        RAYLIB_FILE.write_bytes(os.fsencode(Path(raylib).resolve()))
+        RAYLIB_FILE.write_bytes(os.fsencode(user_path(raylib).resolve()))
     complain(f"built; `puffer train` trains {default_env()}")
     return 0
 

@@ -1,12 +1,11 @@
 """puffer sweep"""
 
-from pathlib import Path
-
 from puffer._core import bindings
 from puffer.cli.arguments import Parser
 from puffer.config.resolve import resolve
 from puffer.errors import RunFailed
 from puffer.report import formats
+from puffer.storage import user_path
 from puffer.sweep.study import Outcome, Sweep, winner
 from puffer.vector.parameters import Parameter
 
@@ -19,10 +18,10 @@ def main(arguments: list[str]) -> int:
         "Search the [sweep.*] ranges for score against time, for --sweep.max-runs trials.",
     )
     parser.add_argument("env", nargs="?")
-    parser.add_argument("--config", type=Path, metavar="FILE")
+    parser.add_argument("--config", type=user_path, metavar="FILE")
     parser.add_argument(
         "--sweep-dir",
-        type=Path,
+        type=user_path,
         metavar="DIR",
         help="default: sweeps/ENV; one that holds a sweep goes on",
     )

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_phases
@@ -14,6 +13,7 @@ from puffer.config.schema import PARAMETERS, Config, TaskSet, parameters_of
 from puffer.report import formats
 from puffer.report.lines import Lines
 from puffer.report.log import Reporter, RunInfo, dict_get_default, finite
+from puffer.storage import user_path
 from puffer.training.ranks import under_torchrun
 from puffer.training.run import Summary, train_run
 from puffer.training.runs.request import Request
@@ -29,9 +29,11 @@ def main(arguments: list[str]) -> int:
         "-h", "--help", action="store_true", help="show this, and the env's settings"
     )
     parser.add_argument(
-        "--config", type=Path, metavar="FILE", help="an INI laid over the env's own"
+        "--config", type=user_path, metavar="FILE", help="an INI laid over the env's own"
     )
-    parser.add_argument("--run-dir", type=Path, metavar="DIR", help="default: runs/ENV/TIMESTAMP")
+    parser.add_argument(
+        "--run-dir", type=user_path, metavar="DIR", help="default: runs/ENV/TIMESTAMP"
+    )
     parser.add_argument(
         "--resume", metavar="RUN", help="a folder, latest, or auto: --run-dir if it holds a run"
     )

@@ -1,6 +1,8 @@
 """One setting as the user gave it, and how its text becomes a value."""
 
+import contextlib
 import decimal
+import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,6 +38,19 @@ class Entry:
             word = bare  # a comment may follow these without a space
         literal = _literal(word)
         return self.value if literal == word else literal
+
+    def as_json(self) -> Any:
+        """For a parameter of no declared type. It must survive being saved."""
+        value = self.literal
+        if isinstance(value, str) and value.startswith(("[", "{")):
+            with contextlib.suppress(ValueError, RecursionError):
+                return json.loads(value)
+        try:
+            return json.loads(json.dumps(value))
+        except (TypeError, ValueError):
+            raise self.error(
+                f"{self.key} must be text, a number, or a list or dict of those"
+            ) from None
 
     def parse(self, parameter: Parameter) -> Any:
         value = self.value if parameter.kind is str and self.literal is not None else self.literal

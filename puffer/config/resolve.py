@@ -22,6 +22,7 @@ from puffer.config.schema import (
 )
 from puffer.config.task_sets import absolute_pattern, checked_set
 from puffer.errors import BadInput, suggestion
+from puffer.storage import user_path
 from puffer.vector.building import BuildOptions
 from puffer.vector.catalog import default_env, env_names, source_at
 from puffer.vector.machine import usable_cpus
@@ -49,6 +50,8 @@ def resolve(
     if not saved and definition.ini and not pufferlib.is_theirs(layers[1]):
         layers[0] = read_ini(definition.ini)
     settings = _Settings(definition)
+    if saved:
+        layers[0] = [entry for entry in saved if settings.still_applies(entry)]
     for layer in layers:
         settings.apply(layer)
     config = settings.finish()
@@ -95,6 +98,18 @@ class _Settings:
         self.notes: list[str] = []
         self.default_vec_envs = 1
 
+    def still_applies(self, saved: Entry) -> bool:
+        """The env may have lost a parameter since a run saved it."""
+        definition, own = self.definition, re.fullmatch(r"(?:tasks\.[^.]*\.)?env\.(.+)", saved.key)
+        if (
+            not own
+            or definition.open_parameters
+            or own[1] in (*definition.parameters, *definition.aliases)
+        ):
+            return True
+        self.notes.append(f"ignored {saved.key}, which {definition.name} no longer has")
+        return False
+
     def apply(self, layer: list[Entry]) -> None:
         if pufferlib.is_theirs(layer):
             layer = pufferlib.defaults_under(layer) + layer
@@ -118,7 +133,7 @@ class _Settings:
             return key, entry.parse(pufferlib.ENV_COUNT)
         if key == "base.raylib":
             folder = entry.parse(PARAMETERS[key])
-            return key, folder and str(Path(folder).absolute())
+            return key, folder and str(user_path(folder).absolute())
         if key == "policy.network":
             return key, _network(entry)
         if key == "vec.num_threads" and entry.file:
@@ -141,7 +156,7 @@ class _Settings:
                     value, entry
                 ) if names_files else value
             if self.definition.open_parameters:
-                return key, entry.literal
+                return key, entry.as_json()
         known = [*(_SET_PARAMETERS if prefix else PARAMETERS)]
         known += [f"env.{parameter}" for parameter in self.definition.parameters]
         same_name = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
@@ -178,7 +193,8 @@ class _Settings:
             self.values["vec.total_agents"] = total + -total % agents
             self.notes.append(f"rounded vec.total_agents up to whole envs of {agents}")
         self.values["base.env"] = self.definition.reference
-        set_names = dict.fromkeys(m[1] for m in map(_SET_KEY.fullmatch, self.values) if m)
+        # Sorted, since blocks follow this order and a resume may name the sets in another.
+        set_names = sorted({m[1] for m in map(_SET_KEY.fullmatch, self.values) if m})
         return Config(
             definition=self.definition,
             env=env,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from puffer.config.entries import Entry
 from puffer.config.schema import TaskSet
 from puffer.errors import BadInput
+from puffer.storage import user_path
 from puffer.tasks.levels import matching_files
 from puffer.tasks.sources import MAX_SEED
 
@@ -44,7 +45,7 @@ class SourceName(NamedTuple):
 
 def absolute_pattern(pattern: str, entry: Entry) -> str:
     """A relative one starts in the working directory or, failing that, beside its INI."""
-    pattern = str(Path(pattern).expanduser()) if pattern.startswith("~/") else pattern
+    pattern = str(user_path(pattern))
     folders = [Path.cwd(), *([entry.file.resolve().parent] if entry.file else [])]
     candidates = [str(base / pattern) for f in folders for base in (f, Path(glob.escape(str(f))))]
     return next(filter(matching_files, candidates), pattern)

@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from puffer.report import formats
+from puffer.report.lines import drains
 from puffer.report.log import Log, RunInfo, finite
 
 WIDTH = 96
@@ -65,6 +66,8 @@ class Dashboard:
             self._live.stop()
 
     def _draw(self) -> None:
+        if not drains(self._live.console.file):
+            return
         self._drawn_at, self._stale = time.monotonic(), False
         with contextlib.suppress(OSError):  # a terminal that went away must not end the run
             self._live.update(self._panel(), refresh=True)

@@ -2,8 +2,9 @@
 
 import contextlib
 import math
+import select
 import time
-from typing import TextIO
+from typing import IO, TextIO
 
 from puffer.report import formats
 from puffer.report.log import Log, RunInfo, finite
@@ -19,6 +20,14 @@ _COLUMNS = (
 )
 
 
+def drains(stream: IO[str]) -> bool:
+    """False while a stopped terminal or a full pipe would block a write, and the run with it."""
+    try:
+        return bool(select.select([], [stream], [], 0)[1])
+    except (OSError, ValueError):  # it is no file
+        return True
+
+
 class Lines:
     """One a second at first, thinning to one a minute, and always the last."""
 
@@ -29,7 +38,7 @@ class Lines:
 
     def report(self, log: Log) -> None:
         self._unshown, now = log, time.monotonic()
-        if now >= self._due:
+        if now >= self._due and drains(self._stream):
             self._due = now + min(max((now - self._started) / 30, 1), 60)
             self._show()
 

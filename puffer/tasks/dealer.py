@@ -127,8 +127,16 @@ class Dealer:
 
     def state(self) -> State:
         """With every block idle, and folded."""
-        sets = {each.name: each.state() for each in self.sets}
+        sets = {
+            each.name: each.state() | {"open_epoch": self._open_epoch(each)} for each in self.sets
+        }
         return {"sets": sets, "hands": self.hands.state(), "clock": self._clock}
+
+    def _open_epoch(self, task_set: TaskSet) -> int:
+        """The earliest that is not finished."""
+        blocks = slice(task_set.blocks.start, task_set.blocks.stop)
+        unfinished = np.concatenate([self.hands.unfinished(blocks), task_set.returned])
+        return int(unfinished["epoch"].min(initial=task_set.source.epoch))
 
     def restore(self, states: list[State], rank: int, ranks: int) -> None:
         """Takes every saved rank's state. It pulls nothing from any source."""
@@ -137,7 +145,9 @@ class Dealer:
         if len(states) != ranks:
             for each in self._weighted:
                 saved = [state["sets"][each.name] for state in states]
-                each.source.reshard([state["source"] for state in saved])
+                each.source.reshard(
+                    [s["source"] for s in saved], min(s["open_epoch"] for s in saved)
+                )
                 each.dealt = each.finished = sum(s["finished"] for s in saved) if rank == 0 else 0
             return
         hands, self._clock = self.hands, states[rank]["clock"]

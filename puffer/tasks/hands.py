@@ -76,13 +76,14 @@ class Hands:
             array[...] = state[name].view(array.dtype).reshape(array.shape)
         self._demand[:] = state["demand"]
 
-    def withdraw(self, blocks: slice) -> np.ndarray:
-        """Takes back the tasks that are running or waiting, in that order."""
+    def unfinished(self, blocks: slice) -> np.ndarray:
+        """The tasks that are running or waiting, in that order."""
         running = self.running[blocks]["task"]
-        tasks = [
-            running[running["kind"] != records.NO_TASK],
-            self.waiting[blocks][self.waiting_places(blocks)],
-        ]
-        running["kind"] = records.NO_TASK
+        waiting = self.waiting[blocks][self.waiting_places(blocks)]
+        return np.concatenate([running[running["kind"] != records.NO_TASK], waiting])
+
+    def withdraw(self, blocks: slice) -> np.ndarray:
+        tasks = self.unfinished(blocks)
+        self.running[blocks]["task"]["kind"] = records.NO_TASK
         self.counts[blocks] = 0
-        return np.concatenate(tasks)
+        return tasks

@@ -57,12 +57,12 @@ def parse_levels(text: bytes, origin: str, reader: Reader) -> Levels:
 
 def matching_files(pattern: str) -> list[Path]:
     """Takes a file, a folder or a glob. The order is the same on every machine."""
-    if os.path.isfile(pattern):  # noqa: PTH113 - Path raises on too long a name
+    if os.path.isfile(pattern):
         return [Path(pattern)]
-    if os.path.isdir(pattern):  # noqa: PTH112
+    if os.path.isdir(pattern):
         pattern = f"{glob.escape(pattern)}/*"
     found = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 - Path takes no absolute glob
-    return [path for path in map(Path, found) if path.is_file()]
+    return [Path(name) for name in found if os.path.isfile(name)]
 
 
 def load_levels(pattern: str, reader: Reader) -> Levels:

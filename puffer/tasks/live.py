@@ -77,6 +77,7 @@ class Live(Source):
         self._factory, self._read_level = factory, read_level
         self._iterator: Iterator[object] | None = None
         self._exhausted = self._closed = False
+        self._failure: RunFailed | None = None
         self._count = self._offset = 0
         self._journal: Journal | None = None
         self._levels: dict[int, tuple[str, np.ndarray]] = {}  # of unfinished tasks, by ticket
@@ -89,9 +90,15 @@ class Live(Source):
 
     def draw(self, count: int) -> np.ndarray:
         assert self._journal
+        if self._failure:  # another collector has met it already
+            raise self._failure
         backlog = self._journal.backlog
         if len(backlog) < count and not self._exhausted:
-            self._await_pulls(count - len(backlog))
+            try:
+                self._await_pulls(count - len(backlog))
+            except RunFailed as error:
+                self._failure = error
+                raise
         items = [self._journal.take() for _ in range(min(count, len(backlog)))]
         if self._exhausted and not backlog:
             self.ending = "has no more tasks from its source"
@@ -205,7 +212,7 @@ class Live(Source):
         self._count, self._offset = state["count"], state["offset"]
         self._levels = {ticket: (text, self._read_level(text)) for ticket, text in state["levels"]}
 
-    def reshard(self, states: list[State]) -> None:
+    def reshard(self, states: list[State], epoch: int) -> None:
         raise BadInput(
             f"{self._name} has claimed tasks for {len(states)} ranks: resume with as many"
         )

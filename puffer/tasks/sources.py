@@ -39,8 +39,8 @@ class Source(ABC):
     def restore(self, state: State) -> None: ...
 
     @abstractmethod
-    def reshard(self, states: list[State]) -> None:
-        """Goes on, as nearly as it can, from another number of ranks."""
+    def reshard(self, states: list[State], epoch: int) -> None:
+        """Goes on, as nearly as it can, from other ranks that had finished up to `epoch`."""
 
     def locate(self, tasks: np.ndarray) -> np.ndarray:
         """Fills in where the tasks' levels lie in this process."""
@@ -76,7 +76,7 @@ class Procedural(Source):
     def restore(self, state: State) -> None:
         self.counter = state["counter"]
 
-    def reshard(self, states: list[State]) -> None:
+    def reshard(self, states: list[State], epoch: int) -> None:
         used = max(state["counter"] for state in states) * len(states)
         self.counter = -(-used // self._shard.ranks)
 
@@ -166,7 +166,6 @@ class Finite(Source):
     def state(self) -> State:
         return {
             "cursor": self.cursor,
-            "epoch": self.epoch,
             "pools": self.pools and self.pools.state(),
         }
 
@@ -175,5 +174,5 @@ class Finite(Source):
         if self.pools and state["pools"]:
             self.pools.restore(state["pools"])
 
-    def reshard(self, states: list[State]) -> None:
-        self.cursor = min(state["epoch"] for state in states) * self.size
+    def reshard(self, states: list[State], epoch: int) -> None:
+        self.cursor = epoch * self.size

@@ -96,7 +96,10 @@ class Run:
                 self._checkpoint()
         if self._progress.epoch != self._first_epoch:
             self._checkpoint(last_words=lambda: self._log(reporters))
-        return self._summarize(stop_signal)
+        summary = self._summarize(stop_signal)
+        bindings.enter_phase("closing, with the run saved")
+        bindings.defer_signals(False)
+        return summary
 
     def _agree_on_what_is_due(self) -> tuple[int, bool, bool]:
         """Clocks and signals differ between ranks, which must all take the same steps."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from puffer.errors import BadInput
+from puffer.storage import user_path
 from puffer.vector import compiler
 from puffer.vector.catalog import BUNDLED, EnvSource
 
@@ -65,7 +66,7 @@ def _included_names(path: Path, seen: set[Path]) -> set[str]:
         found = [path.parent / os.fsdecode(name) for name in _INCLUDES.findall(path.read_bytes())]
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    local = [each for each in found if os.path.isfile(each)]  # noqa: PTH113
+    local = [each for each in found if os.path.isfile(each)]
     names = {each.name for each in found if each not in local or each.name == "pufferenv.h"}
     for each in local:
         if each.resolve() not in seen:
@@ -79,7 +80,7 @@ def _raylib_flags(folder: str | None) -> list[str]:
     if not folder and RAYLIB_FILE.exists():
         folder = os.fsdecode(RAYLIB_FILE.read_bytes())
     if folder:
-        root = Path(folder).resolve()
+        root = user_path(folder).resolve()
         headers = [
             each for each in (root / "include", root / "src", root) if (each / "raylib.h").is_file()
         ]

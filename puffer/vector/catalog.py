@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from puffer.errors import BadInput, suggestion
+from puffer.storage import user_path
 
 BUNDLED = Path(__file__).resolve().parents[1] / "_bundled"
 DEFAULT_ENV_FILE = BUNDLED / "default_env"
@@ -60,7 +61,7 @@ def find_env(env: str | os.PathLike[str]) -> EnvSource:
 
 def source_at(text: str) -> Path | None:
     try:
-        path = Path(text).resolve()
+        path = user_path(text).resolve()
         if path.suffix in (*SOURCE_SUFFIXES, ".so") and path.is_file():
             return path
         stems = (path / path.name, path)

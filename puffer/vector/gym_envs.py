@@ -1,7 +1,12 @@
 """Any Gymnasium env, on Gymnasium's own vectorizers, for the stepped collector."""
 
 import contextlib
+import ctypes
+import functools
+import os
 import re
+import signal
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,12 +22,23 @@ from puffer.vector.layout import Layout, Rows, block_size, split
 from puffer.vector.parameters import INT32_MAX, MAX_STEPS, Parameter
 
 MAX_ENVS = 1 << 20
+PR_SET_PDEATHSIG = 1
 VECTORIZER = Parameter(
     str,
     "auto",
     "auto is the env's own, else sync; async gives each env a process",
     choices=("auto", "sync", "async"),
 )
+
+
+def _bind_to_trainer(trainer: int, env: gymnasium.Env) -> gymnasium.Env:
+    """A worker outlasts a signal to the group, so that the epoch can end, but not the trainer."""
+    if os.getpid() != trainer:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    return env
 
 
 class GymDefinition:
@@ -52,6 +68,7 @@ class GymDefinition:
             options["max_episode_steps"] = steps
         if mode == "async":  # a container's /dev/shm may be tiny
             options["vector_kwargs"] = {"shared_memory": False}
+            options["wrappers"] = [functools.partial(_bind_to_trainer, os.getpid())]
         try:
             envs = gymnasium.make_vec(self.id, count, None if mode == "auto" else mode, **options)
         except Exception as error:
@@ -138,6 +155,7 @@ class GymEnvs:
             )
             obs, view.rewards[:], view.terminated[:], view.truncated[:], _ = result
             self._observe(buffer, obs)
+        del self._sent[buffer]
         view.truncated[view.terminated] = False
         episodes, ended = self._episodes[rows], view.terminated | view.truncated
         episodes[:, 1] += view.rewards
@@ -177,5 +195,9 @@ class GymEnvs:
         raise TypeError("a Gymnasium env's state cannot be loaded")
 
     def close(self) -> None:
-        for envs in self._vectors:
-            envs.close(**({"terminate": True} if isinstance(envs, AsyncVectorEnv) else {}))
+        for buffer, envs in enumerate(self._vectors):
+            if buffer in self._sent and isinstance(envs, AsyncVectorEnv):  # it may never answer
+                for process in envs.processes:
+                    process.kill()
+            with contextlib.suppress(Exception):
+                envs.close()

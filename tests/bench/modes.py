@@ -20,7 +20,7 @@ def overlap(bench):
     for threads in (1, 2):
         settings = {"policy.hidden_size": 256, "vec.num_threads": threads}
         trial = Process(PROBE, *flags(settings), "--train.total-timesteps=4e5").summary
-        # A rollout is 32 steps of four blocks, shared between the threads. A sleep overruns by 50 us.
+        # The threads share 32 steps of four blocks, and a sleep overruns by 50 us.
         wait = trial["perf/learn"] / trial["epoch"] / (128 / threads)
         settings["env.sleep_us"] = max(round(wait * 1e6) - 50, 1)
         cases[f"an env that waits as long as the learner computes, {' '.join(flags(settings))}"] = (

@@ -138,3 +138,13 @@ def test_build_sh_says_what_is_wrong_in_one_line(arguments, variables, message):
     assert (
         result.returncode != 0 and message in result.stderr and len(result.stderr.splitlines()) == 1
     )
+
+
+def test_a_tilde_in_a_flag_is_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    assert cli("train", "cartpole", *flags(SMALL), "--run-dir=~/a").returncode == 0
+    assert (
+        cli("train", "--config=~/a/config.ini", "--load-model-path=~/a", "--run-dir=~/b").returncode
+        == 0
+    )
+    assert [path.name for path in Path().iterdir()] == ["home"]

@@ -113,6 +113,12 @@ def test_a_stuck_or_broken_env_is_named(threads, fault, message):
     assert newest_epoch() == (-1 if "env.hang_in_reset" in fault else 2)
 
 
+def test_bench_ends_on_a_stuck_env_too():
+    puffer.make(PROBE).close()
+    result = cli("bench", PROBE, "--env.fault=hang", "--stall-timeout=1")
+    assert result.returncode == 1 and "from env probe in buffer" in result.stderr
+
+
 def test_a_slow_epoch_is_no_stall():
     slow = {
         "env.sleep_us": 100_000,

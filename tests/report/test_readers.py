@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import math
+import os
 from pathlib import Path
 
 import pytest
@@ -81,3 +82,16 @@ def test_users_text_stays_text():
 def test_the_sparkline_spans_the_history():
     assert sparkline(range(800), 8) == "▁▂▃▄▅▆▇█"
     assert (sparkline([], 8), sparkline([3, 3], 8)) == ("-", "▁▁")
+
+
+def test_a_full_pipe_blocks_nothing():
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    filled = os.write(writing, bytes(1 << 20))
+    os.set_blocking(writing, True)
+    with os.fdopen(reading, "rb", 0) as source, os.fdopen(writing, "w") as stream:
+        reporter = Lines(INFO, stream)
+        reporter.report({"SPS": 7})
+        assert len(source.read(1 << 20)) == filled
+        reporter.close()
+        assert b"SPS 7" in source.read(1000)

@@ -255,3 +255,12 @@ class TestLevelFiles:
         Path("held.txt").write_text("a\nabcdef\n")
         with pytest.raises(ValueError, match=r"held\.txt:2: this level spans 6 cells"):
             puffer.evaluate("run", tasks="file:held.txt")
+
+
+def test_sets_may_come_in_another_order_on_a_resume():
+    first, second = task_set(source="seeds:0..99"), task_set("b", source="seeds:500..599")
+    expected = trained(CHORES, RUN | first | second, run_dir="run")
+    trace = Path("run/episodes.jsonl").read_text()
+    rewind("run", 3)
+    assert trained(None, second | first, resume="run") == expected
+    assert Path("run/episodes.jsonl").read_text() == trace

@@ -109,8 +109,9 @@ def test_shards_cover_each_epoch_and_resume_exactly(caplog):
     assert weights_of("run") == expected
     assert sorted(played("run")) == [(epoch, task) for epoch in range(3) for task in range(301)]
     assert json.loads(Path("run/summary.json").read_text())["tasks/a/finished"] == 903
-    rewind("run", 3)
+    rewind("run", 1)  # the first epoch is dealt, and not finished
     assert puffer.train(resume="run")["ranks"] == 1
+    assert len(set(played("run"))) == 903
     assert "of 2 ranks, not 1: episodes restart" in caplog.text
 
 

@@ -1,6 +1,8 @@
 """Training a user's Gymnasium env, or a user's network."""
 
 import json
+import os
+import signal
 from pathlib import Path
 
 import gymnasium
@@ -9,7 +11,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
-from support import SMALL, cli
+from support import PUFFER, SMALL, cli, spawn
 
 import puffer
 from puffer.networks import SmallConv
@@ -153,3 +155,17 @@ def test_a_native_policy_plays_as_a_torch_module(name, score):
             actions, state = policy.act(obs, state)
             obs, *_ = envs.step(actions)
     assert isinstance(policy, torch.nn.Module) and log["score"] > score
+
+
+def test_a_list_reaches_the_env_and_survives_being_saved():
+    puffer.train("gym:FrozenLake-v1", SMALL | {"env.desc": ("SG",), "env.is_slippery": False})
+    assert puffer.evaluate()["score"] == 1 and puffer.train(resume="latest")["env/score"] == 1
+
+
+def test_a_signal_to_the_whole_group_still_writes_a_checkpoint():
+    settings = ["--env.vectorizer=async", "--vec.total-agents=2", "--run-dir=run"]
+    with spawn("train", "gym:Pendulum-v1", *settings, command=["setsid", *PUFFER]) as process:
+        assert any("SPS" in line for line in process.stdout)
+        os.killpg(process.pid, signal.SIGTERM)
+        assert (process.wait(30), process.stderr.read()) == (143, "")
+    assert json.loads(Path("run/summary.json").read_text())["stop_reason"] == "SIGTERM"

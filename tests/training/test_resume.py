@@ -192,3 +192,26 @@ def test_a_run_of_format_1_still_opens(caplog):
     assert puffer.evaluate("run")["score"] > 100
     summary = puffer.train(None, {"train.total_timesteps": 102_400}, resume="run")
     assert summary["epoch"] == 200 and summary["env/score"] > 100 and not caplog.text
+
+
+def test_weights_without_checkpoints_are_never_overwritten():
+    expected = trained("cartpole", SMALL, run_dir="run")
+    shutil.rmtree("run/checkpoints")
+    with pytest.raises(ValueError, match="weights but no checkpoint"):
+        puffer.train("cartpole", SMALL, run_dir="run", resume="auto")
+    assert weights_of("run") == expected and rows_of("run/metrics.jsonl")
+
+
+def test_the_settings_of_a_failed_start_do_not_linger():
+    Path("run").mkdir()
+    Path("run/config.ini").write_text("[env]\ngravity = 0\n")
+    assert trained("cartpole", SMALL, run_dir="run", resume="auto") == trained("cartpole", SMALL)
+
+
+def test_the_env_may_lose_a_parameter(caplog):
+    source = Path(PROBE).read_text()
+    Path("mine.c").write_text(source)
+    puffer.train("mine.c", SMALL, run_dir="run")
+    Path("mine.c").write_text(source.replace("jitter_us", "shake_us"))
+    assert puffer.train(None, {"train.total_timesteps": 2304}, resume="run")["epoch"] == 9
+    assert "ignored env.jitter_us" in caplog.text

@@ -1,6 +1,7 @@
 """policy.safetensors: weights, with the architecture in the file's metadata."""
 
 import json
+import os
 from pathlib import Path
 
 import safetensors
@@ -20,7 +21,7 @@ def encode_policy(architecture: Architecture, weights: Weights) -> bytes:
 
 
 def read_policy(path: Path) -> tuple[Architecture, Weights]:
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise BadInput(f"there are no weights at {path}")
     try:
         with safetensors.safe_open(path, "np") as file:

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from puffer.errors import BadInput
+from puffer.storage import user_path
 from puffer.training.runs.checkpoints import Checkpoints
 
 RUNS = Path("runs")
@@ -43,8 +44,8 @@ class RunFolder:
     def find(cls, run: str | os.PathLike[str], env: str | None = None) -> "RunFolder":
         """Takes a folder, or `latest`: the newest under runs/, of `env` if that is given."""
         if run != "latest":
-            folder = cls(Path(run))
-            if not os.path.isfile(folder.config):  # noqa: PTH113 - Path raises on too long a name
+            folder = cls(user_path(run))
+            if not os.path.isfile(folder.config):
                 raise BadInput(f"there is no run in {run}: it has no config.ini")
             return folder
         patterns = [f"{env}/*"] if env else ["*", "*/*"]
@@ -68,6 +69,7 @@ class RunFolder:
         try:
             self._lock = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.register_at_fork(after_in_child=self.release)  # a child may outlive this process
         except BlockingIOError:
             self.release()
             raise BadInput(f"another process is using the run in {self.path}") from None
@@ -97,5 +99,5 @@ def find_weights(reference: str, env: str | None = None) -> Path:
     """Takes a weights file, a run's folder or `latest`."""
     if reference == "latest":
         return RunFolder.find(reference, env).policy.resolve()
-    path = Path(reference)
-    return (RunFolder(path).policy if os.path.isdir(path) else path).absolute()  # noqa: PTH112
+    path = user_path(reference)
+    return (RunFolder(path).policy if os.path.isdir(path) else path).absolute()

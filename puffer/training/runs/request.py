@@ -61,8 +61,16 @@ class Request:
         stack.callback(folder.release)
         folder.claim()
         announce(f"restoring {folder.path}")
-        settings = read_utf8(folder.config, MAX_BYTES).decode()
-        return Earlier(str(folder.path), settings, folder.checkpoints.load_newest())
+        state = folder.checkpoints.load_newest()
+        if not state and folder.policy.exists():
+            raise BadInput(
+                f"{folder.path} has weights but no checkpoint: "
+                "start a new run from them with --load-model-path"
+            )
+        # A start that failed leaves its settings behind, and they may be what was wrong.
+        stale = not state and self.resume == "auto"
+        settings = "" if stale else read_utf8(folder.config, MAX_BYTES).decode()
+        return Earlier(str(folder.path), settings, state)
 
     def claim_new_folder(self, config: Config, stack: ExitStack) -> str:
         folder = RunFolder(self.run_dir) if self.run_dir else RunFolder.new(config.definition.name)
