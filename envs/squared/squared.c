@@ -11,8 +11,7 @@ static const PufParam PARAMS[] = {
 };
 
 typedef struct {
-    int32_t row, column;
-    int32_t agent, target;  // indexes in the grid
+    int32_t row, column, target;  // the target's index in the grid
 } Walk;
 
 enum { EMPTY, AGENT, TARGET };
@@ -38,34 +37,30 @@ static void describe_obs(const Config *config, int index, PufObsInfo *info) {
 // The agent's index in the grid, or -1 once it has left.
 static int place(const Config *config, const Walk *walk) {
     const unsigned size = (unsigned)config->size;
-    const bool inside = ((unsigned)walk->row < size) & ((unsigned)walk->column < size);
-    return (walk->row * config->size + walk->column + 1) * inside - 1;  // no branch to mispredict
+    const bool inside = (unsigned)walk->row < size && (unsigned)walk->column < size;
+    return inside ? walk->row * config->size + walk->column : -1;
 }
 
 static void reset(const Config *config, Walk *walk, PufRng *rng, const PufTask *task) {
     (void)task;
     walk->row = walk->column = config->size / 2;
     walk->target = puf_rng_below(rng, config->size * config->size - 1);
-    walk->agent = place(config, walk);
-    walk->target += walk->target >= walk->agent;
+    walk->target += walk->target >= place(config, walk);
 }
 
 static PufOutcome step(const Config *config, Walk *walk, PufRng *rng, PufAction action) {
     (void)rng;
-    static const int down[MOVES] = {[DOWN] = 1, [UP] = -1},
-                     right[MOVES] = {[RIGHT] = 1, [LEFT] = -1};
-    const int move = action.discrete[0];
-    walk->row += down[move];
-    walk->column += right[move];
-    walk->agent = place(config, walk);
-    const int reward = (walk->agent == walk->target) - (walk->agent < 0);
+    walk->row += (*action.discrete == DOWN) - (*action.discrete == UP);
+    walk->column += (*action.discrete == RIGHT) - (*action.discrete == LEFT);
+    const int reward = (place(config, walk) == walk->target) - (place(config, walk) < 0);
     return (PufOutcome){.reward = (float)reward, .terminated = reward != 0};
 }
 
 static void observe(const Config *config, const Walk *walk, void *obs) {
+    const int agent = place(config, walk), target = walk->target;
     uint8_t *grid = memset(obs, EMPTY, (size_t)(config->size * config->size));
-    grid[walk->target] = TARGET;
-    grid[walk->agent < 0 ? walk->target : walk->agent] = walk->agent < 0 ? TARGET : AGENT;
+    grid[target] = TARGET;
+    if (agent >= 0) grid[agent] = AGENT;
 }
 
 static void report(const Config *config, const Walk *walk, const PufEpisode *episode,
@@ -81,7 +76,8 @@ static void render(const Config *config, const Walk *walk, PufFrame frame) {
         const float x = cell * (float)(i % config->size), y = cell * (float)(i / config->size);
         puf_draw_box(frame, x + gap, y + gap, cell - 2 * gap, cell - 2 * gap, 2 * gap,
                      i == walk->target ? PUF_GREEN : PUF_PANEL);
-        if (i == walk->agent) puf_draw_disc(frame, x + cell / 2, y + cell / 2, cell / 3, PUF_WHITE);
+        if (i == place(config, walk))
+            puf_draw_disc(frame, x + cell / 2, y + cell / 2, cell / 3, PUF_WHITE);
     }
 }
 

@@ -14,7 +14,7 @@ from puffer.config.resolve import resolve
 from puffer.config.schema import Config, TaskSet
 from puffer.config.task_sets import checked_set
 from puffer.errors import BadInput
-from puffer.report.log import Log
+from puffer.report.log import Log, dict_get_default
 from puffer.training.assembly import Assembly
 from puffer.training.collectors.base import Collector
 from puffer.training.phases import announce
@@ -136,9 +136,12 @@ def play_tasks(policy: SavedPolicy, source: str) -> Log:
 def _play(policy: SavedPolicy, parts: Assembly, finished: Callable[[], bool]) -> Log:
     with contextlib.closing(parts):
         collector = policy.start(parts)
-        rollout, sums = collector.new_rollout(), np.zeros(bindings.LOG_SIZE)
+        rollout, sums = collector.new_rollout(), np.zeros((collector.segments, bindings.LOG_SIZE))
         while not finished():
             collector.collect(rollout, policy.version)
-            sums += rollout.logs.sum(axis=0)
-    means = episode_means(sums, parts.envs.metrics)
+            sums += rollout.logs
+    means = episode_means(sums.sum(axis=0), parts.envs.metrics)
+    for each in parts.dealer.sets if parts.dealer and len(parts.dealer.sets) > 1 else ():
+        own = episode_means(sums[each.blocks].sum(axis=0), ())
+        means[f"tasks/{each.name}/score"] = dict_get_default(own, "score", np.nan)
     return {"episodes": int(means.pop("n", 0))} | means

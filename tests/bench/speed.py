@@ -65,7 +65,9 @@ def adapter(bench):
 def scores(bench):
     print("\nstock training, by seed: evaluated score (seconds for the whole process)")
     for env in sorted(set(puffer.env_names()) - {"breakout", "sokoban"}):  # those have suites
-        runs = [Process(env, f"--seed={seed}", evaluate=[]) for seed in range(3)]
+        # Its INI also trains on an easier car.
+        evaluate = ["--tasks=seeds:0..999"] if env == "mountaincar" else []
+        runs = [Process(env, f"--seed={seed}", evaluate=evaluate) for seed in range(3)]
         print(
             f"  {env:12}",
             *(f"{r.evaluation['score']:.4g} ({r.seconds:.1f})" for r in runs),
