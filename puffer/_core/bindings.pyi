@@ -2,9 +2,7 @@ from typing import Any
 
 import numpy as np
 
-ABI_VERSION: int
 ALL_BUFFERS: int
-BLOCK_ENVS: int
 CACHE_LINE: int
 HAS_AVX2: bool
 HAS_OPENMP: bool

@@ -15,8 +15,6 @@ from libc.string cimport memcpy
 
 from puffer._core cimport c
 
-ABI_VERSION = c.PUF_ABI_VERSION
-BLOCK_ENVS = c.PUF_BLOCK_ENVS
 CACHE_LINE = c.PUF_CACHE_LINE
 MAX_ACTION_DIMS = c.PUF_MAX_ACTION_DIMS
 LOG_SIZE = c.PUF_LOG_SIZE

@@ -3,7 +3,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 cdef extern from "puffer/abi.h":
     enum:
-        PUF_ABI_VERSION, PUF_MAX_OBS_RANK, PUF_MAX_ACTION_DIMS, PUF_BLOCK_ENVS
+        PUF_MAX_OBS_RANK, PUF_MAX_ACTION_DIMS
         PUF_MASKS, PUF_OPEN_PARAMS, PUF_RESETS_ITSELF, PUF_NO_SNAPSHOT
         PUF_BOX
     ctypedef enum PufObsType:

@@ -19,6 +19,14 @@ COMMANDS = {
 }
 
 
+class ImportsAreProgress:
+    """An import hook that finds nothing. Torch can take longer to import than a stall may last."""
+
+    @staticmethod
+    def find_spec(name: str, path: object, target: object = None) -> None:
+        bindings.mark_progress()
+
+
 def usage() -> str:
     lines = [f"  {name:8}{summary}" for name, (_, summary) in COMMANDS.items()]
     return "\n".join(["usage: puffer COMMAND [--help]", "", *lines])
@@ -47,6 +55,7 @@ def run(arguments: list[str]) -> int:
 
 def main() -> None:
     bindings.start_watchdog()
+    sys.meta_path.insert(0, ImportsAreProgress())
     # Where threads are denied, numpy's import dies starting OpenBLAS's. Nothing here needs them.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     try:

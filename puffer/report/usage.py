@@ -1,10 +1,22 @@
 """What this process uses of the machine."""
 
+import re
 import resource
 import sys
 import time
+from pathlib import Path
 
 from puffer.report.log import Log
+
+
+def peak_memory_mb() -> float:
+    try:  # getrusage's peak starts at that of the process that launched this one
+        return (
+            int(re.findall(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())[0]) * 1024e-6
+        )
+    except (OSError, IndexError):
+        unit = 1e-6 if sys.platform == "darwin" else 1024e-6
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 class Usage:
@@ -12,8 +24,5 @@ class Usage:
         self._wall, self._cpu = time.monotonic(), time.process_time()
 
     def log(self) -> Log:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return {
-            "util/cpus": (time.process_time() - self._cpu) / (time.monotonic() - self._wall),
-            "util/peak_memory_mb": peak * (1 if sys.platform == "darwin" else 1024) / 1e6,
-        }
+        cpus = (time.process_time() - self._cpu) / (time.monotonic() - self._wall)
+        return {"util/cpus": cpus, "util/peak_memory_mb": peak_memory_mb()}

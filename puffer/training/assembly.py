@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 from puffer._core import bindings
 from puffer.config.schema import Config
 from puffer.errors import BadInput
-from puffer.tasks.dealer import Dealer
 from puffer.tasks.sources import Shard
-from puffer.training.collectors.base import Carry, Collector, Envs
+from puffer.training.collectors.base import Carry, Collector
 from puffer.training.collectors.fused import FusedCollector
-from puffer.training.feeds.window import check_capacity
+from puffer.training.env_batch import build_envs
 from puffer.training.learners.backend import Backend
 from puffer.training.learners.native import MAX_SHARDS, NativeBackend
 from puffer.training.phases import announce
@@ -20,9 +19,6 @@ from puffer.training.policies.architecture import Architecture
 from puffer.training.policies.weights import Weights
 from puffer.training.ranks import Ranks
 from puffer.training.rollout import SegmentShape
-from puffer.training.task_plan import plan_blocks
-from puffer.vector.layout import block_size
-from puffer.vector.library import EnvLibrary
 from puffer.vector.machine import check_fits
 from puffer.vector.native import NativeEnvs, start_pool
 
@@ -40,12 +36,12 @@ class Assembly:
         architecture: Architecture | None = None,
         recording: bool = False,
     ) -> None:
-        self.config, self.ranks = config, ranks
+        self.ranks = ranks
         announce("starting the worker threads")
         self.pool = start_pool(config.vec.num_threads or ranks.cpus)
         announce(f"allocating {config.vec.total_agents:,} agents of {config.definition.name}")
-        self.dealer: Dealer | None = None
-        self.envs = self._build_envs(recording)
+        shard = Shard(ranks.rank, ranks.size)
+        self.config, self.envs, self.dealer = build_envs(config, shard, self.pool, recording)
         self.architecture = architecture or Architecture.of(config, self.envs.spaces)
         self.fused, self.native = self._choose_paths()
         self._check_network_fits()
@@ -60,51 +56,6 @@ class Assembly:
         self._check_rollouts_fit()
         blocks, first_agent = len(layout.block_envs), ranks.rank * layout.rows
         self.carry = Carry.fresh(self.shape, blocks, config.base.seed, first_agent)
-
-    def _build_envs(self, recording: bool) -> Envs:
-        config = self.config
-        total = config.vec.total_agents // config.definition.agents_per_env(config.env)
-        if total % self.ranks.size:
-            raise BadInput(
-                f"vec.total_agents gives {total} envs, "
-                f"which {self.ranks.size} ranks cannot share equally"
-            )
-        if not isinstance(config.definition, EnvLibrary):
-            return self._build_gym_envs(total // self.ranks.size, recording)
-        # With the reset in a step of its own, a recording shows the last state of each episode.
-        autoreset = "next_step" if recording else "same_step"
-        shard = Shard(self.ranks.rank, self.ranks.size)
-        self.config, blocks, self.dealer = plan_blocks(
-            config, config.definition, total // shard.ranks, shard
-        )
-        envs = NativeEnvs(
-            blocks, self.pool, self._buffers_for(len(blocks), self.pool.threads), autoreset
-        )
-        if self.dealer:
-            hands = self.dealer.hands
-            envs.core.set_hands(hands.counts, hands.waiting, hands.running, hands.finished)
-        return envs
-
-    def _build_gym_envs(self, count: int, recording: bool) -> Envs:
-        from puffer.vector.gym_envs import GymDefinition, GymEnvs
-
-        config = self.config
-        assert isinstance(config.definition, GymDefinition)
-        if config.task_sets or config.base.trace_episodes:
-            raise BadInput("task sets and base.trace_episodes need a C env")
-        values = config.env | ({"render_mode": "rgb_array"} if recording else {})
-        # Envs in this process cannot step while the policy runs, so more buffers would only cost.
-        usual = 2 if values["vectorizer"] == "async" else 1
-        buffers = self._buffers_for(-(-count // block_size(count, 1)), usual)
-        return GymEnvs(config.definition, values, count, buffers)
-
-    def _buffers_for(self, blocks: int, usual: int) -> int:
-        buffers, settings = self.config.vec.num_buffers or usual, self.config.collector
-        if settings.mode != "window":
-            return buffers
-        check_capacity(settings, blocks)
-        # A buffer's segments are collected together, so it may have no more than may be in flight.
-        return max(buffers, -(-blocks // (settings.max_in_flight or blocks)))
 
     def start_envs(self, first_stream: int) -> None:
         if self.dealer:

@@ -82,6 +82,7 @@ class Run:
         self._first_epoch = self._progress.epoch
         self._logged_at, self._milestone = -np.inf, 0
         self._checkpoint()
+        self._asked_at = time.monotonic()
 
     def finish(self, reporters: Sequence[Reporter]) -> Summary:
         stop_signal = 0
@@ -105,17 +106,17 @@ class Run:
         """Clocks and signals differ between ranks, which must all take the same steps."""
         base, progress, now = self._trainer.config.base, self._progress, time.monotonic()
         milestone = int(progress.fraction * MILESTONES)
+        next_chance, self._asked_at = 2 * now - self._asked_at, now  # if epochs keep their length
         due = [
             bindings.deferred_signal() == signal.SIGINT,
             bindings.deferred_signal() == signal.SIGTERM,
             now - self._logged_at >= LOG_SECONDS or milestone > self._milestone,
-            now - self._saved_at >= base.checkpoint_seconds
+            next_chance - self._saved_at >= base.checkpoint_seconds
             or progress.epoch % base.checkpoint_interval == 0,
         ]
         self._milestone = milestone
-        interrupted, terminated, log, checkpoint = self._trainer.ranks.sum(
-            np.array(due, float)
-        ).tolist()
+        votes = self._trainer.ranks.sum(np.array(due, float))
+        interrupted, terminated, log, checkpoint = votes.tolist()
         stop_signal = signal.SIGTERM if terminated else signal.SIGINT if interrupted else 0
         return stop_signal, bool(log), bool(checkpoint)
 
@@ -148,8 +149,9 @@ class Run:
             "backend": info.backend,
             "threads": info.threads,
             "isa": info.isa,
+            "ranks": self._trainer.ranks.size,
+            "run_dir": str(info.folder),
         }
-        facts |= {"ranks": self._trainer.ranks.size, "run_dir": str(info.folder)}
         if reason == "out_of_tasks" and dealer:
             facts["stop_detail"] = dealer.ending
         return self._recorder.summarize(facts) if self._recorder else facts

@@ -181,13 +181,12 @@ def sb3_cartpole(seed):
 
 def million_levels(path):
     """Seconds to load them, and the process's peak memory in MB."""
-    import resource
-
+    from puffer.report.usage import peak_memory_mb
     from puffer.vector.library import EnvLibrary
 
     began = time.perf_counter()
     assert len(EnvLibrary("sokoban").read_levels(path)) == 10**6
-    return time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-6
+    return time.perf_counter() - began, peak_memory_mb()
 
 
 def dealing(size, filtered):

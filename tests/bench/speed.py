@@ -110,6 +110,8 @@ def scaling(bench):
     jobs = {f"{n:,} agents": train("breakout", {"vec.total_agents": n}) for n in (25600, 2560, 256)}
     bench.compare("training breakout, stock but for the agents", jobs)
 
+
+def memory(bench):
     def peak(agents):
         run = Process("breakout", f"--vec.total-agents={agents}", "--train.total-timesteps=1e6")
         return run.summary["util/peak_memory_mb"]
@@ -138,9 +140,8 @@ def time_to_score(bench):
     }
     bench.compare("time to a score: ours is the whole process", jobs, "s", 1, SEEDS)
     print("  cartpole stopped by", {run.summary["stop_reason"] for run in runs["cartpole"]})
-    print(
-        "  breakout evaluated at", [round(run.evaluation["score"], 1) for run in runs["breakout"]]
-    )
+    scores = [(run.summary["env/score"], run.evaluation["score"]) for run in runs["breakout"]]
+    print("  breakout, trained to / evaluated at:", *(f"{a:.0f}/{b:.0f}" for a, b in scores))
     memory = [row["util/peak_memory_mb"] for row in runs["breakout"][0].rows]
     print(
         f"  breakout's peak memory: {memory[1]:.0f} MB at the start, {memory[-1]:.0f} MB at the end"
@@ -194,4 +195,4 @@ def checkpoints(bench):
     print(f"  time outside collecting and learning: {with_them:.2%} and {without:.2%}")
 
 
-SUITES = (stepping, library, adapter, scores, training, scaling, time_to_score, checkpoints)
+SUITES = (stepping, library, adapter, scores, training, scaling, memory, time_to_score, checkpoints)

@@ -151,6 +151,8 @@ def test_sets_share_the_steps_by_weight_with_their_own_parameters():
         0.5,
         0,
     ]
+    result = puffer.evaluate("run")
+    assert (result["tasks/a/score"], result["tasks/b/score"]) == (0.25, 0.5)
 
 
 def test_every_weighted_set_gets_an_env():

@@ -180,6 +180,12 @@ def test_a_nan_is_traced_to_the_env_and_spares_the_checkpoints(backend, collecto
     assert all(np.isfinite(np.frombuffer(data, "f")).all() for data in weights_of("run").values())
 
 
+def test_an_infinity_never_reaches_the_running_statistics(backend):
+    settings = backend | {"env.fault": "infinite_obs", "train.normalize_obs": True}
+    with pytest.raises(RuntimeError, match="env probe emitted NaN or infinity in an observation"):
+        puffer.train(PROBE, settings | {"train.total_timesteps": 1})
+
+
 def test_an_overflow_is_traced_to_the_policy(backend):
     with pytest.raises(RuntimeError, match="the policy put NaN or infinity"):
         puffer.train(PROBE, backend | {"env.first_arm": 1e30})

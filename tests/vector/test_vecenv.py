@@ -244,14 +244,15 @@ def test_a_step_releases_the_gil():
 
 def test_closing_leaks_no_threads_or_memory_and_exit_needs_no_close():
     python("""
-        import os, resource, puffer
+        import os, puffer
+        from puffer.report.usage import peak_memory_mb
         def cycle(count):
             for _ in range(count):
                 envs = puffer.make("breakout", num_envs=2048, num_threads=3)
                 envs.reset(); envs.step([0] * 2048); envs.close()
-            return len(os.listdir("/proc/self/task")), resource.getrusage(0).ru_maxrss
+            return len(os.listdir("/proc/self/task")), peak_memory_mb()
         (threads, memory), (threads_after, memory_after) = cycle(30), cycle(200)
-        assert threads_after <= threads + 2 and memory_after < memory + 10_000
+        assert threads_after <= threads + 2 and memory_after < memory + 10
         envs = puffer.make("cartpole", num_envs=64, num_threads=2)
         envs.reset(); envs.send(0, [0] * 32)
     """)

@@ -10,7 +10,6 @@ import numpy as np
 
 from puffer._core.bindings import LOG_SIZE
 from puffer.config import schema
-from puffer.errors import BadInput
 from puffer.sealed import State
 from puffer.training.collectors.base import Collector
 from puffer.training.feeds.base import Feed
@@ -26,11 +25,6 @@ logger = logging.getLogger("puffer")
 
 class NoThreads(RuntimeError):
     pass
-
-
-def check_capacity(settings: schema.Collector, batch: int) -> None:
-    if settings.capacity and settings.capacity < batch:
-        raise BadInput(f"collector.capacity must hold a batch: at least {batch} segments")
 
 
 class WindowFeed(Feed):

@@ -55,6 +55,8 @@ class Learner:
         log |= self._descend(rollout, objective, log["learning_rate"])
         if settings.normalize_obs:
             self._obs_sums += self._ranks.sum(normalizers.observation_sums(rollout, self._pool))
+            if not np.isfinite(self._obs_sums).all():  # clipping has hidden it until now
+                raise NotFinite("the observations' statistics")
             self.backend.set_scaling(*normalizers.standardizing(self._obs_sums))
         self.version = Version(self.version.number + 1, self.backend.weights())
         return log
