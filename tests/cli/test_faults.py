@@ -105,7 +105,7 @@ def test_a_signal_during_imports_exits_at_once():
 def test_a_stuck_or_broken_env_is_named(threads, fault, message):
     puffer.make(PROBE).close()  # compiles it
     settings = (
-        ENDLESS | fault | {"env.fault_after": 16, "stall_timeout": 1, "checkpoint_interval": 1}
+        ENDLESS | fault | {"env.fault_after": 16, "stall_timeout": 2, "checkpoint_interval": 1}
     )
     result = cli("train", PROBE, *flags(settings), f"--vec.num-threads={threads}")
     assert result.returncode == 1 and "env probe" in result.stderr
@@ -115,14 +115,14 @@ def test_a_stuck_or_broken_env_is_named(threads, fault, message):
 
 def test_bench_ends_on_a_stuck_env_too():
     puffer.make(PROBE).close()
-    result = cli("bench", PROBE, "--env.fault=hang", "--stall-timeout=1")
+    result = cli("bench", PROBE, "--env.fault=hang", "--stall-timeout=2")
     assert result.returncode == 1 and "from env probe in buffer" in result.stderr
 
 
 def test_a_slow_epoch_is_no_stall():
     slow = {
-        "env.sleep_us": 100_000,
-        "stall_timeout": 1,
+        "env.sleep_us": 200_000,
+        "stall_timeout": 2,
         "vec.num_threads": 1,
         "train.total_timesteps": 1,
     }

@@ -107,7 +107,7 @@ def raising():
         (raising, r"tasks\.a's source raised ConnectionError\('gone'\)"),
         (
             lambda: itertools.chain(range(300), iter(threading.Event().wait, None)),
-            r"tasks\.a gave no task for 0.3 s",
+            r"tasks\.a gave no task for 1 s",
         ),
         (lambda: [-1], r"tasks\.a's source gave -1"),
         (lambda: ["abc"], "this level spans 3 cells, and env.size is 2"),
@@ -117,7 +117,7 @@ def raising():
 def test_a_broken_source_ends_the_run_with_its_name(server, mode, tasks, message):
     server.tasks = tasks
     with pytest.raises(RuntimeError, match=message):
-        puffer.train(CHORES, RUN | {"stall_timeout": 0.3, "collector.mode": mode})
+        puffer.train(CHORES, RUN | {"stall_timeout": 1, "collector.mode": mode})
 
 
 def test_eval_and_a_weight_of_zero_claim_nothing(server):
