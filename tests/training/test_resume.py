@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from support import (
     KEEP_ALL,
     PROBE,
-    ROOT,
     SMALL,
     checkpoints_of,
     rewind,
@@ -185,13 +184,6 @@ def test_a_run_is_never_overwritten_nor_shared():
 
 def test_runs_begun_in_the_same_second_get_their_own_folders():
     assert len({puffer.train("cartpole", SMALL)["run_dir"] for _ in range(3)}) == 3
-
-
-def test_a_run_of_format_1_still_opens(caplog):
-    shutil.copytree(ROOT / "tests/data/format-1", "run")
-    assert puffer.evaluate("run")["score"] > 100
-    summary = puffer.train(None, {"train.total_timesteps": 102_400}, resume="run")
-    assert summary["epoch"] == 200 and summary["env/score"] > 100 and not caplog.text
 
 
 def test_weights_without_checkpoints_are_never_overwritten():

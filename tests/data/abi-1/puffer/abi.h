@@ -1,0 +1,197 @@
+// The contract between an env's shared object and the runtime. Structs only ever grow at the end.
+//
+// A config is constant once `describe` returns, and is shared between threads. A block is used by
+// one thread at a time. Stepping allocates nothing and touches no mutable global.
+#ifndef PUFFER_ABI_H
+#define PUFFER_ABI_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "draw.h"
+#include "rng.h"
+
+#define PUF_ABI_VERSION 1
+
+enum {
+    PUF_MAX_OBS_RANK = 4,
+    PUF_MAX_ACTION_DIMS = 64,
+    PUF_MAX_METRICS = 30,  // besides score and perf
+    PUF_BLOCK_ENVS = 64,   // the most envs in a block
+};
+
+// ---- Parameters
+
+typedef enum {
+    PUF_PARAM_INT,    // an int32_t field
+    PUF_PARAM_FLOAT,  // a float field
+    PUF_PARAM_BOOL,   // a bool field
+    PUF_PARAM_TEXT,   // a const char * field, UTF-8, alive as long as the config
+    // An int32_t field that no level's extent may exceed. `auto` means the largest level named at
+    // the start, or the default where none is.
+    PUF_PARAM_EXTENT,
+} PufParamType;
+
+typedef struct {
+    const char *name;  // NULL ends a list
+    PufParamType type;
+    size_t offset;  // of the field in the env's config
+    double fallback, low, high;
+    const char *help;
+    const char *fallback_text;
+    const char *alias;  // another accepted name, or NULL
+} PufParam;
+
+// A parameter that the env did not declare; see PUF_OPEN_PARAMS.
+typedef struct {
+    const char *name;  // NULL ends a list
+    const char *text;
+    double number;  // NaN unless the text is a number or a boolean
+} PufSetting;
+
+// ---- Spaces and sizes
+
+typedef enum { PUF_FLOAT32, PUF_UINT8 } PufObsType;
+typedef enum { PUF_DISCRETE, PUF_BOX } PufActionType;
+
+// The runtime fills in the defaults named here, and `describe` the rest.
+typedef struct {
+    int32_t agents;  // per env; 1
+    PufObsType obs_type;
+    int32_t obs_shape[PUF_MAX_OBS_RANK];  // one agent's; a 0 ends it
+    PufActionType action_type;
+    int32_t action_dims;                        // 1; several discrete ones are multi-discrete
+    int32_t action_sizes[PUF_MAX_ACTION_DIMS];  // discrete: the choices in each dimension
+    float action_low[PUF_MAX_ACTION_DIMS];      // box; -1
+    float action_high[PUF_MAX_ACTION_DIMS];     // box; 1
+    int32_t max_steps;                          // the time limit unless the user sets one; 0: none
+    int32_t frame_width, frame_height;          // of `render`
+    // A block's state takes block_bytes + envs * env_bytes. It is plain data without pointers,
+    // starts on a cache line, and is zeroed whenever the envs are seeded.
+    size_t env_bytes, block_bytes;
+    const char *metrics[PUF_MAX_METRICS];  // names for PufReport.metrics
+    const PufSetting *settings;            // given: the undeclared parameters
+    int32_t frame_rate;                    // steps a second at which it looks right; 30
+} PufSpec;
+
+// One element of an observation. Policies see (value - offset) * scale; users see the value.
+typedef struct {
+    float low, high;      // unbounded for float32, 0 and 255 for uint8
+    float offset, scale;  // 0 and 1
+} PufObsInfo;
+
+// ---- Episodes
+
+// What an episode plays. For a seed, the runtime has already seeded the env's stream from it.
+typedef struct {
+    uint64_t seed;
+    const uint8_t *level;  // from `read_level`, or NULL; valid during `reset` only
+    size_t level_size;
+} PufTask;
+
+typedef struct {
+    int32_t agent;  // within its env
+    int32_t length, max_steps;
+    bool terminated;  // false where time ran out
+    double total_reward;
+} PufEpisode;
+
+typedef struct {
+    float score;                     // starts as the episode's return
+    float perf;                      // 0 to 1
+    float metrics[PUF_MAX_METRICS];  // one for each name in PufSpec.metrics
+} PufReport;
+
+// Means over `count` episodes. NaN stands for what the env does not keep.
+typedef struct {
+    float count, total_reward, length;
+    PufReport report;
+} PufOwnLog;
+
+// A cursor in a file of levels: UTF-8 without a BOM, every line ended by LF.
+typedef struct {
+    const char *text, *end;  // `read_level` moves `text` past what it has read,
+    int64_t line;            // and keeps this, the number of the line at `text`
+    uint8_t *level;          // [capacity] receives the level
+    size_t capacity, size;
+    int64_t level_line;  // where the level, or the fault, is
+    int32_t extent;      // see PUF_PARAM_EXTENT
+    const char *error;   // static text
+} PufLevelReader;
+
+// ---- Blocks
+
+// Always in range, and finite. A masked action is legal, and must change nothing.
+typedef union {
+    const int32_t *discrete;
+    const float *box;
+} PufAction;
+
+// rows = envs * agents. Each array has room for the rows, or envs, rounded up to a multiple of 16,
+// so a vector kernel needs no tail loop; actions there are zero and what it writes is ignored.
+// The row pointers differ from call to call: write whole observations, and never read them.
+typedef struct {
+    const void *config;
+    const PufSpec *spec;
+    void *state;
+    int32_t envs;
+    int32_t obs_bytes, mask_bytes;  // of one row
+    PufRng *rngs;                   // [envs]
+    const uint8_t *running;  // [envs] 0: `step` must leave that env's state and stream as they are
+    PufAction actions;       // [rows][action_dims]
+    void *obs;               // [rows][obs_shape]
+    uint8_t *masks;          // [rows][sum of action_sizes] 1: allowed; NULL without PUF_MASKS
+    uint8_t *active;         // [rows] the agent acts on this observation; with PUF_IDLE_AGENTS
+    float *rewards;          // [rows]
+    uint8_t *terminated;     // [rows] the agent's episode ended
+    uint8_t *done;           // [envs] the whole env ended; unused with one agent
+} PufBlock;
+
+enum {
+    PUF_MASKS = 1 << 0,          // observing writes `masks`
+    PUF_IDLE_AGENTS = 1 << 1,    // observing writes `active`
+    PUF_OPEN_PARAMS = 1 << 2,    // undeclared parameters arrive in PufSpec.settings
+    PUF_RESETS_ITSELF = 1 << 3,  // inside `step`: no final observation and no time limit
+    PUF_NO_SNAPSHOT = 1 << 4,    // the state holds pointers
+};
+
+typedef struct {
+    uint32_t size;  // of this struct, as the env was compiled
+    uint32_t abi_version;
+    const char *name, *summary;
+    uint32_t flags;
+    uint32_t state_version;  // raise it when the state's layout or meaning changes
+    size_t config_size;
+    const PufParam *params;
+
+    // The parameters are in range. May fill derived fields. Gives NULL, or why it refuses them.
+    const char *(*describe)(void *config, PufSpec *spec);
+    // Starts one env's episode. `task` is NULL where there is neither a task nor a level. `observe`
+    // follows.
+    void (*reset)(const PufBlock *block, int env, const PufTask *task);
+    // Advances every running env, and writes its rewards, end flags and all that `observe` does.
+    void (*step)(const PufBlock *block);
+    // Writes one env's observations, and its masks and active flags if it has them.
+    void (*observe)(const PufBlock *block, int env);
+
+    // The rest may be NULL.
+    void (*describe_obs)(const void *config, int index, PufObsInfo *info);
+    // Called after the step that ends an agent's episode, before any reset.
+    void (*report)(const PufBlock *block, int env, const PufEpisode *episode, PufReport *report);
+    void (*render)(const PufBlock *block, int env, PufFrame frame);
+    // Reads the next level. Gives false at the end of the text, or having set `error`.
+    // If the env has a text parameter `levels`, episodes draw from the files that it names.
+    bool (*read_level)(PufLevelReader *reader);
+    // For state that owns resources. `init` gives NULL or an error; `close` follows either way.
+    const char *(*init)(const PufBlock *block);
+    void (*close)(const PufBlock *block);
+    // For an env that keeps its own log, in place of the runtime's. Empties it; false: it was
+    // empty.
+    bool (*take_log)(const PufBlock *block, int env, PufOwnLog *log);
+} PufEnv;
+
+// The one symbol that an env exports.
+__attribute__((visibility("default"))) const PufEnv *puf_env(void);
+
+#endif

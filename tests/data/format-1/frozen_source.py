@@ -1,0 +1,3 @@
+def tasks():
+    while True:
+        yield from (7, "abc")

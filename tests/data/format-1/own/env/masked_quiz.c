@@ -1,0 +1,2 @@
+#define MASKED
+#include "quiz.c"

@@ -1,0 +1,110 @@
+// A quiz in any spaces. The first observation is 0 or 1, and each action dimension should repeat
+// it. Agents end at random, and some sit steps out. With MASKED, action 2 is never allowed.
+#include <puffer/env.h>
+
+enum { MAX_AGENTS = 4 };
+
+typedef struct {
+    int32_t obs_size, dims, agents;
+    float idle, ending, obs_offset;
+    bool bytes, continuous;
+} Config;
+
+static const PufParam PARAMS[] = {
+    PUF_INT(obs_size, 7, 1, 1000, ""),
+    PUF_INT(dims, 1, 1, 8, "dimension i has 3 + i choices"),
+    PUF_INT(agents, 1, 1, MAX_AGENTS, ""),
+    PUF_FLOAT(idle, 0, 0, 1, "the chance that an agent sits a step out"),
+    PUF_FLOAT(ending, 0.1, 0, 1, "the chance that an agent's episode ends"),
+    PUF_FLOAT(obs_offset, 0, 0, 1e6, "added to float observations"),
+    PUF_BOOL(bytes, false, ""),
+    PUF_BOOL(continuous, false, ""),
+    {0},
+};
+
+typedef struct {
+    uint32_t noise[MAX_AGENTS];
+    uint8_t idle[MAX_AGENTS];
+} Quiz;
+
+static const char *describe(Config *config, PufSpec *spec) {
+    spec->agents = config->agents;
+    spec->obs_shape[0] = config->obs_size;
+    spec->obs_type = config->bytes ? PUF_UINT8 : PUF_FLOAT32;
+    spec->action_type = config->continuous ? PUF_BOX : PUF_DISCRETE;
+    spec->action_dims = config->dims;
+    for (int dim = 0; dim < config->dims; dim++) spec->action_sizes[dim] = 3 + dim;
+    spec->max_steps = 6;
+    return NULL;
+}
+
+static void describe_obs(const Config *config, int index, PufObsInfo *info) {
+    (void)config;
+    info->offset = .5f;
+    info->scale = index ? .25f : 2;
+}
+
+static void reset(const Config *config, Quiz *quiz, PufRng *rng, const PufTask *task) {
+    (void)task;
+    for (int agent = 0; agent < config->agents; agent++) {
+        quiz->noise[agent] = puf_rng_next(rng);
+        quiz->idle[agent] = puf_rng_chance(rng, config->idle);
+    }
+}
+
+static bool step(const Config *config, Quiz *quiz, PufRng *rng, PufAgents agents) {
+    for (int agent = 0; agent < config->agents; agent++) {
+        agents.terminated[agent] = puf_rng_chance(rng, config->ending);
+        for (int dim = 0; dim < config->dims && !quiz->idle[agent]; dim++) {
+            const int at = agent * config->dims + dim, answer = quiz->noise[agent] & 1;
+            const float merit = config->continuous
+                                    ? 1 - fabsf(agents.actions.box[at] - (float)answer)
+                                    : agents.actions.discrete[at] == answer;
+            agents.rewards[agent] += merit / (float)config->dims;
+        }
+    }
+    reset(config, quiz, rng, NULL);
+    return false;
+}
+
+static void observe(const Config *config, const Quiz *quiz, void *obs) {
+    for (int agent = 0, at = 0; agent < config->agents; agent++) {
+        for (int i = 0; i < config->obs_size; i++, at++) {
+            const uint8_t value = quiz->noise[agent] >> i % 29 & (i ? 3 : 1);
+            if (config->bytes) {
+                ((uint8_t *)obs)[at] = value;
+            } else {
+                ((float *)obs)[at] = value + config->obs_offset;
+            }
+        }
+    }
+}
+
+static void active(const Config *config, const Quiz *quiz, uint8_t *active) {
+    for (int agent = 0; agent < config->agents; agent++) active[agent] = !quiz->idle[agent];
+}
+
+static void report(const Config *config, const Quiz *quiz, const PufEpisode *episode,
+                   PufReport *report) {
+    (void)config, (void)quiz;
+    report->perf = report->score / (float)episode->length;
+}
+
+#ifdef MASKED
+static void mask(const Config *config, const Quiz *quiz, uint8_t *allowed) {
+    for (int agent = 0; agent < config->agents; agent++) {
+        for (int dim = 0; dim < config->dims; dim++) {
+            for (int i = 0; i < 3 + dim; i++) {
+                *allowed++ = i < 2 || (i > 2 && quiz->noise[agent] >> (i + dim) & 1);
+            }
+        }
+    }
+}
+#define MASK mask
+#else
+#define MASK NULL
+#endif
+
+PUF_ENV(Config, Quiz, .name = "quiz", .params = PARAMS, .describe = describe,
+        .describe_obs = describe_obs, .reset = reset, .step_agents = step, .observe = observe,
+        .active = active, .mask = MASK, .report = report)

@@ -1,0 +1,113 @@
+"""Writes the tiny runs that later versions must open, and what this version does with them.
+
+usage: python freeze.py FOLDER     Run it with a release. The runs record FOLDER's path.
+"""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+import puffer
+
+ENVS = Path(__file__).resolve().parents[1] / "envs"
+
+# A minibatch is the whole rollout, so that no later way of shuffling changes an update.
+TINY = {
+    "vec.total_agents": 16,
+    "vec.num_threads": 1,
+    "policy.hidden_size": 8,
+    "policy.num_layers": 1,
+    "train.horizon": 8,
+    "train.minibatch_size": 10**6,
+    "train.replay_ratio": 2,
+    "train.anneal_lr": False,
+    "train.optimizer": "adam",
+    "train.eps": 1e-4,
+    "train.total_timesteps": 1536,
+}
+RUNS = {
+    "tasks": (
+        "./chores.c",
+        {
+            "trace_episodes": True,
+            "tasks.min_episodes": 2,
+            "tasks.filtered.source": "seeds:0..39",
+            "tasks.filtered.easy_threshold": 0.9,
+            "tasks.filtered.env.even": 1,
+            "tasks.file.source": "file:levels/*.txt",
+            "tasks.live.source": "python:frozen_source:tasks",
+            "env.size": 4,
+        },
+    ),
+    "fixed_lag": (
+        "memory",
+        {"collector.mode": "fixed_lag", "policy.network": "mingru", "train.optimizer": "muon"},
+    ),
+    "box": (
+        "pendulum",
+        {"train.normalize_obs": True, "train.normalize_rewards": True, "env.max_steps": 20},
+    ),
+    "lstm": ("memory", {"policy.network": "lstm", "policy.num_layers": 2}),
+    "conv": ("squared", {"policy.network": "puffer.networks:SmallConv", "env.size": 5}),
+    "gym": ("gym:CartPole-v1", {}),
+    "own": ("./masked_quiz.c", {"env.dims": 2, "env.agents": 2, "env.idle": 0.2}),
+}
+LIVE_SOURCE = """\
+def tasks():
+    while True:
+        yield from (7, "abc")
+"""
+
+
+def outputs_of(run):
+    """Over three steps, so that recurrent state counts."""
+    policy, state, rng = puffer.load_policy(run), None, np.random.default_rng(0)
+    import torch
+
+    obs = rng.uniform(0, 2, (3, 4, *policy.architecture.obs_shape)).astype(np.float32)
+    for each in obs:
+        outputs, values, state = policy(torch.tensor(each), state)
+    return {"obs": obs, "outputs": outputs.detach().numpy(), "values": values.detach().numpy()}
+
+
+def freeze(name, env, settings):
+    summary = puffer.train(env, TINY | settings, run_dir=name)
+    arrays, evaluation = outputs_of(name), puffer.evaluate(name, episodes=64)
+    shutil.copytree(name, "longer")
+    longer = puffer.train(
+        None, {"train.total_timesteps": summary["agent_steps"] + 200}, resume="longer"
+    )
+    weights = safetensors.numpy.load_file("longer/policy.safetensors")
+    arrays |= {f"resumed/{key}": array for key, array in weights.items()}
+    shutil.rmtree("longer")
+    Path(name, "checkpoints", "000000000.safetensors").unlink()
+    Path(name, ".lock").unlink()
+    facts = json.dumps({"evaluation": evaluation, "resumed": longer})
+    safetensors.numpy.save_file(arrays, f"{name}.expected", {"facts": facts})
+
+
+def main(folder):
+    Path(folder, "levels").mkdir(parents=True)
+    os.chdir(folder)
+    sources = [shutil.copy(ENVS / name, name) for name in ("chores.c", "quiz.c", "masked_quiz.c")]
+    Path("levels/three.txt").write_text("a\nbb\nccc\n")
+    Path("frozen_source.py").write_text(LIVE_SOURCE)
+    for name, (env, settings) in RUNS.items():
+        freeze(name, env, settings)
+    for source in sources:  # each run has its own copy
+        Path(source).unlink()
+    with puffer.make("cartpole", 3, seed=5) as envs:
+        envs.reset()
+        envs.step([0, 1, 1])
+        Path("cartpole.snapshot").write_bytes(envs.snapshot())
+        np.save("cartpole.next.npy", envs.step([1, 0, 1])[0])
+
+
+if __name__ == "__main__":
+    sys.dont_write_bytecode = True
+    main(sys.argv[1])
