@@ -18,7 +18,8 @@ from setuptools.errors import CompileError
 
 ROOT = Path(__file__).resolve().parent
 CACHE = ROOT / "build" / "cache"
-INCLUDE = ROOT / "csrc" / "include"
+CSRC = ROOT / "csrc"
+INCLUDE, KERNELS = CSRC / "include", CSRC / "train" / "kernels.c"
 OPENMP = os.environ.get("PUFFER_OPENMP") == "1"
 DEBUG = os.environ.get("PUFFER_DEBUG") == "1"
 DEBUG_FLAGS = ["-Og", "-g"] if DEBUG else []
@@ -26,7 +27,7 @@ DEBUG_FLAGS = ["-Og", "-g"] if DEBUG else []
 
 def import_compiler() -> ModuleType:
     """The package itself cannot be imported before it is built."""
-    spec = importlib.util.spec_from_file_location("compiler", ROOT / "puffer/vector/compiler.py")
+    spec = importlib.util.spec_from_file_location("compiler", ROOT / "puffer/building/compiler.py")
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -37,7 +38,7 @@ compiler = import_compiler()
 
 
 def compile_object(source: Path, *flags: str) -> str:
-    common = [*compiler.COMMON_FLAGS, "-O3", "-pthread", f"-I{INCLUDE}", "-c"]
+    common = [*compiler.COMMON_FLAGS, "-O3", "-pthread", f"-I{INCLUDE}", f"-I{CSRC}", "-c"]
     return str(compiler.compile_cached(source, [*common, *flags, *DEBUG_FLAGS], CACHE, ".o"))
 
 
@@ -45,7 +46,7 @@ def compile_bindings() -> str:
     from Cython.Build import cythonize
 
     (generated,) = cythonize("puffer/_core/bindings.pyx", build_dir="build/cython", quiet=True)
-    folders = [sysconfig.get_path("include"), ROOT / "csrc", ROOT / "puffer" / "_core"]
+    folders = [sysconfig.get_path("include"), ROOT / "puffer" / "_core"]
     return compile_object(ROOT / generated.sources[0], "-O2", "-w", *(f"-I{f}" for f in folders))
 
 
@@ -53,10 +54,9 @@ def compile_core(workers: ThreadPoolExecutor) -> list[str]:
     jobs = [workers.submit(compile_bindings)]
     for isa, flags in compiler.ISA_FLAGS.items():
         table = f"-DPUF_KERNELS=puf_kernels_{isa}"
-        jobs.append(workers.submit(compile_object, ROOT / "csrc/nn/kernels.c", table, *flags))
-    for source in sorted([*ROOT.glob("csrc/runtime/*.c"), *ROOT.glob("puffer/_core/*.c")]):
-        flags = [f"-I{ROOT / 'csrc'}", *(["-fopenmp"] if OPENMP else [])]
-        jobs.append(workers.submit(compile_object, source, *flags))
+        jobs.append(workers.submit(compile_object, KERNELS, table, *flags))
+    for source in sorted({*CSRC.glob("*/*.c"), *ROOT.glob("puffer/_core/*.c")} - {KERNELS}):
+        jobs.append(workers.submit(compile_object, source, *(["-fopenmp"] if OPENMP else [])))
     return [job.result() for job in jobs]
 
 

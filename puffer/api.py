@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 from puffer.config.flags import entries_from
 from puffer.config.resolve import undeclared_parameters
 from puffer.errors import BadInput
-from puffer.imports import name_of
-from puffer.storage import user_path
+from puffer.system.imports import name_of
+from puffer.system.storage import user_path
 from puffer.vector.library import EnvLibrary
 from puffer.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks, start_pool
 from puffer.vector.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter
 from puffer.vector.vecenv import VecEnv
 
 if TYPE_CHECKING:
-    from puffer.training.policies.module import Policy
+    from puffer.policy.module import Policy
 
 StrPath = str | os.PathLike[str]
 
@@ -62,8 +62,8 @@ def train(
     `settings` maps keys such as "train.total_timesteps" to values; "policy.network" may be a class.
     It prints nothing, and installs no signal handler.
     """
-    from puffer.training.run import train_run
-    from puffer.training.runs.request import Request
+    from puffer.runs.request import Request
+    from puffer.runs.session import train_run
 
     named = {k: name_of(v) if isinstance(v, type) else v for k, v in (settings or {}).items()}
     request = Request(
@@ -84,8 +84,8 @@ def evaluate(
     tasks: str | None = None,
 ) -> dict[str, float]:
     """Does what `puffer eval` does. Gives `episodes`, and the means of `score` and the rest."""
-    from puffer.training.evaluation import SavedPolicy, play_episodes, play_tasks
-    from puffer.training.runs.folder import find_weights
+    from puffer.runs.evaluation import SavedPolicy, play_episodes, play_tasks
+    from puffer.runs.folder import find_weights
 
     policy = SavedPolicy(find_weights(os.fspath(run)), overrides=entries_from(settings or {}))
     if tasks is not None:
@@ -95,9 +95,9 @@ def evaluate(
 
 def load_policy(run: StrPath = "latest") -> "Policy":
     """Gives the policy of a run, or of a policy.safetensors, as a torch module on the CPU."""
-    from puffer.training.policies.files import read_policy
-    from puffer.training.policies.module import build_policy
-    from puffer.training.runs.folder import find_weights
+    from puffer.policy.files import read_policy
+    from puffer.policy.module import build_policy
+    from puffer.runs.folder import find_weights
 
     architecture, weights = read_policy(find_weights(os.fspath(run)))
     policy = build_policy(architecture)

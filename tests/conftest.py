@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import ROOT
 
-from puffer.vector.machine import supported_isas
+from puffer.building.isa import supported_isas
 
 os.environ["PUFFER_CACHE"] = str(ROOT / "build" / "test-cache")
 

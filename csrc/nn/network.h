@@ -3,7 +3,7 @@
 #define PUFFER_NN_NETWORK_H
 
 #include "linear.h"
-#include "mingru.h"
+#include "nn/layers/mingru.h"
 
 // ---- Where each part of the weights, and of the gradient, starts. See PufNetwork.
 

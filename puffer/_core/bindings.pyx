@@ -13,7 +13,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
-from puffer._core cimport c
+cimport puffer._core.c as c
 
 CACHE_LINE = c.PUF_CACHE_LINE
 MAX_ACTION_DIMS = c.PUF_MAX_ACTION_DIMS

@@ -52,12 +52,12 @@ cdef extern from "puffer/abi.h":
         void *render
         void *read_level
 
-cdef extern from "runtime/activity.h" nogil:
+cdef extern from "system/activity.h" nogil:
     enum: PUF_NO_BUFFER
     void puf_activity_mark(int buffer)
     uint64_t puf_activity_total()
 
-cdef extern from "runtime/vec.h" nogil:
+cdef extern from "vec/vec.h" nogil:
     enum: PUF_ALL_BUFFERS, PUF_LOG_SIZE, PUF_CACHE_LINE
     ctypedef enum PufAutoreset:
         PUF_SAME_STEP
@@ -153,7 +153,7 @@ cdef extern from "runtime/vec.h" nogil:
     bint puf_vec_met_quota(const PufVec *vec)
     void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
 
-cdef extern from "runtime/learner.h" nogil:
+cdef extern from "train/learner.h" nogil:
     enum: PUF_STRIP_ROWS, PUF_LOSS_SUMS
 
     ctypedef struct PufHead:

@@ -7,7 +7,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "runtime/activity.h"
+#include "system/activity.h"
 
 // Time is counted in ticks, so that a process that was frozen does not wake to find itself stalled.
 enum { TICKS_PER_SECOND = 5, GRACE_TICKS = 4 * TICKS_PER_SECOND, LABEL_SIZE = 128 };

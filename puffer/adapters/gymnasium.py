@@ -10,8 +10,8 @@ from gymnasium.vector.utils import batch_space
 
 from puffer.adapters.shared import make_unseeded, mask_info, single_agent
 from puffer.api import StrPath
+from puffer.building.catalog import env_names
 from puffer.errors import BadInput
-from puffer.vector.catalog import env_names
 from puffer.vector.library import EnvLibrary
 
 _MODES = {

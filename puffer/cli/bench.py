@@ -4,13 +4,14 @@ import dataclasses
 import json
 
 from puffer._core import bindings
+from puffer.building.isa import current_isa
 from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
 from puffer.config.resolve import resolve
 from puffer.report import formats
-from puffer.storage import user_path
+from puffer.system.machine import usable_cpus
+from puffer.system.storage import user_path
 from puffer.training.speed import stepping_speed, training_speed
-from puffer.vector.machine import current_isa, usable_cpus
 from puffer.vector.parameters import Parameter
 
 SECONDS = Parameter(float, 1.0, "for each measurement", 0.001, 3600)

@@ -9,15 +9,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from puffer.building import compiler
+from puffer.building.binaries import BuildOptions, binary_of
+from puffer.building.catalog import find_env
+from puffer.building.isa import current_isa
 from puffer.cli.arguments import Parser
 from puffer.errors import BadInput
 from puffer.report import formats
-from puffer.storage import user_path
-from puffer.training.runs.folder import RUNS, RunFolder
-from puffer.vector import compiler
-from puffer.vector.building import BuildOptions, binary_of
-from puffer.vector.catalog import find_env
-from puffer.vector.machine import current_isa
+from puffer.runs.folder import RUNS, RunFolder
+from puffer.system.storage import user_path
 from puffer.vector.parameters import Parameter
 
 TIMEOUT = Parameter(float, 10.0, "seconds that one step may take", 0.01, 10**6)

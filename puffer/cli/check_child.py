@@ -16,7 +16,7 @@ from puffer.config.entries import Entry
 from puffer.config.resolve import resolve
 from puffer.errors import BadInput
 from puffer.report import formats
-from puffer.training.runs.folder import RUNS, RunFolder
+from puffer.runs.folder import RUNS, RunFolder
 from puffer.training.speed import stepping_speed
 from puffer.vector.contract import Contract, NotApplicable
 from puffer.vector.library import EnvLibrary

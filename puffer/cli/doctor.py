@@ -5,10 +5,13 @@ import json
 import platform
 
 from puffer._core import bindings
+from puffer.building import compiler
+from puffer.building.catalog import BUNDLED, default_env
+from puffer.building.isa import current_isa
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result
-from puffer.vector import compiler, machine, openmp
-from puffer.vector.catalog import BUNDLED, default_env
+from puffer.system import machine
+from puffer.vector import openmp
 
 
 def main(arguments: list[str]) -> int:
@@ -17,7 +20,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     cpus = machine.usable_cpus()
     build = json.loads((BUNDLED / "build.json").read_text())
-    flags = [*compiler.COMMON_FLAGS, *compiler.ISA_FLAGS[machine.current_isa()]]
+    flags = [*compiler.COMMON_FLAGS, *compiler.ISA_FLAGS[current_isa()]]
     report = {
         "puffer": version_of("puffer-runtime"),
         "python": platform.python_version(),
@@ -25,7 +28,7 @@ def main(arguments: list[str]) -> int:
         "usable_cpus": cpus.usable,
         "usable_cpus_reason": cpus.reason,
         "usable_memory_mb": machine.usable_memory() // 10**6,
-        "isa": machine.current_isa(),
+        "isa": current_isa(),
         "compiler": build["compiler"],
         "build_flags": " ".join(flags),
         "debug_build": build["debug"],

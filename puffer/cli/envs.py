@@ -1,7 +1,7 @@
 """puffer envs"""
 
+from puffer.building.catalog import default_env, env_names
 from puffer.cli.arguments import Parser
-from puffer.vector.catalog import default_env, env_names
 from puffer.vector.library import EnvLibrary
 
 

@@ -9,10 +9,10 @@ from puffer.config.entries import Entry
 from puffer.config.envs import env_name
 from puffer.errors import BadInput
 from puffer.report.log import recordable
-from puffer.storage import user_path
-from puffer.training.evaluation import SavedPolicy, play_episodes, play_tasks
-from puffer.training.recording import record_gif
-from puffer.training.runs.folder import RunFolder, find_weights
+from puffer.runs.evaluation import SavedPolicy, play_episodes, play_tasks
+from puffer.runs.folder import RunFolder, find_weights
+from puffer.runs.gif import record_gif
+from puffer.system.storage import user_path
 from puffer.vector.parameters import EPISODES, Parameter
 
 FRAMES = Parameter(int, 300, "in the GIF", 1, 10**6)

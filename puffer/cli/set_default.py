@@ -3,12 +3,12 @@
 import os
 import sys
 
+from puffer.building.binaries import RAYLIB_FILE, BuildOptions, binary_of
+from puffer.building.catalog import DEFAULT_ENV_FILE, default_env, find_env
+from puffer.building.isa import current_isa
 from puffer.cli.console import complain
 from puffer.errors import BadInput
-from puffer.storage import user_path
-from puffer.vector.building import RAYLIB_FILE, BuildOptions, binary_of
-from puffer.vector.catalog import DEFAULT_ENV_FILE, default_env, find_env
-from puffer.vector.machine import current_isa
+from puffer.system.storage import user_path
 
 
 def main(env: str, raylib: str) -> int:

@@ -5,8 +5,8 @@ from puffer.cli.arguments import Parser
 from puffer.config.resolve import resolve
 from puffer.errors import RunFailed
 from puffer.report import formats
-from puffer.storage import user_path
 from puffer.sweep.study import Outcome, Sweep, winner
+from puffer.system.storage import user_path
 from puffer.vector.parameters import Parameter
 
 WORKERS = Parameter(int, 1, "trials at once, sharing the CPUs", 1, 1024)

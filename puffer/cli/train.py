@@ -13,10 +13,10 @@ from puffer.config.schema import PARAMETERS, Config, TaskSet, parameters_of
 from puffer.report import formats
 from puffer.report.lines import Lines
 from puffer.report.log import Reporter, RunInfo, dict_get_default, finite
-from puffer.storage import user_path
+from puffer.runs.request import Request
+from puffer.runs.session import Summary, train_run
+from puffer.system.storage import user_path
 from puffer.training.ranks import under_torchrun
-from puffer.training.run import Summary, train_run
-from puffer.training.runs.request import Request
 from puffer.vector.parameters import Parameter
 
 

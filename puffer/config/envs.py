@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from puffer.vector.building import BuildOptions
-from puffer.vector.catalog import find_env
+from puffer.building.binaries import BuildOptions
+from puffer.building.catalog import find_env
 from puffer.vector.library import EnvLibrary
 from puffer.vector.parameters import Parameter
 
@@ -26,7 +26,7 @@ class EnvDefinition(Protocol):
 def open_env(env: str, options: BuildOptions | None = None) -> EnvDefinition:
     if not env.startswith("gym:"):
         return EnvLibrary(env, options)
-    from puffer.vector.gym_envs import GymDefinition
+    from puffer.vector.python.gym_envs import GymDefinition
 
     return GymDefinition(env)
 

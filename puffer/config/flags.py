@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from puffer.building.catalog import env_names
 from puffer.config.entries import BOOLEANS, Entry, canonical_key
 from puffer.config.schema import PARAMETERS
 from puffer.errors import BadInput
-from puffer.vector.catalog import env_names
 
 
 def split_flags(

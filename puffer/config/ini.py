@@ -12,7 +12,7 @@ from typing import Any
 from puffer.config.entries import Entry, canonical_key
 from puffer.config.schema import Config, TaskSet, parameters_of
 from puffer.errors import BadInput
-from puffer.text import read_utf8
+from puffer.system.text import read_utf8
 
 MAX_BYTES = 1 << 20
 

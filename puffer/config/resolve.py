@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from puffer.building.binaries import BuildOptions
+from puffer.building.catalog import default_env, env_names, source_at
 from puffer.config import pufferlib
 from puffer.config.entries import Entry
 from puffer.config.envs import EnvDefinition, open_env
@@ -22,10 +24,8 @@ from puffer.config.schema import (
 )
 from puffer.config.task_sets import absolute_pattern, checked_set
 from puffer.errors import BadInput, suggestion
-from puffer.storage import user_path
-from puffer.vector.building import BuildOptions
-from puffer.vector.catalog import default_env, env_names, source_at
-from puffer.vector.machine import usable_cpus
+from puffer.system.machine import usable_cpus
+from puffer.system.storage import user_path
 
 logger = logging.getLogger("puffer")
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from puffer.config.entries import Entry
 from puffer.config.schema import TaskSet
 from puffer.errors import BadInput
-from puffer.storage import user_path
-from puffer.tasks.levels import matching_files
+from puffer.system.storage import user_path
 from puffer.tasks.sources import MAX_SEED
+from puffer.vector.levels import matching_files
 
 FORMS = "seeds:A..B, file:GLOB, procedural or python:module:function"
 

@@ -13,11 +13,11 @@ from puffer._core import bindings
 from puffer.config.entries import Entry
 from puffer.config.schema import Config
 from puffer.errors import BadInput, import_extra
-from puffer.storage import write_atomically
+from puffer.runs.folder import RunFolder
 from puffer.sweep.space import Space
 from puffer.sweep.worker import Worker
-from puffer.training.runs.folder import RunFolder
-from puffer.vector.machine import usable_cpus
+from puffer.system.machine import usable_cpus
+from puffer.system.storage import write_atomically
 
 POLL_SECONDS = 0.05
 JUDGE_SECONDS = 0.5

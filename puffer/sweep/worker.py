@@ -7,8 +7,8 @@ from pathlib import Path
 from puffer.config.ini import format_ini
 from puffer.config.schema import Config
 from puffer.report.history import read_history, series
-from puffer.storage import write_atomically, writing
-from puffer.training.runs.folder import RunFolder
+from puffer.runs.folder import RunFolder
+from puffer.system.storage import write_atomically, writing
 
 
 class Worker:

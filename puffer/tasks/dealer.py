@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from puffer.errors import BadInput
-from puffer.sealed import State
+from puffer.system.state import State
 from puffer.tasks import records
 from puffer.tasks.hands import Hands
 from puffer.tasks.live import Live

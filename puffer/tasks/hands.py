@@ -1,8 +1,8 @@
-"""The arrays through which blocks take tasks and report on them. See csrc/runtime/hand.h."""
+"""The arrays through which blocks take tasks and report on them. See csrc/vec/hand.h."""
 
 import numpy as np
 
-from puffer.sealed import State
+from puffer.system.state import State
 from puffer.tasks import records
 
 TASKS_PER_ENV = 7  # waiting; with the one that it plays, an env accounts for at most eight

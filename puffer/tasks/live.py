@@ -13,8 +13,8 @@ import numpy as np
 
 from puffer._core.bindings import enter_phase, mark_progress
 from puffer.errors import BadInput, RunFailed
-from puffer.sealed import State
-from puffer.storage import Appender, sync_folder, writing
+from puffer.system.state import State
+from puffer.system.storage import Appender, sync_folder, writing
 from puffer.tasks import records
 from puffer.tasks.sources import Source
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from puffer.sealed import State
+from puffer.system.state import State
 
 NORMAL, EASY, HARD = range(3)
 MAX_TASKS = 1 << 27

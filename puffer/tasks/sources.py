@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from puffer.errors import BadInput
-from puffer.sealed import State
+from puffer.system.state import State
 from puffer.tasks import records
-from puffer.tasks.levels import Levels
 from puffer.tasks.pools import MAX_TASKS, Filter, Pools
 from puffer.tasks.shuffle import shuffled
+from puffer.vector.levels import Levels
 
 MAX_SEED = 2**63 - 1  # procedural seeds lie above
 SHUFFLE_AHEAD = 1 << 14

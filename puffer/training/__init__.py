@@ -1,1 +1,1 @@
-"""Collecting experience, learning from it, and keeping the run."""
+"""The training loop, its progress, and the ranks that share it."""

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 from puffer._core import bindings
 from puffer.config.schema import Config
 from puffer.errors import BadInput
+from puffer.experience.collectors.base import Carry, Collector
+from puffer.experience.collectors.fused import FusedCollector
+from puffer.experience.env_batch import build_envs
+from puffer.experience.rollout import SegmentShape
+from puffer.learning.backend import Backend
+from puffer.learning.native import MAX_SHARDS, NativeBackend
+from puffer.policy.architecture import Architecture
+from puffer.policy.weights import Weights
+from puffer.report.announce import announce
+from puffer.system.machine import check_fits
 from puffer.tasks.sources import Shard
-from puffer.training.collectors.base import Carry, Collector
-from puffer.training.collectors.fused import FusedCollector
-from puffer.training.env_batch import build_envs
-from puffer.training.learners.backend import Backend
-from puffer.training.learners.native import MAX_SHARDS, NativeBackend
-from puffer.training.phases import announce
-from puffer.training.policies.architecture import Architecture
-from puffer.training.policies.weights import Weights
 from puffer.training.ranks import Ranks
-from puffer.training.rollout import SegmentShape
-from puffer.vector.machine import check_fits
 from puffer.vector.native import NativeEnvs, start_pool
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Assembly:
     @functools.cached_property
     def device(self) -> "torch.device":
         announce("importing torch")
-        from puffer.training.torch_setup import prepare_torch
+        from puffer.policy.torch_setup import prepare_torch
 
         return prepare_torch(self.config.train, self.ranks.local_rank)
 
@@ -97,7 +97,7 @@ class Assembly:
         if net.runs_in_c:
             return net.hidden_size * net.num_layers if net.network == "mingru" else 0
         _ = self.device
-        from puffer.training.policies.module import build_policy
+        from puffer.policy.module import build_policy
 
         return build_policy(net).state_size
 
@@ -125,7 +125,7 @@ class Assembly:
             assert isinstance(self.envs, NativeEnvs)
             return functools.partial(FusedCollector, self.envs, self.shape, self.carry, self.dealer)
         device = self.device
-        from puffer.training.collectors.stepped import SteppedCollector
+        from puffer.experience.collectors.stepped import SteppedCollector
 
         return functools.partial(
             SteppedCollector, self.envs, self.shape, self.carry, self.dealer, device=device
@@ -135,8 +135,8 @@ class Assembly:
         if self.native:
             return NativeBackend(self.architecture, weights, self.config.train, self.pool)
         device = self.device
-        from puffer.training.learners.autograd import TorchBackend
-        from puffer.training.policies.module import build_policy
+        from puffer.learning.autograd import TorchBackend
+        from puffer.policy.module import build_policy
 
         policy = build_policy(self.architecture)
         policy.load(weights)

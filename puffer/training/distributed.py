@@ -12,12 +12,13 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from puffer.building.isa import current_isa
 from puffer.config.schema import Config
 from puffer.errors import BadInput, RunFailed
-from puffer.sealed import State, seal, unseal
+from puffer.policy.torch_setup import prepare_torch
+from puffer.system.machine import usable_cpus
+from puffer.system.state import State, seal, unseal
 from puffer.training.ranks import Ranks, Summable
-from puffer.training.torch_setup import prepare_torch
-from puffer.vector.machine import current_isa, usable_cpus
 
 
 class TorchRanks(Ranks):

@@ -7,7 +7,7 @@ import numpy as np
 
 from puffer.config.schema import Train
 from puffer.report.log import Log, dict_get_default
-from puffer.sealed import State
+from puffer.system.state import State
 from puffer.vector.native import episode_means
 
 RECENT_EPISODES = 100

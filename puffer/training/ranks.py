@@ -4,8 +4,8 @@ import os
 from typing import TypeVar
 
 from puffer.config.schema import Config
-from puffer.sealed import State
-from puffer.vector.machine import usable_cpus
+from puffer.system.machine import usable_cpus
+from puffer.system.state import State
 
 Summable = TypeVar("Summable")
 

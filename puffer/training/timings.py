@@ -6,7 +6,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.report.log import Log
-from puffer.sealed import State
+from puffer.system.state import State
 
 
 class Timings:

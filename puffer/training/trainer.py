@@ -9,21 +9,21 @@ import numpy as np
 
 from puffer.config.schema import Config
 from puffer.errors import RunFailed
+from puffer.experience.feeds.base import Feed
+from puffer.experience.feeds.choice import open_feed
+from puffer.experience.rollout import Rollout
+from puffer.learning.diagnosis import NotFinite, explain
+from puffer.learning.ppo import Learner
+from puffer.policy.files import check_shapes, read_policy
+from puffer.policy.weights import Weights, initial_weights
+from puffer.report.announce import announce
 from puffer.report.log import Log, merge_ranks
-from puffer.sealed import State
-from puffer.training import rank_state
+from puffer.runs.request import check_resumable
+from puffer.system.state import State
+from puffer.training import env_state
 from puffer.training.assembly import Assembly
-from puffer.training.feeds.base import Feed
-from puffer.training.feeds.choice import open_feed
-from puffer.training.learners.diagnosis import NotFinite, explain
-from puffer.training.learners.ppo import Learner
-from puffer.training.phases import announce
-from puffer.training.policies.files import check_shapes, read_policy
-from puffer.training.policies.weights import Weights, initial_weights
 from puffer.training.progress import Progress
 from puffer.training.ranks import Ranks
-from puffer.training.rollout import Rollout
-from puffer.training.runs.request import check_resumable
 from puffer.training.timings import Timings
 
 
@@ -36,7 +36,7 @@ class Trainer:
         self.config = parts.config
         if saved:
             check_resumable(self.config, saved)
-            rank_state.restore_tasks(parts, saved["ranks"])
+            env_state.restore_tasks(parts, saved["ranks"])
         announce("building the policy")
         self.learner = Learner(parts.backend(self._first_weights()), self.config, parts.pool, ranks)
         self._make_collector = parts.collector_factory()
@@ -66,7 +66,7 @@ class Trainer:
         if parts.dealer:
             parts.dealer.open_journals(journals, self.ranks.rank)
         saved, self._saved = self._saved["ranks"] if self._saved else [], None
-        queued = rank_state.start_or_restore_envs(parts, saved, self.progress.epoch)
+        queued = env_state.start_or_restore_envs(parts, saved, self.progress.epoch)
         self.progress.start_clock()
         self.feed = open_feed(
             self.config,
@@ -142,7 +142,7 @@ class Trainer:
                 "learner": self.learner.state(),
                 "progress": self.progress.state(),
                 "timings": self.timings.state(evicted),
-                "ranks": self.ranks.gather(rank_state.save_rank(self.parts, queued)),
+                "ranks": self.ranks.gather(env_state.save_rank(self.parts, queued)),
             }
 
     def close(self) -> None:

@@ -1,1 +1,1 @@
-"""Finding, compiling, loading and stepping envs."""
+"""Loading envs, and stepping them in batches."""

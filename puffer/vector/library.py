@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from puffer._core import bindings
+from puffer.building.binaries import BuildOptions, binary_of, own_files
+from puffer.building.catalog import find_env
+from puffer.building.isa import current_isa
 from puffer.errors import BadInput, suggestion
-from puffer.tasks.levels import Levels, load_levels
-from puffer.vector.building import BuildOptions, binary_of, own_files
-from puffer.vector.catalog import find_env
-from puffer.vector.machine import current_isa
+from puffer.vector.levels import Levels, load_levels
 from puffer.vector.parameters import MAX_STEPS, Parameter
 from puffer.vector.spaces import Spaces
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.errors import BadInput
+from puffer.system.machine import check_fits, usable_cpus
 from puffer.vector.layout import MAX_AGENTS, Layout, Rows, block_size, split
 from puffer.vector.library import Variant
-from puffer.vector.machine import check_fits, usable_cpus
 from puffer.vector.openmp import openmp_threads
 
 AUTORESET_MODES = ("same_step", "next_step", "disabled")  # as PufAutoreset

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from puffer._core import bindings
 from puffer.errors import BadInput
-from puffer.sealed import Damaged, seal, unseal
+from puffer.system.state import Damaged, seal, unseal
 from puffer.vector.actions import checked_actions
 from puffer.vector.layout import Rows
 from puffer.vector.native import (

@@ -12,7 +12,8 @@ import speed
 import task_sets
 from harness import Bench
 
-from puffer.vector.machine import current_isa, usable_cpus
+from puffer.building.isa import current_isa
+from puffer.system.machine import usable_cpus
 
 SUITES = {each.__name__: each for module in (speed, task_sets, modes) for each in module.SUITES}
 PEERS = ("pufferlib", "envpool", "gymnasium", "gymnax", "stable_baselines3")

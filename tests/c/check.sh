@@ -13,17 +13,17 @@ case $1 in
     asan)
         flags+=' -g -fsanitize=address,undefined -fno-sanitize-recover=all'
         preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
-        tests+=(tests/bundled/test_contract.py tests/training/test_{kernels,collectors}.py)
+        tests+=(tests/bundled/test_contract.py tests/learning/test_kernels.py tests/experience/test_collectors.py)
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
         ;;
     tsan)
         flags+=' -g -fsanitize=thread'
         preload=$(gcc -print-file-name=libtsan.so)
-        tests+=(tests/training/test_{determinism,feeds}.py)
+        tests+=(tests/training/test_determinism.py tests/experience/test_feeds.py)
         ;;
     clang)
         CC=clang
-        tests+=(tests/bundled/test_{contract,breakout,classic_control}.py tests/training/test_kernels.py)
+        tests+=(tests/bundled/test_{contract,breakout,classic_control}.py tests/learning/test_kernels.py)
         ;;
     *) echo "usage: $0 asan | tsan | clang" >&2; exit 2 ;;
 esac
@@ -36,7 +36,7 @@ python setup.py --quiet build_ext --build-lib "$library"
 launch=(setarch "$(uname -m)" -R)
 "${launch[@]}" true 2>/dev/null || launch=(env)
 # shellcheck disable=SC2086
-"$CC" $flags -O1 -pthread -Icsrc tests/c/pool_test.c csrc/runtime/pool.c -o "$library/pool_test"
+"$CC" $flags -O1 -pthread -Icsrc tests/c/pool_test.c csrc/system/pool.c -o "$library/pool_test"
 "${launch[@]}" "$library/pool_test"
 
 # The preload is dropped once Python runs, so that the compilers it starts go without it.

@@ -1,5 +1,5 @@
 // Several threads share one pool. Every item must run exactly once, and be seen to have run.
-#include "runtime/pool.h"
+#include "system/pool.h"
 
 #include <assert.h>
 #include <pthread.h>

@@ -9,7 +9,7 @@ from support import configure
 import puffer
 from puffer.config.resolve import resolve
 from puffer.errors import BadInput
-from puffer.vector.machine import usable_cpus
+from puffer.system.machine import usable_cpus
 
 OLDER = """
 [base]

@@ -21,7 +21,7 @@ from support import (
 )
 
 import puffer
-from puffer.sealed import seal, unseal
+from puffer.system.state import seal, unseal
 from puffer.tasks import records
 from puffer.tasks.sets import share_out
 from puffer.tasks.shuffle import shuffled

@@ -15,7 +15,7 @@ from support import PUFFER, SMALL, cli, spawn
 
 import puffer
 from puffer.networks import SmallConv
-from puffer.vector.gym_spaces import flatten_batch
+from puffer.vector.python.gym_spaces import flatten_batch
 
 OBSERVATIONS = {
     "box": spaces.Box(0, 1, (2, 3), np.float64),

@@ -15,7 +15,7 @@ WHO_WORKS = f"""
     import json, os, puffer, support
     from puffer.training.ranks import Ranks
     from puffer.training.assembly import Assembly
-    from puffer.training.policies.weights import Version, initial_weights
+    from puffer.policy.weights import Version, initial_weights
 
     probe = dict(threads=True, sleep_us=20_000, sleep_in_reset=True, max_steps=1)
     def ids(obs, *columns):

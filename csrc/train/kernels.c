@@ -1,0 +1,19 @@
+// Compiled once for each instruction set, with PUF_KERNELS naming that set's table.
+#include "advantages.h"
+#include "nn/optimizers.h"
+#include "ppo.h"
+
+const PufKernels PUF_KERNELS = {
+    .parameter_count = parameter_count,
+    .workspace_bytes = workspace_bytes,
+    .decide = decide,
+    .sample_workspace_bytes = sample_workspace_bytes,
+    .sample = sample,
+    .advantages = estimate_advantages,
+    .gradient = add_gradient,
+    .add_parts = add_parts,
+    .squared_norm = squared_norm,
+    .adam = adam,
+    .muon_workspace_bytes = muon_workspace_bytes,
+    .muon = muon,
+};

@@ -1,0 +1,75 @@
+// A block of envs with the runtime's side of their episodes: time limits, resets and logs.
+// One thread uses a block at a time.
+#ifndef PUFFER_BLOCK_H
+#define PUFFER_BLOCK_H
+
+#include "hand.h"
+#include "library.h"
+#include "system/system.h"
+
+enum { PUF_ROW_PADDING = 16 };
+
+typedef enum { PUF_SAME_STEP, PUF_NEXT_STEP, PUF_NO_AUTORESET } PufAutoreset;
+
+// Sums over finished episodes; the env's own metrics follow these.
+enum { PUF_LOG_COUNT, PUF_LOG_RETURN, PUF_LOG_LENGTH, PUF_LOG_SCORE, PUF_LOG_PERF, PUF_LOG_OWN };
+enum { PUF_LOG_SIZE = PUF_LOG_OWN + PUF_MAX_METRICS };
+
+// Where a call writes. Borrowed; every array has room for the block's padded rows.
+typedef struct {
+    char *obs;              // [rows][obs_bytes]
+    char *final_obs;        // [rows][obs_bytes] written where an episode ended
+    uint8_t *masks;         // [rows][mask_bytes]
+    float *rewards;         // [rows]
+    uint8_t *terminated;    // [rows] the task ended: do not bootstrap
+    uint8_t *truncated;     // [rows] time ran out: bootstrap from the final observation
+    bool truncations_only;  // leave final_obs alone where the episode terminated
+} PufRows;
+
+typedef struct {
+    uint64_t seed, stream;
+} PufSeed;
+
+typedef struct {
+    _Alignas(PUF_CACHE_LINE) PufBlock view;  // what the env sees
+    const PufVariant *variant;
+    PufAutoreset autoreset;
+    PufHand hand;   // with same-step autoreset only; an env that finds it empty rests
+    int32_t quota;  // if positive, only each agent's first `quota` episodes are logged
+    int first_env, first_row, rows, padded_rows;
+    bool initialised;  // the env's `close` is due
+    void *actions;     // [padded_rows][action_dims] for the next step
+    uint8_t *acted;    // [padded_rows] scratch
+    PufRows spare;     // for callers whose arrays have no room for the padding
+
+    // All that changes. It holds no pointers, so copying `memory` is a snapshot.
+    char *memory;
+    size_t memory_bytes;
+    int32_t *resting;    // how many envs are not running
+    double *log;         // [PUF_LOG_SIZE]
+    double *returns;     // [padded_rows]
+    int32_t *lengths;    // [padded_rows] 0: the agent has no episode under way
+    int32_t *finished;   // [padded_rows] episodes, counted under a quota
+    int32_t *env_steps;  // [envs] unused where they equal `lengths`
+    int32_t *rounds;     // [envs] as `finished`
+    uint8_t *running;    // [padded envs]
+    uint8_t *active;     // [padded_rows] the agent acts in the next step
+} PufVecBlock;
+
+// Points the block at its share of the two arenas, given `variant` and `view.envs`.
+void puf_block_lay_out(PufVecBlock *block, PufArena *saved, PufArena *scratch);
+
+// Starts new episodes where `chosen[env]` is set, from `seeds[env]` if there are seeds. Seeding
+// without a choice also forgets the block's history. Gives NULL, or the env's error.
+const char *puf_block_reset(PufVecBlock *block, const PufRows *out, const uint8_t *chosen,
+                            const PufSeed *seeds);
+// Writes every env's observations and masks.
+void puf_block_observe(PufVecBlock *block, const PufRows *out);
+// Takes `block->actions`.
+void puf_block_step(PufVecBlock *block, const PufRows *out);
+// Adds to `log` what an env with a log of its own has gathered.
+void puf_block_take_own_logs(PufVecBlock *block);
+bool puf_block_met_quota(const PufVecBlock *block);
+void puf_block_close(PufVecBlock *block);
+
+#endif

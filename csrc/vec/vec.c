@@ -1,0 +1,287 @@
+#include "vec.h"
+
+#include "system/activity.h"
+
+// A step with less work than this is over before a hand-off to another core has repaid itself.
+#define HAND_OFF_NANOSECONDS 12000
+
+bool puf_built_with_openmp(void) {
+#ifdef _OPENMP
+    return true;
+#else
+    return false;
+#endif
+}
+
+int puf_count_openmp_team(int threads) {
+    int team = 0;
+#ifdef _OPENMP
+#pragma omp parallel num_threads(threads) reduction(+ : team)
+    team++;
+#endif
+    (void)threads;
+    return team;
+}
+
+size_t puf_vec_block_bytes(const PufVariant *variant, int envs) {
+    PufVecBlock block = {.variant = variant, .view.envs = envs};
+    PufArena saved = {0}, scratch = {0};
+    puf_block_lay_out(&block, &saved, &scratch);
+    return sizeof block + saved.used + scratch.used;
+}
+
+// Gives the scratch bytes needed. Before there is memory, it only measures.
+static size_t lay_out_blocks(PufVec *vec) {
+    PufArena saved = {.base = vec->memory}, scratch = {.base = vec->scratch};
+    for (int i = 0, env = 0, row = 0; i < vec->plan.block_count; i++) {
+        PufVecBlock *block = &vec->blocks[i];
+        *block = (PufVecBlock){.variant = vec->plan.variants[i],
+                               .view.envs = vec->plan.block_envs[i],
+                               .autoreset = vec->plan.autoreset,
+                               .first_env = env,
+                               .first_row = row};
+        puf_block_lay_out(block, &saved, &scratch);
+        env += block->view.envs;
+        row += block->rows;
+    }
+    vec->memory_bytes = saved.used;
+    return scratch.used;
+}
+
+PufVec *puf_vec_create(const PufVecPlan *plan) {
+    PufVec *vec = puf_allocate(sizeof *vec);
+    if (!vec) return NULL;
+    vec->plan = *plan;
+    vec->blocks = puf_allocate((size_t)plan->block_count * sizeof *vec->blocks);
+    vec->buffers = puf_allocate((size_t)plan->buffer_count * sizeof *vec->buffers);
+    if (vec->blocks && vec->buffers) {
+        vec->scratch = puf_allocate(lay_out_blocks(vec));
+        vec->memory = puf_allocate(vec->memory_bytes);
+    }
+    if (!vec->scratch || !vec->memory) {
+        puf_vec_destroy(vec);
+        return NULL;
+    }
+    lay_out_blocks(vec);
+    for (int i = 0; i < plan->buffer_count; i++) {
+        vec->buffers[i] =
+            (PufBuffer){.vec = vec, .index = i, .step_nanoseconds = HAND_OFF_NANOSECONDS};
+    }
+    return vec;
+}
+
+void puf_vec_destroy(PufVec *vec) {
+    if (!vec) return;
+    for (int i = 0; vec->blocks && i < vec->plan.block_count; i++) puf_block_close(&vec->blocks[i]);
+    free(vec->scratch);
+    free(vec->memory);
+    free(vec->buffers);
+    free(vec->blocks);
+    free(vec);
+}
+
+// ---- The two loops over blocks. Both are serial unless the build asks for OpenMP.
+
+static void visit_serially(PufVec *vec, int buffer, int first, int end, PufBlockWork work,
+                           void *context) {
+    const PufFloatMode callers = puf_enter_float_mode();
+    for (int block = first; block < end; block++) {
+        puf_activity_mark(buffer);
+        work(vec, buffer, block, context);
+    }
+    puf_activity_mark(PUF_NO_BUFFER);
+    puf_set_float_mode(callers);
+}
+
+static void visit(PufVec *vec, int buffer, int team, PufBlockWork work, void *context) {
+    const int first = vec->plan.buffer_starts[buffer], end = vec->plan.buffer_starts[buffer + 1];
+#ifdef _OPENMP
+    // OpenMP's threads, like the pool's, do not survive a fork; but a region would wait for them.
+    if (vec->plan.openmp_threads > 1 && !puf_pool_is_orphaned(vec->plan.pool)) {
+#pragma omp parallel for schedule(static) num_threads(team)
+        for (int block = first; block < end; block++) {
+            visit_serially(vec, buffer, block, block + 1, work, context);
+        }
+        return;
+    }
+#endif
+    (void)team;
+    visit_serially(vec, buffer, first, end, work, context);
+}
+
+void puf_vec_visit(PufVec *vec, int buffer, PufBlockWork work, void *context) {
+    const int share = vec->plan.openmp_threads / vec->plan.buffer_count;
+    visit(vec, buffer, share > 2 ? share : 2, work, context);
+}
+
+static void visit_from_caller(PufVec *vec, PufBlockWork work, void *context) {
+    for (int buffer = 0; buffer < vec->plan.buffer_count; buffer++) {
+        visit(vec, buffer, vec->plan.openmp_threads, work, context);
+    }
+}
+
+// ---- The caller's rows
+
+static PufRows callers_rows(const PufVec *vec, const PufVecBlock *block) {
+    const PufRows *all = &vec->plan.rows;
+    const size_t row = (size_t)block->first_row;
+    return (PufRows){.obs = all->obs + row * (size_t)block->view.obs_bytes,
+                     .final_obs = all->final_obs + row * (size_t)block->view.obs_bytes,
+                     .masks = all->masks + row * (size_t)block->view.mask_bytes,
+                     .rewards = all->rewards + row,
+                     .terminated = all->terminated + row,
+                     .truncated = all->truncated + row};
+}
+
+// A block that needs padding works in its spare rows, lest it write over the next block's.
+static PufRows working_rows(const PufVec *vec, const PufVecBlock *block) {
+    const PufRows callers = callers_rows(vec, block);
+    if (block->rows == block->padded_rows) return callers;
+    PufRows spare = block->spare;
+    spare.final_obs = callers.final_obs;
+    return spare;
+}
+
+static void publish(const PufVec *vec, const PufVecBlock *block, bool stepped) {
+    const size_t rows = (size_t)block->rows;
+    memcpy(vec->plan.active + block->first_row, block->active, rows);
+    if (block->rows == block->padded_rows) return;
+    const PufRows to = callers_rows(vec, block);
+    memcpy(to.obs, block->spare.obs, rows * (size_t)block->view.obs_bytes);
+    memcpy(to.masks, block->spare.masks, rows * (size_t)block->view.mask_bytes);
+    if (!stepped) return;
+    memcpy(to.rewards, block->spare.rewards, rows * sizeof(float));
+    memcpy(to.terminated, block->spare.terminated, rows);
+    memcpy(to.truncated, block->spare.truncated, rows);
+}
+
+// ---- Resetting and stepping
+
+typedef struct {
+    const uint8_t *chosen;
+    const PufSeed *seeds;
+    _Atomic(const char *) error;
+} Start;
+
+static void start_block(PufVec *vec, int buffer, int index, void *context) {
+    (void)buffer;
+    Start *start = context;
+    PufVecBlock *block = &vec->blocks[index];
+    const PufRows rows = working_rows(vec, block);
+    const char *error =
+        puf_block_reset(block, &rows, start->chosen ? start->chosen + block->first_env : NULL,
+                        start->seeds ? start->seeds + block->first_env : NULL);
+    if (error) start->error = error;
+    publish(vec, block, false);
+}
+
+const char *puf_env_start(PufVec *vec, const uint8_t *chosen, const PufSeed *seeds) {
+    Start start = {.chosen = chosen, .seeds = seeds};
+    visit_from_caller(vec, start_block, &start);
+    return start.error;
+}
+
+static void observe_block(PufVec *vec, int buffer, int index, void *context) {
+    (void)buffer, (void)context;
+    const PufRows rows = working_rows(vec, &vec->blocks[index]);
+    puf_block_observe(&vec->blocks[index], &rows);
+    publish(vec, &vec->blocks[index], false);
+}
+
+void puf_vec_observe(PufVec *vec) { visit_from_caller(vec, observe_block, NULL); }
+
+int64_t puf_vec_stage(PufVec *vec, int buffer, const void *actions, PufNumberType type) {
+    const PufSpan span = puf_vec_span(vec, buffer);
+    size_t offset = 0;
+    for (int i = span.first; i < span.end; i++) {
+        PufVecBlock *block = &vec->blocks[i];
+        const int64_t illegal = puf_stage_actions(block, actions, type, offset);
+        if (illegal >= 0) return illegal;
+        offset += (size_t)block->rows * (size_t)block->variant->spec.action_dims;
+    }
+    return -1;
+}
+
+static void step_block(PufVec *vec, int buffer, int index, void *context) {
+    (void)buffer, (void)context;
+    const PufRows rows = working_rows(vec, &vec->blocks[index]);
+    puf_block_step(&vec->blocks[index], &rows);
+    publish(vec, &vec->blocks[index], true);
+}
+
+static void step_timed_buffer(void *context, int buffer) {
+    PufVec *vec = context;
+    const int64_t start = puf_nanoseconds();
+    puf_vec_visit(vec, buffer, step_block, NULL);
+    vec->buffers[buffer].step_nanoseconds = puf_nanoseconds() - start;
+}
+
+void puf_vec_step(PufVec *vec) {
+    const int buffers = vec->plan.buffer_count;
+    int64_t work = 0;
+    for (int i = 0; i < buffers; i++) work += vec->buffers[i].step_nanoseconds;
+    if (buffers == 1) {
+        puf_vec_visit(vec, 0, step_block, NULL);
+    } else if (work >= HAND_OFF_NANOSECONDS) {
+        puf_pool_run(vec->plan.pool, step_timed_buffer, vec, buffers);
+    } else {
+        for (int i = 0; i < buffers; i++) step_timed_buffer(vec, i);
+    }
+}
+
+static void step_sent_buffer(void *context, int item) {
+    (void)item;
+    const PufBuffer *buffer = context;
+    puf_vec_visit(buffer->vec, buffer->index, step_block, NULL);
+}
+
+void puf_vec_send(PufVec *vec, int buffer) {
+    PufBuffer *sent = &vec->buffers[buffer];
+    puf_pool_submit(vec->plan.pool, &sent->job, step_sent_buffer, sent, 1);
+}
+
+void puf_vec_recv(PufVec *vec, int buffer) {
+    puf_pool_wait(vec->plan.pool, &vec->buffers[buffer].job);
+}
+
+// ---- Reading
+
+void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs) {
+    const PufSpan span = puf_vec_span(vec, buffer);
+    for (int block = span.first; block < span.end; block++, logs += PUF_LOG_SIZE) {
+        puf_block_take_own_logs(&vec->blocks[block]);
+        memcpy(logs, vec->blocks[block].log, PUF_LOG_SIZE * sizeof *logs);
+        memset(vec->blocks[block].log, 0, PUF_LOG_SIZE * sizeof *logs);
+    }
+}
+
+void puf_vec_set_hands(PufVec *vec, PufHand hand, int max_envs) {
+    for (int i = 0; i < vec->plan.block_count; i++) {
+        vec->blocks[i].hand = hand;
+        hand.counts++;
+        hand.waiting += hand.capacity;
+        hand.running += max_envs;
+        hand.finished += hand.capacity + max_envs;
+    }
+}
+
+void puf_vec_set_quota(PufVec *vec, int32_t episodes) {
+    for (int i = 0; i < vec->plan.block_count; i++) vec->blocks[i].quota = episodes;
+}
+
+int64_t puf_vec_count_resting(const PufVec *vec) {
+    int64_t envs = 0;
+    for (int i = 0; i < vec->plan.block_count; i++) envs += *vec->blocks[i].resting;
+    return envs;
+}
+
+bool puf_vec_met_quota(const PufVec *vec) {
+    for (int i = 0; i < vec->plan.block_count; i++) {
+        if (!puf_block_met_quota(&vec->blocks[i])) return false;
+    }
+    return true;
+}
+
+void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame) {
+    vec->blocks[block].variant->env->render(&vec->blocks[block].view, env, frame);
+}

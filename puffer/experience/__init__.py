@@ -1,0 +1,1 @@
+"""Playing a policy in envs, and what that leaves to learn from."""

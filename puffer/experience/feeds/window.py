@@ -1,0 +1,183 @@
+"""Collecting without pause, each buffer on a thread of its own, always with the newest weights."""
+
+import contextlib
+import functools
+import logging
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from puffer._core.bindings import LOG_SIZE
+from puffer.config import schema
+from puffer.experience.collectors.base import Collector
+from puffer.experience.feeds.background import Crew
+from puffer.experience.feeds.base import Feed
+from puffer.experience.feeds.staleness import StalenessBuffer
+from puffer.experience.rollout import Rollout, Segment
+from puffer.policy.weights import Version
+from puffer.system.state import State
+
+EVICTIONS_TO_REPORT = 5  # of one block's segments, with none learned from in between
+
+logger = logging.getLogger("puffer")
+
+
+class NoThreads(RuntimeError):
+    pass
+
+
+class WindowFeed(Feed):
+    """A batch is as many segments as there are blocks, from whichever blocks played them."""
+
+    def __init__(
+        self,
+        collectors: Sequence[Collector],
+        version: Version,
+        settings: schema.Collector,
+        timeout: float,
+        saved: State,
+    ) -> None:
+        self._collectors, self._version = collectors, version
+        self._batch = sum(each.segments for each in collectors)
+        self._capacity = settings.capacity or self._batch
+        self._max_in_flight = settings.max_in_flight or self._batch
+        self.buffer = StalenessBuffer[Segment](
+            settings.max_staleness, settings.sample_freshest_first
+        )
+        for segment in saved.get("segments", ()):
+            self.buffer.add(int(segment["versions"]), segment)
+        self._rollout = Rollout(collectors[0].shape, self._batch)
+        self.in_flight = 0
+        self._evictions: Counter[int] = Counter()  # by block
+        self._reported: set[int] = set()
+        self._evicted_logs = np.zeros(LOG_SIZE)
+        self._waiting = deque(collectors)  # first come, first served
+        self._pauses, self._starving = 1, False
+        self._crew = Crew(timeout)
+        if not all(self._crew.hire(functools.partial(self._serve, each)) for each in collectors):
+            self.close()
+            raise NoThreads
+        self.resume()
+
+    def gate(self, collector: Collector) -> str | None:
+        """What holds an idle collector back. A weight swap does too, by holding the lock."""
+        wanted, queued = self.in_flight + collector.segments, len(self.buffer)
+        if self._pauses:
+            return "pause"
+        if collector.out_of_tasks or collector.lacks_tasks:
+            return "tasks"
+        if wanted > self._max_in_flight:
+            return "max_in_flight"
+        # A waiting learner is not made to wait for a slow buffer's share of the capacity.
+        if queued + wanted > self._capacity and not (self._starving and queued < self._batch):
+            return "capacity"
+        return None
+
+    def _may_start(self, collector: Collector) -> bool:
+        first = next((each for each in self._waiting if self.gate(each) != "tasks"), None)
+        return first is collector and not self.gate(collector)
+
+    def _serve(self, collector: Collector) -> None:
+        crew, rollout = self._crew, collector.new_rollout()
+        while True:
+            with crew.condition:
+                crew.condition.wait_for(lambda: crew.closing or self._may_start(collector))
+                if crew.closing:
+                    return
+                self._waiting.remove(collector)
+                self.in_flight += collector.segments
+                version = self._version
+                crew.condition.notify_all()
+            collector.collect(rollout, version)
+            segments = [rollout.copy_of(index) for index in range(len(rollout))]
+            with crew.condition:
+                for segment in segments:
+                    self.buffer.add(version.number, segment)
+                self.in_flight -= collector.segments
+                self._waiting.append(collector)
+                crew.condition.notify_all()
+
+    def next_rollout(self) -> Rollout:
+        """When the tasks run out, the last one is short."""
+        segments: list[Segment] = []
+
+        def take_batch() -> bool:
+            segments.extend(self._sample(self._batch))
+            if not segments and self._dry:
+                segments.extend(self._sample(len(self.buffer)))
+            return bool(segments) or self._dry
+
+        with self._crew.condition:
+            self._starving = True
+            self._crew.condition.notify_all()
+            self._crew.wait_until(take_batch)
+            self._starving = False
+        rollout = self._rollout
+        if len(segments) < self._batch:
+            rollout = Rollout(rollout.shape, max(len(segments), 1))
+            rollout.versions[:] = self._version.number
+        if segments:
+            rollout.assemble(segments)
+        rollout.logs[0] += self._evicted_logs  # those episodes were played all the same
+        self._evicted_logs[:] = 0
+        return rollout
+
+    def _sample(self, count: int) -> list[Segment]:
+        batch = self.buffer.sample(count, self._version.number) or []
+        evicted = self.buffer.take_evicted()
+        for segment in evicted:
+            self._note_eviction(segment)
+        for segment in batch:
+            del self._evictions[int(segment["blocks"])]
+        if batch or evicted:
+            self._crew.condition.notify_all()
+        return batch
+
+    def _note_eviction(self, segment: Segment) -> None:
+        self.evicted += 1
+        self._evicted_logs += segment["logs"]
+        block = int(segment["blocks"])
+        self._evictions[block] += 1
+        if self._evictions[block] < EVICTIONS_TO_REPORT:
+            return
+        buffer = next(each.buffer for each in self._collectors if block < each.blocks.stop)
+        if buffer not in self._reported:
+            self._reported.add(buffer)
+            logger.warning(
+                "buffer %d's segments keep being evicted: raise collector.max_staleness", buffer
+            )
+
+    def publish(self, version: Version) -> None:
+        with self._crew.condition:
+            self._crew.check()
+            self._version = version
+
+    @property
+    def _dry(self) -> bool:
+        return not self.in_flight and self._collectors[0].out_of_tasks
+
+    @property
+    def out_of_tasks(self) -> bool:
+        with self._crew.condition:
+            return self._dry and not len(self.buffer)
+
+    def pause(self) -> None:
+        """Returns once the segments under way have arrived. Pauses nest."""
+        with self._crew.condition:
+            self._pauses += 1
+            self._crew.wait_until(lambda: not self.in_flight)
+
+    def resume(self) -> None:
+        with self._crew.condition:
+            self._pauses = max(self._pauses - 1, 0)
+            self._crew.condition.notify_all()
+
+    @contextlib.contextmanager
+    def at_rest(self) -> Iterator[State]:
+        self.pause()
+        yield {"segments": self.buffer.queued()}
+        self.resume()
+
+    def close(self) -> None:
+        self._crew.dismiss()

@@ -1,0 +1,91 @@
+"""Experience, in segments that are each one block of envs over one horizon."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.policy.architecture import Architecture
+from puffer.vector.layout import aligned_zeros
+
+
+@dataclass(frozen=True)
+class SegmentShape:
+    architecture: Architecture
+    horizon: int
+    rows: int  # whole strips; those beyond a block's own are never active
+    state_size: int
+    final_period: int  # a row is truncated at most once in this many steps
+
+    def fields(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        """The shape and dtype of each array of one segment."""
+        net = self.architecture
+        acted, seen = (self.horizon, self.rows), (self.horizon + 1, self.rows)
+        final_slots = (self.horizon - 1) // self.final_period + 1
+        return {
+            "obs": ((*seen, net.obs_size), net.obs_dtype),
+            "final_obs": ((final_slots, self.rows, net.obs_size), net.obs_dtype),
+            "masks": ((*seen, net.outputs * net.masked), "bool"),
+            "active": (seen, "bool"),
+            "values": (seen, "float32"),
+            "actions": ((*acted, len(net.action_sizes)), "float32" if net.continuous else "int32"),
+            "log_probs": (acted, "float32"),
+            "rewards": (acted, "float32"),
+            "final_values": (acted, "float32"),
+            "terminated": (acted, "bool"),
+            "truncated": (acted, "bool"),
+            "initial_state": ((self.rows, self.state_size), "float32"),
+            "logs": ((bindings.LOG_SIZE,), "float64"),
+            "blocks": ((), "int32"),
+            "used_rows": ((), "int32"),
+            "versions": ((), "int64"),
+        }
+
+    @property
+    def bytes(self) -> int:
+        return sum(math.prod(s) * np.dtype(dtype).itemsize for s, dtype in self.fields().values())
+
+
+Segment = dict[str, np.ndarray]
+
+
+class Rollout:
+    """Each array leads with the segment. Step t acts on obs[t], and earns rewards[t]."""
+
+    obs: np.ndarray  # raw
+    final_obs: np.ndarray  # of a row truncated at step t, in slot t // final_period
+    masks: np.ndarray
+    active: np.ndarray
+    values: np.ndarray
+    actions: np.ndarray  # unclipped
+    log_probs: np.ndarray
+    rewards: np.ndarray  # raw
+    final_values: np.ndarray  # where truncated
+    terminated: np.ndarray
+    truncated: np.ndarray
+    initial_state: np.ndarray
+    logs: np.ndarray  # sums over the episodes that ended
+    blocks: np.ndarray  # which block played the segment
+    used_rows: np.ndarray
+    versions: np.ndarray  # of the weights that played it
+
+    def __init__(self, shape: SegmentShape, segments: int) -> None:
+        self.shape = shape
+        self.arrays = {
+            name: aligned_zeros((segments, *size), dtype)
+            for name, (size, dtype) in shape.fields().items()
+        }
+        vars(self).update(self.arrays)
+        self.core = bindings.Segments(shape.architecture.core, self.arrays, shape.final_period)
+
+    def __len__(self) -> int:
+        return len(self.blocks)
+
+    def copy_of(self, index: int) -> Segment:
+        return {name: array[index, ...].copy() for name, array in self.arrays.items()}
+
+    def assemble(self, segments: Sequence[Segment]) -> None:
+        for name, array in self.arrays.items():
+            np.stack([segment[name] for segment in segments], out=array)

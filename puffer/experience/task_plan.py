@@ -1,0 +1,120 @@
+"""From a Config's task sets to blocks of envs and their dealer."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from puffer.config import schema
+from puffer.config.task_sets import SourceName
+from puffer.errors import BadInput
+from puffer.system.imports import import_object
+from puffer.system.text import clean
+from puffer.tasks.dealer import Dealer
+from puffer.tasks.live import Live
+from puffer.tasks.pools import Filter
+from puffer.tasks.sets import TaskSet, share_out
+from puffer.tasks.shuffle import key_of
+from puffer.tasks.sources import Finite, Ordinary, Procedural, Shard, Source
+from puffer.vector.layout import block_size, split
+from puffer.vector.levels import parse_levels
+from puffer.vector.library import EnvLibrary, Variant
+from puffer.vector.native import plain_blocks
+
+
+class Plan(NamedTuple):
+    config: schema.Config  # with the env's extent settled
+    blocks: list[tuple[Variant, int]]
+    dealer: Dealer | None
+
+
+def plan_blocks(config: schema.Config, library: EnvLibrary, envs: int, shard: Shard) -> Plan:
+    config = dataclasses.replace(config, env=_fitted_to_levels(config, library))
+    common = library.configure(config.env)
+    blocks = plain_blocks(common, envs)
+    sets: list[TaskSet] = []
+    if config.task_sets:
+        blocks, sets = _blocks_by_set(config, common, envs, shard)
+    elif config.base.trace_episodes:
+        sets = [TaskSet("", Ordinary(0, shard), range(len(blocks)), 1)]
+    if not sets:
+        return Plan(config, blocks, None)
+    floor = -(-config.tasks.normal_pool_min_examples // shard.ranks)
+    block_envs = np.array([size for _, size in blocks])
+    return Plan(config, blocks, Dealer(sets, block_envs, floor, config.base.trace_episodes))
+
+
+def _fitted_to_levels(config: schema.Config, library: EnvLibrary) -> dict[str, object]:
+    named = [library.levels_named_in(config.env)]
+    for name, task_set in config.task_sets.items():
+        source = SourceName.parse(task_set.source)
+        try:
+            named.append(library.levels_named_in(task_set.env))
+            if source.kind == "file":
+                named.append(library.read_levels(source.argument))
+        except BadInput as error:
+            raise BadInput(f"{error} (tasks.{name})") from None
+    return library.fitted(config.env, [levels for levels in named if levels])
+
+
+def _blocks_by_set(
+    config: schema.Config, common: Variant, envs: int, shard: Shard
+) -> tuple[list[tuple[Variant, int]], list[TaskSet]]:
+    library, weights = common.library, [each.weight for each in config.task_sets.values()]
+    if library.core.resets_itself:
+        raise BadInput(f"{library.name} resets itself, so it cannot be given tasks")
+    if not any(weights):
+        raise BadInput("every task set has weight 0")
+    blocks: list[tuple[Variant, int]] = []
+    sets = []
+    for (name, settings), count in zip(
+        config.task_sets.items(), share_out(weights, envs), strict=True
+    ):
+        try:
+            variant = library.configure(config.env | settings.env)
+            if (variant.spaces, variant.agents, variant.metrics) != (
+                common.spaces,
+                common.agents,
+                common.metrics,
+            ):
+                raise BadInput(f"env.{', env.'.join(settings.env)} would change the env's spaces")
+            source = _open_source(name, config, variant, shard)
+        except BadInput as error:
+            raise BadInput(f"tasks.{name}: {error}") from None
+        first = len(blocks)
+        blocks += [(variant, size) for size in split(count, block_size(envs, common.agents))]
+        sets.append(TaskSet(name, source, range(first, len(blocks)), count / envs))
+    return blocks, sets
+
+
+def _open_source(name: str, config: schema.Config, variant: Variant, shard: Shard) -> Source:
+    settings, key = config.task_sets[name], key_of(config.base.seed, name)
+    source = SourceName.parse(settings.source)
+    if source.kind == "procedural":
+        return Procedural(key, shard)
+    if source.kind == "python":
+        factory = import_object(source.argument, "source")
+        if not callable(factory):
+            raise BadInput(f"{source.argument} is not a function")
+        read_level = functools.partial(_read_one_level, variant)
+        return Live(f"tasks.{name}", str(source), factory, read_level, config.base.stall_timeout)
+    thresholds = settings.easy_threshold, settings.hard_threshold
+    difficulty = Filter(*thresholds, config.tasks.min_episodes, config.tasks.retest_fraction)
+    tasks = (
+        source.seeds() if source.kind == "seeds" else variant.library.read_levels(source.argument)
+    )
+    return Finite(
+        tasks, key, shard, settings.max_epochs, None if thresholds == (None, None) else difficulty
+    )
+
+
+def _read_one_level(variant: Variant, text: str) -> np.ndarray:
+    library = variant.library
+    if not library.core.reads_levels:
+        raise BadInput(f"{library.name} has no level reader: give it seeds")
+    levels = parse_levels(clean(text.encode(errors="replace")), "line", library.core.read_levels)
+    if len(levels) != 1:
+        raise BadInput(f"a task must hold one level, not {len(levels)}")
+    library.fitted(variant.values, [levels])
+    return levels.data

@@ -1,0 +1,38 @@
+"""Saying where a NaN or an infinity came from."""
+
+import numpy as np
+
+from puffer.experience.collectors.base import Envs
+from puffer.experience.rollout import Rollout
+
+
+class NotFinite(ArithmeticError):
+    """The learner met a value that is not finite, and has not stepped with it."""
+
+
+def explain(error: NotFinite, rollout: Rollout, envs: Envs, epoch: int, ranks: int) -> str:
+    if not (blamed := _blame_env(rollout)):
+        source = "the policy" if ranks == 1 else "the policy, or another rank's env,"
+        advice = "lower train.learning_rate, or scale the rewards"
+        return f"{source} put NaN or infinity in {error} at epoch {epoch}: {advice}"
+    what, block, row = blamed
+    buffer = np.searchsorted(envs.layout.buffer_starts, block, side="right") - 1
+    place = f"env {envs.layout.first_envs[block] + row // envs.layout.agents}, buffer {buffer}"
+    return f"env {envs.name} emitted NaN or infinity in {what} at epoch {epoch} ({place})"
+
+
+def _blame_env(rollout: Rollout) -> tuple[str, int, int] | None:
+    """What the env emitted, with its block and row; None if all that it emitted is finite."""
+    used = np.arange(rollout.shape.rows) < rollout.used_rows[:, None, None]
+    final_slots = np.arange(rollout.shape.horizon) // rollout.shape.final_period
+    bad_final_obs = ~np.isfinite(rollout.final_obs).all(axis=-1)
+    suspects = {
+        "an observation": ~np.isfinite(rollout.obs).all(axis=-1) & rollout.active,
+        "a reward": ~np.isfinite(rollout.rewards) & used,
+        "a final observation": bad_final_obs[:, final_slots] & rollout.truncated,
+    }
+    for what, bad in suspects.items():
+        if bad.any():
+            segment, _, row = np.argwhere(bad)[0]
+            return what, int(rollout.blocks[segment]), int(row)
+    return None

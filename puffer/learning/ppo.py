@@ -1,0 +1,160 @@
+"""One PPO update from a rollout, on either backend."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.config.schema import Config
+from puffer.experience.rollout import Rollout
+from puffer.learning import normalizers
+from puffer.learning.backend import LOSS_SUMS, Backend, Objective
+from puffer.learning.diagnosis import NotFinite
+from puffer.policy.weights import Version
+from puffer.report.log import Log
+from puffer.system.state import State
+from puffer.training.ranks import Ranks
+from puffer.vector.layout import aligned_zeros
+
+
+def cosine(fraction: float, floor: float) -> float:
+    """From 1 at the start of a run to `floor` at its end."""
+    return floor + (1 - floor) * (1 + math.cos(math.pi * min(fraction, 1))) / 2
+
+
+def pieces_of(rollout: Rollout) -> np.ndarray:
+    """All that hold any agent; see Backend.compute_gradient."""
+    shape = rollout.shape
+    first_rows = np.arange(0, shape.rows, bindings.STRIP_ROWS)
+    steps = np.arange(shape.horizon)[:, None] < (1 if shape.state_size else shape.horizon)
+    return np.flatnonzero(steps & (first_rows < rollout.used_rows[:, None, None])).astype(np.int32)
+
+
+class Learner:
+    def __init__(self, backend: Backend, config: Config, pool: bindings.Pool, ranks: Ranks) -> None:
+        self.backend, self._config, self._pool, self._ranks = backend, config, pool, ranks
+        self._settings = config.train
+        self.version = Version(0, backend.weights())
+        self._gradient_steps = 0
+        self._obs_sums = np.zeros((3, len(self.version.weights["obs_scale"])))
+        if config.base.load_model_path:
+            self._obs_sums = normalizers.sums_behind(self.version.weights)
+        self._return_sums = np.zeros(2)
+        self._advantages = np.empty(0, np.float32)
+
+    def update(self, rollout: Rollout, fraction: float) -> Log:
+        """`fraction` is the share of the run that is over. The log has `steps`, over all ranks."""
+        settings = self._settings
+        objective, log = self._objective(rollout, fraction)
+        if not log["steps"]:
+            self.version = Version(self.version.number + 1, self.version.weights)
+            return {"steps": 0}
+        annealed = cosine(fraction, settings.min_lr_ratio) if settings.anneal_lr else 1
+        log["learning_rate"] = settings.learning_rate * annealed
+        log |= self._descend(rollout, objective, log["learning_rate"])
+        if settings.normalize_obs:
+            self._obs_sums += self._ranks.sum(normalizers.observation_sums(rollout, self._pool))
+            if not np.isfinite(self._obs_sums).all():  # clipping has hidden it until now
+                raise NotFinite("the observations' statistics")
+            self.backend.set_scaling(*normalizers.standardizing(self._obs_sums))
+        self.version = Version(self.version.number + 1, self.backend.weights())
+        return log
+
+    def _objective(self, rollout: Rollout, fraction: float) -> tuple[Objective, Log]:
+        settings = self._settings
+        importance = self._correct_staleness(rollout)
+        sums = self._estimate_advantages(rollout)
+        if not all(map(math.isfinite, sums)):
+            raise NotFinite("the advantages")
+        mean, square, target_mean, target_square = (x / max(sums[0], 1) for x in sums[1:])
+        variance, target_variance = max(square - mean**2, 0), target_square - target_mean**2
+        log: Log = {"steps": round(sums[0])}
+        if target_variance > 0:
+            log["loss/explained_variance"] = 1 - variance / target_variance
+        normalized = settings.normalize_advantages and sums[0] > 1
+        annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
+        return Objective(
+            advantages=self._advantages,
+            importance=importance,
+            advantage_shift=mean if normalized else 0,
+            advantage_scale=1 / (math.sqrt(variance) + 1e-8) if normalized else 1,
+            clip=settings.clip_coef,
+            value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
+            value_coef=settings.vf_coef,
+            entropy_coef=settings.ent_coef * annealed,
+        ), log
+
+    def _correct_staleness(self, rollout: Rollout) -> np.ndarray | None:
+        """Decoupled PPO (Hilton et al., 2022): clip around the present weights, and reweight."""
+        settings = self._config.collector
+        if not settings.correct_staleness or rollout.versions.min() == self.version.number:
+            return None
+        behaviour = rollout.log_probs.copy()
+        self.backend.reassess(rollout)
+        log_ratio = np.where(rollout.active[:, :-1], rollout.log_probs - behaviour, 0)
+        importance: np.ndarray = np.exp(np.minimum(log_ratio, math.log(settings.importance_cap)))
+        return importance
+
+    def _estimate_advantages(self, rollout: Rollout) -> list[float]:
+        """Gives PufAdvantageSums, over all ranks."""
+        settings, scale = self._settings, self._settings.reward_scale
+        if settings.normalize_rewards:
+            self._return_sums += self._ranks.sum(normalizers.return_sums(rollout, settings.gamma))
+            scale *= normalizers.reward_scale(self._return_sums)
+        if self._advantages.shape != rollout.rewards.shape:
+            self._advantages = aligned_zeros(rollout.rewards.shape, np.float32)
+        clip = math.inf if settings.reward_clip is None else settings.reward_clip
+        sums = np.empty((len(rollout), 5))
+        rollout.core.estimate_advantages(
+            self._pool, settings.gamma, settings.gae_lambda, scale, clip, self._advantages, sums
+        )
+        totals: list[float] = self._ranks.sum(sums.sum(axis=0)).tolist()
+        return totals
+
+    def _descend(self, rollout: Rollout, objective: Objective, learning_rate: float) -> Log:
+        backend = self.backend
+        backend.aim(rollout, objective)
+        sums, norms = 0, []
+        for pieces in self._minibatches(rollout):
+            backend.compute_gradient(pieces)
+            sums = sums + self._ranks.sum(backend.gradient)[-len(LOSS_SUMS) :]
+            norms.append(backend.apply_gradient(learning_rate, self._gradient_steps + 1))
+            if not math.isfinite(norms[-1]):
+                raise NotFinite("the gradient")
+            self._gradient_steps += 1
+        rows, *totals = sums.tolist()  # type: ignore[attr-defined]
+        means = {f"loss/{k}": x / max(rows, 1) for k, x in zip(LOSS_SUMS[1:], totals, strict=True)}
+        return means | {"loss/grad_norm": sum(norms) / len(norms)}
+
+    def _minibatches(self, rollout: Rollout) -> Iterator[np.ndarray]:
+        """Their number comes from the settings alone, so that every rank takes as many steps."""
+        settings, shape = self._settings, rollout.shape
+        agents = self._config.vec.total_agents
+        strips = -(-agents // self._ranks.size // bindings.STRIP_ROWS)
+        most = strips * (1 if shape.state_size else shape.horizon)
+        per_pass = min(max(round(agents * shape.horizon / settings.minibatch_size), 1), most)
+        rng = np.random.default_rng([self._config.base.seed, self._ranks.rank, self.version.number])
+        pieces = pieces_of(rollout)
+        for index in range(max(round(per_pass * settings.replay_ratio), 1)):
+            part = index % per_pass
+            if part == 0:
+                rng.shuffle(pieces)
+            yield pieces[len(pieces) * part // per_pass : len(pieces) * (part + 1) // per_pass]
+
+    def state(self) -> State:
+        return {
+            "version": self.version.number,
+            "weights": self.version.weights,
+            "moments": self.backend.moments(),
+            "gradient_steps": self._gradient_steps,
+            "obs_sums": self._obs_sums,
+            "return_sums": self._return_sums,
+        }
+
+    def restore(self, state: State) -> None:
+        """The backend was built with the state's weights."""
+        self.version = Version(state["version"], self.version.weights)
+        self.backend.load_moments(state["moments"])
+        self._gradient_steps = state["gradient_steps"]
+        self._obs_sums, self._return_sums = state["obs_sums"].copy(), state["return_sums"].copy()

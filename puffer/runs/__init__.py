@@ -1,0 +1,1 @@
+"""One run, in time and on disk: its folder, logs, checkpoints and evaluation."""

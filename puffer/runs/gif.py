@@ -1,0 +1,40 @@
+"""Recording a policy's play as a GIF."""
+
+import contextlib
+import io
+from pathlib import Path
+
+import numpy as np
+
+from puffer.errors import BadInput, import_extra
+from puffer.runs.evaluation import SavedPolicy
+from puffer.system.machine import check_fits
+from puffer.system.storage import writing
+
+PALETTE_SAMPLES = 8
+FASTEST_DELAY = 20  # ms; viewers slow down anything faster
+
+
+def record_gif(policy: SavedPolicy, path: Path, frames: int, every: int = 1) -> None:
+    """One frame for each `every` steps of one env, over as many episodes as that takes."""
+    image = import_extra("PIL.Image", "gif")
+    if not path.parent.is_dir():
+        raise BadInput(f"cannot write {path}: there is no such folder")
+    with contextlib.closing(policy.assemble(1, horizon=every, recording=True)) as parts:
+        collector = policy.start(parts)
+        rollout, pictures = collector.new_rollout(), [parts.envs.render(0)]
+        check_fits(2 * frames * pictures[0].nbytes, f"{frames:,} frames")
+        while len(pictures) < frames:
+            collector.collect(rollout, policy.version)
+            pictures.append(parts.envs.render(0))
+    # One palette for all frames: nothing flickers, and what stands still is stored once.
+    samples = np.concatenate(pictures[:: max(frames // PALETTE_SAMPLES, 1)])
+    palette = image.fromarray(samples).quantize(255, image.Quantize.MAXCOVERAGE)
+    first, *rest = (
+        image.fromarray(each).quantize(palette=palette, dither=image.Dither.NONE)
+        for each in pictures
+    )
+    content, delay = io.BytesIO(), max(round(100 / parts.envs.frame_rate) * 10, FASTEST_DELAY)
+    first.save(content, "GIF", save_all=True, append_images=rest, duration=delay, loop=0)
+    with writing(path):
+        path.write_bytes(content.getvalue())

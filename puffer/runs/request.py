@@ -1,0 +1,116 @@
+"""From what the user asked for to a Config, a folder and any state to resume from."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from puffer._core.bindings import enter_phase
+from puffer.config.entries import Entry
+from puffer.config.envs import env_name
+from puffer.config.ini import MAX_BYTES, format_value, parse_ini
+from puffer.config.resolve import resolve
+from puffer.config.schema import Config
+from puffer.errors import BadInput
+from puffer.report.announce import announce
+from puffer.runs.env_copy import using_copy
+from puffer.runs.folder import RUNS, RunFolder, find_weights
+from puffer.system.state import State
+from puffer.system.text import read_utf8
+
+
+class Earlier(NamedTuple):
+    """A run to resume, in a form that rank 0 can send to the others."""
+
+    path: str
+    settings: str  # its config.ini
+    state: State | None  # None if it was killed before its first checkpoint
+
+
+@dataclass(frozen=True)
+class Request:
+    env: str | None = None
+    config_file: Path | None = None
+    overrides: Sequence[Entry] = ()
+    run_dir: Path | None = None
+    resume: str | None = None  # a folder, latest or auto
+
+    def _folder_to_resume(self) -> RunFolder | None:
+        given = RunFolder(self.run_dir) if self.run_dir else None
+        if self.resume is None:
+            _refuse_if_used(given)
+            return None
+        if self.resume == "auto":
+            if not given:
+                raise BadInput("--resume=auto continues what is in --run-dir: give that too")
+            return RunFolder.find(given.path) if given.holds_run else None
+        if given and self.resume == "latest":
+            return RunFolder.find(given.path)
+        env = env_name(self.env) if self.env else None
+        folder = RunFolder.find(self.resume, env)
+        if given and os.path.realpath(given.path) != os.path.realpath(folder.path):
+            raise BadInput(f"a run resumes in its own folder: drop --run-dir={given.path}")
+        return folder
+
+    def claim_earlier_run(self, stack: ExitStack) -> Earlier | None:
+        if not (folder := self._folder_to_resume()):
+            return None
+        stack.callback(folder.release)
+        folder.claim()
+        announce(f"restoring {folder.path}")
+        state = folder.checkpoints.load_newest()
+        if not state and folder.policy.exists():
+            raise BadInput(
+                f"{folder.path} has weights but no checkpoint: "
+                "start a new run from them with --load-model-path"
+            )
+        # A start that failed leaves its settings behind, and they may be what was wrong.
+        stale = not state and self.resume == "auto"
+        settings = "" if stale else read_utf8(folder.config, MAX_BYTES).decode()
+        return Earlier(str(folder.path), settings, state)
+
+    def claim_new_folder(self, config: Config, stack: ExitStack) -> str:
+        folder = RunFolder(self.run_dir) if self.run_dir else RunFolder.new(config.definition.name)
+        stack.callback(folder.release)
+        folder.claim()
+        _refuse_if_used(folder)  # another process may have been quicker
+        return str(folder.path)
+
+    def config(self, earlier: Earlier | None = None) -> Config:
+        enter_phase("reading the settings and loading the env")
+        home = RunFolder(Path(earlier.path) if earlier else self.run_dir or RUNS)
+        saved = list(parse_ini(earlier.settings, home.config)) if earlier else []
+        saved = using_copy(saved, home.env, unless_original=True)
+        config = resolve(
+            self.env, self.config_file, self.overrides, saved=saved, spare_cache=home.cache
+        )
+        if not (reference := config.base.load_model_path) or (earlier and earlier.state):
+            return config
+        path = str(find_weights(reference, config.definition.name))
+        return dataclasses.replace(
+            config, base=dataclasses.replace(config.base, load_model_path=path)
+        )
+
+
+def _refuse_if_used(folder: RunFolder | None) -> None:
+    if folder and folder.holds_run:
+        raise BadInput(
+            f"{folder.path} already holds a run: add --resume=auto to continue it, "
+            "or give another --run-dir"
+        )
+
+
+def check_resumable(config: Config, saved: State) -> None:
+    before, now = saved["settings"], config.fixed_settings()
+    # A parameter that the env has since gained or lost is no change by the user.
+    keys = [key for key in {**before, **now} if key[:4] != "env." or (key in before and key in now)]
+    for key in sorted(keys, key=lambda key: key != "base.env"):
+        if before.get(key) != now.get(key):
+            old, new = (format_value(side.get(key), "unset") for side in (before, now))
+            raise BadInput(
+                f"{key} cannot change when a run resumes: it was {old}, and is now {new} "
+                "(to reuse the weights, start a new run with --load-model-path)"
+            )

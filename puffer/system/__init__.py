@@ -1,0 +1,1 @@
+"""What any program needs of the machine: it knows nothing of envs or learning."""

@@ -1,0 +1,1 @@
+"""Envs written in Python."""
