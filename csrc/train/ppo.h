@@ -138,8 +138,8 @@ static void add_sequence(Pass *pass, int32_t piece, void *workspace) {
     const size_t rows = (size_t)pass->rollout->rows, size = state_size(net);
     const Place start = place_of(pass->rollout, piece);
     const Carry carry = {workspace, STRIP_GROUPS};
-    const float *initial =
-        pass->rollout->initial_state + (start.seen - start.acted + start.acted % rows) * size;
+    const size_t segment = start.acted / rows / (size_t)horizon, row = start.acted % rows;
+    const float *initial = pass->rollout->initial_state + (segment * rows + row) * size;
     for (int group = 0; group < STRIP_GROUPS; group++) {
         load_group(initial + (size_t)group * PUF_LANES * size, size,
                    carry_at(net, carry, 0, group));

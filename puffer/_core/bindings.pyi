@@ -138,7 +138,7 @@ class Segments:
     ) -> None: ...
     def sum_observations(self, pool: Pool, sums: np.ndarray) -> None: ...
 
-class Learner:
+class Descent:
     def __init__(
         self,
         pool: Pool,

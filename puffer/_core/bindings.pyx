@@ -77,5 +77,5 @@ cdef class Pool:
 include "library.pxi"
 include "vec.pxi"
 include "policy.pxi"
-include "learner.pxi"
+include "descent.pxi"
 include "watchdog.pxi"

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_phases
 from puffer.config.ini import format_value
-from puffer.config.schema import PARAMETERS, Config, TaskSet, parameters_of
+from puffer.config.schema import PARAMETERS, Config, TaskSetSettings, parameters_of
 from puffer.report import formats
 from puffer.report.lines import Lines
 from puffer.report.log import Reporter, RunInfo, dict_get_default, finite
@@ -83,6 +83,6 @@ def describe_settings(config: Config) -> Iterator[str]:
         yield describe(key, parameter, getattr(getattr(config, section), name))
     for name, parameter in config.definition.parameters.items():
         yield describe(f"env.{name}", parameter, config.env[name])
-    for name, parameter in parameters_of(TaskSet).items():
+    for name, parameter in parameters_of(TaskSetSettings).items():
         yield describe(f"tasks.NAME.{name}", parameter, parameter.default)
     yield f"{'  --tasks.NAME.env.KEY=':44} an env parameter of that set alone"

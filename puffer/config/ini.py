@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from puffer.config.entries import Entry, canonical_key
-from puffer.config.schema import Config, TaskSet, parameters_of
+from puffer.config.schema import Config, TaskSetSettings, parameters_of
 from puffer.errors import BadInput
 from puffer.system.text import read_utf8
 
@@ -85,7 +85,7 @@ def format_ini(config: Config) -> str:
         lines.append(f"[{name}]")
         for key, parameter in parameters_of(type(section)).items():
             lines.append(f"{key} = {format_value(getattr(section, key), parameter.unset)}")
-        if isinstance(section, TaskSet):
+        if isinstance(section, TaskSetSettings):
             lines += env_lines(section.env, "env.")
         lines.append("")
         if name == "base":

@@ -19,7 +19,7 @@ from puffer.config.schema import (
     PARAMETERS,
     SECTIONS,
     Config,
-    TaskSet,
+    TaskSetSettings,
     parameters_of,
 )
 from puffer.config.task_sets import absolute_pattern, checked_set
@@ -30,7 +30,7 @@ from puffer.system.storage import user_path
 logger = logging.getLogger("puffer")
 
 _SET_KEY = re.compile(r"tasks\.([^.]*)\.(.+)")
-_SET_PARAMETERS = parameters_of(TaskSet)
+_SET_PARAMETERS = parameters_of(TaskSetSettings)
 
 
 def resolve(
@@ -203,8 +203,10 @@ class _Settings:
             **{name: self._section(name, section) for name, section in SECTIONS.items()},
         )
 
-    def _task_set(self, name: str) -> TaskSet:
-        task_set: TaskSet = self._section(name, TaskSet, env=self._under(f"{name}.env."))
+    def _task_set(self, name: str) -> TaskSetSettings:
+        task_set: TaskSetSettings = self._section(
+            name, TaskSetSettings, env=self._under(f"{name}.env.")
+        )
         return dataclasses.replace(task_set, source=checked_set(name, task_set, self.origins))
 
 

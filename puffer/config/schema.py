@@ -51,7 +51,7 @@ def _choice(*choices: str, help: str, fixed: bool = False) -> Any:
 
 
 @dataclass(frozen=True)
-class Base:
+class BaseSettings:
     env: str = _text("breakout", "a bundled env, a path to one, or gym:ID")
     seed: int = _field(SEED, fixed=True)
     load_model_path: str | None = _text(None, "start from these weights: a file, a run, or latest")
@@ -69,21 +69,21 @@ class Base:
 
 
 @dataclass(frozen=True)
-class Vec:
+class VecSettings:
     total_agents: int = _whole(256, 1, math.inf, "agents over all envs and ranks", fixed=True)
     num_buffers: int | None = _field(BUFFERS)
     num_threads: int | None = _field(THREADS)
 
 
 @dataclass(frozen=True)
-class Policy:
+class PolicySettings:
     network: str = _text("mlp", "mlp, mingru, lstm, or module:Class", fixed=True)
     hidden_size: int = _whole(64, 1, 2**20, "units in a hidden layer", fixed=True)
     num_layers: int = _whole(2, 1, 1024, "hidden layers in the trunk under both heads", fixed=True)
 
 
 @dataclass(frozen=True)
-class Train:
+class TrainSettings:
     total_timesteps: int = _whole(10_000_000, 1, 2**62, "agent steps to learn from")
     stop_score: float | None = _real(
         None, -math.inf, math.inf, "stop once the last 100 or more episodes average this", "none"
@@ -123,7 +123,7 @@ class Train:
 
 
 @dataclass(frozen=True)
-class Collector:
+class CollectorSettings:
     mode: str = _choice("sync", "fixed_lag", "window", help="how collecting overlaps learning")
     max_staleness: int = _whole(1, 0, 1000, "how many weight versions old experience may be")
     capacity: int | None = _whole(
@@ -136,14 +136,14 @@ class Collector:
 
 
 @dataclass(frozen=True)
-class Tasks:
+class TasksSettings:
     normal_pool_min_examples: int = _whole(0, 0, 2**62, "parked tasks return below this many")
     min_episodes: int = _whole(8, 1, 2**31, "episodes of a task before it is judged")
     retest_fraction: float = _real(0.05, 0, 1, "the share of parked tasks dealt in each epoch")
 
 
 @dataclass(frozen=True)
-class TaskSet:
+class TaskSetSettings:
     source: str = _text("", "seeds:A..B, file:GLOB, procedural, or python:module:function")
     weight: float = _real(1.0, 0, 1e12, "the set's share of the steps", fixed=True)
     max_epochs: int | None = _whole(None, 1, 2**62, "passes over a finite source", "none")
@@ -153,12 +153,12 @@ class TaskSet:
 
 
 SECTIONS: dict[str, type] = {
-    "base": Base,
-    "vec": Vec,
-    "policy": Policy,
-    "train": Train,
-    "collector": Collector,
-    "tasks": Tasks,
+    "base": BaseSettings,
+    "vec": VecSettings,
+    "policy": PolicySettings,
+    "train": TrainSettings,
+    "collector": CollectorSettings,
+    "tasks": TasksSettings,
 }
 
 
@@ -177,13 +177,13 @@ PARAMETERS = {
 class Config:
     definition: "EnvDefinition"
     env: dict[str, Any]
-    base: Base
-    vec: Vec
-    policy: Policy
-    train: Train
-    collector: Collector
-    tasks: Tasks
-    task_sets: dict[str, TaskSet]
+    base: BaseSettings
+    vec: VecSettings
+    policy: PolicySettings
+    train: TrainSettings
+    collector: CollectorSettings
+    tasks: TasksSettings
+    task_sets: dict[str, TaskSetSettings]
     sweep: tuple["Entry", ...]  # unchecked: only `puffer sweep` reads them
 
     def sections(self) -> dict[str, Any]:
@@ -196,6 +196,6 @@ class Config:
         for name, section in self.sections().items():
             fixed = (f.name for f in dataclasses.fields(section) if f.metadata.get("fixed"))
             settings |= {f"{name}.{key}": getattr(section, key) for key in fixed}
-            if isinstance(section, TaskSet):
+            if isinstance(section, TaskSetSettings):
                 settings |= {f"{name}.env.{key}": value for key, value in section.env.items()}
         return settings | {"base.env": self.definition.name}

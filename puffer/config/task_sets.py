@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from puffer.config.entries import Entry
-from puffer.config.schema import TaskSet
+from puffer.config.schema import TaskSetSettings
 from puffer.errors import BadInput
 from puffer.system.storage import user_path
 from puffer.tasks.sources import MAX_SEED
@@ -51,7 +51,7 @@ def absolute_pattern(pattern: str, entry: Entry) -> str:
     return next(filter(matching_files, candidates), pattern)
 
 
-def checked_set(name: str, task_set: TaskSet, origins: dict[str, Entry]) -> str:
+def checked_set(name: str, task_set: TaskSetSettings, origins: dict[str, Entry]) -> str:
     """Gives the source in the form in which it is saved. `name` is tasks.NAME."""
     blamed = origins.get(f"{name}.source") or next(
         e for k, e in origins.items() if k.startswith(f"{name}.")

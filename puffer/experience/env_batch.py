@@ -1,5 +1,6 @@
 """Building one rank's envs, of whichever kind a Config names."""
 
+import math
 from typing import NamedTuple
 
 from puffer._core import bindings
@@ -48,7 +49,7 @@ def _gym_envs(config: Config, count: int, recording: bool) -> Envs:
     values = config.env | ({"render_mode": "rgb_array"} if recording else {})
     # Envs in this process cannot step while the policy runs, so more buffers would only cost.
     usual = 2 if values["vectorizer"] == "async" else 1
-    blocks = -(-count // block_size(count, 1))
+    blocks = math.ceil(count / block_size(count, 1))
     return GymEnvs(config.definition, values, count, _buffers(config, blocks, usual))
 
 
@@ -59,4 +60,4 @@ def _buffers(config: Config, blocks: int, usual: int) -> int:
     if settings.capacity and settings.capacity < blocks:
         raise BadInput(f"collector.capacity must hold a batch: at least {blocks} segments")
     # A buffer's segments are collected together, so it may have no more than may be in flight.
-    return max(buffers, -(-blocks // (settings.max_in_flight or blocks)))
+    return max(buffers, math.ceil(blocks / (settings.max_in_flight or blocks)))

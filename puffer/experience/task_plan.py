@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from puffer.config import schema
+from puffer.config.schema import Config
 from puffer.config.task_sets import SourceName
 from puffer.errors import BadInput
 from puffer.system.imports import import_object
@@ -24,12 +25,12 @@ from puffer.vector.native import plain_blocks
 
 
 class Plan(NamedTuple):
-    config: schema.Config  # with the env's extent settled
+    config: Config  # with the env's extent settled
     blocks: list[tuple[Variant, int]]
     dealer: Dealer | None
 
 
-def plan_blocks(config: schema.Config, library: EnvLibrary, envs: int, shard: Shard) -> Plan:
+def plan_blocks(config: Config, library: EnvLibrary, envs: int, shard: Shard) -> Plan:
     config = dataclasses.replace(config, env=_fitted_to_levels(config, library))
     common = library.configure(config.env)
     blocks = plain_blocks(common, envs)
@@ -40,12 +41,12 @@ def plan_blocks(config: schema.Config, library: EnvLibrary, envs: int, shard: Sh
         sets = [TaskSet("", Ordinary(0, shard), range(len(blocks)), 1)]
     if not sets:
         return Plan(config, blocks, None)
-    floor = -(-config.tasks.normal_pool_min_examples // shard.ranks)
+    floor = math.ceil(config.tasks.normal_pool_min_examples / shard.ranks)
     block_envs = np.array([size for _, size in blocks])
     return Plan(config, blocks, Dealer(sets, block_envs, floor, config.base.trace_episodes))
 
 
-def _fitted_to_levels(config: schema.Config, library: EnvLibrary) -> dict[str, object]:
+def _fitted_to_levels(config: Config, library: EnvLibrary) -> dict[str, object]:
     named = [library.levels_named_in(config.env)]
     for name, task_set in config.task_sets.items():
         source = SourceName.parse(task_set.source)
@@ -59,7 +60,7 @@ def _fitted_to_levels(config: schema.Config, library: EnvLibrary) -> dict[str, o
 
 
 def _blocks_by_set(
-    config: schema.Config, common: Variant, envs: int, shard: Shard
+    config: Config, common: Variant, envs: int, shard: Shard
 ) -> tuple[list[tuple[Variant, int]], list[TaskSet]]:
     library, weights = common.library, [each.weight for each in config.task_sets.values()]
     if library.core.resets_itself:
@@ -88,7 +89,7 @@ def _blocks_by_set(
     return blocks, sets
 
 
-def _open_source(name: str, config: schema.Config, variant: Variant, shard: Shard) -> Source:
+def _open_source(name: str, config: Config, variant: Variant, shard: Shard) -> Source:
     settings, key = config.task_sets[name], key_of(config.base.seed, name)
     source = SourceName.parse(settings.source)
     if source.kind == "procedural":

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from puffer._core.bindings import STRIP_ROWS, mark_progress
-from puffer.config.schema import Train
+from puffer.config.schema import TrainSettings
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import LOSS_SUMS, Objective
 from puffer.learning.loss import Sequences, assess, ppo_loss
@@ -23,7 +23,7 @@ CPU_STRIPS = 256
 class TorchBackend:
     name = "torch"
 
-    def __init__(self, policy: Policy, settings: Train) -> None:
+    def __init__(self, policy: Policy, settings: TrainSettings) -> None:
         self.policy, self._settings = policy, settings
         self._device = policy.obs_scale.device
         self._trained = {name: p for name, p in policy.named_parameters() if p.requires_grad}

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from puffer._core import bindings
-from puffer.config.schema import Train
+from puffer.config.schema import TrainSettings
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Objective
 from puffer.policy.architecture import Architecture
@@ -25,7 +25,11 @@ class NativeBackend:
     name = "native"
 
     def __init__(
-        self, architecture: Architecture, weights: Weights, settings: Train, pool: bindings.Pool
+        self,
+        architecture: Architecture,
+        weights: Weights,
+        settings: TrainSettings,
+        pool: bindings.Pool,
     ) -> None:
         self._settings, self._pool = settings, pool
         self._weights = FlatWeights(architecture)
@@ -43,7 +47,7 @@ class NativeBackend:
         tensors += [
             (trained.offsets[n], 1, v.size) for n, v in trained.views.items() if n not in muon
         ]
-        self._core = bindings.Learner(
+        self._core = bindings.Descent(
             pool,
             architecture.core,
             self._weights.array,

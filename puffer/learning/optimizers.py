@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from puffer.config.schema import Train
+from puffer.config.schema import TrainSettings
 
 
 def adam_step(
@@ -14,7 +14,7 @@ def adam_step(
     gradients: list[Tensor],
     momenta: list[Tensor],
     variances: list[Tensor],
-    settings: Train,
+    settings: TrainSettings,
     learning_rate: float,
     step: int,
 ) -> None:

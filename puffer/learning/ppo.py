@@ -131,7 +131,7 @@ class Learner:
         """Their number comes from the settings alone, so that every rank takes as many steps."""
         settings, shape = self._settings, rollout.shape
         agents = self._config.vec.total_agents
-        strips = -(-agents // self._ranks.size // bindings.STRIP_ROWS)
+        strips = math.ceil(agents / self._ranks.size / bindings.STRIP_ROWS)
         most = strips * (1 if shape.state_size else shape.horizon)
         per_pass = min(max(round(agents * shape.horizon / settings.minibatch_size), 1), most)
         rng = np.random.default_rng([self._config.base.seed, self._ranks.rank, self.version.number])

@@ -1,8 +1,6 @@
 """All that it takes to rebuild a policy, short of its weights."""
 
-import dataclasses
 import functools
-import json
 import math
 from dataclasses import dataclass
 
@@ -34,16 +32,6 @@ class Architecture:
             *(spaces.obs_shape, spaces.obs_dtype, clip),
             *(spaces.action_sizes, spaces.continuous, spaces.masked),
         )
-
-    @classmethod
-    def from_json(cls, text: str) -> "Architecture":
-        fields = json.loads(text)
-        for name in ("obs_shape", "action_sizes"):
-            fields[name] = tuple(fields[name])
-        return cls(**fields)
-
-    def to_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self))
 
     @property
     def obs_size(self) -> int:

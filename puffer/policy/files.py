@@ -1,5 +1,6 @@
 """policy.safetensors: weights, with the architecture in the file's metadata."""
 
+import dataclasses
 import json
 import os
 from pathlib import Path
@@ -16,7 +17,7 @@ FORMAT = 1
 
 def encode_policy(architecture: Architecture, weights: Weights) -> bytes:
     # One key, because safetensors writes several in an order that changes from run to run.
-    about = {"format": FORMAT, "architecture": json.loads(architecture.to_json())}
+    about = {"format": FORMAT, "architecture": dataclasses.asdict(architecture)}
     return safetensors.numpy.save(weights, {"puffer": json.dumps(about)})
 
 
@@ -29,7 +30,9 @@ def read_policy(path: Path) -> tuple[Architecture, Weights]:
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         newer = about["format"] > FORMAT
         if not newer:
-            return Architecture.from_json(json.dumps(about["architecture"])), weights
+            fields = about["architecture"]
+            tuples = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
+            return Architecture(**fields | tuples), weights
     except (safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError):
         raise BadInput(
             f"{path} is not a whole policy.safetensors written by puffer "

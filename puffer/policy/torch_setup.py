@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import torch
 
-from puffer.config.schema import Train
+from puffer.config.schema import TrainSettings
 from puffer.errors import BadInput
 
 
-def prepare_torch(settings: Train, local_rank: int = 0) -> torch.device:
+def prepare_torch(settings: TrainSettings, local_rank: int = 0) -> torch.device:
     """Plain `cuda` gives each rank on a machine its own GPU."""
     if torch.get_num_threads() != settings.torch_threads:
         torch.set_num_threads(settings.torch_threads)

@@ -1,10 +1,10 @@
-"""checkpoints/EPOCH.safetensors: all the state of a run, sealed with a checksum."""
+"""checkpoints/EPOCH.safetensors: all the state of a run, with a checksum."""
 
 import logging
 from pathlib import Path
 
 from puffer.errors import BadInput, RunFailed
-from puffer.system.state import Damaged, State, seal, unseal
+from puffer.system.state import Damaged, State, decode_state, encode_state
 from puffer.system.storage import sync_folder, write_atomically, writing
 
 FORMAT = 1
@@ -28,7 +28,9 @@ class Checkpoints:
             for path in self.paths():
                 if int(path.stem) > epoch:
                     path.replace(path.with_suffix(".damaged"))
-        write_atomically(self.folder / f"{epoch:09}.safetensors", seal({"format": FORMAT, **state}))
+        write_atomically(
+            self.folder / f"{epoch:09}.safetensors", encode_state({"format": FORMAT, **state})
+        )
         sync_folder(self.folder)
         with writing(self.folder):
             for path in self.paths()[:-keep]:
@@ -39,7 +41,7 @@ class Checkpoints:
         paths = self.paths()
         for path in reversed(paths):
             try:
-                state = unseal(path.read_bytes())
+                state = decode_state(path.read_bytes())
             except (Damaged, OSError) as error:
                 logger.warning("passing over the damaged checkpoint %s: %s", path, error)
                 continue

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from puffer._core import bindings
 from puffer.config.entries import Entry
 from puffer.config.ini import read_ini
 from puffer.config.resolve import resolve
-from puffer.config.schema import Config, TaskSet
+from puffer.config.schema import Config, TaskSetSettings
 from puffer.config.task_sets import checked_set
 from puffer.errors import BadInput
 from puffer.experience.collectors.base import Collector
@@ -64,7 +65,7 @@ class SavedPolicy:
     def assemble(
         self,
         envs: int,
-        task_sets: dict[str, TaskSet] | None = None,
+        task_sets: dict[str, TaskSetSettings] | None = None,
         horizon: int = HORIZON,
         recording: bool = False,
     ) -> Assembly:
@@ -72,7 +73,7 @@ class SavedPolicy:
         replace, config = dataclasses.replace, self.config
         if task_sets is None:
             task_sets = {
-                name: TaskSet(each.source, each.weight, env=each.env)
+                name: TaskSetSettings(each.source, each.weight, env=each.env)
                 for name, each in config.task_sets.items()
                 if each.weight and not each.source.startswith("python:")
             }
@@ -110,10 +111,10 @@ class SavedPolicy:
 
 def play_episodes(policy: SavedPolicy, episodes: int) -> Log:
     """Every agent plays as many as every other, so that short episodes are not favoured."""
-    rounds = -(-episodes // policy.agents_per_env)
-    quota = -(-rounds // MAX_ENVS)
+    rounds = math.ceil(episodes / policy.agents_per_env)
+    quota = math.ceil(rounds / MAX_ENVS)
     quota = next((each for each in range(quota, 2 * quota) if rounds % each == 0), quota)
-    parts = policy.assemble(envs=-(-rounds // quota))
+    parts = policy.assemble(envs=math.ceil(rounds / quota))
     parts.envs.set_quota(quota)
     return _play(policy, parts, parts.envs.met_quota)
 
@@ -121,11 +122,11 @@ def play_episodes(policy: SavedPolicy, episodes: int) -> Log:
 def play_tasks(policy: SavedPolicy, source: str) -> Log:
     """Plays each task of a finite source once. `solved` is the share that reached a perf of 1."""
     entry = Entry("tasks.held_out.source", source, "--tasks")
-    source = checked_set("tasks.held_out", TaskSet(source), {entry.key: entry})
+    source = checked_set("tasks.held_out", TaskSetSettings(source), {entry.key: entry})
     if not source.startswith(("seeds:", "file:")):
         raise BadInput("--tasks must be finite: seeds:A..B or file:GLOB")
     envs = max(TASK_AGENTS // policy.agents_per_env, 1)
-    parts = policy.assemble(envs, {"held_out": TaskSet(source, max_epochs=1)})
+    parts = policy.assemble(envs, {"held_out": TaskSetSettings(source, max_epochs=1)})
     dealer = parts.dealer
     assert dealer
     result = _play(policy, parts, lambda: bool(dealer.ending))

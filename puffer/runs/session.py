@@ -11,7 +11,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.building.isa import current_isa
-from puffer.config.schema import Base
+from puffer.config.schema import BaseSettings
 from puffer.report.announce import announce
 from puffer.report.log import Reporter, RunInfo
 from puffer.report.trackers import open_trackers
@@ -57,13 +57,13 @@ def train_run(request: Request, display: Callable[[RunInfo], Reporter] | None = 
 
 
 def _join_ranks() -> Ranks:
-    bindings.watch_env("", Base.stall_timeout)
+    bindings.watch_env("", BaseSettings.stall_timeout)
     if not under_torchrun():
         return Ranks()
     announce("joining the other ranks")
     from puffer.training.distributed import TorchRanks
 
-    return TorchRanks(Base.stall_timeout)
+    return TorchRanks(BaseSettings.stall_timeout)
 
 
 class Run:

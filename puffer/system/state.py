@@ -21,7 +21,7 @@ class Damaged(ValueError):
     pass
 
 
-def seal(tree: State) -> bytes:
+def encode_state(tree: State) -> bytes:
     arrays: dict[str, np.ndarray] = {}
 
     def lift(array: np.ndarray) -> dict[str, str]:
@@ -35,7 +35,7 @@ def seal(tree: State) -> bytes:
     return content.replace(_LABEL + _BLANK, _LABEL + checksum, 1)
 
 
-def unseal(content: bytes) -> State:
+def decode_state(content: bytes) -> State:
     header_end = 8 + int.from_bytes(content[:8], "little")
     start = content.find(_LABEL, 0, min(header_end, len(content))) + len(_LABEL)
     view = memoryview(content)

@@ -1,5 +1,6 @@
 """Where tasks come from. Live sources are in live.py."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -78,7 +79,7 @@ class Procedural(Source):
 
     def reshard(self, states: list[State], epoch: int) -> None:
         used = max(state["counter"] for state in states) * len(states)
-        self.counter = -(-used // self._shard.ranks)
+        self.counter = math.ceil(used / self._shard.ranks)
 
 
 class Ordinary(Procedural):
@@ -103,7 +104,7 @@ class Finite(Source):
         whole = range(len(tasks)) if isinstance(tasks, Levels) else tasks
         self.identity = tasks.digest if isinstance(tasks, Levels) else str(tasks)
         self._own = whole[shard.rank :: shard.ranks]
-        self.size = -(-(self._own.stop - self._own.start) // self._own.step)  # len() has 63 bits
+        self.size = (whole.stop - 1 - self._own.start) // shard.ranks + 1  # len() has 63 bits
         if self.size < 1:
             raise BadInput(
                 "it has no tasks" if shard.ranks == 1 else "it has fewer tasks than ranks"

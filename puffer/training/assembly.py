@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -49,7 +50,7 @@ class Assembly:
         self.shape = SegmentShape(
             self.architecture,
             config.train.horizon,
-            rows=-(-int(layout.block_rows.max()) // strip) * strip,
+            rows=math.ceil(int(layout.block_rows.max()) / strip) * strip,
             state_size=self._state_size(),
             final_period=self.envs.shortest_limit,
         )

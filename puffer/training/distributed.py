@@ -17,7 +17,7 @@ from puffer.config.schema import Config
 from puffer.errors import BadInput, RunFailed
 from puffer.policy.torch_setup import prepare_torch
 from puffer.system.machine import usable_cpus
-from puffer.system.state import State, seal, unseal
+from puffer.system.state import State, decode_state, encode_state
 from puffer.training.ranks import Ranks, Summable
 
 
@@ -95,21 +95,23 @@ class TorchRanks(Ranks):
         return values
 
     def gather(self, state: State) -> list[State]:
-        content, sizes = seal(state), np.zeros(self.size, np.int64)
+        content, sizes = encode_state(state), np.zeros(self.size, np.int64)
         sizes[self.rank] = len(content)
         padded = _as_tensor(content.ljust(self.sum(sizes).max(), b"\0"))
         parts = [torch.empty_like(padded) for _ in range(0 if self.rank else self.size)]
         with self._talking():
             dist.gather(padded, parts or None, dst=0, group=self._group)
-        return [unseal(part.numpy()[: sizes[rank]].tobytes()) for rank, part in enumerate(parts)]
+        return [
+            decode_state(part.numpy()[: sizes[rank]].tobytes()) for rank, part in enumerate(parts)
+        ]
 
     def broadcast(self, state: State) -> State:
-        content = b"" if self.rank else seal(state)
+        content = b"" if self.rank else encode_state(state)
         (size,) = self.sum(np.array([len(content)]))
         tensor = _as_tensor(content.ljust(size, b"\0"))
         with self._talking():
             dist.broadcast(tensor, src=0, group=self._group)
-        return unseal(tensor.numpy().tobytes())
+        return decode_state(tensor.numpy().tobytes())
 
     def close(self) -> None:
         with contextlib.suppress(RuntimeError):

@@ -5,7 +5,7 @@ from collections import deque
 
 import numpy as np
 
-from puffer.config.schema import Train
+from puffer.config.schema import TrainSettings
 from puffer.report.log import Log, dict_get_default
 from puffer.system.state import State
 from puffer.vector.native import episode_means
@@ -15,7 +15,7 @@ SPS_WINDOW_SECONDS = 10.0
 
 
 class Progress:
-    def __init__(self, settings: Train, metrics: tuple[str, ...]) -> None:
+    def __init__(self, settings: TrainSettings, metrics: tuple[str, ...]) -> None:
         self._settings, self._metrics = settings, metrics
         self.epoch = self.steps = self.episodes = 0
         self._update: Log = {}

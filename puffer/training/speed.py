@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import time
 
 import numpy as np
@@ -20,7 +21,7 @@ def stepping_speed(config: Config, agents: int, seconds: float) -> float:
     """With random actions, from Python."""
     per_env = config.definition.agents_per_env(config.env)
     base = dataclasses.replace(config.base, trace_episodes=False)
-    vec = dataclasses.replace(config.vec, total_agents=-(-agents // per_env) * per_env)
+    vec = dataclasses.replace(config.vec, total_agents=math.ceil(agents / per_env) * per_env)
     with contextlib.closing(
         Assembly(dataclasses.replace(config, base=base, vec=vec, task_sets={}), Ranks())
     ) as parts:

@@ -111,9 +111,10 @@ class Contract:
                 }
                 for array in arrays.values():
                     array.view(np.uint8)[:] = fill
-                envs.step(
-                    random_actions(envs.spaces, envs.layout.rows, rng)
-                ) if step else envs.start(0)
+                if step:
+                    envs.step(random_actions(envs.spaces, envs.layout.rows, rng))
+                else:
+                    envs.start(0)
                 for name, array in arrays.items():
                     octets = array.view(np.uint8).reshape(*array.shape, array.itemsize)
                     kept[name] = kept[name] & (octets == fill).all(axis=-1)

@@ -35,7 +35,9 @@ def memory_needed(variant: Variant, envs: int) -> int:
     size = block_size(envs, variant.agents)
     spaces = variant.spaces
     row = 2 * spaces.obs_size * np.dtype(spaces.obs_dtype).itemsize + spaces.mask_size + 8
-    return -(-envs // size) * variant.core.block_bytes(size) + envs * (variant.agents * row + 16)
+    return math.ceil(envs / size) * variant.core.block_bytes(size) + envs * (
+        variant.agents * row + 16
+    )
 
 
 def plain_blocks(variant: Variant, envs: int) -> list[tuple[Variant, int]]:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from puffer._core import bindings
 from puffer.errors import BadInput
-from puffer.system.state import Damaged, seal, unseal
+from puffer.system.state import Damaged, decode_state, encode_state
 from puffer.vector.actions import checked_actions
 from puffer.vector.layout import Rows
 from puffer.vector.native import (
@@ -129,14 +129,14 @@ class VecEnv:
 
     def snapshot(self) -> bytes:
         """All the envs' state, for `restore` here or in envs made with the same arguments."""
-        return seal({"layout": self._state_layout(), "memory": self._envs.save()})
+        return encode_state({"layout": self._state_layout(), "memory": self._envs.save()})
 
     def restore(self, snapshot: bytes) -> tuple[np.ndarray, Info]:
         """Gives the observations and info at the snapshot. Threads and buffers may differ."""
         if not isinstance(snapshot, bytes | bytearray | memoryview):
             raise WrongType(f"a snapshot is bytes, not {type(snapshot).__name__}")
         try:
-            state = unseal(bytes(snapshot))
+            state = decode_state(bytes(snapshot))
         except Damaged as error:
             raise BadInput(f"cannot restore this snapshot: {error}") from None
         if state.get("layout") != self._state_layout():

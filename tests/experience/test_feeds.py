@@ -21,12 +21,12 @@ from support import (
 )
 
 import puffer
-from puffer.config.schema import Collector as Settings
+from puffer.config.schema import CollectorSettings
 from puffer.experience.collectors.base import Collector
 from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.feeds.window import WindowFeed
 from puffer.policy.weights import Version, initial_weights
-from puffer.system.state import seal, unseal
+from puffer.system.state import decode_state, encode_state
 from puffer.training.assembly import Assembly
 from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
@@ -88,9 +88,9 @@ def test_a_checkpoint_of_any_mode_resumes_in_any(first, second):
 def test_a_checkpoint_without_collector_state_resumes(name):
     puffer.train("cartpole", RUN | mode(name), run_dir="run")
     rewind("run", 4)
-    state = unseal(checkpoints_of("run")[-1].read_bytes())
+    state = decode_state(checkpoints_of("run")[-1].read_bytes())
     del state["ranks"][0]["queued"]
-    checkpoints_of("run")[-1].write_bytes(seal(state))
+    checkpoints_of("run")[-1].write_bytes(encode_state(state))
     assert puffer.train(resume="run")["epoch"] == 8
 
 
@@ -117,7 +117,7 @@ def test_task_epochs_go_on_through_resumes_to_a_clean_end(name, collector):
 @pytest.mark.parametrize("name", BACKGROUND)
 def test_the_first_task_after_a_resume_is_at_the_restored_position(name, monkeypatch):
     puffer.train(CHORES, RUN | task_set(source="seeds:0..99"), run_dir="run")
-    saved = unseal(checkpoints_of("run")[-1].read_bytes())["ranks"][0]["tasks"]["sets"]["a"][
+    saved = decode_state(checkpoints_of("run")[-1].read_bytes())["ranks"][0]["tasks"]["sets"]["a"][
         "source"
     ]
     cursors, collect = [], Collector.collect
@@ -181,7 +181,7 @@ class Window:
                 p.acquire() and fill(rollout)
             )
         self.feed = WindowFeed(
-            self.collectors, Version(0, self.weights), Settings(**settings), 20, {}
+            self.collectors, Version(0, self.weights), CollectorSettings(**settings), 20, {}
         )
 
     def allow(self, *counts):

@@ -22,7 +22,7 @@ from support import (
 import puffer
 from puffer.runs.checkpoints import Checkpoints
 from puffer.runs.folder import RunFolder
-from puffer.system.state import seal, unseal
+from puffer.system.state import decode_state, encode_state
 
 RUN = SMALL | KEEP_ALL
 VARIANTS = {
@@ -146,7 +146,9 @@ def test_an_altered_checkpoint_is_never_loaded(checkpoint, tmp_path, data):
 
 
 def test_a_newer_format_asks_for_an_upgrade(checkpoint, tmp_path):
-    (tmp_path / "1.safetensors").write_bytes(seal(unseal(checkpoint) | {"format": 99}))
+    (tmp_path / "1.safetensors").write_bytes(
+        encode_state(decode_state(checkpoint) | {"format": 99})
+    )
     with pytest.raises(ValueError, match="upgrade puffer"):
         Checkpoints(tmp_path).load_newest()
 

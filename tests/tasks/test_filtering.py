@@ -8,7 +8,7 @@ import pytest
 from support import CHORES, KEEP_ALL, SMALL, checkpoints_of, played, rewind, task_set, trained
 
 import puffer
-from puffer.system.state import seal, unseal
+from puffer.system.state import decode_state, encode_state
 from puffer.tasks.pools import EASY, HARD, NORMAL, Filter, Pools, recycle_oldest
 
 RUN = SMALL | {"trace_episodes": True, "tasks.retest_fraction": 0, "tasks.min_episodes": 2}
@@ -86,9 +86,9 @@ def test_one_survivor_does_not_take_the_whole_share():
 def test_the_guard_applies_to_a_restored_pool(caplog):
     puffer.train(CHORES, RUN | task_set(**FILTERED), run_dir="run")
     newest = checkpoints_of("run")[-1]
-    state = unseal(newest.read_bytes())
+    state = decode_state(newest.read_bytes())
     state["ranks"][0]["tasks"]["sets"]["a"]["source"]["pools"]["pool"] = np.full(20, HARD, np.uint8)
-    newest.write_bytes(seal(state))
+    newest.write_bytes(encode_state(state))
     assert books(puffer.train(None, epochs(9), resume="run")) == [20, 0, 0, 20]
     assert "recycled 0 easy and 20 hard" in caplog.text
 

@@ -21,7 +21,7 @@ from support import (
 )
 
 import puffer
-from puffer.system.state import seal, unseal
+from puffer.system.state import decode_state, encode_state
 from puffer.tasks import records
 from puffer.tasks.sets import share_out
 from puffer.tasks.shuffle import shuffled
@@ -106,7 +106,7 @@ def test_the_run_ends_when_every_limited_set_has():
 def test_the_books_balance_at_every_checkpoint():
     puffer.train(CHORES, RUN | task_set(source="seeds:0..99", max_epochs=7), run_dir="run")
     for path in checkpoints_of("run"):
-        tasks = unseal(path.read_bytes())["ranks"][0]["tasks"]
+        tasks = decode_state(path.read_bytes())["ranks"][0]["tasks"]
         counts, books = tasks["hands"]["counts"].view(records.COUNTS), tasks["sets"]["a"]
         running = np.count_nonzero(tasks["hands"]["running"].view(records.RECORD)["task"]["kind"])
         assert (
@@ -119,9 +119,9 @@ def test_the_books_balance_at_every_checkpoint():
 def test_a_procedural_cursor_is_restored_at_once_and_repeats_nothing():
     puffer.train(CHORES, RUN | task_set(source="procedural"), run_dir="run")
     newest = checkpoints_of("run")[-1]
-    state = unseal(newest.read_bytes())
+    state = decode_state(newest.read_bytes())
     state["ranks"][0]["tasks"]["sets"]["a"]["source"]["counter"] = 10**12
-    newest.write_bytes(seal(state))
+    newest.write_bytes(encode_state(state))
     puffer.train(None, {"train.total_timesteps": 4096}, resume="run")
     seeds = [task for _, task in played("run")]
     assert (
@@ -174,9 +174,9 @@ def test_unfinished_tasks_are_dealt_again_when_the_envs_restart():
     )
     rewind("run", 2)
     newest = checkpoints_of("run")[-1]
-    state = unseal(newest.read_bytes())
+    state = decode_state(newest.read_bytes())
     state["ranks"][0]["layout"] = "another"
-    newest.write_bytes(seal(state))
+    newest.write_bytes(encode_state(state))
     puffer.train(resume="run")
     assert sorted(played("run")) == [(0, task) for task in range(700)]
 

@@ -20,7 +20,7 @@ from support import (
 )
 
 import puffer
-from puffer.config.schema import Train
+from puffer.config.schema import TrainSettings
 from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
 
@@ -100,7 +100,7 @@ CHANGES = {
 
 def test_every_training_setting_changes_the_run(backend):
     placement = {"backend", "collector", "device", "torch_threads"}
-    assert {field.name for field in dataclasses.fields(Train)} == {*CHANGES, *placement}
+    assert {field.name for field in dataclasses.fields(TrainSettings)} == {*CHANGES, *placement}
     settings = backend | {"train.anneal_ent_coef": True, "env.max_steps": 4}
     control = trained("cartpole", settings)
     changes = {f"train.{k}": v for k, v in CHANGES.items()} | {

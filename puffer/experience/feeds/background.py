@@ -11,7 +11,7 @@ POLL_SECONDS = 0.25
 WATCHDOG_HEAD_START = 1.0  # where there is a watchdog, it says more
 
 
-class Crew:
+class BackgroundThreads:
     """`condition` guards all that the threads share. Hold it to call `check` and `wait_until`."""
 
     def __init__(self, timeout: float) -> None:
@@ -22,7 +22,7 @@ class Crew:
         self._error: BaseException | None = None
         self._stalled = False
 
-    def hire(self, work: Callable[[], None]) -> bool:
+    def start(self, work: Callable[[], None]) -> bool:
         """Gives False where the system refuses a thread."""
 
         def run() -> None:
@@ -58,7 +58,7 @@ class Crew:
                     f"the collector made no progress for {self._timeout:g} s (base.stall_timeout)"
                 )
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         with self.condition:
             self.closing = True
             self.condition.notify_all()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from puffer.experience.collectors.base import Collector
-from puffer.experience.feeds.background import Crew
+from puffer.experience.feeds.background import BackgroundThreads
 from puffer.experience.feeds.base import Feed
 from puffer.experience.rollout import Rollout
 from puffer.policy.weights import Version
@@ -24,7 +24,7 @@ class FixedLagFeed(Feed):
     def __init__(
         self, collector: Collector, version: Version, lag: int, timeout: float, saved: State
     ) -> None:
-        self._collector, self._crew = collector, Crew(timeout)
+        self._collector, self._threads = collector, BackgroundThreads(timeout)
         self._ready: deque[_Collected] = deque()
         over = collector.out_of_tasks  # a resume may have brought more
         for arrays, last in saved.get("rollouts", ()):
@@ -35,40 +35,40 @@ class FixedLagFeed(Feed):
         self._orders = deque([version] * (lag + 1 - len(self._ready)))
         self._spare: list[Rollout] = []
         self._lent: Rollout | None = None
-        self._threaded = self._crew.hire(self._serve)
+        self._threaded = self._threads.start(self._serve)
 
     def _serve(self) -> None:
-        crew = self._crew
+        threads = self._threads
         while True:
-            with crew.condition:
-                crew.condition.wait_for(lambda: self._orders or crew.closing)
-                if crew.closing:
+            with threads.condition:
+                threads.condition.wait_for(lambda: self._orders or threads.closing)
+                if threads.closing:
                     return
             self._fill_order()
 
     def _fill_order(self) -> None:
         rollout = self._spare.pop() if self._spare else self._collector.new_rollout()
         self._collector.collect(rollout, self._orders[0])
-        with self._crew.condition:
+        with self._threads.condition:
             self._orders.popleft()
             self._ready.append(_Collected(rollout, self._collector.out_of_tasks))
-            self._crew.condition.notify_all()
+            self._threads.condition.notify_all()
 
     def next_rollout(self) -> Rollout:
         if not self._threaded and not self._ready:
             self._fill_order()
-        with self._crew.condition:
-            self._crew.wait_until(lambda: self._ready)
+        with self._threads.condition:
+            self._threads.wait_until(lambda: self._ready)
             self._lent, self._gave_last = self._ready.popleft()
         return self._lent
 
     def publish(self, version: Version) -> None:
         assert self._lent is not None
-        with self._crew.condition:
-            self._crew.check()
+        with self._threads.condition:
+            self._threads.check()
             self._spare.append(self._lent)
             self._orders.append(version)
-            self._crew.condition.notify_all()
+            self._threads.condition.notify_all()
 
     @property
     def out_of_tasks(self) -> bool:
@@ -78,10 +78,10 @@ class FixedLagFeed(Feed):
     def at_rest(self) -> Iterator[State]:
         while self._orders and not self._threaded:
             self._fill_order()
-        with self._crew.condition:
-            self._crew.wait_until(lambda: not self._orders)
+        with self._threads.condition:
+            self._threads.wait_until(lambda: not self._orders)
         rollouts = [(each.rollout.arrays, each.last) for each in self._ready]
         yield {"rollouts": rollouts, "gave_last": self._gave_last}
 
     def close(self) -> None:
-        self._crew.dismiss()
+        self._threads.stop()

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from puffer._core.bindings import LOG_SIZE
-from puffer.config import schema
+from puffer.config.schema import CollectorSettings
 from puffer.experience.collectors.base import Collector
-from puffer.experience.feeds.background import Crew
+from puffer.experience.feeds.background import BackgroundThreads
 from puffer.experience.feeds.base import Feed
 from puffer.experience.feeds.staleness import StalenessBuffer
 from puffer.experience.rollout import Rollout, Segment
@@ -34,7 +34,7 @@ class WindowFeed(Feed):
         self,
         collectors: Sequence[Collector],
         version: Version,
-        settings: schema.Collector,
+        settings: CollectorSettings,
         timeout: float,
         saved: State,
     ) -> None:
@@ -54,8 +54,10 @@ class WindowFeed(Feed):
         self._evicted_logs = np.zeros(LOG_SIZE)
         self._waiting = deque(collectors)  # first come, first served
         self._pauses, self._starving = 1, False
-        self._crew = Crew(timeout)
-        if not all(self._crew.hire(functools.partial(self._serve, each)) for each in collectors):
+        self._threads = BackgroundThreads(timeout)
+        if not all(
+            self._threads.start(functools.partial(self._serve, each)) for each in collectors
+        ):
             self.close()
             raise NoThreads
         self.resume()
@@ -79,24 +81,24 @@ class WindowFeed(Feed):
         return first is collector and not self.gate(collector)
 
     def _serve(self, collector: Collector) -> None:
-        crew, rollout = self._crew, collector.new_rollout()
+        threads, rollout = self._threads, collector.new_rollout()
         while True:
-            with crew.condition:
-                crew.condition.wait_for(lambda: crew.closing or self._may_start(collector))
-                if crew.closing:
+            with threads.condition:
+                threads.condition.wait_for(lambda: threads.closing or self._may_start(collector))
+                if threads.closing:
                     return
                 self._waiting.remove(collector)
                 self.in_flight += collector.segments
                 version = self._version
-                crew.condition.notify_all()
+                threads.condition.notify_all()
             collector.collect(rollout, version)
             segments = [rollout.copy_of(index) for index in range(len(rollout))]
-            with crew.condition:
+            with threads.condition:
                 for segment in segments:
                     self.buffer.add(version.number, segment)
                 self.in_flight -= collector.segments
                 self._waiting.append(collector)
-                crew.condition.notify_all()
+                threads.condition.notify_all()
 
     def next_rollout(self) -> Rollout:
         """When the tasks run out, the last one is short."""
@@ -108,10 +110,10 @@ class WindowFeed(Feed):
                 segments.extend(self._sample(len(self.buffer)))
             return bool(segments) or self._dry
 
-        with self._crew.condition:
+        with self._threads.condition:
             self._starving = True
-            self._crew.condition.notify_all()
-            self._crew.wait_until(take_batch)
+            self._threads.condition.notify_all()
+            self._threads.wait_until(take_batch)
             self._starving = False
         rollout = self._rollout
         if len(segments) < self._batch:
@@ -131,7 +133,7 @@ class WindowFeed(Feed):
         for segment in batch:
             del self._evictions[int(segment["blocks"])]
         if batch or evicted:
-            self._crew.condition.notify_all()
+            self._threads.condition.notify_all()
         return batch
 
     def _note_eviction(self, segment: Segment) -> None:
@@ -149,8 +151,8 @@ class WindowFeed(Feed):
             )
 
     def publish(self, version: Version) -> None:
-        with self._crew.condition:
-            self._crew.check()
+        with self._threads.condition:
+            self._threads.check()
             self._version = version
 
     @property
@@ -159,19 +161,19 @@ class WindowFeed(Feed):
 
     @property
     def out_of_tasks(self) -> bool:
-        with self._crew.condition:
+        with self._threads.condition:
             return self._dry and not len(self.buffer)
 
     def pause(self) -> None:
         """Returns once the segments under way have arrived. Pauses nest."""
-        with self._crew.condition:
+        with self._threads.condition:
             self._pauses += 1
-            self._crew.wait_until(lambda: not self.in_flight)
+            self._threads.wait_until(lambda: not self.in_flight)
 
     def resume(self) -> None:
-        with self._crew.condition:
+        with self._threads.condition:
             self._pauses = max(self._pauses - 1, 0)
-            self._crew.condition.notify_all()
+            self._threads.condition.notify_all()
 
     @contextlib.contextmanager
     def at_rest(self) -> Iterator[State]:
@@ -180,4 +182,4 @@ class WindowFeed(Feed):
         self.resume()
 
     def close(self) -> None:
-        self._crew.dismiss()
+        self._threads.stop()

@@ -1,5 +1,5 @@
 @cython.final
-cdef class Learner:
+cdef class Descent:
     """The native learner's two steps, over flat float32 arrays that the caller owns.
 
     `tensors` lists (offset, rows, columns), the first `muon_count` of them for Muon.
