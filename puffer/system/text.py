@@ -2,8 +2,11 @@
 
 import codecs
 from pathlib import Path
+from typing import Any
 
 from puffer.errors import BadInput
+
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 
 def read_utf8(path: Path, max_bytes: int) -> bytes:
@@ -34,8 +37,8 @@ def clean(text: bytes) -> bytes:
 
 
 def _decode(content: bytes) -> str:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if wide else "utf-8")
-    except UnicodeDecodeError:
-        return content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    import charset_normalizer
+
+    # With a sample of one character, the first encoding that fits wins, however odd the text looks.
+    options: Any = {"steps": 1, "chunk_size": 1, "threshold": 99, "preemptive_behaviour": False}
+    return str(charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, **options).best())
