@@ -1,5 +1,6 @@
 """From layers of entries to one checked Config."""
 
+import contextlib
 import dataclasses
 import logging
 import math
@@ -183,8 +184,7 @@ class _Settings:
         try:
             agents = self.definition.agents_per_env(env)
         except BadInput as error:
-            blamed = [e for k, e in self.origins.items() if k[:4] == "env." and k[4:] in str(error)]
-            raise (blamed[-1].error(str(error)) if blamed else error) from None
+            raise self._blamed(error) from None
         if any(counts):
             factors = (counts[0] or self.default_vec_envs, counts[1] or 1, agents)
             self.values["vec.total_agents"] = math.prod(factors)
@@ -202,6 +202,15 @@ class _Settings:
             sweep=tuple(self.sweep),
             **{name: self._section(name, section) for name, section in SECTIONS.items()},
         )
+
+    def _blamed(self, refusal: BadInput) -> BadInput:
+        """Names the last setting without which the env would have accepted its parameters."""
+        given = self._under("env.")
+        for key in reversed(given):
+            with contextlib.suppress(BadInput):
+                self.definition.agents_per_env({k: v for k, v in given.items() if k != key})
+                return self.origins[f"env.{key}"].error(str(refusal))
+        return refusal
 
     def _task_set(self, name: str) -> TaskSetSettings:
         task_set: TaskSetSettings = self._section(
