@@ -1,8 +1,9 @@
+import contextlib
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import ROOT
+from support import ROOT, new_trainer
 
 from puffer.building.isa import supported_isas
 
@@ -27,3 +28,10 @@ def isa(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def build_trainer():
+    """The one way in which tests build a trainer. Each is closed when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *given: stack.enter_context(contextlib.closing(new_trainer(*given)))

@@ -13,8 +13,12 @@ import numpy as np
 import safetensors.numpy
 
 import puffer
+from puffer._core.bindings import ALL_BUFFERS
 from puffer.config.flags import entries_from
 from puffer.config.resolve import resolve
+from puffer.policy.weights import Version
+from puffer.training.ranks import Ranks
+from puffer.training.trainer import Trainer
 
 ROOT = Path(__file__).resolve().parents[1]
 ENVS = ROOT / "tests" / "envs"
@@ -37,6 +41,21 @@ SMALL = {
 
 def configure(env, settings=None):
     return resolve(env, overrides=entries_from(settings or {}))
+
+
+def new_trainer(env, settings, ranks=None):
+    """For the `build_trainer` fixture, and for child processes, which have no fixtures."""
+    return Trainer(configure(env, settings), ranks or Ranks())
+
+
+def collected(trainer, weights=None, rollouts=1):
+    """The last of some rollouts from new envs."""
+    trainer.batch.start()
+    collector = trainer.make_collector(ALL_BUFFERS)
+    rollout = collector.new_rollout()
+    for _ in range(rollouts):
+        collector.collect(rollout, Version(0, weights or trainer.learner.version.weights))
+    return rollout
 
 
 def flags(settings):

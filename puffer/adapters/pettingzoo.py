@@ -73,15 +73,10 @@ class PufferParallelEnv(ParallelEnv):  # type: ignore[misc]
             self.agents = []
         # An agent that had no episode under way ends as the env did.
         terminations = over & (terminated | (not truncated.any()))
-        flags = (self._by_agent(each.tolist()) for each in (terminations, over & ~terminations))
+        lists = (each.tolist() for each in (rewards, terminations, over & ~terminations))
+        paid, ended, cut = map(self._by_agent, lists)
         infos = self._infos(info, terminated & (not over))
-        return (
-            self._by_agent(obs.copy()),
-            self._by_agent(rewards.tolist()),
-            next(flags),
-            next(flags),
-            infos,
-        )
+        return self._by_agent(obs.copy()), paid, ended, cut, infos
 
     def _by_agent(self, values: Any) -> ByAgent:
         return dict(zip(self.possible_agents, values, strict=True))

@@ -9,9 +9,9 @@ from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
 from puffer.config.resolve import resolve
 from puffer.report import formats
+from puffer.runs.speed import stepping_speed, training_speed
 from puffer.system.machine import usable_cpus
 from puffer.system.storage import user_path
-from puffer.training.speed import stepping_speed, training_speed
 from puffer.vector.parameters import Parameter
 
 SECONDS = Parameter(float, 1.0, "for each measurement", 0.001, 3600)
@@ -36,23 +36,11 @@ def main(arguments: list[str]) -> int:
             training |= [
                 training_speed(dataclasses.replace(config, train=in_torch), options.seconds)
             ]
-    env, isa, threads = (
-        config.definition.name,
-        current_isa(),
-        config.vec.num_threads or usable_cpus().usable,
-    )
+    env, isa = config.definition.name, current_isa()
+    threads = config.vec.num_threads or usable_cpus().usable
     if options.json:
-        print(
-            json.dumps(
-                {
-                    "env": env,
-                    "isa": isa,
-                    "threads": threads,
-                    "env_sps": stepping,
-                    "train_sps": training,
-                }
-            )
-        )
+        facts = {"env": env, "isa": isa, "threads": threads}
+        print(json.dumps(facts | {"env_sps": stepping, "train_sps": training}))
         return 0
     print(formats.printable(f"{env} on {threads} threads ({isa}), steps per second"))
     print(f"  {formats.count(stepping):>6}  env only, {options.agents:,} agents")

@@ -70,9 +70,7 @@ def run_child(job: dict[str, Any], preload: str) -> list[dict[str, Any]]:
         command, env=os.environ | variables, capture_output=True, text=True, errors="replace"
     )
     lines = re.findall(f"{RESULT_PREFIX}(.*)", child.stdout)
-    results = {
-        result["check"]: result for result in map(json.loads, lines)
-    }  # the last word on each
+    results = {each["check"]: each for each in map(json.loads, lines)}  # the last word on each
     if refusal := results.get("input"):
         raise BadInput(refusal["detail"])
     if child.returncode:

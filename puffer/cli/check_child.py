@@ -17,7 +17,7 @@ from puffer.config.resolve import resolve
 from puffer.errors import BadInput
 from puffer.report import formats
 from puffer.runs.folder import RUNS, RunFolder
-from puffer.training.speed import stepping_speed
+from puffer.runs.speed import stepping_speed
 from puffer.vector.contract import Contract, NotApplicable
 from puffer.vector.library import EnvLibrary
 from puffer.vector.native import NativeEnvs

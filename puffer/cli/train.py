@@ -53,10 +53,8 @@ def main(arguments: list[str]) -> int:
 def farewell(summary: Summary) -> str:
     why = dict_get_default(summary, "stop_detail", dict_get_default(summary, "stop_reason"))
     steps = formats.count(finite(summary, "agent_steps"))
-    score, folder = (
-        formats.number(finite(summary, "env/score")),
-        dict_get_default(summary, "run_dir"),
-    )
+    score = formats.number(finite(summary, "env/score"))
+    folder = dict_get_default(summary, "run_dir")
     return f"stopped ({why}) after {steps} steps with score {score}; the run is in {folder}"
 
 

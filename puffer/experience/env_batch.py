@@ -1,27 +1,49 @@
 """Building one rank's envs, of whichever kind a Config names."""
 
+import contextlib
 import math
 from typing import NamedTuple
 
 from puffer._core import bindings
 from puffer.config.schema import Config
 from puffer.errors import BadInput
-from puffer.experience.collectors.base import Envs
 from puffer.experience.task_plan import plan_blocks
+from puffer.report.announce import announce
 from puffer.tasks.dealer import Dealer
 from puffer.tasks.sources import Shard
 from puffer.vector.layout import block_size
 from puffer.vector.library import EnvLibrary
-from puffer.vector.native import NativeEnvs
+from puffer.vector.native import NativeEnvs, start_pool
+from puffer.vector.protocol import Envs
+
+WHOLE = Shard()
 
 
 class EnvBatch(NamedTuple):
     config: Config  # with the env's extent settled
+    shard: Shard
+    pool: bindings.Pool
     envs: Envs
     dealer: Dealer | None
 
+    def start(self, first_stream: int = 0) -> None:
+        if self.dealer:
+            self.dealer.refill(self.envs.layout.blocks_of(bindings.ALL_BUFFERS))
+        self.envs.start(self.config.base.seed, first_stream)
 
-def build_envs(config: Config, shard: Shard, pool: bindings.Pool, recording: bool) -> EnvBatch:
+    def close(self) -> None:
+        if self.dealer:
+            self.dealer.close()
+        with contextlib.suppress(RuntimeError):  # a stalled collector is still inside them
+            self.envs.close()
+
+
+def open_envs(
+    config: Config, shard: Shard = WHOLE, cpus: int | None = None, recording: bool = False
+) -> EnvBatch:
+    announce("starting the worker threads")
+    pool = start_pool(config.vec.num_threads or cpus)
+    announce(f"allocating {config.vec.total_agents:,} agents of {config.definition.name}")
     total = config.vec.total_agents // config.definition.agents_per_env(config.env)
     count, left_over = divmod(total, shard.ranks)
     if left_over:
@@ -29,7 +51,7 @@ def build_envs(config: Config, shard: Shard, pool: bindings.Pool, recording: boo
             f"vec.total_agents gives {total} envs, which {shard.ranks} ranks cannot share equally"
         )
     if not isinstance(config.definition, EnvLibrary):
-        return EnvBatch(config, _gym_envs(config, count, recording), None)
+        return EnvBatch(config, shard, pool, _gym_envs(config, count, recording), None)
     config, blocks, dealer = plan_blocks(config, config.definition, count, shard)
     # With the reset in a step of its own, a recording shows the last state of each episode.
     autoreset = "next_step" if recording else "same_step"
@@ -37,7 +59,7 @@ def build_envs(config: Config, shard: Shard, pool: bindings.Pool, recording: boo
     if dealer:
         hands = dealer.hands
         envs.core.set_hands(hands.counts, hands.waiting, hands.running, hands.finished)
-    return EnvBatch(config, envs, dealer)
+    return EnvBatch(config, shard, pool, envs, dealer)
 
 
 def _gym_envs(config: Config, count: int, recording: bool) -> Envs:

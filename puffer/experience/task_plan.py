@@ -74,11 +74,8 @@ def _blocks_by_set(
     ):
         try:
             variant = library.configure(config.env | settings.env)
-            if (variant.spaces, variant.agents, variant.metrics) != (
-                common.spaces,
-                common.agents,
-                common.metrics,
-            ):
+            fixed = ("spaces", "agents", "metrics")
+            if any(getattr(variant, key) != getattr(common, key) for key in fixed):
                 raise BadInput(f"env.{', env.'.join(settings.env)} would change the env's spaces")
             source = _open_source(name, config, variant, shard)
         except BadInput as error:

@@ -73,10 +73,8 @@ def ppo_loss(policy: Policy, batch: Sequences, objective: Objective) -> tuple[Te
     cost = (objective.advantage_shift - advantages) * objective.advantage_scale
     if batch.importance is not None:
         cost = cost * batch.importance.flatten()
-    plain, clipped = (
-        cost * ratio,
-        cost * ratio.detach().clamp(1 - objective.clip, 1 + objective.clip),
-    )
+    plain = cost * ratio
+    clipped = cost * ratio.detach().clamp(1 - objective.clip, 1 + objective.clip)
     policy_loss = torch.where(plain < clipped, clipped, plain)
 
     change = values - batch.values.flatten()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from puffer.learning.diagnosis import NotFinite
 from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.system.state import State
-from puffer.training.ranks import Ranks
 from puffer.vector.layout import aligned_zeros
 
 
@@ -31,8 +31,17 @@ def pieces_of(rollout: Rollout) -> np.ndarray:
     return np.flatnonzero(steps & (first_rows < rollout.used_rows[:, None, None])).astype(np.int32)
 
 
+class Peers(Protocol):
+    """The processes that learn together."""
+
+    rank: int
+    size: int
+
+    def sum(self, values: Any) -> Any: ...
+
+
 class Learner:
-    def __init__(self, backend: Backend, config: Config, pool: bindings.Pool, ranks: Ranks) -> None:
+    def __init__(self, backend: Backend, config: Config, pool: bindings.Pool, ranks: Peers) -> None:
         self.backend, self._config, self._pool, self._ranks = backend, config, pool, ranks
         self._settings = config.train
         self.version = Version(0, backend.weights())

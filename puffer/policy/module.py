@@ -90,10 +90,6 @@ def build_policy(architecture: Architecture, seed: int = 0) -> Policy:
         return Policy(architecture)
 
 
-def fresh_weights(architecture: Architecture, seed: int) -> Weights:
-    return build_policy(architecture, seed).weights()
-
-
 def _build_trunk(architecture: Architecture) -> tuple[nn.Module, int]:
     """Gives the number of features too."""
     name = architecture.network

@@ -6,23 +6,20 @@ from collections.abc import Iterator
 
 import torch
 
-from puffer.config.schema import TrainSettings
 from puffer.errors import BadInput
 
 
-def prepare_torch(settings: TrainSettings, local_rank: int = 0) -> torch.device:
-    """Plain `cuda` gives each rank on a machine its own GPU."""
-    if torch.get_num_threads() != settings.torch_threads:
-        torch.set_num_threads(settings.torch_threads)
+def prepare_torch(device: str, threads: int) -> torch.device:
+    """Plain `cuda` becomes the calling thread's GPU, which other threads may then use."""
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
     try:
-        device = torch.device(
-            f"cuda:{local_rank}" if settings.device == "cuda" else settings.device
-        )
-        torch.zeros(1, device=device).cpu()
+        trial = torch.zeros(1, device=device)
+        trial.cpu()
     except Exception as error:  # each backend has its own kind
         reason = str(error).strip().partition("\n")[0][:200]
-        raise BadInput(f"train.device {settings.device!r} cannot be used here: {reason}") from None
-    return device
+        raise BadInput(f"train.device {device!r} cannot be used here: {reason}") from None
+    return trial.device
 
 
 @contextlib.contextmanager

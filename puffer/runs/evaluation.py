@@ -16,15 +16,16 @@ from puffer.config.schema import Config, TaskSetSettings
 from puffer.config.task_sets import checked_set
 from puffer.errors import BadInput
 from puffer.experience.collectors.base import Collector
+from puffer.experience.collectors.choice import open_collector
+from puffer.experience.env_batch import EnvBatch, open_envs
 from puffer.policy.architecture import Architecture
 from puffer.policy.files import check_shapes, read_policy
-from puffer.policy.weights import Version, initial_weights
+from puffer.policy.initial import initial_weights
+from puffer.policy.weights import Version
 from puffer.report.announce import announce
 from puffer.report.log import Log, dict_get_default
 from puffer.runs.env_copy import using_copy
 from puffer.runs.folder import RUNS, RunFolder
-from puffer.training.assembly import Assembly
-from puffer.training.ranks import Ranks
 from puffer.vector.native import episode_means
 
 MAX_ENVS = 1024
@@ -62,13 +63,13 @@ class SavedPolicy:
     def agents_per_env(self) -> int:
         return self.config.definition.agents_per_env(self.config.env)
 
-    def assemble(
+    def open_envs(
         self,
         envs: int,
         task_sets: dict[str, TaskSetSettings] | None = None,
         horizon: int = HORIZON,
         recording: bool = False,
-    ) -> Assembly:
+    ) -> EnvBatch:
         """Without `task_sets` it plays the run's own, endless and unfiltered, but for live ones."""
         replace, config = dataclasses.replace, self.config
         if task_sets is None:
@@ -86,26 +87,26 @@ class SavedPolicy:
             collector=replace(config.collector, mode="sync"),
             task_sets=task_sets,
         )
-        parts = Assembly(config, Ranks(), self.architecture, recording)
-        self._check_fits(config, parts)
-        return parts
+        batch = open_envs(config, recording=recording)
+        self._check_fits(config, batch)
+        return batch
 
-    def _check_fits(self, config: Config, parts: Assembly) -> None:
-        wanted = Architecture.of(config, parts.envs.spaces)
+    def _check_fits(self, config: Config, batch: EnvBatch) -> None:
+        wanted = Architecture.of(config, batch.envs.spaces)
         for field in ("obs_shape", "obs_dtype", "action_sizes", "continuous", "masked"):
             there, here = getattr(self.architecture, field), getattr(wanted, field)
             if there != here:
                 raise BadInput(
-                    f"{self.path} does not fit {parts.envs.name}: "
+                    f"{self.path} does not fit {batch.envs.name}: "
                     f"{field} is {there} there, {here} here"
                 )
-        expected = initial_weights(self.architecture, parts.envs.spaces, 0)
+        expected = initial_weights(self.architecture, batch.envs.spaces, 0)
         check_shapes(self.version.weights, expected, str(self.path))
 
-    def start(self, parts: Assembly) -> Collector:
-        collector = parts.collector_factory()(bindings.ALL_BUFFERS)
+    def start(self, batch: EnvBatch) -> Collector:
+        collector = open_collector(batch, self.architecture)
         announce(f"playing {self.path}")
-        parts.start_envs(0)
+        batch.start()
         return collector
 
 
@@ -114,9 +115,9 @@ def play_episodes(policy: SavedPolicy, episodes: int) -> Log:
     rounds = math.ceil(episodes / policy.agents_per_env)
     quota = math.ceil(rounds / MAX_ENVS)
     quota = next((each for each in range(quota, 2 * quota) if rounds % each == 0), quota)
-    parts = policy.assemble(envs=math.ceil(rounds / quota))
-    parts.envs.set_quota(quota)
-    return _play(policy, parts, parts.envs.met_quota)
+    batch = policy.open_envs(envs=math.ceil(rounds / quota))
+    batch.envs.set_quota(quota)
+    return _play(policy, batch, batch.envs.met_quota)
 
 
 def play_tasks(policy: SavedPolicy, source: str) -> Log:
@@ -126,23 +127,23 @@ def play_tasks(policy: SavedPolicy, source: str) -> Log:
     if not source.startswith(("seeds:", "file:")):
         raise BadInput("--tasks must be finite: seeds:A..B or file:GLOB")
     envs = max(TASK_AGENTS // policy.agents_per_env, 1)
-    parts = policy.assemble(envs, {"held_out": TaskSetSettings(source, max_epochs=1)})
-    dealer = parts.dealer
+    batch = policy.open_envs(envs, {"held_out": TaskSetSettings(source, max_epochs=1)})
+    dealer = batch.dealer
     assert dealer
-    result = _play(policy, parts, lambda: bool(dealer.ending))
+    result = _play(policy, batch, lambda: bool(dealer.ending))
     (played,) = dealer.sets
     return result | {"tasks": played.finished, "solved": played.solved / played.finished}
 
 
-def _play(policy: SavedPolicy, parts: Assembly, finished: Callable[[], bool]) -> Log:
-    with contextlib.closing(parts):
-        collector = policy.start(parts)
+def _play(policy: SavedPolicy, batch: EnvBatch, finished: Callable[[], bool]) -> Log:
+    with contextlib.closing(batch):
+        collector = policy.start(batch)
         rollout, sums = collector.new_rollout(), np.zeros((collector.segments, bindings.LOG_SIZE))
         while not finished():
             collector.collect(rollout, policy.version)
             sums += rollout.logs
-    means = episode_means(sums.sum(axis=0), parts.envs.metrics)
-    for each in parts.dealer.sets if parts.dealer and len(parts.dealer.sets) > 1 else ():
+    means = episode_means(sums.sum(axis=0), batch.envs.metrics)
+    for each in batch.dealer.sets if batch.dealer and len(batch.dealer.sets) > 1 else ():
         own = episode_means(sums[each.blocks].sum(axis=0), ())
         means[f"tasks/{each.name}/score"] = dict_get_default(own, "score", np.nan)
     return {"episodes": int(means.pop("n", 0))} | means

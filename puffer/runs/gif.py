@@ -20,13 +20,13 @@ def record_gif(policy: SavedPolicy, path: Path, frames: int, every: int = 1) -> 
     image = import_extra("PIL.Image", "gif")
     if not path.parent.is_dir():
         raise BadInput(f"cannot write {path}: there is no such folder")
-    with contextlib.closing(policy.assemble(1, horizon=every, recording=True)) as parts:
-        collector = policy.start(parts)
-        rollout, pictures = collector.new_rollout(), [parts.envs.render(0)]
+    with contextlib.closing(policy.open_envs(1, horizon=every, recording=True)) as batch:
+        collector = policy.start(batch)
+        rollout, pictures = collector.new_rollout(), [batch.envs.render(0)]
         check_fits(2 * frames * pictures[0].nbytes, f"{frames:,} frames")
         while len(pictures) < frames:
             collector.collect(rollout, policy.version)
-            pictures.append(parts.envs.render(0))
+            pictures.append(batch.envs.render(0))
     # One palette for all frames: nothing flickers, and what stands still is stored once.
     samples = np.concatenate(pictures[:: max(frames // PALETTE_SAMPLES, 1)])
     palette = image.fromarray(samples).quantize(255, image.Quantize.MAXCOVERAGE)
@@ -34,7 +34,7 @@ def record_gif(policy: SavedPolicy, path: Path, frames: int, every: int = 1) -> 
         image.fromarray(each).quantize(palette=palette, dither=image.Dither.NONE)
         for each in pictures
     )
-    content, delay = io.BytesIO(), max(round(100 / parts.envs.frame_rate) * 10, FASTEST_DELAY)
+    content, delay = io.BytesIO(), max(round(100 / batch.envs.frame_rate) * 10, FASTEST_DELAY)
     first.save(content, "GIF", save_all=True, append_images=rest, duration=delay, loop=0)
     with writing(path):
         path.write_bytes(content.getvalue())

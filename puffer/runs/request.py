@@ -11,7 +11,7 @@ from typing import NamedTuple
 from puffer._core.bindings import enter_phase
 from puffer.config.entries import Entry
 from puffer.config.envs import env_name
-from puffer.config.ini import MAX_BYTES, format_value, parse_ini
+from puffer.config.ini import MAX_BYTES, parse_ini
 from puffer.config.resolve import resolve
 from puffer.config.schema import Config
 from puffer.errors import BadInput
@@ -101,16 +101,3 @@ def _refuse_if_used(folder: RunFolder | None) -> None:
             f"{folder.path} already holds a run: add --resume=auto to continue it, "
             "or give another --run-dir"
         )
-
-
-def check_resumable(config: Config, saved: State) -> None:
-    before, now = saved["settings"], config.fixed_settings()
-    # A parameter that the env has since gained or lost is no change by the user.
-    keys = [key for key in {**before, **now} if key[:4] != "env." or (key in before and key in now)]
-    for key in sorted(keys, key=lambda key: key != "base.env"):
-        if before.get(key) != now.get(key):
-            old, new = (format_value(side.get(key), "unset") for side in (before, now))
-            raise BadInput(
-                f"{key} cannot change when a run resumes: it was {old}, and is now {new} "
-                "(to reuse the weights, start a new run with --load-model-path)"
-            )

@@ -9,7 +9,7 @@ import time
 import numpy as np
 
 from puffer.config.schema import Config
-from puffer.training.assembly import Assembly
+from puffer.experience.env_batch import open_envs
 from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
 from puffer.vector.actions import random_actions
@@ -22,10 +22,8 @@ def stepping_speed(config: Config, agents: int, seconds: float) -> float:
     per_env = config.definition.agents_per_env(config.env)
     base = dataclasses.replace(config.base, trace_episodes=False)
     vec = dataclasses.replace(config.vec, total_agents=math.ceil(agents / per_env) * per_env)
-    with contextlib.closing(
-        Assembly(dataclasses.replace(config, base=base, vec=vec, task_sets={}), Ranks())
-    ) as parts:
-        envs = parts.envs
+    plain = dataclasses.replace(config, base=base, vec=vec, task_sets={})
+    with contextlib.closing(open_envs(plain).envs) as envs:
         rng = np.random.default_rng(0)
         drawn = [random_actions(envs.spaces, envs.layout.rows, rng) for _ in range(ACTION_BATCHES)]
         envs.start(config.base.seed)

@@ -82,12 +82,8 @@ class Space:
                 options[name] = entry.parse(_OPTIONS[name])
         ranges = [_read_range(key, entries, config) for key, entries in sections.items()]
         sign = 1 if options["goal"] == "maximize" else -1
-        return cls(
-            metric_key(options["metric"]),
-            sign,
-            options["max_runs"],
-            ranges or [*_usual_ranges(config)],
-        )
+        metric = metric_key(options["metric"])
+        return cls(metric, sign, options["max_runs"], ranges or [*_usual_ranges(config)])
 
 
 def _read_range(key: str, entries: dict[str, Entry], config: Config) -> Range:

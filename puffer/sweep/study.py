@@ -171,13 +171,8 @@ class Sweep:
         if not curve:
             return Outcome(number, "failed", detail=f"it logged no {self.space.metric}")
         _, seconds, score = curve[-1]
-        return Outcome(
-            number,
-            "pruned" if status is None else "done",
-            score,
-            seconds,
-            half_way=score_half_way(curve),
-        )
+        ending = "pruned" if status is None else "done"
+        return Outcome(number, ending, score, seconds, half_way=score_half_way(curve))
 
     def _tell(self, trial: Any, outcome: Outcome) -> Outcome:
         if not outcome.detail:

@@ -74,14 +74,8 @@ class Dealer:
             if pools.starving:
                 # Later times show in tasks/NAME/recycled, without a line for each.
                 level = logging.DEBUG if pools.recycled else logging.WARNING
-                _, easy, hard = pools.sizes
-                logger.log(
-                    level,
-                    "tasks.%s is out of normal tasks: recycled %d easy and %d hard",
-                    name,
-                    easy,
-                    hard,
-                )
+                notice = "tasks.%s is out of normal tasks: recycled %d easy and %d hard"
+                logger.log(level, notice, name, *pools.sizes[1:])
                 pools.recycle(pools.parked())
         lacking = self._floor - sum(each.normal for each in self._weighted)
         if lacking > 0 and any(pools.sizes[1:].any() for _, pools in filtered):

@@ -68,11 +68,8 @@ class Hands:
         }
 
     def restore(self, state: State) -> None:
-        for name, array in (
-            ("counts", self.counts),
-            ("waiting", self.waiting),
-            ("running", self.running),
-        ):
+        for name in ("counts", "waiting", "running"):
+            array = getattr(self, name)
             array[...] = state[name].view(array.dtype).reshape(array.shape)
         self._demand[:] = state["demand"]
 

@@ -191,10 +191,8 @@ class Live(Source):
     def locate(self, tasks: np.ndarray) -> np.ndarray:
         for index in np.flatnonzero(tasks["kind"] == records.LEVEL_TASK):
             _, level = self._levels[int(tasks["ticket"][index])]
-            tasks["level"][index], tasks["level_size"][index] = (
-                records.address_of(level),
-                len(level),
-            )
+            tasks["level"][index] = records.address_of(level)
+            tasks["level_size"][index] = len(level)
         return tasks
 
     def finish(self, finished: np.ndarray, now: int) -> None:

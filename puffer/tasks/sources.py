@@ -165,10 +165,7 @@ class Finite(Source):
             self.pools.observe(finished["task"]["ticket"], records.mean_of(finished, "perf"), now)
 
     def state(self) -> State:
-        return {
-            "cursor": self.cursor,
-            "pools": self.pools and self.pools.state(),
-        }
+        return {"cursor": self.cursor, "pools": self.pools and self.pools.state()}
 
     def restore(self, state: State) -> None:
         self.cursor = state["cursor"]

@@ -24,9 +24,9 @@ from puffer.training.ranks import Ranks, Summable
 class TorchRanks(Ranks):
     def __init__(self, timeout: float) -> None:
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        self.local_rank = int(os.environ.get("LOCAL_RANK", 0))
+        self._local_rank = int(os.environ.get("LOCAL_RANK", 0))
         self._cpus = _take_share_of_cpus(
-            self.local_rank, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            self._local_rank, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         )
         self._group: Any = None
         torch.set_num_threads(1)
@@ -65,8 +65,9 @@ class TorchRanks(Ranks):
 
     def configure(self, config: Config) -> None:
         backend = "gloo"
-        if config.train.device.startswith("cuda"):
-            torch.cuda.set_device(prepare_torch(config.train, self.local_rank))
+        if (device := config.train.device).startswith("cuda"):
+            named = f"cuda:{self._local_rank}" if device == "cuda" else device
+            torch.cuda.set_device(prepare_torch(named, config.train.torch_threads))
             backend = "cpu:gloo,cuda:nccl"
         with self._talking(), _patient_threads():
             self._group = dist.new_group(

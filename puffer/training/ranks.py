@@ -15,7 +15,6 @@ class Ranks:
 
     rank = 0
     size = 1
-    local_rank = 0
 
     @property
     def cpus(self) -> int:

@@ -78,12 +78,8 @@ class Contract:
         digest, rows = hashlib.sha256(), envs.rows
         for step in self._play(envs):
             between()
-            for array in (
-                rows.obs,
-                rows.masks,
-                rows.active,
-                *((rows.rewards, rows.terminated) if step else ()),
-            ):
+            outcomes = (rows.rewards, rows.terminated) if step else ()
+            for array in (rows.obs, rows.masks, rows.active, *outcomes):
                 digest.update(array.tobytes())
         return digest.digest()
 

@@ -48,11 +48,8 @@ class EnvLibrary:
             self.core = bindings.Library(os.fsencode(self._binary))
         except OSError as error:
             raise BadInput(f"cannot load {self.source.path}: {error}") from None
-        self.name, self.reference, self.ini = (
-            self.source.name,
-            self.source.reference,
-            self.source.ini,
-        )
+        self.name, self.reference = self.source.name, self.source.reference
+        self.ini = self.source.ini
         self.open_parameters = self.core.open_parameters
         self.extent_parameter: str | None = None  # no level may exceed it
         self._levels: dict[str, Levels] = {}

@@ -12,10 +12,7 @@ from puffer.errors import BadInput
 from puffer.system.state import Damaged, decode_state, encode_state
 from puffer.vector.actions import checked_actions
 from puffer.vector.layout import Rows
-from puffer.vector.native import (
-    NativeEnvs,
-    episode_means,
-)
+from puffer.vector.native import NativeEnvs, episode_means
 from puffer.vector.parameters import SEED, WrongType
 
 if TYPE_CHECKING:

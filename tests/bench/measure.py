@@ -110,7 +110,7 @@ def gymnax_step(env, size):
 def puffer_train(env, settings, seconds=2.0):
     from puffer.config.flags import entries_from
     from puffer.config.resolve import resolve
-    from puffer.training.speed import training_speed
+    from puffer.runs.speed import training_speed
 
     return training_speed(resolve(env, overrides=entries_from(settings)), seconds)[1]
 

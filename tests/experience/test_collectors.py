@@ -4,31 +4,24 @@ import math
 
 import numpy as np
 import pytest
-from support import ACTION, MASKED_QUIZ, PROBE, QUIZ, STEP, configure
-
-from puffer.policy.weights import Version, initial_weights
-from puffer.training.assembly import Assembly
-from puffer.training.ranks import Ranks
+from support import ACTION, MASKED_QUIZ, PROBE, QUIZ, STEP, collected
 
 
-def collect(env, settings, weights=None, rollouts=1):
-    parts = Assembly(
-        configure(env, {"vec.total_agents": 16, "train.horizon": 8} | settings), Ranks()
-    )
-    first = initial_weights(parts.architecture, parts.envs.spaces, 0)
-    for name, value in (weights or {}).items():
-        first[name][:] = value
-    parts.envs.start(0)
-    collector = parts.collector_factory()(-1)
-    rollout = collector.new_rollout()
-    for _ in range(rollouts):
-        collector.collect(rollout, Version(0, first))
-    return parts, rollout
+@pytest.fixture
+def collect(build_trainer):
+    def collect(env, settings, weights=None, rollouts=1):
+        trainer = build_trainer(env, {"vec.total_agents": 16, "train.horizon": 8} | settings)
+        first = trainer.learner.backend.weights()
+        for name, value in (weights or {}).items():
+            first[name][:] = value
+        return trainer.batch, collected(trainer, first, rollouts)
+
+    return collect
 
 
-def advantages_of(parts, rollout, gamma, gae_lambda, scale=1, clip=math.inf):
+def advantages_of(batch, rollout, gamma, gae_lambda, scale=1, clip=math.inf):
     advantages, sums = np.empty_like(rollout.rewards), np.empty((len(rollout), 5))
-    rollout.core.estimate_advantages(parts.pool, gamma, gae_lambda, scale, clip, advantages, sums)
+    rollout.core.estimate_advantages(batch.pool, gamma, gae_lambda, scale, clip, advantages, sums)
     assert sums[:, 0].sum() == rollout.active[:, :-1].sum()
     return advantages
 
@@ -38,7 +31,7 @@ def either(request):
     return {"train.collector": request.param}
 
 
-def test_an_action_lines_up_with_the_observation_before_it(either):
+def test_an_action_lines_up_with_the_observation_before_it(collect, either):
     _, rollout = collect(PROBE, either | {"env.second_arm": 5}, rollouts=2)
     assert np.all(range(8, 17) == rollout.obs[0, :, :, STEP].T)
     assert np.array_equal(rollout.obs[:, 1:, :, ACTION], rollout.actions[..., 0])
@@ -53,28 +46,28 @@ def test_an_action_lines_up_with_the_observation_before_it(either):
         ({"env.max_steps": 3, "env.terminate_at": 3}, -9),
     ],
 )
-def test_only_a_time_limit_bootstraps(either, ending, error):
-    parts, rollout = collect(PROBE, either | ending, {"critic.weight": 0, "critic.bias": 10})
+def test_only_a_time_limit_bootstraps(collect, either, ending, error):
+    batch, rollout = collect(PROBE, either | ending, {"critic.weight": 0, "critic.bias": 10})
     rollout.values[:, 3] = 1000  # the next episode's first value
-    assert advantages_of(parts, rollout, 0.9, 1)[0, 2] == pytest.approx(error, abs=1e-5)
+    assert advantages_of(batch, rollout, 0.9, 1)[0, 2] == pytest.approx(error, abs=1e-5)
 
 
-def test_every_truncation_keeps_its_own_final_observation(either):
+def test_every_truncation_keeps_its_own_final_observation(collect, either):
     _, rollout = collect(PROBE, either | {"env.max_steps": 3})
     assert rollout.truncated[0, :, 0].nonzero()[0].tolist() == [2, 5]
     assert np.array_equal(rollout.final_obs[0, :2, :, ACTION], rollout.actions[0, [2, 5], :, 0])
 
 
-def test_the_last_step_of_a_rollout_teaches(either):
-    parts, rollout = collect(PROBE, either, {"critic.weight": 0})
+def test_the_last_step_of_a_rollout_teaches(collect, either):
+    batch, rollout = collect(PROBE, either, {"critic.weight": 0})
     rollout.rewards[:, :7] = 0
-    assert np.all(advantages_of(parts, rollout, 1, 1) == 1)
+    assert np.all(advantages_of(batch, rollout, 1, 1) == 1)
 
 
 @pytest.mark.usefixtures("isa")
-def test_advantages_match_their_definition_when_agents_idle():
-    parts, rollout = collect(QUIZ, {"env.agents": 2, "env.idle": 0.3, "train.horizon": 21})
-    actual = advantages_of(parts, rollout, 0.9, 0.8, scale=3, clip=2)[0]
+def test_advantages_match_their_definition_when_agents_idle(collect):
+    batch, rollout = collect(QUIZ, {"env.agents": 2, "env.idle": 0.3, "train.horizon": 21})
+    actual = advantages_of(batch, rollout, 0.9, 0.8, scale=3, clip=2)[0]
     for row in range(16):
         active, values = rollout.active[0, :, row], rollout.values[0, :, row].astype(float)
         turns, following = [*np.flatnonzero(active[:-1]), 21], 0
@@ -92,7 +85,7 @@ def test_advantages_match_their_definition_when_agents_idle():
 
 @pytest.mark.parametrize("network", ["mlp", "mingru"])
 @pytest.mark.parametrize(("env", "continuous"), [(MASKED_QUIZ, False), (QUIZ, True)])
-def test_the_collectors_agree(network, env, continuous):
+def test_the_collectors_agree(collect, network, env, continuous):
     settings = {"policy.network": network, "env.continuous": continuous, "env.dims": 2}
     settings |= {"vec.total_agents": 57, "vec.num_buffers": 3, "env.agents": 3, "env.idle": 0.2}
     fused, stepped = (
@@ -112,7 +105,7 @@ MANY = {"vec.total_agents": 1024, "train.horizon": 64}
 
 
 @pytest.mark.usefixtures("isa")
-def test_actions_follow_their_probabilities_independently():
+def test_actions_follow_their_probabilities_independently(collect):
     chances = [0.2, 0.5, 0.3]
     _, rollout = collect(PROBE, MANY, {"actor.weight": 0, "actor.bias": np.log(chances)})
     actions = rollout.actions[..., 0]
@@ -122,7 +115,7 @@ def test_actions_follow_their_probabilities_independently():
 
 
 @pytest.mark.usefixtures("isa")
-def test_continuous_actions_are_gaussian():
+def test_continuous_actions_are_gaussian(collect):
     weights = {"actor.weight": 0, "actor.bias": [1, -2], "log_std": np.log([0.5, 3])}
     _, rollout = collect(QUIZ, MANY | {"env.continuous": True, "env.dims": 2}, weights)
     z = (rollout.actions.reshape(-1, 2) - [1, -2]) / [0.5, 3]
@@ -130,6 +123,6 @@ def test_continuous_actions_are_gaussian():
     assert np.mean(np.abs(z) > 2) == pytest.approx(0.0455, abs=0.003)
 
 
-def test_a_masked_action_is_never_sampled(either):
+def test_a_masked_action_is_never_sampled(collect, either):
     _, rollout = collect(MASKED_QUIZ, either | MANY, {"actor.bias": [0, 0, 50]})
     assert set(rollout.actions.ravel()) == {0, 1}

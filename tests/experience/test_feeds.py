@@ -11,7 +11,6 @@ from support import (
     PROBE,
     SMALL,
     checkpoints_of,
-    configure,
     played,
     rewind,
     rows_of,
@@ -23,13 +22,9 @@ from support import (
 import puffer
 from puffer.config.schema import CollectorSettings
 from puffer.experience.collectors.base import Collector
-from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.feeds.window import WindowFeed
-from puffer.policy.weights import Version, initial_weights
+from puffer.policy.weights import Version
 from puffer.system.state import decode_state, encode_state
-from puffer.training.assembly import Assembly
-from puffer.training.ranks import Ranks
-from puffer.training.trainer import Trainer
 
 RUN = SMALL | KEEP_ALL
 BACKGROUND = ["fixed_lag", "window"]
@@ -53,13 +48,10 @@ def test_a_lag_of_zero_is_sync_bit_for_bit(path):
 
 
 @pytest.mark.parametrize("lag", [1, 3])
-def test_rollout_j_has_version_j_minus_the_lag(lag):
-    trainer = Trainer(
-        configure(PROBE, SMALL | mode("fixed_lag", lag) | {"env.jitter_us": 200}), Ranks()
-    )
+def test_rollout_j_has_version_j_minus_the_lag(build_trainer, lag):
+    trainer = build_trainer(PROBE, SMALL | mode("fixed_lag", lag) | {"env.jitter_us": 200})
     trainer.start()
     lags = [trainer.log()["collector/lag_mean"] for _ in trainer.epochs()]
-    trainer.close()
     assert lags == [min(j, lag) for j in range(8)]
 
 
@@ -133,12 +125,12 @@ def test_the_first_task_after_a_resume_is_at_the_restored_position(name, monkeyp
 
 @pytest.mark.parametrize("name", BACKGROUND)
 def test_a_collectors_exception_reaches_the_trainer(name, monkeypatch):
-    def failing(self, rollout, fill=FusedCollector._fill):
+    def failing(self, *arguments, collect=Collector.collect):
         if self.carry.steps.max() >= 24:
             raise ZeroDivisionError("in the collector")
-        fill(self, rollout)
+        collect(self, *arguments)
 
-    monkeypatch.setattr(FusedCollector, "_fill", failing)
+    monkeypatch.setattr(Collector, "collect", failing)
     with pytest.raises(ZeroDivisionError, match="in the collector"):
         puffer.train("cartpole", SMALL | mode(name))
     assert "collector" not in [thread.name for thread in threading.enumerate()]
@@ -147,7 +139,7 @@ def test_a_collectors_exception_reaches_the_trainer(name, monkeypatch):
 @pytest.mark.parametrize("name", BACKGROUND)
 def test_a_stuck_collector_ends_the_run(name, monkeypatch):
     release = threading.Event()
-    monkeypatch.setattr(FusedCollector, "_fill", lambda *_: release.wait())
+    monkeypatch.setattr(Collector, "collect", lambda *_: release.wait())
     with pytest.raises(RuntimeError, match="the collector made no progress"):
         puffer.train("cartpole", SMALL | mode(name) | {"stall_timeout": 0.2})
     release.set()
@@ -170,15 +162,15 @@ def test_evicted_steps_are_not_counted():
 
 
 class Window:
-    def __init__(self, tasks=None, **settings):
-        parts = Assembly(configure(CHORES, SMALL | {"vec.num_buffers": 2} | (tasks or {})), Ranks())
-        parts.start_envs(0)
-        self.weights = initial_weights(parts.architecture, parts.envs.spaces, 0)
-        self.collectors = [parts.collector_factory()(buffer) for buffer in range(2)]
+    def __init__(self, build_trainer, tasks=None, **settings):
+        trainer = build_trainer(CHORES, SMALL | {"vec.num_buffers": 2} | (tasks or {}))
+        trainer.batch.start()
+        self.weights = trainer.learner.version.weights
+        self.collectors = [trainer.make_collector(buffer) for buffer in range(2)]
         self.permits = [threading.Semaphore(0) for _ in range(2)]
         for collector, permits in zip(self.collectors, self.permits, strict=True):
-            collector._fill = lambda rollout, p=permits, fill=collector._fill: (
-                p.acquire() and fill(rollout)
+            collector.collect = lambda *given, p=permits, collect=collector.collect: (
+                p.acquire() and collect(*given)
             )
         self.feed = WindowFeed(
             self.collectors, Version(0, self.weights), CollectorSettings(**settings), 20, {}
@@ -202,8 +194,8 @@ class Window:
         self.feed.close()
 
 
-def test_capacity_holds_the_collector_back_and_the_trainers_version_does_not():
-    with Window(capacity=9, max_staleness=0) as window:
+def test_capacity_holds_the_collector_back_and_the_trainers_version_does_not(build_trainer):
+    with Window(build_trainer, capacity=9, max_staleness=0) as window:
         window.allow(99, 99)
         window.settles(queued=9, in_flight=0)
         assert window.feed.gate(window.collectors[0]) == "capacity"
@@ -213,16 +205,16 @@ def test_capacity_holds_the_collector_back_and_the_trainers_version_does_not():
         window.settles(queued=9, in_flight=0)
 
 
-def test_max_in_flight_holds_it_back():
-    with Window(max_in_flight=1) as window:
+def test_max_in_flight_holds_it_back(build_trainer):
+    with Window(build_trainer, max_in_flight=1) as window:
         window.settles(queued=0, in_flight=1)
         assert window.feed.gate(window.collectors[1]) == "max_in_flight"
         window.allow(1, 1)
         assert sorted(window.feed.next_rollout().blocks) == [0, 1]
 
 
-def test_a_swap_takes_effect_between_segments():
-    with Window(capacity=4, sample_freshest_first=False) as window:
+def test_a_swap_takes_effect_between_segments(build_trainer):
+    with Window(build_trainer, capacity=4, sample_freshest_first=False) as window:
         window.settles(queued=0, in_flight=2)
         window.feed.publish(Version(1, window.weights | {"critic.bias": np.float32([1000])}))
         for version in (0, 1):
@@ -232,8 +224,8 @@ def test_a_swap_takes_effect_between_segments():
             assert np.all((rollout.values > 500) == version)
 
 
-def test_a_pause_holds_it_back_until_resume():
-    with Window(capacity=4) as window:
+def test_a_pause_holds_it_back_until_resume(build_trainer):
+    with Window(build_trainer, capacity=4) as window:
         window.allow(99, 99)
         window.settles(queued=4, in_flight=0)
         window.feed.pause()
@@ -243,8 +235,8 @@ def test_a_pause_holds_it_back_until_resume():
         window.settles(queued=4, in_flight=0)
 
 
-def test_a_lack_of_tasks_holds_it_back():
-    with Window(task_set(source="seeds:0..0", max_epochs=1), capacity=9) as window:
+def test_a_lack_of_tasks_holds_it_back(build_trainer):
+    with Window(build_trainer, task_set(source="seeds:0..0", max_epochs=1), capacity=9) as window:
         window.allow(99, 99)
         window.settles(queued=1, in_flight=0)
         assert [window.feed.gate(each) for each in window.collectors] == ["tasks"] * 2
@@ -252,8 +244,8 @@ def test_a_lack_of_tasks_holds_it_back():
         assert len(window.feed.next_rollout()) == 1 and window.feed.out_of_tasks
 
 
-def test_a_slow_buffer_holds_up_no_other_and_is_reported(caplog):
-    with Window(max_staleness=1) as window:
+def test_a_slow_buffer_holds_up_no_other_and_is_reported(build_trainer, caplog):
+    with Window(build_trainer, max_staleness=1) as window:
         window.allow(999, 0)
         for version in range(1, 19):
             assert window.feed.next_rollout().blocks.tolist() == [0, 0]

@@ -1,19 +1,20 @@
 """The C kernels against torch in float64, at sizes that are no multiple of any vector width."""
 
+import functools
 import math
 
 import numpy as np
 import pytest
 import torch
-from support import MASKED_QUIZ, QUIZ, configure
+from support import MASKED_QUIZ, QUIZ, collected
 
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Objective
+from puffer.learning.choice import open_backend
 from puffer.learning.optimizers import orthogonalize
 from puffer.learning.ppo import Learner, pieces_of
 from puffer.policy.module import build_policy
-from puffer.policy.weights import Version, flat_shapes, initial_weights
-from puffer.training.assembly import Assembly
+from puffer.policy.weights import Version, flat_shapes
 from puffer.training.ranks import Ranks
 
 HEADS = {
@@ -35,21 +36,18 @@ def close(actual, expected, name=""):
 class Case:
     """A rollout with every kind of ending and idling, and both backends just past its policy."""
 
-    def __init__(self, network, head="discrete", **more):
+    def __init__(self, build_trainer, network, head="discrete", **more):
         env, settings = HEADS[head]
         sizes = {"policy.hidden_size": 13, "policy.num_layers": 2, "train.horizon": 11}
         agents = {"vec.total_agents": 39, "env.agents": 3, "env.idle": 0.2}
-        self.config = configure(env, {"policy.network": network} | settings | sizes | agents | more)
-        self.parts = parts = Assembly(self.config, Ranks())
-        self.rng = np.random.default_rng(0)
-        self.behaviour = self.shaken(initial_weights(parts.architecture, parts.envs.spaces, 0), 0.2)
-        parts.envs.start(0)
-        collector = parts.collector_factory()(-1)
-        self.rollout = collector.new_rollout()
-        for _ in range(2):
-            collector.collect(self.rollout, Version(0, self.behaviour))
+        trainer = build_trainer(env, {"policy.network": network} | settings | sizes | agents | more)
+        self.config, self.architecture = trainer.config, trainer.architecture
+        self.pool, self.rng = trainer.batch.pool, np.random.default_rng(0)
+        self.behaviour = self.shaken(trainer.learner.version.weights, 0.2)
+        self.rollout = collected(trainer, self.behaviour, rollouts=2)
         self.weights = self.shaken(self.behaviour, 0.08)
-        self.native, self.oracle = parts.backend(self.weights), self.oracle_with(self.weights)
+        self.native = open_backend(self.architecture, self.weights, self.config.train, self.pool)
+        self.oracle = self.oracle_with(self.weights)
 
     def shaken(self, weights, size):
         return {
@@ -57,7 +55,7 @@ class Case:
         }
 
     def oracle_with(self, weights):
-        policy = build_policy(self.parts.architecture)
+        policy = build_policy(self.architecture)
         policy.load(weights)
         return TorchBackend(policy.double(), self.config.train)
 
@@ -77,7 +75,7 @@ class Case:
     def check_gradient(self):
         close(self.native.gradient[-6:], self.oracle.gradient[-6:], "losses")
         parameters, offset = dict(self.oracle.policy.named_parameters()), 0
-        for name, shape in flat_shapes(self.parts.architecture):
+        for name, shape in flat_shapes(self.architecture):
             if name in parameters:
                 ours = self.native.gradient[offset : offset + math.prod(shape)].reshape(shape)
                 close(ours, parameters[name].grad, name)
@@ -89,6 +87,11 @@ class Case:
         return *picked, rollout.final_values[rollout.truncated]
 
 
+@pytest.fixture
+def new_case(build_trainer):
+    return functools.partial(Case, build_trainer)
+
+
 every_case = pytest.mark.parametrize(
     ("network", "head"), [(n, h) for n in ("mlp", "mingru") for h in HEADS]
 )
@@ -96,8 +99,8 @@ pytestmark = pytest.mark.usefixtures("isa")
 
 
 @every_case
-def test_stored_outputs_equal_recomputed_ones(network, head):
-    case = Case(network, head)
+def test_stored_outputs_equal_recomputed_ones(new_case, network, head):
+    case = new_case(network, head)
     stored = case.outputs()
     case.oracle_with(case.behaviour).reassess(case.rollout)
     for ours, expected in zip(stored, case.outputs(), strict=True):
@@ -105,8 +108,8 @@ def test_stored_outputs_equal_recomputed_ones(network, head):
 
 
 @every_case
-def test_reassessing_matches(network, head):
-    case = Case(network, head)
+def test_reassessing_matches(new_case, network, head):
+    case = new_case(network, head)
     case.native.reassess(case.rollout)
     native = case.outputs()
     case.oracle.reassess(case.rollout)
@@ -115,8 +118,8 @@ def test_reassessing_matches(network, head):
 
 
 @every_case
-def test_losses_and_gradients_match(network, head):
-    case = Case(network, head)
+def test_losses_and_gradients_match(new_case, network, head):
+    case = new_case(network, head)
     case.gradients()
     assert 0 < case.native.gradient[-1] < case.native.gradient[-6], "some ratios are clipped"
     case.check_gradient()
@@ -124,13 +127,13 @@ def test_losses_and_gradients_match(network, head):
 
 @pytest.mark.parametrize("network", ["mlp", "mingru"])
 @pytest.mark.parametrize("size", range(1, 18))
-def test_gradients_match_at_every_tail_length(network, size):
+def test_gradients_match_at_every_tail_length(new_case, network, size):
     sizes = {
         "policy.hidden_size": size + 3,
         "env.obs_size": size,
         "policy.num_layers": size % 3 + 1,
     }
-    case = Case(
+    case = new_case(
         network,
         "multi-discrete bytes" if size % 2 else "discrete",
         **sizes,
@@ -142,8 +145,8 @@ def test_gradients_match_at_every_tail_length(network, size):
 
 @every_case
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])
-def test_optimizer_steps_match(network, head, optimizer):
-    case = Case(
+def test_optimizer_steps_match(new_case, network, head, optimizer):
+    case = new_case(
         network,
         head,
         **{"train.optimizer": optimizer, "train.max_grad_norm": 0.05, "train.eps": 1e-4},
@@ -162,8 +165,8 @@ def test_optimizer_steps_match(network, head, optimizer):
         close(case.native.moments()["momentum"][name], case.oracle.moments()["momentum"][name])
 
 
-def test_a_gradient_that_is_not_finite_changes_nothing():
-    case = Case("mlp")
+def test_a_gradient_that_is_not_finite_changes_nothing(new_case):
+    case = new_case("mlp")
     case.gradients()
     for backend in (case.native, case.oracle):
         backend.gradient[3] = math.nan
@@ -179,9 +182,9 @@ def test_muons_update_is_nearly_the_polar_factor(shape):
     assert np.allclose(core, np.diag(np.diag(core))) and np.all(np.abs(np.diag(core) - 1) < 0.35)
 
 
-def test_no_gradient_crosses_the_end_of_an_episode():
+def test_no_gradient_crosses_the_end_of_an_episode(new_case):
     def gradient(scrambled):
-        case = Case("mingru", **{"env.idle": 0})
+        case = new_case("mingru", **{"env.idle": 0})
         rollout = case.rollout
         rollout.terminated[:, 4] = True
         rollout.obs[:, :5] += scrambled
@@ -195,11 +198,11 @@ def test_no_gradient_crosses_the_end_of_an_episode():
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
-def test_the_staleness_correction_matches_decoupled_ppo(backend):
+def test_the_staleness_correction_matches_decoupled_ppo(new_case, backend):
     """The first step is taken at the proximal weights, where PPO's ratio is 1 and nothing clips."""
     plain = {"train.vf_coef": 0, "train.ent_coef": 0, "train.normalize_advantages": False}
     plain |= {"train.gae_lambda": 0, "train.minibatch_size": 10**6, "train.max_grad_norm": None}
-    case = Case(
+    case = new_case(
         "mlp", **plain, **{"train.backend": backend, "env.idle": 0, "collector.importance_cap": 1.1}
     )
     rollout, policy = case.rollout, case.oracle.policy
@@ -224,7 +227,7 @@ def test_the_staleness_correction_matches_decoupled_ppo(backend):
         -(weights.clamp(max=1.1) * (advantages * log_probs)[given["active"][:, :-1]]).mean()
     ).backward()
 
-    learner = Learner(case.native, case.config, case.parts.pool, Ranks())
+    learner = Learner(case.native, case.config, case.pool, Ranks())
     learner.version = Version(1, case.weights)
     learner.update(rollout, 0)
     for name in ("trunk.encoder.weight", "actor.weight"):

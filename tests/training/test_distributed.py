@@ -56,19 +56,17 @@ def test_the_averaged_gradient_is_one_processs_and_the_weights_stay_identical():
     code = """
         import hashlib, numpy as np, support
         from puffer.training.distributed import TorchRanks
-        from puffer.training.ranks import Ranks
-        from puffer.training.trainer import Trainer
 
         ranks = TorchRanks(60)
         for backend in ("native", "torch"):
             settings = {"train.backend": backend, "train.minibatch_size": 10**6}
             settings["train.normalize_obs"] = True
-            config = support.configure("cartpole", support.SMALL | settings)
-            shared, alone = Trainer(config, ranks), Trainer(config, Ranks())
+            settings = support.SMALL | settings
+            shared, alone = (support.new_trainer("cartpole", settings, r) for r in (ranks, None))
             for trainer in (shared, alone):
                 trainer.start()
                 next(trainer.epochs())
-            assert shared.parts.envs.layout.rows == 16 and shared.progress.steps == 256
+            assert shared.envs.layout.rows == 16 and shared.progress.steps == 256
             ours, expected = (t.learner.backend.moments()["momentum"] for t in (shared, alone))
             for name, gradient in expected.items():
                 assert np.abs(ours[name] - gradient).max() < 1e-4 * np.abs(gradient).max(), name

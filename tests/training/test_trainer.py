@@ -12,7 +12,6 @@ from support import (
     QUIZ,
     SMALL,
     checkpoints_of,
-    configure,
     python,
     rows_of,
     trained,
@@ -21,8 +20,6 @@ from support import (
 
 import puffer
 from puffer.config.schema import TrainSettings
-from puffer.training.ranks import Ranks
-from puffer.training.trainer import Trainer
 
 
 @pytest.fixture(params=["native", "torch"])
@@ -198,19 +195,18 @@ def test_evaluation_does_not_favour_short_episodes():
         assert (result["episodes"], result["episode_length"]) == (episodes, 505)
 
 
-def test_counters_are_exact_past_32_bits():
-    config = configure("cartpole", SMALL | {"train.total_timesteps": 2**55 + 258})
-    trainer = Trainer(config, Ranks())
+def test_counters_are_exact_past_32_bits(build_trainer):
+    trainer = build_trainer("cartpole", SMALL | {"train.total_timesteps": 2**55 + 258})
     trainer.progress.steps = 2**55 + 1
     trainer.start()
     assert sum(1 for _ in trainer.epochs()) == 2
     assert trainer.log()["agent_steps"] == 2**55 + 513
 
 
-def test_sps_is_steps_over_the_clock(monkeypatch):
+def test_sps_is_steps_over_the_clock(build_trainer, monkeypatch):
     clock = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    trainer = Trainer(configure("cartpole", SMALL), Ranks())
+    trainer = build_trainer("cartpole", SMALL)
     trainer.start()
     for _ in trainer.epochs():
         clock[0] += 4

@@ -13,9 +13,6 @@ from puffer._core import bindings
 
 WHO_WORKS = f"""
     import json, os, puffer, support
-    from puffer.training.ranks import Ranks
-    from puffer.training.assembly import Assembly
-    from puffer.policy.weights import Version, initial_weights
 
     probe = dict(threads=True, sleep_us=20_000, sleep_in_reset=True, max_steps=1)
     def ids(obs, *columns):
@@ -27,13 +24,8 @@ WHO_WORKS = f"""
         envs.step([0] * 64)
         who["step"] = [ids(obs[rows], *both) for rows in envs.buffers]
     settings = {{"vec.total_agents": 64, "vec.num_threads": 2, "train.horizon": 2}}
-    config = support.configure({PROBE!r}, settings | {{f"env.{{k}}": v for k, v in probe.items()}})
-    parts = Assembly(config, Ranks())
-    parts.envs.start(0)
-    collector = parts.collector_factory()(-1)
-    rollout = collector.new_rollout()
-    weights = initial_weights(parts.architecture, parts.envs.spaces, 0)
-    collector.collect(rollout, Version(0, weights))
+    settings |= {{f"env.{{k}}": v for k, v in probe.items()}}
+    rollout = support.collected(support.new_trainer({PROBE!r}, settings))
     who["fused"] = [ids(blocks[:, 1:], *both) for blocks in (rollout.obs[:2], rollout.obs[2:])]
     who["results"] = repr(support.record("breakout", num_envs=300, num_threads=2))
     who["weights"] = repr(support.trained("breakout", {{"train.total_timesteps": 20_000}}))

@@ -1,74 +1,33 @@
 """What the two collectors share."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
-from puffer._core.bindings import ALL_BUFFERS
+from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.policy.weights import Version, Weights
-from puffer.tasks.dealer import Dealer
-from puffer.vector.layout import Layout, Rows, aligned_zeros
-from puffer.vector.spaces import Spaces
+from puffer.vector.layout import aligned_zeros
 
 
-class Envs(Protocol):
-    """A batch of envs in same-step mode. Calls on different buffers may overlap."""
-
-    name: str
-    spaces: Spaces
-    metrics: tuple[str, ...]
-    layout: Layout
-    rows: Rows
-    frame_rate: float
-    shortest_limit: int  # no row is truncated twice within this many steps
-
-    def start(self, seed: int, first_env: int = 0) -> None: ...
-    def step(self, actions: np.ndarray) -> bool: ...
-    def send(self, buffer: int, actions: np.ndarray) -> bool: ...
-    def recv(self, buffer: int) -> None: ...
-    def drain_logs(self, buffer: int, logs: np.ndarray) -> None: ...
-    def set_quota(self, episodes: int) -> None: ...
-    def met_quota(self) -> bool: ...
-    def render(self, env: int) -> np.ndarray: ...
-    @property
-    def state_layout(self) -> str | None: ...
-    def save(self) -> np.ndarray: ...
-    def load(self, memory: np.ndarray) -> None: ...
-    def close(self) -> None: ...
-
-
-@dataclass(frozen=True)
 class Carry:
     """What passes from one rollout to the next. An action is a hash of seed, agent and step."""
 
-    seed: int
-    first_agent: int  # among all ranks
-    steps: np.ndarray  # uint64 [blocks] taken so far
-    state: np.ndarray  # float32 [blocks, rows, state_size]
-
-    @classmethod
-    def fresh(cls, shape: SegmentShape, blocks: int, seed: int, first_agent: int = 0) -> "Carry":
-        state = aligned_zeros((blocks, shape.rows, shape.state_size), np.float32)
-        return cls(seed, first_agent, np.zeros(blocks, np.uint64), state)
+    def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
+        layout = batch.envs.layout
+        self.shape, self.seed = shape, batch.config.base.seed
+        self.first_agent = batch.shard.rank * layout.rows  # among all ranks
+        self.steps = np.zeros(len(layout.block_envs), np.uint64)  # [blocks] taken so far
+        self.state = aligned_zeros((len(self.steps), shape.rows, shape.state_size), np.float32)
 
 
 class Collector(ABC):
     """Collects from one buffer, or from all. It reads its own copy of the weights."""
 
-    def __init__(
-        self,
-        envs: Envs,
-        shape: SegmentShape,
-        carry: Carry,
-        dealer: Dealer | None,
-        buffer: int = ALL_BUFFERS,
-    ) -> None:
-        self.envs, self.shape, self.carry, self.buffer = envs, shape, carry, buffer
-        self.dealer = dealer
-        self.blocks = envs.layout.blocks_of(buffer)
+    def __init__(self, batch: EnvBatch, carry: Carry, buffer: int) -> None:
+        self.envs, self.dealer = batch.envs, batch.dealer
+        self.carry, self.shape, self.buffer = carry, carry.shape, buffer
+        self.blocks = self.envs.layout.blocks_of(buffer)
         self.segments = self.blocks.stop - self.blocks.start
         self._loaded: Version | None = None
 

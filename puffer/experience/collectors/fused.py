@@ -2,27 +2,19 @@
 
 import numpy as np
 
-from puffer._core.bindings import ALL_BUFFERS
 from puffer.experience.collectors.base import Carry, Collector
-from puffer.experience.rollout import Rollout, SegmentShape
+from puffer.experience.env_batch import EnvBatch
+from puffer.experience.rollout import Rollout
 from puffer.policy.weights import FlatWeights, Weights
-from puffer.tasks.dealer import Dealer
 from puffer.vector.native import NativeEnvs
 
 
 class FusedCollector(Collector):
     envs: NativeEnvs
 
-    def __init__(
-        self,
-        envs: NativeEnvs,
-        shape: SegmentShape,
-        carry: Carry,
-        dealer: Dealer | None,
-        buffer: int = ALL_BUFFERS,
-    ) -> None:
-        super().__init__(envs, shape, carry, dealer, buffer)
-        self._weights = FlatWeights(shape.architecture)
+    def __init__(self, batch: EnvBatch, carry: Carry, buffer: int) -> None:
+        super().__init__(batch, carry, buffer)
+        self._weights = FlatWeights(self.shape.architecture)
 
     def _load(self, weights: Weights) -> None:
         self._weights.load(weights)

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from puffer._core.bindings import ALL_BUFFERS, mark_progress
-from puffer.experience.collectors.base import Carry, Collector, Envs
-from puffer.experience.rollout import Rollout, SegmentShape
+from puffer.experience.collectors.base import Carry, Collector
+from puffer.experience.env_batch import EnvBatch
+from puffer.experience.rollout import Rollout
 from puffer.policy.module import build_policy
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
-from puffer.tasks.dealer import Dealer
 from puffer.vector.layout import Rows
 
 
@@ -29,20 +29,12 @@ class _Lane:
 
 
 class SteppedCollector(Collector):
-    def __init__(
-        self,
-        envs: Envs,
-        shape: SegmentShape,
-        carry: Carry,
-        dealer: Dealer | None,
-        buffer: int = ALL_BUFFERS,
-        device: torch.device | str = "cpu",
-    ) -> None:
-        super().__init__(envs, shape, carry, dealer, buffer)
+    def __init__(self, batch: EnvBatch, carry: Carry, buffer: int, device: torch.device) -> None:
+        super().__init__(batch, carry, buffer)
         self._device = device
-        self._policy = build_policy(shape.architecture).to(device)
+        self._policy = build_policy(self.shape.architecture).to(device)
         self._log_std = np.zeros(0, np.float32)
-        buffers = range(envs.layout.buffers) if buffer == ALL_BUFFERS else [buffer]
+        buffers = range(self.envs.layout.buffers) if buffer == ALL_BUFFERS else [buffer]
         self._lanes = [self._lane(each) for each in buffers]
 
     def _lane(self, buffer: int) -> _Lane:
@@ -50,15 +42,8 @@ class SteppedCollector(Collector):
         blocks, rows = layout.blocks_of(buffer), layout.rows_of(buffer)
         segments, within = np.nonzero(np.arange(self.shape.rows) < layout.block_rows[blocks, None])
         segments += blocks.start - self.blocks.start
-        return _Lane(
-            buffer,
-            blocks,
-            rows.start,
-            self.envs.rows.select(rows),
-            segments,
-            within,
-            torch.empty(0),
-        )
+        view = self.envs.rows.select(rows)
+        return _Lane(buffer, blocks, rows.start, view, segments, within, torch.empty(0))
 
     def _load(self, weights: Weights) -> None:
         self._policy.load(weights)

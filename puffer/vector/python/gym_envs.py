@@ -54,9 +54,7 @@ class GymDefinition:
         self.aliases = {"max_episode_steps": "max_steps"}
 
     def check(self, given: Mapping[str, object]) -> dict[str, Any]:
-        return {name: parameter.default for name, parameter in self.parameters.items()} | dict(
-            given
-        )
+        return {name: each.default for name, each in self.parameters.items()} | dict(given)
 
     def agents_per_env(self, given: Mapping[str, object]) -> int:
         return 1
@@ -101,11 +99,8 @@ class GymEnvs:
         self.rows = Rows.allocate(count, self.spaces)
         self._sent: dict[int, np.ndarray] = {}
         self._episodes = np.zeros((count, 3))  # 1, return and length of those under way
-        self._sums, self._finished, self._quota = (
-            np.zeros((count, 3)),
-            np.zeros(count, int),
-            INT32_MAX,
-        )
+        self._sums = np.zeros((count, 3))
+        self._finished, self._quota = np.zeros(count, int), INT32_MAX
 
     @contextlib.contextmanager
     def _blaming(self, buffer: int) -> Iterator[VectorEnv]:
@@ -148,11 +143,8 @@ class GymEnvs:
         rows = self._slices[buffer]
         view = self.rows.select(rows)
         with self._blaming(buffer) as envs:
-            result = (
-                envs.step_wait()
-                if isinstance(envs, AsyncVectorEnv)
-                else envs.step(self._sent[buffer])
-            )
+            waits = isinstance(envs, AsyncVectorEnv)
+            result = envs.step_wait() if waits else envs.step(self._sent[buffer])  # type: ignore[attr-defined]
             obs, view.rewards[:], view.terminated[:], view.truncated[:], _ = result
             self._observe(buffer, obs)
         del self._sent[buffer]
@@ -169,10 +161,8 @@ class GymEnvs:
             episodes[ended, 1:] = 0
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
-        rows, starts = (
-            self.layout.rows_of(buffer),
-            self.layout.first_envs[self.layout.blocks_of(buffer)],
-        )
+        rows = self.layout.rows_of(buffer)
+        starts = self.layout.first_envs[self.layout.blocks_of(buffer)]
         logs[:, :3] = np.add.reduceat(self._sums[rows], starts - rows.start)
         logs[:, 3], logs[:, 4] = logs[:, 1], np.nan  # the score is the return, and there is no perf
         self._sums[rows] = 0

@@ -20,10 +20,8 @@ def spaces_of(observation: spaces.Space, action: spaces.Space) -> Spaces:
         info[:, 3] = 1 / np.maximum(box.high.ravel(), 1)
     bounds: tuple[tuple[float, ...], tuple[float, ...]] = ((), ())
     if isinstance(action, spaces.Box) and action.dtype is not None and action.dtype.kind == "f":
-        sizes, bounds = (
-            np.ones(action.low.size, int),
-            (tuple(action.low.flat), tuple(action.high.flat)),
-        )
+        sizes = np.ones(action.low.size, int)
+        bounds = tuple(action.low.flat), tuple(action.high.flat)
     elif isinstance(action, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(action.n if isinstance(action, spaces.Discrete) else action.nvec)
     elif isinstance(action, spaces.MultiBinary):

@@ -1,0 +1,20 @@
+"""Which settings a resumed run must keep."""
+
+from typing import Any
+
+from puffer.config.ini import format_value
+from puffer.config.schema import Config
+from puffer.errors import BadInput
+
+
+def check_resumable(config: Config, before: dict[str, Any]) -> None:
+    now = config.fixed_settings()
+    # A parameter that the env has since gained or lost is no change by the user.
+    keys = [key for key in {**before, **now} if key[:4] != "env." or (key in before and key in now)]
+    for key in sorted(keys, key=lambda key: key != "base.env"):
+        if before.get(key) != now.get(key):
+            old, new = (format_value(side.get(key), "unset") for side in (before, now))
+            raise BadInput(
+                f"{key} cannot change when a run resumes: it was {old}, and is now {new} "
+                "(to reuse the weights, start a new run with --load-model-path)"
+            )

@@ -1,0 +1,43 @@
+"""Building the collector that train.collector names."""
+
+import functools
+import math
+from collections.abc import Callable
+
+from puffer._core.bindings import ALL_BUFFERS, STRIP_ROWS
+from puffer.errors import BadInput
+from puffer.experience.collectors.base import Carry, Collector
+from puffer.experience.collectors.fused import FusedCollector
+from puffer.experience.env_batch import EnvBatch
+from puffer.experience.rollout import SegmentShape
+from puffer.policy.architecture import Architecture
+from puffer.policy.placement import obstacle_to_c, state_size, torch_device
+from puffer.vector.native import NativeEnvs
+
+
+def segment_shape(batch: EnvBatch, architecture: Architecture) -> SegmentShape:
+    envs, settings = batch.envs, batch.config.train
+    rows = math.ceil(envs.layout.block_rows.max() / STRIP_ROWS) * STRIP_ROWS
+    state = state_size(architecture, settings)
+    return SegmentShape(architecture, settings.horizon, rows, state, envs.shortest_limit)
+
+
+def collector_factory(batch: EnvBatch, carry: Carry) -> Callable[[int], Collector]:
+    """Gives a function of the buffer."""
+    settings = batch.config.train
+    obstacle = obstacle_to_c(carry.shape.architecture, settings)
+    if not isinstance(batch.envs, NativeEnvs):
+        obstacle = "an env written in Python"
+    if obstacle and settings.collector == "fused":
+        raise BadInput(f"train.collector = fused cannot run {obstacle}: use auto or stepped")
+    if not obstacle and settings.collector != "stepped":
+        return functools.partial(FusedCollector, batch, carry)
+    device = torch_device(settings)
+    from puffer.experience.collectors.stepped import SteppedCollector
+
+    return functools.partial(SteppedCollector, batch, carry, device=device)
+
+
+def open_collector(batch: EnvBatch, architecture: Architecture) -> Collector:
+    """One for all the buffers."""
+    return collector_factory(batch, Carry(batch, segment_shape(batch, architecture)))(ALL_BUFFERS)

@@ -1,0 +1,27 @@
+"""Building the backend that train.backend names."""
+
+from puffer._core.bindings import Pool
+from puffer.config.schema import TrainSettings
+from puffer.errors import BadInput
+from puffer.learning.backend import Backend
+from puffer.learning.native import NativeBackend
+from puffer.policy.architecture import Architecture
+from puffer.policy.placement import obstacle_to_c, torch_device
+from puffer.policy.weights import Weights
+
+
+def open_backend(
+    architecture: Architecture, weights: Weights, settings: TrainSettings, pool: Pool
+) -> Backend:
+    obstacle = obstacle_to_c(architecture, settings)
+    if obstacle and settings.backend == "native":
+        raise BadInput(f"train.backend = native cannot run {obstacle}: use auto or torch")
+    if not obstacle and settings.backend != "torch":
+        return NativeBackend(architecture, weights, settings, pool)
+    device = torch_device(settings)
+    from puffer.learning.autograd import TorchBackend
+    from puffer.policy.module import build_policy
+
+    policy = build_policy(architecture)
+    policy.load(weights)
+    return TorchBackend(policy.to(device), settings)

@@ -1,0 +1,48 @@
+"""What a run does between epochs, and the loop that calls it."""
+
+import itertools
+import signal
+from collections.abc import Sequence
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.system.state import State
+from puffer.training.trainer import Trainer
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class Hook:
+    """Every rank has the same hooks, and makes the same calls on them."""
+
+    def is_due(self) -> bool:
+        """Asked once an epoch. If one rank says so, all call `after_epoch`."""
+        return True
+
+    def after_epoch(self) -> None:
+        """The last epoch is always followed by this, with collecting at rest."""
+
+    def state(self) -> State:
+        """Its own keys of a checkpoint."""
+        return {}
+
+    def restore(self, checkpoint: State) -> None:
+        """Called once, before the first epoch. A new run's checkpoint is empty."""
+
+
+def run_epochs(trainer: Trainer, hooks: Sequence[Hook]) -> str | None:
+    """Gives the reason for stopping."""
+    for _ in trainer.epochs():
+        # Clocks and signals differ between ranks, which must all take the same steps.
+        signalled = [bindings.deferred_signal() == number for number in STOP_SIGNALS]
+        votes = trainer.ranks.sum(np.array([*(hook.is_due() for hook in hooks), *signalled], float))
+        stop = next(itertools.compress(STOP_SIGNALS, votes[len(hooks) :]), None)
+        if reason := stop.name if stop else trainer.stop_reason:
+            with trainer.feed.at_rest():
+                for hook in hooks:
+                    hook.after_epoch()
+            return reason
+        for hook in itertools.compress(hooks, votes):
+            hook.after_epoch()
+    return trainer.stop_reason

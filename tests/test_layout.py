@@ -1,0 +1,42 @@
+"""Imports run from the top of the package to its bottom, and never in a circle."""
+
+import ast
+import graphlib
+import re
+
+from support import ROOT
+
+LAYERS = """__init__ __main__ cli adapters sweep api runs training learning experience policy report
+config tasks vector building _core system errors networks""".split()  # noqa: SIM905
+C_LAYERS = ["train", "nn", "vec", "system", "puffer"]
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): path
+    for path in (ROOT / "puffer").rglob("*.py")
+}
+
+
+def imports_of(module):
+    """Those inside functions too."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("puffer."):
+            parts = [f"{node.module}.{alias.name}" for alias in node.names]
+            yield from [part for part in parts if part in MODULES] or [node.module]
+
+
+def test_no_import_runs_upward():
+    def depth(module):
+        return LAYERS.index(module.split(".")[1])
+
+    assert not [(a, b) for a in MODULES for b in imports_of(a) if depth(b) < depth(a)]
+
+
+def test_no_imports_form_a_circle():
+    order = graphlib.TopologicalSorter({module: set(imports_of(module)) for module in MODULES})
+    assert set(order.static_order()) >= set(MODULES)
+
+
+def test_no_include_runs_upward():
+    for depth, folder in enumerate(C_LAYERS[:-1]):
+        for path in (ROOT / "csrc" / folder).rglob("*.[ch]"):
+            used = set(re.findall(r'#include ["<](\w+)/', path.read_text()))
+            assert not used & set(C_LAYERS[:depth]), path
