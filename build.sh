@@ -99,6 +99,17 @@ is_ours() { grep -qs 'puffer\.cli\.main' "$1"; }
 
 pip_install() { "$python" -m pip install --quiet --disable-pip-version-check "$@"; }
 
+requirements() { sed -n '/^dependencies = /,/^]/s/^ *"\(.*\)",$/\1/p' "$ROOT/pyproject.toml"; }
+
+# The tested version has no build for the newest Python, and no version has one for musl.
+install_torch() {
+    local wanted
+    for wanted in "$TORCH" "$(requirements | grep '^torch')"; do
+        say "installing $wanted"
+        pip_install "$wanted" ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"} && return
+    done
+}
+
 # The stamp says which checkout, requirements and extras this Python has.
 install() {
     local stamp wanted
@@ -111,12 +122,15 @@ install() {
     if [[ -e $scripts/puffer ]] && ! is_ours "$scripts/puffer"; then
         say "warning: replacing another package's command $scripts/puffer"
     fi
-    if ! has_module torch; then
-        say "installing $TORCH"
-        pip_install "$TORCH" ${TORCH_INDEX_URL:+--index-url "$TORCH_INDEX_URL"}
-    fi
+    has_module torch || install_torch || true
     say "installing puffer into $python, and compiling it"
-    pip_install 'setuptools>=70.1' 'cython>=3.0'
+    pip_install 'setuptools>=70.1' 'cython>=3.0.12'
+    if ! has_module torch; then
+        say "warning: no torch could be installed, so only the C backend will work"
+        pip_install --no-build-isolation --no-deps --editable "$ROOT"
+        requirements | grep -v '^torch' | pip_install --requirement /dev/stdin
+        return
+    fi
     pip_install --no-build-isolation --editable "$ROOT$extras"
     echo "$wanted $extras" >"$stamp"
 }

@@ -148,3 +148,27 @@ def test_a_tilde_in_a_flag_is_the_home_folder(monkeypatch):
         == 0
     )
     assert [path.name for path in Path().iterdir()] == ["home"]
+
+
+@pytest.mark.parametrize("available", ["torch>=2.4,<3", "none"])
+def test_build_sh_falls_back_from_the_tested_torch(available):
+    Path("python").write_text(
+        f"""#!/bin/sh
+        case "$*" in
+            *find_spec*torch) test -e torch;;
+            *install*"{available}") touch torch;;
+            *install*torch*) exit 1;;
+            *install*/dev/stdin) cat >>installed;;
+            *install*) echo "$*" >>installed;;
+            *scripts*) pwd;;
+        esac"""
+    )
+    Path("python").chmod(0o755)
+    result = run(
+        [ROOT / "build.sh"], {"PYTHON": str(Path.cwd() / "python"), "PATH": "/usr/bin:/bin"}
+    )
+    installed = Path("installed").read_text()
+    assert result.returncode == 0 and "--editable" in installed
+    assert (
+        ("only the C backend" in result.stderr) == ("numpy" in installed) == (available == "none")
+    )
