@@ -39,7 +39,7 @@ compiler = import_compiler()
 
 def compile_object(source: Path, *flags: str) -> str:
     common = [*compiler.COMMON_FLAGS, "-O3", "-pthread", f"-I{INCLUDE}", f"-I{CSRC}", "-c"]
-    return str(compiler.compile_cached(source, [*common, *flags, *DEBUG_FLAGS], CACHE, ".o"))
+    return str(compiler.compile_cached(source, [*common, *flags, *DEBUG_FLAGS], CACHE, ".o").path)
 
 
 def compile_bindings() -> str:
@@ -73,7 +73,7 @@ def bundled_files(workers: ThreadPoolExecutor) -> dict[str, bytes]:
             binaries[f"envs/{folder.name}/{isa}.so"] = workers.submit(
                 compiler.compile_env, source, isa, CACHE, INCLUDE, DEBUG_FLAGS
             )
-    sources |= {name: job.result() for name, job in binaries.items()}
+    sources |= {name: job.result().path for name, job in binaries.items()}
     build = {"compiler": compiler.version(), "openmp": OPENMP, "debug": DEBUG}
     files = {name: path.read_bytes() for name, path in sources.items()}
     return files | {"build.json": json.dumps(build).encode()}
@@ -100,7 +100,7 @@ class BuildEverything(build_ext):
             with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as workers:
                 self.extensions[0].extra_objects = compile_core(workers)
                 files = bundled_files(workers)
-        except compiler.CompilerError as error:
+        except (compiler.CompilerError, OSError) as error:
             raise CompileError(str(error)) from None
         mirror(files, (ROOT if in_tree else Path(self.build_lib)) / "puffer" / "_bundled")
         self.force = True  # only the link is left, and which objects it takes may have changed
@@ -112,7 +112,7 @@ setup(
         Extension(
             "puffer._core.bindings",
             sources=[],
-            libraries=["m", "dl"],
+            libraries=["m", "dl", *(["rt"] if sys.platform == "linux" else [])],
             extra_link_args=["-pthread", *(["-fopenmp"] if OPENMP else [])],
         )
     ],

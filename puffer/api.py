@@ -60,10 +60,11 @@ def train(
     """Does what `puffer train` does, and gives the content of the run's summary.json.
 
     `settings` maps keys such as "train.total_timesteps" to values; "policy.network" may be a class.
-    It prints nothing, and installs no signal handler.
+    It prints nothing. On Ctrl-C it writes a checkpoint before it raises KeyboardInterrupt.
     """
     from puffer.runs.request import Request
     from puffer.runs.session import train_run
+    from puffer.runs.stop_signals import deferred_in_python
 
     named = {k: name_of(v) if isinstance(v, type) else v for k, v in (settings or {}).items()}
     request = Request(
@@ -73,7 +74,7 @@ def train(
         run_dir=user_path(run_dir) if run_dir else None,
         resume=os.fspath(resume) if resume else None,
     )
-    return train_run(request)
+    return train_run(request, deferred_in_python)
 
 
 def evaluate(
@@ -84,8 +85,9 @@ def evaluate(
     tasks: str | None = None,
 ) -> dict[str, float]:
     """Does what `puffer eval` does. Gives `episodes`, and the means of `score` and the rest."""
-    from puffer.runs.evaluation import SavedPolicy, play_episodes, play_tasks
+    from puffer.runs.evaluation import play_episodes, play_tasks
     from puffer.runs.folder import find_weights
+    from puffer.runs.saved_policy import SavedPolicy
 
     policy = SavedPolicy(find_weights(os.fspath(run)), overrides=entries_from(settings or {}))
     if tasks is not None:
@@ -94,12 +96,12 @@ def evaluate(
 
 
 def load_policy(run: StrPath = "latest") -> "Policy":
-    """Gives the policy of a run, or of a policy.safetensors, as a torch module on the CPU."""
+    """Gives the policy of a run, a checkpoint or a weights file, as a torch module on the CPU."""
     from puffer.policy.files import read_policy
     from puffer.policy.module import build_policy
     from puffer.runs.folder import find_weights
 
-    architecture, weights = read_policy(find_weights(os.fspath(run)))
+    architecture, weights, *_ = read_policy(find_weights(os.fspath(run)))
     policy = build_policy(architecture)
     policy.load(weights)
     return policy

@@ -1,5 +1,6 @@
 """The two ways in which puffer refuses to go on. Each message is meant for the user."""
 
+import errno
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
@@ -10,7 +11,20 @@ class BadInput(ValueError):
 
 
 class RunFailed(RuntimeError):
-    """Work that had begun cannot continue. The command line exits 1."""
+    """The work cannot be done, though the input may be right. The command line exits 1."""
+
+
+# What a path that is wrong gives. Any other error is the machine's, and may pass.
+_WRONG_PATH = (
+    *(errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ELOOP, errno.ENAMETOOLONG),
+    *(errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL),
+)
+
+
+def explained(error: OSError, failure: str, advice: str = "") -> BadInput | RunFailed:
+    """For an error on a path that the user chose."""
+    kind = BadInput if error.errno in _WRONG_PATH else RunFailed
+    return kind(": ".join(filter(None, (failure, error.strerror or str(error), advice))))
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

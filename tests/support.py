@@ -37,6 +37,7 @@ SMALL = {
     "policy.hidden_size": 16,
     "train.total_timesteps": 2048,
 }
+ENDLESS = SMALL | {"train.total_timesteps": 10**12, "run-dir": "run"}
 
 
 def configure(env, settings=None):
@@ -88,6 +89,15 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.002)
+
+
+def wait_for_line(process, text):
+    assert any(text in line for line in process.stdout)
+
+
+def in_shell(script, *arguments, **options):
+    """Runs a line of bash in which "$@" is the puffer command with these arguments."""
+    return run(["bash", "-c", script, "bash", *PUFFER, *arguments], **options)
 
 
 def random_actions(envs, rng):

@@ -11,8 +11,12 @@ typedef struct {
 
 static Slot slots[PUF_ACTIVITY_SLOTS];
 static atomic_uint slots_taken;
-// The other TLS models may allocate on first use, which a signal handler must not.
-static _Thread_local Slot *own_slot __attribute__((tls_model("initial-exec")));
+// In glibc the other TLS models may allocate on first use, which a signal handler must not. musl
+// allocates at dlopen, and refuses this model there.
+#ifdef __GLIBC__
+__attribute__((tls_model("initial-exec")))
+#endif
+static _Thread_local Slot *own_slot;
 
 void puf_activity_mark(int buffer) {
     if (!own_slot) own_slot = &slots[atomic_fetch_add(&slots_taken, 1) % PUF_ACTIVITY_SLOTS];
@@ -31,7 +35,12 @@ PufActivity puf_activity_read(int slot) {
 }
 
 uint64_t puf_activity_total(void) {
+    static atomic_uint_fast64_t computing;
     uint64_t total = 0;
-    for (int slot = 0; slot < PUF_ACTIVITY_SLOTS; slot++) total += atomic_load(&slots[slot].marks);
-    return total;
+    for (int slot = 0; slot < PUF_ACTIVITY_SLOTS; slot++) {
+        const PufActivity activity = puf_activity_read(slot);
+        total += activity.marks;
+        if (activity.buffer == PUF_COMPUTING) computing++;
+    }
+    return total + computing;
 }

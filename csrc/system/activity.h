@@ -5,6 +5,8 @@
 #include <stdint.h>
 
 enum { PUF_ACTIVITY_SLOTS = 1024, PUF_NO_BUFFER = -1 };
+// In place of a buffer: the thread is in arithmetic of ours, which may be long but always ends.
+enum { PUF_COMPUTING = -2 };
 
 // The calling thread has made progress, and from now on runs this buffer's envs, or none.
 void puf_activity_mark(int buffer);
@@ -18,7 +20,7 @@ typedef struct {
 
 // Threads take slots in turn. A slot not yet taken has no marks and no buffer.
 PufActivity puf_activity_read(int slot);
-// The marks of all slots.
+// Grows between two calls if any thread has made a mark, or is computing.
 uint64_t puf_activity_total(void);
 
 #endif

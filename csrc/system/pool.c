@@ -10,6 +10,7 @@
 // Longer than the gap between a trainer's jobs, far shorter than a cgroup's quota period.
 #define SPIN_NANOSECONDS 150000
 #define SPINS_PER_YIELD 64
+#define STACK_BYTES (8 << 20)  // as a main thread has; musl would give 128 KiB, and macOS 512
 #define SIGNAL_STACK_BYTES 65536
 
 struct PufPool {
@@ -117,10 +118,14 @@ static void start_workers(PufPool *pool, int count) {
     sigfillset(&blocked);
     for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_BLOCK, &blocked, &callers);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     while (pool->workers < count &&
-           pthread_create(&pool->threads[pool->workers], NULL, run_worker, pool) == 0) {
+           pthread_create(&pool->threads[pool->workers], &attributes, run_worker, pool) == 0) {
         pool->workers++;
     }
+    pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &callers, NULL);
 }
 

@@ -16,6 +16,7 @@ typedef struct {
 static void run_spread_item(void *argument, int item) {
     Spread *spread = argument;
     const PufFloatMode callers = puf_enter_float_mode();
+    puf_activity_mark(PUF_COMPUTING);
     if (!spread->work(spread->context, item)) spread->failed = true;
     puf_set_float_mode(callers);
     puf_activity_mark(PUF_NO_BUFFER);

@@ -219,13 +219,14 @@ static void reassess_segment(void *context, int segment) {
         return;
     }
     const PufFloatMode callers = puf_enter_float_mode();
+    puf_activity_mark(PUF_COMPUTING);
     memcpy(walk.state, initial_state(&walk), state_bytes(&walk));
     for (int step = 0; step < job->rollout->horizon; step++) {
-        puf_activity_mark(PUF_NO_BUFFER);
         decide(&walk, step, NULL);
         close_episodes(&walk, step);
     }
     decide(&walk, job->rollout->horizon, NULL);
+    puf_activity_mark(PUF_NO_BUFFER);
     puf_set_float_mode(callers);
 }
 

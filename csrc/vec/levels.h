@@ -17,9 +17,13 @@ typedef struct {
     PufLevels levels;  // the caller frees both arrays, whatever the outcome
     int32_t extent;    // the largest
     int64_t line;      // of the first level that large, or of the fault
+    int64_t skipped, first_skipped_line;
+    const char *first_skipped_reason;
 } PufReading;
 
-// Gives NULL, or why the text was refused.
-const char *puf_read_levels(const PufEnv *env, const char *text, size_t size, PufReading *reading);
+// Gives NULL, or why the text was refused. With a positive `skip_beyond`, levels that are broken or
+// of a larger extent are skipped and counted.
+const char *puf_read_levels(const PufEnv *env, const char *text, size_t size, int32_t skip_beyond,
+                            PufReading *reading);
 
 #endif

@@ -4,6 +4,7 @@ import numpy as np
 
 ALL_BUFFERS: int
 CACHE_LINE: int
+COMPUTING: int
 HAS_AVX2: bool
 HAS_OPENMP: bool
 LOG_SIZE: int
@@ -38,7 +39,9 @@ class Library:
     renders: bool
     reads_levels: bool
     def __init__(self, path: bytes) -> None: ...
-    def read_levels(self, source: bytes) -> tuple[bytes, bytes, int, int]: ...
+    def read_levels(
+        self, source: bytes, skip_beyond: int = 0
+    ) -> tuple[bytes, bytes, int, int, tuple[int, int, str]]: ...
 
 class Variant:
     def __init__(
@@ -57,6 +60,7 @@ class Variant:
 
 class Vec:
     started: bool
+    state_bytes: int
     def __init__(
         self,
         pool: Pool,

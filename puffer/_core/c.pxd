@@ -53,7 +53,7 @@ cdef extern from "puffer/abi.h":
         void *read_level
 
 cdef extern from "system/activity.h" nogil:
-    enum: PUF_NO_BUFFER
+    enum: PUF_NO_BUFFER, PUF_COMPUTING
     void puf_activity_mark(int buffer)
     uint64_t puf_activity_total()
 
@@ -81,9 +81,10 @@ cdef extern from "vec/vec.h" nogil:
     ctypedef struct PufReading:
         PufLevels levels
         int32_t extent
-        int64_t line
+        int64_t line, skipped, first_skipped_line
+        const char *first_skipped_reason
     const char *puf_read_levels(const PufEnv *env, const char *text, size_t size,
-                                PufReading *reading)
+                                int32_t skip_beyond, PufReading *reading)
 
     ctypedef struct PufHandCounts:
         pass

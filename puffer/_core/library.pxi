@@ -27,8 +27,9 @@ cdef class Library:
                                     text(p.help), text(p.fallback_text), text(p.alias)))
             p += 1
 
-    def read_levels(self, bytes source):
-        """Gives the levels' bytes, their int64 offsets, the largest extent and its line.
+    def read_levels(self, bytes source, int32_t skip_beyond=0):
+        """Gives the levels' bytes, their int64 offsets, the largest extent and its line,
+        and how many were skipped, with the line and the reason of the first.
 
         A fault raises ValueError(message, line).
         """
@@ -39,13 +40,15 @@ cdef class Library:
         cdef size_t size = len(source)
         cdef const char *error
         with nogil:
-            error = c.puf_read_levels(&self.env, start, size, &reading)
+            error = c.puf_read_levels(&self.env, start, size, skip_beyond, &reading)
         cdef c.PufLevels *levels = &reading.levels
         try:
             if error:
                 raise ValueError(text(error), reading.line)
             offsets = (<char *>levels.offsets)[:8 * (levels.count + 1)]
-            return levels.bytes[:levels.offsets[levels.count]], offsets, reading.extent, reading.line
+            skips = reading.skipped, reading.first_skipped_line, text(reading.first_skipped_reason)
+            data = levels.bytes[:levels.offsets[levels.count]]
+            return data, offsets, reading.extent, reading.line, skips
         finally:
             free(levels.bytes)
             free(levels.offsets)

@@ -228,6 +228,10 @@ cdef class Vec:
         self.mark(c.PUF_ALL_BUFFERS, IDLE)
         return c.puf_vec_met_quota(self.vec)
 
+    @property
+    def state_bytes(self):
+        return self.vec.memory_bytes if self.vec else 0
+
     def save(self):
         self.claim(c.PUF_ALL_BUFFERS)
         self.mark(c.PUF_ALL_BUFFERS, IDLE)

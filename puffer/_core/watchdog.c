@@ -4,13 +4,25 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <sys/time.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "system/activity.h"
 
 // Time is counted in ticks, so that a process that was frozen does not wake to find itself stalled.
 enum { TICKS_PER_SECOND = 5, GRACE_TICKS = 4 * TICKS_PER_SECOND, LABEL_SIZE = 128 };
+static const struct timespec TICK = {.tv_nsec = 1000000000 / TICKS_PER_SECOND};
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define STOP(name) {name, #name, false}
+#define FAULT(name) {name, #name, true}
+
+static const struct {
+    int number;
+    const char *name;
+    bool is_fault;
+} SIGNALS[] = {STOP(SIGINT),  STOP(SIGTERM), STOP(SIGHUP),   FAULT(SIGSEGV), FAULT(SIGBUS),
+               FAULT(SIGFPE), FAULT(SIGILL), FAULT(SIGTRAP), FAULT(SIGSYS),  FAULT(SIGABRT)};
 
 // A handler may see one half written, but always terminated: the last byte stays 0.
 static char phase[LABEL_SIZE] = "starting", env_name[LABEL_SIZE];
@@ -58,9 +70,17 @@ static _Noreturn void leave(Line *line, int status) {
     _exit(status);
 }
 
+static const char *name_of(int number) {
+    for (size_t i = 0; i < COUNT(SIGNALS); i++) {
+        if (SIGNALS[i].number == number) return SIGNALS[i].name;
+    }
+    return "a signal";
+}
+
 static _Noreturn void leave_stopped(int number) {
     Line line = begin_line();
-    add(&line, number == SIGINT ? "stopped by SIGINT" : "stopped by SIGTERM");
+    add(&line, "stopped by ");
+    add(&line, name_of(number));
     if (deferring) add(&line, ", with no time for a new checkpoint,");
     leave(&line, 128 + number);
 }
@@ -70,7 +90,7 @@ static _Noreturn void leave_stalled(int buffer) {
     add(&line, "stalled: no progress for ");
     add_number(&line, (stall_ticks + TICKS_PER_SECOND / 2) / TICKS_PER_SECOND);
     add(&line, " s (base.stall_timeout)");
-    if (buffer != PUF_NO_BUFFER) {
+    if (buffer >= 0) {
         add(&line, " from ");
         add_env(&line, buffer);
     }
@@ -86,16 +106,12 @@ static void on_stop(int number) {
 static void on_fault(int number) {
     const int buffer = puf_activity_own_buffer();
     Line line = begin_line();
-    if (buffer != PUF_NO_BUFFER) {
+    if (buffer >= 0) {
         add_env(&line, buffer);
         add(&line, " ");
     }
     add(&line, "crashed with ");
-    add(&line, number == SIGSEGV  ? "SIGSEGV"
-               : number == SIGBUS ? "SIGBUS"
-               : number == SIGFPE ? "SIGFPE"
-               : number == SIGILL ? "SIGILL"
-                                  : "SIGABRT");
+    add(&line, name_of(number));
     leave(&line, 1);
 }
 
@@ -108,7 +124,8 @@ static void look_for_stalls(void) {
     for (int slot = 0; slot < PUF_ACTIVITY_SLOTS; slot++) {
         const PufActivity activity = puf_activity_read(slot);
         if (activity.marks == 0) continue;
-        still[slot] = activity.marks == seen[slot] ? still[slot] + 1 : 0;
+        const bool moved = activity.marks != seen[slot] || activity.buffer == PUF_COMPUTING;
+        still[slot] = moved ? 0 : still[slot] + 1;
         seen[slot] = activity.marks;
         const bool stuck = limit > 0 && still[slot] > limit;
         if (stuck && activity.buffer != PUF_NO_BUFFER) leave_stalled(activity.buffer);
@@ -130,30 +147,59 @@ static void handle(int number, void (*handler)(int)) {
     sigaction(number, &action, NULL);
 }
 
-static void handle_faults(void (*handler)(int)) {
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
-    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) handle(faults[i], handler);
+static void *tick_for_ever(void *unused) {
+    for (;; on_tick(0)) nanosleep(&TICK, NULL);
+    return unused;
 }
 
-// A forked child has no timer, and must not speak for the run.
+// It blocks every signal, so that each goes where it would without a watchdog.
+static bool start_ticking_thread(void) {
+    sigset_t all, callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &callers);
+    pthread_t thread;
+    const bool started = pthread_create(&thread, NULL, tick_for_ever, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &callers, NULL);
+    if (started) pthread_detach(thread);
+    return started;
+}
+
+// Where threads are denied, only a signal can get a word in. Its timer is still nobody else's.
+static void start_ticking_signal(void) {
+#ifdef __linux__
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGRTMIN + 7};
+    timer_t timer;
+    handle(event.sigev_signo, on_tick);
+    if (timer_create(CLOCK_MONOTONIC, &event, &timer) == 0) {
+        timer_settime(timer, 0, &(struct itimerspec){TICK, TICK}, NULL);
+    }
+#endif
+}
+
+// Under nohup, a hang-up stays ignored.
+static bool is_ours(int number) {
+    struct sigaction current;
+    return number != SIGHUP || sigaction(number, NULL, &current) != 0 ||
+           current.sa_handler != SIG_IGN;
+}
+
+// A forked child has no ticks, and must not speak for the run.
 static void stand_down(void) {
-    handle(SIGINT, SIG_DFL);
-    handle(SIGTERM, SIG_DFL);
-    handle(SIGALRM, SIG_DFL);
-    handle_faults(SIG_DFL);
+    for (size_t i = 0; i < COUNT(SIGNALS); i++) {
+        if (is_ours(SIGNALS[i].number)) handle(SIGNALS[i].number, SIG_DFL);
+    }
 }
 
 void puf_watchdog_start(void) {
     static char spare_stack[1 << 16];  // for reporting that the usual one overflowed
     sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
     puf_activity_mark(PUF_NO_BUFFER);
-    handle(SIGINT, on_stop);
-    handle(SIGTERM, on_stop);
-    handle(SIGALRM, on_tick);
-    handle_faults(on_fault);
+    for (size_t i = 0; i < COUNT(SIGNALS); i++) {
+        const int number = SIGNALS[i].number;
+        if (is_ours(number)) handle(number, SIGNALS[i].is_fault ? on_fault : on_stop);
+    }
     pthread_atfork(NULL, NULL, stand_down);
-    const struct timeval tick = {.tv_usec = 1000000 / TICKS_PER_SECOND};
-    setitimer(ITIMER_REAL, &(struct itimerval){tick, tick}, NULL);
+    if (!start_ticking_thread()) start_ticking_signal();
 }
 
 void puf_watchdog_limit_stalls(double seconds) {

@@ -1,5 +1,5 @@
 def mark_progress(int buffer=c.PUF_NO_BUFFER):
-    """From now on this thread is inside that buffer's envs, or none."""
+    """From now on this thread is inside that buffer's envs, or none, or is COMPUTING."""
     c.puf_activity_mark(buffer)
 
 

@@ -7,10 +7,11 @@ import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from puffer.building import compiler
 from puffer.building.catalog import BUNDLED, EnvSource
-from puffer.errors import BadInput
+from puffer.errors import BadInput, RunFailed, explained
 from puffer.system.storage import user_path
 
 INCLUDE = BUNDLED / "include"
@@ -27,11 +28,16 @@ class BuildOptions:
     flags: tuple[str, ...] = ()
 
 
-def binary_of(source: EnvSource, isa: str, options: BuildOptions) -> Path:
+class Binary(NamedTuple):
+    path: Path
+    own_files: dict[Path, bytes]  # what it takes to build it again, besides puffer's headers
+
+
+def binary_of(source: EnvSource, isa: str, options: BuildOptions) -> Binary:
     if source.bundled and not options.flags:
-        return source.path.with_name(f"{isa}.so")
+        return Binary(source.path.with_name(f"{isa}.so"), {})
     if source.path.suffix == ".so":
-        return source.path
+        return Binary(source.path, {source.path: _read(source.path)})
     main, flags, advice = source.path, list(options.flags), ""
     included = _included_names(source.path, set())
     if "pufferenv.h" in included:
@@ -43,29 +49,31 @@ def binary_of(source: EnvSource, isa: str, options: BuildOptions) -> Path:
         main = INCLUDE / "pufferlib" / "adapter.h"
         flags += ["-include", str(source.path), f"-I{main.parent}", *raylib]
         flags += ["-Wno-error=incompatible-pointer-types"]
+    cache = writable_cache(options.spare_cache)
     try:
-        return compiler.compile_env(main, isa, writable_cache(options.spare_cache), INCLUDE, flags)
+        compiled = compiler.compile_env(main, isa, cache, INCLUDE, flags)
     except compiler.CompilerError as error:
         raise BadInput(f"cannot compile {source.path}: {error}\n{advice}".rstrip()) from None
+    except OSError as error:
+        reason = error.strerror or error
+        raise RunFailed(f"cannot compile {source.path} in {cache}: {reason}") from None
+    inputs = {Path(name).resolve(): content for name, content in compiled.inputs.items()}
+    return Binary(compiled.path, {p: c for p, c in inputs.items() if not p.is_relative_to(BUNDLED)})
 
 
-def own_files(source: EnvSource, binary: Path) -> list[Path]:
-    """What it takes to build the env again, besides puffer's headers and the system's."""
-    if source.bundled or binary == source.path:
-        return [] if source.bundled else [binary]
-    inputs = (Path(name).resolve() for name in compiler.inputs_of(binary))
-    return [path for path in inputs if not path.is_relative_to(INCLUDE)]
+def _read(path: Path) -> bytes:
+    try:
+        if path.suffix != ".so" and path.stat().st_size > MAX_SOURCE_BYTES:
+            raise BadInput(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise explained(error, f"cannot read {path}") from None
 
 
 def _included_names(path: Path, seen: set[Path]) -> set[str]:
     """Follows headers that lie beside the source."""
     seen.add(path.resolve())
-    try:
-        if path.stat().st_size > MAX_SOURCE_BYTES:
-            raise BadInput(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
-        found = [path.parent / os.fsdecode(name) for name in _INCLUDES.findall(path.read_bytes())]
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    found = [path.parent / os.fsdecode(name) for name in _INCLUDES.findall(_read(path))]
     local = [each for each in found if os.path.isfile(each)]
     names = {each.name for each in found if each not in local or each.name == "pufferenv.h"}
     for each in local:
@@ -84,9 +92,13 @@ def _raylib_flags(folder: str | None) -> list[str]:
         headers = [
             each for each in (root / "include", root / "src", root) if (each / "raylib.h").is_file()
         ]
-        libraries = [*root.glob("**/libraylib.a"), *root.glob("**/libraylib.so")] if headers else []
+        libraries = [
+            p for kind in ("a", "so", "dylib") if headers for p in root.glob(f"**/libraylib.{kind}")
+        ]
         if not libraries:
-            raise BadInput(f"{folder} is no raylib: it needs raylib.h, and libraylib.a or .so")
+            raise BadInput(
+                f"{folder} is no raylib: it needs raylib.h, and libraylib.a, .so or .dylib"
+            )
         rpath = ["-Xlinker", "-rpath", "-Xlinker", str(libraries[0].parent)]
         return ["-isystem", str(headers[0]), str(libraries[0]), *rpath, "-ldl", "-pthread"]
     try:
@@ -97,14 +109,17 @@ def _raylib_flags(folder: str | None) -> list[str]:
 
 
 def writable_cache(spare: Path | None) -> Path:
+    failure, advice = "there is nowhere to compile the env", "set PUFFER_CACHE to a writable folder"
+    errors = []
     for folder in filter(None, (_user_cache(), spare)):
         try:
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
             return folder.resolve()
-        except OSError:
-            continue
-    raise BadInput("there is nowhere to compile the env: set PUFFER_CACHE to a writable folder")
+        except OSError as error:
+            errors.append(explained(error, failure, advice))
+    passing = [error for error in errors if isinstance(error, RunFailed)]
+    raise (passing or errors or [BadInput(f"{failure}: {advice}")])[0]
 
 
 def _user_cache() -> Path | None:

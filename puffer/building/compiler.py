@@ -1,16 +1,17 @@
 """Compiling C, with a cache. setup.py loads this file alone: keep to the standard library."""
 
+import contextlib
 import hashlib
 import json
 import os
 import platform
 import re
 import shlex
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 ISA_FLAGS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64":
@@ -26,20 +27,36 @@ COMMON_FLAGS = [
 ]
 
 
+ATTEMPTS = 5  # at compiling a source that is being saved meanwhile
+ROOM_BYTES = 1 << 22  # a failed compile that had less than this is put down to the disk
+
+
 class CompilerError(ValueError):
     """Carries all that the compiler said."""
+
+
+class Compiled(NamedTuple):
+    path: Path
+    inputs: dict[str, bytes]  # the source and the headers, but for the system's, as compiled
 
 
 def command() -> list[str]:
     return [*shlex.split(os.environ.get("CC") or "cc"), *shlex.split(os.environ.get("CFLAGS", ""))]
 
 
-def run(arguments: Sequence[str]) -> str:
-    cc = command()
+def run(arguments: Sequence[str], scratch: str | None = None) -> str:
+    """Raises OSError where the machine, and not the input, is at fault."""
+    cc, variables = command(), os.environ | ({"TMPDIR": scratch} if scratch else {})
     try:
-        result = subprocess.run([*cc, *arguments], capture_output=True, text=True, errors="replace")
-    except OSError:
+        result = subprocess.run(
+            [*cc, *arguments], capture_output=True, text=True, errors="replace", env=variables
+        )
+    except (FileNotFoundError, PermissionError):
         raise CompilerError(f"no C compiler '{cc[0]}': install one, or set CC") from None
+    if result.returncode < 0:
+        raise OSError(f"{cc[0]} was ended by signal {-result.returncode}")
+    if result.returncode and scratch:
+        Path(scratch, "room").write_bytes(os.urandom(ROOM_BYTES))
     if result.returncode:
         raise CompilerError(f"{cc[0]} failed:\n{result.stdout}{result.stderr}".rstrip())
     return result.stdout
@@ -51,50 +68,62 @@ def version() -> str:
 
 def compile_env(
     source: Path, isa: str, cache: Path, include: Path, extra_flags: Sequence[str] = ()
-) -> Path:
+) -> Compiled:
     """Gives the env's shared object for one instruction set."""
     flags = [*COMMON_FLAGS, "-O2", "-ftree-vectorize", *ISA_FLAGS[isa], "-shared", f"-I{include}"]
     strict = ["-Werror=implicit-function-declaration", "-Werror=incompatible-pointer-types"]
     return compile_cached(source, [*flags, *strict, *extra_flags, "-lm"], cache, ".so")
 
 
-def compile_cached(source: Path, flags: Sequence[str], cache: Path, suffix: str) -> Path:
+def compile_cached(source: Path, flags: Sequence[str], cache: Path, suffix: str) -> Compiled:
     """Compiles unless the source, the headers that it includes and the flags are all unchanged.
 
     The result is named after all of those, since a process loads each path only once.
     """
     source = source.resolve()
     recipe = json.dumps([str(source), command(), list(flags)])
-    listing = cache / f"{source.stem}-{_digest(recipe, [])}.json"
+    listing = cache / f"{source.stem}-{_digest(recipe, {})}.json"
 
-    def named_after(inputs: list[str]) -> Path:
-        return cache / f"{source.stem}-{_digest(recipe, inputs)}{suffix}"
+    def named_after(inputs: dict[str, bytes]) -> Compiled:
+        return Compiled(cache / f"{source.stem}-{_digest(recipe, inputs)}{suffix}", inputs)
 
-    try:
-        output = named_after(json.loads(listing.read_text()))
-        if output.exists() and inputs_of(output):
-            return output
-    except (OSError, ValueError):
-        pass
+    with contextlib.suppress(OSError, ValueError):
+        known = named_after(_contents(json.loads(listing.read_text())))
+        if known.path.stat().st_size:  # a crash may leave a new file empty
+            return known
     cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache) as folder:
-        fresh, rule, fresh_listing = (Path(folder, name) for name in ("out", "rule", "inputs"))
-        outputs = ["-o", str(fresh), "-MMD", "-MT", "out", "-MF", str(rule)]
-        run(["-x", "c", str(source), "-x", "none", *outputs, *flags])
-        inputs = prerequisites(os.fsdecode(rule.read_bytes()))
-        fresh_listing.write_text(json.dumps(inputs))
-        output = named_after(inputs)
-        shutil.copy(fresh_listing, rule)
-        rule.replace(output.with_suffix(".inputs"))
-        fresh.replace(output)
-        fresh_listing.replace(listing)
-    return output
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        compiled = named_after(_compile_steadily(source, flags, scratch))
+        Path(scratch, "inputs").write_text(json.dumps(list(compiled.inputs)))
+        Path(scratch, "out").replace(compiled.path)
+        Path(scratch, "inputs").replace(listing)
+    return compiled
 
 
-def inputs_of(output: Path) -> list[str]:
-    """The source and the headers, but for the system's, that `compile_cached` read."""
-    inputs: list[str] = json.loads(output.with_suffix(".inputs").read_text())
-    return inputs
+def _compile_steadily(source: Path, flags: Sequence[str], scratch: str) -> dict[str, bytes]:
+    """Writes scratch/out, and gives its inputs, none of which was saved while it compiled."""
+    rule = Path(scratch, "rule")
+
+    def inputs_in(*step: str) -> list[str]:
+        given = ["-x", "c", str(source), "-x", "none", "-MT", "out", "-MF", str(rule), *flags]
+        run([*given, *step], scratch)
+        return prerequisites(os.fsdecode(rule.read_bytes()))
+
+    def stamps(names: list[str]) -> dict[str, int]:
+        return {name: Path(name).stat().st_ctime_ns for name in names}
+
+    for _ in range(ATTEMPTS):
+        names = inputs_in("-MM", "-w", "-Wno-unused-command-line-argument")
+        with contextlib.suppress(FileNotFoundError):  # some editors remove a file to save it
+            before = stamps(names), _contents(names)
+            names = inputs_in("-MMD", "-o", f"{scratch}/out")
+            if (stamps(names), _contents(names)) == before:
+                return before[1]
+    raise OSError(f"{source.name} kept changing while it compiled")
+
+
+def _contents(names: Sequence[str]) -> dict[str, bytes]:
+    return {name: Path(name).read_bytes() for name in names}
 
 
 def prerequisites(rule: str) -> list[str]:
@@ -103,8 +132,9 @@ def prerequisites(rule: str) -> list[str]:
     return [re.sub(r"\\([ \t#])|\$(\$)", r"\1\2", word) for word in words]
 
 
-def _digest(recipe: str, inputs: Sequence[str]) -> str:
-    digest = hashlib.sha256(recipe.encode())
-    for name in inputs:
-        digest.update(hashlib.sha256(Path(name).read_bytes()).digest())
+def _digest(recipe: str, inputs: dict[str, bytes]) -> str:
+    # The first byte sets these names apart from those of release 0.1.0, which could be stale.
+    digest = hashlib.sha256(b"2" + recipe.encode())
+    for content in inputs.values():
+        digest.update(hashlib.sha256(content).digest())
     return digest.hexdigest()[:16]

@@ -42,8 +42,13 @@ def main(arguments: list[str]) -> int:
         facts = {"env": env, "isa": isa, "threads": threads}
         print(json.dumps(facts | {"env_sps": stepping, "train_sps": training}))
         return 0
-    print(formats.printable(f"{env} on {threads} threads ({isa}), steps per second"))
-    print(f"  {formats.count(stepping):>6}  env only, {options.agents:,} agents")
+    print(
+        formats.printable(
+            f"{env} on {formats.several(threads, 'thread')} ({isa}), steps per second"
+        )
+    )
+    print(f"  {formats.count(stepping):>6}  env only, {formats.several(options.agents, 'agent')}")
+    agents = formats.several(config.vec.total_agents, "agent")
     for name, speed in training.items():
-        print(f"  {formats.count(speed):>6}  training, {name}, {config.vec.total_agents:,} agents")
+        print(f"  {formats.count(speed):>6}  training, {name}, {agents}")
     return 0

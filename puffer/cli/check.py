@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +21,8 @@ from puffer.vector.parameters import Parameter
 
 TIMEOUT = Parameter(float, 10.0, "seconds that one step may take", 0.01, 10**6)
 SANITIZE = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+PRELOAD = "DYLD_INSERT_LIBRARIES" if sys.platform == "darwin" else "LD_PRELOAD"
+LONGEST_LINKER_SCRIPT = 4096  # bytes; no library is so small
 RESULT_PREFIX = "\0puffer "  # sets a child's results apart from what the env prints
 
 
@@ -35,7 +36,7 @@ def main(arguments: list[str]) -> int:
     source, isa = find_env(options.env), current_isa()
     raylib = next((str(entry.value) for entry in settings if entry.key == "base.raylib"), None)
     cache = RunFolder(RUNS).cache
-    binary = binary_of(source, isa, BuildOptions(cache, raylib))
+    binary = binary_of(source, isa, BuildOptions(cache, raylib)).path
     preload, flags = sanitizer_runtime() if binary != source.path else ("", ())
     job = {
         "env": options.env,
@@ -43,7 +44,7 @@ def main(arguments: list[str]) -> int:
         "settings": [(entry.key, entry.value, entry.origin) for entry in settings],
         "timeout": options.timeout,
     }
-    checked_binary = binary_of(source, isa, BuildOptions(cache, raylib, flags))
+    checked_binary = binary_of(source, isa, BuildOptions(cache, raylib, flags)).path
     results = run_child(job | {"binary": str(checked_binary)}, preload)
     passed = not any(result["status"] == "FAILED" for result in results)
     if passed:
@@ -56,15 +57,20 @@ def main(arguments: list[str]) -> int:
 
 def sanitizer_runtime() -> tuple[str, tuple[str, ...]]:
     """The library that Python must preload, and the flags; both empty if the compiler has none."""
-    name, flags = "libasan.so", SANITIZE
+    name = "libasan.dylib" if sys.platform == "darwin" else "libasan.so"
     if "clang" in compiler.version():
-        name = f"libclang_rt.asan-{os.uname().machine}.so"
-    path = compiler.run([f"-print-file-name={name}"]).strip()
-    return (path, flags) if Path(path).is_absolute() else ("", ())
+        ending = "_osx_dynamic.dylib" if sys.platform == "darwin" else f"-{os.uname().machine}.so"
+        name = f"libclang_rt.asan{ending}"
+    path = Path(compiler.run([f"-print-file-name={name}"]).strip())
+    if path.is_absolute() and path.is_file() and path.stat().st_size < LONGEST_LINKER_SCRIPT:
+        # As on Fedora: INPUT ( /usr/lib64/libasan.so.8 ). That file is in a package of its own.
+        named = re.search(r"(?:INPUT|GROUP)\s*\(\s*([^\s)]+)", path.read_text(errors="replace"))
+        path = Path(compiler.run([f"-print-file-name={named[1]}"]).strip()) if named else Path()
+    return (str(path), SANITIZE) if path.is_absolute() and path.is_file() else ("", ())
 
 
 def run_child(job: dict[str, Any], preload: str) -> list[dict[str, Any]]:
-    variables = {"LD_PRELOAD": preload, "ASAN_OPTIONS": "detect_leaks=0:color=never:handle_abort=1"}
+    variables = {PRELOAD: preload, "ASAN_OPTIONS": "detect_leaks=0:color=never:handle_abort=1"}
     command = [sys.executable, "-m", "puffer.cli.check_child", json.dumps(job)]
     child = subprocess.run(
         command, env=os.environ | variables, capture_output=True, text=True, errors="replace"
@@ -74,7 +80,7 @@ def run_child(job: dict[str, Any], preload: str) -> list[dict[str, Any]]:
     if refusal := results.get("input"):
         raise BadInput(refusal["detail"])
     if child.returncode:
-        stuck = child.returncode == -signal.SIGALRM
+        stuck = re.search(r"^Timeout \(.*\)!$", child.stderr, re.MULTILINE)  # from faulthandler
         cause = (
             re.split(r"\nShadow bytes", child.stderr)[0].strip()
             or f"it died with status {child.returncode}"

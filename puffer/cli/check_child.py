@@ -2,16 +2,16 @@
 
 import ctypes
 import dataclasses
+import faulthandler
 import json
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from puffer.cli.check import RESULT_PREFIX
+from puffer.cli.check import PRELOAD, RESULT_PREFIX
 from puffer.config.entries import Entry
 from puffer.config.resolve import resolve
 from puffer.errors import BadInput
@@ -52,9 +52,9 @@ def bounds(array: np.ndarray) -> tuple[int, int]:
 
 def run(job: dict[str, Any]) -> None:
     def heartbeat(extra: float = 0) -> None:
-        signal.setitimer(signal.ITIMER_REAL, job["timeout"] + extra)  # SIGALRM ends the process
+        faulthandler.dump_traceback_later(job["timeout"] + extra, exit=True)  # it uses no signal
 
-    os.environ.pop("LD_PRELOAD", None)
+    os.environ.pop(PRELOAD, None)
     heartbeat(10)
     settings = [Entry(*each) for each in job["settings"]]
     config = resolve(

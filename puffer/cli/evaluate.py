@@ -9,9 +9,10 @@ from puffer.config.entries import Entry
 from puffer.config.envs import env_name
 from puffer.errors import BadInput
 from puffer.report.log import recordable
-from puffer.runs.evaluation import SavedPolicy, play_episodes, play_tasks
+from puffer.runs.evaluation import play_episodes, play_tasks
 from puffer.runs.folder import RunFolder, find_weights
 from puffer.runs.gif import record_gif
+from puffer.runs.saved_policy import SavedPolicy
 from puffer.system.storage import user_path
 from puffer.vector.parameters import EPISODES, Parameter
 
@@ -22,7 +23,10 @@ EVERY = Parameter(int, 1, "steps between its frames", 1, 10**6)
 def main(arguments: list[str]) -> int:
     parser = Parser("eval", "Play a trained policy. Settings such as --seed and --env.KEY apply.")
     parser.add_argument(
-        "run", nargs="?", default="latest", help="a run, a weights file, an env or latest"
+        "run",
+        nargs="?",
+        default="latest",
+        help="a run, a checkpoint, a weights file, an env or latest",
     )
     parser.add_number("episodes", EPISODES)
     parser.add_argument(

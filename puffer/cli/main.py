@@ -36,21 +36,22 @@ def run(arguments: list[str]) -> int:
     from puffer.cli.console import complain, show_notices
     from puffer.errors import BadInput, RunFailed, suggestion
 
-    if not arguments or arguments[0] in ("-h", "--help"):
-        print(usage(), file=sys.stdout if arguments else sys.stderr)
-        return 0 if arguments else 2
     show_notices()
     try:
+        if not arguments or arguments[0] in ("-h", "--help"):
+            print(usage(), file=sys.stdout if arguments else sys.stderr, flush=True)
+            return 0 if arguments else 2
         if arguments[0] not in COMMANDS:
             raise BadInput(f"unknown command {arguments[0]!r}{suggestion(arguments[0], COMMANDS)}")
         command = importlib.import_module(f"puffer.cli.{COMMANDS[arguments[0]][0]}")
         status: int = command.main(arguments[1:])
+        sys.stdout.flush()
         return status
-    except (BadInput, RunFailed, MemoryError) as error:
-        complain(str(error) or "out of memory")
-        return 2 if isinstance(error, BadInput) else 1
     except BrokenPipeError:
         return 1
+    except (BadInput, RunFailed, MemoryError, OSError, ImportError) as error:
+        complain(str(error) or "out of memory")
+        return 2 if isinstance(error, BadInput) else 1
 
 
 def main() -> None:
@@ -58,12 +59,12 @@ def main() -> None:
     sys.meta_path.insert(0, ImportsAreProgress())
     # Where threads are denied, numpy's import dies starting OpenBLAS's. Nothing here needs them.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from puffer.cli.console import drop_unwritable, open_closed_streams
+
+    open_closed_streams()
     try:
-        status = run(sys.argv[1:])
+        sys.exit(run(sys.argv[1:]))
     finally:
         bindings.watch_env("", 0)
-    try:
-        sys.stdout.flush()
-    except OSError:  # its reader has gone; Python would try again at exit, and change the status
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    sys.exit(status)
+        drop_unwritable(sys.stdout)
+        drop_unwritable(sys.stderr)

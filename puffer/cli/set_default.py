@@ -7,7 +7,7 @@ from puffer.building.binaries import RAYLIB_FILE, BuildOptions, binary_of
 from puffer.building.catalog import DEFAULT_ENV_FILE, default_env, find_env
 from puffer.building.isa import current_isa
 from puffer.cli.console import complain
-from puffer.errors import BadInput
+from puffer.errors import BadInput, RunFailed
 from puffer.system.storage import user_path
 
 
@@ -17,9 +17,9 @@ def main(env: str, raylib: str) -> int:
             source = find_env(env)
             binary_of(source, current_isa(), BuildOptions(raylib=raylib))
             DEFAULT_ENV_FILE.write_bytes(os.fsencode(source.reference))
-    except BadInput as error:
+    except (BadInput, RunFailed) as error:
         complain(str(error))
-        return 2
+        return 2 if isinstance(error, BadInput) else 1
     if raylib:
         RAYLIB_FILE.write_bytes(os.fsencode(user_path(raylib).resolve()))
     complain(f"built; `puffer train` trains {default_env()}")

@@ -1,8 +1,13 @@
 """puffer sweep"""
 
+from collections.abc import Sequence
+from contextlib import ExitStack
+
 from puffer._core import bindings
 from puffer.cli.arguments import Parser
+from puffer.config.entries import Entry
 from puffer.config.resolve import resolve
+from puffer.config.schema import Config
 from puffer.errors import RunFailed
 from puffer.report import formats
 from puffer.sweep.study import Outcome, Sweep, winner
@@ -27,11 +32,15 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_number("workers", WORKERS)
     options, settings = parser.parse_with_settings(arguments)
-    sweep = Sweep(
-        lambda more: resolve(options.env, options.config, [*settings, *more]),
-        options.sweep_dir,
-        options.workers,
-    )
+
+    def configure(more: Sequence[Entry]) -> Config:
+        return resolve(options.env, options.config, [*settings, *more])
+
+    with ExitStack() as stack:
+        return search(Sweep(configure, options.sweep_dir, options.workers, stack))
+
+
+def search(sweep: Sweep) -> int:
     bindings.defer_signals(True)
     for outcome in sweep.run():
         show(outcome)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 
 from puffer.cli.arguments import Parser
-from puffer.cli.console import show_phases
+from puffer.cli.console import drop_unwritable, show_phases
 from puffer.config.ini import format_value
 from puffer.config.schema import PARAMETERS, Config, TaskSetSettings, parameters_of
 from puffer.report import formats
@@ -15,6 +15,7 @@ from puffer.report.lines import Lines
 from puffer.report.log import Reporter, RunInfo, dict_get_default, finite
 from puffer.runs.request import Request
 from puffer.runs.session import Summary, train_run
+from puffer.runs.stop_signals import deferred_by_watchdog
 from puffer.system.storage import user_path
 from puffer.training.ranks import under_torchrun
 from puffer.vector.parameters import Parameter
@@ -44,10 +45,11 @@ def main(arguments: list[str]) -> int:
         return 0
     if not under_torchrun() or os.environ["RANK"] == "0":
         show_phases()
-    summary = train_run(request, display)
+    summary = train_run(request, deferred_by_watchdog, display)
     reason = dict_get_default(summary, "stop_reason", "")
     logging.getLogger("puffer").info("%s", farewell(summary))
-    return 128 + signal.Signals[reason] if reason in ("SIGINT", "SIGTERM") else 0
+    drop_unwritable(sys.stdout)  # the run is the result, and it is saved
+    return 128 + signal.Signals[reason] if reason.startswith("SIG") else 0
 
 
 def farewell(summary: Summary) -> str:

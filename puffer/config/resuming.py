@@ -5,6 +5,7 @@ from typing import Any
 from puffer.config.ini import format_value
 from puffer.config.schema import Config
 from puffer.errors import BadInput
+from puffer.vector.levels import matching_files
 
 
 def check_resumable(config: Config, before: dict[str, Any]) -> None:
@@ -12,7 +13,8 @@ def check_resumable(config: Config, before: dict[str, Any]) -> None:
     # A parameter that the env has since gained or lost is no change by the user.
     keys = [key for key in {**before, **now} if key[:4] != "env." or (key in before and key in now)]
     for key in sorted(keys, key=lambda key: key != "base.env"):
-        if before.get(key) != now.get(key):
+        moved = key.endswith("env.levels") and before.get(key) and not matching_files(before[key])
+        if before.get(key) != now.get(key) and not (moved and now.get(key)):
             old, new = (format_value(side.get(key), "unset") for side in (before, now))
             raise BadInput(
                 f"{key} cannot change when a run resumes: it was {old}, and is now {new} "

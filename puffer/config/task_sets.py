@@ -1,6 +1,5 @@
 """Reading a task set's source, and checking its settings against it."""
 
-import glob
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from puffer.config.schema import TaskSetSettings
 from puffer.errors import BadInput
 from puffer.system.storage import user_path
 from puffer.tasks.sources import MAX_SEED
-from puffer.vector.levels import matching_files
+from puffer.vector.levels import matching_files, patterns_under
 
 FORMS = "seeds:A..B, file:GLOB, procedural or python:module:function"
 
@@ -47,7 +46,7 @@ def absolute_pattern(pattern: str, entry: Entry) -> str:
     """A relative one starts in the working directory or, failing that, beside its INI."""
     pattern = str(user_path(pattern))
     folders = [Path.cwd(), *([entry.file.resolve().parent] if entry.file else [])]
-    candidates = [str(base / pattern) for f in folders for base in (f, Path(glob.escape(str(f))))]
+    candidates = [each for folder in folders for each in patterns_under(folder, pattern)]
     return next(filter(matching_files, candidates), pattern)
 
 

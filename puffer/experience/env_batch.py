@@ -9,6 +9,7 @@ from puffer.config.schema import Config
 from puffer.errors import BadInput
 from puffer.experience.task_plan import plan_blocks
 from puffer.report.announce import announce
+from puffer.report.formats import several
 from puffer.tasks.dealer import Dealer
 from puffer.tasks.sources import Shard
 from puffer.vector.layout import block_size
@@ -43,7 +44,7 @@ def open_envs(
 ) -> EnvBatch:
     announce("starting the worker threads")
     pool = start_pool(config.vec.num_threads or cpus)
-    announce(f"allocating {config.vec.total_agents:,} agents of {config.definition.name}")
+    announce(f"allocating {several(config.vec.total_agents, 'agent')} of {config.definition.name}")
     total = config.vec.total_agents // config.definition.agents_per_env(config.env)
     count, left_over = divmod(total, shard.ranks)
     if left_over:

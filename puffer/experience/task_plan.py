@@ -51,9 +51,9 @@ def _fitted_to_levels(config: Config, library: EnvLibrary) -> dict[str, object]:
     for name, task_set in config.task_sets.items():
         source = SourceName.parse(task_set.source)
         try:
-            named.append(library.levels_named_in(task_set.env))
+            named.append(library.levels_named_in(config.env | task_set.env))
             if source.kind == "file":
-                named.append(library.read_levels(source.argument))
+                named.append(library.read_levels(source.argument, config.env | task_set.env))
         except BadInput as error:
             raise BadInput(f"{error} (tasks.{name})") from None
     return library.fitted(config.env, [levels for levels in named if levels])
@@ -96,11 +96,14 @@ def _open_source(name: str, config: Config, variant: Variant, shard: Shard) -> S
         if not callable(factory):
             raise BadInput(f"{source.argument} is not a function")
         read_level = functools.partial(_read_one_level, variant)
-        return Live(f"tasks.{name}", str(source), factory, read_level, config.base.stall_timeout)
+        timeout, skips = config.base.stall_timeout, variant.values.get("skip_bad_levels", False)
+        return Live(f"tasks.{name}", str(source), factory, read_level, timeout, skips)
     thresholds = settings.easy_threshold, settings.hard_threshold
     difficulty = Filter(*thresholds, config.tasks.min_episodes, config.tasks.retest_fraction)
     tasks = (
-        source.seeds() if source.kind == "seeds" else variant.library.read_levels(source.argument)
+        source.seeds()
+        if source.kind == "seeds"
+        else variant.library.read_levels(source.argument, variant.values)
     )
     return Finite(
         tasks, key, shard, settings.max_epochs, None if thresholds == (None, None) else difficulty

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from puffer._core.bindings import STRIP_ROWS, mark_progress
+from puffer._core.bindings import COMPUTING, STRIP_ROWS, mark_progress
 from puffer.config.schema import TrainSettings
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import LOSS_SUMS, Objective
@@ -32,7 +32,10 @@ class TorchBackend:
         *parts, self._sums = self.gradient.split([*sizes, len(LOSS_SUMS)])
         self._gradients = {}
         for (name, parameter), part in zip(self._trained.items(), parts, strict=True):
-            parameter.grad = self._gradients[name] = part.view(parameter.shape)
+            # Fused Adam pairs elements by their place in memory, so all need the same strides.
+            parameter.data = torch.empty_like(parameter).copy_(parameter.data)
+            gradient = part.as_strided(parameter.shape, parameter.stride())
+            parameter.grad = self._gradients[name] = gradient
         self._moments = {
             moment: {name: torch.zeros_like(p) for name, p in self._trained.items()}
             for moment in ("momentum", "variance")
@@ -110,6 +113,7 @@ class TorchBackend:
         gradient *= min(1, (settings.max_grad_norm or math.inf) / (norm + 1e-6)) / rows
         tensors = (self._trained, self._gradients, *self._moments.values())
         for_adam = []
+        mark_progress(COMPUTING)
         for name, parameter in self._trained.items():
             if settings.optimizer == "muon" and parameter.ndim > 1:
                 momentum = self._moments["momentum"][name]
@@ -120,6 +124,7 @@ class TorchBackend:
                 for_adam.append(name)
         weights, gradients, momenta, variances = ([t[name] for name in for_adam] for t in tensors)
         adam_step(weights, gradients, momenta, variances, settings, learning_rate, step)
+        mark_progress()
         return norm
 
     @torch.no_grad()

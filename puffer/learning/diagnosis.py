@@ -11,18 +11,27 @@ class NotFinite(ArithmeticError):
 
 
 def explain(error: NotFinite, rollout: Rollout, envs: Envs, epoch: int, ranks: int) -> str:
-    if not (blamed := _blame_env(rollout)):
-        source = "the policy" if ranks == 1 else "the policy, or another rank's env,"
-        advice = "lower train.learning_rate, or scale the rewards"
-        return f"{source} put NaN or infinity in {error} at epoch {epoch}: {advice}"
+    source = "the policy" if ranks == 1 else "the policy, or another rank's env,"
+    advice = "lower train.learning_rate, or scale the rewards"
+    own = f"{source} put NaN or infinity in {error} at epoch {epoch}: {advice}"
+    return blame_env(rollout, envs, f"at epoch {epoch}") or own
+
+
+def blame_env(rollout: Rollout, envs: Envs, when: str) -> str:
+    """Empty if all that the env emitted is finite."""
+    if not (blamed := _first_not_finite(rollout)):
+        return ""
     what, block, row = blamed
     buffer = np.searchsorted(envs.layout.buffer_starts, block, side="right") - 1
     place = f"env {envs.layout.first_envs[block] + row // envs.layout.agents}, buffer {buffer}"
-    return f"env {envs.name} emitted NaN or infinity in {what} at epoch {epoch} ({place})"
+    return f"env {envs.name} emitted NaN or infinity in {what} {when} ({place})"
 
 
-def _blame_env(rollout: Rollout) -> tuple[str, int, int] | None:
-    """What the env emitted, with its block and row; None if all that it emitted is finite."""
+def _first_not_finite(rollout: Rollout) -> tuple[str, int, int] | None:
+    """What it is, with its block and row."""
+    emitted = (rollout.obs, rollout.rewards, rollout.final_obs)
+    if all(array.dtype == np.uint8 or np.isfinite(array).all() for array in emitted):
+        return None
     used = np.arange(rollout.shape.rows) < rollout.used_rows[:, None, None]
     final_slots = np.arange(rollout.shape.horizon) // rollout.shape.final_period
     bad_final_obs = ~np.isfinite(rollout.final_obs).all(axis=-1)

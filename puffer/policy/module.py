@@ -30,6 +30,9 @@ class Policy(nn.Module):
         if architecture.continuous:
             self.log_std = nn.Parameter(torch.zeros(architecture.outputs))
         self.eval()  # PPO's ratio needs the same function in collecting and in learning
+        for module in self.modules():
+            if isinstance(module, nn.RNNBase):  # cuDNN has no backward pass in eval mode
+                module.train().dropout = 0.0
 
     def forward(
         self, obs: Tensor, state: Tensor | None = None, active: Tensor | None = None

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.columns import Columns
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.panel import Panel
@@ -46,7 +47,8 @@ class Dashboard:
         self._stride = self._reports = 1  # the history keeps every `stride`th score
         self._drawn_at, self._stale = -math.inf, False
         self._live = Live(console=console, auto_refresh=False)
-        self._live.start()
+        with contextlib.suppress(OSError):
+            self._live.start()
         self._draw()
 
     def report(self, log: Log) -> None:
@@ -75,17 +77,15 @@ class Dashboard:
     def _panel(self) -> Panel:
         info, console = self._info, self._live.console
         width = min(WIDTH, console.width)
-        columns = Table.grid(padding=(0, 3), expand=True)
-        for _ in range(3):
-            columns.add_column(ratio=1)
-        columns.add_row(
-            self._run(), self._numbers("loss/", _LOSSES), self._numbers("env/", _EPISODES)
-        )
+        # Tables keep their whole width, and move to another row where there is too little.
+        tables = self._run(), self._numbers("loss/", _LOSSES), self._numbers("env/", _EPISODES)
+        columns = Columns(tables, padding=(0, 2), expand=True)
         marks = "_.-=+*#@" if console.options.ascii_only else "▁▂▃▄▅▆▇█"
         history = Text.assemble(
             ("score ", "dim"), (sparkline(self._scores, max(width - 10, 1), marks), "green")
         )
-        title = f"puffer | {info.env} | {info.backend} | {info.threads} threads | {info.isa}"
+        threads = formats.several(info.threads, "thread")
+        title = f"puffer | {info.env} | {info.backend} | {threads} | {info.isa}"
         return Panel(
             Group(self._progress(), "", columns, "", history),
             title=Text(formats.printable(title), "bold"),
@@ -120,7 +120,7 @@ class Dashboard:
             ("CPUs", formats.number(finite(log, "util/cpus"))),
             ("memory, MB", formats.count(finite(log, "util/peak_memory_mb"))),
         ]
-        return _table("run", rows)
+        return _table("run", rows, value_width=7)
 
     def _numbers(self, prefix: str, always: Sequence[str]) -> RenderableType:
         present = (key.removeprefix(prefix) for key in self._log if key.startswith(prefix))
@@ -130,10 +130,10 @@ class Dashboard:
         )
 
 
-def _table(title: str, rows: Iterable[tuple[str, str]]) -> Table:
-    table = Table.grid(padding=(0, 1), expand=True)
-    table.add_column(no_wrap=True, ratio=1, overflow="crop")
-    table.add_column(no_wrap=True, justify="right", overflow="crop")
+def _table(title: str, rows: Iterable[tuple[str, str]], value_width: int = 10) -> Table:
+    table = Table.grid(padding=(0, 1))
+    table.add_column(overflow="fold")
+    table.add_column(no_wrap=True, justify="right", min_width=value_width)
     table.add_row(Text(title, "bold cyan"))
     for name, value in rows:
         table.add_row(Text(formats.printable(name), "dim"), Text(value))

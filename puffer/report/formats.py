@@ -14,6 +14,10 @@ def count(value: float | None) -> str:
     return f"{value:.0f}"
 
 
+def several(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
 def number(value: float | None) -> str:
     if value is None:
         return DASH

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from puffer.errors import BadInput, import_extra
+from puffer.errors import BadInput, explained, import_extra
 from puffer.report import formats
 from puffer.report.history import series
 from puffer.report.log import Log
@@ -28,7 +28,9 @@ def plot_runs(histories: Mapping[str, list[Log]], metric: str, out: Path) -> Non
     axes.legend(lines, list(map(_literal, histories)), fontsize="small")
     try:
         figure.savefig(out, dpi=120)
-    except (OSError, ValueError) as error:
+    except OSError as error:
+        raise explained(error, f"cannot write {out}") from None
+    except ValueError as error:
         raise BadInput(f"cannot write {out}: {error}") from None
 
 

@@ -4,16 +4,19 @@ import contextlib
 import functools
 import hashlib
 import logging
+import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from puffer._core.bindings import mark_progress
 from puffer.config.schema import Config
 from puffer.errors import import_extra
 from puffer.report.log import Log, Reporter, RunInfo, dict_get_default, recordable
+from puffer.system.storage import Folder
 
 MAX_BACKLOG = 10_000  # rows
 CLOSE_SECONDS = 30.0
@@ -21,12 +24,14 @@ CLOSE_SECONDS = 30.0
 logger = logging.getLogger("puffer")
 
 
-def open_trackers(config: Config, info: RunInfo) -> list[Reporter]:
+def open_trackers(config: Config, info: RunInfo, folder: Folder) -> list[Reporter]:
     wanted: dict[str, Callable[[], Reporter]] = {}
     if config.base.tensorboard:
-        wanted["TensorBoard"] = functools.partial(TensorBoard, info)
+        wanted["TensorBoard"] = functools.partial(TensorBoard, info, folder.lasting_path)
     if config.base.wandb:
-        wanted["Weights & Biases"] = functools.partial(WeightsAndBiases, info, config)
+        wanted["Weights & Biases"] = functools.partial(
+            WeightsAndBiases, info, folder.lasting_path, config
+        )
     return [Isolated(name, build) for name, build in wanted.items()]
 
 
@@ -69,10 +74,10 @@ class Isolated:
 class TensorBoard:
     """Uses TensorBoard's own writer, since torch's would import torch."""
 
-    def __init__(self, info: RunInfo) -> None:
+    def __init__(self, info: RunInfo, folder: Path) -> None:
         writers = import_extra("tensorboard.summary.writer.event_file_writer", "tensorboard")
         self._events = import_extra("tensorboard.compat.proto.event_pb2", "tensorboard")
-        self._writer = writers.EventFileWriter(str(info.folder.absolute() / "tensorboard"))
+        self._writer = writers.EventFileWriter(str(folder / "tensorboard"))
         # This has readers drop what an earlier process logged after the checkpoint.
         self._add(info.first_step + 1, session_log={"status": "START"})
 
@@ -90,27 +95,28 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
-    def __init__(self, info: RunInfo, config: Config) -> None:
+    def __init__(self, info: RunInfo, folder: Path, config: Config) -> None:
         wandb, base = import_extra("wandb", "wandb"), config.base
         # The folder keeps the id, so that a resume continues the same run there.
-        id_file = info.folder / "wandb-id"
+        id_file = folder / "wandb-id"
         if not id_file.exists():
             id_file.write_text(
                 hashlib.sha256(f"{info.folder} {time.time()}".encode()).hexdigest()[:12]
             )
-        self._run = wandb.init(
-            id=id_file.read_text().strip(),
-            resume="allow",
-            dir=str(info.folder),
-            name=f"{info.env}/{info.folder.name}",
-            project=base.wandb_project,
-            group=base.wandb_group,
-            tags=[base.tag] if base.tag else [],
-            config={name: vars(section) for name, section in config.sections().items()}
-            | {"env": config.env},
-            allow_val_change=True,
-            settings=wandb.Settings(console="off", silent=True),
-        )
+        with _wandb_kept_in(folder / "wandb"):
+            self._run = wandb.init(
+                id=id_file.read_text().strip(),
+                resume="allow",
+                dir=str(folder),
+                name=f"{info.env}/{info.folder.name}",
+                project=base.wandb_project,
+                group=base.wandb_group,
+                tags=[base.tag] if base.tag else [],
+                config={name: vars(section) for name, section in config.sections().items()}
+                | {"env": config.env},
+                allow_val_change=True,
+                settings=wandb.Settings(console="off", silent=True),
+            )
         self._run.define_metric("*", step_metric="agent_steps")
 
     def report(self, log: Log) -> None:
@@ -118,3 +124,15 @@ class WeightsAndBiases:
 
     def close(self) -> None:
         self._run.finish()
+
+
+@contextlib.contextmanager
+def _wandb_kept_in(folder: Path) -> Iterator[None]:
+    """Its service starts with these variables, and would otherwise write in the home folder."""
+    unset = [name for name in ("CACHE", "DATA") if f"WANDB_{name}_DIR" not in os.environ]
+    os.environ.update({f"WANDB_{name}_DIR": str(folder / name.lower()) for name in unset})
+    try:
+        yield
+    finally:
+        for name in unset:
+            os.environ.pop(f"WANDB_{name}_DIR", None)

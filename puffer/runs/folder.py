@@ -1,34 +1,27 @@
-"""A run's folder: finding one, and claiming one for this process."""
+"""A run's folder: the names in it, finding one, and claiming one for this process."""
 
-import errno
-import fcntl
 import itertools
-import logging
 import os
 import time
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-from puffer.errors import BadInput
-from puffer.runs.checkpoints import Checkpoints
-from puffer.system.storage import user_path
+from puffer.errors import BadInput, explained
+from puffer.runs.checkpoints import CHECKPOINTS
+from puffer.system.storage import Folder, user_path
 
 RUNS = Path("runs")
-
-logger = logging.getLogger("puffer")
+CONFIG, SUMMARY, POLICY = "config.ini", "summary.json", "policy.safetensors"
+METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"
 
 
 class RunFolder:
+    """For reading. A run is written only through the Folder that `claim` gives."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.config = path / "config.ini"
-        self.metrics = path / "metrics.jsonl"
-        self.episodes = path / "episodes.jsonl"
-        self.summary = path / "summary.json"
-        self.policy = path / "policy.safetensors"
-        self.env = path / "env"
+        self.config, self.metrics, self.policy = path / CONFIG, path / METRICS, path / POLICY
         self.cache = path / ".cache"  # for compiled envs, where the user's is not writable
-        self.checkpoints = Checkpoints(path / "checkpoints")
-        self._lock: int | None = None
 
     @classmethod
     def new(cls, env: str) -> "RunFolder":
@@ -36,8 +29,13 @@ class RunFolder:
         stem = RUNS / env / time.strftime("%Y%m%d-%H%M%S")
         for attempt in itertools.count(1):
             path = Path(f"{stem}-{attempt}") if attempt > 1 else stem
-            if _make_folder(path, exist_ok=False):
+            try:
+                path.mkdir(parents=True)
                 break
+            except OSError as error:
+                if not os.path.lexists(path):
+                    advice = "give a writable folder with --run-dir"
+                    raise explained(error, f"cannot make {path}", advice) from None
         return cls(path)
 
     @classmethod
@@ -45,7 +43,7 @@ class RunFolder:
         """Takes a folder, or `latest`: the newest under runs/, of `env` if that is given."""
         if run != "latest":
             folder = cls(user_path(run))
-            if not os.path.isfile(folder.config):
+            if not folder.holds_run:
                 raise BadInput(f"there is no run in {run}: it has no config.ini")
             return folder
         patterns = [f"{env}/*"] if env else ["*", "*/*"]
@@ -58,45 +56,18 @@ class RunFolder:
 
     @property
     def holds_run(self) -> bool:
-        files = (self.config, self.metrics, self.summary, self.policy, self.checkpoints.folder)
-        return any(map(os.path.exists, files))
+        names = (CONFIG, METRICS, SUMMARY, POLICY, CHECKPOINTS)
+        return any(os.path.lexists(self.path / name) for name in names)
 
-    def claim(self) -> None:
-        """Makes the folder, and locks it until `release` or the end of this process."""
-        if self._lock is not None:
-            return
-        _make_folder(self.path, exist_ok=True)
-        try:
-            self._lock = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.register_at_fork(after_in_child=self.release)  # a child may outlive this process
-        except BlockingIOError:
-            self.release()
-            raise BadInput(f"another process is using the run in {self.path}") from None
-        except OSError as error:
-            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
-                raise BadInput(f"cannot write in {self.path}: {error.strerror}") from None
-            logger.warning("%s cannot be locked: let no other process use it", self.path)
-
-    def release(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
-
-
-def _make_folder(path: Path, exist_ok: bool) -> bool:
-    try:
-        path.mkdir(parents=True, exist_ok=exist_ok)
-    except OSError as error:
-        if isinstance(error, FileExistsError) and not exist_ok and os.path.lexists(path):
-            return False
-        reason = f"{error.strerror}: give a writable folder with --run-dir"
-        raise BadInput(f"cannot make {path}: {reason}") from None
-    return True
+    def claim(self, stack: ExitStack) -> Folder:
+        """Makes the folder, and locks it until the stack closes."""
+        folder = stack.enter_context(closing(Folder(self.path)))
+        folder.lock()
+        return folder
 
 
 def find_weights(reference: str, env: str | None = None) -> Path:
-    """Takes a weights file, a run's folder or `latest`."""
+    """Takes a weights file, a checkpoint, a run's folder or `latest`."""
     if reference == "latest":
         return RunFolder.find(reference, env).policy.resolve()
     path = user_path(reference)

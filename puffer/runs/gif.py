@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from puffer.errors import BadInput, import_extra
-from puffer.runs.evaluation import SavedPolicy
+from puffer.runs.saved_policy import SavedPolicy
 from puffer.system.machine import check_fits
 from puffer.system.storage import writing
 

@@ -1,16 +1,13 @@
 """What a run does between epochs, and the loop that calls it."""
 
 import itertools
-import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from puffer._core import bindings
+from puffer.runs.stop_signals import STOP_SIGNALS
 from puffer.system.state import State
 from puffer.training.trainer import Trainer
-
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class Hook:
@@ -31,18 +28,17 @@ class Hook:
         """Called once, before the first epoch. A new run's checkpoint is empty."""
 
 
-def run_epochs(trainer: Trainer, hooks: Sequence[Hook]) -> str | None:
-    """Gives the reason for stopping."""
+def run_epochs(trainer: Trainer, hooks: Sequence[Hook], stop_signal: Callable[[], int]) -> None:
     for _ in trainer.epochs():
         # Clocks and signals differ between ranks, which must all take the same steps.
-        signalled = [bindings.deferred_signal() == number for number in STOP_SIGNALS]
+        signalled = [stop_signal() == number for number in STOP_SIGNALS]
         votes = trainer.ranks.sum(np.array([*(hook.is_due() for hook in hooks), *signalled], float))
-        stop = next(itertools.compress(STOP_SIGNALS, votes[len(hooks) :]), None)
-        if reason := stop.name if stop else trainer.stop_reason:
+        if stop := next(itertools.compress(STOP_SIGNALS, votes[len(hooks) :]), None):
+            trainer.stop(stop.name)
+        if trainer.stop_reason:
             with trainer.feed.at_rest():
                 for hook in hooks:
                     hook.after_epoch()
-            return reason
+            return
         for hook in itertools.compress(hooks, votes):
             hook.after_epoch()
-    return trainer.stop_reason

@@ -4,33 +4,42 @@ import json
 import math
 import time
 
-from puffer.report.log import Log, Reporter, recordable
+import numpy as np
+
+from puffer.report.log import Log, Reporter, dict_get_default, recordable
 from puffer.report.usage import Usage
-from puffer.runs.folder import RunFolder
+from puffer.runs.folder import EPISODES, METRICS
 from puffer.runs.hooks import Hook
 from puffer.system.state import State
-from puffer.system.storage import Appender
+from puffer.system.storage import Appender, Folder
 from puffer.training.trainer import Trainer
 
 LOG_SECONDS = 0.1
 MILESTONES = 4  # even a run that lasts no time logs at each of these shares of its budget
+ROW_SHARE = 0.002  # of a run's age lies between two rows, once that is more than LOG_SECONDS
+LONGEST_GAP = 60.0  # seconds
 
 
 class Logging(Hook):
-    """A checkpoint notes how long the files were, and a resume cuts them back to that."""
+    """A checkpoint notes how long the files were, and a resume cuts them back to that.
 
-    def __init__(self, trainer: Trainer, folder: RunFolder | None) -> None:
+    `displays` get every log. `trackers` get those that become rows of metrics.jsonl.
+    """
+
+    def __init__(self, trainer: Trainer, folder: Folder | None) -> None:
         self._trainer, self._folder, self._usage = trainer, folder, Usage()
         self._logged_at, self._milestone = -math.inf, 0
         self._files: list[Appender] = []  # the metrics, then any episodes; on rank 0 alone
-        self.reporters: list[Reporter] = []
-        self.latest: Log = {}  # the last value of every key
+        self._since_row: list[Log] = []
+        self.displays: list[Reporter] = []
+        self.trackers: list[Reporter] = []
+        self.latest: Log = {}  # the last value of every key in a row
 
     def restore(self, checkpoint: State) -> None:
         if folder := self._folder:
-            traced = self._trainer.config.base.trace_episodes or folder.episodes.exists()
-            paths = [folder.metrics, folder.episodes] if traced else [folder.metrics]
-            self._files = [*map(Appender, paths, checkpoint.get("log_bytes", (0, 0)))]
+            traced = self._trainer.config.base.trace_episodes or EPISODES in folder.names()
+            names, sizes = [METRICS, EPISODES][: 1 + traced], checkpoint.get("log_bytes", (0, 0))
+            self._files = [Appender(folder, *pair) for pair in zip(names, sizes, strict=False)]
             self.latest = checkpoint.get("latest", {})
 
     def is_due(self) -> bool:
@@ -40,12 +49,27 @@ class Logging(Hook):
     def after_epoch(self) -> None:
         self._logged_at = time.monotonic()
         log = self._trainer.log() | self._usage.log()
-        if self._files:
-            self._files[0].append(json.dumps(row := recordable(log)) + "\n")
-            self.latest |= row
         self._write_episodes()
-        for reporter in self.reporters:
-            reporter.report(log)
+        for display in self.displays:
+            display.report(log)
+        if self._files:
+            self._since_row.append(log)
+            age = self._trainer.progress.uptime
+            gap = min(ROW_SHARE * age, LONGEST_GAP)
+            waited = age - dict_get_default(self.latest, "uptime", -math.inf)
+            if gap <= LOG_SECONDS or waited >= gap or self._trainer.stop_reason:
+                self._write_row()
+
+    def _write_row(self) -> None:
+        logs, self._since_row = self._since_row, []
+        row = recordable(logs[-1])
+        for key, over in (("collector/lag_mean", np.mean), ("collector/lag_max", max)):
+            if key in row:
+                row[key] = over([dict_get_default(log, key, 0) for log in logs])  # type: ignore[operator]
+        self._files[0].append(json.dumps(row) + "\n")
+        self.latest |= row
+        for tracker in self.trackers:
+            tracker.report(row)
 
     def _write_episodes(self) -> None:
         if lines := self._trainer.take_trace():

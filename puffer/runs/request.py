@@ -11,15 +11,15 @@ from typing import NamedTuple
 from puffer._core.bindings import enter_phase
 from puffer.config.entries import Entry
 from puffer.config.envs import env_name
-from puffer.config.ini import MAX_BYTES, parse_ini
 from puffer.config.resolve import resolve
 from puffer.config.schema import Config
 from puffer.errors import BadInput
 from puffer.report.announce import announce
-from puffer.runs.env_copy import using_copy
+from puffer.runs.checkpoints import newest_checkpoint
 from puffer.runs.folder import RUNS, RunFolder, find_weights
+from puffer.runs.saved_settings import config_text, saved_entries, using_copy
 from puffer.system.state import State
-from puffer.system.text import read_utf8
+from puffer.system.storage import Folder
 
 
 class Earlier(NamedTuple):
@@ -55,35 +55,35 @@ class Request:
             raise BadInput(f"a run resumes in its own folder: drop --run-dir={given.path}")
         return folder
 
-    def claim_earlier_run(self, stack: ExitStack) -> Earlier | None:
-        if not (folder := self._folder_to_resume()):
-            return None
-        stack.callback(folder.release)
-        folder.claim()
-        announce(f"restoring {folder.path}")
-        state = folder.checkpoints.load_newest()
-        if not state and folder.policy.exists():
+    def claim_earlier_run(self, stack: ExitStack) -> tuple[Folder | None, Earlier | None]:
+        if not (run := self._folder_to_resume()):
+            return None, None
+        folder = run.claim(stack)
+        announce(f"restoring {run.path}")
+        state = newest_checkpoint(run.path)
+        if not state and run.policy.exists():
             raise BadInput(
-                f"{folder.path} has weights but no checkpoint: "
+                f"{run.path} has weights but no checkpoint: "
                 "start a new run from them with --load-model-path"
             )
         # A start that failed leaves its settings behind, and they may be what was wrong.
         stale = not state and self.resume == "auto"
-        settings = "" if stale else read_utf8(folder.config, MAX_BYTES).decode()
-        return Earlier(str(folder.path), settings, state)
+        if not state and not stale and not run.config.exists():
+            raise BadInput(f"there is no run in {run.path}: it has no config.ini and no checkpoint")
+        return folder, Earlier(str(run.path), "" if stale else config_text(run.path), state)
 
-    def claim_new_folder(self, config: Config, stack: ExitStack) -> str:
-        folder = RunFolder(self.run_dir) if self.run_dir else RunFolder.new(config.definition.name)
-        stack.callback(folder.release)
-        folder.claim()
-        _refuse_if_used(folder)  # another process may have been quicker
-        return str(folder.path)
+    def claim_new_folder(self, config: Config, stack: ExitStack) -> Folder:
+        run = RunFolder(self.run_dir) if self.run_dir else RunFolder.new(config.definition.name)
+        folder = run.claim(stack)
+        _refuse_if_used(run)  # another process may have been quicker
+        return folder
 
     def config(self, earlier: Earlier | None = None) -> Config:
         enter_phase("reading the settings and loading the env")
         home = RunFolder(Path(earlier.path) if earlier else self.run_dir or RUNS)
-        saved = list(parse_ini(earlier.settings, home.config)) if earlier else []
-        saved = using_copy(saved, home.env, unless_original=True)
+        saved = saved_entries(home.path, earlier.settings, earlier.state) if earlier else []
+        if earlier and not any(e.key == "base.env" and os.path.isfile(e.value) for e in saved):
+            saved = using_copy(saved, home.path, (earlier.state or {}).get("source", 0))
         config = resolve(
             self.env, self.config_file, self.overrides, saved=saved, spare_cache=home.cache
         )

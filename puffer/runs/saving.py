@@ -4,17 +4,21 @@ import time
 from collections.abc import Sequence
 
 from puffer._core import bindings
-from puffer.policy.files import encode_policy
-from puffer.runs.folder import RunFolder
+from puffer.config.ini import format_ini
+from puffer.policy.files import Origin, describe_policy, policy_file
+from puffer.runs.checkpoints import save_checkpoint
+from puffer.runs.folder import POLICY
 from puffer.runs.hooks import Hook
-from puffer.system.storage import write_atomically
+from puffer.system.state import State
+from puffer.system.storage import Folder
 from puffer.training.trainer import Trainer
+from puffer.vector.library import EnvLibrary
 
 
 class Saving(Hook):
     """It comes after the `others`, whose state it saves with the trainer's."""
 
-    def __init__(self, trainer: Trainer, folder: RunFolder | None, others: Sequence[Hook]) -> None:
+    def __init__(self, trainer: Trainer, folder: Folder | None, others: Sequence[Hook]) -> None:
         self._trainer, self._folder, self._others = trainer, folder, others
         self._saved_at = self._asked_at = time.monotonic()
 
@@ -31,7 +35,14 @@ class Saving(Hook):
             state = trainer.state(queued)
             for hook in self._others:
                 state |= hook.state()
-            if folder := self._folder:
-                keep, weights = trainer.config.base.keep_checkpoints, state["learner"]["weights"]
-                folder.checkpoints.save(trainer.progress.epoch, state, keep)
-                write_atomically(folder.policy, encode_policy(trainer.architecture, weights))
+            if self._folder:
+                self._write(self._folder, state)
+
+    def _write(self, folder: Folder, state: State) -> None:
+        config, env = self._trainer.config, self._trainer.config.definition
+        reference = "" if isinstance(env, EnvLibrary) and env.own_files else env.reference
+        origin = Origin(env.name, reference, config.env, state["source"])
+        about = describe_policy(self._trainer.architecture, origin)
+        state |= {"config": format_ini(config), "policy": about}
+        save_checkpoint(folder, self._trainer.progress.epoch, state, config.base.keep_checkpoints)
+        folder.write(POLICY, *policy_file(about, state["learner"]["weights"]))

@@ -13,58 +13,69 @@ from puffer.config.schema import BaseSettings
 from puffer.report.announce import announce
 from puffer.report.log import Reporter, RunInfo
 from puffer.report.trackers import open_trackers
-from puffer.runs.env_copy import keep_copy
-from puffer.runs.folder import RunFolder
-from puffer.runs.hooks import run_epochs
+from puffer.runs.env_copy import KeepingSource
+from puffer.runs.folder import CONFIG, SUMMARY
+from puffer.runs.hooks import Hook, run_epochs
 from puffer.runs.logs import Logging
 from puffer.runs.request import Earlier, Request
 from puffer.runs.saving import Saving
-from puffer.system.storage import sync_folder, write_atomically
+from puffer.runs.stop_signals import Deferral
+from puffer.system.state import State
+from puffer.system.storage import Folder
 from puffer.training.ranks import Ranks, under_torchrun
 from puffer.training.trainer import Trainer
 
 Summary = dict[str, Any]
 
 
-def train_run(request: Request, display: Callable[[RunInfo], Reporter] | None = None) -> Summary:
+def train_run(
+    request: Request, deferral: Deferral, display: Callable[[RunInfo], Reporter] | None = None
+) -> Summary:
     """Rank 0 alone reads and writes the run's folder, but for the journals of live task sources."""
     with ExitStack() as stack:
         ranks = stack.enter_context(closing(_join_ranks()))
-        leads = ranks.rank == 0
-        found = request.claim_earlier_run(stack) if leads else None
-        shared = ranks.broadcast({"earlier": found})["earlier"]
-        earlier = Earlier(*shared) if shared else None
-        config, saved = request.config(earlier), earlier.state if earlier else None
-        bindings.watch_env(config.definition.name, config.base.stall_timeout)
-        ranks.configure(config)
-        trainer = stack.enter_context(closing(Trainer(config, ranks, saved)))
-
-        path = earlier.path if earlier else leads and request.claim_new_folder(config, stack)
-        folder = RunFolder(Path(ranks.broadcast({"path": path})["path"]))
-        logging = stack.enter_context(closing(Logging(trainer, folder if leads else None)))
-        saving = Saving(trainer, folder if leads else None, [logging])
-        if leads:
-            write_atomically(folder.config, format_ini(trainer.config).encode())
-            keep_copy(config.definition, folder.env)
-            sync_folder(folder.path)
-        logging.restore(saved or {})
-        trainer.start(folder.path / "tasks")
-        del found, shared, earlier, saved  # a checkpoint may be large
-        saving.after_epoch()
+        trainer, folder, saved = _prepare(request, ranks, stack)
+        own = folder if ranks.rank == 0 else None
+        logging = stack.enter_context(closing(Logging(trainer, own)))
+        hooks: list[Hook] = [logging, KeepingSource(trainer, own)]
+        hooks.append(Saving(trainer, own, hooks[:]))
+        trainer.start(folder)
+        if own:
+            own.remove(SUMMARY)
+            own.write(CONFIG, format_ini(trainer.config).encode())
+        for hook in hooks:
+            hook.restore(saved)
+        saved.clear()  # a checkpoint may be large
+        hooks[-1].after_epoch()
         announce(f"training in {folder.path}")
         info = _describe(trainer, folder.path)
-        if leads:
-            logging.reporters = open_trackers(config, info) + ([display(info)] if display else [])
-        for reporter in logging.reporters:
+        if own:
+            logging.trackers = open_trackers(trainer.config, info, own)
+            logging.displays = [display(info)] if display else []
+        for reporter in (*logging.trackers, *logging.displays):
             stack.callback(reporter.close)
-        bindings.defer_signals(True)
-        reason = run_epochs(trainer, [logging, saving])
-        summary = logging.latest | _outcome(trainer, info, reason)
-        if leads:
-            write_atomically(folder.summary, json.dumps(summary, indent=2).encode() + b"\n")
-        bindings.enter_phase("closing, with the run saved")
-        bindings.defer_signals(False)
+        with deferral() as stop_signal:
+            run_epochs(trainer, hooks, stop_signal)
+            summary = logging.latest | _outcome(trainer, info, folder)
+            if own:
+                own.write(SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
+            bindings.enter_phase("closing, with the run saved")
         return summary
+
+
+def _prepare(request: Request, ranks: Ranks, stack: ExitStack) -> tuple[Trainer, Folder, State]:
+    """Gives the checkpoint too, or an empty one. Bad input is refused before a folder is made."""
+    folder, found = request.claim_earlier_run(stack) if ranks.rank == 0 else (None, None)
+    shared = ranks.broadcast({"earlier": found})["earlier"]
+    earlier = Earlier(*shared) if shared else None
+    config, saved = request.config(earlier), (earlier and earlier.state) or {}
+    bindings.watch_env(config.definition.name, config.base.stall_timeout)
+    ranks.configure(config)
+    trainer = stack.enter_context(closing(Trainer(config, ranks, saved)))
+    if ranks.rank == 0 and not folder:
+        folder = request.claim_new_folder(config, stack)
+    path = ranks.broadcast({"path": folder and str(folder.path)})["path"]
+    return trainer, folder or stack.enter_context(closing(Folder(Path(path)))), saved
 
 
 def _join_ranks() -> Ranks:
@@ -89,9 +100,13 @@ def _describe(trainer: Trainer, folder: Path) -> RunInfo:
     )
 
 
-def _outcome(trainer: Trainer, info: RunInfo, reason: str | None) -> Summary:
+def _outcome(trainer: Trainer, info: RunInfo, folder: Folder) -> Summary:
+    reason, path = (
+        trainer.stop_reason,
+        folder.lasting_path.resolve() if folder.has_moved else folder.path,
+    )
     facts = {"stop_reason": reason, "backend": info.backend, "threads": info.threads}
-    facts |= {"isa": info.isa, "ranks": trainer.ranks.size, "run_dir": str(info.folder)}
+    facts |= {"isa": info.isa, "ranks": trainer.ranks.size, "run_dir": str(path)}
     if reason == "out_of_tasks" and trainer.dealer:
         facts["stop_detail"] = trainer.dealer.ending
     return facts

@@ -12,12 +12,11 @@ from typing import Any
 from puffer._core import bindings
 from puffer.config.entries import Entry
 from puffer.config.schema import Config
-from puffer.errors import BadInput, import_extra
+from puffer.errors import BadInput, RunFailed, import_extra
 from puffer.runs.folder import RunFolder
 from puffer.sweep.space import Space
 from puffer.sweep.worker import Worker
 from puffer.system.machine import usable_cpus
-from puffer.system.storage import write_atomically
 
 POLL_SECONDS = 0.05
 JUDGE_SECONDS = 0.5
@@ -62,6 +61,10 @@ def is_hopeless(curve: Curve, done: Sequence[Outcome], sign: int) -> bool:
     return seconds > 3 * (best.seconds or 0) and sign * value < sign * (best.score or 0)
 
 
+def _trial_folder(number: int) -> Path:
+    return Path("trials", f"{number:04}")
+
+
 class _NoLock:
     """The folder is locked already, and Optuna's lock file would outlive a kill."""
 
@@ -73,20 +76,23 @@ class _NoLock:
 
 
 class Sweep:
-    """`configure` gives the Config with some further settings."""
+    """`configure` gives the Config with some further settings. `stack` holds the folder's lock."""
 
     def __init__(
-        self, configure: Callable[[Sequence[Entry]], Config], folder: Path | None, workers: int
+        self,
+        configure: Callable[[Sequence[Entry]], Config],
+        folder: Path | None,
+        workers: int,
+        stack: contextlib.ExitStack,
     ) -> None:
         self._configure, self._config, self._workers = configure, configure([]), workers
         self.space = Space.of(self._config)
         self._optuna = optuna = import_extra("optuna", "sweep")
         optuna.logging.set_verbosity(logging.ERROR)
         self.folder = folder or Path("sweeps", self._config.definition.name)
-        self._claim = RunFolder(self.folder)
-        self._claim.claim()
+        self._claimed = RunFolder(self.folder).claim(stack)
         journal = optuna.storages.journal.JournalFileBackend(
-            str(self.folder / "study.log"), _NoLock()
+            str(self._claimed.lasting_path / "study.log"), _NoLock()
         )
         directions = ["maximize" if self.space.sign > 0 else "minimize", "minimize"]
         self._study = study = optuna.create_study(
@@ -123,6 +129,8 @@ class Sweep:
         judged_at = time.monotonic()
         try:
             while len(self.outcomes) < self.space.max_runs and not bindings.deferred_signal():
+                if self._claimed.has_moved:  # trials find their folders by name
+                    raise RunFailed(f"{self.folder} has been moved: continue with --sweep-dir")
                 if len(running) < min(self._workers, self.space.max_runs - len(self.outcomes)):
                     trial = self._study.ask()
                     try:
@@ -142,7 +150,6 @@ class Sweep:
         finally:
             for worker in running.values():
                 worker.stop()
-            self._claim.release()
 
     def _launch(self, trial: Any) -> Worker:
         entries = [each.suggest(trial) for each in self.space.ranges]
@@ -154,10 +161,7 @@ class Sweep:
         with _notices_muted():
             config = self._configure(entries)
         threads = config.vec.num_threads or max(usable_cpus().usable // self._workers, 1)
-        return Worker(config, self._folder_of(trial.number), threads)
-
-    def _folder_of(self, number: int) -> Path:
-        return self.folder / "trials" / f"{number:04}"
+        return Worker(config, self._claimed, _trial_folder(trial.number), threads)
 
     def _inspect(self, number: int, worker: Worker, judging: bool) -> Outcome | None:
         status = worker.process.poll()
@@ -187,8 +191,9 @@ class Sweep:
             )
         self.outcomes.append(outcome)
         if self.done:
-            best = self._folder_of(winner(self.done, self.space.sign).number) / "settings.ini"
-            write_atomically(self.folder / "best.ini", best.read_bytes())
+            best = _trial_folder(winner(self.done, self.space.sign).number) / "settings.ini"
+            with self._claimed.open(best, "rb") as settings:
+                self._claimed.write("best.ini", settings.read())
         return outcome
 
     def front(self) -> list[Outcome]:

@@ -8,16 +8,16 @@ from puffer.config.ini import format_ini
 from puffer.config.schema import Config
 from puffer.report.history import read_history, series
 from puffer.runs.folder import RunFolder
-from puffer.system.storage import write_atomically, writing
+from puffer.system.storage import Folder, writing
 
 
 class Worker:
-    def __init__(self, config: Config, folder: Path, threads: int) -> None:
+    def __init__(self, config: Config, sweep: Folder, name: Path, threads: int) -> None:
+        folder = sweep.path / name
         self._budget, self._run = config.train.total_timesteps, RunFolder(folder / "run")
         self.settings, self._output = folder / "settings.ini", folder / "output.txt"
+        sweep.write(name / "settings.ini", format_ini(config).encode())
         with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(self.settings, format_ini(config).encode())
             command = [sys.executable, "-m", "puffer", "train", f"--config={self.settings}"]
             command += [f"--run-dir={self._run.path}", f"--vec.num-threads={threads}"]
             with self._output.open("wb") as output:

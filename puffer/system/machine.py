@@ -42,20 +42,43 @@ def cpu_quota(root: Path) -> float:
 
 
 def usable_memory(root: Path = Path("/")) -> int:
+    return int(min(_resident_limit(root), _address_space_limit()))
+
+
+def _resident_limit(root: Path) -> int:
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for folder in _cgroup_folders(root, "memory"):
         limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
         if limit.isdecimal():
             limits.append(int(limit))
-    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
-    return min(limits if address_space == resource.RLIM_INFINITY else [*limits, address_space])
+    return min(limits)
+
+
+def _address_space_limit() -> float:
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return math.inf if limit == resource.RLIM_INFINITY else limit
+
+
+def _in_use() -> tuple[int, int]:
+    """Bytes of address space, and resident bytes that no file backs. 0 where there is no /proc."""
+    mapped, resident, shared, *_ = map(int, _read(Path("/proc/self/statm")).split() or "000")
+    page = os.sysconf("SC_PAGE_SIZE")
+    return mapped * page, (resident - shared) * page
+
+
+def free_address_space() -> float:
+    return _address_space_limit() - _in_use()[0]
 
 
 def check_fits(size: int, what: str) -> None:
-    if size > 1 << 26 and size > (usable := usable_memory()):
+    """`size` is in bytes, beyond what this process already has."""
+    if size <= 1 << 26:
+        return
+    free = min(_resident_limit(Path("/")) - _in_use()[1], free_address_space())
+    if size > free:
         raise BadInput(
             f"{what} would need {size / 2**30:,.1f} GiB of memory, "
-            f"and this process may use {usable / 2**30:,.1f} GiB"
+            f"and this process may take {max(free, 0) / 2**30:,.1f} GiB more"
         )
 
 

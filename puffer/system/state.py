@@ -1,52 +1,45 @@
-"""A tree of arrays and JSON values, as the bytes of a safetensors file with a checksum.
+"""A tree of arrays and JSON values, as a tensor file. Nothing in such a file is ever run."""
 
-The checksum is the SHA-256 of the whole file with the checksum's own digits set to 0.
-Nothing in such a file is ever run.
-"""
-
-import hashlib
+import io
 import json
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-import safetensors.numpy
+
+from puffer.system.tensors import read_tensors, tensor_file
 
 State = dict[str, Any]
 
-_LABEL = b'"sha256":"'
-_BLANK = b"0" * 64
+LONGEST_IN_HEADER = 1 << 22  # a longer tree goes into the tensor "state"
 
 
-class Damaged(ValueError):
-    pass
-
-
-def encode_state(tree: State) -> bytes:
+def state_file(tree: State) -> list[bytes | memoryview]:
+    """The file's parts, which are views of the tree's arrays."""
     arrays: dict[str, np.ndarray] = {}
 
     def lift(array: np.ndarray) -> dict[str, str]:
         name = str(len(arrays))
-        arrays[name] = np.require(array, requirements="C")
+        arrays[name] = np.asarray(array)
         return {"$array": name}
 
-    metadata = {"state": json.dumps(tree, default=lift), "sha256": _BLANK.decode()}
-    content = safetensors.numpy.save(arrays, metadata)
-    checksum = hashlib.sha256(content).hexdigest().encode()
-    return content.replace(_LABEL + _BLANK, _LABEL + checksum, 1)
+    text = json.dumps(tree, default=lift)
+    if len(text) > LONGEST_IN_HEADER:
+        arrays["state"], text = np.frombuffer(text.encode(), np.uint8), "{}"
+    return tensor_file(arrays, {"state": text})
 
 
-def decode_state(content: bytes) -> State:
-    header_end = 8 + int.from_bytes(content[:8], "little")
-    start = content.find(_LABEL, 0, min(header_end, len(content))) + len(_LABEL)
-    view = memoryview(content)
-    digest = hashlib.sha256(view[:start])
-    digest.update(_BLANK)
-    digest.update(view[start + len(_BLANK) :])
-    if digest.hexdigest().encode() != content[start : start + len(_BLANK)]:
-        raise Damaged("it is truncated or altered: its checksum does not match")
-    arrays = safetensors.numpy.load(content)
+def read_state(file: IO[bytes]) -> State:
+    arrays, metadata = read_tensors(file)
     tree: State = json.loads(
-        json.loads(content[8:header_end])["__metadata__"]["state"],
+        arrays.pop("state").tobytes() if "state" in arrays else metadata["state"],
         object_hook=lambda node: arrays[node["$array"]] if list(node) == ["$array"] else node,
     )
     return tree
+
+
+def encode_state(tree: State) -> bytes:
+    return b"".join(state_file(tree))
+
+
+def decode_state(content: bytes) -> State:
+    return read_state(io.BytesIO(content))

@@ -1,11 +1,20 @@
 """Writing files so that a crash, or a full disk, leaves the old content or the new."""
 
 import contextlib
+import errno
+import fcntl
+import logging
 import os
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import IO
 
-from puffer.errors import RunFailed
+from puffer.errors import RunFailed, explained
+
+Name = str | PurePath  # inside a Folder
+TAIL_BYTES = 1 << 24  # no line of an appended file is longer
+
+logger = logging.getLogger("puffer")
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -21,46 +30,138 @@ def writing(path: Path) -> Iterator[None]:
         raise RunFailed(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Only the holder of the run's lock may call this, since the temporary name is fixed."""
-    partial = path.with_name(".partial")
-    with writing(path):
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+def _sync(descriptor: int) -> None:
+    """On macOS, fsync leaves the data in the drive's cache. Not every file system has its cure."""
+    if full_sync := getattr(fcntl, "F_FULLFSYNC", None):
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, full_sync)
+            return
+    os.fsync(descriptor)
 
 
-def sync_folder(folder: Path) -> None:
-    """Makes the names in it durable. Some network file systems cannot, and say so."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
+class Folder:
+    """An open folder. What is written through it lands there, wherever it is moved to."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._lock = path, -1
         try:
-            os.fsync(descriptor)
+            path.mkdir(parents=True, exist_ok=True)
+            self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise explained(error, f"cannot make {path}") from None
+
+    def lock(self) -> None:
+        """Until `close`, or the end of this process."""
+        try:
+            self._lock = self._open(".lock", os.O_RDWR | os.O_CREAT)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.register_at_fork(after_in_child=self._unlock)  # a child may outlive this process
+        except BlockingIOError:
+            raise RunFailed(f"another process is using the run in {self.path}") from None
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                raise explained(error, f"cannot write in {self.path}") from None
+            logger.warning("%s cannot be locked: let no other process use it", self.path)
+
+    def _unlock(self) -> None:
+        if self._lock >= 0:
+            os.close(self._lock)
+            self._lock = -1
+
+    def close(self) -> None:
+        self._unlock()
+        os.close(self._descriptor)
+
+    def _is_at(self, path: Path) -> bool:
+        with contextlib.suppress(OSError):
+            return os.path.samestat(path.stat(), os.fstat(self._descriptor))
+        return False
+
+    @property
+    def has_moved(self) -> bool:
+        return not self._is_at(self.path)
+
+    @property
+    def lasting_path(self) -> Path:
+        """For libraries that take only paths. Without /proc it cannot follow a move."""
+        link = Path(os.path.realpath("/proc/self"), "fd", str(self._descriptor))
+        return link if self._is_at(link) else self.path.absolute()
+
+    def _open(self, name: Name, flags: int) -> int:
+        return os.open(name, flags, 0o666, dir_fd=self._descriptor)
+
+    @contextlib.contextmanager
+    def _inner(self, name: Name) -> Iterator[int]:
+        descriptor = self._open(name, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            yield descriptor
         finally:
             os.close(descriptor)
 
+    def names(self, inside: Name = ".") -> list[str]:
+        with contextlib.suppress(FileNotFoundError), self._inner(inside) as descriptor:
+            return os.listdir(descriptor)  # noqa: PTH208 - it is a descriptor
+        return []
+
+    def open(self, name: Name, mode: str) -> IO[bytes]:
+        """Unbuffered. For writing, it makes the folders above the file."""
+        for parent in reversed(PurePath(name).parents[:-1]) if mode != "rb" else ():
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(parent, dir_fd=self._descriptor)
+                self.sync(parent.parent)
+        return open(name, mode, buffering=0, opener=self._open)
+
+    def write(self, name: Name, *parts: bytes | memoryview) -> None:
+        """Replaces the file whole. The temporary name is fixed, so hold the lock."""
+        partial = PurePath(name).with_name(".partial")
+        with writing(self.path / name):
+            try:
+                with self.open(partial, "wb") as file:
+                    for part in parts:
+                        _write_all(file, part)
+                    _sync(file.fileno())
+                self.rename(partial, name)
+            finally:
+                self.remove(partial)
+
+    def rename(self, old: Name, new: Name) -> None:
+        os.replace(old, new, src_dir_fd=self._descriptor, dst_dir_fd=self._descriptor)
+        self.sync(PurePath(new).parent)
+
+    def remove(self, name: Name) -> None:
+        with writing(self.path / name), contextlib.suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=self._descriptor)
+
+    def sync(self, inside: Name) -> None:
+        """Makes the names there durable. Some network file systems cannot, and say so."""
+        with contextlib.suppress(OSError), self._inner(inside) as descriptor:
+            _sync(descriptor)
+
+
+def _write_all(file: IO[bytes], content: bytes | memoryview) -> None:
+    left = memoryview(content)
+    while left:
+        left = left[file.write(left) :]
+
 
 class Appender:
-    """A file that only grows. Opening it drops whatever follows the first `keep` bytes."""
+    """A file that only grows. Opening it keeps the whole lines in its first `keep` bytes."""
 
-    def __init__(self, path: Path, keep: int) -> None:
-        self._path = path
-        with writing(path):
-            self._file = path.open("ab", buffering=0)
-            self.size = min(keep, path.stat().st_size)
+    def __init__(self, folder: Folder, name: Name, keep: int) -> None:
+        self._path = folder.path / name
+        with writing(self._path):
+            self._file = folder.open(name, "a+b")
+            end = min(keep, self._file.seek(0, os.SEEK_END))
+            start = self._file.seek(max(end - TAIL_BYTES, 0))
+            self.size = start + self._file.read(end - start).rfind(b"\n") + 1
             self._file.truncate(self.size)
+        folder.sync(PurePath(name).parent)
 
     def append(self, text: str) -> None:
-        content = left = text.encode()
+        content = text.encode()
         with writing(self._path):
             try:
-                while left:
-                    left = left[self._file.write(left) :]
+                _write_all(self._file, content)
             except OSError:
                 self._file.truncate(self.size)  # leave no half line
                 raise
@@ -68,7 +169,7 @@ class Appender:
 
     def sync(self) -> None:
         with writing(self._path):
-            os.fsync(self._file.fileno())
+            _sync(self._file.fileno())
 
     def close(self) -> None:
         self._file.close()

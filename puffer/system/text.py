@@ -4,7 +4,7 @@ import codecs
 from pathlib import Path
 from typing import Any
 
-from puffer.errors import BadInput
+from puffer.errors import BadInput, explained
 
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
@@ -15,8 +15,10 @@ def read_utf8(path: Path, max_bytes: int) -> bytes:
         with path.open("rb") as file:
             size = path.stat().st_size  # 0 for a pipe
             content = file.read(size or max_bytes + 1) if size <= max_bytes else b""
-    except (OSError, ValueError) as error:
-        raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    except OSError as error:
+        raise explained(error, f"cannot read {path}") from None
+    except ValueError as error:
+        raise BadInput(f"cannot read {path}: {error}") from None
     if max(size, len(content)) > max_bytes:
         raise BadInput(f"{path} is larger than the limit of {max_bytes >> 20:,} MiB")
     if not content.isascii():

@@ -5,12 +5,12 @@ import logging
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from puffer.errors import BadInput
 from puffer.system.state import State
+from puffer.system.storage import Folder
 from puffer.tasks import records
 from puffer.tasks.hands import Hands
 from puffer.tasks.live import Live
@@ -34,14 +34,14 @@ class Dealer:
         self._clock = 0
         self._lock = threading.Lock()
 
-    def open_journals(self, folder: Path | None, rank: int) -> None:
+    def open_journals(self, folder: Folder | None, rank: int) -> None:
         for each in self._weighted:
             if isinstance(each.source, Live):
                 if not folder:
                     raise BadInput(
                         f"tasks.{each.name} is live: only a training run may claim its tasks"
                     )
-                each.source.open(folder / f"{each.name}.{rank}.jsonl")
+                each.source.open(folder, f"tasks/{each.name}.{rank}.jsonl")
 
     def _parts(self, blocks: slice) -> Iterator[tuple[TaskSet, slice]]:
         for each in self._weighted:

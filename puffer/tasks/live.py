@@ -1,20 +1,22 @@
 """Tasks pulled from a user's iterator, where every pull may claim real work."""
 
 import json
+import logging
+import math
 import numbers
+import os
 import queue
 import reprlib
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 
 from puffer._core.bindings import enter_phase, mark_progress
 from puffer.errors import BadInput, RunFailed
 from puffer.system.state import State
-from puffer.system.storage import Appender, sync_folder, writing
+from puffer.system.storage import Appender, Folder, writing
 from puffer.tasks import records
 from puffer.tasks.sources import Source
 
@@ -22,28 +24,30 @@ Item = int | str  # a seed, or a level's text
 MAX_TEXT = 1 << 20
 POLL_SECONDS = 0.1
 
+logger = logging.getLogger("puffer")
+
 
 class Journal:
     """Every pull, one JSON value a line. Those past `offset` have not been dealt."""
 
-    def __init__(self, path: Path, offset: int) -> None:
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("a+b") as file:
-                if file.tell() < offset:
-                    raise BadInput(
-                        f"{path} is shorter than the checkpoint says: tasks would be lost"
-                    )
-                file.seek(offset)
-                lines = [line for line in file if line.endswith(b"\n")]  # a kill may tear the last
-        self.offset = offset
-        self._file = Appender(path, offset + sum(map(len, lines)))
-        sync_folder(path.parent)
-        self.backlog: deque[tuple[Item, int]]  # with the size of each line
-        try:
-            self.backlog = deque((json.loads(line), len(line)) for line in lines)
-        except ValueError as error:
-            raise RunFailed(f"{path} is damaged: {error}") from None
+    def __init__(
+        self, folder: Folder, name: str, offset: int, check: Callable[[object], Item]
+    ) -> None:
+        path, self.offset = folder.path / name, offset
+        with writing(path), folder.open(name, "a+b") as file:
+            if file.seek(0, os.SEEK_END) < offset:
+                raise RunFailed(f"{path} is shorter than the checkpoint says: tasks would be lost")
+            file.seek(offset)
+            *lines, _ = file.read().split(b"\n")  # a kill may tear the last
+        self.backlog: deque[tuple[Item, int]] = deque()  # with the size of each line
+        end = offset
+        for line in lines:
+            try:
+                self.backlog.append((check(json.loads(line)), len(line) + 1))
+            except (ValueError, RecursionError) as error:
+                raise RunFailed(f"{path} is damaged at byte {end}: {error}") from None
+            end += len(line) + 1
+        self._file = Appender(folder, name, end)
 
     def add(self, item: Item) -> None:
         line = json.dumps(item) + "\n"
@@ -72,9 +76,11 @@ class Live(Source):
         factory: Callable[[], Iterable[object]],
         read_level: Callable[[str], np.ndarray],
         timeout: float,
+        skip_bad_levels: bool = False,
     ) -> None:
         self._name, self.identity, self._timeout = name, identity, timeout
         self._factory, self._read_level = factory, read_level
+        self._skips, self._skipped = skip_bad_levels, 0
         self._iterator: Iterator[object] | None = None
         self._exhausted = self._closed = False
         self._failure: RunFailed | None = None
@@ -84,9 +90,9 @@ class Live(Source):
         self._requests: queue.SimpleQueue[int | None] | None = None
         self._replies: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 
-    def open(self, journal: Path) -> None:
+    def open(self, folder: Folder, name: str) -> None:
         """After any `restore`, and before the first `draw`."""
-        self._journal = Journal(journal, self._offset)
+        self._journal = Journal(folder, name, self._offset, self._checked)
 
     def draw(self, count: int) -> np.ndarray:
         assert self._journal
@@ -156,7 +162,8 @@ class Live(Source):
     def _pull(self, count: int) -> None:
         """Each item is in the journal before the next is claimed."""
         assert self._journal
-        for _ in range(count):
+        wanted = len(self._journal.backlog) + count
+        while len(self._journal.backlog) < wanted:
             try:
                 if self._iterator is None:
                     self._iterator = iter(self._factory())
@@ -168,25 +175,32 @@ class Live(Source):
                 raise RunFailed(f"{self._name}'s source raised {error!r}") from error
             if self._closed:
                 return
-            self._journal.add(self._checked(item))
-            mark_progress()
+            try:
+                self._journal.add(self._checked(item))
+                mark_progress()
+            except BadInput as problem:
+                self._refuse(item, problem)
         self._journal.sync()
 
     def _checked(self, item: object) -> Item:
-        problem = "a task is a seed from 0 to 2^64 - 1, or a level's text of up to 1 MiB"
         if (
             isinstance(item, numbers.Integral)
             and not isinstance(item, bool)
             and 0 <= int(item) < 2**64
         ):
             return int(item)
-        if isinstance(item, str) and len(item) <= MAX_TEXT:
-            try:
-                self._read_level(item)
-                return item
-            except BadInput as error:
-                problem = str(error)
-        raise RunFailed(f"{self._name}'s source gave {reprlib.repr(item)}: {problem}")
+        if not isinstance(item, str) or len(item) > MAX_TEXT:
+            raise BadInput("a task is a seed from 0 to 2^64 - 1, or a level's text of up to 1 MiB")
+        self._read_level(item)
+        return item
+
+    def _refuse(self, item: object, problem: BadInput) -> None:
+        message = f"{self._name}'s source gave {reprlib.repr(item)}: {problem}"
+        if not (self._skips and isinstance(item, str)):
+            raise RunFailed(message)
+        self._skipped += 1
+        if math.log10(self._skipped).is_integer():
+            logger.warning("skipped %d bad levels so far; %s", self._skipped, message)
 
     def locate(self, tasks: np.ndarray) -> np.ndarray:
         for index in np.flatnonzero(tasks["kind"] == records.LEVEL_TASK):

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from puffer.system.machine import check_fits
 from puffer.system.state import State
 
 NORMAL, EASY, HARD = range(3)
 MAX_TASKS = 1 << 27
+BYTES_PER_TASK = 25
 GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
@@ -25,9 +27,10 @@ class Pools:
 
     def __init__(self, size: int, settings: Filter) -> None:
         self._settings = settings
-        self.pool = np.zeros(size, np.uint8)
-        self.parked_at = np.zeros(size, np.int64)
-        self._episodes, self._perf = np.zeros(size, np.int64), np.zeros(size)
+        check_fits(size * BYTES_PER_TASK, f"filtering {size:,} tasks")
+        # Written at once, so that they count toward the memory in use.
+        self.pool, self._perf = np.full(size, NORMAL, np.uint8), np.full(size, 0.0)
+        self.parked_at, self._episodes = np.full((2, size), 0, np.int64)
         self.sizes = np.array([size, 0, 0])  # of the three pools
         self.recycled = 0
 
@@ -78,7 +81,10 @@ class Pools:
     def restore(self, state: State) -> None:
         self.pool[:], self.parked_at[:] = state["pool"], state["parked_at"]
         self._episodes[:], self._perf[:] = state["episodes"], state["perf"]
-        self.sizes, self.recycled = np.bincount(self.pool, minlength=3), state["recycled"]
+        self.sizes, self.recycled = (
+            np.array([np.count_nonzero(self.pool == each) for each in (NORMAL, EASY, HARD)]),
+            state["recycled"],
+        )
         settings = self._settings
         for pool, threshold in ((EASY, settings.easy_threshold), (HARD, settings.hard_threshold)):
             if threshold is None:

@@ -1,10 +1,12 @@
 """Ranks under torchrun, through torch.distributed."""
 
 import contextlib
+import ctypes
+import math
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from puffer._core.bindings import mark_progress
 from puffer.building.isa import current_isa
 from puffer.config.schema import Config
 from puffer.errors import BadInput, RunFailed
@@ -19,6 +22,9 @@ from puffer.policy.torch_setup import prepare_torch
 from puffer.system.machine import usable_cpus
 from puffer.system.state import State, decode_state, encode_state
 from puffer.training.ranks import Ranks, Summable
+
+POLL = timedelta(seconds=0.2)
+NEVER = timedelta(days=20)  # torch's timeouts would count time in which the process was frozen
 
 
 class TorchRanks(Ranks):
@@ -29,6 +35,7 @@ class TorchRanks(Ranks):
             self._local_rank, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         )
         self._group: Any = None
+        self._timeout, self._abandoned = timeout, False
         torch.set_num_threads(1)
         limit = timedelta(seconds=timeout)
         with self._talking(), _patient_threads():
@@ -36,7 +43,7 @@ class TorchRanks(Ranks):
             store.set_timeout(limit)
             fresh = dist.PrefixStore(self._agree_on_prefix(store, timeout), store)
             dist.init_process_group(
-                "gloo", store=fresh, rank=self.rank, world_size=self.size, timeout=limit
+                "gloo", store=fresh, rank=self.rank, world_size=self.size, timeout=NEVER
             )
 
     @property
@@ -64,15 +71,13 @@ class TorchRanks(Ranks):
         return name
 
     def configure(self, config: Config) -> None:
-        backend = "gloo"
+        backend, self._timeout = "gloo", config.base.stall_timeout
         if (device := config.train.device).startswith("cuda"):
             named = f"cuda:{self._local_rank}" if device == "cuda" else device
             torch.cuda.set_device(prepare_torch(named, config.train.torch_threads))
             backend = "cpu:gloo,cuda:nccl"
         with self._talking(), _patient_threads():
-            self._group = dist.new_group(
-                backend=backend, timeout=timedelta(seconds=config.base.stall_timeout)
-            )
+            self._group = dist.new_group(backend=backend, timeout=NEVER)
         # Kernels round differently on another instruction set, and the weights would drift apart.
         if (first := self.broadcast({"isa": current_isa()})["isa"]) != current_isa():
             raise BadInput(
@@ -90,9 +95,25 @@ class TorchRanks(Ranks):
             reason = str(error).strip().partition("\n")[0][:300]
             raise RunFailed(f"rank {self.rank} lost another rank: {reason}") from error
 
-    def sum(self, values: Summable) -> Summable:
+    def _together(self, operation: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+        """Waits for as many polls as make up the timeout, however long each really takes."""
         with self._talking():
-            dist.all_reduce(torch.as_tensor(values), group=self._group)
+            work = operation(*arguments, **options, group=self._group, async_op=True)
+            if arguments[0].is_cuda:  # this only orders the streams
+                work.wait()
+                return
+            for _ in range(math.ceil(self._timeout / POLL.total_seconds())):
+                with contextlib.suppress(RuntimeError):
+                    work.wait(POLL)
+                if work.is_completed():
+                    work.wait()  # raises if it failed
+                    return
+                mark_progress()
+            self._abandoned = True
+            raise RuntimeError(f"no answer in {self._timeout:g} s (base.stall_timeout)")
+
+    def sum(self, values: Summable) -> Summable:
+        self._together(dist.all_reduce, torch.as_tensor(values))
         return values
 
     def gather(self, state: State) -> list[State]:
@@ -100,8 +121,7 @@ class TorchRanks(Ranks):
         sizes[self.rank] = len(content)
         padded = _as_tensor(content.ljust(self.sum(sizes).max(), b"\0"))
         parts = [torch.empty_like(padded) for _ in range(0 if self.rank else self.size)]
-        with self._talking():
-            dist.gather(padded, parts or None, dst=0, group=self._group)
+        self._together(dist.gather, padded, parts or None, dst=0)
         return [
             decode_state(part.numpy()[: sizes[rank]].tobytes()) for rank, part in enumerate(parts)
         ]
@@ -110,11 +130,13 @@ class TorchRanks(Ranks):
         content = b"" if self.rank else encode_state(state)
         (size,) = self.sum(np.array([len(content)]))
         tensor = _as_tensor(content.ljust(size, b"\0"))
-        with self._talking():
-            dist.broadcast(tensor, src=0, group=self._group)
+        self._together(dist.broadcast, tensor, src=0)
         return decode_state(tensor.numpy().tobytes())
 
     def close(self) -> None:
+        if self._abandoned:  # destroying the group, now or at exit, would wait for that answer
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._group or dist.group.WORLD))
+            return
         with contextlib.suppress(RuntimeError):
             dist.destroy_process_group()
 

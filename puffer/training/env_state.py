@@ -26,7 +26,7 @@ def start_or_restore_envs(batch: EnvBatch, carry: Carry, saved: list[State], epo
     """Takes every rank's state. Gives the feed's saved queue, where it still applies."""
     envs, dealer, (rank, ranks) = batch.envs, batch.dealer, batch.shard
     own = saved[rank] if len(saved) == ranks else None
-    if own and envs.state_layout and own["layout"] == envs.state_layout:
+    if own and envs.can_load(own["layout"]):
         envs.load(own["envs"])
         carry.steps[:], carry.state[:] = own["steps"], own["recurrent_state"]
         if dealer and not own["tasks"]:

@@ -15,7 +15,6 @@ class Timings:
         self._phase, self._since = "logging", time.monotonic()
         self._lags: list[np.ndarray] = []  # since the last log
         self._evicted_earlier = 0
-        self.last_step = 0.0  # when any agent was last active
 
     def enter(self, phase: str) -> None:
         bindings.enter_phase(phase)

@@ -23,11 +23,13 @@ from puffer.policy.files import check_shapes, read_policy
 from puffer.policy.initial import initial_weights
 from puffer.policy.weights import Weights
 from puffer.report.announce import announce
+from puffer.report.formats import several
 from puffer.report.log import Log, merge_ranks
 from puffer.system.state import State
+from puffer.system.storage import Folder
 from puffer.tasks.sources import Shard
 from puffer.training.env_state import save_envs, start_or_restore_envs
-from puffer.training.memory import check_network_fits, check_rollouts_fit
+from puffer.training.memory import check_network_fits, check_run_fits
 from puffer.training.progress import Progress
 from puffer.training.ranks import Ranks
 from puffer.training.timings import Timings
@@ -43,7 +45,7 @@ class Trainer:
         self.architecture = Architecture.of(config, self.envs.spaces)
         check_network_fits(self.architecture)
         shape = segment_shape(batch, self.architecture)
-        check_rollouts_fit(config, shape, len(self.envs.layout.block_envs))
+        check_run_fits(batch, shape, resuming=bool(saved))
         if saved:
             check_resumable(self.config, saved["settings"])
         if saved and self.dealer and saved["ranks"][0]["tasks"]:
@@ -55,6 +57,8 @@ class Trainer:
         self.make_collector = collector_factory(batch, self._carry)
         self.progress, self.timings = Progress(config.train, self.envs.metrics), Timings()
         self.feed, self._out_of_tasks = Feed(), False
+        self._stopped_by = ""
+        self._idle_seconds, self._learned_at = 0.0, time.monotonic()
         if saved:
             self.learner.restore(saved["learner"])
             self.progress.restore(saved["progress"])
@@ -66,17 +70,17 @@ class Trainer:
         if self._saved:
             loaded, origin = self._saved["learner"]["weights"], "the checkpoint"
         elif base.load_model_path:
-            loaded, origin = read_policy(Path(base.load_model_path))[1], base.load_model_path
+            loaded, origin = read_policy(Path(base.load_model_path)).weights, base.load_model_path
         else:
             return weights
         check_shapes(loaded, weights, origin)
         return dict(loaded)
 
-    def start(self, journals: Path | None = None) -> None:
-        """`journals` is the folder in which live task sources record their pulls."""
-        announce(f"starting {self.envs.layout.envs:,} envs")
+    def start(self, folder: Folder | None = None) -> None:
+        """Live task sources record their pulls in the run's `folder`."""
+        announce(f"starting {several(self.envs.layout.envs, 'env')}")
         if self.dealer:
-            self.dealer.open_journals(journals, self.ranks.rank)
+            self.dealer.open_journals(folder, self.ranks.rank)
         saved, self._saved = self._saved["ranks"] if self._saved else [], None
         queued = start_or_restore_envs(self.batch, self._carry, saved, self.progress.epoch)
         self.progress.start_clock()
@@ -87,7 +91,15 @@ class Trainer:
 
     @property
     def stop_reason(self) -> str | None:
-        return self.progress.stop_reason or ("out_of_tasks" if self._out_of_tasks else None)
+        return (
+            self._stopped_by
+            or self.progress.stop_reason
+            or ("out_of_tasks" if self._out_of_tasks else None)
+        )
+
+    def stop(self, reason: str) -> None:
+        """Every rank must call this together, between epochs."""
+        self._stopped_by = reason
 
     def epochs(self) -> Iterator[None]:
         """Yields between epochs, when `log` and `state` may be called."""
@@ -116,9 +128,11 @@ class Trainer:
         except NotFinite as error:
             message = explain(error, rollout, self.envs, self.progress.epoch + 1, self.ranks.size)
             raise RunFailed(message) from None
-        if update["steps"] or not self.timings.last_step:
-            self.timings.last_step = time.monotonic()
-        elif time.monotonic() - self.timings.last_step > self.config.base.stall_timeout:
+        # A long gap counts for little, since the process may have been frozen.
+        earlier, self._learned_at = self._learned_at, time.monotonic()
+        waited = self._idle_seconds + min(self._learned_at - earlier, 1)
+        self._idle_seconds = 0 if update["steps"] else waited
+        if self._idle_seconds > self.config.base.stall_timeout:
             raise RunFailed(
                 f"no agent of {self.envs.name} has been active within base.stall_timeout"
             )

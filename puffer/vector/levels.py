@@ -3,6 +3,7 @@
 import functools
 import glob
 import hashlib
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,8 +16,12 @@ from puffer.system.text import read_utf8
 
 MAX_FILE_BYTES = 1 << 30
 
-# An env's reader: from text to the levels' bytes, their offsets, the largest extent and its line.
-Reader = Callable[[bytes], tuple[bytes, bytes, int, int]]
+SKIPPING = "--env.skip-bad-levels skips such levels"
+
+# Library.read_levels, with its limit chosen.
+Reader = Callable[[bytes], tuple[bytes, bytes, int, int, tuple[int, int, str]]]
+
+logger = logging.getLogger("puffer")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +30,8 @@ class Levels:
     offsets: np.ndarray  # int64 [count + 1]
     extent: int  # the largest level's
     largest_at: str  # FILE:LINE
+    skipped: int = 0
+    first_skipped: str = ""  # FILE:LINE: REASON
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -42,17 +49,20 @@ class Levels:
     def check_extent(self, limit: int, setting: str) -> None:
         if self.extent > limit:
             raise BadInput(
-                f"{self.largest_at}: this level spans {self.extent} cells, and {setting} is {limit}"
+                f"{self.largest_at}: this level spans {self.extent} cells, "
+                f"and {setting} is {limit} ({SKIPPING})"
             )
 
 
 def parse_levels(text: bytes, origin: str, reader: Reader) -> Levels:
     try:
-        data, offsets, extent, line = reader(text)
+        data, offsets, extent, line, (skipped, skipped_line, reason) = reader(text)
     except ValueError as error:
-        raise BadInput(f"{origin}:{error.args[1]}: {error.args[0]}") from None
+        raise BadInput(f"{origin}:{error.args[1]}: {error.args[0]} ({SKIPPING})") from None
     arrays = np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64)
-    return Levels(*arrays, extent, f"{origin}:{line}")
+    return Levels(
+        *arrays, extent, f"{origin}:{line}", skipped, f"{origin}:{skipped_line}: {reason}"
+    )
 
 
 def matching_files(pattern: str) -> list[Path]:
@@ -65,10 +75,19 @@ def matching_files(pattern: str) -> list[Path]:
     return [Path(name) for name in found if os.path.isfile(name)]
 
 
+def patterns_under(folder: Path, pattern: str | Path) -> list[str]:
+    """As a plain path, and as a glob in which the folder's name is not one."""
+    return [str(base / pattern) for base in (folder, Path(glob.escape(str(folder))))]
+
+
 def load_levels(pattern: str, reader: Reader) -> Levels:
     if not (files := matching_files(pattern)):
         raise BadInput(f"no file of levels matches {pattern}")
     parts = [parse_levels(read_utf8(path, MAX_FILE_BYTES), str(path), reader) for path in files]
+    if skipping := [part for part in parts if part.skipped]:
+        count, kept = sum(part.skipped for part in skipping), sum(map(len, parts))
+        first = skipping[0].first_skipped
+        logger.warning("skipped %d of %d levels; the first is at %s", count, count + kept, first)
     if not any(parts):
         raise BadInput(f"there are no levels in {pattern}")
     if len(parts) == 1:

@@ -1,27 +1,29 @@
 """A loaded env, its parameters, and what it becomes under one choice of them."""
 
+import functools
 import math
 import os
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from puffer._core import bindings
-from puffer.building.binaries import BuildOptions, binary_of, own_files
+from puffer.building.binaries import BuildOptions, binary_of
 from puffer.building.catalog import find_env
 from puffer.building.isa import current_isa
 from puffer.errors import BadInput, suggestion
 from puffer.vector.levels import Levels, load_levels
-from puffer.vector.parameters import MAX_STEPS, Parameter
+from puffer.vector.parameters import INT32_MAX, MAX_STEPS, Parameter
 from puffer.vector.spaces import Spaces
 
 # By PufParamType: the Python type, and the struct format of the field.
 _KINDS = [(int, "i"), (float, "f"), (bool, "?"), (str, "P"), (int, "i")]
 _TEXT, _EXTENT = 3, 4
+
+SKIP_BAD_LEVELS = Parameter(bool, False, "skip levels that are broken or too large, with a count")
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,19 @@ class Variant:
     metrics: tuple[str, ...]
     levels: Levels | None  # those of the parameter `levels`
 
+    def rules(self, with_path: bool = False) -> dict[str, Any]:
+        """The parameters that its state depends on. Where its levels came from is none."""
+        rules = {k: v for k, v in self.values.items() if k != "skip_bad_levels"}
+        return rules | {"levels": ""} if self.levels and not with_path else rules
+
 
 class EnvLibrary:
     def __init__(self, env: str | os.PathLike[str], options: BuildOptions | None = None) -> None:
         self.source = find_env(env)
         self.isa = current_isa()
-        self._binary = binary_of(self.source, self.isa, options or BuildOptions())
+        binary, self.own_files = binary_of(self.source, self.isa, options or BuildOptions())
         try:
-            self.core = bindings.Library(os.fsencode(self._binary))
+            self.core = bindings.Library(os.fsencode(binary))
         except OSError as error:
             raise BadInput(f"cannot load {self.source.path}: {error}") from None
         self.name, self.reference = self.source.name, self.source.reference
@@ -69,9 +76,8 @@ class EnvLibrary:
                 self.aliases[alias] = name
         if not self.core.resets_itself:
             self.parameters.setdefault("max_steps", MAX_STEPS)
-
-    def own_files(self) -> list[Path]:
-        return own_files(self.source, self._binary)
+        if self.core.reads_levels:
+            self.parameters.setdefault("skip_bad_levels", SKIP_BAD_LEVELS)
 
     def check(self, given: Mapping[str, object]) -> dict[str, Any]:
         """Gives every parameter's value."""
@@ -90,16 +96,22 @@ class EnvLibrary:
     def agents_per_env(self, given: Mapping[str, object]) -> int:
         return self.configure(given).agents
 
-    def read_levels(self, pattern: str) -> Levels:
+    def read_levels(self, pattern: str, values: Mapping[str, Any] | None = None) -> Levels:
+        """`values` are the env's parameters, which say whether to skip bad levels."""
         if not self.core.reads_levels:
             raise BadInput(f"{self.name} has no level reader: give it seeds as tasks")
-        if pattern not in self._levels:
-            self._levels[pattern] = load_levels(pattern, self.core.read_levels)
+        limit = 0
+        if values and values["skip_bad_levels"]:
+            key = self.extent_parameter
+            limit = int(values[key] or self.parameters[key].high) if key else INT32_MAX
+        if pattern not in self._levels or 0 < limit < self._levels[pattern].extent:
+            reader = functools.partial(self.core.read_levels, skip_beyond=limit)
+            self._levels[pattern] = load_levels(pattern, reader)
         return self._levels[pattern]
 
     def levels_named_in(self, values: Mapping[str, Any]) -> Levels | None:
         pattern = values.get("levels") if self.core.reads_levels else None
-        return self.read_levels(pattern) if pattern else None
+        return self.read_levels(pattern, values) if pattern else None
 
     def fitted(self, values: dict[str, Any], named: Sequence[Levels]) -> dict[str, Any]:
         """Replaces an extent of auto by the largest level's, and refuses any level beyond it."""

@@ -11,13 +11,14 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.errors import BadInput
-from puffer.system.machine import check_fits, usable_cpus
+from puffer.system.machine import check_fits, free_address_space, usable_cpus
 from puffer.vector.layout import MAX_AGENTS, Layout, Rows, block_size, split
 from puffer.vector.library import Variant
 from puffer.vector.openmp import openmp_threads
 
 AUTORESET_MODES = ("same_step", "next_step", "disabled")  # as PufAutoreset
 LOG_KEYS = ("n", "episode_return", "episode_length", "score", "perf")  # as PUF_LOG_*
+THREAD_BYTES = 72 << 20  # of address space: a stack, and an arena of malloc's
 STATE_VERSION = 1  # of the runtime's own part of a block's memory
 
 logger = logging.getLogger("puffer")
@@ -25,7 +26,8 @@ logger = logging.getLogger("puffer")
 
 def start_pool(threads: int | None) -> bindings.Pool:
     wanted = threads or usable_cpus().usable
-    pool = bindings.Pool(wanted)
+    # Under `ulimit -v`, threads could be started until nothing else had room.
+    pool = bindings.Pool(int(max(min(wanted, free_address_space() / 2 / THREAD_BYTES), 1)))
     if pool.threads < wanted:
         logger.warning("the system refuses threads, so using %d of %d", pool.threads, wanted)
     return pool
@@ -135,15 +137,27 @@ class NativeEnvs:
     @property
     def state_layout(self) -> str | None:
         """Equal where one batch's state may be loaded into another. None if it cannot be saved."""
-        if not self.library.core.snapshots:
-            return None
+        return self._layout_digest(with_path=False) if self.library.core.snapshots else None
+
+    def can_load(self, layout: str | None) -> bool:
+        """Release 0.1.0 counted the path of the levels as part of the layout."""
+        return bool(self.state_layout) and layout in [*map(self._layout_digest, (False, True))]
+
+    def _layout_digest(self, with_path: bool) -> str:
         variants = {id(variant): variant for variant in self.variants}.values()
         identity = [
             (STATE_VERSION, self.library.core.name, self.library.core.state_version),
-            [(v.values, v.state_bytes, v.agents, v.levels and v.levels.digest) for v in variants],
+            [
+                (v.rules(with_path), v.state_bytes, v.agents, v.levels and v.levels.digest)
+                for v in variants
+            ],
             (self.layout.block_envs.tolist(), self.autoreset),
         ]
         return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()
+
+    @property
+    def state_bytes(self) -> int:
+        return self.core.state_bytes
 
     def save(self) -> np.ndarray:
         return np.frombuffer(self.core.save(), np.uint8)

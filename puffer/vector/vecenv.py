@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from puffer._core import bindings
 from puffer.errors import BadInput
-from puffer.system.state import Damaged, decode_state, encode_state
+from puffer.system.state import decode_state, encode_state
+from puffer.system.tensors import Damaged
 from puffer.vector.actions import checked_actions
 from puffer.vector.layout import Rows
 from puffer.vector.native import NativeEnvs, episode_means
@@ -136,7 +137,7 @@ class VecEnv:
             state = decode_state(bytes(snapshot))
         except Damaged as error:
             raise BadInput(f"cannot restore this snapshot: {error}") from None
-        if state.get("layout") != self._state_layout():
+        if not (self._state_layout() and self._envs.can_load(state.get("layout"))):
             raise BadInput("this snapshot is of another env, or of other sizes or parameters")
         self._envs.load(state["memory"])
         return self._result[0], self._result[4]

@@ -30,7 +30,9 @@ def pay(env):
 
 def test_it_compiles_again_only_when_a_header_or_a_flag_changes(mine, monkeypatch):
     calls, real = [], compiler.run
-    monkeypatch.setattr(compiler, "run", lambda arguments: calls.append(1) or real(arguments))
+    monkeypatch.setattr(
+        compiler, "run", lambda *given: calls.extend({"-o"} & {*given[0]}) or real(*given)
+    )
     assert [pay(form) for form in (mine, mine / "mine.c", f"./{mine}/mine")] == [7] * 3 and len(
         calls
     ) == 1
@@ -77,3 +79,24 @@ def test_a_run_is_evaluated_and_resumed_after_its_source_is_gone(mine):
     shutil.rmtree(mine.parent)
     Path("run").rename("moved")
     assert puffer.train(None, {"train.total_timesteps": 2304}, resume="moved")["epoch"] == 9
+
+
+@pytest.mark.parametrize("when", ['cc "$@"; save', 'save; cc "$@"'])
+def test_a_source_saved_while_it_compiles_leaves_no_stale_binary(mine, monkeypatch, when):
+    header = (mine / "../pay.h").resolve()
+    Path("pay.h").symlink_to(header)
+    save = 'save() { [ -e saved ] || { touch saved; echo "#define PAY 8" >pay.h; }; }'
+    Path("cc.sh").write_text(f'{save}\ncase "$*" in *" -o "*) {when};; *) cc "$@";; esac')
+    monkeypatch.setenv("CC", "sh cc.sh")
+    assert pay(mine) == pay(mine) == 8
+    header.write_text("#define PAY 7\n")
+    assert pay(mine) == 7
+
+
+def test_raylib_may_be_a_dylib(monkeypatch):
+    Path("raylib/lib").mkdir(parents=True)
+    Path("raylib/raylib.h").write_text("int GetFPS(void);")
+    Path("ray.c").write_text("int GetFPS(void) { return 0; }")
+    assert run(["cc", "-shared", "ray.c", "-o", "raylib/lib/libraylib.dylib"]).returncode == 0
+    monkeypatch.setenv("PUFFER_RAYLIB", "raylib")
+    assert puffer.train(ROOT / "tests/envs/pufferlib/flock.h", SMALL)["epoch"] == 8

@@ -1,12 +1,15 @@
 """puffer new, puffer check and GIFs."""
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import cli
+from support import PROBE, cli, run
+
+from puffer.cli.check import sanitizer_runtime
 
 
 def test_a_new_env_passes_the_check_learns_and_is_recorded():
@@ -107,3 +110,26 @@ def test_check_catches_a_planted_fault(old, new, check, detail):
 def test_check_refuses_bad_input_as_other_commands_do():
     result = cli("check", "cartpole", "--env.gravty=1")
     assert result.returncode == 2 and "did you mean env.gravity" in result.stderr
+
+
+@pytest.mark.parametrize("installed", [True, False])
+def test_check_follows_a_linker_script_to_asan(installed):
+    real = run(["gcc", "-print-file-name=libasan.so"]).stdout.strip()
+    Path("libasan.so").write_text(f"/* ld script */\nINPUT ( {real if installed else '/none'} )\n")
+    answer = f"echo {Path.cwd()}/libasan.so"
+    Path("cc.sh").write_text(f'case $1 in *=libasan.so) {answer};; *) exec gcc "$@";; esac')
+    report = json.loads(cli("check", "memory", "--json", env={"CC": "sh cc.sh"}).stdout)
+    assert (report["passed"], report["sanitizers"]) == (True, installed)
+
+
+def test_check_looks_for_the_dylib_on_macos(monkeypatch):
+    Path("libclang_rt.asan_osx_dynamic.dylib").write_bytes(bytes(9999))
+    Path("cc.sh").write_text('case $1 in --version) echo clang;; *) echo "$PWD/${1#*=}";; esac')
+    monkeypatch.setenv("CC", "sh cc.sh")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    assert sanitizer_runtime()[0].endswith("asan_osx_dynamic.dylib")
+
+
+def test_check_outlasts_an_env_that_cancels_alarms():
+    result = cli("check", PROBE, "--env.fault=alarm", "--timeout=1")
+    assert result.returncode == 1 and "endless loop" in result.stdout

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from support import (
+    ENDLESS,
     PROBE,
     PUFFER,
     SMALL,
@@ -21,21 +22,16 @@ from support import (
     run,
     spawn,
     trained,
+    wait_for_line,
     wait_until,
     weights_of,
 )
 
 import puffer
 
-ENDLESS = SMALL | {"train.total_timesteps": 10**12, "run-dir": "run"}
-
 
 def newest_epoch():
     return max((int(path.stem) for path in checkpoints_of("run")), default=-1)
-
-
-def wait_for_line(process, text):
-    assert any(text in line for line in process.stdout)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +58,7 @@ def test_kills_at_random_moments_change_nothing(settings):
     assert epochs == sorted(set(epochs))
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 @pytest.mark.parametrize("mode", ["sync", "fixed_lag", "window"])
 def test_a_signal_writes_a_checkpoint(number, mode):
     slow_learner = {"collector.mode": mode, "train.replay_ratio": 100}  # keeps the queue full
@@ -99,6 +95,8 @@ def test_a_signal_during_imports_exits_at_once():
         ({"env.fault": "crash"}, "crashed with SIGSEGV while collecting"),
         ({"env.fault": "overflow"}, "crashed with SIGSEGV while collecting"),
         ({"env.fault": "abort"}, "crashed with SIGABRT while collecting"),
+        ({"env.fault": "trap"}, "crashed with SIGTRAP while collecting"),
+        ({"env.fault": "alarm"}, "from env probe in buffer 0 while collecting"),
         ({"env.fault": "nan_reward"}, "emitted NaN"),
     ],
 )
@@ -135,6 +133,30 @@ def test_a_closed_pipe_does_not_end_the_run():
         process.stdout.close()
         assert process.wait(60) == 0
     assert Path("run/summary.json").exists()
+
+
+def test_under_nohup_a_hang_up_is_ignored():
+    with spawn("train", "cartpole", *flags(ENDLESS), command=["nohup", *PUFFER]) as process:
+        wait_for_line(process, "SPS")
+        process.send_signal(signal.SIGHUP)
+        wait_for_line(process, "SPS")
+        process.terminate()
+        assert process.wait(30) == 143
+
+
+def test_the_watchdog_interrupts_no_system_call():
+    settings = SMALL | {"env.fault": "poll", "vec.num_threads": 1}
+    assert cli("train", PROBE, *flags(settings)).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "long", [{"train.optimizer": "muon"}, {"train.optimizer": "muon", "train.backend": "torch"}]
+)
+def test_long_arithmetic_is_no_stall(long):
+    settings = SMALL | long | {"policy.hidden_size": 1400, "train.minibatch_size": 256}
+    settings |= {"train.total_timesteps": 1, "stall_timeout": 1}
+    result = cli("train", "cartpole", *flags(settings), env={"PUFFER_ISA": "baseline"})
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 # ---- Sandboxes
@@ -210,6 +232,12 @@ def test_background_modes_run_without_threads(deny_threads):
             == 0
         )
     assert weights_of("fixed_lag") == trained("cartpole", settings)
+
+
+def test_a_stall_is_caught_without_threads(deny_threads):
+    puffer.make(PROBE).close()
+    result = run([deny_threads, *PUFFER, "train", PROBE, "--env.fault=alarm", "--stall-timeout=2"])
+    assert result.returncode == 1 and "stalled" in result.stderr
 
 
 def test_pid_1_stops_on_sigterm(sandbox):

@@ -1,6 +1,9 @@
 // Shows the runtime's work. It pays 1 a step, and can be told to misbehave.
 #define _GNU_SOURCE
+#include <poll.h>
 #include <puffer/env.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -24,7 +27,7 @@ static const PufParam PARAMS[] = {
     PUF_INT(jitter_us, 0, 0, 1e6, "a further sleep that depends on the clock"),
     PUF_FLOAT(first_arm, 1, -1e30, 1e30, "the reward for action 0"),
     PUF_FLOAT(second_arm, 1, -1e30, 1e30, "the reward for other actions"),
-    PUF_TEXT(fault, "", "hang, crash, overflow, abort, nan_obs, infinite_obs or nan_reward"),
+    PUF_TEXT(fault, "", "see misbehave"),
     PUF_INT(fault_after, 0, 0, 1e9, "steps since seeding"),
     PUF_BOOL(threads, false, "observe thread ids"),
     PUF_BOOL(sleep_in_reset, false, "as well as in steps"),
@@ -99,6 +102,10 @@ static void misbehave(const char *fault, Probe *probe, float *reward) {
     if (!strcmp(fault, "crash")) *nowhere = 1;
     if (!strcmp(fault, "overflow")) *reward = (float)recurse(0);
     if (!strcmp(fault, "abort")) abort();
+    if (!strcmp(fault, "trap")) raise(SIGTRAP);
+    if (!strcmp(fault, "alarm")) alarm(0), hang();
+    if (!strcmp(fault, "poll") && probe->lifetime == 1 && poll(NULL, 0, 30) != 0) abort();
+    if (!strcmp(fault, "print")) dprintf(STDOUT_FILENO, "from the env\n");
     if (!strcmp(fault, "nan_obs")) probe->obs[RANDOM] = NAN;
     if (!strcmp(fault, "infinite_obs")) probe->obs[RANDOM] = INFINITY;
     if (!strcmp(fault, "nan_reward")) *reward = NAN;

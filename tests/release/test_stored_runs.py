@@ -21,8 +21,6 @@ every_run = pytest.mark.parametrize(
 @pytest.fixture(autouse=True)
 def format_1(in_empty_folder):
     shutil.copytree(ROOT / "tests/data/format-1", ".", dirs_exist_ok=True)
-    config = Path("tasks/config.ini")
-    config.write_text(config.read_text().replace("/srv/project", str(Path.cwd())))
 
 
 def facts_of(run):

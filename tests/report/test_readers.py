@@ -95,3 +95,14 @@ def test_a_full_pipe_blocks_nothing():
         assert len(source.read(1 << 20)) == filled
         reporter.close()
         assert b"SPS 7" in source.read(1000)
+
+
+@pytest.mark.parametrize("width", [40, 60, 80, 120])
+def test_the_dashboard_shows_whole_words(log, width):
+    def narrow(stream, info):
+        return Dashboard(info, Console(file=stream, color_system=None, width=width))
+
+    log = log | {"loss/explained_variance": -1.234e-5, "env/a_rather_long_metric": 1}
+    text = shown(narrow, log, info=dataclasses.replace(INFO, threads=1))
+    assert all(word in text for word in ("explained_variance", "-1.234e-05", "rather_long_metric"))
+    assert "threads" not in text and ("1 thread " in text or width == 40)

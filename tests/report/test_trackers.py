@@ -29,9 +29,11 @@ def test_tensorboard_holds_the_history_once_even_after_a_resume():
 
 def test_wandb_records_a_run_offline():
     variables = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(Path.cwd())}
+    variables |= dict.fromkeys(("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"), "")
     options = ["--wandb", "--wandb-project", "my-project", "--wandb-group=my-group", "--tag=my-tag"]
     result = cli("train", "cartpole", *flags(SMALL), *options, "--run-dir=run", env=variables)
     assert result.returncode == 0 and "going on without" not in result.stderr
+    assert [path.name for path in Path().iterdir()] == ["run"]
     (record,) = Path("run/wandb").glob("offline-run-*/*.wandb")
     assert all(
         word in record.read_bytes()
@@ -62,7 +64,7 @@ def test_a_failing_tracker_never_stops_a_run(monkeypatch, caplog, fault, notice)
 def test_tensorboard_and_plots_take_rows_with_any_key_missing():
     row = {"agent_steps": 5, "uptime": 1.0, "env/score": 2.0}
     rows = [{k: v for k, v in row.items() if k != key} for key in row]
-    board = trackers.TensorBoard(RunInfo("cartpole", Path(), 9, "native", 1, "baseline"))
+    board = trackers.TensorBoard(RunInfo("cartpole", Path(), 9, "native", 1, "baseline"), Path())
     for each in rows:
         board.report(each)
     board.close()

@@ -1,5 +1,6 @@
 """Checkpoints, and going on from them."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -20,7 +21,7 @@ from support import (
 )
 
 import puffer
-from puffer.runs.checkpoints import Checkpoints
+from puffer.runs.checkpoints import newest_checkpoint
 from puffer.runs.folder import RunFolder
 from puffer.system.state import decode_state, encode_state
 
@@ -140,17 +141,21 @@ def test_an_altered_checkpoint_is_never_loaded(checkpoint, tmp_path, data):
     start = data.draw(st.integers(0, 3000) | st.integers(0, len(checkpoint) - 1))
     end = data.draw(st.sampled_from([start + 1, start + 8, len(checkpoint)]))
     patch = data.draw(st.binary(max_size=8).filter(lambda patch: patch != checkpoint[start:end]))
-    (tmp_path / "1.safetensors").write_bytes(checkpoint[:start] + patch + checkpoint[end:])
+    (tmp_path / "checkpoints").mkdir(exist_ok=True)
+    (tmp_path / "checkpoints/1.safetensors").write_bytes(
+        checkpoint[:start] + patch + checkpoint[end:]
+    )
     with pytest.raises(RuntimeError, match="is damaged"):
-        Checkpoints(tmp_path).load_newest()
+        newest_checkpoint(tmp_path)
 
 
 def test_a_newer_format_asks_for_an_upgrade(checkpoint, tmp_path):
-    (tmp_path / "1.safetensors").write_bytes(
+    (tmp_path / "checkpoints").mkdir(exist_ok=True)
+    (tmp_path / "checkpoints/1.safetensors").write_bytes(
         encode_state(decode_state(checkpoint) | {"format": 99})
     )
     with pytest.raises(ValueError, match="upgrade puffer"):
-        Checkpoints(tmp_path).load_newest()
+        newest_checkpoint(tmp_path)
 
 
 def test_a_full_disk_is_named_and_leaves_the_older_checkpoints(monkeypatch):
@@ -176,11 +181,9 @@ def test_a_run_is_never_overwritten_nor_shared():
     expected = trained("cartpole", SMALL, run_dir="run")
     with pytest.raises(ValueError, match="already holds a run"):
         puffer.train("cartpole", SMALL | {"seed": 1}, run_dir="run")
-    holder = RunFolder(Path("run"))
-    holder.claim()
-    with pytest.raises(ValueError, match="another process"):
+    with contextlib.ExitStack() as stack, pytest.raises(RuntimeError, match="another process"):
+        RunFolder(Path("run")).claim(stack)
         puffer.train(resume="run")
-    holder.release()
     assert weights_of("run") == expected
 
 

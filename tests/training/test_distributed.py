@@ -2,15 +2,18 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
 from support import (
     CHORES,
+    ENDLESS,
     KEEP_ALL,
     PUFFER,
     ROOT,
@@ -125,3 +128,23 @@ def test_when_a_rank_ends_the_other_does(ending):
         assert first.returncode == 1 and "rank 0 lost another rank" in errors
     else:
         assert first.returncode == second.returncode == 143
+
+
+def test_ranks_that_were_frozen_carry_on_and_one_that_stays_so_is_lost():
+    settings = ENDLESS | {"checkpoint_interval": 20, "stall_timeout": 2}
+    first, second = ranks = start_ranks(*PUFFER, "train", "cartpole", *flags(settings))
+    try:
+        wait_until(lambda: len(checkpoints_of("run")) > 1)
+        for process, pause in ((second, 0.3), (first, 3)):  # the first is waiting for the second
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(pause)
+        frozen_at = checkpoints_of("run")[-1]
+        for process in ranks:
+            process.send_signal(signal.SIGCONT)
+        wait_until(lambda: frozen_at not in checkpoints_of("run"), 20)
+        second.send_signal(signal.SIGSTOP)
+        assert first.wait(30) == 1 and "rank 0 lost another rank: no answer" in first.stderr.read()
+    finally:
+        for process in ranks:
+            process.kill()
+            process.communicate()

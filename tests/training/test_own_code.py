@@ -169,3 +169,35 @@ def test_a_signal_to_the_whole_group_still_writes_a_checkpoint():
         os.killpg(process.pid, signal.SIGTERM)
         assert (process.wait(30), process.stderr.read()) == (143, "")
     assert json.loads(Path("run/summary.json").read_text())["stop_reason"] == "SIGTERM"
+
+
+class ChannelsLast(SmallConv):
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.to(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "muon"])
+def test_a_networks_memory_format_changes_nothing(optimizer):
+    settings = SMALL | {"env.size": 5, "train.optimizer": optimizer, "train.eps": 1e-3}
+    settings["train.total_timesteps"] = 256
+    plain, last = (
+        puffer.load_policy(puffer.train("squared", settings | {"policy.network": kind})["run_dir"])
+        for kind in (SmallConv, ChannelsLast)
+    )
+    torch.testing.assert_close(last.state_dict(), plain.state_dict(), atol=1e-4, rtol=0)
+
+
+def test_a_users_lstm_is_in_the_mode_that_cudnn_can_differentiate_and_drops_nothing():
+    class Recurrent(torch.nn.Module):
+        def __init__(self, obs_shape, hidden_size, num_layers):
+            super().__init__()
+            self.lstm = torch.nn.LSTM(obs_shape[0], hidden_size, 2, dropout=0.5)
+            self.dropout = torch.nn.Dropout()
+
+        def forward(self, obs):
+            assert self.lstm.training or not torch.is_grad_enabled()
+            return self.dropout(self.lstm(obs[None])[0][0])
+
+    settings = {"policy.network": Recurrent, "train.learning_rate": 0}
+    assert puffer.train("cartpole", SMALL | settings)["loss/approx_kl"] < 1e-7

@@ -34,7 +34,7 @@ VECTORIZER = Parameter(
 def _bind_to_trainer(trainer: int, env: gymnasium.Env) -> gymnasium.Env:
     """A worker outlasts a signal to the group, so that the epoch can end, but not the trainer."""
     if os.getpid() != trainer:
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -82,7 +82,7 @@ class GymEnvs:
 
     metrics: tuple[str, ...] = ()
     shortest_limit = 1
-    state_layout = None
+    state_layout, state_bytes = None, 0
 
     def __init__(
         self, definition: GymDefinition, values: Mapping[str, Any], count: int, buffers: int
@@ -177,6 +177,9 @@ class GymEnvs:
         with self._blaming(0) as envs:
             frames: Any = envs.render()
             return np.array(frames[env], np.uint8)
+
+    def can_load(self, layout: str | None) -> bool:
+        return False
 
     def save(self) -> np.ndarray:
         raise TypeError("a Gymnasium env's state cannot be saved")

@@ -1,0 +1,82 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import (
+    KEEP_ALL,
+    PROBE,
+    ROOT,
+    SMALL,
+    checkpoints_of,
+    cli,
+    rewind,
+    spawn,
+    trained,
+    weights_of,
+)
+
+import puffer
+
+
+@pytest.mark.parametrize(
+    ("fault", "what"), [("nan_obs", "an observation"), ("nan_reward", "a reward")]
+)
+def test_a_nan_is_named(fault, what):
+    puffer.train(PROBE, SMALL | {"env.terminate_at": 3})
+    with pytest.raises(RuntimeError, match=f"env probe emitted NaN or infinity in {what} in eval"):
+        puffer.evaluate(settings={"env.fault": fault})
+
+
+def test_an_endless_episode_shows_progress_and_the_way_out():
+    puffer.train(PROBE, SMALL)
+    with spawn("eval", "--episodes=2") as process:
+        line = process.stderr.readline()
+        process.kill()
+    assert "episodes ended: 0, after" in line and "--env.max-steps=N" in line
+    assert puffer.evaluate(settings={"env.max_steps": 7})["episode_length"] == 7
+
+
+def test_a_checkpoint_plays_and_loads_as_the_policy_of_its_epoch():
+    puffer.train("cartpole", SMALL | KEEP_ALL | {"env.gravity": 3}, run_dir="run")
+    shutil.copy(checkpoints_of("run")[3], "copied.safetensors")
+    results = [puffer.evaluate(path) for path in (checkpoints_of("run")[3], "copied.safetensors")]
+    frozen = {"load_model_path": "copied.safetensors", "train.learning_rate": 0}
+    loaded = trained("cartpole", SMALL | frozen)
+    rewind("run", 3)
+    puffer.train(None, {"train.total_timesteps": 1}, resume="run")
+    assert results == [puffer.evaluate("run")] * 2 and loaded == weights_of("run")
+
+
+def test_a_released_checkpoint_plays():
+    shutil.copytree(ROOT / "tests/data/format-1/own", "run")
+    assert puffer.evaluate(checkpoints_of("run")[-1]) == puffer.evaluate("run")
+
+
+@pytest.mark.parametrize("env", ["squared", "gym:CartPole-v1"])
+def test_weights_outside_their_run_know_their_env(env):
+    puffer.train(env, SMALL | {"env.max_steps": 4}, run_dir="run")
+    puffer.train("pendulum", SMALL, run_dir="other")
+    for place in ("alone.safetensors", "other/guest.safetensors"):
+        shutil.copy("run/policy.safetensors", place)
+        assert puffer.evaluate(place, episodes=16) == puffer.evaluate("run", episodes=16)
+
+
+def test_weights_that_cannot_know_their_env_ask_for_it():
+    puffer.train(PROBE, SMALL | {"env.terminate_at": 5}, run_dir="run")
+    shutil.copy("run/policy.safetensors", "own.safetensors")
+    shutil.copy(ROOT / "tests/data/format-1/cartpole/policy.safetensors", "released.safetensors")
+    for weights, env, least in (("own", PROBE, 5), ("released", "cartpole", 100)):
+        refusal = cli("eval", f"{weights}.safetensors")
+        assert refusal.returncode == 2 and "--env" in refusal.stderr
+        played = cli("eval", f"{weights}.safetensors", f"--env={env}", "--json")
+        assert json.loads(played.stdout)["score"] >= least
+
+
+def test_damaged_weights_are_refused():
+    puffer.train("cartpole", SMALL, run_dir="run")
+    policy = Path("run/policy.safetensors")
+    policy.write_bytes(policy.read_bytes()[:-300] + bytes(8) + policy.read_bytes()[-292:])
+    for use in (puffer.evaluate, puffer.load_policy):
+        with pytest.raises(ValueError, match="is damaged"):
+            use("run")
