@@ -108,11 +108,20 @@ def gymnax_step(env, size):
 
 
 def puffer_train(env, settings, seconds=2.0):
-    from puffer.config.flags import entries_from
-    from puffer.config.resolve import resolve
-    from puffer.runs.speed import training_speed
+    """Through the command line, which every version has. The first epochs are left out."""
+    import subprocess
+    from pathlib import Path
 
-    return training_speed(resolve(env, overrides=entries_from(settings)), seconds)[1]
+    endless = settings | {"train.total_timesteps": 2**60, "run-dir": "run"}
+    command = [sys.executable, "-m", "puffer", "train", env]
+    command += [f"--{key}={value}" for key, value in endless.items()]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert any("SPS" in line for line in process.stdout)
+        time.sleep(seconds)
+        process.terminate()
+        process.communicate()
+    first, *_, last = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
+    return (last["agent_steps"] - first["agent_steps"]) / (last["uptime"] - first["uptime"])
 
 
 def pufferlib_train(env):

@@ -5,12 +5,13 @@ import os
 import platform
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import modes
 import speed
 import task_sets
-from harness import Bench
+from harness import Bench, Commit
 
 from puffer.building.isa import current_isa
 from puffer.system.machine import usable_cpus
@@ -46,6 +47,7 @@ def main():
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--plot", metavar="FILE", help="draw score against seconds")
+    parser.add_argument("--against", metavar="COMMIT", help="also time that commit, in turn")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
@@ -56,9 +58,11 @@ def main():
         f"Python {platform.python_version()};",
         *(f"{p} {versions.get(p, 'absent')};" for p in PEERS),
     )
-    bench = Bench(interpreters, options.rounds, options.plot)
-    for name in options.suites or SUITES:
-        SUITES[name](bench)
+    with tempfile.TemporaryDirectory() as folder:
+        against = options.against and Commit(options.against, folder)
+        bench = Bench(interpreters, options.rounds, options.plot, against)
+        for name in options.suites or SUITES:
+            SUITES[name](bench)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import statistics
 from pathlib import Path
 
-from harness import Process, flags
+from harness import Process, flags, unversioned
 
 import puffer
 
@@ -126,15 +126,16 @@ def time_to_score(bench):
 
     def ours(env, *arguments, **options):
         def job(seed):
-            runs[env].append(Process(env, f"--seed={seed}", *arguments, **options))
-            return runs[env][-1].seconds
+            run = Process(env, f"--seed={seed}", *arguments, **options)
+            runs[env] += [run] if run.is_current else []
+            return run.seconds
 
         return job
 
     has_sb3 = "stable_baselines3" in bench.interpreters
     jobs = {
         "Stable-Baselines3 cartpole to 475": has_sb3
-        and (lambda seed: bench.measure("stable_baselines3", "sb3_cartpole", seed=seed)),
+        and unversioned(lambda seed: bench.measure("stable_baselines3", "sb3_cartpole", seed=seed)),
         "puffer cartpole to 475": ours("cartpole", "--train.stop-score=475"),
         "puffer breakout, stock": ours("breakout", evaluate=[]),
     }
@@ -186,7 +187,7 @@ def checkpoints(bench):
             )
             return summary["uptime"]
 
-        return run
+        return unversioned(run)
 
     bench.compare(
         "15M steps of stock breakout", {"a checkpoint a second": job(1), "none": job(60)}, "s", 1

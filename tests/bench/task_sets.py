@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from harness import Process, flags
+from harness import Process, flags, unversioned
 
 ROOM = """\
 ##########
@@ -44,7 +44,9 @@ def task_costs(bench):
     bench.compare("training stock sokoban", jobs)
     for filtered in (False, True):
         jobs = {
-            f"{size:,} tasks": bench.job("puffer", "dealing", size=size, filtered=filtered)
+            f"{size:,} tasks": unversioned(
+                bench.job("puffer", "dealing", size=size, filtered=filtered)
+            )
             for size in (10**6, 10**3)
         }
         bench.compare(f"dealing, filter {'on' if filtered else 'off'}", jobs, "ns a task", 1e9)
