@@ -16,12 +16,12 @@ typedef struct {
 } Distribution;
 
 // Threefry-2x32 with 13 rounds (Salmon et al., 2011): two uniform numbers in [0, 1) for each row.
-PUF_INLINE void draw_uniforms(PufDraw draw, int row, int dim, puf_f32 uniforms[2]) {
+PUF_INLINE void draw_uniforms(PufDraw draw, puf_u32 rows, int dim, puf_f32 uniforms[2]) {
     static const int rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
     const uint64_t key = puf_mix64(puf_mix64(draw.seed) + ((draw.step >> 32) << 8 | (uint64_t)dim));
     const uint32_t low = (uint32_t)key, high = (uint32_t)(key >> 32);
     const uint32_t keys[] = {low, high, low ^ high ^ 0x1bd11bda};
-    puf_u32 x = (puf_u32)puf_lane_numbers() + (draw.first_agent + (uint32_t)row + low);
+    puf_u32 x = rows + (draw.first_agent + low);
     puf_u32 y = (puf_u32){0} + ((uint32_t)draw.step + high);
     UNROLLED for (uint32_t round = 1; round <= 13; round++) {
         const int bits = rotations[(round - 1) % 8];
@@ -81,12 +81,12 @@ static puf_f32 standard_normal(const puf_f32 uniforms[2]) {
     return puf_sqrt(puf_abs(2 * puf_log(1 - uniforms[0]))) * cosine;
 }
 
-// Writes actions[PUF_LANES][dims] for the draw's rows from `row` on.
-static void sample_actions(Distribution d, PufDraw draw, int row, float *actions) {
+// Writes actions[PUF_LANES][dims] for those rows of the draw.
+static void sample_actions(Distribution d, PufDraw draw, puf_u32 rows, float *actions) {
     const puf_f32 *outputs = d.outputs;
     for (int dim = 0; dim < d.head->dims; dim++) {
         puf_f32 uniforms[2], action;
-        draw_uniforms(draw, row, dim, uniforms);
+        draw_uniforms(draw, rows, dim, uniforms);
         if (d.head->continuous) {
             action = outputs[dim] + puf_exp(puf_splat(d.log_std[dim])) * standard_normal(uniforms);
         } else {

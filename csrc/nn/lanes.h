@@ -1,5 +1,5 @@
-// The kernels' layout. A group is PUF_LANES rows, held as one vector for each feature, so matrices
-// need no padding and all that follows them is elementwise. Arrays are [groups][features].
+// What all the kernels share. Layers work on rows, with the lanes across a row's features, so any
+// number of rows fills them. Action heads work on groups: PUF_LANES rows, a vector for each output.
 #ifndef PUFFER_NN_LANES_H
 #define PUFFER_NN_LANES_H
 
@@ -7,15 +7,41 @@
 
 #include "nn.h"
 
-enum {
-    STRIP_GROUPS = PUF_STRIP_ROWS / PUF_LANES,  // even, as the matrix kernels need
-    TILE_GROUPS = PUF_TILE_ROWS / PUF_LANES,
-    TILE_STRIPS = PUF_TILE_ROWS / PUF_STRIP_ROWS,
-};
+_Static_assert(PUF_WIDTH_UNIT % PUF_LANES == 0 && PUF_PANEL_WIDTH % (2 * PUF_LANES) == 0,
+               "rows are whole vectors, and panels whole pairs of them");
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
-PUF_INLINE int smaller(int a, int b) { return a < b ? a : b; }
+PUF_INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
+PUF_INLINE size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+PUF_INLINE size_t padded(int size) { return round_up((size_t)size, PUF_WIDTH_UNIT); }
+
+// Rows a power of two apart would compete for a few sets of the cache.
+PUF_INLINE size_t stride_for(size_t width) {
+    const size_t whole_lines = round_up(width, 16);
+    return whole_lines % 64 == 0 && whole_lines > 64 ? whole_lines + 16 : whole_lines;
+}
+
+typedef struct {
+    float *at;
+    size_t stride;
+} Rows;
+
+PUF_INLINE float *row_of(Rows rows, size_t row) { return rows.at + row * rows.stride; }
+
+PUF_INLINE Rows from_row(Rows rows, size_t row) { return (Rows){row_of(rows, row), rows.stride}; }
+
+PUF_INLINE Rows from_column(Rows rows, size_t column) {
+    return (Rows){rows.at + column, rows.stride};
+}
+
+PUF_INLINE void clear_padding(float *row, int size) {
+    for (size_t i = (size_t)size; i % PUF_WIDTH_UNIT; i++) row[i] = 0;
+}
+
+PUF_INLINE void add_to(float *to, puf_f32 term) { puf_store(to, puf_load(to) + term); }
 
 // One 32-bit value from each of a group's rows, which are `stride` values apart.
 PUF_INLINE puf_f32 load_column(const void *first, size_t stride) {
@@ -41,34 +67,11 @@ PUF_INLINE puf_i32 load_byte_column(const uint8_t *first, size_t stride) {
     return column;
 }
 
-// From rows[PUF_LANES][size] to group[size], and back.
+// From rows[PUF_LANES][size] to group[size].
 static void load_group(const float *rows, size_t size, puf_f32 *group) {
     size_t i = 0;
     for (; i + 4 <= size; i += 4) puf_load_columns4(rows + i, size, group + i);
     for (; i < size; i++) group[i] = load_column(rows + i, size);
-}
-
-static void store_group(float *rows, size_t size, const puf_f32 *group) {
-    size_t i = 0;
-    for (; i + 4 <= size; i += 4) puf_store_columns4(rows + i, size, group + i);
-    for (; i < size; i++) store_column(rows + i, size, group[i]);
-}
-
-// Transposes four bytes at a time, as if they were one float.
-static void load_byte_group(const uint8_t *rows, size_t size, puf_f32 *group) {
-    size_t i = 0;
-    for (; i + 4 <= size; i += 4) {
-        puf_i32 words = {0};
-        UNROLLED for (size_t lane = 0; lane < PUF_LANES; lane++) {
-            int32_t word;
-            memcpy(&word, rows + lane * size + i, sizeof word);
-            words[lane] = word;
-        }
-        UNROLLED for (int byte = 0; byte < 4; byte++) {
-            group[i + (size_t)byte] = puf_to_float(words >> 8 * byte & 255);
-        }
-    }
-    for (; i < size; i++) group[i] = puf_to_float(load_byte_column(rows + i, size));
 }
 
 #endif

@@ -1,187 +1,188 @@
-// The forward and backward passes of the built-in networks, over one tile.
+// A network's forward and backward passes, over one tile.
 #ifndef PUFFER_NN_NETWORK_H
 #define PUFFER_NN_NETWORK_H
 
-#include "linear.h"
-#include "nn/layers/mingru.h"
+#include "activations.h"
+#include "inputs.h"
+#include "layers/conv.h"
+#include "layers/embedding.h"
+#include "layers/linear.h"
+#include "layers/lstm.h"
+#include "layers/mingru.h"
+#include "layers/norm.h"
+#include "layers/output.h"
 
-// ---- Where each part of the weights, and of the gradient, starts. See PufNetwork.
+static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
+    [PUF_LINEAR] = &LINEAR_KIND, [PUF_CONV] = &CONV_KIND,     [PUF_EMBEDDING] = &EMBEDDING_KIND,
+    [PUF_NORM] = &NORM_KIND,     [PUF_MINGRU] = &MINGRU_KIND, [PUF_LSTM] = &LSTM_KIND,
+    [PUF_OUTPUT] = &OUTPUT_KIND,
+};
 
-// The layers between the encoder and the heads.
-static int inner_layers(const PufNetwork *net) { return net->layers - !net->recurrent; }
+// ---- Where all lies in a tile
 
-static size_t inner_offset(const PufNetwork *net, int layer) {
-    const size_t hidden = (size_t)net->hidden;
-    const size_t each = net->recurrent ? 3 * hidden * hidden : hidden * (hidden + 1);
-    return hidden * ((size_t)net->obs_size + 1) + (size_t)layer * each;
+// A tile of wide rows is halved until it fits in the second cache, but stays whole blocks and
+// groups.
+enum { TILE_FLOATS = 3 << 16, LEAST_TILE_ROWS = 24 };
+
+static size_t out_stride(const PufLayer *layer) { return stride_for(padded(layer->outputs)); }
+
+static size_t kept_stride(const PufLayer *layer) {
+    return stride_for((size_t)KINDS[layer->kind]->kept_widths * padded(layer->outputs));
 }
 
-static size_t log_std_offset(const PufNetwork *net) {
-    return inner_offset(net, inner_layers(net)) +
-           ((size_t)net->head.outputs + 1) * ((size_t)net->hidden + 1);
+static size_t input_stride(const PufNetwork *net) { return stride_for((size_t)net->obs_size); }
+
+static size_t take_floats(PufNetwork *net, size_t count) {
+    const size_t place = net->tile_floats;
+    net->tile_floats += round_up(count, 16);
+    return place;
 }
 
-static size_t parameter_count(const PufNetwork *net) {
-    return log_std_offset(net) + (net->head.continuous ? (size_t)net->head.dims : 0);
-}
-
-static Linear with_bias(const float *weights, int inputs, int outputs) {
-    return linear(weights, weights + (size_t)inputs * (size_t)outputs, inputs, outputs);
-}
-
-static Linear encoder(const PufNetwork *net, const float *weights) {
-    return with_bias(weights, net->obs_size, net->hidden);
-}
-
-static Linear inner(const PufNetwork *net, const float *weights, int layer) {
-    weights += inner_offset(net, layer);
-    return net->recurrent ? linear(weights, NULL, net->hidden, 3 * net->hidden)
-                          : with_bias(weights, net->hidden, net->hidden);
-}
-
-static Linear heads(const PufNetwork *net, const float *weights) {
-    return with_bias(weights + inner_offset(net, inner_layers(net)), net->hidden,
-                     net->head.outputs + 1);
-}
-
-// ---- A tile's activations
-
-typedef struct {
-    int groups;
-    puf_i32 active[TILE_GROUPS], continues[TILE_GROUPS];
-    puf_f32 *input;     // [TILE_GROUPS][obs_size]
-    puf_f32 *hidden;    // [inner layers + 1][TILE_GROUPS][hidden]
-    puf_f32 *gates;     // [layers][TILE_GROUPS][3 * hidden] if recurrent
-    puf_f32 *previous;  // [layers][TILE_GROUPS][hidden] if recurrent
-    puf_f32 *outputs;   // [TILE_GROUPS][outputs + 1]
-} Tile;
-
-// Recurrent state or its gradient, [groups][layers][hidden]. A tile's group g uses g % groups: one
-// each when the tile's rows are all at one step, and in turn when its strips follow in time.
-typedef struct {
-    puf_f32 *values;
-    int groups;
-} Carry;
-
-static size_t state_size(const PufNetwork *net) {
-    return net->recurrent ? (size_t)net->layers * (size_t)net->hidden : 0;
-}
-
-static size_t tile_bytes(const PufNetwork *net) {
-    const size_t features = (size_t)net->obs_size + (size_t)net->head.outputs + 1 +
-                            (size_t)(inner_layers(net) + 1) * (size_t)net->hidden +
-                            4 * state_size(net);
-    return sizeof(Tile) + (TILE_GROUPS * features + OVERREAD) * sizeof(puf_f32);
-}
-
-// In tile_bytes of memory.
-static Tile *place_tile(const PufNetwork *net, void *memory, int groups) {
-    Tile *tile = memory;
-    tile->groups = groups;
-    tile->input = (puf_f32 *)(tile + 1);
-    tile->hidden = tile->input + TILE_GROUPS * (size_t)net->obs_size;
-    tile->gates =
-        tile->hidden + TILE_GROUPS * (size_t)(inner_layers(net) + 1) * (size_t)net->hidden;
-    tile->previous = tile->gates + TILE_GROUPS * 3 * state_size(net);
-    tile->outputs = tile->previous + TILE_GROUPS * state_size(net);
-    return tile;
-}
-
-static puf_f32 *hidden_at(const PufNetwork *net, const Tile *tile, int layer, int group) {
-    return tile->hidden + (size_t)(layer * TILE_GROUPS + group) * (size_t)net->hidden;
-}
-
-static puf_f32 *outputs_at(const PufNetwork *net, const Tile *tile, int group) {
-    return tile->outputs + (size_t)group * ((size_t)net->head.outputs + 1);
-}
-
-static Cell cell_at(const PufNetwork *net, const Tile *tile, int layer, int group) {
-    const size_t offset = (size_t)(layer * TILE_GROUPS + group) * (size_t)net->hidden;
-    return (Cell){(size_t)net->hidden,     tile->hidden + offset, tile->gates + 3 * offset,
-                  tile->previous + offset, tile->active[group],   tile->continues[group]};
-}
-
-static puf_f32 *carry_at(const PufNetwork *net, Carry carry, int layer, int group) {
-    return carry.values +
-           (size_t)(group % carry.groups * net->layers + layer) * (size_t)net->hidden;
-}
-
-// Scales one group's observations into the tile. Inactive rows may hold anything; they become 0.
-static void load_input(const PufNetwork *net, const float *weights, Tile *tile, int group,
-                       const char *obs, size_t row, puf_i32 active) {
-    const size_t size = (size_t)net->obs_size;
-    const float *offset = weights + parameter_count(net), *scale = offset + size;
-    const float clip = net->obs_clip;
-    puf_f32 *input = tile->input + (size_t)group * size;
-    if (net->obs_type == PUF_UINT8) {
-        load_byte_group((const uint8_t *)obs + row * size, size, input);
-    } else {
-        load_group((const float *)(const void *)obs + row * size, size, input);
+static void lay_out_tower(PufNetwork *net, PufTower *tower) {
+    const size_t rows = (size_t)net->tile_rows;
+    const PufTower *actor = net->towers;
+    const bool shares_inputs = tower != actor && tower->inputs == actor->inputs;
+    tower->input = shares_inputs ? actor->input : take_floats(net, rows * input_stride(net));
+    tower->entries = shares_inputs
+                         ? actor->entries
+                         : take_floats(net, 2 * most_entries(rows, (size_t)tower->inputs));
+    for (PufLayer *layer = tower->layers; layer < tower->layers + tower->count; layer++) {
+        for (PufMatrix *matrix = layer->matrices; matrix < layer->matrices + 2; matrix++) {
+            const bool reversed =
+                layer != tower->layers && KINDS[layer->kind]->multiplies && matrix->inputs;
+            matrix->transposed = reversed ? (int64_t)net->transposed_floats : -1;
+            net->transposed_floats += reversed ? round_up(transposed_floats(matrix), 16) : 0;
+        }
+        if (layer->kind == PUF_OUTPUT) continue;
+        layer->out = take_floats(net, rows * out_stride(layer));
+        layer->kept = take_floats(net, rows * kept_stride(layer));
+        layer->slopes =
+            take_floats(net, layer->activation == PUF_GELU ? rows * out_stride(layer) : 0);
+        if (out_stride(layer) > net->widest) net->widest = out_stride(layer);
     }
-    for (size_t i = 0; i < size; i++)
-        input[i] = puf_where(active, (input[i] - offset[i]) * scale[i]);
-    for (size_t i = 0; clip < INFINITY && i < size; i++)
-        input[i] = puf_clamp(input[i], -clip, clip);
-    tile->active[group] = active;
+}
+
+static void lay_out(PufNetwork *net) {
+    for (net->tile_rows = PUF_MOST_TILE_ROWS;; net->tile_rows /= 2) {
+        net->tile_floats = net->transposed_floats = 0;
+        net->widest = input_stride(net);
+        net->outputs = take_floats(net, (size_t)(net->head.outputs + 1) * (size_t)net->tile_rows);
+        for (int i = 0; i < net->tower_count; i++) lay_out_tower(net, &net->towers[i]);
+        // Large matrices are read once a tile, so they want many rows, in the cache or not.
+        const bool fits = net->tile_floats <= TILE_FLOATS || net->tile_floats <= net->parameters;
+        if (fits || net->tile_rows == LEAST_TILE_ROWS) return;
+    }
 }
 
 // ---- The passes
 
-static void forward(const PufNetwork *net, const float *weights, Tile *tile, Carry state) {
-    const int groups = tile->groups, layers = inner_layers(net);
-    multiply(encoder(net, weights), tile->input, tile->hidden, groups,
-             net->recurrent ? STORE : STORE_RELU);
-    for (int layer = 0; layer < layers; layer++) {
-        const Linear matrix = inner(net, weights, layer);
-        const puf_f32 *in = hidden_at(net, tile, layer, 0);
-        if (!net->recurrent) {
-            multiply(matrix, in, hidden_at(net, tile, layer + 1, 0), groups, STORE_RELU);
-            continue;
-        }
-        multiply(matrix, in, cell_at(net, tile, layer, 0).gates, groups, STORE);
-        for (int group = 0; group < groups; group++) {
-            cell_forward(cell_at(net, tile, layer, group), carry_at(net, state, layer, group),
-                         hidden_at(net, tile, layer + 1, group));
-        }
-    }
-    multiply(heads(net, weights), hidden_at(net, tile, layers, 0), tile->outputs, groups, STORE);
+typedef struct {
+    const PufNetwork *net;
+    const float *weights;
+    float *scratch;  // [2][widest]
+    Rows state;      // by slot. Going backward, its gradient
+    // Going backward:
+    const float *transposed;
+    float *gradient;
+    float *deltas;  // [2][tile_rows][widest]
+} NetworkPass;
+
+// [outputs + 1][tile_rows]: the logits or means, then the value.
+static Rows outputs_of(const PufNetwork *net, Tile *tile) {
+    return (Rows){tile->floats + net->outputs, (size_t)net->tile_rows};
 }
 
-static void add_layer_gradient(Linear layer, const float *weights, float *gradient,
-                               const puf_f32 *in, const puf_f32 *delta, int groups) {
-    add_outer_products(gradient + (layer.weights - weights), delta, layer.outputs, in, layer.inputs,
-                       groups);
-    if (layer.bias) add_row_sums(gradient + (layer.bias - weights), delta, layer.outputs, groups);
+static Rows out_of(const PufNetwork *net, Tile *tile, const PufLayer *layer) {
+    if (layer->kind == PUF_OUTPUT) return from_row(outputs_of(net, tile), (size_t)layer->first);
+    return (Rows){tile->floats + layer->out, out_stride(layer)};
 }
 
-// `tile->outputs` holds the outputs' gradient. Gradients overwrite the activations that they are
-// the last to need, so the pass touches no memory that the forward pass has not.
-static void backward(const PufNetwork *net, const float *weights, Tile *tile, Carry state_delta,
-                     float *gradient) {
-    const int groups = tile->groups, layers = inner_layers(net);
-    puf_f32 *delta = hidden_at(net, tile, layers, 0);
-    add_layer_gradient(heads(net, weights), weights, gradient, delta, tile->outputs, groups);
-    multiply(transposed(heads(net, weights)), tile->outputs, delta, groups,
-             net->recurrent ? STORE : STORE_WHERE_POSITIVE);
-    for (int layer = layers - 1; layer >= 0; layer--) {
-        const Linear matrix = inner(net, weights, layer);
-        puf_f32 *in = hidden_at(net, tile, layer, 0);
-        if (!net->recurrent) {
-            add_layer_gradient(matrix, weights, gradient, in, delta, groups);
-            multiply(transposed(matrix), delta, in, groups, STORE_WHERE_POSITIVE);
-            delta = in;
-            continue;
-        }
-        for (int group = groups - 1; group >= 0; group--) {
-            cell_backward(cell_at(net, tile, layer, group),
-                          carry_at(net, state_delta, layer, group),
-                          delta + (size_t)group * (size_t)net->hidden);
-        }
-        const puf_f32 *gates = cell_at(net, tile, layer, 0).gates;
-        add_layer_gradient(matrix, weights, gradient, in, gates, groups);
-        multiply(transposed(matrix), gates, delta, groups, ACCUMULATE);
+static Rows slopes_of(Tile *tile, const PufLayer *layer) {
+    return (Rows){tile->floats + layer->slopes, out_stride(layer)};
+}
+
+static void load_inputs(const NetworkPass *pass, Tile *tile, int index, const void *obs) {
+    const PufNetwork *net = pass->net;
+    const PufTower *tower = &net->towers[index];
+    const Inputs in = {net, puf_scaling(net, pass->weights), obs, (size_t)tower->inputs,
+                       pass->scratch};
+    const Rows dense = {tile->floats + tower->input, input_stride(net)};
+    SparseRows *sparse = &tile->sparse[index];
+    Entry *entries = (Entry *)(void *)(tile->floats + tower->entries);
+    sparse->entries = NULL;
+    if (tower->layers->kind == PUF_CONV) {
+        load_pictures(in, tile, tower->layers, dense);
+    } else if (tower->layers->kind == PUF_EMBEDDING) {
+        load_ids(in, tile, tower->layers, dense);
+    } else if (load_sparse(in, tile, entries, sparse->starts)) {
+        sparse->entries = entries;
+    } else {
+        load_dense(in, tile, dense);
     }
-    add_layer_gradient(encoder(net, weights), weights, gradient, tile->input, delta, groups);
+}
+
+PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, int tower, int index) {
+    const PufNetwork *net = pass->net;
+    const PufLayer *layer = &net->towers[tower].layers[index];
+    const Rows inputs = {tile->floats + net->towers[tower].input, input_stride(net)};
+    const bool recurs = layer->kind == PUF_MINGRU || layer->kind == PUF_LSTM;
+    return (LayerPass){
+        .layer = layer,
+        .tile = tile,
+        .rows = tile->rows,
+        .weights = pass->weights,
+        .in = index ? out_of(net, tile, layer - 1) : inputs,
+        .out = out_of(net, tile, layer),
+        .kept = {tile->floats + layer->kept, kept_stride(layer)},
+        .sparse = index == 0 && tile->sparse[tower].entries ? &tile->sparse[tower] : NULL,
+        .state = recurs ? from_column(pass->state, (size_t)layer->first) : pass->state,
+        .scratch = pass->scratch,
+        .transposed = pass->transposed,
+        .gradient = pass->gradient,
+        .after_relu = index && layer[-1].activation == PUF_RELU,
+    };
+}
+
+// Runs towers [first, end) on the tile's rows of `obs`.
+static void forward(const NetworkPass *pass, Tile *tile, const void *obs, int first, int end) {
+    const PufTower *towers = pass->net->towers;
+    for (int tower = first; tower < end; tower++) {
+        if (tower > first && towers[tower].input == towers[first].input) {
+            tile->sparse[tower] = tile->sparse[first];
+        } else {
+            load_inputs(pass, tile, tower, obs);
+        }
+        for (int index = 0; index < towers[tower].count; index++) {
+            const LayerPass own = layer_pass(pass, tile, tower, index);
+            const PufActivation activation = own.layer->activation;
+            const LayerKind *kind = KINDS[own.layer->kind];
+            kind->forward(&own);
+            if (!activation || (activation == PUF_RELU && kind->applies_relu)) continue;
+            activate(activation, own.out, slopes_of(tile, own.layer), own.rows,
+                     padded(own.layer->outputs));
+        }
+    }
+}
+
+// The tile's outputs hold their gradient.
+static void backward(const NetworkPass *pass, Tile *tile) {
+    const PufNetwork *net = pass->net;
+    for (int tower = net->tower_count - 1; tower >= 0; tower--) {
+        Rows delta = {0};
+        for (int index = net->towers[tower].count - 1; index >= 0; index--) {
+            LayerPass own = layer_pass(pass, tile, tower, index);
+            const LayerKind *kind = KINDS[own.layer->kind];
+            float *spare = pass->deltas + (size_t)(index % 2 * net->tile_rows) * net->widest;
+            own.delta = delta.at ? delta : own.out;
+            own.in_delta = delta = (Rows){index ? spare : NULL, own.in.stride};
+            kind->backward(&own);
+            if (index == 0 || (own.after_relu && kind->reverses_relu)) continue;
+            const PufLayer *before = own.layer - 1;
+            if (!before->activation) continue;
+            reverse_activation(before->activation, own.in, slopes_of(tile, before), delta, own.rows,
+                               padded(before->outputs));
+        }
+    }
 }
 
 #endif

@@ -1,12 +1,14 @@
-// The policy's maths: one table of kernels for each instruction set. No kernel allocates or keeps
-// state, and each works in the float mode that its caller has set.
-#ifndef PUFFER_NN_H
-#define PUFFER_NN_H
+// A network as a list of layers, and what it is asked to do. Python builds the list.
+#ifndef PUFFER_NN_NN_H
+#define PUFFER_NN_NN_H
 
 #include <puffer/abi.h>
 
-// Kernels take rows in strips, and keep a tile of strips in cache through all the layers.
-enum { PUF_STRIP_ROWS = 16, PUF_TILE_ROWS = 64 };
+enum {
+    PUF_WIDTH_UNIT = 8,    // a row of features is padded with zeros to a multiple of this
+    PUF_PANEL_WIDTH = 16,  // columns of a matrix that lie together
+    PUF_MOST_TILE_ROWS = 96,
+};
 
 typedef struct {
     int32_t dims;
@@ -15,20 +17,79 @@ typedef struct {
     bool continuous, masked;
 } PufHead;
 
-// Its weights are one array, each matrix [outputs][inputs] as in torch:
-//   encoder    [hidden][obs_size], bias [hidden]
-//   MLP        layers - 1 times: [hidden][hidden], bias [hidden]
-//   or MinGRU  layers times: [3 * hidden][hidden]
-//   heads      [outputs + 1][hidden], bias [outputs + 1]; the last row is the value's
-//   log_std    [dims] if continuous
-//   not trained: obs_offset [obs_size], obs_scale [obs_size]
+// Its weights are [outputs / PUF_PANEL_WIDTH][inputs][PUF_PANEL_WIDTH], with the outputs padded to
+// whole panels and the inputs to PUF_WIDTH_UNIT. So a product reads them in order, and so does a
+// sparse row.
 typedef struct {
-    int32_t obs_size, hidden, layers;
+    int32_t inputs, outputs;
+    int64_t weights, bias;  // places in the network's weights; -1: none
+    int64_t transposed;     // set by `lay_out`: its place among the learner's copies; -1: none
+} PufMatrix;
+
+typedef enum {
+    PUF_LINEAR,
+    PUF_CONV,
+    PUF_EMBEDDING,
+    PUF_NORM,
+    PUF_MINGRU,
+    PUF_LSTM,
+    PUF_OUTPUT,
+    PUF_LAYER_KINDS,
+} PufLayerKind;
+
+typedef enum { PUF_IDENTITY, PUF_RELU, PUF_TANH, PUF_GELU } PufActivation;
+
+// The kind's file in layers/ says how it uses the matrices.
+typedef struct {
+    PufLayerKind kind;
+    PufActivation activation;
+    int32_t outputs;  // floats in a row
+    int32_t first;    // of its recurrent state, of its outputs among all, or the first id
+    int32_t height, width, channels, kernel, stride;  // of a convolution's input
+    PufMatrix matrices[2];
+    // Set by `lay_out`: places among a tile's floats.
+    size_t out, kept, slopes;
+} PufLayer;
+
+// From observations to an output layer.
+typedef struct {
+    PufLayer *layers;
+    int32_t count;
+    int32_t inputs;         // the leading elements of an observation that it sees
+    size_t input, entries;  // set by `lay_out`: places among a tile's floats
+} PufTower;
+
+// Its weights are one array: the `parameters` that are trained, then what PufScaling points to.
+typedef struct {
+    int32_t obs_size;
     PufObsType obs_type;
-    bool recurrent;
-    float obs_clip;  // bounds the scaled observations
+    float obs_clip;       // bounds the scaled observations
+    bool channels_first;  // of a picture; convolutions work with them last
     PufHead head;
+    PufTower towers[2];  // the actor's, then the critic's if it has its own
+    int32_t tower_count, state_size;
+    size_t parameters, log_std;  // log_std: its place, if continuous
+    // Set by `lay_out`. Rows go through all the layers a tile at a time, while it is in cache.
+    int32_t tile_rows;
+    size_t tile_floats, outputs, widest, transposed_floats;
 } PufNetwork;
+
+typedef struct {
+    const float *offset, *scale;  // [obs_size]
+    // The value that an element is expected to hold. A sparse row lists those that do not.
+    const float *usual;
+    const uint8_t *usual_bytes;
+} PufScaling;
+
+static inline PufScaling puf_scaling(const PufNetwork *net, const float *weights) {
+    const float *first = weights + net->parameters;
+    const size_t size = (size_t)net->obs_size;
+    return (PufScaling){first, first + size, first + 2 * size, (const uint8_t *)(first + 3 * size)};
+}
+
+static inline size_t puf_obs_bytes(const PufNetwork *net) {
+    return (size_t)net->obs_size * (net->obs_type == PUF_UINT8 ? 1 : sizeof(float));
+}
 
 // Names one random draw of each row. A draw is a hash of these, so sampling carries no state.
 typedef struct {
@@ -36,69 +97,28 @@ typedef struct {
     uint32_t first_agent;
 } PufDraw;
 
-// One step of some rows, a multiple of PUF_STRIP_ROWS.
+// One step of some rows. Inactive rows cost nothing: their results are 0, and their state stays.
 typedef struct {
     int rows;
     const void *obs;        // [rows][obs_size]
     const uint8_t *masks;   // [rows][outputs]
-    const uint8_t *active;  // [rows] an inactive row's state stays as it is
-    float *state;           // [rows][layers][hidden]
+    const uint8_t *active;  // [rows]
+    float *state;           // [rows][state_size]
     const PufDraw *draw;    // NULL: `actions` are given
     void *actions;          // [rows][dims] NULL: give the values alone, and keep the state
     float *log_probs;       // [rows]
-    float *values;          // [rows]
+    float *values;          // [rows] NULL: a critic of its own does not run
+    bool values_idle_rows;  // for values alone: inactive rows get that of a blank observation
 } PufDecision;
 
-// Segments of experience. Step t acts on obs[t], and earns rewards[t] and the end flags at t.
+// The weights with their gradient and optimizer state, all laid out alike.
 typedef struct {
-    int32_t segments, horizon, rows;  // rows: a multiple of PUF_STRIP_ROWS
-    // A row truncates at most once in this many steps, so step t has slot t / final_period.
-    int32_t final_period, final_slots;
-    char *obs;            // [segments][horizon + 1][rows][obs_size]
-    char *final_obs;      // [segments][final_slots][rows][obs_size] where truncated
-    uint8_t *masks;       // [segments][horizon + 1][rows][outputs]
-    uint8_t *active;      // [segments][horizon + 1][rows]
-    float *values;        // [segments][horizon + 1][rows]
-    char *actions;        // [segments][horizon][rows][dims] int32 or float, unclipped
-    float *log_probs;     // [segments][horizon][rows], as are the next four
-    float *rewards;       // raw
-    float *final_values;  // of final_obs, where truncated
-    uint8_t *terminated, *truncated;
-    float *initial_state;  // [segments][rows][layers][hidden]
-} PufRollout;
+    float *weights, *momentum, *variance, *gradient;
+} PufTrained;
 
+// A matrix as Muon sees it.
 typedef struct {
-    float gamma, lambda;
-    float reward_scale, reward_clip;  // applied in this order
-} PufDiscount;
-
-// Sums over active rows.
-typedef struct {
-    double count, advantage, advantage_squared, target, target_squared;
-} PufAdvantageSums;
-
-typedef struct {
-    const float *advantages;  // [segments][horizon][rows]; the value's target is this plus `values`
-    const float *importance;  // the same shape, weighting the policy loss; or NULL
-    float advantage_shift, advantage_scale;  // the policy sees (advantage - shift) * scale
-    float clip, value_clip, value_coef, entropy_coef;
-} PufObjective;
-
-// Sums over active rows, kept after the gradient in one array so that they are reduced with it.
-enum {
-    PUF_SUM_ROWS,
-    PUF_SUM_POLICY,
-    PUF_SUM_VALUE,
-    PUF_SUM_ENTROPY,
-    PUF_SUM_KL,
-    PUF_SUM_CLIPPED,
-    PUF_LOSS_SUMS,
-};
-
-// A run of the weights with its gradient and optimizer state, each [rows * columns].
-typedef struct {
-    float *weights, *momentum, *variance;
-    const float *gradient;
+    const int32_t *places;  // [rows][columns] in the weights
     int32_t rows, columns;
 } PufTensor;
 
@@ -107,41 +127,5 @@ typedef struct {
     float gradient_scale;
     int64_t step;  // from 1
 } PufStep;
-
-typedef struct {
-    size_t (*parameter_count)(const PufNetwork *network);  // those that are trained
-    // For `decide`, pass a horizon of 1.
-    size_t (*workspace_bytes)(const PufNetwork *network, int horizon);
-    void (*decide)(const PufNetwork *network, const float *weights, const PufDecision *decision,
-                   void *workspace);
-
-    // Samples from outputs[rows][head->outputs] of any other network; rows need no padding.
-    size_t (*sample_workspace_bytes)(const PufHead *head);
-    void (*sample)(const PufHead *head, const float *outputs, const float *log_std,
-                   const PufDecision *decision, void *workspace);
-
-    // Generalized advantage estimation for one segment.
-    PufAdvantageSums (*advantages)(const PufRollout *rollout, int segment,
-                                   const PufDiscount *discount, float *advantages);
-
-    // Adds the PPO loss's gradient, summed over rows, to gradient[parameters + PUF_LOSS_SUMS].
-    // A piece is the index of a strip in [segments][horizon][rows]. For a recurrent network it is
-    // one at step 0, and stands for those rows over the whole horizon.
-    void (*gradient)(const PufNetwork *network, const float *weights, const PufRollout *rollout,
-                     const PufObjective *objective, const int32_t *pieces, int piece_count,
-                     float *gradient, void *workspace);
-    // total[i] = parts[i] + parts[stride + i] + ..., in that order.
-    void (*add_parts)(const float *parts, size_t stride, int part_count, size_t size, float *total);
-    double (*squared_norm)(const float *values, size_t size);
-
-    void (*adam)(const PufTensor *tensor, const PufStep *step);
-    size_t (*muon_workspace_bytes)(int rows, int columns);
-    void (*muon)(const PufTensor *tensor, const PufStep *step, void *workspace);
-} PufKernels;
-
-extern const PufKernels puf_kernels_baseline;
-#ifdef __x86_64__
-extern const PufKernels puf_kernels_avx2;
-#endif
 
 #endif

@@ -2,22 +2,15 @@
 #ifndef PUFFER_NN_OPTIMIZERS_H
 #define PUFFER_NN_OPTIMIZERS_H
 
-#include "linear.h"
+#include "matmul.h"
 
-static void add_parts(const float *parts, size_t stride, int part_count, size_t size,
-                      float *total) {
-    size_t i = 0;
-    for (; i + PUF_LANES <= size; i += PUF_LANES) {
-        puf_f32 sum = {0};
-        for (size_t part = 0; part < (size_t)part_count; part++) {
+static void add_parts(float *parts, size_t stride, int part_count, size_t size) {
+    for (size_t i = 0; i < size; i += PUF_LANES) {
+        puf_f32 sum = puf_load(parts + i);
+        for (size_t part = 1; part < (size_t)part_count; part++) {
             sum += puf_load(parts + part * stride + i);
         }
-        puf_store(total + i, sum);
-    }
-    for (; i < size; i++) {
-        total[i] = 0;
-        for (size_t part = 0; part < (size_t)part_count; part++)
-            total[i] += parts[part * stride + i];
+        puf_store(parts + i, sum);
     }
 }
 
@@ -36,84 +29,96 @@ static double squared_norm(const float *values, size_t size) {
     return total;
 }
 
-static void adam(const PufTensor *tensor, const PufStep *step) {
+static void adam(const PufTrained *trained, size_t first, size_t end, const PufStep *step) {
     const float beta1 = step->momentum, beta2 = step->beta2, eps = step->eps;
     const float scale = step->gradient_scale;
     const float rate = (float)(step->learning_rate / (1 - pow(beta1, (double)step->step)));
     const float unbias = (float)(1 / sqrt(1 - pow(beta2, (double)step->step)));
-    float *restrict weights = tensor->weights, *restrict momentum = tensor->momentum;
-    float *restrict variance = tensor->variance;
-    const size_t size = (size_t)tensor->rows * (size_t)tensor->columns;
-    for (size_t i = 0; i < size; i++) {
-        const float gradient = scale * tensor->gradient[i];
+    float *restrict weights = trained->weights, *restrict momentum = trained->momentum;
+    float *restrict variance = trained->variance;
+    const float *restrict summed = trained->gradient;
+    for (size_t i = first; i < end; i++) {
+        const float gradient = scale * summed[i];
         momentum[i] = beta1 * momentum[i] + (1 - beta1) * gradient;
         variance[i] = beta2 * variance[i] + (1 - beta2) * gradient * gradient;
         weights[i] -= rate * momentum[i] / (sqrtf(variance[i]) * unbias + eps);
     }
 }
 
-// A matrix for the kernels of linear.h: its longer side runs across the lanes, padded with zeros.
+// Muon works on a matrix turned so that it is at least as tall as it is wide.
 typedef struct {
-    size_t side, length;                // the shorter side and the longer
-    size_t side_stride, length_stride;  // in the weights
-    int groups;
-    size_t vectors;  // groups * side
-} Wide;
+    size_t height, width, stride;
+    size_t next_row, next_column;  // the strides here of the tensor's own rows and columns
+} Tall;
 
-static Wide widen(int rows, int columns) {
-    const size_t r = (size_t)rows, c = (size_t)columns;
-    Wide wide = rows <= columns ? (Wide){r, c, c, 1, 0, 0} : (Wide){c, r, 1, c, 0, 0};
-    wide.groups = (int)((wide.length + PUF_STRIP_ROWS - 1) / PUF_STRIP_ROWS) * STRIP_GROUPS;
-    wide.vectors = (size_t)wide.groups * wide.side;
-    return wide;
+static Tall tall_form(const PufTensor *tensor) {
+    const bool turned = tensor->rows < tensor->columns;
+    const int width = turned ? tensor->rows : tensor->columns;
+    const size_t stride = width <= PUF_WIDTH_UNIT ? PUF_WIDTH_UNIT : stride_for((size_t)width);
+    return (Tall){(size_t)(turned ? tensor->columns : tensor->rows), (size_t)width, stride,
+                  turned ? 1 : stride, turned ? stride : 1};
 }
 
-static size_t lane_index(Wide wide, size_t along_side, size_t along_length) {
-    return (along_length / PUF_LANES * wide.side + along_side) * PUF_LANES +
-           along_length % PUF_LANES;
+static size_t muon_workspace_bytes(const PufTensor *tensor) {
+    const Tall tall = tall_form(tensor);
+    return 2 * (tall.height + tall.width) * tall.stride * sizeof(float);
 }
 
-static size_t muon_workspace_bytes(int rows, int columns) {
-    const Wide wide = widen(rows, columns);
-    return 3 * wide.vectors * sizeof(puf_f32) + (wide.side * wide.side + 64) * sizeof(float);
+// out[rows][width] = left x right[depth][width], or with left's transpose
+static void multiply_tall(Tall tall, size_t rows, size_t depth, const float *left, bool transposed,
+                          const float *right, float *out) {
+    multiply(&(Product){
+        .rows = rows,
+        .columns = padded((int)tall.width),
+        .runs = 1,
+        .depth = depth,
+        .left = {.at = left,
+                 .row = transposed ? 1 : tall.stride,
+                 .k = transposed ? tall.stride : 1},
+        .right = {.at = right, .panel = PUF_PANEL_WIDTH, .k = tall.stride},
+        .out = {.at = out, .row = tall.stride, .panel = PUF_PANEL_WIDTH},
+    });
 }
 
-// Five Newton-Schulz steps push every singular value toward 1. `x` starts the workspace.
-static void orthogonalize(Wide wide, puf_f32 *x) {
-    puf_f32 *once = x + wide.vectors, *twice = once + wide.vectors;
-    float *gram = (float *)(twice + wide.vectors);
-    const Linear by_gram = linear(gram, NULL, (int)wide.side, (int)wide.side);
-    const float norm = (float)sqrt(squared_norm((const float *)x, wide.vectors * PUF_LANES));
-    for (size_t i = 0; i < wide.vectors; i++) x[i] /= norm + 1e-7f;
+// Five Newton-Schulz steps push every singular value toward 1. `x` starts a zeroed workspace.
+// Gives where the result is.
+static const float *orthogonalize(Tall tall, float *x) {
+    const size_t size = tall.height * tall.stride, square = tall.width * tall.stride;
+    float *next = x + size, *gram = next + size, *factor = gram + square;
+    const float inverse = 1 / ((float)sqrt(squared_norm(x, size)) + 1e-7f);
+    for (size_t i = 0; i < size; i++) x[i] *= inverse;
     for (int iteration = 0; iteration < 5; iteration++) {
-        memset(gram, 0, wide.side * wide.side * sizeof(float));
-        add_outer_products(gram, x, wide.side, x, wide.side, wide.groups);
-        multiply(by_gram, x, once, wide.groups, STORE);
-        multiply(by_gram, once, twice, wide.groups, STORE);
-        for (size_t i = 0; i < wide.vectors; i++) {
-            x[i] = 3.4445f * x[i] - 4.7750f * once[i] + 2.0315f * twice[i];
-        }
+        multiply_tall(tall, tall.width, tall.height, x, true, x, gram);
+        multiply_tall(tall, tall.width, tall.width, gram, false, gram, factor);
+        for (size_t i = 0; i < square; i++) factor[i] = 2.0315f * factor[i] - 4.7750f * gram[i];
+        for (size_t i = 0; i < tall.width; i++) factor[i * tall.stride + i] += 3.4445f;
+        multiply_tall(tall, tall.height, tall.width, x, false, factor, next);
+        float *const spent = x;
+        x = next, next = spent;
     }
+    return x;
 }
 
-static void muon(const PufTensor *tensor, const PufStep *step, void *workspace) {
-    const Wide wide = widen(tensor->rows, tensor->columns);
-    float *update = memset(workspace, 0, wide.vectors * sizeof(puf_f32));
-    for (size_t i = 0; i < wide.side; i++) {
-        for (size_t j = 0; j < wide.length; j++) {
-            const size_t at = i * wide.side_stride + j * wide.length_stride;
-            const float gradient = step->gradient_scale * tensor->gradient[at];
-            tensor->momentum[at] = step->momentum * tensor->momentum[at] + gradient;
-            update[lane_index(wide, i, j)] = gradient + step->momentum * tensor->momentum[at];
+static void muon(const PufTrained *trained, const PufTensor *tensor, const PufStep *step,
+                 void *workspace) {
+    const Tall tall = tall_form(tensor);
+    const size_t rows = (size_t)tensor->rows, columns = (size_t)tensor->columns;
+    const float scale = step->gradient_scale, beta = step->momentum;
+    float *update = memset(workspace, 0, muon_workspace_bytes(tensor));
+    for (size_t i = 0; i < rows; i++) {
+        for (size_t j = 0; j < columns; j++) {
+            const int32_t at = tensor->places[i * columns + j];
+            const float gradient = scale * trained->gradient[at];
+            const float momentum = trained->momentum[at] = beta * trained->momentum[at] + gradient;
+            update[i * tall.next_row + j * tall.next_column] = gradient + beta * momentum;
         }
     }
-    orthogonalize(wide, workspace);
-    const float rate =
-        step->learning_rate * sqrtf(fmaxf(1, (float)tensor->rows / (float)tensor->columns));
-    for (size_t i = 0; i < wide.side; i++) {
-        for (size_t j = 0; j < wide.length; j++) {
-            tensor->weights[i * wide.side_stride + j * wide.length_stride] -=
-                rate * update[lane_index(wide, i, j)];
+    const float *direction = orthogonalize(tall, update);
+    const float rate = step->learning_rate * sqrtf(fmaxf(1, (float)rows / (float)columns));
+    for (size_t i = 0; i < rows; i++) {
+        for (size_t j = 0; j < columns; j++) {
+            trained->weights[tensor->places[i * columns + j]] -=
+                rate * direction[i * tall.next_row + j * tall.next_column];
         }
     }
 }

@@ -2,55 +2,79 @@
 #ifndef PUFFER_NN_POLICY_H
 #define PUFFER_NN_POLICY_H
 
-#include "heads.h"
-#include "network.h"
+#include "workspace.h"
 
-// A workspace starts with a Carry, and goes on with tiles.
-static size_t carry_bytes(const PufNetwork *net) {
-    return TILE_GROUPS * state_size(net) * sizeof(puf_f32);
-}
-
-static size_t workspace_bytes(const PufNetwork *net, int horizon) {
-    const int tiles = net->recurrent ? (horizon + TILE_STRIPS - 1) / TILE_STRIPS : 1;
-    return carry_bytes(net) + (size_t)tiles * tile_bytes(net);
-}
-
-static Distribution distribution_at(const PufNetwork *net, const float *weights, const Tile *tile,
-                                    int group, const uint8_t *masks, size_t row) {
-    return (Distribution){&net->head, outputs_at(net, tile, group), weights + log_std_offset(net),
-                          net->head.masked ? masks + row * (size_t)net->head.outputs : NULL};
-}
-
-static void decide_tile(const PufNetwork *net, const float *weights, const PufDecision *decision,
-                        int first_row, Tile *tile, Carry state) {
-    const size_t size = state_size(net);
-    for (int group = 0; group < tile->groups; group++) {
-        const size_t row = (size_t)(first_row + group * PUF_LANES);
-        load_input(net, weights, tile, group, decision->obs, row,
-                   puf_load_flags(decision->active + row));
-        tile->continues[group] = puf_splat_int(-1);
-        if (size) load_group(decision->state + row * size, size, carry_at(net, state, 0, group));
+static void act_on_group(const NetworkPass *pass, const Workspace *space, Tile *tile, size_t first,
+                         const PufDecision *decision) {
+    const Group group = group_at(tile->places, first, tile->rows);
+    const Distribution d = load_distribution(pass, space, tile, first, decision->masks);
+    const size_t dims = (size_t)d.head->dims;
+    if (decision->draw) {
+        const puf_u32 rows = (puf_u32)puf_load_int((const int32_t *)tile->slots + first);
+        sample_actions(d, *decision->draw, rows, space->actions);
+        scatter_group(group, space->actions, dims, decision->actions);
+    } else {
+        gather_group(group, decision->actions, dims, space->actions);
     }
-    forward(net, weights, tile, state);
-    for (int group = 0; group < tile->groups; group++) {
-        const size_t row = (size_t)(first_row + group * PUF_LANES);
-        puf_store(decision->values + row, outputs_at(net, tile, group)[net->head.outputs]);
-        if (!decision->actions) continue;
-        if (size) store_group(decision->state + row * size, size, carry_at(net, state, 0, group));
-        const Distribution d = distribution_at(net, weights, tile, group, decision->masks, row);
-        float *actions = (float *)decision->actions + row * (size_t)net->head.dims;
-        normalize(d);
-        if (decision->draw) sample_actions(d, *decision->draw, (int)row, actions);
-        puf_store(decision->log_probs + row, log_probability(d, actions));
+    float log_probs[PUF_LANES];
+    puf_store(log_probs, log_probability(d, space->actions));
+    scatter_group(group, log_probs, 1, decision->log_probs);
+}
+
+static void decide_tile(NetworkPass pass, const Workspace *space, Tile *tile,
+                        const PufDecision *decision) {
+    const PufNetwork *net = pass.net;
+    const size_t state_size = (size_t)net->state_size;
+    if (state_size && !decision->actions) {  // it runs on a copy
+        for (size_t row = 0; row < tile->rows; row++) {
+            memcpy(space->state + row * state_size, row_of(pass.state, tile->slots[row]),
+                   state_size * sizeof(float));
+            tile->slots[row] = (uint32_t)row;
+        }
+        pass.state.at = space->state;
     }
+    const int critic = net->tower_count - 1;
+    forward(&pass, tile, decision->obs, decision->actions ? 0 : critic,
+            decision->values ? critic + 1 : 1);
+    const float *values = row_of(outputs_of(net, tile), (size_t)net->head.outputs);
+    for (size_t row = 0; decision->values && row < tile->rows; row++) {
+        decision->values[tile->places[row]] = values[row];
+    }
+    for (size_t row = 0; decision->actions && row < tile->rows; row += PUF_LANES) {
+        act_on_group(&pass, space, tile, row, decision);
+    }
+}
+
+static void clear_results(const PufNetwork *net, const PufDecision *decision) {
+    const size_t bytes = (size_t)decision->rows * sizeof(float);
+    if (decision->values) memset(decision->values, 0, bytes);
+    if (decision->actions) memset(decision->log_probs, 0, bytes);
+    if (decision->draw) memset(decision->actions, 0, bytes * (size_t)net->head.dims);
 }
 
 static void decide(const PufNetwork *net, const float *weights, const PufDecision *decision,
-                   void *workspace) {
-    for (int row = 0; row < decision->rows; row += PUF_TILE_ROWS) {
-        const int groups = smaller(TILE_GROUPS, (decision->rows - row) / PUF_LANES);
-        Tile *tile = place_tile(net, (char *)workspace + carry_bytes(net), groups);
-        decide_tile(net, weights, decision, row, tile, (Carry){workspace, TILE_GROUPS});
+                   void *memory) {
+    Workspace space;
+    place_workspace(net, memory, &space);
+    const NetworkPass pass = {.net = net,
+                              .weights = weights,
+                              .scratch = space.scratch,
+                              .state = {decision->state, (size_t)net->state_size}};
+    const size_t rows = (size_t)decision->rows;
+    const bool some_idle = memchr(decision->active, 0, rows),
+               blanks = some_idle && decision->values_idle_rows;
+    if (some_idle) clear_results(net, decision);
+    Tile *tile = (Tile *)(void *)space.tiles;
+    tile->seen = blanks ? decision->active : NULL;
+    memset(tile->fresh, 0, sizeof tile->fresh);
+    for (size_t row = 0; row < rows;) {
+        size_t count = 0;
+        for (; row < rows && count < (size_t)net->tile_rows; row++) {
+            tile->places[count] = tile->slots[count] = (uint32_t)row;
+            count += decision->active[row] | blanks;
+        }
+        tile->rows = count;
+        if (count) decide_tile(pass, &space, tile, decision);
     }
 }
 
@@ -62,17 +86,17 @@ static size_t sample_workspace_bytes(const PufHead *head) {
 static void sample(const PufHead *head, const float *outputs, const float *log_std,
                    const PufDecision *decision, void *workspace) {
     const size_t size = (size_t)head->outputs, dims = (size_t)head->dims;
-    float *padded = (float *)workspace + PUF_LANES * size, *actions = padded + PUF_LANES * size;
+    float *as_rows = (float *)workspace + PUF_LANES * size, *actions = as_rows + PUF_LANES * size;
     uint8_t *masks = (uint8_t *)(actions + PUF_LANES * dims);
     const Distribution d = {head, workspace, log_std, masks};
     memset(workspace, 0, sample_workspace_bytes(head));
     for (size_t row = 0; row < (size_t)decision->rows; row += PUF_LANES) {
-        const size_t rows = (size_t)smaller(PUF_LANES, decision->rows - (int)row);
-        memcpy(padded, outputs + row * size, rows * size * sizeof(float));
+        const size_t rows = smaller(PUF_LANES, (size_t)decision->rows - row);
+        memcpy(as_rows, outputs + row * size, rows * size * sizeof(float));
         if (head->masked) memcpy(masks, decision->masks + row * size, rows * size);
-        load_group(padded, size, d.outputs);
+        load_group(as_rows, size, d.outputs);
         normalize(d);
-        sample_actions(d, *decision->draw, (int)row, actions);
+        sample_actions(d, *decision->draw, (puf_u32)puf_lane_numbers() + (uint32_t)row, actions);
         const puf_f32 log_probs = log_probability(d, actions);
         memcpy((float *)decision->actions + row * dims, actions, rows * dims * sizeof(float));
         memcpy(decision->log_probs + row, &log_probs, rows * sizeof(float));

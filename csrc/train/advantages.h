@@ -2,6 +2,7 @@
 #ifndef PUFFER_NN_ADVANTAGES_H
 #define PUFFER_NN_ADVANTAGES_H
 
+#include "kernels.h"
 #include "nn/lanes.h"
 
 // One group of rows, backward in time. An inactive step takes no time: what it earns, and its

@@ -1,15 +1,17 @@
 // Compiled once for each instruction set, with PUF_KERNELS naming that set's table.
 #include "advantages.h"
+#include "gradient.h"
 #include "nn/optimizers.h"
-#include "ppo.h"
+#include "nn/policy.h"
 
 const PufKernels PUF_KERNELS = {
-    .parameter_count = parameter_count,
+    .lay_out = lay_out,
     .workspace_bytes = workspace_bytes,
     .decide = decide,
     .sample_workspace_bytes = sample_workspace_bytes,
     .sample = sample,
     .advantages = estimate_advantages,
+    .transpose = transpose_matrix,
     .gradient = add_gradient,
     .add_parts = add_parts,
     .squared_norm = squared_norm,

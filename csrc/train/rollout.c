@@ -25,10 +25,11 @@ typedef struct {
     const PufPolicy *policy;
     const PufRollout *rollout;
     size_t segment;
-    int rows;      // those in use, padded
+    int rows;      // those in use
     float *state;  // [rows][state_size]
     size_t obs_bytes, state_size;
     void *workspace;
+    bool values_later;  // a critic of its own, without memory, takes the whole segment at its end
 } Walk;
 
 // The index of a step's first row in arrays of `horizon` steps, and in those with one step more.
@@ -75,48 +76,62 @@ static bool begin_walk(Walk *walk, const PufPolicy *policy, const PufRollout *ro
         .rollout = rollout,
         .segment = (size_t)segment,
         .rows = rollout->rows,
-        .obs_bytes = (size_t)net->obs_size * (net->obs_type == PUF_UINT8 ? 1 : sizeof(float)),
-        .state_size = net->recurrent ? (size_t)net->layers * (size_t)net->hidden : 0,
+        .obs_bytes = puf_obs_bytes(net),
+        .state_size = (size_t)net->state_size,
+        .values_later = net->tower_count == 2 && !net->state_size,
     };
     walk->state = puf_scratch(state_bytes(walk) + policy->kernels->workspace_bytes(net, 1));
     if (walk->state) walk->workspace = (char *)walk->state + state_bytes(walk);
     return walk->state;
 }
 
-// Past the last step there is only the value to give.
-static void decide(const Walk *walk, int step, const PufDraw *draw) {
+static void run_policy(const Walk *walk, const PufDecision *decision) {
+    const PufPolicy *policy = walk->policy;
+    policy->kernels->decide(policy->network, policy->weights, decision, walk->workspace);
+}
+
+static PufDecision valuing(const Walk *walk, int step) {
     const PufRollout *rollout = walk->rollout;
-    const PufDecision decision = {
+    return (PufDecision){
         .rows = walk->rows,
         .obs = rollout->obs + seen_at(walk, step) * walk->obs_bytes,
-        .masks = masks_at(walk, step),
         .active = rollout->active + seen_at(walk, step),
         .state = walk->state,
-        .draw = draw,
-        .actions = step < rollout->horizon ? actions_at(walk, step) : NULL,
-        .log_probs = rollout->log_probs + acted_at(walk, step),
         .values = rollout->values + seen_at(walk, step),
     };
-    const PufPolicy *policy = walk->policy;
-    policy->kernels->decide(policy->network, policy->weights, &decision, walk->workspace);
+}
+
+static void decide(const Walk *walk, int step, const PufDraw *draw) {
+    PufDecision decision = valuing(walk, step);
+    decision.masks = masks_at(walk, step);
+    decision.draw = draw;
+    decision.actions = actions_at(walk, step);
+    decision.log_probs = walk->rollout->log_probs + acted_at(walk, step);
+    if (walk->values_later) decision.values = NULL;
+    run_policy(walk, &decision);
+}
+
+// An agent that is waiting for its turn bootstraps from the last value too.
+static void finish_values(const Walk *walk) {
+    PufDecision earlier = valuing(walk, 0), last = valuing(walk, walk->rollout->horizon);
+    earlier.rows = walk->rollout->horizon * walk->rollout->rows;
+    last.values_idle_rows = true;
+    if (walk->values_later) run_policy(walk, &earlier);
+    run_policy(walk, &last);
 }
 
 // Values the final observations of truncated rows, and only then clears ended rows' state.
 static void close_episodes(const Walk *walk, int step) {
-    const PufPolicy *policy = walk->policy;
     const uint8_t *terminated = walk->rollout->terminated + acted_at(walk, step);
     const uint8_t *truncated = walk->rollout->truncated + acted_at(walk, step);
-    for (size_t row = 0; row < (size_t)walk->rows; row += PUF_STRIP_ROWS) {
-        static const uint8_t none[PUF_STRIP_ROWS];
-        if (memcmp(truncated + row, none, sizeof none) == 0) continue;
-        const PufDecision decision = {
-            .rows = PUF_STRIP_ROWS,
-            .obs = final_obs_at(walk, step) + row * walk->obs_bytes,
-            .active = truncated + row,
-            .state = walk->state + row * walk->state_size,
-            .values = walk->rollout->final_values + acted_at(walk, step) + row,
-        };
-        policy->kernels->decide(policy->network, policy->weights, &decision, walk->workspace);
+    if (memchr(truncated, 1, (size_t)walk->rows)) {
+        run_policy(walk, &(PufDecision){
+                             .rows = walk->rows,
+                             .obs = final_obs_at(walk, step),
+                             .active = truncated,
+                             .state = walk->state,
+                             .values = walk->rollout->final_values + acted_at(walk, step),
+                         });
     }
     for (size_t row = 0; walk->state_size && row < (size_t)walk->rows; row++) {
         if (!(terminated[row] | truncated[row])) continue;
@@ -174,7 +189,7 @@ static void collect_block(PufVec *vec, int buffer, int index, void *context) {
         collecting->failed = true;
         return;
     }
-    walk.rows = block->padded_rows;
+    walk.rows = block->rows;
     walk.state = collection->state + walk.segment * (state_bytes(&walk) / sizeof(float));
     const int horizon = walk.rollout->horizon;
     int step = collection->progress[segment];
@@ -184,7 +199,7 @@ static void collect_block(PufVec *vec, int buffer, int index, void *context) {
         take_step(&walk, block, step,
                   (PufDraw){collection->seed, collection->steps[segment] + (uint64_t)step,
                             collection->first_agent + (uint32_t)block->first_row});
-        if (step == horizon - 1) decide(&walk, horizon, NULL);
+        if (step == horizon - 1) finish_values(&walk);
     }
     collection->progress[segment] = step;
 }
@@ -225,7 +240,7 @@ static void reassess_segment(void *context, int segment) {
         decide(&walk, step, NULL);
         close_episodes(&walk, step);
     }
-    decide(&walk, job->rollout->horizon, NULL);
+    finish_values(&walk);
     puf_activity_mark(PUF_NO_BUFFER);
     puf_set_float_mode(callers);
 }

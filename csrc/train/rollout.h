@@ -2,7 +2,7 @@
 #ifndef PUFFER_ROLLOUT_H
 #define PUFFER_ROLLOUT_H
 
-#include "nn/nn.h"
+#include "kernels.h"
 #include "vec/vec.h"
 
 typedef struct {
@@ -22,7 +22,7 @@ typedef struct {
     uint64_t seed;
     uint32_t first_agent;   // the vec's first row, among all that share the seed
     const uint64_t *steps;  // [segments] steps taken before this rollout
-    float *state;           // [segments][rollout->rows][layers][hidden] carried between rollouts
+    float *state;           // [segments][rollout->rows][state_size] carried between rollouts
     int32_t *progress;      // [segments] steps of this rollout taken so far; set them to 0 to begin
 } PufCollection;
 

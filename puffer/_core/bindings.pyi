@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,11 @@ HAS_OPENMP: bool
 LOG_SIZE: int
 LOSS_SUMS: int
 MAX_ACTION_DIMS: int
+PANEL_WIDTH: int
 STRIP_ROWS: int
+WIDTH_UNIT: int
+ACTIVATIONS: tuple[str, ...]
+LAYER_KINDS: tuple[str, ...]
 
 def count_openmp_team(threads: int) -> int: ...
 def mark_progress(buffer: int = ...) -> None: ...
@@ -88,19 +93,20 @@ class Vec:
     def render(self, block: int, env: int, pixels: np.ndarray) -> None: ...
 
 class Network:
-    parameters: int
     def __init__(
         self,
         isa: str,
         obs_size: int,
         byte_obs: bool,
         obs_clip: float,
+        channels_first: bool,
         action_sizes: tuple[int, ...],
         continuous: bool,
         masked: bool,
-        hidden: int,
-        layers: int,
-        recurrent: bool,
+        towers: list[tuple[int, list[dict]]],
+        state_size: int,
+        parameters: int,
+        log_std: int,
     ) -> None: ...
     def sample(
         self,
@@ -150,30 +156,18 @@ class Descent:
         weights: np.ndarray,
         momentum: np.ndarray,
         variance: np.ndarray,
-        gradient: np.ndarray,
-        tensors: list[tuple[int, ...]],
-        muon_count: int,
-        max_shards: int,
+        shards: np.ndarray,
+        matrices: list[np.ndarray],
+        first_for_adam: int,
     ) -> None: ...
-    def aim(
+    def descend(
         self,
         segments: Segments,
-        advantages: np.ndarray,
-        importance: np.ndarray | None,
-        advantage_shift: float,
-        advantage_scale: float,
-        clip: float,
-        value_clip: float,
-        value_coef: float,
-        entropy_coef: float,
-    ) -> None: ...
-    def compute_gradient(self, pieces: np.ndarray, shards: int) -> None: ...
-    def apply_gradient(
-        self,
-        learning_rate: float,
-        momentum: float,
-        beta2: float,
-        eps: float,
+        objective: tuple[Any, ...],
+        pieces: np.ndarray,
+        starts: np.ndarray,
+        shards: int,
+        step: tuple[float, float, float, float, int],
         max_norm: float,
-        step: int,
-    ) -> float: ...
+        reduce: Callable[[], object] | None,
+    ) -> tuple[int, float, list[float]]: ...

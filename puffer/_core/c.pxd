@@ -154,8 +154,8 @@ cdef extern from "vec/vec.h" nogil:
     bint puf_vec_met_quota(const PufVec *vec)
     void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
 
-cdef extern from "train/learner.h" nogil:
-    enum: PUF_STRIP_ROWS, PUF_LOSS_SUMS
+cdef extern from "train/statistics.h" nogil:
+    enum: PUF_STRIP_ROWS, PUF_LOSS_SUMS, PUF_PANEL_WIDTH, PUF_WIDTH_UNIT
 
     ctypedef struct PufHead:
         int32_t dims
@@ -163,12 +163,34 @@ cdef extern from "train/learner.h" nogil:
         int32_t outputs
         bint continuous, masked
 
+    ctypedef struct PufMatrix:
+        int32_t inputs, outputs
+        int64_t weights, bias, transposed
+
+    ctypedef enum PufLayerKind:
+        PUF_LINEAR
+    ctypedef enum PufActivation:
+        PUF_IDENTITY
+
+    ctypedef struct PufLayer:
+        PufLayerKind kind
+        PufActivation activation
+        int32_t outputs, first, height, width, channels, kernel, stride
+        PufMatrix matrices[2]
+
+    ctypedef struct PufTower:
+        PufLayer *layers
+        int32_t count, inputs
+
     ctypedef struct PufNetwork:
-        int32_t obs_size, hidden, layers
+        int32_t obs_size
         PufObsType obs_type
-        bint recurrent
         float obs_clip
+        bint channels_first
         PufHead head
+        PufTower towers[2]
+        int32_t tower_count, state_size
+        size_t parameters, log_std, transposed_floats
 
     ctypedef struct PufDraw:
         uint64_t seed, step
@@ -209,11 +231,14 @@ cdef extern from "train/learner.h" nogil:
         const float *importance
         float advantage_shift, advantage_scale, clip, value_clip, value_coef, entropy_coef
 
-    ctypedef struct PufTensor:
+    ctypedef struct PufTrained:
         float *weights
         float *momentum
         float *variance
-        const float *gradient
+        float *gradient
+
+    ctypedef struct PufTensor:
+        const int32_t *places
         int32_t rows, columns
 
     ctypedef struct PufStep:
@@ -221,7 +246,7 @@ cdef extern from "train/learner.h" nogil:
         int64_t step
 
     ctypedef struct PufKernels:
-        size_t (*parameter_count)(const PufNetwork *network) noexcept nogil
+        void (*lay_out)(PufNetwork *network) noexcept nogil
 
     ctypedef struct PufPolicy:
         const PufKernels *kernels
@@ -238,25 +263,6 @@ cdef extern from "train/learner.h" nogil:
         float *state
         int32_t *progress
 
-    ctypedef struct PufMinibatch:
-        const PufPolicy *policy
-        const PufRollout *rollout
-        const PufObjective *objective
-        const int32_t *pieces
-        int piece_count, shard_count
-        float *shards
-        size_t shard_stride
-        float *gradient
-
-    ctypedef struct PufUpdate:
-        const PufKernels *kernels
-        const PufTensor *tensors
-        int tensor_count, muon_count
-        const float *gradient
-        size_t parameters
-        float max_norm
-        PufStep step
-
     const PufKernels *puf_find_kernels(const char *isa)
     bint puf_collect(const PufCollection *collection, int buffer)
     bint puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout)
@@ -267,8 +273,39 @@ cdef extern from "train/learner.h" nogil:
                                  float *advantages, PufAdvantageSums *sums)
     void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufObsType type,
                               int obs_size, double *sums)
-    bint puf_compute_gradient(PufPool *pool, const PufMinibatch *minibatch)
-    bint puf_apply_gradient(PufPool *pool, const PufUpdate *update, double *norm)
+
+cdef extern from "train/descent.h" nogil:
+    ctypedef bint (*Reduce "PufReduce")(void *context) noexcept nogil
+
+    ctypedef struct PufDescent:
+        PufPool *pool
+        const PufKernels *kernels
+        const PufNetwork *network
+        PufTrained trained
+        size_t shard_stride
+        int shard_count
+        float *transposed
+        double *squares
+        const PufTensor *muon_tensors
+        int muon_count
+        size_t first_for_adam
+        const PufRollout *rollout
+        const PufObjective *objective
+        const int32_t *pieces
+        const int64_t *starts
+        int minibatches
+        float max_norm
+        PufStep step
+        Reduce reduce
+        void *context
+
+    ctypedef struct PufDescended:
+        int steps
+        double norms
+        double sums[6]
+
+    size_t puf_gradient_chunks(const PufNetwork *network)
+    bint puf_descend(const PufDescent *descent, PufDescended *result)
 
 cdef extern from "watchdog.h" nogil:
     void puf_watchdog_start()

@@ -1,86 +1,74 @@
+cdef bint call_reduce(void *context) noexcept with gil:
+    """`context` is a list that holds the function, and receives what it raises."""
+    cdef list call = <list>context
+    try:
+        call[0]()
+    except BaseException as error:
+        call.append(error)
+    return len(call) == 1
+
+
 @cython.final
 cdef class Descent:
-    """The native learner's two steps, over flat float32 arrays that the caller owns.
+    """The native learner, over flat float32 arrays that the caller owns. See descent.h.
 
-    `tensors` lists (offset, rows, columns), the first `muon_count` of them for Muon.
+    `shards` is [count][stride]. `matrices` lists the int32 places of each tensor for Muon.
     """
 
-    cdef Pool pool
     cdef Network network
-    cdef Segments segments
-    cdef object borrowed, targets
-    cdef c.PufPolicy policy
-    cdef c.PufObjective objective
-    cdef c.PufMinibatch batch
-    cdef c.PufUpdate update
+    cdef object borrowed
+    cdef c.PufDescent descent
     cdef c.PufTensor *tensors
-    cdef int max_shards
 
     def __cinit__(self, Pool pool not None, Network network not None, weights, momentum, variance,
-                  gradient, list tensors, int muon_count, int max_shards):
-        cdef size_t offset, size = network.parameters
-        self.pool, self.network, self.max_shards = pool, network, max_shards
-        self.borrowed = (weights, momentum, variance, gradient)
-        self.policy = network.policy(weights)
-        self.batch.policy, self.batch.objective = &self.policy, &self.objective
-        self.batch.gradient = <float *>address(gradient, 4 * (size + c.PUF_LOSS_SUMS))
-        self.batch.shard_stride = (size + c.PUF_LOSS_SUMS + c.PUF_CACHE_LINE) // 32 * 32
-        self.batch.shards = <float *>allocate(4 * self.batch.shard_stride * max_shards)
-
-        cdef float *c_momentum = <float *>address(momentum, 4 * size)
-        cdef float *c_variance = <float *>address(variance, 4 * size)
-        self.tensors = <c.PufTensor *>allocate(len(tensors) * sizeof(c.PufTensor))
-        for i, (offset, rows, columns) in enumerate(tensors):
-            if offset + rows * columns > size:
-                raise ValueError("a tensor lies outside the weights")
-            self.tensors[i] = c.PufTensor(<float *>self.policy.weights + offset, c_momentum + offset,
-                                          c_variance + offset, self.batch.gradient + offset,
-                                          rows, columns)
-        self.update.kernels, self.update.tensors = network.kernels, self.tensors
-        self.update.tensor_count, self.update.muon_count = len(tensors), muon_count
-        self.update.gradient, self.update.parameters = self.batch.gradient, size
+                  shards, list matrices, size_t first_for_adam):
+        cdef c.PufDescent *d = &self.descent
+        cdef size_t size = network.network.parameters
+        self.network, self.borrowed = network, (pool, weights, momentum, variance, shards, matrices)
+        d.pool, d.kernels, d.network = pool.pool, network.kernels, &network.network
+        d.shard_count, d.shard_stride = shards.shape
+        if d.shard_stride < size + 2 * c.PUF_WIDTH_UNIT:
+            raise ValueError("a shard needs room for the gradient and the sums")
+        d.trained.weights = <float *>network.policy(weights).weights
+        d.trained.momentum = <float *>address(momentum, 4 * size)
+        d.trained.variance = <float *>address(variance, 4 * size)
+        d.trained.gradient = <float *>address(shards, 4 * d.shard_count * d.shard_stride)
+        d.transposed = <float *>allocate(4 * network.network.transposed_floats)
+        d.squares = <double *>allocate(8 * c.puf_gradient_chunks(d.network))
+        d.muon_tensors = self.tensors = <c.PufTensor *>allocate(len(matrices) * sizeof(c.PufTensor))
+        d.muon_count, d.first_for_adam = len(matrices), first_for_adam
+        for i, places in enumerate(matrices):
+            self.tensors[i].places = <int32_t *>address(places, 4 * places.size, 0)
+            self.tensors[i].rows, self.tensors[i].columns = places.shape
 
     def __dealloc__(self):
-        free(self.batch.shards)
+        free(self.descent.transposed)
+        free(self.descent.squares)
         free(self.tensors)
 
-    def aim(self, Segments segments not None, advantages, importance, float advantage_shift,
-            float advantage_scale, float clip, float value_clip, float value_coef,
-            float entropy_coef):
-        """Sets what the following gradients are of."""
-        if segments.network is not self.network:
-            raise ValueError("these segments were checked for another network")
-        cdef size_t size = 4 * segments.steps
-        cdef float *c_advantages = <float *>address(advantages, size, 0)
-        cdef float *c_importance = NULL
+    def descend(self, Segments segments not None, objective, pieces, starts, int shards, step,
+                float max_norm, reduce):
+        """Gives the steps taken, and over those the total of the norms and of each loss sum."""
+        cdef c.PufDescent d = self.descent
+        cdef c.PufObjective o
+        cdef c.PufDescended result
+        cdef list call = [reduce]
+        cdef bint done
+        if segments.network is not self.network or not 0 < shards <= d.shard_count:
+            raise ValueError("these segments are another network's, or there are too few shards")
+        (advantages, importance, o.advantage_shift, o.advantage_scale, o.clip, o.value_clip,
+         o.value_coef, o.entropy_coef) = objective
+        o.advantages, o.importance = <float *>address(advantages, 4 * segments.steps, 0), NULL
         if importance is not None:
-            c_importance = <float *>address(importance, size, 0)
-        self.objective = c.PufObjective(c_advantages, c_importance, advantage_shift,
-                                        advantage_scale, clip, value_clip, value_coef, entropy_coef)
-        self.segments, self.targets = segments, (advantages, importance)
-        self.batch.rollout = &segments.rollout
-
-    def compute_gradient(self, pieces, int shards):
-        """Takes int32 pieces, as PufKernels.gradient describes them."""
-        if self.segments is None or not 0 < shards <= self.max_shards:
-            raise ValueError("aim first, and ask for no more shards than there are")
-        self.batch.piece_count, self.batch.shard_count = len(pieces), shards
-        self.batch.pieces = <int32_t *>address(pieces, 4 * len(pieces), 0)
-        cdef bint done
+            o.importance = <float *>address(importance, 4 * segments.steps, 0)
+        d.rollout, d.objective, d.shard_count, d.max_norm = &segments.rollout, &o, shards, max_norm
+        d.pieces = <int32_t *>address(pieces, 4 * starts[-1], 0)
+        d.starts, d.minibatches = <int64_t *>address(starts, 8 * len(starts), 0), len(starts) - 1
+        d.step.learning_rate, d.step.momentum, d.step.beta2, d.step.eps, d.step.step = step
+        if reduce is not None:
+            d.reduce, d.context = <c.Reduce>call_reduce, <void *>call
         with nogil:
-            done = c.puf_compute_gradient(self.pool.pool, &self.batch)
+            done = c.puf_descend(&d, &result)
         if not done:
-            raise MemoryError
-
-    def apply_gradient(self, float learning_rate, float momentum, float beta2, float eps,
-                       float max_norm, int64_t step):
-        """Gives the gradient's norm, and changes nothing unless that is finite."""
-        self.update.step = c.PufStep(learning_rate, momentum, beta2, eps, 1, step)
-        self.update.max_norm = max_norm
-        cdef double norm
-        cdef bint done
-        with nogil:
-            done = c.puf_apply_gradient(self.pool.pool, &self.update, &norm)
-        if not done:
-            raise MemoryError
-        return norm
+            raise call[1] if len(call) > 1 else MemoryError()
+        return result.steps, result.norms, result.sums

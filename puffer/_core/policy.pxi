@@ -1,36 +1,52 @@
 @cython.final
 cdef class Network:
-    """The shape of a policy, and the kernels of one instruction set."""
+    """A policy's layers, and the kernels of one instruction set.
+
+    `towers` lists (inputs, layers), and a layer is a dict of PufLayer's fields.
+    """
 
     cdef c.PufNetwork network
     cdef const c.PufKernels *kernels
     cdef size_t obs_bytes, mask_bytes, state_size
-    cdef readonly size_t parameters
 
-    def __cinit__(self, str isa, int32_t obs_size, bint byte_obs, float obs_clip, tuple action_sizes,
-                  bint continuous, bint masked, int32_t hidden, int32_t layers, bint recurrent):
+    def __cinit__(self, str isa, int32_t obs_size, bint byte_obs, float obs_clip,
+                  bint channels_first, tuple action_sizes, bint continuous, bint masked,
+                  list towers, int32_t state_size, size_t parameters, size_t log_std):
+        cdef int index, place
         self.kernels = c.puf_find_kernels(isa.encode())
         if not self.kernels:
             raise ValueError(f"this CPU cannot run {isa}")
         if not 0 < len(action_sizes) <= c.PUF_MAX_ACTION_DIMS:
             raise ValueError(f"actions must have 1 to {c.PUF_MAX_ACTION_DIMS} dimensions")
-        if min(obs_size, hidden, layers, *action_sizes) < 1:
-            raise ValueError("a network's sizes must be positive")
+        if min(obs_size, *action_sizes) < 1 or len(towers) > 2:
+            raise ValueError("a network's sizes must be positive, and its towers at most two")
         cdef c.PufNetwork *net = &self.network
         net.obs_size, net.obs_clip = obs_size, obs_clip
         net.obs_type = c.PUF_UINT8 if byte_obs else c.PUF_FLOAT32
-        net.hidden, net.layers, net.recurrent = hidden, layers, recurrent
+        net.channels_first, net.state_size = channels_first, state_size
+        net.parameters, net.log_std, net.tower_count = parameters, log_std, len(towers)
         net.head.dims, net.head.outputs = len(action_sizes), sum(action_sizes)
         net.head.continuous, net.head.masked = continuous, masked
         for i, size in enumerate(action_sizes):
             net.head.sizes[i] = size
         self.obs_bytes = <size_t>obs_size * (1 if byte_obs else 4)
         self.mask_bytes = net.head.outputs if masked else 0
-        self.state_size = <size_t>hidden * layers if recurrent else 0
-        self.parameters = self.kernels.parameter_count(net)
+        self.state_size = state_size
+        for index, (inputs, layers) in enumerate(towers):
+            net.towers[index].layers = <c.PufLayer *>allocate(len(layers) * sizeof(c.PufLayer))
+            net.towers[index].count, net.towers[index].inputs = len(layers), inputs
+            for place, layer in enumerate(layers):
+                net.towers[index].layers[place] = layer
+        self.kernels.lay_out(net)
+
+    def __dealloc__(self):
+        free(self.network.towers[0].layers)
+        free(self.network.towers[1].layers)
 
     cdef c.PufPolicy policy(self, weights) except *:
-        cdef size_t size = self.parameters + 2 * <size_t>self.network.obs_size
+        if not self.network.tower_count:
+            raise TypeError("this network has no layers in C")
+        cdef size_t size = self.network.parameters + 4 * <size_t>self.network.obs_size
         return c.PufPolicy(self.kernels, &self.network, <float *>address(weights, 4 * size, 0))
 
     def sample(self, outputs, log_std, masks, uint64_t seed, uint64_t step, uint32_t first_agent,

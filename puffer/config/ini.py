@@ -65,6 +65,8 @@ def format_value(value: Any, unset: str = "") -> str:
         return unset or "none"
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
     if isinstance(value, list | dict):
         value = json.dumps(value)
     if isinstance(value, str) and not re.fullmatch(r"[\w./:*+-]+", value, re.ASCII):

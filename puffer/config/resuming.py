@@ -1,15 +1,18 @@
 """Which settings a resumed run must keep."""
 
+import json
 from typing import Any
 
 from puffer.config.ini import format_value
-from puffer.config.schema import Config
+from puffer.config.schema import PARAMETERS, Config
 from puffer.errors import BadInput
 from puffer.vector.levels import matching_files
 
 
 def check_resumable(config: Config, before: dict[str, Any]) -> None:
-    now = config.fixed_settings()
+    now = json.loads(json.dumps(config.fixed_settings()))  # as a checkpoint would hold them
+    # A setting that is newer than the run has the default, which behaves as the run did.
+    before = {key: PARAMETERS[key].default for key in now if key in PARAMETERS} | before
     # A parameter that the env has since gained or lost is no change by the user.
     keys = [key for key in {**before, **now} if key[:4] != "env." or (key in before and key in now)]
     for key in sorted(keys, key=lambda key: key != "base.env"):

@@ -45,6 +45,10 @@ def _text(default: str | None, help: str, *, fixed: bool = False) -> Any:
     return _field(Parameter(str, default, help, unset="none" if default is None else ""), fixed)
 
 
+def _sizes(high: int, help: str) -> Any:
+    return _field(Parameter(tuple, None, help, 1, high, unset="auto"), fixed=True)
+
+
 def _choice(*choices: str, help: str, fixed: bool = False) -> Any:
     """The first is the default."""
     return _field(Parameter(str, choices[0], help, choices=choices), fixed)
@@ -79,7 +83,34 @@ class VecSettings:
 class PolicySettings:
     network: str = _text("mlp", "mlp, mingru, lstm, or module:Class", fixed=True)
     hidden_size: int = _whole(64, 1, 2**20, "units in a hidden layer", fixed=True)
-    num_layers: int = _whole(2, 1, 1024, "hidden layers in the trunk under both heads", fixed=True)
+    num_layers: int = _whole(2, 1, 1024, "hidden layers in the trunk", fixed=True)
+    encoder: str = _choice("linear", "conv", "embedding", help="the first layers", fixed=True)
+    conv_channels: tuple[int, ...] | None = _sizes(4096, "of each convolution; auto is 16,32")
+    conv_kernels: tuple[int, ...] | None = _sizes(64, "one, or one each; auto is 3 where that fits")
+    conv_strides: tuple[int, ...] | None = _sizes(64, "one, or one each; auto is 1")
+    conv_layout: str = _choice(
+        "auto", "channels_first", "channels_last", help="of the observation", fixed=True
+    )
+    embedding_size: int = _whole(8, 1, 4096, "features for each id", fixed=True)
+    activation: str = _choice(
+        "auto",
+        "relu",
+        "tanh",
+        "gelu",
+        help="auto is relu, but gelu before an lstm and none before a mingru",
+        fixed=True,
+    )
+    layer_norm: bool = _flag(False, "normalize each hidden layer", fixed=True)
+    critic: str = _choice(
+        "auto",
+        "shared",
+        "separate",
+        help="its trunk; auto is shared unless it has inputs of its own",
+        fixed=True,
+    )
+    critic_only_inputs: int = _whole(
+        0, 0, 2**24, "the observation's last elements, hidden from the actor", fixed=True
+    )
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.policy.architecture import Architecture
+from puffer.policy.packing import packing_of
 from puffer.vector.layout import aligned_zeros
 
 
@@ -78,7 +79,9 @@ class Rollout:
             for name, (size, dtype) in shape.fields().items()
         }
         vars(self).update(self.arrays)
-        self.core = bindings.Segments(shape.architecture.core, self.arrays, shape.final_period)
+        self.core = bindings.Segments(
+            packing_of(shape.architecture).core, self.arrays, shape.final_period
+        )
 
     def __len__(self) -> int:
         return len(self.blocks)

@@ -1,23 +1,22 @@
 """The torch backend: any network, on any device."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from puffer._core.bindings import COMPUTING, STRIP_ROWS, mark_progress
+from puffer._core.bindings import COMPUTING, mark_progress
 from puffer.config.schema import TrainSettings
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import LOSS_SUMS, Objective
+from puffer.learning.backend import LOSS_SUMS, Descended, Objective, Reduce
 from puffer.learning.loss import Sequences, assess, ppo_loss
 from puffer.learning.optimizers import adam_step, muon_step
+from puffer.learning.samples import Samples
 from puffer.policy.module import Policy
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
-
-# On a CPU, a minibatch goes through in runs of this many strips, whose activations stay in cache.
-CPU_STRIPS = 256
 
 
 class TorchBackend:
@@ -28,8 +27,8 @@ class TorchBackend:
         self._device = policy.obs_scale.device
         self._trained = {name: p for name, p in policy.named_parameters() if p.requires_grad}
         sizes = [parameter.numel() for parameter in self._trained.values()]
-        self.gradient = policy.obs_scale.new_zeros(sum(sizes) + len(LOSS_SUMS))
-        *parts, self._sums = self.gradient.split([*sizes, len(LOSS_SUMS)])
+        self._gradient = policy.obs_scale.new_zeros(sum(sizes) + len(LOSS_SUMS))
+        *parts, self._sums = self._gradient.split([*sizes, len(LOSS_SUMS)])
         self._gradients = {}
         for (name, parameter), part in zip(self._trained.items(), parts, strict=True):
             # Fused Adam pairs elements by their place in memory, so all need the same strides.
@@ -44,68 +43,39 @@ class TorchBackend:
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
 
-    def aim(self, rollout: Rollout, objective: Objective) -> None:
-        def strips(array: np.ndarray) -> Tensor:
-            count = math.prod(array.shape[:3]) // STRIP_ROWS
-            return self._tensor(array.reshape(count, STRIP_ROWS, *array.shape[3:]))
-
-        self._objective, self._shape = objective, rollout.shape
-        self._strips = Sequences(
-            obs=strips(rollout.obs),
-            masks=strips(rollout.masks),
-            active=strips(rollout.active),
-            actions=strips(rollout.actions),
-            ended=strips(rollout.terminated | rollout.truncated),
-            log_probs=strips(rollout.log_probs),
-            values=strips(rollout.values),
-            advantages=strips(objective.advantages),
-            importance=None if objective.importance is None else strips(objective.importance),
-            initial_state=strips(rollout.initial_state[:, None])
-            if self.policy.state_size
-            else None,
-        )
-
-    def _gather(self, pieces: Tensor) -> Sequences:
-        horizon, across = self._shape.horizon, self._shape.rows // STRIP_ROWS
-        steps = torch.arange(horizon if self.policy.state_size else 1, device=self._device)
-        segments = pieces // (horizon * across)
-        acted = (pieces + across * steps[:, None]).flatten()
-        seen = (pieces + across * (segments + steps[:, None])).flatten()
-
-        def take(strips: Tensor, index: Tensor) -> Tensor:
-            shape = (len(steps), len(pieces) * STRIP_ROWS, *strips.shape[2:])
-            return strips.index_select(0, index).reshape(shape)
-
-        whole, state = self._strips, self._strips.initial_state
-        if state is not None:
-            state = state[segments * across + pieces % across].flatten(0, 1)
-        return Sequences(
-            obs=take(whole.obs, seen),
-            masks=take(whole.masks, seen),
-            active=take(whole.active, seen),
-            actions=take(whole.actions, acted),
-            ended=take(whole.ended, acted),
-            log_probs=take(whole.log_probs, acted),
-            values=take(whole.values, seen),
-            advantages=take(whole.advantages, acted),
-            importance=None if whole.importance is None else take(whole.importance, acted),
-            initial_state=state,
-        )
+    def descend(
+        self,
+        rollout: Rollout,
+        objective: Objective,
+        minibatches: Sequence[np.ndarray],
+        learning_rate: float,
+        first_step: int,
+        reduce: Reduce | None = None,
+    ) -> Descended:
+        samples = Samples(rollout, objective, self._device)
+        steps, norms, sums = 0, 0.0, torch.zeros_like(self._sums)
+        for pieces in minibatches:
+            self._compute_gradient(samples.batches(pieces), objective)
+            if reduce:
+                reduce(self._gradient)
+            if not math.isfinite(norm := self._apply_gradient(learning_rate, first_step + steps)):
+                break
+            steps, norms, sums = steps + 1, norms + norm, sums + self._sums
+        return Descended(steps, norms, sums.tolist())
 
     @denormals_flushed()
-    def compute_gradient(self, pieces: np.ndarray) -> None:
-        self.gradient.zero_()
-        run = CPU_STRIPS if self._device.type == "cpu" else len(pieces)
-        for some in self._tensor(pieces).long().split(run) if len(pieces) else ():
-            loss, sums = ppo_loss(self.policy, self._gather(some), self._objective)
+    def _compute_gradient(self, batches: Iterable[Sequences], objective: Objective) -> None:
+        self._gradient.zero_()
+        for batch in batches:
+            loss, sums = ppo_loss(self.policy, batch, objective)
             loss.backward()
             self._sums += sums
             mark_progress()
 
     @torch.no_grad()
     @denormals_flushed()
-    def apply_gradient(self, learning_rate: float, step: int) -> float:
-        settings, gradient = self._settings, self.gradient[: -len(LOSS_SUMS)]
+    def _apply_gradient(self, learning_rate: float, step: int) -> float:
+        settings, gradient = self._settings, self._gradient[: -len(LOSS_SUMS)]
         rows = max(float(self._sums[0]), 1)
         norm = float(gradient.norm()) / rows
         if not math.isfinite(norm):
@@ -130,11 +100,15 @@ class TorchBackend:
     @torch.no_grad()
     @denormals_flushed()
     def reassess(self, rollout: Rollout) -> None:
+        used = rollout.active.any(axis=1)  # [segments, rows]
+        if not used.any():
+            return
+
         def rows(array: np.ndarray) -> Tensor:
-            return self._tensor(array).flatten(0, 1)
+            return self._tensor(array[used])
 
         def store(array: np.ndarray, values: Tensor) -> None:
-            array[...] = values.cpu().numpy().reshape(array.shape)
+            array[used] = values.cpu().numpy()
 
         state, shape = rows(rollout.initial_state), rollout.shape
         for t in range(shape.horizon + 1):
@@ -162,7 +136,7 @@ class TorchBackend:
     def weights(self) -> Weights:
         return self.policy.weights()
 
-    def moments(self) -> dict[str, Weights]:
+    def moments(self) -> dict[str, dict[str, np.ndarray]]:
         return {
             moment: {name: tensor.cpu().numpy().copy() for name, tensor in tensors.items()}
             for moment, tensors in self._moments.items()

@@ -1,5 +1,6 @@
 """What PPO asks of a backend."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,21 +25,33 @@ class Objective(NamedTuple):
     entropy_coef: float
 
 
+class Descended(NamedTuple):
+    steps: int  # fewer than the minibatches if a gradient was not finite, which changes nothing
+    norms: float  # of the gradients, summed over those steps
+    sums: list[float]  # LOSS_SUMS, likewise
+
+
+# Adds a flat array or tensor over the ranks, in place: a gradient, then LOSS_SUMS.
+Reduce = Callable[[Any], object]
+
+
 class Backend(Protocol):
     name: str
-    gradient: Any  # a flat array or tensor: sums over rows, then LOSS_SUMS
 
-    def aim(self, rollout: Rollout, objective: Objective) -> None:
-        """Sets what the following gradients are of."""
+    def descend(
+        self,
+        rollout: Rollout,
+        objective: Objective,
+        minibatches: Sequence[np.ndarray],
+        learning_rate: float,
+        first_step: int,
+        reduce: Reduce | None = None,
+    ) -> Descended:
+        """For each minibatch: averages the gradient over its active rows, clips it and steps.
 
-    def compute_gradient(self, pieces: np.ndarray) -> None:
-        """A piece is the index of a strip in [segments, horizon, rows].
-
+        A minibatch is int32 pieces. A piece is the index of a strip in [segments, horizon, rows].
         For a recurrent network it is one at step 0, and stands for the whole horizon.
         """
-
-    def apply_gradient(self, learning_rate: float, step: int) -> float:
-        """Averages, clips and steps. Gives the norm, and changes nothing unless that is finite."""
 
     def reassess(self, rollout: Rollout) -> None:
         """Overwrites the rollout's log-probabilities and values with the present weights'."""
@@ -46,7 +59,7 @@ class Backend(Protocol):
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None: ...
     def weights(self) -> Weights: ...
 
-    def moments(self) -> dict[str, Weights]:
+    def moments(self) -> dict[str, dict[str, np.ndarray]]:
         """The optimizer's `momentum` and `variance`, alike in both backends."""
 
     def load_moments(self, moments: dict[str, Weights]) -> None: ...

@@ -1,24 +1,32 @@
-"""The native backend: forward, loss and backward fused in C, on the worker pool."""
+"""The native backend: a whole update in one call to C, on the worker pool."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from puffer._core import bindings
 from puffer.config.schema import TrainSettings
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Objective
+from puffer.learning.backend import Descended, Objective, Reduce
 from puffer.policy.architecture import Architecture
-from puffer.policy.weights import FlatWeights, Weights
+from puffer.policy.packing import packing_of
+from puffer.policy.weights import PackedWeights, Weights
 from puffer.vector.layout import aligned_zeros
 
-# A minibatch is split for the threads by its size alone, so their number never changes a sum.
+# A minibatch is split for the threads by sizes alone, so their number never changes a sum.
+# Each shard has a gradient of its own, to clear and to add up.
 SHARD_ROWS = 256
 MAX_SHARDS = 32
+SHARD_FLOATS = 1 << 23  # for all of them together, but that there are always two
 
 
-def shard_count(rows: int) -> int:
-    return 1 << int(math.log2(min(max(rows // SHARD_ROWS, 1), MAX_SHARDS)))
+def _power_of_two(wanted: float, low: int, high: int) -> int:
+    return 1 << int(math.log2(min(max(wanted, low), high)))
+
+
+def most_shards(parameters: int) -> int:
+    return _power_of_two(SHARD_FLOATS / parameters, 2, MAX_SHARDS)
 
 
 class NativeBackend:
@@ -31,59 +39,61 @@ class NativeBackend:
         settings: TrainSettings,
         pool: bindings.Pool,
     ) -> None:
-        self._settings, self._pool = settings, pool
-        self._weights = FlatWeights(architecture)
-        self._weights.load(weights)
-        self._moments = {
-            n: FlatWeights(architecture, scaling=False) for n in ("momentum", "variance")
-        }
-        size = architecture.core.parameters
-        self.gradient = aligned_zeros((size + bindings.LOSS_SUMS,), np.float32)
-        self._piece_rows = 0
-
-        trained = self._moments["momentum"]
-        muon = [n for n, v in trained.views.items() if v.ndim == 2 and settings.optimizer == "muon"]
-        tensors = [(trained.offsets[name], *trained.views[name].shape) for name in muon]
-        tensors += [
-            (trained.offsets[n], 1, v.size) for n, v in trained.views.items() if n not in muon
-        ]
+        self._settings, self._pool, packing = settings, pool, packing_of(architecture)
+        self._weights = PackedWeights.of(packing, weights).copy()
+        self._moments = {n: PackedWeights(packing, scaling=False) for n in ("momentum", "variance")}
+        floats = packing.parameters + bindings.CACHE_LINE  # the sums, and a line apart
+        self._shards = aligned_zeros((most_shards(floats), floats // 32 * 32), np.float32)
+        self._gradient = self._shards[0, : packing.parameters + bindings.LOSS_SUMS]
+        uses_muon = settings.optimizer == "muon"
+        matrices = [p.reshape(len(p), -1) for p in packing.places.values() if p.ndim > 1]
         self._core = bindings.Descent(
             pool,
-            architecture.core,
+            packing.core,
             self._weights.array,
             self._moments["momentum"].array,
             self._moments["variance"].array,
-            self.gradient,
-            tensors,
-            len(muon),
-            MAX_SHARDS,
+            self._shards,
+            sorted(matrices, key=np.size, reverse=True) if uses_muon else [],
+            packing.first_vector if uses_muon else 0,
         )
 
-    def aim(self, rollout: Rollout, objective: Objective) -> None:
-        shape = rollout.shape
-        self._piece_rows = bindings.STRIP_ROWS * (shape.horizon if shape.state_size else 1)
-        self._core.aim(rollout.core, *objective)
-
-    def compute_gradient(self, pieces: np.ndarray) -> None:
-        shards = min(shard_count(len(pieces) * self._piece_rows), max(len(pieces), 1))
-        self._core.compute_gradient(pieces, shards)
-
-    def apply_gradient(self, learning_rate: float, step: int) -> float:
-        s = self._settings
-        max_norm = s.max_grad_norm or math.inf
-        return self._core.apply_gradient(learning_rate, s.momentum, s.beta2, s.eps, max_norm, step)
+    def descend(
+        self,
+        rollout: Rollout,
+        objective: Objective,
+        minibatches: Sequence[np.ndarray],
+        learning_rate: float,
+        first_step: int,
+        reduce: Reduce | None = None,
+    ) -> Descended:
+        shape, settings = rollout.shape, self._settings
+        piece_rows = min(rollout.used_rows.max(), bindings.STRIP_ROWS)
+        rows = len(minibatches[0]) * piece_rows * (shape.horizon if shape.state_size else 1)
+        step = (learning_rate, settings.momentum, settings.beta2, settings.eps, first_step)
+        steps, norms, sums = self._core.descend(
+            rollout.core,
+            objective,
+            np.concatenate(minibatches),
+            np.cumsum([0, *map(len, minibatches)], dtype=np.int64),
+            _power_of_two(rows / SHARD_ROWS, 1, len(self._shards)),
+            step,
+            settings.max_grad_norm or math.inf,
+            reduce and (lambda: reduce(self._gradient)),
+        )
+        return Descended(steps, norms, sums)
 
     def reassess(self, rollout: Rollout) -> None:
         rollout.core.reassess(self._pool, self._weights.array)
 
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None:
-        self._weights.views["obs_offset"][:], self._weights.views["obs_scale"][:] = offset, scale
+        self._weights.set_scaling(offset, scale)
 
     def weights(self) -> Weights:
         return self._weights.copy()
 
-    def moments(self) -> dict[str, Weights]:
-        return {name: moment.copy() for name, moment in self._moments.items()}
+    def moments(self) -> dict[str, dict[str, np.ndarray]]:
+        return {name: dict(moment) for name, moment in self._moments.items()}
 
     def load_moments(self, moments: dict[str, Weights]) -> None:
         for name, moment in self._moments.items():

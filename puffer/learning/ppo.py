@@ -1,5 +1,6 @@
 """One PPO update from a rollout, on either backend."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, Protocol
@@ -17,6 +18,8 @@ from puffer.report.log import Log
 from puffer.system.state import State
 from puffer.vector.layout import aligned_zeros
 
+MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory
+
 
 def cosine(fraction: float, floor: float) -> float:
     """From 1 at the start of a run to `floor` at its end."""
@@ -24,7 +27,7 @@ def cosine(fraction: float, floor: float) -> float:
 
 
 def pieces_of(rollout: Rollout) -> np.ndarray:
-    """All that hold any agent; see Backend.compute_gradient."""
+    """All that hold any agent; see Backend.descend."""
     shape = rollout.shape
     first_rows = np.arange(0, shape.rows, bindings.STRIP_ROWS)
     steps = np.arange(shape.horizon)[:, None] < (1 if shape.state_size else shape.horizon)
@@ -122,19 +125,20 @@ class Learner:
         return totals
 
     def _descend(self, rollout: Rollout, objective: Objective, learning_rate: float) -> Log:
-        backend = self.backend
-        backend.aim(rollout, objective)
-        sums, norms = 0, []
-        for pieces in self._minibatches(rollout):
-            backend.compute_gradient(pieces)
-            sums = sums + self._ranks.sum(backend.gradient)[-len(LOSS_SUMS) :]
-            norms.append(backend.apply_gradient(learning_rate, self._gradient_steps + 1))
-            if not math.isfinite(norms[-1]):
+        reduce = self._ranks.sum if self._ranks.size > 1 else None
+        upcoming, first_step = self._minibatches(rollout), self._gradient_steps
+        totals = np.zeros(1 + len(LOSS_SUMS))
+        while minibatches := list(itertools.islice(upcoming, MINIBATCHES_A_CALL)):
+            done = self.backend.descend(
+                rollout, objective, minibatches, learning_rate, self._gradient_steps + 1, reduce
+            )
+            self._gradient_steps += done.steps
+            if done.steps < len(minibatches):
                 raise NotFinite("the gradient")
-            self._gradient_steps += 1
-        rows, *totals = sums.tolist()  # type: ignore[attr-defined]
-        means = {f"loss/{k}": x / max(rows, 1) for k, x in zip(LOSS_SUMS[1:], totals, strict=True)}
-        return means | {"loss/grad_norm": sum(norms) / len(norms)}
+            totals += [done.norms, *done.sums]
+        norms, rows, *sums = totals.tolist()
+        means = {f"loss/{k}": x / max(rows, 1) for k, x in zip(LOSS_SUMS[1:], sums, strict=True)}
+        return means | {"loss/grad_norm": norms / (self._gradient_steps - first_step)}
 
     def _minibatches(self, rollout: Rollout) -> Iterator[np.ndarray]:
         """Their number comes from the settings alone, so that every rank takes as many steps."""
@@ -148,13 +152,13 @@ class Learner:
         for index in range(max(round(per_pass * settings.replay_ratio), 1)):
             part = index % per_pass
             if part == 0:
-                rng.shuffle(pieces)
+                pieces = rng.permutation(pieces)
             yield pieces[len(pieces) * part // per_pass : len(pieces) * (part + 1) // per_pass]
 
     def state(self) -> State:
         return {
             "version": self.version.number,
-            "weights": self.version.weights,
+            "weights": dict(self.version.weights),
             "moments": self.backend.moments(),
             "gradient_steps": self._gradient_steps,
             "obs_sums": self._obs_sums,

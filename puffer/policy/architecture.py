@@ -1,19 +1,26 @@
 """All that it takes to rebuild a policy, short of its weights."""
 
-import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
-from puffer._core import bindings
-from puffer.building.isa import current_isa
-from puffer.config.schema import Config
+import numpy as np
+
+from puffer.config.schema import BUILT_IN_NETWORKS, Config, PolicySettings
+from puffer.errors import BadInput
 from puffer.vector.spaces import Spaces
 
 NORMALIZED_OBS_CLIP = 10.0
+USUAL_CHANNELS, USUAL_KERNEL = (16, 32), 3
+MAX_IDS = 1 << 20
+SPACE_FIELDS = ("obs_shape", "obs_dtype", "action_sizes", "continuous", "masked")
+_AS_SET = ("network", "hidden_size", "num_layers", "encoder", "activation", "layer_norm")
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """A field that is newer than a policy's file has the default that gives its old network."""
+
     network: str
     hidden_size: int
     num_layers: int
@@ -23,15 +30,29 @@ class Architecture:
     action_sizes: tuple[int, ...]  # all 1 if continuous
     continuous: bool
     masked: bool
+    encoder: str = "linear"
+    conv_channels: tuple[int, ...] = ()
+    conv_kernels: tuple[int, ...] = ()
+    conv_strides: tuple[int, ...] = ()
+    channels_first: bool = False
+    embedding_size: int = 0
+    first_id: int = 0
+    ids: int = 0
+    activation: str = "auto"
+    layer_norm: bool = False
+    separate_critic: bool = False
+    critic_only_inputs: int = 0
 
     @classmethod
     def of(cls, config: Config, spaces: Spaces) -> "Architecture":
-        clip = NORMALIZED_OBS_CLIP if config.train.normalize_obs else None
-        return cls(
-            *(config.policy.network, config.policy.hidden_size, config.policy.num_layers),
-            *(spaces.obs_shape, spaces.obs_dtype, clip),
-            *(spaces.action_sizes, spaces.continuous, spaces.masked),
-        )
+        """Refuses a network that does not fit the observation."""
+        policy, clip = config.policy, NORMALIZED_OBS_CLIP if config.train.normalize_obs else None
+        _refuse_unused(policy)
+        fields = {key: getattr(policy, key) for key in _AS_SET} | _critic_fields(policy, spaces)
+        fields |= {key: getattr(spaces, key) for key in SPACE_FIELDS}
+        fields |= _conv_fields(policy, spaces) if policy.encoder == "conv" else {}
+        fields |= _embedding_fields(policy, spaces) if policy.encoder == "embedding" else {}
+        return cls(obs_clip=clip, **fields)
 
     @property
     def obs_size(self) -> int:
@@ -43,21 +64,106 @@ class Architecture:
         return sum(self.action_sizes)
 
     @property
-    def runs_in_c(self) -> bool:
-        return self.network in ("mlp", "mingru")
+    def is_built_in(self) -> bool:
+        """It has a list of layers, and so runs in C."""
+        return self.network in BUILT_IN_NETWORKS
 
-    @functools.cached_property
-    def core(self) -> bindings.Network:
-        """For a network that does not run in C, this serves for sampling and advantages alone."""
-        return bindings.Network(
-            current_isa(),
-            self.obs_size,
-            self.obs_dtype == "uint8",
-            self.obs_clip or math.inf,
-            self.action_sizes,
-            self.continuous,
-            self.masked,
-            self.hidden_size,
-            self.num_layers,
-            self.network == "mingru",
+
+def picture_of(obs_shape: tuple[int, ...], channels_first: bool) -> tuple[int, int, int]:
+    """Channels, height and width."""
+    if len(obs_shape) == 2:
+        return 1, obs_shape[0], obs_shape[1]
+    first, middle, last = obs_shape
+    return (first, middle, last) if channels_first else (last, first, middle)
+
+
+def _refuse_unused(policy: PolicySettings) -> None:
+    built_in = f"policy.network = {', '.join(BUILT_IN_NETWORKS[:-1])} or {BUILT_IN_NETWORKS[-1]}"
+    needs: dict[str, str] = {}
+    if policy.network not in BUILT_IN_NETWORKS:
+        needs |= dict.fromkeys(("encoder", "activation", "layer_norm"), built_in)
+    if policy.encoder != "conv":
+        keys = ("conv_channels", "conv_kernels", "conv_strides", "conv_layout")
+        needs |= dict.fromkeys(keys, "policy.encoder = conv")
+    if policy.encoder != "embedding":
+        needs["embedding_size"] = "policy.encoder = embedding"
+    for key, needed in needs.items():
+        if getattr(policy, key) != getattr(PolicySettings, key):
+            raise BadInput(f"policy.{key} needs {needed}")
+
+
+def _critic_fields(policy: PolicySettings, spaces: Spaces) -> dict[str, Any]:
+    hidden = policy.critic_only_inputs
+    if hidden and policy.critic == "shared":
+        raise BadInput("policy.critic_only_inputs needs policy.critic = separate")
+    if hidden >= spaces.obs_size:
+        raise BadInput(
+            f"policy.critic_only_inputs = {hidden} leaves the actor none of the observation's "
+            f"{spaces.obs_size} elements"
+        )
+    return {
+        "separate_critic": policy.critic == "separate" or hidden > 0,
+        "critic_only_inputs": hidden,
+    }
+
+
+def _conv_fields(policy: PolicySettings, spaces: Spaces) -> dict[str, Any]:
+    shape, channels = spaces.obs_shape, policy.conv_channels or USUAL_CHANNELS
+    if len(shape) not in (2, 3):
+        raise BadInput(
+            f"policy.encoder = conv needs a picture, and the observation's shape is {shape}"
+        )
+    # The two equal sides are the picture's; failing that, the channels are the smaller end.
+    looks_last = len(shape) == 2 or (
+        shape[1] != shape[2] and (shape[0] == shape[1] or shape[2] < shape[0])
+    )
+    first = {"auto": not looks_last, "channels_first": True, "channels_last": False}[
+        policy.conv_layout
+    ]
+    _, height, width = picture_of(shape, first)
+    strides = _one_each(policy.conv_strides or (1,), "conv_strides", len(channels))
+    kernels = list(_one_each(policy.conv_kernels or (0,), "conv_kernels", len(channels)))
+    for index, stride in enumerate(strides):
+        kernel = kernels[index] = kernels[index] or min(USUAL_KERNEL, height, width)
+        if kernel > min(height, width):
+            raise BadInput(
+                f"policy.conv_kernels: convolution {index + 1} has a kernel of {kernel}, and its "
+                f"picture is only {height} x {width} (the observation's shape is {shape})"
+            )
+        height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    sizes = {"conv_channels": channels, "conv_kernels": tuple(kernels), "conv_strides": strides}
+    return sizes | {"channels_first": first}
+
+
+def _one_each(sizes: tuple[int, ...], key: str, count: int) -> tuple[int, ...]:
+    if len(sizes) not in (1, count):
+        raise BadInput(f"policy.{key} has {len(sizes)} numbers, and policy.conv_channels {count}")
+    return sizes * (count // len(sizes))
+
+
+def _embedding_fields(policy: PolicySettings, spaces: Spaces) -> dict[str, Any]:
+    bounds = spaces.obs_info[:, :2]
+    low, high = float(bounds.min()), float(bounds.max())
+    whole = np.isfinite(bounds).all() and (bounds == np.round(bounds)).all()
+    if not whole or (low < 0 and not spaces.whole_floats):
+        raise BadInput(
+            "policy.encoder = embedding needs observations that are ids, with whole bounds: "
+            f"these run from {low:g} to {high:g}"
+        )
+    if max(-low, high) >= MAX_IDS:
+        raise BadInput(
+            f"policy.encoder = embedding takes ids within {MAX_IDS:,} of 0, not {low:g} to {high:g}"
+        )
+    return {
+        "embedding_size": policy.embedding_size,
+        "first_id": int(low),
+        "ids": int(high - low) + 1,
+    }
+
+
+def check_ids(architecture: Architecture, obs: np.ndarray) -> None:
+    """Bounds cannot tell whether floats are whole, so this looks at some."""
+    if architecture.encoder == "embedding" and len(fractions := obs[obs != np.round(obs)]):
+        raise BadInput(
+            f"policy.encoder = embedding needs observations that are ids, not {fractions[0]:g}"
         )

@@ -41,7 +41,7 @@ def describe_policy(architecture: Architecture, origin: Origin) -> dict[str, Any
 
 
 def policy_file(about: dict[str, Any], weights: Weights) -> list[bytes | memoryview]:
-    return tensor_file(weights, {"puffer": json.dumps(about)})
+    return tensor_file(dict(weights), {"puffer": json.dumps(about)})
 
 
 def read_policy(path: Path) -> PolicyFile:

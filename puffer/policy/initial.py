@@ -5,29 +5,38 @@ import math
 import numpy as np
 
 from puffer.policy.architecture import Architecture
-from puffer.policy.weights import Weights, flat_shapes
+from puffer.policy.layers import layers_of, tensors_of
+from puffer.policy.weights import SCALING, Weights
 from puffer.vector.spaces import Spaces
 
 ACTOR_GAIN = 0.01  # the first policy is nearly uniform
+GAINS = {"relu": math.sqrt(2), "gelu": math.sqrt(2), "lstm": 2.0}  # an LSTM has 1 for each gate
 
 
 def initial_weights(architecture: Architecture, spaces: Spaces, seed: int) -> Weights:
     """The same for both backends, with the scaling that the env declares."""
-    if architecture.runs_in_c:
-        weights = {n: np.zeros(shape, np.float32) for n, shape in flat_shapes(architecture)}
-        drawn = [name for name, array in weights.items() if array.ndim == 2]
+    gains: dict[str, float] = {}
+    if architecture.is_built_in:
+        weights = {
+            name: np.zeros(shape, np.float32) for name, shape in tensors_of(architecture).items()
+        }
+        for layer in layers_of(architecture):
+            first, *_ = layer.tensors
+            gain = GAINS.get(layer.activation or layer.kind, 1.0)
+            gains |= {name: gain for name, shape in layer.tensors.items() if len(shape) > 1}
+            if layer.kind == "norm":
+                weights[first][:] = 1
+            if layer.kind == "embedding":  # its entries are the next layer's inputs, of size 1
+                gains[first] = math.sqrt(max(weights[first].shape))
     else:
         from puffer.policy.module import build_policy
 
         weights = build_policy(architecture, seed).weights()
-        drawn = ["actor.weight", "critic.weight"]
         weights["actor.bias"][:] = weights["critic.bias"][:] = 0
     rng = np.random.default_rng(seed)
-    trunk_gain = math.sqrt(2) if architecture.network == "mlp" else 1.0
-    for name in drawn:
-        gain = {"actor.weight": ACTOR_GAIN, "critic.weight": 1.0}.get(name, trunk_gain)
-        shape = weights[name].shape
+    for name, gain in (gains | {"actor.weight": ACTOR_GAIN, "critic.weight": 1.0}).items():
+        weight = weights[name]
         # The size that an orthogonal matrix's entries have, without LAPACK and its threads.
-        weights[name][:] = rng.standard_normal(shape) * gain / math.sqrt(max(shape))
-    weights["obs_offset"][:], weights["obs_scale"][:] = spaces.obs_info.T[2:]
-    return weights
+        longer_side = max(len(weight), weight[0].size)
+        weight[:] = rng.standard_normal(weight.shape) * gain / math.sqrt(longer_side)
+    return weights | dict(zip(SCALING, spaces.obs_info.T[2:].copy(), strict=True))

@@ -1,11 +1,13 @@
 """A policy as a torch module."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
-from puffer.policy.trunks import BUILT_IN
+from puffer.policy.layers import towers_of
+from puffer.policy.trunk import Trunk
 from puffer.policy.weights import Weights
 from puffer.system.imports import import_object
 
@@ -23,8 +25,13 @@ class Policy(nn.Module):
         self.architecture = architecture
         self.register_buffer("obs_offset", torch.zeros(architecture.obs_size))
         self.register_buffer("obs_scale", torch.ones(architecture.obs_size))
-        self.trunk, features = _build_trunk(architecture)
-        self.state_size: int = getattr(self.trunk, "state_size", 0)
+        self.trunk, features = _build_trunk(architecture, 0)
+        self.critic_trunk = (
+            _build_trunk(architecture, 1)[0] if architecture.separate_critic else None
+        )
+        self.state_size: int = getattr(self.trunk, "state_size", 0) * (
+            1 + architecture.separate_critic
+        )
         self.actor = nn.Linear(features, architecture.outputs)
         self.critic = nn.Linear(features, 1)
         if architecture.continuous:
@@ -44,19 +51,31 @@ class Policy(nn.Module):
         """
         if state is None:
             state = self.obs_scale.new_zeros(len(obs), self.state_size)
-        scaled = (obs.reshape(len(obs), -1).to(self.obs_scale) - self.obs_offset) * self.obs_scale
+        inputs = self._scaled(obs, active)
+        states = state.to(inputs).tensor_split(1 + self.architecture.separate_critic, 1)
+        features, following = _run(self.trunk, self._for_actor(inputs), states[0])
+        outputs = self.actor(features)
+        if self.critic_trunk is not None:
+            features, critics = _run(self.critic_trunk, inputs, states[1])
+            following = torch.cat([following, critics], 1)
+        if self.state_size and active is not None:
+            following = torch.where(active[:, None], following, state)
+        return outputs, self.critic(features)[:, 0], following
+
+    def _scaled(self, obs: Tensor, active: Tensor | None) -> Tensor:
+        """Ids stay as they are. Inactive rows become blank."""
+        net, scaled = self.architecture, obs.reshape(len(obs), -1).to(self.obs_scale)
+        if net.encoder != "embedding":
+            scaled = (scaled - self.obs_offset) * self.obs_scale
+            scaled = scaled.clamp(-net.obs_clip, net.obs_clip) if net.obs_clip else scaled
         if active is not None:
-            scaled = torch.where(active[:, None], scaled, 0)
-        if clip := self.architecture.obs_clip:
-            scaled = scaled.clamp(-clip, clip)
-        scaled = scaled.reshape(len(obs), *self.architecture.obs_shape)
-        if self.state_size:
-            state = state.to(scaled)
-            features, following = self.trunk(scaled, state)
-            state = following if active is None else torch.where(active[:, None], following, state)
-        else:
-            features = self.trunk(scaled)
-        return self.actor(features), self.critic(features)[:, 0], state
+            scaled = torch.where(active[:, None], scaled, net.first_id)
+        return scaled.reshape(len(obs), *net.obs_shape)
+
+    def _for_actor(self, inputs: Tensor) -> Tensor:
+        if not (hidden := self.architecture.critic_only_inputs):
+            return inputs
+        return nn.functional.pad(inputs.flatten(1)[:, :-hidden], (0, hidden)).reshape(inputs.shape)
 
     @torch.no_grad()
     def act(
@@ -82,7 +101,7 @@ class Policy(nn.Module):
     def load(self, weights: Weights) -> None:
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
-    def weights(self) -> Weights:
+    def weights(self) -> dict[str, np.ndarray]:
         return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
 
 
@@ -93,10 +112,17 @@ def build_policy(architecture: Architecture, seed: int = 0) -> Policy:
         return Policy(architecture)
 
 
-def _build_trunk(architecture: Architecture) -> tuple[nn.Module, int]:
+def _run(trunk: nn.Module, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    features, state = trunk(inputs, state) if state.shape[1] else (trunk(inputs), state)
+    return features, state
+
+
+def _build_trunk(architecture: Architecture, tower: int) -> tuple[nn.Module, int]:
     """Gives the number of features too."""
+    if architecture.is_built_in:
+        return Trunk(architecture, towers_of(architecture)[tower]), architecture.hidden_size
     name = architecture.network
-    kind = BUILT_IN.get(name) or import_object(name, "policy.network")
+    kind = import_object(name, "policy.network")
     try:
         trunk = kind(architecture.obs_shape, architecture.hidden_size, architecture.num_layers)
         inputs = [torch.zeros(2, *architecture.obs_shape)]

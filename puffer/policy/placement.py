@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from puffer.config.schema import TrainSettings
 from puffer.policy.architecture import Architecture
+from puffer.policy.layers import layers_of
 from puffer.report.announce import announce
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 def obstacle_to_c(architecture: Architecture, settings: TrainSettings) -> str:
     """The setting that needs torch; empty if none does."""
-    if not architecture.runs_in_c:
+    if not architecture.is_built_in:
         return f"policy.network = {architecture.network}"
     return f"train.device = {settings.device}" if settings.device != "cpu" else ""
 
@@ -27,8 +28,8 @@ def torch_device(settings: TrainSettings) -> "torch.device":
 
 
 def state_size(architecture: Architecture, settings: TrainSettings) -> int:
-    if architecture.runs_in_c:
-        return architecture.hidden_size * architecture.num_layers * (architecture.network != "mlp")
+    if architecture.is_built_in:
+        return sum(layer.state_size for layer in layers_of(architecture))
     torch_device(settings)
     from puffer.policy.module import build_policy
 

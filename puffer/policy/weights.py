@@ -1,17 +1,17 @@
-"""Weights as arrays under their torch state-dict names, and as the C kernels' one flat array."""
+"""Weights as arrays under their torch names, and as the C kernels' one array."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from puffer.policy.architecture import Architecture
+from puffer.policy.packing import Packing
 from puffer.vector.layout import aligned_zeros
 
-Weights = dict[str, np.ndarray]
+Weights = Mapping[str, np.ndarray]
 
 SCALING = ("obs_offset", "obs_scale")  # saved with the weights, and not trained
+LARGEST_USUAL = 16  # scaled; a sparse row's differences from more would lose precision
 
 
 class Version(NamedTuple):
@@ -21,43 +21,57 @@ class Version(NamedTuple):
     weights: Weights
 
 
-def flat_shapes(architecture: Architecture) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """In the order that PufNetwork describes."""
-    hidden, outputs = architecture.hidden_size, architecture.outputs
-    yield "trunk.encoder.weight", (hidden, architecture.obs_size)
-    yield "trunk.encoder.bias", (hidden,)
-    if architecture.network == "mingru":
-        for layer in range(architecture.num_layers):
-            yield f"trunk.layers.{layer}.weight", (3 * hidden, hidden)
-    else:
-        for layer in range(architecture.num_layers - 1):
-            yield f"trunk.layers.{layer}.weight", (hidden, hidden)
-            yield f"trunk.layers.{layer}.bias", (hidden,)
-    yield from (("actor.weight", (outputs, hidden)), ("critic.weight", (1, hidden)))
-    yield from (("actor.bias", (outputs,)), ("critic.bias", (1,)))
-    if architecture.continuous:
-        yield "log_std", (outputs,)
-    for name in SCALING:
-        yield name, (architecture.obs_size,)
+class PackedWeights(Weights):
+    """C's array, read under torch's names. Without `scaling` it serves for an optimizer's state."""
 
+    def __init__(self, packing: Packing, scaling: bool = True) -> None:
+        self.packing, self._scaled = packing, scaling
+        size = packing.architecture.obs_size * scaling
+        self.array = aligned_zeros((packing.parameters + 4 * size,), np.float32)
+        self._scaling = self.array[packing.parameters :].reshape(4, size)  # as PufScaling
 
-class FlatWeights:
-    """One float32 array, with a named view of each part."""
-
-    def __init__(self, architecture: Architecture, scaling: bool = True) -> None:
-        shapes = {n: s for n, s in flat_shapes(architecture) if scaling or n not in SCALING}
-        self.array = aligned_zeros((sum(map(math.prod, shapes.values())),), np.float32)
-        self.views: Weights = {}
-        self.offsets: dict[str, int] = {}
-        offset = 0
-        for name, shape in shapes.items():
-            self.offsets[name] = offset
-            self.views[name] = self.array[offset : offset + math.prod(shape)].reshape(shape)
-            offset += math.prod(shape)
+    @classmethod
+    def of(cls, packing: Packing, weights: Weights) -> "PackedWeights":
+        """Gives `weights` itself if it is packed so already."""
+        if isinstance(weights, cls) and weights.packing is packing:
+            return weights
+        packed = cls(packing)
+        packed.load(weights)
+        return packed
 
     def load(self, weights: Weights) -> None:
-        for name, view in self.views.items():
-            view[...] = weights[name]
+        for name, places in self.packing.places.items():
+            self.array[places] = weights[name]
+        if self._scaled:
+            self.set_scaling(*(weights[name] for name in SCALING))
 
-    def copy(self) -> Weights:
-        return {name: view.copy() for name, view in self.views.items()}
+    def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None:
+        """An element's usual value is the whole number nearest its offset: 0 for most envs."""
+        usual = np.round(offset)
+        if self.packing.architecture.obs_dtype == "uint8":
+            usual = usual.clip(0, 255)
+            self._scaling[3].view(np.uint8)[: len(usual)] = usual
+        else:
+            usual = np.where(np.abs((usual - offset) * scale) > LARGEST_USUAL, offset, usual)
+        self._scaling[:3] = offset, scale, usual
+
+    def copy(self) -> "PackedWeights":
+        copy = PackedWeights(self.packing, self._scaled)
+        copy.array[:] = self.array
+        return copy
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """Gives a new array."""
+        scaled = self._scaled and name in SCALING
+        found: np.ndarray = (
+            self._scaling[SCALING.index(name)].copy()
+            if scaled
+            else self.array[self.packing.places[name]]
+        )
+        return found
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((*self.packing.places, *SCALING * self._scaled))
+
+    def __len__(self) -> int:
+        return len(self.packing.places) + len(SCALING) * self._scaled

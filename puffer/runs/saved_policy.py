@@ -9,12 +9,12 @@ from puffer.config.entries import Entry
 from puffer.config.envs import env_name
 from puffer.config.ini import read_ini
 from puffer.config.resolve import resolve
-from puffer.config.schema import Config, TaskSetSettings
+from puffer.config.schema import TaskSetSettings
 from puffer.errors import BadInput
 from puffer.experience.collectors.base import Collector
 from puffer.experience.collectors.choice import open_collector
 from puffer.experience.env_batch import EnvBatch, open_envs
-from puffer.policy.architecture import Architecture
+from puffer.policy.architecture import SPACE_FIELDS
 from puffer.policy.files import PolicyFile, check_shapes, read_policy
 from puffer.policy.initial import initial_weights
 from puffer.policy.weights import Version
@@ -113,12 +113,12 @@ class SavedPolicy:
             task_sets=task_sets,
         )
         batch = open_envs(config, recording=recording)
-        self._check_fits(config, batch)
+        self._check_fits(batch)
         return batch
 
-    def _check_fits(self, config: Config, batch: EnvBatch) -> None:
-        wanted = Architecture.of(config, batch.envs.spaces)
-        for field in ("obs_shape", "obs_dtype", "action_sizes", "continuous", "masked"):
+    def _check_fits(self, batch: EnvBatch) -> None:
+        wanted = batch.envs.spaces
+        for field in SPACE_FIELDS:
             there, here = getattr(self.architecture, field), getattr(wanted, field)
             if there != here:
                 raise BadInput(

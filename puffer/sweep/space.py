@@ -91,7 +91,7 @@ def _read_range(key: str, entries: dict[str, Entry], config: Config) -> Range:
     parameter = pufferlib.parameter_for(key, config.definition)
     if key.startswith("env.") and config.definition.open_parameters:
         parameter = parameter or _NUMBER
-    if not parameter or parameter.kind is str:
+    if not parameter or parameter.kind in (str, tuple):
         hint = "" if parameter else suggestion(key, PARAMETERS)
         raise first.error(f"{key} is no numeric setting{hint}")
     if unknown := entries.keys() - {"distribution", "min", "max", "mean", "scale"}:

@@ -1,12 +1,20 @@
 """Refusing a run that cannot fit in memory, before it starts."""
 
+import math
+
+from puffer._core.bindings import STRIP_ROWS
+from puffer.errors import BadInput
 from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import SegmentShape
-from puffer.learning.native import MAX_SHARDS
+from puffer.learning.native import most_shards
 from puffer.policy.architecture import Architecture
+from puffer.policy.layers import layers_of, tensors_of
 from puffer.system.machine import check_fits
 from puffer.tasks.pools import BYTES_PER_TASK
 
+MAX_PARAMETERS = 1 << 29  # so that 32 bits can tell their places, padding and all
+WEIGHT_COPIES = 12  # with moments, places, transposes, versions and a checkpoint
+FEATURE_BYTES = 512  # in a tile
 WORKING_BYTES = 40  # for each step of a rollout: advantages, and the learner's passing arrays
 
 
@@ -16,12 +24,17 @@ def check_network_fits(net: Architecture) -> None:
 
 
 def _network(net: Architecture) -> tuple[int, str]:
-    matrices = {"mlp": 1, "mingru": 3, "lstm": 8}.get(net.network, 0) * net.num_layers
-    size = net.hidden_size * (net.obs_size + net.outputs)
-    size += (matrices - (net.network == "mlp")) * net.hidden_size**2
-    copies = 8 + (MAX_SHARDS if net.runs_in_c else 0)  # gradients, moments and checkpoints
+    """A user's module is counted by its heads alone."""
+    layers = layers_of(net) if net.is_built_in else []
+    size = (
+        sum(map(math.prod, tensors_of(net).values())) if layers else net.hidden_size * net.outputs
+    )
     what = f"policy.hidden_size = {net.hidden_size:,} with policy.num_layers = {net.num_layers}"
-    return 4 * size * copies, what
+    what += f" and policy.encoder = {net.encoder}" * (net.encoder != "linear")
+    if size > MAX_PARAMETERS:
+        raise BadInput(f"{what} gives {size:,} weights, and the limit is {MAX_PARAMETERS:,}")
+    tile = FEATURE_BYTES * sum(math.prod(layer.outputs) for layer in layers)
+    return 4 * size * (WEIGHT_COPIES + most_shards(size)) + tile, what
 
 
 def check_run_fits(batch: EnvBatch, shape: SegmentShape, resuming: bool) -> None:
@@ -34,7 +47,11 @@ def check_run_fits(batch: EnvBatch, shape: SegmentShape, resuming: bool) -> None
     queues = {"sync": 0, "fixed_lag": blocks * (collector.max_staleness + 1)}
     queued = queues.get(collector.mode, collector.capacity or 2 * blocks) * shape.bytes
     working = shape.rows * (shape.horizon * WORKING_BYTES + 4 * shape.state_size)
-    rollouts = blocks * (shape.bytes + working) + queued + 2 * batch.envs.rows.obs.nbytes
+    # Each thread keeps what a strip went through, for the way back in time.
+    unrolled = (
+        min(batch.pool.threads, 4 * blocks) * STRIP_ROWS * shape.horizon * 24 * shape.state_size
+    )
+    rollouts = blocks * (shape.bytes + working) + queued + unrolled + 2 * batch.envs.rows.obs.nbytes
     filtered = sum(
         len(s.pools.pool) for s in (batch.dealer.sets if batch.dealer else ()) if s.pools
     )

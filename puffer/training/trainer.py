@@ -18,7 +18,7 @@ from puffer.experience.rollout import Rollout
 from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite, explain
 from puffer.learning.ppo import Learner
-from puffer.policy.architecture import Architecture
+from puffer.policy.architecture import Architecture, check_ids
 from puffer.policy.files import check_shapes, read_policy
 from puffer.policy.initial import initial_weights
 from puffer.policy.weights import Weights
@@ -83,6 +83,7 @@ class Trainer:
             self.dealer.open_journals(folder, self.ranks.rank)
         saved, self._saved = self._saved["ranks"] if self._saved else [], None
         queued = start_or_restore_envs(self.batch, self._carry, saved, self.progress.epoch)
+        check_ids(self.architecture, self.envs.rows.obs)
         self.progress.start_clock()
         self.feed = open_feed(
             self.config, self.make_collector, self.envs.layout.buffers, self.learner.version, queued

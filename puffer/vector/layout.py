@@ -1,5 +1,6 @@
 """How envs are grouped into blocks, and blocks into buffers."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ class Layout:
 
 def aligned_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
     """Starts on a cache line, so that threads writing whole blocks share none."""
-    size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
+    size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + bindings.CACHE_LINE, np.uint8)
     start = -memory.__array_interface__["data"][0] % bindings.CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)

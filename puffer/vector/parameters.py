@@ -1,5 +1,6 @@
 """A named, typed and bounded value: an env's parameter, or a setting of the trainer."""
 
+import contextlib
 import math
 import numbers
 import os
@@ -10,6 +11,7 @@ from typing import Any
 from puffer.errors import BadInput, suggestion
 
 INT32_MAX = 2**31 - 1
+MAX_LIST = 64
 
 
 class WrongType(BadInput, TypeError):
@@ -18,7 +20,7 @@ class WrongType(BadInput, TypeError):
 
 @dataclass(frozen=True)
 class Parameter:
-    kind: type  # int, float, bool or str
+    kind: type  # int, float, bool, str, or tuple for a list of whole numbers
     default: Any
     help: str
     low: float = -math.inf
@@ -32,6 +34,8 @@ class Parameter:
             return None
         if self.kind is str:
             return self._check_text(name, value)
+        if self.kind is tuple:
+            return self._check_list(name, value)
         if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
             value = value.item()  # type: ignore[attr-defined]
         if not isinstance(value, numbers.Real) or (
@@ -44,6 +48,17 @@ class Parameter:
         if not in_range or (self.kind is not float and number != int(number)):
             raise BadInput(self.refusal(name, value))
         return self.kind(value)
+
+    def _check_list(self, name: str, value: Any) -> tuple[int, ...]:
+        items = value if isinstance(value, list | tuple) else [value]
+        if isinstance(value, str):  # 16,32 or 16 32, in brackets or not
+            words = value.strip(" \t[]()").replace(",", " ").split()
+            items = [int(word) if word.isdecimal() and len(word) < 20 else word for word in words]
+        whole = Parameter(int, None, "", self.low, self.high)
+        with contextlib.suppress(BadInput):
+            if 0 < len(items) <= MAX_LIST:
+                return tuple(whole.check(name, item) for item in items)
+        raise BadInput(self.refusal(name, value))
 
     def _check_text(self, name: str, value: object) -> str:
         text = os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -60,6 +75,8 @@ class Parameter:
     def expectation(self) -> str:
         if self.choices:
             text = "one of " + ", ".join(self.choices)
+        elif self.kind is tuple:
+            text = f"a list such as 16,32, of up to {MAX_LIST} numbers from 1 to {self.high:,.0f}"
         elif self.kind in (bool, str):
             text = "true or false" if self.kind is bool else "text"
         else:

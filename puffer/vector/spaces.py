@@ -19,6 +19,7 @@ class Spaces:
     masked: bool
     action_bounds: tuple[tuple[float, ...], tuple[float, ...]]  # low and high, if continuous
     obs_info: np.ndarray = field(compare=False, repr=False)  # [obs_size] low, high, offset, scale
+    whole_floats: bool = False  # float32 observations that are known to be integers
 
     @property
     def obs_size(self) -> int:

@@ -54,7 +54,7 @@ def test_a_terminal_gets_a_dashboard_with_changing_losses(env):
         ("train --vec.total-agents=1e12", "GiB of memory"),
         ("train --train.horizon=1e7", "train.horizon = 10,000,000 would need"),
         ("train --policy.hidden-size=1e6", "policy.hidden_size = 1,000,000"),
-        ("train --policy.network=lstm --train.backend=native", "cannot run policy.network = lstm"),
+        ("train --train.device=meta --train.backend=native", "cannot run train.device = meta"),
         ("train --train.device=abacus", "train.device 'abacus'"),
         ("train --run-dir=/dev/null/run", "cannot make /dev/null/run"),
         ("train --resume=auto", "--run-dir"),

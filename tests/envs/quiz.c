@@ -5,13 +5,16 @@
 enum { MAX_AGENTS = 4 };
 
 typedef struct {
-    int32_t obs_size, dims, agents;
-    float idle, ending, obs_offset;
+    int32_t obs_size, rows, columns, dims, agents;
+    float density, idle, ending, obs_offset;
     bool bytes, continuous;
 } Config;
 
 static const PufParam PARAMS[] = {
     PUF_INT(obs_size, 7, 1, 1000, ""),
+    PUF_INT(rows, 0, 0, 100, "with columns, a shape of rows x columns x what is left of obs_size"),
+    PUF_INT(columns, 0, 0, 100, ""),
+    PUF_FLOAT(density, 1, 0, 1, "the share of the observation that may be other than 0"),
     PUF_INT(dims, 1, 1, 8, "dimension i has 3 + i choices"),
     PUF_INT(agents, 1, 1, MAX_AGENTS, ""),
     PUF_FLOAT(idle, 0, 0, 1, "the chance that an agent sits a step out"),
@@ -30,6 +33,11 @@ typedef struct {
 static const char *describe(Config *config, PufSpec *spec) {
     spec->agents = config->agents;
     spec->obs_shape[0] = config->obs_size;
+    if (config->rows && config->columns) {
+        const int left = config->obs_size / config->rows / config->columns;
+        memcpy(spec->obs_shape, (int32_t[]){config->rows, config->columns, left > 1 ? left : 0},
+               12);
+    }
     spec->obs_type = config->bytes ? PUF_UINT8 : PUF_FLOAT32;
     spec->action_type = config->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_dims = config->dims;
@@ -39,8 +47,8 @@ static const char *describe(Config *config, PufSpec *spec) {
 }
 
 static void describe_obs(const Config *config, int index, PufObsInfo *info) {
-    (void)config;
-    info->offset = .5f;
+    info->low = 0, info->high = config->obs_offset + 3;
+    info->offset = index % 5 == 4 ? 0 : .5f;
     info->scale = index ? .25f : 2;
 }
 
@@ -70,7 +78,9 @@ static bool step(const Config *config, Quiz *quiz, PufRng *rng, PufAgents agents
 static void observe(const Config *config, const Quiz *quiz, void *obs) {
     for (int agent = 0, at = 0; agent < config->agents; agent++) {
         for (int i = 0; i < config->obs_size; i++, at++) {
-            const uint8_t value = quiz->noise[agent] >> i % 29 & (i ? 3 : 1);
+            const bool shown =
+                !i || puf_mix64(quiz->noise[agent] + (uint64_t)i) % 1000 < 1000 * config->density;
+            const uint8_t value = shown ? quiz->noise[agent] >> i % 29 & (i ? 3 : 1) : 0;
             if (config->bytes) {
                 ((uint8_t *)obs)[at] = value;
             } else {

@@ -11,7 +11,7 @@ from support import ACTION, MASKED_QUIZ, PROBE, QUIZ, STEP, collected
 def collect(build_trainer):
     def collect(env, settings, weights=None, rollouts=1):
         trainer = build_trainer(env, {"vec.total_agents": 16, "train.horizon": 8} | settings)
-        first = trainer.learner.backend.weights()
+        first = dict(trainer.learner.backend.weights())
         for name, value in (weights or {}).items():
             first[name][:] = value
         return trainer.batch, collected(trainer, first, rollouts)
@@ -83,7 +83,7 @@ def test_advantages_match_their_definition_when_agents_idle(collect):
         assert not actual[~active[:-1], row].any()
 
 
-@pytest.mark.parametrize("network", ["mlp", "mingru"])
+@pytest.mark.parametrize("network", ["mlp", "mingru", "lstm"])
 @pytest.mark.parametrize(("env", "continuous"), [(MASKED_QUIZ, False), (QUIZ, True)])
 def test_the_collectors_agree(collect, network, env, continuous):
     settings = {"policy.network": network, "env.continuous": continuous, "env.dims": 2}

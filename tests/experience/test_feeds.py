@@ -165,7 +165,7 @@ class Window:
     def __init__(self, build_trainer, tasks=None, **settings):
         trainer = build_trainer(CHORES, SMALL | {"vec.num_buffers": 2} | (tasks or {}))
         trainer.batch.start()
-        self.weights = trainer.learner.version.weights
+        self.weights = dict(trainer.learner.version.weights)
         self.collectors = [trainer.make_collector(buffer) for buffer in range(2)]
         self.permits = [threading.Semaphore(0) for _ in range(2)]
         for collector, permits in zip(self.collectors, self.permits, strict=True):

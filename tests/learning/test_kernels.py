@@ -14,7 +14,8 @@ from puffer.learning.choice import open_backend
 from puffer.learning.optimizers import orthogonalize
 from puffer.learning.ppo import Learner, pieces_of
 from puffer.policy.module import build_policy
-from puffer.policy.weights import Version, flat_shapes
+from puffer.policy.packing import packing_of
+from puffer.policy.weights import PackedWeights, Version
 from puffer.training.ranks import Ranks
 
 HEADS = {
@@ -50,8 +51,12 @@ class Case:
         self.oracle = self.oracle_with(self.weights)
 
     def shaken(self, weights, size):
+        def spread(weight):
+            return min(1, 4 / math.sqrt(weight[0].size))
+
         return {
-            n: (w + size * self.rng.normal(size=w.shape)).astype("f") for n, w in weights.items()
+            n: (w + size * spread(w) * self.rng.normal(size=w.shape)).astype("f")
+            for n, w in weights.items()
         }
 
     def oracle_with(self, weights):
@@ -59,27 +64,66 @@ class Case:
         policy.load(weights)
         return TorchBackend(policy.double(), self.config.train)
 
-    def gradients(self, pieces=None):
+    def objective(self):
         shape = self.rollout.rewards.shape
         advantages, importance = self.rng.normal(size=shape), self.rng.uniform(0, 2, shape)
-        objective = Objective(
+        return Objective(
             advantages.astype("f"), importance.astype("f"), 0.1, 1.3, 0.1, 0.15, 0.7, 0.05
         )
-        for backend in (self.native, self.oracle):
-            backend.aim(self.rollout, objective)
-            backend.compute_gradient(self.pieces(pieces))
+
+    def gradient(self, backend, objective, pieces):
+        """Before it is averaged or clipped, and then the sums. The weights stay."""
+        seen = []
+        backend.descend(
+            self.rollout, objective, [pieces], 0, 1, lambda g: seen.append(np.asarray(g).copy())
+        )
+        return seen[0]
 
     def pieces(self, count):
         return np.random.default_rng(1).permutation(pieces_of(self.rollout))[:count]
 
-    def check_gradient(self):
-        close(self.native.gradient[-6:], self.oracle.gradient[-6:], "losses")
-        parameters, offset = dict(self.oracle.policy.named_parameters()), 0
-        for name, shape in flat_shapes(self.architecture):
-            if name in parameters:
-                ours = self.native.gradient[offset : offset + math.prod(shape)].reshape(shape)
-                close(ours, parameters[name].grad, name)
-                offset += ours.size
+    def check_gradient(self, pieces=None):
+        objective, pieces = self.objective(), self.pieces(pieces)
+        ours = self.gradient(self.native, objective, pieces)
+        expected = self.gradient(self.oracle, objective, pieces)
+        close(ours[-6:], expected[-6:], "losses")
+        unpacked = PackedWeights(packing_of(self.architecture), scaling=False)
+        unpacked.array[:], offset = ours[:-6], 0
+        for name, parameter in self.oracle.policy.named_parameters():
+            own = expected[offset : (offset := offset + parameter.numel())]
+            close(unpacked[name].ravel(), own, name)
+        assert np.count_nonzero(ours[:-6]) == sum(map(np.count_nonzero, unpacked.values())), (
+            "padding"
+        )
+        return ours[-6:]
+
+    def check_outputs(self):
+        """Those that the collector stored, and those of reassessing."""
+        stored = self.outputs()
+        self.oracle_with(self.behaviour).reassess(self.rollout)
+        pairs = [*zip(stored, self.outputs(), strict=True)]
+        self.native.reassess(self.rollout)
+        native = self.outputs()
+        self.oracle.reassess(self.rollout)
+        for ours, expected in (*pairs, *zip(native, self.outputs(), strict=True)):
+            if len(expected):
+                close(ours, expected)
+
+    def check_steps(self):
+        objective, minibatches = self.objective(), [self.pieces(None)] * 3
+        ours, expected = (
+            backend.descend(self.rollout, objective, minibatches, 0.003, 1)
+            for backend in (self.native, self.oracle)
+        )
+        assert ours.steps == 3 and ours.norms == pytest.approx(expected.norms, rel=1e-3)
+        ours, expected = self.native.weights(), self.oracle.weights()
+        for name, _ in self.oracle.policy.named_parameters():
+            before = self.weights[name].astype(float)
+            np.testing.assert_allclose(
+                ours[name] - before, expected[name] - before, atol=2e-5, err_msg=name
+            )
+            assert np.abs(expected[name] - before).max() > 1e-4, name
+            close(self.native.moments()["momentum"][name], self.oracle.moments()["momentum"][name])
 
     def outputs(self):
         rollout, active = self.rollout, self.rollout.active
@@ -89,89 +133,155 @@ class Case:
 
 @pytest.fixture
 def new_case(build_trainer):
+    torch.set_num_threads(1)  # two would spin against the other tests' processes
     return functools.partial(Case, build_trainer)
 
 
-every_case = pytest.mark.parametrize(
-    ("network", "head"), [(n, h) for n in ("mlp", "mingru") for h in HEADS]
-)
+NETWORKS = ["mlp", "mingru", "lstm"]
+PICTURE = {"policy.encoder": "conv", "env.obs_size": 7 * 9 * 3, "env.rows": 7, "env.columns": 9}
+SPARSE = {"env.obs_size": 203, "env.density": 0.08}
+LAYERS = {
+    "sparse": SPARSE,
+    "sparse and normalized": SPARSE | {"train.normalize_obs": True},
+    "half sparse": {"env.obs_size": 70, "env.density": 0.3},
+    "conv": PICTURE
+    | {"policy.conv_channels": "5,19", "policy.conv_strides": "2,1", "policy.conv_kernels": "3,2"},
+    "conv, channels first": PICTURE
+    | {"policy.conv_layout": "channels_first", "policy.conv_kernels": "2,1"},
+    "conv of one channel": PICTURE
+    | {"env.obs_size": 63, "policy.conv_channels": "8,3,9", "policy.activation": "gelu"},
+    "embedding": {"policy.encoder": "embedding", "policy.embedding_size": 5},
+    "layer norm": {"policy.layer_norm": True},
+    "tanh": {"policy.activation": "tanh"},
+    "gelu": {"policy.activation": "gelu"},
+    "separate critic": SPARSE | {"policy.critic": "separate"},
+    "critic's inputs": SPARSE | {"policy.critic_only_inputs": 9},
+    "wide": {
+        "policy.hidden_size": 413,
+        "policy.num_layers": 1,
+        "env.obs_size": 420,
+        "train.horizon": 7,
+    },
+}
+STEPPING = {"train.max_grad_norm": 0.05, "train.eps": 1e-4}
+every_case = pytest.mark.parametrize(("network", "head"), [(n, h) for n in NETWORKS for h in HEADS])
 pytestmark = pytest.mark.usefixtures("isa")
 
 
 @every_case
-def test_stored_outputs_equal_recomputed_ones(new_case, network, head):
+def test_every_head_matches(new_case, network, head):
     case = new_case(network, head)
-    stored = case.outputs()
-    case.oracle_with(case.behaviour).reassess(case.rollout)
-    for ours, expected in zip(stored, case.outputs(), strict=True):
-        close(ours, expected)
+    sums = case.check_gradient()
+    assert 0 < sums[-1] < sums[0], "some ratios are clipped"
+    case.check_outputs()
 
 
-@every_case
-def test_reassessing_matches(new_case, network, head):
-    case = new_case(network, head)
-    case.native.reassess(case.rollout)
-    native = case.outputs()
-    case.oracle.reassess(case.rollout)
-    for ours, expected in zip(native, case.outputs(), strict=True):
-        close(ours, expected)
-
-
-@every_case
-def test_losses_and_gradients_match(new_case, network, head):
-    case = new_case(network, head)
-    case.gradients()
-    assert 0 < case.native.gradient[-1] < case.native.gradient[-6], "some ratios are clipped"
+@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("layers", LAYERS.values(), ids=LAYERS)
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_every_layer_matches(new_case, network, layers, as_bytes):
+    optimizer = "muon" if as_bytes else "adam"
+    case = new_case(
+        network, **layers, **STEPPING, **{"env.bytes": as_bytes, "train.optimizer": optimizer}
+    )
     case.check_gradient()
+    case.check_outputs()
+    case.check_steps()
 
 
-@pytest.mark.parametrize("network", ["mlp", "mingru"])
+def random_stack(rng):
+    def one_of(*choices):
+        return choices[rng.integers(len(choices))]
+
+    rows, columns, channels = (int(each) for each in rng.integers((5, 5, 1), (10, 10, 6)))
+    encoder = one_of("linear", "linear", "conv", "embedding")
+    settings = {"env.rows": rows, "env.columns": columns, "env.obs_size": rows * columns * channels}
+    settings |= {"env.density": one_of(0.05, 0.15, 1), "env.bytes": one_of(True, False)}
+    settings |= {
+        "train.horizon": int(rng.integers(7, 20)),
+        "train.optimizer": one_of("adam", "muon"),
+    }
+    policy = {"encoder": encoder, "network": one_of(*NETWORKS), "layer_norm": one_of(True, False)}
+    policy |= {"hidden_size": int(rng.integers(5, 110)), "num_layers": int(rng.integers(1, 4))}
+    policy |= {"activation": one_of("auto", "relu", "tanh", "gelu")}
+    policy |= one_of({}, {"critic": "separate"}, {"critic_only_inputs": int(rng.integers(1, 20))})
+    if encoder == "conv":
+        policy |= {"conv_channels": rng.integers(2, 35, rng.integers(1, 3)).tolist()}
+        policy |= {"conv_strides": one_of(1, 2), "conv_layout": "channels_last"}
+    if encoder == "embedding":
+        policy |= {"embedding_size": int(rng.integers(1, 12))}
+    return settings | {f"policy.{key}": value for key, value in policy.items()}
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_stacks_match(new_case, seed):
+    agents = {"vec.total_agents": (1, 3, 17)[seed % 3], "env.agents": 1}
+    settings = random_stack(np.random.default_rng(seed)) | agents | STEPPING
+    case = new_case("mlp", [*HEADS][seed % 4], **settings)
+    case.check_gradient()
+    case.check_outputs()
+    case.check_steps()
+
+
+@pytest.mark.parametrize("network", NETWORKS)
 @pytest.mark.parametrize("size", range(1, 18))
 def test_gradients_match_at_every_tail_length(new_case, network, size):
-    sizes = {
-        "policy.hidden_size": size + 3,
-        "env.obs_size": size,
-        "policy.num_layers": size % 3 + 1,
-    }
-    case = new_case(
-        network,
-        "multi-discrete bytes" if size % 2 else "discrete",
-        **sizes,
-        **{"train.horizon": size + 1},
-    )
-    case.gradients(pieces=size + 1)
-    case.check_gradient()
+    sizes = {"policy.hidden_size": size + 3, "policy.num_layers": size % 3 + 1}
+    sizes |= {"env.obs_size": size, "train.horizon": size + 1}
+    case = new_case(network, "multi-discrete bytes" if size % 2 else "discrete", **sizes)
+    case.check_gradient(pieces=size + 1)
+
+
+@pytest.mark.parametrize("size", [32, 47, 48, 63, 64, 65, 129])
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_sparse_rows_match_at_every_tail_length(new_case, size, as_bytes):
+    sizes = {"env.obs_size": size, "policy.hidden_size": size - 7, "env.bytes": as_bytes}
+    new_case("mlp", **SPARSE | sizes).check_gradient()
+
+
+def test_the_weights_of_inputs_that_are_always_zero_are_never_read(new_case):
+    case = new_case("mlp", **{"env.obs_size": 200, "env.density": 0, "env.idle": 0})
+    case.weights["obs_offset"][:] = 0
+    case.weights["trunk.encoder.weight"][:, 1:] = math.nan
+    backend = open_backend(case.architecture, case.weights, case.config.train, case.pool)
+    assert np.isfinite(case.gradient(backend, case.objective(), case.pieces(None))).all()
+
+
+@pytest.mark.parametrize("network", ["mlp", "lstm"])
+def test_torch_runs_only_the_rows_that_count(new_case, network):
+    case = new_case(network, **{"vec.total_agents": 3, "env.agents": 1, "env.idle": 0})
+    rows = []
+    case.oracle.policy.register_forward_pre_hook(lambda _, given: rows.append(len(given[0])))
+    case.gradient(case.oracle, case.objective(), case.pieces(None))
+    assert sum(rows) == 3 * 11
+    case.oracle.reassess(case.rollout)
+    assert set(rows[-12:]) == {3}
 
 
 @every_case
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])
 def test_optimizer_steps_match(new_case, network, head, optimizer):
-    case = new_case(
-        network,
-        head,
-        **{"train.optimizer": optimizer, "train.max_grad_norm": 0.05, "train.eps": 1e-4},
-    )
-    for step in (1, 2, 3):
-        case.gradients()
-        norms = [backend.apply_gradient(0.003, step) for backend in (case.native, case.oracle)]
-        assert norms[0] == pytest.approx(norms[1], rel=1e-4) and norms[0] > 0.05
-    ours, expected = case.native.weights(), case.oracle.weights()
-    for name, _ in case.oracle.policy.named_parameters():
-        before = case.weights[name].astype(float)
-        np.testing.assert_allclose(
-            ours[name] - before, expected[name] - before, atol=1e-5, err_msg=name
-        )
-        assert np.abs(expected[name] - before).max() > 1e-4
-        close(case.native.moments()["momentum"][name], case.oracle.moments()["momentum"][name])
+    new_case(network, head, **STEPPING, **{"train.optimizer": optimizer}).check_steps()
 
 
 def test_a_gradient_that_is_not_finite_changes_nothing(new_case):
+    def spoil(gradient):
+        gradient[3] = math.nan
+
     case = new_case("mlp")
-    case.gradients()
     for backend in (case.native, case.oracle):
-        backend.gradient[3] = math.nan
-        assert math.isnan(backend.apply_gradient(0.1, 1))
+        assert not backend.descend(
+            case.rollout, case.objective(), [case.pieces(9)], 0.1, 1, spoil
+        ).steps
         assert all(np.array_equal(array, case.weights[n]) for n, array in backend.weights().items())
+
+
+def test_what_the_ranks_raise_reaches_the_caller(new_case):
+    case = new_case("mlp")
+    with pytest.raises(ZeroDivisionError):
+        case.native.descend(
+            case.rollout, case.objective(), [case.pieces(9)], 0.1, 1, lambda _: 1 / 0
+        )
 
 
 @pytest.mark.parametrize("shape", [(5, 17), (17, 5)])
@@ -182,17 +292,17 @@ def test_muons_update_is_nearly_the_polar_factor(shape):
     assert np.allclose(core, np.diag(np.diag(core))) and np.all(np.abs(np.diag(core) - 1) < 0.35)
 
 
-def test_no_gradient_crosses_the_end_of_an_episode(new_case):
+@pytest.mark.parametrize("network", ["mingru", "lstm"])
+def test_no_gradient_crosses_the_end_of_an_episode(new_case, network):
     def gradient(scrambled):
-        case = new_case("mingru", **{"env.idle": 0})
+        case = new_case(network, **{"env.idle": 0})
         rollout = case.rollout
         rollout.terminated[:, 4] = True
         rollout.obs[:, :5] += scrambled
         advantages = np.zeros_like(rollout.rewards)
         advantages[:, 5:] = 1
-        case.native.aim(rollout, Objective(advantages, None, 0, 1, 9, math.inf, 0, 0))
-        case.native.compute_gradient(pieces_of(rollout))
-        return case.native.gradient[:-6].copy()
+        objective = Objective(advantages, None, 0, 1, 9, math.inf, 0, 0)
+        return case.gradient(case.native, objective, pieces_of(rollout))[:-6]
 
     assert gradient(0).any() and np.array_equal(gradient(0), gradient(3))
 

@@ -30,7 +30,11 @@ VARIANTS = {
     "native": {"train.normalize_obs": True, "train.normalize_rewards": True},
     "native recurrent": {"policy.network": "mingru", "train.optimizer": "muon"},
     "torch": {"train.backend": "torch"},
-    "torch recurrent": {"policy.network": "lstm", "train.optimizer": "muon"},
+    "torch recurrent": {
+        "train.backend": "torch",
+        "policy.network": "lstm",
+        "train.optimizer": "muon",
+    },
 }
 TIMELESS = ("agent_steps", "epoch", "episodes", "env/score", "loss/policy", "loss/value")
 

@@ -22,7 +22,7 @@ class Carry:
 
 
 class Collector(ABC):
-    """Collects from one buffer, or from all. It reads its own copy of the weights."""
+    """Collects from one buffer, or from all. It keeps the weights that it was last given."""
 
     def __init__(self, batch: EnvBatch, carry: Carry, buffer: int) -> None:
         self.envs, self.dealer = batch.envs, batch.dealer

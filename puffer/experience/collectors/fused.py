@@ -2,22 +2,18 @@
 
 import numpy as np
 
-from puffer.experience.collectors.base import Carry, Collector
-from puffer.experience.env_batch import EnvBatch
+from puffer.experience.collectors.base import Collector
 from puffer.experience.rollout import Rollout
-from puffer.policy.weights import FlatWeights, Weights
+from puffer.policy.packing import packing_of
+from puffer.policy.weights import PackedWeights, Weights
 from puffer.vector.native import NativeEnvs
 
 
 class FusedCollector(Collector):
     envs: NativeEnvs
 
-    def __init__(self, batch: EnvBatch, carry: Carry, buffer: int) -> None:
-        super().__init__(batch, carry, buffer)
-        self._weights = FlatWeights(self.shape.architecture)
-
     def _load(self, weights: Weights) -> None:
-        self._weights.load(weights)
+        self._weights = PackedWeights.of(packing_of(self.shape.architecture), weights)
 
     def _fill(self, rollout: Rollout) -> None:
         carry, progress = self.carry, np.zeros(self.segments, np.int32)

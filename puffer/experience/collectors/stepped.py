@@ -10,6 +10,7 @@ from puffer.experience.collectors.base import Carry, Collector
 from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout
 from puffer.policy.module import build_policy
+from puffer.policy.packing import packing_of
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
 from puffer.vector.layout import Rows
@@ -33,6 +34,7 @@ class SteppedCollector(Collector):
         super().__init__(batch, carry, buffer)
         self._device = device
         self._policy = build_policy(self.shape.architecture).to(device)
+        self._sampler = packing_of(self.shape.architecture).core
         self._log_std = np.zeros(0, np.float32)
         buffers = range(self.envs.layout.buffers) if buffer == ALL_BUFFERS else [buffer]
         self._lanes = [self._lane(each) for each in buffers]
@@ -83,7 +85,7 @@ class SteppedCollector(Collector):
         lane.state = state
         actions = np.empty((agents, rollout.actions.shape[-1]), rollout.actions.dtype)
         log_probs = np.empty(agents, np.float32)
-        self.shape.architecture.core.sample(
+        self._sampler.sample(
             outputs.cpu().numpy(),
             self._log_std,
             view.masks,

@@ -14,7 +14,10 @@ def spaces_of(observation: spaces.Space, action: spaces.Space) -> Spaces:
     """A box keeps its shape, and its bytes if it has them. Anything else becomes flat floats."""
     _check_flattens(observation)
     box = observation if isinstance(observation, spaces.Box) and observation.shape else None
-    info = np.tile(np.float32([-np.inf, np.inf, 0, 1]), (spaces.flatdim(observation), 1))  # type: ignore[arg-type]
+    flat: Any = spaces.flatten_space(observation)
+    with np.errstate(over="ignore"):  # float64's largest becomes infinite
+        columns = (flat.low, flat.high, np.zeros(flat.shape), np.ones(flat.shape))
+        info = np.stack(columns, axis=1).astype(np.float32)
     dtype = "uint8" if box is not None and box.dtype == np.uint8 else "float32"
     if box is not None and dtype == "uint8":
         info[:, 3] = 1 / np.maximum(box.high.ravel(), 1)
@@ -33,7 +36,8 @@ def spaces_of(observation: spaces.Space, action: spaces.Space) -> Spaces:
     if len(sizes) > MAX_ACTION_DIMS:
         raise BadInput(f"actions may have at most {MAX_ACTION_DIMS} dimensions, not {len(sizes)}")
     shape = tuple(map(int, box.shape)) if box is not None else (len(info),)
-    return Spaces(shape, dtype, tuple(sizes.tolist()), bool(bounds[0]), False, bounds, info)
+    whole = flat.dtype.kind in "biu"
+    return Spaces(shape, dtype, tuple(sizes.tolist()), bool(bounds[0]), False, bounds, info, whole)
 
 
 def _check_flattens(space: spaces.Space) -> None:

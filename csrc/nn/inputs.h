@@ -1,0 +1,166 @@
+// From raw observations to a tower's inputs: dense rows, sparse rows, pictures or ids.
+#ifndef PUFFER_NN_INPUTS_H
+#define PUFFER_NN_INPUTS_H
+
+#include "tile.h"
+
+// A listed input costs about as much as this many dense ones.
+enum { SPARSE_COST = 4, LEAST_SPARSE_INPUTS = 32 };
+
+typedef struct {
+    const PufNetwork *net;
+    PufScaling scaling;
+    const char *obs;
+    size_t inputs;
+    float *scratch;  // [widest]
+} Inputs;
+
+PUF_INLINE const void *obs_of(const Inputs *in, const Tile *tile, size_t row) {
+    return in->obs + tile->places[row] * puf_obs_bytes(in->net);
+}
+
+PUF_INLINE bool is_blank(const Tile *tile, size_t row) {
+    return tile->seen && !tile->seen[tile->places[row]];
+}
+
+PUF_INLINE float raw_at(const void *obs, size_t i, bool bytes) {
+    return bytes ? ((const uint8_t *)obs)[i] : ((const float *)obs)[i];
+}
+
+// A NaN stays a NaN.
+PUF_INLINE float scaled_at(PufScaling scaling, float clip, size_t i, float raw) {
+    const float scaled = (raw - scaling.offset[i]) * scaling.scale[i];
+    const float raised = -clip > scaled ? -clip : scaled;
+    return clip < raised ? clip : raised;
+}
+
+// `bytes` is a constant.
+PUF_INLINE void scale_row(const Inputs *in, const void *obs, bool bytes, float *to) {
+    const PufScaling scaling = in->scaling;
+    const float clip = in->net->obs_clip;
+    const size_t size = in->inputs;
+    if (size < PUF_LANES) {
+        for (size_t i = 0; i < size; i++)
+            to[i] = scaled_at(scaling, clip, i, raw_at(obs, i, bytes));
+        return;
+    }
+    for (size_t next = 0; next < size; next += PUF_LANES) {
+        const size_t i = smaller(next, size - PUF_LANES);  // the last overlaps the one before
+        const puf_f32 raw = bytes ? puf_to_float(puf_load_bytes((const uint8_t *)obs + i))
+                                  : puf_load((const float *)obs + i);
+        const puf_f32 scaled = (raw - puf_load(scaling.offset + i)) * puf_load(scaling.scale + i);
+        puf_store(to + i, puf_clamp(scaled, -clip, clip));
+    }
+}
+
+PUF_INLINE void load_row(const Inputs *in, const Tile *tile, size_t row, float *to) {
+    if (is_blank(tile, row)) {
+        memset(to, 0, in->inputs * sizeof *to);
+    } else if (in->net->obs_type == PUF_UINT8) {
+        scale_row(in, obs_of(in, tile, row), true, to);
+    } else {
+        scale_row(in, obs_of(in, tile, row), false, to);
+    }
+}
+
+static void load_dense(Inputs in, const Tile *tile, Rows to) {
+    for (size_t row = 0; row < tile->rows; row++) load_row(&in, tile, row, row_of(to, row));
+}
+
+// Channels come last. What the tower may not see is 0.
+static void load_pictures(Inputs in, const Tile *tile, const PufLayer *conv, Rows to) {
+    const size_t size = (size_t)in.net->obs_size, channels = (size_t)conv->channels;
+    const size_t pixels = size / channels;
+    for (size_t row = 0; row < tile->rows; row++) {
+        float *picture = row_of(to, row), *scaled = in.net->channels_first ? in.scratch : picture;
+        load_row(&in, tile, row, scaled);
+        memset(scaled + in.inputs, 0, (size - in.inputs) * sizeof *scaled);
+        for (size_t c = 0; scaled != picture && c < channels; c++) {
+            for (size_t i = 0; i < pixels; i++) picture[i * channels + c] = scaled[c * pixels + i];
+        }
+    }
+}
+
+// Rows of the table, as floats. Ids are never scaled; one out of range becomes the nearest.
+static void load_ids(Inputs in, const Tile *tile, const PufLayer *embedding, Rows to) {
+    const float first = (float)embedding->first, last = (float)(embedding->matrices[0].inputs - 1);
+    for (size_t row = 0; row < tile->rows; row++) {
+        const void *obs = obs_of(&in, tile, row);
+        const bool blank = is_blank(tile, row), bytes = in.net->obs_type == PUF_UINT8;
+        for (size_t i = 0; i < in.inputs; i++) {
+            const float id = blank ? 0 : raw_at(obs, i, bytes) - first;
+            row_of(to, row)[i] = id > last ? last : id > 0 ? id : 0;
+        }
+    }
+}
+
+// ---- Sparse rows
+
+// A bit for each of sixteen elements from `first` on that does not hold its usual value.
+PUF_INLINE uint64_t unusual_bits(PufScaling scaling, const void *obs, size_t first, bool bytes) {
+    uint64_t bits = 0;
+#ifdef PUF_X86
+    if (bytes) {
+        const __m128i seen = _mm_loadu_si128((const void *)((const uint8_t *)obs + first));
+        const __m128i usual = _mm_loadu_si128((const void *)(scaling.usual_bytes + first));
+        return (uint64_t)(_mm_movemask_epi8(_mm_cmpeq_epi8(seen, usual)) ^ 0xffff);
+    }
+#endif
+    UNROLLED for (size_t i = 0; i < 16; i += PUF_LANES) {
+        const puf_f32 seen = bytes ? puf_to_float(puf_load_bytes((const uint8_t *)obs + first + i))
+                                   : puf_load((const float *)obs + first + i);
+        bits |= (uint64_t)puf_mask_bits(seen != puf_load(scaling.usual + first + i)) << i;
+    }
+    return bits;
+}
+
+// Gives the end of the row's entries. `usual` is the usual row, scaled. `bytes` is a constant.
+PUF_INLINE Entry *list_row(const Inputs *in, const void *obs, bool bytes, const float *usual,
+                           Entry *entry) {
+    const PufScaling scaling = in->scaling;
+    const float clip = in->net->obs_clip;
+    const size_t size = in->inputs;
+    for (size_t first = 0; first < size; first += 64) {
+        uint64_t bits = 0;
+        UNROLLED for (size_t part = 0; part < 64; part += 16) {
+            if (first + part >= size) break;
+            const size_t at = smaller(first + part, size - 16);  // the last overlaps the one before
+            bits |= unusual_bits(scaling, obs, at, bytes) >> (first + part - at) << part;
+        }
+        for (; bits; bits &= bits - 1) {
+            const size_t i = first + (size_t)__builtin_ctzll(bits);
+            *entry++ =
+                (Entry){(uint32_t)i, scaled_at(scaling, clip, i, raw_at(obs, i, bytes)) - usual[i]};
+        }
+    }
+    return entry;
+}
+
+static size_t most_entries(size_t rows, size_t inputs) { return (rows / SPARSE_COST + 3) * inputs; }
+
+// Gives false as soon as the rows prove too dense to repay it.
+static bool load_sparse(Inputs in, const Tile *tile, Entry *entries, uint32_t *starts) {
+    if (in.inputs < LEAST_SPARSE_INPUTS || tile->seen) return false;
+    float *usual = in.scratch;
+    scale_row(&in, in.scaling.usual, false, usual);
+    Entry *end = entries;
+    for (size_t row = 0; row < tile->rows; row++) {
+        starts[row] = (uint32_t)(end - entries);
+        const void *obs = obs_of(&in, tile, row);
+        end = in.net->obs_type == PUF_UINT8 ? list_row(&in, obs, true, usual, end)
+                                            : list_row(&in, obs, false, usual, end);
+        if (SPARSE_COST * (size_t)(end - entries) > (row + 2) * in.inputs) return false;
+    }
+    starts[tile->rows] = (uint32_t)(end - entries);
+    for (size_t first = 0; first < in.inputs; first += PUF_LANES) {
+        unsigned bits = puf_mask_bits(puf_load(usual + first) != 0);
+        for (bits &= (1u << smaller(PUF_LANES, in.inputs - first)) - 1; bits; bits &= bits - 1) {
+            const size_t i = first + (size_t)__builtin_ctz(bits);
+            *end++ = (Entry){(uint32_t)i, usual[i]};
+        }
+    }
+    starts[tile->rows + 1] = (uint32_t)(end - entries);
+    return SPARSE_COST * (size_t)(end - entries) <= (tile->rows + 1) * in.inputs;
+}
+
+#endif

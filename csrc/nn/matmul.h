@@ -1,0 +1,173 @@
+// The two matrix products. Each keeps twelve accumulators in registers.
+#ifndef PUFFER_NN_MATMUL_H
+#define PUFFER_NN_MATMUL_H
+
+#include "lanes.h"
+
+// A panel this deep fills half of the first cache.
+enum { BLOCK_ROWS = 6, BLOCK_DEPTH = 256 };
+
+// out(i, j) = bias[j] + the sum over run < runs and k < depth of left(i, run, k) * right(run, k, j)
+// Each operand gives the stride of each index. Column j lies j % PUF_PANEL_WIDTH into panel j /
+// PUF_PANEL_WIDTH.
+typedef struct {
+    size_t rows, columns;  // columns: a multiple of PUF_WIDTH_UNIT
+    size_t runs, depth;
+    struct {
+        const float *at;
+        size_t row, run, k;
+    } left;
+    struct {
+        const float *at;
+        size_t panel, run, k;
+    } right;
+    struct {
+        float *at;
+        size_t row, panel;
+    } out;
+    const float *bias;  // may be NULL
+    bool adds;          // to what `out` holds
+    bool relu;
+    const float *mask;  // laid out as `out`, which is 0 where this is not positive; may be NULL
+} Product;
+
+PUF_INLINE size_t column_at(size_t column, size_t panel_stride) {
+    return column / PUF_PANEL_WIDTH * panel_stride + column % PUF_PANEL_WIDTH;
+}
+
+// `rows` and `vectors` are constants.
+PUF_INLINE void multiply_block(const Product *p, size_t row, size_t column, size_t rows,
+                               size_t vectors) {
+    puf_f32 sums[BLOCK_ROWS][2];
+    UNROLLED for (size_t v = 0; v < vectors; v++) {
+        const puf_f32 bias = p->bias ? puf_load(p->bias + column + v * PUF_LANES) : puf_splat(0);
+        UNROLLED for (size_t i = 0; i < rows; i++) sums[i][v] = bias;
+    }
+    const size_t out_at = row * p->out.row + column_at(column, p->out.panel), out_row = p->out.row;
+    float *const out = p->out.at + out_at;
+    const size_t left_row = p->left.row, left_k = p->left.k, right_k = p->right.k;
+    for (size_t run = 0; run < p->runs; run++) {
+        const float *left = p->left.at + row * left_row + run * p->left.run;
+        const float *right = p->right.at + column_at(column, p->right.panel) + run * p->right.run;
+        for (size_t k = p->depth; k > 0; k--, left += left_k, right += right_k) {
+            puf_f32 across[2];
+            UNROLLED for (size_t v = 0; v < vectors; v++) across[v] =
+                puf_load(right + v * PUF_LANES);
+            UNROLLED for (size_t i = 0; i < rows; i++) {
+                const puf_f32 factor = puf_splat(left[i * left_row]);
+                UNROLLED for (size_t v = 0; v < vectors; v++) {
+                    sums[i][v] = puf_fma(factor, across[v], sums[i][v]);
+                }
+            }
+        }
+    }
+#define EACH_SUM(statement)                                                \
+    UNROLLED for (size_t n = 0; n < rows * vectors; n++) {                 \
+        puf_f32 *const sum = &sums[n / vectors][n % vectors];              \
+        const size_t at = n / vectors * out_row + n % vectors * PUF_LANES; \
+        (void)at;                                                          \
+        statement;                                                         \
+    }
+    if (p->adds) EACH_SUM(*sum += puf_load(out + at))
+    if (p->relu) EACH_SUM(*sum = puf_max(puf_splat(0), *sum))  // in this order it passes a NaN on
+    if (p->mask) EACH_SUM(*sum = puf_where(puf_load(p->mask + out_at + at) > 0, *sum))
+    EACH_SUM(puf_store(out + at, *sum))
+#undef EACH_SUM
+}
+
+PUF_INLINE void multiply_columns(const Product *p, size_t column, size_t vectors) {
+    size_t row = 0, left = p->rows;
+    // Few rows leave the multipliers waiting, so eight are done as four and four.
+    for (; left >= 6 && left != 7 && left != 8; row += 6, left -= 6) {
+        multiply_block(p, row, column, 6, vectors);
+    }
+    for (; left >= 4 && left != 5; row += 4, left -= 4) multiply_block(p, row, column, 4, vectors);
+    if (left == 5) multiply_block(p, row, column, 5, vectors);
+    if (left == 3) multiply_block(p, row, column, 3, vectors);
+    if (left == 2) multiply_block(p, row, column, 2, vectors);
+    if (left == 1) multiply_block(p, row, column, 1, vectors);
+}
+
+__attribute__((noinline)) static void multiply_shallow(const Product *given) {
+    const Product p = *given;  // a copy, so that the stores cannot change it
+    size_t column = 0;
+    for (; column + 2 * PUF_LANES <= p.columns; column += 2 * PUF_LANES) {
+        multiply_columns(&p, column, 2);
+    }
+    if (column < p.columns) multiply_columns(&p, column, 1);
+}
+
+static void multiply(const Product *whole) {
+    if (whole->depth <= BLOCK_DEPTH + BLOCK_DEPTH / 2) {
+        multiply_shallow(whole);
+        return;
+    }
+    for (size_t k = 0; k < whole->depth; k += BLOCK_DEPTH) {
+        Product part = *whole;
+        part.depth = smaller(BLOCK_DEPTH, whole->depth - k);
+        part.left.at += k * part.left.k;
+        part.right.at += k * part.right.k;
+        if (k > 0) part.bias = NULL, part.adds = true;
+        if (k + part.depth < whole->depth) part.relu = false, part.mask = NULL;
+        multiply_shallow(&part);
+    }
+}
+
+// to[i] = bias + the sum of vectors[i]'s lanes, for i < 4.
+PUF_INLINE void store_lane_sums(float *to, const puf_f32 vectors[4], float bias) {
+    typedef float Four __attribute__((vector_size(16)));
+    const puf_f32 a = vectors[0], b = vectors[1], c = vectors[2], d = vectors[3];
+    const puf_f32 ab = PUF_SHUFFLE4(a, b, 0, 1, 4, 5) + PUF_SHUFFLE4(a, b, 2, 3, 6, 7);
+    const puf_f32 cd = PUF_SHUFFLE4(c, d, 0, 1, 4, 5) + PUF_SHUFFLE4(c, d, 2, 3, 6, 7);
+    const puf_f32 all = PUF_SHUFFLE4(ab, cd, 0, 2, 4, 6) + PUF_SHUFFLE4(ab, cd, 1, 3, 5, 7);
+#if PUF_LANES == 8
+    const Four sums = _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1) + bias;
+#else
+    const Four sums = all + bias;
+#endif
+    memcpy(to, &sums, sizeof sums);
+}
+
+// For a product with too few columns to fill a vector: out[j][i] = bias[j] + in[i] . weights[j],
+// for j < count, a constant of at most 3. Rows are taken four at a time.
+PUF_INLINE void dot_rows(Rows in, size_t rows, size_t width, const float *weights,
+                         const float *bias, size_t count, Rows out) {
+    for (size_t row = 0; row < rows; row += 4) {
+        puf_f32 sums[3][4];
+        UNROLLED for (size_t n = 0; n < 4 * count; n++) sums[n / 4][n % 4] = puf_splat(0);
+        for (size_t k = 0; k < width; k += PUF_LANES) {
+            UNROLLED for (size_t i = 0; i < 4; i++) {
+                const puf_f32 features = puf_load(row_of(in, row + i) + k);
+                UNROLLED for (size_t j = 0; j < count; j++) {
+                    sums[j][i] = puf_fma(puf_load(weights + j * width + k), features, sums[j][i]);
+                }
+            }
+        }
+        UNROLLED for (size_t j = 0; j < count; j++) {
+            store_lane_sums(row_of(out, j) + row, sums[j], bias[j]);
+        }
+    }
+}
+
+// `vectors` is a constant.
+PUF_INLINE void add_some_column_sums(float *to, Rows values, size_t rows, size_t vectors) {
+    puf_f32 sums[4] = {{0}};
+    for (size_t row = 0; row < rows; row++) {
+        UNROLLED for (size_t v = 0; v < vectors; v++) {
+            sums[v] += puf_load(row_of(values, row) + v * PUF_LANES);
+        }
+    }
+    UNROLLED for (size_t v = 0; v < vectors; v++) add_to(to + v * PUF_LANES, sums[v]);
+}
+
+// to[j] += the sum of column j
+static void add_column_sums(float *to, Rows values, size_t rows, size_t columns) {
+    size_t j = 0;
+    for (; j + 4 * PUF_LANES <= columns; j += 4 * PUF_LANES) {
+        add_some_column_sums(to + j, from_column(values, j), rows, 4);
+    }
+    for (; j < columns; j += PUF_LANES)
+        add_some_column_sums(to + j, from_column(values, j), rows, 1);
+}
+
+#endif

@@ -1,0 +1,82 @@
+// A tile of rows on its way through a network, and what one layer sees of it.
+#ifndef PUFFER_NN_TILE_H
+#define PUFFER_NN_TILE_H
+
+#include "lanes.h"
+
+typedef struct {
+    uint32_t input;
+    float value;
+} Entry;
+
+// Each row's scaled inputs, as their differences from the usual row's, which comes last.
+typedef struct {
+    const Entry *entries;  // NULL: the rows are dense
+    uint32_t starts[PUF_MOST_TILE_ROWS + 2];
+} SparseRows;
+
+// It holds active rows alone. The rows of one agent follow each other in time.
+typedef struct {
+    size_t rows;
+    size_t places[PUF_MOST_TILE_ROWS];   // of each row's observation
+    uint32_t slots[PUF_MOST_TILE_ROWS];  // of its recurrent state; they rise within one step
+    bool fresh[PUF_MOST_TILE_ROWS];      // an episode has ended since the slot's last row
+    const uint8_t *seen;                 // by place; rows where it is 0 are blank. May be NULL
+    SparseRows sparse[2];                // for each tower
+    _Alignas(64) float floats[];         // [tile_floats]
+} Tile;
+
+static size_t tile_bytes(const PufNetwork *net) {
+    return sizeof(Tile) + net->tile_floats * sizeof(float);
+}
+
+typedef struct {
+    const PufLayer *layer;
+    const Tile *tile;
+    size_t rows;
+    const float *weights;
+    Rows in, out;
+    Rows kept;                 // the layer's own, from the forward pass to the backward
+    const SparseRows *sparse;  // in place of `in`; or NULL
+    Rows state;                // by slot. Going backward, its gradient
+    float *scratch;            // [2][widest]
+    // Going backward:
+    const float *transposed;
+    float *gradient;
+    Rows delta;       // the gradient at `out`, before its activation; it may be overwritten
+    Rows in_delta;    // receives the gradient at `in`; NULL in a first layer
+    bool after_relu;  // `in` came from a ReLU
+} LayerPass;
+
+typedef struct {
+    void (*forward)(const LayerPass *pass);
+    void (*backward)(const LayerPass *pass);
+    int kept_widths;     // a row of `kept` is this many rows of outputs
+    bool applies_relu;   // its own, going forward
+    bool reverses_relu;  // that of the layer before, going backward
+    bool multiplies;     // its matrices are laid out as PufMatrix says
+} LayerKind;
+
+// A row's part of the recurrent state, padded. It is 0 at the start of an episode.
+static void load_state(const LayerPass *pass, size_t row, size_t part, bool is_zero, float *to) {
+    const size_t size = (size_t)pass->layer->outputs;
+    if (is_zero) {
+        memset(to, 0, size * sizeof *to);
+    } else {
+        memcpy(to, row_of(pass->state, pass->tile->slots[row]) + part * size, size * sizeof *to);
+    }
+    clear_padding(to, pass->layer->outputs);
+}
+
+static void store_state(const LayerPass *pass, size_t row, size_t part, bool is_zero,
+                        const float *from) {
+    const size_t size = (size_t)pass->layer->outputs;
+    float *to = row_of(pass->state, pass->tile->slots[row]) + part * size;
+    if (is_zero) {
+        memset(to, 0, size * sizeof *to);
+    } else {
+        memcpy(to, from, size * sizeof *to);
+    }
+}
+
+#endif

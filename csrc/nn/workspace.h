@@ -1,0 +1,93 @@
+// The memory that one thread needs to act or to learn.
+#ifndef PUFFER_NN_WORKSPACE_H
+#define PUFFER_NN_WORKSPACE_H
+
+#include "heads.h"
+#include "network.h"
+#include "system/system.h"
+
+typedef struct {
+    float *scratch, *deltas;  // see NetworkPass
+    float *state;             // [tile_rows][state_size]
+    // One group's:
+    puf_f32 *outputs;  // [outputs]
+    float *actions;    // [PUF_LANES][dims]
+    uint8_t *masks;    // [PUF_LANES][outputs]
+    char *tiles;
+} Workspace;
+
+// With NULL memory it only measures. Gives the bytes before the tiles.
+static size_t place_workspace(const PufNetwork *net, char *memory, Workspace *space) {
+    const size_t rows = (size_t)net->tile_rows, outputs = (size_t)net->head.outputs;
+    PufArena arena = {.base = memory};
+    space->scratch = puf_carve(&arena, 2 * net->widest * sizeof(float));
+    space->deltas = puf_carve(&arena, 2 * rows * net->widest * sizeof(float));
+    space->state = puf_carve(&arena, rows * (size_t)net->state_size * sizeof(float));
+    space->outputs = puf_carve(&arena, outputs * sizeof(puf_f32));
+    space->actions = puf_carve(&arena, (size_t)net->head.dims * sizeof(puf_f32));
+    space->masks = puf_carve(&arena, PUF_LANES * outputs);
+    space->tiles = puf_carve(&arena, 0);
+    return arena.used;
+}
+
+// Takes the outputs and masks of the group that starts at `first`. Its lanes may pass the last row.
+static Distribution load_distribution(const NetworkPass *pass, const Workspace *space, Tile *tile,
+                                      size_t first, const uint8_t *masks) {
+    const PufHead *head = &pass->net->head;
+    const size_t size = (size_t)head->outputs;
+    const Rows outputs = from_column(outputs_of(pass->net, tile), first);
+    for (size_t i = 0; i < size; i++) space->outputs[i] = puf_load(row_of(outputs, i));
+    for (size_t lane = 0; head->masked && lane < smaller(PUF_LANES, tile->rows - first); lane++) {
+        const uint8_t *own = masks + tile->places[first + lane] * size;
+        for (size_t i = 0; i < size; i++) space->masks[lane * size + i] = own[i];
+    }
+    const Distribution d = {head, space->outputs, pass->weights + pass->net->log_std, space->masks};
+    normalize(d);
+    return d;
+}
+
+// Where a group's rows lie in some arrays.
+typedef struct {
+    const size_t *places;
+    size_t count;
+    bool adjacent;  // all PUF_LANES of them, as they mostly are
+} Group;
+
+PUF_INLINE Group group_at(const size_t *places, size_t first, size_t rows) {
+    Group group = {places + first, smaller(PUF_LANES, rows - first), rows - first >= PUF_LANES};
+    for (size_t lane = 1; group.adjacent && lane < PUF_LANES; lane++) {
+        group.adjacent = group.places[lane] == group.places[0] + lane;
+    }
+    return group;
+}
+
+// From rows of `size` 32-bit values to lanes[PUF_LANES][size], and back.
+PUF_INLINE void gather_group(Group group, const void *rows, size_t size, float *lanes) {
+    if (size == 1 && group.adjacent) {
+        puf_store(lanes, puf_load((const float *)rows + group.places[0]));
+        return;
+    }
+    for (size_t lane = 0; lane < group.count; lane++) {
+        const float *row = (const float *)rows + group.places[lane] * size;
+        for (size_t i = 0; i < size; i++) memcpy(lanes + lane * size + i, row + i, 4);
+    }
+}
+
+PUF_INLINE void scatter_group(Group group, const float *lanes, size_t size, void *rows) {
+    if (size == 1 && group.adjacent) {
+        puf_store((float *)rows + group.places[0], puf_load(lanes));
+        return;
+    }
+    for (size_t lane = 0; lane < group.count; lane++) {
+        float *row = (float *)rows + group.places[lane] * size;
+        for (size_t i = 0; i < size; i++) memcpy(row + i, lanes + lane * size + i, 4);
+    }
+}
+
+PUF_INLINE puf_f32 load_lanes(Group group, const float *values) {
+    float lanes[PUF_LANES] = {0};
+    gather_group(group, values, 1, lanes);
+    return puf_load(lanes);
+}
+
+#endif

@@ -1,0 +1,50 @@
+// A whole update, spread over the pool. How the work is split depends on the arguments alone and
+// parts are summed in order, so results never depend on the number of threads.
+#ifndef PUFFER_TRAIN_DESCENT_H
+#define PUFFER_TRAIN_DESCENT_H
+
+#include "rollout.h"
+
+// Adds the gradient over the ranks, on the caller's thread. Gives 0 to end the update.
+typedef int (*PufReduce)(void *context);
+
+// All of it is borrowed.
+typedef struct {
+    PufPool *pool;
+    const PufKernels *kernels;
+    const PufNetwork *network;
+    // Its gradient is [shard_count][shard_stride]. The first shard receives the sum of all: that of
+    // the parameters, then PUF_LOSS_SUMS.
+    PufTrained trained;
+    size_t shard_stride;
+    int shard_count;
+    float *transposed;  // [network->transposed_floats] scratch
+    double *squares;    // [puf_gradient_chunks] scratch
+    const PufTensor *muon_tensors;
+    int muon_count;
+    size_t first_for_adam;  // it takes the parameters from here on
+
+    const PufRollout *rollout;
+    const PufObjective *objective;
+    const int32_t *pieces;  // of all the minibatches; see PufShard
+    const int64_t *starts;  // [minibatches + 1] in `pieces`
+    int minibatches;
+    float max_norm;
+    PufStep step;  // the first, but for gradient_scale
+
+    PufReduce reduce;  // may be NULL
+    void *context;
+} PufDescent;
+
+typedef struct {
+    int steps;  // fewer than the minibatches if a gradient was not finite, which changes nothing
+    double norms, sums[PUF_LOSS_SUMS];  // totals over those steps
+} PufDescended;
+
+size_t puf_gradient_chunks(const PufNetwork *network);
+
+// For each minibatch: averages the gradient over its rows, clips it and takes a step.
+// Gives false when out of memory, or when `reduce` ends it.
+bool puf_descend(const PufDescent *descent, PufDescended *result);
+
+#endif
