@@ -50,7 +50,10 @@ check_env() {
     elif [[ $name != */* && -f $ROOT/envs/$name/$name.c ]]; then
         env=$name
     elif [[ ! -e $env && ! -e $env.c && ! -e $env.h ]]; then
-        for folder in "$ROOT"/envs/*/; do known+=("$(basename "$folder")"); done
+        for folder in "$ROOT"/envs/*/; do
+            name=$(basename "$folder")
+            if [[ -f $folder$name.c ]]; then known+=("$name"); fi
+        done
         fail "unknown env '$env': give a path, or one of: ${known[*]}" 2
     fi
 }

@@ -63,6 +63,7 @@ def compile_core(workers: ThreadPoolExecutor) -> list[str]:
 def bundled_files(workers: ThreadPoolExecutor) -> dict[str, bytes]:
     """The content of puffer/_bundled."""
     sources = {f"include/{path.relative_to(INCLUDE)}": path for path in INCLUDE.rglob("*.h")}
+    sources |= {str(path.relative_to(ROOT)): path for path in ROOT.glob("envs/*/*.h")}
     binaries = {}
     for folder in sorted(ROOT.glob("envs/*/")):
         source = folder / f"{folder.name}.c"
