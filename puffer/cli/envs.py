@@ -7,6 +7,7 @@ from puffer.vector.library import EnvLibrary
 
 def main(arguments: list[str]) -> int:
     Parser("envs", "List the bundled envs. A star marks the default.").parse_args(arguments)
+    width = max(map(len, env_names()))
     for name in env_names():
         library = EnvLibrary(name)
         spaces = library.configure({}).spaces
@@ -18,5 +19,5 @@ def main(arguments: list[str]) -> int:
             else f"{'x'.join(map(str, sizes))} choices"
         )
         mark = "*" if name == default_env() else " "
-        print(f"{mark} {name:12} {obs:14} {actions:13} {library.core.summary}")
+        print(f"{mark} {name:{width}} {obs:14} {actions:13} {library.core.summary}")
     return 0
