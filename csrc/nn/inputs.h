@@ -63,7 +63,34 @@ PUF_INLINE void load_row(const Inputs *in, const Tile *tile, size_t row, float *
     }
 }
 
+// Rows of fewer floats than a vector. It takes in the rows after them, whose lanes are never read.
+static void load_short_rows(const Inputs *in, const Tile *tile, Rows to) {
+    float offset[PUF_LANES] = {0}, scale[PUF_LANES] = {0};
+    for (size_t i = 0; i < in->inputs; i++) {
+        offset[i] = in->scaling.offset[i], scale[i] = in->scaling.scale[i];
+    }
+    size_t last = 0;
+    for (size_t row = 0; row < tile->rows; row++)
+        last = tile->places[row] > last ? tile->places[row] : last;
+    const size_t size = (size_t)in->net->obs_size, end = (last + 1) * size;
+    const float *obs = (const float *)(const void *)in->obs, clip = in->net->obs_clip;
+    const puf_f32 offsets = puf_load(offset), scales = puf_load(scale);
+    for (size_t row = 0, rows = tile->rows; row < rows; row++) {
+        const size_t at = tile->places[row] * size;
+        if (at + PUF_LANES <= end) {
+            puf_store(row_of(to, row),
+                      puf_clamp((puf_load(obs + at) - offsets) * scales, -clip, clip));
+        } else {
+            scale_row(in, obs + at, false, row_of(to, row));
+        }
+    }
+}
+
 static void load_dense(Inputs in, const Tile *tile, Rows to) {
+    if (in.inputs < PUF_LANES && in.net->obs_type == PUF_FLOAT32 && !tile->seen) {
+        load_short_rows(&in, tile, to);
+        return;
+    }
     for (size_t row = 0; row < tile->rows; row++) load_row(&in, tile, row, row_of(to, row));
 }
 

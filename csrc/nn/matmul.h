@@ -38,7 +38,7 @@ PUF_INLINE size_t column_at(size_t column, size_t panel_stride) {
 // `rows` and `vectors` are constants.
 PUF_INLINE void multiply_block(const Product *p, size_t row, size_t column, size_t rows,
                                size_t vectors) {
-    puf_f32 sums[BLOCK_ROWS][2];
+    puf_f32 sums[BLOCK_ROWS][4];
     UNROLLED for (size_t v = 0; v < vectors; v++) {
         const puf_f32 bias = p->bias ? puf_load(p->bias + column + v * PUF_LANES) : puf_splat(0);
         UNROLLED for (size_t i = 0; i < rows; i++) sums[i][v] = bias;
@@ -46,13 +46,14 @@ PUF_INLINE void multiply_block(const Product *p, size_t row, size_t column, size
     const size_t out_at = row * p->out.row + column_at(column, p->out.panel), out_row = p->out.row;
     float *const out = p->out.at + out_at;
     const size_t left_row = p->left.row, left_k = p->left.k, right_k = p->right.k;
+    const size_t right_panel = p->right.panel, out_panel = p->out.panel;
     for (size_t run = 0; run < p->runs; run++) {
         const float *left = p->left.at + row * left_row + run * p->left.run;
         const float *right = p->right.at + column_at(column, p->right.panel) + run * p->right.run;
         for (size_t k = p->depth; k > 0; k--, left += left_k, right += right_k) {
-            puf_f32 across[2];
+            puf_f32 across[4];
             UNROLLED for (size_t v = 0; v < vectors; v++) across[v] =
-                puf_load(right + v * PUF_LANES);
+                puf_load(right + column_at(v * PUF_LANES, right_panel));
             UNROLLED for (size_t i = 0; i < rows; i++) {
                 const puf_f32 factor = puf_splat(left[i * left_row]);
                 UNROLLED for (size_t v = 0; v < vectors; v++) {
@@ -61,12 +62,12 @@ PUF_INLINE void multiply_block(const Product *p, size_t row, size_t column, size
             }
         }
     }
-#define EACH_SUM(statement)                                                \
-    UNROLLED for (size_t n = 0; n < rows * vectors; n++) {                 \
-        puf_f32 *const sum = &sums[n / vectors][n % vectors];              \
-        const size_t at = n / vectors * out_row + n % vectors * PUF_LANES; \
-        (void)at;                                                          \
-        statement;                                                         \
+#define EACH_SUM(statement)                                                                      \
+    UNROLLED for (size_t n = 0; n < rows * vectors; n++) {                                       \
+        puf_f32 *const sum = &sums[n / vectors][n % vectors];                                    \
+        const size_t at = n / vectors * out_row + column_at(n % vectors * PUF_LANES, out_panel); \
+        (void)at;                                                                                \
+        statement;                                                                               \
     }
     if (p->adds) EACH_SUM(*sum += puf_load(out + at))
     if (p->relu) EACH_SUM(*sum = puf_max(puf_splat(0), *sum))  // in this order it passes a NaN on
@@ -91,6 +92,11 @@ PUF_INLINE void multiply_columns(const Product *p, size_t column, size_t vectors
 __attribute__((noinline)) static void multiply_shallow(const Product *given) {
     const Product p = *given;  // a copy, so that the stores cannot change it
     size_t column = 0;
+    for (; p.rows <= 3 && column + 4 * PUF_LANES <= p.columns; column += 4 * PUF_LANES) {
+        if (p.rows == 3) multiply_block(&p, 0, column, 3, 4);
+        if (p.rows == 2) multiply_block(&p, 0, column, 2, 4);
+        if (p.rows == 1) multiply_block(&p, 0, column, 1, 4);
+    }
     for (; column + 2 * PUF_LANES <= p.columns; column += 2 * PUF_LANES) {
         multiply_columns(&p, column, 2);
     }

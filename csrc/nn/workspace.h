@@ -54,11 +54,12 @@ typedef struct {
 } Group;
 
 PUF_INLINE Group group_at(const size_t *places, size_t first, size_t rows) {
-    Group group = {places + first, smaller(PUF_LANES, rows - first), rows - first >= PUF_LANES};
-    for (size_t lane = 1; group.adjacent && lane < PUF_LANES; lane++) {
-        group.adjacent = group.places[lane] == group.places[0] + lane;
-    }
-    return group;
+    places += first;
+    if (rows - first < PUF_LANES) return (Group){places, rows - first, false};
+    size_t gaps = 0;
+    UNROLLED for (size_t lane = 1; lane < PUF_LANES; lane++) gaps |=
+        places[lane] - places[0] - lane;
+    return (Group){places, PUF_LANES, !gaps};
 }
 
 // From rows of `size` 32-bit values to lanes[PUF_LANES][size], and back.
@@ -85,6 +86,7 @@ PUF_INLINE void scatter_group(Group group, const float *lanes, size_t size, void
 }
 
 PUF_INLINE puf_f32 load_lanes(Group group, const float *values) {
+    if (group.adjacent) return puf_load(values + group.places[0]);
     float lanes[PUF_LANES] = {0};
     gather_group(group, values, 1, lanes);
     return puf_load(lanes);

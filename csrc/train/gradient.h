@@ -43,6 +43,15 @@ PUF_INLINE unsigned pack_rows(Loss *loss, Tile *tile, Place strip, unsigned want
                               unsigned fresh) {
     const size_t room = (size_t)loss->pass.net->tile_rows;
     size_t row = tile->rows;
+    if (wanted == (1u << PUF_STRIP_ROWS) - 1 && !fresh && row + PUF_STRIP_ROWS <= room) {
+        // The usual case, as loops that the compiler vectorizes.
+        for (unsigned i = 0; i < PUF_STRIP_ROWS; i++) tile->places[row + i] = strip.seen + i;
+        for (unsigned i = 0; i < PUF_STRIP_ROWS; i++) loss->acted[row + i] = strip.acted + i;
+        for (unsigned i = 0; i < PUF_STRIP_ROWS; i++) tile->slots[row + i] = i;
+        memset(tile->fresh + row, 0, PUF_STRIP_ROWS);
+        tile->rows += PUF_STRIP_ROWS;
+        return 0;
+    }
     for (; wanted && row < room; wanted &= wanted - 1, row++) {
         const unsigned slot = (unsigned)__builtin_ctz(wanted);
         tile->places[row] = strip.seen + slot, loss->acted[row] = strip.acted + slot;
@@ -58,8 +67,8 @@ static void forward_to_loss(Loss *loss, Tile *tile) {
     for (size_t row = 0; row < tile->rows; row += PUF_LANES) differentiate_loss(loss, tile, row);
 }
 
-// Shuffled strips defeat the hardware's prefetcher.
-static void prefetch_strip(const Loss *loss, Place at) {
+// Shuffled strips defeat the hardware's prefetcher. Unless it is inlined, GCC drops the call.
+PUF_INLINE void prefetch_strip(const Loss *loss, Place at) {
     const PufRollout *rollout = loss->rollout;
     const size_t row_bytes = puf_obs_bytes(loss->pass.net);
     for (size_t byte = 0; byte < PUF_STRIP_ROWS * row_bytes && byte < 512; byte += 64) {

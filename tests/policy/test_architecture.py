@@ -47,7 +47,7 @@ def test_the_settings_give_the_network_that_one_would_write_in_torch():
 @every_trunk
 def test_any_encoder_and_trunk_learn_in_c(encoder, trunk):
     learning = {"train.total_timesteps": 30_000, "train.learning_rate": 0.01, "train.gamma": 0.3}
-    learning |= {"train.ent_coef": 0.1, "env.density": 0.02}
+    learning |= {"train.optimizer": "muon", "train.ent_coef": 0.03}
     summary = puffer.train(QUIZ, SMALL | encoder | learning | {"policy.network": trunk})
     assert summary["backend"] == "native" and summary["env/perf"] > 0.8
 
