@@ -4,8 +4,8 @@
 
 #include "lanes.h"
 
-// A panel this deep fills half of the first cache.
-enum { BLOCK_ROWS = 6, BLOCK_DEPTH = 256 };
+// A panel of BLOCK_DEPTH fills half of the first cache.
+enum { BLOCK_ROWS = 6, BLOCK_DEPTH = 256, THIN_DEPTH = 4 };
 
 // out(i, j) = bias[j] + the sum over run < runs and k < depth of left(i, run, k) * right(run, k, j)
 // Each operand gives the stride of each index. Column j lies j % PUF_PANEL_WIDTH into panel j /
@@ -103,7 +103,30 @@ __attribute__((noinline)) static void multiply_shallow(const Product *given) {
     if (column < p.columns) multiply_columns(&p, column, 1);
 }
 
+// `depth` and `relu` are constants.
+PUF_INLINE void multiply_thin_as(Product p, size_t depth, bool relu) {
+    p.runs = 1, p.depth = depth, p.adds = false, p.relu = relu;
+    p.bias = relu ? p.bias : NULL, p.mask = relu ? NULL : p.mask;
+    for (size_t column = 0; column < p.columns; column += 2 * PUF_LANES) {
+        for (size_t row = 0; row < p.rows; row += 4) multiply_block(&p, row, column, 4, 2);
+    }
+}
+
+// A few observations into a ReLU, or a few outputs back through one. A block is over in a few
+// cycles, which testing its options would double. Gives false for any other product.
+static bool multiply_thin(const Product *p) {
+    const bool forward = p->relu && !p->mask, backward = p->mask && !p->relu && !p->bias;
+    const bool whole_blocks = p->rows % 4 == 0 && p->columns % (2 * PUF_LANES) == 0;
+    if (!(forward || backward) || !whole_blocks || p->runs > 1 || p->adds) return false;
+    UNROLLED for (size_t depth = 1; depth <= THIN_DEPTH; depth++) {
+        if (p->depth == depth && forward) multiply_thin_as(*p, depth, true);
+        if (p->depth == depth && backward) multiply_thin_as(*p, depth, false);
+    }
+    return true;
+}
+
 static void multiply(const Product *whole) {
+    if (whole->depth <= THIN_DEPTH && multiply_thin(whole)) return;
     if (whole->depth <= BLOCK_DEPTH + BLOCK_DEPTH / 2) {
         multiply_shallow(whole);
         return;

@@ -1,5 +1,6 @@
 """One PPO update from a rollout, on either backend."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -27,11 +28,18 @@ def cosine(fraction: float, floor: float) -> float:
 
 
 def pieces_of(rollout: Rollout) -> np.ndarray:
-    """All that hold any agent; see Backend.descend."""
+    """All that hold any agent; see Backend.descend. Do not write to it."""
     shape = rollout.shape
-    first_rows = np.arange(0, shape.rows, bindings.STRIP_ROWS)
-    steps = np.arange(shape.horizon)[:, None] < (1 if shape.state_size else shape.horizon)
-    return np.flatnonzero(steps & (first_rows < rollout.used_rows[:, None, None])).astype(np.int32)
+    steps = 1 if shape.state_size else shape.horizon
+    return _pieces(shape.horizon, steps, shape.rows, rollout.used_rows.tobytes())
+
+
+@functools.lru_cache(maxsize=1)
+def _pieces(horizon: int, steps: int, rows: int, used_rows: bytes) -> np.ndarray:
+    used = (
+        np.arange(0, rows, bindings.STRIP_ROWS) < np.frombuffer(used_rows, np.int32)[:, None, None]
+    )
+    return np.flatnonzero((np.arange(horizon)[:, None] < steps) & used).astype(np.int32)
 
 
 class Peers(Protocol):

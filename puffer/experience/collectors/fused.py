@@ -1,10 +1,12 @@
 """The fused collector: one C call takes each block through the whole horizon."""
 
+import functools
+
 import numpy as np
 
 from puffer.experience.collectors.base import Collector
 from puffer.experience.rollout import Rollout
-from puffer.policy.packing import packing_of
+from puffer.policy.packing import Packing, packing_of
 from puffer.policy.weights import PackedWeights, Weights
 from puffer.vector.native import NativeEnvs
 
@@ -12,8 +14,12 @@ from puffer.vector.native import NativeEnvs
 class FusedCollector(Collector):
     envs: NativeEnvs
 
+    @functools.cached_property
+    def _packing(self) -> Packing:
+        return packing_of(self.shape.architecture)
+
     def _load(self, weights: Weights) -> None:
-        self._weights = PackedWeights.of(packing_of(self.shape.architecture), weights)
+        self._weights = PackedWeights.of(self._packing, weights)
 
     def _fill(self, rollout: Rollout) -> None:
         carry, progress = self.carry, np.zeros(self.segments, np.int32)
