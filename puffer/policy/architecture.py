@@ -15,6 +15,7 @@ USUAL_CHANNELS, USUAL_KERNEL = (16, 32), 3
 MAX_IDS = 1 << 20
 SPACE_FIELDS = ("obs_shape", "obs_dtype", "action_sizes", "continuous", "masked")
 _AS_SET = ("network", "hidden_size", "num_layers", "encoder", "activation", "layer_norm")
+_CONV_SIZES = ("conv_channels", "conv_kernels", "conv_strides")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,16 @@ class Architecture:
         fields |= _embedding_fields(policy, spaces) if policy.encoder == "embedding" else {}
         return cls(obs_clip=clip, **fields)
 
+    def settings(self) -> PolicySettings:
+        """Those that give this network again."""
+        fields = {key: getattr(self, key) for key in (*_AS_SET, "critic_only_inputs")}
+        fields |= {"critic": "separate"} if self.separate_critic else {}
+        fields |= {"embedding_size": self.embedding_size} if self.embedding_size else {}
+        if self.encoder == "conv":
+            fields |= {key: getattr(self, key) for key in _CONV_SIZES}
+            fields["conv_layout"] = "channels_first" if self.channels_first else "channels_last"
+        return PolicySettings(**fields)
+
     @property
     def obs_size(self) -> int:
         return math.prod(self.obs_shape)
@@ -83,8 +94,7 @@ def _refuse_unused(policy: PolicySettings) -> None:
     if policy.network not in BUILT_IN_NETWORKS:
         needs |= dict.fromkeys(("encoder", "activation", "layer_norm"), built_in)
     if policy.encoder != "conv":
-        keys = ("conv_channels", "conv_kernels", "conv_strides", "conv_layout")
-        needs |= dict.fromkeys(keys, "policy.encoder = conv")
+        needs |= dict.fromkeys((*_CONV_SIZES, "conv_layout"), "policy.encoder = conv")
     if policy.encoder != "embedding":
         needs["embedding_size"] = "policy.encoder = embedding"
     for key, needed in needs.items():

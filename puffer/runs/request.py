@@ -1,6 +1,5 @@
 """From what the user asked for to a Config, a folder and any state to resume from."""
 
-import dataclasses
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,13 +10,15 @@ from typing import NamedTuple
 from puffer._core.bindings import enter_phase
 from puffer.config.entries import Entry
 from puffer.config.envs import env_name
+from puffer.config.ini import read_ini
 from puffer.config.resolve import resolve
 from puffer.config.schema import Config
 from puffer.errors import BadInput
 from puffer.report.announce import announce
 from puffer.runs.checkpoints import newest_checkpoint
-from puffer.runs.folder import RUNS, RunFolder, find_weights
+from puffer.runs.folder import RUNS, RunFolder
 from puffer.runs.saved_settings import config_text, saved_entries, using_copy
+from puffer.runs.warm_start import starting_from
 from puffer.system.state import State
 from puffer.system.storage import Folder
 
@@ -89,10 +90,8 @@ class Request:
         )
         if not (reference := config.base.load_model_path) or (earlier and earlier.state):
             return config
-        path = str(find_weights(reference, config.definition.name))
-        return dataclasses.replace(
-            config, base=dataclasses.replace(config.base, load_model_path=path)
-        )
+        given = [*saved, *(read_ini(self.config_file) if self.config_file else ()), *self.overrides]
+        return starting_from(reference, config, given)
 
 
 def _refuse_if_used(folder: RunFolder | None) -> None:

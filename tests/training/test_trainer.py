@@ -231,3 +231,18 @@ def test_a_native_run_never_imports_torch():
         puffer.evaluate(puffer.train("memory", {"train.total_timesteps": 1})["run_dir"])
         assert not {"torch", "gymnasium", "rich"} & set(sys.modules)
     """)
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        {"network": "lstm", "hidden_size": 8, "num_layers": 1, "critic": "separate"},
+        {"encoder": "conv", "conv_channels": "4,8", "conv_strides": "2,1", "layer_norm": True},
+        {"encoder": "embedding", "embedding_size": 3, "activation": "tanh"},
+    ],
+)
+def test_a_warm_start_takes_the_network_of_its_weights(network):
+    brief = {"vec.total_agents": 16, "train.total_timesteps": 1, "train.normalize_obs": False}
+    first = trained("squared", brief | {f"policy.{k}": v for k, v in network.items()})
+    frozen = {"load_model_path": "latest", "train.learning_rate": 0}
+    assert trained("squared", brief | frozen) == first
