@@ -162,6 +162,8 @@ pip_may_install || use_own_venv
 scripts=$("$python" -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
 install
 (cd "$ROOT" && "$python" setup.py --quiet build_ext --inplace)
+# Containers often set PYTHONDONTWRITEBYTECODE, and every start would then compile the package.
+"$python" -m compileall -qq "$ROOT/puffer" || true
 if [[ -n $extras ]]; then
     cd "$ROOT"
     exec "$python" -m pytest -n auto --maxprocesses=4 ${pytest_arguments[@]+"${pytest_arguments[@]}"}
