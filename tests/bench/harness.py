@@ -1,5 +1,6 @@
 """Running rival measurements in turn, and printing their medians and ratios."""
 
+import compileall
 import contextlib
 import json
 import os
@@ -27,6 +28,7 @@ class Commit:
         subprocess.run(["tar", "-xC", folder], input=archive, check=True)
         build = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
         subprocess.run(build, cwd=folder, check=True)
+        compileall.compile_dir(Path(folder, "puffer"), quiet=1)  # as build.sh does
         with self.in_use():
             where = [sys.executable, "-c", "import puffer; print(puffer.__file__)"]
             assert subprocess.check_output(where, cwd="/", text=True).startswith(folder)

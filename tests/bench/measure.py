@@ -5,6 +5,7 @@ It runs under each peer's own interpreter, so every function imports what it nee
 
 import importlib
 import importlib.metadata
+import importlib.util
 import itertools
 import json
 import os
@@ -183,6 +184,43 @@ def sb3_cartpole(seed):
     began = time.perf_counter()
     model.learn(100_000, callback=unsolved)
     return time.perf_counter() - began
+
+
+def rltools_headers():
+    (folder,) = importlib.util.find_spec("rltools").submodule_search_locations
+    return f"{folder}/external/rl_tools/include"
+
+
+def rejax_minatar():
+    """Steps a second of PPO in pure JAX, with PureJaxRL's settings, once it is compiled.
+
+    rejax needs gymnax<1, and so an interpreter of its own.
+    """
+    import jax
+    from rejax import PPO
+
+    ppo = PPO.create(
+        env="Breakout-MinAtar",
+        agent_kwargs={"activation": "relu", "hidden_layer_sizes": (64, 64)},
+        num_envs=64,
+        num_steps=128,
+        num_minibatches=8,
+        num_epochs=4,
+        learning_rate=0.005,
+        max_grad_norm=0.5,
+    )
+    epochs = jax.jit(lambda run: jax.lax.fori_loop(0, 8, lambda _, r: ppo.train_iteration(r), run))
+    start = ppo.init_state(jax.random.PRNGKey(0))
+    return rate(lambda run: jax.block_until_ready(epochs(run)), [start], 8 * 64 * 128, seconds=3)
+
+
+def torch_mm():
+    """FLOP a second on two threads, at the best of three sizes."""
+    import torch
+
+    torch.set_num_threads(2)
+    squares = (torch.rand(side, side) for side in (512, 1024, 2048))
+    return max(rate(lambda m: m @ m, [each], 2 * len(each) ** 3, 0.5) for each in squares)
 
 
 # ---- Tasks

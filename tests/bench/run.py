@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import modes
+import networks
 import speed
 import task_sets
 from harness import Bench, Commit
@@ -16,8 +17,10 @@ from harness import Bench, Commit
 from puffer.building.isa import current_isa
 from puffer.system.machine import usable_cpus
 
-SUITES = {each.__name__: each for module in (speed, task_sets, modes) for each in module.SUITES}
-PEERS = ("pufferlib", "envpool", "gymnasium", "gymnax", "stable_baselines3")
+SUITES = {
+    each.__name__: each for module in (speed, networks, task_sets, modes) for each in module.SUITES
+}
+PEERS = ("pufferlib", "envpool", "gymnasium", "gymnax", "stable_baselines3", "rltools", "rejax")
 
 
 def find_peers(pythons):

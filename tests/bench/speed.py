@@ -43,6 +43,7 @@ def library(bench):
             jobs["PufferLib"] = bench.job("pufferlib", "pufferlib_step", env=env, size=4096)
         bench.compare(f"{env} step, 4,096 envs, one thread", jobs)
     sizes = {"g2048": 4096, "memory": 4096, "snake": 512, "sokoban": 4096}
+    sizes |= {env: 4096 for env in puffer.env_names() if env.startswith("minatar")}
     jobs = {
         env: bench.job("puffer", "puffer_step", env=env, size=size, threads=1)
         for env, size in sizes.items()
@@ -64,7 +65,9 @@ def adapter(bench):
 
 def scores(bench):
     print("\nstock training, by seed: evaluated score (seconds for the whole process)")
-    for env in sorted(set(puffer.env_names()) - {"breakout", "sokoban"}):  # those have suites
+    for env in puffer.env_names():
+        if env.startswith(("breakout", "sokoban", "minatar")):  # those have suites
+            continue
         # Its INI also trains on an easier car.
         evaluate = ["--tasks=seeds:0..999"] if env == "mountaincar" else []
         runs = [Process(env, f"--seed={seed}", evaluate=evaluate) for seed in range(3)]

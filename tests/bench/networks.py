@@ -1,0 +1,170 @@
+"""Other people's benchmarks, and the networks that they bring."""
+
+import os
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+from harness import Process, flags, unversioned
+
+SEEDS = 10
+TWO_TOWERS = {"policy.hidden_size": 64, "policy.num_layers": 2, "policy.critic": "separate"}
+TWO_TOWERS |= {"policy.layer_norm": False}
+PLAIN_PPO = {"train.optimizer": "adam", "train.gae_lambda": 0.95, "train.clip_coef": 0.2}
+PLAIN_PPO |= {"train.normalize_rewards": False, "train.reward_scale": 1, "train.reward_clip": None}
+PLAIN_PPO |= {"train.momentum": 0.9, "train.vf_coef": 0.5, "train.anneal_ent_coef": False}
+RLTOOLS = (
+    TWO_TOWERS
+    | PLAIN_PPO
+    | {
+        "vec.total_agents": 4,
+        "vec.num_threads": 1,
+        "train.total_timesteps": 300_000,
+        "train.horizon": 1024,
+        "train.minibatch_size": 256,
+        "train.replay_ratio": 2,
+        "train.learning_rate": 0.001,
+        "train.anneal_lr": False,
+        "train.gamma": 0.9,
+        "train.ent_coef": 0,
+        "train.max_grad_norm": None,
+        "train.normalize_obs": True,
+    }
+)
+PUREJAXRL = (
+    TWO_TOWERS
+    | PLAIN_PPO
+    | {
+        "vec.total_agents": 64,
+        "train.total_timesteps": 10_000_000,
+        "train.horizon": 128,
+        "train.minibatch_size": 1024,
+        "train.replay_ratio": 4,
+        "train.learning_rate": 0.005,
+        "train.gamma": 0.99,
+        "train.ent_coef": 0.01,
+        "train.max_grad_norm": 0.5,
+        "train.eps": 1e-5,
+    }
+)
+PUBLISHED = {"asterix": 15, "breakout": 28, "freeway": 58, "space_invaders": 131}  # by gymnax
+
+
+# Whole settings, so that a change to an env's INI changes no comparison with another commit.
+def batch(agents, horizon, minibatch, layers, size, optimizer="adam"):
+    settings = {"vec.total_agents": agents, "train.horizon": horizon, "train.replay_ratio": 1}
+    settings |= {"train.minibatch_size": minibatch, "train.optimizer": optimizer}
+    return settings | {"policy.num_layers": layers, "policy.hidden_size": size}
+
+
+WIDER = {
+    "breakout, LSTM 128": ("breakout", batch(256, 32, 1024, 1, 128) | {"policy.network": "lstm"}),
+    "breakout, MinGRU 4 x 128": (
+        "breakout",
+        batch(256, 32, 1024, 4, 128) | {"policy.network": "mingru"},
+    ),
+    "breakout, MLP 3 x 512": ("breakout", batch(256, 32, 1024, 3, 512)),
+    "g2048, MLP 2 x 96": ("g2048", batch(512, 32, 2048, 2, 96)),
+}
+CONV = batch(2048, 16, 4096, 1, 64) | {"policy.encoder": "conv", "policy.conv_channels": "16,32"}
+
+
+def build_rltools(bench, folder):
+    """With OpenBLAS, which the system must have; without a BLAS it is ten times slower."""
+    headers = bench.measure("rltools", "rltools_headers")
+    command = ["c++", "-std=c++17", "-Ofast", "-march=native", "-w", f"-I{headers}"]
+    command += [
+        "-DRL_TOOLS_BACKEND_ENABLE_OPENBLAS",
+        Path(__file__).with_name("rltools_pendulum.cpp"),
+    ]
+    subprocess.run(
+        [*command, "-lopenblas", "-o", f"{folder}/peer"], check=True, capture_output=True
+    )
+    return f"{folder}/peer"
+
+
+def pendulum(bench):
+    returns, whole = {}, []
+
+    def ours(label, settings):
+        def job(seed):
+            run = Process("pendulum", *flags(settings), f"--seed={seed}", evaluate=[])
+            returns.setdefault(label, []).append(run.evaluation["score"])
+            whole.extend([run.seconds] if "train.horizon" not in settings else [])
+            return run.summary["uptime"]
+
+        return {label: unversioned(job)}
+
+    def peer(seed):
+        variables = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        seconds, score = subprocess.check_output([binary, str(seed)], env=variables).split()[-2:]
+        returns.setdefault("RLtools", []).append(float(score))
+        return float(seconds)
+
+    with tempfile.TemporaryDirectory() as folder:
+        binary = "rltools" in bench.interpreters and build_rltools(bench, folder)
+        jobs = {"RLtools": binary and unversioned(peer)} | ours(
+            "puffer, RLtools' settings", RLTOOLS
+        )
+        jobs |= ours("puffer, stock", {"vec.num_threads": 1})
+        bench.compare("training pendulum on one thread", jobs, "s", 1, SEEDS)
+    print(f"  stock, the whole process: {statistics.median(whole):.3g} s")
+    for label, scores in returns.items():
+        print(f"  {label}: median return {statistics.median(scores):.0f}, worst {min(scores):.0f}")
+
+
+def purejaxrl(bench):
+    jobs = {
+        "puffer": unversioned(
+            bench.job(
+                "puffer", "puffer_train", env="minatar_breakout", settings=PUREJAXRL, seconds=4
+            )
+        ),
+        "rejax": bench.job("rejax", "rejax_minatar"),
+    }
+    bench.compare("training MinAtar Breakout with PureJaxRL's settings", jobs, "K steps/s", 1e-3)
+    run = Process("minatar_breakout", *flags(PUREJAXRL), evaluate=[])
+    score, memory = run.evaluation["score"], run.summary["util/peak_memory_mb"]
+    print(f"  all 10M steps: {run.seconds:.1f} s and {memory:.0f} MB, to a score of {score:.1f}")
+
+
+def minatar(bench):
+    print("\nstock MinAtar, by seed: evaluated score (median seconds for the whole process)")
+    for game, published in PUBLISHED.items():
+        runs = [Process(f"minatar_{game}", f"--seed={seed}", evaluate=[]) for seed in range(5)]
+        scores = " ".join(f"{run.evaluation['score']:.1f}" for run in runs)
+        seconds = statistics.median(run.seconds for run in runs)
+        print(f"  {game:16}{scores} ({seconds:.1f}); published: {published}", flush=True)
+
+
+def networks(bench):
+    jobs = {
+        label: bench.job("puffer", "puffer_train", env=env, settings=settings)
+        for label, (env, settings) in WIDER.items()
+    }
+    bench.compare("training", jobs, "K steps/s", 1e-3)
+    for label, (env, settings) in (WIDER | {"sokoban, convolutions": ("sokoban", CONV)}).items():
+        run = Process(env, *flags(settings), "--train.total-timesteps=5e4")
+        print(f"  {label}: peak memory {run.summary['util/peak_memory_mb']:.0f} MB")
+
+
+def convolution(bench):
+    # Multiply-adds of 10 x 10 x 5 to 8 x 8 x 16 to 6 x 6 x 32 to 64 to the heads. A step takes two
+    # forward passes, the weights' gradients, and the inputs' of all but the first layer.
+    first, rest = 64 * 16 * 45, 36 * 32 * 144 + 1152 * 64 + 64 * 5
+    flops = 2 * (3 * first + 4 * rest)
+
+    def ours(more):
+        job = bench.job("puffer", "puffer_train", env="sokoban", settings=CONV | more, seconds=3)
+        return unversioned(lambda index: flops * job(index))
+
+    jobs = {
+        "puffer native": ours({}),
+        "puffer torch, two threads": ours({"train.backend": "torch", "train.torch_threads": 2}),
+        "torch.mm, two threads": unversioned(bench.job("puffer", "torch_mm")),
+    }
+    bench.compare(f"training convolutions on sokoban, {flops:,} FLOP a step", jobs, "GFLOP/s", 1e-9)
+
+
+SUITES = (pendulum, purejaxrl, minatar, networks, convolution)
