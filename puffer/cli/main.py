@@ -1,5 +1,6 @@
 """The entry point. Little is imported here, so that signals are handled from the first moment."""
 
+import gc
 import importlib
 import os
 import sys
@@ -43,7 +44,10 @@ def run(arguments: list[str]) -> int:
             return 0 if arguments else 2
         if arguments[0] not in COMMANDS:
             raise BadInput(f"unknown command {arguments[0]!r}{suggestion(arguments[0], COMMANDS)}")
+        gc.disable()  # what imports make lasts, and tracing it is a tenth of a short run
         command = importlib.import_module(f"puffer.cli.{COMMANDS[arguments[0]][0]}")
+        gc.freeze()
+        gc.enable()
         status: int = command.main(arguments[1:])
         sys.stdout.flush()
         return status
