@@ -49,7 +49,7 @@ check_env() {
         env=''
     elif [[ $name != */* && -f $ROOT/envs/$name/$name.c ]]; then
         env=$name
-    elif [[ ! -e $env && ! -e $env.c && ! -e $env.h ]]; then
+    elif [[ $env != mujoco:* && ! -e $env && ! -e $env.c && ! -e $env.cpp && ! -e $env.h ]]; then
         for folder in "$ROOT"/envs/*/; do
             name=$(basename "$folder")
             if [[ -f $folder$name.c ]]; then known+=("$name"); fi

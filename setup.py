@@ -63,16 +63,16 @@ def compile_core(workers: ThreadPoolExecutor) -> list[str]:
 def bundled_files(workers: ThreadPoolExecutor) -> dict[str, bytes]:
     """The content of puffer/_bundled."""
     sources = {f"include/{path.relative_to(INCLUDE)}": path for path in INCLUDE.rglob("*.h")}
-    sources |= {str(path.relative_to(ROOT)): path for path in ROOT.glob("envs/*/*.h")}
+    sources |= {str(path.relative_to(ROOT)): path for path in ROOT.glob("envs/*/*.*")}
     binaries = {}
     for folder in sorted(ROOT.glob("envs/*/")):
         source = folder / f"{folder.name}.c"
         if not source.exists():
             continue
-        sources |= {f"envs/{folder.name}/{path.name}": path for path in folder.glob("*.*")}
         for isa in compiler.ISA_FLAGS:
+            flags = [*compiler.env_flags(isa, INCLUDE), *DEBUG_FLAGS, "-shared", "-lm"]
             binaries[f"envs/{folder.name}/{isa}.so"] = workers.submit(
-                compiler.compile_env, source, isa, CACHE, INCLUDE, DEBUG_FLAGS
+                compiler.compile_cached, source, flags, CACHE, ".so"
             )
     sources |= {name: job.result().path for name, job in binaries.items()}
     build = {"compiler": compiler.version(), "openmp": OPENMP, "debug": DEBUG}

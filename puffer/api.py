@@ -1,17 +1,17 @@
 """The functions that `import puffer` offers. Stepping envs does not load the trainer."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from puffer.config.entries import Entry
 from puffer.config.flags import entries_from
-from puffer.config.resolve import undeclared_parameters
+from puffer.config.opening import open_library
 from puffer.errors import BadInput
-from puffer.system.imports import name_of
+from puffer.system.imports import distinct_name_of, name_of
 from puffer.system.storage import user_path
-from puffer.vector.library import EnvLibrary
 from puffer.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks, start_pool
-from puffer.vector.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter
+from puffer.vector.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter, WrongType
 from puffer.vector.vecenv import VecEnv
 
 if TYPE_CHECKING:
@@ -42,15 +42,15 @@ def make(
     threads = THREADS.check("num_threads", num_threads)
     buffers = BUFFERS.check("num_buffers", num_buffers)
     autoreset = _AUTORESET.check("autoreset", autoreset)
-    library = EnvLibrary(env)
+    library, defaults = open_library(os.fspath(env))
     if library.core.resets_itself and autoreset != "same_step":
         raise BadInput(f"{library.name} resets itself, so autoreset must be same_step")
-    blocks = plain_blocks(library.configure(undeclared_parameters(library) | parameters), num_envs)
+    blocks = plain_blocks(library.configure(defaults | parameters), num_envs)
     return VecEnv(NativeEnvs(blocks, start_pool(threads), buffers, autoreset), seed)
 
 
 def train(
-    env: StrPath | None = None,
+    env: StrPath | Callable[..., Any] | None = None,
     settings: Mapping[str, object] | None = None,
     *,
     config: StrPath | None = None,
@@ -59,6 +59,7 @@ def train(
 ) -> dict[str, Any]:
     """Does what `puffer train` does, and gives the content of the run's summary.json.
 
+    `env` may be a function that makes a Python env, a vector env or a parallel one.
     `settings` maps keys such as "train.total_timesteps" to values; "policy.network" may be a class.
     It prints nothing. On Ctrl-C it writes a checkpoint before it raises KeyboardInterrupt.
     """
@@ -66,11 +67,10 @@ def train(
     from puffer.runs.session import train_run
     from puffer.runs.stop_signals import deferred_in_python
 
-    named = {k: name_of(v) if isinstance(v, type) else v for k, v in (settings or {}).items()}
     request = Request(
-        env=os.fspath(env) if env else None,
+        env=_reference(env),
         config_file=user_path(config) if config else None,
-        overrides=entries_from(named),
+        overrides=_entries(settings),
         run_dir=user_path(run_dir) if run_dir else None,
         resume=os.fspath(resume) if resume else None,
     )
@@ -83,13 +83,14 @@ def evaluate(
     *,
     episodes: int = EPISODES.default,
     tasks: str | None = None,
+    env: StrPath | Callable[..., Any] | None = None,
 ) -> dict[str, float]:
     """Does what `puffer eval` does. Gives `episodes`, and the means of `score` and the rest."""
     from puffer.runs.evaluation import play_episodes, play_tasks
     from puffer.runs.folder import find_weights
     from puffer.runs.saved_policy import SavedPolicy
 
-    policy = SavedPolicy(find_weights(os.fspath(run)), overrides=entries_from(settings or {}))
+    policy = SavedPolicy(find_weights(os.fspath(run)), _reference(env), _entries(settings))
     if tasks is not None:
         return play_tasks(policy, tasks)
     return play_episodes(policy, EPISODES.check("episodes", episodes))
@@ -105,3 +106,22 @@ def load_policy(run: StrPath = "latest") -> "Policy":
     policy = build_policy(architecture)
     policy.load(weights)
     return policy
+
+
+def _reference(env: StrPath | Callable[..., Any] | None) -> str | None:
+    if isinstance(env, str | os.PathLike | None):
+        return os.fspath(env) if env else None
+    if not callable(env):
+        raise WrongType(
+            "env must be a name, a path or a function: for an env, give one that makes it"
+        )
+    return f"python:{distinct_name_of(env)}"
+
+
+def _entries(settings: Mapping[str, object] | None) -> list[Entry]:
+    def named(value: Any) -> Any:
+        if isinstance(value, list | tuple) and any(map(callable, value)):
+            return [distinct_name_of(each) if callable(each) else each for each in value]
+        return name_of(value) if isinstance(value, type) else value
+
+    return entries_from({key: named(value) for key, value in (settings or {}).items()})

@@ -36,7 +36,7 @@ typedef struct {
     PufAutoreset autoreset;
     PufHand hand;   // with same-step autoreset only; an env that finds it empty rests
     int32_t quota;  // if positive, only each agent's first `quota` episodes are logged
-    int first_env, first_row, rows, padded_rows;
+    int first_row, rows, padded_rows;
     bool initialised;  // the env's `close` is due
     void *actions;     // [padded_rows][action_dims] for the next step
     uint8_t *acted;    // [padded_rows] scratch

@@ -70,6 +70,7 @@ static const char *measure_actions(PufVariant *variant) {
 static const char *check_sizes(const PufSpec *spec) {
     if (spec->agents < 1 || spec->agents > MAX_AGENTS) return "agents must be 1 to 65,536";
     if (spec->max_steps < 0) return "max_steps is negative";
+    if (spec->block_envs < 0) return "block_envs is negative";
     if (spec->frame_rate < 1) return "frame_rate must be positive";
     if (spec->env_bytes > MAX_STATE_BYTES || spec->block_bytes > MAX_STATE_BYTES) {
         return "an env's state must be under 4 GiB";

@@ -37,8 +37,8 @@ static size_t lay_out_blocks(PufVec *vec) {
         PufVecBlock *block = &vec->blocks[i];
         *block = (PufVecBlock){.variant = vec->plan.variants[i],
                                .view.envs = vec->plan.block_envs[i],
+                               .view.first_env = env,
                                .autoreset = vec->plan.autoreset,
-                               .first_env = env,
                                .first_row = row};
         puf_block_lay_out(block, &saved, &scratch);
         env += block->view.envs;
@@ -70,9 +70,27 @@ PufVec *puf_vec_create(const PufVecPlan *plan) {
     return vec;
 }
 
+static void close_batch(PufVec *vec) {
+    const PufEnv *env = vec->plan.variants[0]->env;
+    for (int i = 0; vec->blocks && i < vec->plan.block_count; i++) puf_block_close(&vec->blocks[i]);
+    if (vec->batch_is_open && env->close_batch) env->close_batch(vec->batch);
+    vec->batch_is_open = false;
+}
+
+static const char *reopen_batch(PufVec *vec) {
+    const PufVariant *variant = vec->plan.variants[0];
+    const PufBlock *last = &vec->blocks[vec->plan.block_count - 1].view;
+    close_batch(vec);
+    const char *error =
+        variant->env->open_batch(variant->config, last->first_env + last->envs, &vec->batch);
+    vec->batch_is_open = !error;
+    for (int i = 0; i < vec->plan.block_count; i++) vec->blocks[i].view.batch = vec->batch;
+    return error;
+}
+
 void puf_vec_destroy(PufVec *vec) {
     if (!vec) return;
-    for (int i = 0; vec->blocks && i < vec->plan.block_count; i++) puf_block_close(&vec->blocks[i]);
+    close_batch(vec);
     free(vec->scratch);
     free(vec->memory);
     free(vec->buffers);
@@ -169,15 +187,16 @@ static void start_block(PufVec *vec, int buffer, int index, void *context) {
     PufVecBlock *block = &vec->blocks[index];
     const PufRows rows = working_rows(vec, block);
     const char *error =
-        puf_block_reset(block, &rows, start->chosen ? start->chosen + block->first_env : NULL,
-                        start->seeds ? start->seeds + block->first_env : NULL);
+        puf_block_reset(block, &rows, start->chosen ? start->chosen + block->view.first_env : NULL,
+                        start->seeds ? start->seeds + block->view.first_env : NULL);
     if (error) start->error = error;
     publish(vec, block, false);
 }
 
 const char *puf_env_start(PufVec *vec, const uint8_t *chosen, const PufSeed *seeds) {
     Start start = {.chosen = chosen, .seeds = seeds};
-    visit_from_caller(vec, start_block, &start);
+    if (seeds && !chosen && vec->plan.variants[0]->env->open_batch) start.error = reopen_batch(vec);
+    if (!start.error) visit_from_caller(vec, start_block, &start);
     return start.error;
 }
 

@@ -36,6 +36,8 @@ typedef struct PufVec {
     char *memory;  // every block's, in order
     size_t memory_bytes;
     char *scratch;
+    void *batch;  // the env's own, from `open_batch`
+    bool batch_is_open;
 } PufVec;
 
 typedef struct {

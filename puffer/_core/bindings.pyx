@@ -82,5 +82,6 @@ cdef class Pool:
 include "library.pxi"
 include "vec.pxi"
 include "policy.pxi"
+include "stepped.pxi"
 include "descent.pxi"
 include "watchdog.pxi"

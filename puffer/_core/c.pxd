@@ -32,7 +32,7 @@ cdef extern from "puffer/abi.h":
         int32_t action_sizes[64]
         float action_low[64]
         float action_high[64]
-        int32_t max_steps, frame_width, frame_height, frame_rate
+        int32_t max_steps, frame_width, frame_height, frame_rate, block_envs
         size_t env_bytes, block_bytes
         const char *metrics[30]
 
@@ -51,6 +51,8 @@ cdef extern from "puffer/abi.h":
         const PufParam *params
         void *render
         void *read_level
+        void (*release)(void *config) noexcept
+        const char *(*take_notice)(const void *config) noexcept
 
 cdef extern from "system/activity.h" nogil:
     enum: PUF_NO_BUFFER, PUF_COMPUTING
@@ -273,6 +275,21 @@ cdef extern from "train/statistics.h" nogil:
                                  float *advantages, PufAdvantageSums *sums)
     void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufObsType type,
                               int obs_size, double *sums)
+
+cdef extern from "train/stepped.h" nogil:
+    ctypedef struct PufLane:
+        PufPool *pool
+        PufPolicy policy
+        const PufRollout *rollout
+        int first_segment, segments
+        const int32_t *first_rows
+        PufRows rows
+        const uint8_t *active
+        char *actions
+        PufDraw draw
+        float *state
+
+    bint puf_take_turn(PufLane *lane, int step)
 
 cdef extern from "train/descent.h" nogil:
     ctypedef bint (*Reduce "PufReduce")(void *context) noexcept nogil

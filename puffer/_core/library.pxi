@@ -64,6 +64,7 @@ cdef class Variant:
     cdef c.PufVariant variant
     cdef c.PufSetting *settings
     cdef object borrowed
+    cdef void (*release)(void *config) noexcept  # kept, since the library may be collected first
 
     def __cinit__(self, Library library not None, bytes config, dict texts, list settings,
                   int32_t max_steps):
@@ -83,12 +84,15 @@ cdef class Variant:
             self.settings[i].text = string
             self.settings[i].number = number
         cdef const char *error = c.puf_variant_describe(&self.variant, self.settings)
+        self.release = library.env.release
         if error:
             raise ValueError(text(error))
         if max_steps > 0:
             self.variant.max_steps = max_steps
 
     def __dealloc__(self):
+        if self.release:
+            self.release(self.variant.config)
         free(self.variant.config)
         free(self.settings)
 
@@ -107,6 +111,7 @@ cdef class Variant:
             "max_steps": self.variant.max_steps,
             "frame_shape": (spec.frame_height, spec.frame_width, 3),
             "frame_rate": spec.frame_rate,
+            "block_envs": spec.block_envs,
             "state_bytes": (spec.block_bytes, spec.env_bytes),
             "metrics": tuple([text(spec.metrics[i]) for i in range(self.variant.metric_count)]),
         }
@@ -122,6 +127,10 @@ cdef class Variant:
         """Fills float32 infos[obs_size][4] with low, high, offset and scale."""
         cdef void *start = address(infos, self.variant.obs_size * sizeof(c.PufObsInfo))
         c.puf_variant_describe_obs(&self.variant, <c.PufObsInfo *>start)
+
+    def take_notice(self):
+        cdef const c.PufEnv *env = self.variant.env
+        return text(env.take_notice(self.variant.config)) if env.take_notice else ""
 
     def block_bytes(self, int envs):
         return c.puf_vec_block_bytes(&self.variant, envs)

@@ -16,6 +16,17 @@ cdef int number_type(const Py_buffer *view) noexcept:
     return c.PUF_AS_FLOAT32 if code == b"f" else c.PUF_AS_FLOAT64 if code == b"d" else -1
 
 
+cdef int point_at_rows(c.PufRows *to, rows, size_t agents, size_t obs_bytes,
+                       size_t mask_bytes) except -1:
+    to.obs = <char *>address(rows.obs, agents * obs_bytes)
+    to.final_obs = <char *>address(rows.final_obs, agents * obs_bytes)
+    to.masks = <uint8_t *>address(rows.masks, agents * mask_bytes)
+    to.rewards = <float *>address(rows.rewards, agents * sizeof(float))
+    to.terminated = <uint8_t *>address(rows.terminated, agents)
+    to.truncated = <uint8_t *>address(rows.truncated, agents)
+    return 0
+
+
 @cython.final
 @cython.no_gc_clear
 cdef class Vec:
@@ -53,12 +64,7 @@ cdef class Vec:
         for i, start in enumerate(buffer_starts):
             self.first_rows[i] = int(block_envs[:start].sum()) * first.spec.agents
         cdef size_t agents = self.first_rows[self.buffers]
-        plan.rows.obs = <char *>address(rows.obs, agents * first.obs_bytes)
-        plan.rows.final_obs = <char *>address(rows.final_obs, agents * first.obs_bytes)
-        plan.rows.masks = <uint8_t *>address(rows.masks, agents * first.mask_bytes)
-        plan.rows.rewards = <float *>address(rows.rewards, agents * sizeof(float))
-        plan.rows.terminated = <uint8_t *>address(rows.terminated, agents)
-        plan.rows.truncated = <uint8_t *>address(rows.truncated, agents)
+        point_at_rows(&plan.rows, rows, agents, first.obs_bytes, first.mask_bytes)
         plan.active = <uint8_t *>address(rows.active, agents)
         self.vec = c.puf_vec_create(&plan)
         if not self.vec:

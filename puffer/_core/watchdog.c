@@ -86,6 +86,8 @@ static _Noreturn void leave_stopped(int number) {
 }
 
 static _Noreturn void leave_stalled(int buffer) {
+    // Ignored, unless the env is in Python and a handler prints its traceback.
+    if (buffer >= 0 && kill(getpid(), SIGURG) == 0) nanosleep(&TICK, NULL);
     Line line = begin_line();
     add(&line, "stalled: no progress for ");
     add_number(&line, (stall_ticks + TICKS_PER_SECOND / 2) / TICKS_PER_SECOND);

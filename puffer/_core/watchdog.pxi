@@ -12,8 +12,23 @@ def enter_phase(str phase):
     c.puf_watchdog_enter(phase.encode("utf-8", "replace"))
 
 
+cdef bint watching = False
+
+
 def start_watchdog():
+    global watching
     c.puf_watchdog_start()
+    watching = True
+
+
+def trace_faults():
+    """Has Python's traceback come before the watchdog's word on a crash or a stalled env."""
+    import faulthandler
+    import signal
+
+    if watching:
+        faulthandler.enable(2)
+        faulthandler.register(signal.SIGURG, 2)
 
 
 def watch_env(str name, double stall_seconds):

@@ -1,24 +1,22 @@
-"""From an env's source to a shared object that this CPU can run."""
+"""From an env's source and its recipe to a shared object that this CPU can run."""
 
+import hashlib
+import json
 import os
-import re
-import shlex
-import subprocess
+import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from puffer.building import compiler
+from puffer.building import compiler, mujoco, pufferlib
 from puffer.building.catalog import BUNDLED, EnvSource
+from puffer.building.includes import expanded, included_names, read_source
+from puffer.building.recipe import Recipe
 from puffer.errors import BadInput, RunFailed, explained
-from puffer.system.storage import user_path
 
 INCLUDE = BUNDLED / "include"
-RAYLIB_FILE = BUNDLED / "raylib"  # the folder that was last named to build.sh
-MAX_SOURCE_BYTES = 1 << 28
-
-_INCLUDES = re.compile(rb'^[ \t\xef\xbb\xbf]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
+CXX_LIBRARY = "-lc++" if sys.platform == "darwin" else "-lstdc++"
 
 
 @dataclass(frozen=True)
@@ -26,86 +24,123 @@ class BuildOptions:
     spare_cache: Path | None = None  # serves where the user's cache cannot be written
     raylib: str | None = None  # a folder with include/ and lib/
     flags: tuple[str, ...] = ()
+    recipe: Recipe = field(default_factory=Recipe)
 
 
 class Binary(NamedTuple):
     path: Path
-    own_files: dict[Path, bytes]  # what it takes to build it again, besides puffer's headers
+    recipe: Recipe
+    own_files: dict[
+        Path, bytes
+    ]  # what it takes to build and play it again, besides what is installed
+    data_digest: str = ""
+    style: int = 0  # the version of PufferLib that it is written for
+    raylib: Path | None = None
 
 
 def binary_of(source: EnvSource, isa: str, options: BuildOptions) -> Binary:
-    if source.bundled and not options.flags:
-        return Binary(source.path.with_name(f"{isa}.so"), {})
+    prebuilt = source.path.with_name(f"{isa}.so")
+    if (
+        source.bundled
+        and prebuilt.exists()
+        and options == BuildOptions(options.spare_cache, options.raylib)
+    ):
+        return Binary(prebuilt, Recipe(), {})
+    recipe = options.recipe + Recipe(data=mujoco.gymnasium_models() if source.is_mujoco else ())
+    data = recipe.read_data()
     if source.path.suffix == ".so":
-        return Binary(source.path, {source.path: _read(source.path)})
-    main, flags, advice = source.path, list(options.flags), ""
-    included = _included_names(source.path, set())
-    if "pufferenv.h" in included:
-        raylib = _raylib_flags(options.raylib)
-        if not raylib:
-            advice = "raylib was not found: give --raylib=DIR, or install it for pkg-config"
-        if advice and "raylib.h" in included:
-            raise BadInput(f"{source.path} includes raylib.h, and {advice}")
-        main = INCLUDE / "pufferlib" / "adapter.h"
-        flags += ["-include", str(source.path), f"-I{main.parent}", *raylib]
-        flags += ["-Wno-error=incompatible-pointer-types"]
-    cache = writable_cache(options.spare_cache)
-    try:
-        compiled = compiler.compile_env(main, isa, cache, INCLUDE, flags)
-    except compiler.CompilerError as error:
-        raise BadInput(f"cannot compile {source.path}: {error}\n{advice}".rstrip()) from None
-    except OSError as error:
-        reason = error.strerror or error
-        raise RunFailed(f"cannot compile {source.path} in {cache}: {reason}") from None
-    inputs = {Path(name).resolve(): content for name, content in compiled.inputs.items()}
-    return Binary(compiled.path, {p: c for p, c in inputs.items() if not p.is_relative_to(BUNDLED)})
+        binary = Binary(source.path, recipe, {source.path: read_source(source.path)})
+    else:
+        cache = writable_cache(options.spare_cache)
+        try:
+            binary = _compiled(source.path, recipe, _Build(isa, cache), options)
+        except OSError as error:
+            reason = error.strerror or error
+            raise RunFailed(f"cannot compile {source.path} in {cache}: {reason}") from None
+    hashes = b"".join(hashlib.sha256(content).digest() for content in data.values())
+    return binary._replace(
+        own_files={} if source.bundled else binary.own_files | data,
+        data_digest=hashlib.sha256(hashes).hexdigest() if data else "",
+    )
 
 
-def _read(path: Path) -> bytes:
-    try:
-        if path.suffix != ".so" and path.stat().st_size > MAX_SOURCE_BYTES:
-            raise BadInput(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
-        return path.read_bytes()
-    except OSError as error:
-        raise explained(error, f"cannot read {path}") from None
+class _Build(NamedTuple):
+    isa: str
+    cache: Path
+
+    def compile(self, main: Path, cxx: bool, recipe: Recipe, flags: list[str]) -> compiler.Compiled:
+        """Gives the inputs of every source."""
+        flags = [*flags, *(f"-I{folder}" for folder in recipe.include), *recipe.flags]
+        inputs: dict[str, bytes] = {}
+        linking, files = [], recipe.library_files()
+        for source in recipe.sources:
+            is_cxx = source.suffix in compiler.CXX_SUFFIXES
+            own = [*compiler.env_flags(self.isa, INCLUDE, is_cxx), *flags, "-c"]
+            compiled = compiler.compile_cached(source, own, self.cache, ".o", is_cxx)
+            inputs |= compiled.inputs
+            linking.append(str(compiled.path))
+        for library in recipe.libraries:
+            linking.append(str(library) if isinstance(library, Path) else f"-l{library}")
+        for folder in dict.fromkeys(each.parent for each in files if each.suffix != ".a"):
+            linking += ["-Xlinker", "-rpath", "-Xlinker", str(folder)]
+        if any(source.suffix in compiler.CXX_SUFFIXES for source in recipe.sources):
+            linking.append(CXX_LIBRARY)
+        own = [*compiler.env_flags(self.isa, INCLUDE, cxx), "-shared", *linking, *flags, "-lm"]
+        compiled = compiler.compile_cached(main, own, self.cache, ".so", cxx, files)
+        return compiled._replace(inputs=inputs | compiled.inputs)
 
 
-def _included_names(path: Path, seen: set[Path]) -> set[str]:
-    """Follows headers that lie beside the source."""
-    seen.add(path.resolve())
-    found = [path.parent / os.fsdecode(name) for name in _INCLUDES.findall(_read(path))]
-    local = [each for each in found if os.path.isfile(each)]
-    names = {each.name for each in found if each not in local or each.name == "pufferenv.h"}
-    for each in local:
-        if each.resolve() not in seen:
-            names |= _included_names(each, seen)
-    return names
+def _compiled(path: Path, recipe: Recipe, build: _Build, options: BuildOptions) -> Binary:
+    found = pufferlib.checkout_recipe(path)
+    text = expanded(path, (recipe + found).include)
+    names, style = included_names(text), pufferlib.style_of(text)
+    main, flags, languages = path, list(options.flags), [path.suffix in compiler.CXX_SUFFIXES]
+    advice, raylib, read = "", None, {}
+    if "mujoco.h" in names and not any("mujoco" in str(each) for each in recipe.libraries):
+        flags += mujoco.mujoco_flags()
+    if style:
+        recipe += Recipe(include=tuple(f for f in found.include if f not in recipe.include))
+        raylib = pufferlib.raylib_folder(options.raylib, path)
+        drawing = pufferlib.raylib_flags(raylib)
+        advice = "" if drawing else f"{pufferlib.NO_RAYLIB}\n"
+        if advice and "raylib.h" in names:
+            raise BadInput(f"{path} includes raylib.h, and {pufferlib.NO_RAYLIB}")
+        read = {path: read_source(path)}
+        main = _with_adapter(path, read[path], build.cache)
+        flags += [*pufferlib.adapter_flags(style, text), f"-iquote{path.parent}", *drawing]
+    if style == 5:  # its trainer compiles them as C++, and its player as C
+        languages = (
+            [True, False] if languages[0] or pufferlib.looks_like_cxx(text) else [False, True]
+        )
+    errors = []
+    for cxx in languages:
+        lenient = ["-Wno-error=incompatible-pointer-types"] if style and not cxx else []
+        try:
+            compiled = build.compile(main, cxx, recipe, flags + lenient)
+        except compiler.CompilerError as error:
+            errors.append(error)
+            continue
+        linked = set(recipe.library_files())  # a link's own name is what the loader asks for
+        named = {Path(name): content for name, content in compiled.inputs.items()}
+        inputs = {p if p in linked else p.resolve(): content for p, content in named.items()}
+        own = {p: c for p, c in inputs.items() if not p.is_relative_to(BUNDLED) and p != main}
+        own |= read or {path: inputs[path]}
+        return Binary(compiled.path, recipe, own, "", style, raylib)
+    raise BadInput(f"cannot compile {path}: {advice}{errors[0]}")
 
 
-def _raylib_flags(folder: str | None) -> list[str]:
-    """Empty if there is no raylib."""
-    folder = folder or os.environ.get("PUFFER_RAYLIB")
-    if not folder and RAYLIB_FILE.exists():
-        folder = os.fsdecode(RAYLIB_FILE.read_bytes())
-    if folder:
-        root = user_path(folder).resolve()
-        headers = [
-            each for each in (root / "include", root / "src", root) if (each / "raylib.h").is_file()
-        ]
-        libraries = [
-            p for kind in ("a", "so", "dylib") if headers for p in root.glob(f"**/libraylib.{kind}")
-        ]
-        if not libraries:
-            raise BadInput(
-                f"{folder} is no raylib: it needs raylib.h, and libraylib.a, .so or .dylib"
-            )
-        rpath = ["-Xlinker", "-rpath", "-Xlinker", str(libraries[0].parent)]
-        return ["-isystem", str(headers[0]), str(libraries[0]), *rpath, "-ldl", "-pthread"]
-    try:
-        command = ["pkg-config", "--cflags", "--libs", "raylib"]
-        return shlex.split(subprocess.run(command, capture_output=True, text=True).stdout)
-    except OSError:
-        return []
+def _with_adapter(path: Path, text: bytes, cache: Path) -> Path:
+    """A copy away from its checkout, where it would find PufferLib's own headers before ours."""
+    line = b"#line 1 " + json.dumps(str(path), ensure_ascii=False).encode(errors="replace")
+    adapter = b"\n#include <pufferlib/adapter.h>\n"
+    content = b"\n".join([line, text.removeprefix(b"\xef\xbb\xbf"), adapter])
+    copy = cache / "adapted" / hashlib.sha256(content).hexdigest()[:16] / path.name
+    if not (copy.exists() and copy.read_bytes() == content):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=copy.parent, delete=False) as fresh:
+            fresh.write(content)
+        Path(fresh.name).replace(copy)
+    return copy
 
 
 def writable_cache(spare: Path | None) -> Path:

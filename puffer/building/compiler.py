@@ -1,4 +1,4 @@
-"""Compiling C, with a cache. setup.py loads this file alone: keep to the standard library."""
+"""Compiling, with a cache. setup.py loads this file alone: keep to the standard library."""
 
 import contextlib
 import hashlib
@@ -19,14 +19,13 @@ if platform.machine() == "x86_64":
 
 # Without contraction, an env's plain arithmetic gives the same result on every ISA.
 COMMON_FLAGS = [
-    "-std=gnu11",
     "-fPIC",
     "-fvisibility=hidden",
     "-ffp-contract=off",
     "-fno-math-errno",
 ]
 
-
+CXX_SUFFIXES = (".cpp", ".cc", ".cxx", ".hpp")
 ATTEMPTS = 5  # at compiling a source that is being saved meanwhile
 ROOM_BYTES = 1 << 22  # a failed compile that had less than this is put down to the disk
 
@@ -40,19 +39,23 @@ class Compiled(NamedTuple):
     inputs: dict[str, bytes]  # the source and the headers, but for the system's, as compiled
 
 
-def command() -> list[str]:
-    return [*shlex.split(os.environ.get("CC") or "cc"), *shlex.split(os.environ.get("CFLAGS", ""))]
+def command(cxx: bool = False) -> list[str]:
+    program, usual, flags = ("CXX", "c++", "CXXFLAGS") if cxx else ("CC", "cc", "CFLAGS")
+    return [*shlex.split(os.environ.get(program) or usual), *shlex.split(os.environ.get(flags, ""))]
 
 
-def run(arguments: Sequence[str], scratch: str | None = None) -> str:
+def run(arguments: Sequence[str], scratch: str | None = None, cxx: bool = False) -> str:
     """Raises OSError where the machine, and not the input, is at fault."""
-    cc, variables = command(), os.environ | ({"TMPDIR": scratch} if scratch else {})
+    cc, variables = command(cxx), os.environ | ({"TMPDIR": scratch} if scratch else {})
     try:
         result = subprocess.run(
             [*cc, *arguments], capture_output=True, text=True, errors="replace", env=variables
         )
     except (FileNotFoundError, PermissionError):
-        raise CompilerError(f"no C compiler '{cc[0]}': install one, or set CC") from None
+        name, variable = ("C++", "CXX") if cxx else ("C", "CC")
+        raise CompilerError(
+            f"no {name} compiler '{cc[0]}': install one, or set {variable}"
+        ) from None
     if result.returncode < 0:
         raise OSError(f"{cc[0]} was ended by signal {-result.returncode}")
     if result.returncode and scratch:
@@ -66,22 +69,27 @@ def version() -> str:
     return run(["--version"]).partition("\n")[0]
 
 
-def compile_env(
-    source: Path, isa: str, cache: Path, include: Path, extra_flags: Sequence[str] = ()
-) -> Compiled:
-    """Gives the env's shared object for one instruction set."""
-    flags = [*COMMON_FLAGS, "-O2", "-ftree-vectorize", *ISA_FLAGS[isa], "-shared", f"-I{include}"]
+def env_flags(isa: str, include: Path, cxx: bool = False) -> list[str]:
     strict = ["-Werror=implicit-function-declaration", "-Werror=incompatible-pointer-types"]
-    return compile_cached(source, [*flags, *strict, *extra_flags, "-lm"], cache, ".so")
+    own = ["-Wno-invalid-offsetof"] if cxx else strict
+    return [*COMMON_FLAGS, "-O2", "-ftree-vectorize", *ISA_FLAGS[isa], f"-I{include}", *own]
 
 
-def compile_cached(source: Path, flags: Sequence[str], cache: Path, suffix: str) -> Compiled:
-    """Compiles unless the source, the headers that it includes and the flags are all unchanged.
+def compile_cached(
+    source: Path,
+    flags: Sequence[str],
+    cache: Path,
+    suffix: str,
+    cxx: bool = False,
+    linked: Sequence[Path] = (),
+) -> Compiled:
+    """Compiles unless the source, its headers, the `linked` files and the flags are all unchanged.
 
     The result is named after all of those, since a process loads each path only once.
     """
     source = source.resolve()
-    recipe = json.dumps([str(source), command(), list(flags)])
+    flags = ["-std=gnu++17" if cxx else "-std=gnu11", *flags]
+    recipe = json.dumps([str(source), command(cxx), flags])
     listing = cache / f"{source.stem}-{_digest(recipe, {})}.json"
 
     def named_after(inputs: dict[str, bytes]) -> Compiled:
@@ -93,21 +101,34 @@ def compile_cached(source: Path, flags: Sequence[str], cache: Path, suffix: str)
             return known
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
-        compiled = named_after(_compile_steadily(source, flags, scratch))
+        compiled = named_after(_compile_steadily(source, flags, scratch, cxx, linked))
         Path(scratch, "inputs").write_text(json.dumps(list(compiled.inputs)))
         Path(scratch, "out").replace(compiled.path)
         Path(scratch, "inputs").replace(listing)
     return compiled
 
 
-def _compile_steadily(source: Path, flags: Sequence[str], scratch: str) -> dict[str, bytes]:
+def _compile_steadily(
+    source: Path, flags: Sequence[str], scratch: str, cxx: bool, linked: Sequence[Path]
+) -> dict[str, bytes]:
     """Writes scratch/out, and gives its inputs, none of which was saved while it compiled."""
     rule = Path(scratch, "rule")
 
     def inputs_in(*step: str) -> list[str]:
-        given = ["-x", "c", str(source), "-x", "none", "-MT", "out", "-MF", str(rule), *flags]
-        run([*given, *step], scratch)
-        return prerequisites(os.fsdecode(rule.read_bytes()))
+        given = [
+            "-x",
+            "c++" if cxx else "c",
+            str(source),
+            "-x",
+            "none",
+            "-MT",
+            "out",
+            "-MF",
+            str(rule),
+            *flags,
+        ]
+        run([*given, *step], scratch, cxx)
+        return [*prerequisites(os.fsdecode(rule.read_bytes())), *map(str, linked)]
 
     def stamps(names: list[str]) -> dict[str, int]:
         return {name: Path(name).stat().st_ctime_ns for name in names}

@@ -1,5 +1,6 @@
 """puffer check. The env runs only in child processes: see check_child.py."""
 
+import dataclasses
 import json
 import os
 import re
@@ -9,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from puffer.building import compiler
-from puffer.building.binaries import BuildOptions, binary_of
+from puffer.building.binaries import binary_of
 from puffer.building.catalog import find_env
 from puffer.building.isa import current_isa
 from puffer.cli.arguments import Parser
+from puffer.config.ini import read_ini
+from puffer.config.opening import build_options
 from puffer.errors import BadInput
 from puffer.report import formats
 from puffer.runs.folder import RUNS, RunFolder
@@ -34,9 +37,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options, settings = parser.parse_with_settings(arguments)
     source, isa = find_env(options.env), current_isa()
-    raylib = next((str(entry.value) for entry in settings if entry.key == "base.raylib"), None)
-    cache = RunFolder(RUNS).cache
-    binary = binary_of(source, isa, BuildOptions(cache, raylib)).path
+    given = [*(read_ini(options.config) if options.config else ()), *settings]
+    building = build_options(source, given, spare_cache=RunFolder(RUNS).cache)
+    binary = binary_of(source, isa, building).path
     preload, flags = sanitizer_runtime() if binary != source.path else ("", ())
     job = {
         "env": options.env,
@@ -44,7 +47,7 @@ def main(arguments: list[str]) -> int:
         "settings": [(entry.key, entry.value, entry.origin) for entry in settings],
         "timeout": options.timeout,
     }
-    checked_binary = binary_of(source, isa, BuildOptions(cache, raylib, flags)).path
+    checked_binary = binary_of(source, isa, dataclasses.replace(building, flags=flags)).path
     results = run_child(job | {"binary": str(checked_binary)}, preload)
     passed = not any(result["status"] == "FAILED" for result in results)
     if passed:
@@ -70,6 +73,9 @@ def sanitizer_runtime() -> tuple[str, tuple[str, ...]]:
 
 
 def run_child(job: dict[str, Any], preload: str) -> list[dict[str, Any]]:
+    cxx = Path(compiler.run(["-print-file-name=libstdc++.so.6"]).strip())
+    if preload and cxx.is_absolute():  # or ASan cannot let an exception be thrown
+        preload += f":{cxx}"
     variables = {PRELOAD: preload, "ASAN_OPTIONS": "detect_leaks=0:color=never:handle_abort=1"}
     command = [sys.executable, "-m", "puffer.cli.check_child", json.dumps(job)]
     child = subprocess.run(

@@ -70,7 +70,9 @@ def run(job: dict[str, Any]) -> None:
         speed = stepping_speed(one_thread, SPEED_AGENTS, SPEED_SECONDS)
         say("speed", "ok", f"{formats.count(speed)} steps a second on one thread", sps=speed)
         return
-    contract = Contract(EnvLibrary(job["binary"]), config.env, heartbeat, poison_margins)
+    assert isinstance(config.definition, EnvLibrary)
+    parameters = config.definition.located(config.env)
+    contract = Contract(EnvLibrary(job["binary"]), parameters, heartbeat, poison_margins)
     for name, check in contract.checks().items():
         say(name, "running")
         try:

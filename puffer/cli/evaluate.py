@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from puffer.building.catalog import SOURCE_SUFFIXES
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result, stdout_reserved
 from puffer.config.entries import Entry
@@ -62,7 +63,7 @@ def main(arguments: list[str]) -> int:
 def locate(target: str, settings: list[Entry]) -> tuple[Path, str | None]:
     """Gives the weights, and the env if `target` names one."""
     named = [str(entry.value) for entry in settings if entry.key == "base.load_model_path"]
-    is_weights = os.path.isfile(target) and not target.endswith((".c", ".h", ".so"))
+    is_weights = os.path.isfile(target) and not target.endswith((*SOURCE_SUFFIXES, ".so", ".ini"))
     if target == "latest" or is_weights or RunFolder(user_path(target)).holds_run:
         return find_weights(named[-1] if named else target), None
     try:

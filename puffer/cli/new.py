@@ -13,10 +13,12 @@ TEMPLATE = Path(__file__).with_name("template")
 def main(arguments: list[str]) -> int:
     parser = Parser("new", "Write a small working env and its INI into the folder NAME.")
     parser.add_argument("name")
-    name = parser.parse_args(arguments).name
+    parser.add_argument("--cpp", action="store_true", help="in C++, with a [build] section")
+    options = parser.parse_args(arguments)
+    name, templates = options.name, TEMPLATE.glob("cpp.*" if options.cpp else "env.*")
     if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise BadInput(f"{name!r} is no name for an env: use letters, digits and _, a letter first")
-    files = {Path(name, name + path.suffix): path for path in sorted(TEMPLATE.glob("env.*"))}
+    files = {Path(name, name + path.suffix): path for path in sorted(templates)}
     if taken := [path for path in files if path.exists()]:
         raise BadInput(f"{taken[0]} already exists")
     for path, template in files.items():

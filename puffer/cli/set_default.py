@@ -1,12 +1,15 @@
 """Run by build.sh with ENV and RAYLIB: builds a user's own env, and remembers both."""
 
+import dataclasses
 import os
 import sys
 
-from puffer.building.binaries import RAYLIB_FILE, BuildOptions, binary_of
+from puffer.building.binaries import binary_of
 from puffer.building.catalog import DEFAULT_ENV_FILE, default_env, find_env
 from puffer.building.isa import current_isa
+from puffer.building.pufferlib import RAYLIB_FILE
 from puffer.cli.console import complain
+from puffer.config.opening import build_options
 from puffer.errors import BadInput, RunFailed
 from puffer.system.storage import user_path
 
@@ -15,7 +18,9 @@ def main(env: str, raylib: str) -> int:
     try:
         if env:
             source = find_env(env)
-            binary_of(source, current_isa(), BuildOptions(raylib=raylib))
+            binary_of(
+                source, current_isa(), dataclasses.replace(build_options(source), raylib=raylib)
+            )
             DEFAULT_ENV_FILE.write_bytes(os.fsencode(source.reference))
     except (BadInput, RunFailed) as error:
         complain(str(error))

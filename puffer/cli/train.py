@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import drop_unwritable, show_phases
+from puffer.config import recipes
 from puffer.config.ini import format_value
 from puffer.config.schema import PARAMETERS, Config, TaskSetSettings, parameters_of
 from puffer.report import formats
@@ -24,7 +25,9 @@ from puffer.vector.parameters import Parameter
 def main(arguments: list[str]) -> int:
     parser = Parser("train", "Train a policy with PPO.", add_help=False)
     parser.add_argument(
-        "env", nargs="?", help="a bundled env, a path or gym:ID (default: the last built)"
+        "env",
+        nargs="?",
+        help="a bundled env, a path, or KIND:NAME as in gym:CartPole-v1 (default: the last built)",
     )
     parser.add_argument(
         "-h", "--help", action="store_true", help="show this, and the env's settings"
@@ -83,6 +86,8 @@ def describe_settings(config: Config) -> Iterator[str]:
         yield describe(key, parameter, getattr(getattr(config, section), name))
     for name, parameter in config.definition.parameters.items():
         yield describe(f"env.{name}", parameter, config.env[name])
+    for key, parameter in recipes.PARAMETERS.items():
+        yield describe(key, parameter, None)
     for name, parameter in parameters_of(TaskSetSettings).items():
         yield describe(f"tasks.NAME.{name}", parameter, parameter.default)
     yield f"{'  --tasks.NAME.env.KEY=':44} an env parameter of that set alone"

@@ -53,7 +53,8 @@ class Entry:
             ) from None
 
     def parse(self, parameter: Parameter) -> Any:
-        value = self.value if parameter.kind is str and self.literal is not None else self.literal
+        is_text = parameter.kind in (str, list) and self.literal is not None
+        value = self.value if is_text else self.literal
         if isinstance(value, str) and parameter.unset:
             value = None if value.strip().lower() == parameter.unset else value
         try:

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from puffer.building.binaries import BuildOptions
 from puffer.building.catalog import find_env
-from puffer.vector.library import EnvLibrary
 from puffer.vector.parameters import Parameter
 
 
@@ -23,14 +21,16 @@ class EnvDefinition(Protocol):
     def agents_per_env(self, given: Mapping[str, object]) -> int: ...
 
 
-def open_env(env: str, options: BuildOptions | None = None) -> EnvDefinition:
-    if not env.startswith("gym:"):
-        return EnvLibrary(env, options)
-    from puffer.vector.python.gym_envs import GymDefinition
+def is_python(env: str) -> bool:
+    return env.startswith(("gym:", "pettingzoo:", "envpool:", "python:"))
 
-    return GymDefinition(env)
+
+def open_python_env(env: str) -> EnvDefinition:
+    from puffer.vector.python.definitions import DEFINITIONS
+
+    return DEFINITIONS[env.partition(":")[0]](env)
 
 
 def env_name(env: str) -> str:
     """Without compiling or loading anything."""
-    return open_env(env).name if env.startswith("gym:") else find_env(env).name
+    return open_python_env(env).name if is_python(env) else find_env(env).name

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from puffer.config.entries import Entry, canonical_key
+from puffer.config.recipes import format_recipe
 from puffer.config.schema import Config, TaskSetSettings, parameters_of
 from puffer.errors import BadInput
 from puffer.system.text import read_utf8
+from puffer.vector.library import EnvLibrary
 
 MAX_BYTES = 1 << 20
 
@@ -92,4 +94,6 @@ def format_ini(config: Config) -> str:
         lines.append("")
         if name == "base":
             lines += ["[env]", *env_lines(config.env, ""), ""]
+    if isinstance(config.definition, EnvLibrary) and config.definition.binary.own_files:
+        lines += format_recipe(config.definition.binary.recipe)
     return "\n".join(lines)

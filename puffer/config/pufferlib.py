@@ -7,6 +7,7 @@ from pathlib import Path
 from puffer.config.entries import Entry
 from puffer.config.envs import EnvDefinition
 from puffer.config.schema import PARAMETERS
+from puffer.vector.library import EnvLibrary
 from puffer.vector.parameters import Parameter
 
 OLDER_NAMES = {
@@ -30,14 +31,16 @@ _MEANINGLESS = {
     "base": "package policy_name cudagraphs gpu_id gpu_offset nccl_id rank world_size profile "
     "reset_state reset_every_horizon max_suggestion_cost checkpoint_dir log_dir eval_episodes "
     "eval_agents load_enemy_model_path run_id result_fd",
-    "vec": "backend num_workers batch_size zero_copy num_policies hist_policy_*",
+    "vec": "backend num_workers batch_size zero_copy num_policies hist_policy_* gpu_env "
+    "num_frozen_banks frozen_bank_*",
     "train": "vtrace* verb_eps* use_rnn prio_alpha prio_beta0 gpus batch_size max_minibatch_size "
-    "precision compile* cpu_offload torch_deterministic data_dir name project",
+    "precision compile* cpu_offload torch_deterministic data_dir name project env",
     "policy": "expansion_factor",
     "torch": "encoder decoder",
     "rnn": "*",
     "selfplay": "*",
-    "env": "dr num_bots initial_paddle_width",
+    "bot_eval": "*",
+    "env": "dr num_bots initial_paddle_width scaffolding_ratio",
 }
 
 # What its files were tuned over.
@@ -61,9 +64,17 @@ _DEFAULTS = {
     "train.momentum": 0.95,
     "train.reward_clip": 1.0,
 }
+_DEFAULTS_SINCE_5 = {"train.normalize_advantages": False, "base.async": True}
+# A file with any of these is older than that.
+_BEFORE_5 = (
+    *("base.package", "base.policy_name", "base.rnn_name", "train.prio_alpha", *ENV_COUNTS),
+    *(key for key in OLDER_NAMES if not key.endswith(".seed")),
+)
 DEFAULT_VEC_ENVS = 2
+OWN_ENCODERS = ("nmmo3", "minimal", "asteroids", "craftax", "nethack")
+SELF_PLAY = "selfplay.enabled"
 
-_SWITCH = Parameter(bool, False, "")
+SWITCH = Parameter(bool, False, "")
 
 
 def is_theirs(layer: Sequence[Entry]) -> bool:
@@ -74,8 +85,26 @@ def env_named_by(entry: Entry) -> str:
     return next(iter(str(entry.value).replace(",", " ").split()), "")
 
 
-def defaults_under(layer: Sequence[Entry]) -> list[Entry]:
-    values = dict(_DEFAULTS)
+def style_of(definition: EnvDefinition) -> int:
+    return definition.binary.style if isinstance(definition, EnvLibrary) else 0
+
+
+def default_ini_under(ini: Path) -> Path | None:
+    """config/default.ini lies under config/NAME.ini, and under 3.0's config/ocean/NAME.ini."""
+    folder = ini.resolve().parent
+    default = (folder.parent if folder.name == "ocean" else folder) / "default.ini"
+    return default if default.parent.name == "config" and default.is_file() else None
+
+
+def applies_by_default(entry: Entry) -> bool:
+    """The rest of default.ini is about their trainer, and no choice of this user's."""
+    known = (*PARAMETERS, *OLDER_NAMES, *ENV_COUNTS, "base.async", "base.rnn_name", SELF_PLAY)
+    return entry.key in known or entry.key.startswith("env.")
+
+
+def defaults_under(layer: Sequence[Entry], definition: EnvDefinition) -> list[Entry]:
+    is_older = style_of(definition) in (3, 4) or any(entry.key in _BEFORE_5 for entry in layer)
+    values = _DEFAULTS | ({} if is_older else _DEFAULTS_SINCE_5)
     if any(entry.key == "base.rnn_name" for entry in layer):
         values["policy.num_layers"] = 1
     return [Entry(key, value, "PufferLib's defaults") for key, value in values.items()]
@@ -83,7 +112,9 @@ def defaults_under(layer: Sequence[Entry]) -> list[Entry]:
 
 def is_meaningless(key: str, definition: EnvDefinition) -> bool:
     section, _, name = key.partition(".")
-    if section == "env" and (definition.open_parameters or name in definition.parameters):
+    if key == SELF_PLAY or (
+        section == "env" and (definition.open_parameters or name in definition.parameters)
+    ):
         return False
     return any(fnmatch.fnmatchcase(name, each) for each in _MEANINGLESS.get(section, "").split())
 
@@ -93,9 +124,11 @@ def translate(
 ) -> Iterator[Entry]:
     """Gives the layer under our names. `notes` receives what was rounded or ignored."""
     theirs = is_theirs(layer)
+    if theirs and style_of(definition) and definition.name in OWN_ENCODERS:
+        notes.append(
+            f"PufferLib has an encoder of its own for {definition.name}, and this uses ours"
+        )
     for given in layer:
-        if given.key == "selfplay.enabled" and given.parse(_SWITCH):
-            raise given.error("self-play is not supported: set selfplay.enabled to 0")
         if is_meaningless(given.key, definition) or _is_one_agent(given, definition):
             notes.append(f"ignored {given.key}")
             continue
@@ -121,12 +154,12 @@ def _renamed(entry: Entry) -> Iterator[Entry]:
     if entry.key == "base.rnn_name":
         yield entry.renamed("policy.network", "mlp" if entry.literal is None else "lstm")
     elif entry.key == "base.async":
-        lagged = entry.parse(_SWITCH)
+        lagged = entry.parse(SWITCH)
         yield entry.renamed("collector.mode", "fixed_lag" if lagged else "sync")
         if lagged:
             yield entry.renamed("collector.max_staleness", 1)
     elif entry.key == "base.slowly":
-        if entry.parse(_SWITCH):
+        if entry.parse(SWITCH):
             yield entry.renamed("train.backend", "torch")
     elif entry.key != "base.env_name":
         yield entry.renamed(OLDER_NAMES.get(entry.key, entry.key), entry.value)
@@ -134,7 +167,9 @@ def _renamed(entry: Entry) -> Iterator[Entry]:
 
 def _made_to_fit(entry: Entry, parameter: Parameter, notes: list[str]) -> Iterator[Entry]:
     value = entry.literal
-    if parameter.kind in (int, bool) and isinstance(value, float) and value % 1 > 0:
+    if parameter.kind in (int, float, bool) and isinstance(value, str) and "," in value:
+        yield from _made_to_fit(entry.renamed(entry.key, value.partition(",")[0]), parameter, notes)
+    elif parameter.kind in (int, bool) and isinstance(value, float) and value % 1 > 0:
         notes.append(f"rounded {entry.key} from {value:g} to {int(value)}")
         yield entry.renamed(entry.key, int(value))
     elif value == "auto" and parameter.unset != "auto" and "auto" not in parameter.choices:

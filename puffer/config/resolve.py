@@ -4,17 +4,18 @@ import contextlib
 import dataclasses
 import logging
 import math
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from puffer.building.binaries import BuildOptions
-from puffer.building.catalog import default_env, env_names, source_at
 from puffer.config import pufferlib
 from puffer.config.entries import Entry
-from puffer.config.envs import EnvDefinition, open_env
+from puffer.config.envs import EnvDefinition
 from puffer.config.ini import read_ini
+from puffer.config.opening import open_named_env
+from puffer.config.recipes import is_recipe
 from puffer.config.schema import (
     BUILT_IN_NETWORKS,
     PARAMETERS,
@@ -27,6 +28,7 @@ from puffer.config.task_sets import absolute_pattern, checked_set
 from puffer.errors import BadInput, suggestion
 from puffer.system.machine import usable_cpus
 from puffer.system.storage import user_path
+from puffer.vector.library import EnvLibrary
 
 logger = logging.getLogger("puffer")
 
@@ -46,10 +48,10 @@ def resolve(
 
     A run's `saved` config.ini takes the place of the env's INI.
     """
-    layers = [saved or [], read_ini(config_file) if config_file else [], list(overrides)]
-    definition = _open_named_env(env, layers, spare_cache)
+    layers = [saved or [], _read(config_file) if config_file else [], list(overrides)]
+    definition = open_named_env(env, layers[0], layers[1] + layers[2], spare_cache)
     if not saved and definition.ini and not pufferlib.is_theirs(layers[1]):
-        layers[0] = read_ini(definition.ini)
+        layers[0] = _read(definition.ini)
     settings = _Settings(definition)
     if saved:
         layers[0] = [entry for entry in saved if settings.still_applies(entry)]
@@ -61,31 +63,10 @@ def resolve(
     return config
 
 
-def undeclared_parameters(definition: EnvDefinition) -> dict[str, Any]:
-    """An env that declares no parameters has their defaults in its INI."""
-    if not (definition.open_parameters and definition.ini):
-        return {}
-    entries = (e for e in read_ini(definition.ini) if e.key not in pufferlib.ENV_COUNTS)
-    return {entry.key[4:]: entry.literal for entry in entries if entry.key.startswith("env.")}
-
-
-def _open_named_env(
-    env: str | None, layers: list[list[Entry]], spare_cache: Path | None
-) -> EnvDefinition:
-    entries = [entry for layer in layers for entry in layer]
-    raylib = [e.parse(PARAMETERS[e.key]) for e in entries if e.key == "base.raylib"]
-    options = BuildOptions(spare_cache, raylib[-1] if raylib else None)
-    named = [entry for entry in entries if entry.key in ("base.env", "base.env_name")]
-    if env or not named:
-        return open_env(env or default_env(), options)
-    entry = named[-1]
-    name = pufferlib.env_named_by(entry) if entry.key == "base.env_name" else str(entry.value)
-    if entry.file and (beside := source_at(str(entry.file.parent / name.removeprefix("puffer_")))):
-        name = name if name in env_names() and entry.key == "base.env" else str(beside)
-    try:
-        return open_env(name, options)
-    except BadInput as error:
-        raise entry.error(str(error)) from None
+def _read(path: Path) -> list[Entry]:
+    entries = read_ini(path)
+    under = pufferlib.default_ini_under(path) if pufferlib.is_theirs(entries) else None
+    return [*(filter(pufferlib.applies_by_default, read_ini(under)) if under else ()), *entries]
 
 
 class _Settings:
@@ -113,13 +94,14 @@ class _Settings:
 
     def apply(self, layer: list[Entry]) -> None:
         if pufferlib.is_theirs(layer):
-            layer = pufferlib.defaults_under(layer) + layer
+            layer = pufferlib.defaults_under(layer, self.definition) + layer
             self.default_vec_envs = pufferlib.DEFAULT_VEC_ENVS
         if any(_SET_KEY.fullmatch(e.key) and e.key.endswith(".source") for e in layer):
             self.values = {k: v for k, v in self.values.items() if not _SET_KEY.fullmatch(k)}
         for entry in pufferlib.translate(layer, self.definition, self.notes):
             if entry.key.startswith("sweep."):
                 self.sweep.append(entry)
+            if entry.key.startswith("sweep.") or is_recipe(entry):
                 continue
             if entry.key == "vec.total_agents":
                 self.values = {
@@ -132,6 +114,8 @@ class _Settings:
         key = entry.key
         if key in pufferlib.ENV_COUNTS:
             return key, entry.parse(pufferlib.ENV_COUNT)
+        if key == pufferlib.SELF_PLAY:
+            return key, entry.parse(pufferlib.SWITCH)
         if key == "base.raylib":
             folder = entry.parse(PARAMETERS[key])
             return key, folder and str(user_path(folder).absolute())
@@ -151,18 +135,28 @@ class _Settings:
         if name.startswith("env."):
             own = self.definition.aliases.get(name[4:], name[4:])
             if own in self.definition.parameters:
-                value = entry.parse(self.definition.parameters[own])
+                value = self._from_source(entry.parse(self.definition.parameters[own]), entry)
                 names_files = own == "levels" and value and isinstance(value, str)
                 return f"{prefix}env.{own}", absolute_pattern(
                     value, entry
                 ) if names_files else value
             if self.definition.open_parameters:
-                return key, entry.as_json()
+                return key, self._from_source(entry.as_json(), entry)
         known = [*(_SET_PARAMETERS if prefix else PARAMETERS)]
         known += [f"env.{parameter}" for parameter in self.definition.parameters]
         same_name = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
         hint = suggestion(key, [prefix + each for each in same_name or known])
         raise entry.error(f"unknown key {key[:200]}{hint}")
+
+    def _from_source(self, value: Any, entry: Entry) -> Any:
+        """A `data` file is named by its path from the source, which holds in a run's copy too."""
+        env = self.definition
+        if isinstance(value, str) and isinstance(env, EnvLibrary) and env.binary.own_files:
+            folder = (entry.file.parent if entry.file else Path()).resolve()
+            path = env.binary.recipe.data_named(value, folder)
+            if path and value != path.name:
+                return os.path.relpath(path, env.source.path.parent)
+        return value
 
     def _capped_threads(self, entry: Entry) -> int | None:
         """A file may have been written for another machine."""
@@ -179,6 +173,11 @@ class _Settings:
         return section(**{k: v for k, v in self._under(f"{name}.").items() if "." not in k}, **more)
 
     def finish(self) -> Config:
+        if self.values.pop(pufferlib.SELF_PLAY, False):
+            advice = "self-play is not supported: give --selfplay.enabled=0"
+            raise self.origins[pufferlib.SELF_PLAY].error(advice)
+        if isinstance(self.definition, EnvLibrary) and self.definition.binary.raylib:
+            self.values["base.raylib"] = str(self.definition.binary.raylib)  # for the run's copy
         counts = [self.values.pop(key, None) for key in pufferlib.ENV_COUNTS]
         env = self.definition.check(self._under("env."))
         try:

@@ -56,7 +56,7 @@ def _choice(*choices: str, help: str, fixed: bool = False) -> Any:
 
 @dataclass(frozen=True)
 class BaseSettings:
-    env: str = _text("breakout", "a bundled env, a path to one, or gym:ID")
+    env: str = _text("breakout", "a bundled env, a path to one, or KIND:NAME")
     seed: int = _field(SEED, fixed=True)
     load_model_path: str | None = _text(None, "start from these weights: a file, a run, or latest")
     checkpoint_interval: int = _whole(1000, 1, math.inf, "epochs between checkpoints")

@@ -1,6 +1,8 @@
 """Building one rank's envs, of whichever kind a Config names."""
 
 import contextlib
+import dataclasses
+import functools
 import math
 from typing import NamedTuple
 
@@ -12,7 +14,6 @@ from puffer.report.announce import announce
 from puffer.report.formats import several
 from puffer.tasks.dealer import Dealer
 from puffer.tasks.sources import Shard
-from puffer.vector.layout import block_size
 from puffer.vector.library import EnvLibrary
 from puffer.vector.native import NativeEnvs, start_pool
 from puffer.vector.protocol import Envs
@@ -21,7 +22,7 @@ WHOLE = Shard()
 
 
 class EnvBatch(NamedTuple):
-    config: Config  # with the env's extent settled
+    config: Config  # with the env's extent, and a vector env's size, settled
     shard: Shard
     pool: bindings.Pool
     envs: Envs
@@ -52,7 +53,9 @@ def open_envs(
             f"vec.total_agents gives {total} envs, which {shard.ranks} ranks cannot share equally"
         )
     if not isinstance(config.definition, EnvLibrary):
-        return EnvBatch(config, shard, pool, _gym_envs(config, count, recording), None)
+        envs: Envs = _python_envs(config, count, shard, pool.threads, recording)
+        vec = dataclasses.replace(config.vec, total_agents=envs.layout.rows * shard.ranks)
+        return EnvBatch(dataclasses.replace(config, vec=vec), shard, pool, envs, None)
     config, blocks, dealer = plan_blocks(config, config.definition, count, shard)
     # With the reset in a step of its own, a recording shows the last state of each episode.
     autoreset = "next_step" if recording else "same_step"
@@ -63,17 +66,24 @@ def open_envs(
     return EnvBatch(config, shard, pool, envs, dealer)
 
 
-def _gym_envs(config: Config, count: int, recording: bool) -> Envs:
-    from puffer.vector.python.gym_envs import GymDefinition, GymEnvs
+def _python_envs(config: Config, count: int, shard: Shard, threads: int, recording: bool) -> Envs:
+    from puffer.vector.python.batch import PythonEnvs, Wishes
+    from puffer.vector.python.definitions import PythonDefinition
 
-    assert isinstance(config.definition, GymDefinition)
+    assert isinstance(config.definition, PythonDefinition)
     if config.task_sets or config.base.trace_episodes:
         raise BadInput("task sets and base.trace_episodes need a C env")
-    values = config.env | ({"render_mode": "rgb_array"} if recording else {})
-    # Envs in this process cannot step while the policy runs, so more buffers would only cost.
-    usual = 2 if values["vectorizer"] == "async" else 1
-    blocks = math.ceil(count / block_size(count, 1))
-    return GymEnvs(config.definition, values, count, _buffers(config, blocks, usual))
+    wishes = Wishes(
+        envs=count,
+        threads=threads,
+        buffers=functools.partial(_buffers, config),
+        seed=config.base.seed,
+        rank=shard.rank,
+        stall_timeout=config.base.stall_timeout,
+        ids=config.policy.encoder == "embedding",
+        recording=recording,
+    )
+    return PythonEnvs(config.definition, config.env, wishes)
 
 
 def _buffers(config: Config, blocks: int, usual: int) -> int:

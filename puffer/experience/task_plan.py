@@ -18,7 +18,7 @@ from puffer.tasks.pools import Filter
 from puffer.tasks.sets import TaskSet, share_out
 from puffer.tasks.shuffle import key_of
 from puffer.tasks.sources import Finite, Ordinary, Procedural, Shard, Source
-from puffer.vector.layout import block_size, split
+from puffer.vector.layout import split
 from puffer.vector.levels import parse_levels
 from puffer.vector.library import EnvLibrary, Variant
 from puffer.vector.native import plain_blocks
@@ -81,7 +81,7 @@ def _blocks_by_set(
         except BadInput as error:
             raise BadInput(f"tasks.{name}: {error}") from None
         first = len(blocks)
-        blocks += [(variant, size) for size in split(count, block_size(envs, common.agents))]
+        blocks += [(variant, size) for size in split(count, common.block_size(envs))]
         sets.append(TaskSet(name, source, range(first, len(blocks)), count / envs))
     return blocks, sets
 

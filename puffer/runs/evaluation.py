@@ -20,7 +20,6 @@ from puffer.report.log import Log, dict_get_default
 from puffer.runs.saved_policy import SavedPolicy
 from puffer.vector.native import episode_means
 
-MAX_ENVS = 1024
 TASK_AGENTS = 256
 QUIET_SECONDS = (
     5.0  # before the first word of progress; each wait is twice the last, up to a minute
@@ -32,7 +31,7 @@ logger = logging.getLogger("puffer")
 def play_episodes(policy: SavedPolicy, episodes: int) -> Log:
     """Every agent plays as many as every other, so that short episodes are not favoured."""
     rounds = math.ceil(episodes / policy.agents_per_env)
-    quota = math.ceil(rounds / MAX_ENVS)
+    quota = math.ceil(rounds / policy.most_envs)
     quota = next((each for each in range(quota, 2 * quota) if rounds % each == 0), quota)
     batch = policy.open_envs(envs=math.ceil(rounds / quota))
     batch.envs.set_quota(quota)

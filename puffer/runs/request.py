@@ -17,7 +17,7 @@ from puffer.errors import BadInput
 from puffer.report.announce import announce
 from puffer.runs.checkpoints import newest_checkpoint
 from puffer.runs.folder import RUNS, RunFolder
-from puffer.runs.saved_settings import config_text, saved_entries, using_copy
+from puffer.runs.saved_settings import config_text, has_its_sources, saved_entries, using_copy
 from puffer.runs.warm_start import starting_from
 from puffer.system.state import State
 from puffer.system.storage import Folder
@@ -83,7 +83,7 @@ class Request:
         enter_phase("reading the settings and loading the env")
         home = RunFolder(Path(earlier.path) if earlier else self.run_dir or RUNS)
         saved = saved_entries(home.path, earlier.settings, earlier.state) if earlier else []
-        if earlier and not any(e.key == "base.env" and os.path.isfile(e.value) for e in saved):
+        if earlier and not has_its_sources(saved):
             saved = using_copy(saved, home.path, (earlier.state or {}).get("source", 0))
         config = resolve(
             self.env, self.config_file, self.overrides, saved=saved, spare_cache=home.cache

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from puffer._core import bindings
 from puffer.config.entries import Entry
-from puffer.config.envs import env_name
+from puffer.config.envs import env_name, is_python
 from puffer.config.ini import read_ini
 from puffer.config.resolve import resolve
 from puffer.config.schema import TaskSetSettings
@@ -30,6 +30,7 @@ from puffer.runs.saved_settings import (
 )
 
 HORIZON = 32
+MAX_ENVS = 1024
 ENV_KEYS = ("base.env", "base.env_name")
 UNSEEN_SEEDS = 1 << 63  # flipped in the run's seed, so that no episode of its training repeats
 
@@ -88,6 +89,12 @@ class SavedPolicy:
     def agents_per_env(self) -> int:
         return self.config.definition.agents_per_env(self.config.env)
 
+    @property
+    def most_envs(self) -> int:
+        """A Python env may be a whole simulator, so no more are made than the run had."""
+        in_run = self.config.vec.total_agents // self.agents_per_env
+        return min(in_run, MAX_ENVS) if is_python(self.config.base.env) else MAX_ENVS
+
     def open_envs(
         self,
         envs: int,
@@ -108,16 +115,23 @@ class SavedPolicy:
             config,
             base=replace(config.base, trace_episodes=False, seed=config.base.seed ^ UNSEEN_SEEDS),
             vec=replace(config.vec, total_agents=envs * self.agents_per_env),
+            policy=self.architecture.settings(),
             train=replace(config.train, horizon=horizon),
             collector=replace(config.collector, mode="sync"),
             task_sets=task_sets,
         )
         batch = open_envs(config, recording=recording)
-        self._check_fits(batch)
+        try:
+            self._check_fits(batch)
+        except BadInput:
+            batch.close()
+            raise
         return batch
 
     def _check_fits(self, batch: EnvBatch) -> None:
         wanted = batch.envs.spaces
+        if wanted.masked:  # release 0.1.0 did not read a Python env's masks
+            self.architecture = dataclasses.replace(self.architecture, masked=True)
         for field in SPACE_FIELDS:
             there, here = getattr(self.architecture, field), getattr(wanted, field)
             if there != here:

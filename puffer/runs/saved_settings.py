@@ -7,8 +7,9 @@ from pathlib import Path
 
 from puffer.config.entries import Entry
 from puffer.config.ini import MAX_BYTES, parse_ini
+from puffer.config.recipes import is_recipe, read_recipe
 from puffer.errors import BadInput
-from puffer.runs.env_copy import copied_source
+from puffer.runs.env_copy import copied_recipe, copied_source
 from puffer.runs.folder import CONFIG
 from puffer.system.state import State
 from puffer.system.text import read_utf8
@@ -64,5 +65,17 @@ def following_move(entry: Entry, run: Path) -> Entry:
 
 def using_copy(saved: list[Entry], run: Path, number: int) -> list[Entry]:
     """With the run's copy of the source as the env, if it has one."""
-    copy = copied_source(run, number)
-    return [e.renamed(e.key, str(copy)) if copy and e.key == "base.env" else e for e in saved]
+    if not (copy := copied_source(run, number)):
+        return saved
+    kept = (entry for entry in saved if not is_recipe(entry))
+    renamed = [e.renamed(e.key, str(copy)) if e.key == "base.env" else e for e in kept]
+    return renamed + copied_recipe(run, number)
+
+
+def has_its_sources(saved: list[Entry]) -> bool:
+    """The env's own files, and all that its recipe names, are still where the run found them."""
+    try:
+        read_recipe(saved)
+    except BadInput:
+        return False
+    return any(entry.key == "base.env" and os.path.isfile(entry.value) for entry in saved)

@@ -40,7 +40,7 @@ class Saving(Hook):
 
     def _write(self, folder: Folder, state: State) -> None:
         config, env = self._trainer.config, self._trainer.config.definition
-        reference = "" if isinstance(env, EnvLibrary) and env.own_files else env.reference
+        reference = "" if isinstance(env, EnvLibrary) and env.binary.own_files else env.reference
         origin = Origin(env.name, reference, config.env, state["source"])
         about = describe_policy(self._trainer.architecture, origin)
         state |= {"config": format_ini(config), "policy": about}

@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import itertools
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,13 +20,30 @@ def name_of(value: Any) -> str:
     return name
 
 
-def import_object(name: str, setting: str) -> Any:
-    """Looks in the working directory too, which a console script does not do by itself."""
-    if name in _registered:
-        return _registered[name]
-    module, _, attribute = name.partition(":")
+def distinct_name_of(function: Any) -> str:
+    """As `name_of`, for any callable, and never the name of another: lambdas share theirs."""
+    named = getattr(function, "func", function)
+    named = named if hasattr(named, "__qualname__") else type(named)
+    inside = re.sub("<(.*?)>", r"\1_", named.__qualname__)
+    first = name = f"{named.__module__}:{inside}"
+    for number in itertools.count(2):
+        if _registered.setdefault(name, function) is function:
+            break
+        name = f"{first}__{number}"
+    return name
+
+
+def look_in_working_directory() -> None:
+    """A console script does not do that by itself."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+
+
+def import_object(name: str, setting: str) -> Any:
+    if name in _registered:
+        return _registered[name]
+    module, _, attribute = re.sub(r"__\d+$", "", name).partition(":")
+    look_in_working_directory()
     try:
         return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
     except Exception as error:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,13 @@ class Trainer:
         self.ranks, self._saved = ranks, saved
         self.batch = batch = open_envs(config, Shard(ranks.rank, ranks.size), ranks.cpus)
         self.config, self.envs, self.dealer = batch.config, batch.envs, batch.dealer
+        with ExitStack() as undo:
+            undo.callback(batch.close)
+            self._build(saved)
+            undo.pop_all()
+
+    def _build(self, saved: State | None) -> None:
+        batch, config, ranks = self.batch, self.config, self.ranks
         self.architecture = Architecture.of(config, self.envs.spaces)
         check_network_fits(self.architecture)
         shape = segment_shape(batch, self.architecture)

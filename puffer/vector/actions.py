@@ -32,8 +32,13 @@ def checked_actions(actions: ArrayLike, rows: int, spaces: Spaces) -> np.ndarray
     return values
 
 
-def random_actions(spaces: Spaces, rows: int, rng: np.random.Generator) -> np.ndarray:
+def random_actions(
+    spaces: Spaces, rows: int, rng: np.random.Generator, masks: np.ndarray | None = None
+) -> np.ndarray:
     shape = (rows, len(spaces.action_sizes))
+    if masks is not None and spaces.masked:
+        draws = np.split(masks + rng.random(masks.shape), np.cumsum(spaces.action_sizes)[:-1], 1)
+        return np.stack([each.argmax(axis=1) for each in draws], axis=1).astype(np.int32)
     if not spaces.continuous:
         return rng.integers(spaces.action_sizes, size=shape, dtype=np.int32)
     low, high = np.clip(spaces.action_bounds, -1e3, 1e3)

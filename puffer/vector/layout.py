@@ -1,7 +1,7 @@
 """How envs are grouped into blocks, and blocks into buffers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,11 +66,16 @@ class Rows(NamedTuple):
     active: np.ndarray  # the agent acts on `obs`
 
     @classmethod
-    def allocate(cls, rows: int, spaces: Spaces) -> "Rows":
-        obs, final_obs = (aligned_zeros((rows, *spaces.obs_shape), spaces.obs_dtype) for _ in "01")
-        flags = (aligned_zeros((rows,), bool) for _ in range(3))
-        masks = aligned_zeros((rows, spaces.mask_size), bool)
-        return cls(obs, final_obs, masks, aligned_zeros((rows,), np.float32), *flags)
+    def allocate(
+        cls,
+        rows: int,
+        spaces: Spaces,
+        zeros: Callable[[tuple[int, ...], DTypeLike], np.ndarray] = aligned_zeros,
+    ) -> "Rows":
+        obs, final_obs = (zeros((rows, *spaces.obs_shape), spaces.obs_dtype) for _ in "01")
+        flags = (zeros((rows,), bool) for _ in range(3))
+        masks = zeros((rows, spaces.mask_size), bool)
+        return cls(obs, final_obs, masks, zeros((rows,), np.float32), *flags)
 
     def select(self, rows: slice) -> "Rows":
         return Rows(*(array[rows] for array in self))

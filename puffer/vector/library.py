@@ -15,6 +15,7 @@ from puffer.building.binaries import BuildOptions, binary_of
 from puffer.building.catalog import find_env
 from puffer.building.isa import current_isa
 from puffer.errors import BadInput, suggestion
+from puffer.vector.layout import block_size
 from puffer.vector.levels import Levels, load_levels
 from puffer.vector.parameters import INT32_MAX, MAX_STEPS, Parameter
 from puffer.vector.spaces import Spaces
@@ -37,8 +38,13 @@ class Variant:
     frame_shape: tuple[int, int, int]
     frame_rate: int
     state_bytes: tuple[int, int]  # per block and per env
+    block_envs: int  # the most in a block; 0: any
     metrics: tuple[str, ...]
     levels: Levels | None  # those of the parameter `levels`
+
+    def block_size(self, envs: int) -> int:
+        """In a batch of that many."""
+        return min(block_size(envs, self.agents), self.block_envs or INT32_MAX)
 
     def rules(self, with_path: bool = False) -> dict[str, Any]:
         """The parameters that its state depends on. Where its levels came from is none."""
@@ -50,16 +56,18 @@ class EnvLibrary:
     def __init__(self, env: str | os.PathLike[str], options: BuildOptions | None = None) -> None:
         self.source = find_env(env)
         self.isa = current_isa()
-        binary, self.own_files = binary_of(self.source, self.isa, options or BuildOptions())
+        self.binary = binary_of(self.source, self.isa, options or BuildOptions())
         try:
-            self.core = bindings.Library(os.fsencode(binary))
+            self.core = bindings.Library(os.fsencode(self.binary.path))
         except OSError as error:
-            raise BadInput(f"cannot load {self.source.path}: {error}") from None
+            advice = "; name what defines it under [build]" * ("undefined symbol" in str(error))
+            raise BadInput(f"cannot load {self.source.path}: {error}{advice}") from None
         self.name, self.reference = self.source.name, self.source.reference
         self.ini = self.source.ini
         self.open_parameters = self.core.open_parameters
         self.extent_parameter: str | None = None  # no level may exceed it
         self._levels: dict[str, Levels] = {}
+        self._agents: dict[str, int] = {}  # by parameters, since describing may load a world
         self.parameters: dict[str, Parameter] = {}
         self.aliases: dict[str, str] = {}
         self._fields: dict[str, tuple[int, int, float]] = {}  # type, offset and fallback
@@ -94,7 +102,17 @@ class EnvLibrary:
         return values
 
     def agents_per_env(self, given: Mapping[str, object]) -> int:
-        return self.configure(given).agents
+        if (key := repr(given)) not in self._agents:
+            self._agents[key] = self.configure(given).agents
+        return self._agents[key]
+
+    def located(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """With the whole path of each `data` file that a parameter names."""
+        find = functools.partial(self.binary.recipe.data_named, folder=self.source.path.parent)
+        return {
+            key: str(find(value) or value) if isinstance(value, str) else value
+            for key, value in values.items()
+        }
 
     def read_levels(self, pattern: str, values: Mapping[str, Any] | None = None) -> Levels:
         """`values` are the env's parameters, which say whether to skip bad levels."""
@@ -129,15 +147,15 @@ class EnvLibrary:
         values = self.check(given)
         levels = self.levels_named_in(values)
         values = self.fitted(values, [levels] if levels else [])
-        config, texts = bytearray(self.core.config_size), {}
+        config, texts, located = bytearray(self.core.config_size), {}, self.located(values)
         for name, (kind, offset, _) in self._fields.items():
             if kind == _TEXT:
-                texts[offset] = os.fsencode(values[name])
+                texts[offset] = os.fsencode(located[name])
             else:
                 struct.pack_into(_KINDS[kind][1], config, offset, values[name])
         undeclared = [
             (os.fsencode(name), os.fsencode(str(value)), _as_number(value))
-            for name, value in values.items()
+            for name, value in located.items()
             if name not in self.parameters
         ]
         max_steps = values.get("max_steps") if "max_steps" in self.parameters else None
@@ -148,7 +166,7 @@ class EnvLibrary:
         if levels:
             core.draw_from(levels.data, levels.offsets)
         keys = ("agents", "max_steps", "frame_shape", "frame_rate", "state_bytes", "metrics")
-        described = {key: value for key, value in core.spec.items() if key in keys}
+        described = {key: core.spec[key] for key in (*keys, "block_envs")}
         return Variant(self, core, values, self._spaces(core), levels=levels, **described)
 
     def _spaces(self, core: bindings.Variant) -> Spaces:

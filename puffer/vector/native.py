@@ -12,7 +12,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.errors import BadInput
 from puffer.system.machine import check_fits, free_address_space, usable_cpus
-from puffer.vector.layout import MAX_AGENTS, Layout, Rows, block_size, split
+from puffer.vector.layout import MAX_AGENTS, Layout, Rows, split
 from puffer.vector.library import Variant
 from puffer.vector.openmp import openmp_threads
 
@@ -20,6 +20,11 @@ AUTORESET_MODES = ("same_step", "next_step", "disabled")  # as PufAutoreset
 LOG_KEYS = ("n", "episode_return", "episode_length", "score", "perf")  # as PUF_LOG_*
 THREAD_BYTES = 72 << 20  # of address space: a stack, and an arena of malloc's
 STATE_VERSION = 1  # of the runtime's own part of a block's memory
+RESETS_ITSELF = (
+    "resets itself, so it gives no truncation, final observation or snapshot: "
+    "a time limit counts as an ending, and a resume restarts its episodes"
+)
+NO_SNAPSHOTS = "has a state that is not plain data, so no snapshots: a resume restarts its episodes"
 
 logger = logging.getLogger("puffer")
 
@@ -34,7 +39,7 @@ def start_pool(threads: int | None) -> bindings.Pool:
 
 
 def memory_needed(variant: Variant, envs: int) -> int:
-    size = block_size(envs, variant.agents)
+    size = variant.block_size(envs)
     spaces = variant.spaces
     row = 2 * spaces.obs_size * np.dtype(spaces.obs_dtype).itemsize + spaces.mask_size + 8
     return math.ceil(envs / size) * variant.core.block_bytes(size) + envs * (
@@ -47,7 +52,7 @@ def plain_blocks(variant: Variant, envs: int) -> list[tuple[Variant, int]]:
     check_fits(memory_needed(variant, envs), f"{envs:,} envs of {variant.library.name}")
     if envs * variant.agents > MAX_AGENTS:
         raise BadInput(f"there can be at most {MAX_AGENTS:,} agents")
-    return [(variant, size) for size in split(envs, block_size(envs, variant.agents))]
+    return [(variant, size) for size in split(envs, variant.block_size(envs))]
 
 
 def episode_means(sums: np.ndarray, metrics: Sequence[str]) -> dict[str, float]:
@@ -60,12 +65,8 @@ def episode_means(sums: np.ndarray, metrics: Sequence[str]) -> dict[str, float]:
 
 
 @functools.cache
-def _note_limits(env: str) -> None:
-    logger.warning(
-        "%s resets itself, so it gives no truncation, final observation or snapshot: "
-        "a time limit counts as an ending, and a resume restarts its episodes",
-        env,
-    )
+def _say_once(env: str, notice: str) -> None:
+    logger.warning("%s %s", env, notice)
 
 
 class NativeEnvs:
@@ -82,7 +83,10 @@ class NativeEnvs:
         self.name, self.autoreset = self.library.name, autoreset
         self.frame_rate: float = first.frame_rate
         if self.library.core.resets_itself:
-            _note_limits(self.library.reference)
+            _say_once(self.library.reference, RESETS_ITSELF)
+        elif not self.library.core.snapshots:
+            _say_once(self.library.reference, NO_SNAPSHOTS)
+        self._distinct = list({id(variant): variant for variant in self.variants}.values())
         self.shortest_limit = min(variant.max_steps for variant in self.variants)
         self.layout = Layout([size for _, size in blocks], first.agents, buffers or pool.threads)
         self.rows = Rows.allocate(self.layout.rows, self.spaces)
@@ -119,6 +123,9 @@ class NativeEnvs:
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
         self.core.drain_logs(buffer, logs)
+        for variant in self._distinct:
+            if notice := variant.core.take_notice():
+                _say_once(self.library.reference, f"says: {notice}")
 
     def set_quota(self, episodes: int) -> None:
         self.core.set_quota(episodes)
@@ -144,15 +151,15 @@ class NativeEnvs:
         return bool(self.state_layout) and layout in [*map(self._layout_digest, (False, True))]
 
     def _layout_digest(self, with_path: bool) -> str:
-        variants = {id(variant): variant for variant in self.variants}.values()
-        identity = [
+        identity: list[object] = [
             (STATE_VERSION, self.library.core.name, self.library.core.state_version),
             [
                 (v.rules(with_path), v.state_bytes, v.agents, v.levels and v.levels.digest)
-                for v in variants
+                for v in self._distinct
             ],
             (self.layout.block_envs.tolist(), self.autoreset),
         ]
+        identity += [digest] if (digest := self.library.binary.data_digest) else []
         return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()
 
     @property

@@ -1,6 +1,7 @@
 """A named, typed and bounded value: an env's parameter, or a setting of the trainer."""
 
 import contextlib
+import json
 import math
 import numbers
 import os
@@ -20,7 +21,7 @@ class WrongType(BadInput, TypeError):
 
 @dataclass(frozen=True)
 class Parameter:
-    kind: type  # int, float, bool, str, or tuple for a list of whole numbers
+    kind: type  # int, float, bool, str; tuple for a list of whole numbers, list for one of texts
     default: Any
     help: str
     low: float = -math.inf
@@ -36,6 +37,8 @@ class Parameter:
             return self._check_text(name, value)
         if self.kind is tuple:
             return self._check_list(name, value)
+        if self.kind is list:
+            return self._check_texts(name, value)
         if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
             value = value.item()  # type: ignore[attr-defined]
         if not isinstance(value, numbers.Real) or (
@@ -60,6 +63,14 @@ class Parameter:
                 return tuple(whole.check(name, item) for item in items)
         raise BadInput(self.refusal(name, value))
 
+    def _check_texts(self, name: str, value: Any) -> list[str]:
+        """One text stays one item: how it splits is up to its reader."""
+        if isinstance(value, str) and value.startswith("["):
+            with contextlib.suppress(ValueError, RecursionError):
+                value = json.loads(value)
+        items = value if isinstance(value, list | tuple) else [value]
+        return [text for item in items if (text := self._check_text(name, item).strip())]
+
     def _check_text(self, name: str, value: object) -> str:
         text = os.fspath(value) if isinstance(value, os.PathLike) else value
         if not isinstance(text, str) or "\0" in text:
@@ -77,8 +88,8 @@ class Parameter:
             text = "one of " + ", ".join(self.choices)
         elif self.kind is tuple:
             text = f"a list such as 16,32, of up to {MAX_LIST} numbers from 1 to {self.high:,.0f}"
-        elif self.kind in (bool, str):
-            text = "true or false" if self.kind is bool else "text"
+        elif self.kind in (bool, str, list):
+            text = {bool: "true or false", str: "text", list: "a list of texts"}[self.kind]
         else:
             text = "a whole number" if self.kind is int else "a number"
             show = (lambda x: f"{int(x):,}") if self.kind is int else (lambda x: f"{x:g}")

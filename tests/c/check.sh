@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../.."
 library=$PWD/build/check-$1
 flags='-Wall -Wextra -Werror' preload=''
 tests=(tests/vector/test_episodes.py tests/vector/test_vecenv.py)
-skipped='not leaks and not importing and not imports and not torch and not stepped'
+skipped='not leaks and not importing and not imports and not torch'
 export CC=gcc
 case $1 in
     asan)

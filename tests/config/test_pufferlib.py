@@ -7,6 +7,7 @@ import torch
 from support import configure
 
 import puffer
+from puffer.config.flags import entries_from
 from puffer.config.resolve import resolve
 from puffer.errors import BadInput
 from puffer.system.machine import usable_cpus
@@ -148,4 +149,22 @@ def test_their_flags_and_env_names_work():
         "cartpole",
         "torch",
         9,
+    )
+
+
+@pytest.mark.parametrize(("line", "newest"), [("momentum = 0.9", True), ("beta1 = 0.9", False)])
+def test_only_the_newest_style_collects_ahead_and_leaves_advantages_alone(line, newest):
+    config = load(f"[base]\nenv_name = cartpole\n[train]\n{line}")
+    assert (config.train.normalize_advantages, config.collector.mode == "sync") == (not newest,) * 2
+
+
+def test_keys_of_its_self_play_and_lists_load():
+    text = "[base]\nenv_name = g2048\n[env]\nscaffolding_ratio = 0.5\n[bot_eval]\ngames = 3\n"
+    text += (
+        "[vec]\nnum_frozen_banks = 1\nfrozen_bank_pct = 0.1\n[train]\nenv = x\nhorizon = 16,32\n"
+    )
+    assert load(text).train.horizon == 16
+    Path("theirs.ini").write_text(text + "[selfplay]\nenabled = 1")
+    assert (
+        resolve(None, Path("theirs.ini"), entries_from({"selfplay.enabled": 0})).train.horizon == 16
     )

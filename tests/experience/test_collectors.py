@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from support import ACTION, MASKED_QUIZ, PROBE, QUIZ, STEP, collected
 
+from puffer.experience.collectors import choice
+
 
 @pytest.fixture
 def collect(build_trainer):
@@ -26,9 +28,16 @@ def advantages_of(batch, rollout, gamma, gae_lambda, scale=1, clip=math.inf):
     return advantages
 
 
-@pytest.fixture(params=["fused", "stepped"])
-def either(request):
-    return {"train.collector": request.param}
+def decide_in_torch(monkeypatch):
+    """As for a device other than the CPU."""
+    monkeypatch.setattr(choice, "obstacle_to_c", lambda *_: "a test")
+
+
+@pytest.fixture(params=["fused", "stepped", "torch"])
+def either(request, monkeypatch):
+    if request.param == "torch":
+        decide_in_torch(monkeypatch)
+    return {"train.collector": request.param.replace("torch", "stepped")}
 
 
 def test_an_action_lines_up_with_the_observation_before_it(collect, either):
@@ -85,17 +94,21 @@ def test_advantages_match_their_definition_when_agents_idle(collect):
 
 @pytest.mark.parametrize("network", ["mlp", "mingru", "lstm"])
 @pytest.mark.parametrize(("env", "continuous"), [(MASKED_QUIZ, False), (QUIZ, True)])
-def test_the_collectors_agree(collect, network, env, continuous):
+@pytest.mark.parametrize("decider", ["c", "torch"])
+def test_the_collectors_agree(collect, monkeypatch, network, env, continuous, decider):
     settings = {"policy.network": network, "env.continuous": continuous, "env.dims": 2}
     settings |= {"vec.total_agents": 57, "vec.num_buffers": 3, "env.agents": 3, "env.idle": 0.2}
-    fused, stepped = (
-        collect(env, settings | {"train.collector": c}, rollouts=2)[1] for c in ("fused", "stepped")
-    )
+    _, fused = collect(env, settings, rollouts=2)
+    if decider == "torch":
+        decide_in_torch(monkeypatch)
+    _, stepped = collect(env, settings | {"train.collector": "stepped"}, rollouts=2)
     assert np.array_equal(fused.active, stepped.active) and np.allclose(fused.logs, stepped.logs)
     for name in ("obs", "values", "actions", "log_probs", "rewards", "truncated", "masks"):
         ours, theirs = fused.arrays[name], stepped.arrays[name]
         active = fused.active[:, : ours.shape[1]]
-        np.testing.assert_allclose(ours[active], theirs[active], atol=1e-5, err_msg=name)
+        np.testing.assert_allclose(
+            ours[active], theirs[active], atol=1e-5 * (decider == "torch"), err_msg=name
+        )
     np.testing.assert_allclose(
         fused.initial_state[:, :12], stepped.initial_state[:, :12], atol=1e-5
     )

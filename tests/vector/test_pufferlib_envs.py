@@ -93,3 +93,92 @@ def test_raylib_is_asked_for_then_used_and_remembered_by_the_run(raylib):
     puffer.train(DIAL, settings | {"train.learning_rate": 0.02})
     result = puffer.evaluate(episodes=100)
     assert result["episodes"] == 100 and 4 < result["score"] <= 5
+
+
+ECHO, LEVER, LAMP = (ENVS / "pufferlib" / name for name in ("echo.h", "lever", "lamp"))
+
+
+def test_a_header_in_cxx_gets_its_index_lists_and_their_defaults():
+    with puffer.make(ECHO, num_envs=70, seed=5, sizes="7, 8,9") as envs:
+        assert envs.reset()[0].tolist() == [[i, 7, 3, 9, 4, 256, 0] for i in range(70)]
+
+
+def test_one_call_makes_all_the_envs_of_a_batch():
+    with puffer.make(LAMP, num_envs=200, seats=1) as envs:
+        for seed in (0, 1):
+            obs, info = envs.reset(seed=seed)
+            assert obs.tolist() == [[i, 200] for i in range(200)]
+        assert info["action_mask"].tolist() == [[1, 1, 0]] * 200
+    settings = {"env.seats": 1, "train.total_timesteps": 200_000, "train.normalize_obs": True}
+    assert puffer.train(LAMP / "binding.c", settings)["env/score"] > 0.95
+    with pytest.raises(ValueError, match=r"needs the setting env\.seats"):
+        puffer.make(LAMP)
+
+
+@pytest.fixture
+def checkout(raylib):
+    """With PufferLib's own headers, and a demo, none of which may be compiled."""
+    shutil.copytree(LEVER, "lib/ocean/lever")
+    Path(raylib).rename("lib/raylib-5.5_linux")
+    ini = Path("lib/ocean/lever/lever.ini")
+    files = {
+        "ocean/env_binding.h": "#error theirs",
+        "ocean/lever/lever.c": '#include "lever.h"\nint main() {}',
+        "ocean/lever/lever.h": '#include "raylib.h"\n#include "far.h"\n'
+        + (LEVER / "lever.h").read_text(),
+        "vendor/far.h": "",
+        "config/default.ini": "[base]\nenv_name = None\n[train]\ngamma = 0\n"
+        "novelty = 1\nhorizon = 9",
+        "config/lever.ini": "[base]\nenv_name = lever\n[vec]\ntotal_agents = 64\n"
+        "[policy]\nnum_layers = 1\n"
+        f"[train]\nhorizon = 8\nminibatch_size = 128\ntotal_timesteps = 20000\n{ini.read_text()}",
+    }
+    ini.unlink()
+    for name, text in files.items():
+        Path("lib", name).parent.mkdir(exist_ok=True)
+        Path("lib", name).write_text(text)
+
+
+@pytest.mark.usefixtures("checkout")
+@pytest.mark.parametrize(
+    "given", ["lib/ocean/lever", "lib/ocean/lever/lever.h", "lib/config/lever.ini", None]
+)
+def test_any_part_of_a_checkout_finds_the_rest(given):
+    puffer.train(given, config=None if given else "lib/config/lever.ini", run_dir="run")
+    saved = Path("run/config.ini").read_text()
+    assert all(line in saved for line in ("gamma = 0.0", "horizon = 8", "advantages = true"))
+    for folder in ("ocean", "vendor", "config"):
+        shutil.rmtree(f"lib/{folder}")
+    assert puffer.evaluate("run")["score"] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"obs_size": "none"}, r"state them: env\.obs_size"), ({"obs_size": 2}, "writes past")],
+)
+def test_a_binding_of_the_oldest_style_needs_its_true_spaces(settings, message):
+    with pytest.raises(ValueError, match=message):
+        puffer.make(LEVER, **settings)
+
+
+@pytest.mark.parametrize(
+    ("source", "hook"),
+    [
+        (LEVER / "binding.c", "MY_SHARED"),
+        (LAMP / "binding.c", "MY_VEC_STEP"),
+        (LAMP / "binding.c", "MY_USES_TAGS"),
+        (Path(FLOCK), "MY_VEC_CLOSE"),
+        (Path(FLOCK), "PUF_BACKEND PUF_GPU"),
+    ],
+)
+def test_a_hook_that_is_not_honoured_is_an_error(source, hook):
+    copy = shutil.copytree(source.parent, Path("env")) / source.name
+    copy.write_text(f"#define {hook}\n{source.read_text()}")
+    with pytest.raises(ValueError, match=f"{hook.split()[0]}.* honoured"):
+        puffer.make(copy)
+
+
+def test_a_missing_raylib_is_the_first_line(monkeypatch):
+    monkeypatch.setenv("PKG_CONFIG_LIBDIR", "nowhere")
+    Path("drawn.h").write_text(Path(FLOCK).read_text() + "Color color;")
+    assert "raylib was not found" in cli("train", "drawn.h").stderr.partition("\n")[0]

@@ -73,6 +73,7 @@ typedef struct {
     const char *metrics[PUF_MAX_METRICS];  // names for PufReport.metrics
     const PufSetting *settings;            // given: the undeclared parameters
     int32_t frame_rate;                    // steps a second at which it looks right; 30
+    int32_t block_envs;  // a slow env asks for small blocks, which spread over threads; 0: any
 } PufSpec;
 
 // One element of an observation. Policies see (value - offset) * scale; users see the value.
@@ -146,6 +147,8 @@ typedef struct {
     float *rewards;          // [rows]
     uint8_t *terminated;     // [rows] the agent's episode ended
     uint8_t *done;           // [envs] the whole env ended; unused with one agent
+    int32_t first_env;       // the index of its first env in the batch
+    void *batch;             // from `open_batch`
 } PufBlock;
 
 enum {
@@ -189,9 +192,19 @@ typedef struct {
     // For an env that keeps its own log, in place of the runtime's. Empties it; false: it was
     // empty.
     bool (*take_log)(const PufBlock *block, int env, PufOwnLog *log);
+    // Frees what `describe` gave the config, whether or not it refused.
+    void (*release)(void *config);
+    // For what all of a batch's envs share. These come before any `init`, and after every `close`.
+    const char *(*open_batch)(const void *config, int32_t envs, void **batch);
+    void (*close_batch)(void *batch);
+    // Gives NULL, or something to tell the user, valid until the next call. Steps may be under way.
+    const char *(*take_notice)(const void *config);
 } PufEnv;
 
 // The one symbol that an env exports.
-__attribute__((visibility("default"))) const PufEnv *puf_env(void);
+#ifdef __cplusplus
+extern "C"
+#endif
+    __attribute__((visibility("default"))) const PufEnv *puf_env(void);
 
 #endif

@@ -1,186 +1,129 @@
-// Exports an env written for PufferLib 5.0, whose header has come before this one.
-// That header may define any ordinary name as a macro, so the functions here are prefixed.
+// Exports an env written for PufferLib, whose source has come before this header.
+// That source may define any ordinary name as a macro, so the functions here are prefixed.
 //
 // Such an env keeps pointers to its rows and may only patch them. So each has rows of its own,
-// after its struct, and they are copied in and out.
+// and they are copied in and out.
 
-static const int puf_action_sizes[] = ACT_SIZES;
-_Static_assert(sizeof puf_action_sizes / sizeof(int) >= NUM_ATNS, "ACT_SIZES is too short");
-_Static_assert(NUM_ATNS <= PUF_MAX_ACTION_DIMS, "NUM_ATNS must be at most 64");
-
-#define PUF_BYTE_OBS (sizeof(obs_t) == 1 && (obs_t)(-1) > 0)
-#define PUF_TRIAL_AGENTS 65536
-
-typedef struct {
-    Dict kwargs;
-    Dict logged;  // the keys that puf_log sets
-    char error[2 * PUF_DICT_KEY_SIZE];
-    size_t obs_at, actions_at, rewards_at, terminals_at, masks_at;  // in an env's state
-    size_t logits;
-} PufForeign;
+// clang-format off
+#include "styles.h"
+#include "opening.h"
+// clang-format on
 
 typedef struct {
     Dict kwargs;  // the envs may keep a pointer to it
-    int opened;   // envs for which puf_close is due
+    int opened;   // envs that are due to be closed
 } PufForeignBlock;
 
-static size_t puf_padded(size_t bytes) { return (bytes + 63) / 64 * 64; }
-
-static bool puf_is_continuous(void) {
-    for (int i = 0; i < NUM_ATNS; i++) {
-        if (puf_action_sizes[i] != 1) return false;
-    }
-    return true;
+static const char *puf_foreign_describe(void *config, PufSpec *spec) {
+    spec->block_bytes = puf_padded(sizeof(PufForeignBlock));
+    return puf_describe_foreign((PufForeign *)config, spec);
 }
 
-static void *puf_part(const PufBlock *block, int index, size_t offset) {
+static char *puf_part(const PufBlock *block, int index, size_t offset) {
     return (char *)puf_env_state(block, index) + block->spec->block_bytes + offset;
 }
 
-// Gives false if it asked for a key that is missing.
-static bool puf_try_init(Env *env, Dict *kwargs) {
-    jmp_buf escape;
-    kwargs->escape = &escape;
-    if (setjmp(escape) == 0) puf_init(env, kwargs);
-    kwargs->escape = NULL;
-    return !kwargs->missing[0];
+static Env **puf_env_at(const PufBlock *block, int index) {
+    return (Env **)(void *)puf_part(block, index, 0);
 }
 
-// An env is opened and closed once, to learn how many agents it has.
-static const char *puf_count_agents(PufForeign *foreign, PufSpec *spec) {
-    Env *trial = calloc(1, sizeof(Env) + PUF_TRIAL_AGENTS * sizeof(Agent));
-    if (!trial) return "out of memory";
-    const bool opened = puf_try_init(trial, &foreign->kwargs);
-    spec->agents = trial->num_agents;
-    if (opened) puf_close(trial);
-    free(trial);
-    snprintf(foreign->error, sizeof foreign->error, "it needs the setting env.%s",
-             foreign->kwargs.missing);
-    return opened ? NULL : foreign->error;
-}
-
-static void puf_name_metrics(PufForeign *foreign, PufSpec *spec) {
-    static const char *const standard[] = {"n", "score", "perf", "episode_return",
-                                           "episode_length"};
-    puf_log(&(Log){.n = 1}, &foreign->logged);
-    for (int i = 0, count = 0; i < foreign->logged.size && count < PUF_MAX_METRICS; i++) {
-        const char *key = foreign->logged.items[i].key;
-        bool own = true;
-        for (size_t j = 0; j < sizeof standard / sizeof *standard; j++) {
-            own &= strcasecmp(key, standard[j]) != 0;
-        }
-        if (own) spec->metrics[count++] = key;
-    }
-}
-
-static const char *puf_foreign_describe(void *config, PufSpec *spec) {
-    PufForeign *foreign = config;
-    for (const PufSetting *setting = spec->settings; setting->name; setting++) {
-        if (foreign->kwargs.size == PUF_DICT_ITEMS) return "it can take at most 256 settings";
-        dict_set(&foreign->kwargs, setting->name, setting->number);
-        dict_find(&foreign->kwargs, setting->name)->str = setting->text;
-    }
-    const char *error = puf_count_agents(foreign, spec);
-    if (error) return error;
-    puf_name_metrics(foreign, spec);
-    spec->obs_shape[0] = OBS_SIZE;
-    spec->obs_type = PUF_BYTE_OBS ? PUF_UINT8 : PUF_FLOAT32;
-    spec->action_type = puf_is_continuous() ? PUF_BOX : PUF_DISCRETE;
-    spec->action_dims = NUM_ATNS;
-    for (int i = 0; i < NUM_ATNS; i++) {
-        foreign->logits += (size_t)(spec->action_sizes[i] = puf_action_sizes[i]);
-    }
-    const size_t rows = (size_t)spec->agents;
-    foreign->obs_at = puf_padded(sizeof(Env) + rows * sizeof(Agent));
-    foreign->actions_at = foreign->obs_at + puf_padded(rows * (OBS_SIZE) * sizeof(obs_t));
-    foreign->rewards_at = foreign->actions_at + rows * (NUM_ATNS) * sizeof(float);
-    foreign->terminals_at = foreign->rewards_at + rows * sizeof(float);
-    foreign->masks_at = foreign->terminals_at + rows * sizeof(float);
-    spec->env_bytes = puf_padded(foreign->masks_at + rows * foreign->logits);
-    spec->block_bytes = puf_padded(sizeof(PufForeignBlock));
-    return NULL;
-}
-
-static void puf_point_agents(const PufBlock *block, int index) {
-    const PufForeign *foreign = block->config;
-    Env *env = puf_part(block, index, 0);
-    for (size_t i = 0; i < (size_t)block->spec->agents; i++) {
-        Agent *agent = &env->agents[i];
-        agent->observations = (obs_t *)puf_part(block, index, foreign->obs_at) + i * (OBS_SIZE);
-        agent->actions = (float *)puf_part(block, index, foreign->actions_at) + i * (NUM_ATNS);
-        agent->rewards = (float *)puf_part(block, index, foreign->rewards_at) + i;
-        agent->terminals = (float *)puf_part(block, index, foreign->terminals_at) + i;
-        agent->action_mask = puf_part(block, index, foreign->masks_at + i * foreign->logits);
-        memset(agent->action_mask, 1, foreign->logits);
-    }
+static PufOwnRows puf_own_rows(const PufBlock *block, int index) {
+    const PufForeign *foreign = (const PufForeign *)block->config;
+    char *state = puf_part(block, index, 0);
+    const PufOwnRows rows = {state + foreign->obs_at, state + foreign->actions_at,
+                             state + foreign->rewards_at, state + foreign->terminals_at,
+                             (unsigned char *)state + foreign->masks_at};
+    return rows;
 }
 
 static const char *puf_foreign_init(const PufBlock *block) {
-    PufForeignBlock *shared = block->state;
-    shared->kwargs = ((const PufForeign *)block->config)->kwargs;
+    const PufForeign *foreign = (const PufForeign *)block->config;
+    PufForeignBlock *shared = (PufForeignBlock *)block->state;
+    shared->kwargs = foreign->kwargs;
+    if (block->first_env == 0) srand(puf_rng_next(block->rngs));
     for (int index = 0; index < block->envs; index++) {
-        Env *env = puf_part(block, index, 0);
-        env->rng = puf_rng_next(&block->rngs[index]);
-        if (!puf_try_init(env, &shared->kwargs)) return "only some envs ask for a missing setting";
+        const PufOwnRows rows = puf_own_rows(block, index);
+        memset(rows.masks, 1, foreign->agents * foreign->logits);
+#ifdef MY_VEC_INIT
+        Env *env = ((PufForeignBatch *)block->batch)->envs + block->first_env + index;
+#else
+        Env *env = (Env *)(void *)puf_part(block, index, puf_padded(1));
+        uint32_t number = (uint32_t)(block->first_env + index);
+        if (PUF_STYLE == 3) {  // it takes a seed, and has its rows from the start
+            number = puf_rng_next(&block->rngs[index]) >> 8;
+            puf_point_at(env, rows, 0, 0, 0);
+        }
+        const char *error = puf_try_init(env, &shared->kwargs, number);
+        if (error) return error;
         shared->opened++;
+#endif
+        *puf_env_at(block, index) = env;
+#if PUF_STYLE != 3
         if (env->num_agents != block->spec->agents) return "its envs differ in num_agents";
-        puf_point_agents(block, index);
+#endif
+        puf_point_at(env, rows, foreign->obs_size, foreign->dims, foreign->logits);
     }
     return NULL;
 }
 
 static void puf_foreign_close(const PufBlock *block) {
-    PufForeignBlock *shared = block->state;
-    while (shared->opened) puf_close(puf_part(block, --shared->opened, 0));
+    PufForeignBlock *shared = (PufForeignBlock *)block->state;
+    while (shared->opened) puf_own_close(*puf_env_at(block, --shared->opened));
 }
 
+// Its `rng` starts as its index, and may be read as that. Once it has been drawn from, it takes the
+// run's seed.
 static void puf_foreign_reset(const PufBlock *block, int index, const PufTask *task) {
+    Env *env = *puf_env_at(block, index);
     (void)task;
-    puf_reset(puf_part(block, index, 0));
+    puf_own_reset(env);
+#ifdef PUF_OWN_RNG
+    if ((int64_t)PUF_OWN_RNG(env) != block->first_env + index) {
+        PUF_OWN_RNG(env) = puf_rng_next(&block->rngs[index]) | 1;
+    }
+#endif
 }
 
 static inline void puf_foreign_observe(const PufBlock *block, int index) {
-    const PufForeign *foreign = block->config;
-    const size_t rows = (size_t)block->spec->agents, first = (size_t)index * rows;
-    const obs_t *from = puf_part(block, index, foreign->obs_at);
+    const PufForeign *foreign = (const PufForeign *)block->config;
+    const PufOwnRows rows = puf_own_rows(block, index);
+    const size_t first = (size_t)index * foreign->agents, flags = foreign->agents * foreign->logits;
+    const size_t count = foreign->agents * foreign->obs_size;
+    const PufObs *from = (const PufObs *)rows.observations;
     void *to = puf_row_obs(block, (int)first);
-    for (size_t i = 0; i < rows * (OBS_SIZE); i++) {
-        if (PUF_BYTE_OBS) {
-            ((uint8_t *)to)[i] = (uint8_t)from[i];
-        } else {
-            ((float *)to)[i] = (float)from[i];
-        }
-    }
-    const unsigned char *allowed = puf_part(block, index, foreign->masks_at);
-    for (size_t i = 0; block->masks && i < rows * foreign->logits; i++) {
-        block->masks[first * foreign->logits + i] = allowed[i] != 0;
+    if (PUF_BYTE_OBS) memcpy(to, from, count);
+    for (size_t i = 0; !PUF_BYTE_OBS && i < count; i++) ((float *)to)[i] = (float)from[i];
+    for (size_t i = 0; block->masks && i < flags; i++) {
+        block->masks[first * foreign->logits + i] = rows.masks[i] != 0;
     }
 }
 
 static void puf_foreign_step(const PufBlock *block) {
-    const PufForeign *foreign = block->config;
-    const int rows = block->spec->agents;
+    const PufForeign *foreign = (const PufForeign *)block->config;
+    const int agents = block->spec->agents;
     for (int index = 0; index < block->envs; index++) {
         if (!block->running[index]) continue;
-        float *actions = puf_part(block, index, foreign->actions_at);
-        float *rewards = puf_part(block, index, foreign->rewards_at);
-        float *terminals = puf_part(block, index, foreign->terminals_at);
-        const PufAction given = puf_row_action(block, index * rows);
-        for (int i = 0; i < rows * (NUM_ATNS); i++) {
-            actions[i] = puf_is_continuous() ? given.box[i] : (float)given.discrete[i];
+        const PufOwnRows rows = puf_own_rows(block, index);
+        const PufAction given = puf_row_action(block, index * agents);
+        PufReward *rewards = (PufReward *)rows.rewards;
+        PufTerminal *terminals = (PufTerminal *)rows.terminals;
+        for (size_t i = 0; i < foreign->agents * foreign->dims; i++) {
+            ((PufAct *)rows.actions)[i] =
+                foreign->continuous ? (PufAct)given.box[i] : (PufAct)given.discrete[i];
         }
-        for (int i = 0; i < rows; i++) rewards[i] = terminals[i] = 0;
-        puf_step(puf_part(block, index, 0));
-        for (int i = 0; i < rows; i++) {
-            block->rewards[index * rows + i] = rewards[i];
-            block->terminated[index * rows + i] = terminals[i] != 0;
+        for (int i = 0; i < agents; i++) rewards[i] = 0, terminals[i] = 0;
+        puf_own_step(*puf_env_at(block, index));
+        for (int i = 0; i < agents; i++) {
+            block->rewards[index * agents + i] = (float)rewards[i];
+            block->terminated[index * agents + i] = terminals[i] != 0;
         }
         puf_foreign_observe(block, index);
     }
 }
 
 static bool puf_foreign_take_log(const PufBlock *block, int index, PufOwnLog *out) {
-    Env *env = puf_part(block, index, 0);
+    Env *env = *puf_env_at(block, index);
+    if (!env) return false;
     if (!((out->count = env->log.n) > 0)) return false;
     float fields[sizeof(Log) / sizeof(float)];
     memcpy(fields, &env->log, sizeof fields);
@@ -191,7 +134,7 @@ static bool puf_foreign_take_log(const PufBlock *block, int index, PufOwnLog *ou
     Dict logged;
     logged.size = 0;
     logged.escape = NULL;
-    puf_log(&means, &logged);
+    puf_own_log(&means, &logged);
     out->total_reward = (float)dict_get_default(&logged, "episode_return", NAN);
     out->length = (float)dict_get_default(&logged, "episode_length", NAN);
     out->report.score = (float)dict_get_default(&logged, "score", out->total_reward);
@@ -202,10 +145,24 @@ static bool puf_foreign_take_log(const PufBlock *block, int index, PufOwnLog *ou
     return true;
 }
 
+static bool puf_has_masks(void) {
+    bool discrete = false;
+#if PUF_STYLE != 3
+    for (int i = 0; i < NUM_ATNS; i++) discrete |= puf_action_sizes[i] != 1;
+#endif
+    return PUF_TAKES_MASKS && discrete;
+}
+
+#ifndef MY_VEC_INIT
+#define puf_open_batch NULL
+#define puf_close_batch NULL
+#endif
+
 PUF_BLOCK_ENV(.name = "pufferlib",
               .flags = PUF_OPEN_PARAMS | PUF_RESETS_ITSELF | PUF_NO_SNAPSHOT |
-                       (puf_is_continuous() ? 0 : PUF_MASKS),
+                       (puf_has_masks() ? PUF_MASKS : 0),
               .config_size = sizeof(PufForeign), .describe = puf_foreign_describe,
               .reset = puf_foreign_reset, .step = puf_foreign_step, .observe = puf_foreign_observe,
               .init = puf_foreign_init, .close = puf_foreign_close,
-              .take_log = puf_foreign_take_log)
+              .take_log = puf_foreign_take_log, .release = puf_foreign_release,
+              .open_batch = puf_open_batch, .close_batch = puf_close_batch)

@@ -1,88 +1,65 @@
-// What an env written for PufferLib 5.0 includes. adapter.c then exports it as one of ours.
+// What an env written for PufferLib 5.0 includes. adapter.h then exports it as one of ours.
 #ifndef PUFFER_PUFFERENV_H
 #define PUFFER_PUFFERENV_H
 
-#include <assert.h>
-#include <float.h>
-#include <limits.h>
-#include <math.h>
-#include <puffer/env.h>
-#include <setjmp.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
-#include <time.h>
+#include "ini.h"
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
 #if __has_include("raylib.h")
 #include "raylib.h"
+#endif
+
+#define PUF_STYLE 5
+#define PUF_CPU 0
+#define PUF_GPU 1
+#ifndef PUF_BACKEND
+#define PUF_BACKEND PUF_CPU
 #endif
 
 typedef struct Env Env;
 typedef struct Log Log;
 
-typedef struct {
+typedef struct Agent {
+#ifdef PUF_LATE_OBS_T
+    void *observations;
+#else
     obs_t *observations;
+#endif
     float *actions, *rewards, *terminals;
     unsigned char *action_mask;
     int policy;
 } Agent;
 
+// Declared static, so that a definition may say so or not.
+static void puf_init(Env *env, Dict *kwargs);
+static void puf_reset(Env *env);
+static void puf_step(Env *env);
+static void puf_close(Env *env);
+
 static inline void puf_web_vsync(void) {}
 
-enum { PUF_DICT_ITEMS = 256, PUF_DICT_KEY_SIZE = 64 };
+#ifndef PUF_HAS_BOT_POLICY
+static inline void puf_set_bot_policy(Env *env, int policy) { (void)env, (void)policy; }
+#endif
 
-typedef struct {
-    char key[PUF_DICT_KEY_SIZE];
-    double value;
-    const char *str;
-} DictItem;
+// The upper half of a float.
+typedef uint16_t bf16;
+typedef union {
+    float number;
+    uint32_t bits;
+} PufFloatBits;
 
-typedef struct {
-    int size;
-    jmp_buf *escape;  // where a missing key leads, leaving its name in `missing`
-    char missing[PUF_DICT_KEY_SIZE];
-    DictItem items[PUF_DICT_ITEMS];
-} Dict;
-
-// Letter case does not matter, as it does not in an INI.
-static inline DictItem *dict_find(Dict *dict, const char *key) {
-    for (int i = 0; i < dict->size; i++) {
-        if (!strncasecmp(dict->items[i].key, key, PUF_DICT_KEY_SIZE - 1)) return &dict->items[i];
-    }
-    return NULL;
+static inline bf16 f32_to_bf16(float number) {
+    const PufFloatBits whole = {number};
+    return (bf16)(whole.bits >> 16);
 }
 
-static inline DictItem puf_dict_require(Dict *dict, const char *key) {
-    const DictItem *item = dict_find(dict, key);
-    if (item) return *item;
-    snprintf(dict->missing, sizeof dict->missing, "%s", key);
-    if (dict->escape) longjmp(*dict->escape, 1);
-    return (DictItem){.value = NAN, .str = ""};
-}
-
-static inline double dict_get(Dict *dict, const char *key) {
-    return puf_dict_require(dict, key).value;
-}
-
-static inline const char *dict_get_str(Dict *dict, const char *key) {
-    return puf_dict_require(dict, key).str;
-}
-
-static inline double dict_get_default(Dict *dict, const char *key, double fallback) {
-    const DictItem *item = dict_find(dict, key);
-    return item ? item->value : fallback;
-}
-
-static inline void dict_set(Dict *dict, const char *key, double value) {
-    DictItem *item = dict_find(dict, key);
-    if (!item && dict->size == PUF_DICT_ITEMS) return;
-    if (!item) {
-        item = &dict->items[dict->size++];
-        item->str = "";
-        *stpncpy(item->key, key, PUF_DICT_KEY_SIZE - 1) = 0;
-    }
-    item->value = value;
+static inline float bf16_to_f32(bf16 half) {
+    PufFloatBits whole;
+    whole.bits = (uint32_t)half << 16;
+    return whole.number;
 }
 
 #endif

@@ -8,6 +8,7 @@ from puffer._core.bindings import ALL_BUFFERS, STRIP_ROWS
 from puffer.errors import BadInput
 from puffer.experience.collectors.base import Carry, Collector
 from puffer.experience.collectors.fused import FusedCollector
+from puffer.experience.collectors.stepped import SteppedCollector
 from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import SegmentShape
 from puffer.policy.architecture import Architecture
@@ -25,17 +26,17 @@ def segment_shape(batch: EnvBatch, architecture: Architecture) -> SegmentShape:
 def collector_factory(batch: EnvBatch, carry: Carry) -> Callable[[int], Collector]:
     """Gives a function of the buffer."""
     settings = batch.config.train
-    obstacle = obstacle_to_c(carry.shape.architecture, settings)
-    if not isinstance(batch.envs, NativeEnvs):
-        obstacle = "an env written in Python"
+    needs_torch = obstacle_to_c(carry.shape.architecture, settings)
+    obstacle = needs_torch if isinstance(batch.envs, NativeEnvs) else "an env written in Python"
     if obstacle and settings.collector == "fused":
         raise BadInput(f"train.collector = fused cannot run {obstacle}: use auto or stepped")
-    if not obstacle and settings.collector != "stepped":
-        return functools.partial(FusedCollector, batch, carry)
+    if not needs_torch:
+        stepped = obstacle or settings.collector == "stepped"
+        return functools.partial(SteppedCollector if stepped else FusedCollector, batch, carry)
     device = torch_device(settings)
-    from puffer.experience.collectors.stepped import SteppedCollector
+    from puffer.experience.collectors.in_torch import TorchCollector
 
-    return functools.partial(SteppedCollector, batch, carry, device=device)
+    return functools.partial(TorchCollector, batch, carry, device=device)
 
 
 def open_collector(batch: EnvBatch, architecture: Architecture) -> Collector:

@@ -1,118 +1,90 @@
-"""The stepped collector: a torch policy runs on one buffer while workers step the others."""
+"""The stepped collector: the policy decides for one buffer while the others step."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from puffer._core.bindings import ALL_BUFFERS, mark_progress
+from puffer._core import bindings
 from puffer.experience.collectors.base import Carry, Collector
 from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout
-from puffer.policy.module import build_policy
 from puffer.policy.packing import packing_of
-from puffer.policy.torch_setup import denormals_flushed
-from puffer.policy.weights import Weights
+from puffer.policy.weights import PackedWeights, Weights
 from puffer.vector.layout import Rows
 
 
-@dataclass
-class _Lane:
-    """One buffer, and where its agents lie in the rollout."""
+class Lane(NamedTuple):
+    """One buffer, and where its agents lie."""
 
     buffer: int
     blocks: slice
-    first_row: int
-    view: Rows
-    segments: np.ndarray  # [agents]
-    rows: np.ndarray  # [agents]
-    state: torch.Tensor  # [agents, state_size], during a rollout
+    first_segment: int
+    first_agent: int  # among all ranks
+    first_rows: np.ndarray  # [blocks + 1] in `rows`
+    rows: Rows
+    actions: np.ndarray
 
 
 class SteppedCollector(Collector):
-    def __init__(self, batch: EnvBatch, carry: Carry, buffer: int, device: torch.device) -> None:
+    """Records and decides in C."""
+
+    def __init__(self, batch: EnvBatch, carry: Carry, buffer: int) -> None:
         super().__init__(batch, carry, buffer)
-        self._device = device
-        self._policy = build_policy(self.shape.architecture).to(device)
-        self._sampler = packing_of(self.shape.architecture).core
-        self._log_std = np.zeros(0, np.float32)
-        buffers = range(self.envs.layout.buffers) if buffer == ALL_BUFFERS else [buffer]
+        self._pool, self._packing = batch.pool, packing_of(self.shape.architecture)
+        self._weights: np.ndarray | None = None
+        everything = buffer == bindings.ALL_BUFFERS
+        buffers = range(self.envs.layout.buffers) if everything else [buffer]
         self._lanes = [self._lane(each) for each in buffers]
 
-    def _lane(self, buffer: int) -> _Lane:
+    def _lane(self, buffer: int) -> Lane:
         layout = self.envs.layout
         blocks, rows = layout.blocks_of(buffer), layout.rows_of(buffer)
-        segments, within = np.nonzero(np.arange(self.shape.rows) < layout.block_rows[blocks, None])
-        segments += blocks.start - self.blocks.start
-        view = self.envs.rows.select(rows)
-        return _Lane(buffer, blocks, rows.start, view, segments, within, torch.empty(0))
+        first_rows = np.cumsum([0, *layout.block_rows[blocks]], dtype=np.int32)
+        (*_, dims), dtype = self.shape.fields()["actions"]
+        return Lane(
+            buffer,
+            blocks,
+            blocks.start - self.blocks.start,
+            self.carry.first_agent + rows.start,
+            first_rows,
+            self.envs.rows.select(rows),
+            np.zeros((first_rows[-1], dims), dtype),
+        )
 
     def _load(self, weights: Weights) -> None:
-        self._policy.load(weights)
-        self._log_std = weights.get("log_std", self._log_std)
+        self._weights = PackedWeights.of(self._packing, weights).array
 
-    def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self._device)
-
-    @torch.no_grad()
     def _fill(self, rollout: Rollout) -> None:
-        carried = rollout.initial_state[:] = self.carry.state[self.blocks]
-        for lane in self._lanes:
-            lane.state = self._tensor(carried[lane.segments, lane.rows])
-        for step in range(self.shape.horizon + 1):
-            for lane in self._lanes:
-                mark_progress()
+        envs, dealer, horizon = self.envs, self.dealer, self.shape.horizon
+        rollout.initial_state[:] = self.carry.state[self.blocks]
+        lanes = [(lane, self._in_c(lane, rollout)) for lane in self._lanes]
+        for step in range(horizon + 1):
+            for lane, core in lanes:
                 if step:
-                    self.envs.recv(lane.buffer)
-                    self._record_outcome(rollout, lane, step - 1)
-                self._decide(rollout, lane, step)
-        for lane in self._lanes:
-            carried[lane.segments, lane.rows] = lane.state.cpu().numpy()
+                    envs.recv(lane.buffer)
+                core.take_turn(step)
+                self._after_turn(rollout, lane, step)
+                if step == horizon:
+                    continue
+                if dealer and (step == 0 or dealer.hands.any_short(lane.blocks)):
+                    dealer.refill(lane.blocks)
+                envs.send(lane.buffer, lane.actions)
 
-    def _decide(self, rollout: Rollout, lane: _Lane, step: int) -> None:
-        """Past the last step there is only the value to give."""
-        at, view = (lane.segments, step, lane.rows), lane.view
-        agents = len(lane.rows)
-        rollout.obs[at], rollout.masks[at] = view.obs.reshape(agents, -1), view.masks
-        rollout.active[at] = view.active
-        with denormals_flushed():
-            outputs, values, state = self._policy(
-                self._tensor(view.obs), lane.state, self._tensor(view.active)
-            )
-        rollout.values[at] = values.cpu().numpy()
-        if step == self.shape.horizon:
-            return
-        lane.state = state
-        actions = np.empty((agents, rollout.actions.shape[-1]), rollout.actions.dtype)
-        log_probs = np.empty(agents, np.float32)
-        self._sampler.sample(
-            outputs.cpu().numpy(),
-            self._log_std,
-            view.masks,
-            self.carry.seed,
-            int(self.carry.steps[lane.blocks.start]) + step,
-            self.carry.first_agent + lane.first_row,
-            actions,
-            log_probs,
-        )
-        rollout.actions[at], rollout.log_probs[at] = actions, log_probs
-        if self.dealer and (step == 0 or self.dealer.hands.any_short(lane.blocks)):
-            self.dealer.refill(lane.blocks)
-        # The learner finds a NaN, and says where it came from.
-        self.envs.send(
-            lane.buffer, np.nan_to_num(actions) if self.envs.spaces.continuous else actions
+    def _in_c(self, lane: Lane, rollout: Rollout) -> bindings.Lane:
+        return bindings.Lane(
+            self._pool,
+            rollout.core,
+            lane.first_segment,
+            lane.first_rows,
+            lane.rows,
+            lane.actions,
+            self._weights,
+            self.carry.state[self.blocks],
+            self._draw(lane, 0),
         )
 
-    def _record_outcome(self, rollout: Rollout, lane: _Lane, step: int) -> None:
-        at, view = (lane.segments, step, lane.rows), lane.view
-        rollout.rewards[at] = view.rewards
-        rollout.terminated[at], rollout.truncated[at] = view.terminated, view.truncated
-        if len(cut := np.flatnonzero(view.truncated)):
-            segments, rows = lane.segments[cut], lane.rows[cut]
-            final_obs = view.final_obs[cut].reshape(len(cut), -1)
-            rollout.final_obs[segments, step // self.shape.final_period, rows] = final_obs
-            _, values, _ = self._policy(self._tensor(final_obs), lane.state[self._tensor(cut)])
-            rollout.final_values[segments, step, rows] = values.cpu().numpy()
-        if self.shape.state_size:
-            ended = self._tensor(view.terminated | view.truncated)
-            lane.state = lane.state.masked_fill(ended[:, None], 0)
+    def _draw(self, lane: Lane, step: int) -> tuple[int, int, int]:
+        return self.carry.seed, int(self.carry.steps[lane.blocks.start]) + step, lane.first_agent
+
+    def _after_turn(self, rollout: Rollout, lane: Lane, step: int) -> None:
+        """For a policy that C cannot run."""

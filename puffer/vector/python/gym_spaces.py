@@ -9,6 +9,8 @@ from puffer._core.bindings import MAX_ACTION_DIMS
 from puffer.errors import BadInput
 from puffer.vector.spaces import Spaces
 
+NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
 
 def spaces_of(observation: spaces.Space, action: spaces.Space) -> Spaces:
     """A box keeps its shape, and its bytes if it has them. Anything else becomes flat floats."""
@@ -26,7 +28,7 @@ def spaces_of(observation: spaces.Space, action: spaces.Space) -> Spaces:
         sizes = np.ones(action.low.size, int)
         bounds = tuple(action.low.flat), tuple(action.high.flat)
     elif isinstance(action, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = np.ravel(action.n if isinstance(action, spaces.Discrete) else action.nvec)
+        sizes = _choices(action)
     elif isinstance(action, spaces.MultiBinary):
         sizes = np.full(spaces.flatdim(action), 2)
     else:
@@ -41,29 +43,65 @@ def spaces_of(observation: spaces.Space, action: spaces.Space) -> Spaces:
 
 
 def _check_flattens(space: spaces.Space) -> None:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
+    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         for part in space.values() if isinstance(space, spaces.Dict) else space:
             _check_flattens(part)
-    elif not isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
+    elif not isinstance(space, NUMERIC):
         raise BadInput(
             f"observations must be boxes, discrete, or dicts or tuples of those, not {space}"
         )
 
 
-def flatten_batch(space: spaces.Space, batch: Any) -> np.ndarray:
-    """Gives [envs, size], each row as gymnasium.spaces.flatten would."""
+def without_text(space: spaces.Space) -> tuple[spaces.Space, list[str]]:
+    """Gives the keys that were dropped too."""
+    if not isinstance(space, spaces.Dict):
+        return space, []
+    kept, dropped = [], []
+    for key, part in space.items():
+        part, inner = without_text(part)
+        # MiniGrid's missions have a space of their own, which only its dtype gives away.
+        is_text = isinstance(part, spaces.Text) or np.issubdtype(part.dtype or object, np.str_)
+        if is_text or (isinstance(part, spaces.Dict) and not len(part)):
+            dropped.append(key)
+        else:
+            kept.append((key, part))
+            dropped += [f"{key}.{each}" for each in inner]
+    return spaces.Dict(kept), dropped
+
+
+def with_whole_ids(space: spaces.Space) -> spaces.Space:
+    """For an embedding: discrete parts become boxes, which are not made one-hot."""
     if isinstance(space, spaces.Dict):
-        return np.hstack([flatten_batch(part, batch[key]) for key, part in space.items()])
+        return spaces.Dict([(key, with_whole_ids(part)) for key, part in space.items()])
     if isinstance(space, spaces.Tuple):
-        return np.hstack([flatten_batch(*pair) for pair in zip(space, batch, strict=True)])
+        return spaces.Tuple(map(with_whole_ids, space))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        first = np.atleast_1d(space.start)
+        return spaces.Box(first, first + _choices(space).reshape(first.shape) - 1, dtype=np.int64)
+    return space
+
+
+def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> np.ndarray:
+    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+
+
+def flatten_batch(space: spaces.Space, batch: Any) -> np.ndarray:
+    """Takes a vector env's observation, or a list of single ones. Gives [envs, size], each row as
+    gymnasium.spaces.flatten would."""
+    if isinstance(space, spaces.Box):
+        return np.asarray(batch).reshape(len(batch), -1)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts: Any = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        return np.hstack([flatten_batch(part, _part_of(batch, key)) for key, part in parts])
     rows = np.reshape(batch, (len(batch), -1))
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        columns = (rows - np.ravel(space.start)).T
-        return np.hstack([c[:, None] == np.arange(n) for c, n in zip(columns, sizes, strict=True)])
+        columns = zip((rows - np.ravel(space.start)).T, _choices(space), strict=True)
+        return np.hstack([column[:, None] == np.arange(n) for column, n in columns])
     return rows
+
+
+def _part_of(batch: Any, key: str | int) -> Any:
+    return [each[key] for each in batch] if isinstance(batch, list) else batch[key]
 
 
 def to_gym_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray:

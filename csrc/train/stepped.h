@@ -1,0 +1,26 @@
+// The stepped collector's share of C, for envs that something else steps.
+#ifndef PUFFER_STEPPED_H
+#define PUFFER_STEPPED_H
+
+#include "rollout.h"
+
+// One buffer of envs, and its segments of a rollout. All of it is borrowed.
+typedef struct {
+    PufPool *pool;
+    PufPolicy policy;  // without weights, steps are only recorded
+    const PufRollout *rollout;
+    int first_segment, segments;
+    const int32_t *first_rows;  // [segments + 1] where each lies in the next three
+    PufRows rows;               // unpadded
+    const uint8_t *active;
+    char *actions;        // receives what the envs should do: int32, or finite floats
+    PufDraw draw;         // of the first row at step 0
+    float *state;         // [rollout->segments][rollout->rows][state_size]
+    int64_t nanoseconds;  // that its last turn took
+} PufLane;
+
+// Records the outcome of the step before and what is now seen, then acts. At the horizon it only
+// gives values. Gives false when out of memory.
+bool puf_take_turn(PufLane *lane, int step);
+
+#endif

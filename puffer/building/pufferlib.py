@@ -1,0 +1,106 @@
+"""The recipes for PufferLib 3.0, 4.0 and 5.0, and where its checkouts keep things."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+from puffer.building.includes import BUNDLED, included_names
+from puffer.building.recipe import Recipe
+from puffer.errors import BadInput
+from puffer.system.storage import user_path
+
+HEADERS = BUNDLED / "include" / "pufferlib"
+RAYLIB_FILE = BUNDLED / "raylib"  # the folder that was last named to build.sh
+BINDING = "binding.c"
+NO_RAYLIB = "raylib was not found: give --raylib=DIR, or install it for pkg-config"
+
+_OBS_TYPE = re.compile(rb"\bobs_t\s*[;=]|define\s+obs_t\b")
+_ONLY_IN_CXX = re.compile(rb"\bnullptr\b|std::|\bconstexpr\b|_cast<|include\s*<[a-z_]+>")
+
+
+def style_of(text: bytes) -> int:
+    """The version of PufferLib that a source, with its headers, is written for; or 0."""
+    names = included_names(text)
+    if "pufferenv.h" in names:
+        return 5
+    if "env_binding.h" in names and b"ACT_SIZES" not in text:
+        return 3
+    return 4 if names & {"vecenv.h", "env_binding.h"} else 0
+
+
+def checkout_of(source: Path) -> Path | None:
+    """Its envs lie in ocean/NAME."""
+    return source.parents[2] if source.parent.parent.name == "ocean" else None
+
+
+def ini_of(source: Path) -> Path | None:
+    root, name = checkout_of(source), f"{source.parent.name}.ini"
+    places = [root / "config" / name, root / "config" / "ocean" / name] if root else []
+    return next(filter(os.path.isfile, places), None)
+
+
+def folder_of(ini: Path, name: str) -> Path:
+    """Where the checkout that holds this INI would keep that env."""
+    config = ini.resolve().parent
+    return (config.parent if config.name == "ocean" else config).parent / "ocean" / name
+
+
+def checkout_recipe(source: Path) -> Recipe:
+    root = checkout_of(source)
+    folders = [root, root / "src", root / "vendor"] if root else []
+    return Recipe(include=tuple(filter(os.path.isdir, folders)))
+
+
+def looks_like_cxx(text: bytes) -> bool:
+    return bool(_ONLY_IN_CXX.search(text))
+
+
+def adapter_flags(style: int, text: bytes) -> list[str]:
+    # 3.0's bindings ask for ../env_binding.h, which is ours when seen from the second folder.
+    folders = [HEADERS, HEADERS / "python"] if style == 3 else [HEADERS]
+    flags = [f"-{kind}{folder}" for kind in ("iquote", "I") for folder in folders]
+    flags += [
+        "-DPLATFORM_DESKTOP",
+        "-fwrapv",
+        "-fno-strict-aliasing",
+        "-w",
+        *["-Wfatal-errors"] * (style < 5),
+    ]  # a refused hook stands alone
+    if style == 5 and not _OBS_TYPE.search(text.partition(b'pufferenv.h"')[0]):
+        flags += ["-DPUF_LATE_OBS_T"]
+    return flags
+
+
+def raylib_folder(named: str | None, source: Path) -> Path | None:
+    if folder := named or os.environ.get("PUFFER_RAYLIB"):
+        return user_path(folder).resolve()
+    root = checkout_of(source)
+    for home in (root, root.parent) if root else ():  # 3.0's envs lie one level further down
+        for library in sorted(home.glob("raylib-*/lib/libraylib.*")):
+            if "webassembly" not in library.parts[-3]:
+                return library.parents[1]
+    return Path(os.fsdecode(RAYLIB_FILE.read_bytes())) if RAYLIB_FILE.exists() else None
+
+
+def raylib_flags(root: Path | None) -> list[str]:
+    """Empty if there is no raylib."""
+    if root:
+        headers = [
+            each for each in (root / "include", root / "src", root) if (each / "raylib.h").is_file()
+        ]
+        libraries = [
+            p for kind in ("a", "so", "dylib") if headers for p in root.glob(f"**/libraylib.{kind}")
+        ]
+        if not libraries:
+            raise BadInput(
+                f"{root} is no raylib: it needs raylib.h, and libraylib.a, .so or .dylib"
+            )
+        rpath = ["-Xlinker", "-rpath", "-Xlinker", str(libraries[0].parent)]
+        return ["-isystem", str(headers[0]), str(libraries[0]), *rpath, "-ldl", "-pthread"]
+    try:
+        command = ["pkg-config", "--cflags", "--libs", "raylib"]
+        return shlex.split(subprocess.run(command, capture_output=True, text=True).stdout)
+    except OSError:
+        return []

@@ -1,0 +1,78 @@
+"""The stepped collector for a user's module, or a device other than the CPU."""
+
+import numpy as np
+import torch
+
+from puffer.experience.collectors.base import Carry
+from puffer.experience.collectors.stepped import Lane, SteppedCollector
+from puffer.experience.env_batch import EnvBatch
+from puffer.experience.rollout import Rollout
+from puffer.policy.module import build_policy
+from puffer.policy.torch_setup import denormals_flushed
+from puffer.policy.weights import Weights
+
+
+class TorchCollector(SteppedCollector):
+    """C still records each step, and samples."""
+
+    def __init__(self, batch: EnvBatch, carry: Carry, buffer: int, device: torch.device) -> None:
+        super().__init__(batch, carry, buffer)
+        self._device = device
+        self._policy = build_policy(self.shape.architecture).to(device)
+        self._log_std = np.zeros(0, np.float32)
+        self._states: dict[int, torch.Tensor] = {}  # by buffer: [agents, state_size]
+        self._places: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # each agent's segment and row
+        for lane in self._lanes:
+            used = np.arange(self.shape.rows) < np.diff(lane.first_rows)[:, None]
+            segments, rows = np.nonzero(used)
+            self._places[lane.buffer] = segments + lane.first_segment, rows
+
+    def _load(self, weights: Weights) -> None:
+        self._policy.load(weights)
+        self._log_std = weights.get("log_std", self._log_std)
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+    @torch.no_grad()
+    def _fill(self, rollout: Rollout) -> None:
+        carried = self.carry.state[self.blocks]
+        self._states = {buffer: self._tensor(carried[at]) for buffer, at in self._places.items()}
+        super()._fill(rollout)
+        for buffer, at in self._places.items():
+            carried[at] = self._states[buffer].cpu().numpy()
+
+    def _after_turn(self, rollout: Rollout, lane: Lane, step: int) -> None:
+        if step:
+            self._close_episodes(rollout, lane, step - 1)
+        seen, (segments, rows) = lane.rows, self._places[lane.buffer]
+        at = segments, step, rows
+        with denormals_flushed():
+            outputs, values, state = self._policy(
+                self._tensor(seen.obs), self._states[lane.buffer], self._tensor(seen.active)
+            )
+        rollout.values[at] = values.cpu().numpy()
+        if step == self.shape.horizon:
+            return
+        self._states[lane.buffer], log_probs = state, np.empty(len(rows), np.float32)
+        self._packing.core.sample(
+            outputs.cpu().numpy(),
+            self._log_std,
+            seen.masks,
+            *self._draw(lane, step),
+            lane.actions,
+            log_probs,
+        )
+        rollout.actions[at], rollout.log_probs[at] = lane.actions, log_probs
+        if self.envs.spaces.continuous:  # the learner finds a NaN, and says where it came from
+            np.nan_to_num(lane.actions, copy=False)
+
+    def _close_episodes(self, rollout: Rollout, lane: Lane, step: int) -> None:
+        seen, state = lane.rows, self._states[lane.buffer]
+        if len(cut := np.flatnonzero(seen.truncated)):
+            segments, rows = (each[cut] for each in self._places[lane.buffer])
+            _, values, _ = self._policy(self._tensor(seen.final_obs[cut]), state[self._tensor(cut)])
+            rollout.final_values[segments, step, rows] = values.cpu().numpy()
+        if self.shape.state_size:
+            ended = self._tensor(seen.terminated | seen.truncated)
+            self._states[lane.buffer] = state.masked_fill(ended[:, None], 0)

@@ -1,0 +1,179 @@
+"""A batch of Python envs, for the stepped collector."""
+
+import contextlib
+import functools
+import itertools
+import math
+import mmap
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from puffer._core import bindings
+from puffer.errors import BadInput
+from puffer.system.machine import check_fits
+from puffer.vector.layout import Layout, block_size, split
+from puffer.vector.python.definitions import PythonDefinition, is_vector
+from puffer.vector.python.hosts import Local, Place, Worker
+from puffer.vector.python.survey import new_sheet, seconds_a_step, survey
+from puffer.vector.python.tally import Tally
+
+MAX_ENVS = 1 << 20
+# Workers repay their hand-offs when a step of one env, and of each worker's envs, takes this long.
+SLOW_ENV_SECONDS, SLOW_WORKER_SECONDS = 25e-6, 250e-6
+
+
+class Wishes(NamedTuple):
+    envs: int  # a vector env of a size of its own overrules this
+    threads: int
+    buffers: Callable[[int, int], int]  # of the blocks, and of what would be usual
+    seed: int
+    rank: int
+    stall_timeout: float
+    ids: bool  # discrete observations stay whole
+    recording: bool
+
+
+def shared_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
+    """Forked workers share it. Being anonymous, it does not count against /dev/shm."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.frombuffer(mmap.mmap(-1, size + 1), np.uint8, size).view(dtype).reshape(shape)
+
+
+class PythonEnvs:
+    metrics: tuple[str, ...] = ()
+    shortest_limit = 1
+    state_layout, state_bytes = None, 0
+
+    def __init__(self, env: PythonDefinition, values: Mapping[str, Any], wishes: Wishes) -> None:
+        if wishes.envs > MAX_ENVS:
+            raise BadInput(f"vec.total_agents may be at most {MAX_ENVS:,} for a Python env")
+        self.name = env.reference
+        self._hosts: list[list[Local | Worker]] = []  # by buffer
+        bindings.trace_faults()
+        make = functools.partial(env.make, values, recording=wishes.recording)
+        with contextlib.ExitStack() as undo:
+            undo.callback(self.close)
+            self._open(*self._plan(make, values["vectorizer"], wishes), wishes)
+            undo.pop_all()
+
+    def _plan(
+        self, make: Callable[[int], Any], mode: str, wishes: Wishes
+    ) -> tuple[Callable[[int], Any], int]:
+        """Gives what makes the envs, and the number of workers."""
+        sample = make(wishes.envs)
+        with contextlib.ExitStack() as unused:
+            unused.callback(getattr(sample, "close", lambda: None))
+            self._found = found = survey(self.name, sample, wishes.ids)
+            self.spaces, self.frame_rate = found.form.spaces, found.frame_rate
+            count = int(sample.num_envs) if is_vector(sample) else wishes.envs
+            workers = 0 if is_vector(sample) else self._workers(sample, mode, wishes)
+            blocks = split(count, block_size(count, found.form.agents))
+            # Envs in this process cannot step while the policy runs: more buffers would only cost.
+            buffers = wishes.buffers(len(blocks), 2 if workers else 1)
+            self.layout = Layout(blocks, found.form.agents, buffers)
+            if is_vector(sample) and self.layout.buffers == 1:
+                unused.pop_all()
+                return lambda _: sample, 0
+        return make, workers
+
+    def _workers(self, sample: Any, mode: str, wishes: Wishes) -> int:
+        most = min(wishes.threads, wishes.envs)
+        if mode != "auto":
+            return {"sync": 0, "workers": most, "async": wishes.envs}[mode]
+        if most < 2 or sys.platform != "linux":  # elsewhere a fork is not safe
+            return 0
+        seconds = seconds_a_step(sample, self._found)
+        repaid = min(int(seconds * wishes.envs / SLOW_WORKER_SECONDS), most)
+        return repaid if repaid > 1 and seconds >= SLOW_ENV_SECONDS else 0
+
+    def _open(self, make: Callable[[int], Any], workers: int, wishes: Wishes) -> None:
+        layout, (reader, form, _) = self.layout, self._found
+        check_fits(8 * layout.rows * self.spaces.obs_size, f"{layout.envs:,} envs of {self.name}")
+        sheet = new_sheet(form, layout.rows, shared_zeros)
+        self.rows, self.workers = sheet.rows, workers
+        self._sheets = [sheet.select(layout.rows_of(each)) for each in range(layout.buffers)]
+        self._tallies = [Tally(each) for each in self._sheets]
+        for buffer in range(layout.buffers):
+            self._hosts.append([])
+            for first, end in self._shares(buffer, workers):
+                own = sheet.select(slice(first * form.agents, end * form.agents))
+                given = Place(self.name, buffer, first), functools.partial(reader, form, own), make
+                host = Worker(*given, wishes.stall_timeout) if workers else Local(*given)
+                self._hosts[-1].append(host)
+        self._ask_all("open", wishes.seed, wishes.rank * layout.envs)
+
+    def _shares(self, buffer: int, workers: int) -> Iterator[tuple[int, int]]:
+        blocks = self.layout.blocks_of(buffer)
+        first, end = self.layout.first_envs[[blocks.start, blocks.stop]].tolist()
+        count = max(math.ceil(workers * (end - first) / self.layout.envs), 1)
+        return itertools.pairwise(first + (end - first) * i // count for i in range(count + 1))
+
+    def _ask_all(self, method: str, seed: int, first_env: int) -> None:
+        hosts = list(itertools.chain(*self._hosts))
+        for host in hosts:
+            host.send(method, seed, first_env + host.place.first_env)
+        for host in hosts:
+            host.recv()
+
+    def start(self, seed: int, first_env: int = 0) -> None:
+        self._ask_all("reset", seed, first_env)
+        for tally in self._tallies:
+            tally.restart()
+
+    def step(self, actions: np.ndarray) -> bool:
+        for buffer in range(self.layout.buffers):
+            self.send(buffer, actions[self.layout.rows_of(buffer)])
+        for buffer in range(self.layout.buffers):
+            self.recv(buffer)
+        return True
+
+    def send(self, buffer: int, actions: np.ndarray) -> bool:
+        self._sheets[buffer].actions[:] = actions
+        self._tallies[buffer].before_step()
+        for host in self._hosts[buffer]:
+            host.send("step")
+        return True
+
+    def recv(self, buffer: int) -> None:
+        for host in self._hosts[buffer]:
+            host.recv()
+        self._tallies[buffer].after_step()
+
+    def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
+        layout, everything = self.layout, buffer == bindings.ALL_BUFFERS
+        for each in range(layout.buffers) if everything else [buffer]:
+            blocks = layout.blocks_of(each)
+            firsts = (layout.first_envs[blocks] - layout.first_envs[blocks.start]) * layout.agents
+            self._tallies[each].drain(firsts, logs[blocks] if everything else logs)
+
+    def set_quota(self, episodes: int) -> None:
+        for tally in self._tallies:
+            tally.quota = episodes
+
+    def met_quota(self) -> bool:
+        return all(tally.met_quota() for tally in self._tallies)
+
+    def render(self, env: int) -> np.ndarray:
+        *_, host = (each for each in itertools.chain(*self._hosts) if each.place.first_env <= env)
+        host.send("render", env - host.place.first_env)
+        if np.ndim(frame := host.recv()) != 3:
+            raise BadInput(f'{self.name} gave no picture: it needs the render_mode "rgb_array"')
+        return np.array(frame, np.uint8)[..., :3]
+
+    def can_load(self, layout: str | None) -> bool:
+        return False
+
+    def save(self) -> np.ndarray:
+        raise TypeError("a Python env's state cannot be saved")
+
+    def load(self, memory: np.ndarray) -> None:
+        raise TypeError("a Python env's state cannot be loaded")
+
+    def close(self) -> None:
+        hosts, self._hosts = self._hosts, []
+        for host in itertools.chain(*hosts):
+            host.close()

@@ -1,0 +1,1 @@
+"""A reader for each interface that Python envs have."""

@@ -1,0 +1,123 @@
+"""What steps some Python envs, whatever their interface, and where it writes."""
+
+import dataclasses
+import logging
+import random
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from puffer.errors import BadInput
+from puffer.vector.layout import Rows
+from puffer.vector.python.gym_spaces import spaces_of, with_whole_ids, without_text
+from puffer.vector.spaces import Spaces
+
+MASK = "action_mask"
+
+logger = logging.getLogger("puffer")
+
+
+class Form(NamedTuple):
+    """What a sample env has shown."""
+
+    spaces: Spaces
+    observation: gymnasium.Space  # the parts that are read
+    action: gymnasium.Space
+    agents: int = 1
+
+
+class Sheet(NamedTuple):
+    """All that passes between the trainer and its envs."""
+
+    rows: Rows
+    actions: np.ndarray
+    scores: np.ndarray  # [rows] from info["episode"]; the trainer puts NaN back
+    over: np.ndarray  # [rows] the whole env has ended, where it has several agents
+
+    def select(self, rows: slice) -> "Sheet":
+        return Sheet(self.rows.select(rows), *(array[rows] for array in self[1:]))
+
+
+class Reader(ABC):
+    """Steps envs that it has made. `enter` is told which of them it is about to call."""
+
+    def __init__(self, form: Form, sheet: Sheet, enter: Callable[[int], None]) -> None:
+        self.form, self.sheet, self.enter = form, sheet, enter
+        self.envs: list[Any] = []
+        self.count = len(sheet.over) // form.agents
+        self.obs, self.final_obs = (each.reshape(len(each), -1) for each in sheet.rows[:2])
+
+    def open(self, make: Callable[[int], Any], seed: int, first: int) -> None:
+        seed_globals(seed, first)
+        self._open(make)
+
+    def _open(self, make: Callable[[int], Any]) -> None:
+        for index in range(self.count):
+            self.enter(index)
+            self.envs.append(make(1))
+            if index and self.envs[index] is self.envs[0]:
+                raise BadInput("each call must give a new env")
+
+    def reset(self, seed: int, first: int) -> None:
+        """Env i gets stream `first + i` of the seed."""
+        seed_globals(seed, first)
+        self.sheet.rows.active[:] = True
+        self._reset([stream_seed(seed, first + index) for index in range(self.count)])
+
+    @abstractmethod
+    def _reset(self, seeds: list[int]) -> None: ...
+
+    @abstractmethod
+    def step(self) -> None: ...
+
+    def render(self, env: int) -> Any:
+        return self.envs[env].render()
+
+    def close(self) -> None:
+        while self.envs:
+            if close := getattr(self.envs.pop(), "close", None):
+                close()
+
+
+def stream_seed(seed: int, *stream: int) -> int:
+    """Small enough for any env."""
+    return int(np.random.SeedSequence([seed, *stream]).generate_state(1)[0] >> 2)
+
+
+def seed_globals(seed: int, first: int) -> None:
+    """For envs that draw from them. Forked workers would otherwise all draw the same."""
+    own = stream_seed(seed, first, 1)
+    random.seed(own)
+    np.random.seed(own)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(own)
+
+
+def mask_in(obs: Any, info: Mapping[str, Any]) -> Any:
+    return info.get(MASK, obs.get(MASK) if isinstance(obs, dict) else None)
+
+
+def flat_mask(mask: Any) -> np.ndarray:
+    """Several discrete dimensions may each have their own. None allows everything."""
+    if isinstance(mask, tuple | list):
+        return np.hstack([flat_mask(part) for part in mask])
+    return np.ravel(True if mask is None else mask)
+
+
+def form_of(observation: gymnasium.Space, action: gymnasium.Space, mask: Any, ids: bool) -> Form:
+    """`mask` is one that the env gave, if any. With `ids`, discrete observations stay whole."""
+    observation, dropped = without_text(observation)
+    if dropped:
+        logger.warning("the policy cannot read text, so it does not see %s", ", ".join(dropped))
+    observation = with_whole_ids(observation) if ids else observation
+    spaces = spaces_of(observation, action)
+    if mask is not None and not spaces.continuous:
+        size, choices = len(flat_mask(mask)), sum(spaces.action_sizes)
+        spaces = dataclasses.replace(spaces, masked=size == choices)
+        if not spaces.masked:
+            logger.warning("%s is ignored: it has %d flags for %d choices", MASK, size, choices)
+    return Form(spaces, observation, action)
