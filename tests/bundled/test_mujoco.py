@@ -1,0 +1,81 @@
+"""The MuJoCo tasks, against Gymnasium's."""
+
+import importlib.util
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from support import KEEP_ALL, SMALL, cli, rewind, trained
+
+import puffer
+
+pytest.importorskip("mujoco")
+
+TASKS = ["Hopper", "HalfCheetah", "Walker2d", "Ant", "Humanoid"]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_it_matches_gymnasium_step_for_step(task):
+    peer, rng, endings = (
+        gymnasium.make(f"{task}-v5", reset_noise_scale=0),
+        np.random.default_rng(0),
+        0,
+    )
+    with puffer.make(f"mujoco:{task}", reset_noise_scale=0) as envs:
+        assert envs.single_action_space == peer.action_space
+        np.testing.assert_allclose(envs.reset()[0][0], peer.reset()[0], rtol=1e-6, atol=1e-9)
+        for _ in range(1001):
+            action = np.float32(rng.uniform(peer.action_space.low, peer.action_space.high))
+            obs, rewards, terminated, truncated, info = envs.step(action[None])
+            expected, reward, *flags, _ = peer.step(action)
+            assert [terminated[0], truncated[0]] == flags
+            assert rewards[0] == pytest.approx(reward, abs=1e-5)
+            seen = info["final_obs"] if any(flags) else obs
+            np.testing.assert_allclose(seen[0], expected, rtol=1e-6, atol=1e-9)
+            endings += any(flags) and bool(peer.reset())
+        assert endings and len(np.unique(envs.render(0).reshape(-1, 3), axis=0)) > 4
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_it_starts_with_gymnasiums_noise(task):
+    peer = gymnasium.make(f"{task}-v5")
+    size = peer.unwrapped.model.nq + peer.unwrapped.model.nv - 2
+    theirs = np.array([peer.reset(seed=seed)[0][:size] for seed in range(1000)])
+    with puffer.make(f"mujoco:{task}", num_envs=1000) as envs:
+        ours = envs.reset()[0][:, :size]
+    spread = theirs.std(axis=0)
+    assert np.all(abs(ours.mean(axis=0) - theirs.mean(axis=0)) < 0.2 * spread)
+    np.testing.assert_allclose(ours.std(axis=0), spread, rtol=0.12)
+    np.testing.assert_allclose(np.ptp(ours, axis=0), np.ptp(theirs, axis=0), rtol=0.4)
+
+
+@pytest.mark.parametrize("task", ["hopper", "ant"])
+def test_a_resume_on_other_threads_is_exact(task):
+    whole = trained(f"mujoco:{task}", SMALL | KEEP_ALL | {"vec.num_threads": 1}, run_dir="run")
+    rewind("run", 3)
+    assert trained(None, {"vec.num_threads": 3}, resume="run") == whole
+    assert not Path("run/env").exists() and puffer.evaluate("run", episodes=2)["episodes"] == 2
+
+
+def model_with(old, new):
+    text = Path(gymnasium.make("Hopper-v5").unwrapped.fullpath).read_text()
+    Path("mine.xml").write_text(text.replace(old, new))
+    return "mine.xml"
+
+
+def test_its_warnings_and_errors_are_ours(caplog):
+    unstable = model_with('timestep="0.002"', 'timestep="5"')
+    puffer.train("mujoco:hopper", SMALL | {"env.xml_file": unstable})
+    assert "The simulation is unstable" in caplog.text
+    cramped = model_with("<worldbody>", '<size memory="3K"/><worldbody>')
+    result = cli("train", "mujoco:hopper", f"--env.xml-file={cramped}")
+    assert result.returncode in (1, 2) and "memory" in result.stderr
+    assert not list(Path().glob("*.TXT"))
+
+
+def test_a_missing_extra_says_so(monkeypatch):
+    real = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "mujoco" and real(name))
+    with pytest.raises(ImportError, match=r"pip install 'puffer-runtime\[mujoco\]'"):
+        puffer.make("mujoco:hopper")
