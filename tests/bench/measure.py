@@ -223,6 +223,46 @@ def torch_mm():
     return max(rate(lambda m: m @ m, [each], 2 * len(each) ** 3, 0.5) for each in squares)
 
 
+# ---- Envs from elsewhere
+
+
+def python_envs_alone(env, size, seconds=2.0):
+    """With random actions, and nothing between the loop and the envs."""
+    import gymnasium
+
+    envs = [gymnasium.make(env) for _ in range(size)]
+    for seed, each in enumerate(envs):
+        each.reset(seed=seed)
+
+    def step(actions):
+        for each, action in zip(envs, actions, strict=True):
+            if any(each.step(action)[2:4]):
+                each.reset()
+
+    return rate(step, random_actions(envs[0].action_space, size)[:8], size, seconds)
+
+
+def bare_mj_step(env):
+    """Steps of the task a second, counting only the time inside mj_step."""
+    import gymnasium
+    import mujoco
+
+    task, inside, real = gymnasium.make(env), [], mujoco.mj_step
+
+    def timed(*given, **options):
+        began = time.perf_counter()
+        real(*given, **options)
+        inside.append(time.perf_counter() - began)
+
+    mujoco.mj_step = timed
+    task.reset(seed=0)
+    while sum(inside) < 1.5:
+        for action in random_actions(task.action_space, 8).reshape(512, -1):
+            if any(task.step(action)[2:4]):
+                task.reset()
+    return len(inside) / sum(inside)
+
+
 # ---- Tasks
 
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import elsewhere
 import modes
 import networks
 import speed
@@ -18,7 +19,9 @@ from puffer.building.isa import current_isa
 from puffer.system.machine import usable_cpus
 
 SUITES = {
-    each.__name__: each for module in (speed, networks, task_sets, modes) for each in module.SUITES
+    each.__name__: each
+    for module in (speed, networks, elsewhere, task_sets, modes)
+    for each in module.SUITES
 }
 PEERS = ("pufferlib", "envpool", "gymnasium", "gymnax", "stable_baselines3", "rltools", "rejax")
 

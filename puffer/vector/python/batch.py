@@ -102,7 +102,8 @@ class PythonEnvs:
             for first, end in self._shares(buffer, workers):
                 own = sheet.select(slice(first * form.agents, end * form.agents))
                 given = Place(self.name, buffer, first), functools.partial(reader, form, own), make
-                host = Worker(*given, wishes.stall_timeout) if workers else Local(*given)
+                patience = wishes.stall_timeout, workers <= wishes.threads
+                host = Worker(*given, *patience) if workers else Local(*given)
                 self._hosts[-1].append(host)
         self._ask_all("open", wishes.seed, wishes.rank * layout.envs)
 

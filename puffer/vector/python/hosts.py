@@ -11,6 +11,7 @@ import os
 import select
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -23,6 +24,7 @@ from puffer.vector.python.readers.base import Reader
 PR_SET_PDEATHSIG = 1
 TICK_SECONDS = 0.1  # waits are counted in ticks, so that a frozen run does not wake to a stall
 CLOSING_SECONDS = 2.0
+SPIN_SECONDS = 0.001
 TRACE_BYTES = 1 << 16
 
 NewReader = Callable[[Callable[[int], None]], Reader]  # given its `enter`
@@ -75,13 +77,48 @@ def _carry_out(call: tuple[Any, ...], reader: Reader, make: Callable[[int], Any]
     return getattr(reader, method)(*[make] * (method == "open"), *arguments)
 
 
+# A step and its answer are one byte each. Anything else follows a byte of its own, pickled.
+_SHORT: dict[bytes, Any] = {b"s": ("step",), b"n": None}
+
+
+def _send(pipe: Connection, message: Any) -> None:
+    code = (
+        b"n"
+        if message is None
+        else b"s"
+        if isinstance(message, tuple) and message == _SHORT[b"s"]
+        else b"p"
+    )
+    os.write(pipe.fileno(), code)
+    if code not in _SHORT:
+        pipe.send(message)
+
+
+def _receive(pipe: Connection) -> Any:
+    code = os.read(pipe.fileno(), 1)
+    return _SHORT[code] if code in _SHORT else pipe.recv()
+
+
+def _next_call(pipe: Connection, calls: "select.poll", spins: bool) -> Any:
+    """Waking a core that has gone idle takes longer than the trainer does to decide."""
+    deadline = time.perf_counter() + SPIN_SECONDS
+    while spins and not calls.poll(0) and time.perf_counter() < deadline:
+        os.sched_yield()
+    return _receive(pipe)
+
+
 class Worker:
     """A forked process, so that any env can be made there, and the sheet is shared memory."""
 
     def __init__(
-        self, place: Place, new_reader: NewReader, make: Callable[[int], Any], timeout: float
+        self,
+        place: Place,
+        new_reader: NewReader,
+        make: Callable[[int], Any],
+        timeout: float,
+        has_a_core: bool,
     ) -> None:
-        self.place, self._busy = place, False
+        self.place, self._busy, self._has_a_core = place, False, has_a_core
         self._patience = max(int(0.9 * timeout / TICK_SECONDS), 1)  # it speaks before the watchdog
         self._index = memoryview(mmap.mmap(-1, 4)).cast("i")  # of the env that it is inside
         context = multiprocessing.get_context("fork")
@@ -109,8 +146,10 @@ class Worker:
         faulthandler.enable(trace.fileno(), all_threads=False)
         faulthandler.register(signal.SIGURG, trace.fileno(), all_threads=False)
         reader = new_reader(lambda index: self._index.__setitem__(0, index))
+        calls = select.poll()
+        calls.register(pipe, select.POLLIN)
         with contextlib.suppress(EOFError, OSError):
-            while call := pipe.recv():
+            while call := _next_call(pipe, calls, self._has_a_core):
                 try:
                     answer = _carry_out(call, reader, make)
                 except BadInput as error:
@@ -118,25 +157,27 @@ class Worker:
                 except BaseException as error:
                     what, lines = f"raised {error!r}", traceback.format_exc()
                     answer = self.place.failure(self._index[0], what, lines)
-                pipe.send(answer)
+                _send(pipe, answer)
         with contextlib.suppress(Exception):
             reader.close()
 
     def send(self, *call: Any) -> None:
         self._busy = True
         with contextlib.suppress(OSError):  # `recv` says how it died
-            self._pipe.send(call)
+            _send(self._pipe, call)
 
     def recv(self) -> Any:
         index, ticks = None, 0
-        while not self._answers.poll(1000 * TICK_SECONDS) and self._process.is_alive():
+        while not self._answers.poll(1000 * TICK_SECONDS):
+            if not self._process.is_alive():  # something that it started has its end of the pipe
+                raise self._died()
             bindings.mark_progress()
             index, ticks = self._index[0], ticks + 1 if index == self._index[0] else 1
             if ticks >= self._patience:
                 os.kill(self._process.pid or 0, signal.SIGURG)
                 raise self._failure("stalled: it did not return within base.stall_timeout")
         try:
-            answer = self._pipe.recv() if self._answers.poll(0) else self._died()
+            answer = _receive(self._pipe)
         except (EOFError, OSError):
             answer = self._died()
         self._busy = False
