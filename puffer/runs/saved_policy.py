@@ -72,6 +72,8 @@ class SavedPolicy:
         given = [*(read_ini(config_file) if config_file else ()), *overrides]
         named = env or next((e.value for e in reversed(given) if e.key in ENV_KEYS), None)
         saved = _settings_of_run(file) or _settings_in_file(file, named and str(named))
+        if named and is_python(str(named)) and file.origin.name != env_name(str(named)):
+            saved = [entry for entry in saved if not entry.key.startswith(("env.", "build."))]
         if not saved and not named:
             which = f"{file.origin.name}'s source" if file.origin.name else "the env"
             raise BadInput(f"{path} is not in its run's folder: name {which} with --env")
