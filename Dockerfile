@@ -7,7 +7,7 @@ RUN command -v python3 || { apt-get update \
     && rm -rf /var/lib/apt/lists/*; }
 
 FROM python AS build
-RUN apt-get update && apt-get install -y --no-install-recommends gcc g++ libc6-dev \
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev \
     $(test -x /usr/local/bin/python3 || echo python3-dev python3-venv)
 RUN python3 -m venv /opt/puffer
 ENV PATH=/opt/puffer/bin:$PATH PIP_NO_CACHE_DIR=1

@@ -56,11 +56,13 @@ def train(
     config: StrPath | None = None,
     run_dir: StrPath | None = None,
     resume: StrPath | None = None,
+    callback: Callable[[dict[str, float]], object] | None = None,
 ) -> dict[str, Any]:
     """Does what `puffer train` does, and gives the content of the run's summary.json.
 
     `env` may be a function that makes a Python env, a vector env or a parallel one.
     `settings` maps keys such as "train.total_timesteps" to values; "policy.network" may be a class.
+    `callback` gets the log after each epoch, and ends the run by giving False.
     It prints nothing. On Ctrl-C it writes a checkpoint before it raises KeyboardInterrupt.
     """
     from puffer.runs.request import Request
@@ -74,7 +76,9 @@ def train(
         run_dir=user_path(run_dir) if run_dir else None,
         resume=os.fspath(resume) if resume else None,
     )
-    return train_run(request, deferred_in_python)
+    if not (callback is None or callable(callback)):
+        raise WrongType("callback must be a function of the log")
+    return train_run(request, deferred_in_python, callback=callback)
 
 
 def evaluate(
@@ -83,14 +87,17 @@ def evaluate(
     *,
     episodes: int = EPISODES.default,
     tasks: str | None = None,
+    greedy: bool = False,
     env: StrPath | Callable[..., Any] | None = None,
 ) -> dict[str, float]:
     """Does what `puffer eval` does. Gives `episodes`, and the means of `score` and the rest."""
     from puffer.runs.evaluation import play_episodes, play_tasks
     from puffer.runs.folder import find_weights
-    from puffer.runs.saved_policy import SavedPolicy
+    from puffer.runs.saved_policy import saved_player
 
-    policy = SavedPolicy(find_weights(os.fspath(run)), _reference(env), _entries(settings))
+    policy = saved_player(
+        find_weights(os.fspath(run)), _reference(env), _entries(settings), None, greedy
+    )
     if tasks is not None:
         return play_tasks(policy, tasks)
     return play_episodes(policy, EPISODES.check("episodes", episodes))

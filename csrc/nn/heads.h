@@ -74,6 +74,16 @@ static puf_i32 sample_categorical(const puf_f32 *log_probs, int size, puf_f32 un
     return action;
 }
 
+static puf_i32 likeliest(const puf_f32 *log_probs, int size) {
+    puf_i32 action = {0};
+    puf_f32 best = log_probs[0];
+    for (int i = 1; i < size; i++) {
+        action = puf_select_int(log_probs[i] > best, puf_splat_int(i), action);
+        best = puf_max(log_probs[i], best);
+    }
+    return action;
+}
+
 // Box and Muller's transform.
 static puf_f32 standard_normal(const puf_f32 uniforms[2]) {
     puf_f32 sine, cosine;
@@ -88,10 +98,13 @@ static void sample_actions(Distribution d, PufDraw draw, puf_u32 rows, float *ac
         puf_f32 uniforms[2], action;
         draw_uniforms(draw, rows, dim, uniforms);
         if (d.head->continuous) {
-            action = outputs[dim] + puf_exp(puf_splat(d.log_std[dim])) * standard_normal(uniforms);
+            const puf_f32 noise = puf_exp(puf_splat(d.log_std[dim])) * standard_normal(uniforms);
+            action = draw.greedy ? outputs[dim] : outputs[dim] + noise;
         } else {
-            action = (puf_f32)sample_categorical(outputs, d.head->sizes[dim], uniforms[0]);
-            outputs += d.head->sizes[dim];
+            const int size = d.head->sizes[dim];
+            action = (puf_f32)(draw.greedy ? likeliest(outputs, size)
+                                           : sample_categorical(outputs, size, uniforms[0]));
+            outputs += size;
         }
         store_column(actions + dim, (size_t)d.head->dims, action);
     }

@@ -15,6 +15,8 @@ typedef struct {
     int32_t sizes[PUF_MAX_ACTION_DIMS];  // unused if continuous
     int32_t outputs;                     // logits, or means
     bool continuous, masked;
+    // If continuous, the env gets centre + radius * action.
+    float centre[PUF_MAX_ACTION_DIMS], radius[PUF_MAX_ACTION_DIMS];
 } PufHead;
 
 // Its weights are [outputs / PUF_PANEL_WIDTH][inputs][PUF_PANEL_WIDTH], with the outputs padded to
@@ -95,6 +97,7 @@ static inline size_t puf_obs_bytes(const PufNetwork *net) {
 typedef struct {
     uint64_t seed, step;
     uint32_t first_agent;
+    bool greedy;  // nothing is drawn: the likeliest action is taken
 } PufDraw;
 
 // One step of some rows. Inactive rows cost nothing: their results are 0, and their state stays.

@@ -119,7 +119,8 @@ static bool compute_gradient(Minibatch *batch) {
 bool puf_descend(const PufDescent *descent, PufDescended *result) {
     const int chunks = (int)puf_gradient_chunks(descent->network);
     const float *sums = descent->trained.gradient + descent->network->parameters;
-    for (*result = (PufDescended){0}; result->steps < descent->minibatches; result->steps++) {
+    for (*result = (PufDescended){.finite = true}; result->steps < descent->minibatches;
+         result->steps++) {
         const int64_t *span = descent->starts + result->steps;
         Minibatch batch = {descent, descent->pieces + span[0], (int)(span[1] - span[0]),
                            descent->shard_count, descent->step};
@@ -130,7 +131,8 @@ bool puf_descend(const PufDescent *descent, PufDescended *result) {
         double squares = 0;
         for (int chunk = 0; chunk < chunks; chunk++) squares += descent->squares[chunk];
         const double rows = fmax(sums[PUF_SUM_ROWS], 1), norm = sqrt(squares) / rows;
-        if (!isfinite(norm)) return true;
+        result->finite = isfinite(norm);
+        if (!result->finite || (result->steps && sums[PUF_SUM_KL] / rows > descent->max_kl)) break;
         batch.step.step += result->steps;
         batch.step.gradient_scale = (float)(fmin(1, descent->max_norm / (norm + 1e-6)) / rows);
         if (!spread(descent->pool, step_part, &batch, descent->muon_count + chunks, true))

@@ -30,6 +30,7 @@ typedef struct {
     const int64_t *starts;  // [minibatches + 1] in `pieces`
     int minibatches;
     float max_norm;
+    float max_kl;  // a minibatch after the first that finds more ends the update
     PufStep step;  // the first, but for gradient_scale
 
     PufReduce reduce;  // may be NULL
@@ -37,7 +38,8 @@ typedef struct {
 } PufDescent;
 
 typedef struct {
-    int steps;  // fewer than the minibatches if a gradient was not finite, which changes nothing
+    int steps;    // fewer than the minibatches if it ended at `max_kl`, or is not `finite`
+    bool finite;  // a gradient that is not changes nothing
     double norms, sums[PUF_LOSS_SUMS];  // totals over those steps
 } PufDescended;
 

@@ -35,7 +35,8 @@ static void take_step(const Walk *walk, PufVecBlock *block, int step, PufDraw dr
     const bool continuous = walk->policy->network->head.continuous;
     const PufRows rows = rows_after(walk, step);
     decide(walk, step, &draw);
-    puf_stage_actions(block, actions_at(walk, step), continuous ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
+    puf_stage_actions(block, outgoing_actions(walk, step),
+                      continuous ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
     puf_block_step(block, &rows);
     record_active(walk, block, step + 1);
     close_episodes(walk, step);
@@ -63,9 +64,10 @@ static void collect_block(PufVec *vec, int buffer, int index, void *context) {
     if (step == 0) begin_segment(&walk, block);
     for (; step < horizon && !puf_hand_is_short(&block->hand, block->view.envs); step++) {
         puf_activity_mark(buffer);
-        take_step(&walk, block, step,
-                  (PufDraw){collection->seed, collection->steps[segment] + (uint64_t)step,
-                            collection->first_agent + (uint32_t)block->first_row});
+        take_step(
+            &walk, block, step,
+            (PufDraw){collection->seed, collection->steps[segment] + (uint64_t)step,
+                      collection->first_agent + (uint32_t)block->first_row, collection->greedy});
         if (step == horizon - 1) finish_values(&walk);
     }
     collection->progress[segment] = step;

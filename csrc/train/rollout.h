@@ -20,6 +20,7 @@ typedef struct {
     PufPolicy policy;
     const PufRollout *rollout;
     uint64_t seed;
+    bool greedy;
     uint32_t first_agent;   // the vec's first row, among all that share the seed
     const uint64_t *steps;  // [segments] steps taken before this rollout
     float *state;           // [segments][rollout->rows][state_size] carried between rollouts

@@ -10,8 +10,13 @@ void puf_estimate_advantages(PufPool *pool, const PufKernels *kernels, const Puf
                              const PufDiscount *discount, float *advantages,
                              PufAdvantageSums *sums);
 
-// Writes sums[segments][2][obs_size]: each element, and its square, summed over active rows.
+// Writes sums[segments][3][obs_size] over the active rows of every `stride`th step: each element's
+// difference from its origin, the square of that, and its size.
 void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufObsType type, int obs_size,
-                          double *sums);
+                          const double *origin, int stride, double *sums);
+
+// Writes sums[segments][2] over active rows: their count, and the square of the discounted rewards
+// so far in their episode and segment.
+void puf_sum_returns(const PufRollout *rollout, double gamma, double *sums);
 
 #endif

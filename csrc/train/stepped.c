@@ -32,17 +32,6 @@ static void record_seen(const Walk *walk, const PufLane *lane, size_t first, int
     memcpy(walk->rollout->active + seen_at(walk, step), lane->active + first, rows);
 }
 
-// A NaN stays in the rollout, where the learner finds it and says where it came from.
-static void hand_out_actions(const Walk *walk, const PufLane *lane, size_t first, int step) {
-    const PufHead *head = &lane->policy.network->head;
-    const size_t count = (size_t)walk->rows * (size_t)head->dims;
-    float *actions = (float *)(void *)lane->actions + first * (size_t)head->dims;
-    memcpy(actions, actions_at(walk, step), count * sizeof(float));
-    for (size_t i = 0; head->continuous && i < count; i++) {
-        if (!isfinite(actions[i])) actions[i] = 0;
-    }
-}
-
 static bool turn_of_segment(const void *context, int index) {
     const PufLane *lane = ((const Turn *)context)->lane;
     const int step = ((const Turn *)context)->step;
@@ -63,8 +52,10 @@ static bool turn_of_segment(const void *context, int index) {
     }
     decide(&walk, step,
            &(PufDraw){lane->draw.seed, lane->draw.step + (uint64_t)step,
-                      lane->draw.first_agent + (uint32_t)first});
-    hand_out_actions(&walk, lane, first, step);
+                      lane->draw.first_agent + (uint32_t)first, lane->draw.greedy});
+    const size_t row_bytes = (size_t)lane->policy.network->head.dims * sizeof(float);
+    memcpy(lane->actions + first * row_bytes, outgoing_actions(&walk, step),
+           (size_t)walk.rows * row_bytes);
     return true;
 }
 

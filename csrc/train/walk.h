@@ -13,6 +13,7 @@ typedef struct {
     float *state;  // [rows][state_size]
     size_t obs_bytes, state_size;
     void *workspace;
+    void *outgoing;     // [rows][dims] scratch
     bool values_later;  // a critic of its own, without memory, takes the whole segment at its end
 } Walk;
 
@@ -66,9 +67,12 @@ static inline bool begin_walk(Walk *walk, const PufPolicy *policy, const PufRoll
         .values_later = net->tower_count == 2 && !net->state_size,
     };
     if (!policy->weights) return true;
-    char *scratch = puf_scratch(state_bytes(walk) + policy->kernels->workspace_bytes(net, 1));
+    const size_t own_bytes =
+        state_bytes(walk) + (size_t)rollout->rows * (size_t)net->head.dims * sizeof(float);
+    char *scratch = puf_scratch(own_bytes + policy->kernels->workspace_bytes(net, 1));
     if (!scratch) return false;
-    walk->workspace = scratch + state_bytes(walk);
+    walk->outgoing = scratch + state_bytes(walk);
+    walk->workspace = scratch + own_bytes;
     walk->state =
         (float *)(void *)(state ? (char *)state + walk->segment * state_bytes(walk) : scratch);
     return true;
@@ -98,6 +102,22 @@ static inline void decide(const Walk *walk, int step, const PufDraw *draw) {
     decision.log_probs = walk->rollout->log_probs + acted_at(walk, step);
     if (walk->values_later) decision.values = NULL;
     run_policy(walk, &decision);
+}
+
+// A step's actions in the env's units. A NaN stays in the rollout alone, where the learner finds it
+// and says where it came from.
+static inline const void *outgoing_actions(const Walk *walk, int step) {
+    const PufHead *head = &walk->policy->network->head;
+    if (!head->continuous) return actions_at(walk, step);
+    const float *own = actions_at(walk, step);
+    float *outgoing = walk->outgoing;
+    for (int dim = 0; dim < head->dims; dim++) {
+        for (int at = dim; at < walk->rows * head->dims; at += head->dims) {
+            const float action = head->centre[dim] + head->radius[dim] * own[at];
+            outgoing[at] = isfinite(action) ? action : 0;
+        }
+    }
+    return outgoing;
 }
 
 // An agent that is waiting for its turn bootstraps from the last value too.

@@ -284,6 +284,13 @@ void puf_vec_set_hands(PufVec *vec, PufHand hand, int max_envs) {
     }
 }
 
+void puf_vec_set_variant(PufVec *vec, int index, const PufVariant *variant) {
+    PufVecBlock *block = &vec->blocks[index];
+    block->variant = variant;
+    block->view.config = variant->config;
+    block->view.spec = &variant->spec;
+}
+
 void puf_vec_set_quota(PufVec *vec, int32_t episodes) {
     for (int i = 0; i < vec->plan.block_count; i++) vec->blocks[i].quota = episodes;
 }

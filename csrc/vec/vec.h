@@ -79,6 +79,8 @@ void puf_vec_visit(PufVec *vec, int buffer, PufBlockWork work, void *context);
 void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs);
 // Gives the blocks hands, from arrays [block_count][...] whose first rows `first` points to.
 void puf_vec_set_hands(PufVec *vec, PufHand first, int max_envs);
+// The block's envs go on under other parameters, with the same spaces and sizes.
+void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant);
 void puf_vec_set_quota(PufVec *vec, int32_t episodes);
 int64_t puf_vec_count_resting(const PufVec *vec);
 bool puf_vec_met_quota(const PufVec *vec);

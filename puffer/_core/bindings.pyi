@@ -87,6 +87,7 @@ class Vec:
     def set_hands(
         self, counts: np.ndarray, waiting: np.ndarray, running: np.ndarray, finished: np.ndarray
     ) -> None: ...
+    def set_variants(self, variants: list[Variant]) -> None: ...
     def set_quota(self, episodes: int) -> None: ...
     def count_resting(self) -> int: ...
     def met_quota(self) -> bool: ...
@@ -105,6 +106,7 @@ class Network:
         action_sizes: tuple[int, ...],
         continuous: bool,
         masked: bool,
+        action_units: np.ndarray,
         towers: list[tuple[int, list[dict]]],
         state_size: int,
         parameters: int,
@@ -118,6 +120,7 @@ class Network:
         seed: int,
         step: int,
         first_agent: int,
+        greedy: bool,
         actions: np.ndarray,
         log_probs: np.ndarray,
     ) -> None: ...
@@ -133,6 +136,7 @@ class Segments:
         weights: np.ndarray,
         seed: int,
         first_agent: int,
+        greedy: bool,
         steps: np.ndarray,
         state: np.ndarray,
         progress: np.ndarray,
@@ -148,7 +152,10 @@ class Segments:
         advantages: np.ndarray,
         sums: np.ndarray,
     ) -> None: ...
-    def sum_observations(self, pool: Pool, sums: np.ndarray) -> None: ...
+    def sum_observations(
+        self, pool: Pool, origin: np.ndarray, stride: int, sums: np.ndarray
+    ) -> None: ...
+    def sum_returns(self, gamma: float, sums: np.ndarray) -> None: ...
 
 class Lane:
     def __init__(
@@ -161,7 +168,7 @@ class Lane:
         actions: np.ndarray,
         weights: np.ndarray | None,
         state: np.ndarray,
-        draw: tuple[int, int, int],
+        draw: tuple[int, int, int, bool],
     ) -> None: ...
     def take_turn(self, step: int) -> None: ...
 
@@ -186,5 +193,6 @@ class Descent:
         shards: int,
         step: tuple[float, float, float, float, int],
         max_norm: float,
+        max_kl: float,
         reduce: Callable[[], object] | None,
-    ) -> tuple[int, float, list[float]]: ...
+    ) -> tuple[int, float, list[float], bool]: ...

@@ -151,6 +151,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_recv(PufVec *vec, int buffer)
     void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs)
     void puf_vec_set_hands(PufVec *vec, PufHand first, int max_envs)
+    void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant)
     void puf_vec_set_quota(PufVec *vec, int32_t episodes)
     int64_t puf_vec_count_resting(const PufVec *vec)
     bint puf_vec_met_quota(const PufVec *vec)
@@ -164,6 +165,8 @@ cdef extern from "train/statistics.h" nogil:
         int32_t sizes[64]
         int32_t outputs
         bint continuous, masked
+        float centre[64]
+        float radius[64]
 
     ctypedef struct PufMatrix:
         int32_t inputs, outputs
@@ -197,6 +200,7 @@ cdef extern from "train/statistics.h" nogil:
     ctypedef struct PufDraw:
         uint64_t seed, step
         uint32_t first_agent
+        bint greedy
 
     ctypedef struct PufDecision:
         int rows
@@ -260,6 +264,7 @@ cdef extern from "train/statistics.h" nogil:
         PufPolicy policy
         const PufRollout *rollout
         uint64_t seed
+        bint greedy
         uint32_t first_agent
         const uint64_t *steps
         float *state
@@ -274,7 +279,8 @@ cdef extern from "train/statistics.h" nogil:
                                  const PufRollout *rollout, const PufDiscount *discount,
                                  float *advantages, PufAdvantageSums *sums)
     void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufObsType type,
-                              int obs_size, double *sums)
+                              int obs_size, const double *origin, int stride, double *sums)
+    void puf_sum_returns(const PufRollout *rollout, double gamma, double *sums)
 
 cdef extern from "train/stepped.h" nogil:
     ctypedef struct PufLane:
@@ -311,13 +317,14 @@ cdef extern from "train/descent.h" nogil:
         const int32_t *pieces
         const int64_t *starts
         int minibatches
-        float max_norm
+        float max_norm, max_kl
         PufStep step
         Reduce reduce
         void *context
 
     ctypedef struct PufDescended:
         int steps
+        bint finite
         double norms
         double sums[6]
 

@@ -47,8 +47,8 @@ cdef class Descent:
         free(self.tensors)
 
     def descend(self, Segments segments not None, objective, pieces, starts, int shards, step,
-                float max_norm, reduce):
-        """Gives the steps taken, and over those the total of the norms and of each loss sum."""
+                float max_norm, float max_kl, reduce):
+        """Gives the fields of a Descended."""
         cdef c.PufDescent d = self.descent
         cdef c.PufObjective o
         cdef c.PufDescended result
@@ -62,6 +62,7 @@ cdef class Descent:
         if importance is not None:
             o.importance = <float *>address(importance, 4 * segments.steps, 0)
         d.rollout, d.objective, d.shard_count, d.max_norm = &segments.rollout, &o, shards, max_norm
+        d.max_kl = max_kl
         d.pieces = <int32_t *>address(pieces, 4 * starts[-1], 0)
         d.starts, d.minibatches = <int64_t *>address(starts, 8 * len(starts), 0), len(starts) - 1
         d.step.learning_rate, d.step.momentum, d.step.beta2, d.step.eps, d.step.step = step
@@ -71,4 +72,4 @@ cdef class Descent:
             done = c.puf_descend(&d, &result)
         if not done:
             raise call[1] if len(call) > 1 else MemoryError()
-        return result.steps, result.norms, result.sums
+        return result.steps, result.norms, result.sums, result.finite

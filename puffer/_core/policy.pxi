@@ -11,7 +11,7 @@ cdef class Network:
 
     def __cinit__(self, str isa, int32_t obs_size, bint byte_obs, float obs_clip,
                   bint channels_first, tuple action_sizes, bint continuous, bint masked,
-                  list towers, int32_t state_size, size_t parameters, size_t log_std):
+                  action_units, list towers, int32_t state_size, size_t parameters, size_t log_std):
         cdef int index, place
         self.kernels = c.puf_find_kernels(isa.encode())
         if not self.kernels:
@@ -29,6 +29,7 @@ cdef class Network:
         net.head.continuous, net.head.masked = continuous, masked
         for i, size in enumerate(action_sizes):
             net.head.sizes[i] = size
+            net.head.centre[i], net.head.radius[i] = action_units[i]
         self.obs_bytes = <size_t>obs_size * (1 if byte_obs else 4)
         self.mask_bytes = net.head.outputs if masked else 0
         self.state_size = state_size
@@ -50,11 +51,11 @@ cdef class Network:
         return c.PufPolicy(self.kernels, &self.network, <float *>address(weights, 4 * size, 0))
 
     def sample(self, outputs, log_std, masks, uint64_t seed, uint64_t step, uint32_t first_agent,
-               actions, log_probs):
+               bint greedy, actions, log_probs):
         """Samples from float32 outputs[rows][logits or means], as the fused collector would."""
         cdef c.PufHead *head = &self.network.head
         cdef size_t rows = len(outputs)
-        cdef c.PufDraw draw = c.PufDraw(seed, step, first_agent)
+        cdef c.PufDraw draw = c.PufDraw(seed, step, first_agent, greedy)
         cdef c.PufDecision decision
         decision.rows, decision.draw = rows, &draw
         decision.masks = <uint8_t *>address(masks, rows * self.mask_bytes, 0)
@@ -105,12 +106,12 @@ cdef class Segments:
             r.initial_state = r.values  # never read; but memcpy may not be given NULL
 
     def collect(self, Vec vec not None, int buffer, weights, uint64_t seed, uint32_t first_agent,
-                steps, state, progress):
+                bint greedy, steps, state, progress):
         """Runs the fused collector. The last three have an entry for each of these segments."""
         cdef c.PufCollection collection
         cdef size_t segments = self.rollout.segments
         collection.policy, collection.rollout = self.network.policy(weights), &self.rollout
-        collection.seed, collection.first_agent = seed, first_agent
+        collection.seed, collection.first_agent, collection.greedy = seed, first_agent, greedy
         collection.steps = <uint64_t *>address(steps, 8 * segments, 0)
         collection.progress = <int32_t *>address(progress, 4 * segments)
         collection.state = <float *>address(
@@ -146,10 +147,17 @@ cdef class Segments:
             c.puf_estimate_advantages(pool.pool, self.network.kernels, &self.rollout, &discount,
                                       c_advantages, <c.PufAdvantageSums *>c_sums)
 
-    def sum_observations(self, Pool pool not None, sums):
-        """Fills float64 sums[segments][2][obs_size]."""
+    def sum_observations(self, Pool pool not None, origin, int stride, sums):
+        """Takes float64 origin[obs_size], and fills float64 sums[segments][3][obs_size]."""
         cdef c.PufNetwork *net = &self.network.network
-        cdef void *c_sums = address(sums, 16 * <size_t>self.rollout.segments * net.obs_size)
+        cdef void *c_origin = address(origin, 8 * <size_t>net.obs_size, 0)
+        cdef void *c_sums = address(sums, 24 * <size_t>self.rollout.segments * net.obs_size)
         with nogil:
             c.puf_sum_observations(pool.pool, &self.rollout, net.obs_type, net.obs_size,
-                                   <double *>c_sums)
+                                   <double *>c_origin, max(stride, 1), <double *>c_sums)
+
+    def sum_returns(self, double gamma, sums):
+        """Fills float64 sums[segments][2]."""
+        cdef void *c_sums = address(sums, 16 * <size_t>self.rollout.segments)
+        with nogil:
+            c.puf_sum_returns(&self.rollout, gamma, <double *>c_sums)

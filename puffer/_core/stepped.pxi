@@ -24,7 +24,7 @@ cdef class Lane:
         point_at_rows(&lane.rows, rows, agents, network.obs_bytes, network.mask_bytes)
         lane.active = <uint8_t *>address(rows.active, agents)
         lane.actions = <char *>address(actions, 4 * agents * network.network.head.dims)
-        lane.draw = c.PufDraw(draw[0], draw[1], draw[2])
+        lane.draw = c.PufDraw(draw[0], draw[1], draw[2], draw[3])
         lane.policy = c.PufPolicy(network.kernels, &network.network, NULL)
         if weights is not None:
             lane.policy = network.policy(weights)

@@ -34,7 +34,7 @@ cdef class Vec:
 
     cdef c.PufVec *vec
     cdef Pool pool
-    cdef object borrowed
+    cdef object borrowed, changed_variants
     cdef const c.PufVariant **variants
     cdef Use *uses  # [buffers]
     cdef Py_ssize_t *first_rows  # [buffers + 1]
@@ -218,6 +218,16 @@ cdef class Vec:
             finished, blocks * (hand.capacity + envs) * sizeof(c.PufRecord))
         self.borrowed += (counts, waiting, running, finished)
         c.puf_vec_set_hands(self.vec, hand, envs)
+
+    def set_variants(self, list variants):
+        """One for each block. The caller has seen that their spaces and sizes are the same."""
+        self.claim(c.PUF_ALL_BUFFERS, IDLE, False)
+        self.mark(c.PUF_ALL_BUFFERS, IDLE)
+        if len(variants) != self.vec.plan.block_count:
+            raise ValueError("every block needs a variant")
+        for i, variant in enumerate(variants):
+            c.puf_vec_set_variant(self.vec, i, &(<Variant?>variant).variant)
+        self.changed_variants = tuple(variants)
 
     def set_quota(self, int32_t episodes):
         self.claim(c.PUF_ALL_BUFFERS, IDLE, False)

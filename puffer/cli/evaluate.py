@@ -13,7 +13,7 @@ from puffer.report.log import recordable
 from puffer.runs.evaluation import play_episodes, play_tasks
 from puffer.runs.folder import RunFolder, find_weights
 from puffer.runs.gif import record_gif
-from puffer.runs.saved_policy import SavedPolicy
+from puffer.runs.saved_policy import saved_player
 from puffer.system.storage import user_path
 from puffer.vector.parameters import EPISODES, Parameter
 
@@ -30,6 +30,7 @@ def main(arguments: list[str]) -> int:
         help="a run, a checkpoint, a weights file, an env or latest",
     )
     parser.add_number("episodes", EPISODES)
+    parser.add_argument("--greedy", action="store_true", help="take the likeliest action")
     parser.add_argument(
         "--tasks", metavar="SOURCE", help="play each of seeds:A..B or file:GLOB once"
     )
@@ -46,7 +47,7 @@ def main(arguments: list[str]) -> int:
     options, settings = parser.parse_with_settings(arguments)
     with stdout_reserved():
         weights, env = locate(options.run, settings)
-        policy = SavedPolicy(weights, env, settings, options.config)
+        policy = saved_player(weights, env, settings, options.config, options.greedy)
         if options.gif:
             record_gif(policy, options.gif, options.frames, options.every)
         if options.tasks is None:

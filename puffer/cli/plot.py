@@ -12,14 +12,20 @@ from puffer.system.storage import user_path
 
 def main(arguments: list[str]) -> int:
     parser = Parser("plot", "Draw the score against steps and against seconds.")
-    parser.add_argument("runs", nargs="*", default=["latest"], metavar="RUN")
+    parser.add_argument(
+        "runs", nargs="*", default=["latest"], metavar="RUN", help="a run, or a folder of seeds"
+    )
     parser.add_argument(
         "--out", type=user_path, default=Path("plot.png"), metavar="FILE", help="default: plot.png"
     )
     parser.add_argument("--metric", default="score", help="any key of metrics.jsonl")
     options = parser.parse_intermixed_args(arguments)
-    folders = map(RunFolder.find, options.runs)
-    histories = {str(folder.path): read_history(folder.metrics) for folder in folders}
+    histories = {}
+    for name in options.runs:
+        seeds = RunFolder(user_path(name)).seeds() if name != "latest" else []
+        runs = seeds or [RunFolder.find(name)]
+        label = f"{name} ({formats.several(len(seeds), 'seed')})" if seeds else str(runs[0].path)
+        histories[label] = [read_history(run.metrics) for run in runs]
     plot_runs(histories, metric_key(options.metric), options.out)
     print(formats.printable(f"wrote {options.out}"))
     return 0

@@ -41,11 +41,18 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--resume", metavar="RUN", help="a folder, latest, or auto: --run-dir if it holds a run"
     )
+    parser.add_argument(
+        "--seeds", metavar="A..B", help="train each, in RUN_DIR/seed-N, and compare"
+    )
     options, settings = parser.parse_with_settings(arguments)
     request = Request(options.env, options.config, settings, options.run_dir, options.resume)
     if options.help:
         print(parser.format_help(), *describe_settings(request.config()), sep="\n")
         return 0
+    if options.seeds is not None:
+        from puffer.cli.seeds import parse_seeds, train_seeds
+
+        return train_seeds(request, parse_seeds(options.seeds))
     if not under_torchrun() or os.environ["RANK"] == "0":
         show_phases()
     summary = train_run(request, deferred_by_watchdog, display)
@@ -91,3 +98,5 @@ def describe_settings(config: Config) -> Iterator[str]:
     for name, parameter in parameters_of(TaskSetSettings).items():
         yield describe(f"tasks.NAME.{name}", parameter, parameter.default)
     yield f"{'  --tasks.NAME.env.KEY=':44} an env parameter of that set alone"
+    yield f"{'  --eval.env.KEY=':44} an env parameter for evaluation alone"
+    yield f"{'  --schedule.env.KEY=A..B':44} an env parameter that moves over the run"

@@ -11,7 +11,7 @@ from typing import Any
 
 from puffer.config.entries import Entry, canonical_key
 from puffer.config.recipes import format_recipe
-from puffer.config.schema import Config, TaskSetSettings, parameters_of
+from puffer.config.schema import Config, parameters_of
 from puffer.errors import BadInput
 from puffer.system.text import read_utf8
 from puffer.vector.library import EnvLibrary
@@ -89,11 +89,13 @@ def format_ini(config: Config) -> str:
         lines.append(f"[{name}]")
         for key, parameter in parameters_of(type(section)).items():
             lines.append(f"{key} = {format_value(getattr(section, key), parameter.unset)}")
-        if isinstance(section, TaskSetSettings):
-            lines += env_lines(section.env, "env.")
+        lines += env_lines(getattr(section, "env", {}) if name != "base" else {}, "env.")
         lines.append("")
         if name == "base":
             lines += ["[env]", *env_lines(config.env, ""), ""]
+    if config.schedule:
+        ranges = (f"env.{key} = {a!r}..{b!r}" for key, (a, b) in config.schedule.items())
+        lines += ["[schedule]", *ranges, ""]
     if isinstance(config.definition, EnvLibrary) and config.definition.binary.own_files:
         lines += format_recipe(config.definition.binary.recipe)
     return "\n".join(lines)

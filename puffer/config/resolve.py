@@ -18,9 +18,11 @@ from puffer.config.opening import open_named_env
 from puffer.config.recipes import is_recipe
 from puffer.config.schema import (
     BUILT_IN_NETWORKS,
+    FORMER_VALUES,
     PARAMETERS,
     SECTIONS,
     Config,
+    EvalSettings,
     TaskSetSettings,
     parameters_of,
 )
@@ -55,6 +57,7 @@ def resolve(
     settings = _Settings(definition)
     if saved:
         layers[0] = [entry for entry in saved if settings.still_applies(entry)]
+        settings.values |= FORMER_VALUES
     for layer in layers:
         settings.apply(layer)
     config = settings.finish()
@@ -82,7 +85,10 @@ class _Settings:
 
     def still_applies(self, saved: Entry) -> bool:
         """The env may have lost a parameter since a run saved it."""
-        definition, own = self.definition, re.fullmatch(r"(?:tasks\.[^.]*\.)?env\.(.+)", saved.key)
+        definition, own = (
+            self.definition,
+            re.fullmatch(r"(?:tasks\.[^.]*\.|eval\.|schedule\.)?env\.(.+)", saved.key),
+        )
         if (
             not own
             or definition.open_parameters
@@ -125,7 +131,9 @@ class _Settings:
             return key, self._capped_threads(entry)
         if key in PARAMETERS:
             return key, entry.parse(PARAMETERS[key])
-        prefix, name = "", key
+        if key.startswith("schedule.env."):
+            return self._parse_range(entry)
+        prefix, name = ("eval.", key[5:]) if key.startswith("eval.env.") else ("", key)
         if in_set := _SET_KEY.fullmatch(key):
             prefix, name = f"tasks.{in_set[1]}.", in_set[2]
             if not re.fullmatch(r"[\w-]{1,64}", in_set[1]):
@@ -147,6 +155,17 @@ class _Settings:
         same_name = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
         hint = suggestion(key, [prefix + each for each in same_name or known])
         raise entry.error(f"unknown key {key[:200]}{hint}")
+
+    def _parse_range(self, entry: Entry) -> tuple[str, Any]:
+        is_list = isinstance(entry.value, list | tuple)
+        ends = entry.value if is_list else str(entry.value).split("..")
+        if entry.literal is None:
+            return entry.key, None
+        key = entry.key.removeprefix("schedule.")
+        pairs = [self._parse(entry.renamed(key, e)) for e in ends]
+        if len(pairs) != 2 or any(type(value) not in (int, float) for _, value in pairs):
+            raise entry.error(f"{entry.key} must be two numbers, as in 0.5..2")
+        return f"schedule.{pairs[0][0]}", tuple(value for _, value in pairs)
 
     def _from_source(self, value: Any, entry: Entry) -> Any:
         """A `data` file is named by its path from the source, which holds in a run's copy too."""
@@ -194,12 +213,15 @@ class _Settings:
         self.values["base.env"] = self.definition.reference
         # Sorted, since blocks follow this order and a resume may name the sets in another.
         set_names = sorted({m[1] for m in map(_SET_KEY.fullmatch, self.values) if m})
+        sections = {name: self._section(name, section) for name, section in SECTIONS.items()}
+        sections["eval"] = self._section("eval", EvalSettings, env=self._under("eval.env."))
         return Config(
             definition=self.definition,
             env=env,
             task_sets={name: self._task_set(f"tasks.{name}") for name in set_names},
             sweep=tuple(self.sweep),
-            **{name: self._section(name, section) for name, section in SECTIONS.items()},
+            schedule={key: ends for key, ends in self._under("schedule.env.").items() if ends},
+            **sections,
         )
 
     def _blamed(self, refusal: BadInput) -> BadInput:

@@ -37,8 +37,8 @@ def _real(
     return _field(Parameter(float, default, help, low, high, unset=unset), fixed)
 
 
-def _flag(default: bool, help: str, *, fixed: bool = False) -> Any:
-    return _field(Parameter(bool, default, help), fixed)
+def _flag(default: bool | None, help: str, *, fixed: bool = False) -> Any:
+    return _field(Parameter(bool, default, help, unset="auto" if default is None else ""), fixed)
 
 
 def _text(default: str | None, help: str, *, fixed: bool = False) -> Any:
@@ -62,6 +62,7 @@ class BaseSettings:
     checkpoint_interval: int = _whole(1000, 1, math.inf, "epochs between checkpoints")
     checkpoint_seconds: float = _real(60.0, 0, 60, "the longest time between checkpoints")
     keep_checkpoints: int = _whole(3, 2, 10**6, "how many of the newest checkpoints are kept")
+    log_interval: int | None = _whole(None, 1, 2**62, "steps between rows of metrics", "auto")
     stall_timeout: float = _real(120.0, 0.2, 10**6, "seconds without progress that end the run")
     trace_episodes: bool = _flag(False, "write each episode to episodes.jsonl")
     raylib: str | None = _text(None, "raylib's folder, for an env written for PufferLib")
@@ -111,6 +112,7 @@ class PolicySettings:
     critic_only_inputs: int = _whole(
         0, 0, 2**24, "the observation's last elements, hidden from the actor", fixed=True
     )
+    scale_actions: bool = _flag(True, "the policy's -1 to 1 spans the action box", fixed=True)
 
 
 @dataclass(frozen=True)
@@ -137,17 +139,21 @@ class TrainSettings:
     gamma: float = _real(0.99, 0, 1, "the discount")
     gae_lambda: float = _real(0.95, 0, 1, "GAE's lambda")
     clip_coef: float = _real(0.2, 0, 1e30, "how far the policy's ratio may move from 1")
+    target_kl: float | None = _real(None, 0, 1e30, "ends an update that has moved this far", "none")
+    warm_start_kl: float | None = _real(
+        0.002, 0, 1e30, "loaded weights learn slowly enough to move about this far", "none"
+    )
     vf_coef: float = _real(0.5, 0, 1e30, "the weight of the value loss")
     vf_clip_coef: float | None = _real(None, 0, 1e30, "how far a value may move", "none")
     ent_coef: float = _real(0.003, 0, 1e30, "the weight of the entropy bonus, at the start")
     anneal_ent_coef: bool = _flag(False, "lower the entropy bonus along a cosine")
     min_ent_coef_ratio: float = _real(0.0, 0, 1, "the share of the entropy bonus left at the end")
     normalize_advantages: bool = _flag(True, "give each rollout's advantages mean 0 and spread 1")
-    normalize_obs: bool = _flag(
-        False, "scale observations by running statistics, not as the env declares", fixed=True
+    normalize_obs: bool | None = _flag(
+        None, "by running statistics; auto does unless the env has scaled them", fixed=True
     )
-    normalize_rewards: bool = _flag(
-        False, "divide rewards by the running size of their discounted sums", fixed=True
+    normalize_rewards: bool | None = _flag(
+        None, "by their running size; auto does unless you scale or clip them", fixed=True
     )
     reward_scale: float = _real(1.0, 0, 1e30, "multiplies rewards for learning; logs stay raw")
     reward_clip: float | None = _real(None, 0, 1e30, "bounds the scaled rewards", "none")
@@ -164,6 +170,14 @@ class CollectorSettings:
     sample_freshest_first: bool = _flag(True, "window: learn from the newest segments first")
     correct_staleness: bool = _flag(True, "weight stale experience by importance (decoupled PPO)")
     importance_cap: float = _real(2.0, 1, 1e30, "bounds those weights")
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    interval: int | None = _whole(None, 1, 2**62, "steps between evaluations", "none")
+    episodes: int = _whole(64, 1, 10**9, "in each")
+    greedy: bool = _flag(False, "take the likeliest action")
+    env: dict[str, Any] = field(default_factory=dict)  # what differs from [env]
 
 
 @dataclass(frozen=True)
@@ -190,7 +204,10 @@ SECTIONS: dict[str, type] = {
     "train": TrainSettings,
     "collector": CollectorSettings,
     "tasks": TasksSettings,
+    "eval": EvalSettings,
 }
+# For a run saved before these existed, where the default would change how it behaves.
+FORMER_VALUES = {"policy.scale_actions": False, "train.warm_start_kl": None}
 
 
 def parameters_of(section: type) -> dict[str, Parameter]:
@@ -214,6 +231,8 @@ class Config:
     train: TrainSettings
     collector: CollectorSettings
     tasks: TasksSettings
+    eval: EvalSettings
+    schedule: dict[str, tuple[Any, Any]]  # an env parameter's first and last values
     task_sets: dict[str, TaskSetSettings]
     sweep: tuple["Entry", ...]  # unchecked: only `puffer sweep` reads them
 

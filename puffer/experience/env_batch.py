@@ -41,10 +41,14 @@ class EnvBatch(NamedTuple):
 
 
 def open_envs(
-    config: Config, shard: Shard = WHOLE, cpus: int | None = None, recording: bool = False
+    config: Config,
+    shard: Shard = WHOLE,
+    cpus: int | None = None,
+    recording: bool = False,
+    pool: bindings.Pool | None = None,
 ) -> EnvBatch:
     announce("starting the worker threads")
-    pool = start_pool(config.vec.num_threads or cpus)
+    pool = pool or start_pool(config.vec.num_threads or cpus)
     announce(f"allocating {several(config.vec.total_agents, 'agent')} of {config.definition.name}")
     total = config.vec.total_agents // config.definition.agents_per_env(config.env)
     count, left_over = divmod(total, shard.ranks)

@@ -74,6 +74,7 @@ def _blocks_by_set(
     ):
         try:
             variant = library.configure(config.env | settings.env)
+            variant = dataclasses.replace(variant, own_keys=tuple(settings.env))
             fixed = ("spaces", "agents", "metrics")
             if any(getattr(variant, key) != getattr(common, key) for key in fixed):
                 raise BadInput(f"env.{', env.'.join(settings.env)} would change the env's spaces")

@@ -58,10 +58,16 @@ class TorchBackend:
             self._compute_gradient(samples.batches(pieces), objective)
             if reduce:
                 reduce(self._gradient)
-            if not math.isfinite(norm := self._apply_gradient(learning_rate, first_step + steps)):
+            if steps and self._has_moved_too_far():
                 break
+            if not math.isfinite(norm := self._apply_gradient(learning_rate, first_step + steps)):
+                return Descended(steps, norms, sums.tolist(), False)
             steps, norms, sums = steps + 1, norms + norm, sums + self._sums
-        return Descended(steps, norms, sums.tolist())
+        return Descended(steps, norms, sums.tolist(), True)
+
+    def _has_moved_too_far(self) -> bool:
+        target, kl = self._settings.target_kl, self._sums[LOSS_SUMS.index("approx_kl")]
+        return target is not None and float(kl) > target * max(float(self._sums[0]), 1)
 
     @denormals_flushed()
     def _compute_gradient(self, batches: Iterable[Sequences], objective: Objective) -> None:
@@ -132,6 +138,10 @@ class TorchBackend:
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None:
         self.policy.obs_offset.copy_(torch.from_numpy(offset))
         self.policy.obs_scale.copy_(torch.from_numpy(scale))
+
+    def bound_log_std(self, low: float, high: np.ndarray) -> None:
+        log_std = self.policy.log_std.data
+        log_std.clamp_(min=low).clamp_(max=log_std.new_tensor(high))
 
     def weights(self) -> Weights:
         return self.policy.weights()

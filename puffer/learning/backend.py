@@ -26,9 +26,10 @@ class Objective(NamedTuple):
 
 
 class Descended(NamedTuple):
-    steps: int  # fewer than the minibatches if a gradient was not finite, which changes nothing
+    steps: int  # fewer than the minibatches if it ended at train.target_kl, or is not `finite`
     norms: float  # of the gradients, summed over those steps
     sums: list[float]  # LOSS_SUMS, likewise
+    finite: bool  # a gradient that is not changes nothing
 
 
 # Adds a flat array or tensor over the ranks, in place: a gradient, then LOSS_SUMS.
@@ -57,6 +58,7 @@ class Backend(Protocol):
         """Overwrites the rollout's log-probabilities and values with the present weights'."""
 
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None: ...
+    def bound_log_std(self, low: float, high: np.ndarray) -> None: ...
     def weights(self) -> Weights: ...
 
     def moments(self) -> dict[str, dict[str, np.ndarray]]:

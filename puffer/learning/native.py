@@ -71,7 +71,7 @@ class NativeBackend:
         piece_rows = min(rollout.used_rows.max(), bindings.STRIP_ROWS)
         rows = len(minibatches[0]) * piece_rows * (shape.horizon if shape.state_size else 1)
         step = (learning_rate, settings.momentum, settings.beta2, settings.eps, first_step)
-        steps, norms, sums = self._core.descend(
+        done = self._core.descend(
             rollout.core,
             objective,
             np.concatenate(minibatches),
@@ -79,15 +79,20 @@ class NativeBackend:
             _power_of_two(rows / SHARD_ROWS, 1, len(self._shards)),
             step,
             settings.max_grad_norm or math.inf,
+            math.inf if settings.target_kl is None else settings.target_kl,
             reduce and (lambda: reduce(self._gradient)),
         )
-        return Descended(steps, norms, sums)
+        return Descended(*done)
 
     def reassess(self, rollout: Rollout) -> None:
         rollout.core.reassess(self._pool, self._weights.array)
 
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None:
         self._weights.set_scaling(offset, scale)
+
+    def bound_log_std(self, low: float, high: np.ndarray) -> None:
+        array, places = self._weights.array, self._weights.packing.places["log_std"]
+        array[places] = array[places].clip(low, high)
 
     def weights(self) -> Weights:
         return self._weights.copy()

@@ -1,46 +1,107 @@
 """Running statistics of observations and rewards, as arrays of sums that ranks can add."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from puffer._core import bindings
+from puffer.config.schema import TrainSettings
 from puffer.experience.rollout import Rollout
-from puffer.policy.weights import Weights
+from puffer.learning.diagnosis import NotFinite
 
 VARIANCE_FLOOR = 1e-8
-LOADED_COUNT = 1e6  # how many observations the scaling of loaded weights stands for
+SAMPLED_STEPS = 2  # of each rollout after the first, under `auto`
+NORMALIZED_REWARD_CLIP = 10.0  # likewise; the first of a sparse reward is huge beside the rest
+
+Sum = Callable[[np.ndarray], np.ndarray]  # over the ranks
+Scaling = tuple[np.ndarray, np.ndarray]  # offset and scale
 
 
-def observation_sums(rollout: Rollout, pool: bindings.Pool) -> np.ndarray:
-    """[3, obs_size]: the count, sum and sum of squares over active rows."""
-    sums = np.empty((len(rollout), 2, rollout.obs.shape[-1]))
-    rollout.core.sum_observations(pool, sums)
-    count = np.full((1, sums.shape[-1]), np.count_nonzero(rollout.active[:, :-1]))
-    return np.concatenate([count, sums.sum(axis=0)])
+def _observation_sums(
+    rollout: Rollout, pool: bindings.Pool, origin: np.ndarray, stride: int
+) -> np.ndarray:
+    """[4, obs_size]: the count, and then as puf_sum_observations."""
+    sums = np.empty((len(rollout), 3, len(origin)))
+    rollout.core.sum_observations(pool, origin, stride, sums)
+    count = np.count_nonzero(rollout.active[:, :-1:stride])
+    return np.concatenate([np.full((1, len(origin)), count), sums.sum(axis=0)])
 
 
-def sums_behind(weights: Weights) -> np.ndarray:
-    """Observation sums that give these weights' scaling."""
-    mean, scale = weights["obs_offset"].astype(float), weights["obs_scale"].astype(float)
-    variance = 1 / np.maximum(scale**2, VARIANCE_FLOOR)
-    sums: np.ndarray = LOADED_COUNT * np.stack([np.ones_like(mean), mean, variance + mean**2])
-    return sums
+class Standardizer:
+    """normalize_obs = true: mean 0 and standard deviation 1."""
+
+    def __init__(self, size: int, pool: bindings.Pool, over_ranks: Sum) -> None:
+        self._pool, self._over_ranks = pool, over_ranks
+        self.sums = np.zeros((3, size))  # the count, the sum and the squares
+
+    def first_scaling(self, rollout: Rollout) -> Scaling | None:
+        """To learn from the first rollout with."""
+        return None
+
+    def _sums_of(self, rollout: Rollout, origin: np.ndarray, stride: int = 1) -> np.ndarray:
+        sums = self._over_ranks(_observation_sums(rollout, self._pool, origin, stride))
+        if not np.isfinite(sums).all():  # clipping has hidden it until now
+            raise NotFinite("the observations' statistics")
+        return sums
+
+    def next_scaling(self, rollout: Rollout) -> Scaling:
+        self.sums += self._sums_of(rollout, np.zeros(self.sums.shape[1]))[:3]
+        mean, square = self.sums[1:] / np.maximum(self.sums[0], 1)
+        return mean, 1 / np.sqrt(np.maximum(square - mean**2, 0) + VARIANCE_FLOOR)
 
 
-def standardizing(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The offset and scale that give mean 0 and spread 1."""
-    mean, square = sums[1:] / np.maximum(sums[0], 1)
-    return mean, 1 / np.sqrt(np.maximum(square - mean**2, 0) + VARIANCE_FLOOR)
+class Spreader(Standardizer):
+    """normalize_obs = auto: mean 0, and deviations of about 1 when there are any.
+
+    The spread is the mean squared deviation over the mean absolute one. For a bell curve that is
+    1.25 standard deviations; but for a flag it is 0.5, however rarely the flag is set. It needs no
+    floor, and so is the same at any scale.
+    """
+
+    def __init__(self, size: int, pool: bindings.Pool, over_ranks: Sum) -> None:
+        super().__init__(size, pool, over_ranks)
+        self.sums = np.zeros(
+            (4, size)
+        )  # the count, the mean, and the deviations' squares and sizes
+
+    def first_scaling(self, rollout: Rollout) -> Scaling | None:
+        if self.sums[0, 0]:
+            return None
+        count, total, *_ = self._sums_of(rollout, np.zeros(self.sums.shape[1]))
+        self.sums[1] = total / np.maximum(count, 1)
+        return self._add(rollout, 1)
+
+    def next_scaling(self, rollout: Rollout) -> Scaling:
+        return self._add(rollout, math.ceil(rollout.shape.horizon / SAMPLED_STEPS) | 1)
+
+    def _add(self, rollout: Rollout, stride: int) -> Scaling:
+        count, mean, squares, sizes = self.sums
+        more = self._sums_of(rollout, mean, stride)
+        count += more[0]
+        mean += more[1] / np.maximum(count, 1)
+        self.sums[2:] += more[2:]
+        # What has never varied is scaled by its own size. It is 0 until it does.
+        usual = 1 / np.where(mean, abs(mean), 1)
+        varies = squares > np.square(1e-7 * mean) * count
+        return mean.copy(), np.divide(sizes, squares, out=usual, where=varies).clip(max=1e30)
 
 
-def return_sums(rollout: Rollout, gamma: float) -> np.ndarray:
-    """[2]: the count and squared sum of discounted rewards so far, in an episode and a segment."""
-    discounted = rollout.rewards.astype(float)
-    kept = gamma * ~(rollout.terminated | rollout.truncated)
-    for step in range(1, rollout.shape.horizon):
-        discounted[:, step] += kept[:, step - 1] * discounted[:, step - 1]
-    counted = discounted[rollout.active[:, :-1]]
-    return np.array([len(counted), np.square(counted).sum()])
+class RewardScaler:
+    def __init__(self, settings: TrainSettings, over_ranks: Sum) -> None:
+        self._settings, self._over_ranks = settings, over_ranks
+        untouched = settings.reward_scale == 1 and settings.reward_clip is None
+        automatic = settings.normalize_rewards is None and untouched
+        self._normalizes = automatic or settings.normalize_rewards
+        given = math.inf if settings.reward_clip is None else settings.reward_clip
+        self.clip = NORMALIZED_REWARD_CLIP if automatic else given
+        self.sums = np.zeros(2)  # as puf_sum_returns
 
-
-def reward_scale(sums: np.ndarray) -> float:
-    return float(np.sqrt(sums[0] / sums[1])) if sums[1] > 0 else 1.0
+    def scale_after(self, rollout: Rollout) -> float:
+        if not self._normalizes:
+            return self._settings.reward_scale
+        sums = np.empty((len(rollout), 2))
+        rollout.core.sum_returns(self._settings.gamma, sums)
+        self.sums += self._over_ranks(sums.sum(axis=0))
+        count, squares = self.sums.tolist()
+        return self._settings.reward_scale * (math.sqrt(count / squares) if squares > 0 else 1)

@@ -9,22 +9,32 @@ from typing import Any, Protocol
 import numpy as np
 
 from puffer._core import bindings
-from puffer.config.schema import Config
+from puffer.config.schema import Config, TrainSettings
 from puffer.experience.rollout import Rollout
-from puffer.learning import normalizers
 from puffer.learning.backend import LOSS_SUMS, Backend, Objective
 from puffer.learning.diagnosis import NotFinite
+from puffer.learning.normalizers import RewardScaler, Scaling, Spreader, Standardizer
+from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.system.state import State
 from puffer.vector.layout import aligned_zeros
 
 MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory
+# An action that changes nothing would otherwise grow in spread without end.
+LEAST_LOG_STD, MOST_LOG_STD, MOST_LOG_STD_IN_BOX = -15.0, 10.0, 1.0
+# A new optimizer's first steps are as long as the learning rate, whatever the gradient.
+FIRST_WARMTH, WARMING, COOLING = 0.003, 1.2, 0.5
 
 
 def cosine(fraction: float, floor: float) -> float:
     """From 1 at the start of a run to `floor` at its end."""
     return floor + (1 - floor) * (1 + math.cos(math.pi * min(fraction, 1))) / 2
+
+
+def entropy_bonus(settings: TrainSettings, fraction: float) -> float:
+    annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
+    return settings.ent_coef * annealed
 
 
 def pieces_of(rollout: Rollout) -> np.ndarray:
@@ -52,34 +62,49 @@ class Peers(Protocol):
 
 
 class Learner:
-    def __init__(self, backend: Backend, config: Config, pool: bindings.Pool, ranks: Peers) -> None:
+    def __init__(
+        self, backend: Backend, net: Architecture, config: Config, pool: bindings.Pool, ranks: Peers
+    ) -> None:
         self.backend, self._config, self._pool, self._ranks = backend, config, pool, ranks
-        self._settings = config.train
+        self._settings = settings = config.train
         self.version = Version(0, backend.weights())
         self._gradient_steps = 0
-        self._obs_sums = np.zeros((3, len(self.version.weights["obs_scale"])))
-        if config.base.load_model_path:
-            self._obs_sums = normalizers.sums_behind(self.version.weights)
-        self._return_sums = np.zeros(2)
+        is_warm = bool(config.base.load_model_path)  # it keeps the scaling that it was trained with
+        self._rescales = net.obs_clip is not None and not is_warm
+        kind = Standardizer if settings.normalize_obs else Spreader
+        self._observations = kind(net.obs_size * self._rescales, pool, ranks.sum)
+        self._rewards = RewardScaler(settings, ranks.sum)
+        self._most_log_std = np.where(net.spans_box, MOST_LOG_STD_IN_BOX, MOST_LOG_STD)
+        self._careful_kl = settings.warm_start_kl if is_warm else None
+        self._warmth = 1.0 if self._careful_kl is None else FIRST_WARMTH  # of the learning rate
         self._advantages = np.empty(0, np.float32)
 
     def update(self, rollout: Rollout, fraction: float) -> Log:
         """`fraction` is the share of the run that is over. The log has `steps`, over all ranks."""
         settings = self._settings
+        if self._rescales and (first := self._observations.first_scaling(rollout)):
+            self._rescale_before_learning(first, rollout)
         objective, log = self._objective(rollout, fraction)
         if not log["steps"]:
             self.version = Version(self.version.number + 1, self.version.weights)
             return {"steps": 0}
         annealed = cosine(fraction, settings.min_lr_ratio) if settings.anneal_lr else 1
-        log["learning_rate"] = settings.learning_rate * annealed
+        log["learning_rate"] = settings.learning_rate * annealed * self._warmth
         log |= self._descend(rollout, objective, log["learning_rate"])
-        if settings.normalize_obs:
-            self._obs_sums += self._ranks.sum(normalizers.observation_sums(rollout, self._pool))
-            if not np.isfinite(self._obs_sums).all():  # clipping has hidden it until now
-                raise NotFinite("the observations' statistics")
-            self.backend.set_scaling(*normalizers.standardizing(self._obs_sums))
+        if self._careful_kl is not None:
+            change = COOLING if log["loss/approx_kl"] > self._careful_kl else WARMING
+            self._warmth = min(max(self._warmth * change, FIRST_WARMTH), 1)
+        if rollout.shape.architecture.continuous:
+            self.backend.bound_log_std(LEAST_LOG_STD, self._most_log_std)
+        if self._rescales:
+            self.backend.set_scaling(*self._observations.next_scaling(rollout))
         self.version = Version(self.version.number + 1, self.backend.weights())
         return log
+
+    def _rescale_before_learning(self, scaling: Scaling, rollout: Rollout) -> None:
+        """A new policy is nearly uniform under any scaling, so this rollout might have been its."""
+        self.backend.set_scaling(*scaling)
+        self.backend.reassess(rollout)
 
     def _objective(self, rollout: Rollout, fraction: float) -> tuple[Objective, Log]:
         settings = self._settings
@@ -93,7 +118,6 @@ class Learner:
         if target_variance > 0:
             log["loss/explained_variance"] = 1 - variance / target_variance
         normalized = settings.normalize_advantages and sums[0] > 1
-        annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
         return Objective(
             advantages=self._advantages,
             importance=importance,
@@ -102,7 +126,7 @@ class Learner:
             clip=settings.clip_coef,
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
             value_coef=settings.vf_coef,
-            entropy_coef=settings.ent_coef * annealed,
+            entropy_coef=entropy_bonus(settings, fraction),
         ), log
 
     def _correct_staleness(self, rollout: Rollout) -> np.ndarray | None:
@@ -118,13 +142,13 @@ class Learner:
 
     def _estimate_advantages(self, rollout: Rollout) -> list[float]:
         """Gives PufAdvantageSums, over all ranks."""
-        settings, scale = self._settings, self._settings.reward_scale
-        if settings.normalize_rewards:
-            self._return_sums += self._ranks.sum(normalizers.return_sums(rollout, settings.gamma))
-            scale *= normalizers.reward_scale(self._return_sums)
+        settings, scale, clip = (
+            self._settings,
+            self._rewards.scale_after(rollout),
+            self._rewards.clip,
+        )
         if self._advantages.shape != rollout.rewards.shape:
             self._advantages = aligned_zeros(rollout.rewards.shape, np.float32)
-        clip = math.inf if settings.reward_clip is None else settings.reward_clip
         sums = np.empty((len(rollout), 5))
         rollout.core.estimate_advantages(
             self._pool, settings.gamma, settings.gae_lambda, scale, clip, self._advantages, sums
@@ -141,9 +165,11 @@ class Learner:
                 rollout, objective, minibatches, learning_rate, self._gradient_steps + 1, reduce
             )
             self._gradient_steps += done.steps
-            if done.steps < len(minibatches):
+            if not done.finite:
                 raise NotFinite("the gradient")
             totals += [done.norms, *done.sums]
+            if done.steps < len(minibatches):
+                break
         norms, rows, *sums = totals.tolist()
         means = {f"loss/{k}": x / max(rows, 1) for k, x in zip(LOSS_SUMS[1:], sums, strict=True)}
         return means | {"loss/grad_norm": norms / (self._gradient_steps - first_step)}
@@ -169,8 +195,9 @@ class Learner:
             "weights": dict(self.version.weights),
             "moments": self.backend.moments(),
             "gradient_steps": self._gradient_steps,
-            "obs_sums": self._obs_sums,
-            "return_sums": self._return_sums,
+            "obs_sums": self._observations.sums,
+            "return_sums": self._rewards.sums,
+            "warmth": self._warmth,
         }
 
     def restore(self, state: State) -> None:
@@ -178,4 +205,7 @@ class Learner:
         self.version = Version(state["version"], self.version.weights)
         self.backend.load_moments(state["moments"])
         self._gradient_steps = state["gradient_steps"]
-        self._obs_sums, self._return_sums = state["obs_sums"].copy(), state["return_sums"].copy()
+        if state["obs_sums"].shape == self._observations.sums.shape:
+            self._observations.sums = state["obs_sums"].copy()
+        self._rewards.sums = state["return_sums"].copy()
+        self._warmth = 1.0 if self._careful_kl is None else state.get("warmth", 1.0)

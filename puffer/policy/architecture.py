@@ -12,9 +12,19 @@ from puffer.vector.spaces import Spaces
 
 NORMALIZED_OBS_CLIP = 10.0
 USUAL_CHANNELS, USUAL_KERNEL = (16, 32), 3
+FLOAT32_MAX = float(np.finfo(np.float32).max)  # stands for no bound, which JSON cannot spell
+WIDEST_BOX = 1e9  # a wider one is taken to be unbounded
 MAX_IDS = 1 << 20
 SPACE_FIELDS = ("obs_shape", "obs_dtype", "action_sizes", "continuous", "masked")
-_AS_SET = ("network", "hidden_size", "num_layers", "encoder", "activation", "layer_norm")
+_AS_SET = (
+    "network",
+    "hidden_size",
+    "num_layers",
+    "encoder",
+    "activation",
+    "layer_norm",
+    "scale_actions",
+)
 _CONV_SIZES = ("conv_channels", "conv_kernels", "conv_strides")
 
 
@@ -43,14 +53,30 @@ class Architecture:
     layer_norm: bool = False
     separate_critic: bool = False
     critic_only_inputs: int = 0
+    # How the policy's actions become the env's: see `action_units`, and Spaces.
+    scale_actions: bool = False
+    action_low: tuple[float, ...] = ()
+    action_high: tuple[float, ...] = ()
+    action_starts: tuple[int, ...] = ()
+    action_shape: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, config: Config, spaces: Spaces) -> "Architecture":
         """Refuses a network that does not fit the observation."""
-        policy, clip = config.policy, NORMALIZED_OBS_CLIP if config.train.normalize_obs else None
+        policy, wanted = config.policy, config.train.normalize_obs
+        normalized = not spaces.is_scaled if wanted is None else wanted
+        clip = (
+            NORMALIZED_OBS_CLIP
+            if normalized and (wanted or policy.encoder != "embedding")
+            else None
+        )
         _refuse_unused(policy)
         fields = {key: getattr(policy, key) for key in _AS_SET} | _critic_fields(policy, spaces)
-        fields |= {key: getattr(spaces, key) for key in SPACE_FIELDS}
+        fields |= {
+            key: getattr(spaces, key) for key in (*SPACE_FIELDS, "action_starts", "action_shape")
+        }
+        low, high = np.clip(spaces.action_bounds, -FLOAT32_MAX, FLOAT32_MAX).tolist()
+        fields |= {"action_low": tuple(low), "action_high": tuple(high)}
         fields |= _conv_fields(policy, spaces) if policy.encoder == "conv" else {}
         fields |= _embedding_fields(policy, spaces) if policy.encoder == "embedding" else {}
         return cls(obs_clip=clip, **fields)
@@ -64,6 +90,23 @@ class Architecture:
             fields |= {key: getattr(self, key) for key in _CONV_SIZES}
             fields["conv_layout"] = "channels_first" if self.channels_first else "channels_last"
         return PolicySettings(**fields)
+
+    @property
+    def spans_box(self) -> np.ndarray:
+        """For each dimension of the action: the policy's -1 to 1 is the env's low to high."""
+        if not (self.scale_actions and self.action_low):
+            return np.zeros(len(self.action_sizes), bool)
+        spans: np.ndarray = np.subtract(self.action_high, self.action_low) <= WIDEST_BOX
+        return spans
+
+    @property
+    def action_units(self) -> np.ndarray:
+        """[dims, 2]: the env gets the first plus the second times the policy's action."""
+        units = np.tile(np.array([0, 1], np.float32), (len(self.action_sizes), 1))
+        for dim in np.flatnonzero(self.spans_box):
+            low, high = self.action_low[dim], self.action_high[dim]
+            units[dim] = (high + low) / 2, (high - low) / 2
+        return units
 
     @property
     def obs_size(self) -> int:

@@ -25,6 +25,7 @@ class Origin(NamedTuple):
     reference: str = ""  # empty for a user's C env, whose source only its run has
     parameters: dict[str, Any] | None = None
     source: int = 0  # which of the run's copies of that source
+    bonus: float | None = None  # for entropy, by then
 
 
 class PolicyFile(NamedTuple):
@@ -61,6 +62,14 @@ def read_policy(path: Path) -> PolicyFile:
             f"{path} is not a whole policy.safetensors or checkpoint written by puffer "
             "(PufferLib's weight files hold no shapes, and are not supported)"
         ) from None
+
+
+def read_description(path: Path) -> dict[str, Any]:
+    """As `describe_policy` gave it, with any additions, from a whole weights file."""
+    read_policy(path)
+    with safetensors.safe_open(path, "np") as file:
+        about: dict[str, Any] = json.loads(file.metadata()["puffer"])
+    return about
 
 
 def _from_weights(path: Path, metadata: dict[str, str]) -> PolicyFile:

@@ -85,10 +85,16 @@ class Policy(nn.Module):
         mask: object = None,
         greedy: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """Gives actions that `VecEnv.step` takes, and the next state. Arrays serve as tensors."""
+        """Gives actions in the env's own units, and the next state. Arrays serve as tensors."""
         outputs, _, state = self(torch.as_tensor(obs), state)
-        if self.architecture.continuous:
-            return outputs if greedy else torch.normal(outputs, self.log_std.exp()), state
+        net = self.architecture
+        if net.continuous:
+            own = outputs if greedy else torch.normal(outputs, self.log_std.exp())
+            centre, radius = outputs.new_tensor(net.action_units.T)
+            box = centre + radius * own
+            if net.action_low:
+                box = box.clamp(box.new_tensor(net.action_low), box.new_tensor(net.action_high))
+            return box.reshape(len(box), *net.action_shape or [-1]), state
         if mask is not None:
             allowed = torch.as_tensor(mask, dtype=torch.bool, device=outputs.device)
             outputs = outputs.masked_fill(~allowed, MASKED_LOGIT)
@@ -96,7 +102,11 @@ class Policy(nn.Module):
             logits.argmax(1) if greedy else logits.softmax(1).multinomial(1)[:, 0]
             for logits in outputs.split(self.architecture.action_sizes, 1)
         ]
-        return torch.stack(actions, 1).squeeze(1), state
+        chosen = torch.stack(actions, 1)
+        chosen += chosen.new_tensor(net.action_starts or 0)
+        return chosen.unflatten(1, net.action_shape) if net.action_shape else chosen.squeeze(
+            1
+        ), state
 
     def load(self, weights: Weights) -> None:
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})

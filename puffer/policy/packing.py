@@ -66,6 +66,7 @@ class Packing:
         self.core = bindings.Network(
             *(isa, net.obs_size, net.obs_dtype == "uint8", net.obs_clip or math.inf),
             *(net.channels_first, net.action_sizes, net.continuous, net.masked),
+            net.action_units,
             *(towers, self.state_size, self.parameters, log_std),
         )
 

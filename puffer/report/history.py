@@ -25,4 +25,9 @@ def series(rows: list[Log], x_key: str, y_key: str) -> list[tuple[float, float]]
 
 def metric_key(name: str) -> str:
     """`score` stands for `env/score`."""
-    return name if "/" in name or name in ("SPS", "episodes", "epoch") else f"env/{name}"
+    return (
+        name
+        if "/" in name
+        or name in ("SPS", "episodes", "epoch", "learning_rate", "agent_steps", "uptime")
+        else f"env/{name}"
+    )

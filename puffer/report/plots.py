@@ -3,26 +3,30 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from puffer.errors import BadInput, explained, import_extra
 from puffer.report import formats
 from puffer.report.history import series
+from puffer.report.intervals import mean_with_margin
 from puffer.report.log import Log
 
 AXES = {"agent_steps": "agent steps", "uptime": "seconds"}
 
 
-def plot_runs(histories: Mapping[str, list[Log]], metric: str, out: Path) -> None:
-    for name, rows in histories.items():
-        if not any(series(rows, key, metric) for key in AXES):
+def plot_runs(histories: Mapping[str, list[list[Log]]], metric: str, out: Path) -> None:
+    """Each name has the rows of one or more seeds."""
+    for name, seeds in histories.items():
+        if not any(series(rows, key, metric) for key in AXES for rows in seeds):
             raise BadInput(f"{name} has logged no {metric}")
     figure = import_extra("matplotlib.figure", "plot").Figure(figsize=(10, 4), layout="constrained")
     for axes, (key, label) in zip(figure.subplots(1, 2, sharey=True), AXES.items(), strict=True):
         lines = []
-        for rows in histories.values():
-            points = series(rows, key, metric)
-            lines += axes.plot(
-                [x for x, _ in points], [y for _, y in points], marker="." * (len(points) < 20)
-            )
+        for seeds in histories.values():
+            x, mean, margin = curve_of([series(rows, key, metric) for rows in seeds])
+            lines += axes.plot(x, mean, marker="." * (len(x) < 20))
+            color = lines[-1].get_color()
+            axes.fill_between(x, mean - margin, mean + margin, color=color, alpha=0.2, linewidth=0)
         axes.set(xlabel=label, ylabel=_literal(metric), xlim=0)
         axes.grid(alpha=0.3)
     axes.legend(lines, list(map(_literal, histories)), fontsize="small")
@@ -32,6 +36,17 @@ def plot_runs(histories: Mapping[str, list[Log]], metric: str, out: Path) -> Non
         raise explained(error, f"cannot write {out}") from None
     except ValueError as error:
         raise BadInput(f"cannot write {out}: {error}") from None
+
+
+def curve_of(seeds: list[list[tuple[float, float]]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and its margin at each x. A seed that has ended keeps its last value, so that the
+    curve does not jump as the quick ones leave it."""
+    curves = [np.array(points).T for points in seeds if points] or [np.empty((2, 0))]
+    x = np.unique(np.concatenate([x for x, _ in curves]))
+    if len(curves) == 1:
+        return curves[0][0], *mean_with_margin([curves[0][1]])
+    x = x[x >= max(own[0] for own, _ in curves)]
+    return x, *mean_with_margin([np.interp(x, *curve) for curve in curves])
 
 
 def _literal(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Playing a saved policy, to measure it."""
+"""Playing a policy, to measure it."""
 
 import contextlib
 import logging
@@ -17,7 +17,7 @@ from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import blame_env
 from puffer.report.log import Log, dict_get_default
-from puffer.runs.saved_policy import SavedPolicy
+from puffer.runs.player import Player
 from puffer.vector.native import episode_means
 
 TASK_AGENTS = 256
@@ -28,17 +28,22 @@ QUIET_SECONDS = (
 logger = logging.getLogger("puffer")
 
 
-def play_episodes(policy: SavedPolicy, episodes: int) -> Log:
-    """Every agent plays as many as every other, so that short episodes are not favoured."""
+def play_episodes(
+    policy: Player, episodes: int, gives_up: Callable[[int], bool] = lambda steps: False
+) -> Log:
+    """Every agent plays as many as every other, so that short episodes are not favoured.
+
+    `gives_up` is asked now and then, with the steps taken for each episode that is due.
+    """
     rounds = math.ceil(episodes / policy.agents_per_env)
     quota = math.ceil(rounds / policy.most_envs)
     quota = next((each for each in range(quota, 2 * quota) if rounds % each == 0), quota)
     batch = policy.open_envs(envs=math.ceil(rounds / quota))
     batch.envs.set_quota(quota)
-    return _play(policy, batch, batch.envs.met_quota)
+    return _play(policy, batch, lambda steps: batch.envs.met_quota() or gives_up(steps // quota))
 
 
-def play_tasks(policy: SavedPolicy, source: str) -> Log:
+def play_tasks(policy: Player, source: str) -> Log:
     """Plays each task of a finite source once. `solved` is the share that reached a perf of 1."""
     entry = Entry("tasks.held_out.source", source, "--tasks")
     source = checked_set("tasks.held_out", TaskSetSettings(source), {entry.key: entry})
@@ -48,17 +53,17 @@ def play_tasks(policy: SavedPolicy, source: str) -> Log:
     batch = policy.open_envs(envs, {"held_out": TaskSetSettings(source, max_epochs=1)})
     dealer = batch.dealer
     assert dealer
-    result = _play(policy, batch, lambda: bool(dealer.ending))
+    result = _play(policy, batch, lambda _: bool(dealer.ending))
     (played,) = dealer.sets
     return result | {"tasks": played.finished, "solved": played.solved / played.finished}
 
 
-def _play(policy: SavedPolicy, batch: EnvBatch, finished: Callable[[], bool]) -> Log:
+def _play(policy: Player, batch: EnvBatch, finished: Callable[[int], bool]) -> Log:
     with contextlib.closing(batch):
         collector = policy.start(batch)
         rollout, sums = collector.new_rollout(), np.zeros((collector.segments, bindings.LOG_SIZE))
         steps, wait, spoke_at = 0, QUIET_SECONDS, time.monotonic()
-        while not finished():
+        while not finished(steps):
             collector.collect(rollout, policy.version)
             _check_finite(rollout, batch, policy)
             sums += rollout.logs
@@ -75,11 +80,11 @@ def _play(policy: SavedPolicy, batch: EnvBatch, finished: Callable[[], bool]) ->
     return {"episodes": int(means.pop("n", 0))} | means
 
 
-def _check_finite(rollout: Rollout, batch: EnvBatch, policy: SavedPolicy) -> None:
+def _check_finite(rollout: Rollout, batch: EnvBatch, policy: Player) -> None:
     if blamed := blame_env(rollout, batch.envs, "in evaluation"):
         raise RunFailed(blamed)
     if not np.isfinite(rollout.log_probs[rollout.active[:, :-1]]).all():
-        raise RunFailed(f"the policy in {policy.path} gave NaN or infinity")
+        raise RunFailed(f"the policy in {policy.name} gave NaN or infinity")
 
 
 def _show_progress(batch: EnvBatch, episodes: int, steps: int) -> None:

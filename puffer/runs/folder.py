@@ -12,7 +12,7 @@ from puffer.system.storage import Folder, user_path
 
 RUNS = Path("runs")
 CONFIG, SUMMARY, POLICY = "config.ini", "summary.json", "policy.safetensors"
-METRICS, EPISODES = "metrics.jsonl", "episodes.jsonl"
+METRICS, EPISODES, BEST = "metrics.jsonl", "episodes.jsonl", "best.safetensors"
 
 
 class RunFolder:
@@ -46,7 +46,7 @@ class RunFolder:
             if not folder.holds_run:
                 raise BadInput(f"there is no run in {run}: it has no config.ini")
             return folder
-        patterns = [f"{env}/*"] if env else ["*", "*/*"]
+        patterns = [f"{env}/*", f"{env}/*/seed-*"] if env else ["*", "*/*", "*/*/seed-*"]
         found = [path for each in patterns for path in RUNS.glob(f"{each}/policy.safetensors")]
         if not found:
             raise BadInput(
@@ -58,6 +58,11 @@ class RunFolder:
     def holds_run(self) -> bool:
         names = (CONFIG, METRICS, SUMMARY, POLICY, CHECKPOINTS)
         return any(os.path.lexists(self.path / name) for name in names)
+
+    def seeds(self) -> list["RunFolder"]:
+        """The runs in a folder of them, as --seeds makes one."""
+        inside = sorted(self.path.iterdir()) if os.path.isdir(self.path) else []
+        return [] if self.holds_run else [run for run in map(RunFolder, inside) if run.holds_run]
 
     def claim(self, stack: ExitStack) -> Folder:
         """Makes the folder, and locks it until the stack closes."""

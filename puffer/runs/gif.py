@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from puffer.errors import BadInput, import_extra
-from puffer.runs.saved_policy import SavedPolicy
+from puffer.runs.player import Player
 from puffer.system.machine import check_fits
 from puffer.system.storage import writing
 
@@ -15,7 +15,7 @@ PALETTE_SAMPLES = 8
 FASTEST_DELAY = 20  # ms; viewers slow down anything faster
 
 
-def record_gif(policy: SavedPolicy, path: Path, frames: int, every: int = 1) -> None:
+def record_gif(policy: Player, path: Path, frames: int, every: int = 1) -> None:
     """One frame for each `every` steps of one env, over as many episodes as that takes."""
     image = import_extra("PIL.Image", "gif")
     if not path.parent.is_dir():

@@ -3,13 +3,14 @@
 import json
 import math
 import time
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from puffer.report.log import Log, Reporter, dict_get_default, recordable
 from puffer.report.usage import Usage
 from puffer.runs.folder import EPISODES, METRICS
-from puffer.runs.hooks import Hook
+from puffer.runs.hooks import Hook, Interval
 from puffer.system.state import State
 from puffer.system.storage import Appender, Folder
 from puffer.training.trainer import Trainer
@@ -23,10 +24,20 @@ LONGEST_GAP = 60.0  # seconds
 class Logging(Hook):
     """A checkpoint notes how long the files were, and a resume cuts them back to that.
 
-    `displays` get every log. `trackers` get those that become rows of metrics.jsonl.
+    `displays` get up to ten logs a second. `trackers` get those that become rows of metrics.jsonl.
+    What the `others` have to add always makes a row.
     """
 
-    def __init__(self, trainer: Trainer, folder: Folder | None) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        folder: Folder | None,
+        others: Sequence[Hook],
+        callback: Callable[[Log], None] | None,
+    ) -> None:
+        self._others, self._callback = others, callback
+        self._interval = Interval(trainer.config.base.log_interval, trainer.progress)
+        self._timely, self._epoch, self._row_epoch = False, -1, -1
         self._trainer, self._folder, self._usage = trainer, folder, Usage()
         self._logged_at, self._milestone = -math.inf, 0
         self._files: list[Appender] = []  # the metrics, then any episodes; on rank 0 alone
@@ -44,24 +55,41 @@ class Logging(Hook):
 
     def is_due(self) -> bool:
         passed, self._milestone = self._milestone, int(self._trainer.progress.fraction * MILESTONES)
-        return self._milestone > passed or time.monotonic() - self._logged_at >= LOG_SECONDS
+        self._timely = self._milestone > passed or time.monotonic() - self._logged_at >= LOG_SECONDS
+        wanted = self._callback or self._interval.is_due() or any(h.is_due() for h in self._others)
+        return bool(self._timely or wanted)
 
     def after_epoch(self) -> None:
-        self._logged_at = time.monotonic()
-        log = self._trainer.log() | self._usage.log()
+        trainer, added = self._trainer, Log()
+        for hook in self._others:
+            added |= hook.take_log()
+        log = trainer.log() | self._usage.log() | added
         self._write_episodes()
-        for display in self.displays:
-            display.report(log)
+        if self._timely or trainer.stop_reason:
+            self._logged_at = time.monotonic()
+            for display in self.displays:
+                display.report(log)
         if self._files:
             self._since_row.append(log)
-            age = self._trainer.progress.uptime
-            gap = min(ROW_SHARE * age, LONGEST_GAP)
-            waited = age - dict_get_default(self.latest, "uptime", -math.inf)
-            if gap <= LOG_SECONDS or waited >= gap or self._trainer.stop_reason:
+            if added or (self._wants_row() and trainer.progress.epoch > self._row_epoch):
                 self._write_row()
+            elif trainer.stop_reason:
+                self.latest |= recordable(log)
+        self._interval.mark()
+        if self._callback and trainer.progress.epoch > self._epoch:
+            self._callback(log)
+        self._epoch = trainer.progress.epoch
+
+    def _wants_row(self) -> bool:
+        reason, age = self._trainer.stop_reason or "", self._trainer.progress.uptime
+        if self._trainer.config.base.log_interval:  # a signal comes at no step that others share
+            return self._interval.is_due() or bool(reason and not reason.startswith("SIG"))
+        gap = min(ROW_SHARE * age, LONGEST_GAP)
+        waited = age - dict_get_default(self.latest, "uptime", -math.inf)
+        return bool(reason) or (self._timely and (gap <= LOG_SECONDS or waited >= gap))
 
     def _write_row(self) -> None:
-        logs, self._since_row = self._since_row, []
+        logs, self._since_row, self._row_epoch = self._since_row, [], self._trainer.progress.epoch
         row = recordable(logs[-1])
         for key, over in (("collector/lag_mean", np.mean), ("collector/lag_max", max)):
             if key in row:

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from puffer._core import bindings
 from puffer.config.ini import format_ini
+from puffer.learning.ppo import entropy_bonus
 from puffer.policy.files import Origin, describe_policy, policy_file
 from puffer.runs.checkpoints import save_checkpoint
 from puffer.runs.folder import POLICY
@@ -13,6 +15,15 @@ from puffer.system.state import State
 from puffer.system.storage import Folder
 from puffer.training.trainer import Trainer
 from puffer.vector.library import EnvLibrary
+
+
+def description(trainer: Trainer, source: int) -> dict[str, Any]:
+    """Of the newest weights, whose env is the run's copy of that number."""
+    config, env = trainer.config, trainer.config.definition
+    reference = "" if isinstance(env, EnvLibrary) and env.binary.own_files else env.reference
+    bonus = entropy_bonus(config.train, trainer.progress.fraction)
+    origin = Origin(env.name, reference, config.env, source, bonus)
+    return describe_policy(trainer.architecture, origin)
 
 
 class Saving(Hook):
@@ -39,10 +50,7 @@ class Saving(Hook):
                 self._write(self._folder, state)
 
     def _write(self, folder: Folder, state: State) -> None:
-        config, env = self._trainer.config, self._trainer.config.definition
-        reference = "" if isinstance(env, EnvLibrary) and env.binary.own_files else env.reference
-        origin = Origin(env.name, reference, config.env, state["source"])
-        about = describe_policy(self._trainer.architecture, origin)
+        config, about = self._trainer.config, description(self._trainer, state["source"])
         state |= {"config": format_ini(config), "policy": about}
         save_checkpoint(folder, self._trainer.progress.epoch, state, config.base.keep_checkpoints)
         folder.write(POLICY, *policy_file(about, state["learner"]["weights"]))

@@ -11,9 +11,11 @@ from puffer.building.isa import current_isa
 from puffer.config.ini import format_ini
 from puffer.config.schema import BaseSettings
 from puffer.report.announce import announce
-from puffer.report.log import Reporter, RunInfo
+from puffer.report.log import Log, Reporter, RunInfo
 from puffer.report.trackers import open_trackers
+from puffer.runs.callback import Callback
 from puffer.runs.env_copy import KeepingSource
+from puffer.runs.evaluating import Evaluating, check_evaluable
 from puffer.runs.folder import CONFIG, SUMMARY
 from puffer.runs.hooks import Hook, run_epochs
 from puffer.runs.logs import Logging
@@ -29,15 +31,20 @@ Summary = dict[str, Any]
 
 
 def train_run(
-    request: Request, deferral: Deferral, display: Callable[[RunInfo], Reporter] | None = None
+    request: Request,
+    deferral: Deferral,
+    display: Callable[[RunInfo], Reporter] | None = None,
+    callback: Callable[[Log], object] | None = None,
 ) -> Summary:
     """Rank 0 alone reads and writes the run's folder, but for the journals of live task sources."""
     with ExitStack() as stack:
         ranks = stack.enter_context(closing(_join_ranks()))
         trainer, folder, saved = _prepare(request, ranks, stack)
         own = folder if ranks.rank == 0 else None
-        logging = stack.enter_context(closing(Logging(trainer, own)))
-        hooks: list[Hook] = [logging, KeepingSource(trainer, own)]
+        source, listener = KeepingSource(trainer, own), callback and Callback(callback, trainer)
+        judges = [Evaluating(trainer, own, source)] if trainer.config.eval.interval else []
+        logging = stack.enter_context(closing(Logging(trainer, own, judges, listener)))
+        hooks: list[Hook] = [*judges, logging, source]
         hooks.append(Saving(trainer, own, hooks[:]))
         trainer.start(folder)
         if own:
@@ -55,11 +62,15 @@ def train_run(
         for reporter in (*logging.trackers, *logging.displays):
             stack.callback(reporter.close)
         with deferral() as stop_signal:
+            for judge in judges:
+                judge.stop_signal = stop_signal
             run_epochs(trainer, hooks, stop_signal)
             summary = logging.latest | _outcome(trainer, info, folder)
             if own:
                 own.write(SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
             bindings.enter_phase("closing, with the run saved")
+        if listener and listener.error:
+            raise listener.error
         return summary
 
 
@@ -72,6 +83,7 @@ def _prepare(request: Request, ranks: Ranks, stack: ExitStack) -> tuple[Trainer,
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
     ranks.configure(config)
     trainer = stack.enter_context(closing(Trainer(config, ranks, saved)))
+    check_evaluable(trainer)
     if ranks.rank == 0 and not folder:
         folder = request.claim_new_folder(config, stack)
     path = ranks.broadcast({"path": folder and str(folder.path)})["path"]

@@ -39,6 +39,11 @@ class Progress:
         return self._earlier_uptime + time.monotonic() - self._started
 
     @property
+    def score(self) -> float | None:
+        score: float | None = dict_get_default(self._episode_means(), "score")
+        return score
+
+    @property
     def stop_reason(self) -> str | None:
         target = self._settings.stop_score
         judged = target is not None and self._recent_count >= RECENT_EPISODES

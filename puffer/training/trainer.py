@@ -33,6 +33,8 @@ from puffer.training.env_state import save_envs, start_or_restore_envs
 from puffer.training.memory import check_network_fits, check_run_fits
 from puffer.training.progress import Progress
 from puffer.training.ranks import Ranks
+from puffer.training.schedule import Schedule
+from puffer.training.symptoms import HEALTHY, Symptoms
 from puffer.training.timings import Timings
 
 
@@ -52,6 +54,7 @@ class Trainer:
         batch, config, ranks = self.batch, self.config, self.ranks
         self.architecture = Architecture.of(config, self.envs.spaces)
         check_network_fits(self.architecture)
+        self.schedule = Schedule(config.schedule, self.envs)  # it may shorten the time limit
         shape = segment_shape(batch, self.architecture)
         check_run_fits(batch, shape, resuming=bool(saved))
         if saved:
@@ -60,16 +63,19 @@ class Trainer:
             self.dealer.restore([each["tasks"] for each in saved["ranks"]], *batch.shard)
         announce("building the policy")
         backend = open_backend(self.architecture, self._first_weights(), config.train, batch.pool)
-        self.learner = Learner(backend, config, batch.pool, ranks)
+        self.learner = Learner(backend, self.architecture, config, batch.pool, ranks)
         self._carry = Carry(batch, shape)
         self.make_collector = collector_factory(batch, self._carry)
         self.progress, self.timings = Progress(config.train, self.envs.metrics), Timings()
+        self._symptoms = Symptoms(config, self.progress, self.envs.shortest_limit)
         self.feed, self._out_of_tasks = Feed(), False
         self._stopped_by = ""
         self._idle_seconds, self._learned_at = 0.0, time.monotonic()
         if saved:
             self.learner.restore(saved["learner"])
             self.progress.restore(saved["progress"])
+            self._symptoms.state = saved.get("symptoms") or self._symptoms.state | HEALTHY
+            self.schedule.move_to(self.progress.fraction)
             self.timings.restore(saved["timings"] | ({"evicted": 0} if ranks.rank else {}))
 
     def _first_weights(self) -> Weights:
@@ -120,7 +126,12 @@ class Trainer:
             timings.note_lags(learner.version.number - rollout.versions)
             update = self._learn(rollout)
             progress.advance(update, self.ranks.sum(rollout.logs.sum(axis=0)))
+            if self.ranks.rank == 0:
+                self._symptoms.observe(rollout, update)
             feed.publish(learner.version)
+            if self.config.schedule:
+                with feed.at_rest():
+                    self.schedule.move_to(progress.fraction)
             self._agree_on_tasks()
             timings.enter("logging")
             yield
@@ -152,7 +163,8 @@ class Trainer:
         own = self.timings.collector_log(self.feed.evicted)
         if self.dealer:
             own |= self.dealer.log()
-        return self.progress.log() | self.timings.log() | merge_ranks(self.ranks.gather(own))
+        shared = self.progress.log() | self.timings.log() | self.schedule.log()
+        return shared | merge_ranks(self.ranks.gather(own))
 
     def take_trace(self) -> str:
         """Likewise. Gives the lines of episodes.jsonl since the last call."""
@@ -168,6 +180,7 @@ class Trainer:
             "settings": self.config.fixed_settings(),
             "learner": self.learner.state(),
             "progress": self.progress.state(),
+            "symptoms": self._symptoms.state,
             "timings": self.timings.state(evicted),
             "ranks": self.ranks.gather(save_envs(self.batch, self._carry, queued)),
         }

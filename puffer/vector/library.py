@@ -41,6 +41,7 @@ class Variant:
     block_envs: int  # the most in a block; 0: any
     metrics: tuple[str, ...]
     levels: Levels | None  # those of the parameter `levels`
+    own_keys: tuple[str, ...] = ()  # the parameters that its task set gives
 
     def block_size(self, envs: int) -> int:
         """In a batch of that many."""

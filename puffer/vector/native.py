@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +20,7 @@ AUTORESET_MODES = ("same_step", "next_step", "disabled")  # as PufAutoreset
 LOG_KEYS = ("n", "episode_return", "episode_length", "score", "perf")  # as PUF_LOG_*
 THREAD_BYTES = 72 << 20  # of address space: a stack, and an arena of malloc's
 STATE_VERSION = 1  # of the runtime's own part of a block's memory
+UNCHANGING = ("spaces", "agents", "state_bytes", "metrics")
 RESETS_ITSELF = (
     "resets itself, so it gives no truncation, final observation or snapshot: "
     "a time limit counts as an ending, and a resume restarts its episodes"
@@ -126,6 +127,23 @@ class NativeEnvs:
         for variant in self._distinct:
             if notice := variant.core.take_notice():
                 _say_once(self.library.reference, f"says: {notice}")
+
+    def set_parameters(self, values: Mapping[str, float]) -> None:
+        """Episodes go on. A task set that has a value of its own keeps it."""
+        if self.library.open_parameters:
+            raise BadInput(f"{self.name} reads its parameters only once")
+        changed = {}
+        for old in self._distinct:
+            new = changed[id(old)] = old.library.configure(
+                old.values
+                | {key: value for key, value in values.items() if key not in old.own_keys}
+            )
+            if any(getattr(new, key) != getattr(old, key) for key in UNCHANGING):
+                raise BadInput(
+                    f"env.{', env.'.join(values)} would change the env's spaces or sizes"
+                )
+            self.shortest_limit = min(self.shortest_limit, new.max_steps)
+        self.core.set_variants([changed[id(variant)].core for variant in self.variants])
 
     def set_quota(self, episodes: int) -> None:
         self.core.set_quota(episodes)

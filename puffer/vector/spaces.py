@@ -20,6 +20,15 @@ class Spaces:
     action_bounds: tuple[tuple[float, ...], tuple[float, ...]]  # low and high, if continuous
     obs_info: np.ndarray = field(compare=False, repr=False)  # [obs_size] low, high, offset, scale
     whole_floats: bool = False  # float32 observations that are known to be integers
+    action_starts: tuple[int, ...] = ()  # a Python env's first choices, unless all are 0
+    action_shape: tuple[int, ...] = ()  # a Python env's, if it has several axes
+
+    @property
+    def is_scaled(self) -> bool:
+        """The env says how to scale its observations, or their bounds show that they need none."""
+        low, high, offset, scale = self.obs_info.T
+        modest = (np.maximum(-low, high) <= 4) & ((high >= low + 0.5) | (high == low))
+        return bool(offset.any() or (scale != 1).any() or modest.all())
 
     @property
     def obs_size(self) -> int:

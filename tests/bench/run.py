@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import elsewhere
+import gauntlet
 import modes
 import networks
 import speed
@@ -20,7 +21,7 @@ from puffer.system.machine import usable_cpus
 
 SUITES = {
     each.__name__: each
-    for module in (speed, networks, elsewhere, task_sets, modes)
+    for module in (speed, networks, elsewhere, gauntlet, task_sets, modes)
     for each in module.SUITES
 }
 PEERS = ("pufferlib", "envpool", "gymnasium", "gymnax", "stable_baselines3", "rltools", "rejax")

@@ -13,9 +13,9 @@ from puffer.vector.layout import aligned_zeros
 class Carry:
     """What passes from one rollout to the next. An action is a hash of seed, agent and step."""
 
-    def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
+    def __init__(self, batch: EnvBatch, shape: SegmentShape, greedy: bool = False) -> None:
         layout = batch.envs.layout
-        self.shape, self.seed = shape, batch.config.base.seed
+        self.shape, self.seed, self.greedy = shape, batch.config.base.seed, greedy
         self.first_agent = batch.shard.rank * layout.rows  # among all ranks
         self.steps = np.zeros(len(layout.block_envs), np.uint64)  # [blocks] taken so far
         self.state = aligned_zeros((len(self.steps), shape.rows, shape.state_size), np.float32)

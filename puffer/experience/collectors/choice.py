@@ -39,6 +39,7 @@ def collector_factory(batch: EnvBatch, carry: Carry) -> Callable[[int], Collecto
     return functools.partial(TorchCollector, batch, carry, device=device)
 
 
-def open_collector(batch: EnvBatch, architecture: Architecture) -> Collector:
+def open_collector(batch: EnvBatch, architecture: Architecture, greedy: bool) -> Collector:
     """One for all the buffers."""
-    return collector_factory(batch, Carry(batch, segment_shape(batch, architecture)))(ALL_BUFFERS)
+    carry = Carry(batch, segment_shape(batch, architecture), greedy)
+    return collector_factory(batch, carry)(ALL_BUFFERS)

@@ -32,6 +32,7 @@ class FusedCollector(Collector):
                 self._weights.array,
                 carry.seed,
                 carry.first_agent,
+                carry.greedy,
                 carry.steps[self.blocks],
                 carry.state[self.blocks],
                 progress,

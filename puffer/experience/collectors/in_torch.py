@@ -65,7 +65,8 @@ class TorchCollector(SteppedCollector):
         )
         rollout.actions[at], rollout.log_probs[at] = lane.actions, log_probs
         if self.envs.spaces.continuous:  # the learner finds a NaN, and says where it came from
-            np.nan_to_num(lane.actions, copy=False)
+            centre, radius = self.shape.architecture.action_units.T
+            lane.actions[:] = np.nan_to_num(centre + radius * lane.actions)
 
     def _close_episodes(self, rollout: Rollout, lane: Lane, step: int) -> None:
         seen, state = lane.rows, self._states[lane.buffer]

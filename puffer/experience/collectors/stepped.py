@@ -83,8 +83,14 @@ class SteppedCollector(Collector):
             self._draw(lane, 0),
         )
 
-    def _draw(self, lane: Lane, step: int) -> tuple[int, int, int]:
-        return self.carry.seed, int(self.carry.steps[lane.blocks.start]) + step, lane.first_agent
+    def _draw(self, lane: Lane, step: int) -> tuple[int, int, int, bool]:
+        carry = self.carry
+        return (
+            carry.seed,
+            int(carry.steps[lane.blocks.start]) + step,
+            lane.first_agent,
+            carry.greedy,
+        )
 
     def _after_turn(self, rollout: Rollout, lane: Lane, step: int) -> None:
         """For a policy that C cannot run."""

@@ -151,6 +151,11 @@ class PythonEnvs:
             firsts = (layout.first_envs[blocks] - layout.first_envs[blocks.start]) * layout.agents
             self._tallies[each].drain(firsts, logs[blocks] if everything else logs)
 
+    def set_parameters(self, values: Mapping[str, float]) -> None:
+        for host in itertools.chain(*self._hosts):
+            host.send("set_attributes", values)
+            host.recv()
+
     def set_quota(self, episodes: int) -> None:
         for tally in self._tallies:
             tally.quota = episodes

@@ -39,7 +39,12 @@ def spaces_of(observation: spaces.Space, action: spaces.Space) -> Spaces:
         raise BadInput(f"actions may have at most {MAX_ACTION_DIMS} dimensions, not {len(sizes)}")
     shape = tuple(map(int, box.shape)) if box is not None else (len(info),)
     whole = flat.dtype.kind in "biu"
-    return Spaces(shape, dtype, tuple(sizes.tolist()), bool(bounds[0]), False, bounds, info, whole)
+    starts = np.ravel(getattr(action, "start", 0))
+    return Spaces(
+        *(shape, dtype, tuple(sizes.tolist()), bool(bounds[0]), False, bounds, info, whole),
+        action_starts=tuple(starts.tolist()) if starts.any() else (),
+        action_shape=tuple(map(int, action.shape or ())) if len(action.shape or ()) > 1 else (),
+    )
 
 
 def _check_flattens(space: spaces.Space) -> None:

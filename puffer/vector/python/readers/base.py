@@ -13,6 +13,7 @@ import numpy as np
 
 from puffer.errors import BadInput
 from puffer.vector.layout import Rows
+from puffer.vector.python.definitions import layers_of
 from puffer.vector.python.gym_spaces import spaces_of, with_whole_ids, without_text
 from puffer.vector.spaces import Spaces
 
@@ -73,6 +74,13 @@ class Reader(ABC):
 
     @abstractmethod
     def step(self) -> None: ...
+
+    def set_attributes(self, values: Mapping[str, float]) -> None:
+        for env in (inner for each in self.envs for inner in getattr(each, "envs", [each])):
+            for key, value in values.items():
+                if not (owners := [layer for layer in layers_of(env) if key in dir(layer)]):
+                    raise BadInput(f"the env has no attribute {key}")
+                setattr(owners[-1], key, value)
 
     def render(self, env: int) -> Any:
         return self.envs[env].render()

@@ -1,0 +1,117 @@
+"""puffer train --seeds: a process for each seed, side by side on the usable CPUs."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from puffer._core import bindings
+from puffer.cli.console import complain
+from puffer.errors import BadInput
+from puffer.report import formats
+from puffer.report.intervals import mean_with_margin
+from puffer.report.log import finite
+from puffer.runs.folder import SUMMARY, RunFolder
+from puffer.runs.request import Request
+from puffer.system.machine import usable_cpus
+from puffer.system.storage import user_path, writing
+from puffer.training.ranks import under_torchrun
+
+MAX_SEEDS = 10_000
+POLL_SECONDS = 0.02
+SCORES = ("env/score", "eval/score")
+
+
+def parse_seeds(text: str) -> list[int]:
+    parts = [
+        re.fullmatch(r"\s*(\d{1,18})(?:\.\.(\d{1,18}))?\s*", p, re.ASCII) for p in text.split(",")
+    ]
+    ranges = [range(int(part[1]), int(part[2] or part[1]) + 1) if part else () for part in parts]
+    if not all(ranges) or sum(map(len, ranges)) > MAX_SEEDS:
+        raise BadInput(f"--seeds must be like 0..4 or 1,5,9, and at most {MAX_SEEDS:,} of them")
+    return list(dict.fromkeys(seed for each in ranges for seed in each))
+
+
+def train_seeds(request: Request, seeds: Sequence[int]) -> int:
+    """Gives the exit status."""
+    if under_torchrun() or any(entry.key == "base.seed" for entry in request.overrides):
+        raise BadInput("--seeds goes with neither --seed nor torchrun")
+    folder = _folder(request)
+    cpus = usable_cpus().usable
+    width = min(len(seeds), cpus)
+    command = [sys.executable, "-m", "puffer", "train", *filter(None, [request.env])]
+    command += [f"--config={request.config_file}"] * bool(request.config_file)
+    command += [f"--vec.num-threads={cpus // width}", *["--resume=auto"] * bool(request.resume)]
+    command += [f"--{entry.key}={entry.value}" for entry in request.overrides]
+    print(
+        formats.printable(f"training {formats.several(len(seeds), 'seed')} in {folder}"), flush=True
+    )
+    bindings.defer_signals(True)
+    statuses = _run_all(command, folder, seeds, width)
+    if number := bindings.deferred_signal():
+        return 128 + number
+    summaries = [_summary(folder, seed) for seed in seeds if statuses[seed] == 0]
+    for key in SCORES:
+        if scores := [score for each in summaries if (score := finite(each, key)) is not None]:
+            mean, margin = (formats.number(float(each)) for each in mean_with_margin(scores))
+            interval = f" +/- {margin} (95% interval)" * (len(scores) > 1)
+            print(f"{key}: mean {mean}{interval} over {formats.several(len(scores), 'seed')}")
+    return 0 if len(summaries) == len(seeds) else 2 if set(statuses.values()) == {2} else 1
+
+
+def _folder(request: Request) -> Path:
+    given = request.run_dir if request.resume in (None, "auto") else user_path(request.resume)
+    if request.resume == "latest":
+        given = request.run_dir or RunFolder.find("latest").path.parent
+    if request.resume == "auto" and not given:
+        raise BadInput("--resume=auto continues what is in --run-dir: give that too")
+    if given and RunFolder(given).holds_run:
+        raise BadInput(f"{given} holds one run, and --seeds needs a folder for several")
+    if request.resume not in (None, "auto") and not (given and RunFolder(given).seeds()):
+        raise BadInput(f"there are no runs in {given}")
+    # Bad settings are refused once, and before there is a folder.
+    name = "" if request.resume else request.config().definition.name
+    return given or RunFolder.new(name).path
+
+
+def _run_all(command: list[str], folder: Path, seeds: Sequence[int], width: int) -> dict[int, int]:
+    waiting, statuses = list(reversed(seeds)), {}
+    running: dict[int, subprocess.Popen[bytes]] = {}
+    while running or waiting:
+        bindings.mark_progress()  # each has a watchdog of its own
+        if number := bindings.deferred_signal():
+            waiting.clear()
+            for process in running.values():
+                process.send_signal(number)
+        if waiting and len(running) < width:
+            seed = waiting.pop()
+            running[seed] = _start(command, folder, seed)
+        time.sleep(POLL_SECONDS)
+        for seed in [seed for seed, process in running.items() if process.poll() is not None]:
+            statuses[seed] = running.pop(seed).returncode
+            _report(folder, seed, statuses[seed])
+    return statuses
+
+
+def _start(command: list[str], folder: Path, seed: int) -> "subprocess.Popen[bytes]":
+    own = [f"--seed={seed}", f"--run-dir={folder / f'seed-{seed}'}"]
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / f"seed-{seed}.txt").open("wb") as notices:
+            quiet = subprocess.DEVNULL
+            return subprocess.Popen(command + own, stdin=quiet, stdout=quiet, stderr=notices)
+
+
+def _summary(folder: Path, seed: int) -> dict[str, float]:
+    summary: dict[str, float] = json.loads((folder / f"seed-{seed}" / SUMMARY).read_text())
+    return summary
+
+
+def _report(folder: Path, seed: int, status: int) -> None:
+    for line in (folder / f"seed-{seed}.txt").read_text(errors="replace").splitlines():
+        complain(f"seed {seed}: {line.removeprefix('puffer: ')}")
+    score = status or formats.number(finite(_summary(folder, seed), SCORES[0]))
+    print(f"seed {seed}: {'ended with status' if status else 'score'} {score}", flush=True)

@@ -1,0 +1,104 @@
+"""Weights, and the envs in which they can play."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from puffer._core import bindings
+from puffer.config.envs import is_python
+from puffer.config.schema import Config, TaskSetSettings
+from puffer.errors import BadInput
+from puffer.experience.collectors.base import Collector
+from puffer.experience.collectors.choice import open_collector
+from puffer.experience.env_batch import EnvBatch, open_envs
+from puffer.policy.architecture import SPACE_FIELDS, Architecture
+from puffer.policy.files import check_shapes
+from puffer.policy.initial import initial_weights
+from puffer.policy.weights import Version
+from puffer.report.announce import announce
+
+HORIZON = 32
+MAX_ENVS = 1024
+UNSEEN_SEEDS = 1 << 63  # flipped in the run's seed, so that no episode of its training repeats
+
+
+@dataclass
+class Player:
+    """A scheduled parameter has its last value."""
+
+    name: str
+    config: Config
+    architecture: Architecture
+    version: Version
+    greedy: bool = False
+    pool: bindings.Pool | None = None  # or else it starts its own
+
+    @property
+    def agents_per_env(self) -> int:
+        return self.config.definition.agents_per_env(self.config.env)
+
+    @property
+    def most_envs(self) -> int:
+        """A Python env may be a whole simulator, so no more are made than the run had."""
+        in_run = self.config.vec.total_agents // self.agents_per_env
+        return min(in_run, MAX_ENVS) if is_python(self.config.base.env) else MAX_ENVS
+
+    def open_envs(
+        self,
+        envs: int,
+        task_sets: dict[str, TaskSetSettings] | None = None,
+        horizon: int = HORIZON,
+        recording: bool = False,
+    ) -> EnvBatch:
+        """Without `task_sets` it plays the run's own, endless and unfiltered, but for live ones."""
+        replace, config = dataclasses.replace, self.config
+        if task_sets is None:
+            task_sets = {
+                name: TaskSetSettings(each.source, each.weight, env=each.env)
+                for name, each in config.task_sets.items()
+                if each.weight and not each.source.startswith("python:")
+            }
+            task_sets = dict(list(task_sets.items())[:envs])
+        config = replace(
+            config,
+            base=replace(config.base, trace_episodes=False, seed=config.base.seed ^ UNSEEN_SEEDS),
+            vec=replace(config.vec, total_agents=envs * self.agents_per_env),
+            policy=self.architecture.settings(),
+            train=replace(config.train, horizon=horizon),
+            collector=replace(config.collector, mode="sync"),
+            task_sets=task_sets,
+        )
+        batch = open_envs(config, recording=recording, pool=self.pool)
+        try:
+            self._check_fits(batch)
+            if config.schedule:
+                batch.envs.set_parameters({key: last for key, (_, last) in config.schedule.items()})
+        except BadInput:
+            batch.close()
+            raise
+        return batch
+
+    def _check_fits(self, batch: EnvBatch) -> None:
+        wanted = batch.envs.spaces
+        if wanted.masked:  # release 0.1.0 did not read a Python env's masks
+            self.architecture = dataclasses.replace(self.architecture, masked=True)
+        for field in SPACE_FIELDS:
+            there, here = getattr(self.architecture, field), getattr(wanted, field)
+            if there != here:
+                raise BadInput(
+                    f"{self.name} does not fit {batch.envs.name}: "
+                    f"{field} is {there} there, {here} here"
+                )
+        expected = initial_weights(self.architecture, batch.envs.spaces, 0)
+        check_shapes(self.version.weights, expected, self.name)
+
+    def start(self, batch: EnvBatch) -> Collector:
+        collector = open_collector(batch, self.architecture, self.greedy)
+        announce(f"playing {self.name}")
+        batch.start()
+        return collector
+
+
+def with_env(config: Config, values: dict[str, object]) -> Config:
+    """These parameters hold over the config's own, and over its schedule."""
+    schedule = {key: ends for key, ends in config.schedule.items() if key not in values}
+    return dataclasses.replace(config, env=config.env | values, schedule=schedule)

@@ -1,0 +1,90 @@
+"""What the defaults learn, on envs that have no INI."""
+
+import shutil
+import statistics
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import ROOT, Process, flags, unversioned
+
+from puffer.building.catalog import find_env
+from puffer.building.isa import current_isa
+from puffer.system.machine import usable_cpus
+
+BUDGET = {"train.total_timesteps": 3_000_000}
+FRESH_SEEDS = range(100, 110)  # the defaults were chosen on those from 0
+
+# The score that counts as learned: a published threshold, or else most of what tuning reaches.
+BUNDLED = {"acrobot": -100, "breakout": 800, "cartpole": 475, "g2048": 500, "memory": 0.9}
+BUNDLED |= {"minatar_asterix": 15, "minatar_breakout": 28, "minatar_freeway": 58}
+BUNDLED |= {"minatar_space_invaders": 131, "mountaincar": -120, "pendulum": -200, "pong": 19}
+BUNDLED |= {"snake": 40, "sokoban": 7, "squared": 0.9}
+OTHERS = {
+    "sparse": ("vault", {}, 0.9),
+    "delayed": ("exam", {"env.questions": 40, "env.delayed": True}, 0.9),
+    "many actions": ("exam", {"env.choices": 256}, 0.9),
+    "masked": ("nim", {}, 0.9),
+    "quadrotor": ("quadrotor", {}, 0.75),
+    "badly scaled": ("boiler", {}, 0.9),
+}
+UNITS = {
+    "as it is": {},
+    **{
+        f"{key} {x:g}": {f"env.{key}": x}
+        for key in ("reward_unit", "obs_unit")
+        for x in (1e-4, 1e4)
+    },
+    "box 15 to 30": {"env.least_thrust": 15, "env.most_thrust": 30},
+    "box 0 to 1000": {"env.least_thrust": 0, "env.most_thrust": 1000},
+}
+
+
+def source_of(name):
+    return ROOT / "tests" / "envs" / "gauntlet" / f"{name}.c"
+
+
+def row(label, env, settings, target, seeds=FRESH_SEEDS):
+    def score(seed):
+        given = settings | {"seed": seed, "vec.num_threads": 1}
+        return Process(env, *flags(given), evaluate=["--episodes=128"]).evaluation["score"]
+
+    with ThreadPoolExecutor(usable_cpus().usable) as pool:
+        scores = list(pool.map(score, seeds))
+    reached = f"{sum(each >= target for each in scores)} of {len(scores)}"
+    spread = f"{statistics.median(scores):.3g} ({min(scores):.3g} to {max(scores):.3g})"
+    print(f"| {label} | {target:g} | {reached} | {spread} |", flush=True)
+
+
+def gauntlet(_):
+    print("\nwithout an INI, 3M steps: target, seeds that reach it, median score (range)")
+    for label, (name, settings, target) in OTHERS.items():
+        row(label, source_of(name), BUDGET | settings, target)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, target in BUNDLED.items():
+            binary = find_env(name).path.with_name(f"{current_isa()}.so")
+            row(name, shutil.copy(binary, Path(folder, f"{name}.so")), BUDGET, target)
+
+
+def units(_):
+    print("\nthe quadrotor in other units, 1M steps")
+    for label, settings in UNITS.items():
+        row(label, source_of("quadrotor"), settings | {"train.total_timesteps": 10**6}, 0.75)
+
+
+def breakout_seeds(_):
+    print("\nstock breakout")
+    row("breakout", "breakout", {}, 850, range(1000, 1048))
+
+
+def default_costs(bench):
+    plain = {"train.normalize_obs": False, "train.normalize_rewards": False}
+    for name in ("quadrotor", "vault"):
+        jobs = {
+            label: bench.job("puffer", "puffer_train", env=str(source_of(name)), settings=settings)
+            for label, settings in (("defaults", {}), ("without normalizing", plain))
+        }
+        bench.compare(f"training {name}", {k: unversioned(job) for k, job in jobs.items()})
+
+
+SUITES = (gauntlet, units, breakout_seeds, default_costs)
