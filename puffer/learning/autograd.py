@@ -139,9 +139,9 @@ class TorchBackend:
         self.policy.obs_offset.copy_(torch.from_numpy(offset))
         self.policy.obs_scale.copy_(torch.from_numpy(scale))
 
-    def bound_log_std(self, low: float, high: np.ndarray) -> None:
-        log_std = self.policy.log_std.data
-        log_std.clamp_(min=low).clamp_(max=log_std.new_tensor(high))
+    def clamp(self, name: str, low: float, high: float | np.ndarray) -> None:
+        tensor = self._trained[name].data
+        tensor.clamp_(min=low).clamp_(max=tensor.new_tensor(high))
 
     def weights(self) -> Weights:
         return self.policy.weights()

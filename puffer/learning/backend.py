@@ -58,7 +58,9 @@ class Backend(Protocol):
         """Overwrites the rollout's log-probabilities and values with the present weights'."""
 
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None: ...
-    def bound_log_std(self, low: float, high: np.ndarray) -> None: ...
+    def clamp(self, name: str, low: float, high: float | np.ndarray) -> None:
+        """Brings one trained tensor within bounds."""
+
     def weights(self) -> Weights: ...
 
     def moments(self) -> dict[str, dict[str, np.ndarray]]:

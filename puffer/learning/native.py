@@ -90,8 +90,8 @@ class NativeBackend:
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None:
         self._weights.set_scaling(offset, scale)
 
-    def bound_log_std(self, low: float, high: np.ndarray) -> None:
-        array, places = self._weights.array, self._weights.packing.places["log_std"]
+    def clamp(self, name: str, low: float, high: float | np.ndarray) -> None:
+        array, places = self._weights.array, self._weights.packing.places[name]
         array[places] = array[places].clip(low, high)
 
     def weights(self) -> Weights:

@@ -13,6 +13,9 @@ from puffer.learning.diagnosis import NotFinite
 VARIANCE_FLOOR = 1e-8
 SAMPLED_STEPS = 2  # of each rollout after the first, under `auto`
 NORMALIZED_REWARD_CLIP = 10.0  # likewise; the first of a sparse reward is huge beside the rest
+# Likewise. Between sparse rewards, advantages are only the critic's errors, and must stay small.
+NORMALIZED_SPREAD = 0.3
+LONGEST_EPISODE = 1000  # steps, for a first guess at values without a discount
 
 Sum = Callable[[np.ndarray], np.ndarray]  # over the ranks
 Scaling = tuple[np.ndarray, np.ndarray]  # offset and scale
@@ -91,10 +94,11 @@ class RewardScaler:
     def __init__(self, settings: TrainSettings, over_ranks: Sum) -> None:
         self._settings, self._over_ranks = settings, over_ranks
         untouched = settings.reward_scale == 1 and settings.reward_clip is None
-        automatic = settings.normalize_rewards is None and untouched
-        self._normalizes = automatic or settings.normalize_rewards
+        self.automatic = settings.normalize_rewards is None and untouched
+        self._normalizes = self.automatic or settings.normalize_rewards
         given = math.inf if settings.reward_clip is None else settings.reward_clip
-        self.clip = NORMALIZED_REWARD_CLIP if automatic else given
+        self.clip = NORMALIZED_REWARD_CLIP if self.automatic else given
+        self.least_spread = NORMALIZED_SPREAD if self.automatic else 1e-8  # of the advantages
         self.sums = np.zeros(2)  # as puf_sum_returns
 
     def scale_after(self, rollout: Rollout) -> float:
@@ -105,3 +109,12 @@ class RewardScaler:
         self.sums += self._over_ranks(sums.sum(axis=0))
         count, squares = self.sums.tolist()
         return self._settings.reward_scale * (math.sqrt(count / squares) if squares > 0 else 1)
+
+    def worth(self, rollout: Rollout, scale: float) -> float:
+        """The one value that fits this rollout's rewards and endings. On its way there from 0, the
+        critic's errors would drown a rare reward under a steady cost."""
+        counts = np.count_nonzero(rollout.active[:, :-1]), np.count_nonzero(rollout.terminated)
+        sums = self._over_ranks(np.array([*counts, rollout.rewards.sum(dtype=float)]))
+        steps, endings, earned = sums.tolist()
+        fading = max(steps - self._settings.gamma * (steps - endings), steps / LONGEST_EPISODE)
+        return float(scale * earned / fading) if steps and math.isfinite(earned) else 0.0

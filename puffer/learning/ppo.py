@@ -74,6 +74,7 @@ class Learner:
         kind = Standardizer if settings.normalize_obs else Spreader
         self._observations = kind(net.obs_size * self._rescales, pool, ranks.sum)
         self._rewards = RewardScaler(settings, ranks.sum)
+        self._guesses_value = self._rewards.automatic and not is_warm
         self._most_log_std = np.where(net.spans_box, MOST_LOG_STD_IN_BOX, MOST_LOG_STD)
         self._careful_kl = settings.warm_start_kl if is_warm else None
         self._warmth = 1.0 if self._careful_kl is None else FIRST_WARMTH  # of the learning rate
@@ -84,7 +85,13 @@ class Learner:
         settings = self._settings
         if self._rescales and (first := self._observations.first_scaling(rollout)):
             self._rescale_before_learning(first, rollout)
-        objective, log = self._objective(rollout, fraction)
+        scale = self._rewards.scale_after(rollout)
+        if self._guesses_value and not self._gradient_steps:
+            value = rollout.values[:] = rollout.final_values[:] = self._rewards.worth(
+                rollout, scale
+            )
+            self.backend.clamp("critic.bias", value, value)
+        objective, log = self._objective(rollout, fraction, scale)
         if not log["steps"]:
             self.version = Version(self.version.number + 1, self.version.weights)
             return {"steps": 0}
@@ -95,7 +102,7 @@ class Learner:
             change = COOLING if log["loss/approx_kl"] > self._careful_kl else WARMING
             self._warmth = min(max(self._warmth * change, FIRST_WARMTH), 1)
         if rollout.shape.architecture.continuous:
-            self.backend.bound_log_std(LEAST_LOG_STD, self._most_log_std)
+            self.backend.clamp("log_std", LEAST_LOG_STD, self._most_log_std)
         if self._rescales:
             self.backend.set_scaling(*self._observations.next_scaling(rollout))
         self.version = Version(self.version.number + 1, self.backend.weights())
@@ -106,10 +113,10 @@ class Learner:
         self.backend.set_scaling(*scaling)
         self.backend.reassess(rollout)
 
-    def _objective(self, rollout: Rollout, fraction: float) -> tuple[Objective, Log]:
+    def _objective(self, rollout: Rollout, fraction: float, scale: float) -> tuple[Objective, Log]:
         settings = self._settings
         importance = self._correct_staleness(rollout)
-        sums = self._estimate_advantages(rollout)
+        sums = self._estimate_advantages(rollout, scale)
         if not all(map(math.isfinite, sums)):
             raise NotFinite("the advantages")
         mean, square, target_mean, target_square = (x / max(sums[0], 1) for x in sums[1:])
@@ -122,7 +129,9 @@ class Learner:
             advantages=self._advantages,
             importance=importance,
             advantage_shift=mean if normalized else 0,
-            advantage_scale=1 / (math.sqrt(variance) + 1e-8) if normalized else 1,
+            advantage_scale=1 / (math.sqrt(variance) + self._rewards.least_spread)
+            if normalized
+            else 1,
             clip=settings.clip_coef,
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
             value_coef=settings.vf_coef,
@@ -140,13 +149,9 @@ class Learner:
         importance: np.ndarray = np.exp(np.minimum(log_ratio, math.log(settings.importance_cap)))
         return importance
 
-    def _estimate_advantages(self, rollout: Rollout) -> list[float]:
+    def _estimate_advantages(self, rollout: Rollout, scale: float) -> list[float]:
         """Gives PufAdvantageSums, over all ranks."""
-        settings, scale, clip = (
-            self._settings,
-            self._rewards.scale_after(rollout),
-            self._rewards.clip,
-        )
+        settings, clip = self._settings, self._rewards.clip
         if self._advantages.shape != rollout.rewards.shape:
             self._advantages = aligned_zeros(rollout.rewards.shape, np.float32)
         sums = np.empty((len(rollout), 5))

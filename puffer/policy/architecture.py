@@ -64,12 +64,12 @@ class Architecture:
     def of(cls, config: Config, spaces: Spaces) -> "Architecture":
         """Refuses a network that does not fit the observation."""
         policy, wanted = config.policy, config.train.normalize_obs
-        normalized = not spaces.is_scaled if wanted is None else wanted
-        clip = (
-            NORMALIZED_OBS_CLIP
-            if normalized and (wanted or policy.encoder != "embedding")
-            else None
-        )
+        # Whole numbers may be ids, for an embedding of ours or one in the user's module.
+        is_own, bounds = policy.network not in BUILT_IN_NETWORKS, spaces.obs_info[:, :2]
+        is_whole = spaces.whole_floats or (np.isfinite(bounds) & (bounds == bounds.round())).all()
+        ids = policy.encoder == "embedding" or (is_own and is_whole)
+        normalized = not (spaces.is_scaled or ids) if wanted is None else wanted
+        clip = NORMALIZED_OBS_CLIP if normalized else None
         _refuse_unused(policy)
         fields = {key: getattr(policy, key) for key in _AS_SET} | _critic_fields(policy, spaces)
         fields |= {

@@ -9,8 +9,9 @@ TARGETS |= {"acrobot": -90, "pong": 18}
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_stock_training_reaches_its_score(name):
+def test_stock_training_reaches_its_score(name, caplog):
     summary = puffer.train(name)
+    assert not caplog.messages
     assert puffer.evaluate(summary["run_dir"], episodes=512)["score"] > TARGETS[name]
 
 

@@ -82,6 +82,7 @@ CHANGES = {
     "gamma": 0.5,
     "gae_lambda": 0.5,
     "clip_coef": 1e-4,
+    "target_kl": 0,
     "vf_coef": 3,
     "vf_clip_coef": 1e-4,
     "ent_coef": 0.5,
@@ -97,7 +98,11 @@ CHANGES = {
 
 def test_every_training_setting_changes_the_run(backend):
     placement = {"backend", "collector", "device", "torch_threads"}
-    assert {field.name for field in dataclasses.fields(TrainSettings)} == {*CHANGES, *placement}
+    assert {field.name for field in dataclasses.fields(TrainSettings)} == {
+        *CHANGES,
+        *placement,
+        "warm_start_kl",
+    }
     settings = backend | {"train.anneal_ent_coef": True, "env.max_steps": 4}
     control = trained("cartpole", settings)
     changes = {f"train.{k}": v for k, v in CHANGES.items()} | {
@@ -242,7 +247,7 @@ def test_a_native_run_never_imports_torch():
     ],
 )
 def test_a_warm_start_takes_the_network_of_its_weights(network):
-    brief = {"vec.total_agents": 16, "train.total_timesteps": 1, "train.normalize_obs": False}
+    brief = {"vec.total_agents": 16, "train.total_timesteps": 1}
     first = trained("squared", brief | {f"policy.{k}": v for k, v in network.items()})
     frozen = {"load_model_path": "latest", "train.learning_rate": 0}
     assert trained("squared", brief | frozen) == first

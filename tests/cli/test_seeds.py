@@ -1,0 +1,63 @@
+"""Several seeds: training them, their mean, and their curve."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import ENDLESS, SMALL, cli, flags, spawn, trained, wait_until, weights_of
+
+from puffer.report.intervals import mean_with_margin
+from puffer.report.plots import curve_of
+
+
+def summary_of(seed):
+    return json.loads(Path(f"run/seed-{seed}/summary.json").read_text())
+
+
+def test_each_seed_is_the_run_that_it_would_be_alone():
+    result = cli("train", "cartpole", *flags(SMALL), "--seeds=1..2,7", "--run-dir=run")
+    scores = [summary_of(seed)["env/score"] for seed in (1, 2, 7)]
+    mean, margin = map(float, re.search(r"mean (\S+) \+/- (\S+)", result.stdout).groups())
+    expected = np.mean(scores), 4.303 * np.std(scores, ddof=1) / 3**0.5
+    assert (mean, margin) == pytest.approx(expected, rel=0.01) and result.returncode == 0
+    assert weights_of("run/seed-7") == trained("cartpole", SMALL | {"seed": 7})
+    assert cli("plot", "run", "run/seed-1", "--metric=loss/entropy").returncode == 0
+    assert Path("plot.png").stat().st_size > 10_000
+
+
+def test_a_signal_saves_every_seed_and_they_resume_together():
+    with spawn("train", "cartpole", *flags(ENDLESS), "--seeds=0..1") as process:
+        wait_until(
+            lambda: (
+                Path("run/seed-0/metrics.jsonl").exists()
+                and Path("run/seed-0/metrics.jsonl").stat().st_size
+            )
+        )
+        process.terminate()
+        assert process.wait(30) == 143 and summary_of(0)["stop_reason"] == "SIGTERM"
+    more = f"--train.total-timesteps={summary_of(0)['agent_steps'] + 1}"
+    epoch, settings = summary_of(0)["epoch"], flags(SMALL)[:-1]
+    assert cli("train", "cartpole", *settings, "--resume=run", "--seeds=0..1", more).returncode == 0
+    assert summary_of(0)["epoch"] == epoch + 1 <= summary_of(1)["epoch"]
+
+
+@pytest.mark.parametrize(
+    "flag", ["--seeds=4..1", "--seeds=", "--seeds=0..99999999", "--seed=1", "--x=1"]
+)
+def test_bad_input_is_refused_once(flag):
+    result = cli("train", "cartpole", "--seeds=0..3", flag)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1) and not Path("runs").exists()
+
+
+@pytest.mark.parametrize(("count", "t"), [(2, 12.706), (5, 2.776), (31, 2.042)])
+def test_the_margin_is_students(count, t):
+    values = np.arange(count)
+    assert mean_with_margin(values)[1] == pytest.approx(t * values.std(ddof=1) / count**0.5, 1e-3)
+
+
+def test_seeds_that_log_at_different_steps_make_one_curve():
+    x, mean, margin = curve_of([[(0, 0), (2, 4), (4, 8)], [(1, 2), (3, 6)]])
+    assert (x.tolist(), mean.tolist()) == ([1, 2, 3, 4], [2, 4, 6, 7])
+    assert margin == pytest.approx([0, 0, 0, 12.706], 1e-3)

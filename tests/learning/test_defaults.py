@@ -1,0 +1,164 @@
+"""What an env without an INI gets: the same learning in any units, and safe warm starts."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from safetensors.numpy import load_file
+from support import ENVS, PROBE, QUIZ, SMALL, collected, weights_of
+
+import puffer
+
+QUADROTOR, VAULT, BOILER = (ENVS / "gauntlet" / f"{n}.c" for n in ("quadrotor", "vault", "boiler"))
+
+
+def steps(count):
+    return {"train.total_timesteps": count}
+
+
+@pytest.mark.parametrize(
+    "units",
+    [
+        {},
+        *({f"env.{key}_unit": size} for key in ("reward", "obs") for size in (1e-5, 1e4)),
+        {"env.least_thrust": 15, "env.most_thrust": 30},
+        {"env.least_thrust": 0, "env.most_thrust": 1000, "train.collector": "stepped"},
+    ],
+)
+def test_units_do_not_matter(units):
+    assert puffer.train(QUADROTOR, steps(1_000_000) | units)["env/score"] > 0.7
+
+
+def test_a_sparse_reward_is_waited_for_and_then_learned():
+    entropies = []
+    puffer.train(
+        VAULT,
+        steps(1e5) | {"env.arm": 40},
+        callback=lambda log: entropies.append(log["loss/entropy"]),
+    )
+    assert min(entropies) == pytest.approx(np.log(4), abs=1e-3)
+    assert puffer.train(VAULT, steps(1e6))["env/score"] > 0.9
+
+
+def test_observations_of_mixed_scales_are_learned_from():
+    assert puffer.train(BOILER, steps(2e6))["env/score"] > 0.8
+
+
+def scaling_of(summary):
+    weights = load_file(f"{summary['run_dir']}/policy.safetensors")
+    return weights["obs_offset"].tolist(), weights["obs_scale"].tolist()
+
+
+def test_declared_scaling_wins(build_trainer):
+    declared = build_trainer("pong", {}).envs.spaces.obs_info.T[2:].tolist()
+    assert list(scaling_of(puffer.train("pong", SMALL))) == declared
+
+
+class Echo(gymnasium.Env):
+    """Shows a flag that is rarely set, and keeps the actions that it is given."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,))
+
+    def __init__(self, actions, given):
+        self.action_space, self.given = actions, given
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.given.append(action)
+        return np.float32([self.np_random.random() < 0.005]), 0, True, False, {}
+
+
+class Rare(Echo):
+    def step(self, action):
+        return super().step(action)[0], 0, False, False, {}
+
+
+def test_a_rare_flag_is_not_blown_up():
+    summary = puffer.train(lambda: Rare(spaces.Discrete(2), []), steps(10_000))
+    assert scaling_of(summary)[1] == [pytest.approx(2, abs=0.5)]
+
+
+@pytest.mark.parametrize("network", ["mlp", "support_networks:Plain"])
+@pytest.mark.parametrize(
+    "actions",
+    [
+        spaces.Box(np.float32([[15, -np.inf], [0, 1]]), np.float32([[30, np.inf], [1e3, 1]])),
+        spaces.Discrete(3, start=-1),
+        spaces.MultiDiscrete([[2, 3]], start=[[-1, 4]]),
+    ],
+)
+def test_a_loaded_policy_acts_as_its_env_was_told(actions, network):
+    given = []
+    settings = SMALL | {"env.vectorizer": "sync", "policy.network": network}
+    puffer.train(lambda: Echo(actions, given), settings)
+    policy, sampled, obs = puffer.load_policy(), np.array(given), np.zeros((2048, 1), np.float32)
+    again = policy.act(obs)[0].numpy()
+    assert all(each in actions for each in again)
+    np.testing.assert_allclose(again.std(axis=0), sampled.std(axis=0), rtol=0.15)
+    puffer.evaluate(episodes=1, greedy=True)
+    np.testing.assert_allclose(policy.act(obs[:1], greedy=True)[0][0], given[-1], 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_the_spread_of_an_action_that_changes_nothing_is_bounded(backend):
+    settings = {"env.continuous": True, "train.ent_coef": 10, "train.learning_rate": 1}
+    summary = puffer.train(QUIZ, SMALL | settings | {"train.backend": backend})
+    assert load_file(f"{summary['run_dir']}/policy.safetensors")["log_std"].max() == 1
+
+
+def test_ids_reach_an_embedding_whole(build_trainer):
+    trainer = build_trainer("gym:FrozenLake-v1", {"policy.encoder": "embedding"})
+    assert (trainer.architecture.obs_shape, trainer.architecture.ids) == ((1,), 16)
+    assert {0, 1, 4} <= set(collected(trainer).obs.ravel()) <= set(range(16))
+
+
+def test_a_users_module_can_take_ids():
+    summary = puffer.train(make_ids, SMALL | {"policy.network": "support_networks:Looking"})
+    assert scaling_of(summary) == ([0], [1])
+
+
+def make_ids():
+    whole = spaces.Box(0, 15, (1,), np.int64)
+    return gymnasium.wrappers.TransformObservation(
+        gymnasium.make("FrozenLake-v1"), np.atleast_1d, whole
+    )
+
+
+@pytest.mark.parametrize("name", ["cartpole", "pendulum", QUADROTOR])
+def test_a_warm_start_does_not_collapse(name):
+    first = puffer.train(name, steps(1e6) if name == QUADROTOR else {})
+    loaded, scores = puffer.evaluate(episodes=128)["score"], []
+    settings = {"load_model_path": first["run_dir"], "eval.interval": 30_000, "eval.episodes": 128}
+    puffer.train(
+        name, steps(300_000) | settings, callback=lambda log: scores.append(log.get("eval/score"))
+    )
+    assert min(filter(None, scores)) > loaded - 0.1 * abs(loaded)
+
+
+@pytest.mark.parametrize("normalize", ["true", "auto"])
+def test_a_warm_start_keeps_its_scaling(normalize):
+    settings = SMALL | {"env.obs_unit": 1e6, "train.normalize_obs": normalize}
+    puffer.train(QUADROTOR, settings, run_dir="first")
+    frozen = {"load_model_path": "first", "train.learning_rate": 0}
+    assert weights_of(puffer.train(QUADROTOR, settings | frozen)["run_dir"]) == weights_of("first")
+
+
+def test_the_sums_of_returns_match_their_definition(build_trainer):
+    rollout = collected(build_trainer(QUIZ, SMALL | {"env.agents": 2, "env.idle": 0.3}))
+    sums, so_far = np.empty((len(rollout), 2)), rollout.rewards.astype(float)
+    rollout.core.sum_returns(0.9, sums)
+    for t in range(1, 8):
+        so_far[:, t] += 0.9 * so_far[:, t - 1] * ~(rollout.terminated | rollout.truncated)[:, t - 1]
+    counted = so_far[rollout.active[:, :-1]]
+    assert sums.sum(axis=0) == pytest.approx([len(counted), np.square(counted).sum()])
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_target_kl_ends_an_update(backend):
+    settings = SMALL | {"train.backend": backend, "train.replay_ratio": 50, "env.second_arm": 5}
+    settings |= steps(1) | {"train.learning_rate": 0.01}
+    free, held = (puffer.train(PROBE, settings | {"train.target_kl": kl}) for kl in (None, 0.003))
+    assert held["loss/approx_kl"] < 0.003 < free["loss/approx_kl"]

@@ -1,0 +1,44 @@
+"""Notices for a run that is going wrong."""
+
+import gymnasium
+import numpy as np
+import pytest
+from support import ENVS, PROBE, SMALL
+
+import puffer
+
+LONGER = SMALL | {"train.total_timesteps": 80_000}
+
+
+class Greedy(gymnasium.Env):
+    """Pays for pushing, and so for leaving its box."""
+
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, seed=None, options=None):
+        return np.float32([0]), {}
+
+    def step(self, action):
+        return np.float32([0]), action[0], True, False, {}
+
+
+HASTY = {"train.learning_rate": 0.3, "train.clip_coef": 100, "train.replay_ratio": 8}
+CASES = {
+    "no reward yet": (ENVS / "gauntlet/vault.c", {"env.arm": 40, "env.max_steps": 20}),
+    "entropy collapsed": (
+        "acrobot",
+        {"train.ent_coef": 0, "train.learning_rate": 0.3, "env.max_steps": 10},
+    ),
+    "KL is far too high": ("cartpole", HASTY | {"train.ent_coef": 1}),
+    "stuck at a bound": (Greedy, {"train.learning_rate": 0.03}),
+    "no episode has ended": (PROBE, {}),
+}
+
+
+@pytest.mark.parametrize("notice", CASES)
+def test_each_is_said_once_in_a_run_with_a_setting_to_try(notice, caplog):
+    env, settings = CASES[notice]
+    puffer.train(env, LONGER | settings, run_dir="run")
+    puffer.train(None, {"train.total_timesteps": 100_000}, resume="run")
+    (said,) = [message for message in caplog.messages if notice in message]
+    assert " --" in said
