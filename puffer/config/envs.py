@@ -20,6 +20,8 @@ class EnvDefinition(Protocol):
 
     def agents_per_env(self, given: Mapping[str, object]) -> int: ...
 
+    def is_light(self, values: Mapping[str, Any]) -> bool: ...
+
 
 def is_python(env: str) -> bool:
     return env.startswith(("gym:", "pettingzoo:", "envpool:", "python:"))

@@ -4,7 +4,6 @@ import dataclasses
 from dataclasses import dataclass
 
 from puffer._core import bindings
-from puffer.config.envs import is_python
 from puffer.config.schema import Config, TaskSetSettings
 from puffer.errors import BadInput
 from puffer.experience.collectors.base import Collector
@@ -40,7 +39,9 @@ class Player:
     def most_envs(self) -> int:
         """A Python env may be a whole simulator, so no more are made than the run had."""
         in_run = self.config.vec.total_agents // self.agents_per_env
-        return min(in_run, MAX_ENVS) if is_python(self.config.base.env) else MAX_ENVS
+        return (
+            MAX_ENVS if self.config.definition.is_light(self.config.env) else min(in_run, MAX_ENVS)
+        )
 
     def open_envs(
         self,

@@ -16,13 +16,13 @@ PATIENCE_STEPS, PATIENCE_SHARE = 1_000_000, 0.25  # whichever comes first
 LEAST_STEPS = 20_000
 LONGEST_EPISODE = 10_000  # steps, unless the env has a limit
 COLLAPSED_SHARE, COLLAPSED_NATS = 0.03, 3.0  # of the first entropy; below it, in each dimension
-HIGH_KL = 0.5
+HIGH_KL, KL_MEMORY, KL_BURST = 0.3, 0.95, 2.0  # a burst is a few such updates in twenty
 STUCK_SHARE = 0.98
 
 HEALTHY = {"rewarded": True, "improved": True}  # taken for a run whose start was not seen
 
 NOTICES = {
-    "reward": "no reward yet: every step has paid the same, and no episode has ended early. Try an "
+    "reward": "no reward yet: every step has paid the same, and no goal has been reached. Try an "
     "easier start (--schedule.env.KEY=A..B), a longer --env.max-steps, or a reward for progress",
     "entropy": "entropy collapsed before the score moved: try a larger --train.ent-coef, or a "
     "smaller --train.learning-rate",
@@ -44,6 +44,7 @@ class Symptoms:
         self.state: State = {
             "streaks": dict.fromkeys(NOTICES, 0),
             "first": {},  # the reward, entropy and score
+            "high_kls": 0.0,
             "rewarded": False,
             "improved": bool(config.base.load_model_path),
         }
@@ -57,6 +58,9 @@ class Symptoms:
         if "loss/entropy" not in log:
             return
         first.setdefault("entropy", log["loss/entropy"])
+        is_high = dict_get_default(log, "loss/approx_kl", 0) > HIGH_KL
+        if state["high_kls"] < KL_BURST:  # one is enough: a wrecked policy soon stops moving
+            state["high_kls"] = KL_MEMORY * state["high_kls"] + is_high
         if self._progress.epoch % EVERY:
             return
         if not state["improved"] and (score := self._progress.score) is not None:
@@ -79,7 +83,7 @@ class Symptoms:
         return {
             "reward": waited and not state["rewarded"],
             "entropy": entropy < least and "score" in state["first"] and not state["improved"],
-            "kl": dict_get_default(log, "loss/approx_kl", 0) > HIGH_KL,
+            "kl": state["high_kls"] >= KL_BURST,
             "bound": net.continuous and _is_stuck(rollout),
             "episodes": not (progress.episodes or will_end) and progress.steps / agents >= due,
         }

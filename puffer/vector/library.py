@@ -107,6 +107,9 @@ class EnvLibrary:
             self._agents[key] = self.configure(given).agents
         return self._agents[key]
 
+    def is_light(self, values: Mapping[str, Any]) -> bool:
+        return True
+
     def located(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """With the whole path of each `data` file that a parameter names."""
         find = functools.partial(self.binary.recipe.data_named, folder=self.source.path.parent)

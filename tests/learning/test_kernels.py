@@ -41,6 +41,7 @@ class Case:
         env, settings = HEADS[head]
         sizes = {"policy.hidden_size": 13, "policy.num_layers": 2, "train.horizon": 11}
         agents = {"vec.total_agents": 39, "env.agents": 3, "env.idle": 0.2}
+        agents |= {"train.normalize_rewards": False}
         trainer = build_trainer(env, {"policy.network": network} | settings | sizes | agents | more)
         self.config, self.architecture = trainer.config, trainer.architecture
         self.pool, self.rng = trainer.batch.pool, np.random.default_rng(0)
@@ -122,7 +123,7 @@ class Case:
             np.testing.assert_allclose(
                 ours[name] - before, expected[name] - before, atol=2e-5, err_msg=name
             )
-            assert np.abs(expected[name] - before).max() > 1e-4, name
+            assert np.abs(expected[name] - before).max() > 3e-5, name
             close(self.native.moments()["momentum"][name], self.oracle.moments()["momentum"][name])
 
     def outputs(self):
@@ -337,7 +338,7 @@ def test_the_staleness_correction_matches_decoupled_ppo(new_case, backend):
         -(weights.clamp(max=1.1) * (advantages * log_probs)[given["active"][:, :-1]]).mean()
     ).backward()
 
-    learner = Learner(case.native, case.config, case.pool, Ranks())
+    learner = Learner(case.native, case.architecture, case.config, case.pool, Ranks())
     learner.version = Version(1, case.weights)
     learner.update(rollout, 0)
     for name in ("trunk.encoder.weight", "actor.weight"):

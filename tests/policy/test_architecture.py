@@ -79,6 +79,7 @@ def test_a_critic_only_input_changes_values_and_never_actions(
     settings = {"policy.network": trunk, "policy.critic_only_inputs": 50, "train.backend": backend}
     trainer = build_trainer(QUIZ, SMALL | encoder | settings)
     rollout, results = collected(trainer), []
+    trainer.learner.backend.clamp("critic.weight", 1, 1)  # it starts at 0
     for hidden in (0, 3):
         rollout.obs[..., -50:] = hidden
         trainer.learner.backend.reassess(rollout)
@@ -126,7 +127,7 @@ def test_a_list_may_be_written_in_any_usual_way(written):
 def test_a_gymnasium_envs_integers_are_ids():
     settings = SMALL | {"policy.encoder": "embedding", "policy.embedding_size": 2}
     policy = puffer.load_policy(puffer.train("gym:Blackjack-v1", settings)["run_dir"])
-    assert policy.trunk.embedding.weight.shape == (2, 2)
+    assert policy.trunk.embedding.weight.shape == (32, 2)
 
 
 def test_no_built_in_network_imports_torch():

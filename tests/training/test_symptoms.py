@@ -22,14 +22,13 @@ class Greedy(gymnasium.Env):
         return np.float32([0]), action[0], True, False, {}
 
 
-HASTY = {"train.learning_rate": 0.3, "train.clip_coef": 100, "train.replay_ratio": 8}
 CASES = {
     "no reward yet": (ENVS / "gauntlet/vault.c", {"env.arm": 40, "env.max_steps": 20}),
     "entropy collapsed": (
         "acrobot",
         {"train.ent_coef": 0, "train.learning_rate": 0.3, "env.max_steps": 10},
     ),
-    "KL is far too high": ("cartpole", HASTY | {"train.ent_coef": 1}),
+    "KL is far too high": ("cartpole", {"train.learning_rate": 1}),
     "stuck at a bound": (Greedy, {"train.learning_rate": 0.03}),
     "no episode has ended": (PROBE, {}),
 }

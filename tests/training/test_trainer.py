@@ -190,7 +190,7 @@ def test_an_infinity_never_reaches_the_running_statistics(backend):
 
 def test_an_overflow_is_traced_to_the_policy(backend):
     with pytest.raises(RuntimeError, match="the policy put NaN or infinity"):
-        puffer.train(PROBE, backend | {"env.first_arm": 1e30})
+        puffer.train(PROBE, backend | {"env.first_arm": 1e30, "train.normalize_rewards": False})
 
 
 def test_evaluation_does_not_favour_short_episodes():

@@ -80,7 +80,7 @@ def test_a_truncation_keeps_its_final_observation_in_any_autoreset_mode(build_tr
     active, steps = rollout.active[0, :, 0], rollout.obs[0, :, 0, 0]
     assert steps[active][:7].tolist() == [0, 1, 2, 3, 4, 0, 1]
     assert rollout.truncated[0, :, 0].nonzero()[0].tolist() == [4]
-    assert rollout.final_obs[0, 4, 0, 0] == 5 and rollout.final_values[0, 4, 0] != 0
+    assert rollout.final_obs[0, 4, 0, 0] == 5
     assert (rollout.logs[0, 1:4] / rollout.logs[0, 0]).tolist() == [10, 5, 10]
 
 

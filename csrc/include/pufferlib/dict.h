@@ -41,13 +41,17 @@ static inline DictItem *dict_find(Dict *dict, const char *key) {
     return NULL;
 }
 
-static inline DictItem *puf_dict_require(Dict *dict, const char *key) {
+static inline DictItem *puf_dict_item(Dict *dict, const char *key) {
     static DictItem nothing = {"", NAN, (char *)"", NULL, 0, false};
     DictItem *item = dict_find(dict, key);
     if (item) return item;
     snprintf(dict->missing, sizeof dict->missing, "%s", key);
     if (dict->escape) longjmp(*dict->escape, 1);
     return &nothing;
+}
+
+static inline DictItem puf_dict_require(Dict *dict, const char *key) {
+    return *puf_dict_item(dict, key);
 }
 
 static inline double dict_get_default(Dict *dict, const char *key, double fallback) {

@@ -12,7 +12,7 @@
 #define PUF_STYLE 3
 
 static inline double unpack(PyObject *kwargs, const char *key) {
-    return puf_dict_require(kwargs, key)->value;
+    return puf_dict_item(kwargs, key)->value;
 }
 
 static inline int assign_to_dict(PyObject *dict, const char *key, float value) {

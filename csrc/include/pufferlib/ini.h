@@ -5,11 +5,11 @@
 #include "dict.h"
 
 static inline double dict_get(Dict *dict, const char *key) {
-    return puf_dict_require(dict, key)->value;
+    return puf_dict_require(dict, key).value;
 }
 
 static inline const char *dict_get_str(Dict *dict, const char *key) {
-    return puf_dict_require(dict, key)->str;
+    return puf_dict_require(dict, key).str;
 }
 
 #endif

@@ -13,9 +13,7 @@
 
 #define PUF_STYLE 4
 
-static inline DictItem *dict_get(Dict *dict, const char *key) {
-    return puf_dict_require(dict, key);
-}
+static inline DictItem *dict_get(Dict *dict, const char *key) { return puf_dict_item(dict, key); }
 
 static inline DictItem *dict_get_unsafe(Dict *dict, const char *key) {
     return dict_find(dict, key);

@@ -62,6 +62,10 @@ class PythonDefinition(ABC):
     def agents_per_env(self, given: Mapping[str, object]) -> int:
         return 1
 
+    def is_light(self, values: Values) -> bool:
+        """One more env is only one more row of some arrays."""
+        return False
+
     def _count_agents(self, given: Mapping[str, object]) -> int:
         """By making one."""
         values = self.check(given)
@@ -109,7 +113,15 @@ def _drawing(recording: bool) -> dict[str, Any]:
     return {"render_mode": "rgb_array"} if recording else {}
 
 
+def _is_plain(values: Values) -> bool:
+    return values["vectorizer"] == "auto" and not values["wrappers"]
+
+
 class GymDefinition(PythonDefinition):
+    def is_light(self, values: Values) -> bool:
+        vector_form = getattr(gymnasium.registry.get(self.id), "vector_entry_point", None)
+        return _is_plain(values) and str(vector_form).startswith("gymnasium.")
+
     def _make(self, values: Values, options: dict[str, Any], count: int, recording: bool) -> Any:
         look_in_working_directory()
         module, _, name = self.id.rpartition(":")
@@ -120,7 +132,7 @@ class GymDefinition(PythonDefinition):
         options |= _drawing(recording)
         options |= {"max_episode_steps": values["max_steps"]} if values["max_steps"] else {}
         spec = gymnasium.registry.get(name)
-        plain = values["vectorizer"] == "auto" and not values["wrappers"] and not recording
+        plain = _is_plain(values) and not recording
         if spec and spec.vector_entry_point and (plain or not spec.entry_point):
             return gymnasium.make_vec(name, count, **options)
         try:

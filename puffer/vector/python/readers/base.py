@@ -93,7 +93,7 @@ class Reader(ABC):
 
 def stream_seed(seed: int, *stream: int) -> int:
     """Small enough for any env."""
-    return int(np.random.SeedSequence([seed, *stream]).generate_state(1)[0] >> 2)
+    return int(np.random.SeedSequence([seed, *stream]).generate_state(1)[0] >> 1)
 
 
 def seed_globals(seed: int, first: int) -> None:
