@@ -63,7 +63,8 @@ def mujoco_scores(bench):
     print("\nstock MuJoCo, by seed: score in Gymnasium's own env (median seconds of training)")
     for task in MUJOCO:
         judged = [f"--env=gym:{task}-v5", "--episodes=32"]
-        runs = [Process(f"mujoco:{task}", f"--seed={seed}", evaluate=judged) for seed in range(3)]
+        seeds = range(1 if task in ("Ant", "Humanoid") else 3)  # those take minutes
+        runs = [Process(f"mujoco:{task}", f"--seed={seed}", evaluate=judged) for seed in seeds]
         scores = " ".join(f"{run.evaluation['score']:.0f}" for run in runs)
         seconds = statistics.median(run.seconds for run in runs)
         print(f"  {task:12}{scores} ({seconds:.0f}); CleanRL: {CLEANRL.get(task)}", flush=True)
