@@ -79,7 +79,8 @@ class Dashboard:
         width = min(WIDTH, console.width)
         # Tables keep their whole width, and move to another row where there is too little.
         tables = self._run(), self._numbers("loss/", _LOSSES), self._numbers("env/", _EPISODES)
-        columns = Columns(tables, padding=(0, 2), expand=True)
+        judged = [self._numbers("eval/", _EPISODES)] if "eval/episodes" in self._log else []
+        columns = Columns([*tables, *judged], padding=(0, 2), expand=True)
         marks = "_.-=+*#@" if console.options.ascii_only else "▁▂▃▄▅▆▇█"
         history = Text.assemble(
             ("score ", "dim"), (sparkline(self._scores, max(width - 10, 1), marks), "green")

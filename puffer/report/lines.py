@@ -50,6 +50,8 @@ class Lines:
         fields.insert(
             3, f"left {formats.duration(formats.seconds_left(log, self._info.total_steps))}"
         )
+        if (judged := finite(log, "eval/score")) is not None:
+            fields.insert(5, f"eval/score {formats.number(judged)}")
         with contextlib.suppress(OSError):  # a reader that went away must not end the run
             print("  ".join(fields), file=self._stream, flush=True)
 

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ LOG_SECONDS = 0.1
 MILESTONES = 4  # even a run that lasts no time logs at each of these shares of its budget
 ROW_SHARE = 0.002  # of a run's age lies between two rows, once that is more than LOG_SECONDS
 LONGEST_GAP = 60.0  # seconds
+LAG_LOGS = 1000  # a row's lags are over at most this many logs
 
 
 class Logging(Hook):
@@ -41,7 +43,8 @@ class Logging(Hook):
         self._trainer, self._folder, self._usage = trainer, folder, Usage()
         self._logged_at, self._milestone = -math.inf, 0
         self._files: list[Appender] = []  # the metrics, then any episodes; on rank 0 alone
-        self._since_row: list[Log] = []
+        self._since_row: deque[Log] = deque(maxlen=LAG_LOGS)
+        self._added = Log()  # the last that the others gave, which displays go on showing
         self.displays: list[Reporter] = []
         self.trackers: list[Reporter] = []
         self.latest: Log = {}  # the last value of every key in a row
@@ -64,11 +67,12 @@ class Logging(Hook):
         for hook in self._others:
             added |= hook.take_log()
         log = trainer.log() | self._usage.log() | added
+        self._added |= added
         self._write_episodes()
         if self._timely or trainer.stop_reason:
             self._logged_at = time.monotonic()
             for display in self.displays:
-                display.report(log)
+                display.report(self._added | log)
         if self._files:
             self._since_row.append(log)
             if added or (self._wants_row() and trainer.progress.epoch > self._row_epoch):
@@ -89,7 +93,8 @@ class Logging(Hook):
         return bool(reason) or (self._timely and (gap <= LOG_SECONDS or waited >= gap))
 
     def _write_row(self) -> None:
-        logs, self._since_row, self._row_epoch = self._since_row, [], self._trainer.progress.epoch
+        logs, self._row_epoch = list(self._since_row), self._trainer.progress.epoch
+        self._since_row.clear()
         row = recordable(logs[-1])
         for key, over in (("collector/lag_mean", np.mean), ("collector/lag_max", max)):
             if key in row:

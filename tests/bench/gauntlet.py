@@ -78,13 +78,11 @@ def breakout_seeds(_):
 
 
 def default_costs(bench):
-    plain = {"train.normalize_obs": False, "train.normalize_rewards": False}
-    for name in ("quadrotor", "vault"):
-        jobs = {
-            label: bench.job("puffer", "puffer_train", env=str(source_of(name)), settings=settings)
-            for label, settings in (("defaults", {}), ("without normalizing", plain))
-        }
-        bench.compare(f"training {name}", {k: unversioned(job) for k, job in jobs.items()})
+    jobs = {
+        name: unversioned(bench.job("puffer", "share_of_defaults", env=str(source_of(name))))
+        for name in ("quadrotor", "vault", "nim")
+    }
+    bench.compare("the defaults' share of training", jobs, "%", 100)
 
 
 SUITES = (gauntlet, units, breakout_seeds, default_costs)

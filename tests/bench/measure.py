@@ -223,6 +223,34 @@ def torch_mm():
     return max(rate(lambda m: m @ m, [each], 2 * len(each) ** 3, 0.5) for each in squares)
 
 
+def share_of_defaults(env):
+    """Of training's time, that in normalising and in watching for symptoms. Two runs, with and
+    without, would differ by less than the machine's noise."""
+    import puffer
+    from puffer.learning.native import NativeBackend
+    from puffer.learning.normalizers import RewardScaler, Spreader
+    from puffer.training.symptoms import Symptoms
+
+    inside = []
+
+    def timed(method):
+        def call(*given):
+            began = time.perf_counter()
+            result = method(*given)
+            inside.append(time.perf_counter() - began)
+            return result
+
+        return call
+
+    added = {RewardScaler: ["scale_after"], Symptoms: ["observe"]}
+    added |= {Spreader: ["first_scaling", "next_scaling"], NativeBackend: ["set_scaling", "clamp"]}
+    for kind, names in added.items():
+        for name in names:
+            setattr(kind, name, timed(getattr(kind, name)))
+    uptime = puffer.train(env, {"train.total_timesteps": 3_000_000})["uptime"]
+    return sum(inside) / uptime
+
+
 # ---- Envs from elsewhere
 
 

@@ -5,7 +5,18 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from support import KEEP_ALL, PROBE, SMALL, rewind, rows_of, task_set, trained, weights_of
+from support import (
+    KEEP_ALL,
+    PROBE,
+    SMALL,
+    cli,
+    flags,
+    rewind,
+    rows_of,
+    task_set,
+    trained,
+    weights_of,
+)
 
 import puffer
 
@@ -142,3 +153,8 @@ def test_rows_fall_at_the_same_steps_over_a_resume():
     rewind("run", 4)
     puffer.train(resume="run")
     assert column("run", "epoch") == [(768, 3), (1280, 5), (2048, 8)]
+
+
+def test_the_command_goes_on_showing_the_last_evaluation():
+    result = cli("train", PROBE, *flags(BANDIT | EVAL | {"eval.env.terminate_at": 3}))
+    assert "score 1  eval/score 3" in result.stdout and "playing" not in result.stdout

@@ -339,3 +339,12 @@ def test_a_worker_that_is_killed_is_named(build_trainer):
     os.kill(multiprocessing.active_children()[0].pid, signal.SIGKILL)
     with pytest.raises(RuntimeError, match="ended its worker with SIGKILL"):
         collected(trainer)
+
+
+def test_a_mask_that_no_reset_gives_is_not_ignored_in_silence(caplog):
+    class Late(Counter):
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": np.ones(4)}
+
+    puffer.train(Late, SMALL | {"env.vectorizer": "sync"})
+    assert caplog.text.count("action_mask is ignored") == 1

@@ -1,6 +1,7 @@
 """What steps some Python envs, whatever their interface, and where it writes."""
 
 import dataclasses
+import functools
 import logging
 import random
 import sys
@@ -107,6 +108,11 @@ def seed_globals(seed: int, first: int) -> None:
 
 def mask_in(obs: Any, info: Mapping[str, Any]) -> Any:
     return info.get(MASK, obs.get(MASK) if isinstance(obs, dict) else None)
+
+
+@functools.cache
+def note_late_masks() -> None:
+    logger.warning("%s is ignored, since the first reset gave none that fits the actions", MASK)
 
 
 def flat_mask(mask: Any) -> np.ndarray:

@@ -3,7 +3,15 @@
 from typing import Any
 
 from puffer.vector.python.gym_spaces import flatten_batch, to_gym_actions
-from puffer.vector.python.readers.base import Form, Reader, flat_mask, form_of, mask_in
+from puffer.vector.python.readers.base import (
+    MASK,
+    Form,
+    Reader,
+    flat_mask,
+    form_of,
+    mask_in,
+    note_late_masks,
+)
 
 
 class SingleReader(Reader):
@@ -39,5 +47,7 @@ class SingleReader(Reader):
                 obs, info = self.envs[index].reset()
             if masked:
                 self._note_mask(index, obs, info)
+            elif MASK in info:
+                note_late_masks()
             seen.append(obs)
         self.obs[:] = flatten_batch(form.observation, seen)

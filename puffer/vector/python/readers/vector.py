@@ -8,7 +8,15 @@ from gymnasium.vector import AutoresetMode
 
 from puffer.errors import BadInput
 from puffer.vector.python.gym_spaces import flatten_batch, to_gym_actions
-from puffer.vector.python.readers.base import MASK, Form, Reader, flat_mask, form_of, mask_in
+from puffer.vector.python.readers.base import (
+    MASK,
+    Form,
+    Reader,
+    flat_mask,
+    form_of,
+    mask_in,
+    note_late_masks,
+)
 
 FINAL_KEYS = ("final_obs", "final_observation")
 
@@ -42,6 +50,8 @@ class VectorReader(Reader):
             masks[rows] = True if given is None else _masks_as_rows(given)[rows]
             if f"_{MASK}" in info:
                 masks[rows] |= ~info[f"_{MASK}"][rows, None]
+        elif MASK in info:
+            note_late_masks()
 
     def step(self) -> None:
         self.enter(-1)
