@@ -25,6 +25,17 @@ PUF_INLINE size_t stride_for(size_t width) {
 }
 
 typedef struct {
+    size_t first, end;
+} Span;
+
+// A share of `count` things, cut at multiples of `unit`. Shares that meet give spans that meet.
+PUF_INLINE Span span_of(PufShare share, size_t count, size_t unit) {
+    const double units = (double)(round_up(count, unit) / unit);
+    return (Span){smaller((size_t)(share.from * units + 0.5) * unit, count),
+                  smaller((size_t)(share.to * units + 0.5) * unit, count)};
+}
+
+typedef struct {
     float *at;
     size_t stride;
 } Rows;

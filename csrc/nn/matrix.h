@@ -17,8 +17,10 @@ static size_t transposed_floats(const PufMatrix *matrix) {
     return round_up((size_t)matrix->inputs, PUF_PANEL_WIDTH) * padded(matrix->outputs);
 }
 
-static void transpose_matrix(const PufMatrix *matrix, const float *weights, float *transposed) {
-    for (size_t j = 0; j < padded(matrix->outputs); j += 4) {
+static void transpose_matrix(const PufMatrix *matrix, const float *weights, float *transposed,
+                             PufShare share) {
+    const Span outputs = span_of(share, padded(matrix->outputs), PUF_PANEL_WIDTH);
+    for (size_t j = outputs.first; j < outputs.end; j += 4) {
         const float *from = weights + matrix->weights + column_at(j, panel_floats(matrix));
         for (size_t k = 0; k < padded(matrix->inputs); k += PUF_LANES) {
             float *to = transposed + matrix->transposed + j * PUF_PANEL_WIDTH +

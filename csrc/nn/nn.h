@@ -123,7 +123,15 @@ typedef struct {
 typedef struct {
     const int32_t *places;  // [rows][columns] in the weights
     int32_t rows, columns;
+    void *workspace;  // its own, zeroed once
 } PufTensor;
+
+enum { PUF_MUON_STAGES = 16 };
+
+// One thread's part of some work, of which the whole is 0 to 1.
+typedef struct {
+    double from, to;
+} PufShare;
 
 typedef struct {
     float learning_rate, momentum, beta2, eps;

@@ -1,4 +1,5 @@
-// Worker threads that run the items of jobs. Any number of threads may submit and wait at once.
+// Worker threads that run errands. Any number of threads may post and wait at once. Each worker has
+// a mailbox of its own, so no lock is shared unless all are busy. team.h spreads loops over them.
 #ifndef PUFFER_POOL_H
 #define PUFFER_POOL_H
 
@@ -6,32 +7,34 @@
 #include <stdbool.h>
 
 typedef struct PufPool PufPool;
-typedef void (*PufWork)(void *context, int item);
 
-// Owned by the submitter, who keeps it alive until puf_pool_wait returns.
-typedef struct PufJob {
-    PufWork work;
+// Owned by the poster, who sets `run` and `context`, zeroes the rest, and keeps it while it is out.
+typedef struct PufErrand {
+    void (*run)(void *context);
     void *context;
-    int items;
-    int claimed;          // guarded by the pool's lock
-    struct PufJob *next;  // likewise
-    atomic_int unfinished;
-} PufJob;
+    atomic_int out;            // 1 from posting until it has run or is recalled
+    struct PufWorker *worker;  // whose mailbox it went to; NULL for the backlog
+    struct PufErrand *next;    // in the backlog, under its lock
+} PufErrand;
 
 // `threads` counts the caller. Where the system refuses threads, the pool has fewer, down to the
 // caller alone. Gives NULL only when out of memory.
 PufPool *puf_pool_create(int threads);
-// No job may be in flight.
+// No errand may be out.
 void puf_pool_destroy(PufPool *pool);
 int puf_pool_threads(const PufPool *pool);
-// True in a forked child, where the workers do not exist and the caller runs every new job.
+// True in a forked child, where the workers do not exist and the caller runs every new errand.
 bool puf_pool_is_orphaned(const PufPool *pool);
 
-// Has work(context, item) called exactly once for each item in [0, items).
-void puf_pool_submit(PufPool *pool, PufJob *job, PufWork work, void *context, int items);
-// Runs the job's unclaimed items on the caller, then waits for the rest.
-void puf_pool_wait(PufPool *pool, PufJob *job);
-// Submit, then wait.
-void puf_pool_run(PufPool *pool, PufWork work, void *context, int items);
+// Errands of one `affinity` go to the same worker whenever it is free, so their data stays put.
+void puf_pool_post(PufPool *pool, PufErrand *errand, int affinity);
+// Takes back an errand that no worker has begun, and gives true; or else waits for its end.
+bool puf_pool_recall(PufPool *pool, PufErrand *errand);
+// True while an errand waits for a free worker.
+bool puf_pool_has_backlog(const PufPool *pool);
+
+// A count of work left: lowering it publishes that work's results to the thread that awaits 0.
+void puf_pool_count_down(PufPool *pool, atomic_int *count, int done);
+void puf_pool_await_zero(PufPool *pool, const atomic_int *count);
 
 #endif

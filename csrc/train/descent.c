@@ -3,142 +3,254 @@
 #include "spread.h"
 #include "system/scratch.h"
 
-// Elementwise work on fewer floats than this does not repay a hand-off.
-enum { CHUNK_FLOATS = 16384 };
+enum {
+    CHUNK_FLOATS = 1024,  // the norm is summed by chunks, and elementwise work is cut between them
+    // Less than these does not repay a thread's share of a loop.
+    PART_FLOATS = 16384,
+    MUON_PART_PRODUCTS = 1 << 19,  // multiply-adds in an iteration
+    // Threads take groups of shards: subtrees, of which only the sum leaves the core. Several
+    // groups each even out their speeds, if the groups can have this many rows.
+    GROUPS_PER_THREAD = 4,
+    GROUP_ROWS = 512,
+};
 
 typedef struct {
     const PufDescent *descent;
     const int32_t *pieces;
-    int piece_count, shard_count;
+    int piece_count, shard_count, group_count;
+    int parts, stage;  // of the current loop
     PufStep step;
 } Minibatch;
 
 static size_t gradient_size(const PufNetwork *network) {
-    return network->parameters + puf_round_up(PUF_LOSS_SUMS, PUF_WIDTH_UNIT);
+    return puf_round_up(network->parameters + PUF_LOSS_SUMS, PUF_PANEL_WIDTH);
 }
 
 size_t puf_gradient_chunks(const PufNetwork *network) {
     return puf_round_up(gradient_size(network), CHUNK_FLOATS) / CHUNK_FLOATS;
 }
 
-// Where a chunk starts, among the first `size` floats.
-static size_t chunk_start(const PufNetwork *network, int chunk, size_t size) {
-    const size_t even = gradient_size(network) * (size_t)chunk / puf_gradient_chunks(network);
-    const size_t start = puf_round_up(even, PUF_CACHE_LINE / sizeof(float));
-    return start < size ? start : size;
+static size_t clamp(size_t value, size_t low, size_t high) {
+    return value < low ? low : value < high ? value : high;
 }
 
-static bool compute_shard(const void *context, int index) {
+// Runs `work` in as many parts as repay their hand-off, of which `wanted` is the caller's estimate.
+static void run_parts(PufTeam *team, bool (*work)(const void *, int), Minibatch *batch,
+                      size_t wanted) {
+    batch->parts = (int)clamp(wanted, 1, (size_t)puf_team_size(team));
+    spread_in(team, work, batch, batch->parts);
+}
+
+static size_t first_chunk(const Minibatch *batch, int part) {
+    return puf_gradient_chunks(batch->descent->network) * (size_t)part / (size_t)batch->parts;
+}
+
+// ---- The gradient
+
+static bool transpose_part(const void *context, int part) {
     const Minibatch *batch = context;
     const PufDescent *descent = batch->descent;
-    void *workspace =
-        puf_scratch(descent->kernels->workspace_bytes(descent->network, descent->rollout->horizon));
-    if (!workspace) return false;
-    const int first = (int)((int64_t)batch->piece_count * index / batch->shard_count);
-    const int end = (int)((int64_t)batch->piece_count * (index + 1) / batch->shard_count);
+    const PufShare share = {(double)part / batch->parts, (double)(part + 1) / batch->parts};
+    for (const PufTower *tower = descent->network->towers; tower < descent->network->towers + 2;
+         tower++) {
+        for (int i = 0; i < 2 * tower->count; i++) {
+            const PufMatrix *matrix = &tower->layers[i / 2].matrices[i % 2];
+            if (matrix->transposed < 0) continue;
+            descent->kernels->transpose(matrix, descent->trained.weights, descent->transposed,
+                                        share);
+        }
+    }
+    return true;
+}
+
+// Leaves the sum of `count` shards in `sum`, and overwrites log2(count) gradients after it.
+static void compute_subtree(const Minibatch *batch, int first, int count, float *sum,
+                            void *workspace) {
+    const PufDescent *descent = batch->descent;
+    const size_t size = gradient_size(descent->network);
+    if (count > 1) {
+        float *right = sum + descent->shard_stride;
+        compute_subtree(batch, first, count / 2, sum, workspace);
+        compute_subtree(batch, first + count / 2, count / 2, right, workspace);
+        descent->kernels->add_floats(sum, sum, right, size);
+        return;
+    }
+    const int start = (int)((int64_t)batch->piece_count * first / batch->shard_count);
+    const int end = (int)((int64_t)batch->piece_count * (first + 1) / batch->shard_count);
     const PufShard shard = {
         .network = descent->network,
         .weights = descent->trained.weights,
         .transposed = descent->transposed,
         .rollout = descent->rollout,
         .objective = descent->objective,
-        .pieces = batch->pieces + first,
-        .piece_count = end - first,
-        .gradient = descent->trained.gradient + (size_t)index * descent->shard_stride,
+        .pieces = batch->pieces + start,
+        .piece_count = end - start,
+        .gradient = memset(sum, 0, size * sizeof(float)),
     };
-    memset(shard.gradient, 0, gradient_size(descent->network) * sizeof(float));
     descent->kernels->gradient(&shard, workspace);
-    return true;
 }
 
-// Adds the shards, and measures their sum.
-static bool total_chunk(const void *context, int chunk) {
+static bool compute_group(const void *context, int group) {
     const Minibatch *batch = context;
     const PufDescent *descent = batch->descent;
-    const PufNetwork *net = descent->network;
-    const size_t size = gradient_size(net), first = chunk_start(net, chunk, size);
-    float *gradient = descent->trained.gradient + first;
-    if (batch->shard_count > 1) {
-        const size_t floats = chunk_start(net, chunk + 1, size) - first;
-        descent->kernels->add_parts(gradient, descent->shard_stride, batch->shard_count, floats);
-    }
-    const size_t trained =
-        chunk_start(net, chunk + 1, net->parameters) - chunk_start(net, chunk, net->parameters);
-    descent->squares[chunk] = descent->kernels->squared_norm(gradient, trained);
+    void *workspace =
+        puf_scratch(descent->kernels->workspace_bytes(descent->network, descent->rollout->horizon));
+    if (!workspace) return false;
+    const int count = batch->shard_count / batch->group_count, first = group * count;
+    compute_subtree(batch, first, count,
+                    descent->trained.gradient + (size_t)first * descent->shard_stride, workspace);
     return true;
 }
 
-// Muon's tensors come first, since they take longest. Adam's chunks follow.
-static bool step_part(const void *context, int index) {
+// The top of the tree, for one chunk. Gives where the sum is: `sum`, unless there is one group.
+static const float *add_groups(const PufKernels *kernels, float *sum, const float *groups,
+                               size_t stride, size_t count, size_t size) {
+    if (count == 1) return groups;
+    _Alignas(PUF_CACHE_LINE) float spare[CHUNK_FLOATS];
+    const float *left = add_groups(kernels, sum, groups, stride, count / 2, size);
+    const float *right =
+        add_groups(kernels, spare, groups + count / 2 * stride, stride, count / 2, size);
+    kernels->add_floats(sum, left, right, size);
+    return sum;
+}
+
+// Adds the groups, and measures their sum.
+static bool total_part(const void *context, int part) {
     const Minibatch *batch = context;
     const PufDescent *descent = batch->descent;
-    const PufNetwork *net = descent->network;
-    if (index >= descent->muon_count) {
-        const int chunk = index - descent->muon_count;
-        const size_t start = chunk_start(net, chunk, net->parameters);
-        descent->kernels->adam(&descent->trained,
-                               start > descent->first_for_adam ? start : descent->first_for_adam,
-                               chunk_start(net, chunk + 1, net->parameters), &batch->step);
-        return true;
-    }
-    const PufTensor *tensor = &descent->muon_tensors[index];
-    void *workspace = puf_scratch(descent->kernels->muon_workspace_bytes(tensor));
-    if (workspace) descent->kernels->muon(&descent->trained, tensor, &batch->step, workspace);
-    return workspace;
-}
-
-// Items count the matrices of both towers.
-static bool transpose_one(const void *context, int index) {
-    const PufDescent *descent = context;
-    const PufTower *actor = descent->network->towers;
-    const int layer = index / 2;
-    const PufLayer *own =
-        layer < actor->count ? &actor->layers[layer] : &actor[1].layers[layer - actor->count];
-    const PufMatrix *matrix = &own->matrices[index % 2];
-    if (matrix->transposed >= 0) {
-        descent->kernels->transpose(matrix, descent->trained.weights, descent->transposed);
+    const size_t size = gradient_size(descent->network), parameters = descent->network->parameters;
+    const size_t stride = descent->shard_stride * (size_t)(batch->shard_count / batch->group_count);
+    for (size_t chunk = first_chunk(batch, part); chunk < first_chunk(batch, part + 1); chunk++) {
+        const size_t first = chunk * CHUNK_FLOATS, end = clamp(first + CHUNK_FLOATS, 0, size);
+        float *sum = descent->trained.gradient + first;
+        add_groups(descent->kernels, sum, sum, stride, (size_t)batch->group_count, end - first);
+        descent->squares[chunk] =
+            descent->kernels->squared_norm(sum, clamp(parameters, first, end) - first);
     }
     return true;
 }
 
-static bool compute_gradient(Minibatch *batch) {
+static Minibatch cut_minibatch(const PufDescent *descent, int index, int threads) {
+    const int64_t *span = descent->starts + index;
+    const int pieces = (int)(span[1] - span[0]);
+    const int64_t rows = (int64_t)pieces * PUF_STRIP_ROWS *
+                         (descent->network->state_size ? descent->rollout->horizon : 1);
+    int shards = descent->shard_count, groups = 1;
+    while (shards > 1 && shards > pieces) shards /= 2;
+    while (groups < shards && groups < threads) groups *= 2;
+    while (threads > 1 && groups < shards && groups < GROUPS_PER_THREAD * threads &&
+           rows >= 2 * groups * GROUP_ROWS) {
+        groups *= 2;
+    }
+    return (Minibatch){descent, descent->pieces + span[0], pieces, shards,
+                       groups,  .step = descent->step};
+}
+
+static size_t elementwise_parts(const Minibatch *batch) {
+    return gradient_size(batch->descent->network) * (size_t)batch->group_count / PART_FLOATS;
+}
+
+static bool compute_gradient(PufTeam *team, Minibatch *batch) {
     const PufDescent *descent = batch->descent;
-    const PufNetwork *net = descent->network;
-    const int matrices = 2 * (net->towers[0].count + net->towers[1].count),
-              chunks = (int)puf_gradient_chunks(net);
-    spread(descent->pool, transpose_one, descent, matrices,
-           net->transposed_floats > 2 * CHUNK_FLOATS);
-    if (!spread(descent->pool, compute_shard, batch, batch->shard_count, true)) return false;
-    spread(descent->pool, total_chunk, batch, chunks, true);
+    run_parts(team, transpose_part, batch, descent->network->transposed_floats / PART_FLOATS);
+    if (!spread_in(team, compute_group, batch, batch->group_count)) return false;
+    run_parts(team, total_part, batch, elementwise_parts(batch));
     if (!descent->reduce) return true;
     if (!descent->reduce(descent->context)) return false;
-    batch->shard_count = 1;
-    return spread(descent->pool, total_chunk, batch, chunks, true);
+    Minibatch reduced = {.descent = descent, .shard_count = 1, .group_count = 1};
+    run_parts(team, total_part, &reduced, elementwise_parts(batch));
+    return true;
 }
 
-bool puf_descend(const PufDescent *descent, PufDescended *result) {
-    const int chunks = (int)puf_gradient_chunks(descent->network);
+// ---- The step
+
+static bool adam_part(const void *context, int part) {
+    const Minibatch *batch = context;
+    const PufDescent *descent = batch->descent;
+    const size_t low = descent->first_for_adam, high = descent->network->parameters;
+    descent->kernels->adam(
+        &descent->trained, clamp(first_chunk(batch, part) * CHUNK_FLOATS, low, high),
+        clamp(first_chunk(batch, part + 1) * CHUNK_FLOATS, low, high), &batch->step);
+    return true;
+}
+
+// Multiply-adds in an iteration on the first `count` tensors.
+static double muon_products(const PufDescent *descent, int count) {
+    double products = 0;
+    for (const PufTensor *tensor = descent->muon_tensors; tensor < descent->muon_tensors + count;
+         tensor++) {
+        const double width = fmin(tensor->rows, tensor->columns),
+                     height = fmax(tensor->rows, tensor->columns);
+        products += width * width * (2 * height + width);
+    }
+    return products;
+}
+
+static size_t muon_parts(const PufDescent *descent) {
+    return (size_t)(muon_products(descent, descent->muon_count) / MUON_PART_PRODUCTS);
+}
+
+// The tensors' work is laid end to end, and cut evenly.
+static bool muon_part(const void *context, int part) {
+    const Minibatch *batch = context;
+    const PufDescent *descent = batch->descent;
+    const double total = muon_products(descent, descent->muon_count);
+    const double from = total * part / batch->parts, to = total * (part + 1) / batch->parts;
+    for (int i = 0; i < descent->muon_count; i++) {
+        const double start = muon_products(descent, i),
+                     length = muon_products(descent, i + 1) - start;
+        const PufShare share = {fmax(0, (from - start) / length), fmin(1, (to - start) / length)};
+        if (share.from >= share.to) continue;
+        descent->kernels->muon(&descent->trained, &descent->muon_tensors[i], &batch->step,
+                               batch->stage, share);
+    }
+    return true;
+}
+
+static void take_step(PufTeam *team, Minibatch *batch) {
+    const PufDescent *descent = batch->descent;
+    run_parts(team, adam_part, batch, descent->muon_count ? 1 : elementwise_parts(batch));
+    for (batch->stage = 0; descent->muon_count && batch->stage < PUF_MUON_STAGES; batch->stage++) {
+        run_parts(team, muon_part, batch, muon_parts(descent));
+    }
+}
+
+// ---- The update
+
+typedef struct {
+    const PufDescent *descent;
+    PufDescended *result;
+    bool failed;
+} Update;
+
+static void lead_update(PufTeam *team, void *context) {
+    Update *update = context;
+    const PufDescent *descent = update->descent;
+    PufDescended *result = update->result;
+    const size_t chunks = puf_gradient_chunks(descent->network);
     const float *sums = descent->trained.gradient + descent->network->parameters;
-    for (*result = (PufDescended){.finite = true}; result->steps < descent->minibatches;
-         result->steps++) {
-        const int64_t *span = descent->starts + result->steps;
-        Minibatch batch = {descent, descent->pieces + span[0], (int)(span[1] - span[0]),
-                           descent->shard_count, descent->step};
-        if (batch.shard_count > batch.piece_count)
-            batch.shard_count = batch.piece_count ? batch.piece_count : 1;
-        if (!compute_gradient(&batch)) return false;
+    for (; result->steps < descent->minibatches; result->steps++) {
+        Minibatch batch = cut_minibatch(descent, result->steps, puf_team_size(team));
+        update->failed = !compute_gradient(team, &batch);
+        if (update->failed) return;
 
         double squares = 0;
-        for (int chunk = 0; chunk < chunks; chunk++) squares += descent->squares[chunk];
+        for (size_t chunk = 0; chunk < chunks; chunk++) squares += descent->squares[chunk];
         const double rows = fmax(sums[PUF_SUM_ROWS], 1), norm = sqrt(squares) / rows;
         result->finite = isfinite(norm);
-        if (!result->finite || (result->steps && sums[PUF_SUM_KL] / rows > descent->max_kl)) break;
+        if (!result->finite || (result->steps && sums[PUF_SUM_KL] / rows > descent->max_kl)) return;
         batch.step.step += result->steps;
         batch.step.gradient_scale = (float)(fmin(1, descent->max_norm / (norm + 1e-6)) / rows);
-        if (!spread(descent->pool, step_part, &batch, descent->muon_count + chunks, true))
-            return false;
+        take_step(team, &batch);
         result->norms += norm;
         for (int i = 0; i < PUF_LOSS_SUMS; i++) result->sums[i] += sums[i];
     }
-    return true;
+}
+
+// A worker joins the team only when a loop has an item for it.
+bool puf_descend(const PufDescent *descent, PufDescended *result) {
+    *result = (PufDescended){.finite = true};
+    Update update = {.descent = descent, .result = result};
+    puf_team_lead(descent->pool, PUF_MAX_TEAM, lead_update, &update);
+    return !update.failed;
 }

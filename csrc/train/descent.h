@@ -1,5 +1,5 @@
-// A whole update, spread over the pool. How the work is split depends on the arguments alone and
-// parts are summed in order, so results never depend on the number of threads.
+// A whole update, as one parallel region. A minibatch is cut into shards by the arguments alone,
+// and they are summed as a fixed binary tree, so results never depend on the number of threads.
 #ifndef PUFFER_TRAIN_DESCENT_H
 #define PUFFER_TRAIN_DESCENT_H
 
@@ -17,7 +17,7 @@ typedef struct {
     // the parameters, then PUF_LOSS_SUMS.
     PufTrained trained;
     size_t shard_stride;
-    int shard_count;
+    int shard_count;    // a power of two
     float *transposed;  // [network->transposed_floats] scratch
     double *squares;    // [puf_gradient_chunks] scratch
     const PufTensor *muon_tensors;

@@ -1,7 +1,7 @@
 // Compiled once for each instruction set, with PUF_KERNELS naming that set's table.
 #include "advantages.h"
 #include "gradient.h"
-#include "nn/optimizers.h"
+#include "nn/muon.h"
 #include "nn/policy.h"
 
 const PufKernels PUF_KERNELS = {
@@ -13,7 +13,7 @@ const PufKernels PUF_KERNELS = {
     .advantages = estimate_advantages,
     .transpose = transpose_matrix,
     .gradient = add_gradient,
-    .add_parts = add_parts,
+    .add_floats = add_floats,
     .squared_norm = squared_norm,
     .adam = adam,
     .muon_workspace_bytes = muon_workspace_bytes,

@@ -83,17 +83,19 @@ typedef struct {
                                    const PufDiscount *discount, float *advantages);
 
     // Brings a matrix's copy for the backward pass up to date.
-    void (*transpose)(const PufMatrix *matrix, const float *weights, float *transposed);
+    void (*transpose)(const PufMatrix *matrix, const float *weights, float *transposed,
+                      PufShare share);
     // Adds the PPO loss's gradient, summed over active rows.
     void (*gradient)(const PufShard *shard, void *workspace);
-    // parts[i] += parts[stride + i] + parts[2 * stride + i] + ..., in that order.
-    void (*add_parts)(float *parts, size_t stride, int part_count, size_t size);
+    // `sum` may be `a`. `size` is a multiple of PUF_PANEL_WIDTH.
+    void (*add_floats)(float *sum, const float *a, const float *b, size_t size);
     double (*squared_norm)(const float *values, size_t size);
 
     void (*adam)(const PufTrained *trained, size_t first, size_t end, const PufStep *step);
     size_t (*muon_workspace_bytes)(const PufTensor *tensor);
-    void (*muon)(const PufTrained *trained, const PufTensor *tensor, const PufStep *step,
-                 void *workspace);
+    // Every share of a stage must be done before any of the next.
+    void (*muon)(const PufTrained *trained, const PufTensor *tensor, const PufStep *step, int stage,
+                 PufShare share);
 } PufKernels;
 
 extern const PufKernels puf_kernels_baseline;

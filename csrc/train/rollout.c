@@ -82,7 +82,7 @@ bool puf_collect(const PufCollection *collection, int buffer) {
     Collecting collecting = {.collection = collection,
                              .first_block = puf_vec_span(collection->vec, buffer).first};
     if (buffer == PUF_ALL_BUFFERS) {
-        puf_pool_run(plan->pool, collect_buffer, &collecting, plan->buffer_count);
+        puf_run_loop(plan->pool, PUF_MAX_TEAM, collect_buffer, &collecting, plan->buffer_count);
     } else {
         collect_buffer(&collecting, buffer);
     }
@@ -116,6 +116,6 @@ static void reassess_segment(void *context, int segment) {
 
 bool puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout) {
     Reassessing job = {.policy = policy, .rollout = rollout};
-    puf_pool_run(pool, reassess_segment, &job, rollout->segments);
+    puf_run_loop(pool, PUF_MAX_TEAM, reassess_segment, &job, rollout->segments);
     return !job.failed;
 }

@@ -3,8 +3,8 @@
 #define PUFFER_TRAIN_SPREAD_H
 
 #include "system/activity.h"
-#include "system/pool.h"
 #include "system/system.h"
+#include "system/team.h"
 
 // Runs `work` in the runtime's float mode, and remembers whether any item failed.
 typedef struct {
@@ -22,14 +22,17 @@ static void run_spread_item(void *argument, int item) {
     puf_activity_mark(PUF_NO_BUFFER);
 }
 
-static bool spread(PufPool *pool, bool (*work)(const void *, int), const void *context, int items,
-                   bool parallel) {
+static inline bool spread(PufPool *pool, bool (*work)(const void *, int), const void *context,
+                          int items, bool parallel) {
     Spread job = {.work = work, .context = context};
-    if (parallel) {
-        puf_pool_run(pool, run_spread_item, &job, items);
-    } else {
-        for (int item = 0; item < items; item++) run_spread_item(&job, item);
-    }
+    puf_run_loop(pool, parallel ? PUF_MAX_TEAM : 1, run_spread_item, &job, items);
+    return !job.failed;
+}
+
+static inline bool spread_in(PufTeam *team, bool (*work)(const void *, int), const void *context,
+                             int items) {
+    Spread job = {.work = work, .context = context};
+    puf_team_run(team, run_spread_item, &job, items);
     return !job.failed;
 }
 

@@ -2,9 +2,6 @@
 
 #include "system/activity.h"
 
-// A step with less work than this is over before a hand-off to another core has repaid itself.
-#define HAND_OFF_NANOSECONDS 12000
-
 bool puf_built_with_openmp(void) {
 #ifdef _OPENMP
     return true;
@@ -64,9 +61,10 @@ PufVec *puf_vec_create(const PufVecPlan *plan) {
     }
     lay_out_blocks(vec);
     for (int i = 0; i < plan->buffer_count; i++) {
-        vec->buffers[i] =
-            (PufBuffer){.vec = vec, .index = i, .step_nanoseconds = HAND_OFF_NANOSECONDS};
+        vec->buffers[i] = (PufBuffer){.vec = vec, .index = i};
     }
+    const int threads = puf_pool_threads(plan->pool);
+    vec->tuner = puf_tuner(threads < plan->buffer_count ? threads : plan->buffer_count);
     return vec;
 }
 
@@ -228,39 +226,28 @@ static void step_block(PufVec *vec, int buffer, int index, void *context) {
     publish(vec, &vec->blocks[index], true);
 }
 
-static void step_timed_buffer(void *context, int buffer) {
-    PufVec *vec = context;
-    const int64_t start = puf_nanoseconds();
-    puf_vec_visit(vec, buffer, step_block, NULL);
-    vec->buffers[buffer].step_nanoseconds = puf_nanoseconds() - start;
-}
+static void step_buffer(void *vec, int buffer) { puf_vec_visit(vec, buffer, step_block, NULL); }
 
 void puf_vec_step(PufVec *vec) {
-    const int buffers = vec->plan.buffer_count;
-    int64_t work = 0;
-    for (int i = 0; i < buffers; i++) work += vec->buffers[i].step_nanoseconds;
-    if (buffers == 1) {
-        puf_vec_visit(vec, 0, step_block, NULL);
-    } else if (work >= HAND_OFF_NANOSECONDS) {
-        puf_pool_run(vec->plan.pool, step_timed_buffer, vec, buffers);
-    } else {
-        for (int i = 0; i < buffers; i++) step_timed_buffer(vec, i);
-    }
+    const bool timed = puf_tuner_wants_time(&vec->tuner);
+    const int64_t start = timed ? puf_nanoseconds() : 0;
+    puf_run_loop(vec->plan.pool, vec->tuner.size, step_buffer, vec, vec->plan.buffer_count);
+    if (timed) puf_tuner_report(&vec->tuner, puf_nanoseconds() - start);
 }
 
-static void step_sent_buffer(void *context, int item) {
-    (void)item;
+static void step_sent_buffer(void *context) {
     const PufBuffer *buffer = context;
-    puf_vec_visit(buffer->vec, buffer->index, step_block, NULL);
+    step_buffer(buffer->vec, buffer->index);
 }
 
 void puf_vec_send(PufVec *vec, int buffer) {
     PufBuffer *sent = &vec->buffers[buffer];
-    puf_pool_submit(vec->plan.pool, &sent->job, step_sent_buffer, sent, 1);
+    sent->errand = (PufErrand){.run = step_sent_buffer, .context = sent};
+    puf_pool_post(vec->plan.pool, &sent->errand, buffer);
 }
 
 void puf_vec_recv(PufVec *vec, int buffer) {
-    puf_pool_wait(vec->plan.pool, &vec->buffers[buffer].job);
+    if (puf_pool_recall(vec->plan.pool, &vec->buffers[buffer].errand)) step_buffer(vec, buffer);
 }
 
 // ---- Reading

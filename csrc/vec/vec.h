@@ -5,7 +5,8 @@
 
 #include "actions.h"
 #include "block.h"
-#include "system/pool.h"
+#include "system/team.h"
+#include "system/tuner.h"
 
 enum { PUF_ALL_BUFFERS = -1 };
 
@@ -23,10 +24,9 @@ typedef struct {
 } PufVecPlan;
 
 typedef struct {
-    _Alignas(PUF_CACHE_LINE) PufJob job;  // of a `send`
+    _Alignas(PUF_CACHE_LINE) PufErrand errand;  // of a `send`
     struct PufVec *vec;
     int index;
-    int64_t step_nanoseconds;  // of its last step
 } PufBuffer;
 
 typedef struct PufVec {
@@ -38,6 +38,7 @@ typedef struct PufVec {
     char *scratch;
     void *batch;  // the env's own, from `open_batch`
     bool batch_is_open;
+    _Alignas(PUF_CACHE_LINE) PufTuner tuner;  // of `step`; apart from what the workers read
 } PufVec;
 
 typedef struct {

@@ -246,6 +246,7 @@ cdef extern from "train/statistics.h" nogil:
     ctypedef struct PufTensor:
         const int32_t *places
         int32_t rows, columns
+        void *workspace
 
     ctypedef struct PufStep:
         float learning_rate, momentum, beta2, eps, gradient_scale
@@ -253,6 +254,7 @@ cdef extern from "train/statistics.h" nogil:
 
     ctypedef struct PufKernels:
         void (*lay_out)(PufNetwork *network) noexcept nogil
+        size_t (*muon_workspace_bytes)(const PufTensor *tensor) noexcept nogil
 
     ctypedef struct PufPolicy:
         const PufKernels *kernels

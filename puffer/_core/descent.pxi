@@ -27,7 +27,7 @@ cdef class Descent:
         self.network, self.borrowed = network, (pool, weights, momentum, variance, shards, matrices)
         d.pool, d.kernels, d.network = pool.pool, network.kernels, &network.network
         d.shard_count, d.shard_stride = shards.shape
-        if d.shard_stride < size + 2 * c.PUF_WIDTH_UNIT:
+        if d.shard_stride < size + 2 * c.PUF_PANEL_WIDTH:
             raise ValueError("a shard needs room for the gradient and the sums")
         d.trained.weights = <float *>network.policy(weights).weights
         d.trained.momentum = <float *>address(momentum, 4 * size)
@@ -40,10 +40,13 @@ cdef class Descent:
         for i, places in enumerate(matrices):
             self.tensors[i].places = <int32_t *>address(places, 4 * places.size, 0)
             self.tensors[i].rows, self.tensors[i].columns = places.shape
+            self.tensors[i].workspace = allocate(d.kernels.muon_workspace_bytes(&self.tensors[i]))
 
     def __dealloc__(self):
         free(self.descent.transposed)
         free(self.descent.squares)
+        for i in range(self.descent.muon_count):
+            free(self.tensors[i].workspace)
         free(self.tensors)
 
     def descend(self, Segments segments not None, objective, pieces, starts, int shards, step,
@@ -54,8 +57,10 @@ cdef class Descent:
         cdef c.PufDescended result
         cdef list call = [reduce]
         cdef bint done
-        if segments.network is not self.network or not 0 < shards <= d.shard_count:
-            raise ValueError("these segments are another network's, or there are too few shards")
+        if segments.network is not self.network:
+            raise ValueError("these segments are another network's")
+        if not 0 < shards <= d.shard_count or shards & (shards - 1):
+            raise ValueError(f"shards must be a power of two, up to {d.shard_count}")
         (advantages, importance, o.advantage_shift, o.advantage_scale, o.clip, o.value_clip,
          o.value_coef, o.entropy_coef) = objective
         o.advantages, o.importance = <float *>address(advantages, 4 * segments.steps, 0), NULL

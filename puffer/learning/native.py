@@ -16,9 +16,13 @@ from puffer.vector.layout import aligned_zeros
 
 # A minibatch is split for the threads by sizes alone, so their number never changes a sum.
 # Each shard has a gradient of its own, to clear and to add up.
-SHARD_ROWS = 256
-MAX_SHARDS = 32
-SHARD_FLOATS = 1 << 23  # for all of them together, but that there are always two
+SHARD_ROWS = 512
+MAX_SHARDS = 64
+SHARD_FLOATS = 1 << 25  # for all of them together, but that there are always two
+# A small minibatch is cut finer, for up to 16 threads, while each shard still repays its hand-off.
+FINE_SHARDS = 16
+FINE_SHARD_ROWS = 64
+FINE_SHARD_PRODUCTS = 1 << 18  # rows times parameters
 
 
 def _power_of_two(wanted: float, low: int, high: int) -> int:
@@ -27,6 +31,11 @@ def _power_of_two(wanted: float, low: int, high: int) -> int:
 
 def most_shards(parameters: int) -> int:
     return _power_of_two(SHARD_FLOATS / parameters, 2, MAX_SHARDS)
+
+
+def _shards(rows: int, parameters: int) -> float:
+    fine = min(FINE_SHARDS, rows / FINE_SHARD_ROWS, rows * parameters / FINE_SHARD_PRODUCTS)
+    return max(fine, rows / SHARD_ROWS)
 
 
 class NativeBackend:
@@ -54,7 +63,7 @@ class NativeBackend:
             self._moments["momentum"].array,
             self._moments["variance"].array,
             self._shards,
-            sorted(matrices, key=np.size, reverse=True) if uses_muon else [],
+            matrices if uses_muon else [],
             packing.first_vector if uses_muon else 0,
         )
 
@@ -76,7 +85,7 @@ class NativeBackend:
             objective,
             np.concatenate(minibatches),
             np.cumsum([0, *map(len, minibatches)], dtype=np.int64),
-            _power_of_two(rows / SHARD_ROWS, 1, len(self._shards)),
+            _power_of_two(_shards(rows, self._gradient.size), 1, len(self._shards)),
             step,
             settings.max_grad_norm or math.inf,
             math.inf if settings.target_kl is None else settings.target_kl,

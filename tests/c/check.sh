@@ -36,7 +36,7 @@ python setup.py --quiet build_ext --build-lib "$library"
 launch=(setarch "$(uname -m)" -R)
 "${launch[@]}" true 2>/dev/null || launch=(env)
 # shellcheck disable=SC2086
-"$CC" $flags -O1 -pthread -Icsrc tests/c/pool_test.c csrc/system/pool.c -o "$library/pool_test"
+"$CC" $flags -O1 -pthread -Icsrc tests/c/pool_test.c csrc/system/{pool,team,tuner}.c -o "$library/pool_test"
 "${launch[@]}" "$library/pool_test"
 
 # The preload is dropped once Python runs, so that the compilers it starts go without it.

@@ -19,3 +19,16 @@ def test_threads_and_buffers_do_not_change_native_weights(network, optimizer):
     )
     assert more == [one, one]
     assert trained("cartpole", settings | {"seed": 1}) != one
+
+
+@pytest.mark.parametrize(("network", "optimizer"), [("mlp", "adam"), ("mingru", "muon")])
+def test_weights_are_the_same_from_1_to_64_threads(network, optimizer):
+    """The network is large enough that every loop of an update is split."""
+    settings = {"policy.network": network, "policy.hidden_size": 136, "policy.num_layers": 3}
+    settings |= {"train.optimizer": optimizer, "train.horizon": 8, "train.replay_ratio": 1}
+    settings |= {"train.total_timesteps": 4096, "train.minibatch_size": 2048}
+    one, *more = (
+        trained("cartpole", settings | {"vec.total_agents": 512, "vec.num_threads": threads})
+        for threads in (1, 2, 5, 16, 64)
+    )
+    assert more == [one] * 4
