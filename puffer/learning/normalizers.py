@@ -12,6 +12,7 @@ from puffer.learning.diagnosis import NotFinite
 
 VARIANCE_FLOOR = 1e-8
 SAMPLED_STEPS = 2  # of each rollout after the first, under `auto`
+SETTLING_UPDATES, SETTLED_INTERVAL = 32, 8  # likewise; after the former, few rollouts are sampled
 NORMALIZED_REWARD_CLIP = 10.0  # likewise; the first of a sparse reward is huge beside the rest
 # Likewise. Between sparse rewards, advantages are only the critic's errors, and must stay small.
 NORMALIZED_SPREAD = 0.3
@@ -48,7 +49,7 @@ class Standardizer:
             raise NotFinite("the observations' statistics")
         return sums
 
-    def next_scaling(self, rollout: Rollout) -> Scaling:
+    def next_scaling(self, rollout: Rollout, update: int) -> Scaling | None:
         self.sums += self._sums_of(rollout, np.zeros(self.sums.shape[1]))[:3]
         mean, square = self.sums[1:] / np.maximum(self.sums[0], 1)
         return mean, 1 / np.sqrt(np.maximum(square - mean**2, 0) + VARIANCE_FLOOR)
@@ -64,9 +65,8 @@ class Spreader(Standardizer):
 
     def __init__(self, size: int, pool: bindings.Pool, over_ranks: Sum) -> None:
         super().__init__(size, pool, over_ranks)
-        self.sums = np.zeros(
-            (4, size)
-        )  # the count, the mean, and the deviations' squares and sizes
+        # The count, the mean, and the deviations' squares and sizes.
+        self.sums = np.zeros((4, size))
 
     def first_scaling(self, rollout: Rollout) -> Scaling | None:
         if self.sums[0, 0]:
@@ -75,12 +75,15 @@ class Spreader(Standardizer):
         self.sums[1] = total / np.maximum(count, 1)
         return self._add(rollout, 1)
 
-    def next_scaling(self, rollout: Rollout) -> Scaling:
-        return self._add(rollout, math.ceil(rollout.shape.horizon / SAMPLED_STEPS) | 1)
+    def next_scaling(self, rollout: Rollout, update: int) -> Scaling | None:
+        interval = 1 if update < SETTLING_UPDATES else SETTLED_INTERVAL
+        if update % interval:
+            return None
+        return self._add(rollout, math.ceil(rollout.shape.horizon / SAMPLED_STEPS) | 1, interval)
 
-    def _add(self, rollout: Rollout, stride: int) -> Scaling:
+    def _add(self, rollout: Rollout, stride: int, weight: int = 1) -> Scaling:
         count, mean, squares, sizes = self.sums
-        more = self._sums_of(rollout, mean, stride)
+        more = weight * self._sums_of(rollout, mean, stride)
         count += more[0]
         mean += more[1] / np.maximum(count, 1)
         self.sums[2:] += more[2:]

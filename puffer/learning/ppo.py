@@ -103,8 +103,10 @@ class Learner:
             self._warmth = min(max(self._warmth * change, FIRST_WARMTH), 1)
         if rollout.shape.architecture.continuous:
             self.backend.clamp("log_std", LEAST_LOG_STD, self._most_log_std)
-        if self._rescales:
-            self.backend.set_scaling(*self._observations.next_scaling(rollout))
+        if self._rescales and (
+            due := self._observations.next_scaling(rollout, self.version.number)
+        ):
+            self.backend.set_scaling(*due)
         self.version = Version(self.version.number + 1, self.backend.weights())
         return log
 
