@@ -78,6 +78,14 @@ class VecSettings:
     total_agents: int = _whole(256, 1, math.inf, "agents over all envs and ranks", fixed=True)
     num_buffers: int | None = _field(BUFFERS)
     num_threads: int | None = _field(THREADS)
+    min_blocks: int | None = _whole(
+        None,
+        1,
+        2**20,
+        "of C envs, for threads to share; auto is 16, or 4 in window mode",
+        "auto",
+        fixed=True,
+    )
 
 
 @dataclass(frozen=True)
@@ -207,7 +215,7 @@ SECTIONS: dict[str, type] = {
     "eval": EvalSettings,
 }
 # For a run saved before these existed, where the default would change how it behaves.
-FORMER_VALUES = {"policy.scale_actions": False, "train.warm_start_kl": None}
+FORMER_VALUES = {"policy.scale_actions": False, "train.warm_start_kl": None, "vec.min_blocks": 4}
 
 
 def parameters_of(section: type) -> dict[str, Parameter]:

@@ -18,10 +18,12 @@ from puffer.tasks.pools import Filter
 from puffer.tasks.sets import TaskSet, share_out
 from puffer.tasks.shuffle import key_of
 from puffer.tasks.sources import Finite, Ordinary, Procedural, Shard, Source
-from puffer.vector.layout import split
+from puffer.vector.layout import FEW_BLOCKS, split
 from puffer.vector.levels import parse_levels
 from puffer.vector.library import EnvLibrary, Variant
 from puffer.vector.native import plain_blocks
+
+MANY_BLOCKS = 16
 
 
 class Plan(NamedTuple):
@@ -33,7 +35,7 @@ class Plan(NamedTuple):
 def plan_blocks(config: Config, library: EnvLibrary, envs: int, shard: Shard) -> Plan:
     config = dataclasses.replace(config, env=_fitted_to_levels(config, library))
     common = library.configure(config.env)
-    blocks = plain_blocks(common, envs)
+    blocks = plain_blocks(common, envs, _least_blocks(config))
     sets: list[TaskSet] = []
     if config.task_sets:
         blocks, sets = _blocks_by_set(config, common, envs, shard)
@@ -44,6 +46,13 @@ def plan_blocks(config: Config, library: EnvLibrary, envs: int, shard: Shard) ->
     floor = math.ceil(config.tasks.normal_pool_min_examples / shard.ranks)
     block_envs = np.array([size for _, size in blocks])
     return Plan(config, blocks, Dealer(sets, block_envs, floor, config.base.trace_episodes))
+
+
+def _least_blocks(config: Config) -> int:
+    """A window's limits count blocks, so there the default must not move them."""
+    return config.vec.min_blocks or (
+        FEW_BLOCKS if config.collector.mode == "window" else MANY_BLOCKS
+    )
 
 
 def _fitted_to_levels(config: Config, library: EnvLibrary) -> dict[str, object]:
@@ -82,7 +91,9 @@ def _blocks_by_set(
         except BadInput as error:
             raise BadInput(f"tasks.{name}: {error}") from None
         first = len(blocks)
-        blocks += [(variant, size) for size in split(count, common.block_size(envs))]
+        blocks += [
+            (variant, size) for size in split(count, common.block_size(envs, _least_blocks(config)))
+        ]
         sets.append(TaskSet(name, source, range(first, len(blocks)), count / envs))
     return blocks, sets
 

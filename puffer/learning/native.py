@@ -21,8 +21,8 @@ MAX_SHARDS = 64
 SHARD_FLOATS = 1 << 25  # for all of them together, but that there are always two
 # A small minibatch is cut finer, for up to 16 threads, while each shard still repays its hand-off.
 FINE_SHARDS = 16
-FINE_SHARD_ROWS = 64
-FINE_SHARD_PRODUCTS = 1 << 18  # rows times parameters
+FINE_SHARD_ROWS = (64, 256)
+FINE_SHARD_PRODUCTS = 1 << 18  # rows times parameters, which sets the rows within that range
 
 
 def _power_of_two(wanted: float, low: int, high: int) -> int:
@@ -34,8 +34,8 @@ def most_shards(parameters: int) -> int:
 
 
 def _shards(rows: int, parameters: int) -> float:
-    fine = min(FINE_SHARDS, rows / FINE_SHARD_ROWS, rows * parameters / FINE_SHARD_PRODUCTS)
-    return max(fine, rows / SHARD_ROWS)
+    fine_rows = _power_of_two(2 * FINE_SHARD_PRODUCTS / parameters, *FINE_SHARD_ROWS)
+    return max(min(rows / fine_rows, FINE_SHARDS), rows / SHARD_ROWS)
 
 
 class NativeBackend:
@@ -101,7 +101,7 @@ class NativeBackend:
 
     def clamp(self, name: str, low: float, high: float | np.ndarray) -> None:
         array, places = self._weights.array, self._weights.packing.places[name]
-        array[places] = array[places].clip(low, high)
+        array[places] = np.minimum(np.maximum(array[places], low), high)  # `clip` is slower
 
     def weights(self) -> Weights:
         return self._weights.copy()

@@ -11,11 +11,12 @@ from puffer._core import bindings
 from puffer.vector.spaces import Spaces
 
 MAX_AGENTS = 2**31 - 1
+FEW_BLOCKS = 4
 
 
-def block_size(envs: int, agents: int) -> int:
-    """In envs. A small batch gets small blocks, so that there are some to share between threads."""
-    rows = next((rows for rows in (64, 32) if envs * agents >= 4 * rows), 16)
+def block_size(envs: int, agents: int, least: int = FEW_BLOCKS) -> int:
+    """In envs. A small batch gets small blocks, so that threads have `least` of them to share."""
+    rows = next((rows for rows in (64, 32) if envs * agents >= least * rows), 16)
     return max(1, rows // agents)
 
 

@@ -15,7 +15,7 @@ from puffer.building.binaries import BuildOptions, binary_of
 from puffer.building.catalog import find_env
 from puffer.building.isa import current_isa
 from puffer.errors import BadInput, suggestion
-from puffer.vector.layout import block_size
+from puffer.vector.layout import FEW_BLOCKS, block_size
 from puffer.vector.levels import Levels, load_levels
 from puffer.vector.parameters import INT32_MAX, MAX_STEPS, Parameter
 from puffer.vector.spaces import Spaces
@@ -43,9 +43,9 @@ class Variant:
     levels: Levels | None  # those of the parameter `levels`
     own_keys: tuple[str, ...] = ()  # the parameters that its task set gives
 
-    def block_size(self, envs: int) -> int:
+    def block_size(self, envs: int, least: int = FEW_BLOCKS) -> int:
         """In a batch of that many."""
-        return min(block_size(envs, self.agents), self.block_envs or INT32_MAX)
+        return min(block_size(envs, self.agents, least), self.block_envs or INT32_MAX)
 
     def rules(self, with_path: bool = False) -> dict[str, Any]:
         """The parameters that its state depends on. Where its levels came from is none."""

@@ -12,7 +12,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.errors import BadInput
 from puffer.system.machine import check_fits, free_address_space, usable_cpus
-from puffer.vector.layout import MAX_AGENTS, Layout, Rows, split
+from puffer.vector.layout import FEW_BLOCKS, MAX_AGENTS, Layout, Rows, split
 from puffer.vector.library import Variant
 from puffer.vector.openmp import openmp_threads
 
@@ -48,12 +48,12 @@ def memory_needed(variant: Variant, envs: int) -> int:
     )
 
 
-def plain_blocks(variant: Variant, envs: int) -> list[tuple[Variant, int]]:
+def plain_blocks(variant: Variant, envs: int, least: int = FEW_BLOCKS) -> list[tuple[Variant, int]]:
     """Each block's variant and size, for a batch without task sets."""
     check_fits(memory_needed(variant, envs), f"{envs:,} envs of {variant.library.name}")
     if envs * variant.agents > MAX_AGENTS:
         raise BadInput(f"there can be at most {MAX_AGENTS:,} agents")
-    return [(variant, size) for size in split(envs, variant.block_size(envs))]
+    return [(variant, size) for size in split(envs, variant.block_size(envs, least))]
 
 
 def episode_means(sums: np.ndarray, metrics: Sequence[str]) -> dict[str, float]:
