@@ -1,6 +1,7 @@
 """Builds the C core, its bindings and every bundled env. Unchanged sources come from build/cache.
 
-PUFFER_OPENMP=1 and PUFFER_DEBUG=1 select those builds. CC and CFLAGS are honoured.
+PUFFER_OPENMP=1 and PUFFER_DEBUG=1 select those builds, and PUFFER_SIMDE=1 one that emulates the
+AVX-512 and NEON kernels. CC and CFLAGS are honoured.
 """
 
 import importlib.util
@@ -19,22 +20,23 @@ from setuptools.errors import CompileError
 ROOT = Path(__file__).resolve().parent
 CACHE = ROOT / "build" / "cache"
 CSRC = ROOT / "csrc"
-INCLUDE, KERNELS = CSRC / "include", CSRC / "train" / "kernels.c"
+INCLUDE, KERNELS, LISTING = CSRC / "include", CSRC / "train/kernels.c", CSRC / "train/isas.c"
 OPENMP = os.environ.get("PUFFER_OPENMP") == "1"
 DEBUG = os.environ.get("PUFFER_DEBUG") == "1"
 DEBUG_FLAGS = ["-Og", "-g"] if DEBUG else []
 
 
-def import_compiler() -> ModuleType:
+def import_alone(name: str) -> ModuleType:
     """The package itself cannot be imported before it is built."""
-    spec = importlib.util.spec_from_file_location("compiler", ROOT / "puffer/building/compiler.py")
+    spec = importlib.util.spec_from_file_location(name, ROOT / f"puffer/building/{name}.py")
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-compiler = import_compiler()
+compiler, isa_table = import_alone("compiler"), import_alone("isa_table")
+ISAS = isa_table.built_isas(emulated=os.environ.get("PUFFER_SIMDE") == "1")
 
 
 def compile_object(source: Path, *flags: str) -> str:
@@ -52,10 +54,12 @@ def compile_bindings() -> str:
 
 def compile_core(workers: ThreadPoolExecutor) -> list[str]:
     jobs = [workers.submit(compile_bindings)]
-    for isa, flags in compiler.ISA_FLAGS.items():
-        table = f"-DPUF_KERNELS=puf_kernels_{isa}"
-        jobs.append(workers.submit(compile_object, KERNELS, table, *flags))
-    for source in sorted({*CSRC.glob("*/*.c"), *ROOT.glob("puffer/_core/*.c")} - {KERNELS}):
+    for name, isa in ISAS.items():
+        jobs.append(workers.submit(compile_object, KERNELS, *isa_table.kernel_flags(name, isa)))
+    jobs.append(workers.submit(compile_object, LISTING, isa_table.listing_flag(ISAS)))
+    for source in sorted(
+        {*CSRC.glob("*/*.c"), *ROOT.glob("puffer/_core/*.c")} - {KERNELS, LISTING}
+    ):
         jobs.append(workers.submit(compile_object, source, *(["-fopenmp"] if OPENMP else [])))
     return [job.result() for job in jobs]
 
@@ -69,8 +73,8 @@ def bundled_files(workers: ThreadPoolExecutor) -> dict[str, bytes]:
         source = folder / f"{folder.name}.c"
         if not source.exists():
             continue
-        for isa in compiler.ISA_FLAGS:
-            flags = [*compiler.env_flags(isa, INCLUDE), *DEBUG_FLAGS, "-shared", "-lm"]
+        for isa in {each.envs for each in ISAS.values()}:
+            flags = [*compiler.env_flags(ISAS[isa].flags, INCLUDE), *DEBUG_FLAGS, "-shared", "-lm"]
             binaries[f"envs/{folder.name}/{isa}.so"] = workers.submit(
                 compiler.compile_cached, source, flags, CACHE, ".so"
             )

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 from support import ROOT, new_trainer
 
 from puffer.building.isa import supported_isas
+from puffer.building.isa_table import ISAS
 
 os.environ["PUFFER_CACHE"] = str(ROOT / "build" / "test-cache")
 
@@ -19,8 +20,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(params=supported_isas())
+@pytest.fixture(params=[name for name in supported_isas() if ISAS[name].envs == name])
 def isa(request, monkeypatch):
+    """Each that envs are built for."""
+    monkeypatch.setenv("PUFFER_ISA", request.param)
+    return request.param
+
+
+@pytest.fixture(params=supported_isas())
+def kernel_isa(request, monkeypatch):
     monkeypatch.setenv("PUFFER_ISA", request.param)
     return request.param
 

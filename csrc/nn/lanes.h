@@ -7,10 +7,14 @@
 
 #include "nn.h"
 
-_Static_assert(PUF_WIDTH_UNIT % PUF_LANES == 0 && PUF_PANEL_WIDTH % (2 * PUF_LANES) == 0,
-               "rows are whole vectors, and panels whole pairs of them");
+// A row of features is padded with zeros to a multiple of this.
+enum { PUF_WIDTH_UNIT = PUF_LANES > 8 ? PUF_LANES : 8 };
 
-#define UNROLLED _Pragma("GCC unroll 16")
+_Static_assert(PUF_LANES == PUF_KERNEL_LANES, "the flags give the lanes that the table says");
+_Static_assert(PUF_WIDTH_UNIT % PUF_LANES == 0 && PUF_PANEL_WIDTH % PUF_WIDTH_UNIT == 0,
+               "rows and panels are whole vectors");
+
+#define UNROLLED _Pragma("GCC unroll 32")
 
 PUF_INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 

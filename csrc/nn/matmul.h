@@ -1,4 +1,4 @@
-// The two matrix products. Each keeps twelve accumulators in registers.
+// The two matrix products. Each keeps its sums in registers: 12 of 16, or up to 24 of 32.
 #ifndef PUFFER_NN_MATMUL_H
 #define PUFFER_NN_MATMUL_H
 
@@ -6,6 +6,12 @@
 
 // A panel of BLOCK_DEPTH fills half of the first cache.
 enum { BLOCK_ROWS = 6, BLOCK_DEPTH = 256, THIN_DEPTH = 4 };
+
+// A block starts at a multiple of its width, or else at a panel: it never starts within one panel
+// and runs into the next.
+_Static_assert(PUF_TILE_VECTORS == 2 ||
+                   (PUF_TILE_VECTORS == 4 && 4 * PUF_LANES % PUF_PANEL_WIDTH == 0),
+               "blocks keep to the panels");
 
 // out(i, j) = bias[j] + the sum over run < runs and k < depth of left(i, run, k) * right(run, k, j)
 // Each operand gives the stride of each index. Column j lies j % PUF_PANEL_WIDTH into panel j /
@@ -89,10 +95,23 @@ PUF_INLINE void multiply_columns(const Product *p, size_t column, size_t vectors
     if (left == 1) multiply_block(p, row, column, 1, vectors);
 }
 
+#if defined(PUF_KERNELS_NEON) && !defined(__clang__)
+// GCC would load all six factors first, and then have too few registers for the sums.
+__attribute__((optimize("no-schedule-insns")))
+#endif
 __attribute__((noinline)) static void multiply_shallow(const Product *given) {
     const Product p = *given;  // a copy, so that the stores cannot change it
     size_t column = 0;
-    for (; p.rows <= 3 && column + 4 * PUF_LANES <= p.columns; column += 4 * PUF_LANES) {
+    if (PUF_TILE_VECTORS == 4) {
+        for (; column + 4 * PUF_LANES <= p.columns; column += 4 * PUF_LANES)
+            multiply_columns(&p, column, 4);
+    }
+    if (PUF_LANES == PUF_PANEL_WIDTH && column + 3 * PUF_LANES == p.columns) {
+        multiply_columns(&p, column, 3);
+        return;
+    }
+    for (; PUF_TILE_VECTORS < 4 && p.rows <= 3 && column + 4 * PUF_LANES <= p.columns;
+         column += 4 * PUF_LANES) {
         if (p.rows == 3) multiply_block(&p, 0, column, 3, 4);
         if (p.rows == 2) multiply_block(&p, 0, column, 2, 4);
         if (p.rows == 1) multiply_block(&p, 0, column, 1, 4);
@@ -149,11 +168,10 @@ PUF_INLINE void store_lane_sums(float *to, const puf_f32 vectors[4], float bias)
     const puf_f32 ab = PUF_SHUFFLE4(a, b, 0, 1, 4, 5) + PUF_SHUFFLE4(a, b, 2, 3, 6, 7);
     const puf_f32 cd = PUF_SHUFFLE4(c, d, 0, 1, 4, 5) + PUF_SHUFFLE4(c, d, 2, 3, 6, 7);
     const puf_f32 all = PUF_SHUFFLE4(ab, cd, 0, 2, 4, 6) + PUF_SHUFFLE4(ab, cd, 1, 3, 5, 7);
-#if PUF_LANES == 8
-    const Four sums = _mm256_castps256_ps128(all) + _mm256_extractf128_ps(all, 1) + bias;
-#else
-    const Four sums = all + bias;
-#endif
+    Four runs[PUF_LANES / 4];
+    memcpy(runs, &all, sizeof runs);
+    UNROLLED for (size_t i = 1; i < PUF_LANES / 4; i++) runs[0] += runs[i];
+    const Four sums = runs[0] + bias;
     memcpy(to, &sums, sizeof sums);
 }
 

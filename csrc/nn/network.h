@@ -22,7 +22,8 @@ static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
 
 // A tile of wide rows is halved until it fits in the second cache, but stays whole blocks and
 // groups.
-enum { TILE_FLOATS = 3 << 16, LEAST_TILE_ROWS = 24 };
+enum { TILE_FLOATS = 3 << 16, LEAST_TILE_ROWS = PUF_LANES > 8 ? 48 : 24 };
+_Static_assert(LEAST_TILE_ROWS % PUF_LANES == 0, "a tile is whole groups");
 
 static size_t out_stride(const PufLayer *layer) { return stride_for(padded(layer->outputs)); }
 

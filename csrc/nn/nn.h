@@ -5,7 +5,6 @@
 #include <puffer/abi.h>
 
 enum {
-    PUF_WIDTH_UNIT = 8,    // a row of features is padded with zeros to a multiple of this
     PUF_PANEL_WIDTH = 16,  // columns of a matrix that lie together
     PUF_MOST_TILE_ROWS = 96,
 };

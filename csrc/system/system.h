@@ -52,14 +52,6 @@ static inline void puf_relax(void) {
 #endif
 }
 
-static inline bool puf_cpu_has_avx2(void) {
-#ifdef __x86_64__
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-#else
-    return false;
-#endif
-}
-
 typedef uint64_t PufFloatMode;
 
 static inline void puf_set_float_mode(PufFloatMode mode) {

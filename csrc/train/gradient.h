@@ -5,6 +5,8 @@
 
 #include "loss.h"
 
+_Static_assert(PUF_STRIP_ROWS % PUF_LANES == 0, "a strip is whole groups");
+
 // A recurrent network keeps the tiles of a whole piece, for the way back.
 static size_t workspace_bytes(const PufNetwork *net, int horizon) {
     const size_t rows = net->state_size ? (size_t)horizon * PUF_STRIP_ROWS : 1;

@@ -1,4 +1,4 @@
-// Compiled once for each instruction set, with PUF_KERNELS naming that set's table.
+// Compiled once for each instruction set, with the flags that puffer/building/isa_table.py gives.
 #include "advantages.h"
 #include "gradient.h"
 #include "nn/muon.h"

@@ -98,9 +98,7 @@ typedef struct {
                  PufShare share);
 } PufKernels;
 
-extern const PufKernels puf_kernels_baseline;
-#ifdef __x86_64__
-extern const PufKernels puf_kernels_avx2;
-#endif
+// Those of a set in puffer/building/isa_table.py. Gives NULL where this CPU cannot run them.
+const PufKernels *puf_find_kernels(const char *isa);
 
 #endif

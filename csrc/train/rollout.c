@@ -3,13 +3,6 @@
 #include "system/activity.h"
 #include "walk.h"
 
-const PufKernels *puf_find_kernels(const char *isa) {
-#ifdef __x86_64__
-    if (strcmp(isa, "avx2") == 0 && puf_cpu_has_avx2()) return &puf_kernels_avx2;
-#endif
-    return strcmp(isa, "baseline") == 0 ? &puf_kernels_baseline : NULL;
-}
-
 bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
                 const float *log_std, const PufDecision *decision) {
     void *workspace = puf_scratch(kernels->sample_workspace_bytes(head));

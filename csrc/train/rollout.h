@@ -11,9 +11,6 @@ typedef struct {
     const float *weights;
 } PufPolicy;
 
-// Those of "baseline" or "avx2". Gives NULL where this CPU cannot run them.
-const PufKernels *puf_find_kernels(const char *isa);
-
 // There is one segment for each block that takes part, in order. All of it is borrowed.
 typedef struct {
     PufVec *vec;  // started, and in same-step mode

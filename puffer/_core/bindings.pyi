@@ -6,14 +6,12 @@ import numpy as np
 ALL_BUFFERS: int
 CACHE_LINE: int
 COMPUTING: int
-HAS_AVX2: bool
 HAS_OPENMP: bool
 LOG_SIZE: int
 LOSS_SUMS: int
 MAX_ACTION_DIMS: int
 PANEL_WIDTH: int
 STRIP_ROWS: int
-WIDTH_UNIT: int
 ACTIVATIONS: tuple[str, ...]
 LAYER_KINDS: tuple[str, ...]
 
@@ -94,6 +92,8 @@ class Vec:
     def save(self) -> bytes: ...
     def load(self, memory: np.ndarray) -> None: ...
     def render(self, block: int, env: int, pixels: np.ndarray) -> None: ...
+
+def runs_isa(name: str) -> bool: ...
 
 class Network:
     def __init__(

@@ -21,12 +21,10 @@ LOG_SIZE = c.PUF_LOG_SIZE
 LOSS_SUMS = c.PUF_LOSS_SUMS
 STRIP_ROWS = c.PUF_STRIP_ROWS
 PANEL_WIDTH = c.PUF_PANEL_WIDTH
-WIDTH_UNIT = c.PUF_WIDTH_UNIT
 LAYER_KINDS = ("linear", "conv", "embedding", "norm", "mingru", "lstm", "output")  # as PufLayerKind
 ACTIVATIONS = ("", "relu", "tanh", "gelu")  # as PufActivation
 ALL_BUFFERS = c.PUF_ALL_BUFFERS
 COMPUTING = c.PUF_COMPUTING
-HAS_AVX2 = c.puf_cpu_has_avx2()
 HAS_OPENMP = c.puf_built_with_openmp()
 
 

@@ -66,7 +66,6 @@ cdef extern from "vec/vec.h" nogil:
     ctypedef enum PufNumberType:
         PUF_AS_INT32, PUF_AS_INT64, PUF_AS_FLOAT32, PUF_AS_FLOAT64
 
-    bint puf_cpu_has_avx2()
     void *puf_allocate(size_t size)
 
     ctypedef struct PufPool:
@@ -158,7 +157,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
 
 cdef extern from "train/statistics.h" nogil:
-    enum: PUF_STRIP_ROWS, PUF_LOSS_SUMS, PUF_PANEL_WIDTH, PUF_WIDTH_UNIT
+    enum: PUF_STRIP_ROWS, PUF_LOSS_SUMS, PUF_PANEL_WIDTH
 
     ctypedef struct PufHead:
         int32_t dims

@@ -1,3 +1,8 @@
+def runs_isa(str name):
+    """True if that instruction set's kernels are built, and this CPU has what they need."""
+    return c.puf_find_kernels(name.encode()) != NULL
+
+
 @cython.final
 cdef class Network:
     """A policy's layers, and the kernels of one instruction set.

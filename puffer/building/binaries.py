@@ -12,6 +12,7 @@ from typing import NamedTuple
 from puffer.building import compiler, mujoco, pufferlib
 from puffer.building.catalog import BUNDLED, EnvSource
 from puffer.building.includes import expanded, included_names, read_source
+from puffer.building.isa_table import ISAS
 from puffer.building.recipe import Recipe
 from puffer.errors import BadInput, RunFailed, explained
 
@@ -39,6 +40,7 @@ class Binary(NamedTuple):
 
 
 def binary_of(source: EnvSource, isa: str, options: BuildOptions) -> Binary:
+    isa = ISAS[isa].envs
     prebuilt = source.path.with_name(f"{isa}.so")
     if (
         source.bundled
@@ -75,7 +77,7 @@ class _Build(NamedTuple):
         linking, files = [], recipe.library_files()
         for source in recipe.sources:
             is_cxx = source.suffix in compiler.CXX_SUFFIXES
-            own = [*compiler.env_flags(self.isa, INCLUDE, is_cxx), *flags, "-c"]
+            own = [*compiler.env_flags(ISAS[self.isa].flags, INCLUDE, is_cxx), *flags, "-c"]
             compiled = compiler.compile_cached(source, own, self.cache, ".o", is_cxx)
             inputs |= compiled.inputs
             linking.append(str(compiled.path))
@@ -85,7 +87,13 @@ class _Build(NamedTuple):
             linking += ["-Xlinker", "-rpath", "-Xlinker", str(folder)]
         if any(source.suffix in compiler.CXX_SUFFIXES for source in recipe.sources):
             linking.append(CXX_LIBRARY)
-        own = [*compiler.env_flags(self.isa, INCLUDE, cxx), "-shared", *linking, *flags, "-lm"]
+        own = [
+            *compiler.env_flags(ISAS[self.isa].flags, INCLUDE, cxx),
+            "-shared",
+            *linking,
+            *flags,
+            "-lm",
+        ]
         compiled = compiler.compile_cached(main, own, self.cache, ".so", cxx, files)
         return compiled._replace(inputs=inputs | compiled.inputs)
 

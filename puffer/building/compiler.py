@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import os
-import platform
 import re
 import shlex
 import subprocess
@@ -12,10 +11,6 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
-
-ISA_FLAGS: dict[str, list[str]] = {"baseline": []}
-if platform.machine() == "x86_64":
-    ISA_FLAGS["avx2"] = ["-mavx2", "-mfma"]
 
 # Without contraction, an env's plain arithmetic gives the same result on every ISA.
 COMMON_FLAGS = [
@@ -69,10 +64,10 @@ def version() -> str:
     return run(["--version"]).partition("\n")[0]
 
 
-def env_flags(isa: str, include: Path, cxx: bool = False) -> list[str]:
+def env_flags(isa_flags: Sequence[str], include: Path, cxx: bool = False) -> list[str]:
     strict = ["-Werror=implicit-function-declaration", "-Werror=incompatible-pointer-types"]
     own = ["-Wno-invalid-offsetof"] if cxx else strict
-    return [*COMMON_FLAGS, "-O2", "-ftree-vectorize", *ISA_FLAGS[isa], f"-I{include}", *own]
+    return [*COMMON_FLAGS, "-O2", "-ftree-vectorize", *isa_flags, f"-I{include}", *own]
 
 
 def compile_cached(

@@ -3,17 +3,21 @@
 import os
 
 from puffer._core import bindings
+from puffer.building.isa_table import ISAS
 from puffer.errors import BadInput, suggestion
 
 
 def supported_isas() -> list[str]:
     """The fastest comes last."""
-    return ["baseline", "avx2"] if bindings.HAS_AVX2 else ["baseline"]
+    return [name for name in ISAS if bindings.runs_isa(name)]
 
 
 def current_isa() -> str:
     isas = supported_isas()
-    isa = os.environ.get("PUFFER_ISA", "").lower() or isas[-1]
+    isa = (
+        os.environ.get("PUFFER_ISA", "").lower()
+        or [name for name in isas if ISAS[name].automatic][-1]
+    )
     if isa not in isas:
         raise BadInput(f"PUFFER_ISA={isa}: this CPU runs {', '.join(isas)}{suggestion(isa, isas)}")
     return isa

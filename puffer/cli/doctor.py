@@ -7,7 +7,8 @@ import platform
 from puffer._core import bindings
 from puffer.building import compiler
 from puffer.building.catalog import BUNDLED, default_env
-from puffer.building.isa import current_isa
+from puffer.building.isa import current_isa, supported_isas
+from puffer.building.isa_table import ISAS
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result
 from puffer.system import machine
@@ -20,7 +21,7 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     cpus = machine.usable_cpus()
     build = json.loads((BUNDLED / "build.json").read_text())
-    flags = [*compiler.COMMON_FLAGS, *compiler.ISA_FLAGS[current_isa()]]
+    flags = [*compiler.COMMON_FLAGS, *ISAS[current_isa()].flags]
     report = {
         "puffer": version_of("puffer-runtime"),
         "python": platform.python_version(),
@@ -29,6 +30,7 @@ def main(arguments: list[str]) -> int:
         "usable_cpus_reason": cpus.reason,
         "usable_memory_mb": machine.usable_memory() // 10**6,
         "isa": current_isa(),
+        "supported_isas": ", ".join(supported_isas()),
         "compiler": build["compiler"],
         "build_flags": " ".join(flags),
         "debug_build": build["debug"],

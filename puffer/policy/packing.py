@@ -7,15 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from puffer._core import bindings
-from puffer._core.bindings import ACTIVATIONS, LAYER_KINDS, PANEL_WIDTH, WIDTH_UNIT
+from puffer._core.bindings import ACTIVATIONS, LAYER_KINDS, PANEL_WIDTH
 from puffer.building.isa import current_isa
+from puffer.building.isa_table import ISAS
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import Layer, Tower, tensors_of, towers_of
 
 NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "transposed": -1}
 
 
-def _padded(size: int, unit: int = WIDTH_UNIT) -> int:
+def _padded(size: int, unit: int) -> int:
     return math.ceil(size / unit) * unit
 
 
@@ -26,7 +27,9 @@ class _Row(NamedTuple):
     width: int
 
     @classmethod
-    def of_runs(cls, runs: int, size: int, stride: int) -> "_Row":
+    def of_runs(cls, runs: int, size: int, unit: int) -> "_Row":
+        """Each run is padded to a multiple of `unit`."""
+        stride = _padded(size, unit)
         return cls((np.arange(runs)[:, None] * stride + np.arange(size)).ravel(), runs * stride)
 
     @classmethod
@@ -34,13 +37,13 @@ class _Row(NamedTuple):
         return cls(np.arange(size), size)
 
 
-def _row_after(layer: Layer) -> _Row:
+def _row_after(layer: Layer, unit: int) -> _Row:
     if layer.kind == "embedding":
         ids, size = layer.outputs
-        return _Row.of_runs(ids, size, _padded(size))
+        return _Row.of_runs(ids, size, unit)
     if layer.kind == "conv":
         channels, pixels = layer.outputs[0], math.prod(layer.outputs[1:])
-        last = _Row.of_runs(pixels, channels, _padded(channels))
+        last = _Row.of_runs(pixels, channels, unit)
         return _Row(last.places.reshape(pixels, channels).T.ravel(), last.width)
     return _Row.plain(sum(layer.outputs))
 
@@ -49,7 +52,7 @@ class Packing:
     """All the matrices come first, so that under Muon the rest is one run for Adam."""
 
     def __init__(self, net: Architecture, isa: str) -> None:
-        self.architecture = net
+        self.architecture, self._unit = net, ISAS[isa].width_unit
         self.places: dict[str, np.ndarray] = {}  # int32, shaped as each tensor
         self._shapes = tensors_of(net) if net.is_built_in else {}
         self._matrix_floats = self._vector_floats = self.state_size = 0
@@ -75,7 +78,8 @@ class Packing:
         return first
 
     def _take_vector(self, floats: int) -> int:
-        first, self._vector_floats = self._vector_floats, self._vector_floats + _padded(floats)
+        first = self._vector_floats
+        self._vector_floats += _padded(floats, self._unit)
         return first
 
     def _place(self, name: str, places: np.ndarray) -> None:
@@ -93,14 +97,14 @@ class Packing:
             fields |= {"activation": ACTIVATIONS.index(layer.activation)}
             fields |= dict.fromkeys(("height", "width", "channels", "kernel", "stride"), 0)
             matrices, more = getattr(self, f"_pack_{layer.kind}")(layer, row)
-            row = _row_after(layer)
+            row = _row_after(layer, self._unit)
             matrices = [*(NO_MATRIX | each for each in matrices), NO_MATRIX][:2]
             described.append(fields | more | {"outputs": row.width, "matrices": matrices})
         return described
 
     def _panels(self, names: list[str], inputs: _Row, outputs: _Row) -> dict[str, int]:
         """Lays out a weight and any bias as a PufMatrix."""
-        depth = _padded(inputs.width)
+        depth = _padded(inputs.width, self._unit)
         matrix = {"inputs": inputs.width, "outputs": outputs.width}
         matrix["weights"] = self._take_matrix(_padded(outputs.width, PANEL_WIDTH) * depth)
         panels, within = np.divmod(outputs.places, PANEL_WIDTH)
@@ -131,7 +135,7 @@ class Packing:
 
     def _pack_embedding(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         ((name, (ids, size)),) = layer.tensors.items()
-        table = _Row.of_runs(ids, size, _padded(size))
+        table = _Row.of_runs(ids, size, self._unit)
         self._place(name, (first := self._take_matrix(table.width)) + table.places)
         return [{"inputs": ids, "outputs": size, "weights": first}], {"first": layer.ids.start}
 
@@ -147,15 +151,15 @@ class Packing:
         return {"first": self.state_size - layer.state_size}
 
     def _pack_mingru(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
-        gates = _Row.of_runs(3, row.width, _padded(row.width))
+        gates = _Row.of_runs(3, row.width, self._unit)
         return [self._panels([*layer.tensors], row, gates)], self._take_state(layer)
 
     def _pack_lstm(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
-        names, gates = [*layer.tensors], _Row.of_runs(4, row.width, _padded(row.width))
+        names, gates = [*layer.tensors], _Row.of_runs(4, row.width, self._unit)
         return [self._panels(names[i::2], row, gates) for i in (0, 1)], self._take_state(layer)
 
     def _pack_output(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
-        count, width = sum(layer.outputs), _padded(row.width)
+        count, width = sum(layer.outputs), _padded(row.width, self._unit)
         weights, bias = self._take_matrix(count * width), self._take_vector(count)
         for head, rows in zip(
             ("actor", "critic"), np.split(np.arange(count), layer.outputs[:1]), strict=True

@@ -10,6 +10,7 @@ from harness import ROOT, Process, flags, unversioned
 
 from puffer.building.catalog import find_env
 from puffer.building.isa import current_isa
+from puffer.building.isa_table import ISAS
 from puffer.system.machine import usable_cpus
 
 BUDGET = {"train.total_timesteps": 3_000_000}
@@ -62,7 +63,7 @@ def gauntlet(_):
         row(label, source_of(name), BUDGET | settings, target)
     with tempfile.TemporaryDirectory() as folder:
         for name, target in BUNDLED.items():
-            binary = find_env(name).path.with_name(f"{current_isa()}.so")
+            binary = find_env(name).path.with_name(f"{ISAS[current_isa()].envs}.so")
             row(name, shutil.copy(binary, Path(folder, f"{name}.so")), BUDGET, target)
 
 

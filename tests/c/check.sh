@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
 # Builds the C another way, with warnings as errors, and runs the tests that exercise it.
-# usage: tests/c/check.sh asan | tsan | clang     (asan includes UBSan)
+# usage: tests/c/check.sh asan | tsan | clang | simde
+# asan includes UBSan. simde emulates the AVX-512 and NEON kernels.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 library=$PWD/build/check-$1
 flags='-Wall -Wextra -Werror' preload=''
 tests=(tests/vector/test_episodes.py tests/vector/test_vecenv.py)
-skipped='not leaks and not importing and not imports and not torch'
+chosen='not leaks and not importing and not imports and not torch'
 export CC=gcc
 case $1 in
     asan)
@@ -25,7 +26,12 @@ case $1 in
         CC=clang
         tests+=(tests/bundled/test_{contract,breakout,classic_control}.py tests/learning/test_kernels.py)
         ;;
-    *) echo "usage: $0 asan | tsan | clang" >&2; exit 2 ;;
+    simde)
+        export PUFFER_SIMDE=1
+        tests=(tests/learning/test_kernels.py tests/experience/test_collectors.py tests/training/test_isas.py)
+        chosen='avx512 or neon'
+        ;;
+    *) echo "usage: $0 asan | tsan | clang | simde" >&2; exit 2 ;;
 esac
 export CFLAGS=$flags
 
@@ -48,4 +54,4 @@ sys.path.insert(0, os.environ["PYTHONPATH"])
 del os.environ["LD_PRELOAD"]
 import puffer, pytest
 assert puffer.__file__.startswith(sys.path[0])
-sys.exit(pytest.main(sys.argv[1:]))' -q --capture=sys -k "$skipped" "${tests[@]}"
+sys.exit(pytest.main(sys.argv[1:]))' -q --capture=sys -k "$chosen" "${tests[@]}"

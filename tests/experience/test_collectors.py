@@ -73,7 +73,7 @@ def test_the_last_step_of_a_rollout_teaches(collect, either):
     assert np.all(advantages_of(batch, rollout, 1, 1) == 1)
 
 
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("kernel_isa")
 def test_advantages_match_their_definition_when_agents_idle(collect):
     batch, rollout = collect(QUIZ, {"env.agents": 2, "env.idle": 0.3, "train.horizon": 21})
     actual = advantages_of(batch, rollout, 0.9, 0.8, scale=3, clip=2)[0]
@@ -117,7 +117,7 @@ def test_the_collectors_agree(collect, monkeypatch, network, env, continuous, de
 MANY = {"vec.total_agents": 1024, "train.horizon": 64}
 
 
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("kernel_isa")
 def test_actions_follow_their_probabilities_independently(collect):
     chances = [0.2, 0.5, 0.3]
     _, rollout = collect(PROBE, MANY, {"actor.weight": 0, "actor.bias": np.log(chances)})
@@ -127,7 +127,7 @@ def test_actions_follow_their_probabilities_independently(collect):
         assert abs(np.corrcoef(actions.ravel(), np.roll(actions, 1, axis).ravel())[0, 1]) < 0.015
 
 
-@pytest.mark.usefixtures("isa")
+@pytest.mark.usefixtures("kernel_isa")
 def test_continuous_actions_are_gaussian(collect):
     weights = {"actor.weight": 0, "actor.bias": [1, -2], "log_std": np.log([0.5, 3])}
     _, rollout = collect(QUIZ, MANY | {"env.continuous": True, "env.dims": 2}, weights)

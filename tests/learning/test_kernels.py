@@ -166,7 +166,7 @@ LAYERS = {
 }
 STEPPING = {"train.max_grad_norm": 0.05, "train.eps": 1e-4}
 every_case = pytest.mark.parametrize(("network", "head"), [(n, h) for n in NETWORKS for h in HEADS])
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("kernel_isa")
 
 
 @every_case

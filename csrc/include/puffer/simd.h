@@ -8,7 +8,23 @@
 #include <stdint.h>
 #include <string.h>
 
-#if defined(__AVX2__) && defined(__FMA__)
+// Only the policy's kernels define PUF_KERNELS_AVX512 or PUF_KERNELS_NEON. An env has 4 or 8 lanes.
+#ifdef PUF_SIMDE
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/arm/neon/fma.h>
+#include <simde/x86/avx512.h>
+#elif defined(PUF_KERNELS_AVX512)
+#include <immintrin.h>
+#elif defined(PUF_KERNELS_NEON)
+#include <arm_neon.h>
+#endif
+
+#ifdef PUF_KERNELS_AVX512
+#define PUF_LANES 16
+#define PUF_X86(name) _mm512_##name
+#elif defined(PUF_KERNELS_NEON)
+#define PUF_LANES 4
+#elif defined(__AVX2__) && defined(__FMA__)
 #include <immintrin.h>
 #define PUF_LANES 8
 #define PUF_X86(name) _mm256_##name
@@ -33,7 +49,9 @@ PUF_INLINE puf_f32 puf_splat(float x) { return x - (puf_f32){0}; }
 PUF_INLINE puf_i32 puf_splat_int(int32_t x) { return x + (puf_i32){0}; }
 
 PUF_INLINE puf_i32 puf_lane_numbers(void) {
-#if PUF_LANES == 8
+#if PUF_LANES == 16
+    return (puf_i32){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#elif PUF_LANES == 8
     return (puf_i32){0, 1, 2, 3, 4, 5, 6, 7};
 #else
     return (puf_i32){0, 1, 2, 3};
@@ -53,7 +71,11 @@ PUF_INLINE puf_i32 puf_load_int(const int32_t *from) {
 }
 
 PUF_INLINE puf_i32 puf_load_bytes(const uint8_t *from) {
-#if PUF_LANES == 8
+#if PUF_LANES == 16
+    puf_i32 v;
+    for (int lane = 0; lane < PUF_LANES; lane++) v[lane] = from[lane];
+    return v;
+#elif PUF_LANES == 8
     return (puf_i32)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(const void *)from));
 #else
     return (puf_i32){from[0], from[1], from[2], from[3]};
@@ -83,7 +105,9 @@ PUF_INLINE void puf_store_flags(uint8_t *to, puf_i32 mask) {
 
 // Bit i is set where lane i of the mask is.
 PUF_INLINE unsigned puf_mask_bits(puf_i32 mask) {
-#ifdef PUF_X86
+#if PUF_LANES == 16
+    return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(PUF_X86)
     return (unsigned)PUF_X86(movemask_ps)((puf_f32)mask);
 #else
     return (unsigned)((mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8));
@@ -116,8 +140,10 @@ PUF_INLINE puf_i32 puf_to_int(puf_f32 x) { return __builtin_convertvector(x, puf
 
 // a * b + c, with one rounding on AVX2. The build never fuses the operators by itself.
 PUF_INLINE puf_f32 puf_fma(puf_f32 a, puf_f32 b, puf_f32 c) {
-#if PUF_LANES == 8
-    return _mm256_fmadd_ps(a, b, c);
+#if PUF_LANES >= 8
+    return PUF_X86(fmadd_ps)(a, b, c);
+#elif defined(PUF_KERNELS_NEON)
+    return vfmaq_f32(c, a, b);
 #else
     return a * b + c;
 #endif
@@ -217,12 +243,19 @@ PUF_INLINE void puf_sincos(puf_f32 x, puf_f32 *sine, puf_f32 *cosine) {
 
 // ---- Between rows and lanes
 
-#if PUF_LANES == 8
-#define PUF_SHUFFLE4(a, b, i, j, k, l)                                                \
-    __builtin_shufflevector(a, b, i + (i & 4), j + (j & 4), k + (k & 4), l + (l & 4), \
-                            i + (i & 4) + 4, j + (j & 4) + 4, k + (k & 4) + 4, l + (l & 4) + 4)
+// In each run of four lanes, picks from a's four (0 to 3) and b's (4 to 7).
+#define PUF_SHUFFLE4(a, b, ...) __builtin_shufflevector(a, b, PUF_IN_EACH_RUN(__VA_ARGS__))
+#define PUF_PICK(run, i) (4 * run + i % 4 + i / 4 * PUF_LANES)
+#define PUF_IN_RUN(run, i, j, k, l) \
+    PUF_PICK(run, i), PUF_PICK(run, j), PUF_PICK(run, k), PUF_PICK(run, l)
+#if PUF_LANES == 16
+#define PUF_IN_EACH_RUN(...)                                                            \
+    PUF_IN_RUN(0, __VA_ARGS__), PUF_IN_RUN(1, __VA_ARGS__), PUF_IN_RUN(2, __VA_ARGS__), \
+        PUF_IN_RUN(3, __VA_ARGS__)
+#elif PUF_LANES == 8
+#define PUF_IN_EACH_RUN(...) PUF_IN_RUN(0, __VA_ARGS__), PUF_IN_RUN(1, __VA_ARGS__)
 #else
-#define PUF_SHUFFLE4(a, b, i, j, k, l) __builtin_shufflevector(a, b, i, j, k, l)
+#define PUF_IN_EACH_RUN(...) PUF_IN_RUN(0, __VA_ARGS__)
 #endif
 #if !defined(__clang__) && __GNUC__ < 12
 #define __builtin_shufflevector(a, b, ...) __builtin_shuffle(a, b, (puf_i32){__VA_ARGS__})
@@ -244,7 +277,12 @@ PUF_INLINE void puf_transpose4(puf_f32 v[4]) {
 PUF_INLINE void puf_load_columns4(const float *rows, size_t stride, puf_f32 columns[4]) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; i++) {
-#if PUF_LANES == 8
+#if PUF_LANES == 16
+        columns[i] = _mm512_castps128_ps512(_mm_loadu_ps(rows + i * stride));
+        columns[i] = _mm512_insertf32x4(columns[i], _mm_loadu_ps(rows + (i + 4) * stride), 1);
+        columns[i] = _mm512_insertf32x4(columns[i], _mm_loadu_ps(rows + (i + 8) * stride), 2);
+        columns[i] = _mm512_insertf32x4(columns[i], _mm_loadu_ps(rows + (i + 12) * stride), 3);
+#elif PUF_LANES == 8
         columns[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(rows + i * stride)),
                                           _mm_loadu_ps(rows + (i + 4) * stride), 1);
 #else
@@ -264,7 +302,9 @@ PUF_INLINE void puf_store_columns4(float *rows, size_t stride, const puf_f32 col
         _mm_storeu_ps(rows + i * stride, _mm256_castps256_ps128(v[i]));
         _mm_storeu_ps(rows + (i + 4) * stride, _mm256_extractf128_ps(v[i], 1));
 #else
-        puf_store(rows + i * stride, v[i]);
+        for (size_t run = 0; run < PUF_LANES; run += 4) {
+            memcpy(rows + (i + run) * stride, (const float *)&v[i] + run, 4 * sizeof(float));
+        }
 #endif
     }
 }
@@ -277,7 +317,7 @@ PUF_INLINE void puf_store_columns(float *rows, const puf_f32 *columns, size_t co
         puf_store_columns4(rows + count - 4, count, columns + count - 4);
         return;
     }
-    if (count == 2) {
+    if (count == 2 && PUF_LANES <= 8) {
         puf_f32 halves[2];
 #if PUF_LANES == 8
         halves[0] = __builtin_shufflevector(columns[0], columns[1], 0, 8, 1, 9, 2, 10, 3, 11);

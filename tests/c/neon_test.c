@@ -1,0 +1,90 @@
+// Built for aarch64 and run there, or under qemu. The NEON kernels must give the baseline's
+// gradient, and the same Muon step; through SIMDe, both sets also meet the float64 oracle.
+#include <assert.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "system/system.h"
+#include "train/kernels.h"
+
+// Multiples of 8, so that nothing is padded; and not of 16, so that products have narrow edges.
+enum { OBS = 24, WIDTH = 72, ACTIONS = 5, HORIZON = 3, ROWS = 48, STEPS = HORIZON * ROWS };
+enum { FLOATS = 1 << 15, STRIPS = STEPS / PUF_STRIP_ROWS, BIASES = 14000, PARAMETERS = 14400 };
+
+static float *random_floats(size_t count, float scale) {
+    float *values = puf_allocate(count * sizeof *values);
+    for (size_t i = 0; i < count; i++) values[i] = scale * (float)(2 * drand48() - 1);
+    return values;
+}
+
+static PufLayer layer(PufLayerKind kind, PufActivation activation, int inputs, int outputs,
+                      int64_t weights, int64_t bias) {
+    return (PufLayer){.kind = kind,
+                      .activation = activation,
+                      .outputs = outputs,
+                      .matrices = {{inputs, outputs, weights, bias, -1}, {0, 0, -1, -1, -1}}};
+}
+
+// Gives the weights after a step, followed by the gradient.
+static float *learn(const PufKernels *kernels) {
+    srand48(1);
+    PufLayer layers[] = {layer(PUF_LINEAR, PUF_RELU, OBS, WIDTH, 0, BIASES),
+                         layer(PUF_LINEAR, PUF_TANH, WIDTH, WIDTH, 2048, BIASES + 80),
+                         layer(PUF_OUTPUT, PUF_IDENTITY, WIDTH, ACTIONS + 1, 8192, BIASES + 160)};
+    PufNetwork net = {.obs_size = OBS,
+                      .obs_type = PUF_FLOAT32,
+                      .obs_clip = 10,
+                      .head = {.dims = 1, .sizes = {ACTIONS}, .outputs = ACTIONS},
+                      .towers = {{.layers = layers, .count = 3, .inputs = OBS}},
+                      .tower_count = 1,
+                      .parameters = PARAMETERS};
+    kernels->lay_out(&net);
+    float *weights = random_floats(2 * FLOATS, 0.3f), *gradient = weights + FLOATS;
+    float *transposed = random_floats(net.transposed_floats, 0);
+    memset(gradient, 0, FLOATS * sizeof *gradient);
+    for (int i = 0; i < OBS; i++) weights[PARAMETERS + OBS + i] = 1;  // the observations' scale
+    kernels->transpose(layers[1].matrices, weights, transposed, (PufShare){0, 1});
+
+    uint8_t active[STEPS + ROWS];
+    int32_t actions[STEPS], pieces[STRIPS], places[WIDTH * OBS];
+    float log_probs[STEPS];
+    for (int i = 0; i < STEPS + ROWS; i++) active[i] = i % 11 != 0;
+    for (int i = 0; i < STEPS; i++) actions[i] = i % ACTIONS, log_probs[i] = -1.6f;
+    for (int i = 0; i < STRIPS; i++) pieces[i] = i;
+    for (int i = 0; i < WIDTH * OBS; i++) places[i] = i;
+    const PufRollout rollout = {.segments = 1,
+                                .horizon = HORIZON,
+                                .rows = ROWS,
+                                .obs = (char *)random_floats((STEPS + ROWS) * OBS, 1),
+                                .active = active,
+                                .values = random_floats(STEPS + ROWS, 1),
+                                .actions = (char *)actions,
+                                .log_probs = log_probs};
+    const PufObjective objective = {
+        random_floats(STEPS, 1), NULL, 0, 1, 0.2f, INFINITY, 0.5f, 0.01f};
+    kernels->gradient(
+        &(PufShard){&net, weights, transposed, &rollout, &objective, pieces, STRIPS, gradient},
+        puf_allocate(kernels->workspace_bytes(&net, HORIZON)));
+
+    PufTensor tensor = {places, WIDTH, OBS, NULL};
+    tensor.workspace = puf_allocate(kernels->muon_workspace_bytes(&tensor));
+    const PufTrained trained = {weights, random_floats(FLOATS, 0), NULL, gradient};
+    for (int stage = 0; stage < PUF_MUON_STAGES; stage++) {
+        kernels->muon(&trained, &tensor, &(PufStep){1, 0.9f, 0, 0, 1, 1}, stage, (PufShare){0, 1});
+    }
+    return weights;
+}
+
+extern const PufKernels puf_kernels_baseline, puf_kernels_neon;
+
+int main(void) {
+    puf_enter_float_mode();
+    const float *expected = learn(&puf_kernels_baseline), *found = learn(&puf_kernels_neon);
+    int rounded_otherwise = 0;
+    for (int i = 0; i < 2 * FLOATS; i++) {
+        assert(fabsf(found[i] - expected[i]) <= 1e-4f * (1 + fabsf(expected[i])));
+        rounded_otherwise += found[i] != expected[i];
+    }
+    assert(rounded_otherwise > 1000);  // so the multiply-adds are fused
+    puts("neon_test passed");
+}

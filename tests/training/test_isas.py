@@ -1,0 +1,32 @@
+"""Runs move between instruction sets, whose kernels lay the weights out differently."""
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from support import KEEP_ALL, SMALL, rewind
+
+import puffer
+from puffer.building.isa import current_isa
+
+NETWORKS = {
+    "mlp": {"policy.hidden_size": 20, "train.optimizer": "muon"},
+    "lstm": {"policy.hidden_size": 20, "policy.network": "lstm"},
+}
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_a_checkpoint_moves_to_another_isa_and_back(kernel_isa, network, monkeypatch):
+    monkeypatch.setenv("PUFFER_ISA", "baseline")
+    puffer.train("memory", SMALL | KEEP_ALL | NETWORKS[network], run_dir="run")
+    expected = load_file("run/policy.safetensors")
+    for epoch, isa in (5, kernel_isa), (7, "baseline"):
+        rewind("run", epoch)
+        monkeypatch.setenv("PUFFER_ISA", isa)
+        puffer.train(resume="run")
+        for name, found in load_file("run/policy.safetensors").items():
+            np.testing.assert_allclose(found, expected[name], rtol=1e-3, atol=1e-3)
+
+
+def test_sets_that_are_not_proven_are_never_the_default(monkeypatch):
+    monkeypatch.delenv("PUFFER_ISA", raising=False)
+    assert current_isa() in ("baseline", "avx2")
