@@ -131,7 +131,10 @@ class TrainSettings:
     )
     backend: str = _choice("auto", "native", "torch", help="the learner; auto prefers native")
     collector: str = _choice("auto", "fused", "stepped", help="auto prefers fused")
-    device: str = _text("cpu", "torch's device: cpu, cuda, cuda:1, mps...")
+    device: str = _text("cpu", "where the policy learns: cpu, cuda, cuda:1, mps...")
+    acting_device: str | None = _field(
+        Parameter(str, None, "where it acts; auto is the CPU for a small network", unset="auto")
+    )
     torch_threads: int = _whole(1, 1, 1024, "torch's own threads, which use OpenMP")
     horizon: int = _whole(32, 1, 2**24, "steps of each agent in a rollout", fixed=True)
     minibatch_size: int = _whole(1024, 1, 2**62, "samples in a gradient step, over all ranks")

@@ -10,6 +10,7 @@ from puffer._core import bindings
 from puffer.config.schema import Config
 from puffer.errors import BadInput
 from puffer.experience.task_plan import plan_blocks
+from puffer.policy.placement import acting_place
 from puffer.report.announce import announce
 from puffer.report.formats import several
 from puffer.tasks.dealer import Dealer
@@ -91,6 +92,9 @@ def _python_envs(config: Config, count: int, shard: Shard, threads: int, recordi
 
 
 def _buffers(config: Config, blocks: int, usual: int) -> int:
+    if acting_place(config).device != "cpu":
+        # One steps while the device decides for the other. More would only shrink its batches.
+        usual = min(usual, 2)
     buffers, settings = config.vec.num_buffers or usual, config.collector
     if settings.mode != "window":
         return buffers

@@ -18,6 +18,10 @@ from puffer.policy.module import Policy
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
 
+# These run ahead of Python, which must not stop to read a result. So an update that has to end
+# early goes on, with steps that change nothing. Their fused Adam can be told to skip.
+QUEUED_DEVICES = ("cuda",)
+
 
 class TorchBackend:
     name = "torch"
@@ -53,21 +57,27 @@ class TorchBackend:
         reduce: Reduce | None = None,
     ) -> Descended:
         samples = Samples(rollout, objective, self._device)
-        steps, norms, sums = 0, 0.0, torch.zeros_like(self._sums)
-        for pieces in minibatches:
-            self._compute_gradient(samples.batches(pieces), objective)
+        queued = self._device.type in QUEUED_DEVICES
+        totals = self._sums.new_zeros(2 + len(LOSS_SUMS))  # steps, norms, and then those
+        halted = failed = self._sums.new_zeros((), dtype=torch.bool)
+        for index, batches in enumerate(samples.minibatches(minibatches)):
+            self._compute_gradient(batches, objective)
             if reduce:
                 reduce(self._gradient)
-            if steps and self._has_moved_too_far():
+            rows = self._sums[0].clamp(min=1)
+            norm = self._gradient[: -len(LOSS_SUMS)].norm() / rows
+            failed = failed | (~halted & ~norm.isfinite())
+            halted = halted | failed
+            if index and (target := self._settings.target_kl) is not None:
+                halted = halted | (self._sums[LOSS_SUMS.index("approx_kl")] > target * rows)
+            if not queued and halted:
                 break
-            if not math.isfinite(norm := self._apply_gradient(learning_rate, first_step + steps)):
-                return Descended(steps, norms, sums.tolist(), False)
-            steps, norms, sums = steps + 1, norms + norm, sums + self._sums
-        return Descended(steps, norms, sums.tolist(), True)
-
-    def _has_moved_too_far(self) -> bool:
-        target, kl = self._settings.target_kl, self._sums[LOSS_SUMS.index("approx_kl")]
-        return target is not None and float(kl) > target * max(float(self._sums[0]), 1)
+            found = torch.cat([torch.stack([torch.ones_like(norm), norm]), self._sums])
+            totals += found.masked_fill(halted, 0)
+            scale = ((self._settings.max_grad_norm or math.inf) / (norm + 1e-6)).clamp(max=1) / rows
+            self._step(scale, learning_rate, first_step + index, halted if queued else None)
+        failure, steps, norms, *sums = torch.cat([failed[None].to(totals), totals]).tolist()
+        return Descended(round(steps), norms, sums, not failure)
 
     @denormals_flushed()
     def _compute_gradient(self, batches: Iterable[Sequences], objective: Objective) -> None:
@@ -80,13 +90,11 @@ class TorchBackend:
 
     @torch.no_grad()
     @denormals_flushed()
-    def _apply_gradient(self, learning_rate: float, step: int) -> float:
-        settings, gradient = self._settings, self._gradient[: -len(LOSS_SUMS)]
-        rows = max(float(self._sums[0]), 1)
-        norm = float(gradient.norm()) / rows
-        if not math.isfinite(norm):
-            return norm
-        gradient *= min(1, (settings.max_grad_norm or math.inf) / (norm + 1e-6)) / rows
+    def _step(self, scale: Tensor, learning_rate: float, step: int, halted: Tensor | None) -> None:
+        settings = self._settings
+        self._gradient.mul_(scale)
+        if halted is not None:
+            self._gradient.masked_fill_(halted, 0)
         tensors = (self._trained, self._gradients, *self._moments.values())
         for_adam = []
         mark_progress(COMPUTING)
@@ -94,14 +102,18 @@ class TorchBackend:
             if settings.optimizer == "muon" and parameter.ndim > 1:
                 momentum = self._moments["momentum"][name]
                 muon_step(
-                    parameter, self._gradients[name], momentum, settings.momentum, learning_rate
+                    parameter,
+                    self._gradients[name],
+                    momentum,
+                    settings.momentum,
+                    learning_rate,
+                    halted,
                 )
             else:
                 for_adam.append(name)
         weights, gradients, momenta, variances = ([t[name] for name in for_adam] for t in tensors)
-        adam_step(weights, gradients, momenta, variances, settings, learning_rate, step)
+        adam_step(weights, gradients, momenta, variances, settings, learning_rate, step, halted)
         mark_progress()
-        return norm
 
     @torch.no_grad()
     @denormals_flushed()

@@ -6,19 +6,20 @@ from puffer.errors import BadInput
 from puffer.learning.backend import Backend
 from puffer.learning.native import NativeBackend
 from puffer.policy.architecture import Architecture
-from puffer.policy.placement import obstacle_to_c, torch_device
+from puffer.policy.placement import learning_place, obstacle_to_c, torch_device
 from puffer.policy.weights import Weights
 
 
 def open_backend(
     architecture: Architecture, weights: Weights, settings: TrainSettings, pool: Pool
 ) -> Backend:
-    obstacle = obstacle_to_c(architecture, settings)
+    place = learning_place(settings)
+    obstacle = obstacle_to_c(architecture, place)
     if obstacle and settings.backend == "native":
         raise BadInput(f"train.backend = native cannot run {obstacle}: use auto or torch")
     if not obstacle and settings.backend != "torch":
         return NativeBackend(architecture, weights, settings, pool)
-    device = torch_device(settings)
+    device = torch_device(place, settings)
     from puffer.learning.autograd import TorchBackend
     from puffer.policy.module import build_policy
 

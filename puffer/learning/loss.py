@@ -27,17 +27,6 @@ class Sequences(NamedTuple):
     initial_state: Tensor | None  # [rows, state_size]
 
 
-def unroll(policy: Policy, batch: Sequences) -> tuple[Tensor, Tensor]:
-    """Gives outputs [steps * rows, outputs] and values [steps * rows]."""
-    state, outputs, values = batch.initial_state, [], []
-    for obs, active, ended in zip(batch.obs, batch.active, batch.ended, strict=True):
-        output, value, state = policy(obs, state, active)
-        state = state.masked_fill(ended[:, None], 0)
-        outputs.append(output)
-        values.append(value)
-    return (outputs[0], values[0]) if len(values) == 1 else (torch.cat(outputs), torch.cat(values))
-
-
 def assess(
     policy: Policy, outputs: Tensor, masks: Tensor, actions: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -62,7 +51,7 @@ def assess(
 
 def ppo_loss(policy: Policy, batch: Sequences, objective: Objective) -> tuple[Tensor, Tensor]:
     """Gives the loss and the LOSS_SUMS, all summed over active rows."""
-    outputs, values = unroll(policy, batch)
+    outputs, values = policy.unroll(batch.obs, batch.initial_state, batch.active, batch.ended)
     log_probs, entropy = assess(
         policy, outputs, batch.masks.flatten(0, 1), batch.actions.flatten(0, 1)
     )

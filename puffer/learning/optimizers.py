@@ -1,4 +1,8 @@
-"""Adam and Muon in torch, over state that the caller owns."""
+"""Adam and Muon in torch, over state that the caller owns.
+
+`halted` is a flag on the device, or None. Where it is set, the gradient must be 0, and the step
+changes nothing.
+"""
 
 import math
 
@@ -17,14 +21,16 @@ def adam_step(
     settings: TrainSettings,
     learning_rate: float,
     step: int,
+    halted: Tensor | None,
 ) -> None:
     """Building an Optimizer would load torch's compiler and make a cache folder; this does not."""
     device = weights[0].device
-    fused = device.type in ("cpu", "cuda")
+    fused = device.type == "cpu" or halted is not None
     taken = torch.full((len(weights),), step - 1.0, device=device if fused else "cpu")
     adam(
         *(weights, gradients, momenta, variances, [], list(taken)),
         fused=fused,
+        found_inf=None if halted is None else halted.float(),
         amsgrad=False,
         beta1=settings.momentum,
         beta2=settings.beta2,
@@ -36,11 +42,19 @@ def adam_step(
 
 
 def muon_step(
-    weight: Tensor, gradient: Tensor, momentum: Tensor, beta: float, learning_rate: float
+    weight: Tensor,
+    gradient: Tensor,
+    momentum: Tensor,
+    beta: float,
+    learning_rate: float,
+    halted: Tensor | None,
 ) -> None:
     """torch.optim.Muon works in bfloat16, and refuses convolutions; this takes them as matrices."""
-    momentum.mul_(beta).add_(gradient)
+    decay = beta if halted is None else momentum.new_ones(()).where(halted, beta)
+    momentum.mul_(decay).add_(gradient)
     update = gradient.add(momentum, alpha=beta).flatten(1)
+    if halted is not None:
+        update.masked_fill_(halted, 0)
     rows, columns = update.shape
     rate = learning_rate * math.sqrt(max(1, rows / columns))
     weight.sub_(orthogonalize(update).reshape(weight.shape), alpha=rate)

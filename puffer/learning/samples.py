@@ -1,7 +1,7 @@
 """A rollout on torch's device, from which minibatches take only the rows that count."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -23,6 +23,9 @@ class Samples:
 
         self._shape, self._device = rollout.shape, device
         self._active = rollout.active.reshape(-1)
+        steps = self._shape.horizon if self._shape.state_size else 1
+        self._offsets = self._shape.rows * np.arange(steps)[:, None]  # of a sequence's steps
+        self._offsets_on_device = torch.from_numpy(self._offsets).to(device)
         self._whole = Sequences(
             obs=flat(rollout.obs),
             masks=flat(rollout.masks),
@@ -38,26 +41,31 @@ class Samples:
             else None,
         )
 
-    def batches(self, pieces: np.ndarray) -> Iterator[Sequences]:
+    def minibatches(self, pieces_of_each: Sequence[np.ndarray]) -> Iterator[Iterator[Sequences]]:
+        """Each as a few batches. Their places go to the device in one copy, before the first."""
+        chosen = [self._starts(pieces) for pieces in pieces_of_each]
+        uploaded = torch.from_numpy(np.concatenate(chosen)).to(self._device)
+        for starts in uploaded.split([len(each) for each in chosen]):
+            parts = starts.split(CPU_ROWS) if starts.is_cpu else [starts]
+            yield (self._take(part) for part in parts if len(part))
+
+    def _starts(self, pieces: np.ndarray) -> np.ndarray:
         """The pieces' active rows; for a recurrent network, their agents that are ever active."""
         horizon, width = self._shape.horizon, self._shape.rows
         starts = (pieces.astype(np.int64)[:, None] * STRIP_ROWS + np.arange(STRIP_ROWS)).ravel()
+        seen = starts + starts // (horizon * width) * width + self._offsets
+        kept: np.ndarray = starts[self._active[seen].any(axis=0)]
+        return kept
+
+    def _take(self, starts: Tensor) -> Sequences:
+        def take(rows: Tensor, index: Tensor) -> Tensor:
+            return rows.index_select(0, index.flatten()).reshape(*index.shape, *rows.shape[1:])
+
+        horizon, width = self._shape.horizon, self._shape.rows
+        earlier = starts // (horizon * width) * width  # agents, in the segments before
         # Indices [steps, rows] in arrays of `horizon` steps, and in those with one step more.
-        acted = starts + width * np.arange(horizon if self._shape.state_size else 1)[:, None]
-        segments = starts // (horizon * width)
-        seen = acted + segments * width
-        agents = segments * width + starts % width
-        kept = np.flatnonzero(self._active[seen].any(axis=0))
-        most = CPU_ROWS if self._device.type == "cpu" else len(starts) + 1
-        for first in range(0, len(kept), most):
-            some = kept[first : first + most]
-            yield self._take(acted[:, some], seen[:, some], agents[some])
-
-    def _take(self, acted: np.ndarray, seen: np.ndarray, agents: np.ndarray) -> Sequences:
-        def take(rows: Tensor, index: np.ndarray) -> Tensor:
-            flat_index = torch.from_numpy(index.ravel()).to(self._device)
-            return rows.index_select(0, flat_index).reshape(*index.shape, *rows.shape[1:])
-
+        acted = starts + self._offsets_on_device
+        seen, agents = acted + earlier, earlier + starts % width
         whole = self._whole
         return Sequences(
             obs=take(whole.obs, seen),

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import towers_of
+from puffer.policy.recurrent import Timeline
 from puffer.policy.trunk import Trunk
 from puffer.policy.weights import Weights
 from puffer.system.imports import import_object
@@ -51,15 +52,37 @@ class Policy(nn.Module):
         """
         if state is None:
             state = self.obs_scale.new_zeros(len(obs), self.state_size)
-        inputs = self._scaled(obs, active)
-        states = state.to(inputs).tensor_split(1 + self.architecture.separate_critic, 1)
-        features, following = _run(self.trunk, self._for_actor(inputs), states[0])
-        outputs = self.actor(features)
-        if self.critic_trunk is not None:
-            features, critics = _run(self.critic_trunk, inputs, states[1])
-            following = torch.cat([following, critics], 1)
+        outputs, values, following = self._through_towers(self._scaled(obs, active), state)
         if self.state_size and active is not None:
             following = torch.where(active[:, None], following, state)
+        return outputs, values, following
+
+    def unroll(
+        self, obs: Tensor, state: Tensor | None, active: Tensor, ended: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """From sequences [steps, rows, ...] to outputs and values [steps * rows, ...]."""
+        if state is None:
+            return self.forward(obs.flatten(0, 1), None, active.flatten())[:2]
+        if self.architecture.is_built_in:
+            inputs = self._scaled(obs.flatten(0, 1), active.flatten())
+            return self._through_towers(inputs, state, Timeline.of(active, ended))[:2]
+        outputs, values = [], []
+        for step in range(len(obs)):
+            output, value, state = self.forward(obs[step], state, active[step])
+            state = state.masked_fill(ended[step, :, None], 0)
+            outputs.append(output)
+            values.append(value)
+        return torch.cat(outputs), torch.cat(values)
+
+    def _through_towers(
+        self, inputs: Tensor, state: Tensor, *timeline: Timeline
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        states = state.to(inputs).tensor_split(1 + self.architecture.separate_critic, 1)
+        features, following = _run(self.trunk, self._for_actor(inputs), states[0], *timeline)
+        outputs = self.actor(features)
+        if self.critic_trunk is not None:
+            features, critics = _run(self.critic_trunk, inputs, states[1], *timeline)
+            following = torch.cat([following, critics], 1)
         return outputs, self.critic(features)[:, 0], following
 
     def _scaled(self, obs: Tensor, active: Tensor | None) -> Tensor:
@@ -122,8 +145,10 @@ def build_policy(architecture: Architecture, seed: int = 0) -> Policy:
         return Policy(architecture)
 
 
-def _run(trunk: nn.Module, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    features, state = trunk(inputs, state) if state.shape[1] else (trunk(inputs), state)
+def _run(
+    trunk: nn.Module, inputs: Tensor, state: Tensor, *timeline: Timeline
+) -> tuple[Tensor, Tensor]:
+    features, state = trunk(inputs, state, *timeline) if state.shape[1] else (trunk(inputs), state)
     return features, state
 
 

@@ -9,7 +9,7 @@ import torch
 from puffer.errors import BadInput
 
 
-def prepare_torch(device: str, threads: int) -> torch.device:
+def prepare_torch(device: str, threads: int, key: str = "train.device") -> torch.device:
     """Plain `cuda` becomes the calling thread's GPU, which other threads may then use."""
     if torch.get_num_threads() != threads:
         torch.set_num_threads(threads)
@@ -18,7 +18,7 @@ def prepare_torch(device: str, threads: int) -> torch.device:
         trial.cpu()
     except Exception as error:  # each backend has its own kind
         reason = str(error).strip().partition("\n")[0][:200]
-        raise BadInput(f"train.device {device!r} cannot be used here: {reason}") from None
+        raise BadInput(f"{key} {device!r} cannot be used here: {reason}") from None
     return trial.device
 
 

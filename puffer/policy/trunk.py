@@ -12,26 +12,7 @@ from torch import Tensor, nn
 
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import Layer, Tower
-
-
-class MinGRUCell(nn.Linear):
-    """MinGRU (Feng et al., 2024) with a highway connection."""
-
-    def __init__(self, size: int) -> None:
-        super().__init__(size, 3 * size, bias=False)
-
-    def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        candidate, update, highway = self(inputs).chunk(3, 1)
-        target = torch.where(candidate >= 0, candidate + 0.5, candidate.sigmoid())
-        state = torch.lerp(state, target, update.sigmoid())
-        return torch.lerp(inputs, state, highway.sigmoid()), state
-
-
-class LSTMCell(nn.LSTMCell):
-    def step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        outputs, cell = self(inputs, state.chunk(2, 1))
-        return outputs, torch.cat([outputs, cell], 1)
-
+from puffer.policy.recurrent import LSTMCell, MinGRUCell, Timeline
 
 MODULES: dict[str, Callable[[Layer], nn.Module]] = {
     "linear": lambda layer: nn.Linear(math.prod(layer.inputs), layer.outputs[0]),
@@ -76,12 +57,19 @@ class Trunk(nn.Module):
             return (seen - first.ids.start).nan_to_num().clamp(0, len(first.ids) - 1).long()
         return seen
 
-    def forward(self, obs: Tensor, state: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
+    def forward(
+        self, obs: Tensor, state: Tensor | None = None, timeline: Timeline | None = None
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """With a timeline, `obs` holds all its steps, and the state is given back as it came."""
         features, states, used = self._inputs(obs), [], 0
         for layer, module in self._steps:
             if isinstance(module, MinGRUCell | LSTMCell):
                 assert state is not None
-                features, own = module.step(features, state[:, used : used + layer.state_size])
+                own = state[:, used : used + layer.state_size]
+                if timeline:
+                    features = module.unroll(features, own, timeline)
+                else:
+                    features, own = module.step(features, own)
                 states.append(own)
                 used += layer.state_size
             else:

@@ -64,9 +64,8 @@ def saved_player(
         which = f"{file.origin.name}'s source" if file.origin.name else "the env"
         raise BadInput(f"{path} is not in its run's folder: name {which} with --env")
     # A run trained on a GPU can be played anywhere.
-    defaults = [
-        Entry(k, v, "eval") for k, v in (("train.device", "cpu"), ("train.backend", "auto"))
-    ]
+    anywhere = {"train.device": "cpu", "train.acting_device": "auto", "train.backend": "auto"}
+    defaults = [Entry(key, value, "eval") for key, value in anywhere.items()]
     cache = (run if run.holds_run else RunFolder(RUNS)).cache
     config = resolve(env, config_file, [*defaults, *overrides], saved=saved, spare_cache=cache)
     bindings.watch_env(config.definition.name, config.base.stall_timeout)

@@ -103,7 +103,12 @@ class Parameter:
 SEED = Parameter(int, 0, "seeds the envs, the weights and all sampling", 0, 2**64 - 1)
 THREADS = Parameter(int, None, "worker threads; auto is the usable CPUs", 1, 1024, unset="auto")
 BUFFERS = Parameter(
-    int, None, "groups of envs that step together; auto matches the threads", 1, 2**20, unset="auto"
+    int,
+    None,
+    "groups of envs that step together; auto is the threads, or 2 if a GPU acts",
+    1,
+    2**20,
+    unset="auto",
 )
 MAX_STEPS = Parameter(
     int, None, "an episode's time limit; auto is the env's own", 1, INT32_MAX, unset="auto"

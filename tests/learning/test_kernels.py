@@ -6,130 +6,14 @@ import math
 import numpy as np
 import pytest
 import torch
-from support import MASKED_QUIZ, QUIZ, collected
+from oracle import HEADS, Case, close
 
-from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Objective
 from puffer.learning.choice import open_backend
 from puffer.learning.optimizers import orthogonalize
 from puffer.learning.ppo import Learner, pieces_of
-from puffer.policy.module import build_policy
-from puffer.policy.packing import packing_of
-from puffer.policy.weights import PackedWeights, Version
+from puffer.policy.weights import Version
 from puffer.training.ranks import Ranks
-
-HEADS = {
-    "discrete": (QUIZ, {}),
-    "multi-discrete bytes": (QUIZ, {"env.dims": 3, "env.bytes": True}),
-    "gaussian": (QUIZ, {"env.dims": 2, "env.continuous": True, "train.normalize_obs": True}),
-    "masked": (MASKED_QUIZ, {"env.dims": 2}),
-}
-
-
-def close(actual, expected, name=""):
-    actual, expected = np.asarray(actual, float), np.asarray(expected, float)
-    assert np.isfinite(expected).all() and np.abs(expected).max() > 0, name
-    np.testing.assert_allclose(
-        actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), err_msg=name
-    )
-
-
-class Case:
-    """A rollout with every kind of ending and idling, and both backends just past its policy."""
-
-    def __init__(self, build_trainer, network, head="discrete", **more):
-        env, settings = HEADS[head]
-        sizes = {"policy.hidden_size": 13, "policy.num_layers": 2, "train.horizon": 11}
-        agents = {"vec.total_agents": 39, "env.agents": 3, "env.idle": 0.2}
-        agents |= {"train.normalize_rewards": False}
-        trainer = build_trainer(env, {"policy.network": network} | settings | sizes | agents | more)
-        self.config, self.architecture = trainer.config, trainer.architecture
-        self.pool, self.rng = trainer.batch.pool, np.random.default_rng(0)
-        self.behaviour = self.shaken(trainer.learner.version.weights, 0.2)
-        self.rollout = collected(trainer, self.behaviour, rollouts=2)
-        self.weights = self.shaken(self.behaviour, 0.08)
-        self.native = open_backend(self.architecture, self.weights, self.config.train, self.pool)
-        self.oracle = self.oracle_with(self.weights)
-
-    def shaken(self, weights, size):
-        def spread(weight):
-            return min(1, 4 / math.sqrt(weight[0].size))
-
-        return {
-            n: (w + size * spread(w) * self.rng.normal(size=w.shape)).astype("f")
-            for n, w in weights.items()
-        }
-
-    def oracle_with(self, weights):
-        policy = build_policy(self.architecture)
-        policy.load(weights)
-        return TorchBackend(policy.double(), self.config.train)
-
-    def objective(self):
-        shape = self.rollout.rewards.shape
-        advantages, importance = self.rng.normal(size=shape), self.rng.uniform(0, 2, shape)
-        return Objective(
-            advantages.astype("f"), importance.astype("f"), 0.1, 1.3, 0.1, 0.15, 0.7, 0.05
-        )
-
-    def gradient(self, backend, objective, pieces):
-        """Before it is averaged or clipped, and then the sums. The weights stay."""
-        seen = []
-        backend.descend(
-            self.rollout, objective, [pieces], 0, 1, lambda g: seen.append(np.asarray(g).copy())
-        )
-        return seen[0]
-
-    def pieces(self, count):
-        return np.random.default_rng(1).permutation(pieces_of(self.rollout))[:count]
-
-    def check_gradient(self, pieces=None):
-        objective, pieces = self.objective(), self.pieces(pieces)
-        ours = self.gradient(self.native, objective, pieces)
-        expected = self.gradient(self.oracle, objective, pieces)
-        close(ours[-6:], expected[-6:], "losses")
-        unpacked = PackedWeights(packing_of(self.architecture), scaling=False)
-        unpacked.array[:], offset = ours[:-6], 0
-        for name, parameter in self.oracle.policy.named_parameters():
-            own = expected[offset : (offset := offset + parameter.numel())]
-            close(unpacked[name].ravel(), own, name)
-        assert np.count_nonzero(ours[:-6]) == sum(map(np.count_nonzero, unpacked.values())), (
-            "padding"
-        )
-        return ours[-6:]
-
-    def check_outputs(self):
-        """Those that the collector stored, and those of reassessing."""
-        stored = self.outputs()
-        self.oracle_with(self.behaviour).reassess(self.rollout)
-        pairs = [*zip(stored, self.outputs(), strict=True)]
-        self.native.reassess(self.rollout)
-        native = self.outputs()
-        self.oracle.reassess(self.rollout)
-        for ours, expected in (*pairs, *zip(native, self.outputs(), strict=True)):
-            if len(expected):
-                close(ours, expected)
-
-    def check_steps(self):
-        objective, minibatches = self.objective(), [self.pieces(None)] * 3
-        ours, expected = (
-            backend.descend(self.rollout, objective, minibatches, 0.003, 1)
-            for backend in (self.native, self.oracle)
-        )
-        assert ours.steps == 3 and ours.norms == pytest.approx(expected.norms, rel=1e-3)
-        ours, expected = self.native.weights(), self.oracle.weights()
-        for name, _ in self.oracle.policy.named_parameters():
-            before = self.weights[name].astype(float)
-            np.testing.assert_allclose(
-                ours[name] - before, expected[name] - before, atol=2e-5, err_msg=name
-            )
-            assert np.abs(expected[name] - before).max() > 3e-5, name
-            close(self.native.moments()["momentum"][name], self.oracle.moments()["momentum"][name])
-
-    def outputs(self):
-        rollout, active = self.rollout, self.rollout.active
-        picked = rollout.values[active], rollout.log_probs[active[:, :-1]]
-        return *picked, rollout.final_values[rollout.truncated]
 
 
 @pytest.fixture
@@ -252,7 +136,7 @@ def test_the_weights_of_inputs_that_are_always_zero_are_never_read(new_case):
 def test_torch_runs_only_the_rows_that_count(new_case, network):
     case = new_case(network, **{"vec.total_agents": 3, "env.agents": 1, "env.idle": 0})
     rows = []
-    case.oracle.policy.register_forward_pre_hook(lambda _, given: rows.append(len(given[0])))
+    case.oracle.policy.trunk.register_forward_pre_hook(lambda _, given: rows.append(len(given[0])))
     case.gradient(case.oracle, case.objective(), case.pieces(None))
     assert sum(rows) == 3 * 11
     case.oracle.reassess(case.rollout)

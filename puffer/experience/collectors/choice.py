@@ -12,7 +12,7 @@ from puffer.experience.collectors.stepped import SteppedCollector
 from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import SegmentShape
 from puffer.policy.architecture import Architecture
-from puffer.policy.placement import obstacle_to_c, state_size, torch_device
+from puffer.policy.placement import acting_place, obstacle_to_c, state_size, torch_device
 from puffer.vector.native import NativeEnvs
 
 
@@ -25,15 +25,15 @@ def segment_shape(batch: EnvBatch, architecture: Architecture) -> SegmentShape:
 
 def collector_factory(batch: EnvBatch, carry: Carry) -> Callable[[int], Collector]:
     """Gives a function of the buffer."""
-    settings = batch.config.train
-    needs_torch = obstacle_to_c(carry.shape.architecture, settings)
+    settings, place = batch.config.train, acting_place(batch.config)
+    needs_torch = obstacle_to_c(carry.shape.architecture, place)
     obstacle = needs_torch if isinstance(batch.envs, NativeEnvs) else "an env written in Python"
     if obstacle and settings.collector == "fused":
         raise BadInput(f"train.collector = fused cannot run {obstacle}: use auto or stepped")
     if not needs_torch:
         stepped = obstacle or settings.collector == "stepped"
         return functools.partial(SteppedCollector if stepped else FusedCollector, batch, carry)
-    device = torch_device(settings)
+    device = torch_device(place, settings)
     from puffer.experience.collectors.in_torch import TorchCollector
 
     return functools.partial(TorchCollector, batch, carry, device=device)

@@ -51,12 +51,13 @@ class TorchCollector(SteppedCollector):
             outputs, values, state = self._policy(
                 self._tensor(seen.obs), self._states[lane.buffer], self._tensor(seen.active)
             )
-        rollout.values[at] = values.cpu().numpy()
+        answer = torch.cat([outputs, values[:, None]], 1).cpu().numpy()  # one wait for the device
+        rollout.values[at] = answer[:, -1]
         if step == self.shape.horizon:
             return
         self._states[lane.buffer], log_probs = state, np.empty(len(rows), np.float32)
         self._packing.core.sample(
-            outputs.cpu().numpy(),
+            np.ascontiguousarray(answer[:, :-1]),
             self._log_std,
             seen.masks,
             *self._draw(lane, step),
