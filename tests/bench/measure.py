@@ -57,6 +57,24 @@ def puffer_step(env, size, threads=None):
         )
 
 
+def default_over_best(size, cpus):
+    """The thread counts take many short turns, so that the machine's noise falls on all."""
+    import statistics
+
+    import puffer
+
+    counts = [None, *(1 << power for power in range((cpus - 1).bit_length()))]
+    rates = {puffer.make("cartpole", size, num_threads=count): [] for count in counts}
+    for envs in rates:
+        envs.reset()
+    actions = random_actions(envs.single_action_space, size)[:4]
+    for _ in range(15):
+        for envs, own in rates.items():
+            own.append(rate(envs.step, actions, size, 0.015))
+    medians = [statistics.median(own) for own in rates.values()]
+    return medians[0] / max(medians)
+
+
 def pufferlib_step(env, size):
     module = importlib.import_module(f"pufferlib.ocean.{env}.{env}")
     frameskip = {"breakout": {"frameskip": 4}, "pong": {"frameskip": 8}}.get(env, {})
@@ -108,11 +126,12 @@ def gymnax_step(env, size):
 # ---- Training
 
 
-def puffer_train(env, settings, seconds=2.0):
+def puffer_train(env, settings, seconds=2.0, isa=None):
     """Through the command line, which every version has. The first epochs are left out."""
     import subprocess
     from pathlib import Path
 
+    os.environ |= {"PUFFER_ISA": isa} if isa else {}
     endless = settings | {"train.total_timesteps": 2**60, "run-dir": "run"}
     command = [sys.executable, "-m", "puffer", "train", env]
     command += [f"--{key}={value}" for key, value in endless.items()]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import elsewhere
 import gauntlet
+import machine
 import modes
 import networks
 import speed
@@ -21,7 +22,7 @@ from puffer.system.machine import usable_cpus
 
 SUITES = {
     each.__name__: each
-    for module in (speed, networks, elsewhere, gauntlet, task_sets, modes)
+    for module in (speed, networks, elsewhere, gauntlet, task_sets, modes, machine)
     for each in module.SUITES
 }
 PEERS = ("pufferlib", "envpool", "gymnasium", "gymnax", "stable_baselines3", "rltools", "rejax")
