@@ -26,6 +26,10 @@ _TEXT, _EXTENT = 3, 4
 
 SKIP_BAD_LEVELS = Parameter(bool, False, "skip levels that are broken or too large, with a count")
 
+# Parameters that a bundled env gained after a release, each with the value at which it plays as it
+# did. At that value they are no part of its rules, so that the release's snapshots still load.
+_ADDED_PARAMETERS = {"pong": {"players": 1}}
+
 
 @dataclass(frozen=True)
 class Variant:
@@ -49,7 +53,10 @@ class Variant:
 
     def rules(self, with_path: bool = False) -> dict[str, Any]:
         """The parameters that its state depends on. Where its levels came from is none."""
-        rules = {k: v for k, v in self.values.items() if k != "skip_bad_levels"}
+        added = _ADDED_PARAMETERS.get(self.library.core.name, {}).items()
+        rules = {
+            k: v for k, v in self.values.items() if k != "skip_bad_levels" and (k, v) not in added
+        }
         return rules | {"levels": ""} if self.levels and not with_path else rules
 
 
