@@ -1,12 +1,13 @@
-// Pong against a paddle that follows the ball. The agent is on the right. Lengths are pixels, y
-// grows upward, and a position is a bottom-left corner. The paddles stand just outside the field.
+// Pong. Agent 0 is on the right; the left paddle follows the ball, or is agent 1. Lengths are
+// pixels, y grows upward, and a position is a bottom-left corner. The paddles stand just outside
+// the field.
 #include <puffer/columns.h>
 
 #define RETURN_REWARD 0.1f
 
 typedef struct {
     int32_t width, height, paddle_width, paddle_height, ball_width, ball_height;
-    int32_t max_score, frameskip;
+    int32_t max_score, frameskip, players;
     float paddle_speed, ball_initial_speed_x, ball_initial_speed_y;
     float ball_speed_y_increment, ball_max_speed_y;
     bool continuous;
@@ -28,10 +29,11 @@ static const PufParam PARAMS[] = {
     PUF_INT(max_score, 21, 1, 100000, "points that win a game"),
     PUF_INT(frameskip, 8, 1, 1000, "frames in a step; a point ends it early"),
     PUF_BOOL(continuous, false, "act with a direction in [-1, 1], not stay, up or down"),
+    PUF_INT(players, 1, 1, 2, "with 2, the left paddle is an agent too"),
     {0},
 };
 
-// The observation is these, scaled.
+// The game from agent 0's side. The observation is these, scaled.
 enum { OPPONENT, PADDLE, X, Y, VX, VY, LOST, WON, VARIABLES };
 enum { STAY, UP, DOWN, ACTIONS };
 
@@ -42,6 +44,7 @@ static const char *describe(void *untyped, PufSpec *spec) {
     if (config->ball_initial_speed_y > config->ball_max_speed_y) {
         return "ball_initial_speed_y must not exceed ball_max_speed_y";
     }
+    spec->agents = config->players;
     spec->obs_shape[0] = VARIABLES;
     spec->action_type = config->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_sizes[0] = ACTIONS;
@@ -72,13 +75,33 @@ PUF_INLINE void scale(const Config *config, const puf_f32 *game, puf_f32 *obs) {
     obs[WON] = game[WON] / (float)config->max_score;
 }
 
-static void observe(const PufBlock *block, int env) {
-    puf_f32 game[VARIABLES], obs[VARIABLES];
-    for (int i = 0; i < VARIABLES; i++) game[i] = puf_splat(puf_column(block, i)[env]);
-    scale(block->config, game, obs);
-    for (int i = 0; i < VARIABLES; i++) ((float *)puf_row_obs(block, env))[i] = obs[i][0];
+// Fills obs[players][VARIABLES]. Agent 1 sees the field in a mirror, and so is on the right too.
+PUF_INLINE void view(const Config *config, int players, const puf_f32 *game, puf_f32 *obs) {
+    scale(config, game, obs);
+    if (players == 1) return;
+    const puf_f32 mirrored[VARIABLES] = {
+        [OPPONENT] = game[PADDLE],
+        [PADDLE] = game[OPPONENT],
+        [X] = (float)(config->width - config->ball_width) - game[X],
+        [Y] = game[Y],
+        [VX] = -game[VX],
+        [VY] = game[VY],
+        [LOST] = game[WON],
+        [WON] = game[LOST],
+    };
+    scale(config, mirrored, obs + VARIABLES);
 }
 
+static void observe(const PufBlock *block, int env) {
+    const int players = block->spec->agents;
+    puf_f32 game[VARIABLES], obs[2 * VARIABLES];
+    for (int i = 0; i < VARIABLES; i++) game[i] = puf_splat(puf_column(block, i)[env]);
+    view(block->config, players, game, obs);
+    float *rows = puf_row_obs(block, env * players);
+    for (int i = 0; i < players * VARIABLES; i++) rows[i] = obs[i][0];
+}
+
+// To a lone agent, or to either of two at random.
 static void serve(const PufBlock *block, int env) {
     const Config *config = block->config;
     const float paddles = (float)(config->height - config->paddle_height) / 2;
@@ -88,6 +111,11 @@ static void serve(const PufBlock *block, int env) {
     puf_column(block, Y)[env] = (float)(config->height - config->ball_height) / 2;
     puf_column(block, VX)[env] = config->ball_initial_speed_x;
     puf_column(block, VY)[env] = way * config->ball_initial_speed_y;
+    if (config->players == 2 && puf_rng_below(&block->rngs[env], 2)) {
+        const float right = (float)(config->width - config->ball_width);
+        puf_column(block, X)[env] = right - puf_column(block, X)[env];
+        puf_column(block, VX)[env] = -config->ball_initial_speed_x;
+    }
 }
 
 static void reset(const PufBlock *block, int env, const PufTask *task) {
@@ -96,11 +124,16 @@ static void reset(const PufBlock *block, int env, const PufTask *task) {
     serve(block, env);
 }
 
-// ---- Stepping
+// ---- Stepping. `players` is a constant in each copy of these functions, and so costs nothing.
+
+// The direction of each paddle that is an agent, from -1 to 1.
+typedef struct {
+    puf_f32 right, left;
+} Steering;
 
 // What the frames of a step have brought. After a point an env plays on, to no effect.
 typedef struct {
-    puf_f32 reward;
+    puf_f32 bonus;  // for returns; only a lone agent is paid it
     puf_i32 won, lost;
 } Rally;
 
@@ -109,18 +142,23 @@ PUF_INLINE puf_i32 covers(const Config *config, puf_f32 paddle, puf_f32 ball) {
            (ball < paddle + (float)config->paddle_height);
 }
 
-PUF_INLINE void move_paddles(const Config *config, puf_f32 direction, puf_f32 *game) {
+PUF_INLINE void move_paddles(const Config *config, int players, Steering steering, puf_f32 *game) {
     const float half = (float)config->paddle_height / 2, top = (float)config->height - half;
     const float speed = config->paddle_speed;
-    const puf_f32 level = game[Y] + ((float)config->ball_height / 2 - half);
-    game[OPPONENT] += puf_clamp(level - game[OPPONENT], -speed, speed);
-    game[PADDLE] = puf_clamp(game[PADDLE] + speed * direction, -half, top);
+    if (players == 2) {
+        game[OPPONENT] = puf_clamp(game[OPPONENT] + speed * steering.left, -half, top);
+    } else {
+        const puf_f32 level = game[Y] + ((float)config->ball_height / 2 - half);
+        game[OPPONENT] += puf_clamp(level - game[OPPONENT], -speed, speed);
+    }
+    game[PADDLE] = puf_clamp(game[PADDLE] + speed * steering.right, -half, top);
 }
 
-PUF_INLINE void play_frame(const Config *config, puf_f32 direction, puf_f32 *game, Rally *rally) {
+PUF_INLINE void play_frame(const Config *config, int players, Steering steering, puf_f32 *game,
+                           Rally *rally) {
     const float right = (float)(config->width - config->ball_width);
     const float top = (float)(config->height - config->ball_height);
-    move_paddles(config, direction, game);
+    move_paddles(config, players, steering, game);
     const puf_f32 x = game[X] + game[VX], y = game[Y] + game[VY];
     game[X] = puf_clamp(x, 0, right);
     game[Y] = puf_clamp(y, 0, top);
@@ -129,36 +167,63 @@ PUF_INLINE void play_frame(const Config *config, puf_f32 direction, puf_f32 *gam
     game[VX] = puf_select(at_left | at_right, -game[VX], game[VX]);
 
     const puf_i32 returned = live & at_right & covers(config, game[PADDLE], game[Y]);
-    const puf_f32 spin = puf_where(returned, config->ball_speed_y_increment * direction);
+    const puf_i32 came_back = live & at_left & covers(config, game[OPPONENT], game[Y]);
+    puf_f32 spin = puf_where(returned, config->ball_speed_y_increment * steering.right);
+    if (players == 2) spin += puf_where(came_back, config->ball_speed_y_increment * steering.left);
     game[VY] = puf_clamp(game[VY] + spin, -config->ball_max_speed_y, config->ball_max_speed_y);
-    rally->reward += puf_where(returned, puf_splat(RETURN_REWARD));
-    rally->won |= live & at_left & ~covers(config, game[OPPONENT], game[Y]);
+    rally->bonus += puf_where(returned, puf_splat(RETURN_REWARD));
+    rally->won |= live & at_left & ~came_back;
     rally->lost |= live & at_right & ~returned;
 }
 
-PUF_INLINE puf_f32 steering(const Config *config, PufAction actions, int env) {
-    if (config->continuous) return puf_load(actions.box + env);
-    const puf_i32 action = puf_load_int(actions.discrete + env);
+PUF_INLINE puf_f32 directions(const Config *config, PufAction actions, int row) {
+    if (config->continuous) return puf_load(actions.box + row);
+    const puf_i32 action = puf_load_int(actions.discrete + row);
     return puf_to_float((action == DOWN) - (action == UP));  // a true comparison is -1
 }
 
-static void step(const PufBlock *shared) {
+PUF_INLINE Steering read_steering(const Config *config, int players, PufAction actions, int env) {
+    if (players == 1) return (Steering){.right = directions(config, actions, env)};
+    float rows[2 * PUF_LANES], right[PUF_LANES], left[PUF_LANES];
+    puf_store(rows, directions(config, actions, 2 * env));
+    puf_store(rows + PUF_LANES, directions(config, actions, 2 * env + PUF_LANES));
+    for (int lane = 0; lane < PUF_LANES; lane++) {
+        right[lane] = rows[2 * lane];
+        left[lane] = rows[2 * lane + 1];
+    }
+    return (Steering){puf_load(right), puf_load(left)};
+}
+
+PUF_INLINE void write_outcome(const PufBlock *block, int players, int env, Rally rally,
+                              puf_i32 over) {
+    const puf_f32 points = puf_to_float(rally.lost - rally.won);
+    if (players == 1) {
+        puf_store(block->rewards + env, rally.bonus + points);
+        puf_store_flags(block->terminated + env, over);
+        return;
+    }
+    const puf_f32 rewards[2] = {points, puf_to_float(rally.won - rally.lost)};
+    puf_store_columns(block->rewards + 2 * env, rewards, 2);
+    memset(block->terminated + 2 * env, 0, 2 * PUF_LANES);
+    puf_store_flags(block->done + env, over);  // which ends both agents' episodes
+}
+
+PUF_INLINE void step_players(const PufBlock *shared, int players) {
     // Copies, so that stores to the rows cannot be taken to change them.
     const PufBlock block = *shared;
     const Config config = *(const Config *)block.config;
     for (int env = 0; env < block.envs; env += PUF_LANES) {
-        const puf_f32 direction = steering(&config, block.actions, env);
+        const Steering steering = read_steering(&config, players, block.actions, env);
         puf_f32 game[VARIABLES];
         Rally rally = {0};
         puf_read_state(&block, env, game, VARIABLES);
         for (int frame = 0; frame < config.frameskip; frame++)
-            play_frame(&config, direction, game, &rally);
+            play_frame(&config, players, steering, game, &rally);
         game[WON] -= puf_to_float(rally.won);
         game[LOST] -= puf_to_float(rally.lost);
         puf_write_state(&block, env, game, VARIABLES);
-        puf_store(block.rewards + env, rally.reward + puf_to_float(rally.lost - rally.won));
-        puf_store_flags(block.terminated + env,
-                        puf_max(game[WON], game[LOST]) >= (float)config.max_score);
+        const puf_i32 over = puf_max(game[WON], game[LOST]) >= (float)config.max_score;
+        write_outcome(&block, players, env, rally, over);
 
         const puf_i32 scored = (rally.won | rally.lost) & puf_load_flags(block.running + env);
         for (unsigned lanes = puf_mask_bits(scored); lanes; lanes &= lanes - 1) {
@@ -166,16 +231,24 @@ static void step(const PufBlock *shared) {
         }
     }
     for (int env = 0; env < block.envs; env += PUF_LANES) {
-        puf_f32 game[VARIABLES], obs[VARIABLES];
+        puf_f32 game[VARIABLES], obs[2 * VARIABLES];
         puf_read_state(&block, env, game, VARIABLES);
-        scale(&config, game, obs);
-        puf_write_obs(&block, env, obs, VARIABLES);
+        view(&config, players, game, obs);
+        puf_write_obs(&block, env, obs, players * VARIABLES);
+    }
+}
+
+static void step(const PufBlock *block) {
+    if (block->spec->agents == 1) {
+        step_players(block, 1);
+    } else {
+        step_players(block, 2);
     }
 }
 
 static void report(const PufBlock *block, int env, const PufEpisode *episode, PufReport *report) {
-    (void)episode;
-    const float won = puf_column(block, WON)[env], lost = puf_column(block, LOST)[env];
+    const float won = puf_column(block, episode->agent ? LOST : WON)[env];
+    const float lost = puf_column(block, episode->agent ? WON : LOST)[env];
     report->score = won - lost;
     report->perf = won / fmaxf(won + lost, 1);
 }
