@@ -6,16 +6,22 @@ from pathlib import Path
 from puffer.cli.arguments import Parser
 from puffer.errors import BadInput
 from puffer.system.storage import writing
+from puffer.vector.parameters import Parameter
 
 TEMPLATE = Path(__file__).with_name("template")
+PLAYERS = Parameter(int, 1, "2 writes a board game whose players take turns", 1, 2)
 
 
 def main(arguments: list[str]) -> int:
     parser = Parser("new", "Write a small working env and its INI into the folder NAME.")
     parser.add_argument("name")
     parser.add_argument("--cpp", action="store_true", help="in C++, with a [build] section")
+    parser.add_number("players", PLAYERS)
     options = parser.parse_args(arguments)
-    name, templates = options.name, TEMPLATE.glob("cpp.*" if options.cpp else "env.*")
+    if options.cpp and options.players == 2:
+        raise BadInput("the two-player env comes only in C: leave out --cpp, or --players=2")
+    stem = "game" if options.players == 2 else "cpp" if options.cpp else "env"
+    name, templates = options.name, TEMPLATE.glob(f"{stem}.*")
     if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise BadInput(f"{name!r} is no name for an env: use letters, digits and _, a letter first")
     files = {Path(name, name + path.suffix): path for path in sorted(templates)}

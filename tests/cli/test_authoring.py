@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 from support import PROBE, cli, run
 
+import puffer
 from puffer.cli.check import sanitizer_runtime
 
 
@@ -31,6 +32,71 @@ def test_new_overwrites_nothing_and_takes_only_plain_names():
     Path("maze/maze.ini").write_text("mine")
     assert [cli("new", name).returncode for name in ("maze", 'a"b', "../up")] == [2] * 3
     assert [path.read_text() for path in Path().rglob("*.*")] == ["mine"]
+
+
+def test_a_new_game_passes_the_check_and_learns_from_itself_to_beat_the_script():
+    assert cli("new", "duel", "--players=2").returncode == 0
+    for opponent in ("false", "true"):
+        checked = cli("check", "./duel", f"--env.opponent={opponent}")
+        assert checked.returncode == 0, checked.stdout
+    untrained = puffer.train("./duel", {"train.total_timesteps": 1})["run_dir"]
+    trained = puffer.train("./duel")["run_dir"]
+    judge = {"env.opponent": True}
+    assert puffer.evaluate(untrained, judge)["perf"] < 0.3
+    assert puffer.evaluate(trained, judge)["perf"] > 0.85
+
+
+def joins_top_and_bottom(stones):
+    reached = {(0, x) for x in np.flatnonzero(stones[0])}
+    around = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, -1), (-1, 1)]
+    cells = set(map(tuple, np.argwhere(stones)))
+    for _ in cells:
+        reached = {(y + dy, x + dx) for y, x in reached for dy, dx in around} & cells
+    return any(y == len(stones) - 1 for y, _ in reached)
+
+
+def test_a_new_games_players_take_turns_and_see_their_own_sides():
+    cli("new", "duel", "--players=2")
+    rng, mover, winners = np.random.default_rng(0), 0, set()
+    with puffer.make("./duel") as envs:
+        obs, info = envs.reset()
+        for _ in range(1000):
+            assert info["active"].tolist() == [mover == 0, mover == 1]
+            assert np.array_equal(obs[1], obs[0, ::-1].transpose(0, 2, 1))
+            assert np.array_equal(info["action_mask"][mover], obs[mover].sum(0).ravel() == 0)
+            cell, expected = rng.integers(25), obs[mover].copy()
+            legal = bool(info["action_mask"][mover, cell])
+            expected[0].flat[cell] += legal
+            obs, rewards, terminated, truncated, info = envs.step(np.roll([cell, 0], mover))
+            won, ended = joins_top_and_bottom(expected[0]), (terminated | truncated).all()
+            assert np.array_equal((info["final_obs"] if ended else obs)[mover], expected)
+            assert rewards[mover] == -rewards[1 - mover] == won
+            assert terminated.tolist() == [won, won]
+            winners |= {mover} if won else set()
+            mover = 0 if ended else mover ^ legal
+    assert winners == {0, 1}
+
+
+def test_a_new_games_lone_agent_draws_its_seat():
+    cli("new", "duel", "--players=2")
+    with puffer.make("./duel", 400, opponent=True) as envs:
+        obs, info = envs.reset()
+        assert envs.num_agents == 400 and info["active"].all() and not obs[:, 0].any()
+        assert obs[:, 1].sum() / 400 == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--players=0"], "--players: must be a whole number from 1 to 2"),
+        (["--players=3"], "--players: must be a whole number from 1 to 2"),
+        (["--players=two"], "--players: must be a whole number from 1 to 2"),
+        (["--players=2", "--cpp"], "only in C"),
+    ],
+)
+def test_new_refuses_players_that_it_has_no_env_for(flags, message):
+    refused = cli("new", "duel", *flags)
+    assert refused.returncode == 2 and message in refused.stderr and not Path("duel").exists()
 
 
 STEP, OBSERVE = "    const Cell next =", "    obs[1] ="
