@@ -23,7 +23,7 @@ from puffer.training.trainer import Trainer
 ROOT = Path(__file__).resolve().parents[1]
 ENVS = ROOT / "tests" / "envs"
 PROBE, QUIZ, MASKED_QUIZ = (str(ENVS / f"{name}.c") for name in ("probe", "quiz", "masked_quiz"))
-CHORES = str(ENVS / "chores.c")
+CHORES, DUEL = str(ENVS / "chores.c"), str(ENVS / "duel.c")
 PUFFER = [sys.executable, "-m", "puffer"]
 
 # The probe's observation.

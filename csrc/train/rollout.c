@@ -1,7 +1,7 @@
 #include "rollout.h"
 
+#include "opponents.h"
 #include "system/activity.h"
-#include "walk.h"
 
 bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
                 const float *log_std, const PufDecision *decision) {
@@ -15,6 +15,7 @@ bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *out
 
 static void record_active(const Walk *walk, const PufVecBlock *block, int step) {
     memcpy(walk->rollout->active + seen_at(walk, step), block->active, (size_t)block->rows);
+    if (walk->seating) hide_opponents(walk, step);
 }
 
 static void begin_segment(const Walk *walk, PufVecBlock *block) {
@@ -28,9 +29,11 @@ static void take_step(const Walk *walk, PufVecBlock *block, int step, PufDraw dr
     const bool continuous = walk->policy->network->head.continuous;
     const PufRows rows = rows_after(walk, step);
     decide(walk, step, &draw);
+    if (walk->seating) decide_for_opponents(walk, step, draw);
     puf_stage_actions(block, outgoing_actions(walk, step),
                       continuous ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
     puf_block_step(block, &rows);
+    if (walk->seating) follow_games(walk, step);
     record_active(walk, block, step + 1);
     close_episodes(walk, step);
 }
@@ -47,7 +50,8 @@ static void collect_block(PufVec *vec, int buffer, int index, void *context) {
     PufVecBlock *block = &vec->blocks[index];
     const int segment = index - collecting->first_block;
     Walk walk;
-    if (!begin_walk(&walk, &collection->policy, collection->rollout, segment, collection->state)) {
+    if (!begin_walk(&walk, &collection->policy, collection->rollout, collection->seating, segment,
+                    collection->state)) {
         collecting->failed = true;
         return;
     }
@@ -91,7 +95,7 @@ typedef struct {
 static void reassess_segment(void *context, int segment) {
     Reassessing *job = context;
     Walk walk;
-    if (!begin_walk(&walk, job->policy, job->rollout, segment, NULL)) {
+    if (!begin_walk(&walk, job->policy, job->rollout, NULL, segment, NULL)) {
         job->failed = true;
         return;
     }

@@ -2,7 +2,7 @@
 #ifndef PUFFER_ROLLOUT_H
 #define PUFFER_ROLLOUT_H
 
-#include "kernels.h"
+#include "seating.h"
 #include "vec/vec.h"
 
 typedef struct {
@@ -16,6 +16,7 @@ typedef struct {
     PufVec *vec;  // started, and in same-step mode
     PufPolicy policy;
     const PufRollout *rollout;
+    const PufSeating *seating;  // may be NULL
     uint64_t seed;
     bool greedy;
     uint32_t first_agent;   // the vec's first row, among all that share the seed

@@ -1,7 +1,7 @@
 #include "stepped.h"
 
+#include "opponents.h"
 #include "spread.h"
-#include "walk.h"
 
 // Workers have gone to sleep while the envs stepped, and a shorter turn does not repay waking them.
 #define WAKING_NANOSECONDS 100000
@@ -37,22 +37,25 @@ static bool turn_of_segment(const void *context, int index) {
     const int step = ((const Turn *)context)->step;
     const size_t first = (size_t)lane->first_rows[index];
     Walk walk;
-    if (!begin_walk(&walk, &lane->policy, lane->rollout, lane->first_segment + index,
+    if (!begin_walk(&walk, &lane->policy, lane->rollout, lane->seating, lane->first_segment + index,
                     lane->state)) {
         return false;
     }
     walk.rows = lane->first_rows[index + 1] - lane->first_rows[index];
     if (step > 0) record_outcome(&walk, &lane->rows, first, step - 1);
+    if (step > 0 && walk.seating) follow_games(&walk, step - 1);
     record_seen(&walk, lane, first, step);
+    if (walk.seating) hide_opponents(&walk, step);
     if (!lane->policy.weights) return true;
     if (step > 0) close_episodes(&walk, step - 1);
     if (step == lane->rollout->horizon) {
         finish_values(&walk);
         return true;
     }
-    decide(&walk, step,
-           &(PufDraw){lane->draw.seed, lane->draw.step + (uint64_t)step,
-                      lane->draw.first_agent + (uint32_t)first, lane->draw.greedy});
+    const PufDraw draw = {lane->draw.seed, lane->draw.step + (uint64_t)step,
+                          lane->draw.first_agent + (uint32_t)first, lane->draw.greedy};
+    decide(&walk, step, &draw);
+    if (walk.seating) decide_for_opponents(&walk, step, draw);
     const size_t row_bytes = (size_t)lane->policy.network->head.dims * sizeof(float);
     memcpy(lane->actions + first * row_bytes, outgoing_actions(&walk, step),
            (size_t)walk.rows * row_bytes);

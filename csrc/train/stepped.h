@@ -9,6 +9,7 @@ typedef struct {
     PufPool *pool;
     PufPolicy policy;  // without weights, steps are only recorded
     const PufRollout *rollout;
+    const PufSeating *seating;  // may be NULL
     int first_segment, segments;
     const int32_t *first_rows;  // [segments + 1] where each lies in the next three
     PufRows rows;               // unpadded

@@ -8,6 +8,7 @@
 typedef struct {
     const PufPolicy *policy;
     const PufRollout *rollout;
+    const PufSeating *seating;  // NULL: the policy has every seat
     size_t segment;
     int rows;      // those in use
     float *state;  // [rows][state_size]
@@ -55,11 +56,12 @@ static inline float *initial_state(const Walk *walk) {
 // `state` is carried between rollouts, as [segments][rows][state_size]; if it is NULL, the walk has
 // its own. Gives false when there is no scratch memory.
 static inline bool begin_walk(Walk *walk, const PufPolicy *policy, const PufRollout *rollout,
-                              int segment, float *state) {
+                              const PufSeating *seating, int segment, float *state) {
     const PufNetwork *net = policy->network;
     *walk = (Walk){
         .policy = policy,
         .rollout = rollout,
+        .seating = seating,
         .segment = (size_t)segment,
         .rows = rollout->rows,
         .obs_bytes = puf_obs_bytes(net),
@@ -69,7 +71,9 @@ static inline bool begin_walk(Walk *walk, const PufPolicy *policy, const PufRoll
     if (!policy->weights) return true;
     const size_t own_bytes =
         state_bytes(walk) + (size_t)rollout->rows * (size_t)net->head.dims * sizeof(float);
-    char *scratch = puf_scratch(own_bytes + policy->kernels->workspace_bytes(net, 1));
+    const size_t ours = policy->kernels->workspace_bytes(net, 1);
+    const size_t theirs = seating ? policy->kernels->workspace_bytes(seating->network, 1) : 0;
+    char *scratch = puf_scratch(own_bytes + (ours > theirs ? ours : theirs));
     if (!scratch) return false;
     walk->outgoing = scratch + state_bytes(walk);
     walk->workspace = scratch + own_bytes;

@@ -140,6 +140,7 @@ class Segments:
         steps: np.ndarray,
         state: np.ndarray,
         progress: np.ndarray,
+        seats: Seats | None,
     ) -> None: ...
     def reassess(self, pool: Pool, weights: np.ndarray) -> None: ...
     def estimate_advantages(
@@ -157,6 +158,18 @@ class Segments:
     ) -> None: ...
     def sum_returns(self, gamma: float, sums: np.ndarray) -> None: ...
 
+class Seats:
+    def __init__(
+        self,
+        segments: Segments,
+        network: Network,
+        weights: list[np.ndarray] | None,
+        teams: bytes,
+        quota: int,
+        greedy: bool,
+        arrays: dict[str, np.ndarray],
+    ) -> None: ...
+
 class Lane:
     def __init__(
         self,
@@ -169,6 +182,7 @@ class Lane:
         weights: np.ndarray | None,
         state: np.ndarray,
         draw: tuple[int, int, int, bool],
+        seats: Seats | None,
     ) -> None: ...
     def take_turn(self, step: int) -> None: ...
 

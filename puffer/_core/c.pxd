@@ -35,6 +35,7 @@ cdef extern from "puffer/abi.h":
         int32_t max_steps, frame_width, frame_height, frame_rate, block_envs
         size_t env_bytes, block_bytes
         const char *metrics[30]
+        const uint8_t *teams
 
     ctypedef struct PufObsInfo:
         pass
@@ -260,7 +261,25 @@ cdef extern from "train/statistics.h" nogil:
         const PufNetwork *network
         const float *weights
 
+    enum: PUF_RESULTS
+
+    ctypedef struct PufSeating:
+        int32_t agents, team_count, quota, player_count
+        const uint8_t *teams
+        bint greedy
+        const PufNetwork *network
+        const float **weights
+        const int32_t *upcoming
+        int32_t *players
+        int32_t *games
+        uint8_t *acting
+        uint8_t *open
+        double *returns
+        float *state
+        double *results
+
     ctypedef struct PufCollection:
+        const PufSeating *seating
         PufVec *vec
         PufPolicy policy
         const PufRollout *rollout
@@ -285,6 +304,7 @@ cdef extern from "train/statistics.h" nogil:
 
 cdef extern from "train/stepped.h" nogil:
     ctypedef struct PufLane:
+        const PufSeating *seating
         PufPool *pool
         PufPolicy policy
         const PufRollout *rollout

@@ -102,6 +102,7 @@ cdef class Variant:
         shape = [spec.obs_shape[i] for i in range(c.PUF_MAX_OBS_RANK)] + [0]
         return {
             "agents": spec.agents,
+            "teams": tuple([spec.teams[i] for i in range(spec.agents if spec.teams else 0)]),
             "obs_dtype": "uint8" if spec.obs_type == c.PUF_UINT8 else "float32",
             "obs_shape": tuple(shape[:shape.index(0)]),
             "continuous": spec.action_type == c.PUF_BOX,

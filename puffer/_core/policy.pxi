@@ -111,8 +111,8 @@ cdef class Segments:
             r.initial_state = r.values  # never read; but memcpy may not be given NULL
 
     def collect(self, Vec vec not None, int buffer, weights, uint64_t seed, uint32_t first_agent,
-                bint greedy, steps, state, progress):
-        """Runs the fused collector. The last three have an entry for each of these segments."""
+                bint greedy, steps, state, progress, Seats seats):
+        """Runs the fused collector. The three arrays have an entry for each of these segments."""
         cdef c.PufCollection collection
         cdef size_t segments = self.rollout.segments
         collection.policy, collection.rollout = self.network.policy(weights), &self.rollout
@@ -121,6 +121,7 @@ cdef class Segments:
         collection.progress = <int32_t *>address(progress, 4 * segments)
         collection.state = <float *>address(
             state, 4 * segments * self.rollout.rows * self.network.state_size)
+        collection.seating = seating_of(seats, self, True)
         cdef bint done
         vec.claim(buffer)
         try:

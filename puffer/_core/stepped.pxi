@@ -6,13 +6,14 @@ cdef class Lane:
     cdef object borrowed
 
     def __cinit__(self, Pool pool not None, Segments segments not None, int first_segment,
-                  first_rows, rows, actions, weights, state, tuple draw):
+                  first_rows, rows, actions, weights, state, tuple draw, Seats seats):
         cdef c.PufLane *lane = &self.lane
         cdef Network network = segments.network
         cdef c.PufRollout *rollout = &segments.rollout
         cdef size_t agents = first_rows[-1]
         cdef int i
-        self.borrowed = (pool, segments, first_rows, rows, actions, weights, state)
+        self.borrowed = (pool, segments, first_rows, rows, actions, weights, state, seats)
+        lane.seating = seating_of(seats, segments, weights is not None)
         lane.pool, lane.rollout = pool.pool, rollout
         lane.first_segment, lane.segments = first_segment, len(first_rows) - 1
         lane.first_rows = <int32_t *>address(first_rows, 4 * len(first_rows), 0)

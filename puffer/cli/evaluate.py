@@ -34,11 +34,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--tasks", metavar="SOURCE", help="play each of seeds:A..B or file:GLOB once"
     )
-    parser.add_argument(
-        "--gif", type=user_path, metavar="FILE", help="also record the policy playing"
-    )
-    parser.add_number("frames", FRAMES)
-    parser.add_number("every", EVERY)
+    add_gif_options(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument(
         "--config", type=user_path, metavar="FILE", help="an INI laid over the run's own"
@@ -59,6 +55,12 @@ def main(arguments: list[str]) -> int:
         options.json,
     )
     return 0
+
+
+def add_gif_options(parser: Parser) -> None:
+    parser.add_argument("--gif", type=user_path, metavar="FILE", help="also record the play")
+    parser.add_number("frames", FRAMES)
+    parser.add_number("every", EVERY)
 
 
 def locate(target: str, settings: list[Entry]) -> tuple[Path, str | None]:

@@ -10,6 +10,7 @@ from puffer._core import bindings
 COMMANDS = {
     "train": ("train", "train a policy"),
     "eval": ("evaluate", "play a trained policy, and report its score"),
+    "match": ("match", "play two policies against each other"),
     "bench": ("bench", "measure steps per second"),
     "envs": ("envs", "list the bundled envs"),
     "new": ("new", "write a small env to start from"),

@@ -18,7 +18,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--out", type=user_path, default=Path("plot.png"), metavar="FILE", help="default: plot.png"
     )
-    parser.add_argument("--metric", default="score", help="any key of metrics.jsonl")
+    parser.add_argument(
+        "--metric", help="any key of metrics.jsonl; default: score, or selfplay/elo"
+    )
     options = parser.parse_intermixed_args(arguments)
     histories = {}
     for name in options.runs:
@@ -26,6 +28,9 @@ def main(arguments: list[str]) -> int:
         runs = seeds or [RunFolder.find(name)]
         label = f"{name} ({formats.several(len(seeds), 'seed')})" if seeds else str(runs[0].path)
         histories[label] = [read_history(run.metrics) for run in runs]
-    plot_runs(histories, metric_key(options.metric), options.out)
+    rated = all(rows and "selfplay/elo" in rows[-1] for runs in histories.values() for rows in runs)
+    plot_runs(
+        histories, metric_key(options.metric or ("selfplay/elo" if rated else "score")), options.out
+    )
     print(formats.printable(f"wrote {options.out}"))
     return 0

@@ -22,6 +22,13 @@ OLDER_NAMES = {
     "train.checkpoint_interval": "base.checkpoint_interval",
     "torch.network": "policy.network",
 }
+# A value of 0 there says only that self-play is off.
+SELF_PLAY_NAMES = {
+    "selfplay.max_size": "selfplay.pool_size",
+    "selfplay.opp_timeout_steps": "selfplay.snapshot_interval",
+    "vec.hist_policy_percent": "selfplay.pool_share",
+    "vec.frozen_bank_pct": "selfplay.pool_share",
+}
 
 # Their product, times the agents in an env, is vec.total_agents.
 ENV_COUNTS = ("vec.num_envs", "env.num_envs")
@@ -72,7 +79,6 @@ _BEFORE_5 = (
 )
 DEFAULT_VEC_ENVS = 2
 OWN_ENCODERS = ("nmmo3", "minimal", "asteroids", "craftax", "nethack")
-SELF_PLAY = "selfplay.enabled"
 
 SWITCH = Parameter(bool, False, "")
 
@@ -98,7 +104,14 @@ def default_ini_under(ini: Path) -> Path | None:
 
 def applies_by_default(entry: Entry) -> bool:
     """The rest of default.ini is about their trainer, and no choice of this user's."""
-    known = (*PARAMETERS, *OLDER_NAMES, *ENV_COUNTS, "base.async", "base.rnn_name", SELF_PLAY)
+    known = (
+        *PARAMETERS,
+        *OLDER_NAMES,
+        *SELF_PLAY_NAMES,
+        *ENV_COUNTS,
+        "base.async",
+        "base.rnn_name",
+    )
     return entry.key in known or entry.key.startswith("env.")
 
 
@@ -112,9 +125,9 @@ def defaults_under(layer: Sequence[Entry], definition: EnvDefinition) -> list[En
 
 def is_meaningless(key: str, definition: EnvDefinition) -> bool:
     section, _, name = key.partition(".")
-    if key == SELF_PLAY or (
-        section == "env" and (definition.open_parameters or name in definition.parameters)
-    ):
+    if key in PARAMETERS or key in SELF_PLAY_NAMES:
+        return False
+    if section == "env" and (definition.open_parameters or name in definition.parameters):
         return False
     return any(fnmatch.fnmatchcase(name, each) for each in _MEANINGLESS.get(section, "").split())
 
@@ -158,6 +171,11 @@ def _renamed(entry: Entry) -> Iterator[Entry]:
         yield entry.renamed("collector.mode", "fixed_lag" if lagged else "sync")
         if lagged:
             yield entry.renamed("collector.max_staleness", 1)
+    elif entry.key in SELF_PLAY_NAMES:
+        key, value = SELF_PLAY_NAMES[entry.key], entry.literal
+        if isinstance(value, int | float) and value > 0:
+            in_percent = key == "selfplay.pool_share" and value > 1
+            yield entry.renamed(key, value / 100 if in_percent else value)
     elif entry.key == "base.slowly":
         if entry.parse(SWITCH):
             yield entry.renamed("train.backend", "torch")

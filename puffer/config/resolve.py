@@ -120,8 +120,6 @@ class _Settings:
         key = entry.key
         if key in pufferlib.ENV_COUNTS:
             return key, entry.parse(pufferlib.ENV_COUNT)
-        if key == pufferlib.SELF_PLAY:
-            return key, entry.parse(pufferlib.SWITCH)
         if key == "base.raylib":
             folder = entry.parse(PARAMETERS[key])
             return key, folder and str(user_path(folder).absolute())
@@ -192,9 +190,6 @@ class _Settings:
         return section(**{k: v for k, v in self._under(f"{name}.").items() if "." not in k}, **more)
 
     def finish(self) -> Config:
-        if self.values.pop(pufferlib.SELF_PLAY, False):
-            advice = "self-play is not supported: give --selfplay.enabled=0"
-            raise self.origins[pufferlib.SELF_PLAY].error(advice)
         if isinstance(self.definition, EnvLibrary) and self.definition.binary.raylib:
             self.values["base.raylib"] = str(self.definition.binary.raylib)  # for the run's copy
         counts = [self.values.pop(key, None) for key in pufferlib.ENV_COUNTS]

@@ -192,6 +192,22 @@ class EvalSettings:
 
 
 @dataclass(frozen=True)
+class SelfPlaySettings:
+    enabled: bool = _flag(False, "play some games against earlier versions, and rate the policy")
+    pool_size: int = _whole(8, 1, 10**6, "earlier versions that are kept")
+    snapshot_interval: int | None = _whole(
+        None, 1, 2**62, "steps between additions to the pool; auto is 1/32 of the run", "auto"
+    )
+    pool_share: float = _real(0.25, 0, 1, "the share of games against the pool")
+    teams: tuple[int, ...] | None = _field(
+        Parameter(
+            tuple, None, "each agent's, as in 0,0,1,1; auto asks the env", 0, 255, unset="auto"
+        ),
+        fixed=True,
+    )
+
+
+@dataclass(frozen=True)
 class TasksSettings:
     normal_pool_min_examples: int = _whole(0, 0, 2**62, "parked tasks return below this many")
     min_episodes: int = _whole(8, 1, 2**31, "episodes of a task before it is judged")
@@ -216,6 +232,7 @@ SECTIONS: dict[str, type] = {
     "collector": CollectorSettings,
     "tasks": TasksSettings,
     "eval": EvalSettings,
+    "selfplay": SelfPlaySettings,
 }
 # For a run saved before these existed, where the default would change how it behaves.
 FORMER_VALUES = {"policy.scale_actions": False, "train.warm_start_kl": None, "vec.min_blocks": 4}
@@ -243,6 +260,7 @@ class Config:
     collector: CollectorSettings
     tasks: TasksSettings
     eval: EvalSettings
+    selfplay: SelfPlaySettings
     schedule: dict[str, tuple[Any, Any]]  # an env parameter's first and last values
     task_sets: dict[str, TaskSetSettings]
     sweep: tuple["Entry", ...]  # unchecked: only `puffer sweep` reads them

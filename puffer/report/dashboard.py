@@ -26,6 +26,7 @@ FIRST_FRAMES = 6  # are drawn however fast they come, so that a very short run s
 
 _LOSSES = ("policy", "value", "entropy", "approx_kl", "clip_fraction", "explained_variance")
 _EPISODES = ("score", "perf", "episode_return", "episode_length")
+_RATINGS = ("elo", "win_rate", "pool_size")
 
 
 def sparkline(values: Sequence[float], width: int, marks: str = "▁▂▃▄▅▆▇█") -> str:
@@ -43,6 +44,7 @@ class Dashboard:
 
     def __init__(self, info: RunInfo, console: Console | None = None) -> None:
         self._info, self._log = info, Log()
+        self._charted = "env/score"
         self._scores: list[float] = []
         self._stride = self._reports = 1  # the history keeps every `stride`th score
         self._drawn_at, self._stale = -math.inf, False
@@ -54,7 +56,8 @@ class Dashboard:
     def report(self, log: Log) -> None:
         self._log, self._stale = log, True
         self._reports += 1
-        if (score := finite(log, "env/score")) is not None and self._reports % self._stride == 0:
+        self._charted = "selfplay/elo" if "selfplay/pool_size" in log else "env/score"
+        if (score := finite(log, self._charted)) is not None and self._reports % self._stride == 0:
             self._scores.append(score)
         if len(self._scores) > HISTORY:
             self._scores, self._stride = self._scores[::2], 2 * self._stride
@@ -80,10 +83,12 @@ class Dashboard:
         # Tables keep their whole width, and move to another row where there is too little.
         tables = self._run(), self._numbers("loss/", _LOSSES), self._numbers("env/", _EPISODES)
         judged = [self._numbers("eval/", _EPISODES)] if "eval/episodes" in self._log else []
-        columns = Columns([*tables, *judged], padding=(0, 2), expand=True)
+        rated = [self._numbers("selfplay/", _RATINGS)] if self._charted != "env/score" else []
+        columns = Columns([*tables, *rated, *judged], padding=(0, 2), expand=True)
         marks = "_.-=+*#@" if console.options.ascii_only else "▁▂▃▄▅▆▇█"
         history = Text.assemble(
-            ("score ", "dim"), (sparkline(self._scores, max(width - 10, 1), marks), "green")
+            (f"{self._charted.partition('/')[2]:6}", "dim"),
+            (sparkline(self._scores, max(width - 10, 1), marks), "green"),
         )
         threads = formats.several(info.threads, "thread")
         title = f"puffer | {info.env} | {info.backend} | {threads} | {info.isa}"

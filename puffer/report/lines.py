@@ -18,6 +18,7 @@ _COLUMNS = (
     ("loss/value", "loss/value", formats.number),
     ("loss/entropy", "loss/entropy", formats.number),
 )
+_WHERE_PRESENT = ("selfplay/elo", "selfplay/win_rate", "eval/score")
 
 
 def drains(stream: IO[str]) -> bool:
@@ -50,8 +51,8 @@ class Lines:
         fields.insert(
             3, f"left {formats.duration(formats.seconds_left(log, self._info.total_steps))}"
         )
-        if (judged := finite(log, "eval/score")) is not None:
-            fields.insert(5, f"eval/score {formats.number(judged)}")
+        present = (key for key in _WHERE_PRESENT if finite(log, key) is not None)
+        fields[5:5] = [f"{key} {formats.number(finite(log, key))}" for key in present]
         with contextlib.suppress(OSError):  # a reader that went away must not end the run
             print("  ".join(fields), file=self._stream, flush=True)
 

@@ -13,6 +13,7 @@ from puffer.config.entries import Entry
 from puffer.config.schema import TaskSetSettings
 from puffer.config.task_sets import checked_set
 from puffer.errors import BadInput, RunFailed
+from puffer.experience.collectors.base import Collector
 from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import blame_env
@@ -28,6 +29,13 @@ QUIET_SECONDS = (
 logger = logging.getLogger("puffer")
 
 
+def share_rounds(rounds: int, most_envs: int) -> tuple[int, int]:
+    """Gives a number of envs, and the rounds of each: exactly enough, where that is easy."""
+    quota = math.ceil(rounds / most_envs)
+    quota = next((each for each in range(quota, 2 * quota) if rounds % each == 0), quota)
+    return math.ceil(rounds / quota), quota
+
+
 def play_episodes(
     policy: Player, episodes: int, gives_up: Callable[[int], bool] = lambda steps: False
 ) -> Log:
@@ -35,10 +43,8 @@ def play_episodes(
 
     `gives_up` is asked now and then, with the steps taken for each episode that is due.
     """
-    rounds = math.ceil(episodes / policy.agents_per_env)
-    quota = math.ceil(rounds / policy.most_envs)
-    quota = next((each for each in range(quota, 2 * quota) if rounds % each == 0), quota)
-    batch = policy.open_envs(envs=math.ceil(rounds / quota))
+    envs, quota = share_rounds(math.ceil(episodes / policy.agents_per_env), policy.most_envs)
+    batch = policy.open_envs(envs)
     batch.envs.set_quota(quota)
     return _play(policy, batch, lambda steps: batch.envs.met_quota() or gives_up(steps // quota))
 
@@ -60,17 +66,7 @@ def play_tasks(policy: Player, source: str) -> Log:
 
 def _play(policy: Player, batch: EnvBatch, finished: Callable[[int], bool]) -> Log:
     with contextlib.closing(batch):
-        collector = policy.start(batch)
-        rollout, sums = collector.new_rollout(), np.zeros((collector.segments, bindings.LOG_SIZE))
-        steps, wait, spoke_at = 0, QUIET_SECONDS, time.monotonic()
-        while not finished(steps):
-            collector.collect(rollout, policy.version)
-            _check_finite(rollout, batch, policy)
-            sums += rollout.logs
-            steps += rollout.shape.horizon
-            if time.monotonic() - spoke_at > wait:
-                _show_progress(batch, int(sums[:, 0].sum()), steps)
-                wait, spoke_at = min(2 * wait, 60), time.monotonic()
+        sums = play_until(finished, policy, batch, policy.start(batch))
     means = episode_means(sums.sum(axis=0), batch.envs.metrics)
     if means and "score" not in means and "max_steps" in batch.config.definition.parameters:
         raise RunFailed(f"env {batch.envs.name} reported NaN as its score")
@@ -78,6 +74,23 @@ def _play(policy: Player, batch: EnvBatch, finished: Callable[[int], bool]) -> L
         own = episode_means(sums[each.blocks].sum(axis=0), ())
         means[f"tasks/{each.name}/score"] = dict_get_default(own, "score", np.nan)
     return {"episodes": int(means.pop("n", 0))} | means
+
+
+def play_until(
+    finished: Callable[[int], bool], policy: Player, batch: EnvBatch, collector: Collector
+) -> np.ndarray:
+    """`finished` is asked with the steps taken. Gives the logs, summed for each block."""
+    rollout, sums = collector.new_rollout(), np.zeros((collector.segments, bindings.LOG_SIZE))
+    steps, wait, spoke_at = 0, QUIET_SECONDS, time.monotonic()
+    while not finished(steps):
+        collector.collect(rollout, policy.version)
+        _check_finite(rollout, batch, policy)
+        sums += rollout.logs
+        steps += rollout.shape.horizon
+        if time.monotonic() - spoke_at > wait:
+            _show_progress(batch, int(sums[:, 0].sum()), steps)
+            wait, spoke_at = min(2 * wait, 60), time.monotonic()
+    return sums
 
 
 def _check_finite(rollout: Rollout, batch: EnvBatch, policy: Player) -> None:

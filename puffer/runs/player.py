@@ -9,10 +9,11 @@ from puffer.errors import BadInput
 from puffer.experience.collectors.base import Collector
 from puffer.experience.collectors.choice import open_collector
 from puffer.experience.env_batch import EnvBatch, open_envs
+from puffer.experience.seating import Rival
 from puffer.policy.architecture import SPACE_FIELDS, Architecture
 from puffer.policy.files import check_shapes
 from puffer.policy.initial import initial_weights
-from puffer.policy.weights import Version
+from puffer.policy.weights import Version, Weights
 from puffer.report.announce import announce
 
 HORIZON = 32
@@ -30,6 +31,7 @@ class Player:
     version: Version
     greedy: bool = False
     pool: bindings.Pool | None = None  # or else it starts its own
+    rival: Rival | None = None  # or else it has every seat
 
     @property
     def agents_per_env(self) -> int:
@@ -79,24 +81,29 @@ class Player:
         return batch
 
     def _check_fits(self, batch: EnvBatch) -> None:
-        wanted = batch.envs.spaces
-        if wanted.masked:  # release 0.1.0 did not read a Python env's masks
-            self.architecture = dataclasses.replace(self.architecture, masked=True)
-        for field in SPACE_FIELDS:
-            there, here = getattr(self.architecture, field), getattr(wanted, field)
-            if there != here:
-                raise BadInput(
-                    f"{self.name} does not fit {batch.envs.name}: "
-                    f"{field} is {there} there, {here} here"
-                )
-        expected = initial_weights(self.architecture, batch.envs.spaces, 0)
-        check_shapes(self.version.weights, expected, self.name)
+        self.architecture = _fitted(self.name, self.architecture, self.version.weights, batch)
+        if rival := self.rival:
+            self.rival = rival._replace(architecture=_fitted(*rival[:3], batch))
 
     def start(self, batch: EnvBatch) -> Collector:
-        collector = open_collector(batch, self.architecture, self.greedy)
+        collector = open_collector(batch, self.architecture, self.greedy, self.rival)
         announce(f"playing {self.name}")
         batch.start()
         return collector
+
+
+def _fitted(name: str, net: Architecture, weights: Weights, batch: EnvBatch) -> Architecture:
+    wanted = batch.envs.spaces
+    if wanted.masked:  # release 0.1.0 did not read a Python env's masks
+        net = dataclasses.replace(net, masked=True)
+    for field in SPACE_FIELDS:
+        there, here = getattr(net, field), getattr(wanted, field)
+        if there != here:
+            raise BadInput(
+                f"{name} does not fit {batch.envs.name}: {field} is {there} there, {here} here"
+            )
+    check_shapes(weights, initial_weights(net, wanted, 0), name)
+    return net
 
 
 def with_env(config: Config, values: dict[str, object]) -> Config:

@@ -1,4 +1,4 @@
-"""Saving and restoring what each rank has to itself: envs, tasks and recurrent state."""
+"""Saving and restoring what each rank has to itself: envs, tasks, seats and recurrent state."""
 
 import logging
 
@@ -16,6 +16,7 @@ def save_envs(batch: EnvBatch, carry: Carry, queued: State) -> State:
         "envs": batch.envs.save() if layout else None,
         "steps": carry.steps,
         "recurrent_state": carry.state,
+        "seating": carry.seating and carry.seating.arrays,
         "tasks": batch.dealer and batch.dealer.state(),
         "segment_bytes": carry.shape.bytes,
         "queued": queued,
@@ -29,6 +30,8 @@ def start_or_restore_envs(batch: EnvBatch, carry: Carry, saved: list[State], epo
     if own and envs.can_load(own["layout"]):
         envs.load(own["envs"])
         carry.steps[:], carry.state[:] = own["steps"], own["recurrent_state"]
+        if carry.seating and own.get("seating"):
+            carry.seating.restore(own["seating"])
         if dealer and not own["tasks"]:
             dealer.adopt_running_episodes()
         queued: State = own.get("queued", {}) if own["segment_bytes"] == carry.shape.bytes else {}

@@ -46,7 +46,8 @@ class Symptoms:
             "first": {},  # the reward, entropy and score
             "high_kls": 0.0,
             "rewarded": False,
-            "improved": bool(config.base.load_model_path),
+            # Against itself a policy's score stands still.
+            "improved": bool(config.base.load_model_path) or config.selfplay.enabled,
         }
 
     def observe(self, rollout: Rollout, log: Log) -> None:

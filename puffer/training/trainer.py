@@ -16,6 +16,7 @@ from puffer.experience.env_batch import open_envs
 from puffer.experience.feeds.base import Feed
 from puffer.experience.feeds.choice import open_feed
 from puffer.experience.rollout import Rollout
+from puffer.experience.seating import Seating
 from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite, explain
 from puffer.learning.ppo import Learner
@@ -30,6 +31,7 @@ from puffer.system.state import State
 from puffer.system.storage import Folder
 from puffer.tasks.sources import Shard
 from puffer.training.env_state import save_envs, start_or_restore_envs
+from puffer.training.league import League
 from puffer.training.memory import check_network_fits, check_run_fits
 from puffer.training.progress import Progress
 from puffer.training.ranks import Ranks
@@ -64,9 +66,11 @@ class Trainer:
         announce("building the policy")
         backend = open_backend(self.architecture, self._first_weights(), config.train, batch.pool)
         self.learner = Learner(backend, self.architecture, config, batch.pool, ranks)
-        self._carry = Carry(batch, shape)
+        seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
+        self._carry = Carry(batch, shape, seating=seating)
         self.make_collector = collector_factory(batch, self._carry)
         self.progress, self.timings = Progress(config.train, self.envs.metrics), Timings()
+        self.league = seating and League(config, seating, self.progress, ranks)
         self._symptoms = Symptoms(config, self.progress, self.envs.shortest_limit)
         self.feed, self._out_of_tasks = Feed(), False
         self._stopped_by = ""
@@ -77,6 +81,8 @@ class Trainer:
             self._symptoms.state = saved.get("symptoms") or self._symptoms.state | HEALTHY
             self.schedule.move_to(self.progress.fraction)
             self.timings.restore(saved["timings"] | ({"evicted": 0} if ranks.rank else {}))
+        if self.league:
+            self.league.begin(self.learner.version.weights, saved and saved.get("league"))
 
     def _first_weights(self) -> Weights:
         base = self.config.base
@@ -128,6 +134,9 @@ class Trainer:
             progress.advance(update, self.ranks.sum(rollout.logs.sum(axis=0)))
             if self.ranks.rank == 0:
                 self._symptoms.observe(rollout, update)
+            if self.league:
+                with feed.at_rest():
+                    self.league.after_epoch(learner.version.weights)
             feed.publish(learner.version)
             if self.config.schedule:
                 with feed.at_rest():
@@ -164,6 +173,8 @@ class Trainer:
         if self.dealer:
             own |= self.dealer.log()
         shared = self.progress.log() | self.timings.log() | self.schedule.log()
+        if self.league:
+            shared |= self.league.log()
         return shared | merge_ranks(self.ranks.gather(own))
 
     def take_trace(self) -> str:
@@ -181,6 +192,7 @@ class Trainer:
             "learner": self.learner.state(),
             "progress": self.progress.state(),
             "symptoms": self._symptoms.state,
+            "league": self.league and self.league.state(),
             "timings": self.timings.state(evicted),
             "ranks": self.ranks.gather(save_envs(self.batch, self._carry, queued)),
         }

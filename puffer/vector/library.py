@@ -38,6 +38,7 @@ class Variant:
     values: dict[str, Any]  # every parameter
     spaces: Spaces
     agents: int  # per env
+    teams: tuple[int, ...]  # each agent's; empty if the env does not say
     max_steps: int
     frame_shape: tuple[int, int, int]
     frame_rate: int
@@ -177,7 +178,7 @@ class EnvLibrary:
         if levels:
             core.draw_from(levels.data, levels.offsets)
         keys = ("agents", "max_steps", "frame_shape", "frame_rate", "state_bytes", "metrics")
-        described = {key: core.spec[key] for key in (*keys, "block_envs")}
+        described = {key: core.spec[key] for key in (*keys, "block_envs", "teams")}
         return Variant(self, core, values, self._spaces(core), levels=levels, **described)
 
     def _spaces(self, core: bindings.Variant) -> Spaces:

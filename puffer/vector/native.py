@@ -82,6 +82,7 @@ class NativeEnvs:
         first = self.variants[0]
         self.library, self.spaces, self.metrics = first.library, first.spaces, first.metrics
         self.name, self.autoreset = self.library.name, autoreset
+        self.teams = first.teams
         self.frame_rate: float = first.frame_rate
         if self.library.core.resets_itself:
             _say_once(self.library.reference, RESETS_ITSELF)

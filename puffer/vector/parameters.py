@@ -87,7 +87,8 @@ class Parameter:
         if self.choices:
             text = "one of " + ", ".join(self.choices)
         elif self.kind is tuple:
-            text = f"a list such as 16,32, of up to {MAX_LIST} numbers from 1 to {self.high:,.0f}"
+            text = f"a list such as 16,32, of up to {MAX_LIST} numbers "
+            text += f"from {self.low:.0f} to {self.high:,.0f}"
         elif self.kind in (bool, str, list):
             text = {bool: "true or false", str: "text", list: "a list of texts"}[self.kind]
         else:

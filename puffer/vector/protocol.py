@@ -15,6 +15,7 @@ class Envs(Protocol):
     name: str
     spaces: Spaces
     metrics: tuple[str, ...]
+    teams: tuple[int, ...]  # of an env's agents; empty if it does not say
     layout: Layout
     rows: Rows
     frame_rate: float

@@ -144,6 +144,14 @@ def puffer_train(env, settings, seconds=2.0, isa=None):
     return (last["agent_steps"] - first["agent_steps"]) / (last["uptime"] - first["uptime"])
 
 
+def games_a_second(env, settings):
+    """Of two players. The policy barely moves, so games are as long whoever plays."""
+    import puffer
+
+    summary = puffer.train(env, settings | {"train.learning_rate": 1e-9})
+    return summary["episodes"] / 2 / summary["uptime"]
+
+
 def pufferlib_train(env):
     """Its own trainer and default policy: MLP 1 x 128 with GELU, and Muon."""
     os.environ["TORCHDYNAMO_DISABLE"] = "1"

@@ -66,7 +66,9 @@ def adapter(bench):
 def scores(bench):
     print("\nstock training, by seed: evaluated score (seconds for the whole process)")
     for env in puffer.env_names():
-        if env.startswith(("breakout", "sokoban", "minatar")):  # those have suites
+        if env.startswith(
+            ("breakout", "sokoban", "minatar", "connect4", "leduc")
+        ):  # those have suites
             continue
         # Its INI also trains on an easier car.
         evaluate = ["--tasks=seeds:0..999"] if env == "mountaincar" else []

@@ -63,7 +63,7 @@ network = MinGRU
 encoder = DefaultEncoder
 [selfplay]
 enabled = 0
-pool_size = 9
+eval_games = 9
 [train]
 total_timesteps = 1234.5
 """
@@ -106,7 +106,7 @@ def test_a_newer_file_is_rounded_with_one_notice_and_trains(caplog):
     assert (config.collector.mode, config.collector.max_staleness) == ("fixed_lag", 1)
     (notice,) = caplog.messages
     assert all(
-        key in notice for key in ("num_layers", "num_threads", "env.dr", "selfplay.pool_size")
+        key in notice for key in ("num_layers", "num_threads", "env.dr", "selfplay.eval_games")
     )
     assert puffer.train(config="theirs.ini")["agent_steps"] == 512 * 64
 
@@ -135,9 +135,7 @@ def test_env_counts_multiply():
     )
 
 
-@pytest.mark.parametrize(
-    "lines", ["[train]\nnovelty = 1", "[selfplay]\nenabled = 1", "[env]\nnum_agents = 2"]
-)
+@pytest.mark.parametrize("lines", ["[train]\nnovelty = 1", "[env]\nnum_agents = 2"])
 def test_anything_else_is_still_an_error(lines):
     with pytest.raises(BadInput, match=r"theirs\.ini:4"):
         load(f"[base]\nenv_name = cartpole\n{lines}")

@@ -261,7 +261,7 @@ def test_pettingzoo_takes_a_module():
     result = cli("train", "pettingzoo:flock", "--env.snakes=2", *flags(SMALL), "--run-dir=run")
     assert (result.returncode, result.stderr) == (0, "")
     assert json.loads(cli("eval", "run", "--json").stdout)["episode_length"] == 8
-    assert "needs the parallel API" in cli("train", "pettingzoo:json").stderr
+    assert "cannot import json:env" in cli("train", "pettingzoo:json").stderr
 
 
 def test_envpool_is_seeded_and_learns():

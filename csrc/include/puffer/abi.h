@@ -73,7 +73,8 @@ typedef struct {
     const char *metrics[PUF_MAX_METRICS];  // names for PufReport.metrics
     const PufSetting *settings;            // given: the undeclared parameters
     int32_t frame_rate;                    // steps a second at which it looks right; 30
-    int32_t block_envs;  // a slow env asks for small blocks, which spread over threads; 0: any
+    int32_t block_envs;    // a slow env asks for small blocks, which spread over threads; 0: any
+    const uint8_t *teams;  // [agents] for self-play; it must outlast `describe`. NULL: each its own
 } PufSpec;
 
 // One element of an observation. Policies see (value - offset) * scale; users see the value.

@@ -15,7 +15,20 @@ typedef struct {
     size_t agents, obs_size, dims, logits;
     bool continuous;
     size_t obs_at, actions_at, rewards_at, terminals_at, masks_at;  // in an env's state
+    uint8_t teams[256];                                             // each agent's `policy`
 } PufForeign;
+
+static inline void puf_read_agents(PufForeign *foreign, const Env *env) {
+#if PUF_STYLE != 3
+    foreign->agents = (size_t)env->num_agents;
+#endif
+#if PUF_STYLE == 5
+    for (size_t i = 0; i < foreign->agents && i < sizeof foreign->teams; i++) {
+        foreign->teams[i] = (uint8_t)env->agents[i].policy;
+    }
+#endif
+    (void)foreign, (void)env;
+}
 
 // The envs of a batch, where my_vec_init makes them all at once.
 typedef struct {
@@ -93,7 +106,7 @@ static const char *puf_try_one(PufForeign *foreign) {
     void *batch;
     const char *error = puf_make_batch(foreign, PUF_USUAL_BATCH, &batch);
     if (error) return error;
-    foreign->agents = (size_t)((PufForeignBatch *)batch)->envs->num_agents;
+    puf_read_agents(foreign, ((PufForeignBatch *)batch)->envs);
     puf_close_batch(batch);
     return NULL;
 }
@@ -132,7 +145,7 @@ static const char *puf_try_one(PufForeign *foreign) {
     Env *trial = (Env *)calloc(1, sizeof(Env) + PUF_TRIAL_AGENTS * PUF_BYTES_PER_AGENT);
     if (!trial) return "out of memory";
     const char *error = puf_try_init(trial, &foreign->kwargs, 0);
-    foreign->agents = (size_t)trial->num_agents;
+    puf_read_agents(foreign, trial);
     if (!error) puf_own_close(trial);
     free(trial);
     return error;
@@ -257,6 +270,7 @@ static const char *puf_describe_foreign(PufForeign *foreign, PufSpec *spec) {
     if ((error = puf_try_one(foreign))) return error;
     foreign->continuous = foreign->logits == foreign->dims;
     spec->agents = (int32_t)foreign->agents;
+    spec->teams = foreign->agents <= sizeof foreign->teams ? foreign->teams : NULL;
     spec->obs_type = PUF_BYTE_OBS ? PUF_UINT8 : PUF_FLOAT32;
     spec->action_type = foreign->continuous ? PUF_BOX : PUF_DISCRETE;
     puf_name_metrics(foreign, spec);

@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from puffer._core import bindings
 from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout, SegmentShape
+from puffer.experience.seating import Seating, value_waiting_rows
 from puffer.policy.weights import Version, Weights
 from puffer.vector.layout import aligned_zeros
 
@@ -13,8 +15,14 @@ from puffer.vector.layout import aligned_zeros
 class Carry:
     """What passes from one rollout to the next. An action is a hash of seed, agent and step."""
 
-    def __init__(self, batch: EnvBatch, shape: SegmentShape, greedy: bool = False) -> None:
-        layout = batch.envs.layout
+    def __init__(
+        self,
+        batch: EnvBatch,
+        shape: SegmentShape,
+        greedy: bool = False,
+        seating: Seating | None = None,
+    ) -> None:
+        layout, self.seating = batch.envs.layout, seating
         self.shape, self.seed, self.greedy = shape, batch.config.base.seed, greedy
         self.first_agent = batch.shard.rank * layout.rows  # among all ranks
         self.steps = np.zeros(len(layout.block_envs), np.uint64)  # [blocks] taken so far
@@ -42,11 +50,17 @@ class Collector(ABC):
             self._load(version.weights)
             self._loaded = version
         self._fill(rollout)
+        if self.carry.seating:
+            value_waiting_rows(rollout)
         if self.dealer:
             self.dealer.fold(self.blocks)
         self.carry.steps[self.blocks] += np.uint64(self.shape.horizon)
         self.envs.drain_logs(self.buffer, rollout.logs)
         rollout.versions[:] = version.number
+
+    def _seats(self, rollout: Rollout, decides: bool = True) -> bindings.Seats | None:
+        seating = self.carry.seating
+        return seating.in_c(rollout, self.blocks, decides) if seating else None
 
     @property
     def out_of_tasks(self) -> bool:

@@ -11,6 +11,7 @@ from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.collectors.stepped import SteppedCollector
 from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import SegmentShape
+from puffer.experience.seating import Rival, Seating
 from puffer.policy.architecture import Architecture
 from puffer.policy.placement import acting_place, obstacle_to_c, state_size, torch_device
 from puffer.vector.native import NativeEnvs
@@ -27,6 +28,8 @@ def collector_factory(batch: EnvBatch, carry: Carry) -> Callable[[int], Collecto
     """Gives a function of the buffer."""
     settings, place = batch.config.train, acting_place(batch.config)
     needs_torch = obstacle_to_c(carry.shape.architecture, place)
+    if carry.seating:
+        needs_torch = needs_torch or obstacle_to_c(carry.seating.architecture, place)
     obstacle = needs_torch if isinstance(batch.envs, NativeEnvs) else "an env written in Python"
     if obstacle and settings.collector == "fused":
         raise BadInput(f"train.collector = fused cannot run {obstacle}: use auto or stepped")
@@ -39,7 +42,14 @@ def collector_factory(batch: EnvBatch, carry: Carry) -> Callable[[int], Collecto
     return functools.partial(TorchCollector, batch, carry, device=device)
 
 
-def open_collector(batch: EnvBatch, architecture: Architecture, greedy: bool) -> Collector:
-    """One for all the buffers."""
-    carry = Carry(batch, segment_shape(batch, architecture), greedy)
-    return collector_factory(batch, carry)(ALL_BUFFERS)
+def open_collector(
+    batch: EnvBatch, architecture: Architecture, greedy: bool, rival: Rival | None = None
+) -> Collector:
+    """One for all the buffers. A rival plays every game."""
+    shape, seating = segment_shape(batch, architecture), None
+    if rival:
+        seating = Seating(batch, shape, rival.architecture)
+        seating.set_opponent(1, rival.weights)
+        seating.upcoming[:], seating.greedy = 1, rival.greedy
+        seating.seat_first_games()
+    return collector_factory(batch, Carry(batch, shape, greedy, seating))(ALL_BUFFERS)

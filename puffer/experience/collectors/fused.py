@@ -36,4 +36,5 @@ class FusedCollector(Collector):
                 carry.steps[self.blocks],
                 carry.state[self.blocks],
                 progress,
+                self._seats(rollout),
             )

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from puffer.experience.collectors.base import Carry
+from puffer.experience.collectors.opponents import TorchOpponents
 from puffer.experience.collectors.stepped import Lane, SteppedCollector
 from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout
@@ -19,6 +20,7 @@ class TorchCollector(SteppedCollector):
         super().__init__(batch, carry, buffer)
         self._device = device
         self._policy = build_policy(self.shape.architecture).to(device)
+        self._opponents = carry.seating and TorchOpponents(carry.seating, self.blocks, device)
         self._log_std = np.zeros(0, np.float32)
         self._states: dict[int, torch.Tensor] = {}  # by buffer: [agents, state_size]
         self._places: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # each agent's segment and row
@@ -49,7 +51,7 @@ class TorchCollector(SteppedCollector):
         at = segments, step, rows
         with denormals_flushed():
             outputs, values, state = self._policy(
-                self._tensor(seen.obs), self._states[lane.buffer], self._tensor(seen.active)
+                self._tensor(seen.obs), self._states[lane.buffer], self._tensor(rollout.active[at])
             )
         answer = torch.cat([outputs, values[:, None]], 1).cpu().numpy()  # one wait for the device
         rollout.values[at] = answer[:, -1]
@@ -68,6 +70,8 @@ class TorchCollector(SteppedCollector):
         if self.envs.spaces.continuous:  # the learner finds a NaN, and says where it came from
             centre, radius = self.shape.architecture.action_units.T
             lane.actions[:] = np.nan_to_num(centre + radius * lane.actions)
+        if self._opponents:
+            self._opponents.decide(lane, self._places[lane.buffer], self._draw(lane, step)[:3])
 
     def _close_episodes(self, rollout: Rollout, lane: Lane, step: int) -> None:
         seen, state = lane.rows, self._states[lane.buffer]

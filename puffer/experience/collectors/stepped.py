@@ -81,6 +81,7 @@ class SteppedCollector(Collector):
             self._weights,
             self.carry.state[self.blocks],
             self._draw(lane, 0),
+            self._seats(rollout, decides=self._weights is not None),
         )
 
     def _draw(self, lane: Lane, step: int) -> tuple[int, int, int, bool]:

@@ -69,6 +69,7 @@ class PythonEnvs:
             unused.callback(getattr(sample, "close", lambda: None))
             self._found = found = survey(self.name, sample, wishes.ids)
             self.spaces, self.frame_rate = found.form.spaces, found.frame_rate
+            self.teams = found.form.teams
             count = int(sample.num_envs) if is_vector(sample) else wishes.envs
             workers = 0 if is_vector(sample) else self._workers(sample, mode, wishes)
             blocks = split(count, block_size(count, found.form.agents))

@@ -31,7 +31,7 @@ def is_vector(env: Any) -> bool:
     return hasattr(env, "single_observation_space") and hasattr(env, "num_envs")
 
 
-def is_parallel(env: Any) -> bool:
+def has_agents(env: Any) -> bool:
     return hasattr(env, "possible_agents")
 
 
@@ -71,7 +71,7 @@ class PythonDefinition(ABC):
         values = self.check(given)
         if (key := repr(values)) not in self._agents:
             env = self.make(values, 1)
-            self._agents[key] = len(env.possible_agents) if is_parallel(env) else 1
+            self._agents[key] = len(env.possible_agents) if has_agents(env) else 1
             if is_vector(env):
                 self._unused = {key: env}
             elif hasattr(env, "close"):
@@ -94,8 +94,6 @@ class PythonDefinition(ABC):
             raise BadInput(f"cannot make {self.reference}: {error!r}") from error
         if not hasattr(env, "step"):
             raise BadInput(f"{self.reference} gave {type(env).__name__}, which is no env")
-        if is_parallel(env) and hasattr(env, "agent_iter"):
-            raise BadInput(f"{self.reference} takes turns (AEC), and only the parallel API is read")
         return env
 
     @abstractmethod
@@ -104,7 +102,7 @@ class PythonDefinition(ABC):
     ) -> Any: ...
 
     def _limited(self, env: Any, steps: int | None) -> Any:
-        if steps and (is_vector(env) or is_parallel(env)):
+        if steps and (is_vector(env) or has_agents(env)):
             raise BadInput(f"env.max_steps cannot limit {self.reference}: use a key of its own")
         return gymnasium.wrappers.TimeLimit(env, steps) if steps else env
 
@@ -146,8 +144,11 @@ class PettingZooDefinition(PythonDefinition):
     agents_per_env = PythonDefinition._count_agents
 
     def _make(self, values: Values, options: dict[str, Any], count: int, recording: bool) -> Any:
-        name = self.id if ":" in self.id else f"{self.id}:parallel_env"
-        make = import_object(name, "pettingzoo:MODULE needs the parallel API")
+        name = self.id
+        if ":" not in name:
+            is_parallel = "parallel_env" in import_object(f"{name}:__dict__", "pettingzoo:MODULE")
+            name += ":parallel_env" if is_parallel else ":env"
+        make = import_object(name, "pettingzoo:MODULE")
         return self._limited(make(**options | _drawing(recording)), values["max_steps"])
 
 

@@ -12,10 +12,11 @@ from numpy.typing import DTypeLike
 from puffer.errors import BadInput, RunFailed
 from puffer.vector.actions import random_actions
 from puffer.vector.layout import Rows, aligned_zeros
-from puffer.vector.python.definitions import is_parallel, is_vector, layers_of
+from puffer.vector.python.definitions import has_agents, is_vector, layers_of
 from puffer.vector.python.readers.base import Form, Reader, Sheet
 from puffer.vector.python.readers.parallel import ParallelReader
 from puffer.vector.python.readers.single import SingleReader
+from puffer.vector.python.readers.turns import TurnReader
 from puffer.vector.python.readers.vector import VectorReader
 
 TRIAL_STEPS, TRIAL_SECONDS = 50, 0.1
@@ -39,9 +40,11 @@ def new_sheet(
 
 
 def survey(name: str, env: Any, ids: bool) -> Survey:
-    reader: Any = VectorReader if is_vector(env) else ParallelReader if is_parallel(env) else None
+    reader: Any = VectorReader if is_vector(env) else SingleReader
+    if reader is SingleReader and has_agents(env):
+        reader = TurnReader if hasattr(env, "agent_iter") else ParallelReader
     try:
-        form = (reader or SingleReader).form_of(env, ids)
+        form = reader.form_of(env, ids)
     except BadInput:
         raise
     except Exception as error:
@@ -54,7 +57,7 @@ def survey(name: str, env: Any, ids: bool) -> Survey:
             "without them: drop it, and set train.normalize_obs"
         )
     frame_rate = getattr(env, "metadata", {}).get("render_fps") or 30
-    return Survey(reader or SingleReader, form, frame_rate)
+    return Survey(reader, form, frame_rate)
 
 
 def seconds_a_step(env: Any, found: Survey) -> float:

@@ -30,6 +30,7 @@ class Form(NamedTuple):
     observation: gymnasium.Space  # the parts that are read
     action: gymnasium.Space
     agents: int = 1
+    teams: tuple[int, ...] = ()
 
 
 class Sheet(NamedTuple):

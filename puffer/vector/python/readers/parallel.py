@@ -5,6 +5,7 @@ a flag for each kind of agent, and the choices that an agent lacks are masked.
 """
 
 import dataclasses
+import re
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from puffer.vector.python.gym_spaces import (
 from puffer.vector.python.readers.base import Form, Reader, flat_mask, form_of, mask_in
 
 Kind = tuple[spaces.Space, spaces.Space]  # an agent's observation and action
+Seen = tuple[dict[Any, Any], dict[Any, Any]]  # observations and infos, by agent
 
 
 def _kinds(env: Any) -> tuple[list[Kind], dict[Any, int]]:
@@ -43,16 +45,34 @@ def _common_form(forms: list[Form]) -> Form:
     return widest._replace(spaces=dataclasses.replace(common, masked=masked))
 
 
+def _teams(agents: list[Any]) -> tuple[int, ...]:
+    """Those whose names differ only by a number, as red_0 and red_1 do, are a team."""
+    names = [re.sub(r"\d+", "", str(agent)) for agent in agents]
+    return tuple(map(names.index, names))
+
+
 class ParallelReader(Reader):
     @staticmethod
-    def form_of(env: Any, ids: bool) -> Form:
-        (obs, infos), (kinds, kind_of) = env.reset(seed=0), _kinds(env)
+    def begin(env: Any, seed: int | None) -> Seen:
+        seen: Seen = env.reset(seed=seed)
+        return seen
+
+    @staticmethod
+    def movers(env: Any) -> list[Any]:
+        return list(env.agents)
+
+    @classmethod
+    def form_of(cls, env: Any, ids: bool) -> Form:
+        (obs, infos), (kinds, kind_of) = cls.begin(env, 0), _kinds(env)
         masks = {kind_of[a]: mask_in(obs[a], infos.get(a, {})) for a in env.agents if a in obs}
         some = next((mask for mask in masks.values() if mask is not None), None)
         if len(kinds) == 1:
-            return form_of(*kinds[0], some, ids)._replace(agents=len(kind_of))
-        forms = [form_of(*kind, masks.get(index), False) for index, kind in enumerate(kinds)]
-        return _common_form(forms)._replace(agents=len(kind_of))
+            form = form_of(*kinds[0], some, ids)
+        else:
+            form = _common_form(
+                [form_of(*kind, masks.get(i), False) for i, kind in enumerate(kinds)]
+            )
+        return form._replace(agents=len(kind_of), teams=_teams(list(kind_of)))
 
     def _reset(self, seeds: list[int]) -> None:
         kinds, self._kind_of = _kinds(self.envs[0])
@@ -62,7 +82,7 @@ class ParallelReader(Reader):
             self._kinds = [(self.form.observation, self.form.action)]
         for index, seed in enumerate(seeds):
             self.enter(index)
-            self._observe(index, *self.envs[index].reset(seed=seed))
+            self._observe(index, *self.begin(self.envs[index], seed))
 
     def _write(self, into: np.ndarray, agent: Any, obs: Any) -> None:
         kind = self._kind_of[agent]
@@ -74,7 +94,7 @@ class ParallelReader(Reader):
     def _observe(self, index: int, obs: dict[Any, Any], infos: dict[Any, Any]) -> None:
         rows, first = self.sheet.rows, index * self.form.agents
         rows.active[first : first + self.form.agents] = False
-        for agent in self.envs[index].agents:
+        for agent in self.movers(self.envs[index]):
             row = first + self._seats[agent]
             rows.active[row] = True
             self._write(self.obs[row], agent, obs[agent])

@@ -1,0 +1,125 @@
+// What a walk does besides, where it has a seating.
+#ifndef PUFFER_TRAIN_OPPONENTS_H
+#define PUFFER_TRAIN_OPPONENTS_H
+
+#include "walk.h"
+
+static inline size_t first_seat(const Walk *walk) {
+    return walk->segment * (size_t)walk->rollout->rows;
+}
+
+// Call once a step's `active` is recorded.
+static inline void hide_opponents(const Walk *walk, int step) {
+    const int32_t *players = walk->seating->players + first_seat(walk);
+    uint8_t *active = walk->rollout->active + seen_at(walk, step);
+    memcpy(walk->seating->acting + first_seat(walk), active, (size_t)walk->rows);
+    for (int row = 0; row < walk->rows; row++) active[row] &= !players[row];
+}
+
+// The rollout holds actions in the learner's units.
+static inline void adopt_action(const PufHead *ours, const PufHead *theirs, const float *from,
+                                float *to) {
+    memcpy(to, from, (size_t)ours->dims * sizeof *to);
+    for (int dim = 0; ours->continuous && dim < ours->dims; dim++) {
+        const float in_box = theirs->centre[dim] + theirs->radius[dim] * from[dim];
+        to[dim] = (in_box - ours->centre[dim]) / ours->radius[dim];
+    }
+}
+
+// Call after the learner has decided. Each opponent takes all its rows at once.
+static inline void decide_for_opponents(const Walk *walk, int step, PufDraw draw) {
+    const PufSeating *seating = walk->seating;
+    const PufHead *head = &walk->policy->network->head;
+    const int32_t *players = seating->players + first_seat(walk);
+    const size_t rows = (size_t)walk->rows, dims = (size_t)head->dims;
+    uint8_t waiting[rows], chosen[rows];
+    float log_probs[rows], *actions = walk->outgoing;
+    for (size_t row = 0; row < rows; row++)
+        waiting[row] = players[row] && seating->acting[first_seat(walk) + row];
+    draw.greedy = seating->greedy;
+    for (const uint8_t *next; (next = memchr(waiting, 1, rows));) {
+        const int32_t player = players[next - waiting];
+        for (size_t row = 0; row < rows; row++)
+            chosen[row] = waiting[row] && players[row] == player;
+        const PufDecision decision = {
+            .rows = walk->rows,
+            .obs = walk->rollout->obs + seen_at(walk, step) * walk->obs_bytes,
+            .masks = masks_at(walk, step),
+            .active = chosen,
+            .state = seating->state + first_seat(walk) * (size_t)seating->network->state_size,
+            .draw = &draw,
+            .actions = actions,
+            .log_probs = log_probs,
+        };
+        walk->policy->kernels->decide(seating->network, seating->weights[player], &decision,
+                                      walk->workspace);
+        for (size_t row = 0; row < rows; row++) {
+            if (!chosen[row]) continue;
+            adopt_action(head, &seating->network->head, actions + row * dims,
+                         (float *)actions_at(walk, step) + row * dims);
+            waiting[row] = 0;
+        }
+    }
+}
+
+// Teams are compared by their agents' mean return. `returns` are one env's.
+static inline void count_game(const PufSeating *seating, const double *returns, int learners,
+                              double *results) {
+    double earned[UINT8_MAX + 1], sizes[UINT8_MAX + 1];
+    for (int team = 0; team < seating->team_count; team++) earned[team] = sizes[team] = 0;
+    for (int i = 0; i < seating->agents; i++)
+        earned[seating->teams[i]] += returns[i], sizes[seating->teams[i]]++;
+    const double ours = earned[learners] / sizes[learners];
+    for (int team = 0; team < seating->team_count; team++) {
+        const double theirs = earned[team] / sizes[team];
+        if (team == learners) continue;
+        results[ours > theirs   ? PUF_WINS
+                : ours < theirs ? PUF_LOSSES
+                                : PUF_DRAWS] += 1.0 / (seating->team_count - 1);
+    }
+    results[PUF_EARNED] += ours;
+}
+
+// The learner moves to the next team with each game.
+static inline void change_game(const Walk *walk, int env) {
+    const PufSeating *seating = walk->seating;
+    const size_t first = first_seat(walk) + (size_t)env * (size_t)seating->agents;
+    int32_t *players = seating->players + first, *games = seating->games + first_seat(walk) + env;
+    int32_t opponent = 0;
+    for (int i = 0; i < seating->agents; i++) opponent |= players[i];
+    const int learners = (env + *games) % seating->team_count;
+    if (opponent && (!seating->quota || *games < seating->quota)) {
+        const size_t at = walk->segment * (size_t)seating->player_count + (size_t)opponent;
+        count_game(seating, seating->returns + first, learners,
+                   seating->results + at * PUF_RESULTS);
+    }
+    *games = *games < 1 << 30 ? *games + 1 : (*games + 1) % seating->team_count;
+    for (int i = 0; i < seating->agents; i++) {
+        const bool learns = seating->teams[i] == (learners + 1) % seating->team_count;
+        players[i] = learns ? 0 : seating->upcoming[walk->segment];
+        seating->returns[first + (size_t)i] = 0;
+    }
+}
+
+// Call once a step's outcome is recorded, before the next `hide_opponents`. A game is over when the
+// last of its agents' episodes has ended.
+static inline void follow_games(const Walk *walk, int step) {
+    const PufSeating *seating = walk->seating;
+    const PufRows outcome = rows_after(walk, step);
+    const size_t state_size = seating->weights ? (size_t)seating->network->state_size : 0;
+    for (int env = 0, row = 0; row < walk->rows; env++) {
+        bool some_ended = false, some_open = false;
+        for (const int end = row + seating->agents; row < end; row++) {
+            const size_t seat = first_seat(walk) + (size_t)row;
+            const bool ended = outcome.terminated[row] | outcome.truncated[row];
+            seating->returns[seat] += outcome.rewards[row];
+            seating->open[seat] = (seating->open[seat] | seating->acting[seat]) & !ended;
+            some_ended |= ended, some_open |= seating->open[seat];
+            if (ended && state_size)
+                memset(seating->state + seat * state_size, 0, state_size * sizeof(float));
+        }
+        if (some_ended && !some_open) change_game(walk, env);
+    }
+}
+
+#endif

@@ -1,0 +1,34 @@
+"""puffer match"""
+
+from puffer.cli.arguments import Parser
+from puffer.cli.console import show_result, stdout_reserved
+from puffer.cli.evaluate import add_gif_options
+from puffer.report.log import recordable
+from puffer.runs.folder import find_weights
+from puffer.runs.gif import record_gif
+from puffer.runs.match import pair_up, play_match
+from puffer.vector.parameters import Parameter
+
+GAMES = Parameter(int, 1000, "to play, in all seats together", 1, 10**9)
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("match", "Play A against B, and give A's results. --seed and --env.KEY apply.")
+    for name in "ab":
+        parser.add_argument(
+            name, metavar=name.upper(), help="a run, a checkpoint, weights, latest or random"
+        )
+    parser.add_number("games", GAMES)
+    parser.add_argument("--greedy", action="store_true", help="both take their likeliest actions")
+    add_gif_options(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options, settings = parser.parse_with_settings(arguments)
+    with stdout_reserved():
+        a, b = (None if name == "random" else find_weights(name) for name in (options.a, options.b))
+        player = pair_up(a, b, settings, options.greedy)
+        if options.gif:
+            record_gif(player, options.gif, options.frames, options.every)
+        result = play_match(player, options.games)
+    names = {"env": player.config.definition.name, "a": str(a or "random"), "b": str(b or "random")}
+    show_result(names | recordable(result), options.json)
+    return 0
