@@ -68,6 +68,9 @@ def bundled_files(workers: ThreadPoolExecutor) -> dict[str, bytes]:
     """The content of puffer/_bundled."""
     sources = {f"include/{path.relative_to(INCLUDE)}": path for path in INCLUDE.rglob("*.h")}
     sources |= {str(path.relative_to(ROOT)): path for path in ROOT.glob("envs/*/*.*")}
+    # A page steps its env with the same code.
+    shared = [CSRC / "system" / "system.h", *CSRC.glob("vec/*.[ch]")]
+    sources |= {f"runtime/{path.relative_to(CSRC)}": path for path in shared}
     binaries = {}
     for folder in sorted(ROOT.glob("envs/*/")):
         source = folder / f"{folder.name}.c"
@@ -86,7 +89,11 @@ def bundled_files(workers: ThreadPoolExecutor) -> dict[str, bytes]:
 
 def mirror(files: dict[str, bytes], folder: Path) -> None:
     """Replaces files rather than rewriting them, since a running process may have them mapped."""
-    for path in [*folder.glob("envs/*/*"), *folder.glob("include/**/*.h")]:
+    for path in [
+        *folder.glob("envs/*/*"),
+        *folder.glob("include/**/*.h"),
+        *folder.glob("runtime/*/*"),
+    ]:
         if str(path.relative_to(folder)) not in files:
             path.unlink()
     for name, content in files.items():

@@ -106,13 +106,11 @@ def evaluate(
 def load_policy(run: StrPath = "latest") -> "Policy":
     """Gives the policy of a run, a checkpoint or a weights file, as a torch module on the CPU."""
     from puffer.policy.files import read_policy
-    from puffer.policy.module import build_policy
+    from puffer.policy.module import loaded_policy
     from puffer.runs.folder import find_weights
 
     architecture, weights, *_ = read_policy(find_weights(os.fspath(run)))
-    policy = build_policy(architecture)
-    policy.load(weights)
-    return policy
+    return loaded_policy(architecture, weights)
 
 
 def _reference(env: StrPath | Callable[..., Any] | None) -> str | None:

@@ -4,8 +4,8 @@
 #define PUFFER_BLOCK_H
 
 #include "hand.h"
-#include "library.h"
 #include "system/system.h"
+#include "variant.h"
 
 enum { PUF_ROW_PADDING = 16 };
 

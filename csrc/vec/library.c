@@ -3,13 +3,6 @@
 #include <dlfcn.h>
 #include <string.h>
 
-// Far above real use; they keep every product of sizes within its type.
-#define MAX_AGENTS (1 << 16)
-#define MAX_OBS_SIZE (1 << 24)
-#define MAX_CHOICES (1 << 16)
-#define MAX_STATE_BYTES ((size_t)1 << 32)
-#define MAX_FRAME_SIDE (1 << 14)
-
 const char *puf_library_load(const char *path, PufEnv *env) {
     void *object = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!object) return dlerror();
@@ -26,85 +19,4 @@ const char *puf_library_load(const char *path, PufEnv *env) {
         return "an env needs a name, describe, reset, step and observe";
     }
     return NULL;
-}
-
-static const char *measure_obs(PufVariant *variant) {
-    const PufSpec *spec = &variant->spec;
-    if (spec->obs_type != PUF_FLOAT32 && spec->obs_type != PUF_UINT8) return "unknown obs_type";
-    if (spec->obs_shape[0] == 0) return "describe must set obs_shape";
-    int64_t size = 1;
-    for (int axis = 0; axis < PUF_MAX_OBS_RANK && spec->obs_shape[axis] != 0; axis++) {
-        size *= spec->obs_shape[axis];
-        if (size < 1 || size > MAX_OBS_SIZE) return "an observation must have 1 to 2^24 elements";
-    }
-    variant->obs_size = (int32_t)size;
-    variant->obs_bytes = variant->obs_size * (spec->obs_type == PUF_FLOAT32 ? 4 : 1);
-    return NULL;
-}
-
-static const char *measure_actions(PufVariant *variant) {
-    const PufSpec *spec = &variant->spec;
-    const bool masked = variant->env->flags & PUF_MASKS;
-    if (spec->action_type != PUF_DISCRETE && spec->action_type != PUF_BOX) {
-        return "unknown action_type";
-    }
-    if (spec->action_dims < 1 || spec->action_dims > PUF_MAX_ACTION_DIMS) {
-        return "action_dims must be 1 to 64";
-    }
-    if (masked && spec->action_type == PUF_BOX) return "box actions cannot be masked";
-    variant->mask_bytes = 0;
-    for (int dim = 0; dim < spec->action_dims; dim++) {
-        if (spec->action_type == PUF_BOX) {
-            if (!(spec->action_low[dim] <= spec->action_high[dim])) {
-                return "action_low is above action_high";
-            }
-        } else if (spec->action_sizes[dim] < 1 || spec->action_sizes[dim] > MAX_CHOICES) {
-            return "each of action_sizes must be 1 to 65,536";
-        } else if (masked) {
-            variant->mask_bytes += spec->action_sizes[dim];
-        }
-    }
-    return NULL;
-}
-
-static const char *check_sizes(const PufSpec *spec) {
-    if (spec->agents < 1 || spec->agents > MAX_AGENTS) return "agents must be 1 to 65,536";
-    if (spec->max_steps < 0) return "max_steps is negative";
-    if (spec->block_envs < 0) return "block_envs is negative";
-    if (spec->frame_rate < 1) return "frame_rate must be positive";
-    if (spec->env_bytes > MAX_STATE_BYTES || spec->block_bytes > MAX_STATE_BYTES) {
-        return "an env's state must be under 4 GiB";
-    }
-    if (spec->frame_width < 0 || spec->frame_width > MAX_FRAME_SIDE || spec->frame_height < 0 ||
-        spec->frame_height > MAX_FRAME_SIDE) {
-        return "a frame's sides must be at most 16,384 pixels";
-    }
-    return NULL;
-}
-
-const char *puf_variant_describe(PufVariant *variant, const PufSetting *settings) {
-    PufSpec *spec = &variant->spec;
-    *spec = (PufSpec){.agents = 1, .action_dims = 1, .frame_rate = 30, .settings = settings};
-    for (int dim = 0; dim < PUF_MAX_ACTION_DIMS; dim++) {
-        spec->action_low[dim] = -1;
-        spec->action_high[dim] = 1;
-    }
-    const char *error = variant->env->describe(variant->config, spec);
-    if (!error) error = check_sizes(spec);
-    if (!error) error = measure_obs(variant);
-    if (!error) error = measure_actions(variant);
-    variant->max_steps = spec->max_steps ? spec->max_steps : INT32_MAX;
-    variant->metric_count = 0;
-    while (variant->metric_count < PUF_MAX_METRICS && spec->metrics[variant->metric_count]) {
-        variant->metric_count++;
-    }
-    return error;
-}
-
-void puf_variant_describe_obs(const PufVariant *variant, PufObsInfo *infos) {
-    const bool bytes = variant->spec.obs_type == PUF_UINT8;
-    for (int i = 0; i < variant->obs_size; i++) {
-        infos[i] = (PufObsInfo){bytes ? 0 : -INFINITY, bytes ? 255 : INFINITY, 0, 1};
-        if (variant->env->describe_obs) variant->env->describe_obs(variant->config, i, &infos[i]);
-    }
 }

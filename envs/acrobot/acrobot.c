@@ -19,10 +19,13 @@ static const PufParam PARAMS[] = {
 enum { COS1, SIN1, COS2, SIN2, SPIN1, SPIN2, ANGLE1, ANGLE2, VARIABLES, OBSERVATIONS = ANGLE1 };
 enum { FIRST_INTEGRATED = SPIN1, INTEGRATED = 4 };
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_LEFT, PUF_CONTROL_IDLE, PUF_CONTROL_RIGHT};
+
 static const char *describe(void *config, PufSpec *spec) {
     (void)config;
     spec->obs_shape[0] = OBSERVATIONS;
     spec->action_sizes[0] = 3;  // a torque of -1, 0 or 1
+    spec->controls = CONTROLS;
     spec->max_steps = 500;
     spec->block_bytes = sizeof(PufColumn[VARIABLES]);
     spec->frame_width = spec->frame_height = 360;

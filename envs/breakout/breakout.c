@@ -66,12 +66,15 @@ static const char *refusal(const Config *config) {
     return NULL;
 }
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_IDLE, PUF_CONTROL_LEFT, PUF_CONTROL_RIGHT};
+
 static const char *describe(void *untyped, PufSpec *spec) {
     Config *config = untyped;
     derive(config);
     spec->obs_shape[0] = GAUGES + config->brick_rows * config->brick_cols;
     spec->action_type = config->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_sizes[0] = ACTIONS;
+    spec->controls = CONTROLS;
     spec->max_steps = 20000;
     spec->block_bytes =
         sizeof(Games) + (size_t)config->brick_rows * sizeof(uint32_t[PUF_BLOCK_ENVS]);

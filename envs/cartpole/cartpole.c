@@ -22,10 +22,13 @@ static const PufParam PARAMS[] = {
 
 enum { POSITION, VELOCITY, ANGLE, SPIN, VARIABLES };
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_LEFT, PUF_CONTROL_RIGHT};
+
 static const char *describe(void *config, PufSpec *spec) {
     spec->obs_shape[0] = VARIABLES;
     spec->action_type = ((Config *)config)->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_sizes[0] = 2;
+    spec->controls = CONTROLS;
     spec->max_steps = 500;
     spec->block_bytes = sizeof(PufColumn[VARIABLES]);
     spec->frame_width = 576;

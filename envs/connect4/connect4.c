@@ -31,6 +31,10 @@ typedef struct {
     uint8_t seat;   // the player that row 0 controls
 } Game;
 
+#define COLUMN(n) {#n, #n, (50 * n - 35) / 380.f, 0, (50 * n + 15) / 380.f, 1}
+static const PufControl CONTROLS[] = {COLUMN(1), COLUMN(2), COLUMN(3), COLUMN(4),
+                                      COLUMN(5), COLUMN(6), COLUMN(7)};
+
 static const char *describe(Config *config, PufSpec *spec) {
     spec->agents = config->opponent ? 1 : PLAYERS;
     spec->obs_type = PUF_UINT8;
@@ -38,6 +42,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[1] = ROWS;
     spec->obs_shape[2] = COLUMNS;
     spec->action_sizes[0] = COLUMNS;
+    spec->controls = CONTROLS;
     spec->max_steps = 100;  // only masked actions can make a game this long
     if (config->opponent >= 6) spec->block_envs = 2;
     spec->frame_width = 380;

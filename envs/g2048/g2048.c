@@ -52,6 +52,9 @@ static Slide slide_left(unsigned row) {
     return slide;
 }
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_UP, PUF_CONTROL_DOWN, PUF_CONTROL_LEFT,
+                                      PUF_CONTROL_RIGHT};
+
 static const char *describe(Config *config, PufSpec *spec) {
     for (unsigned row = 0; row < ROW_STATES; row++) config->slides[row] = slide_left(row);
     for (unsigned row = 0; row < ROW_STATES; row++) {
@@ -61,6 +64,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[0] = spec->obs_shape[1] = SIDE;
     spec->obs_shape[2] = RANKS;  // one-hot
     spec->action_sizes[0] = MOVES;
+    spec->controls = CONTROLS;
     spec->max_steps = 50000;
     spec->metrics[0] = "merge_score";
     spec->frame_width = 360;

@@ -26,12 +26,16 @@ typedef struct {
     bool folded, over;
 } Game;
 
+static const PufControl CONTROLS[] = {
+    {"Fold", "f", 0, 0, 0, 0}, {"Call", "c", 0, 0, 0, 0}, {"Raise", "r", 0, 0, 0, 0}};
+
 static const char *describe(Config *config, PufSpec *spec) {
     (void)config;
     spec->agents = PLAYERS;
     spec->obs_type = PUF_UINT8;
     spec->obs_shape[0] = sizeof(View);
     spec->action_sizes[0] = ACTIONS;
+    spec->controls = CONTROLS;
     spec->max_steps = 100;  // only masked actions can make a hand this long
     spec->frame_width = 420;
     spec->frame_height = 300;

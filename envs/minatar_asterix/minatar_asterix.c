@@ -24,9 +24,13 @@ typedef struct {
     uint32_t points;
 } Game;
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_IDLE, PUF_CONTROL_LEFT, PUF_CONTROL_UP,
+                                      PUF_CONTROL_RIGHT, PUF_CONTROL_DOWN};
+
 static const char *describe(Config *config, PufSpec *spec) {
     (void)config;
     describe_board(spec, CHANNELS, ACTIONS, 1000);
+    spec->controls = CONTROLS;
     return NULL;
 }
 

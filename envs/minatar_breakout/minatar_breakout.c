@@ -19,9 +19,12 @@ typedef struct {
     bool met_brick;  // at the last step; the ball then passes through the next one
 } Game;
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_IDLE, PUF_CONTROL_LEFT, PUF_CONTROL_RIGHT};
+
 static const char *describe(Config *config, PufSpec *spec) {
     (void)config;
     describe_board(spec, CHANNELS, ACTIONS, 1000);
+    spec->controls = CONTROLS;
     return NULL;
 }
 

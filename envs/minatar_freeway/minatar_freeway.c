@@ -20,9 +20,12 @@ typedef struct {
     uint32_t points;
 } Game;
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_IDLE, PUF_CONTROL_UP, PUF_CONTROL_DOWN};
+
 static const char *describe(Config *config, PufSpec *spec) {
     (void)config;
     describe_board(spec, CHANNELS, ACTIONS, MAX_STEPS);
+    spec->controls = CONTROLS;
     return NULL;
 }
 

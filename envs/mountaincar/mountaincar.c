@@ -18,10 +18,13 @@ static const PufParam PARAMS[] = {
 
 enum { POSITION, VELOCITY, VARIABLES };
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_LEFT, PUF_CONTROL_IDLE, PUF_CONTROL_RIGHT};
+
 static const char *describe(void *config, PufSpec *spec) {
     (void)config;
     spec->obs_shape[0] = VARIABLES;
     spec->action_sizes[0] = 3;  // left, coast, right
+    spec->controls = CONTROLS;
     spec->max_steps = 200;
     spec->block_bytes = sizeof(PufColumn[VARIABLES]);
     spec->frame_width = 540;

@@ -37,6 +37,8 @@ static const PufParam PARAMS[] = {
 enum { OPPONENT, PADDLE, X, Y, VX, VY, LOST, WON, VARIABLES };
 enum { STAY, UP, DOWN, ACTIONS };
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_IDLE, PUF_CONTROL_UP, PUF_CONTROL_DOWN};
+
 static const char *describe(void *untyped, PufSpec *spec) {
     const Config *config = untyped;
     if (config->ball_width >= config->width * 4 / 5) return "ball_width must be under 4/5 of width";
@@ -48,6 +50,7 @@ static const char *describe(void *untyped, PufSpec *spec) {
     spec->obs_shape[0] = VARIABLES;
     spec->action_type = config->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_sizes[0] = ACTIONS;
+    spec->controls = CONTROLS;
     spec->max_steps = 10000;
     spec->block_bytes = sizeof(PufColumn[VARIABLES]);
     spec->frame_width = config->width + 2 * config->paddle_width;

@@ -40,6 +40,9 @@ typedef struct {
     Snake snakes[];
 } World;
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_UP, PUF_CONTROL_DOWN, PUF_CONTROL_LEFT,
+                                      PUF_CONTROL_RIGHT};
+
 static const char *describe(Config *config, PufSpec *spec) {
     if (config->num_snakes + config->num_food > config->width * config->height) {
         return "num_snakes + num_food must not exceed width * height";
@@ -55,6 +58,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_type = PUF_UINT8;
     spec->obs_shape[0] = spec->obs_shape[1] = 2 * config->vision + 1;
     spec->action_sizes[0] = DIRECTIONS;
+    spec->controls = CONTROLS;
     spec->max_steps = 10000;
     spec->frame_width = (config->width + 2) * config->cell_size;
     spec->frame_height = (config->height + 2) * config->cell_size;

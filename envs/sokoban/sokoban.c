@@ -23,6 +23,9 @@ static const PufParam PARAMS[] = {
 
 static const float STEP_REWARD = -.1f, GOAL_REWARD = 1, SOLVED_REWARD = 10;
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_UP, PUF_CONTROL_DOWN, PUF_CONTROL_LEFT,
+                                      PUF_CONTROL_RIGHT};
+
 static const char *describe(Config *config, PufSpec *spec) {
     const int side = config->side = config->size < MIN_SIDE ? MIN_SIDE : config->size;
     if (config->boxes > most_boxes(side)) {
@@ -32,6 +35,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[0] = PLANES;
     spec->obs_shape[1] = spec->obs_shape[2] = side;
     spec->action_sizes[0] = DIRECTIONS;
+    spec->controls = CONTROLS;
     spec->max_steps = 120;
     spec->frame_width = FRAME_WIDTH;
     spec->frame_height = FRAME_HEIGHT;

@@ -19,10 +19,14 @@ enum { STAY, DOWN, UP, LEFT, RIGHT, MOVES };
 
 static int cell_pixels(const Config *config) { return config->size < 88 ? 352 / config->size : 4; }
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_IDLE, PUF_CONTROL_DOWN, PUF_CONTROL_UP,
+                                      PUF_CONTROL_LEFT, PUF_CONTROL_RIGHT};
+
 static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_type = PUF_UINT8;
     spec->obs_shape[0] = spec->obs_shape[1] = config->size;
     spec->action_sizes[0] = MOVES;
+    spec->controls = CONTROLS;
     spec->max_steps = 3 * config->size;
     spec->frame_width = spec->frame_height = config->size * cell_pixels(config);
     spec->frame_rate = 8;

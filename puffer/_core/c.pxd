@@ -23,7 +23,13 @@ cdef extern from "puffer/abi.h":
         const char *text
         double number
 
+    ctypedef struct PufControl:
+        const char *label
+        const char *keys
+        float left, top, right, bottom
+
     ctypedef struct PufSpec:
+        const PufControl *controls
         int32_t agents
         PufObsType obs_type
         int32_t obs_shape[4]

@@ -117,6 +117,14 @@ cdef class Variant:
             "metrics": tuple([text(spec.metrics[i]) for i in range(self.variant.metric_count)]),
         }
 
+    def control(self, int choice):
+        """Gives PufControl's fields, or None if the env names no controls."""
+        if not self.variant.spec.controls or not 0 <= choice < sum(self.spec["action_sizes"]):
+            return None
+        cdef const c.PufControl *own = self.variant.spec.controls + choice
+        area = [own.left, own.top, own.right, own.bottom]
+        return text(own.label) if own.label else None, text(own.keys) if own.keys else "", area
+
     def draw_from(self, levels, offsets):
         """Takes uint8 levels and int64 offsets, before any block uses the variant."""
         self.borrowed += (levels, offsets)

@@ -11,6 +11,8 @@ COMMANDS = {
     "train": ("train", "train a policy"),
     "eval": ("evaluate", "play a trained policy, and report its score"),
     "match": ("match", "play two policies against each other"),
+    "play": ("play", "watch a policy in a browser, or play against it"),
+    "export": ("export", "write a policy as a C header, an ONNX model or a page"),
     "bench": ("bench", "measure steps per second"),
     "envs": ("envs", "list the bundled envs"),
     "new": ("new", "write a small env to start from"),

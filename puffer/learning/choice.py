@@ -21,8 +21,6 @@ def open_backend(
         return NativeBackend(architecture, weights, settings, pool)
     device = torch_device(place, settings)
     from puffer.learning.autograd import TorchBackend
-    from puffer.policy.module import build_policy
+    from puffer.policy.module import loaded_policy
 
-    policy = build_policy(architecture)
-    policy.load(weights)
-    return TorchBackend(policy.to(device), settings)
+    return TorchBackend(loaded_policy(architecture, weights).to(device), settings)

@@ -87,13 +87,13 @@ class Policy(nn.Module):
 
     def _scaled(self, obs: Tensor, active: Tensor | None) -> Tensor:
         """Ids stay as they are. Inactive rows become blank."""
-        net, scaled = self.architecture, obs.reshape(len(obs), -1).to(self.obs_scale)
+        net, scaled = self.architecture, obs.reshape(obs.shape[0], -1).to(self.obs_scale)
         if net.encoder != "embedding":
             scaled = (scaled - self.obs_offset) * self.obs_scale
             scaled = scaled.clamp(-net.obs_clip, net.obs_clip) if net.obs_clip else scaled
         if active is not None:
             scaled = torch.where(active[:, None], scaled, net.first_id)
-        return scaled.reshape(len(obs), *net.obs_shape)
+        return scaled.reshape(obs.shape[0], *net.obs_shape)
 
     def _for_actor(self, inputs: Tensor) -> Tensor:
         if not (hidden := self.architecture.critic_only_inputs):
@@ -110,26 +110,40 @@ class Policy(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Gives actions in the env's own units, and the next state. Arrays serve as tensors."""
         outputs, _, state = self(torch.as_tensor(obs), state)
+        allowed = None if mask is None else torch.as_tensor(mask, device=outputs.device).bool()
+        actions, net = self.choose(outputs, allowed, greedy), self.architecture
+        if net.action_shape:
+            return actions.unflatten(1, net.action_shape), state
+        return actions if net.continuous else actions.squeeze(1), state
+
+    def choose(self, outputs: Tensor, allowed: Tensor | None, greedy: bool) -> Tensor:
+        """Gives [rows, dims], in the env's own units."""
         net = self.architecture
         if net.continuous:
             own = outputs if greedy else torch.normal(outputs, self.log_std.exp())
-            centre, radius = outputs.new_tensor(net.action_units.T)
-            box = centre + radius * own
+            centre, radius = outputs.new_tensor(net.action_units.T.tolist())
+            box: Tensor = centre + radius * own
             if net.action_low:
                 box = box.clamp(box.new_tensor(net.action_low), box.new_tensor(net.action_high))
-            return box.reshape(len(box), *net.action_shape or [-1]), state
-        if mask is not None:
-            allowed = torch.as_tensor(mask, dtype=torch.bool, device=outputs.device)
+            return box
+        if allowed is not None:
             outputs = outputs.masked_fill(~allowed, MASKED_LOGIT)
         actions = [
             logits.argmax(1) if greedy else logits.softmax(1).multinomial(1)[:, 0]
-            for logits in outputs.split(self.architecture.action_sizes, 1)
+            for logits in outputs.split(net.action_sizes, 1)
         ]
         chosen = torch.stack(actions, 1)
-        chosen += chosen.new_tensor(net.action_starts or 0)
-        return chosen.unflatten(1, net.action_shape) if net.action_shape else chosen.squeeze(
-            1
-        ), state
+        return chosen + chosen.new_tensor(net.action_starts or 0)
+
+    @property
+    def actor_state_size(self) -> int:
+        """The leading part of the state."""
+        return self.state_size // (1 + self.architecture.separate_critic)
+
+    def actor_outputs(self, obs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """As `forward`, without the critic and its part of the state."""
+        features, state = _run(self.trunk, self._for_actor(self._scaled(obs, None)), state)
+        return self.actor(features), state
 
     def load(self, weights: Weights) -> None:
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
@@ -143,6 +157,12 @@ def build_policy(architecture: Architecture, seed: int = 0) -> Policy:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return Policy(architecture)
+
+
+def loaded_policy(architecture: Architecture, weights: Weights) -> Policy:
+    policy = build_policy(architecture)
+    policy.load(weights)
+    return policy
 
 
 def _run(

@@ -350,6 +350,35 @@ def dealing(size, filtered):
     return 1 / rate(deal, range(100), 1000)
 
 
+# ---- Exports
+
+
+def header_microseconds(env, calls=300_000):
+    """One sampled decision of the stock policy's exported header, built with plain `cc -O2`."""
+    import subprocess
+    from pathlib import Path
+
+    for command in ["train", env], ["export", env]:
+        subprocess.run([sys.executable, "-m", "puffer", *command], check=True, capture_output=True)
+    Path("main.c").write_text(f"""
+        #include <string.h>
+        #include "policy.h"
+        int main(void) {{
+            float obs[POLICY_OBS_SIZE], actions[POLICY_ACTION_DIMS] = {{0}};
+            uint64_t rng = 1;
+            memcpy(obs, policy_example_obs, sizeof obs);
+            for (int i = 0; i < {calls}; i++) {{
+                obs[0] = actions[0];
+                policy_act(obs, 0, 0, &rng, actions);
+            }}
+            return actions[0] < 0;
+        }}""")
+    subprocess.run(["cc", "-O2", "main.c", "-lm"], check=True)
+    began = time.perf_counter()
+    subprocess.run(["./a.out"], check=True)
+    return (time.perf_counter() - began) / calls * 1e6
+
+
 if __name__ == "__main__":
     print(f"\n{json.dumps(globals()[sys.argv[1]](**json.loads(sys.argv[2])))}", flush=True)
     os._exit(0)  # some peers leave threads running

@@ -4,13 +4,12 @@ import statistics
 import tempfile
 
 import numpy as np
-from harness import unversioned
+from harness import ROOT, unversioned
 
 import puffer
 
 SEEDS = range(3)
 POOLS = {"stock": {}, "no pool": {"selfplay.pool_share": 0}}
-TWO_PLAYERS = {"env.players": 2, "selfplay.enabled": True}
 
 
 def connect4_wins(policy, opponent, games):
@@ -79,12 +78,12 @@ def judge_pong(run):
     }
 
 
-def report(env, judge, settings):
+def report(env, judge, config=None):
     for name, pool in POOLS.items():
         rows = []
         for seed in SEEDS:
             with tempfile.TemporaryDirectory() as run:
-                summary = puffer.train(env, settings | pool | {"seed": seed}, run_dir=run)
+                summary = puffer.train(env, pool | {"seed": seed}, config=config, run_dir=run)
                 rows.append(judge(run) | {"seconds": summary["uptime"]})
         print(f"\n{env}, {name}: by seed (median)")
         for key in rows[0]:
@@ -98,15 +97,15 @@ def report(env, judge, settings):
 
 
 def connect4(_):
-    report("connect4", judge_connect4, {})
+    report("connect4", judge_connect4)
 
 
 def leduc(_):
-    report("leduc", judge_leduc, {})
+    report("leduc", judge_leduc)
 
 
 def two_player_pong(_):
-    report("pong", judge_pong, TWO_PLAYERS)
+    report("pong", judge_pong, ROOT / "envs/pong/two_players.ini")
 
 
 def opponent_cost(bench):

@@ -201,4 +201,20 @@ def checkpoints(bench):
     print(f"  time outside collecting and learning: {with_them:.2%} and {without:.2%}")
 
 
-SUITES = (stepping, library, adapter, scores, training, scaling, memory, time_to_score, checkpoints)
+def header(bench):
+    job = unversioned(bench.job("puffer", "header_microseconds", env="breakout"))
+    bench.compare("the exported header decides", {"stock breakout": job}, "microseconds", 1)
+
+
+SUITES = (
+    header,
+    stepping,
+    library,
+    adapter,
+    scores,
+    training,
+    scaling,
+    memory,
+    time_to_score,
+    checkpoints,
+)

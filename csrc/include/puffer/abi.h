@@ -55,6 +55,19 @@ typedef struct {
 typedef enum { PUF_FLOAT32, PUF_UINT8 } PufObsType;
 typedef enum { PUF_DISCRETE, PUF_BOX } PufActionType;
 
+// How a person makes one discrete choice, on the page that `puffer play` builds.
+typedef struct {
+    const char *label;  // of its button. NULL: it is chosen while nothing is pressed
+    const char *keys;   // as the browser's KeyboardEvent.key, with spaces between; or NULL
+    float left, top, right, bottom;  // an area to click or touch, in shares of the picture; or 0s
+} PufControl;
+
+#define PUF_CONTROL_IDLE {NULL, NULL, 0, 0, 0, 0}
+#define PUF_CONTROL_LEFT {"Left", "ArrowLeft a", 0, 0, .4f, 1}
+#define PUF_CONTROL_RIGHT {"Right", "ArrowRight d", .6f, 0, 1, 1}
+#define PUF_CONTROL_UP {"Up", "ArrowUp w", .2f, 0, .8f, .4f}
+#define PUF_CONTROL_DOWN {"Down", "ArrowDown s", .2f, .6f, .8f, 1}
+
 // The runtime fills in the defaults named here, and `describe` the rest.
 typedef struct {
     int32_t agents;  // per env; 1
@@ -75,6 +88,7 @@ typedef struct {
     int32_t frame_rate;                    // steps a second at which it looks right; 30
     int32_t block_envs;    // a slow env asks for small blocks, which spread over threads; 0: any
     const uint8_t *teams;  // [agents] for self-play; it must outlast `describe`. NULL: each its own
+    const PufControl *controls;  // [sum of action_sizes], likewise. NULL: a button for each
 } PufSpec;
 
 // One element of an observation. Policies see (value - offset) * scale; users see the value.

@@ -27,9 +27,13 @@ typedef struct {
 
 enum { UP, DOWN, LEFT, RIGHT, MOVES };
 
+static const PufControl CONTROLS[] = {PUF_CONTROL_UP, PUF_CONTROL_DOWN, PUF_CONTROL_LEFT,
+                                      PUF_CONTROL_RIGHT};
+
 static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[0] = 2 + MOVES;  // floats, unless obs_type is PUF_UINT8
     spec->action_sizes[0] = MOVES;
+    spec->controls = CONTROLS;
     spec->max_steps = 4 * config->size;
     spec->frame_width = spec->frame_height = CELL_PIXELS * config->size;
     spec->frame_rate = 10;

@@ -5,7 +5,7 @@ import torch
 
 from puffer.experience.collectors.stepped import Lane
 from puffer.experience.seating import LEARNER, Seating
-from puffer.policy.module import Policy, build_policy
+from puffer.policy.module import Policy, loaded_policy
 from puffer.policy.packing import packing_of
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
@@ -19,8 +19,7 @@ class TorchOpponents:
     def _policy(self, player: int) -> tuple[Weights, Policy]:
         weights = self._seating.opponents[player - 1]
         if player not in self._built or self._built[player][0] is not weights:
-            policy = build_policy(self._seating.architecture)
-            policy.load(weights)
+            policy = loaded_policy(self._seating.architecture, weights)
             self._built[player] = weights, policy.to(self._device)
         return self._built[player]
 

@@ -1,0 +1,23 @@
+// Configuring an env.
+#ifndef PUFFER_VARIANT_H
+#define PUFFER_VARIANT_H
+
+#include "levels.h"
+
+// An env with one choice of parameters. Constant while any block uses it.
+typedef struct {
+    const PufEnv *env;
+    void *config;
+    PufSpec spec;
+    int32_t max_steps;
+    PufLevels levels;  // borrowed; an episode that is given no level draws one of these
+    // Set by puf_variant_describe.
+    int32_t obs_size, obs_bytes, mask_bytes, metric_count;
+} PufVariant;
+
+// Has the env describe `variant->config`, and checks what it says. Gives NULL or a reason.
+const char *puf_variant_describe(PufVariant *variant, const PufSetting *settings);
+// Fills infos[obs_size].
+void puf_variant_describe_obs(const PufVariant *variant, PufObsInfo *infos);
+
+#endif

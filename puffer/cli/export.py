@@ -1,0 +1,70 @@
+"""puffer export"""
+
+import argparse
+from pathlib import Path
+
+from puffer.cli.arguments import Parser
+from puffer.cli.console import stdout_reserved
+from puffer.cli.evaluate import locate
+from puffer.config.entries import Entry
+from puffer.errors import BadInput
+from puffer.export.header import c_header, check_name
+from puffer.export.page import web_page
+from puffer.policy.files import read_policy
+from puffer.report import formats
+from puffer.runs.saved_policy import saved_player
+from puffer.system.storage import user_path, writing
+
+SUFFIXES = {"c": ".h", "onnx": ".onnx", "web": ".html"}
+
+
+def add_policy_options(parser: Parser) -> None:
+    parser.add_argument(
+        "run",
+        nargs="?",
+        default="latest",
+        help="a run, a checkpoint, a weights file, an env or latest",
+    )
+    parser.add_argument("--out", type=user_path, metavar="FILE", help="where to write it")
+    parser.add_argument(
+        "--greedy", action="store_true", help="a page starts with the likeliest actions"
+    )
+
+
+def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> bytes:
+    path, env = locate(options.run, settings)
+    if kind == "web":
+        return web_page(saved_player(path, env, settings, greedy=options.greedy)).encode()
+    if settings:
+        raise BadInput(f"{settings[0].key} would change nothing: settings apply to --format=web")
+    net, weights, *_ = read_policy(path)
+    if kind == "c":
+        return c_header(net, weights, options.name).encode()
+    from puffer.export.onnx_model import onnx_model
+
+    return onnx_model(net, weights)
+
+
+def write_export(kind: str, out: Path, options: argparse.Namespace, settings: list[Entry]) -> None:
+    if not out.parent.is_dir() or out.is_dir():
+        raise BadInput(f"cannot write {out}: it must be a file, in a folder that exists")
+    if out.suffix in (".safetensors", ".ini", ".jsonl"):
+        raise BadInput(f"{out} is named as a run's own files are: end it in {SUFFIXES[kind]}")
+    with stdout_reserved():
+        content = exported(kind, options, settings)
+    with writing(out):
+        out.write_bytes(content)
+    print(formats.printable(f"wrote {out} ({len(content) / 1000:,.0f} KB)"))
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("export", "Write a policy as a C header, an ONNX model or a page that plays.")
+    add_policy_options(parser)
+    parser.add_argument("--format", choices=SUFFIXES, help="default: as --out ends, or else c")
+    parser.add_argument("--name", default="policy", help="begins every name in a C header")
+    options, settings = parser.parse_with_settings(arguments)
+    check_name(options.name)
+    by_suffix = {suffix: kind for kind, suffix in SUFFIXES.items()}
+    kind = options.format or by_suffix.get(options.out and options.out.suffix.lower(), "c")
+    write_export(kind, options.out or Path(options.name + SUFFIXES[kind]), options, settings)
+    return 0

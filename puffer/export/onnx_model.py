@@ -1,0 +1,78 @@
+"""Any policy's actor as an ONNX model, through torch's exporter."""
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from puffer.errors import BadInput, import_extra
+from puffer.policy.architecture import Architecture
+from puffer.policy.module import Policy, loaded_policy
+from puffer.policy.weights import Weights
+
+EXAMPLE_ROWS = 3  # torch takes a size of 0 or 1 to be fixed
+
+
+class _Actor(nn.Module):
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(
+        self, obs: Tensor, state: Tensor | None = None, mask: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        outputs, following = self.policy.actor_outputs(
+            obs, obs.new_zeros(1, 0) if state is None else state
+        )
+        actions = self.policy.choose(outputs, mask, greedy=True)
+        return (actions, outputs) if state is None else (actions, outputs, following)
+
+
+@contextlib.contextmanager
+def _hushed() -> Iterator[None]:
+    """The exporter reports on its own internals, which a user cannot act on."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def onnx_model(net: Architecture, weights: Weights) -> bytes:
+    import_extra("onnxscript", "onnx")
+    policy = loaded_policy(net, weights)
+    inputs = {"obs": torch.zeros(EXAMPLE_ROWS, *net.obs_shape)}
+    if policy.state_size:
+        inputs["state"] = torch.zeros(EXAMPLE_ROWS, policy.actor_state_size)
+    if net.masked:
+        inputs["mask"] = torch.ones(EXAMPLE_ROWS, net.outputs, dtype=torch.bool)
+    batch = torch.export.Dim("batch")
+    try:
+        with _hushed():
+            program = torch.onnx.export(
+                _Actor(policy).eval(),
+                kwargs=inputs,
+                input_names=list(inputs),
+                output_names=["actions", "outputs", "next_state"][: 2 + ("state" in inputs)],
+                dynamic_shapes={name: {0: batch} for name in inputs},
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise BadInput(f"torch cannot export {net.network} to ONNX: {reason}") from error
+    assert program
+    graph = program.model.graph
+    if any(value.shape is None or value.shape.is_static(0) for value in graph.inputs):
+        raise BadInput(
+            f"{net.network} fixes the batch size: in its forward, write obs.shape[0] for len(obs)"
+        )
+    for part in (graph, *graph):  # these hold stack traces, with the user's paths
+        part.metadata_props.clear()
+    content: bytes = program.model_proto.SerializeToString()
+    return content

@@ -1,0 +1,67 @@
+"""One HTML file in which a policy plays its env, and a person may too."""
+
+import base64
+import itertools
+import json
+import string
+from typing import Any
+
+import numpy as np
+
+from puffer.errors import BadInput
+from puffer.export.header import c_header
+from puffer.export.wasm import WEB, check_portable, compile_module
+from puffer.runs.player import Player
+from puffer.vector.library import EnvLibrary, Variant
+
+WIDEST_SLIDER = 1e6  # a wider box gets one from -1 to 1
+
+
+def _choices(variant: Variant) -> list[list[dict[str, Any]]]:
+    """For each discrete dimension. Where the env names none, the digits work the first."""
+    numbers = itertools.count()
+
+    def choice(index: int) -> dict[str, Any]:
+        number = next(numbers)
+        plain = str(index), str(index) * (number == index < 10), [0, 0, 0, 0]
+        label, keys, area = variant.core.control(number) or plain
+        return {"label": label, "keys": keys.split(), "area": area}
+
+    sizes = () if variant.spaces.continuous else variant.spaces.action_sizes
+    return [[choice(index) for index in range(size)] for size in sizes]
+
+
+def _facts(variant: Variant) -> dict[str, Any]:
+    height, width, _ = variant.frame_shape
+    bounds = np.transpose(variant.spaces.action_bounds).tolist()
+    return {
+        "name": variant.library.name,
+        "summary": variant.library.core.summary,
+        "agents": variant.agents,
+        "width": width,
+        "height": height,
+        "frameRate": variant.frame_rate,
+        "metrics": variant.metrics,
+        "masked": variant.spaces.masked,
+        "choices": _choices(variant),
+        "bounds": [[low, high] if high - low < WIDEST_SLIDER else [-1, 1] for low, high in bounds],
+    }
+
+
+def web_page(player: Player) -> str:
+    config, library = player.config, player.config.definition
+    if not isinstance(library, EnvLibrary):
+        raise BadInput(f"{library.reference} cannot run in a page: it is written in Python")
+    variant = library.configure(
+        config.env | {key: last for key, (_, last) in config.schedule.items()}
+    )
+    check_portable(variant)
+    player.open_envs(1, {}).close()  # this refuses a policy that does not fit
+    header = c_header(player.architecture, player.version.weights, "policy", self_test=False)
+    module = base64.b64encode(compile_module(variant, header)).decode()
+    facts = json.dumps(_facts(variant) | {"greedy": player.greedy, "module": module})
+    script = "\n".join((WEB / name).read_text() for name in ("controls.js", "page.js"))
+    # Without a `<`, no text of the env's can end its element.
+    return string.Template((WEB / "page.html").read_text()).substitute(
+        facts=facts.replace("<", "\\u003c"), script=script
+    )

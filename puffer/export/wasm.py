@@ -1,0 +1,114 @@
+"""Compiling an env, its policy and web/host.c to WebAssembly, with Zig's C compiler."""
+
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from puffer.building.binaries import INCLUDE, writable_cache
+from puffer.building.compiler import CXX_SUFFIXES
+from puffer.building.includes import BUNDLED
+from puffer.errors import BadInput, import_extra
+from puffer.export.header import wrapped
+from puffer.report.announce import announce
+from puffer.vector.library import Variant
+
+WEB = Path(__file__).with_name("web")
+RUNTIME = BUNDLED / "runtime"
+FLAGS = (
+    "-target wasm32-wasi -mexec-model=reactor -O2 -s -ffp-contract=off -Wl,-z,stack-size=8388608"
+)
+MAX_LEVELS = 1000  # the first so many go into a page
+PROGRESS_SECONDS = 10
+
+
+def check_portable(variant: Variant) -> None:
+    library, recipe = variant.library, variant.library.binary.recipe
+    obstacles = {
+        "it has no source": library.source.path.suffix == ".so",
+        "it links libraries": recipe.libraries or library.source.is_mujoco,
+        "it reads data files": recipe.data,
+        "it has no `render` (and raylib's drawing cannot go in a page)": not variant.frame_shape[0],
+    }
+    if reason := next(filter(obstacles.get, obstacles), None):
+        raise BadInput(f"{library.name} cannot run in a page: {reason}")
+
+
+def _text(value: object) -> str:
+    """As a C string, in which no byte can mean anything."""
+    return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(str(value))) + '"'
+
+
+def _game_header(variant: Variant) -> str:
+    """Parameters go by name, since a struct's offsets differ in WebAssembly."""
+    settings = []
+    for name, value in variant.values.items():
+        is_number = isinstance(value, int | float) and math.isfinite(value)
+        settings.append(
+            f"{{{_text(name)}, {_text(value)}, {float(value) if is_number else 'NAN'}}}"
+        )
+    levels = "{0}"
+    if variant.levels:
+        offsets = variant.levels.offsets[: MAX_LEVELS + 1].tolist()
+        arrays = (
+            wrapped([*map(str, each)])
+            for each in (variant.levels.data[: offsets[-1]].tolist(), offsets)
+        )
+        levels = "{{.bytes = (uint8_t[]){{{}}}, .offsets = (int64_t[]){{{}}}, .count = {}}}".format(
+            *arrays, len(offsets) - 1
+        )
+    return (
+        '#include <math.h>\n#include "vec/variant.h"\n'
+        f"static const PufSetting SETTINGS[] = {{{', '.join([*settings, '{0}'])}}};\n"
+        f"static const PufLevels LEVELS = {levels};\n"
+        f"enum {{ MAX_STEPS = {variant.max_steps} }};\n"
+    )
+
+
+def compile_module(variant: Variant, policy_header: str) -> bytes:
+    import_extra("ziglang", "web")
+    library, recipe = variant.library, variant.library.binary.recipe
+    own = [library.source.path, *recipe.sources]
+    is_cxx = any(path.suffix in CXX_SUFFIXES for path in own)
+    cache = str(writable_cache(None) / "zig")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "game.h").write_text(_game_header(variant))
+        Path(folder, "policy.h").write_text(policy_header)
+        command = [
+            sys.executable,
+            "-m",
+            "ziglang",
+            "cc",
+            *FLAGS.split(),
+            "-o",
+            f"{folder}/out.wasm",
+        ]
+        command += [f"-I{each}" for each in (INCLUDE, RUNTIME, folder, *recipe.include)]
+        command += [*recipe.flags, *(["-fno-exceptions", "-lc++"] if is_cxx else [])]
+        runtime = (RUNTIME / "vec" / f"{name}.c" for name in ("actions", "block", "variant"))
+        command += map(str, [*own, WEB / "host.c", *runtime])
+        caches = {"ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache}
+        if failure := _run(command, os.environ | caches, library.name):
+            raise BadInput(f"{library.name} cannot be compiled to WebAssembly:\n{failure}")
+        return Path(folder, "out.wasm").read_bytes()
+
+
+def _run(command: list[str], variables: dict[str, str], name: str) -> str:
+    """Gives what the compiler said, if it failed."""
+    announce(f"compiling {name} to WebAssembly")
+    began = time.monotonic()
+    with subprocess.Popen(
+        command, env=variables, stderr=subprocess.PIPE, text=True, errors="replace"
+    ) as zig:
+        while True:
+            try:
+                said = zig.communicate(timeout=PROGRESS_SECONDS)[1]
+                return (said.rstrip() or "the compiler was killed") if zig.returncode else ""
+            except subprocess.TimeoutExpired:
+                seconds = time.monotonic() - began
+                announce(
+                    f"{seconds:.0f} s: the first page also builds a C library, in a minute or so"
+                )

@@ -1,0 +1,95 @@
+// What a person is pressing, as one action. Each dimension has buttons, or a slider if continuous.
+
+function element(parent, tag, properties = {}) {
+  return parent.appendChild(Object.assign(document.createElement(tag), properties));
+}
+
+class Controls {
+  // `choices` has a list for each discrete dimension, of {label, keys, area}.
+  constructor({ choices, bounds }, panel, canvas) {
+    this.held = new Map(); // by key or pointer: the choice, or for a slider's key its end
+    this.tapped = []; // pressed since the last step, however briefly
+    this.dims = choices.map((own) => {
+      const row = element(panel, "div", { className: "row" });
+      return own.map((choice) => this.withButton(choice, row));
+    });
+    this.latest = choices.map(() => 0);
+    this.sliders = bounds.map(([min, max], dim) => {
+      const label = element(element(panel, "div", { className: "row" }), "label");
+      label.append(`Action ${dim + 1} `);
+      return element(label, "input", { type: "range", min, max, step: "any", value: (min + max) / 2 });
+    });
+    this.listen(panel, canvas);
+  }
+
+  withButton(choice, row) {
+    if (choice.label === null) return choice;
+    choice.button = element(row, "button", { textContent: choice.label, title: choice.keys.join(", ") });
+    choice.button.onpointerdown = (event) => this.press(event.pointerId, choice);
+    choice.button.onclick = (event) => event.detail === 0 && this.tapped.push(choice); // by keyboard
+    return choice;
+  }
+
+  listen(panel, canvas) {
+    const name = ({ key }) => (key === " " ? "Space" : key.length === 1 ? key.toLowerCase() : key);
+    addEventListener("keydown", (event) => {
+      if (panel.hidden || event.ctrlKey || event.metaKey || event.altKey) return;
+      const choice = this.dims.flat().find(({ keys }) => keys.includes(name(event)));
+      const end = this.sliders.length && { ArrowLeft: "min", ArrowRight: "max" }[event.key];
+      if (!choice && !end) return;
+      event.preventDefault();
+      if (!event.repeat) this.press(name(event), choice ?? { end });
+    });
+    addEventListener("keyup", (event) => this.held.delete(name(event)));
+    addEventListener("blur", () => this.held.clear());
+    for (const type of ["pointerup", "pointercancel"]) {
+      addEventListener(type, (event) => this.held.delete(event.pointerId));
+    }
+    canvas.onpointerdown = (event) => {
+      const choice = this.choiceAt(event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight);
+      if (choice && !panel.hidden) this.press(event.pointerId, choice);
+    };
+  }
+
+  // Where areas overlap, that with the nearest middle.
+  choiceAt(x, y) {
+    const distance = ({ area: [left, top, right, bottom] }) =>
+      left <= x && x < right && top <= y && y < bottom
+        ? Math.hypot(x - (left + right) / 2, y - (top + bottom) / 2)
+        : Infinity;
+    return this.dims.flat().filter((each) => distance(each) < Infinity).sort((a, b) => distance(a) - distance(b))[0];
+  }
+
+  press(source, choice) {
+    this.held.set(source, { choice, since: performance.now() });
+    this.tapped.push(choice);
+  }
+
+  // Without a choice for doing nothing, the game waits for each move.
+  get waits() {
+    return this.dims.some((own) => own.every(({ label }) => label !== null));
+  }
+
+  allow(mask) {
+    this.dims.flat().forEach((choice, index) => {
+      choice.masked = mask?.[index] === 0;
+      if (choice.button) choice.button.disabled = choice.masked;
+    });
+  }
+
+  // Gives null while it waits. One long click must not make two moves.
+  take() {
+    const repeats = ({ since }) => !this.waits || performance.now() - since > 400;
+    const held = [...this.held.values()].filter(repeats).map(({ choice }) => choice);
+    const pressed = [...this.tapped.splice(0).reverse(), ...held.reverse()].filter(({ masked }) => !masked);
+    if (this.sliders.length) {
+      return this.sliders.map((slider, dim) => Number(slider[(dim === 0 && pressed[0]?.end) || "value"]));
+    }
+    if (this.waits && !pressed.length) return null;
+    this.latest = this.dims.map((own, dim) => {
+      const chosen = pressed.find((each) => own.includes(each)) ?? own.find(({ label }) => label === null);
+      return chosen ? own.indexOf(chosen) : this.latest[dim];
+    });
+    return this.latest;
+  }
+}

@@ -1,0 +1,242 @@
+"""The C header and the ONNX model, against the policy in torch, on recorded episodes."""
+
+import ctypes
+import dataclasses
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from support import MASKED_QUIZ, QUIZ, SMALL, cli, collected, run
+
+import puffer
+from puffer.errors import BadInput
+from puffer.export.header import c_header
+from puffer.export.onnx_model import onnx_model
+from puffer.policy.module import loaded_policy
+
+STRICT = [
+    "-Wall",
+    "-Wextra",
+    "-Wshadow",
+    "-Wconversion",
+    "-Wdouble-promotion",
+    "-pedantic",
+    "-Werror",
+    "-O2",
+]
+PICTURE = {"policy.encoder": "conv", "env.obs_size": 7 * 9 * 3, "env.rows": 7, "env.columns": 9}
+CASES = {
+    "mlp, masked": (MASKED_QUIZ, {"env.dims": 2, "train.normalize_obs": True}),
+    "mingru, norm, box": (
+        QUIZ,
+        {
+            "policy.network": "mingru",
+            "policy.layer_norm": True,
+            "env.continuous": True,
+            "env.dims": 2,
+        },
+    ),
+    "lstm, gelu, hidden inputs": (QUIZ, {"policy.network": "lstm", "policy.critic_only_inputs": 2}),
+    "conv, channels last, tanh": (
+        QUIZ,
+        PICTURE
+        | {
+            "policy.conv_channels": "5,17",
+            "policy.conv_strides": "2,1",
+            "policy.activation": "tanh",
+            "env.bytes": True,
+            "policy.critic_only_inputs": 4,
+        },
+    ),
+    "conv, channels first": (
+        QUIZ,
+        PICTURE | {"policy.conv_layout": "channels_first", "policy.conv_channels": 3},
+    ),
+    "embedding": (QUIZ, {"policy.encoder": "embedding", "env.bytes": True}),
+}
+
+
+class Recorded:
+    """Episodes [steps, rows], and what the policy does in them."""
+
+    def __init__(self, build_trainer, env, settings):
+        sizes = {"policy.hidden_size": 19, "vec.total_agents": 16, "train.horizon": 20}
+        trainer, rng = build_trainer(env, sizes | settings), np.random.default_rng(0)
+        self.net = net = trainer.architecture
+        if net.continuous:
+            self.net = net = dataclasses.replace(net, action_low=(1, -2), action_high=(4, 9))
+        elif not net.masked:
+            self.net = net = dataclasses.replace(net, action_starts=(-1,))
+        self.weights = {
+            name: (array + rng.normal(0, min(0.3, array[0].size ** -0.5), array.shape)).astype("f")
+            for name, array in trainer.learner.version.weights.items()
+        }
+        rollout, self.policy = collected(trainer), loaded_policy(net, self.weights)
+        self.obs = rollout.obs[0, :-1].astype("f").reshape(20, 16, *net.obs_shape)
+        self.masks = rollout.masks[0, :-1] if net.masked else [None] * 20
+        self.ended = rollout.terminated[0] | rollout.truncated[0]
+        self.actions = self.replay(self.in_torch, self.policy.state_size)
+        assert self.ended.any() and len(np.unique(self.actions)) > 1
+
+    def in_torch(self, obs, mask, state):
+        actions, state = self.policy.act(obs, torch.tensor(state), mask, greedy=True)
+        return actions.numpy(), state.numpy()
+
+    def replay(self, act, state_size):
+        state, actions = np.zeros((16, state_size), "f"), []
+        for obs, mask, ended in zip(self.obs, self.masks, self.ended, strict=True):
+            chosen, state = act(obs, mask, state)
+            state = state * ~ended[:, None]
+            actions.append(np.reshape(chosen, (16, -1)))
+        return np.array(actions)
+
+
+def compiled(recorded):
+    """Gives the library, and a function that acts for several rows."""
+    Path("policy.h").write_text(c_header(recorded.net, recorded.weights, "policy"))
+    Path("use.c").write_text(
+        '#include "policy.h"\n'
+        "int self_test(void) { return policy_self_test(); }\n"
+        "int state_size(void) { return POLICY_STATE_SIZE; }\n"
+        "void act(float *o, uint8_t *m, float *s, uint64_t *r, float *a) {\n"
+        "    policy_act(o, m, s, r, a);\n}\n"
+    )
+    result = run(["cc", "-std=c99", *STRICT, "-shared", "-fPIC", "use.c", "-o", "use.so", "-lm"])
+    assert result.returncode == 0, result.stderr
+    library = ctypes.CDLL(str(Path("use.so").absolute()))
+
+    def act(obs, mask, state, rng=None):
+        actions = np.zeros((len(obs), len(recorded.net.action_sizes)), "f")
+        for row in range(len(obs)):
+            given = obs[row], None if mask is None else mask[row], state[row], rng, actions[row]
+            library.act(*(None if each is None else each.ctypes for each in given))
+        return actions, state
+
+    return library, act
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_header_gives_the_greedy_actions(build_trainer, case):
+    recorded = Recorded(build_trainer, *CASES[case])
+    library, act = compiled(recorded)
+    assert library.self_test() == 1
+    np.testing.assert_allclose(
+        recorded.replay(act, library.state_size()), recorded.actions, atol=1e-3
+    )
+    assert "critic" not in Path("policy.h").read_text()
+    others = [["c++", "-xc++", "-std=c++11"]]
+    if shutil.which("arm-none-eabi-gcc"):
+        others.append(
+            [
+                "arm-none-eabi-gcc",
+                "-std=c99",
+                "-mcpu=cortex-m4",
+                "-mthumb",
+                "-mfloat-abi=hard",
+                "-mfpu=fpv4-sp-d16",
+            ]
+        )
+    for compiler in others:
+        result = run([*compiler, *STRICT, "-c", "use.c"])
+        assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("case", ["mlp, masked", "mingru, norm, box"])
+def test_the_header_samples_as_the_policy_does(build_trainer, case):
+    recorded, rows = Recorded(build_trainer, *CASES[case]), 4000
+    library, act = compiled(recorded)
+    obs = recorded.obs[0, :1].repeat(rows, 0)
+    mask = recorded.masks[0, :1].repeat(rows, 0) if recorded.net.masked else None
+    ours, _ = act(obs, mask, np.zeros((rows, library.state_size()), "f"), np.ones(1, np.uint64))
+    torch.manual_seed(0)
+    theirs = recorded.policy.act(obs, mask=mask)[0].numpy()
+    for level in np.linspace(theirs.min(), theirs.max(), 9):
+        np.testing.assert_allclose((ours <= level).mean(0), (theirs <= level).mean(0), atol=0.04)
+    assert ours.std() > 0.1
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_onnx_gives_the_greedy_actions_at_any_batch_size(build_trainer, case):
+    recorded = Recorded(build_trainer, *CASES[case])
+    content = onnx_model(recorded.net, recorded.weights)
+    session = onnxruntime.InferenceSession(content)
+    names = [each.name for each in session.get_inputs()]
+
+    def act(obs, mask, state):
+        given = {"obs": obs, "mask": mask, "state": state}
+        actions, _, *following = session.run(None, {name: given[name] for name in names})
+        return actions, following[0] if following else state
+
+    size = recorded.policy.actor_state_size
+    np.testing.assert_allclose(recorded.replay(act, size), recorded.actions, atol=1e-3)
+    mask = recorded.masks[0][:1] if recorded.net.masked else None
+    np.testing.assert_allclose(
+        act(recorded.obs[0, :1], mask, np.zeros((1, size), "f"))[0],
+        recorded.actions[0, :1],
+        atol=1e-3,
+    )
+    assert [each.name for each in session.get_outputs()] == ["actions", "outputs", "next_state"][
+        : 2 + bool(size)
+    ]
+    assert b"critic" not in content and b"module.py" not in content
+
+
+def test_a_users_network_goes_to_onnx_unless_it_fixes_the_batch():
+    def network(rows):
+        class Net(torch.nn.Linear):
+            def __init__(self, obs_shape, hidden_size, num_layers):
+                super().__init__(obs_shape[0], hidden_size)
+
+            def forward(self, obs):
+                return super().forward(obs.reshape(rows(obs), -1)).sin()
+
+        puffer.train("cartpole", SMALL | {"policy.network": Net}, run_dir=rows.__name__.strip("<>"))
+        return puffer.load_policy(rows.__name__.strip("<>"))
+
+    policy, obs = network(lambda obs: obs.shape[0]), np.linspace(-1, 1, 28, dtype="f").reshape(7, 4)
+    session = onnxruntime.InferenceSession(onnx_model(policy.architecture, policy.weights()))
+    np.testing.assert_allclose(
+        session.run(["outputs"], {"obs": obs})[0], policy(torch.tensor(obs))[0].detach(), atol=1e-5
+    )
+    with pytest.raises(BadInput, match="--format=onnx"):
+        c_header(policy.architecture, policy.weights(), "policy")
+    policy = network(len)
+    with pytest.raises(BadInput, match="fixes the batch size"):
+        onnx_model(policy.architecture, policy.weights())
+
+
+def test_two_policies_share_a_program_and_a_damaged_one_fails_its_self_test():
+    for env in "cartpole", "pendulum":
+        puffer.train(env, SMALL)
+        assert cli("export", env, f"--name={env}").stdout.startswith(f"wrote {env}.h")
+    Path("both.c").write_text(
+        '#include "cartpole.h"\n#include "pendulum.h"\n#include "cartpole.h"\n'
+        "int main(void) { return 2 * cartpole_self_test() + pendulum_self_test(); }\n"
+    )
+    text = Path("pendulum.h").read_text()
+    for expected, header in (
+        (3, text),
+        (2, text.replace("+ bias[first + j]", "- 9 * bias[first + j]")),
+    ):
+        Path("pendulum.h").write_text(header)
+        assert run(["cc", *STRICT, "both.c", "-lm"]).returncode == 0
+        assert run(["./a.out"]).returncode == expected
+
+
+@pytest.mark.parametrize(
+    ("env", "arguments", "message"),
+    [
+        ("cartpole", ["--name=my policy"], "must be a C identifier"),
+        ("cartpole", ["--out=nowhere/policy.h"], "in a folder that exists"),
+        ("cartpole", ["--out=run/policy.safetensors"], "a run's own files"),
+        ("gym:CartPole-v1", ["--format=web"], "it is written in Python"),
+        (QUIZ, ["--format=web"], "it has no `render`"),
+    ],
+)
+def test_what_cannot_be_exported_is_refused(env, arguments, message):
+    puffer.train(env, SMALL, run_dir="run")
+    result = cli("export", "run", *arguments)
+    assert result.returncode == 2 and message in result.stderr and not list(Path().glob("policy.*"))
