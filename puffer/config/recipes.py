@@ -80,7 +80,9 @@ def _split_flags(entry: Entry | None) -> tuple[list[str], dict[str, list[str]]]:
         return flags, by_letter
     words = entry.parse(PARAMETERS[entry.key]) or []
     try:
-        words = words if _is_list(entry) else [w.rstrip(",") for t in words for w in shlex.split(t)]
+        if not _is_list(entry):
+            words = [word.rstrip(",") for word in shlex.split(" ".join(words).replace("\xa0", " "))]
+        list(map(os.fsencode, words))  # this locale must be able to spell them
     except ValueError as error:
         raise entry.error(f"build.flags: {str(error).lower()}") from None
     remaining = filter(None, words)

@@ -14,7 +14,7 @@ Wrapper = Callable[[Any], Any]
 
 def parse_wrappers(items: Sequence[str]) -> list[Wrapper]:
     """The innermost comes first. Nothing in the text is run, but for importing what it names."""
-    text = ", ".join(items)
+    text = ", ".join(items).replace("\xa0", " ")
     try:
         # Between braces, such a list reads as a dict from modules to names or calls.
         pairs: Any = ast.parse(f"{{{text}}}", mode="eval").body
