@@ -61,6 +61,9 @@ cdef extern from "puffer/abi.h":
         void (*release)(void *config) noexcept
         const char *(*take_notice)(const void *config) noexcept
 
+cdef extern from "vec/library.h" nogil:
+    const char *puf_library_load(const char *path, PufEnv *env)
+
 cdef extern from "system/activity.h" nogil:
     enum: PUF_NO_BUFFER, PUF_COMPUTING
     void puf_activity_mark(int buffer)
@@ -113,7 +116,6 @@ cdef extern from "vec/vec.h" nogil:
         void *config
         PufSpec spec
         int32_t max_steps, obs_size, obs_bytes, mask_bytes, metric_count
-    const char *puf_library_load(const char *path, PufEnv *env)
     const char *puf_variant_describe(PufVariant *variant, const PufSetting *settings)
     void puf_variant_describe_obs(const PufVariant *variant, PufObsInfo *infos)
 

@@ -119,7 +119,7 @@ def test_lists_read_as_people_write_them_and_flags_stay_text(sources):
     for name in ("b.c", "b c.c"):
         Path(name).write_text("int b(void) { return 100; }")
     Path("mine.ini").write_text(
-        f"[build]\nsources = {sources}\nflags = -O1, '-DWORD=\"$(touch x)\"'"
+        f"[build]\nsources = {sources}\nflags = -O1,\xa0'-DWORD=\"$(touch x)\"'"
     )
     assert score("mine.c") == 3 * 111 and not Path("x").exists()
 

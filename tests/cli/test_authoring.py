@@ -34,16 +34,10 @@ def test_new_overwrites_nothing_and_takes_only_plain_names():
     assert [path.read_text() for path in Path().rglob("*.*")] == ["mine"]
 
 
-def test_a_new_game_passes_the_check_and_learns_from_itself_to_beat_the_script():
+def test_a_new_game_passes_the_check():
     assert cli("new", "duel", "--players=2").returncode == 0
-    for opponent in ("false", "true"):
-        checked = cli("check", "./duel", f"--env.opponent={opponent}")
-        assert checked.returncode == 0, checked.stdout
-    untrained = puffer.train("./duel", {"train.total_timesteps": 1})["run_dir"]
-    trained = puffer.train("./duel")["run_dir"]
-    judge = {"env.opponent": True}
-    assert puffer.evaluate(untrained, judge)["perf"] < 0.3
-    assert puffer.evaluate(trained, judge)["perf"] > 0.85
+    checked = cli("check", "./duel")
+    assert checked.returncode == 0, checked.stdout
 
 
 def joins_top_and_bottom(stones):

@@ -6,7 +6,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from support import MASKED_QUIZ, QUIZ, SMALL, cli, collected, run
@@ -158,11 +157,18 @@ def test_the_header_samples_as_the_policy_does(build_trainer, case):
     assert ours.std() > 0.1
 
 
+@pytest.fixture
+def runtime():
+    """Torch's exporter is slow, so .ci/run installs these apart from the test extra."""
+    pytest.importorskip("onnxscript")
+    return pytest.importorskip("onnxruntime")
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_onnx_gives_the_greedy_actions_at_any_batch_size(build_trainer, case):
+def test_onnx_gives_the_greedy_actions_at_any_batch_size(build_trainer, case, runtime):
     recorded = Recorded(build_trainer, *CASES[case])
     content = onnx_model(recorded.net, recorded.weights)
-    session = onnxruntime.InferenceSession(content)
+    session = runtime.InferenceSession(content)
     names = [each.name for each in session.get_inputs()]
 
     def act(obs, mask, state):
@@ -184,7 +190,7 @@ def test_onnx_gives_the_greedy_actions_at_any_batch_size(build_trainer, case):
     assert b"critic" not in content and b"module.py" not in content
 
 
-def test_a_users_network_goes_to_onnx_unless_it_fixes_the_batch():
+def test_a_users_network_goes_to_onnx_unless_it_fixes_the_batch(runtime):
     def network(rows):
         class Net(torch.nn.Linear):
             def __init__(self, obs_shape, hidden_size, num_layers):
@@ -197,7 +203,7 @@ def test_a_users_network_goes_to_onnx_unless_it_fixes_the_batch():
         return puffer.load_policy(rows.__name__.strip("<>"))
 
     policy, obs = network(lambda obs: obs.shape[0]), np.linspace(-1, 1, 28, dtype="f").reshape(7, 4)
-    session = onnxruntime.InferenceSession(onnx_model(policy.architecture, policy.weights()))
+    session = runtime.InferenceSession(onnx_model(policy.architecture, policy.weights()))
     np.testing.assert_allclose(
         session.run(["outputs"], {"obs": obs})[0], policy(torch.tensor(obs))[0].detach(), atol=1e-5
     )

@@ -9,7 +9,7 @@ from support import ENVS, ROOT, record, run
 RELEASED, CURRENT = ROOT / "tests/data/abi-1", ROOT / "csrc/include"
 
 
-@pytest.mark.parametrize("env", ["probe.c", "masked_quiz.c", "chores.c", "../../envs/pong/pong.c"])
+@pytest.mark.parametrize("env", ["probe.c", "masked_quiz.c", "chores.c", "../data/abi-1/pong.c"])
 def test_a_binary_of_the_released_headers_plays_as_its_source_does(env):
     build = ["cc", "-shared", "-fPIC", "-O1", "-ffp-contract=off", ENVS / env, "-lm"]
     for name, headers in (("old.so", RELEASED), ("new.so", CURRENT)):

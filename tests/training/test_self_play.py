@@ -256,7 +256,7 @@ def test_a_run_may_take_up_self_play_when_it_resumes():
 
 def test_a_new_game_learns_to_beat_its_script():
     assert cli("new", "hex", "--players=2").returncode == 0
-    summary = puffer.train("hex/hex.c", run_dir="run")
+    summary = puffer.train("hex/hex.c", {"vec.num_threads": 1}, run_dir="run")
     assert summary["eval/perf"] > 0.85 and summary["selfplay/elo"] > 400
     assert "wrote" in cli("plot", "run").stdout
     assert all("selfplay/win_rate" in row for row in rows_of("run/metrics.jsonl")[1:])

@@ -97,7 +97,7 @@ CHANGES = {
 
 
 def test_every_training_setting_changes_the_run(backend):
-    placement = {"backend", "collector", "device", "torch_threads"}
+    placement = {"backend", "collector", "device", "acting_device", "torch_threads"}
     assert {field.name for field in dataclasses.fields(TrainSettings)} == {
         *CHANGES,
         *placement,
