@@ -62,20 +62,23 @@ static inline void decide_for_opponents(const Walk *walk, int step, PufDraw draw
     }
 }
 
-// Teams are compared by their agents' mean return. `returns` are one env's.
+// `returns` are one env's.
+static inline double mean_return(const PufSeating *seating, const double *returns, int team) {
+    double sum = 0, count = 0;
+    for (int i = 0; i < seating->agents; i++) {
+        if (seating->teams[i] == team) sum += returns[i], count++;
+    }
+    return sum / count;
+}
+
 static inline void count_game(const PufSeating *seating, const double *returns, int learners,
                               double *results) {
-    double earned[UINT8_MAX + 1], sizes[UINT8_MAX + 1];
-    for (int team = 0; team < seating->team_count; team++) earned[team] = sizes[team] = 0;
-    for (int i = 0; i < seating->agents; i++)
-        earned[seating->teams[i]] += returns[i], sizes[seating->teams[i]]++;
-    const double ours = earned[learners] / sizes[learners];
+    const double ours = mean_return(seating, returns, learners),
+                 part = 1.0 / (seating->team_count - 1);
     for (int team = 0; team < seating->team_count; team++) {
-        const double theirs = earned[team] / sizes[team];
         if (team == learners) continue;
-        results[ours > theirs   ? PUF_WINS
-                : ours < theirs ? PUF_LOSSES
-                                : PUF_DRAWS] += 1.0 / (seating->team_count - 1);
+        const double theirs = mean_return(seating, returns, team);
+        results[ours > theirs ? PUF_WINS : ours < theirs ? PUF_LOSSES : PUF_DRAWS] += part;
     }
     results[PUF_EARNED] += ours;
 }

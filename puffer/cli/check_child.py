@@ -6,6 +6,7 @@ import faulthandler
 import json
 import os
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from puffer.vector.contract import Contract, NotApplicable
 from puffer.vector.library import EnvLibrary
 from puffer.vector.native import NativeEnvs
 
+HEARTBEAT_SECONDS = 0.1
 SPEED_SECONDS = 0.5
 SPEED_AGENTS = 4096
 
@@ -51,8 +53,14 @@ def bounds(array: np.ndarray) -> tuple[int, int]:
 
 
 def run(job: dict[str, Any]) -> None:
+    due = 0.0
+
     def heartbeat(extra: float = 0) -> None:
-        faulthandler.dump_traceback_later(job["timeout"] + extra, exit=True)  # it uses no signal
+        """Setting the alarm starts a thread, which is slow under ASan. It uses no signal."""
+        nonlocal due
+        if extra or time.monotonic() >= due:
+            due = time.monotonic() + (0 if extra else HEARTBEAT_SECONDS)
+            faulthandler.dump_traceback_later(job["timeout"] + extra + HEARTBEAT_SECONDS, exit=True)
 
     os.environ.pop(PRELOAD, None)
     heartbeat(10)

@@ -29,6 +29,7 @@ def test_a_seed_repeats():
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.slow
 def test_ppo_learns_cartpole():
     torch.set_num_threads(1)
     envs = make_vec_env("cartpole", num_envs=64, seed=0)

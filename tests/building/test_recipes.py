@@ -85,6 +85,7 @@ def test_a_resume_notices_changed_data_and_each_policy_keeps_its_own(rover, capl
     assert puffer.train(None, {"train.total_timesteps": 6000}, resume="run")["env/score"] == 114
 
 
+@pytest.mark.slow
 def test_it_passes_the_check_and_what_it_throws_is_an_error(rover):
     assert cli("check", rover).returncode == 0
     with pytest.raises(ValueError, match="there is no such map"):
@@ -142,6 +143,7 @@ def test_the_headers_compile_as_strict_cxx(compiler):
     assert run([compiler, *strict, "all.cpp"]).stderr == ""
 
 
+@pytest.mark.slow
 def test_the_cxx_template_learns_and_resumes_exactly(caplog):
     assert cli("new", "puck", "--cpp").returncode == cli("check", "./puck").returncode == 0
     assert puffer.train("./puck")["env/perf"] > 0.95

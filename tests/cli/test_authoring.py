@@ -157,6 +157,7 @@ enum { UP,"""
 
 
 @pytest.mark.parametrize(("old", "new", "check", "detail"), PLANTED.values(), ids=PLANTED)
+@pytest.mark.slow
 def test_check_catches_a_planted_fault(old, new, check, detail):
     cli("new", "maze")
     source = Path("maze/maze.c")
@@ -173,6 +174,7 @@ def test_check_refuses_bad_input_as_other_commands_do():
 
 
 @pytest.mark.parametrize("installed", [True, False])
+@pytest.mark.slow
 def test_check_follows_a_linker_script_to_asan(installed):
     real = run(["gcc", "-print-file-name=libasan.so"]).stdout.strip()
     Path("libasan.so").write_text(f"/* ld script */\nINPUT ( {real if installed else '/none'} )\n")

@@ -43,6 +43,7 @@ def newest_epoch():
     ],
     ids=["native", "recurrent", "torch"],
 )
+@pytest.mark.slow
 def test_kills_at_random_moments_change_nothing(settings):
     settings, rng = SMALL | settings | {"checkpoint_interval": 1}, random.Random(0)
     arguments = ["train", "cartpole", *flags(settings), "--run-dir=run", "--resume=auto"]
@@ -198,6 +199,7 @@ def sandbox(tmp_path):
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.slow
 def test_denied_threads_give_one_warning_and_the_same_weights(deny_threads, backend):
     arguments = [*BREAKOUT, f"--train.backend={backend}", "--vec.num-threads=2"]
     result = run([deny_threads, *PUFFER, *arguments, "--run-dir=run"])
@@ -210,6 +212,7 @@ def test_denied_threads_give_one_warning_and_the_same_weights(deny_threads, back
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.slow
 def test_a_sandbox_with_one_cpu_and_no_threads_gives_the_same_weights(
     sandbox, deny_threads, backend
 ):

@@ -52,6 +52,7 @@ def test_threads_leave_room_for_the_run():
         ("--train.horizon=4 --train.minibatch-size=1e6 --vec.total-agents=", (1.2e6, 2.2e6, 4e6)),
     ],
 )
+@pytest.mark.slow
 def test_a_run_fits_in_memory_and_resumes_or_is_refused_first(flag, sizes):
     statuses = []
     for size in sizes:

@@ -165,6 +165,7 @@ def runtime():
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_onnx_gives_the_greedy_actions_at_any_batch_size(build_trainer, case, runtime):
     recorded = Recorded(build_trainer, *CASES[case])
     content = onnx_model(recorded.net, recorded.weights)
@@ -190,6 +191,7 @@ def test_onnx_gives_the_greedy_actions_at_any_batch_size(build_trainer, case, ru
     assert b"critic" not in content and b"module.py" not in content
 
 
+@pytest.mark.slow
 def test_a_users_network_goes_to_onnx_unless_it_fixes_the_batch(runtime):
     def network(rows):
         class Net(torch.nn.Linear):

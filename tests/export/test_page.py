@@ -12,7 +12,7 @@ import puffer
 pytest.importorskip("ziglang")
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="there is no chromium")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="there is no chromium")]
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",

@@ -62,7 +62,10 @@ def test_every_head_matches(new_case, network, head):
 
 
 @pytest.mark.parametrize("network", NETWORKS)
-@pytest.mark.parametrize("layers", LAYERS.values(), ids=LAYERS)
+@pytest.mark.parametrize(
+    "layers",
+    [pytest.param(v, id=k, marks=[pytest.mark.slow] * (k == "wide")) for k, v in LAYERS.items()],
+)
 @pytest.mark.parametrize("as_bytes", [False, True])
 def test_every_layer_matches(new_case, network, layers, as_bytes):
     optimizer = "muon" if as_bytes else "adam"

@@ -107,6 +107,7 @@ def test_a_damaged_journal_is_named(line):
         puffer.train(None, LONGER, resume="run")
 
 
+@pytest.mark.slow
 def test_a_live_source_of_long_levels_saves_and_resumes():
     settings = SMALL | live_source("padded", "'ab' + '\\n' * 300_000") | {"vec.total_agents": 64}
     puffer.train(CHORES, settings | {"train.total_timesteps": 1, "train.horizon": 1}, run_dir="run")
@@ -131,6 +132,7 @@ def test_levels_move_with_the_run(levels):
     assert weights_of("deeper/[b]/runs/r") == expected
 
 
+@pytest.mark.slow
 def test_rows_thin_out_as_a_run_ages(monkeypatch):
     day, epochs = 86_400, 8000
     settings = SMALL | {"train.total_timesteps": 256 * epochs, "checkpoint_interval": 10**9}

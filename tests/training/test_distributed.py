@@ -81,6 +81,7 @@ def test_the_averaged_gradient_is_one_processs_and_the_weights_stay_identical():
     assert first == second and len(first.split()) == 2
 
 
+@pytest.mark.slow
 def test_two_ranks_learn_cartpole_under_torchrun():
     torchrun = [
         sys.executable,
@@ -98,6 +99,7 @@ def test_two_ranks_learn_cartpole_under_torchrun():
     assert (summary["stop_reason"], summary["ranks"]) == ("stop_score", 2)
 
 
+@pytest.mark.slow
 def test_shards_cover_each_epoch_and_resume_exactly(caplog):
     settings = (
         SMALL | KEEP_ALL | task_set(source="seeds:0..300", max_epochs=3) | {"trace_episodes": True}
@@ -117,6 +119,7 @@ def test_shards_cover_each_epoch_and_resume_exactly(caplog):
 
 
 @pytest.mark.parametrize("ending", ["kill", "terminate"])
+@pytest.mark.slow
 def test_when_a_rank_ends_the_other_does(ending):
     settings = SMALL | {"train.total_timesteps": 10**12, "checkpoint_interval": 20}
     first, second = start_ranks(*PUFFER, "train", "cartpole", *flags(settings), "--run-dir=run")
@@ -130,6 +133,7 @@ def test_when_a_rank_ends_the_other_does(ending):
         assert first.returncode == second.returncode == 143
 
 
+@pytest.mark.slow
 def test_ranks_that_were_frozen_carry_on_and_one_that_stays_so_is_lost():
     settings = ENDLESS | {"checkpoint_interval": 20, "stall_timeout": 2}
     first, second = ranks = start_ranks(*PUFFER, "train", "cartpole", *flags(settings))

@@ -118,6 +118,7 @@ def test_the_conv_example_takes_any_picture(shape):
     assert SmallConv(shape, 7, 2)(torch.zeros(3, *shape)).shape == (3, 7)
 
 
+@pytest.mark.slow
 def test_the_conv_example_learns_from_the_command_line():
     settings = [
         "--policy.network=puffer.networks:SmallConv",

@@ -264,6 +264,7 @@ def test_pettingzoo_takes_a_module():
     assert "cannot import json:env" in cli("train", "pettingzoo:json").stderr
 
 
+@pytest.mark.slow
 def test_envpool_is_seeded_and_learns():
     pytest.importorskip("envpool")
     first, again, other = (

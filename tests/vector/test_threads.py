@@ -76,6 +76,7 @@ def builds(tmp_path_factory):
     return {"openmp": openmp, "default": default}
 
 
+@pytest.mark.slow
 def test_loops_are_serial_by_default_and_spread_under_openmp(builds):
     who, spread = (json.loads(python(WHO_WORKS, env=builds[b])) for b in ("default", "openmp"))
     assert who["start"] == [[who["main"]]] * 2
@@ -87,6 +88,7 @@ def test_loops_are_serial_by_default_and_spread_under_openmp(builds):
     assert (who["results"], who["weights"]) == (spread["results"], spread["weights"])
 
 
+@pytest.mark.slow
 def test_both_builds_train_where_openmp_hangs(builds):
     assert "serial loops" not in python(AFTER_POISONING_OPENMP, env=builds["default"])
     assert "(hangs), so using the serial loops" in python(
