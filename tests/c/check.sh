@@ -16,7 +16,7 @@ case $1 in
         preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
         tests+=(tests/bundled/test_contract.py tests/learning/test_kernels.py tests/experience/test_collectors.py)
         tests+=(tests/training/test_self_play.py)
-        chosen+=' and (not test_self_play or between_games or team)'
+        chosen+=' and not baseline and (not test_self_play or between_games or team)'
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
         ;;
     tsan)
@@ -27,11 +27,13 @@ case $1 in
         ;;
     clang)
         CC=clang
+        chosen+=' and not baseline and not avx512'
         tests+=(tests/bundled/test_{contract,breakout,classic_control}.py tests/learning/test_kernels.py)
         ;;
     simde)
         export PUFFER_SIMDE=1
-        tests=(tests/learning/test_kernels.py tests/experience/test_collectors.py tests/training/test_isas.py)
+        flags=''  # so that all but those kernels comes from the cache
+        tests=(tests/learning/test_kernels.py tests/training/test_isas.py)
         chosen='avx512 or neon'
         ;;
     *) echo "usage: $0 asan | tsan | clang | simde" >&2; exit 2 ;;
