@@ -1,5 +1,6 @@
 """All that it takes to rebuild a policy, short of its weights."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -99,9 +100,9 @@ class Architecture:
         spans: np.ndarray = np.subtract(self.action_high, self.action_low) <= WIDEST_BOX
         return spans
 
-    @property
+    @functools.cached_property
     def action_units(self) -> np.ndarray:
-        """[dims, 2]: the env gets the first plus the second times the policy's action."""
+        """[dims, 2]: the env gets the first plus the second times the policy's action. Shared."""
         units = np.tile(np.array([0, 1], np.float32), (len(self.action_sizes), 1))
         for dim in np.flatnonzero(self.spans_box):
             low, high = self.action_low[dim], self.action_high[dim]
