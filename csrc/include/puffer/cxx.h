@@ -33,12 +33,16 @@ constexpr bool is_plain = std::is_trivial_v<T>;
 // Gives what `work` gives, or the text of what it throws.
 template <class Work>
 const char *or_exception(Work work) {
+#ifdef __cpp_exceptions  // a page is built without them
     static thread_local std::string text;
     try {
         return work();
     } catch (const std::exception &error) {
         return (text = error.what()).c_str();
     }
+#else
+    return work();
+#endif
 }
 
 // The parameters arrive in zeroed bytes, and are put back once a Config has been built there.
