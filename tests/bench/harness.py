@@ -33,6 +33,9 @@ class Commit:
             where = [sys.executable, "-c", "import puffer; print(puffer.__file__)"]
             assert subprocess.check_output(where, cwd="/", text=True).startswith(folder)
 
+    def lacks_env(self, name):
+        return not Path(self.folder, "envs", name).exists()
+
     def in_use(self):
         """Processes started inside import this version."""
         return mock.patch.dict(os.environ, PYTHONPATH=self.folder)

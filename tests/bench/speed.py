@@ -48,6 +48,9 @@ def library(bench):
         env: bench.job("puffer", "puffer_step", env=env, size=size, threads=1)
         for env, size in sizes.items()
     }
+    if bench.against:
+        for env in filter(bench.against.lacks_env, jobs):
+            unversioned(jobs[env])
     bench.compare("step, 4,096 agents, one thread", jobs)
 
 
