@@ -91,16 +91,15 @@ def evaluate(
     env: StrPath | Callable[..., Any] | None = None,
 ) -> dict[str, float]:
     """Does what `puffer eval` does. Gives `episodes`, and the means of `score` and the rest."""
-    from puffer.runs.evaluation import play_episodes, play_tasks
     from puffer.runs.folder import find_weights
-    from puffer.runs.saved_policy import saved_player
+    from puffer.runs.playing.episodes import play_episodes, play_tasks
+    from puffer.runs.playing.saved_player import saved_player
 
-    policy = saved_player(
-        find_weights(os.fspath(run)), _reference(env), _entries(settings), None, greedy
-    )
+    weights = find_weights(os.fspath(run))
+    player = saved_player(weights, _reference(env), _entries(settings), greedy=greedy)
     if tasks is not None:
-        return play_tasks(policy, tasks)
-    return play_episodes(policy, EPISODES.check("episodes", episodes))
+        return play_tasks(player, tasks)
+    return play_episodes(player, EPISODES.check("episodes", episodes))
 
 
 def load_policy(run: StrPath = "latest") -> "Policy":

@@ -10,10 +10,10 @@ from puffer.config.entries import Entry
 from puffer.config.envs import env_name
 from puffer.errors import BadInput
 from puffer.report.log import recordable
-from puffer.runs.evaluation import play_episodes, play_tasks
 from puffer.runs.folder import RunFolder, find_weights
-from puffer.runs.gif import record_gif
-from puffer.runs.saved_policy import saved_player
+from puffer.runs.playing.episodes import play_episodes, play_tasks
+from puffer.runs.playing.gif import record_gif
+from puffer.runs.playing.saved_player import saved_player
 from puffer.system.storage import user_path
 from puffer.vector.parameters import EPISODES, Parameter
 
@@ -43,15 +43,15 @@ def main(arguments: list[str]) -> int:
     options, settings = parser.parse_with_settings(arguments)
     with stdout_reserved():
         weights, env = locate(options.run, settings)
-        policy = saved_player(weights, env, settings, options.config, options.greedy)
+        player = saved_player(weights, env, settings, options.config, options.greedy)
         if options.gif:
-            record_gif(policy, options.gif, options.frames, options.every)
+            record_gif(player, options.gif, options.frames, options.every)
         if options.tasks is None:
-            result = play_episodes(policy, options.episodes)
+            result = play_episodes(player, options.episodes)
         else:
-            result = play_tasks(policy, options.tasks)
+            result = play_tasks(player, options.tasks)
     show_result(
-        {"env": policy.config.definition.name, "policy": str(weights)} | recordable(result),
+        {"env": player.config.definition.name, "policy": str(weights)} | recordable(result),
         options.json,
     )
     return 0

@@ -12,7 +12,7 @@ from puffer.export.header import c_header, check_name
 from puffer.export.page import web_page
 from puffer.policy.files import read_policy
 from puffer.report import formats
-from puffer.runs.saved_policy import saved_player
+from puffer.runs.playing.saved_player import saved_player
 from puffer.system.storage import user_path, writing
 
 SUFFIXES = {"c": ".h", "onnx": ".onnx", "web": ".html"}

@@ -5,8 +5,8 @@ from puffer.cli.console import show_result, stdout_reserved
 from puffer.cli.evaluate import add_gif_options
 from puffer.report.log import recordable
 from puffer.runs.folder import find_weights
-from puffer.runs.gif import record_gif
-from puffer.runs.match import pair_up, play_match
+from puffer.runs.playing.gif import record_gif
+from puffer.runs.playing.match import pair_up, play_match
 from puffer.vector.parameters import Parameter
 
 GAMES = Parameter(int, 1000, "to play, in all seats together", 1, 10**9)

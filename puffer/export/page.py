@@ -11,7 +11,7 @@ import numpy as np
 from puffer.errors import BadInput
 from puffer.export.header import c_header
 from puffer.export.wasm import WEB, check_portable, compile_module
-from puffer.runs.player import Player
+from puffer.runs.playing.player import Player
 from puffer.vector.library import EnvLibrary, Variant
 
 WIDEST_SLIDER = 1e6  # a wider box gets one from -1 to 1

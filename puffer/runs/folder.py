@@ -12,7 +12,7 @@ from puffer.system.storage import Folder, user_path
 
 RUNS = Path("runs")
 CONFIG, SUMMARY, POLICY = "config.ini", "summary.json", "policy.safetensors"
-METRICS, EPISODES, BEST = "metrics.jsonl", "episodes.jsonl", "best.safetensors"
+METRICS, TRACE, BEST = "metrics.jsonl", "episodes.jsonl", "best.safetensors"
 
 
 class RunFolder:

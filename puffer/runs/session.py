@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from puffer._core import bindings
 from puffer.building.isa import current_isa
@@ -13,14 +13,15 @@ from puffer.config.schema import BaseSettings
 from puffer.report.announce import announce
 from puffer.report.log import Log, Reporter, RunInfo
 from puffer.report.trackers import open_trackers
-from puffer.runs.callback import Callback
-from puffer.runs.env_copy import KeepingSource
-from puffer.runs.evaluating import Evaluating, check_evaluable
 from puffer.runs.folder import CONFIG, SUMMARY
-from puffer.runs.hooks import Hook, run_epochs
-from puffer.runs.logs import Logging
+from puffer.runs.hooks.base import Hook
+from puffer.runs.hooks.callback import Callback
+from puffer.runs.hooks.evaluation import Evaluating, check_evaluable
+from puffer.runs.hooks.logs import Logging
+from puffer.runs.hooks.loop import run_epochs
+from puffer.runs.hooks.saving import Saving
+from puffer.runs.hooks.source import KeepingSource
 from puffer.runs.request import Earlier, Request
-from puffer.runs.saving import Saving
 from puffer.runs.stop_signals import Deferral
 from puffer.system.state import State
 from puffer.system.storage import Folder
@@ -41,37 +42,58 @@ def train_run(
         ranks = stack.enter_context(closing(_join_ranks()))
         trainer, folder, saved = _prepare(request, ranks, stack)
         own = folder if ranks.rank == 0 else None
-        source, listener = KeepingSource(trainer, own), callback and Callback(callback, trainer)
-        judges = [Evaluating(trainer, own, source)] if trainer.config.eval.interval else []
-        logging = stack.enter_context(closing(Logging(trainer, own, judges, listener)))
-        hooks: list[Hook] = [*judges, logging, source]
-        hooks.append(Saving(trainer, own, hooks[:]))
+        listener = callback and Callback(callback, trainer)
+        hooks = _build_hooks(trainer, own, listener, stack)
         trainer.start(folder)
-        if own:
-            own.remove(SUMMARY)
-            own.write(CONFIG, format_ini(trainer.config).encode())
-        for hook in hooks:
-            hook.restore(saved)
-        saved.clear()  # a checkpoint may be large
-        hooks[-1].after_epoch()
+        _open_record(trainer, own, hooks, saved)
         announce(f"training in {folder.path}")
         info = _describe(trainer, folder.path)
         if own:
-            logging.trackers = open_trackers(trainer.config, info, own)
-            logging.displays = [display(info)] if display else []
-        for reporter in (*logging.trackers, *logging.displays):
+            hooks.logging.trackers = open_trackers(trainer.config, info, own)
+            hooks.logging.displays = [display(info)] if display else []
+        for reporter in (*hooks.logging.trackers, *hooks.logging.displays):
             stack.callback(reporter.close)
         with deferral() as stop_signal:
-            for judge in judges:
-                judge.stop_signal = stop_signal
-            run_epochs(trainer, hooks, stop_signal)
-            summary = logging.latest | _outcome(trainer, info, folder)
+            if hooks.evaluating:
+                hooks.evaluating.stop_signal = stop_signal
+            run_epochs(trainer, hooks.in_order, stop_signal)
+            summary = hooks.logging.latest | _outcome(trainer, info, folder)
             if own:
                 own.write(SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
             bindings.enter_phase("closing, with the run saved")
         if listener and listener.error:
             raise listener.error
         return summary
+
+
+class _Hooks(NamedTuple):
+    in_order: list[Hook]
+    evaluating: Evaluating | None
+    logging: Logging
+    saving: Saving
+
+
+def _build_hooks(
+    trainer: Trainer, folder: Folder | None, callback: Callback | None, stack: ExitStack
+) -> _Hooks:
+    source = KeepingSource(trainer, folder)
+    evaluating = Evaluating(trainer, folder, source) if trainer.config.eval.interval else None
+    logged: list[Hook] = [evaluating] if evaluating else []
+    logging = stack.enter_context(closing(Logging(trainer, folder, logged, callback)))
+    saved = [*logged, logging, source]
+    saving = Saving(trainer, folder, saved)
+    return _Hooks([*saved, saving], evaluating, logging, saving)
+
+
+def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: State) -> None:
+    """Brings the folder to where the run starts, and ends with a checkpoint."""
+    if folder:
+        folder.remove(SUMMARY)
+        folder.write(CONFIG, format_ini(trainer.config).encode())
+    for hook in hooks.in_order:
+        hook.restore(saved)
+    saved.clear()  # a checkpoint may be large
+    hooks.saving.after_epoch()
 
 
 def _prepare(request: Request, ranks: Ranks, stack: ExitStack) -> tuple[Trainer, Folder, State]:
@@ -113,10 +135,8 @@ def _describe(trainer: Trainer, folder: Path) -> RunInfo:
 
 
 def _outcome(trainer: Trainer, info: RunInfo, folder: Folder) -> Summary:
-    reason, path = (
-        trainer.stop_reason,
-        folder.lasting_path.resolve() if folder.has_moved else folder.path,
-    )
+    reason = trainer.stop_reason
+    path = folder.lasting_path.resolve() if folder.has_moved else folder.path
     facts = {"stop_reason": reason, "backend": info.backend, "threads": info.threads}
     facts |= {"isa": info.isa, "ranks": trainer.ranks.size, "run_dir": str(path)}
     if reason == "out_of_tasks" and trainer.dealer:

@@ -136,7 +136,7 @@ def test_levels_move_with_the_run(levels):
 def test_rows_thin_out_as_a_run_ages(monkeypatch):
     day, epochs = 86_400, 8000
     settings = SMALL | {"train.total_timesteps": 256 * epochs, "checkpoint_interval": 10**9}
-    monkeypatch.setattr("puffer.runs.logs.LOG_SECONDS", 0)
+    monkeypatch.setattr("puffer.runs.hooks.logs.LOG_SECONDS", 0)
     monkeypatch.setattr(
         "puffer.training.progress.Progress.uptime", property(lambda self: self.epoch * day / epochs)
     )

@@ -77,7 +77,7 @@ def test_greedy_play_takes_the_likeliest_action():
 
 
 def test_evaluation_gives_up_on_episodes_that_never_end(caplog, monkeypatch):
-    monkeypatch.setattr("puffer.runs.evaluating.LONGEST_EPISODE", 64)
+    monkeypatch.setattr("puffer.runs.hooks.evaluation.LONGEST_EPISODE", 64)
     assert puffer.train(PROBE, SMALL | EVAL)["eval/episodes"] == 0
     assert caplog.text.count("did not end") == 1 and not list(Path().glob("**/best.safetensors"))
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from puffer.report.log import Log, Reporter, dict_get_default, recordable
 from puffer.report.usage import Usage
-from puffer.runs.folder import EPISODES, METRICS
-from puffer.runs.hooks import Hook, Interval
+from puffer.runs.folder import METRICS, TRACE
+from puffer.runs.hooks.base import Hook, Interval
 from puffer.system.state import State
 from puffer.system.storage import Appender, Folder
 from puffer.training.trainer import Trainer
@@ -51,8 +51,8 @@ class Logging(Hook):
 
     def restore(self, checkpoint: State) -> None:
         if folder := self._folder:
-            traced = self._trainer.config.base.trace_episodes or EPISODES in folder.names()
-            names, sizes = [METRICS, EPISODES][: 1 + traced], checkpoint.get("log_bytes", (0, 0))
+            traced = self._trainer.config.base.trace_episodes or TRACE in folder.names()
+            names, sizes = [METRICS, TRACE][: 1 + traced], checkpoint.get("log_bytes", (0, 0))
             self._files = [Appender(folder, *pair) for pair in zip(names, sizes, strict=False)]
             self.latest = checkpoint.get("latest", {})
 

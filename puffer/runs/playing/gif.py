@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from puffer.errors import BadInput, import_extra
-from puffer.runs.player import Player
+from puffer.runs.playing.player import Player
 from puffer.system.machine import check_fits
 from puffer.system.storage import writing
 
@@ -15,17 +15,17 @@ PALETTE_SAMPLES = 8
 FASTEST_DELAY = 20  # ms; viewers slow down anything faster
 
 
-def record_gif(policy: Player, path: Path, frames: int, every: int = 1) -> None:
+def record_gif(player: Player, path: Path, frames: int, every: int = 1) -> None:
     """One frame for each `every` steps of one env, over as many episodes as that takes."""
     image = import_extra("PIL.Image", "gif")
     if not path.parent.is_dir():
         raise BadInput(f"cannot write {path}: there is no such folder")
-    with contextlib.closing(policy.open_envs(1, horizon=every, recording=True)) as batch:
-        collector = policy.start(batch)
+    with contextlib.closing(player.open_envs(1, horizon=every, recording=True)) as batch:
+        collector = player.start(batch)
         rollout, pictures = collector.new_rollout(), [batch.envs.render(0)]
         check_fits(2 * frames * pictures[0].nbytes, f"{frames:,} frames")
         while len(pictures) < frames:
-            collector.collect(rollout, policy.version)
+            collector.collect(rollout, player.version)
             pictures.append(batch.envs.render(0))
     # One palette for all frames: nothing flickers, and what stands still is stored once.
     samples = np.concatenate(pictures[:: max(frames // PALETTE_SAMPLES, 1)])

@@ -18,13 +18,12 @@ from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import blame_env
 from puffer.report.log import Log, dict_get_default
-from puffer.runs.player import Player
+from puffer.runs.playing.player import Player
 from puffer.vector.native import episode_means
 
 TASK_AGENTS = 256
-QUIET_SECONDS = (
-    5.0  # before the first word of progress; each wait is twice the last, up to a minute
-)
+# Before the first word of progress. Each wait is twice the last, up to a minute.
+QUIET_SECONDS = 5.0
 
 logger = logging.getLogger("puffer")
 
@@ -37,36 +36,36 @@ def share_rounds(rounds: int, most_envs: int) -> tuple[int, int]:
 
 
 def play_episodes(
-    policy: Player, episodes: int, gives_up: Callable[[int], bool] = lambda steps: False
+    player: Player, episodes: int, gives_up: Callable[[int], bool] = lambda steps: False
 ) -> Log:
     """Every agent plays as many as every other, so that short episodes are not favoured.
 
     `gives_up` is asked now and then, with the steps taken for each episode that is due.
     """
-    envs, quota = share_rounds(math.ceil(episodes / policy.agents_per_env), policy.most_envs)
-    batch = policy.open_envs(envs)
+    envs, quota = share_rounds(math.ceil(episodes / player.agents_per_env), player.most_envs)
+    batch = player.open_envs(envs)
     batch.envs.set_quota(quota)
-    return _play(policy, batch, lambda steps: batch.envs.met_quota() or gives_up(steps // quota))
+    return _play(player, batch, lambda steps: batch.envs.met_quota() or gives_up(steps // quota))
 
 
-def play_tasks(policy: Player, source: str) -> Log:
+def play_tasks(player: Player, source: str) -> Log:
     """Plays each task of a finite source once. `solved` is the share that reached a perf of 1."""
     entry = Entry("tasks.held_out.source", source, "--tasks")
     source = checked_set("tasks.held_out", TaskSetSettings(source), {entry.key: entry})
     if not source.startswith(("seeds:", "file:")):
         raise BadInput("--tasks must be finite: seeds:A..B or file:GLOB")
-    envs = max(TASK_AGENTS // policy.agents_per_env, 1)
-    batch = policy.open_envs(envs, {"held_out": TaskSetSettings(source, max_epochs=1)})
+    envs = max(TASK_AGENTS // player.agents_per_env, 1)
+    batch = player.open_envs(envs, {"held_out": TaskSetSettings(source, max_epochs=1)})
     dealer = batch.dealer
     assert dealer
-    result = _play(policy, batch, lambda _: bool(dealer.ending))
+    result = _play(player, batch, lambda _: bool(dealer.ending))
     (played,) = dealer.sets
     return result | {"tasks": played.finished, "solved": played.solved / played.finished}
 
 
-def _play(policy: Player, batch: EnvBatch, finished: Callable[[int], bool]) -> Log:
+def _play(player: Player, batch: EnvBatch, finished: Callable[[int], bool]) -> Log:
     with contextlib.closing(batch):
-        sums = play_until(finished, policy, batch, policy.start(batch))
+        sums = play_until(finished, player, batch, player.start(batch))
     means = episode_means(sums.sum(axis=0), batch.envs.metrics)
     if means and "score" not in means and "max_steps" in batch.config.definition.parameters:
         raise RunFailed(f"env {batch.envs.name} reported NaN as its score")
@@ -77,14 +76,14 @@ def _play(policy: Player, batch: EnvBatch, finished: Callable[[int], bool]) -> L
 
 
 def play_until(
-    finished: Callable[[int], bool], policy: Player, batch: EnvBatch, collector: Collector
+    finished: Callable[[int], bool], player: Player, batch: EnvBatch, collector: Collector
 ) -> np.ndarray:
     """`finished` is asked with the steps taken. Gives the logs, summed for each block."""
     rollout, sums = collector.new_rollout(), np.zeros((collector.segments, bindings.LOG_SIZE))
     steps, wait, spoke_at = 0, QUIET_SECONDS, time.monotonic()
     while not finished(steps):
-        collector.collect(rollout, policy.version)
-        _check_finite(rollout, batch, policy)
+        collector.collect(rollout, player.version)
+        _check_finite(rollout, batch, player)
         sums += rollout.logs
         steps += rollout.shape.horizon
         if time.monotonic() - spoke_at > wait:
@@ -93,11 +92,11 @@ def play_until(
     return sums
 
 
-def _check_finite(rollout: Rollout, batch: EnvBatch, policy: Player) -> None:
+def _check_finite(rollout: Rollout, batch: EnvBatch, player: Player) -> None:
     if blamed := blame_env(rollout, batch.envs, "in evaluation"):
         raise RunFailed(blamed)
     if not np.isfinite(rollout.log_probs[rollout.active[:, :-1]]).all():
-        raise RunFailed(f"the policy in {policy.name} gave NaN or infinity")
+        raise RunFailed(f"the policy in {player.name} gave NaN or infinity")
 
 
 def _show_progress(batch: EnvBatch, episodes: int, steps: int) -> None:

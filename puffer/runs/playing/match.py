@@ -16,9 +16,9 @@ from puffer.policy.files import read_policy
 from puffer.policy.initial import initial_weights
 from puffer.policy.weights import Version
 from puffer.report.log import Log
-from puffer.runs.evaluation import play_until, share_rounds
-from puffer.runs.player import Player
-from puffer.runs.saved_policy import saved_player
+from puffer.runs.playing.episodes import play_until, share_rounds
+from puffer.runs.playing.player import Player
+from puffer.runs.playing.saved_player import saved_player
 from puffer.training.ratings import lead_of
 
 Z = 1.96  # for an interval of 95%

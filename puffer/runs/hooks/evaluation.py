@@ -16,12 +16,12 @@ from puffer.errors import BadInput
 from puffer.policy.files import policy_file, read_description
 from puffer.report.announce import quietly
 from puffer.report.log import Log, dict_get_default
-from puffer.runs.env_copy import KeepingSource
-from puffer.runs.evaluation import play_episodes
 from puffer.runs.folder import BEST
-from puffer.runs.hooks import Hook, Interval
-from puffer.runs.player import Player, with_env
-from puffer.runs.saving import description
+from puffer.runs.hooks.base import Hook, Interval
+from puffer.runs.hooks.saving import description
+from puffer.runs.hooks.source import KeepingSource
+from puffer.runs.playing.episodes import play_episodes
+from puffer.runs.playing.player import Player, with_env
 from puffer.system.state import State
 from puffer.system.storage import Folder
 from puffer.training.trainer import Trainer

@@ -13,7 +13,7 @@ from puffer.policy.files import PolicyFile, read_policy
 from puffer.policy.weights import Version
 from puffer.runs.checkpoints import newest_checkpoint
 from puffer.runs.folder import RUNS, RunFolder
-from puffer.runs.player import Player, with_env
+from puffer.runs.playing.player import Player, with_env
 from puffer.runs.saved_settings import (
     config_text,
     following_move,

@@ -1,15 +1,8 @@
-"""What a run does between epochs, and the loop that calls it."""
-
-import itertools
-from collections.abc import Callable, Sequence
-
-import numpy as np
+"""What every hook is asked, and when one that counts steps falls due."""
 
 from puffer.report.log import Log
-from puffer.runs.stop_signals import STOP_SIGNALS
 from puffer.system.state import State
 from puffer.training.progress import Progress
-from puffer.training.trainer import Trainer
 
 
 class Hook:
@@ -47,20 +40,3 @@ class Interval:
 
     def mark(self) -> None:
         self.passed = self._progress.steps
-
-
-def run_epochs(trainer: Trainer, hooks: Sequence[Hook], stop_signal: Callable[[], int]) -> None:
-    for _ in trainer.epochs():
-        # Clocks and signals differ between ranks, which must all take the same steps.
-        signalled = [stop_signal() == number for number in STOP_SIGNALS]
-        votes = trainer.ranks.sum(np.array([*(hook.is_due() for hook in hooks), *signalled], float))
-        if stop := next(itertools.compress(STOP_SIGNALS, votes[len(hooks) :]), None):
-            trainer.stop(stop.name)
-        if not trainer.stop_reason:
-            for hook in itertools.compress(hooks, votes):
-                hook.after_epoch()
-        if trainer.stop_reason:  # a hook may have given one
-            with trainer.feed.at_rest():
-                for hook in hooks:
-                    hook.after_epoch()
-            return

@@ -10,7 +10,7 @@ from puffer.learning.ppo import entropy_bonus
 from puffer.policy.files import Origin, describe_policy, policy_file
 from puffer.runs.checkpoints import save_checkpoint
 from puffer.runs.folder import POLICY
-from puffer.runs.hooks import Hook
+from puffer.runs.hooks.base import Hook
 from puffer.system.state import State
 from puffer.system.storage import Folder
 from puffer.training.trainer import Trainer
