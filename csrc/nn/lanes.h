@@ -6,6 +6,7 @@
 #include <puffer/simd.h>
 
 #include "nn.h"
+#include "system/system.h"
 
 // A row of features is padded with zeros to a multiple of this.
 enum { PUF_WIDTH_UNIT = PUF_LANES > 8 ? PUF_LANES : 8 };
@@ -18,13 +19,11 @@ _Static_assert(PUF_WIDTH_UNIT % PUF_LANES == 0 && PUF_PANEL_WIDTH % PUF_WIDTH_UN
 
 PUF_INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
-PUF_INLINE size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
-
-PUF_INLINE size_t padded(int size) { return round_up((size_t)size, PUF_WIDTH_UNIT); }
+PUF_INLINE size_t padded(int size) { return puf_round_up((size_t)size, PUF_WIDTH_UNIT); }
 
 // Rows a power of two apart would compete for a few sets of the cache.
 PUF_INLINE size_t stride_for(size_t width) {
-    const size_t whole_lines = round_up(width, 16);
+    const size_t whole_lines = puf_round_up(width, 16);
     return whole_lines % 64 == 0 && whole_lines > 64 ? whole_lines + 16 : whole_lines;
 }
 
@@ -34,7 +33,7 @@ typedef struct {
 
 // A share of `count` things, cut at multiples of `unit`. Shares that meet give spans that meet.
 PUF_INLINE Span span_of(PufShare share, size_t count, size_t unit) {
-    const double units = (double)(round_up(count, unit) / unit);
+    const double units = (double)(puf_round_up(count, unit) / unit);
     return (Span){smaller((size_t)(share.from * units + 0.5) * unit, count),
                   smaller((size_t)(share.to * units + 0.5) * unit, count)};
 }

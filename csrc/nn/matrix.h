@@ -14,7 +14,7 @@ PUF_INLINE size_t transposed_panel_floats(const PufMatrix *matrix) {
 }
 
 static size_t transposed_floats(const PufMatrix *matrix) {
-    return round_up((size_t)matrix->inputs, PUF_PANEL_WIDTH) * padded(matrix->outputs);
+    return puf_round_up((size_t)matrix->inputs, PUF_PANEL_WIDTH) * padded(matrix->outputs);
 }
 
 static void transpose_matrix(const PufMatrix *matrix, const float *weights, float *transposed,

@@ -35,7 +35,7 @@ static size_t input_stride(const PufNetwork *net) { return stride_for((size_t)ne
 
 static size_t take_floats(PufNetwork *net, size_t count) {
     const size_t place = net->tile_floats;
-    net->tile_floats += round_up(count, 16);
+    net->tile_floats += puf_round_up(count, 16);
     return place;
 }
 
@@ -52,7 +52,7 @@ static void lay_out_tower(PufNetwork *net, PufTower *tower) {
             const bool reversed =
                 layer != tower->layers && KINDS[layer->kind]->multiplies && matrix->inputs;
             matrix->transposed = reversed ? (int64_t)net->transposed_floats : -1;
-            net->transposed_floats += reversed ? round_up(transposed_floats(matrix), 16) : 0;
+            net->transposed_floats += reversed ? puf_round_up(transposed_floats(matrix), 16) : 0;
         }
         if (layer->kind == PUF_OUTPUT) continue;
         layer->out = take_floats(net, rows * out_stride(layer));

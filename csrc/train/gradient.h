@@ -10,7 +10,7 @@ _Static_assert(PUF_STRIP_ROWS % PUF_LANES == 0, "a strip is whole groups");
 // A recurrent network keeps the tiles of a whole piece, for the way back.
 static size_t workspace_bytes(const PufNetwork *net, int horizon) {
     const size_t rows = net->state_size ? (size_t)horizon * PUF_STRIP_ROWS : 1;
-    const size_t tiles = (rows + (size_t)net->tile_rows - 1) / (size_t)net->tile_rows;
+    const size_t tiles = puf_round_up(rows, (size_t)net->tile_rows) / (size_t)net->tile_rows;
     return place_workspace(net, NULL, &(Workspace){0}) + tiles * tile_bytes(net);
 }
 

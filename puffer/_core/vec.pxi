@@ -124,6 +124,12 @@ cdef class Vec:
         for i in range(max(buffer, 0), self.buffers if buffer < 0 else buffer + 1):
             self.uses[i] = use
 
+    cdef int check_idle(self, bint started) except -1:
+        """For a call that keeps the GIL throughout, and so needs no claim."""
+        self.claim(c.PUF_ALL_BUFFERS, IDLE, started)
+        self.mark(c.PUF_ALL_BUFFERS, IDLE)
+        return 0
+
     cdef int block_count(self, int buffer) noexcept:
         cdef const int32_t *starts = self.vec.plan.buffer_starts
         return starts[self.buffers] if buffer < 0 else starts[buffer + 1] - starts[buffer]
@@ -204,8 +210,7 @@ cdef class Vec:
 
     def set_hands(self, counts, waiting, running, finished):
         """Takes arrays of hand.h's structs, each with one row for each block."""
-        self.claim(c.PUF_ALL_BUFFERS, IDLE, False)
-        self.mark(c.PUF_ALL_BUFFERS, IDLE)
+        self.check_idle(started=False)
         cdef c.PufHand hand
         cdef size_t blocks = self.vec.plan.block_count, envs = running.shape[1]
         if any([self.vec.plan.block_envs[i] > envs for i in range(blocks)]):
@@ -221,8 +226,7 @@ cdef class Vec:
 
     def set_variants(self, list variants):
         """One for each block. The caller has seen that their spaces and sizes are the same."""
-        self.claim(c.PUF_ALL_BUFFERS, IDLE, False)
-        self.mark(c.PUF_ALL_BUFFERS, IDLE)
+        self.check_idle(started=False)
         if len(variants) != self.vec.plan.block_count:
             raise ValueError("every block needs a variant")
         for i, variant in enumerate(variants):
@@ -230,18 +234,15 @@ cdef class Vec:
         self.changed_variants = tuple(variants)
 
     def set_quota(self, int32_t episodes):
-        self.claim(c.PUF_ALL_BUFFERS, IDLE, False)
+        self.check_idle(started=False)
         c.puf_vec_set_quota(self.vec, episodes)
-        self.mark(c.PUF_ALL_BUFFERS, IDLE)
 
     def count_resting(self):
-        self.claim(c.PUF_ALL_BUFFERS)
-        self.mark(c.PUF_ALL_BUFFERS, IDLE)
+        self.check_idle(started=True)
         return c.puf_vec_count_resting(self.vec)
 
     def met_quota(self):
-        self.claim(c.PUF_ALL_BUFFERS)
-        self.mark(c.PUF_ALL_BUFFERS, IDLE)
+        self.check_idle(started=True)
         return c.puf_vec_met_quota(self.vec)
 
     @property
@@ -249,8 +250,7 @@ cdef class Vec:
         return self.vec.memory_bytes if self.vec else 0
 
     def save(self):
-        self.claim(c.PUF_ALL_BUFFERS)
-        self.mark(c.PUF_ALL_BUFFERS, IDLE)
+        self.check_idle(started=True)
         return self.vec.memory[:self.vec.memory_bytes]
 
     def load(self, memory):

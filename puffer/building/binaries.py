@@ -84,7 +84,7 @@ class _Build(NamedTuple):
         for library in recipe.libraries:
             linking.append(str(library) if isinstance(library, Path) else f"-l{library}")
         for folder in dict.fromkeys(each.parent for each in files if each.suffix != ".a"):
-            linking += ["-Xlinker", "-rpath", "-Xlinker", str(folder)]
+            linking += compiler.rpath_flags(folder)
         if any(source.suffix in compiler.CXX_SUFFIXES for source in recipe.sources):
             linking.append(CXX_LIBRARY)
         own = [

@@ -70,6 +70,11 @@ def env_flags(isa_flags: Sequence[str], include: Path, cxx: bool = False) -> lis
     return [*COMMON_FLAGS, "-O2", "-ftree-vectorize", *isa_flags, f"-I{include}", *own]
 
 
+def rpath_flags(folder: Path) -> list[str]:
+    """Unlike -Wl, these leave a comma in the path alone."""
+    return ["-Xlinker", "-rpath", "-Xlinker", str(folder)]
+
+
 def compile_cached(
     source: Path,
     flags: Sequence[str],

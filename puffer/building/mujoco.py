@@ -3,6 +3,7 @@
 import importlib.util
 from pathlib import Path
 
+from puffer.building.compiler import rpath_flags
 from puffer.errors import MissingExtra
 
 MODELS = ("hopper", "half_cheetah", "walker2d_v5", "ant", "humanoid")
@@ -19,7 +20,7 @@ def mujoco_flags() -> list[str]:
     libraries = sorted(folder.glob("libmujoco.*")) if folder else []
     if not (folder and libraries):
         raise MissingExtra("MuJoCo is not installed: run pip install 'puffer-runtime[mujoco]'")
-    rpath = ["-Xlinker", "-rpath", "-Xlinker", str(folder)]
+    rpath = rpath_flags(folder)
     return ["-isystem", str(folder / "include"), str(libraries[-1]), *rpath, "-pthread"]
 
 

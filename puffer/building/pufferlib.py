@@ -6,6 +6,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+from puffer.building.compiler import rpath_flags
 from puffer.building.includes import BUNDLED, included_names
 from puffer.building.recipe import Recipe
 from puffer.errors import BadInput
@@ -97,7 +98,7 @@ def raylib_flags(root: Path | None) -> list[str]:
             raise BadInput(
                 f"{root} is no raylib: it needs raylib.h, and libraylib.a, .so or .dylib"
             )
-        rpath = ["-Xlinker", "-rpath", "-Xlinker", str(libraries[0].parent)]
+        rpath = rpath_flags(libraries[0].parent)
         return ["-isystem", str(headers[0]), str(libraries[0]), *rpath, "-ldl", "-pthread"]
     try:
         command = ["pkg-config", "--cflags", "--libs", "raylib"]

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from puffer.config.entries import Entry
 from puffer.config.flags import split_flags
 from puffer.errors import BadInput
+from puffer.system.storage import user_path
 from puffer.vector.parameters import Parameter
 
 
@@ -34,6 +35,12 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             f"--{name}", type=parse, default=parameter.default, metavar="N", help=help
         )
+
+    def add_config(self, help: str = "an INI laid over the env's own") -> None:
+        self.add_argument("--config", type=user_path, metavar="FILE", help=help)
+
+    def add_json(self) -> None:
+        self.add_argument("--json", action="store_true", help="print one JSON object")
 
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message} (see {self.prog} --help)")

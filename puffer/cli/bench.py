@@ -1,6 +1,5 @@
 """puffer bench"""
 
-import dataclasses
 import json
 
 from puffer._core import bindings
@@ -11,7 +10,6 @@ from puffer.config.resolve import resolve
 from puffer.report import formats
 from puffer.runs.speed import stepping_speed, training_speed
 from puffer.system.machine import usable_cpus
-from puffer.system.storage import user_path
 from puffer.vector.parameters import Parameter
 
 SECONDS = Parameter(float, 1.0, "for each measurement", 0.001, 3600)
@@ -21,8 +19,8 @@ AGENTS = Parameter(int, 4096, "for stepping alone", 1)
 def main(arguments: list[str]) -> int:
     parser = Parser("bench", "Measure steps per second. Settings apply as in puffer train.")
     parser.add_argument("env", nargs="?")
-    parser.add_argument("--config", type=user_path, metavar="FILE")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_config()
+    parser.add_json()
     parser.add_number("seconds", SECONDS)
     parser.add_number("agents", AGENTS)
     options, settings = parser.parse_with_settings(arguments)
@@ -32,10 +30,8 @@ def main(arguments: list[str]) -> int:
         stepping = stepping_speed(config, options.agents, options.seconds)
         training = dict([training_speed(config, options.seconds)])
         if config.train.backend == "auto" and "torch" not in training:
-            in_torch = dataclasses.replace(config.train, backend="torch")
-            training |= [
-                training_speed(dataclasses.replace(config, train=in_torch), options.seconds)
-            ]
+            in_torch = config.with_settings({"train.backend": "torch"})
+            training |= [training_speed(in_torch, options.seconds)]
     env, isa = config.definition.name, current_isa()
     threads = config.vec.num_threads or usable_cpus().usable
     if options.json:

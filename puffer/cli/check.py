@@ -19,7 +19,6 @@ from puffer.config.opening import build_options
 from puffer.errors import BadInput
 from puffer.report import formats
 from puffer.runs.folder import RUNS, RunFolder
-from puffer.system.storage import user_path
 from puffer.vector.parameters import Parameter
 
 TIMEOUT = Parameter(float, 10.0, "seconds that one step may take", 0.01, 10**6)
@@ -32,9 +31,9 @@ RESULT_PREFIX = "\0puffer "  # sets a child's results apart from what the env pr
 def main(arguments: list[str]) -> int:
     parser = Parser("check", "Test an env under ASan and UBSan. --env.KEY and --raylib apply.")
     parser.add_argument("env")
-    parser.add_argument("--config", type=user_path, metavar="FILE")
+    parser.add_config()
     parser.add_number("timeout", TIMEOUT)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_json()
     options, settings = parser.parse_with_settings(arguments)
     source, isa = find_env(options.env), current_isa()
     given = [*(read_ini(options.config) if options.config else ()), *settings]

@@ -1,7 +1,6 @@
 """The process in which `puffer check` runs an env. It may die, so it says first what it tries."""
 
 import ctypes
-import dataclasses
 import faulthandler
 import json
 import os
@@ -74,7 +73,7 @@ def run(job: dict[str, Any]) -> None:
     if not job["binary"]:
         say("speed", "running")
         heartbeat(100 * job["timeout"])
-        one_thread = dataclasses.replace(config, vec=dataclasses.replace(config.vec, num_threads=1))
+        one_thread = config.with_settings({"vec.num_threads": 1})
         speed = stepping_speed(one_thread, SPEED_AGENTS, SPEED_SECONDS)
         say("speed", "ok", f"{formats.count(speed)} steps a second on one thread", sps=speed)
         return

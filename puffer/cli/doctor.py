@@ -17,7 +17,7 @@ from puffer.vector import openmp
 
 def main(arguments: list[str]) -> int:
     parser = Parser("doctor", "Report what this machine allows, and how puffer was built.")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_json()
     options = parser.parse_args(arguments)
     cpus = machine.usable_cpus()
     build = json.loads((BUNDLED / "build.json").read_text())

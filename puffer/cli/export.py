@@ -5,7 +5,7 @@ from pathlib import Path
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
-from puffer.cli.evaluate import locate
+from puffer.cli.policy_options import add_run_argument, locate_weights
 from puffer.config.entries import Entry
 from puffer.errors import BadInput
 from puffer.export.header import c_header, check_name
@@ -18,13 +18,8 @@ from puffer.system.storage import user_path, writing
 SUFFIXES = {"c": ".h", "onnx": ".onnx", "web": ".html"}
 
 
-def add_policy_options(parser: Parser) -> None:
-    parser.add_argument(
-        "run",
-        nargs="?",
-        default="latest",
-        help="a run, a checkpoint, a weights file, an env or latest",
-    )
+def add_export_options(parser: Parser) -> None:
+    add_run_argument(parser)
     parser.add_argument("--out", type=user_path, metavar="FILE", help="where to write it")
     parser.add_argument(
         "--greedy", action="store_true", help="a page starts with the likeliest actions"
@@ -32,7 +27,7 @@ def add_policy_options(parser: Parser) -> None:
 
 
 def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> bytes:
-    path, env = locate(options.run, settings)
+    path, env = locate_weights(options.run, settings)
     if kind == "web":
         return web_page(saved_player(path, env, settings, greedy=options.greedy)).encode()
     if settings:
@@ -59,7 +54,7 @@ def write_export(kind: str, out: Path, options: argparse.Namespace, settings: li
 
 def main(arguments: list[str]) -> int:
     parser = Parser("export", "Write a policy as a C header, an ONNX model or a page that plays.")
-    add_policy_options(parser)
+    add_export_options(parser)
     parser.add_argument("--format", choices=SUFFIXES, help="default: as --out ends, or else c")
     parser.add_argument("--name", default="policy", help="begins every name in a C header")
     options, settings = parser.parse_with_settings(arguments)

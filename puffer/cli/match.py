@@ -2,7 +2,7 @@
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result, stdout_reserved
-from puffer.cli.evaluate import add_gif_options
+from puffer.cli.policy_options import add_gif_options
 from puffer.report.log import recordable
 from puffer.runs.folder import find_weights
 from puffer.runs.playing.gif import record_gif
@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> int:
     parser.add_number("games", GAMES)
     parser.add_argument("--greedy", action="store_true", help="both take their likeliest actions")
     add_gif_options(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_json()
     options, settings = parser.parse_with_settings(arguments)
     with stdout_reserved():
         a, b = (None if name == "random" else find_weights(name) for name in (options.a, options.b))

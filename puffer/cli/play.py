@@ -4,13 +4,13 @@ import webbrowser
 from pathlib import Path
 
 from puffer.cli.arguments import Parser
-from puffer.cli.export import add_policy_options, write_export
+from puffer.cli.export import add_export_options, write_export
 from puffer.report import formats
 
 
 def main(arguments: list[str]) -> int:
     parser = Parser("play", "Watch a policy in a browser, or play against it. --env.KEY applies.")
-    add_policy_options(parser)
+    add_export_options(parser)
     options, settings = parser.parse_with_settings(arguments)
     page = (options.out or Path("play.html")).absolute()
     write_export("web", page, options, settings)

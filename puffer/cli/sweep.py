@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> int:
         "Search the [sweep.*] ranges for score against time, for --sweep.max-runs trials.",
     )
     parser.add_argument("env", nargs="?")
-    parser.add_argument("--config", type=user_path, metavar="FILE")
+    parser.add_config()
     parser.add_argument(
         "--sweep-dir",
         type=user_path,

@@ -32,9 +32,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "-h", "--help", action="store_true", help="show this, and the env's settings"
     )
-    parser.add_argument(
-        "--config", type=user_path, metavar="FILE", help="an INI laid over the env's own"
-    )
+    parser.add_config()
     parser.add_argument(
         "--run-dir", type=user_path, metavar="DIR", help="default: runs/ENV/TIMESTAMP"
     )

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 from puffer.building.catalog import find_env
 from puffer.vector.parameters import Parameter
 
+ENV_KEYS = ("base.env", "base.env_name")  # either names the env; the second is PufferLib's
+
 
 class EnvDefinition(Protocol):
     name: str

@@ -10,7 +10,7 @@ from puffer.building.binaries import BuildOptions
 from puffer.building.catalog import EnvSource, default_env, env_names, find_env, source_at
 from puffer.config import pufferlib
 from puffer.config.entries import Entry
-from puffer.config.envs import EnvDefinition, is_python, open_python_env
+from puffer.config.envs import ENV_KEYS, EnvDefinition, is_python, open_python_env
 from puffer.config.ini import read_ini
 from puffer.config.recipes import is_recipe, read_recipe
 from puffer.config.schema import PARAMETERS
@@ -53,7 +53,7 @@ def open_named_env(
             raise stray.error("[build] is for envs in C or C++")
         return open_python_env(name)
 
-    named = [entry for entry in (*saved, *given) if entry.key in ("base.env", "base.env_name")]
+    named = [entry for entry in (*saved, *given) if entry.key in ENV_KEYS]
     if env or not named:
         return opened(env or default_env())
     entry = named[-1]

@@ -29,6 +29,7 @@ from puffer.config.schema import (
 from puffer.config.task_sets import absolute_pattern, checked_set
 from puffer.errors import BadInput, suggestion
 from puffer.system.machine import usable_cpus
+from puffer.system.sizes import round_up
 from puffer.system.storage import user_path
 from puffer.vector.library import EnvLibrary
 
@@ -203,7 +204,7 @@ class _Settings:
             self.values["vec.total_agents"] = math.prod(factors)
         total = self.values.get("vec.total_agents", PARAMETERS["vec.total_agents"].default)
         if total % agents:
-            self.values["vec.total_agents"] = total + -total % agents
+            self.values["vec.total_agents"] = round_up(total, agents)
             self.notes.append(f"rounded vec.total_agents up to whole envs of {agents}")
         self.values["base.env"] = self.definition.reference
         # Sorted, since blocks follow this order and a resume may name the sets in another.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -264,6 +265,20 @@ class Config:
     schedule: dict[str, tuple[Any, Any]]  # an env parameter's first and last values
     task_sets: dict[str, TaskSetSettings]
     sweep: tuple["Entry", ...]  # unchecked: only `puffer sweep` reads them
+
+    @property
+    def last_scheduled(self) -> dict[str, Any]:
+        """The env's scheduled parameters, as they stand at the end of the run."""
+        return {key: last for key, (_, last) in self.schedule.items()}
+
+    def with_settings(self, settings: Mapping[str, object]) -> "Config":
+        """Takes keys such as "train.horizon", and does not check their values."""
+        config = self
+        for key, value in settings.items():
+            name, _, own = key.partition(".")
+            section: Any = dataclasses.replace(getattr(config, name), **{own: value})
+            config = dataclasses.replace(config, **{name: section})
+        return config
 
     def sections(self) -> dict[str, Any]:
         named = {name: getattr(self, name) for name in SECTIONS}

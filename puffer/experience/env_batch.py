@@ -1,7 +1,6 @@
 """Building one rank's envs, of whichever kind a Config names."""
 
 import contextlib
-import dataclasses
 import functools
 import math
 from typing import NamedTuple
@@ -59,8 +58,8 @@ def open_envs(
         )
     if not isinstance(config.definition, EnvLibrary):
         envs: Envs = _python_envs(config, count, shard, pool.threads, recording)
-        vec = dataclasses.replace(config.vec, total_agents=envs.layout.rows * shard.ranks)
-        return EnvBatch(dataclasses.replace(config, vec=vec), shard, pool, envs, None)
+        config = config.with_settings({"vec.total_agents": envs.layout.rows * shard.ranks})
+        return EnvBatch(config, shard, pool, envs, None)
     config, blocks, dealer = plan_blocks(config, config.definition, count, shard)
     # With the reset in a step of its own, a recording shows the last state of each episode.
     autoreset = "next_step" if recording else "same_step"

@@ -52,9 +52,7 @@ def web_page(player: Player) -> str:
     config, library = player.config, player.config.definition
     if not isinstance(library, EnvLibrary):
         raise BadInput(f"{library.reference} cannot run in a page: it is written in Python")
-    variant = library.configure(
-        config.env | {key: last for key, (_, last) in config.schedule.items()}
-    )
+    variant = library.configure(config.env | config.last_scheduled)
     check_portable(variant)
     player.open_envs(1, {}).close()  # this refuses a policy that does not fit
     header = c_header(player.architecture, player.version.weights, "policy", self_test=False)

@@ -109,6 +109,16 @@ class Architecture:
             units[dim] = (high + low) / 2, (high - low) / 2
         return units
 
+    def in_env_units(self, actions: np.ndarray) -> np.ndarray:
+        """Of continuous actions [..., dims], unclipped."""
+        centre, radius = self.action_units.T
+        converted: np.ndarray = centre + radius * actions
+        return converted
+
+    @property
+    def towers(self) -> int:
+        return 2 if self.separate_critic else 1
+
     @property
     def obs_size(self) -> int:
         return math.prod(self.obs_shape)

@@ -12,12 +12,9 @@ from puffer.building.isa import current_isa
 from puffer.building.isa_table import ISAS
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import Layer, Tower, tensors_of, towers_of
+from puffer.system.sizes import round_up
 
 NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "transposed": -1}
-
-
-def _padded(size: int, unit: int) -> int:
-    return math.ceil(size / unit) * unit
 
 
 class _Row(NamedTuple):
@@ -29,7 +26,7 @@ class _Row(NamedTuple):
     @classmethod
     def of_runs(cls, runs: int, size: int, unit: int) -> "_Row":
         """Each run is padded to a multiple of `unit`."""
-        stride = _padded(size, unit)
+        stride = round_up(size, unit)
         return cls((np.arange(runs)[:, None] * stride + np.arange(size)).ravel(), runs * stride)
 
     @classmethod
@@ -74,12 +71,12 @@ class Packing:
         )
 
     def _take_matrix(self, floats: int) -> int:
-        first, self._matrix_floats = self._matrix_floats, self._matrix_floats + _padded(floats, 16)
+        first, self._matrix_floats = self._matrix_floats, self._matrix_floats + round_up(floats, 16)
         return first
 
     def _take_vector(self, floats: int) -> int:
         first = self._vector_floats
-        self._vector_floats += _padded(floats, self._unit)
+        self._vector_floats += round_up(floats, self._unit)
         return first
 
     def _place(self, name: str, places: np.ndarray) -> None:
@@ -104,9 +101,9 @@ class Packing:
 
     def _panels(self, names: list[str], inputs: _Row, outputs: _Row) -> dict[str, int]:
         """Lays out a weight and any bias as a PufMatrix."""
-        depth = _padded(inputs.width, self._unit)
+        depth = round_up(inputs.width, self._unit)
         matrix = {"inputs": inputs.width, "outputs": outputs.width}
-        matrix["weights"] = self._take_matrix(_padded(outputs.width, PANEL_WIDTH) * depth)
+        matrix["weights"] = self._take_matrix(round_up(outputs.width, PANEL_WIDTH) * depth)
         panels, within = np.divmod(outputs.places, PANEL_WIDTH)
         columns = matrix["weights"] + panels * depth * PANEL_WIDTH + within
         self._place(
@@ -126,7 +123,7 @@ class Packing:
     def _pack_conv(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         (channels, height, width), kernel = layer.inputs, layer.kernel
         stored = row.width // (height * width)
-        line = _padded(kernel * stored, PANEL_WIDTH)
+        line = round_up(kernel * stored, PANEL_WIDTH)
         channel, down, across = np.ogrid[:channels, :kernel, :kernel]
         window = _Row((down * line + across * stored + channel).ravel(), kernel * line)
         matrix = self._panels([*layer.tensors], window, _Row.plain(layer.outputs[0]))
@@ -159,7 +156,7 @@ class Packing:
         return [self._panels(names[i::2], row, gates) for i in (0, 1)], self._take_state(layer)
 
     def _pack_output(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
-        count, width = sum(layer.outputs), _padded(row.width, self._unit)
+        count, width = sum(layer.outputs), round_up(row.width, self._unit)
         weights, bias = self._take_matrix(count * width), self._take_vector(count)
         for head, rows in zip(
             ("actor", "critic"), np.split(np.arange(count), layer.outputs[:1]), strict=True

@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import itertools
-import math
 import time
 
 import numpy as np
 
 from puffer.config.schema import Config
 from puffer.experience.env_batch import open_envs
+from puffer.system.sizes import round_up
 from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
 from puffer.vector.actions import random_actions
@@ -20,9 +20,8 @@ ACTION_BATCHES = 64
 def stepping_speed(config: Config, agents: int, seconds: float) -> float:
     """With random actions, from Python."""
     per_env = config.definition.agents_per_env(config.env)
-    base = dataclasses.replace(config.base, trace_episodes=False)
-    vec = dataclasses.replace(config.vec, total_agents=math.ceil(agents / per_env) * per_env)
-    plain = dataclasses.replace(config, base=base, vec=vec, task_sets={})
+    settings = {"base.trace_episodes": False, "vec.total_agents": round_up(agents, per_env)}
+    plain = dataclasses.replace(config.with_settings(settings), task_sets={})
     with contextlib.closing(open_envs(plain).envs) as envs:
         rng = np.random.default_rng(0)
         drawn = [random_actions(envs.spaces, envs.layout.rows, rng) for _ in range(ACTION_BATCHES)]
@@ -38,10 +37,8 @@ def stepping_speed(config: Config, agents: int, seconds: float) -> float:
 
 def training_speed(config: Config, seconds: float) -> tuple[str, float]:
     """Gives the backend too. Nothing is written."""
-    endless = dataclasses.replace(config.train, total_timesteps=2**62, stop_score=None)
-    with contextlib.closing(
-        Trainer(dataclasses.replace(config, train=endless), Ranks())
-    ) as trainer:
+    endless = config.with_settings({"train.total_timesteps": 2**62, "train.stop_score": None})
+    with contextlib.closing(Trainer(endless, Ranks())) as trainer:
         trainer.start()
         epochs = trainer.epochs()
         next(epochs, None)  # the first touches all memory

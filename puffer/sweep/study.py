@@ -13,6 +13,7 @@ from puffer._core import bindings
 from puffer.config.entries import Entry
 from puffer.config.schema import Config
 from puffer.errors import BadInput, RunFailed, import_extra
+from puffer.report.announce import quietly
 from puffer.runs.folder import RunFolder
 from puffer.sweep.space import Space
 from puffer.sweep.worker import Worker
@@ -158,7 +159,7 @@ class Sweep:
         entries.insert(
             0, Entry("base.seed", (self._config.base.seed + trial.number) % 2**64, "sweep")
         )
-        with _notices_muted():
+        with quietly():  # the settings have given their notices once
             config = self._configure(entries)
         threads = config.vec.num_threads or max(usable_cpus().usable // self._workers, 1)
         return Worker(config, self._claimed, _trial_folder(trial.number), threads)
@@ -203,14 +204,3 @@ class Sweep:
             (each for each in self.done if each.number in numbers),
             key=lambda each: each.seconds or 0,
         )
-
-
-@contextlib.contextmanager
-def _notices_muted() -> Iterator[None]:
-    """The settings have given theirs once."""
-    logger = logging.getLogger("puffer")
-    before, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = before

@@ -93,7 +93,6 @@ class Symptoms:
 def _is_stuck(rollout: Rollout) -> bool:
     """Judged by the first and last steps."""
     net, ends = rollout.shape.architecture, [0, rollout.shape.horizon - 1]
-    centre, radius = net.action_units.T
-    actions = centre + radius * rollout.actions[:, ends][rollout.active[:, ends]]
+    actions = net.in_env_units(rollout.actions[:, ends][rollout.active[:, ends]])
     beyond = np.concatenate([actions < net.action_low, actions > net.action_high], axis=1)
     return bool(beyond.sum(axis=0).max() > STUCK_SHARE * max(len(actions), 16))

@@ -23,7 +23,7 @@ static Windows windows_of(const PufLayer *layer) {
         .down = (size_t)(layer->height - layer->kernel) / stride + 1,
         .across = (size_t)(layer->width - layer->kernel) / stride + 1,
         .line = line,
-        .padded_line = round_up(line, PUF_PANEL_WIDTH),
+        .padded_line = puf_round_up(line, PUF_PANEL_WIDTH),
         .next_line = next_line,
         .next_window = stride * channels,
         .next_down = stride * next_line,

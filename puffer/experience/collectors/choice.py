@@ -1,7 +1,6 @@
 """Building the collector that train.collector names."""
 
 import functools
-import math
 from collections.abc import Callable
 
 from puffer._core.bindings import ALL_BUFFERS, STRIP_ROWS
@@ -14,12 +13,13 @@ from puffer.experience.rollout import SegmentShape
 from puffer.experience.seating import Rival, Seating
 from puffer.policy.architecture import Architecture
 from puffer.policy.placement import acting_place, obstacle_to_c, state_size, torch_device
+from puffer.system.sizes import round_up
 from puffer.vector.native import NativeEnvs
 
 
 def segment_shape(batch: EnvBatch, architecture: Architecture) -> SegmentShape:
     envs, settings = batch.envs, batch.config.train
-    rows = math.ceil(envs.layout.block_rows.max() / STRIP_ROWS) * STRIP_ROWS
+    rows = round_up(int(envs.layout.block_rows.max()), STRIP_ROWS)
     state = state_size(architecture, settings)
     return SegmentShape(architecture, settings.horizon, rows, state, envs.shortest_limit)
 

@@ -68,8 +68,7 @@ class TorchCollector(SteppedCollector):
         )
         rollout.actions[at], rollout.log_probs[at] = lane.actions, log_probs
         if self.envs.spaces.continuous:  # the learner finds a NaN, and says where it came from
-            centre, radius = self.shape.architecture.action_units.T
-            lane.actions[:] = np.nan_to_num(centre + radius * lane.actions)
+            lane.actions[:] = np.nan_to_num(self.shape.architecture.in_env_units(lane.actions))
         if self._opponents:
             self._opponents.decide(lane, self._places[lane.buffer], self._draw(lane, step)[:3])
 

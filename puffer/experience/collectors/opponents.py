@@ -49,7 +49,7 @@ class TorchOpponents:
             packing_of(net).core.sample(
                 outputs, log_std, lane.rows.masks, *draw, seating.greedy, actions, log_probs
             )
-            centre, radius = net.action_units.T
+            chosen = actions[own]
             lane.actions[own] = (
-                np.nan_to_num(centre + radius * actions[own]) if net.continuous else actions[own]
+                np.nan_to_num(net.in_env_units(chosen)) if net.continuous else chosen
             )

@@ -40,10 +40,9 @@ class Player:
     @property
     def most_envs(self) -> int:
         """A Python env may be a whole simulator, so no more are made than the run had."""
-        in_run = self.config.vec.total_agents // self.agents_per_env
-        return (
-            MAX_ENVS if self.config.definition.is_light(self.config.env) else min(in_run, MAX_ENVS)
-        )
+        if self.config.definition.is_light(self.config.env):
+            return MAX_ENVS
+        return min(self.config.vec.total_agents // self.agents_per_env, MAX_ENVS)
 
     def open_envs(
         self,
@@ -53,28 +52,30 @@ class Player:
         recording: bool = False,
     ) -> EnvBatch:
         """Without `task_sets` it plays the run's own, endless and unfiltered, but for live ones."""
-        replace, config = dataclasses.replace, self.config
         if task_sets is None:
             task_sets = {
                 name: TaskSetSettings(each.source, each.weight, env=each.env)
-                for name, each in config.task_sets.items()
+                for name, each in self.config.task_sets.items()
                 if each.weight and not each.source.startswith("python:")
             }
             task_sets = dict(list(task_sets.items())[:envs])
-        config = replace(
-            config,
-            base=replace(config.base, trace_episodes=False, seed=config.base.seed ^ UNSEEN_SEEDS),
-            vec=replace(config.vec, total_agents=envs * self.agents_per_env),
+        settings = {
+            "base.trace_episodes": False,
+            "base.seed": self.config.base.seed ^ UNSEEN_SEEDS,
+            "vec.total_agents": envs * self.agents_per_env,
+            "train.horizon": horizon,
+            "collector.mode": "sync",
+        }
+        config = dataclasses.replace(
+            self.config.with_settings(settings),
             policy=self.architecture.settings(),
-            train=replace(config.train, horizon=horizon),
-            collector=replace(config.collector, mode="sync"),
             task_sets=task_sets,
         )
         batch = open_envs(config, recording=recording, pool=self.pool)
         try:
             self._check_fits(batch)
             if config.schedule:
-                batch.envs.set_parameters({key: last for key, (_, last) in config.schedule.items()})
+                batch.envs.set_parameters(config.last_scheduled)
         except BadInput:
             batch.close()
             raise
@@ -83,7 +84,8 @@ class Player:
     def _check_fits(self, batch: EnvBatch) -> None:
         self.architecture = _fitted(self.name, self.architecture, self.version.weights, batch)
         if rival := self.rival:
-            self.rival = rival._replace(architecture=_fitted(*rival[:3], batch))
+            fitted = _fitted(rival.name, rival.architecture, rival.weights, batch)
+            self.rival = rival._replace(architecture=fitted)
 
     def start(self, batch: EnvBatch) -> Collector:
         collector = open_collector(batch, self.architecture, self.greedy, self.rival)

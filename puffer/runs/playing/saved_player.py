@@ -5,7 +5,7 @@ from pathlib import Path
 
 from puffer._core import bindings
 from puffer.config.entries import Entry
-from puffer.config.envs import env_name, is_python
+from puffer.config.envs import ENV_KEYS, env_name, is_python
 from puffer.config.ini import read_ini
 from puffer.config.resolve import resolve
 from puffer.errors import BadInput
@@ -21,8 +21,6 @@ from puffer.runs.saved_settings import (
     saved_entries,
     using_copy,
 )
-
-ENV_KEYS = ("base.env", "base.env_name")
 
 
 def _settings_of_run(file: PolicyFile) -> list[Entry]:
