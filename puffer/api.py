@@ -10,8 +10,9 @@ from puffer.config.opening import open_library
 from puffer.errors import BadInput
 from puffer.system.imports import distinct_name_of, name_of
 from puffer.system.storage import user_path
-from puffer.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks, start_pool
+from puffer.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks
 from puffer.vector.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter, WrongType
+from puffer.vector.threads import start_pool
 from puffer.vector.vecenv import VecEnv
 
 if TYPE_CHECKING:

@@ -80,6 +80,7 @@ cdef class Pool:
 include "library.pxi"
 include "vec.pxi"
 include "policy.pxi"
+include "rollout.pxi"
 include "seating.pxi"
 include "stepped.pxi"
 include "descent.pxi"

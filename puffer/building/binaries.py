@@ -1,20 +1,18 @@
 """From an env's source and its recipe to a shared object that this CPU can run."""
 
 import hashlib
-import json
-import os
 import sys
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from puffer.building import compiler, mujoco, pufferlib
+from puffer.building.cache import writable_cache
 from puffer.building.catalog import BUNDLED, EnvSource
 from puffer.building.includes import expanded, included_names, read_source
 from puffer.building.isa_table import ISAS
 from puffer.building.recipe import Recipe
-from puffer.errors import BadInput, RunFailed, explained
+from puffer.errors import BadInput, RunFailed
 
 INCLUDE = BUNDLED / "include"
 CXX_LIBRARY = "-lc++" if sys.platform == "darwin" else "-lstdc++"
@@ -114,7 +112,7 @@ def _compiled(path: Path, recipe: Recipe, build: _Build, options: BuildOptions) 
         if advice and "raylib.h" in names:
             raise BadInput(f"{path} includes raylib.h, and {pufferlib.NO_RAYLIB}")
         read = {path: read_source(path)}
-        main = _with_adapter(path, read[path], build.cache)
+        main = pufferlib.with_adapter(path, read[path], build.cache)
         flags += [*pufferlib.adapter_flags(style, text), f"-iquote{path.parent}", *drawing]
     if style == 5:  # its trainer compiles them as C++, and its player as C
         languages = (
@@ -135,39 +133,3 @@ def _compiled(path: Path, recipe: Recipe, build: _Build, options: BuildOptions) 
         own |= read or {path: inputs[path]}
         return Binary(compiled.path, recipe, own, "", style, raylib)
     raise BadInput(f"cannot compile {path}: {advice}{errors[0]}")
-
-
-def _with_adapter(path: Path, text: bytes, cache: Path) -> Path:
-    """A copy away from its checkout, where it would find PufferLib's own headers before ours."""
-    line = b"#line 1 " + json.dumps(str(path), ensure_ascii=False).encode(errors="replace")
-    adapter = b"\n#include <pufferlib/adapter.h>\n"
-    content = b"\n".join([line, text.removeprefix(b"\xef\xbb\xbf"), adapter])
-    copy = cache / "adapted" / hashlib.sha256(content).hexdigest()[:16] / path.name
-    if not (copy.exists() and copy.read_bytes() == content):
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=copy.parent, delete=False) as fresh:
-            fresh.write(content)
-        Path(fresh.name).replace(copy)
-    return copy
-
-
-def writable_cache(spare: Path | None) -> Path:
-    failure, advice = "there is nowhere to compile the env", "set PUFFER_CACHE to a writable folder"
-    errors = []
-    for folder in filter(None, (_user_cache(), spare)):
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-            return folder.resolve()
-        except OSError as error:
-            errors.append(explained(error, failure, advice))
-    passing = [error for error in errors if isinstance(error, RunFailed)]
-    raise (passing or errors or [BadInput(f"{failure}: {advice}")])[0]
-
-
-def _user_cache() -> Path | None:
-    if folder := os.environ.get("PUFFER_CACHE"):
-        return Path(folder)
-    if folder := os.environ.get("XDG_CACHE_HOME"):
-        return Path(folder, "puffer")
-    return Path(home, ".cache", "puffer") if (home := os.environ.get("HOME")) else None

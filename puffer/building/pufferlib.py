@@ -1,9 +1,12 @@
 """The recipes for PufferLib 3.0, 4.0 and 5.0, and where its checkouts keep things."""
 
+import hashlib
+import json
 import os
 import re
 import shlex
 import subprocess
+import tempfile
 from pathlib import Path
 
 from puffer.building.compiler import rpath_flags
@@ -105,3 +108,17 @@ def raylib_flags(root: Path | None) -> list[str]:
         return shlex.split(subprocess.run(command, capture_output=True, text=True).stdout)
     except OSError:
         return []
+
+
+def with_adapter(path: Path, text: bytes, cache: Path) -> Path:
+    """A copy away from its checkout, where it would find PufferLib's own headers before ours."""
+    line = b"#line 1 " + json.dumps(str(path), ensure_ascii=False).encode(errors="replace")
+    adapter = b"\n#include <pufferlib/adapter.h>\n"
+    content = b"\n".join([line, text.removeprefix(b"\xef\xbb\xbf"), adapter])
+    copy = cache / "adapted" / hashlib.sha256(content).hexdigest()[:16] / path.name
+    if not (copy.exists() and copy.read_bytes() == content):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=copy.parent, delete=False) as fresh:
+            fresh.write(content)
+        Path(fresh.name).replace(copy)
+    return copy

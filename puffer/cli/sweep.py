@@ -10,7 +10,8 @@ from puffer.config.resolve import resolve
 from puffer.config.schema import Config
 from puffer.errors import RunFailed
 from puffer.report import formats
-from puffer.sweep.study import Outcome, Sweep, winner
+from puffer.sweep.outcomes import Outcome, winner
+from puffer.sweep.study import Sweep
 from puffer.system.storage import user_path
 from puffer.vector.parameters import Parameter
 

@@ -15,8 +15,9 @@ from puffer.report.formats import several
 from puffer.tasks.dealer import Dealer
 from puffer.tasks.sources import Shard
 from puffer.vector.library import EnvLibrary
-from puffer.vector.native import NativeEnvs, start_pool
+from puffer.vector.native import NativeEnvs
 from puffer.vector.protocol import Envs
+from puffer.vector.threads import start_pool
 
 WHOLE = Shard()
 

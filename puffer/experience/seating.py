@@ -13,7 +13,7 @@ from puffer.policy.packing import packing_of
 from puffer.policy.placement import state_size
 from puffer.policy.weights import PackedWeights, Weights
 from puffer.system.state import State
-from puffer.vector.layout import aligned_zeros
+from puffer.vector.rows import aligned_zeros
 
 LEARNER = 0
 WINS, DRAWS, LOSSES, EARNED = RESULTS = range(4)

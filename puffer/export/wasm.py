@@ -8,7 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from puffer.building.binaries import INCLUDE, writable_cache
+from puffer.building.binaries import INCLUDE
+from puffer.building.cache import writable_cache
 from puffer.building.compiler import CXX_SUFFIXES
 from puffer.building.includes import BUNDLED
 from puffer.errors import BadInput, import_extra

@@ -12,7 +12,7 @@ from puffer.learning.backend import Descended, Objective, Reduce
 from puffer.policy.architecture import Architecture
 from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights
-from puffer.vector.layout import aligned_zeros
+from puffer.vector.rows import aligned_zeros
 
 # A minibatch is split for the threads by sizes alone, so their number never changes a sum.
 # Each shard has a gradient of its own, to clear and to add up.

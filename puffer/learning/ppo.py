@@ -18,7 +18,7 @@ from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.system.state import State
-from puffer.vector.layout import aligned_zeros
+from puffer.vector.rows import aligned_zeros
 
 MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory
 # An action that changes nothing would otherwise grow in spread without end.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from puffer.policy.packing import Packing
-from puffer.vector.layout import aligned_zeros
+from puffer.vector.rows import aligned_zeros
 
 Weights = Mapping[str, np.ndarray]
 

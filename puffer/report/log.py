@@ -1,7 +1,7 @@
 """Logs, and what reads them. Any key may be missing from any log."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,23 +23,6 @@ def finite(log: Mapping[str, Any], key: str) -> float | None:
 def recordable(log: Mapping[str, Any]) -> Log:
     """What belongs in a history: JSON has no NaN."""
     return {key: value for key in log if (value := finite(log, key)) is not None}
-
-
-_ACROSS_RANKS: dict[str, Callable[[list[float]], float]] = {
-    "epoch": min,
-    "lag_max": max,
-    "wait_seconds": max,
-}
-_ACROSS_RANKS |= dict.fromkeys(("score", "perf", "share", "lag_mean"), lambda x: sum(x) / len(x))
-
-
-def merge_ranks(logs: Sequence[Log]) -> Log:
-    """Any key not named above is a count, and adds up."""
-    merged = {}
-    for key in dict.fromkeys(key for log in logs for key in log):
-        values = [value for log in logs if (value := dict_get_default(log, key)) is not None]
-        merged[key] = _ACROSS_RANKS.get(key.rpartition("/")[2], sum)(values)
-    return merged
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """The search: asking Optuna for settings, running them, and pruning the hopeless."""
 
 import contextlib
+import dataclasses
 import logging
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,51 +14,13 @@ from puffer.config.schema import Config
 from puffer.errors import BadInput, RunFailed, import_extra
 from puffer.report.announce import quietly
 from puffer.runs.folder import RunFolder
+from puffer.sweep.outcomes import Outcome, is_hopeless, score_half_way, winner
 from puffer.sweep.space import Space
 from puffer.sweep.worker import Worker
 from puffer.system.machine import usable_cpus
 
 POLL_SECONDS = 0.05
 JUDGE_SECONDS = 0.5
-MIN_TRIALS_TO_PRUNE = 5
-HALF_WAY = 0.5
-NEAR_BEST = 0.01  # of the best score; the quickest trial this near to it wins
-
-Curve = Sequence[tuple[float, float, float]]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    number: int
-    status: str  # done, pruned or failed
-    score: float | None = None
-    seconds: float | None = None
-    detail: str = ""
-    half_way: float | None = None  # its score when half its budget was spent
-
-
-def score_half_way(curve: Curve) -> float | None:
-    return next((value for share, _, value in curve if share >= HALF_WAY), None)
-
-
-def winner(done: Sequence[Outcome], sign: int) -> Outcome:
-    best = max(sign * (each.score or 0) for each in done)
-    near = (each for each in done if sign * (each.score or 0) >= best - NEAR_BEST * abs(best))
-    return min(near, key=lambda each: each.seconds or 0)
-
-
-def is_hopeless(curve: Curve, done: Sequence[Outcome], sign: int) -> bool:
-    """It was in the worst quarter half way, or it is behind the winner after thrice its time.
-
-    Optuna's own pruners take one objective, and there are two here.
-    """
-    marks = [sign * each.half_way for each in done if each.half_way is not None]
-    if len(marks) < MIN_TRIALS_TO_PRUNE or not curve:
-        return False
-    best, half_way, (_, seconds, value) = winner(done, sign), score_half_way(curve), curve[-1]
-    if half_way is not None and sign * half_way < statistics.quantiles(marks)[0]:
-        return True
-    return seconds > 3 * (best.seconds or 0) and sign * value < sign * (best.score or 0)
 
 
 def _trial_folder(number: int) -> Path:
@@ -92,11 +53,18 @@ class Sweep:
         optuna.logging.set_verbosity(logging.ERROR)
         self.folder = folder or Path("sweeps", self._config.definition.name)
         self._claimed = RunFolder(self.folder).claim(stack)
+        self._study = self._open_study()
+        told = (trial.user_attrs.get("outcome") for trial in self._study.trials)
+        self.outcomes = [Outcome(**outcome) for outcome in told if outcome]
+
+    def _open_study(self) -> Any:
+        """The folder's own, if it has one."""
+        optuna = self._optuna
         journal = optuna.storages.journal.JournalFileBackend(
             str(self._claimed.lasting_path / "study.log"), _NoLock()
         )
         directions = ["maximize" if self.space.sign > 0 else "minimize", "minimize"]
-        self._study = study = optuna.create_study(
+        study = optuna.create_study(
             study_name="sweep",
             storage=optuna.storages.JournalStorage(journal),
             directions=directions,
@@ -117,8 +85,7 @@ class Sweep:
             study.enqueue_trial(
                 {k: v for each in self.space.ranges for k, v in each.first_guess().items()}
             )
-        told = (trial.user_attrs.get("outcome") for trial in study.trials)
-        self.outcomes = [Outcome(**outcome) for outcome in told if outcome]
+        return study
 
     @property
     def done(self) -> list[Outcome]:
@@ -181,7 +148,7 @@ class Sweep:
 
     def _tell(self, trial: Any, outcome: Outcome) -> Outcome:
         if not outcome.detail:
-            outcome = Outcome(**vars(outcome) | {"detail": trial.user_attrs["settings"]})
+            outcome = dataclasses.replace(outcome, detail=trial.user_attrs["settings"])
         trial.set_user_attr("outcome", vars(outcome))
         states = self._optuna.trial.TrialState
         if outcome.status == "done":

@@ -8,7 +8,7 @@ import numpy as np
 from puffer.config.schema import TrainSettings
 from puffer.report.log import Log, dict_get_default
 from puffer.system.state import State
-from puffer.vector.native import episode_means
+from puffer.vector.episodes import episode_means
 
 RECENT_EPISODES = 100
 SPS_WINDOW_SECONDS = 10.0

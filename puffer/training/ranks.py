@@ -1,13 +1,22 @@
 """The processes that train one run together."""
 
 import os
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from puffer.config.schema import Config
+from puffer.report.log import Log, dict_get_default
 from puffer.system.machine import usable_cpus
 from puffer.system.state import State
 
 Summable = TypeVar("Summable")
+
+# By a key's last part. Any other key is a count, and adds up.
+_MERGED_BY: dict[str, Callable[[list[float]], float]] = {
+    "epoch": min,
+    **dict.fromkeys(("lag_max", "wait_seconds"), max),
+    **dict.fromkeys(("score", "perf", "share", "lag_mean"), lambda x: sum(x) / len(x)),
+}
 
 
 class Ranks:
@@ -44,3 +53,11 @@ def under_torchrun() -> bool:
     """With company. Some schedulers set WORLD_SIZE alone."""
     launched = all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"))
     return launched and os.environ["WORLD_SIZE"] != "1"
+
+
+def merge_logs(logs: Sequence[Log]) -> Log:
+    merged = {}
+    for key in dict.fromkeys(key for log in logs for key in log):
+        values = [value for log in logs if (value := dict_get_default(log, key)) is not None]
+        merged[key] = _MERGED_BY.get(key.rpartition("/")[2], sum)(values)
+    return merged

@@ -26,7 +26,7 @@ from puffer.policy.initial import initial_weights
 from puffer.policy.weights import Weights
 from puffer.report.announce import announce
 from puffer.report.formats import several
-from puffer.report.log import Log, merge_ranks
+from puffer.report.log import Log
 from puffer.system.state import State
 from puffer.system.storage import Folder
 from puffer.tasks.sources import Shard
@@ -34,7 +34,7 @@ from puffer.training.env_state import save_envs, start_or_restore_envs
 from puffer.training.league import League
 from puffer.training.memory import check_network_fits, check_run_fits
 from puffer.training.progress import Progress
-from puffer.training.ranks import Ranks
+from puffer.training.ranks import Ranks, merge_logs
 from puffer.training.schedule import Schedule
 from puffer.training.symptoms import HEALTHY, Symptoms
 from puffer.training.timings import Timings
@@ -76,13 +76,17 @@ class Trainer:
         self._stopped_by = ""
         self._idle_seconds, self._learned_at = 0.0, time.monotonic()
         if saved:
-            self.learner.restore(saved["learner"])
-            self.progress.restore(saved["progress"])
-            self._symptoms.state = saved.get("symptoms") or self._symptoms.state | HEALTHY
-            self.schedule.move_to(self.progress.fraction)
-            self.timings.restore(saved["timings"] | ({"evicted": 0} if ranks.rank else {}))
+            self._restore(saved)
         if self.league:
             self.league.begin(self.learner.version.weights, saved and saved.get("league"))
+
+    def _restore(self, saved: State) -> None:
+        """The envs follow in `start`."""
+        self.learner.restore(saved["learner"])
+        self.progress.restore(saved["progress"])
+        self._symptoms.state = saved.get("symptoms") or self._symptoms.state | HEALTHY
+        self.schedule.move_to(self.progress.fraction)
+        self.timings.restore(saved["timings"] | ({"evicted": 0} if self.ranks.rank else {}))
 
     def _first_weights(self) -> Weights:
         base = self.config.base
@@ -175,7 +179,7 @@ class Trainer:
         shared = self.progress.log() | self.timings.log() | self.schedule.log()
         if self.league:
             shared |= self.league.log()
-        return shared | merge_ranks(self.ranks.gather(own))
+        return shared | merge_logs(self.ranks.gather(own))
 
     def take_trace(self) -> str:
         """Likewise. Gives the lines of episodes.jsonl since the last call."""

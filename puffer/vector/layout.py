@@ -1,14 +1,10 @@
 """How envs are grouped into blocks, and blocks into buffers."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from puffer._core import bindings
-from puffer.vector.spaces import Spaces
 
 MAX_AGENTS = 2**31 - 1
 FEW_BLOCKS = 4
@@ -45,38 +41,3 @@ class Layout:
         blocks = self.blocks_of(buffer)
         first, end = self.first_envs[[blocks.start, blocks.stop]] * self.agents
         return slice(int(first), int(end))
-
-
-def aligned_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
-    """Starts on a cache line, so that threads writing whole blocks share none."""
-    size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + bindings.CACHE_LINE, np.uint8)
-    start = -memory.__array_interface__["data"][0] % bindings.CACHE_LINE
-    return memory[start : start + size].view(dtype).reshape(shape)
-
-
-class Rows(NamedTuple):
-    """What a step leaves for each agent."""
-
-    obs: np.ndarray
-    final_obs: np.ndarray  # valid where an episode has just ended
-    masks: np.ndarray  # [rows, mask_size]
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    active: np.ndarray  # the agent acts on `obs`
-
-    @classmethod
-    def allocate(
-        cls,
-        rows: int,
-        spaces: Spaces,
-        zeros: Callable[[tuple[int, ...], DTypeLike], np.ndarray] = aligned_zeros,
-    ) -> "Rows":
-        obs, final_obs = (zeros((rows, *spaces.obs_shape), spaces.obs_dtype) for _ in "01")
-        flags = (zeros((rows,), bool) for _ in range(3))
-        masks = zeros((rows, spaces.mask_size), bool)
-        return cls(obs, final_obs, masks, zeros((rows,), np.float32), *flags)
-
-    def select(self, rows: slice) -> "Rows":
-        return Rows(*(array[rows] for array in self))

@@ -11,14 +11,13 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.errors import BadInput
-from puffer.system.machine import check_fits, free_address_space, usable_cpus
-from puffer.vector.layout import FEW_BLOCKS, MAX_AGENTS, Layout, Rows, split
+from puffer.system.machine import check_fits
+from puffer.vector.layout import FEW_BLOCKS, MAX_AGENTS, Layout, split
 from puffer.vector.library import Variant
 from puffer.vector.openmp import openmp_threads
+from puffer.vector.rows import Rows
 
 AUTORESET_MODES = ("same_step", "next_step", "disabled")  # as PufAutoreset
-LOG_KEYS = ("n", "episode_return", "episode_length", "score", "perf")  # as PUF_LOG_*
-THREAD_BYTES = 72 << 20  # of address space: a stack, and an arena of malloc's
 STATE_VERSION = 1  # of the runtime's own part of a block's memory
 UNCHANGING = ("spaces", "agents", "state_bytes", "metrics")
 RESETS_ITSELF = (
@@ -28,15 +27,6 @@ RESETS_ITSELF = (
 NO_SNAPSHOTS = "has a state that is not plain data, so no snapshots: a resume restarts its episodes"
 
 logger = logging.getLogger("puffer")
-
-
-def start_pool(threads: int | None) -> bindings.Pool:
-    wanted = threads or usable_cpus().usable
-    # Under `ulimit -v`, threads could be started until nothing else had room.
-    pool = bindings.Pool(int(max(min(wanted, free_address_space() / 2 / THREAD_BYTES), 1)))
-    if pool.threads < wanted:
-        logger.warning("the system refuses threads, so using %d of %d", pool.threads, wanted)
-    return pool
 
 
 def memory_needed(variant: Variant, envs: int) -> int:
@@ -54,15 +44,6 @@ def plain_blocks(variant: Variant, envs: int, least: int = FEW_BLOCKS) -> list[t
     if envs * variant.agents > MAX_AGENTS:
         raise BadInput(f"there can be at most {MAX_AGENTS:,} agents")
     return [(variant, size) for size in split(envs, variant.block_size(envs, least))]
-
-
-def episode_means(sums: np.ndarray, metrics: Sequence[str]) -> dict[str, float]:
-    """From float64 sums[LOG_SIZE]. Empty if no episode has ended."""
-    count = float(sums[0])
-    if not count:
-        return {}
-    means = zip((*LOG_KEYS, *metrics), (sums / count).tolist(), strict=False)
-    return {key: mean for key, mean in means if not math.isnan(mean)} | {"n": count}
 
 
 @functools.cache

@@ -5,7 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from puffer.vector.layout import Layout, Rows
+from puffer.vector.layout import Layout
+from puffer.vector.rows import Rows
 from puffer.vector.spaces import Spaces
 
 

@@ -12,9 +12,10 @@ from puffer.errors import BadInput
 from puffer.system.state import decode_state, encode_state
 from puffer.system.tensors import Damaged
 from puffer.vector.actions import checked_actions
-from puffer.vector.layout import Rows
-from puffer.vector.native import NativeEnvs, episode_means
+from puffer.vector.episodes import episode_means
+from puffer.vector.native import NativeEnvs
 from puffer.vector.parameters import SEED, WrongType
+from puffer.vector.rows import Rows
 
 if TYPE_CHECKING:
     import gymnasium

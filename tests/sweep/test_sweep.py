@@ -6,8 +6,8 @@ import pytest
 from support import PROBE, SMALL, cli, flags, spawn
 
 from puffer.config.resolve import resolve
+from puffer.sweep.outcomes import Outcome, is_hopeless, winner
 from puffer.sweep.space import Space
-from puffer.sweep.study import Outcome, is_hopeless, winner
 
 RANGES = """
 [sweep]

@@ -9,7 +9,7 @@ from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.experience.seating import Seating, value_waiting_rows
 from puffer.policy.weights import Version, Weights
-from puffer.vector.layout import aligned_zeros
+from puffer.vector.rows import aligned_zeros
 
 
 class Carry:

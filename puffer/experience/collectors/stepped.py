@@ -10,7 +10,7 @@ from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout
 from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights
-from puffer.vector.layout import Rows
+from puffer.vector.rows import Rows
 
 
 class Lane(NamedTuple):

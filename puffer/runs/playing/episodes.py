@@ -19,7 +19,7 @@ from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import blame_env
 from puffer.report.log import Log, dict_get_default
 from puffer.runs.playing.player import Player
-from puffer.vector.native import episode_means
+from puffer.vector.episodes import episode_means
 
 TASK_AGENTS = 256
 # Before the first word of progress. Each wait is twice the last, up to a minute.

@@ -1,12 +1,12 @@
 """A batch of Python envs, for the stepped collector."""
 
 import contextlib
-import functools
 import itertools
 import math
 import mmap
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,8 @@ from puffer.errors import BadInput
 from puffer.system.machine import check_fits
 from puffer.vector.layout import Layout, block_size, split
 from puffer.vector.python.definitions import PythonDefinition, is_vector
-from puffer.vector.python.hosts import Local, Place, Worker
+from puffer.vector.python.forked import ForkedHost
+from puffer.vector.python.hosts import LocalHost, Share
 from puffer.vector.python.survey import new_sheet, seconds_a_step, survey
 from puffer.vector.python.tally import Tally
 
@@ -52,9 +53,9 @@ class PythonEnvs:
         if wishes.envs > MAX_ENVS:
             raise BadInput(f"vec.total_agents may be at most {MAX_ENVS:,} for a Python env")
         self.name = env.reference
-        self._hosts: list[list[Local | Worker]] = []  # by buffer
+        self._hosts: list[list[LocalHost | ForkedHost]] = []  # by buffer
         bindings.trace_faults()
-        make = functools.partial(env.make, values, recording=wishes.recording)
+        make = partial(env.make, values, recording=wishes.recording)
         with contextlib.ExitStack() as undo:
             undo.callback(self.close)
             self._open(*self._plan(make, values["vectorizer"], wishes), wishes)
@@ -98,14 +99,17 @@ class PythonEnvs:
         self.rows, self.workers = sheet.rows, workers
         self._sheets = [sheet.select(layout.rows_of(each)) for each in range(layout.buffers)]
         self._tallies = [Tally(each) for each in self._sheets]
+        has_a_core = workers <= wishes.threads
         for buffer in range(layout.buffers):
             self._hosts.append([])
             for first, end in self._shares(buffer, workers):
                 own = sheet.select(slice(first * form.agents, end * form.agents))
-                given = Place(self.name, buffer, first), functools.partial(reader, form, own), make
-                patience = wishes.stall_timeout, workers <= wishes.threads
-                host = Worker(*given, *patience) if workers else Local(*given)
-                self._hosts[-1].append(host)
+                share, new_reader = Share(self.name, buffer, first), partial(reader, form, own)
+                self._hosts[-1].append(
+                    ForkedHost(share, new_reader, make, wishes.stall_timeout, has_a_core)
+                    if workers
+                    else LocalHost(share, new_reader, make)
+                )
         self._ask_all("open", wishes.seed, wishes.rank * layout.envs)
 
     def _shares(self, buffer: int, workers: int) -> Iterator[tuple[int, int]]:
@@ -117,7 +121,7 @@ class PythonEnvs:
     def _ask_all(self, method: str, seed: int, first_env: int) -> None:
         hosts = list(itertools.chain(*self._hosts))
         for host in hosts:
-            host.send(method, seed, first_env + host.place.first_env)
+            host.send(method, seed, first_env + host.share.first_env)
         for host in hosts:
             host.recv()
 
@@ -165,8 +169,8 @@ class PythonEnvs:
         return all(tally.met_quota() for tally in self._tallies)
 
     def render(self, env: int) -> np.ndarray:
-        *_, host = (each for each in itertools.chain(*self._hosts) if each.place.first_env <= env)
-        host.send("render", env - host.place.first_env)
+        *_, host = (each for each in itertools.chain(*self._hosts) if each.share.first_env <= env)
+        host.send("render", env - host.share.first_env)
         if np.ndim(frame := host.recv()) != 3:
             raise BadInput(f'{self.name} gave no picture: it needs the render_mode "rgb_array"')
         return np.array(frame, np.uint8)[..., :3]

@@ -1,36 +1,20 @@
-"""Where a reader runs: in this process, or in a worker. Either names the env that fails."""
+"""A host runs a reader, and names the env that fails. This one is in the trainer's process."""
 
-import atexit
 import contextlib
-import ctypes
-import faulthandler
-import gc
-import mmap
-import multiprocessing
-import os
-import select
-import signal
-import sys
-import time
 import traceback
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from puffer._core import bindings
 from puffer.errors import BadInput, RunFailed
 from puffer.vector.python.readers.base import Reader
 
-PR_SET_PDEATHSIG = 1
-TICK_SECONDS = 0.1  # waits are counted in ticks, so that a frozen run does not wake to a stall
-CLOSING_SECONDS = 2.0
-SPIN_SECONDS = 0.001
-TRACE_BYTES = 1 << 16
-
 NewReader = Callable[[Callable[[int], None]], Reader]  # given its `enter`
 
 
-class Place(NamedTuple):
+class Share(NamedTuple):
+    """Which of a batch's envs a host has."""
+
     name: str
     buffer: int
     first_env: int
@@ -40,17 +24,17 @@ class Place(NamedTuple):
         return RunFailed(f"env {self.name} in buffer {self.buffer} {what}{which}\n{trace}".rstrip())
 
 
-class Local:
+class LocalHost:
     """Does its work in `recv`."""
 
-    def __init__(self, place: Place, new_reader: NewReader, make: Callable[[int], Any]) -> None:
-        self.place, self._make, self._index = place, make, -1
+    def __init__(self, share: Share, new_reader: NewReader, make: Callable[[int], Any]) -> None:
+        self.share, self._make, self._index = share, make, -1
         self._reader = new_reader(self._enter)
         self._call: tuple[Any, ...] = ()
 
     def _enter(self, index: int) -> None:
         self._index = index
-        bindings.mark_progress(self.place.buffer)
+        bindings.mark_progress(self.share.buffer)
 
     def send(self, *call: Any) -> None:
         """Takes the name of one of the reader's methods, and its arguments."""
@@ -58,12 +42,12 @@ class Local:
 
     def recv(self) -> Any:
         try:
-            return _carry_out(self._call, self._reader, self._make)
+            return carry_out(self._call, self._reader, self._make)
         except BadInput:
             raise
         except Exception as error:
             trace = traceback.format_exc()
-            raise self.place.failure(self._index, f"raised {error!r}", trace) from error
+            raise self.share.failure(self._index, f"raised {error!r}", trace) from error
         finally:
             bindings.mark_progress()
 
@@ -72,139 +56,9 @@ class Local:
             self._reader.close()
 
 
-def _carry_out(call: tuple[Any, ...], reader: Reader, make: Callable[[int], Any]) -> Any:
+def carry_out(call: tuple[Any, ...], reader: Reader, make: Callable[[int], Any]) -> Any:
+    """`make` cannot be pickled, so it is no part of the call that needs it."""
     method, *arguments = call
-    return getattr(reader, method)(*[make] * (method == "open"), *arguments)
-
-
-# A step and its answer are one byte each. Anything else follows a byte of its own, pickled.
-_SHORT: dict[bytes, Any] = {b"s": ("step",), b"n": None}
-
-
-def _send(pipe: Connection, message: Any) -> None:
-    code = (
-        b"n"
-        if message is None
-        else b"s"
-        if isinstance(message, tuple) and message == _SHORT[b"s"]
-        else b"p"
-    )
-    os.write(pipe.fileno(), code)
-    if code not in _SHORT:
-        pipe.send(message)
-
-
-def _receive(pipe: Connection) -> Any:
-    code = os.read(pipe.fileno(), 1)
-    return _SHORT[code] if code in _SHORT else pipe.recv()
-
-
-def _next_call(pipe: Connection, calls: "select.poll", spins: bool) -> Any:
-    """Waking a core that has gone idle takes longer than the trainer does to decide."""
-    deadline = time.perf_counter() + SPIN_SECONDS
-    while spins and not calls.poll(0) and time.perf_counter() < deadline:
-        os.sched_yield()
-    return _receive(pipe)
-
-
-class Worker:
-    """A forked process, so that any env can be made there, and the sheet is shared memory."""
-
-    def __init__(
-        self,
-        place: Place,
-        new_reader: NewReader,
-        make: Callable[[int], Any],
-        timeout: float,
-        has_a_core: bool,
-    ) -> None:
-        self.place, self._busy, self._has_a_core = place, False, has_a_core
-        self._patience = max(int(0.9 * timeout / TICK_SECONDS), 1)  # it speaks before the watchdog
-        self._index = memoryview(mmap.mmap(-1, 4)).cast("i")  # of the env that it is inside
-        context = multiprocessing.get_context("fork")
-        self._pipe, theirs = context.Pipe()
-        self._traces, trace = context.Pipe(duplex=False)
-        self._process = context.Process(target=self._serve, args=(theirs, trace, new_reader, make))
-        self._process.start()
-        theirs.close()
-        trace.close()
-        self._answers = select.poll()
-        self._answers.register(self._pipe, select.POLLIN)
-        atexit.register(self.close)  # before multiprocessing waits for it
-
-    def _serve(
-        self, pipe: Connection, trace: Connection, new_reader: NewReader, make: Callable[[int], Any]
-    ) -> None:
-        self._pipe.close()
-        gc.freeze()  # what the trainer left is not ours to finalize, or to copy
-        # It outlasts a signal to the group, so that the epoch can end, but not the trainer.
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.SIG_IGN)
-        if sys.platform == "linux":
-            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-        faulthandler.disable()
-        faulthandler.enable(trace.fileno(), all_threads=False)
-        faulthandler.register(signal.SIGURG, trace.fileno(), all_threads=False)
-        reader = new_reader(lambda index: self._index.__setitem__(0, index))
-        calls = select.poll()
-        calls.register(pipe, select.POLLIN)
-        with contextlib.suppress(EOFError, OSError):
-            while call := _next_call(pipe, calls, self._has_a_core):
-                try:
-                    answer = _carry_out(call, reader, make)
-                except BadInput as error:
-                    answer = BadInput(str(error))
-                except BaseException as error:
-                    what, lines = f"raised {error!r}", traceback.format_exc()
-                    answer = self.place.failure(self._index[0], what, lines)
-                _send(pipe, answer)
-        with contextlib.suppress(Exception):
-            reader.close()
-
-    def send(self, *call: Any) -> None:
-        self._busy = True
-        with contextlib.suppress(OSError):  # `recv` says how it died
-            _send(self._pipe, call)
-
-    def recv(self) -> Any:
-        index, ticks = None, 0
-        while not self._answers.poll(1000 * TICK_SECONDS):
-            if not self._process.is_alive():  # something that it started has its end of the pipe
-                raise self._died()
-            bindings.mark_progress()
-            index, ticks = self._index[0], ticks + 1 if index == self._index[0] else 1
-            if ticks >= self._patience:
-                os.kill(self._process.pid or 0, signal.SIGURG)
-                raise self._failure("stalled: it did not return within base.stall_timeout")
-        try:
-            answer = _receive(self._pipe)
-        except (EOFError, OSError):
-            answer = self._died()
-        self._busy = False
-        if isinstance(answer, BadInput | RunFailed):
-            raise answer
-        return answer
-
-    def _died(self) -> RunFailed:
-        self._process.join(CLOSING_SECONDS)
-        status = self._process.exitcode or 0
-        how = signal.Signals(-status).name if status < 0 else f"status {status}"
-        return self._failure(f"ended its worker with {how}")
-
-    def _failure(self, what: str) -> RunFailed:
-        trace = b""
-        while self._traces.poll(2 * TICK_SECONDS) and len(trace) < TRACE_BYTES:
-            if not (more := os.read(self._traces.fileno(), TRACE_BYTES)):
-                break
-            trace += more
-        return self.place.failure(self._index[0], what, trace.decode(errors="replace"))
-
-    def close(self) -> None:
-        atexit.unregister(self.close)
-        if not self._busy:  # or it may never answer
-            self.send()
-            self._process.join(CLOSING_SECONDS)
-        self._process.kill()
-        self._process.join()
-        self._pipe.close()
-        self._traces.close()
+    if method == "open":
+        arguments.insert(0, make)
+    return getattr(reader, method)(*arguments)

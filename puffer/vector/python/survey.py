@@ -11,13 +11,13 @@ from numpy.typing import DTypeLike
 
 from puffer.errors import BadInput, RunFailed
 from puffer.vector.actions import random_actions
-from puffer.vector.layout import Rows, aligned_zeros
 from puffer.vector.python.definitions import has_agents, is_vector, layers_of
 from puffer.vector.python.readers.base import Form, Reader, Sheet
 from puffer.vector.python.readers.parallel import ParallelReader
 from puffer.vector.python.readers.single import SingleReader
 from puffer.vector.python.readers.turns import TurnReader
 from puffer.vector.python.readers.vector import VectorReader
+from puffer.vector.rows import Rows, aligned_zeros
 
 TRIAL_STEPS, TRIAL_SECONDS = 50, 0.1
 

@@ -13,9 +13,9 @@ import gymnasium
 import numpy as np
 
 from puffer.errors import BadInput
-from puffer.vector.layout import Rows
 from puffer.vector.python.definitions import layers_of
 from puffer.vector.python.gym_spaces import spaces_of, with_whole_ids, without_text
+from puffer.vector.rows import Rows
 from puffer.vector.spaces import Spaces
 
 MASK = "action_mask"

@@ -1,0 +1,92 @@
+@cython.final
+cdef class Segments:
+    """A rollout's arrays, checked against the network that reads them."""
+
+    cdef c.PufRollout rollout
+    cdef Network network
+    cdef object borrowed
+    cdef size_t steps  # segments * horizon * rows
+
+    def __cinit__(self, Network network not None, dict arrays, int32_t final_period):
+        cdef c.PufRollout *r = &self.rollout
+        self.network, self.borrowed = network, tuple(arrays.values())
+        r.segments, r.horizon, r.rows = arrays["rewards"].shape
+        if r.rows % c.PUF_STRIP_ROWS or final_period < 1:
+            raise ValueError("a rollout needs whole strips of rows, and a positive final_period")
+        r.final_period, r.final_slots = final_period, (r.horizon - 1) // final_period + 1
+        cdef size_t rows = <size_t>r.segments * r.rows
+        cdef size_t acted = rows * r.horizon, seen = acted + rows
+        self.steps = acted
+        r.obs = <char *>address(arrays["obs"], seen * network.obs_bytes)
+        r.final_obs = <char *>address(arrays["final_obs"], rows * r.final_slots * network.obs_bytes)
+        r.masks = <uint8_t *>address(arrays["masks"], seen * network.mask_bytes)
+        r.active = <uint8_t *>address(arrays["active"], seen)
+        r.values = <float *>address(arrays["values"], 4 * seen)
+        r.actions = <char *>address(arrays["actions"], 4 * acted * network.network.head.dims)
+        r.log_probs = <float *>address(arrays["log_probs"], 4 * acted)
+        r.rewards = <float *>address(arrays["rewards"], 4 * acted)
+        r.final_values = <float *>address(arrays["final_values"], 4 * acted)
+        r.terminated = <uint8_t *>address(arrays["terminated"], acted)
+        r.truncated = <uint8_t *>address(arrays["truncated"], acted)
+        if network.state_size:
+            r.initial_state = <float *>address(arrays["initial_state"], 4 * rows * network.state_size)
+        else:
+            r.initial_state = r.values  # never read; but memcpy may not be given NULL
+
+    def collect(self, Vec vec not None, int buffer, weights, uint64_t seed, uint32_t first_agent,
+                bint greedy, steps, state, progress, Seats seats):
+        """Runs the fused collector. The three arrays have an entry for each of these segments."""
+        cdef c.PufCollection collection
+        cdef size_t segments = self.rollout.segments
+        collection.policy, collection.rollout = self.network.policy(weights), &self.rollout
+        collection.seed, collection.first_agent, collection.greedy = seed, first_agent, greedy
+        collection.steps = <uint64_t *>address(steps, 8 * segments, 0)
+        collection.progress = <int32_t *>address(progress, 4 * segments)
+        collection.state = <float *>address(
+            state, 4 * segments * self.rollout.rows * self.network.state_size)
+        collection.seating = seating_of(seats, self, True)
+        cdef bint done
+        vec.claim(buffer)
+        try:
+            if vec.block_count(buffer) != self.rollout.segments:
+                raise ValueError("a rollout needs one segment for each block")
+            collection.vec = vec.vec
+            with nogil:
+                done = c.puf_collect(&collection, buffer)
+        finally:
+            vec.mark(buffer, IDLE)
+        if not done:
+            raise MemoryError
+
+    def reassess(self, Pool pool not None, weights):
+        cdef c.PufPolicy policy = self.network.policy(weights)
+        cdef bint done
+        with nogil:
+            done = c.puf_reassess(pool.pool, &policy, &self.rollout)
+        if not done:
+            raise MemoryError
+
+    def estimate_advantages(self, Pool pool not None, float gamma, float gae_lambda,
+                            float reward_scale, float reward_clip, advantages, sums):
+        """Fills float32 advantages, shaped as the rewards, and float64 sums[segments][5]."""
+        cdef c.PufDiscount discount = c.PufDiscount(gamma, gae_lambda, reward_scale, reward_clip)
+        cdef float *c_advantages = <float *>address(advantages, 4 * self.steps)
+        cdef void *c_sums = address(sums, self.rollout.segments * sizeof(c.PufAdvantageSums))
+        with nogil:
+            c.puf_estimate_advantages(pool.pool, self.network.kernels, &self.rollout, &discount,
+                                      c_advantages, <c.PufAdvantageSums *>c_sums)
+
+    def sum_observations(self, Pool pool not None, origin, int stride, sums):
+        """Takes float64 origin[obs_size], and fills float64 sums[segments][3][obs_size]."""
+        cdef c.PufNetwork *net = &self.network.network
+        cdef void *c_origin = address(origin, 8 * <size_t>net.obs_size, 0)
+        cdef void *c_sums = address(sums, 24 * <size_t>self.rollout.segments * net.obs_size)
+        with nogil:
+            c.puf_sum_observations(pool.pool, &self.rollout, net.obs_type, net.obs_size,
+                                   <double *>c_origin, max(stride, 1), <double *>c_sums)
+
+    def sum_returns(self, double gamma, sums):
+        """Fills float64 sums[segments][2]."""
+        cdef void *c_sums = address(sums, 16 * <size_t>self.rollout.segments)
+        with nogil:
+            c.puf_sum_returns(&self.rollout, gamma, <double *>c_sums)

@@ -1,0 +1,17 @@
+"""The sums that blocks keep of their episodes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+LOG_KEYS = ("n", "episode_return", "episode_length", "score", "perf")  # as PUF_LOG_*
+
+
+def episode_means(sums: np.ndarray, metrics: Sequence[str]) -> dict[str, float]:
+    """From float64 sums[LOG_SIZE]. Empty if no episode has ended."""
+    count = float(sums[0])
+    if not count:
+        return {}
+    means = zip((*LOG_KEYS, *metrics), (sums / count).tolist(), strict=False)
+    return {key: mean for key, mean in means if not math.isnan(mean)} | {"n": count}
