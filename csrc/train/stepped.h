@@ -18,10 +18,10 @@ typedef struct {
     PufDraw draw;         // of the first row at step 0
     float *state;         // [rollout->segments][rollout->rows][state_size]
     int64_t nanoseconds;  // that its last turn took
-} PufLane;
+} PufSteppedBuffer;
 
 // Records the outcome of the step before and what is now seen, then acts. At the horizon it only
 // gives values. Gives false when out of memory.
-bool puf_take_turn(PufLane *lane, int step);
+bool puf_take_turn(PufSteppedBuffer *buffer, int step);
 
 #endif

@@ -171,7 +171,7 @@ class Seats:
         arrays: dict[str, np.ndarray],
     ) -> None: ...
 
-class Lane:
+class SteppedBuffer:
     def __init__(
         self,
         pool: Pool,

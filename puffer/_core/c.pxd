@@ -311,7 +311,7 @@ cdef extern from "train/statistics.h" nogil:
     void puf_sum_returns(const PufRollout *rollout, double gamma, double *sums)
 
 cdef extern from "train/stepped.h" nogil:
-    ctypedef struct PufLane:
+    ctypedef struct PufSteppedBuffer:
         const PufSeating *seating
         PufPool *pool
         PufPolicy policy
@@ -324,7 +324,7 @@ cdef extern from "train/stepped.h" nogil:
         PufDraw draw
         float *state
 
-    bint puf_take_turn(PufLane *lane, int step)
+    bint puf_take_turn(PufSteppedBuffer *buffer, int step)
 
 cdef extern from "train/descent.h" nogil:
     ctypedef bint (*Reduce "PufReduce")(void *context) noexcept nogil

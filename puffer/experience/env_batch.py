@@ -72,13 +72,13 @@ def open_envs(
 
 
 def _python_envs(config: Config, count: int, shard: Shard, threads: int, recording: bool) -> Envs:
-    from puffer.vector.python.batch import PythonEnvs, Wishes
+    from puffer.vector.python.batch import BatchOptions, PythonEnvs
     from puffer.vector.python.definitions import PythonDefinition
 
     assert isinstance(config.definition, PythonDefinition)
     if config.task_sets or config.base.trace_episodes:
         raise BadInput("task sets and base.trace_episodes need a C env")
-    wishes = Wishes(
+    options = BatchOptions(
         envs=count,
         threads=threads,
         buffers=functools.partial(_buffers, config),
@@ -88,7 +88,7 @@ def _python_envs(config: Config, count: int, shard: Shard, threads: int, recordi
         ids=config.policy.encoder == "embedding",
         recording=recording,
     )
-    return PythonEnvs(config.definition, config.env, wishes)
+    return PythonEnvs(config.definition, config.env, options)
 
 
 def _buffers(config: Config, blocks: int, usual: int) -> int:

@@ -55,7 +55,7 @@ class Standardizer:
         return mean, 1 / np.sqrt(np.maximum(square - mean**2, 0) + VARIANCE_FLOOR)
 
 
-class Spreader(Standardizer):
+class AutoStandardizer(Standardizer):
     """normalize_obs = auto: mean 0, and deviations of about 1 when there are any.
 
     The spread is the mean squared deviation over the mean absolute one. For a bell curve that is

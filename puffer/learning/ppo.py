@@ -13,7 +13,7 @@ from puffer.config.schema import Config, TrainSettings
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import LOSS_SUMS, Backend, Objective
 from puffer.learning.diagnosis import NotFinite
-from puffer.learning.normalizers import RewardScaler, Scaling, Spreader, Standardizer
+from puffer.learning.normalizers import AutoStandardizer, RewardScaler, Scaling, Standardizer
 from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Version
 from puffer.report.log import Log
@@ -71,7 +71,7 @@ class Learner:
         self._gradient_steps = 0
         is_warm = bool(config.base.load_model_path)  # it keeps the scaling that it was trained with
         self._rescales = net.obs_clip is not None and not is_warm
-        kind = Standardizer if settings.normalize_obs else Spreader
+        kind = Standardizer if settings.normalize_obs else AutoStandardizer
         self._observations = kind(net.obs_size * self._rescales, pool, ranks.sum)
         self._rewards = RewardScaler(settings, ranks.sum)
         self._guesses_value = self._rewards.automatic and not is_warm

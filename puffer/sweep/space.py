@@ -64,14 +64,14 @@ class Range:
 
 
 @dataclass(frozen=True)
-class Space:
+class SearchSpace:
     metric: str
     sign: int  # -1 to minimize
     max_runs: int
     ranges: list[Range]
 
     @classmethod
-    def of(cls, config: Config) -> "Space":
+    def of(cls, config: Config) -> "SearchSpace":
         options = {name: parameter.default for name, parameter in _OPTIONS.items()}
         sections: dict[str, dict[str, Entry]] = {}
         for entry in config.sweep:

@@ -15,8 +15,8 @@ from puffer.errors import BadInput, RunFailed, import_extra
 from puffer.report.announce import quietly
 from puffer.runs.folder import RunFolder
 from puffer.sweep.outcomes import Outcome, is_hopeless, score_half_way, winner
-from puffer.sweep.space import Space
-from puffer.sweep.worker import Worker
+from puffer.sweep.space import SearchSpace
+from puffer.sweep.trial import TrialProcess
 from puffer.system.machine import usable_cpus
 
 POLL_SECONDS = 0.05
@@ -48,7 +48,7 @@ class Sweep:
         stack: contextlib.ExitStack,
     ) -> None:
         self._configure, self._config, self._workers = configure, configure([]), workers
-        self.space = Space.of(self._config)
+        self.space = SearchSpace.of(self._config)
         self._optuna = optuna = import_extra("optuna", "sweep")
         optuna.logging.set_verbosity(logging.ERROR)
         self.folder = folder or Path("sweeps", self._config.definition.name)
@@ -93,7 +93,7 @@ class Sweep:
 
     def run(self) -> Iterator[Outcome]:
         """Until max_runs trials have ended, over all resumes, or a deferred signal arrives."""
-        running: dict[Any, Worker] = {}
+        running: dict[Any, TrialProcess] = {}
         judged_at = time.monotonic()
         try:
             while len(self.outcomes) < self.space.max_runs and not bindings.deferred_signal():
@@ -109,17 +109,17 @@ class Sweep:
                 time.sleep(POLL_SECONDS)
                 if judging := time.monotonic() - judged_at > JUDGE_SECONDS:
                     judged_at = time.monotonic()
-                for trial, worker in list(running.items()):
+                for trial, child in list(running.items()):
                     if not bindings.deferred_signal() and (
-                        outcome := self._inspect(trial.number, worker, judging)
+                        outcome := self._inspect(trial.number, child, judging)
                     ):
                         running.pop(trial).stop()
                         yield self._tell(trial, outcome)
         finally:
-            for worker in running.values():
-                worker.stop()
+            for child in running.values():
+                child.stop()
 
-    def _launch(self, trial: Any) -> Worker:
+    def _launch(self, trial: Any) -> TrialProcess:
         entries = [each.suggest(trial) for each in self.space.ranges]
         trial.set_user_attr("settings", " ".join(f"{e.key}={e.value}" for e in entries))
         # A seed for each trial, so that the search cannot fit itself to one.
@@ -129,15 +129,15 @@ class Sweep:
         with quietly():  # the settings have given their notices once
             config = self._configure(entries)
         threads = config.vec.num_threads or max(usable_cpus().usable // self._workers, 1)
-        return Worker(config, self._claimed, _trial_folder(trial.number), threads)
+        return TrialProcess(config, self._claimed, _trial_folder(trial.number), threads)
 
-    def _inspect(self, number: int, worker: Worker, judging: bool) -> Outcome | None:
-        status = worker.process.poll()
+    def _inspect(self, number: int, child: TrialProcess, judging: bool) -> Outcome | None:
+        status = child.process.poll()
         if status:
-            return Outcome(number, "failed", detail=worker.last_words())
+            return Outcome(number, "failed", detail=child.last_words())
         if status is None and not judging:
             return None
-        curve = worker.curve(self.space.metric)
+        curve = child.curve(self.space.metric)
         if status is None and not is_hopeless(curve, self.done, self.space.sign):
             return None
         if not curve:

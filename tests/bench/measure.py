@@ -255,7 +255,7 @@ def share_of_defaults(env):
     without, would differ by less than the machine's noise."""
     import puffer
     from puffer.learning.native import NativeBackend
-    from puffer.learning.normalizers import RewardScaler, Spreader
+    from puffer.learning.normalizers import AutoStandardizer, RewardScaler
     from puffer.training.symptoms import Symptoms
 
     inside = []
@@ -270,7 +270,10 @@ def share_of_defaults(env):
         return call
 
     added = {RewardScaler: ["scale_after"], Symptoms: ["observe"]}
-    added |= {Spreader: ["first_scaling", "next_scaling"], NativeBackend: ["set_scaling", "clamp"]}
+    added |= {
+        AutoStandardizer: ["first_scaling", "next_scaling"],
+        NativeBackend: ["set_scaling", "clamp"],
+    }
     for kind, names in added.items():
         for name in names:
             setattr(kind, name, timed(getattr(kind, name)))

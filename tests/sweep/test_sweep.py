@@ -7,7 +7,7 @@ from support import PROBE, SMALL, cli, flags, spawn
 
 from puffer.config.resolve import resolve
 from puffer.sweep.outcomes import Outcome, is_hopeless, winner
-from puffer.sweep.space import Space
+from puffer.sweep.space import SearchSpace
 
 RANGES = """
 [sweep]
@@ -43,7 +43,7 @@ min = 0
 
 def space_of(text):
     Path("sweep.ini").write_text(text)
-    return Space.of(resolve("cartpole", Path("sweep.ini")))
+    return SearchSpace.of(resolve("cartpole", Path("sweep.ini")))
 
 
 def test_ranges_follow_their_distributions():

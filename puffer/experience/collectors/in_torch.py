@@ -5,7 +5,7 @@ import torch
 
 from puffer.experience.collectors.base import Carry
 from puffer.experience.collectors.opponents import TorchOpponents
-from puffer.experience.collectors.stepped import Lane, SteppedCollector
+from puffer.experience.collectors.stepped import BufferView, SteppedCollector
 from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout
 from puffer.policy.module import build_policy
@@ -24,10 +24,10 @@ class TorchCollector(SteppedCollector):
         self._log_std = np.zeros(0, np.float32)
         self._states: dict[int, torch.Tensor] = {}  # by buffer: [agents, state_size]
         self._places: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # each agent's segment and row
-        for lane in self._lanes:
-            used = np.arange(self.shape.rows) < np.diff(lane.first_rows)[:, None]
+        for view in self._views:
+            used = np.arange(self.shape.rows) < np.diff(view.first_rows)[:, None]
             segments, rows = np.nonzero(used)
-            self._places[lane.buffer] = segments + lane.first_segment, rows
+            self._places[view.buffer] = segments + view.first_segment, rows
 
     def _load(self, weights: Weights) -> None:
         self._policy.load(weights)
@@ -44,40 +44,40 @@ class TorchCollector(SteppedCollector):
         for buffer, at in self._places.items():
             carried[at] = self._states[buffer].cpu().numpy()
 
-    def _after_turn(self, rollout: Rollout, lane: Lane, step: int) -> None:
+    def _after_turn(self, rollout: Rollout, view: BufferView, step: int) -> None:
         if step:
-            self._close_episodes(rollout, lane, step - 1)
-        seen, (segments, rows) = lane.rows, self._places[lane.buffer]
+            self._close_episodes(rollout, view, step - 1)
+        seen, (segments, rows) = view.rows, self._places[view.buffer]
         at = segments, step, rows
         with denormals_flushed():
             outputs, values, state = self._policy(
-                self._tensor(seen.obs), self._states[lane.buffer], self._tensor(rollout.active[at])
+                self._tensor(seen.obs), self._states[view.buffer], self._tensor(rollout.active[at])
             )
         answer = torch.cat([outputs, values[:, None]], 1).cpu().numpy()  # one wait for the device
         rollout.values[at] = answer[:, -1]
         if step == self.shape.horizon:
             return
-        self._states[lane.buffer], log_probs = state, np.empty(len(rows), np.float32)
+        self._states[view.buffer], log_probs = state, np.empty(len(rows), np.float32)
         self._packing.core.sample(
             np.ascontiguousarray(answer[:, :-1]),
             self._log_std,
             seen.masks,
-            *self._draw(lane, step),
-            lane.actions,
+            *self._draw(view, step),
+            view.actions,
             log_probs,
         )
-        rollout.actions[at], rollout.log_probs[at] = lane.actions, log_probs
+        rollout.actions[at], rollout.log_probs[at] = view.actions, log_probs
         if self.envs.spaces.continuous:  # the learner finds a NaN, and says where it came from
-            lane.actions[:] = np.nan_to_num(self.shape.architecture.in_env_units(lane.actions))
+            view.actions[:] = np.nan_to_num(self.shape.architecture.in_env_units(view.actions))
         if self._opponents:
-            self._opponents.decide(lane, self._places[lane.buffer], self._draw(lane, step)[:3])
+            self._opponents.decide(view, self._places[view.buffer], self._draw(view, step)[:3])
 
-    def _close_episodes(self, rollout: Rollout, lane: Lane, step: int) -> None:
-        seen, state = lane.rows, self._states[lane.buffer]
+    def _close_episodes(self, rollout: Rollout, view: BufferView, step: int) -> None:
+        seen, state = view.rows, self._states[view.buffer]
         if len(cut := np.flatnonzero(seen.truncated)):
-            segments, rows = (each[cut] for each in self._places[lane.buffer])
+            segments, rows = (each[cut] for each in self._places[view.buffer])
             _, values, _ = self._policy(self._tensor(seen.final_obs[cut]), state[self._tensor(cut)])
             rollout.final_values[segments, step, rows] = values.cpu().numpy()
         if self.shape.state_size:
             ended = self._tensor(seen.terminated | seen.truncated)
-            self._states[lane.buffer] = state.masked_fill(ended[:, None], 0)
+            self._states[view.buffer] = state.masked_fill(ended[:, None], 0)

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from puffer.experience.collectors.stepped import Lane
+from puffer.experience.collectors.stepped import BufferView
 from puffer.experience.seating import LEARNER, Seating
 from puffer.policy.module import Policy, loaded_policy
 from puffer.policy.packing import packing_of
@@ -25,9 +25,9 @@ class TorchOpponents:
 
     @denormals_flushed()
     def decide(
-        self, lane: Lane, places: tuple[np.ndarray, np.ndarray], draw: tuple[int, int, int]
+        self, view: BufferView, places: tuple[np.ndarray, np.ndarray], draw: tuple[int, int, int]
     ) -> None:
-        """Overwrites their rows of the actions. `places` are the lane's segments and rows."""
+        """Overwrites their rows of the actions. `places` are the view's segments and rows."""
         seating, net = self._seating, self._seating.architecture
         seated, acting, is_open, state = (
             seating.arrays[k][self._blocks] for k in ("players", "acting", "open", "state")
@@ -35,21 +35,21 @@ class TorchOpponents:
         players = np.where(acting[places], seated[places], LEARNER)
         # A draw is a hash of the row's number, so every row is sampled for.
         outputs = np.zeros((len(players), net.outputs), np.float32)
-        actions, log_probs = np.empty_like(lane.actions), np.empty(len(players), np.float32)
+        actions, log_probs = np.empty_like(view.actions), np.empty(len(players), np.float32)
         for player in np.unique(players[players != LEARNER]).tolist():
             weights, policy = self._policy(player)
             own = np.flatnonzero(players == player)
             at = places[0][own], places[1][own]
             remembered = state[at] * is_open[at][:, None]
             given = (
-                torch.from_numpy(each).to(self._device) for each in (lane.rows.obs[own], remembered)
+                torch.from_numpy(each).to(self._device) for each in (view.rows.obs[own], remembered)
             )
             outputs[own], _, state[at] = (each.cpu().numpy() for each in policy(*given))
             log_std = weights.get("log_std", log_probs[:0])
             packing_of(net).core.sample(
-                outputs, log_std, lane.rows.masks, *draw, seating.greedy, actions, log_probs
+                outputs, log_std, view.rows.masks, *draw, seating.greedy, actions, log_probs
             )
             chosen = actions[own]
-            lane.actions[own] = (
+            view.actions[own] = (
                 np.nan_to_num(net.in_env_units(chosen)) if net.continuous else chosen
             )

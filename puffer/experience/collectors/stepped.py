@@ -13,7 +13,7 @@ from puffer.policy.weights import PackedWeights, Weights
 from puffer.vector.rows import Rows
 
 
-class Lane(NamedTuple):
+class BufferView(NamedTuple):
     """One buffer, and where its agents lie."""
 
     buffer: int
@@ -34,14 +34,14 @@ class SteppedCollector(Collector):
         self._weights: np.ndarray | None = None
         everything = buffer == bindings.ALL_BUFFERS
         buffers = range(self.envs.layout.buffers) if everything else [buffer]
-        self._lanes = [self._lane(each) for each in buffers]
+        self._views = [self._view(each) for each in buffers]
 
-    def _lane(self, buffer: int) -> Lane:
+    def _view(self, buffer: int) -> BufferView:
         layout = self.envs.layout
         blocks, rows = layout.blocks_of(buffer), layout.rows_of(buffer)
         first_rows = np.cumsum([0, *layout.block_rows[blocks]], dtype=np.int32)
         (*_, dims), dtype = self.shape.fields()["actions"]
-        return Lane(
+        return BufferView(
             buffer,
             blocks,
             blocks.start - self.blocks.start,
@@ -57,41 +57,41 @@ class SteppedCollector(Collector):
     def _fill(self, rollout: Rollout) -> None:
         envs, dealer, horizon = self.envs, self.dealer, self.shape.horizon
         rollout.initial_state[:] = self.carry.state[self.blocks]
-        lanes = [(lane, self._in_c(lane, rollout)) for lane in self._lanes]
+        views = [(view, self._in_c(view, rollout)) for view in self._views]
         for step in range(horizon + 1):
-            for lane, core in lanes:
+            for view, core in views:
                 if step:
-                    envs.recv(lane.buffer)
+                    envs.recv(view.buffer)
                 core.take_turn(step)
-                self._after_turn(rollout, lane, step)
+                self._after_turn(rollout, view, step)
                 if step == horizon:
                     continue
-                if dealer and (step == 0 or dealer.hands.any_short(lane.blocks)):
-                    dealer.refill(lane.blocks)
-                envs.send(lane.buffer, lane.actions)
+                if dealer and (step == 0 or dealer.hands.any_short(view.blocks)):
+                    dealer.refill(view.blocks)
+                envs.send(view.buffer, view.actions)
 
-    def _in_c(self, lane: Lane, rollout: Rollout) -> bindings.Lane:
-        return bindings.Lane(
+    def _in_c(self, view: BufferView, rollout: Rollout) -> bindings.SteppedBuffer:
+        return bindings.SteppedBuffer(
             self._pool,
             rollout.core,
-            lane.first_segment,
-            lane.first_rows,
-            lane.rows,
-            lane.actions,
+            view.first_segment,
+            view.first_rows,
+            view.rows,
+            view.actions,
             self._weights,
             self.carry.state[self.blocks],
-            self._draw(lane, 0),
+            self._draw(view, 0),
             self._seats(rollout, decides=self._weights is not None),
         )
 
-    def _draw(self, lane: Lane, step: int) -> tuple[int, int, int, bool]:
+    def _draw(self, view: BufferView, step: int) -> tuple[int, int, int, bool]:
         carry = self.carry
         return (
             carry.seed,
-            int(carry.steps[lane.blocks.start]) + step,
-            lane.first_agent,
+            int(carry.steps[view.blocks.start]) + step,
+            view.first_agent,
             carry.greedy,
         )
 
-    def _after_turn(self, rollout: Rollout, lane: Lane, step: int) -> None:
+    def _after_turn(self, rollout: Rollout, view: BufferView, step: int) -> None:
         """For a policy that C cannot run."""

@@ -19,7 +19,7 @@ from puffer.vector.layout import Layout, block_size, split
 from puffer.vector.python.definitions import PythonDefinition, is_vector
 from puffer.vector.python.forked import ForkedHost
 from puffer.vector.python.hosts import LocalHost, Share
-from puffer.vector.python.survey import new_sheet, seconds_a_step, survey
+from puffer.vector.python.survey import new_exchange, seconds_a_step, survey
 from puffer.vector.python.tally import Tally
 
 MAX_ENVS = 1 << 20
@@ -27,7 +27,7 @@ MAX_ENVS = 1 << 20
 SLOW_ENV_SECONDS, SLOW_WORKER_SECONDS = 25e-6, 250e-6
 
 
-class Wishes(NamedTuple):
+class BatchOptions(NamedTuple):
     envs: int  # a vector env of a size of its own overrules this
     threads: int
     buffers: Callable[[int, int], int]  # of the blocks, and of what would be usual
@@ -49,68 +49,70 @@ class PythonEnvs:
     shortest_limit = 1
     state_layout, state_bytes = None, 0
 
-    def __init__(self, env: PythonDefinition, values: Mapping[str, Any], wishes: Wishes) -> None:
-        if wishes.envs > MAX_ENVS:
+    def __init__(
+        self, env: PythonDefinition, values: Mapping[str, Any], options: BatchOptions
+    ) -> None:
+        if options.envs > MAX_ENVS:
             raise BadInput(f"vec.total_agents may be at most {MAX_ENVS:,} for a Python env")
         self.name = env.reference
         self._hosts: list[list[LocalHost | ForkedHost]] = []  # by buffer
         bindings.trace_faults()
-        make = partial(env.make, values, recording=wishes.recording)
+        make = partial(env.make, values, recording=options.recording)
         with contextlib.ExitStack() as undo:
             undo.callback(self.close)
-            self._open(*self._plan(make, values["vectorizer"], wishes), wishes)
+            self._open(*self._plan(make, values["vectorizer"], options), options)
             undo.pop_all()
 
     def _plan(
-        self, make: Callable[[int], Any], mode: str, wishes: Wishes
+        self, make: Callable[[int], Any], mode: str, options: BatchOptions
     ) -> tuple[Callable[[int], Any], int]:
         """Gives what makes the envs, and the number of workers."""
-        sample = make(wishes.envs)
+        sample = make(options.envs)
         with contextlib.ExitStack() as unused:
             unused.callback(getattr(sample, "close", lambda: None))
-            self._found = found = survey(self.name, sample, wishes.ids)
-            self.spaces, self.frame_rate = found.form.spaces, found.frame_rate
-            self.teams = found.form.teams
-            count = int(sample.num_envs) if is_vector(sample) else wishes.envs
-            workers = 0 if is_vector(sample) else self._workers(sample, mode, wishes)
-            blocks = split(count, block_size(count, found.form.agents))
+            self._found = found = survey(self.name, sample, options.ids)
+            self.spaces, self.frame_rate = found.traits.spaces, found.frame_rate
+            self.teams = found.traits.teams
+            count = int(sample.num_envs) if is_vector(sample) else options.envs
+            workers = 0 if is_vector(sample) else self._workers(sample, mode, options)
+            blocks = split(count, block_size(count, found.traits.agents))
             # Envs in this process cannot step while the policy runs: more buffers would only cost.
-            buffers = wishes.buffers(len(blocks), 2 if workers else 1)
-            self.layout = Layout(blocks, found.form.agents, buffers)
+            buffers = options.buffers(len(blocks), 2 if workers else 1)
+            self.layout = Layout(blocks, found.traits.agents, buffers)
             if is_vector(sample) and self.layout.buffers == 1:
                 unused.pop_all()
                 return lambda _: sample, 0
         return make, workers
 
-    def _workers(self, sample: Any, mode: str, wishes: Wishes) -> int:
-        most = min(wishes.threads, wishes.envs)
+    def _workers(self, sample: Any, mode: str, options: BatchOptions) -> int:
+        most = min(options.threads, options.envs)
         if mode != "auto":
-            return {"sync": 0, "workers": most, "async": wishes.envs}[mode]
+            return {"sync": 0, "workers": most, "async": options.envs}[mode]
         if most < 2 or sys.platform != "linux":  # elsewhere a fork is not safe
             return 0
         seconds = seconds_a_step(sample, self._found)
-        repaid = min(int(seconds * wishes.envs / SLOW_WORKER_SECONDS), most)
+        repaid = min(int(seconds * options.envs / SLOW_WORKER_SECONDS), most)
         return repaid if repaid > 1 and seconds >= SLOW_ENV_SECONDS else 0
 
-    def _open(self, make: Callable[[int], Any], workers: int, wishes: Wishes) -> None:
-        layout, (reader, form, _) = self.layout, self._found
+    def _open(self, make: Callable[[int], Any], workers: int, options: BatchOptions) -> None:
+        layout, (reader, traits, _) = self.layout, self._found
         check_fits(8 * layout.rows * self.spaces.obs_size, f"{layout.envs:,} envs of {self.name}")
-        sheet = new_sheet(form, layout.rows, shared_zeros)
-        self.rows, self.workers = sheet.rows, workers
-        self._sheets = [sheet.select(layout.rows_of(each)) for each in range(layout.buffers)]
-        self._tallies = [Tally(each) for each in self._sheets]
-        has_a_core = workers <= wishes.threads
+        exchange = new_exchange(traits, layout.rows, shared_zeros)
+        self.rows, self.workers = exchange.rows, workers
+        self._exchanges = [exchange.select(layout.rows_of(each)) for each in range(layout.buffers)]
+        self._tallies = [Tally(each) for each in self._exchanges]
+        has_a_core = workers <= options.threads
         for buffer in range(layout.buffers):
             self._hosts.append([])
             for first, end in self._shares(buffer, workers):
-                own = sheet.select(slice(first * form.agents, end * form.agents))
-                share, new_reader = Share(self.name, buffer, first), partial(reader, form, own)
+                own = exchange.select(slice(first * traits.agents, end * traits.agents))
+                share, new_reader = Share(self.name, buffer, first), partial(reader, traits, own)
                 self._hosts[-1].append(
-                    ForkedHost(share, new_reader, make, wishes.stall_timeout, has_a_core)
+                    ForkedHost(share, new_reader, make, options.stall_timeout, has_a_core)
                     if workers
                     else LocalHost(share, new_reader, make)
                 )
-        self._ask_all("open", wishes.seed, wishes.rank * layout.envs)
+        self._ask_all("open", options.seed, options.rank * layout.envs)
 
     def _shares(self, buffer: int, workers: int) -> Iterator[tuple[int, int]]:
         blocks = self.layout.blocks_of(buffer)
@@ -138,7 +140,7 @@ class PythonEnvs:
         return True
 
     def send(self, buffer: int, actions: np.ndarray) -> bool:
-        self._sheets[buffer].actions[:] = actions
+        self._exchanges[buffer].actions[:] = actions
         self._tallies[buffer].before_step()
         for host in self._hosts[buffer]:
             host.send("step")

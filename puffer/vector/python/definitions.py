@@ -35,11 +35,11 @@ def has_agents(env: Any) -> bool:
     return hasattr(env, "possible_agents")
 
 
-def layers_of(env: Any) -> Iterator[Any]:
+def wrapper_chain(env: Any) -> Iterator[Any]:
     """Its wrappers, and then the env itself."""
     yield env
     if (inner := vars(env).get("env")) is not None and hasattr(inner, "step"):
-        yield from layers_of(inner)
+        yield from wrapper_chain(inner)
 
 
 class PythonDefinition(ABC):

@@ -56,7 +56,7 @@ def _next_call(pipe: Connection, calls: "select.poll", spins: bool) -> Any:
 
 
 class ForkedHost:
-    """A forked process, so that any env can be made there, and the sheet is shared memory."""
+    """A forked process, so that any env can be made there, and the exchange is shared memory."""
 
     def __init__(
         self,

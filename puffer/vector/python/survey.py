@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from puffer.errors import BadInput, RunFailed
 from puffer.vector.actions import random_actions
-from puffer.vector.python.definitions import has_agents, is_vector, layers_of
-from puffer.vector.python.readers.base import Form, Reader, Sheet
+from puffer.vector.python.definitions import has_agents, is_vector, wrapper_chain
+from puffer.vector.python.readers.base import Exchange, Reader, Traits
 from puffer.vector.python.readers.parallel import ParallelReader
 from puffer.vector.python.readers.single import SingleReader
 from puffer.vector.python.readers.turns import TurnReader
@@ -26,17 +26,19 @@ logger = logging.getLogger("puffer")
 
 class Survey(NamedTuple):
     reader: type[Reader]
-    form: Form
+    traits: Traits
     frame_rate: float
 
 
-def new_sheet(
-    form: Form, rows: int, zeros: Callable[[tuple[int, ...], DTypeLike], np.ndarray] = aligned_zeros
-) -> Sheet:
-    spaces = form.spaces
+def new_exchange(
+    traits: Traits,
+    rows: int,
+    zeros: Callable[[tuple[int, ...], DTypeLike], np.ndarray] = aligned_zeros,
+) -> Exchange:
+    spaces = traits.spaces
     actions = zeros((rows, len(spaces.action_sizes)), np.float32 if spaces.continuous else np.int32)
     scores, over = zeros((rows,), np.float64), zeros((rows,), bool)
-    return Sheet(Rows.allocate(rows, spaces, zeros), actions, scores, over)
+    return Exchange(Rows.allocate(rows, spaces, zeros), actions, scores, over)
 
 
 def survey(name: str, env: Any, ids: bool) -> Survey:
@@ -44,34 +46,36 @@ def survey(name: str, env: Any, ids: bool) -> Survey:
     if reader is SingleReader and has_agents(env):
         reader = TurnReader if hasattr(env, "agent_iter") else ParallelReader
     try:
-        form = reader.form_of(env, ids)
+        traits = reader.traits_of(env, ids)
     except BadInput:
         raise
     except Exception as error:
         raise RunFailed(
             f"env {name} raised {error!r}\n{traceback.format_exc()}".rstrip()
         ) from error
-    if any(type(layer).__name__ == "NormalizeObservation" for layer in layers_of(env)):
+    if any(type(each).__name__ == "NormalizeObservation" for each in wrapper_chain(env)):
         logger.warning(
             "NormalizeObservation's statistics are not saved, so evaluation and a resume start "
             "without them: drop it, and set train.normalize_obs"
         )
     frame_rate = getattr(env, "metadata", {}).get("render_fps") or 30
-    return Survey(reader, form, frame_rate)
+    return Survey(reader, traits, frame_rate)
 
 
 def seconds_a_step(env: Any, found: Survey) -> float:
     """The median, under random legal actions. It is 0 for an env that fails, which the run will
     then name."""
-    form, rng = found.form, np.random.default_rng(0)
-    sheet = new_sheet(form, form.agents)
+    traits, rng = found.traits, np.random.default_rng(0)
+    exchange = new_exchange(traits, traits.agents)
     times: list[float] = []
-    reader = found.reader(form, sheet, lambda index: None)
+    reader = found.reader(traits, exchange, lambda index: None)
     reader.envs = [env]
     try:
         reader.reset(0, 0)
         while len(times) < TRIAL_STEPS and sum(times) < TRIAL_SECONDS:
-            sheet.actions[:] = random_actions(form.spaces, form.agents, rng, sheet.rows.masks)
+            exchange.actions[:] = random_actions(
+                traits.spaces, traits.agents, rng, exchange.rows.masks
+            )
             began = time.perf_counter()
             reader.step()
             times.append(time.perf_counter() - began)

@@ -3,15 +3,15 @@
 import numpy as np
 
 from puffer.vector.parameters import INT32_MAX
-from puffer.vector.python.readers.base import Sheet
+from puffer.vector.python.readers.base import Exchange
 
 
 class Tally:
     """Of one buffer. Once an env has reported a score, only its reports end an episode, so that a
     lost life does not count as a game."""
 
-    def __init__(self, sheet: Sheet) -> None:
-        self._sheet, rows = sheet, len(sheet.over)
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange, rows = exchange, len(exchange.over)
         self._returns, self._lengths = np.zeros(rows), np.zeros(rows, int)
         self._sums = np.zeros((rows, 4))  # count, return, length and score
         self._finished, self._rounds = np.zeros(rows, int), np.zeros(rows, int)
@@ -20,13 +20,13 @@ class Tally:
 
     def restart(self) -> None:
         self._returns[:] = self._lengths[:] = 0
-        self._sheet.scores[:] = np.nan
+        self._exchange.scores[:] = np.nan
 
     def before_step(self) -> None:
-        self._lengths += self._sheet.rows.active
+        self._lengths += self._exchange.rows.active
 
     def after_step(self) -> None:
-        rows, _, scores, over = self._sheet
+        rows, _, scores, over = self._exchange
         self._returns += rows.rewards
         if not np.count_nonzero(ended := rows.terminated | rows.truncated):
             return

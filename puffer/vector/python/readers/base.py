@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 
 from puffer.errors import BadInput
-from puffer.vector.python.definitions import layers_of
+from puffer.vector.python.definitions import wrapper_chain
 from puffer.vector.python.gym_spaces import spaces_of, with_whole_ids, without_text
 from puffer.vector.rows import Rows
 from puffer.vector.spaces import Spaces
@@ -23,7 +23,7 @@ MASK = "action_mask"
 logger = logging.getLogger("puffer")
 
 
-class Form(NamedTuple):
+class Traits(NamedTuple):
     """What a sample env has shown."""
 
     spaces: Spaces
@@ -33,7 +33,7 @@ class Form(NamedTuple):
     teams: tuple[int, ...] = ()
 
 
-class Sheet(NamedTuple):
+class Exchange(NamedTuple):
     """All that passes between the trainer and its envs."""
 
     rows: Rows
@@ -41,18 +41,18 @@ class Sheet(NamedTuple):
     scores: np.ndarray  # [rows] from info["episode"]; the trainer puts NaN back
     over: np.ndarray  # [rows] the whole env has ended, where it has several agents
 
-    def select(self, rows: slice) -> "Sheet":
-        return Sheet(self.rows.select(rows), *(array[rows] for array in self[1:]))
+    def select(self, rows: slice) -> "Exchange":
+        return Exchange(self.rows.select(rows), *(array[rows] for array in self[1:]))
 
 
 class Reader(ABC):
     """Steps envs that it has made. `enter` is told which of them it is about to call."""
 
-    def __init__(self, form: Form, sheet: Sheet, enter: Callable[[int], None]) -> None:
-        self.form, self.sheet, self.enter = form, sheet, enter
+    def __init__(self, traits: Traits, exchange: Exchange, enter: Callable[[int], None]) -> None:
+        self.traits, self.exchange, self.enter = traits, exchange, enter
         self.envs: list[Any] = []
-        self.count = len(sheet.over) // form.agents
-        self.obs, self.final_obs = (each.reshape(len(each), -1) for each in sheet.rows[:2])
+        self.count = len(exchange.over) // traits.agents
+        self.obs, self.final_obs = (each.reshape(len(each), -1) for each in exchange.rows[:2])
 
     def open(self, make: Callable[[int], Any], seed: int, first: int) -> None:
         seed_globals(seed, first)
@@ -68,7 +68,7 @@ class Reader(ABC):
     def reset(self, seed: int, first: int) -> None:
         """Env i gets stream `first + i` of the seed."""
         seed_globals(seed, first)
-        self.sheet.rows.active[:] = True
+        self.exchange.rows.active[:] = True
         self._reset([stream_seed(seed, first + index) for index in range(self.count)])
 
     @abstractmethod
@@ -80,7 +80,7 @@ class Reader(ABC):
     def set_attributes(self, values: Mapping[str, float]) -> None:
         for env in (inner for each in self.envs for inner in getattr(each, "envs", [each])):
             for key, value in values.items():
-                if not (owners := [layer for layer in layers_of(env) if key in dir(layer)]):
+                if not (owners := [each for each in wrapper_chain(env) if key in dir(each)]):
                     raise BadInput(f"the env has no attribute {key}")
                 setattr(owners[-1], key, value)
 
@@ -123,7 +123,9 @@ def flat_mask(mask: Any) -> np.ndarray:
     return np.ravel(True if mask is None else mask)
 
 
-def form_of(observation: gymnasium.Space, action: gymnasium.Space, mask: Any, ids: bool) -> Form:
+def traits_of(
+    observation: gymnasium.Space, action: gymnasium.Space, mask: Any, ids: bool
+) -> Traits:
     """`mask` is one that the env gave, if any. With `ids`, discrete observations stay whole."""
     observation, dropped = without_text(observation)
     if dropped:
@@ -135,4 +137,4 @@ def form_of(observation: gymnasium.Space, action: gymnasium.Space, mask: Any, id
         spaces = dataclasses.replace(spaces, masked=size == choices)
         if not spaces.masked:
             logger.warning("%s is ignored: it has %d flags for %d choices", MASK, size, choices)
-    return Form(spaces, observation, action)
+    return Traits(spaces, observation, action)

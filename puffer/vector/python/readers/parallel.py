@@ -18,7 +18,7 @@ from puffer.vector.python.gym_spaces import (
     to_gym_actions,
     without_text,
 )
-from puffer.vector.python.readers.base import Form, Reader, flat_mask, form_of, mask_in
+from puffer.vector.python.readers.base import Reader, Traits, flat_mask, mask_in, traits_of
 
 Kind = tuple[spaces.Space, spaces.Space]  # an agent's observation and action
 Seen = tuple[dict[Any, Any], dict[Any, Any]]  # observations and infos, by agent
@@ -33,15 +33,15 @@ def _kinds(env: Any) -> tuple[list[Kind], dict[Any, int]]:
     return kinds, {agent: kinds.index(kind) for agent, kind in each.items()}
 
 
-def _common_form(forms: list[Form]) -> Form:
-    actions = [form.action for form in forms]
+def _common_traits(kinds: list[Traits]) -> Traits:
+    actions = [traits.action for traits in kinds]
     alike = all(action == actions[0] for action in actions)
     if not alike and not all(isinstance(action, spaces.Discrete) for action in actions):
         raise BadInput(f"agents whose actions differ must all have Discrete ones, not {actions}")
-    size = max(form.spaces.obs_size for form in forms) + len(forms)
-    widest = max(forms, key=lambda form: sum(form.spaces.action_sizes))
+    size = max(traits.spaces.obs_size for traits in kinds) + len(kinds)
+    widest = max(kinds, key=lambda traits: sum(traits.spaces.action_sizes))
     common = spaces_of(spaces.Box(-np.inf, np.inf, (size,)), widest.action)
-    masked = not alike or any(form.spaces.masked for form in forms)
+    masked = not alike or any(traits.spaces.masked for traits in kinds)
     return widest._replace(spaces=dataclasses.replace(common, masked=masked))
 
 
@@ -62,24 +62,24 @@ class ParallelReader(Reader):
         return list(env.agents)
 
     @classmethod
-    def form_of(cls, env: Any, ids: bool) -> Form:
+    def traits_of(cls, env: Any, ids: bool) -> Traits:
         (obs, infos), (kinds, kind_of) = cls.begin(env, 0), _kinds(env)
         masks = {kind_of[a]: mask_in(obs[a], infos.get(a, {})) for a in env.agents if a in obs}
         some = next((mask for mask in masks.values() if mask is not None), None)
         if len(kinds) == 1:
-            form = form_of(*kinds[0], some, ids)
+            traits = traits_of(*kinds[0], some, ids)
         else:
-            form = _common_form(
-                [form_of(*kind, masks.get(i), False) for i, kind in enumerate(kinds)]
+            traits = _common_traits(
+                [traits_of(*kind, masks.get(i), False) for i, kind in enumerate(kinds)]
             )
-        return form._replace(agents=len(kind_of), teams=_teams(list(kind_of)))
+        return traits._replace(agents=len(kind_of), teams=_teams(list(kind_of)))
 
     def _reset(self, seeds: list[int]) -> None:
         kinds, self._kind_of = _kinds(self.envs[0])
         self._seats = {agent: seat for seat, agent in enumerate(self._kind_of)}
         self._kinds = [(without_text(seen)[0], action) for seen, action in kinds]
         if len(kinds) == 1:
-            self._kinds = [(self.form.observation, self.form.action)]
+            self._kinds = [(self.traits.observation, self.traits.action)]
         for index, seed in enumerate(seeds):
             self.enter(index)
             self._observe(index, *self.begin(self.envs[index], seed))
@@ -92,23 +92,23 @@ class ParallelReader(Reader):
             into[kind - len(self._kinds)] = 1
 
     def _observe(self, index: int, obs: dict[Any, Any], infos: dict[Any, Any]) -> None:
-        rows, first = self.sheet.rows, index * self.form.agents
-        rows.active[first : first + self.form.agents] = False
+        rows, first = self.exchange.rows, index * self.traits.agents
+        rows.active[first : first + self.traits.agents] = False
         for agent in self.movers(self.envs[index]):
             row = first + self._seats[agent]
             rows.active[row] = True
             self._write(self.obs[row], agent, obs[agent])
-            if self.form.spaces.masked:
+            if self.traits.spaces.masked:
                 choices = getattr(self._kinds[self._kind_of[agent]][1], "n", None)
                 rows.masks[row, :choices] = flat_mask(mask_in(obs[agent], infos.get(agent, {})))
 
     def step(self) -> None:
-        rows, actions, _, over = self.sheet
+        rows, actions, _, over = self.exchange
         rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = over[:] = 0
         by_kind = [to_gym_actions(action, actions) for _, action in self._kinds]
         for index, env in enumerate(self.envs):
             self.enter(index)
-            first = index * self.form.agents
+            first = index * self.traits.agents
             playing = {agent: first + self._seats[agent] for agent in env.agents}
             chosen = {agent: by_kind[self._kind_of[agent]][row] for agent, row in playing.items()}
             obs, rewards, terminated, truncated, infos = env.step(chosen)
@@ -123,6 +123,6 @@ class ParallelReader(Reader):
                 else:
                     goes_on = True
             if not goes_on:
-                over[first : first + self.form.agents] = True
+                over[first : first + self.traits.agents] = True
                 obs, infos = env.reset()
             self._observe(index, obs, infos)

@@ -30,13 +30,13 @@ class TurnReader(ParallelReader):
         super()._reset(seeds)
 
     def step(self) -> None:
-        rows, actions, _, over = self.sheet
+        rows, actions, _, over = self.exchange
         rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = over[:] = 0
         self._is_open |= rows.active
         by_kind = [to_gym_actions(action, actions) for _, action in self._kinds]
         for index, env in enumerate(self.envs):
             self.enter(index)
-            first, mover = index * self.form.agents, env.agent_selection
+            first, mover = index * self.traits.agents, env.agent_selection
             env.step(by_kind[self._kind_of[mover]][first + self._seats[mover]])
             for agent in env.agents:
                 self._settle(env, agent, first + self._seats[agent])
@@ -44,7 +44,7 @@ class TurnReader(ParallelReader):
             while env.agents and (env.terminations[a := env.agent_selection] or env.truncations[a]):
                 env.step(None)
             if not env.agents:
-                own = slice(first, first + self.form.agents)
+                own = slice(first, first + self.traits.agents)
                 rows.terminated[own] |= self._is_open[own]
                 over[own], self._is_open[own] = True, False
             self._observe(index, *(_seen(env) if env.agents else self.begin(env, None)))
@@ -52,7 +52,7 @@ class TurnReader(ParallelReader):
     def _settle(self, env: Any, agent: Any, row: int) -> None:
         if not self._is_open[row]:
             return
-        rows = self.sheet.rows
+        rows = self.exchange.rows
         rows.rewards[row] = env.rewards.get(agent, 0)
         if env.terminations[agent]:
             rows.terminated[row] = True

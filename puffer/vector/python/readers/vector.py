@@ -10,12 +10,12 @@ from puffer.errors import BadInput
 from puffer.vector.python.gym_spaces import flatten_batch, to_gym_actions
 from puffer.vector.python.readers.base import (
     MASK,
-    Form,
     Reader,
+    Traits,
     flat_mask,
-    form_of,
     mask_in,
     note_late_masks,
+    traits_of,
 )
 
 FINAL_KEYS = ("final_obs", "final_observation")
@@ -25,10 +25,10 @@ class VectorReader(Reader):
     """In next-step mode, a row is inactive for the step that its reset takes."""
 
     @staticmethod
-    def form_of(env: Any, ids: bool) -> Form:
+    def traits_of(env: Any, ids: bool) -> Traits:
         masks = mask_in(*env.reset(seed=0))
         mask = None if masks is None else _masks_as_rows(masks)[0]
-        return form_of(env.single_observation_space, env.single_action_space, mask, ids)
+        return traits_of(env.single_observation_space, env.single_action_space, mask, ids)
 
     def _open(self, make: Callable[[int], Any]) -> None:
         self.enter(-1)
@@ -43,10 +43,12 @@ class VectorReader(Reader):
         self._observe(*self.envs[0].reset(seed=seeds[0]))
 
     def _observe(self, obs: Any, info: dict[str, Any], rows: Any = slice(None)) -> None:
-        batch = tuple(obs) if isinstance(obs, list) and self.form.observation.shape is None else obs
-        self.obs[rows] = flatten_batch(self.form.observation, batch)[rows]
-        if self.form.spaces.masked:
-            given, masks = mask_in(obs, info), self.sheet.rows.masks
+        batch = (
+            tuple(obs) if isinstance(obs, list) and self.traits.observation.shape is None else obs
+        )
+        self.obs[rows] = flatten_batch(self.traits.observation, batch)[rows]
+        if self.traits.spaces.masked:
+            given, masks = mask_in(obs, info), self.exchange.rows.masks
             masks[rows] = True if given is None else _masks_as_rows(given)[rows]
             if f"_{MASK}" in info:
                 masks[rows] |= ~info[f"_{MASK}"][rows, None]
@@ -55,8 +57,8 @@ class VectorReader(Reader):
 
     def step(self) -> None:
         self.enter(-1)
-        rows, (env,) = self.sheet.rows, self.envs
-        result = env.step(to_gym_actions(self.form.action, self.sheet.actions))
+        rows, (env,) = self.exchange.rows, self.envs
+        result = env.step(to_gym_actions(self.traits.action, self.exchange.actions))
         obs, rows.rewards[:], rows.terminated[:], rows.truncated[:], info = result
         rows.active[:], ended = True, rows.terminated | rows.truncated
         if not ended.any():
@@ -81,15 +83,15 @@ class VectorReader(Reader):
         if finals is None:  # the one before is the nearest there is
             return self.obs[ended]
         if isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object):
-            return flatten_batch(self.form.observation, [finals[i] for i in ended.nonzero()[0]])
-        return flatten_batch(self.form.observation, finals)[ended]
+            return flatten_batch(self.traits.observation, [finals[i] for i in ended.nonzero()[0]])
+        return flatten_batch(self.traits.observation, finals)[ended]
 
     def _note_scores(self, info: dict[str, Any], ended: np.ndarray) -> None:
         for source in (info.get("final_info"), info):
             episode = source.get("episode") if isinstance(source, dict) else None
             if isinstance(episode, dict) and "r" in episode:
                 reported = ended & source.get("_episode", True)  # type: ignore[union-attr]
-                self.sheet.scores[reported] = episode["r"][reported]
+                self.exchange.scores[reported] = episode["r"][reported]
                 return
 
     def render(self, env: int) -> Any:

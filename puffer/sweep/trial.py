@@ -11,7 +11,7 @@ from puffer.runs.folder import RunFolder
 from puffer.system.storage import Folder, writing
 
 
-class Worker:
+class TrialProcess:
     def __init__(self, config: Config, sweep: Folder, name: Path, threads: int) -> None:
         folder = sweep.path / name
         self._budget, self._run = config.train.total_timesteps, RunFolder(folder / "run")
