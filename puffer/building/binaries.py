@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from puffer.building import compiler, mujoco, pufferlib
 from puffer.building.cache import writable_cache
-from puffer.building.catalog import BUNDLED, EnvSource
-from puffer.building.includes import expanded, included_names, read_source
+from puffer.building.catalog import EnvSource
+from puffer.building.includes import BUNDLED, expanded, included_names, read_source
 from puffer.building.isa_table import ISAS
 from puffer.building.recipe import Recipe
 from puffer.errors import BadInput, RunFailed
@@ -29,9 +29,8 @@ class BuildOptions:
 class Binary(NamedTuple):
     path: Path
     recipe: Recipe
-    own_files: dict[
-        Path, bytes
-    ]  # what it takes to build and play it again, besides what is installed
+    # What it takes to build and play it again, besides what is installed.
+    own_files: dict[Path, bytes]
     data_digest: str = ""
     style: int = 0  # the version of PufferLib that it is written for
     raylib: Path | None = None
@@ -40,11 +39,8 @@ class Binary(NamedTuple):
 def binary_of(source: EnvSource, isa: str, options: BuildOptions) -> Binary:
     isa = ISAS[isa].envs
     prebuilt = source.path.with_name(f"{isa}.so")
-    if (
-        source.bundled
-        and prebuilt.exists()
-        and options == BuildOptions(options.spare_cache, options.raylib)
-    ):
+    is_as_shipped = source.bundled and not options.flags and options.recipe == Recipe()
+    if is_as_shipped and prebuilt.exists():
         return Binary(prebuilt, Recipe(), {})
     recipe = options.recipe + Recipe(data=mujoco.gymnasium_models() if source.is_mujoco else ())
     data = recipe.read_data()
@@ -68,6 +64,9 @@ class _Build(NamedTuple):
     isa: str
     cache: Path
 
+    def _usual_flags(self, cxx: bool) -> list[str]:
+        return compiler.env_flags(ISAS[self.isa].flags, INCLUDE, cxx)
+
     def compile(self, main: Path, cxx: bool, recipe: Recipe, flags: list[str]) -> compiler.Compiled:
         """Gives the inputs of every source."""
         flags = [*flags, *(f"-I{folder}" for folder in recipe.include), *recipe.flags]
@@ -75,7 +74,7 @@ class _Build(NamedTuple):
         linking, files = [], recipe.library_files()
         for source in recipe.sources:
             is_cxx = source.suffix in compiler.CXX_SUFFIXES
-            own = [*compiler.env_flags(ISAS[self.isa].flags, INCLUDE, is_cxx), *flags, "-c"]
+            own = [*self._usual_flags(is_cxx), *flags, "-c"]
             compiled = compiler.compile_cached(source, own, self.cache, ".o", is_cxx)
             inputs |= compiled.inputs
             linking.append(str(compiled.path))
@@ -85,51 +84,52 @@ class _Build(NamedTuple):
             linking += compiler.rpath_flags(folder)
         if any(source.suffix in compiler.CXX_SUFFIXES for source in recipe.sources):
             linking.append(CXX_LIBRARY)
-        own = [
-            *compiler.env_flags(ISAS[self.isa].flags, INCLUDE, cxx),
-            "-shared",
-            *linking,
-            *flags,
-            "-lm",
-        ]
+        own = [*self._usual_flags(cxx), "-shared", *linking, *flags, "-lm"]
         compiled = compiler.compile_cached(main, own, self.cache, ".so", cxx, files)
         return compiled._replace(inputs=inputs | compiled.inputs)
 
 
 def _compiled(path: Path, recipe: Recipe, build: _Build, options: BuildOptions) -> Binary:
-    found = pufferlib.checkout_recipe(path)
-    text = expanded(path, (recipe + found).include)
-    names, style = included_names(text), pufferlib.style_of(text)
-    main, flags, languages = path, list(options.flags), [path.suffix in compiler.CXX_SUFFIXES]
-    advice, raylib, read = "", None, {}
-    if "mujoco.h" in names and not any("mujoco" in str(each) for each in recipe.libraries):
+    checkout = pufferlib.checkout_recipe(path)
+    text = expanded(path, (recipe + checkout).include)
+    flags, cxx = list(options.flags), path.suffix in compiler.CXX_SUFFIXES
+    has_own_mujoco = any("mujoco" in str(each) for each in recipe.libraries)
+    if "mujoco.h" in included_names(text) and not has_own_mujoco:
         flags += mujoco.mujoco_flags()
-    if style:
-        recipe += Recipe(include=tuple(f for f in found.include if f not in recipe.include))
-        raylib = pufferlib.raylib_folder(options.raylib, path)
-        drawing = pufferlib.raylib_flags(raylib)
-        advice = "" if drawing else f"{pufferlib.NO_RAYLIB}\n"
-        if advice and "raylib.h" in names:
-            raise BadInput(f"{path} includes raylib.h, and {pufferlib.NO_RAYLIB}")
-        read = {path: read_source(path)}
-        main = pufferlib.with_adapter(path, read[path], build.cache)
-        flags += [*pufferlib.adapter_flags(style, text), f"-iquote{path.parent}", *drawing]
-    if style == 5:  # its trainer compiles them as C++, and its player as C
-        languages = (
-            [True, False] if languages[0] or pufferlib.looks_like_cxx(text) else [False, True]
-        )
+    if pufferlib.style_of(text):
+        recipe += Recipe(include=tuple(f for f in checkout.include if f not in recipe.include))
+        adapted = pufferlib.adapt(path, text, options.raylib, build.cache)
+        return _compiled_with_adapter(path, adapted, recipe, build, flags)
+    try:
+        compiled = build.compile(path, cxx, recipe, flags)
+    except compiler.CompilerError as error:
+        raise BadInput(f"cannot compile {path}: {error}") from None
+    inputs = _inputs_of(compiled, recipe)
+    return Binary(compiled.path, recipe, _not_installed(inputs) | {path: inputs[path]})
+
+
+def _compiled_with_adapter(
+    path: Path, adapted: pufferlib.Adapted, recipe: Recipe, build: _Build, flags: list[str]
+) -> Binary:
     errors = []
-    for cxx in languages:
-        lenient = ["-Wno-error=incompatible-pointer-types"] if style and not cxx else []
+    for cxx in adapted.as_cxx:
+        lenient = [] if cxx else ["-Wno-error=incompatible-pointer-types"]
         try:
-            compiled = build.compile(main, cxx, recipe, flags + lenient)
+            compiled = build.compile(adapted.copy, cxx, recipe, flags + adapted.flags + lenient)
         except compiler.CompilerError as error:
             errors.append(error)
             continue
-        linked = set(recipe.library_files())  # a link's own name is what the loader asks for
-        named = {Path(name): content for name, content in compiled.inputs.items()}
-        inputs = {p if p in linked else p.resolve(): content for p, content in named.items()}
-        own = {p: c for p, c in inputs.items() if not p.is_relative_to(BUNDLED) and p != main}
-        own |= read or {path: inputs[path]}
-        return Binary(compiled.path, recipe, own, "", style, raylib)
-    raise BadInput(f"cannot compile {path}: {advice}{errors[0]}")
+        own = _not_installed(_inputs_of(compiled, recipe)) | {path: adapted.original}
+        own.pop(adapted.copy, None)
+        return Binary(compiled.path, recipe, own, "", adapted.style, adapted.raylib)
+    raise BadInput(f"cannot compile {path}: {adapted.advice}{errors[0]}")
+
+
+def _inputs_of(compiled: compiler.Compiled, recipe: Recipe) -> dict[Path, bytes]:
+    linked = set(recipe.library_files())  # a link's own name is what the loader asks for
+    named = {Path(name): content for name, content in compiled.inputs.items()}
+    return {path if path in linked else path.resolve(): each for path, each in named.items()}
+
+
+def _not_installed(files: dict[Path, bytes]) -> dict[Path, bytes]:
+    return {path: content for path, content in files.items() if not path.is_relative_to(BUNDLED)}

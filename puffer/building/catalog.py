@@ -7,8 +7,7 @@ from pathlib import Path
 
 from puffer.building import pufferlib
 from puffer.building.compiler import CXX_SUFFIXES
-from puffer.building.includes import BUNDLED as BUNDLED
-from puffer.building.includes import expanded
+from puffer.building.includes import BUNDLED, expanded
 from puffer.errors import BadInput, suggestion
 from puffer.system.storage import user_path
 
@@ -84,7 +83,7 @@ def source_at(text: str) -> Path | None:
             homes = path.with_suffix(""), pufferlib.folder_of(path, path.stem)
             return next(filter(None, (source_at(str(home)) for home in homes)), None)
         stems = (path / path.name, path)
-        candidates = [path] * (path.suffix in (*SOURCE_SUFFIXES, ".so"))
+        candidates = [path] if path.suffix in (*SOURCE_SUFFIXES, ".so") else []
         candidates += [Path(f"{stem}{suffix}") for stem in stems for suffix in SOURCE_SUFFIXES]
         found = next(filter(Path.is_file, [*candidates, path / pufferlib.BINDING]), None)
         return found and _exporting(found)

@@ -115,19 +115,8 @@ def _compile_steadily(
     rule = Path(scratch, "rule")
 
     def inputs_in(*step: str) -> list[str]:
-        given = [
-            "-x",
-            "c++" if cxx else "c",
-            str(source),
-            "-x",
-            "none",
-            "-MT",
-            "out",
-            "-MF",
-            str(rule),
-            *flags,
-        ]
-        run([*given, *step], scratch, cxx)
+        language = ["-x", "c++" if cxx else "c", str(source), "-x", "none"]
+        run([*language, "-MT", "out", "-MF", str(rule), *flags, *step], scratch, cxx)
         return [*prerequisites(os.fsdecode(rule.read_bytes())), *map(str, linked)]
 
     def stamps(names: list[str]) -> dict[str, int]:

@@ -8,9 +8,10 @@ import shlex
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
-from puffer.building.compiler import rpath_flags
-from puffer.building.includes import BUNDLED, included_names
+from puffer.building.compiler import CXX_SUFFIXES, rpath_flags
+from puffer.building.includes import BUNDLED, included_names, read_source
 from puffer.building.recipe import Recipe
 from puffer.errors import BadInput
 from puffer.system.storage import user_path
@@ -22,6 +23,33 @@ NO_RAYLIB = "raylib was not found: give --raylib=DIR, or install it for pkg-conf
 
 _OBS_TYPE = re.compile(rb"\bobs_t\s*[;=]|define\s+obs_t\b")
 _ONLY_IN_CXX = re.compile(rb"\bnullptr\b|std::|\bconstexpr\b|_cast<|include\s*<[a-z_]+>")
+
+
+class Adapted(NamedTuple):
+    """How one of its envs compiles."""
+
+    style: int
+    original: bytes
+    copy: Path  # which ends by including our adapter
+    flags: list[str]
+    as_cxx: tuple[bool, ...]  # the languages to try, in turn
+    raylib: Path | None
+    advice: str  # in case it does not
+
+
+def adapt(path: Path, text: bytes, named_raylib: str | None, cache: Path) -> Adapted:
+    """`text` is the source with its headers."""
+    style, raylib = style_of(text), _raylib_folder(named_raylib, path)
+    drawing = _raylib_flags(raylib)
+    if not drawing and "raylib.h" in included_names(text):
+        raise BadInput(f"{path} includes raylib.h, and {NO_RAYLIB}")
+    original, cxx = read_source(path), path.suffix in CXX_SUFFIXES
+    as_cxx: tuple[bool, ...] = (cxx,)
+    if style == 5:  # its trainer compiles them as C++, and its player as C
+        as_cxx = (True, False) if cxx or _ONLY_IN_CXX.search(text) else (False, True)
+    flags = [*_adapter_flags(style, text), f"-iquote{path.parent}", *drawing]
+    copy, advice = _with_adapter(path, original, cache), "" if drawing else f"{NO_RAYLIB}\n"
+    return Adapted(style, original, copy, flags, as_cxx, raylib, advice)
 
 
 def style_of(text: bytes) -> int:
@@ -57,27 +85,19 @@ def checkout_recipe(source: Path) -> Recipe:
     return Recipe(include=tuple(filter(os.path.isdir, folders)))
 
 
-def looks_like_cxx(text: bytes) -> bool:
-    return bool(_ONLY_IN_CXX.search(text))
-
-
-def adapter_flags(style: int, text: bytes) -> list[str]:
+def _adapter_flags(style: int, text: bytes) -> list[str]:
     # 3.0's bindings ask for ../env_binding.h, which is ours when seen from the second folder.
     folders = [HEADERS, HEADERS / "python"] if style == 3 else [HEADERS]
     flags = [f"-{kind}{folder}" for kind in ("iquote", "I") for folder in folders]
-    flags += [
-        "-DPLATFORM_DESKTOP",
-        "-fwrapv",
-        "-fno-strict-aliasing",
-        "-w",
-        *["-Wfatal-errors"] * (style < 5),
-    ]  # a refused hook stands alone
+    flags += ["-DPLATFORM_DESKTOP", "-fwrapv", "-fno-strict-aliasing", "-w"]
+    if style < 5:  # so that a refused hook's message stands alone
+        flags += ["-Wfatal-errors"]
     if style == 5 and not _OBS_TYPE.search(text.partition(b'pufferenv.h"')[0]):
         flags += ["-DPUF_LATE_OBS_T"]
     return flags
 
 
-def raylib_folder(named: str | None, source: Path) -> Path | None:
+def _raylib_folder(named: str | None, source: Path) -> Path | None:
     if folder := named or os.environ.get("PUFFER_RAYLIB"):
         return user_path(folder).resolve()
     root = checkout_of(source)
@@ -88,21 +108,26 @@ def raylib_folder(named: str | None, source: Path) -> Path | None:
     return Path(os.fsdecode(RAYLIB_FILE.read_bytes())) if RAYLIB_FILE.exists() else None
 
 
-def raylib_flags(root: Path | None) -> list[str]:
+def _raylib_flags(root: Path | None) -> list[str]:
     """Empty if there is no raylib."""
-    if root:
-        headers = [
-            each for each in (root / "include", root / "src", root) if (each / "raylib.h").is_file()
-        ]
-        libraries = [
-            p for kind in ("a", "so", "dylib") if headers for p in root.glob(f"**/libraylib.{kind}")
-        ]
-        if not libraries:
-            raise BadInput(
-                f"{root} is no raylib: it needs raylib.h, and libraylib.a, .so or .dylib"
-            )
-        rpath = rpath_flags(libraries[0].parent)
-        return ["-isystem", str(headers[0]), str(libraries[0]), *rpath, "-ldl", "-pthread"]
+    if not root:
+        return _pkg_config_flags()
+    homes = (root / "include", root / "src", root)
+    headers = next((each for each in homes if (each / "raylib.h").is_file()), None)
+    found = (path for kind in ("a", "so", "dylib") for path in root.glob(f"**/libraylib.{kind}"))
+    if not (headers and (library := next(found, None))):
+        raise BadInput(f"{root} is no raylib: it needs raylib.h, and libraylib.a, .so or .dylib")
+    return [
+        "-isystem",
+        str(headers),
+        str(library),
+        *rpath_flags(library.parent),
+        "-ldl",
+        "-pthread",
+    ]
+
+
+def _pkg_config_flags() -> list[str]:
     try:
         command = ["pkg-config", "--cflags", "--libs", "raylib"]
         return shlex.split(subprocess.run(command, capture_output=True, text=True).stdout)
@@ -110,7 +135,7 @@ def raylib_flags(root: Path | None) -> list[str]:
         return []
 
 
-def with_adapter(path: Path, text: bytes, cache: Path) -> Path:
+def _with_adapter(path: Path, text: bytes, cache: Path) -> Path:
     """A copy away from its checkout, where it would find PufferLib's own headers before ours."""
     line = b"#line 1 " + json.dumps(str(path), ensure_ascii=False).encode(errors="replace")
     adapter = b"\n#include <pufferlib/adapter.h>\n"

@@ -6,7 +6,8 @@ import platform
 
 from puffer._core import bindings
 from puffer.building import compiler
-from puffer.building.catalog import BUNDLED, default_env
+from puffer.building.catalog import default_env
+from puffer.building.includes import BUNDLED
 from puffer.building.isa import current_isa, supported_isas
 from puffer.building.isa_table import ISAS
 from puffer.cli.arguments import Parser

@@ -12,12 +12,9 @@ def main(arguments: list[str]) -> int:
         library = EnvLibrary(name)
         spaces = library.configure({}).spaces
         obs = f"{'x'.join(map(str, spaces.obs_shape))} {spaces.obs_dtype}"
-        sizes = spaces.action_sizes
-        actions = (
-            f"{len(sizes)} continuous"
-            if spaces.continuous
-            else f"{'x'.join(map(str, sizes))} choices"
-        )
+        actions = f"{'x'.join(map(str, spaces.action_sizes))} choices"
+        if spaces.continuous:
+            actions = f"{len(spaces.action_sizes)} continuous"
         mark = "*" if name == default_env() else " "
         print(f"{mark} {name:{width}} {obs:14} {actions:13} {library.core.summary}")
     return 0

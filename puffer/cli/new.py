@@ -9,6 +9,7 @@ from puffer.system.storage import writing
 from puffer.vector.parameters import Parameter
 
 TEMPLATE = Path(__file__).with_name("template")
+STEMS = {(1, False): "env", (1, True): "cpp", (2, False): "game"}  # by the players, and --cpp
 PLAYERS = Parameter(int, 1, "2 writes a board game whose players take turns", 1, 2)
 
 
@@ -18,10 +19,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--cpp", action="store_true", help="in C++, with a [build] section")
     parser.add_number("players", PLAYERS)
     options = parser.parse_args(arguments)
-    if options.cpp and options.players == 2:
+    if (options.players, options.cpp) not in STEMS:
         raise BadInput("the two-player env comes only in C: leave out --cpp, or --players=2")
-    stem = "game" if options.players == 2 else "cpp" if options.cpp else "env"
-    name, templates = options.name, TEMPLATE.glob(f"{stem}.*")
+    name, templates = options.name, TEMPLATE.glob(f"{STEMS[options.players, options.cpp]}.*")
     if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise BadInput(f"{name!r} is no name for an env: use letters, digits and _, a letter first")
     files = {Path(name, name + path.suffix): path for path in sorted(templates)}

@@ -42,10 +42,7 @@ def train_seeds(request: Request, seeds: Sequence[int]) -> int:
     folder = _folder(request)
     cpus = usable_cpus().usable
     width = min(len(seeds), cpus)
-    command = [sys.executable, "-m", "puffer", "train", *filter(None, [request.env])]
-    command += [f"--config={request.config_file}"] * bool(request.config_file)
-    command += [f"--vec.num-threads={cpus // width}", *["--resume=auto"] * bool(request.resume)]
-    command += [f"--{entry.key}={entry.value}" for entry in request.overrides]
+    command = _command(request, threads=cpus // width)
     print(
         formats.printable(f"training {formats.several(len(seeds), 'seed')} in {folder}"), flush=True
     )
@@ -55,11 +52,22 @@ def train_seeds(request: Request, seeds: Sequence[int]) -> int:
         return 128 + number
     summaries = [_summary(folder, seed) for seed in seeds if statuses[seed] == 0]
     for key in SCORES:
-        if scores := [score for each in summaries if (score := finite(each, key)) is not None]:
-            mean, margin = (formats.number(float(each)) for each in mean_with_margin(scores))
-            interval = f" +/- {margin} (95% interval)" * (len(scores) > 1)
-            print(f"{key}: mean {mean}{interval} over {formats.several(len(scores), 'seed')}")
-    return 0 if len(summaries) == len(seeds) else 2 if set(statuses.values()) == {2} else 1
+        _report_mean(key, [score for each in summaries if (score := finite(each, key)) is not None])
+    if len(summaries) == len(seeds):
+        return 0
+    return 2 if set(statuses.values()) == {2} else 1
+
+
+def _command(request: Request, threads: int) -> list[str]:
+    """All but the seed and its folder."""
+    command = [sys.executable, "-m", "puffer", "train", f"--vec.num-threads={threads}"]
+    if request.env:
+        command.append(request.env)
+    if request.config_file:
+        command.append(f"--config={request.config_file}")
+    if request.resume:
+        command.append("--resume=auto")
+    return command + [f"--{entry.key}={entry.value}" for entry in request.overrides]
 
 
 def _folder(request: Request) -> Path:
@@ -115,3 +123,10 @@ def _report(folder: Path, seed: int, status: int) -> None:
         complain(f"seed {seed}: {line.removeprefix('puffer: ')}")
     score = status or formats.number(finite(_summary(folder, seed), SCORES[0]))
     print(f"seed {seed}: {'ended with status' if status else 'score'} {score}", flush=True)
+
+
+def _report_mean(key: str, scores: list[float]) -> None:
+    if scores:
+        mean, margin = (formats.number(float(each)) for each in mean_with_margin(scores))
+        interval = f" +/- {margin} (95% interval)" if len(scores) > 1 else ""
+        print(f"{key}: mean {mean}{interval} over {formats.several(len(scores), 'seed')}")

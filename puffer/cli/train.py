@@ -22,7 +22,7 @@ from puffer.training.ranks import under_torchrun
 from puffer.vector.parameters import Parameter
 
 
-def main(arguments: list[str]) -> int:
+def new_parser() -> Parser:
     parser = Parser("train", "Train a policy with PPO.", add_help=False)
     parser.add_argument(
         "env",
@@ -42,6 +42,11 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--seeds", metavar="A..B", help="train each, in RUN_DIR/seed-N, and compare"
     )
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    parser = new_parser()
     options, settings = parser.parse_with_settings(arguments)
     request = Request(options.env, options.config, settings, options.run_dir, options.resume)
     if options.help:

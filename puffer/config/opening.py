@@ -31,8 +31,10 @@ def build_options(
     recipe = [entry for entry in saved if fits and is_recipe(entry)]
     if not recipe and source.ini and not source.bundled:
         recipe = read_ini(source.ini)
-    raylib = [e.parse(PARAMETERS[e.key]) for e in (*saved, *given) if e.key == "base.raylib"]
-    return BuildOptions(spare_cache, [None, *raylib][-1], recipe=read_recipe([*recipe, *given]))
+    named = [e.parse(PARAMETERS[e.key]) for e in (*saved, *given) if e.key == "base.raylib"]
+    return BuildOptions(
+        spare_cache, named[-1] if named else None, recipe=read_recipe([*recipe, *given])
+    )
 
 
 def open_library(env: str) -> tuple[EnvLibrary, dict[str, Any]]:
@@ -40,7 +42,7 @@ def open_library(env: str) -> tuple[EnvLibrary, dict[str, Any]]:
     library = EnvLibrary(env, build_options(find_env(env)))
     entries = read_ini(library.ini) if library.open_parameters and library.ini else []
     own = (e for e in entries if e.key.startswith("env.") and e.key not in pufferlib.ENV_COUNTS)
-    return library, {entry.key[4:]: entry.literal for entry in own}
+    return library, {entry.key.removeprefix("env."): entry.literal for entry in own}
 
 
 def open_named_env(

@@ -104,15 +104,8 @@ def default_ini_under(ini: Path) -> Path | None:
 
 def applies_by_default(entry: Entry) -> bool:
     """The rest of default.ini is about their trainer, and no choice of this user's."""
-    known = (
-        *PARAMETERS,
-        *OLDER_NAMES,
-        *SELF_PLAY_NAMES,
-        *ENV_COUNTS,
-        "base.async",
-        "base.rnn_name",
-    )
-    return entry.key in known or entry.key.startswith("env.")
+    renamed = (*OLDER_NAMES, *SELF_PLAY_NAMES, *ENV_COUNTS, "base.async", "base.rnn_name")
+    return entry.key in (*PARAMETERS, *renamed) or entry.key.startswith("env.")
 
 
 def defaults_under(layer: Sequence[Entry], definition: EnvDefinition) -> list[Entry]:
@@ -159,7 +152,8 @@ def parameter_for(key: str, definition: EnvDefinition) -> Parameter | None:
     if key in ENV_COUNTS:
         return ENV_COUNT
     if key.startswith("env."):
-        return definition.parameters.get(definition.aliases.get(key[4:], key[4:]))
+        name = key.removeprefix("env.")
+        return definition.parameters.get(definition.aliases.get(name, name))
     return PARAMETERS.get(key)
 
 

@@ -29,7 +29,7 @@ def is_recipe(entry: Entry) -> bool:
 def read_recipe(entries: Iterable[Entry]) -> Recipe:
     """A later entry replaces an earlier one of its key."""
     given = {entry.key: entry for entry in entries if is_recipe(entry)}
-    for key in given.keys() - PARAMETERS.keys():
+    if key := next((key for key in given if key not in PARAMETERS), None):
         raise given[key].error(f"unknown key {key[:200]}{suggestion(key, PARAMETERS)}")
     flags, by_letter = _split_flags(given.get("build.flags"))
 

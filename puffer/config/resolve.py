@@ -36,6 +36,7 @@ from puffer.vector.library import EnvLibrary
 logger = logging.getLogger("puffer")
 
 _SET_KEY = re.compile(r"tasks\.([^.]*)\.(.+)")
+_ENV_KEY = re.compile(r"(?:tasks\.[^.]*\.|eval\.|schedule\.)?env\.(.+)")
 _SET_PARAMETERS = parameters_of(TaskSetSettings)
 
 
@@ -51,15 +52,15 @@ def resolve(
 
     A run's `saved` config.ini takes the place of the env's INI.
     """
-    layers = [saved or [], _read(config_file) if config_file else [], list(overrides)]
-    definition = open_named_env(env, layers[0], layers[1] + layers[2], spare_cache)
-    if not saved and definition.ini and not pufferlib.is_theirs(layers[1]):
-        layers[0] = _read(definition.ini)
-    settings = _Settings(definition)
+    from_file = _read(config_file) if config_file else []
+    definition = open_named_env(env, saved or [], [*from_file, *overrides], spare_cache)
+    settings, first = _Settings(definition), []
     if saved:
-        layers[0] = [entry for entry in saved if settings.still_applies(entry)]
+        first = [entry for entry in saved if settings.still_applies(entry)]
         settings.values |= FORMER_VALUES
-    for layer in layers:
+    elif definition.ini and not pufferlib.is_theirs(from_file):
+        first = _read(definition.ini)
+    for layer in (first, from_file, list(overrides)):
         settings.apply(layer)
     config = settings.finish()
     if settings.notes:
@@ -86,15 +87,9 @@ class _Settings:
 
     def still_applies(self, saved: Entry) -> bool:
         """The env may have lost a parameter since a run saved it."""
-        definition, own = (
-            self.definition,
-            re.fullmatch(r"(?:tasks\.[^.]*\.|eval\.|schedule\.)?env\.(.+)", saved.key),
-        )
-        if (
-            not own
-            or definition.open_parameters
-            or own[1] in (*definition.parameters, *definition.aliases)
-        ):
+        definition, own = self.definition, _ENV_KEY.fullmatch(saved.key)
+        declared = (*definition.parameters, *definition.aliases)
+        if not own or definition.open_parameters or own[1] in declared:
             return True
         self.notes.append(f"ignored {saved.key}, which {definition.name} no longer has")
         return False
@@ -132,28 +127,38 @@ class _Settings:
             return key, entry.parse(PARAMETERS[key])
         if key.startswith("schedule.env."):
             return self._parse_range(entry)
-        prefix, name = ("eval.", key[5:]) if key.startswith("eval.env.") else ("", key)
-        if in_set := _SET_KEY.fullmatch(key):
-            prefix, name = f"tasks.{in_set[1]}.", in_set[2]
-            if not re.fullmatch(r"[\w-]{1,64}", in_set[1]):
-                raise entry.error("a task set's name must be 1 to 64 letters, digits, _ or -")
-            if name in _SET_PARAMETERS:
-                return key, entry.parse(_SET_PARAMETERS[name])
-        if name.startswith("env."):
-            own = self.definition.aliases.get(name[4:], name[4:])
-            if own in self.definition.parameters:
-                value = self._from_source(entry.parse(self.definition.parameters[own]), entry)
-                names_files = own == "levels" and value and isinstance(value, str)
-                return f"{prefix}env.{own}", absolute_pattern(
-                    value, entry
-                ) if names_files else value
-            if self.definition.open_parameters:
-                return key, self._from_source(entry.as_json(), entry)
+        if key.startswith("eval.env."):
+            return self._parse_for_env(entry, "eval.")
+        if not (in_set := _SET_KEY.fullmatch(key)):
+            return self._parse_for_env(entry, "")
+        if not re.fullmatch(r"[\w-]{1,64}", in_set[1]):
+            raise entry.error("a task set's name must be 1 to 64 letters, digits, _ or -")
+        if in_set[2] in _SET_PARAMETERS:
+            return key, entry.parse(_SET_PARAMETERS[in_set[2]])
+        return self._parse_for_env(entry, f"tasks.{in_set[1]}.")
+
+    def _parse_for_env(self, entry: Entry, prefix: str) -> tuple[str, Any]:
+        """A key that is none of ours must be `prefix`, then env., then a parameter."""
+        env = self.definition
+        if not entry.key.startswith(f"{prefix}env."):
+            raise self._unknown(entry, prefix)
+        given = entry.key.removeprefix(f"{prefix}env.")
+        if (name := env.aliases.get(given, given)) not in env.parameters:
+            if not env.open_parameters:
+                raise self._unknown(entry, prefix)
+            return entry.key, self._from_source(entry.as_json(), entry)
+        value = self._from_source(entry.parse(env.parameters[name]), entry)
+        if name == "levels" and value and isinstance(value, str):
+            value = absolute_pattern(value, entry)
+        return f"{prefix}env.{name}", value
+
+    def _unknown(self, entry: Entry, prefix: str) -> BadInput:
         known = [*(_SET_PARAMETERS if prefix else PARAMETERS)]
         known += [f"env.{parameter}" for parameter in self.definition.parameters]
-        same_name = [k for k in known if k.rpartition(".")[2] == key.rpartition(".")[2]]
-        hint = suggestion(key, [prefix + each for each in same_name or known])
-        raise entry.error(f"unknown key {key[:200]}{hint}")
+        last = entry.key.rpartition(".")[2]
+        same_name = [key for key in known if key.rpartition(".")[2] == last]
+        hint = suggestion(entry.key, [prefix + each for each in same_name or known])
+        return entry.error(f"unknown key {entry.key[:200]}{hint}")
 
     def _parse_range(self, entry: Entry) -> tuple[str, Any]:
         is_list = isinstance(entry.value, list | tuple)

@@ -16,7 +16,8 @@ def check_resumable(config: Config, before: dict[str, Any]) -> None:
         key: FORMER_VALUES.get(key, PARAMETERS[key].default) for key in now if key in PARAMETERS
     } | before
     # A parameter that the env has since gained or lost is no change by the user.
-    keys = [key for key in {**before, **now} if key[:4] != "env." or (key in before and key in now)]
+    in_both = before.keys() & now.keys()
+    keys = [key for key in before | now if key in in_both or not key.startswith("env.")]
     for key in sorted(keys, key=lambda key: key != "base.env"):
         moved = key.endswith("env.levels") and before.get(key) and not matching_files(before[key])
         if before.get(key) != now.get(key) and not (moved and now.get(key)):

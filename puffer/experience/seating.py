@@ -16,7 +16,7 @@ from puffer.system.state import State
 from puffer.vector.rows import aligned_zeros
 
 LEARNER = 0
-WINS, DRAWS, LOSSES, EARNED = RESULTS = range(4)
+WINS, DRAWS, LOSSES, EARNED = RESULTS = range(4)  # as in seating.h
 MAX_TEAMS = 256
 
 

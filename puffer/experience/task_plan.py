@@ -77,7 +77,7 @@ def _blocks_by_set(
     if not any(weights):
         raise BadInput("every task set has weight 0")
     blocks: list[tuple[Variant, int]] = []
-    sets = []
+    sets, block_size = [], common.block_size(envs, _least_blocks(config))
     for (name, settings), count in zip(
         config.task_sets.items(), share_out(weights, envs), strict=True
     ):
@@ -91,9 +91,7 @@ def _blocks_by_set(
         except BadInput as error:
             raise BadInput(f"tasks.{name}: {error}") from None
         first = len(blocks)
-        blocks += [
-            (variant, size) for size in split(count, common.block_size(envs, _least_blocks(config)))
-        ]
+        blocks += [(variant, size) for size in split(count, block_size)]
         sets.append(TaskSet(name, source, range(first, len(blocks)), count / envs))
     return blocks, sets
 
@@ -112,14 +110,11 @@ def _open_source(name: str, config: Config, variant: Variant, shard: Shard) -> S
         return Live(f"tasks.{name}", str(source), factory, read_level, timeout, skips)
     thresholds = settings.easy_threshold, settings.hard_threshold
     difficulty = Filter(*thresholds, config.tasks.min_episodes, config.tasks.retest_fraction)
-    tasks = (
-        source.seeds()
-        if source.kind == "seeds"
-        else variant.library.read_levels(source.argument, variant.values)
-    )
-    return Finite(
-        tasks, key, shard, settings.max_epochs, None if thresholds == (None, None) else difficulty
-    )
+    filtered = None if thresholds == (None, None) else difficulty
+    if source.kind == "seeds":
+        return Finite(source.seeds(), key, shard, settings.max_epochs, filtered)
+    levels = variant.library.read_levels(source.argument, variant.values)
+    return Finite(levels, key, shard, settings.max_epochs, filtered)
 
 
 def _read_one_level(variant: Variant, text: str) -> np.ndarray:

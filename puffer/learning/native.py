@@ -23,6 +23,7 @@ SHARD_FLOATS = 1 << 25  # for all of them together, but that there are always tw
 FINE_SHARDS = 16
 FINE_SHARD_ROWS = (64, 256)
 FINE_SHARD_PRODUCTS = 1 << 18  # rows times parameters, which sets the rows within that range
+LINE_FLOATS = bindings.CACHE_LINE // 4
 
 
 def _power_of_two(wanted: float, low: int, high: int) -> int:
@@ -52,7 +53,9 @@ class NativeBackend:
         self._weights = PackedWeights.of(packing, weights).copy()
         self._moments = {n: PackedWeights(packing, scaling=False) for n in ("momentum", "variance")}
         floats = packing.parameters + bindings.CACHE_LINE  # the sums, and a line apart
-        self._shards = aligned_zeros((most_shards(floats), floats // 32 * 32), np.float32)
+        self._shards = aligned_zeros(
+            (most_shards(floats), floats - floats % LINE_FLOATS), np.float32
+        )
         self._gradient = self._shards[0, : packing.parameters + bindings.LOSS_SUMS]
         uses_muon = settings.optimizer == "muon"
         matrices = [p.reshape(len(p), -1) for p in packing.places.values() if p.ndim > 1]

@@ -24,7 +24,7 @@ MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffl
 # An action that changes nothing would otherwise grow in spread without end.
 LEAST_LOG_STD, MOST_LOG_STD, MOST_LOG_STD_IN_BOX = -15.0, 10.0, 1.0
 # A new optimizer's first steps are as long as the learning rate, whatever the gradient.
-FIRST_WARMTH, WARMING, COOLING = 0.003, 1.2, 0.5
+FIRST_RATE_SHARE, RATE_GROWTH, RATE_CUT = 0.003, 1.2, 0.5
 
 
 def cosine(fraction: float, floor: float) -> float:
@@ -46,9 +46,8 @@ def pieces_of(rollout: Rollout) -> np.ndarray:
 
 @functools.lru_cache(maxsize=1)
 def _pieces(horizon: int, steps: int, rows: int, used_rows: bytes) -> np.ndarray:
-    used = (
-        np.arange(0, rows, bindings.STRIP_ROWS) < np.frombuffer(used_rows, np.int32)[:, None, None]
-    )
+    first_rows = np.arange(0, rows, bindings.STRIP_ROWS)
+    used = first_rows < np.frombuffer(used_rows, np.int32)[:, None, None]
     return np.flatnonzero((np.arange(horizon)[:, None] < steps) & used).astype(np.int32)
 
 
@@ -77,7 +76,7 @@ class Learner:
         self._guesses_value = self._rewards.automatic and not is_warm
         self._most_log_std = np.where(net.spans_box, MOST_LOG_STD_IN_BOX, MOST_LOG_STD)
         self._careful_kl = settings.warm_start_kl if is_warm else None
-        self._warmth = 1.0 if self._careful_kl is None else FIRST_WARMTH  # of the learning rate
+        self._rate_share = 1.0 if self._careful_kl is None else FIRST_RATE_SHARE
         self._advantages = np.empty(0, np.float32)
 
     def update(self, rollout: Rollout, fraction: float) -> Log:
@@ -87,28 +86,36 @@ class Learner:
             self._rescale_before_learning(first, rollout)
         scale = self._rewards.scale_after(rollout)
         if self._guesses_value and not self._gradient_steps:
-            value = rollout.values[:] = rollout.final_values[:] = self._rewards.worth(
-                rollout, scale
-            )
-            self.backend.clamp("critic.bias", value, value)
+            self._start_critic_at(self._rewards.worth(rollout, scale), rollout)
         objective, log = self._objective(rollout, fraction, scale)
         if not log["steps"]:
             self.version = Version(self.version.number + 1, self.version.weights)
             return {"steps": 0}
         annealed = cosine(fraction, settings.min_lr_ratio) if settings.anneal_lr else 1
-        log["learning_rate"] = settings.learning_rate * annealed * self._warmth
+        log["learning_rate"] = settings.learning_rate * annealed * self._rate_share
         log |= self._descend(rollout, objective, log["learning_rate"])
-        if self._careful_kl is not None:
-            change = COOLING if log["loss/approx_kl"] > self._careful_kl else WARMING
-            self._warmth = min(max(self._warmth * change, FIRST_WARMTH), 1)
-        if rollout.shape.architecture.continuous:
-            self.backend.clamp("log_std", LEAST_LOG_STD, self._most_log_std)
-        if self._rescales and (
-            due := self._observations.next_scaling(rollout, self.version.number)
-        ):
-            self.backend.set_scaling(*due)
+        self._adjust_rate_share(log["loss/approx_kl"])
+        self._settle(rollout)
         self.version = Version(self.version.number + 1, self.backend.weights())
         return log
+
+    def _adjust_rate_share(self, kl: float) -> None:
+        if self._careful_kl is not None:
+            change = RATE_CUT if kl > self._careful_kl else RATE_GROWTH
+            self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), 1)
+
+    def _settle(self, rollout: Rollout) -> None:
+        """The changes to the weights that follow a descent."""
+        if rollout.shape.architecture.continuous:
+            self.backend.clamp("log_std", LEAST_LOG_STD, self._most_log_std)
+        if not self._rescales:
+            return
+        if scaling := self._observations.next_scaling(rollout, self.version.number):
+            self.backend.set_scaling(*scaling)
+
+    def _start_critic_at(self, value: float, rollout: Rollout) -> None:
+        rollout.values[:] = rollout.final_values[:] = value
+        self.backend.clamp("critic.bias", value, value)
 
     def _rescale_before_learning(self, scaling: Scaling, rollout: Rollout) -> None:
         """A new policy is nearly uniform under any scaling, so this rollout might have been its."""
@@ -126,14 +133,14 @@ class Learner:
         log: Log = {"steps": round(sums[0])}
         if target_variance > 0:
             log["loss/explained_variance"] = 1 - variance / target_variance
-        normalized = settings.normalize_advantages and sums[0] > 1
+        shift, spread = 0.0, 1.0
+        if settings.normalize_advantages and sums[0] > 1:
+            shift, spread = mean, math.sqrt(variance) + self._rewards.least_spread
         return Objective(
             advantages=self._advantages,
             importance=importance,
-            advantage_shift=mean if normalized else 0,
-            advantage_scale=1 / (math.sqrt(variance) + self._rewards.least_spread)
-            if normalized
-            else 1,
+            advantage_shift=shift,
+            advantage_scale=1 / spread,
             clip=settings.clip_coef,
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
             value_coef=settings.vf_coef,
@@ -204,7 +211,7 @@ class Learner:
             "gradient_steps": self._gradient_steps,
             "obs_sums": self._observations.sums,
             "return_sums": self._rewards.sums,
-            "warmth": self._warmth,
+            "warmth": self._rate_share,
         }
 
     def restore(self, state: State) -> None:
@@ -215,4 +222,4 @@ class Learner:
         if state["obs_sums"].shape == self._observations.sums.shape:
             self._observations.sums = state["obs_sums"].copy()
         self._rewards.sums = state["return_sums"].copy()
-        self._warmth = 1.0 if self._careful_kl is None else state.get("warmth", 1.0)
+        self._rate_share = 1.0 if self._careful_kl is None else state.get("warmth", 1.0)

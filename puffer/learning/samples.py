@@ -26,6 +26,7 @@ class Samples:
         steps = self._shape.horizon if self._shape.state_size else 1
         self._offsets = self._shape.rows * np.arange(steps)[:, None]  # of a sequence's steps
         self._offsets_on_device = torch.from_numpy(self._offsets).to(device)
+        state = flat(rollout.initial_state[:, None]) if self._shape.state_size else None
         self._whole = Sequences(
             obs=flat(rollout.obs),
             masks=flat(rollout.masks),
@@ -36,9 +37,7 @@ class Samples:
             values=flat(rollout.values),
             advantages=flat(objective.advantages),
             importance=None if objective.importance is None else flat(objective.importance),
-            initial_state=flat(rollout.initial_state[:, None])
-            if rollout.shape.state_size
-            else None,
+            initial_state=state,
         )
 
     def minibatches(self, pieces_of_each: Sequence[np.ndarray]) -> Iterator[Iterator[Sequences]]:
@@ -53,7 +52,9 @@ class Samples:
         """The pieces' active rows; for a recurrent network, their agents that are ever active."""
         horizon, width = self._shape.horizon, self._shape.rows
         starts = (pieces.astype(np.int64)[:, None] * STRIP_ROWS + np.arange(STRIP_ROWS)).ravel()
-        seen = starts + starts // (horizon * width) * width + self._offsets
+        # `active` has one step more in each segment than the arrays that pieces index.
+        segments = starts // (horizon * width)
+        seen = starts + segments * width + self._offsets
         kept: np.ndarray = starts[self._active[seen].any(axis=0)]
         return kept
 
@@ -66,7 +67,7 @@ class Samples:
         # Indices [steps, rows] in arrays of `horizon` steps, and in those with one step more.
         acted = starts + self._offsets_on_device
         seen, agents = acted + earlier, earlier + starts % width
-        whole = self._whole
+        whole, state = self._whole, self._whole.initial_state
         return Sequences(
             obs=take(whole.obs, seen),
             masks=take(whole.masks, seen),
@@ -77,7 +78,5 @@ class Samples:
             values=take(whole.values, seen),
             advantages=take(whole.advantages, acted),
             importance=None if whole.importance is None else take(whole.importance, acted),
-            initial_state=None
-            if whole.initial_state is None
-            else take(whole.initial_state, agents),
+            initial_state=None if state is None else take(state, agents),
         )

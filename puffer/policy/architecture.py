@@ -177,13 +177,9 @@ def _conv_fields(policy: PolicySettings, spaces: Spaces) -> dict[str, Any]:
         raise BadInput(
             f"policy.encoder = conv needs a picture, and the observation's shape is {shape}"
         )
-    # The two equal sides are the picture's; failing that, the channels are the smaller end.
-    looks_last = len(shape) == 2 or (
-        shape[1] != shape[2] and (shape[0] == shape[1] or shape[2] < shape[0])
-    )
-    first = {"auto": not looks_last, "channels_first": True, "channels_last": False}[
-        policy.conv_layout
-    ]
+    first = policy.conv_layout == "channels_first"
+    if policy.conv_layout == "auto":
+        first = not _looks_channels_last(shape)
     _, height, width = picture_of(shape, first)
     strides = _one_each(policy.conv_strides or (1,), "conv_strides", len(channels))
     kernels = list(_one_each(policy.conv_kernels or (0,), "conv_kernels", len(channels)))
@@ -197,6 +193,14 @@ def _conv_fields(policy: PolicySettings, spaces: Spaces) -> dict[str, Any]:
         height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
     sizes = {"conv_channels": channels, "conv_kernels": tuple(kernels), "conv_strides": strides}
     return sizes | {"channels_first": first}
+
+
+def _looks_channels_last(shape: tuple[int, ...]) -> bool:
+    """The two equal sides are the picture's; failing that, the channels are the smaller end."""
+    if len(shape) == 2:
+        return True
+    first, middle, last = shape
+    return middle != last and (first == middle or last < first)
 
 
 def _one_each(sizes: tuple[int, ...], key: str, count: int) -> tuple[int, ...]:

@@ -61,11 +61,9 @@ Tower = tuple[Layer, ...]  # from the observation to an output layer
 def towers_of(net: Architecture) -> tuple[Tower, ...]:
     """The actor's, then the critic's if it has its own. Recurrent state lies in the same order."""
     features = (net.hidden_size,)
-    heads = (
-        {"trunk": (net.outputs, 0), "critic_trunk": (0, 1)}
-        if net.separate_critic
-        else {"trunk": (net.outputs, 1)}
-    )
+    heads = {"trunk": (net.outputs, 1)}
+    if net.separate_critic:
+        heads = {"trunk": (net.outputs, 0), "critic_trunk": (0, 1)}
     return tuple(
         (*_trunk(net, name), Layer("output", "", features, outputs))
         for name, outputs in heads.items()
@@ -83,7 +81,8 @@ def tensors_of(net: Architecture) -> dict[str, Shape]:
 
 
 def _trunk(net: Architecture, trunk: str) -> Iterator[Layer]:
-    shape: Shape = (net.obs_size - net.critic_only_inputs * (trunk == "trunk"),)
+    hidden_inputs = net.critic_only_inputs if trunk == "trunk" else 0
+    shape: Shape = (net.obs_size - hidden_inputs,)
     for layer in _before_encoder(net, trunk, shape):
         shape = layer.outputs
         yield layer

@@ -26,7 +26,7 @@ class PackedWeights(Weights):
 
     def __init__(self, packing: Packing, scaling: bool = True) -> None:
         self.packing, self._scaled = packing, scaling
-        size = packing.architecture.obs_size * scaling
+        size = packing.architecture.obs_size if scaling else 0
         self.array = aligned_zeros((packing.parameters + 4 * size,), np.float32)
         self._scaling = self.array[packing.parameters :].reshape(4, size)  # as PufScaling
 
@@ -62,16 +62,13 @@ class PackedWeights(Weights):
 
     def __getitem__(self, name: str) -> np.ndarray:
         """Gives a new array."""
-        scaled = self._scaled and name in SCALING
-        found: np.ndarray = (
-            self._scaling[SCALING.index(name)].copy()
-            if scaled
-            else self.array[self.packing.places[name]]
-        )
-        return found
+        if self._scaled and name in SCALING:
+            return np.array(self._scaling[SCALING.index(name)])
+        return self.array.take(self.packing.places[name])
 
     def __iter__(self) -> Iterator[str]:
-        return iter((*self.packing.places, *SCALING * self._scaled))
+        yield from self.packing.places
+        yield from SCALING if self._scaled else ()
 
     def __len__(self) -> int:
-        return len(self.packing.places) + len(SCALING) * self._scaled
+        return sum(1 for _ in self)

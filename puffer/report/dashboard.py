@@ -32,9 +32,8 @@ _RATINGS = ("elo", "win_rate", "pool_size")
 def sparkline(values: Sequence[float], width: int, marks: str = "▁▂▃▄▅▆▇█") -> str:
     if not values:
         return formats.DASH
-    shown = [
-        values[(i + 1) * len(values) // n - 1] for n in [min(width, len(values))] for i in range(n)
-    ]
+    count = min(width, len(values))
+    shown = [values[(i + 1) * len(values) // count - 1] for i in range(count)]
     low, span = min(shown), max(shown) - min(shown)
     return "".join(marks[round((v - low) / span * (len(marks) - 1)) if span else 0] for v in shown)
 

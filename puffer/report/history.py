@@ -6,6 +6,8 @@ from pathlib import Path
 
 from puffer.report.log import Log, finite
 
+UNGROUPED = ("SPS", "episodes", "epoch", "learning_rate", "agent_steps", "uptime")
+
 
 def read_history(path: Path) -> list[Log]:
     """Passes over any line that is not a whole row, as the last may be while a run goes on."""
@@ -25,9 +27,4 @@ def series(rows: list[Log], x_key: str, y_key: str) -> list[tuple[float, float]]
 
 def metric_key(name: str) -> str:
     """`score` stands for `env/score`."""
-    return (
-        name
-        if "/" in name
-        or name in ("SPS", "episodes", "epoch", "learning_rate", "agent_steps", "uptime")
-        else f"env/{name}"
-    )
+    return name if "/" in name or name in UNGROUPED else f"env/{name}"

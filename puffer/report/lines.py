@@ -9,16 +9,8 @@ from typing import IO, TextIO
 from puffer.report import formats
 from puffer.report.log import Log, RunInfo, finite
 
-_COLUMNS = (
-    ("steps", "agent_steps", formats.count),
-    ("SPS", "SPS", formats.count),
-    ("uptime", "uptime", formats.duration),
-    ("score", "env/score", formats.number),
-    ("loss/policy", "loss/policy", formats.number),
-    ("loss/value", "loss/value", formats.number),
-    ("loss/entropy", "loss/entropy", formats.number),
-)
-_WHERE_PRESENT = ("selfplay/elo", "selfplay/win_rate", "eval/score")
+_SCORES_WHERE_PRESENT = ("selfplay/elo", "selfplay/win_rate", "eval/score")
+_LOSSES = ("loss/policy", "loss/value", "loss/entropy")
 
 
 def drains(stream: IO[str]) -> bool:
@@ -47,12 +39,15 @@ class Lines:
         log, self._unshown = self._unshown, None
         if log is None:
             return
-        fields = [f"{label} {show(finite(log, key))}" for label, key, show in _COLUMNS]
-        fields.insert(
-            3, f"left {formats.duration(formats.seconds_left(log, self._info.total_steps))}"
-        )
-        present = (key for key in _WHERE_PRESENT if finite(log, key) is not None)
-        fields[5:5] = [f"{key} {formats.number(finite(log, key))}" for key in present]
+        present = [key for key in _SCORES_WHERE_PRESENT if finite(log, key) is not None]
+        fields = [
+            f"steps {formats.count(finite(log, 'agent_steps'))}",
+            f"SPS {formats.count(finite(log, 'SPS'))}",
+            f"uptime {formats.duration(finite(log, 'uptime'))}",
+            f"left {formats.duration(formats.seconds_left(log, self._info.total_steps))}",
+            f"score {formats.number(finite(log, 'env/score'))}",
+            *(f"{key} {formats.number(finite(log, key))}" for key in (*present, *_LOSSES)),
+        ]
         with contextlib.suppress(OSError):  # a reader that went away must not end the run
             print("  ".join(fields), file=self._stream, flush=True)
 

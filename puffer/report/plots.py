@@ -24,7 +24,7 @@ def plot_runs(histories: Mapping[str, list[list[Log]]], metric: str, out: Path) 
         lines = []
         for seeds in histories.values():
             x, mean, margin = curve_of([series(rows, key, metric) for rows in seeds])
-            lines += axes.plot(x, mean, marker="." * (len(x) < 20))
+            lines += axes.plot(x, mean, marker="." if len(x) < 20 else "")
             color = lines[-1].get_color()
             axes.fill_between(x, mean - margin, mean + margin, color=color, alpha=0.2, linewidth=0)
         axes.set(xlabel=label, ylabel=_literal(metric), xlim=0)

@@ -11,9 +11,8 @@ from puffer.report.log import Log
 
 def peak_memory_mb() -> float:
     try:  # getrusage's peak starts at that of the process that launched this one
-        return (
-            int(re.findall(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())[0]) * 1024e-6
-        )
+        status = Path("/proc/self/status").read_bytes()
+        return int(re.findall(rb"VmHWM:\s*(\d+)", status)[0]) * 1024e-6
     except (OSError, IndexError):
         unit = 1e-6 if sys.platform == "darwin" else 1024e-6
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -25,9 +25,8 @@ def config_text(run: Path) -> str:
 
 
 def is_whole(text: str, run: Path) -> bool:
-    return {
-        entry.key.partition(".")[0] for entry in parse_ini(text, run / CONFIG)
-    } >= FIRST_SECTIONS
+    sections = {entry.key.partition(".")[0] for entry in parse_ini(text, run / CONFIG)}
+    return sections >= FIRST_SECTIONS
 
 
 def saved_entries(run: Path, text: str, checkpoint: State | None) -> list[Entry]:

@@ -61,7 +61,7 @@ def _address_space_limit() -> float:
 
 def _in_use() -> tuple[int, int]:
     """Bytes of address space, and resident bytes that no file backs. 0 where there is no /proc."""
-    mapped, resident, shared, *_ = map(int, _read(Path("/proc/self/statm")).split() or "000")
+    mapped, resident, shared, *_ = map(int, (_read(Path("/proc/self/statm")) or "0 0 0").split())
     page = os.sysconf("SC_PAGE_SIZE")
     return mapped * page, (resident - shared) * page
 

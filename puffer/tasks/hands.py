@@ -25,9 +25,8 @@ class Hands:
         return held
 
     def any_short(self, blocks: slice) -> bool:
-        return bool(
-            ((self._held(blocks) < self._envs[blocks]) > self.counts["closed"][blocks]).any()
-        )
+        short = self._held(blocks) < self._envs[blocks]
+        return bool((short & (self.counts["closed"][blocks] == 0)).any())
 
     def gather(self, blocks: slice) -> np.ndarray:
         """Empties the records of finished tasks, in block order."""
@@ -63,9 +62,8 @@ class Hands:
 
     def state(self) -> State:
         arrays = {"counts": self.counts, "waiting": self.waiting, "running": self.running}
-        return {name: records.packed(array) for name, array in arrays.items()} | {
-            "demand": self._demand
-        }
+        packed = {name: records.packed(array) for name, array in arrays.items()}
+        return packed | {"demand": self._demand}
 
     def restore(self, state: State) -> None:
         for name in ("counts", "waiting", "running"):

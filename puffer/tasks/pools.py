@@ -81,10 +81,10 @@ class Pools:
     def restore(self, state: State) -> None:
         self.pool[:], self.parked_at[:] = state["pool"], state["parked_at"]
         self._episodes[:], self._perf[:] = state["episodes"], state["perf"]
-        self.sizes, self.recycled = (
-            np.array([np.count_nonzero(self.pool == each) for each in (NORMAL, EASY, HARD)]),
-            state["recycled"],
+        self.sizes = np.array(
+            [np.count_nonzero(self.pool == each) for each in (NORMAL, EASY, HARD)]
         )
+        self.recycled = state["recycled"]
         settings = self._settings
         for pool, threshold in ((EASY, settings.easy_threshold), (HARD, settings.hard_threshold)):
             if threshold is None:

@@ -30,7 +30,8 @@ def _network(net: Architecture) -> tuple[int, str]:
         sum(map(math.prod, tensors_of(net).values())) if layers else net.hidden_size * net.outputs
     )
     what = f"policy.hidden_size = {net.hidden_size:,} with policy.num_layers = {net.num_layers}"
-    what += f" and policy.encoder = {net.encoder}" * (net.encoder != "linear")
+    if net.encoder != "linear":
+        what += f" and policy.encoder = {net.encoder}"
     if size > MAX_PARAMETERS:
         raise BadInput(f"{what} gives {size:,} weights, and the limit is {MAX_PARAMETERS:,}")
     tile = FEATURE_BYTES * sum(math.prod(layer.outputs) for layer in layers)

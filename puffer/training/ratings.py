@@ -22,11 +22,9 @@ def expected_score(lead: float) -> float:
 
 def lead_of(score: float) -> float:
     """Infinite at 0 and at 1."""
-    return (
-        SCALE * math.log(score / (1 - score))
-        if 0 < score < 1
-        else math.copysign(math.inf, score - 0.5)
-    )
+    if not 0 < score < 1:
+        return math.copysign(math.inf, score - 0.5)
+    return SCALE * math.log(score / (1 - score))
 
 
 def likeliest_rating(records: Iterable[Record], guess: float) -> float:

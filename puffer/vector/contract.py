@@ -84,9 +84,8 @@ class Contract:
         return digest.digest()
 
     def runs(self) -> None:
-        for autoreset in (
-            ("same_step",) if self._library.core.resets_itself else ("same_step", "next_step")
-        ):
+        modes = ["same_step"] if self._library.core.resets_itself else ["same_step", "next_step"]
+        for autoreset in modes:
             envs = self._make(short=autoreset != "same_step", autoreset=autoreset)
             for step in self._play(envs, 4 * STEPS):
                 if step % 100 == 0 and self._library.core.renders:

@@ -69,7 +69,8 @@ class EnvLibrary:
         try:
             self.core = bindings.Library(os.fsencode(self.binary.path))
         except OSError as error:
-            advice = "; name what defines it under [build]" * ("undefined symbol" in str(error))
+            lacks_symbol = "undefined symbol" in str(error)
+            advice = "; name what defines it under [build]" if lacks_symbol else ""
             raise BadInput(f"cannot load {self.source.path}: {error}{advice}") from None
         self.name, self.reference = self.source.name, self.source.reference
         self.ini = self.source.ini
@@ -80,6 +81,9 @@ class EnvLibrary:
         self.parameters: dict[str, Parameter] = {}
         self.aliases: dict[str, str] = {}
         self._fields: dict[str, tuple[int, int, float]] = {}  # type, offset and fallback
+        self._declare_parameters()
+
+    def _declare_parameters(self) -> None:
         for name, kind, offset, number, low, high, help, text, alias in self.core.parameters:
             python_type = _KINDS[kind][0]
             if kind == _EXTENT:

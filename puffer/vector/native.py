@@ -18,6 +18,7 @@ from puffer.vector.openmp import openmp_threads
 from puffer.vector.rows import Rows
 
 AUTORESET_MODES = ("same_step", "next_step", "disabled")  # as PufAutoreset
+SEED_BYTES = 16  # an env's, at a reset
 STATE_VERSION = 1  # of the runtime's own part of a block's memory
 UNCHANGING = ("spaces", "agents", "state_bytes", "metrics")
 RESETS_ITSELF = (
@@ -33,9 +34,8 @@ def memory_needed(variant: Variant, envs: int) -> int:
     size = variant.block_size(envs)
     spaces = variant.spaces
     row = 2 * spaces.obs_size * np.dtype(spaces.obs_dtype).itemsize + spaces.mask_size + 8
-    return math.ceil(envs / size) * variant.core.block_bytes(size) + envs * (
-        variant.agents * row + 16
-    )
+    in_blocks = math.ceil(envs / size) * variant.core.block_bytes(size)
+    return in_blocks + envs * (variant.agents * row + SEED_BYTES)
 
 
 def plain_blocks(variant: Variant, envs: int, least: int = FEW_BLOCKS) -> list[tuple[Variant, int]]:

@@ -47,7 +47,10 @@ class BackgroundThreads:
 
     def wait_until(self, ready: Callable[[], object]) -> None:
         marks, still = None, 0.0
-        while self.check() or not ready():  # type: ignore[func-returns-value]
+        while True:
+            self.check()
+            if ready():
+                return
             if self.condition.wait(POLL_SECONDS):
                 continue
             previous, marks = marks, progress_marks()

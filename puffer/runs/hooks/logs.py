@@ -42,7 +42,8 @@ class Logging(Hook):
         self._timely, self._epoch, self._row_epoch = False, -1, -1
         self._trainer, self._folder, self._usage = trainer, folder, Usage()
         self._logged_at, self._milestone = -math.inf, 0
-        self._files: list[Appender] = []  # the metrics, then any episodes; on rank 0 alone
+        self._metrics: Appender | None = None  # on rank 0 alone, as is the trace
+        self._trace: Appender | None = None
         self._since_row: deque[Log] = deque(maxlen=LAG_LOGS)
         self._added = Log()  # the last that the others gave, which displays go on showing
         self.displays: list[Reporter] = []
@@ -50,11 +51,13 @@ class Logging(Hook):
         self.latest: Log = {}  # the last value of every key in a row
 
     def restore(self, checkpoint: State) -> None:
-        if folder := self._folder:
-            traced = self._trainer.config.base.trace_episodes or TRACE in folder.names()
-            names, sizes = [METRICS, TRACE][: 1 + traced], checkpoint.get("log_bytes", (0, 0))
-            self._files = [Appender(folder, *pair) for pair in zip(names, sizes, strict=False)]
-            self.latest = checkpoint.get("latest", {})
+        if not (folder := self._folder):
+            return
+        metrics_bytes, trace_bytes = checkpoint.get("log_bytes", (0, 0))
+        self._metrics = Appender(folder, METRICS, metrics_bytes)
+        if self._trainer.config.base.trace_episodes or TRACE in folder.names():
+            self._trace = Appender(folder, TRACE, trace_bytes)
+        self.latest = checkpoint.get("latest", {})
 
     def is_due(self) -> bool:
         passed, self._milestone = self._milestone, int(self._trainer.progress.fraction * MILESTONES)
@@ -73,10 +76,10 @@ class Logging(Hook):
             self._logged_at = time.monotonic()
             for display in self.displays:
                 display.report(self._added | log)
-        if self._files:
+        if self._metrics:
             self._since_row.append(log)
             if added or (self._wants_row() and trainer.progress.epoch > self._row_epoch):
-                self._write_row()
+                self._write_row(self._metrics)
             elif trainer.stop_reason:
                 self.latest |= recordable(log)
         self._interval.mark()
@@ -92,28 +95,30 @@ class Logging(Hook):
         waited = age - dict_get_default(self.latest, "uptime", -math.inf)
         return bool(reason) or (self._timely and (gap <= LOG_SECONDS or waited >= gap))
 
-    def _write_row(self) -> None:
+    def _write_row(self, file: Appender) -> None:
         logs, self._row_epoch = list(self._since_row), self._trainer.progress.epoch
         self._since_row.clear()
         row = recordable(logs[-1])
         for key, over in (("collector/lag_mean", np.mean), ("collector/lag_max", max)):
             if key in row:
                 row[key] = over([dict_get_default(log, key, 0) for log in logs])  # type: ignore[operator]
-        self._files[0].append(json.dumps(row) + "\n")
+        file.append(json.dumps(row) + "\n")
         self.latest |= row
         for tracker in self.trackers:
             tracker.report(row)
 
     def _write_episodes(self) -> None:
-        if lines := self._trainer.take_trace():
-            self._files[1].append(lines)
+        lines = self._trainer.take_trace()
+        if lines and self._trace:
+            self._trace.append(lines)
 
     def state(self) -> State:
         self._write_episodes()
-        for file in self._files:
+        files = (self._metrics, self._trace)
+        for file in filter(None, files):
             file.sync()
-        return {"log_bytes": [*(file.size for file in self._files), 0][:2], "latest": self.latest}
+        return {"log_bytes": [file.size if file else 0 for file in files], "latest": self.latest}
 
     def close(self) -> None:
-        for file in self._files:
+        for file in filter(None, (self._metrics, self._trace)):
             file.close()

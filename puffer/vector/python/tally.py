@@ -36,12 +36,8 @@ class Tally:
         for row in np.flatnonzero(reported if self._reports else ended):
             total = self._returns[row]
             if max(self._finished[row], self._rounds[row]) < self.quota:
-                self._sums[row] += (
-                    1,
-                    total,
-                    self._lengths[row],
-                    scores[row] if reported[row] else total,
-                )
+                score = scores[row] if reported[row] else total
+                self._sums[row] += 1, total, self._lengths[row], score
             self._finished[row] += 1
             self._returns[row], self._lengths[row], scores[row] = 0, 0, np.nan
         self._rounds += over

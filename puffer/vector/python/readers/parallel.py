@@ -29,7 +29,8 @@ def _kinds(env: Any) -> tuple[list[Kind], dict[Any, int]]:
     kinds: list[Kind] = []
     each = {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
     for kind in each.values():
-        kinds += [] if kind in kinds else [kind]
+        if kind not in kinds:
+            kinds.append(kind)
     return kinds, {agent: kinds.index(kind) for agent, kind in each.items()}
 
 
