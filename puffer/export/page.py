@@ -23,8 +23,8 @@ def _choices(variant: Variant) -> list[list[dict[str, Any]]]:
 
     def choice(index: int) -> dict[str, Any]:
         number = next(numbers)
-        plain = str(index), str(index) * (number == index < 10), [0, 0, 0, 0]
-        label, keys, area = variant.core.control(number) or plain
+        digit = str(index) if number == index and index < 10 else ""
+        label, keys, area = variant.core.control(number) or (str(index), digit, [0, 0, 0, 0])
         return {"label": label, "keys": keys.split(), "area": area}
 
     sizes = () if variant.spaces.continuous else variant.spaces.action_sizes

@@ -13,15 +13,17 @@ from puffer.building.cache import writable_cache
 from puffer.building.compiler import CXX_SUFFIXES
 from puffer.building.includes import BUNDLED
 from puffer.errors import BadInput, import_extra
-from puffer.export.header import wrapped
+from puffer.export.c_source import wrapped
 from puffer.report.announce import announce
+from puffer.vector.levels import Levels
 from puffer.vector.library import Variant
 
 WEB = Path(__file__).with_name("web")
 RUNTIME = BUNDLED / "runtime"
-FLAGS = (
-    "-target wasm32-wasi -mexec-model=reactor -O2 -s -ffp-contract=off -Wl,-z,stack-size=8388608"
-)
+RUNTIME_SOURCES = [RUNTIME / "vec" / f"{name}.c" for name in ("actions", "block", "variant")]
+FLAGS = ["-target", "wasm32-wasi", "-mexec-model=reactor", "-O2", "-s", "-ffp-contract=off"]
+FLAGS += ["-Wl,-z,stack-size=8388608"]
+CXX_FLAGS = ["-fno-exceptions", "-lc++"]
 MAX_LEVELS = 1000  # the first so many go into a page
 PROGRESS_SECONDS = 10
 
@@ -43,28 +45,29 @@ def _text(value: object) -> str:
     return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(str(value))) + '"'
 
 
+def _setting(name: str, value: object) -> str:
+    """As a PufSetting."""
+    number = float(value) if isinstance(value, int | float) and math.isfinite(value) else "NAN"
+    return f"{{{_text(name)}, {_text(value)}, {number}}}"
+
+
+def _levels(levels: Levels | None) -> str:
+    """As a PufLevels."""
+    if not levels:
+        return "{0}"
+    offsets = levels.offsets[: MAX_LEVELS + 1].tolist()
+    content = wrapped(map(str, levels.data[: offsets[-1]].tolist()))
+    arrays = f"(uint8_t[]){{{content}}}, .offsets = (int64_t[]){{{wrapped(map(str, offsets))}}}"
+    return f"{{.bytes = {arrays}, .count = {len(offsets) - 1}}}"
+
+
 def _game_header(variant: Variant) -> str:
     """Parameters go by name, since a struct's offsets differ in WebAssembly."""
-    settings = []
-    for name, value in variant.values.items():
-        is_number = isinstance(value, int | float) and math.isfinite(value)
-        settings.append(
-            f"{{{_text(name)}, {_text(value)}, {float(value) if is_number else 'NAN'}}}"
-        )
-    levels = "{0}"
-    if variant.levels:
-        offsets = variant.levels.offsets[: MAX_LEVELS + 1].tolist()
-        arrays = (
-            wrapped([*map(str, each)])
-            for each in (variant.levels.data[: offsets[-1]].tolist(), offsets)
-        )
-        levels = "{{.bytes = (uint8_t[]){{{}}}, .offsets = (int64_t[]){{{}}}, .count = {}}}".format(
-            *arrays, len(offsets) - 1
-        )
+    settings = [_setting(name, value) for name, value in variant.values.items()]
     return (
         '#include <math.h>\n#include "vec/variant.h"\n'
         f"static const PufSetting SETTINGS[] = {{{', '.join([*settings, '{0}'])}}};\n"
-        f"static const PufLevels LEVELS = {levels};\n"
+        f"static const PufLevels LEVELS = {_levels(variant.levels)};\n"
         f"enum {{ MAX_STEPS = {variant.max_steps} }};\n"
     )
 
@@ -78,19 +81,10 @@ def compile_module(variant: Variant, policy_header: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "game.h").write_text(_game_header(variant))
         Path(folder, "policy.h").write_text(policy_header)
-        command = [
-            sys.executable,
-            "-m",
-            "ziglang",
-            "cc",
-            *FLAGS.split(),
-            "-o",
-            f"{folder}/out.wasm",
-        ]
+        command = [sys.executable, "-m", "ziglang", "cc", *FLAGS, "-o", f"{folder}/out.wasm"]
         command += [f"-I{each}" for each in (INCLUDE, RUNTIME, folder, *recipe.include)]
-        command += [*recipe.flags, *(["-fno-exceptions", "-lc++"] if is_cxx else [])]
-        runtime = (RUNTIME / "vec" / f"{name}.c" for name in ("actions", "block", "variant"))
-        command += map(str, [*own, WEB / "host.c", *runtime])
+        command += [*recipe.flags, *(CXX_FLAGS if is_cxx else [])]
+        command += map(str, [*own, WEB / "host.c", *RUNTIME_SOURCES])
         caches = {"ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache}
         if failure := _run(command, os.environ | caches, library.name):
             raise BadInput(f"{library.name} cannot be compiled to WebAssembly:\n{failure}")

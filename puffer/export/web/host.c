@@ -59,7 +59,7 @@ const char *EXPORT(open_env)(void) {
     block = (PufVecBlock){.view.envs = 1, .variant = &variant, .autoreset = PUF_NEXT_STEP};
     PufArena saved = {0}, scratch = {0};
     puf_block_lay_out(&block, &saved, &scratch);
-    saved = (PufArena){.base = zeros(1, saved.used)},
+    saved = (PufArena){.base = zeros(1, saved.used)};
     scratch = (PufArena){.base = zeros(1, scratch.used)};
     puf_block_lay_out(&block, &saved, &scratch);
 
