@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from puffer.errors import BadInput, import_extra
 from puffer.policy.architecture import Architecture
-from puffer.policy.module import Policy, loaded_policy
+from puffer.policy.module import Policy, actor_outputs, choose_actions, loaded_policy
 from puffer.policy.weights import Weights
 
 EXAMPLE_ROWS = 3  # torch takes a size of 0 or 1 to be fixed
@@ -24,10 +24,9 @@ class _Actor(nn.Module):
     def forward(
         self, obs: Tensor, state: Tensor | None = None, mask: Tensor | None = None
     ) -> tuple[Tensor, ...]:
-        outputs, following = self.policy.actor_outputs(
-            obs, obs.new_zeros(1, 0) if state is None else state
-        )
-        actions = self.policy.choose(outputs, mask, greedy=True)
+        remembered = obs.new_zeros(1, 0) if state is None else state
+        outputs, following = actor_outputs(self.policy, obs, remembered)
+        actions = choose_actions(self.policy, outputs, mask, greedy=True)
         return (actions, outputs) if state is None else (actions, outputs, following)
 
 
@@ -47,8 +46,10 @@ def onnx_model(net: Architecture, weights: Weights) -> bytes:
     import_extra("onnxscript", "onnx")
     policy = loaded_policy(net, weights)
     inputs = {"obs": torch.zeros(EXAMPLE_ROWS, *net.obs_shape)}
+    outputs = ["actions", "outputs"]
     if policy.state_size:
-        inputs["state"] = torch.zeros(EXAMPLE_ROWS, policy.actor_state_size)
+        outputs.append("next_state")
+        inputs["state"] = torch.zeros(EXAMPLE_ROWS, policy.state_size // net.towers)
     if net.masked:
         inputs["mask"] = torch.ones(EXAMPLE_ROWS, net.outputs, dtype=torch.bool)
     batch = torch.export.Dim("batch")
@@ -58,7 +59,7 @@ def onnx_model(net: Architecture, weights: Weights) -> bytes:
                 _Actor(policy).eval(),
                 kwargs=inputs,
                 input_names=list(inputs),
-                output_names=["actions", "outputs", "next_state"][: 2 + ("state" in inputs)],
+                output_names=outputs,
                 dynamic_shapes={name: {0: batch} for name in inputs},
                 dynamo=True,
                 verbose=False,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from puffer.learning.backend import Objective
-from puffer.policy.module import MASKED_LOGIT, Policy
+from puffer.policy.module import MASKED_LOGIT, Policy, unroll
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
@@ -51,7 +51,7 @@ def assess(
 
 def ppo_loss(policy: Policy, batch: Sequences, objective: Objective) -> tuple[Tensor, Tensor]:
     """Gives the loss and the LOSS_SUMS, all summed over active rows."""
-    outputs, values = policy.unroll(batch.obs, batch.initial_state, batch.active, batch.ended)
+    outputs, values = unroll(policy, batch.obs, batch.initial_state, batch.active, batch.ended)
     log_probs, entropy = assess(
         policy, outputs, batch.masks.flatten(0, 1), batch.actions.flatten(0, 1)
     )

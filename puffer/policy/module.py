@@ -16,7 +16,11 @@ MASKED_LOGIT = -1e9  # as in the C kernels
 
 
 class Policy(nn.Module):
-    """Takes raw observations, and applies the scaling that it was trained with."""
+    """Takes raw observations, and applies the scaling that it was trained with.
+
+    `puffer.load_policy` gives one, so its methods are public. What only the trainer and the exports
+    need is in the functions below.
+    """
 
     obs_offset: Tensor
     obs_scale: Tensor
@@ -27,12 +31,10 @@ class Policy(nn.Module):
         self.register_buffer("obs_offset", torch.zeros(architecture.obs_size))
         self.register_buffer("obs_scale", torch.ones(architecture.obs_size))
         self.trunk, features = _build_trunk(architecture, 0)
-        self.critic_trunk = (
-            _build_trunk(architecture, 1)[0] if architecture.separate_critic else None
-        )
-        self.state_size: int = getattr(self.trunk, "state_size", 0) * (
-            1 + architecture.separate_critic
-        )
+        self.critic_trunk = None
+        if architecture.separate_critic:
+            self.critic_trunk, _ = _build_trunk(architecture, 1)
+        self.state_size: int = getattr(self.trunk, "state_size", 0) * architecture.towers
         self.actor = nn.Linear(features, architecture.outputs)
         self.critic = nn.Linear(features, 1)
         if architecture.continuous:
@@ -52,53 +54,10 @@ class Policy(nn.Module):
         """
         if state is None:
             state = self.obs_scale.new_zeros(len(obs), self.state_size)
-        outputs, values, following = self._through_towers(self._scaled(obs, active), state)
+        outputs, values, following = _through_towers(self, _scaled(self, obs, active), state)
         if self.state_size and active is not None:
             following = torch.where(active[:, None], following, state)
         return outputs, values, following
-
-    def unroll(
-        self, obs: Tensor, state: Tensor | None, active: Tensor, ended: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """From sequences [steps, rows, ...] to outputs and values [steps * rows, ...]."""
-        if state is None:
-            return self.forward(obs.flatten(0, 1), None, active.flatten())[:2]
-        if self.architecture.is_built_in:
-            inputs = self._scaled(obs.flatten(0, 1), active.flatten())
-            return self._through_towers(inputs, state, Timeline.of(active, ended))[:2]
-        outputs, values = [], []
-        for step in range(len(obs)):
-            output, value, state = self.forward(obs[step], state, active[step])
-            state = state.masked_fill(ended[step, :, None], 0)
-            outputs.append(output)
-            values.append(value)
-        return torch.cat(outputs), torch.cat(values)
-
-    def _through_towers(
-        self, inputs: Tensor, state: Tensor, *timeline: Timeline
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        states = state.to(inputs).tensor_split(1 + self.architecture.separate_critic, 1)
-        features, following = _run(self.trunk, self._for_actor(inputs), states[0], *timeline)
-        outputs = self.actor(features)
-        if self.critic_trunk is not None:
-            features, critics = _run(self.critic_trunk, inputs, states[1], *timeline)
-            following = torch.cat([following, critics], 1)
-        return outputs, self.critic(features)[:, 0], following
-
-    def _scaled(self, obs: Tensor, active: Tensor | None) -> Tensor:
-        """Ids stay as they are. Inactive rows become blank."""
-        net, scaled = self.architecture, obs.reshape(obs.shape[0], -1).to(self.obs_scale)
-        if net.encoder != "embedding":
-            scaled = (scaled - self.obs_offset) * self.obs_scale
-            scaled = scaled.clamp(-net.obs_clip, net.obs_clip) if net.obs_clip else scaled
-        if active is not None:
-            scaled = torch.where(active[:, None], scaled, net.first_id)
-        return scaled.reshape(obs.shape[0], *net.obs_shape)
-
-    def _for_actor(self, inputs: Tensor) -> Tensor:
-        if not (hidden := self.architecture.critic_only_inputs):
-            return inputs
-        return nn.functional.pad(inputs.flatten(1)[:, :-hidden], (0, hidden)).reshape(inputs.shape)
 
     @torch.no_grad()
     def act(
@@ -111,45 +70,61 @@ class Policy(nn.Module):
         """Gives actions in the env's own units, and the next state. Arrays serve as tensors."""
         outputs, _, state = self(torch.as_tensor(obs), state)
         allowed = None if mask is None else torch.as_tensor(mask, device=outputs.device).bool()
-        actions, net = self.choose(outputs, allowed, greedy), self.architecture
+        actions, net = choose_actions(self, outputs, allowed, greedy), self.architecture
         if net.action_shape:
             return actions.unflatten(1, net.action_shape), state
         return actions if net.continuous else actions.squeeze(1), state
-
-    def choose(self, outputs: Tensor, allowed: Tensor | None, greedy: bool) -> Tensor:
-        """Gives [rows, dims], in the env's own units."""
-        net = self.architecture
-        if net.continuous:
-            own = outputs if greedy else torch.normal(outputs, self.log_std.exp())
-            centre, radius = outputs.new_tensor(net.action_units.T.tolist())
-            box: Tensor = centre + radius * own
-            if net.action_low:
-                box = box.clamp(box.new_tensor(net.action_low), box.new_tensor(net.action_high))
-            return box
-        if allowed is not None:
-            outputs = outputs.masked_fill(~allowed, MASKED_LOGIT)
-        actions = [
-            logits.argmax(1) if greedy else logits.softmax(1).multinomial(1)[:, 0]
-            for logits in outputs.split(net.action_sizes, 1)
-        ]
-        chosen = torch.stack(actions, 1)
-        return chosen + chosen.new_tensor(net.action_starts or 0)
-
-    @property
-    def actor_state_size(self) -> int:
-        """The leading part of the state."""
-        return self.state_size // (1 + self.architecture.separate_critic)
-
-    def actor_outputs(self, obs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """As `forward`, without the critic and its part of the state."""
-        features, state = _run(self.trunk, self._for_actor(self._scaled(obs, None)), state)
-        return self.actor(features), state
 
     def load(self, weights: Weights) -> None:
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
     def weights(self) -> dict[str, np.ndarray]:
         return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
+
+
+def unroll(
+    policy: Policy, obs: Tensor, state: Tensor | None, active: Tensor, ended: Tensor
+) -> tuple[Tensor, Tensor]:
+    """From sequences [steps, rows, ...] to outputs and values [steps * rows, ...]."""
+    if state is None:
+        return policy.forward(obs.flatten(0, 1), None, active.flatten())[:2]
+    if policy.architecture.is_built_in:
+        inputs = _scaled(policy, obs.flatten(0, 1), active.flatten())
+        return _through_towers(policy, inputs, state, Timeline.of(active, ended))[:2]
+    outputs, values = [], []
+    for step in range(len(obs)):
+        output, value, state = policy.forward(obs[step], state, active[step])
+        state = state.masked_fill(ended[step, :, None], 0)
+        outputs.append(output)
+        values.append(value)
+    return torch.cat(outputs), torch.cat(values)
+
+
+def actor_outputs(policy: Policy, obs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """As `forward`, without the critic and its part of the state."""
+    inputs = _for_actor(policy.architecture, _scaled(policy, obs, None))
+    features, state = _run(policy.trunk, inputs, state)
+    return policy.actor(features), state
+
+
+def choose_actions(policy: Policy, outputs: Tensor, allowed: Tensor | None, greedy: bool) -> Tensor:
+    """Gives [rows, dims], in the env's own units."""
+    net = policy.architecture
+    if net.continuous:
+        own = outputs if greedy else torch.normal(outputs, policy.log_std.exp())
+        centre, radius = outputs.new_tensor(net.action_units.T.tolist())
+        box: Tensor = centre + radius * own
+        if net.action_low:
+            box = box.clamp(box.new_tensor(net.action_low), box.new_tensor(net.action_high))
+        return box
+    if allowed is not None:
+        outputs = outputs.masked_fill(~allowed, MASKED_LOGIT)
+    actions = [
+        logits.argmax(1) if greedy else logits.softmax(1).multinomial(1)[:, 0]
+        for logits in outputs.split(net.action_sizes, 1)
+    ]
+    chosen = torch.stack(actions, 1)
+    return chosen + chosen.new_tensor(net.action_starts or 0)
 
 
 def build_policy(architecture: Architecture, seed: int = 0) -> Policy:
@@ -163,6 +138,36 @@ def loaded_policy(architecture: Architecture, weights: Weights) -> Policy:
     policy = build_policy(architecture)
     policy.load(weights)
     return policy
+
+
+def _scaled(policy: Policy, obs: Tensor, active: Tensor | None) -> Tensor:
+    """Ids stay as they are. Inactive rows become blank."""
+    net, scaled = policy.architecture, obs.reshape(obs.shape[0], -1).to(policy.obs_scale)
+    if net.encoder != "embedding":
+        scaled = (scaled - policy.obs_offset) * policy.obs_scale
+        scaled = scaled.clamp(-net.obs_clip, net.obs_clip) if net.obs_clip else scaled
+    if active is not None:
+        scaled = torch.where(active[:, None], scaled, net.first_id)
+    return scaled.reshape(obs.shape[0], *net.obs_shape)
+
+
+def _for_actor(net: Architecture, inputs: Tensor) -> Tensor:
+    if not (hidden := net.critic_only_inputs):
+        return inputs
+    return nn.functional.pad(inputs.flatten(1)[:, :-hidden], (0, hidden)).reshape(inputs.shape)
+
+
+def _through_towers(
+    policy: Policy, inputs: Tensor, state: Tensor, *timeline: Timeline
+) -> tuple[Tensor, Tensor, Tensor]:
+    net = policy.architecture
+    states = state.to(inputs).tensor_split(net.towers, 1)
+    features, following = _run(policy.trunk, _for_actor(net, inputs), states[0], *timeline)
+    outputs = policy.actor(features)
+    if policy.critic_trunk is not None:
+        features, critics = _run(policy.critic_trunk, inputs, states[1], *timeline)
+        following = torch.cat([following, critics], 1)
+    return outputs, policy.critic(features)[:, 0], following
 
 
 def _run(

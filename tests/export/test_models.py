@@ -177,7 +177,7 @@ def test_onnx_gives_the_greedy_actions_at_any_batch_size(build_trainer, case, ru
         actions, _, *following = session.run(None, {name: given[name] for name in names})
         return actions, following[0] if following else state
 
-    size = recorded.policy.actor_state_size
+    size = recorded.policy.state_size // recorded.policy.architecture.towers
     np.testing.assert_allclose(recorded.replay(act, size), recorded.actions, atol=1e-3)
     mask = recorded.masks[0][:1] if recorded.net.masked else None
     np.testing.assert_allclose(

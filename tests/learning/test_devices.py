@@ -13,7 +13,7 @@ from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.collectors.in_torch import TorchCollector
 from puffer.learning import autograd
 from puffer.learning.autograd import TorchBackend
-from puffer.policy.module import build_policy
+from puffer.policy.module import build_policy, unroll
 from puffer.policy.placement import acting_place
 from puffer.policy.recurrent import scan_by_doubling, scan_by_steps
 
@@ -83,7 +83,7 @@ def test_whole_sequences_give_what_single_steps_do(build_trainer, network):
     obs = torch.randn(9, 5, *policy.architecture.obs_shape)
     active, ended = torch.rand(9, 5) > 0.3, torch.rand(9, 5) > 0.7
     state = torch.randn(5, policy.state_size, dtype=torch.float64)
-    outputs, values = (x.unflatten(0, (9, 5)) for x in policy.unroll(obs, state, active, ended))
+    outputs, values = (x.unflatten(0, (9, 5)) for x in unroll(policy, obs, state, active, ended))
     for step, rows in enumerate(active):
         output, value, state = policy(obs[step], state, rows)
         state = state * ~ended[step, :, None]

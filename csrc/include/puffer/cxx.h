@@ -1,4 +1,4 @@
-// What env.h's macros need in C++17, whose types may have constructors.
+// What env.h's macros need in C++17, whose types may have constructors. Nothing here is public.
 #ifndef PUFFER_CXX_H
 #define PUFFER_CXX_H
 
@@ -11,7 +11,7 @@
 #include "abi.h"
 
 // C++ takes designated initializers only in order, so each `.field = value` becomes an assignment.
-#define PUF_INITIALIZER(Type, ...)                                                          \
+#define PUF_INITIALIZER_(Type, ...)                                                         \
     [] {                                                                                    \
         Type puf_value{};                                                                   \
         PUF_ASSIGN_(puf_value, __VA_ARGS__, , , , , , , , , , , , , , , , , , , , , , , , ) \
@@ -25,7 +25,7 @@
     PUF_ASSIGN_8_(v, a, b, c, d, e, f, g, h)                                                   \
     PUF_ASSIGN_8_(v, i, j, k, l, m, n, o, p) PUF_ASSIGN_8_(v, q, r, s, t, u, w, x, y)
 
-namespace puffer {
+namespace puffer_detail {
 
 template <class T>
 constexpr bool is_plain = std::is_trivial_v<T>;
@@ -102,14 +102,14 @@ void destroy_states(const PufBlock *block) {
     }
 }
 
-}  // namespace puffer
+}  // namespace puffer_detail
 
 #define PUF_DESCRIBE_(Config, State, one, config, spec) \
-    puffer::describe<Config, State>(one.describe, one.params, config, spec)
-#define PUF_LIFETIMES_(Config, State)                                             \
-    .init = puffer::is_plain<State> ? nullptr : &puffer::construct_states<State>, \
-    .close = puffer::is_plain<State> ? nullptr : &puffer::destroy_states<State>,  \
-    .release = &puffer::release<Config>
+    puffer_detail::describe<Config, State>(one.describe, one.params, config, spec)
+#define PUF_LIFETIMES_(Config, State)                                                           \
+    .init = puffer_detail::is_plain<State> ? nullptr : &puffer_detail::construct_states<State>, \
+    .close = puffer_detail::is_plain<State> ? nullptr : &puffer_detail::destroy_states<State>,  \
+    .release = &puffer_detail::release<Config>
 #define PUF_STATE_FLAGS_(State) (std::is_trivially_copyable_v<State> ? 0 : PUF_NO_SNAPSHOT)
 
 #endif

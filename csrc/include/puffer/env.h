@@ -11,16 +11,16 @@
 #ifdef __cplusplus
 #include "cxx.h"
 #else
-#define PUF_INITIALIZER(Type, ...) {__VA_ARGS__}
+#define PUF_INITIALIZER_(Type, ...) {__VA_ARGS__}
 #define PUF_DESCRIBE_(Config, State, one, config, spec) one.describe(config, spec)
 #define PUF_LIFETIMES_(Config, State)
 #define PUF_STATE_FLAGS_(State) 0
 #endif
 
 // Entries of a PufParam list, for fields of the struct named Config. The list ends with {0}.
-#define PUF_PARAM(kind, field, value, least, most, ...)                                        \
-    PUF_INITIALIZER(PufParam, .name = #field, .type = kind, .offset = offsetof(Config, field), \
-                    .fallback = value, .low = least, .high = most, .help = __VA_ARGS__)
+#define PUF_PARAM(kind, field, value, least, most, ...)                                         \
+    PUF_INITIALIZER_(PufParam, .name = #field, .type = kind, .offset = offsetof(Config, field), \
+                     .fallback = value, .low = least, .high = most, .help = __VA_ARGS__)
 #define PUF_INT(field, fallback, low, high, ...) \
     PUF_PARAM(PUF_PARAM_INT, field, fallback, low, high, __VA_ARGS__)
 #define PUF_FLOAT(field, fallback, low, high, ...) \
@@ -42,13 +42,13 @@ typedef struct {
 } PufAgents;
 
 // Exports a PufEnv, given as designated initializers.
-#define PUF_BLOCK_ENV(...)                                                                  \
-    const PufEnv *puf_env(void) {                                                           \
-        static PufEnv env;                                                                  \
-        const PufEnv fields = PUF_INITIALIZER(PufEnv, .size = sizeof(PufEnv),               \
-                                              .abi_version = PUF_ABI_VERSION, __VA_ARGS__); \
-        env = fields;                                                                       \
-        return &env;                                                                        \
+#define PUF_BLOCK_ENV(...)                                                                   \
+    const PufEnv *puf_env(void) {                                                            \
+        static PufEnv env;                                                                   \
+        const PufEnv fields = PUF_INITIALIZER_(PufEnv, .size = sizeof(PufEnv),               \
+                                               .abi_version = PUF_ABI_VERSION, __VA_ARGS__); \
+        env = fields;                                                                        \
+        return &env;                                                                         \
     }
 
 // The fields that PUF_ENV takes. `describe`, `reset`, `observe` and one of the steps are required.
@@ -93,8 +93,8 @@ static inline PufAgents puf_cleared_agents(const PufBlock *block, int env) {
 #define PUF_ENV(Config, State, ...)                                                             \
     typedef struct {                                                                            \
         PUF_ENV_FIELDS(Config, State)                                                           \
-    } PufOne;                                                                                   \
-    static const PufOne puf_one = PUF_INITIALIZER(PufOne, __VA_ARGS__);                         \
+    } PufOne_;                                                                                  \
+    static const PufOne_ puf_one = PUF_INITIALIZER_(PufOne_, __VA_ARGS__);                      \
     static const char *puf_one_describe(void *config, PufSpec *spec) {                          \
         spec->env_bytes = sizeof(State);                                                        \
         const char *error = PUF_DESCRIBE_(Config, State, puf_one, config, spec);                \

@@ -244,18 +244,18 @@ PUF_INLINE void puf_sincos(puf_f32 x, puf_f32 *sine, puf_f32 *cosine) {
 // ---- Between rows and lanes
 
 // In each run of four lanes, picks from a's four (0 to 3) and b's (4 to 7).
-#define PUF_SHUFFLE4(a, b, ...) __builtin_shufflevector(a, b, PUF_IN_EACH_RUN(__VA_ARGS__))
-#define PUF_PICK(run, i) (4 * run + i % 4 + i / 4 * PUF_LANES)
-#define PUF_IN_RUN(run, i, j, k, l) \
-    PUF_PICK(run, i), PUF_PICK(run, j), PUF_PICK(run, k), PUF_PICK(run, l)
+#define PUF_SHUFFLE4(a, b, ...) __builtin_shufflevector(a, b, PUF_IN_EACH_RUN_(__VA_ARGS__))
+#define PUF_PICK_(run, i) (4 * run + i % 4 + i / 4 * PUF_LANES)
+#define PUF_IN_RUN_(run, i, j, k, l) \
+    PUF_PICK_(run, i), PUF_PICK_(run, j), PUF_PICK_(run, k), PUF_PICK_(run, l)
 #if PUF_LANES == 16
-#define PUF_IN_EACH_RUN(...)                                                            \
-    PUF_IN_RUN(0, __VA_ARGS__), PUF_IN_RUN(1, __VA_ARGS__), PUF_IN_RUN(2, __VA_ARGS__), \
-        PUF_IN_RUN(3, __VA_ARGS__)
+#define PUF_IN_EACH_RUN_(...)                                                              \
+    PUF_IN_RUN_(0, __VA_ARGS__), PUF_IN_RUN_(1, __VA_ARGS__), PUF_IN_RUN_(2, __VA_ARGS__), \
+        PUF_IN_RUN_(3, __VA_ARGS__)
 #elif PUF_LANES == 8
-#define PUF_IN_EACH_RUN(...) PUF_IN_RUN(0, __VA_ARGS__), PUF_IN_RUN(1, __VA_ARGS__)
+#define PUF_IN_EACH_RUN_(...) PUF_IN_RUN_(0, __VA_ARGS__), PUF_IN_RUN_(1, __VA_ARGS__)
 #else
-#define PUF_IN_EACH_RUN(...) PUF_IN_RUN(0, __VA_ARGS__)
+#define PUF_IN_EACH_RUN_(...) PUF_IN_RUN_(0, __VA_ARGS__)
 #endif
 #if !defined(__clang__) && __GNUC__ < 12
 #define __builtin_shufflevector(a, b, ...) __builtin_shuffle(a, b, (puf_i32){__VA_ARGS__})
