@@ -40,8 +40,9 @@ PUF_INLINE void scale_row(const Inputs *in, const void *obs, bool bytes, float *
     const float clip = in->net->obs_clip;
     const size_t size = in->inputs;
     if (size < PUF_LANES) {
-        for (size_t i = 0; i < size; i++)
+        for (size_t i = 0; i < size; i++) {
             to[i] = scaled_at(scaling, clip, i, raw_at(obs, i, bytes));
+        }
         return;
     }
     for (size_t next = 0; next < size; next += PUF_LANES) {
@@ -70,8 +71,9 @@ static void load_short_rows(const Inputs *in, const Tile *tile, Rows to) {
         offset[i] = in->scaling.offset[i], scale[i] = in->scaling.scale[i];
     }
     size_t last = 0;
-    for (size_t row = 0; row < tile->rows; row++)
+    for (size_t row = 0; row < tile->rows; row++) {
         last = tile->places[row] > last ? tile->places[row] : last;
+    }
     const size_t size = (size_t)in->net->obs_size, end = (last + 1) * size;
     const float *obs = (const float *)(const void *)in->obs, clip = in->net->obs_clip;
     const puf_f32 offsets = puf_load(offset), scales = puf_load(scale);

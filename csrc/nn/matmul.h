@@ -58,8 +58,9 @@ PUF_INLINE void multiply_block(const Product *p, size_t row, size_t column, size
         const float *right = p->right.at + column_at(column, p->right.panel) + run * p->right.run;
         for (size_t k = p->depth; k > 0; k--, left += left_k, right += right_k) {
             puf_f32 across[4];
-            UNROLLED for (size_t v = 0; v < vectors; v++) across[v] =
-                puf_load(right + column_at(v * PUF_LANES, right_panel));
+            UNROLLED for (size_t v = 0; v < vectors; v++) {
+                across[v] = puf_load(right + column_at(v * PUF_LANES, right_panel));
+            }
             UNROLLED for (size_t i = 0; i < rows; i++) {
                 const puf_f32 factor = puf_splat(left[i * left_row]);
                 UNROLLED for (size_t v = 0; v < vectors; v++) {
@@ -103,8 +104,9 @@ __attribute__((noinline)) static void multiply_shallow(const Product *given) {
     const Product p = *given;  // a copy, so that the stores cannot change it
     size_t column = 0;
     if (PUF_TILE_VECTORS == 4) {
-        for (; column + 4 * PUF_LANES <= p.columns; column += 4 * PUF_LANES)
+        for (; column + 4 * PUF_LANES <= p.columns; column += 4 * PUF_LANES) {
             multiply_columns(&p, column, 4);
+        }
     }
     if (PUF_LANES == PUF_PANEL_WIDTH && column + 3 * PUF_LANES == p.columns) {
         multiply_columns(&p, column, 3);
@@ -213,8 +215,9 @@ static void add_column_sums(float *to, Rows values, size_t rows, size_t columns)
     for (; j + 4 * PUF_LANES <= columns; j += 4 * PUF_LANES) {
         add_some_column_sums(to + j, from_column(values, j), rows, 4);
     }
-    for (; j < columns; j += PUF_LANES)
+    for (; j < columns; j += PUF_LANES) {
         add_some_column_sums(to + j, from_column(values, j), rows, 1);
+    }
 }
 
 #endif

@@ -19,8 +19,9 @@ typedef struct {
 static Tall tall_form(const PufTensor *tensor) {
     const size_t rows = (size_t)tensor->rows, columns = (size_t)tensor->columns;
     Tall tall = {.height = rows, .width = columns, .next_row = columns, .next_column = 1};
-    if (rows < columns)
+    if (rows < columns) {
         tall = (Tall){.height = columns, .width = rows, .next_row = 1, .next_column = columns};
+    }
     tall.stride = tall.width <= PUF_WIDTH_UNIT ? PUF_WIDTH_UNIT : stride_for(tall.width);
     const size_t row_bytes = tall.stride * sizeof(float);
     PufArena arena = {.base = tensor->workspace};
@@ -118,8 +119,9 @@ static void muon(const PufTrained *trained, const PufTensor *tensor, const PufSt
     } else {
         multiply_tall(&tall, high, tall.width, x, false, tall.factor, next);
     }
-    if (stage == PUF_MUON_STAGES - 1)
+    if (stage == PUF_MUON_STAGES - 1) {
         move_weights(trained->weights, tensor, step->learning_rate, &tall, high, next);
+    }
 }
 
 #endif

@@ -5,8 +5,9 @@
 #include "lanes.h"
 
 static void add_floats(float *sum, const float *a, const float *b, size_t size) {
-    for (size_t i = 0; i < size; i += PUF_LANES)
+    for (size_t i = 0; i < size; i += PUF_LANES) {
         puf_store(sum + i, puf_load(a + i) + puf_load(b + i));
+    }
 }
 
 // Floats are summed a few hundred at a time, and those sums in double.

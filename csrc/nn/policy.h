@@ -61,8 +61,8 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
                               .scratch = space.scratch,
                               .state = {decision->state, (size_t)net->state_size}};
     const size_t rows = (size_t)decision->rows;
-    const bool some_idle = memchr(decision->active, 0, rows),
-               blanks = some_idle && decision->values_idle_rows;
+    const bool some_idle = memchr(decision->active, 0, rows);
+    const bool blanks = some_idle && decision->values_idle_rows;
     if (some_idle) clear_results(net, decision);
     Tile *tile = (Tile *)(void *)space.tiles;
     tile->seen = blanks ? decision->active : NULL;

@@ -57,8 +57,9 @@ PUF_INLINE Group group_at(const size_t *places, size_t first, size_t rows) {
     places += first;
     if (rows - first < PUF_LANES) return (Group){places, rows - first, false};
     size_t gaps = 0;
-    UNROLLED for (size_t lane = 1; lane < PUF_LANES; lane++) gaps |=
-        places[lane] - places[0] - lane;
+    UNROLLED for (size_t lane = 1; lane < PUF_LANES; lane++) {
+        gaps |= places[lane] - places[0] - lane;
+    }
     return (Group){places, PUF_LANES, !gaps};
 }
 

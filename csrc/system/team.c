@@ -40,8 +40,9 @@ static int claim(Seat *seat, uint32_t loop, uint32_t length) {
     for (;;) {
         const uint32_t next = loop_of(seen) == loop ? items_of(seen) : 0;
         if (loop_of(seen) > loop || next == length) return -1;
-        if (atomic_compare_exchange_weak(&seat->taken, &seen, tag(loop, next + 1)))
+        if (atomic_compare_exchange_weak(&seat->taken, &seen, tag(loop, next + 1))) {
             return (int)next;
+        }
     }
 }
 
@@ -100,11 +101,13 @@ void puf_team_lead(PufPool *pool, int size, void (*lead)(PufTeam *, void *), voi
     size = size < 1 ? 1 : least(least(size, PUF_MAX_TEAM), puf_pool_threads(pool));
     Seat seats[size];
     PufTeam team = {.pool = pool, .seats = seats, .size = size};
-    for (int i = 0; i < size; i++)
+    for (int i = 0; i < size; i++) {
         seats[i] = (Seat){.errand = {.run = sit, .context = &seats[i]}, .team = &team};
+    }
     lead(&team, context);
-    if (loop_of(atomic_load(&team.posted)) != LAST_LOOP)
+    if (loop_of(atomic_load(&team.posted)) != LAST_LOOP) {
         atomic_store(&team.posted, tag(LAST_LOOP, 0));
+    }
     for (int i = 1; i < size; i++) puf_pool_recall(pool, &seats[i].errand);
 }
 

@@ -1,6 +1,6 @@
 // Generalized advantage estimation (Schulman et al., 2016).
-#ifndef PUFFER_NN_ADVANTAGES_H
-#define PUFFER_NN_ADVANTAGES_H
+#ifndef PUFFER_TRAIN_ADVANTAGES_H
+#define PUFFER_TRAIN_ADVANTAGES_H
 
 #include "kernels.h"
 #include "nn/lanes.h"

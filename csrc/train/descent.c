@@ -179,8 +179,8 @@ static double muon_products(const PufDescent *descent, int count) {
     double products = 0;
     for (const PufTensor *tensor = descent->muon_tensors; tensor < descent->muon_tensors + count;
          tensor++) {
-        const double width = fmin(tensor->rows, tensor->columns),
-                     height = fmax(tensor->rows, tensor->columns);
+        const double width = fmin(tensor->rows, tensor->columns);
+        const double height = fmax(tensor->rows, tensor->columns);
         products += width * width * (2 * height + width);
     }
     return products;
@@ -197,8 +197,8 @@ static bool muon_part(const void *context, int part) {
     const double total = muon_products(descent, descent->muon_count);
     const double from = total * part / batch->parts, to = total * (part + 1) / batch->parts;
     for (int i = 0; i < descent->muon_count; i++) {
-        const double start = muon_products(descent, i),
-                     length = muon_products(descent, i + 1) - start;
+        const double start = muon_products(descent, i);
+        const double length = muon_products(descent, i + 1) - start;
         const PufShare share = {fmax(0, (from - start) / length), fmin(1, (to - start) / length)};
         if (share.from >= share.to) continue;
         descent->kernels->muon(&descent->trained, &descent->muon_tensors[i], &batch->step,

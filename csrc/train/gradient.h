@@ -107,7 +107,8 @@ static void add_sequence(Loss *loss, int32_t piece) {
     const size_t rows = (size_t)rollout->rows, horizon = (size_t)rollout->horizon;
     const size_t state_bytes = PUF_STRIP_ROWS * (size_t)net->state_size * sizeof(float);
     Place strip = place_of(rollout, piece);
-    const size_t agent = strip.acted / rows / horizon * rows + strip.acted % rows;
+    const size_t segment = strip.acted / (horizon * rows),
+                 agent = segment * rows + strip.acted % rows;
     memcpy(loss->space.state, rollout->initial_state + agent * (size_t)net->state_size,
            state_bytes);
     Tile *tile = empty_tile(loss->space.tiles);

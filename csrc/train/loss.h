@@ -69,8 +69,9 @@ static void differentiate_loss(Loss *loss, Tile *tile, size_t first) {
 
     const Rows outputs = from_column(outputs_of(net, tile), first);
     const size_t size = (size_t)net->head.outputs;
-    for (size_t i = 0; i < size; i++)
+    for (size_t i = 0; i < size; i++) {
         puf_store(row_of(outputs, i), puf_where(active, d.outputs[i]));
+    }
     const puf_f32 change = puf_load(row_of(outputs, size)) - load_lanes(seen, rollout->values);
     puf_store(row_of(outputs, size), value_loss(loss, active, advantage, change));
 }

@@ -34,13 +34,15 @@ static inline void decide_for_opponents(const Walk *walk, int step, PufDraw draw
     const size_t rows = (size_t)walk->rows, dims = (size_t)head->dims;
     uint8_t waiting[rows], chosen[rows];
     float log_probs[rows], *actions = walk->outgoing;
-    for (size_t row = 0; row < rows; row++)
+    for (size_t row = 0; row < rows; row++) {
         waiting[row] = players[row] && seating->acting[first_seat(walk) + row];
+    }
     draw.greedy = seating->greedy;
     for (const uint8_t *next; (next = memchr(waiting, 1, rows));) {
         const int32_t player = players[next - waiting];
-        for (size_t row = 0; row < rows; row++)
+        for (size_t row = 0; row < rows; row++) {
             chosen[row] = waiting[row] && players[row] == player;
+        }
         const PufDecision decision = {
             .rows = walk->rows,
             .obs = walk->rollout->obs + seen_at(walk, step) * walk->obs_bytes,
@@ -73,8 +75,8 @@ static inline double mean_return(const PufSeating *seating, const double *return
 
 static inline void count_game(const PufSeating *seating, const double *returns, int learners,
                               double *results) {
-    const double ours = mean_return(seating, returns, learners),
-                 part = 1.0 / (seating->team_count - 1);
+    const double ours = mean_return(seating, returns, learners);
+    const double part = 1.0 / (seating->team_count - 1);
     for (int team = 0; team < seating->team_count; team++) {
         if (team == learners) continue;
         const double theirs = mean_return(seating, returns, team);
@@ -96,7 +98,7 @@ static inline void change_game(const Walk *walk, int env) {
         count_game(seating, seating->returns + first, learners,
                    seating->results + at * PUF_RESULTS);
     }
-    *games = *games < 1 << 30 ? *games + 1 : (*games + 1) % seating->team_count;
+    if (++*games > 1 << 30) *games %= seating->team_count;  // only its turn of seats matters then
     for (int i = 0; i < seating->agents; i++) {
         const bool learns = seating->teams[i] == (learners + 1) % seating->team_count;
         players[i] = learns ? 0 : seating->upcoming[walk->segment];
@@ -118,8 +120,9 @@ static inline void follow_games(const Walk *walk, int step) {
             seating->returns[seat] += outcome.rewards[row];
             seating->open[seat] = (seating->open[seat] | seating->acting[seat]) & !ended;
             some_ended |= ended, some_open |= seating->open[seat];
-            if (ended && state_size)
+            if (ended && state_size) {
                 memset(seating->state + seat * state_size, 0, state_size * sizeof(float));
+            }
         }
         if (some_ended && !some_open) change_game(walk, env);
     }

@@ -81,8 +81,9 @@ PUF_INLINE void advance(float gravity, puf_f32 torque, puf_f32 *arm) {
 #pragma GCC unroll 4
         for (int i = 0; i < INTEGRATED; i++) {
             change[i] += share[stage] * rates[i];
-            if (stage < 3)
+            if (stage < 3) {
                 trial[FIRST_INTEGRATED + i] = arm[FIRST_INTEGRATED + i] + reach[stage] * rates[i];
+            }
         }
         if (stage < 3) take_sines(trial);
     }
@@ -115,8 +116,8 @@ static void report(const PufBlock *block, int env, const PufEpisode *episode, Pu
 
 static void render(const PufBlock *block, int env, PufFrame frame) {
     const float middle = (float)frame.width / 2, link = 80;
-    const float upper = puf_column(block, ANGLE1)[env],
-                lower = upper + puf_column(block, ANGLE2)[env];
+    const float upper = puf_column(block, ANGLE1)[env];
+    const float lower = upper + puf_column(block, ANGLE2)[env];
     const float x = middle + link * sinf(upper), y = middle + link * cosf(upper);
     const float tip_x = x + link * sinf(lower), tip_y = y + link * cosf(lower);
     const bool above = tip_y < middle - link;

@@ -48,8 +48,9 @@ static void reset(const PufBlock *block, int env, const PufTask *task) {
     (void)task;
     PufRng rng = block->rngs[env];
 #pragma GCC unroll 4
-    for (int i = 0; i < VARIABLES; i++)
+    for (int i = 0; i < VARIABLES; i++) {
         puf_column(block, i)[env] = puf_rng_uniform(&rng, -.05f, .05f);
+    }
     block->rngs[env] = rng;
 }
 

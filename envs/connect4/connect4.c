@@ -94,8 +94,9 @@ static bool play(Game *game, Cells move) {
 }
 
 static Cells random_cell(Cells cells, PufRng *rng) {
-    for (int skip = puf_rng_below(rng, __builtin_popcountll(cells)); skip; skip--)
+    for (int skip = puf_rng_below(rng, __builtin_popcountll(cells)); skip; skip--) {
         cells &= cells - 1;
+    }
     return cells & -cells;
 }
 

@@ -102,8 +102,9 @@ static Board moved(const Config *config, Board board, int move, uint32_t *points
 static void add_tile(const Config *config, Game *game, PufRng *rng) {
     const Board board = game->board;
     Board empty = ~(board | board >> 1 | board >> 2 | board >> 3) & 0x1111111111111111;
-    for (int skip = puf_rng_below(rng, __builtin_popcountll(empty)); skip; skip--)
+    for (int skip = puf_rng_below(rng, __builtin_popcountll(empty)); skip; skip--) {
         empty &= empty - 1;
+    }
     game->board |= (empty & -empty) << puf_rng_chance(rng, config->four_chance);
     uint32_t ignored = 0;
 #pragma GCC unroll 4

@@ -220,8 +220,9 @@ PUF_INLINE void step_players(const PufBlock *shared, int players) {
         puf_f32 game[VARIABLES];
         Rally rally = {0};
         puf_read_state(&block, env, game, VARIABLES);
-        for (int frame = 0; frame < config.frameskip; frame++)
+        for (int frame = 0; frame < config.frameskip; frame++) {
             play_frame(&config, players, steering, game, &rally);
+        }
         game[WON] -= puf_to_float(rally.won);
         game[LOST] -= puf_to_float(rally.lost);
         puf_write_state(&block, env, game, VARIABLES);

@@ -142,8 +142,9 @@ static int move(const Config *config, World *world, int index, int direction) {
     uint8_t *grid = grid_of(config, world);
     const int head = *part(config, world, index, 0);
     int next = head + offsets[direction];
-    if (snake->length > 1 && next == *part(config, world, index, 1))
+    if (snake->length > 1 && next == *part(config, world, index, 1)) {
         next = head - offsets[direction];
+    }
     const int met = grid[next];
     if (met > EMPTY) return met;
     if (met != EMPTY && snake->length < config->max_snake_length) {
@@ -234,11 +235,13 @@ static void render(const Config *config, const World *world, PufFrame frame) {
     for (int tile = 0; tile < config->tiles; tile++) {
         const int kind = grid_of(config, world)[tile];
         const Point at = centre_of(config, tile);
-        if (kind < EMPTY)
+        if (kind < EMPTY) {
             puf_draw_disc(frame, at.x, at.y, .3f * cell, kind == FOOD ? PUF_RED : PUF_GREY);
+        }
     }
-    for (int snake = 0; snake < config->num_snakes; snake++)
+    for (int snake = 0; snake < config->num_snakes; snake++) {
         draw_snake(config, world, snake, frame);
+    }
 }
 
 PUF_ENV(Config, World, .name = "snake", .summary = "Many snakes share one grid (multi-agent)",

@@ -216,8 +216,9 @@ static bool read_level(PufLevelReader *reader) {
         }
         const Line after = read_block(reader, line, &block);
         const int64_t cut_below = cuts_rows(reader, &after) ? reader->line : 0;
-        if (!is_ornament(&block))
+        if (!is_ornament(&block)) {
             return give_level(reader, &block, cut_above ? cut_above : cut_below);
+        }
         cut_above = cut_below;
     }
     return false;

@@ -80,8 +80,9 @@ static void render(const Config *config, const Walk *walk, PufFrame frame) {
         const float x = cell * (float)(i % config->size), y = cell * (float)(i / config->size);
         puf_draw_box(frame, x + gap, y + gap, cell - 2 * gap, cell - 2 * gap, 2 * gap,
                      i == walk->target ? PUF_GREEN : PUF_PANEL);
-        if (i == place(config, walk))
+        if (i == place(config, walk)) {
             puf_draw_disc(frame, x + cell / 2, y + cell / 2, cell / 3, PUF_WHITE);
+        }
     }
 }
 

@@ -34,8 +34,9 @@ PUF_INLINE void puf_write_obs(const PufBlock *block, int env, const puf_f32 *val
 }
 
 PUF_INLINE void puf_copy_obs(const PufBlock *block, int env, int count) {
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         ((float *)block->obs)[env * count + i] = puf_column(block, i)[env];
+    }
 }
 
 // To [-pi, pi].

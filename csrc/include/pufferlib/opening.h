@@ -198,8 +198,9 @@ static const char *puf_read_spaces(PufForeign *foreign, PufSpec *spec) {
                "11,11, and env.act_sizes, such as 5 or 9,5, with 1 for each continuous action";
     }
     double size = 1;
-    for (int axis = 0; axis < PUF_MAX_OBS_RANK && spec->obs_shape[axis]; axis++)
+    for (int axis = 0; axis < PUF_MAX_OBS_RANK && spec->obs_shape[axis]; axis++) {
         size *= spec->obs_shape[axis];
+    }
     if (size > 1 << 24) return "env.obs_size must be at most 2^24";
     if (dict_find(kwargs, "num_agents") &&
         !puf_read_sizes(kwargs, "num_agents", &spec->agents, 1, PUF_TRIAL_AGENTS)) {

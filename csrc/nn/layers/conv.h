@@ -17,8 +17,8 @@ typedef struct {
 
 static Windows windows_of(const PufLayer *layer) {
     const size_t channels = (size_t)layer->channels, stride = (size_t)layer->stride;
-    const size_t line = (size_t)layer->kernel * channels,
-                 next_line = (size_t)layer->width * channels;
+    const size_t line = (size_t)layer->kernel * channels;
+    const size_t next_line = (size_t)layer->width * channels;
     return (Windows){
         .down = (size_t)(layer->height - layer->kernel) / stride + 1,
         .across = (size_t)(layer->width - layer->kernel) / stride + 1,

@@ -5,8 +5,8 @@
 #include "nn/tile.h"
 
 static void embedding_forward(const LayerPass *pass) {
-    const size_t size = padded(pass->layer->matrices->outputs),
-                 ids = (size_t)pass->layer->outputs / size;
+    const size_t size = padded(pass->layer->matrices->outputs);
+    const size_t ids = (size_t)pass->layer->outputs / size;
     const float *table = pass->weights + pass->layer->matrices->weights;
     for (size_t row = 0; row < pass->rows; row++) {
         const float *in = row_of(pass->in, row);
@@ -19,8 +19,8 @@ static void embedding_forward(const LayerPass *pass) {
 }
 
 static void embedding_backward(const LayerPass *pass) {
-    const size_t size = padded(pass->layer->matrices->outputs),
-                 ids = (size_t)pass->layer->outputs / size;
+    const size_t size = padded(pass->layer->matrices->outputs);
+    const size_t ids = (size_t)pass->layer->outputs / size;
     float *table = pass->gradient + pass->layer->matrices->weights;
     for (size_t row = 0; row < pass->rows; row++) {
         const float *in = row_of(pass->in, row), *delta = row_of(pass->delta, row);

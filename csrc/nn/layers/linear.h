@@ -16,8 +16,9 @@ typedef struct {
 PUF_INLINE void gather_weights(SparsePart part, size_t vectors, const float *weights,
                                const float *start, bool relu, float *out) {
     puf_f32 sums[12];
-    UNROLLED for (size_t v = 0; v < vectors; v++) sums[v] =
-        puf_load(start + part.column + v * PUF_LANES);
+    UNROLLED for (size_t v = 0; v < vectors; v++) {
+        sums[v] = puf_load(start + part.column + v * PUF_LANES);
+    }
     weights += column_at(part.column, part.panel);
     for (const Entry *entry = part.entry; entry < part.end; entry++) {
         const float *row = weights + (size_t)entry->input * PUF_PANEL_WIDTH;
@@ -36,8 +37,9 @@ PUF_INLINE void gather_weights(SparsePart part, size_t vectors, const float *wei
 PUF_INLINE void scatter_delta(SparsePart part, size_t vectors, const float *delta,
                               float *gradient) {
     puf_f32 deltas[12];
-    UNROLLED for (size_t v = 0; v < vectors; v++) deltas[v] =
-        puf_load(delta + part.column + v * PUF_LANES);
+    UNROLLED for (size_t v = 0; v < vectors; v++) {
+        deltas[v] = puf_load(delta + part.column + v * PUF_LANES);
+    }
     gradient += column_at(part.column, part.panel);
     for (const Entry *entry = part.entry; entry < part.end; entry++) {
         float *row = gradient + (size_t)entry->input * PUF_PANEL_WIDTH;

@@ -56,8 +56,8 @@ static void lstm_forward(const LayerPass *pass) {
             load_state(pass, end, 0, pass->tile->fresh[end], kept + LSTM_LAST_OUT * width);
             load_state(pass, end, 1, pass->tile->fresh[end], kept + LSTM_LAST_CELL * width);
         } while (!begins_step(pass->tile, ++end));
-        const Rows gates = from_row(pass->kept, first),
-                   last = from_column(gates, LSTM_LAST_OUT * width);
+        const Rows gates = from_row(pass->kept, first);
+        const Rows last = from_column(gates, LSTM_LAST_OUT * width);
         Product from_state = forward_product(pass, &matrices[1], end - first, last, gates);
         from_state.adds = true;
         multiply(&from_state);
@@ -75,11 +75,11 @@ static void lstm_cell_backward(float *kept, size_t width, const float *delta,
                                const float *later_out, float *cell_delta) {
     for (size_t i = 0; i < width; i += PUF_LANES) {
         float *at = kept + i;
-        const puf_f32 input = puf_load(at + LSTM_INPUT * width),
-                      forget = puf_load(at + LSTM_FORGET * width);
+        const puf_f32 input = puf_load(at + LSTM_INPUT * width);
+        const puf_f32 forget = puf_load(at + LSTM_FORGET * width);
         const puf_f32 candidate = puf_load(at + LSTM_CANDIDATE * width);
-        const puf_f32 output = puf_load(at + LSTM_OUTPUT * width),
-                      squashed = puf_load(at + LSTM_SQUASHED * width);
+        const puf_f32 output = puf_load(at + LSTM_OUTPUT * width);
+        const puf_f32 squashed = puf_load(at + LSTM_SQUASHED * width);
         const puf_f32 out = puf_load(delta + i) + puf_load(later_out + i);
         const puf_f32 cell =
             puf_fma(out * output, 1 - squashed * squashed, puf_load(cell_delta + i));

@@ -28,13 +28,13 @@ static void mingru_forward(const LayerPass *pass) {
         float *out = row_of(pass->out, row), *state = pass->scratch;
         load_state(pass, row, 0, pass->tile->fresh[row], cell.previous);
         for (size_t i = 0; i < width; i += PUF_LANES) {
-            const puf_f32 raw = puf_load(cell.candidate + i),
-                          previous = puf_load(cell.previous + i);
+            const puf_f32 raw = puf_load(cell.candidate + i);
+            const puf_f32 previous = puf_load(cell.previous + i);
             const puf_f32 target = puf_select(raw >= 0, raw + .5f, puf_sigmoid(raw));
             const puf_f32 rate = puf_sigmoid(puf_load(cell.update + i));
             const puf_f32 blend = puf_sigmoid(puf_load(cell.highway + i));
-            const puf_f32 next = puf_fma(rate, target - previous, previous),
-                          input = puf_load(in + i);
+            const puf_f32 next = puf_fma(rate, target - previous, previous);
+            const puf_f32 input = puf_load(in + i);
             puf_store(cell.candidate + i, target);
             puf_store(cell.update + i, rate);
             puf_store(cell.highway + i, blend);
@@ -55,8 +55,8 @@ static void mingru_backward(const LayerPass *pass) {
         load_state(pass, row, 0, false, state_delta);
         for (size_t i = 0; i < width; i += PUF_LANES) {
             const puf_f32 target = puf_load(cell.candidate + i), rate = puf_load(cell.update + i);
-            const puf_f32 blend = puf_load(cell.highway + i),
-                          previous = puf_load(cell.previous + i);
+            const puf_f32 blend = puf_load(cell.highway + i);
+            const puf_f32 previous = puf_load(cell.previous + i);
             const puf_f32 gap = target - previous, out = puf_load(delta + i);
             const puf_f32 next = puf_fma(rate, gap, previous);
             const puf_f32 total = puf_fma(out, blend, puf_load(state_delta + i));

@@ -34,8 +34,9 @@ static void output_backward(const LayerPass *pass) {
     });
     for (size_t j = 0; j < outputs; j++) {
         puf_f32 sum = {0};  // the loss leaves 0 in the lanes past the last row
-        for (size_t row = 0; row < pass->rows; row += PUF_LANES)
+        for (size_t row = 0; row < pass->rows; row += PUF_LANES) {
             sum += puf_load(row_of(delta, j) + row);
+        }
         pass->gradient[(size_t)matrix->bias + j] += puf_sum(sum);
     }
     multiply(&(Product){
