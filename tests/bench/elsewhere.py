@@ -1,5 +1,6 @@
 """Envs that are not written in our C: Gymnasium's, and MuJoCo's tasks."""
 
+import importlib.util
 import os
 import statistics
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +35,9 @@ def on_one_core(job):
 def python_envs(bench):
     jobs = {"stock": bench.job("puffer", "puffer_train", env="gym:CartPole-v1", settings={})}
     bench.compare("training gym:CartPole-v1", jobs, "K steps/s", 1e-3)
+    if not importlib.util.find_spec("Box2D"):
+        print("\nLunarLander is left out: it needs Box2D")
+        return
     env = "LunarLander-v3"
     train = bench.job("puffer", "puffer_train", env=f"gym:{env}", settings=FROZEN, seconds=3)
     alone = bench.job("puffer", "python_envs_alone", env=env, size=16)
