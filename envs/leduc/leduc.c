@@ -199,7 +199,8 @@ static void draw_chips(PufFrame frame, float x, float y, int chips, PufColor col
 }
 
 // Player 0 sits on the left. The mover's card is outlined, and at the end the winner's.
-static void render(const Config *config, const Game *game, PufFrame frame) {
+// A `viewer` sees the other's card only at a showdown, and -1 sees both.
+static void render_for(const Config *config, const Game *game, int viewer, PufFrame frame) {
     (void)config;
     const float centre = 210, reach = 125, cards = 90, chips = 238;
     puf_draw_fill(frame, PUF_BACKGROUND);
@@ -213,12 +214,18 @@ static void render(const Config *config, const Game *game, PufFrame frame) {
         const float x = player ? centre + reach : centre - reach;
         if (!game->over && player == mover(game)) draw_blank(frame, x, cards, 5, PUF_YELLOW);
         if (game->over && winnings(game, player) > 0) draw_blank(frame, x, cards, 5, PUF_GREEN);
-        draw_card(frame, x, cards, game->cards[player], !game->folded || player != mover(game));
+        const bool visible = viewer < 0 || player == viewer || (game->over && !game->folded);
+        const bool thrown_in = game->folded && player == mover(game);
+        draw_card(frame, x, cards, game->cards[player], visible && !thrown_in);
         draw_chips(frame, x, chips, game->stakes[player], player ? PUF_CYAN : PUF_ORANGE);
     }
+}
+
+static void render(const Config *config, const Game *game, PufFrame frame) {
+    render_for(config, game, -1, frame);
 }
 
 PUF_ENV(Config, Game, .name = "leduc", .summary = "Leduc poker: two agents bet on hidden cards",
         .state_version = 1, .describe = describe, .describe_obs = describe_obs, .reset = reset,
         .step_agents = step_agents, .observe = observe, .mask = mask, .active = active,
-        .report = report, .render = render)
+        .report = report, .render = render, .render_for = render_for)

@@ -24,11 +24,8 @@ QUIET = [
 @pytest.fixture
 def open_page():
     with playwright.sync_playwright() as driver:
-        browser, errors, requests = (
-            driver.chromium.launch(executable_path=CHROMIUM, args=QUIET),
-            [],
-            [],
-        )
+        browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+        errors, requests = [], []
 
         def opened(*arguments, **options):
             result = cli("export", "run", "--out=page.html", *arguments, timeout=280)
@@ -115,6 +112,40 @@ def test_a_person_plays_connect_four_by_touch_and_the_policy_answers(open_page):
     page.wait_for_timeout(700)
     assert discs()[0, 6] and discs().sum() == 2
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_person_at_leduc_sees_only_their_own_card(open_page):
+    puffer.train("leduc", SMALL, run_dir="run")
+    page = open_page()
+    page.click("#play")
+
+    def faces_up(seat):
+        page.select_option("#seat", str(seat))
+        corners = picture(page)[55, [85 - 22, 335 - 22]]
+        return (corners.min(axis=1) > 200).tolist()  # a face is white, and a back blue
+
+    assert [faces_up(seat) for seat in (0, 1, -1)] == [[True, False], [False, True], [True, True]]
+
+
+def test_a_page_plays_the_levels_of_a_file(open_page):
+    Path("one.xsb").write_text("#######\n#@$  .#\n#######\n")
+    puffer.train("sokoban", SMALL | {"env.levels": "one.xsb"}, run_dir="run")
+    page = open_page()
+    page.click("#play")
+    page.select_option("#seat", "0")
+    for _ in range(3):
+        page.keyboard.press("ArrowRight")
+        page.click("#step")
+    picture(page)
+    assert number(page, "last return") == pytest.approx(10 + 1 - 3 * 0.1)
+
+
+def test_a_cxx_env_scores_as_in_evaluation(open_page):
+    assert cli("new", "mine", "--cpp").returncode == 0
+    puffer.train("mine/mine.cpp", run_dir="run")
+    page = open_page()
+    play_fast(page, 200)
+    assert number(page, "mean score") == pytest.approx(puffer.evaluate("run")["score"], rel=0.1)
 
 
 def test_a_users_env_gets_buttons_and_its_text_stays_text(open_page):

@@ -214,6 +214,8 @@ typedef struct {
     void (*close_batch)(void *batch);
     // Gives NULL, or something to tell the user, valid until the next call. Steps may be under way.
     const char *(*take_notice)(const void *config);
+    // As `render`, with only what that agent may see: for a person in its seat.
+    void (*render_for)(const PufBlock *block, int env, int agent, PufFrame frame);
 } PufEnv;
 
 // The one symbol that an env exports.

@@ -67,6 +67,7 @@ typedef struct {
     void (*active)(const Config *, const State *, uint8_t *active);                              \
     void (*report)(const Config *, const State *, const PufEpisode *, PufReport *);              \
     void (*render)(const Config *, const State *, PufFrame);                                     \
+    void (*render_for)(const Config *, const State *, int agent, PufFrame);                      \
     bool (*read_level)(PufLevelReader *);
 
 static inline void *puf_env_state(const PufBlock *block, int env) {
@@ -146,6 +147,11 @@ static inline PufAgents puf_cleared_agents(const PufBlock *block, int env) {
         if (puf_one.render)                                                                     \
             puf_one.render((const Config *)b->config, (State *)puf_env_state(b, env), frame);   \
     }                                                                                           \
+    static void puf_one_render_for_(const PufBlock *b, int env, int agent, PufFrame frame) {    \
+        if (!puf_one.render_for) return;                                                        \
+        puf_one.render_for((const Config *)b->config, (State *)puf_env_state(b, env), agent,    \
+                           frame);                                                              \
+    }                                                                                           \
     PUF_BLOCK_ENV(.name = puf_one.name, .summary = puf_one.summary,                             \
                   .flags = (puf_one.mask ? PUF_MASKS : 0) |                                     \
                            (puf_one.active ? PUF_IDLE_AGENTS : 0) | PUF_STATE_FLAGS_(State),    \
@@ -157,6 +163,7 @@ static inline PufAgents puf_cleared_agents(const PufBlock *block, int env) {
                   .observe = puf_one.observe ? puf_one_observe : NULL,                          \
                   .describe_obs = puf_one_describe_obs, .report = puf_one_report,               \
                   .render = puf_one.render ? puf_one_render : NULL,                             \
+                  .render_for = puf_one.render_for ? puf_one_render_for_ : NULL,                \
                   .read_level = puf_one.read_level, PUF_LIFETIMES_(Config, State))
 
 #endif

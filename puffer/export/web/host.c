@@ -110,8 +110,12 @@ void EXPORT(step)(int person, bool greedy) {
     }
 }
 
-uint8_t *EXPORT(draw)(void) {
-    variant.env->render(&block.view, 0, frame);
+uint8_t *EXPORT(draw)(int person) {
+    if (person >= 0 && variant.env->render_for) {
+        variant.env->render_for(&block.view, 0, person, frame);
+    } else {
+        variant.env->render(&block.view, 0, frame);
+    }
     return frame.pixels;
 }
 

@@ -78,7 +78,7 @@ function status() {
 
 function show() {
   const context = canvas.getContext("2d"), image = context.createImageData(facts.width, facts.height);
-  const rgb = view(Uint8Array, env.draw(), 3 * facts.width * facts.height), rgba = image.data.fill(255);
+  const rgb = view(Uint8Array, env.draw(game.person), 3 * facts.width * facts.height), rgba = image.data.fill(255);
   for (let from = 0, to = 0; from < rgb.length; to++) {
     for (let channel = 0; channel < 3; channel++) rgba[to++] = rgb[from++];
   }
