@@ -9,7 +9,7 @@ from support import MASKED_QUIZ, QUIZ, collected
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Objective
 from puffer.learning.choice import open_backend
-from puffer.learning.ppo import pieces_of
+from puffer.learning.minibatches import pieces_of
 from puffer.policy.module import build_policy
 from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights

@@ -64,27 +64,32 @@ PUF_INLINE void load_row(const Inputs *in, const Tile *tile, size_t row, float *
     }
 }
 
-// Rows of fewer floats than a vector. It takes in the rows after them, whose lanes are never read.
+// The first `size` floats, of fewer than a vector, and zeros. It reads no others.
+PUF_INLINE puf_f32 load_first(const float *from, size_t size) {
+#if PUF_LANES == 8
+    return _mm256_maskload_ps(from, (__m256i)(puf_lane_numbers() < (int)size));
+#else
+    puf_f32 lanes = {0};
+    UNROLLED for (size_t i = 0; i < PUF_LANES - 1; i++) lanes[i] = i < size ? from[i] : 0;
+    return lanes;
+#endif
+}
+
+// Rows of fewer floats than a vector. Each takes in the rows after it, whose lanes are never read.
 static void load_short_rows(const Inputs *in, const Tile *tile, Rows to) {
-    float offset[PUF_LANES] = {0}, scale[PUF_LANES] = {0};
-    for (size_t i = 0; i < in->inputs; i++) {
-        offset[i] = in->scaling.offset[i], scale[i] = in->scaling.scale[i];
-    }
+    const size_t rows = tile->rows, size = (size_t)in->net->obs_size, inputs = in->inputs;
     size_t last = 0;
-    for (size_t row = 0; row < tile->rows; row++) {
+    for (size_t row = 0; row < rows; row++)
         last = tile->places[row] > last ? tile->places[row] : last;
-    }
-    const size_t size = (size_t)in->net->obs_size, end = (last + 1) * size;
+    const size_t end = (last + 1) * size;  // all before this may be read
     const float *obs = (const float *)(const void *)in->obs, clip = in->net->obs_clip;
-    const puf_f32 offsets = puf_load(offset), scales = puf_load(scale);
-    for (size_t row = 0, rows = tile->rows; row < rows; row++) {
+    const puf_f32 offsets = load_first(in->scaling.offset, inputs);
+    const puf_f32 scales = load_first(in->scaling.scale, inputs);
+    for (size_t row = 0; row < rows; row++) {
         const size_t at = tile->places[row] * size;
-        if (at + PUF_LANES <= end) {
-            puf_store(row_of(to, row),
-                      puf_clamp((puf_load(obs + at) - offsets) * scales, -clip, clip));
-        } else {
-            scale_row(in, obs + at, false, row_of(to, row));
-        }
+        const puf_f32 raw =
+            at + PUF_LANES <= end ? puf_load(obs + at) : load_first(obs + at, inputs);
+        puf_store(row_of(to, row), puf_clamp((raw - offsets) * scales, -clip, clip));
     }
 }
 

@@ -21,27 +21,28 @@ static void act_on_group(const NetworkPass *pass, const Workspace *space, Tile *
     scatter_group(group, log_probs, 1, decision->log_probs);
 }
 
-static void decide_tile(NetworkPass pass, const Workspace *space, Tile *tile,
-                        const PufDecision *decision) {
-    const PufNetwork *net = pass.net;
-    const size_t state_size = (size_t)net->state_size;
-    if (state_size && !decision->actions) {  // it runs on a copy
-        for (size_t row = 0; row < tile->rows; row++) {
-            memcpy(space->state + row * state_size, row_of(pass.state, tile->slots[row]),
-                   state_size * sizeof(float));
-            tile->slots[row] = (uint32_t)row;
-        }
-        pass.state.at = space->state;
+// Valuing must leave the agents' state as it is, so the tile's slots become those of a copy.
+static void copy_state(const PufNetwork *net, const float *state, Tile *tile, float *copy) {
+    const size_t size = (size_t)net->state_size;
+    for (size_t row = 0; row < tile->rows; row++) {
+        memcpy(copy + row * size, state + tile->slots[row] * size, size * sizeof(float));
+        tile->slots[row] = (uint32_t)row;
     }
+}
+
+static void decide_tile(const NetworkPass *pass, const Workspace *space, Tile *tile,
+                        const PufDecision *decision) {
+    const PufNetwork *net = pass->net;
+    if (net->state_size && !decision->actions) copy_state(net, decision->state, tile, space->state);
     const int critic = net->tower_count - 1;
-    forward(&pass, tile, decision->obs, decision->actions ? 0 : critic,
+    forward(pass, tile, decision->obs, decision->actions ? 0 : critic,
             decision->values ? critic + 1 : 1);
     const float *values = row_of(outputs_of(net, tile), (size_t)net->head.outputs);
     for (size_t row = 0; decision->values && row < tile->rows; row++) {
         decision->values[tile->places[row]] = values[row];
     }
     for (size_t row = 0; decision->actions && row < tile->rows; row += PUF_LANES) {
-        act_on_group(&pass, space, tile, row, decision);
+        act_on_group(pass, space, tile, row, decision);
     }
 }
 
@@ -56,10 +57,11 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
                    void *memory) {
     Workspace space;
     place_workspace(net, memory, &space);
+    float *state = decision->actions ? decision->state : space.state;
     const NetworkPass pass = {.net = net,
                               .weights = weights,
                               .scratch = space.scratch,
-                              .state = {decision->state, (size_t)net->state_size}};
+                              .state = {state, (size_t)net->state_size}};
     const size_t rows = (size_t)decision->rows;
     const bool some_idle = memchr(decision->active, 0, rows);
     const bool blanks = some_idle && decision->values_idle_rows;
@@ -74,7 +76,7 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
             count += decision->active[row] | blanks;
         }
         tile->rows = count;
-        if (count) decide_tile(pass, &space, tile, decision);
+        if (count) decide_tile(&pass, &space, tile, decision);
     }
 }
 

@@ -51,6 +51,11 @@ cdef str text(const char *utf8):
     return utf8.decode("utf-8", "replace") if utf8 else ""
 
 
+def address_of(array):
+    """Of its first element."""
+    return <size_t>address(array, array.nbytes, 0)
+
+
 def count_openmp_team(int threads):
     with nogil:
         threads = c.puf_count_openmp_team(threads)

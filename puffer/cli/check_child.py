@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from puffer._core.bindings import address_of
 from puffer.cli.check import PRELOAD, RESULT_PREFIX
 from puffer.config.entries import Entry
 from puffer.config.resolve import resolve
@@ -47,7 +48,7 @@ KEPT: list[object] = []  # numpy would hand small freed arrays out again, poison
 
 
 def bounds(array: np.ndarray) -> tuple[int, int]:
-    start = array.__array_interface__["data"][0]
+    start = address_of(array)
     return start, start + array.nbytes
 
 

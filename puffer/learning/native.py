@@ -1,5 +1,6 @@
 """The native backend: a whole update in one call to C, on the worker pool."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -80,14 +81,14 @@ class NativeBackend:
         reduce: Reduce | None = None,
     ) -> Descended:
         shape, settings = rollout.shape, self._settings
-        piece_rows = min(rollout.used_rows.max(), bindings.STRIP_ROWS)
+        piece_rows = min(max(rollout.used_rows.tolist()), bindings.STRIP_ROWS)
         rows = len(minibatches[0]) * piece_rows * (shape.horizon if shape.state_size else 1)
         step = (learning_rate, settings.momentum, settings.beta2, settings.eps, first_step)
         done = self._core.descend(
             rollout.core,
             objective,
             np.concatenate(minibatches),
-            np.cumsum([0, *map(len, minibatches)], dtype=np.int64),
+            np.array([0, *itertools.accumulate(map(len, minibatches))], np.int64),
             _power_of_two(_shards(rows, self._gradient.size), 1, len(self._shards)),
             step,
             settings.max_grad_norm or math.inf,

@@ -1,9 +1,8 @@
 """One PPO update from a rollout, on either backend."""
 
-import functools
 import itertools
 import math
-from collections.abc import Iterator
+import operator
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +12,7 @@ from puffer.config.schema import Config, TrainSettings
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import LOSS_SUMS, Backend, Objective
 from puffer.learning.diagnosis import NotFinite
+from puffer.learning.minibatches import Shuffler
 from puffer.learning.normalizers import AutoStandardizer, RewardScaler, Scaling, Standardizer
 from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Version
@@ -37,20 +37,6 @@ def entropy_bonus(settings: TrainSettings, fraction: float) -> float:
     return settings.ent_coef * annealed
 
 
-def pieces_of(rollout: Rollout) -> np.ndarray:
-    """All that hold any agent; see Backend.descend. Do not write to it."""
-    shape = rollout.shape
-    steps = 1 if shape.state_size else shape.horizon
-    return _pieces(shape.horizon, steps, shape.rows, rollout.used_rows.tobytes())
-
-
-@functools.lru_cache(maxsize=1)
-def _pieces(horizon: int, steps: int, rows: int, used_rows: bytes) -> np.ndarray:
-    first_rows = np.arange(0, rows, bindings.STRIP_ROWS)
-    used = first_rows < np.frombuffer(used_rows, np.int32)[:, None, None]
-    return np.flatnonzero((np.arange(horizon)[:, None] < steps) & used).astype(np.int32)
-
-
 class Peers(Protocol):
     """The processes that learn together."""
 
@@ -67,7 +53,7 @@ class Learner:
         self.backend, self._config, self._pool, self._ranks = backend, config, pool, ranks
         self._settings = settings = config.train
         self.version = Version(0, backend.weights())
-        self._gradient_steps = 0
+        self._shuffler, self._gradient_steps = Shuffler(config, ranks.rank, ranks.size), 0
         is_warm = bool(config.base.load_model_path)  # it keeps the scaling that it was trained with
         self._rescales = net.obs_clip is not None and not is_warm
         kind = Standardizer if settings.normalize_obs else AutoStandardizer
@@ -150,7 +136,8 @@ class Learner:
     def _correct_staleness(self, rollout: Rollout) -> np.ndarray | None:
         """Decoupled PPO (Hilton et al., 2022): clip around the present weights, and reweight."""
         settings = self._config.collector
-        if not settings.correct_staleness or rollout.versions.min() == self.version.number:
+        is_fresh = settings.mode == "sync" or rollout.versions.min() == self.version.number
+        if is_fresh or not settings.correct_staleness:
             return None
         behaviour = rollout.log_probs.copy()
         self.backend.reassess(rollout)
@@ -172,8 +159,8 @@ class Learner:
 
     def _descend(self, rollout: Rollout, objective: Objective, learning_rate: float) -> Log:
         reduce = self._ranks.sum if self._ranks.size > 1 else None
-        upcoming, first_step = self._minibatches(rollout), self._gradient_steps
-        totals = np.zeros(1 + len(LOSS_SUMS))
+        upcoming = self._shuffler.minibatches(rollout, self.version.number)
+        first_step, totals = self._gradient_steps, [0.0] * (1 + len(LOSS_SUMS))
         while minibatches := list(itertools.islice(upcoming, MINIBATCHES_A_CALL)):
             done = self.backend.descend(
                 rollout, objective, minibatches, learning_rate, self._gradient_steps + 1, reduce
@@ -181,27 +168,12 @@ class Learner:
             self._gradient_steps += done.steps
             if not done.finite:
                 raise NotFinite("the gradient")
-            totals += [done.norms, *done.sums]
+            totals = list(map(operator.add, totals, [done.norms, *done.sums]))
             if done.steps < len(minibatches):
                 break
-        norms, rows, *sums = totals.tolist()
+        norms, rows, *sums = totals
         means = {f"loss/{k}": x / max(rows, 1) for k, x in zip(LOSS_SUMS[1:], sums, strict=True)}
         return means | {"loss/grad_norm": norms / (self._gradient_steps - first_step)}
-
-    def _minibatches(self, rollout: Rollout) -> Iterator[np.ndarray]:
-        """Their number comes from the settings alone, so that every rank takes as many steps."""
-        settings, shape = self._settings, rollout.shape
-        agents = self._config.vec.total_agents
-        strips = math.ceil(agents / self._ranks.size / bindings.STRIP_ROWS)
-        most = strips * (1 if shape.state_size else shape.horizon)
-        per_pass = min(max(round(agents * shape.horizon / settings.minibatch_size), 1), most)
-        rng = np.random.default_rng([self._config.base.seed, self._ranks.rank, self.version.number])
-        pieces = pieces_of(rollout)
-        for index in range(max(round(per_pass * settings.replay_ratio), 1)):
-            part = index % per_pass
-            if part == 0:
-                pieces = rng.permutation(pieces)
-            yield pieces[len(pieces) * part // per_pass : len(pieces) * (part + 1) // per_pass]
 
     def state(self) -> State:
         return {

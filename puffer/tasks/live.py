@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from puffer._core.bindings import enter_phase, mark_progress
+from puffer._core.bindings import address_of, enter_phase, mark_progress
 from puffer.errors import BadInput, RunFailed
 from puffer.system.state import State
 from puffer.system.storage import Folder
@@ -163,7 +163,7 @@ class Live(Source):
     def locate(self, tasks: np.ndarray) -> np.ndarray:
         for index in np.flatnonzero(tasks["kind"] == records.LEVEL_TASK):
             _, level = self._levels[int(tasks["ticket"][index])]
-            tasks["level"][index] = records.address_of(level)
+            tasks["level"][index] = address_of(level)
             tasks["level_size"][index] = len(level)
         return tasks
 

@@ -34,10 +34,6 @@ def mean_of(records: np.ndarray, name: str) -> np.ndarray:
     return means
 
 
-def address_of(array: np.ndarray) -> int:
-    return int(array.__array_interface__["data"][0])
-
-
 def packed(array: np.ndarray) -> np.ndarray:
     """A copy that a checkpoint can hold; `.view` turns it back."""
     return np.frombuffer(array.tobytes(), np.uint8)

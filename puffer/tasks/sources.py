@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from puffer._core.bindings import address_of
 from puffer.errors import BadInput
 from puffer.system.state import State
 from puffer.tasks import records
@@ -156,7 +157,7 @@ class Finite(Source):
         if self._levels:
             index = tasks["seed"].astype(np.int64)
             starts, ends = self._levels.offsets[index], self._levels.offsets[index + 1]
-            tasks["level"] = records.address_of(self._levels.data) + starts
+            tasks["level"] = address_of(self._levels.data) + starts
             tasks["level_size"] = ends - starts
         return tasks
 

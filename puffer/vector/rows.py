@@ -15,7 +15,7 @@ def aligned_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
     """Starts on a cache line, so that threads writing whole blocks share none."""
     size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
     memory = np.zeros(size + bindings.CACHE_LINE, np.uint8)
-    start = -memory.__array_interface__["data"][0] % bindings.CACHE_LINE
+    start = -bindings.address_of(memory) % bindings.CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
 
 

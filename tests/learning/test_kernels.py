@@ -10,8 +10,9 @@ from oracle import HEADS, Case, close
 
 from puffer.learning.backend import Objective
 from puffer.learning.choice import open_backend
+from puffer.learning.minibatches import pieces_of
 from puffer.learning.optimizers import orthogonalize
-from puffer.learning.ppo import Learner, pieces_of
+from puffer.learning.ppo import Learner
 from puffer.policy.weights import Version
 from puffer.training.ranks import Ranks
 

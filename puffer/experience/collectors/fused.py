@@ -23,7 +23,8 @@ class FusedCollector(Collector):
 
     def _fill(self, rollout: Rollout) -> None:
         carry, progress = self.carry, np.zeros(self.segments, np.int32)
-        while progress.min() < self.shape.horizon:  # a block pauses when it is short of tasks
+        # A block pauses when it is short of tasks.
+        while min(progress.tolist()) < self.shape.horizon:
             if self.dealer:
                 self.dealer.refill(self.blocks)
             rollout.core.collect(
