@@ -1,5 +1,6 @@
 """Compiling an env, its policy and web/host.c to WebAssembly, with Zig's C compiler."""
 
+import logging
 import math
 import os
 import subprocess
@@ -8,13 +9,13 @@ import tempfile
 import time
 from pathlib import Path
 
+from puffer._core import bindings
 from puffer.building.binaries import INCLUDE
 from puffer.building.cache import writable_cache
 from puffer.building.compiler import CXX_SUFFIXES
 from puffer.building.includes import BUNDLED
 from puffer.errors import BadInput, import_extra
 from puffer.export.c_source import wrapped
-from puffer.report.announce import announce
 from puffer.vector.levels import Levels
 from puffer.vector.library import Variant
 
@@ -24,8 +25,11 @@ RUNTIME_SOURCES = [RUNTIME / "vec" / f"{name}.c" for name in ("actions", "block"
 FLAGS = ["-target", "wasm32-wasi", "-mexec-model=reactor", "-O2", "-s", "-ffp-contract=off"]
 FLAGS += ["-Wl,-z,stack-size=8388608"]
 CXX_FLAGS = ["-fno-exceptions", "-lc++"]
-MAX_LEVELS = 1000  # the first so many go into a page
-PROGRESS_SECONDS = 10
+MAX_LEVELS = 1000
+PROGRESS_SECONDS = 5
+PROGRESS = "compiling %s to WebAssembly, %.0f s so far; the first page takes a minute or so"
+
+logger = logging.getLogger("puffer")
 
 
 def check_portable(variant: Variant) -> None:
@@ -55,6 +59,8 @@ def _levels(levels: Levels | None) -> str:
     """As a PufLevels."""
     if not levels:
         return "{0}"
+    if len(levels) > MAX_LEVELS:
+        logger.warning("the page holds the first %d of %d levels", MAX_LEVELS, len(levels))
     offsets = levels.offsets[: MAX_LEVELS + 1].tolist()
     content = wrapped(map(str, levels.data[: offsets[-1]].tolist()))
     arrays = f"(uint8_t[]){{{content}}}, .offsets = (int64_t[]){{{wrapped(map(str, offsets))}}}"
@@ -93,17 +99,13 @@ def compile_module(variant: Variant, policy_header: str) -> bytes:
 
 def _run(command: list[str], variables: dict[str, str], name: str) -> str:
     """Gives what the compiler said, if it failed."""
-    announce(f"compiling {name} to WebAssembly")
     began = time.monotonic()
-    with subprocess.Popen(
-        command, env=variables, stderr=subprocess.PIPE, text=True, errors="replace"
-    ) as zig:
+    zig = subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, errors="replace")
+    with zig:
         while True:
+            bindings.enter_phase(f"compiling {name} to WebAssembly")
             try:
                 said = zig.communicate(timeout=PROGRESS_SECONDS)[1]
                 return (said.rstrip() or "the compiler was killed") if zig.returncode else ""
             except subprocess.TimeoutExpired:
-                seconds = time.monotonic() - began
-                announce(
-                    f"{seconds:.0f} s: the first page also builds a C library, in a minute or so"
-                )
+                logger.warning(PROGRESS, name, time.monotonic() - began)

@@ -1,5 +1,6 @@
 """The page, opened from disk in headless Chromium. .ci/run installs what this needs."""
 
+import logging
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import pytest
 from support import SMALL, cli
 
 import puffer
+from puffer.export.page import web_page
+from puffer.runs.folder import find_weights
+from puffer.runs.playing.saved_player import saved_player
 
 pytest.importorskip("ziglang")
 playwright = pytest.importorskip("playwright.sync_api")
@@ -168,3 +172,13 @@ def test_play_prints_the_path_where_there_is_no_browser():
         "play", env={"BROWSER": "", "DISPLAY": "", "WAYLAND_DISPLAY": "", "TERM": ""}, timeout=280
     )
     assert f"open {Path('play.html').absolute()}" in result.stdout and Path("play.html").exists()
+
+
+def test_a_long_compile_shows_its_progress_and_cut_levels_are_counted(monkeypatch, caplog):
+    Path("many.xsb").write_text("#####\n#@$.#\n#####\n\n" * 1001)
+    puffer.train("sokoban", SMALL | {"env.levels": "many.xsb"}, run_dir="run")
+    monkeypatch.setattr("puffer.export.wasm.PROGRESS_SECONDS", 0.01)
+    with caplog.at_level(logging.WARNING):  # what the command shows
+        web_page(saved_player(find_weights("run")))
+    assert "compiling sokoban to WebAssembly" in caplog.text
+    assert "the first 1000 of 1001 levels" in caplog.text
