@@ -166,7 +166,7 @@ PUF_INLINE void play_frame(const Config *config, int players, Steering steering,
     game[X] = puf_clamp(x, 0, right);
     game[Y] = puf_clamp(y, 0, top);
     game[VY] = puf_select((y < 0) | (y > top), -game[VY], game[VY]);
-    const puf_i32 at_left = x<0, at_right = x> right, live = ~(rally->won | rally->lost);
+    const puf_i32 at_left = (x < 0), at_right = (x > right), live = ~(rally->won | rally->lost);
     game[VX] = puf_select(at_left | at_right, -game[VX], game[VX]);
 
     const puf_i32 returned = live & at_right & covers(config, game[PADDLE], game[Y]);

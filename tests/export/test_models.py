@@ -185,9 +185,8 @@ def test_onnx_gives_the_greedy_actions_at_any_batch_size(build_trainer, case, ru
         recorded.actions[0, :1],
         atol=1e-3,
     )
-    assert [each.name for each in session.get_outputs()] == ["actions", "outputs", "next_state"][
-        : 2 + bool(size)
-    ]
+    names = [each.name for each in session.get_outputs()]
+    assert names == ["actions", "outputs", *(["next_state"] if size else [])]
     assert b"critic" not in content and b"module.py" not in content
 
 
