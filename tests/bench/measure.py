@@ -135,12 +135,15 @@ def puffer_train(env, settings, seconds=2.0, isa=None):
     endless = settings | {"train.total_timesteps": 2**60, "run-dir": "run"}
     command = [sys.executable, "-m", "puffer", "train", env]
     command += [f"--{key}={value}" for key, value in endless.items()]
+    metrics = Path("run/metrics.jsonl")
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         assert any("SPS" in line for line in process.stdout)
         time.sleep(seconds)
+        while metrics.read_text().count("\n") < 2 and process.poll() is None:  # long epochs
+            time.sleep(0.1)
         process.terminate()
         process.communicate()
-    first, *_, last = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
+    first, *_, last = map(json.loads, metrics.read_text().splitlines())
     return (last["agent_steps"] - first["agent_steps"]) / (last["uptime"] - first["uptime"])
 
 

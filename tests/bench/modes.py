@@ -18,9 +18,10 @@ TORCHRUN = [
 def overlap(bench):
     cases = {"stock breakout": ("breakout", {})}
     for threads in (1, 2):
-        settings = {"policy.hidden_size": 256, "vec.num_threads": threads}
-        trial = Process(PROBE, *flags(settings), "--train.total-timesteps=4e5").summary
-        # The threads share 32 steps of four blocks, and a sleep overruns by 50 us.
+        settings = {"policy.hidden_size": 512, "vec.num_threads": threads, "vec.total_agents": 64}
+        trial = Process(PROBE, *flags(settings), "--train.total-timesteps=1e5").summary
+        # 64 agents are four blocks in every mode and version. The threads share 32 steps of each,
+        # and a sleep overruns by 50 us.
         wait = trial["perf/learn"] / trial["epoch"] / (128 / threads)
         settings["env.sleep_us"] = max(round(wait * 1e6) - 50, 1)
         cases[f"an env that waits as long as the learner computes, {' '.join(flags(settings))}"] = (
