@@ -170,6 +170,11 @@ class TrainSettings:
     reward_scale: float = _real(1.0, 0, 1e30, "multiplies rewards for learning; logs stay raw")
     reward_clip: float | None = _real(None, 0, 1e30, "bounds the scaled rewards", "none")
 
+    @property
+    def normalizes_rewards(self) -> bool:
+        untouched = self.reward_scale == 1 and self.reward_clip is None
+        return untouched if self.normalize_rewards is None else self.normalize_rewards
+
 
 @dataclass(frozen=True)
 class CollectorSettings:

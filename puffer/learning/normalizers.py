@@ -96,9 +96,8 @@ class AutoStandardizer(Standardizer):
 class RewardScaler:
     def __init__(self, settings: TrainSettings, over_ranks: Sum) -> None:
         self._settings, self._over_ranks = settings, over_ranks
-        untouched = settings.reward_scale == 1 and settings.reward_clip is None
-        self.automatic = settings.normalize_rewards is None and untouched
-        self._normalizes = self.automatic or settings.normalize_rewards
+        self._normalizes = settings.normalizes_rewards
+        self.automatic = self._normalizes and settings.normalize_rewards is None
         given = math.inf if settings.reward_clip is None else settings.reward_clip
         self.clip = NORMALIZED_REWARD_CLIP if self.automatic else given
         self.least_spread = NORMALIZED_SPREAD if self.automatic else 1e-8  # of the advantages

@@ -10,12 +10,17 @@ from puffer.policy.weights import SCALING, Weights
 from puffer.vector.spaces import Spaces
 
 ACTOR_GAIN = 0.01  # the first policy is nearly uniform
-CRITIC_GAIN = 0.0  # or, before any reward, its noise would be normalised into advantages
 GAINS = {"relu": math.sqrt(2), "gelu": math.sqrt(2), "lstm": 2.0}  # an LSTM has 1 for each gate
 
 
-def initial_weights(architecture: Architecture, spaces: Spaces, seed: int) -> Weights:
-    """The same for both backends, with the scaling that the env declares."""
+def initial_weights(
+    architecture: Architecture, spaces: Spaces, seed: int, *, flat_critic: bool = False
+) -> Weights:
+    """The same for both backends, with the scaling that the env declares.
+
+    A flat critic has no noise to pass for advantages before the first reward. It is slow to reach
+    large values, so it is only for normalised rewards.
+    """
     gains: dict[str, float] = {}
     if architecture.is_built_in:
         weights = {
@@ -35,7 +40,8 @@ def initial_weights(architecture: Architecture, spaces: Spaces, seed: int) -> We
         weights = build_policy(architecture, seed).weights()
         weights["actor.bias"][:] = weights["critic.bias"][:] = 0
     rng = np.random.default_rng(seed)
-    for name, gain in (gains | {"actor.weight": ACTOR_GAIN, "critic.weight": CRITIC_GAIN}).items():
+    gains |= {"actor.weight": ACTOR_GAIN, "critic.weight": 0.0 if flat_critic else 1.0}
+    for name, gain in gains.items():
         weight = weights[name]
         # The size that an orthogonal matrix's entries have, without LAPACK and its threads.
         longer_side = max(len(weight), weight[0].size)

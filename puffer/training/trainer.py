@@ -90,7 +90,8 @@ class Trainer:
 
     def _first_weights(self) -> Weights:
         base = self.config.base
-        weights = initial_weights(self.architecture, self.envs.spaces, base.seed)
+        flat = self.config.train.normalizes_rewards
+        weights = initial_weights(self.architecture, self.envs.spaces, base.seed, flat_critic=flat)
         if self._saved:
             loaded, origin = self._saved["learner"]["weights"], "the checkpoint"
         elif base.load_model_path:

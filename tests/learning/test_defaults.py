@@ -40,6 +40,20 @@ def test_a_sparse_reward_is_waited_for_and_then_learned():
     assert puffer.train(VAULT, steps(1e6))["env/score"] > 0.9
 
 
+@pytest.mark.parametrize(
+    ("rewards", "is_flat"),
+    [
+        ({}, True),
+        ({"train.normalize_rewards": True, "train.reward_clip": 5}, True),
+        ({"train.normalize_rewards": False}, False),
+        ({"train.reward_scale": 0.1}, False),
+    ],
+)
+def test_the_critic_starts_flat_only_for_normalised_rewards(build_trainer, rewards, is_flat):
+    values = collected(build_trainer(QUIZ, SMALL | rewards)).values
+    assert (np.ptp(values) == 0) == is_flat
+
+
 def test_observations_of_mixed_scales_are_learned_from():
     assert puffer.train(BOILER, steps(2e6))["env/score"] > 0.8
 
