@@ -19,7 +19,7 @@ def initial_weights(
     """The same for both backends, with the scaling that the env declares.
 
     A flat critic has no noise to pass for advantages before the first reward. It is slow to reach
-    large values, so it is only for normalised rewards.
+    large values, so it suits normalised rewards, and games between equals.
     """
     gains: dict[str, float] = {}
     if architecture.is_built_in:

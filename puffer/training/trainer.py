@@ -90,7 +90,7 @@ class Trainer:
 
     def _first_weights(self) -> Weights:
         base = self.config.base
-        flat = self.config.train.normalizes_rewards
+        flat = self.config.train.normalizes_rewards or self.config.selfplay.enabled
         weights = initial_weights(self.architecture, self.envs.spaces, base.seed, flat_critic=flat)
         if self._saved:
             loaded, origin = self._saved["learner"]["weights"], "the checkpoint"

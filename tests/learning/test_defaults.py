@@ -49,9 +49,15 @@ def test_a_sparse_reward_is_waited_for_and_then_learned():
         ({"train.reward_scale": 0.1}, False),
     ],
 )
-def test_the_critic_starts_flat_only_for_normalised_rewards(build_trainer, rewards, is_flat):
+def test_the_critic_starts_flat_for_normalised_rewards(build_trainer, rewards, is_flat):
     values = collected(build_trainer(QUIZ, SMALL | rewards)).values
     assert (np.ptp(values) == 0) == is_flat
+
+
+def test_the_critic_starts_flat_in_self_play(build_trainer):
+    trainer = build_trainer("leduc", SMALL)
+    assert not trainer.config.train.normalizes_rewards
+    assert not trainer.learner.version.weights["critic.weight"].any()
 
 
 def test_observations_of_mixed_scales_are_learned_from():

@@ -28,7 +28,7 @@ CASES = {
         "acrobot",
         {"train.ent_coef": 0, "train.learning_rate": 0.3, "env.max_steps": 10},
     ),
-    "KL is far too high": ("cartpole", {"train.learning_rate": 0.3, "train.ent_coef": 1}),
+    "KL is far too high": ("cartpole", {"train.learning_rate": 0.3, "train.replay_ratio": 8}),
     "stuck at a bound": (Greedy, {"train.learning_rate": 0.03}),
     "no episode has ended": (PROBE, {}),
 }
