@@ -1,11 +1,14 @@
 """Importing what a user names as module:attribute."""
 
+import contextlib
 import functools
 import importlib
 import itertools
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from puffer.errors import BadInput
@@ -43,8 +46,19 @@ def import_object(name: str, setting: str) -> Any:
     if name in _registered:
         return _registered[name]
     module, _, attribute = re.sub(r"__\d+$", "", name).partition(":")
+    with _importing(name, setting):
+        return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
+
+
+def import_module(name: str, setting: str) -> ModuleType:
+    with _importing(name, setting):
+        return importlib.import_module(name)
+
+
+@contextlib.contextmanager
+def _importing(name: str, setting: str) -> Iterator[None]:
     look_in_working_directory()
     try:
-        return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
+        yield
     except Exception as error:
         raise BadInput(f"{setting}: cannot import {name}: {error!r}") from error

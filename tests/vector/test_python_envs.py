@@ -262,6 +262,7 @@ def test_pettingzoo_takes_a_module():
     assert (result.returncode, result.stderr) == (0, "")
     assert json.loads(cli("eval", "run", "--json").stdout)["episode_length"] == 8
     assert "cannot import json:env" in cli("train", "pettingzoo:json").stderr
+    assert "cannot import nowhere: ModuleNotFound" in cli("train", "pettingzoo:nowhere").stderr
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 
 from puffer.errors import BadInput, import_extra
-from puffer.system.imports import import_object, look_in_working_directory
+from puffer.system.imports import import_module, import_object, look_in_working_directory
 from puffer.vector.parameters import MAX_STEPS, Parameter
 from puffer.vector.python.wrappers import parse_wrappers
 
@@ -146,7 +146,7 @@ class PettingZooDefinition(PythonDefinition):
     def _make(self, values: Values, options: dict[str, Any], count: int, recording: bool) -> Any:
         name = self.id
         if ":" not in name:
-            is_parallel = "parallel_env" in import_object(f"{name}:__dict__", "pettingzoo:MODULE")
+            is_parallel = "parallel_env" in vars(import_module(name, "pettingzoo:MODULE"))
             name += ":parallel_env" if is_parallel else ":env"
         make = import_object(name, "pettingzoo:MODULE")
         return self._limited(make(**options | _drawing(recording)), values["max_steps"])
