@@ -1,11 +1,12 @@
 """Writes the tiny runs that later versions must open, and what this version does with them.
 
-usage: python freeze.py FOLDER     Run it with a release. The runs record FOLDER's path.
+usage: python freeze.py FOLDER [RUN...]     Run it with a release. The runs record FOLDER's path.
 """
 
 import json
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -30,6 +31,7 @@ TINY = {
     "train.eps": 1e-4,
     "train.total_timesteps": 1536,
 }
+SELF_PLAY = {"selfplay.enabled": True, "selfplay.snapshot_interval": 400, "selfplay.pool_share": 1}
 RUNS = {
     "tasks": (
         "./chores.c",
@@ -56,6 +58,20 @@ RUNS = {
     "conv": ("squared", {"policy.network": "puffer.networks:SmallConv", "env.size": 5}),
     "gym": ("gym:CartPole-v1", {}),
     "own": ("./masked_quiz.c", {"env.dims": 2, "env.agents": 2, "env.idle": 0.2}),
+    "pool": ("pong", SELF_PLAY | {"env.players": 2, "env.max_steps": 12}),
+    "turns": ("leduc", SELF_PLAY | {"collector.mode": "fixed_lag", "policy.network": "lstm"}),
+    "best": ("cartpole", {"eval.interval": 512, "eval.episodes": 16, "eval.env.gravity": 5}),
+    "schedule": ("cartpole", {"schedule.env.gravity": "2..20"}),
+    "scaling": ("./boiler.c", {"env.max_steps": 20}),
+    "convolution": (
+        "squared",
+        {"policy.encoder": "conv", "policy.conv_channels": 4, "env.size": 5},
+    ),
+    "embedding": ("squared", {"policy.encoder": "embedding", "env.size": 5}),
+    "critic": ("pendulum", {"policy.critic_only_inputs": 1, "env.max_steps": 20}),
+    "levels": ("sokoban", {"env.levels": "one.xsb", "env.max_steps": 9}),
+    "pettingzoo": ("pettingzoo:pettingzoo.classic.rps_v2", {"env.max_cycles": 3}),
+    "recipe": ("./rover", {"build.libraries": "none", "build.sources": "rover/map.cpp, gain.c"}),
 }
 LIVE_SOURCE = """\
 def tasks():
@@ -91,23 +107,42 @@ def freeze(name, env, settings):
     safetensors.numpy.save_file(arrays, f"{name}.expected", {"facts": facts})
 
 
-def main(folder):
+def freeze_sweep():
+    flags = [f"--{key}={value}" for key, value in TINY.items()]
+    command = ["puffer", "sweep", "cartpole", "--sweep-dir=sweep", "--sweep.max-runs=2", *flags]
+    subprocess.run(command, check=True)
+    for path in [*Path("sweep").rglob(".lock"), *Path("sweep").rglob("000000000.safetensors")]:
+        path.unlink()
+
+
+def freeze_snapshot(env):
+    with puffer.make(env, 3, seed=5) as envs:
+        envs.reset()
+        envs.step(np.resize([0, 1, 1], envs.num_agents))
+        Path(f"{env}.snapshot").write_bytes(envs.snapshot())
+        np.save(f"{env}.next.npy", envs.step(np.resize([1, 0, 1], envs.num_agents))[0])
+
+
+def main(folder, *names):
     Path(folder, "levels").mkdir(parents=True)
     os.chdir(folder)
-    sources = [shutil.copy(ENVS / name, name) for name in ("chores.c", "quiz.c", "masked_quiz.c")]
+    sources = ("chores.c", "quiz.c", "masked_quiz.c", "gauntlet/boiler.c")
+    copies = [shutil.copy(ENVS / name, ".") for name in sources]
+    shutil.copytree(ENVS / "rover", "rover")
+    Path("gain.c").write_text("float gain(void) { return 2; }\n")
     Path("levels/three.txt").write_text("a\nbb\nccc\n")
+    Path("one.xsb").write_text("######\n#@ $.#\n######\n")
     Path("frozen_source.py").write_text(LIVE_SOURCE)
-    for name, (env, settings) in RUNS.items():
-        freeze(name, env, settings)
-    for source in sources:  # each run has its own copy
+    for name in names or RUNS:
+        freeze(name, *RUNS[name])
+    shutil.rmtree("rover")
+    for source in (*copies, "gain.c"):  # each run has its own copy
         Path(source).unlink()
-    with puffer.make("cartpole", 3, seed=5) as envs:
-        envs.reset()
-        envs.step([0, 1, 1])
-        Path("cartpole.snapshot").write_bytes(envs.snapshot())
-        np.save("cartpole.next.npy", envs.step([1, 0, 1])[0])
+    freeze_sweep()
+    for env in ("cartpole", "connect4"):
+        freeze_snapshot(env)
 
 
 if __name__ == "__main__":
     sys.dont_write_bytecode = True
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -9,18 +9,22 @@ import pytest
 import safetensors
 import torch
 from safetensors.numpy import load_file
-from support import ROOT, rows_of
+from support import ROOT, cli, rows_of
 
 import puffer
 
-every_run = pytest.mark.parametrize(
-    "run", ["tasks", "fixed_lag", "box", "lstm", "conv", "gym", "own"]
-)
+DATA = ROOT / "tests/data"
+RESTARTING = ("gym", "pettingzoo", "recipe")  # their envs have no saved state
 
 
-@pytest.fixture(autouse=True)
-def format_1(in_empty_folder):
-    shutil.copytree(ROOT / "tests/data/format-1", ".", dirs_exist_ok=True)
+def unpack(release):
+    shutil.copytree(DATA / release, ".", dirs_exist_ok=True)
+
+
+@pytest.fixture(params=sorted(DATA.glob("format-*/*.expected")), ids=lambda path: path.stem)
+def run(request):
+    unpack(request.param.parent)
+    return request.param.stem
 
 
 def facts_of(run):
@@ -28,7 +32,6 @@ def facts_of(run):
         return json.loads(file.metadata()["facts"])
 
 
-@every_run
 def test_the_policy_gives_its_recorded_outputs(run):
     policy, state, expected = puffer.load_policy(run), None, load_file(f"{run}.expected")
     for obs in expected["obs"]:
@@ -37,19 +40,17 @@ def test_the_policy_gives_its_recorded_outputs(run):
     np.testing.assert_allclose(values.detach(), expected["values"], atol=1e-5)
 
 
-@every_run
 def test_evaluation_gives_its_recorded_result(run):
     expected, result = facts_of(run)["evaluation"], puffer.evaluate(run, episodes=64)
     assert {key: result[key] for key in expected} == pytest.approx(expected, rel=1e-3)
 
 
-@every_run
 def test_a_resume_goes_where_the_release_went(run, caplog):
     history, expected = rows_of(f"{run}/metrics.jsonl"), facts_of(run)["resumed"]
     budget = {"train.total_timesteps": history[-1]["agent_steps"] + 200}
     summary = puffer.train(None, budget, resume=run)
     assert rows_of(f"{run}/metrics.jsonl")[: len(history)] == history
-    assert ("restart" in caplog.text) == (run == "gym") and "dropped" not in caplog.text
+    assert ("restart" in caplog.text) == (run in RESTARTING) and "dropped" not in caplog.text
     for key in expected:
         if key.startswith(("agent_steps", "epoch", "episodes", "env/", "tasks/")):
             assert summary[key] == pytest.approx(expected[key], rel=1e-3), key
@@ -59,12 +60,24 @@ def test_a_resume_goes_where_the_release_went(run, caplog):
 
 
 def test_a_trained_run_keeps_its_skill(caplog):
+    unpack("format-1")
     assert puffer.evaluate("cartpole")["score"] > 100
     summary = puffer.train(None, {"train.total_timesteps": 102_400}, resume="cartpole")
     assert summary["epoch"] == 200 and summary["env/score"] > 100 and not caplog.text
 
 
-def test_a_snapshot_goes_on_as_it_did():
-    with puffer.make("cartpole", 3) as envs:
-        envs.restore(Path("cartpole.snapshot").read_bytes())
-        np.testing.assert_allclose(envs.step([1, 0, 1])[0], np.load("cartpole.next.npy"), atol=1e-6)
+@pytest.mark.parametrize(
+    "path", sorted(DATA.glob("format-*/*.snapshot")), ids=lambda path: path.stem
+)
+def test_a_snapshot_goes_on_as_it_did(path):
+    with puffer.make(path.stem, 3) as envs:
+        envs.restore(path.read_bytes())
+        obs = envs.step(np.resize([1, 0, 1], envs.num_agents))[0]
+    np.testing.assert_allclose(obs, np.load(path.with_suffix(".next.npy")), atol=1e-6)
+
+
+def test_a_sweep_goes_on():
+    unpack("format-1-added-keys")
+    result = cli("sweep", "--config=sweep/best.ini", "--sweep-dir=sweep", "--sweep.max-runs=3")
+    assert result.returncode == 0 and result.stdout.startswith("trial 2 "), result.stderr
+    assert puffer.evaluate("sweep/trials/0001/run")["score"] > 10

@@ -1,0 +1,1 @@
+float gain(void) { return 2; }
