@@ -8,8 +8,8 @@ from puffer.config.entries import Entry
 from puffer.config.flags import entries_from
 from puffer.config.opening import open_library
 from puffer.errors import BadInput
+from puffer.store.files import user_path
 from puffer.system.imports import distinct_name_of, name_of
-from puffer.system.storage import user_path
 from puffer.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks
 from puffer.vector.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter, WrongType
 from puffer.vector.threads import start_pool
@@ -92,9 +92,9 @@ def evaluate(
     env: StrPath | Callable[..., Any] | None = None,
 ) -> dict[str, float]:
     """Does what `puffer eval` does. Gives `episodes`, and the means of `score` and the rest."""
-    from puffer.runs.folder import find_weights
     from puffer.runs.playing.episodes import play_episodes, play_tasks
     from puffer.runs.playing.saved_player import saved_player
+    from puffer.store.run_folder import find_weights
 
     weights = find_weights(os.fspath(run))
     player = saved_player(weights, _reference(env), _entries(settings), greedy=greedy)
@@ -107,7 +107,7 @@ def load_policy(run: StrPath = "latest") -> "Policy":
     """Gives the policy of a run, a checkpoint or a weights file, as a torch module on the CPU."""
     from puffer.policy.files import read_policy
     from puffer.policy.module import loaded_policy
-    from puffer.runs.folder import find_weights
+    from puffer.store.run_folder import find_weights
 
     architecture, weights, *_ = read_policy(find_weights(os.fspath(run)))
     return loaded_policy(architecture, weights)

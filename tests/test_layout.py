@@ -7,7 +7,7 @@ import re
 from support import ROOT
 
 LAYERS = """__init__ __main__ cli adapters sweep api export runs training learning experience
-policy report config tasks vector building _core system errors networks""".split()  # noqa: SIM905
+policy report config tasks vector building _core store system errors networks""".split()  # noqa: SIM905
 C_LAYERS = ["train", "nn", "vec", "system", "puffer"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path

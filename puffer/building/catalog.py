@@ -9,7 +9,7 @@ from puffer.building import pufferlib
 from puffer.building.compiler import CXX_SUFFIXES
 from puffer.building.includes import BUNDLED, expanded
 from puffer.errors import BadInput, suggestion
-from puffer.system.storage import user_path
+from puffer.store.files import user_path
 
 DEFAULT_ENV_FILE = BUNDLED / "default_env"
 MUJOCO = BUNDLED / "envs" / "mujoco"

@@ -14,7 +14,7 @@ from puffer.building.compiler import CXX_SUFFIXES, rpath_flags
 from puffer.building.includes import BUNDLED, included_names, read_source
 from puffer.building.recipe import Recipe
 from puffer.errors import BadInput
-from puffer.system.storage import user_path
+from puffer.store.files import user_path
 
 HEADERS = BUNDLED / "include" / "pufferlib"
 RAYLIB_FILE = BUNDLED / "raylib"  # the folder that was last named to build.sh

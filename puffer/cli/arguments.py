@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from puffer.config.entries import Entry
 from puffer.config.flags import split_flags
 from puffer.errors import BadInput
-from puffer.system.storage import user_path
+from puffer.store.files import user_path
 from puffer.vector.parameters import Parameter
 
 

@@ -18,7 +18,7 @@ from puffer.config.ini import read_ini
 from puffer.config.opening import build_options
 from puffer.errors import BadInput
 from puffer.report import formats
-from puffer.runs.folder import RUNS, RunFolder
+from puffer.store.run_folder import RUNS, RunFolder
 from puffer.vector.parameters import Parameter
 
 TIMEOUT = Parameter(float, 10.0, "seconds that one step may take", 0.01, 10**6)

@@ -17,8 +17,8 @@ from puffer.config.entries import Entry
 from puffer.config.resolve import resolve
 from puffer.errors import BadInput
 from puffer.report import formats
-from puffer.runs.folder import RUNS, RunFolder
 from puffer.runs.speed import stepping_speed
+from puffer.store.run_folder import RUNS, RunFolder
 from puffer.vector.contract import Contract, NotApplicable
 from puffer.vector.library import EnvLibrary
 from puffer.vector.native import NativeEnvs

@@ -13,7 +13,7 @@ from puffer.export.page import web_page
 from puffer.policy.files import read_policy
 from puffer.report import formats
 from puffer.runs.playing.saved_player import saved_player
-from puffer.system.storage import user_path, writing
+from puffer.store.files import user_path, writing
 
 SUFFIXES = {"c": ".h", "onnx": ".onnx", "web": ".html"}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from puffer.cli.arguments import Parser
 from puffer.errors import BadInput
-from puffer.system.storage import writing
+from puffer.store.files import writing
 from puffer.vector.parameters import Parameter
 
 TEMPLATE = Path(__file__).with_name("template")

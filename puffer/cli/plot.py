@@ -6,8 +6,8 @@ from puffer.cli.arguments import Parser
 from puffer.report import formats
 from puffer.report.history import metric_key, read_history
 from puffer.report.plots import plot_runs
-from puffer.runs.folder import RunFolder
-from puffer.system.storage import user_path
+from puffer.store.files import user_path
+from puffer.store.run_folder import RunFolder
 
 
 def main(arguments: list[str]) -> int:

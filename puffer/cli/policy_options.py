@@ -8,8 +8,8 @@ from puffer.cli.arguments import Parser
 from puffer.config.entries import Entry
 from puffer.config.envs import env_name
 from puffer.errors import BadInput
-from puffer.runs.folder import RunFolder, find_weights
-from puffer.system.storage import user_path
+from puffer.store.files import user_path
+from puffer.store.run_folder import RunFolder, find_weights
 from puffer.vector.parameters import Parameter
 
 FRAMES = Parameter(int, 300, "in the GIF", 1, 10**6)

@@ -14,10 +14,10 @@ from puffer.errors import BadInput
 from puffer.report import formats
 from puffer.report.intervals import mean_with_margin
 from puffer.report.log import finite
-from puffer.runs.folder import SUMMARY, RunFolder
 from puffer.runs.request import Request
+from puffer.store.files import user_path, writing
+from puffer.store.run_folder import SUMMARY, RunFolder
 from puffer.system.machine import usable_cpus
-from puffer.system.storage import user_path, writing
 from puffer.training.ranks import under_torchrun
 
 MAX_SEEDS = 10_000

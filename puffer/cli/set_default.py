@@ -11,7 +11,7 @@ from puffer.building.pufferlib import RAYLIB_FILE
 from puffer.cli.console import complain
 from puffer.config.opening import build_options
 from puffer.errors import BadInput, RunFailed
-from puffer.system.storage import user_path
+from puffer.store.files import user_path
 
 
 def main(env: str, raylib: str) -> int:

@@ -10,9 +10,9 @@ from puffer.config.resolve import resolve
 from puffer.config.schema import Config
 from puffer.errors import RunFailed
 from puffer.report import formats
+from puffer.store.files import user_path
 from puffer.sweep.outcomes import Outcome, winner
 from puffer.sweep.study import Sweep
-from puffer.system.storage import user_path
 from puffer.vector.parameters import Parameter
 
 WORKERS = Parameter(int, 1, "trials at once, sharing the CPUs", 1, 1024)

@@ -17,7 +17,7 @@ from puffer.report.log import Reporter, RunInfo, dict_get_default, finite
 from puffer.runs.request import Request
 from puffer.runs.session import Summary, train_run
 from puffer.runs.stop_signals import deferred_by_watchdog
-from puffer.system.storage import user_path
+from puffer.store.files import user_path
 from puffer.training.ranks import under_torchrun
 from puffer.vector.parameters import Parameter
 

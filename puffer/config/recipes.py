@@ -9,7 +9,7 @@ from pathlib import Path
 from puffer.building.recipe import KEYS, Recipe
 from puffer.config.entries import Entry
 from puffer.errors import BadInput, suggestion
-from puffer.system.storage import user_path
+from puffer.store.files import user_path
 from puffer.vector.parameters import Parameter
 
 _HELP = {

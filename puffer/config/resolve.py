@@ -28,9 +28,9 @@ from puffer.config.schema import (
 )
 from puffer.config.task_sets import absolute_pattern, checked_set
 from puffer.errors import BadInput, suggestion
+from puffer.store.files import user_path
 from puffer.system.machine import usable_cpus
 from puffer.system.sizes import round_up
-from puffer.system.storage import user_path
 from puffer.vector.library import EnvLibrary
 
 logger = logging.getLogger("puffer")

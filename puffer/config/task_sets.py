@@ -7,7 +7,7 @@ from typing import NamedTuple
 from puffer.config.entries import Entry
 from puffer.config.schema import TaskSetSettings
 from puffer.errors import BadInput
-from puffer.system.storage import user_path
+from puffer.store.files import user_path
 from puffer.tasks.sources import MAX_SEED
 from puffer.vector.levels import matching_files, patterns_under
 

@@ -12,7 +12,7 @@ from puffer.policy.architecture import Architecture
 from puffer.policy.packing import packing_of
 from puffer.policy.placement import state_size
 from puffer.policy.weights import PackedWeights, Weights
-from puffer.system.state import State
+from puffer.store.state import State
 from puffer.vector.rows import aligned_zeros
 
 LEARNER = 0

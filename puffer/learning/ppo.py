@@ -17,7 +17,7 @@ from puffer.learning.normalizers import AutoStandardizer, RewardScaler, Scaling,
 from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Version
 from puffer.report.log import Log
-from puffer.system.state import State
+from puffer.store.state import State
 from puffer.vector.rows import aligned_zeros
 
 MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory

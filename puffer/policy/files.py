@@ -12,8 +12,8 @@ import safetensors.numpy
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Weights
-from puffer.system.state import read_state
-from puffer.system.tensors import Damaged, tensor_file, verified_header
+from puffer.store.state import read_state
+from puffer.store.tensors import Damaged, tensor_file, verified_header
 
 FORMAT = 1
 

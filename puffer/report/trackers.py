@@ -16,7 +16,7 @@ from puffer._core.bindings import mark_progress
 from puffer.config.schema import Config
 from puffer.errors import import_extra
 from puffer.report.log import Log, Reporter, RunInfo, dict_get_default, recordable
-from puffer.system.storage import Folder
+from puffer.store.files import Folder
 
 MAX_BACKLOG = 10_000  # rows
 CLOSE_SECONDS = 30.0

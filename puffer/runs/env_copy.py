@@ -12,7 +12,7 @@ from puffer.building.pufferlib import BINDING
 from puffer.config.entries import Entry
 from puffer.config.ini import read_ini
 from puffer.config.recipes import format_recipe
-from puffer.system.storage import Folder
+from puffer.store.files import Folder
 from puffer.vector.library import EnvLibrary
 
 NEWEST = Path("env")

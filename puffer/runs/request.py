@@ -15,12 +15,12 @@ from puffer.config.resolve import resolve
 from puffer.config.schema import Config
 from puffer.errors import BadInput
 from puffer.report.announce import announce
-from puffer.runs.checkpoints import newest_checkpoint
-from puffer.runs.folder import RUNS, RunFolder
 from puffer.runs.saved_settings import config_text, has_its_sources, saved_entries, using_copy
 from puffer.runs.warm_start import starting_from
-from puffer.system.state import State
-from puffer.system.storage import Folder
+from puffer.store.checkpoints import newest_checkpoint
+from puffer.store.files import Folder
+from puffer.store.run_folder import RUNS, RunFolder
+from puffer.store.state import State
 
 
 class Earlier(NamedTuple):

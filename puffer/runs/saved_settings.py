@@ -10,8 +10,8 @@ from puffer.config.ini import MAX_BYTES, parse_ini
 from puffer.config.recipes import is_recipe, read_recipe
 from puffer.errors import BadInput
 from puffer.runs.env_copy import copied_recipe, copied_source
-from puffer.runs.folder import CONFIG
-from puffer.system.state import State
+from puffer.store.run_folder import CONFIG
+from puffer.store.state import State
 from puffer.system.text import read_utf8
 from puffer.vector.levels import matching_files, patterns_under
 

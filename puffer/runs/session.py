@@ -13,7 +13,6 @@ from puffer.config.schema import BaseSettings
 from puffer.report.announce import announce
 from puffer.report.log import Log, Reporter, RunInfo
 from puffer.report.trackers import open_trackers
-from puffer.runs.folder import CONFIG, SUMMARY
 from puffer.runs.hooks.base import Hook
 from puffer.runs.hooks.callback import Callback
 from puffer.runs.hooks.evaluation import Evaluating, check_evaluable
@@ -23,8 +22,9 @@ from puffer.runs.hooks.saving import Saving
 from puffer.runs.hooks.source import KeepingSource
 from puffer.runs.request import Earlier, Request
 from puffer.runs.stop_signals import Deferral
-from puffer.system.state import State
-from puffer.system.storage import Folder
+from puffer.store.files import Folder
+from puffer.store.run_folder import CONFIG, SUMMARY
+from puffer.store.state import State
 from puffer.training.ranks import Ranks, under_torchrun
 from puffer.training.trainer import Trainer
 

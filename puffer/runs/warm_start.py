@@ -7,7 +7,7 @@ from puffer.config import pufferlib
 from puffer.config.entries import Entry
 from puffer.config.schema import Config
 from puffer.policy.files import read_policy
-from puffer.runs.folder import find_weights
+from puffer.store.run_folder import find_weights
 
 
 def starting_from(reference: str, config: Config, given: Sequence[Entry]) -> Config:

@@ -13,7 +13,7 @@ from puffer.config.entries import Entry
 from puffer.config.schema import Config
 from puffer.errors import BadInput, RunFailed, import_extra
 from puffer.report.announce import quietly
-from puffer.runs.folder import RunFolder
+from puffer.store.run_folder import RunFolder
 from puffer.sweep.outcomes import Outcome, is_hopeless, score_half_way, winner
 from puffer.sweep.space import SearchSpace
 from puffer.sweep.trial import TrialProcess

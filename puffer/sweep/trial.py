@@ -7,8 +7,8 @@ from pathlib import Path
 from puffer.config.ini import format_ini
 from puffer.config.schema import Config
 from puffer.report.history import read_history, series
-from puffer.runs.folder import RunFolder
-from puffer.system.storage import Folder, writing
+from puffer.store.files import Folder, writing
+from puffer.store.run_folder import RunFolder
 
 
 class TrialProcess:

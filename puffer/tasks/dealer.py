@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from puffer.errors import BadInput
-from puffer.system.state import State
-from puffer.system.storage import Folder
+from puffer.store.files import Folder
+from puffer.store.state import State
 from puffer.tasks import records
 from puffer.tasks.hands import Hands
 from puffer.tasks.live import Live

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from puffer.system.state import State
+from puffer.store.state import State
 from puffer.tasks import records
 
 TASKS_PER_ENV = 7  # waiting; with the one that it plays, an env accounts for at most eight

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 
 from puffer.errors import RunFailed
-from puffer.system.storage import Appender, Folder, writing
+from puffer.store.files import Appender, Folder, writing
 
 Item = int | str  # a seed, or a level's text
 

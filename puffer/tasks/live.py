@@ -12,8 +12,8 @@ import numpy as np
 
 from puffer._core.bindings import address_of, enter_phase, mark_progress
 from puffer.errors import BadInput, RunFailed
-from puffer.system.state import State
-from puffer.system.storage import Folder
+from puffer.store.files import Folder
+from puffer.store.state import State
 from puffer.tasks import records
 from puffer.tasks.journal import Item, Journal
 from puffer.tasks.sources import Source

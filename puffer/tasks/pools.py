@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from puffer.store.state import State
 from puffer.system.machine import check_fits
-from puffer.system.state import State
 
 NORMAL, EASY, HARD = range(3)
 MAX_TASKS = 1 << 27

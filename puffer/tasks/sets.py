@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from puffer.errors import BadInput
-from puffer.system.state import State
+from puffer.store.state import State
 from puffer.tasks import records
 from puffer.tasks.pools import Pools
 from puffer.tasks.sources import Finite, Source

@@ -8,7 +8,7 @@ import numpy as np
 
 from puffer._core.bindings import address_of
 from puffer.errors import BadInput
-from puffer.system.state import State
+from puffer.store.state import State
 from puffer.tasks import records
 from puffer.tasks.pools import MAX_TASKS, Filter, Pools
 from puffer.tasks.shuffle import shuffled

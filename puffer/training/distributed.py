@@ -19,8 +19,8 @@ from puffer.building.isa import current_isa
 from puffer.config.schema import Config
 from puffer.errors import BadInput, RunFailed
 from puffer.policy.torch_setup import prepare_torch
+from puffer.store.state import State, decode_state, encode_state
 from puffer.system.machine import usable_cpus
-from puffer.system.state import State, decode_state, encode_state
 from puffer.training.ranks import Ranks, Summable
 
 POLL = timedelta(seconds=0.2)

@@ -4,7 +4,7 @@ import logging
 
 from puffer.experience.collectors.base import Carry
 from puffer.experience.env_batch import EnvBatch
-from puffer.system.state import State
+from puffer.store.state import State
 
 logger = logging.getLogger("puffer")
 

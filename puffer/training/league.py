@@ -9,7 +9,7 @@ from puffer.config.schema import Config
 from puffer.experience.seating import DRAWS, LEARNER, LOSSES, WINS, Seating, random_player
 from puffer.policy.weights import Weights
 from puffer.report.log import Log
-from puffer.system.state import State
+from puffer.store.state import State
 from puffer.training.progress import Progress
 from puffer.training.ranks import Ranks
 from puffer.training.ratings import Record, expected_score, likeliest_rating

@@ -7,7 +7,7 @@ import numpy as np
 
 from puffer.config.schema import TrainSettings
 from puffer.report.log import Log, dict_get_default
-from puffer.system.state import State
+from puffer.store.state import State
 from puffer.vector.episodes import episode_means
 
 RECENT_EPISODES = 100

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from puffer.config.schema import Config
 from puffer.report.log import Log, dict_get_default
+from puffer.store.state import State
 from puffer.system.machine import usable_cpus
-from puffer.system.state import State
 
 Summable = TypeVar("Summable")
 

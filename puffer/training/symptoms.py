@@ -7,7 +7,7 @@ import numpy as np
 from puffer.config.schema import Config
 from puffer.experience.rollout import Rollout
 from puffer.report.log import Log, dict_get_default
-from puffer.system.state import State
+from puffer.store.state import State
 from puffer.training.progress import Progress
 
 EVERY = 4  # epochs

@@ -6,7 +6,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.report.log import Log
-from puffer.system.state import State
+from puffer.store.state import State
 
 
 class Timings:

@@ -27,8 +27,8 @@ from puffer.policy.weights import Weights
 from puffer.report.announce import announce
 from puffer.report.formats import several
 from puffer.report.log import Log
-from puffer.system.state import State
-from puffer.system.storage import Folder
+from puffer.store.files import Folder
+from puffer.store.state import State
 from puffer.tasks.sources import Shard
 from puffer.training.env_state import save_envs, start_or_restore_envs
 from puffer.training.league import League

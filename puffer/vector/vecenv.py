@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from puffer._core import bindings
 from puffer.errors import BadInput
-from puffer.system.state import decode_state, encode_state
-from puffer.system.tensors import Damaged
+from puffer.store.state import decode_state, encode_state
+from puffer.store.tensors import Damaged
 from puffer.vector.actions import checked_actions
 from puffer.vector.episodes import episode_means
 from puffer.vector.native import NativeEnvs

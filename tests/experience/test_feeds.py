@@ -24,7 +24,7 @@ from puffer.config.schema import CollectorSettings
 from puffer.experience.collectors.base import Collector
 from puffer.experience.feeds.window import WindowFeed
 from puffer.policy.weights import Version
-from puffer.system.state import decode_state, encode_state
+from puffer.store.state import decode_state, encode_state
 
 RUN = SMALL | KEEP_ALL
 BACKGROUND = ["fixed_lag", "window"]

@@ -10,8 +10,8 @@ from support import SMALL, cli
 
 import puffer
 from puffer.export.page import web_page
-from puffer.runs.folder import find_weights
 from puffer.runs.playing.saved_player import saved_player
+from puffer.store.run_folder import find_weights
 
 pytest.importorskip("ziglang")
 playwright = pytest.importorskip("playwright.sync_api")

@@ -24,7 +24,7 @@ from support import (
 )
 
 import puffer
-from puffer.runs.checkpoints import newest_checkpoint
+from puffer.store.checkpoints import newest_checkpoint
 
 RUN = SMALL | KEEP_ALL
 LONGER = {"train.total_timesteps": 4096}

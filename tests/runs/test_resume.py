@@ -21,9 +21,9 @@ from support import (
 )
 
 import puffer
-from puffer.runs.checkpoints import newest_checkpoint
-from puffer.runs.folder import RunFolder
-from puffer.system.state import decode_state, encode_state
+from puffer.store.checkpoints import newest_checkpoint
+from puffer.store.run_folder import RunFolder
+from puffer.store.state import decode_state, encode_state
 
 RUN = SMALL | KEEP_ALL
 VARIANTS = {

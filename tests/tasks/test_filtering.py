@@ -8,7 +8,7 @@ import pytest
 from support import CHORES, KEEP_ALL, SMALL, checkpoints_of, played, rewind, task_set, trained
 
 import puffer
-from puffer.system.state import decode_state, encode_state
+from puffer.store.state import decode_state, encode_state
 from puffer.tasks.pools import EASY, HARD, NORMAL, Filter, Pools, recycle_oldest
 
 RUN = SMALL | {"trace_episodes": True, "tasks.retest_fraction": 0, "tasks.min_episodes": 2}

@@ -21,7 +21,7 @@ from support import (
 )
 
 import puffer
-from puffer.system.state import decode_state, encode_state
+from puffer.store.state import decode_state, encode_state
 from puffer.tasks import records
 from puffer.tasks.sets import share_out
 from puffer.tasks.shuffle import shuffled

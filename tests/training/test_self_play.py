@@ -32,7 +32,7 @@ from puffer.errors import BadInput
 from puffer.experience.seating import teams_of
 from puffer.policy.files import policy_file, read_description
 from puffer.policy.weights import Version
-from puffer.runs.checkpoints import newest_checkpoint
+from puffer.store.checkpoints import newest_checkpoint
 from puffer.training.ratings import Record, expected_score, likeliest_rating
 
 ON = SMALL | {"selfplay.enabled": True}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from puffer.experience.collectors.base import Collector
 from puffer.experience.rollout import Rollout
 from puffer.policy.weights import Version
-from puffer.system.state import State
+from puffer.store.state import State
 
 
 class Feed:

@@ -10,7 +10,7 @@ from puffer.experience.feeds.base import Feed, SyncFeed
 from puffer.experience.feeds.fixed_lag import FixedLagFeed
 from puffer.experience.feeds.window import NoThreads, WindowFeed
 from puffer.policy.weights import Version
-from puffer.system.state import State
+from puffer.store.state import State
 
 logger = logging.getLogger("puffer")
 

@@ -10,7 +10,7 @@ from puffer.experience.feeds.background import BackgroundThreads
 from puffer.experience.feeds.base import Feed
 from puffer.experience.rollout import Rollout
 from puffer.policy.weights import Version
-from puffer.system.state import State
+from puffer.store.state import State
 
 
 class _Collected(NamedTuple):

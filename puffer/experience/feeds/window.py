@@ -16,7 +16,7 @@ from puffer.experience.feeds.base import Feed
 from puffer.experience.feeds.staleness import StalenessBuffer
 from puffer.experience.rollout import Rollout, Segment
 from puffer.policy.weights import Version
-from puffer.system.state import State
+from puffer.store.state import State
 
 EVICTIONS_TO_REPORT = 5  # of one block's segments, with none learned from in between
 

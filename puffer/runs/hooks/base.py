@@ -1,7 +1,7 @@
 """What every hook is asked, and when one that counts steps falls due."""
 
 from puffer.report.log import Log
-from puffer.system.state import State
+from puffer.store.state import State
 from puffer.training.progress import Progress
 
 

@@ -16,14 +16,14 @@ from puffer.errors import BadInput
 from puffer.policy.files import policy_file, read_description
 from puffer.report.announce import quietly
 from puffer.report.log import Log, dict_get_default
-from puffer.runs.folder import BEST
 from puffer.runs.hooks.base import Hook, Interval
 from puffer.runs.hooks.saving import description
 from puffer.runs.hooks.source import KeepingSource
 from puffer.runs.playing.episodes import play_episodes
 from puffer.runs.playing.player import Player, with_env
-from puffer.system.state import State
-from puffer.system.storage import Folder
+from puffer.store.files import Folder
+from puffer.store.run_folder import BEST
+from puffer.store.state import State
 from puffer.training.trainer import Trainer
 
 LONGEST_EPISODE = 100_000  # steps; then it reports those that have ended

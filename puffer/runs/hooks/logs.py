@@ -10,10 +10,10 @@ import numpy as np
 
 from puffer.report.log import Log, Reporter, dict_get_default, recordable
 from puffer.report.usage import Usage
-from puffer.runs.folder import METRICS, TRACE
 from puffer.runs.hooks.base import Hook, Interval
-from puffer.system.state import State
-from puffer.system.storage import Appender, Folder
+from puffer.store.files import Appender, Folder
+from puffer.store.run_folder import METRICS, TRACE
+from puffer.store.state import State
 from puffer.training.trainer import Trainer
 
 LOG_SECONDS = 0.1

@@ -8,11 +8,11 @@ from puffer._core import bindings
 from puffer.config.ini import format_ini
 from puffer.learning.ppo import entropy_bonus
 from puffer.policy.files import Origin, describe_policy, policy_file
-from puffer.runs.checkpoints import save_checkpoint
-from puffer.runs.folder import POLICY
 from puffer.runs.hooks.base import Hook
-from puffer.system.state import State
-from puffer.system.storage import Folder
+from puffer.store.checkpoints import save_checkpoint
+from puffer.store.files import Folder
+from puffer.store.run_folder import POLICY
+from puffer.store.state import State
 from puffer.training.trainer import Trainer
 from puffer.vector.library import EnvLibrary
 

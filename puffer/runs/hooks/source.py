@@ -5,8 +5,8 @@ from pathlib import Path
 
 from puffer.runs.env_copy import NEWEST, RECIPE, add_copy, copied_source, files_of, files_unlike
 from puffer.runs.hooks.base import Hook
-from puffer.system.state import State
-from puffer.system.storage import Folder, writing
+from puffer.store.files import Folder, writing
+from puffer.store.state import State
 from puffer.training.trainer import Trainer
 from puffer.vector.library import EnvLibrary
 

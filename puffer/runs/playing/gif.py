@@ -8,8 +8,8 @@ import numpy as np
 
 from puffer.errors import BadInput, import_extra
 from puffer.runs.playing.player import Player
+from puffer.store.files import writing
 from puffer.system.machine import check_fits
-from puffer.system.storage import writing
 
 PALETTE_SAMPLES = 8
 FASTEST_DELAY = 20  # ms; viewers slow down anything faster

@@ -11,8 +11,6 @@ from puffer.config.resolve import resolve
 from puffer.errors import BadInput
 from puffer.policy.files import PolicyFile, read_policy
 from puffer.policy.weights import Version
-from puffer.runs.checkpoints import newest_checkpoint
-from puffer.runs.folder import RUNS, RunFolder
 from puffer.runs.playing.player import Player, with_env
 from puffer.runs.saved_settings import (
     config_text,
@@ -21,6 +19,8 @@ from puffer.runs.saved_settings import (
     saved_entries,
     using_copy,
 )
+from puffer.store.checkpoints import newest_checkpoint
+from puffer.store.run_folder import RUNS, RunFolder
 
 
 def _settings_of_run(file: PolicyFile) -> list[Entry]:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from puffer.errors import BadInput, RunFailed
-from puffer.system.state import State, read_state, state_file
-from puffer.system.storage import Folder, writing
-from puffer.system.tensors import Damaged
+from puffer.store.files import Folder, writing
+from puffer.store.state import State, read_state, state_file
+from puffer.store.tensors import Damaged
 
 FORMAT = 1
 CHECKPOINTS = Path("checkpoints")

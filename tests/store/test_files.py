@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from puffer.system.state import decode_state, encode_state
-from puffer.system.storage import Folder
-from puffer.system.tensors import read_tensors, tensor_file
+from puffer.store.files import Folder
+from puffer.store.state import decode_state, encode_state
+from puffer.store.tensors import read_tensors, tensor_file
 
 
 def test_the_library_reads_our_tensor_files():

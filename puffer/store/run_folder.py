@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from puffer.errors import BadInput, explained
-from puffer.runs.checkpoints import CHECKPOINTS
-from puffer.system.storage import Folder, user_path
+from puffer.store.checkpoints import CHECKPOINTS
+from puffer.store.files import Folder, user_path
 
 RUNS = Path("runs")
 CONFIG, SUMMARY, POLICY = "config.ini", "summary.json", "policy.safetensors"

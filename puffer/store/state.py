@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from puffer.system.tensors import read_tensors, tensor_file
+from puffer.store.tensors import read_tensors, tensor_file
 
 State = dict[str, Any]
 
