@@ -69,7 +69,7 @@ RUNS = {
     ),
     "embedding": ("squared", {"policy.encoder": "embedding", "env.size": 5}),
     "critic": ("pendulum", {"policy.critic_only_inputs": 1, "env.max_steps": 20}),
-    "levels": ("sokoban", {"env.levels": "one.xsb", "env.max_steps": 9}),
+    "level_file": ("sokoban", {"env.levels": "one.xsb", "env.max_steps": 9}),
     "pettingzoo": ("pettingzoo:pettingzoo.classic.rps_v2", {"env.max_cycles": 3}),
     "recipe": ("./rover", {"build.libraries": "none", "build.sources": "rover/map.cpp, gain.c"}),
 }
