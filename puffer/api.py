@@ -103,14 +103,18 @@ def evaluate(
     return play_episodes(player, EPISODES.check("episodes", episodes))
 
 
-def load_policy(run: StrPath = "latest") -> "Policy":
-    """Gives the policy of a run, a checkpoint or a weights file, as a torch module on the CPU."""
+def load_policy(run: StrPath = "latest", *, network: type | str | None = None) -> "Policy":
+    """Gives the policy of a run, a checkpoint or a weights file, as a torch module on the CPU.
+
+    A file outside its run imports nothing: if it has a network of your own, give that class.
+    """
     from puffer.policy.files import read_policy
     from puffer.policy.module import loaded_policy
     from puffer.store.run_folder import find_weights
 
-    architecture, weights, *_ = read_policy(find_weights(os.fspath(run)))
-    return loaded_policy(architecture, weights)
+    named = network if isinstance(network, str | None) else name_of(network)
+    file = read_policy(find_weights(os.fspath(run)), named)
+    return loaded_policy(file.architecture, file.weights)
 
 
 def _reference(env: StrPath | Callable[..., Any] | None) -> str | None:

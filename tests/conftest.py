@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,11 @@ from puffer.building.isa import supported_isas
 from puffer.building.isa_table import ISAS
 
 os.environ["PUFFER_CACHE"] = str(ROOT / "build" / "test-cache")
+
+# Under nohup, or in the background, these are ignored, and every child would inherit that.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 settings.register_profile(
     "seeded",

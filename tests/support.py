@@ -17,6 +17,7 @@ from puffer._core.bindings import ALL_BUFFERS
 from puffer.config.flags import entries_from
 from puffer.config.resolve import resolve
 from puffer.policy.weights import Version
+from puffer.system.children import start_child
 from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
 
@@ -49,10 +50,17 @@ def new_trainer(env, settings, ranks=None):
     return Trainer(configure(env, settings), ranks or Ranks())
 
 
-def collected(trainer, weights=None, rollouts=1):
-    """The last of some rollouts from new envs."""
+def plain_collector(trainer):
+    """Its rollouts are as they were played: no waiting agent's action moves to the next."""
     trainer.batch.start()
     collector = trainer.make_collector(ALL_BUFFERS)
+    collector.carry.pending = None
+    return collector
+
+
+def collected(trainer, weights=None, rollouts=1):
+    """The last of some rollouts from new envs."""
+    collector = plain_collector(trainer)
     rollout = collector.new_rollout()
     for _ in range(rollouts):
         collector.collect(rollout, Version(0, weights or trainer.learner.version.weights))
@@ -74,7 +82,7 @@ def cli(*arguments, **options):
 
 def spawn(*arguments, command=PUFFER):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*command, *map(str, arguments)], **pipes)
+    return start_child([*command, *map(str, arguments)], **pipes)
 
 
 def python(code, **options):

@@ -19,10 +19,6 @@ PUF_INLINE const void *obs_of(const Inputs *in, const Tile *tile, size_t row) {
     return in->obs + tile->places[row] * puf_obs_bytes(in->net);
 }
 
-PUF_INLINE bool is_blank(const Tile *tile, size_t row) {
-    return tile->seen && !tile->seen[tile->places[row]];
-}
-
 PUF_INLINE float raw_at(const void *obs, size_t i, bool bytes) {
     return bytes ? ((const uint8_t *)obs)[i] : ((const float *)obs)[i];
 }
@@ -55,9 +51,7 @@ PUF_INLINE void scale_row(const Inputs *in, const void *obs, bool bytes, float *
 }
 
 PUF_INLINE void load_row(const Inputs *in, const Tile *tile, size_t row, float *to) {
-    if (is_blank(tile, row)) {
-        memset(to, 0, in->inputs * sizeof *to);
-    } else if (in->net->obs_type == PUF_UINT8) {
+    if (in->net->obs_type == PUF_UINT8) {
         scale_row(in, obs_of(in, tile, row), true, to);
     } else {
         scale_row(in, obs_of(in, tile, row), false, to);
@@ -94,7 +88,7 @@ static void load_short_rows(const Inputs *in, const Tile *tile, Rows to) {
 }
 
 static void load_dense(Inputs in, const Tile *tile, Rows to) {
-    if (in.inputs < PUF_LANES && in.net->obs_type == PUF_FLOAT32 && !tile->seen) {
+    if (in.inputs < PUF_LANES && in.net->obs_type == PUF_FLOAT32) {
         load_short_rows(&in, tile, to);
         return;
     }
@@ -120,9 +114,9 @@ static void load_ids(Inputs in, const Tile *tile, const PufLayer *embedding, Row
     const float first = (float)embedding->first, last = (float)(embedding->matrices[0].inputs - 1);
     for (size_t row = 0; row < tile->rows; row++) {
         const void *obs = obs_of(&in, tile, row);
-        const bool blank = is_blank(tile, row), bytes = in.net->obs_type == PUF_UINT8;
+        const bool bytes = in.net->obs_type == PUF_UINT8;
         for (size_t i = 0; i < in.inputs; i++) {
-            const float id = blank ? 0 : raw_at(obs, i, bytes) - first;
+            const float id = raw_at(obs, i, bytes) - first;
             row_of(to, row)[i] = id > last ? last : id > 0 ? id : 0;
         }
     }
@@ -174,7 +168,7 @@ static size_t most_entries(size_t rows, size_t inputs) { return (rows / SPARSE_C
 
 // Gives false as soon as the rows prove too dense to repay it.
 static bool load_sparse(Inputs in, const Tile *tile, Entry *entries, uint32_t *starts) {
-    if (in.inputs < LEAST_SPARSE_INPUTS || tile->seen) return false;
+    if (in.inputs < LEAST_SPARSE_INPUTS) return false;
     float *usual = in.scratch;
     scale_row(&in, in.scaling.usual, false, usual);
     Entry *end = entries;

@@ -110,7 +110,6 @@ typedef struct {
     void *actions;          // [rows][dims] NULL: give the values alone, and keep the state
     float *log_probs;       // [rows]
     float *values;          // [rows] NULL: a critic of its own does not run
-    bool values_idle_rows;  // for values alone: inactive rows get that of a blank observation
 } PufDecision;
 
 // The weights with their gradient and optimizer state, all laid out alike.

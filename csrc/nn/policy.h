@@ -63,17 +63,14 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
                               .scratch = space.scratch,
                               .state = {state, (size_t)net->state_size}};
     const size_t rows = (size_t)decision->rows;
-    const bool some_idle = memchr(decision->active, 0, rows);
-    const bool blanks = some_idle && decision->values_idle_rows;
-    if (some_idle) clear_results(net, decision);
+    if (memchr(decision->active, 0, rows)) clear_results(net, decision);
     Tile *tile = (Tile *)(void *)space.tiles;
-    tile->seen = blanks ? decision->active : NULL;
     memset(tile->fresh, 0, sizeof tile->fresh);
     for (size_t row = 0; row < rows;) {
         size_t count = 0;
         for (; row < rows && count < (size_t)net->tile_rows; row++) {
             tile->places[count] = tile->slots[count] = (uint32_t)row;
-            count += decision->active[row] | blanks;
+            count += decision->active[row];
         }
         tile->rows = count;
         if (count) decide_tile(&pass, &space, tile, decision);

@@ -21,7 +21,6 @@ typedef struct {
     size_t places[PUF_MOST_TILE_ROWS];   // of each row's observation
     uint32_t slots[PUF_MOST_TILE_ROWS];  // of its recurrent state; they rise within one step
     bool fresh[PUF_MOST_TILE_ROWS];      // an episode has ended since the slot's last row
-    const uint8_t *seen;                 // by place; rows where it is 0 are blank. May be NULL
     SparseRows sparse[2];                // for each tower
     _Alignas(64) float floats[];         // [tile_floats]
 } Tile;

@@ -36,7 +36,7 @@ PUF_INLINE unsigned strip_bits(const uint8_t *flags) {
 
 static Tile *empty_tile(void *memory) {
     Tile *tile = memory;
-    tile->rows = 0, tile->seen = NULL;
+    tile->rows = 0;
     return tile;
 }
 

@@ -24,6 +24,7 @@ typedef struct {
     float *final_values;  // of final_obs, where truncated
     uint8_t *terminated, *truncated;
     float *initial_state;  // [segments][rows][state_size]
+    float *last_state;     // the same shape, from before each row's last action; or NULL
 } PufRollout;
 
 typedef struct {

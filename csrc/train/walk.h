@@ -98,8 +98,17 @@ static inline PufDecision valuing(const Walk *walk, int step) {
     };
 }
 
+static inline void keep_last_state(const Walk *walk, const uint8_t *active) {
+    const size_t size = walk->state_size;
+    float *kept = walk->rollout->last_state + walk->segment * (size_t)walk->rollout->rows * size;
+    for (size_t row = 0; row < (size_t)walk->rows; row++) {
+        if (active[row]) memcpy(kept + row * size, walk->state + row * size, size * sizeof(float));
+    }
+}
+
 static inline void decide(const Walk *walk, int step, const PufDraw *draw) {
     PufDecision decision = valuing(walk, step);
+    if (draw && walk->rollout->last_state) keep_last_state(walk, decision.active);
     decision.masks = masks_at(walk, step);
     decision.draw = draw;
     decision.actions = actions_at(walk, step);
@@ -124,11 +133,9 @@ static inline const void *outgoing_actions(const Walk *walk, int step) {
     return outgoing;
 }
 
-// An agent that is waiting for its turn bootstraps from the last value too.
 static inline void finish_values(const Walk *walk) {
     PufDecision earlier = valuing(walk, 0), last = valuing(walk, walk->rollout->horizon);
     earlier.rows = walk->rollout->horizon * walk->rollout->rows;
-    last.values_idle_rows = true;
     if (walk->values_later) run_policy(walk, &earlier);
     run_policy(walk, &last);
 }

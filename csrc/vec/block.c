@@ -3,6 +3,8 @@
 // With its seed, this gives a task the same start in any env of any run.
 #define TASK_STREAM UINT64_MAX
 
+enum { YET_TO_ACT = -1 };  // in `lengths`
+
 void puf_block_lay_out(PufVecBlock *block, PufArena *saved, PufArena *scratch) {
     const PufVariant *variant = block->variant;
     const PufSpec *spec = &variant->spec;
@@ -45,6 +47,15 @@ void puf_block_lay_out(PufVecBlock *block, PufArena *saved, PufArena *scratch) {
     view->spec = spec;
     view->obs_bytes = variant->obs_bytes;
     view->mask_bytes = variant->mask_bytes;
+}
+
+void puf_block_lay_out_held(PufVecBlock *block, PufArena *saved) {
+    const PufVariant *variant = block->variant;
+    if (variant->spec.agents > 1 && variant->env->flags & PUF_IDLE_AGENTS &&
+        variant->metric_count) {
+        const size_t bytes = (size_t)block->rows * sizeof *block->held;
+        block->held = puf_carve(saved, puf_round_up(bytes, PUF_CACHE_LINE));
+    }
 }
 
 static void bind(PufVecBlock *block, const PufRows *out) {
@@ -94,6 +105,10 @@ static inline void begin_episode(PufVecBlock *block, int env) {
     const bool plays = !lacks_task(block);
     if (block->running[env] != plays) set_running(block, env, plays);
     block->env_steps[env] = 0;
+    if (functions->flags & PUF_IDLE_AGENTS) {
+        const int agents = block->variant->spec.agents;
+        for (int i = 0; i < agents; i++) block->lengths[env * agents + i] = YET_TO_ACT;
+    }
     if (block->hand.counts || block->variant->levels.count) {
         reset_to_task(block, env,
                       block->hand.counts && plays ? puf_hand_take(&block->hand, env) : NULL);
@@ -134,6 +149,7 @@ const char *puf_block_reset(PufVecBlock *block, const PufRows *out, const uint8_
         }
         memset(block->returns + env * agents, 0, (size_t)agents * sizeof(double));
         memset(block->lengths + env * agents, 0, (size_t)agents * sizeof(int32_t));
+        if (block->held) memset(block->held + env * agents, 0, (size_t)agents * sizeof(PufHeld));
         begin_episode(block, env);
     }
     return NULL;
@@ -173,33 +189,70 @@ void puf_block_take_own_logs(PufVecBlock *block) {
     }
 }
 
-static inline void log_episode(PufVecBlock *block, int env, int row, const PufEpisode *episode) {
+static inline void ask_for_report(const PufVecBlock *block, int env, const PufEpisode *episode,
+                                  PufReport *report) {
     const PufVariant *variant = block->variant;
-    PufReport report;
-    report.score = (float)episode->total_reward;
-    report.perf = 0;
-    for (int i = 0; i < variant->metric_count; i++) report.metrics[i] = 0;
-    if (variant->env->report) variant->env->report(&block->view, env, episode, &report);
-    if (!variant->env->take_log && (!block->quota || block->finished[row]++ < block->quota)) {
-        add_to_log(block, 1, episode->total_reward, episode->length, &report);
+    report->score = (float)episode->total_reward;
+    report->perf = 0;
+    for (int i = 0; i < variant->metric_count; i++) report->metrics[i] = 0;
+    if (variant->env->report) variant->env->report(&block->view, env, episode, report);
+}
+
+// An agent that sits out whole rounds of its env is not waited for.
+static inline bool is_under_quota(const PufVecBlock *block, int env, int row) {
+    return block->finished[row] < block->quota && block->rounds[env] < block->quota;
+}
+
+static inline void log_episode(PufVecBlock *block, int env, int row, const PufEpisode *episode,
+                               const PufReport *report) {
+    if (!block->variant->env->take_log && (!block->quota || is_under_quota(block, env, row))) {
+        block->finished[row] += block->quota > 0;
+        add_to_log(block, 1, episode->total_reward, episode->length, report);
     }
     if (!block->hand.counts) return;
     PufRecord *record = &block->hand.running[env];
     record->episodes += 1;
     record->total_reward += episode->total_reward;
     record->length += episode->length;
-    record->score += report.score;
-    record->perf += report.perf;
+    record->score += report->score;
+    record->perf += report->perf;
+}
+
+// A metric may be the whole game's, so an agent that stays out is asked for those again at the
+// game's end. One that comes back keeps all that it reported.
+static void log_held(PufVecBlock *block, int env, int row, bool game_is_over) {
+    PufHeld *held = &block->held[row];
+    if (!held->is_held) return;
+    if (game_is_over) {
+        PufReport last;
+        ask_for_report(block, env, &held->episode, &last);
+        memcpy(held->report.metrics, last.metrics,
+               (size_t)block->variant->metric_count * sizeof(float));
+    }
+    log_episode(block, env, row, &held->episode, &held->report);
+    held->is_held = false;
+}
+
+static inline PufEpisode episode_of(const PufVecBlock *block, int agent, int row, bool terminated) {
+    return (PufEpisode){.agent = agent,
+                        .length = block->lengths[row] > 0 ? block->lengths[row] : 0,
+                        .max_steps = block->variant->max_steps,
+                        .terminated = terminated,
+                        .total_reward = block->returns[row]};
 }
 
 static inline void end_episode(PufVecBlock *block, const PufRows *out, int env, int agent,
                                int row) {
-    const PufEpisode episode = {.agent = agent,
-                                .length = block->lengths[row],
-                                .max_steps = block->variant->max_steps,
-                                .terminated = out->terminated[row],
-                                .total_reward = block->returns[row]};
-    log_episode(block, env, row, &episode);
+    const PufEpisode episode = episode_of(block, agent, row, out->terminated[row]);
+    if (block->held && !block->active[row]) {
+        PufHeld *held = &block->held[row];
+        held->is_held = true, held->episode = episode;
+        ask_for_report(block, env, &episode, &held->report);
+    } else {
+        PufReport report;
+        ask_for_report(block, env, &episode, &report);
+        log_episode(block, env, row, &episode, &report);
+    }
     if (!(out->truncations_only && episode.terminated)) {
         const size_t bytes = (size_t)block->view.obs_bytes;
         memcpy(out->final_obs + (size_t)row * bytes, out->obs + (size_t)row * bytes, bytes);
@@ -277,27 +330,30 @@ __attribute__((flatten)) static void settle_single_agents(PufVecBlock *block, co
     }
 }
 
-// An agent's episode opens with its first action. From then on it is paid and can end, whether it
-// acts or waits for its turn.
+// An agent's episode opens with its first action, or with its first reward in a new game. From then
+// on it is paid and can end, whether it acts or waits for its turn.
 static void settle_env(PufVecBlock *block, const PufRows *out, int env) {
     const int agents = block->variant->spec.agents, first = env * agents;
     const bool done = agents == 1 ? out->terminated[env] : block->view.done[env];
     const bool out_of_time = ++block->env_steps[env] >= block->variant->max_steps;
     for (int row = first; row < first + agents; row++) {
-        block->lengths[row] += block->acted[row];
-        const bool open = block->lengths[row] > 0;
-        if (!open) out->rewards[row] = 0;
+        int32_t *length = &block->lengths[row];
+        if (block->acted[row]) *length = *length > 0 ? *length + 1 : 1;
+        if (block->acted[row] && block->held) log_held(block, env, row, false);
+        if (!*length) out->rewards[row] = 0;
         block->returns[row] += out->rewards[row];
+        const bool open = *length > 0 || block->returns[row] != 0;
         out->terminated[row] = open && (out->terminated[row] || done);
         out->truncated[row] = open && out_of_time && !out->terminated[row];
         if (out->terminated[row] || out->truncated[row]) {
             end_episode(block, out, env, row - first, row);
         }
     }
-    if (done || out_of_time) {
-        if (block->quota && !block->variant->env->take_log) block->rounds[env]++;
-        end_env(block, env);
-    }
+    if (!done && !out_of_time) return;
+    for (int row = first; block->held && row < first + agents; row++)
+        log_held(block, env, row, true);
+    if (block->quota && !block->variant->env->take_log) block->rounds[env]++;
+    end_env(block, env);
 }
 
 void puf_block_step(PufVecBlock *block, const PufRows *out) {
@@ -323,11 +379,22 @@ void puf_block_step(PufVecBlock *block, const PufRows *out) {
     }
 }
 
-// An agent that sits out whole rounds of its env is not waited for.
 bool puf_block_met_quota(const PufVecBlock *block) {
     for (int row = 0; row < block->rows; row++) {
-        const int32_t rounds = block->rounds[row / block->variant->spec.agents];
-        if (block->finished[row] < block->quota && rounds < block->quota) return false;
+        if (is_under_quota(block, row / block->variant->spec.agents, row)) return false;
     }
     return true;
+}
+
+void puf_block_cut_episodes(PufVecBlock *block) {
+    const int agents = block->variant->spec.agents;
+    for (int row = 0; row < block->rows; row++) {
+        const int env = row / agents;
+        if (block->held) log_held(block, env, row, true);
+        if (block->lengths[row] <= 0 || !is_under_quota(block, env, row)) continue;
+        const PufEpisode episode = episode_of(block, row % agents, row, false);
+        PufReport report;
+        ask_for_report(block, env, &episode, &report);
+        add_to_log(block, 1, episode.total_reward, episode.length, &report);
+    }
 }

@@ -30,6 +30,13 @@ typedef struct {
     uint64_t seed, stream;
 } PufSeed;
 
+// The episode of an agent that is out of a game which goes on.
+typedef struct {
+    bool is_held;
+    PufEpisode episode;
+    PufReport report;
+} PufHeld;
+
 typedef struct {
     _Alignas(PUF_CACHE_LINE) PufBlock view;  // what the env sees
     const PufVariant *variant;
@@ -48,16 +55,19 @@ typedef struct {
     int32_t *resting;    // how many envs are not running
     double *log;         // [PUF_LOG_SIZE]
     double *returns;     // [padded_rows]
-    int32_t *lengths;    // [padded_rows] 0: the agent has no episode under way
+    int32_t *lengths;    // [padded_rows] 0: its last episode ended; -1: it has yet to act
     int32_t *finished;   // [padded_rows] episodes, counted under a quota
     int32_t *env_steps;  // [envs] unused where they equal `lengths`
     int32_t *rounds;     // [envs] as `finished`
     uint8_t *running;    // [padded envs]
     uint8_t *active;     // [padded_rows] the agent acts in the next step
+    PufHeld *held;       // [rows] apart from `memory`; NULL unless the env needs it
 } PufVecBlock;
 
 // Points the block at its share of the two arenas, given `variant` and `view.envs`.
 void puf_block_lay_out(PufVecBlock *block, PufArena *saved, PufArena *scratch);
+// Only an env whose agents may sit out, and which has metrics of its own, takes any room for this.
+void puf_block_lay_out_held(PufVecBlock *block, PufArena *saved);
 
 // Starts new episodes where `chosen[env]` is set, from `seeds[env]` if there are seeds. Seeding
 // without a choice also forgets the block's history. Gives NULL, or the env's error.
@@ -70,6 +80,9 @@ void puf_block_step(PufVecBlock *block, const PufRows *out);
 // Adds to `log` what an env with a log of its own has gathered.
 void puf_block_take_own_logs(PufVecBlock *block);
 bool puf_block_met_quota(const PufVecBlock *block);
+// Logs the episodes under way that the quota still waits for, as if their time had run out. The
+// block must be seeded again before it steps.
+void puf_block_cut_episodes(PufVecBlock *block);
 void puf_block_close(PufVecBlock *block);
 
 #endif

@@ -4,8 +4,8 @@
 
 #include "variant.h"
 
-// Copies the descriptor into `env`; fields that the object predates stay zero. Gives NULL, or a
-// reason that is valid until this thread's next call. The object is never unloaded.
-const char *puf_library_load(const char *path, PufEnv *env);
+// Copies the descriptor into `env`, and gives dlopen's `handle`. Gives NULL, or a reason that is
+// valid until this thread's next call.
+const char *puf_library_load(const char *path, bool links_libraries, void **handle, PufEnv *env);
 
 #endif

@@ -24,6 +24,7 @@ size_t puf_vec_block_bytes(const PufVariant *variant, int envs) {
     PufVecBlock block = {.variant = variant, .view.envs = envs};
     PufArena saved = {0}, scratch = {0};
     puf_block_lay_out(&block, &saved, &scratch);
+    puf_block_lay_out_held(&block, &saved);
     return sizeof block + saved.used + scratch.used;
 }
 
@@ -41,6 +42,7 @@ static size_t lay_out_blocks(PufVec *vec) {
         env += block->view.envs;
         row += block->rows;
     }
+    for (int i = 0; i < vec->plan.block_count; i++) puf_block_lay_out_held(&vec->blocks[i], &saved);
     vec->memory_bytes = saved.used;
     return scratch.used;
 }
@@ -280,6 +282,10 @@ void puf_vec_set_variant(PufVec *vec, int index, const PufVariant *variant) {
 
 void puf_vec_set_quota(PufVec *vec, int32_t episodes) {
     for (int i = 0; i < vec->plan.block_count; i++) vec->blocks[i].quota = episodes;
+}
+
+void puf_vec_cut_episodes(PufVec *vec) {
+    for (int i = 0; i < vec->plan.block_count; i++) puf_block_cut_episodes(&vec->blocks[i]);
 }
 
 int64_t puf_vec_count_resting(const PufVec *vec) {

@@ -83,6 +83,7 @@ void puf_vec_set_hands(PufVec *vec, PufHand first, int max_envs);
 // The block's envs go on under other parameters, with the same spaces and sizes.
 void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant);
 void puf_vec_set_quota(PufVec *vec, int32_t episodes);
+void puf_vec_cut_episodes(PufVec *vec);
 int64_t puf_vec_count_resting(const PufVec *vec);
 bool puf_vec_met_quota(const PufVec *vec);
 void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame);

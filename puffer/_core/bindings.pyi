@@ -36,14 +36,16 @@ class Library:
     summary: str
     parameters: list[tuple[str, int, int, float, float, float, str, str, str]]
     config_size: int
+    handle: int
     state_version: int
     masked: bool
+    idles: bool
     open_parameters: bool
     resets_itself: bool
     snapshots: bool
     renders: bool
     reads_levels: bool
-    def __init__(self, path: bytes) -> None: ...
+    def __init__(self, path: bytes, links_libraries: bool) -> None: ...
     def read_levels(
         self, source: bytes, skip_beyond: int = 0
     ) -> tuple[bytes, bytes, int, int, tuple[int, int, str]]: ...
@@ -89,6 +91,7 @@ class Vec:
     ) -> None: ...
     def set_variants(self, variants: list[Variant]) -> None: ...
     def set_quota(self, episodes: int) -> None: ...
+    def cut_episodes(self) -> None: ...
     def count_resting(self) -> int: ...
     def met_quota(self) -> bool: ...
     def save(self) -> bytes: ...
@@ -129,7 +132,11 @@ class Network:
 
 class Segments:
     def __init__(
-        self, network: Network, arrays: dict[str, np.ndarray], final_period: int
+        self,
+        network: Network,
+        arrays: dict[str, np.ndarray],
+        final_period: int,
+        last_state: np.ndarray,
     ) -> None: ...
     def collect(
         self,

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 cdef extern from "puffer/abi.h":
     enum:
         PUF_MAX_OBS_RANK, PUF_MAX_ACTION_DIMS
-        PUF_MASKS, PUF_OPEN_PARAMS, PUF_RESETS_ITSELF, PUF_NO_SNAPSHOT
+        PUF_MASKS, PUF_IDLE_AGENTS, PUF_OPEN_PARAMS, PUF_RESETS_ITSELF, PUF_NO_SNAPSHOT
         PUF_BOX
     ctypedef enum PufObsType:
         PUF_FLOAT32, PUF_UINT8
@@ -62,7 +62,7 @@ cdef extern from "puffer/abi.h":
         const char *(*take_notice)(const void *config) noexcept
 
 cdef extern from "vec/library.h" nogil:
-    const char *puf_library_load(const char *path, PufEnv *env)
+    const char *puf_library_load(const char *path, bint links_libraries, void **handle, PufEnv *env)
 
 cdef extern from "system/activity.h" nogil:
     enum: PUF_NO_BUFFER, PUF_COMPUTING
@@ -162,6 +162,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant)
     void puf_vec_set_quota(PufVec *vec, int32_t episodes)
     int64_t puf_vec_count_resting(const PufVec *vec)
+    void puf_vec_cut_episodes(PufVec *vec)
     bint puf_vec_met_quota(const PufVec *vec)
     void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
 
@@ -231,6 +232,7 @@ cdef extern from "train/statistics.h" nogil:
         uint8_t *terminated
         uint8_t *truncated
         float *initial_state
+        float *last_state
 
     ctypedef struct PufDiscount:
         float gamma

@@ -4,17 +4,20 @@ cdef class Library:
     cdef c.PufEnv env
     cdef readonly str name, summary
     cdef readonly list parameters
-    cdef readonly size_t config_size
+    cdef readonly size_t config_size, handle
     cdef readonly int state_version
-    cdef readonly bint masked, open_parameters, resets_itself, snapshots, renders, reads_levels
+    cdef readonly bint masked, idles, open_parameters, resets_itself, snapshots, renders, reads_levels
 
-    def __cinit__(self, bytes path):
-        cdef const char *error = c.puf_library_load(path, &self.env)
+    def __cinit__(self, bytes path, bint links_libraries):
+        cdef void *handle
+        cdef const char *error = c.puf_library_load(path, links_libraries, &handle, &self.env)
+        self.handle = <size_t>handle
         if error:
             raise OSError(text(error))
         self.name, self.summary = text(self.env.name), text(self.env.summary)
         self.config_size, self.state_version = self.env.config_size, self.env.state_version
         self.masked = self.env.flags & c.PUF_MASKS
+        self.idles = self.env.flags & c.PUF_IDLE_AGENTS
         self.open_parameters = self.env.flags & c.PUF_OPEN_PARAMS
         self.resets_itself = self.env.flags & c.PUF_RESETS_ITSELF
         self.snapshots = not self.env.flags & c.PUF_NO_SNAPSHOT

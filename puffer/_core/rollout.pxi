@@ -7,9 +7,9 @@ cdef class Segments:
     cdef object borrowed
     cdef size_t steps  # segments * horizon * rows
 
-    def __cinit__(self, Network network not None, dict arrays, int32_t final_period):
+    def __cinit__(self, Network network not None, dict arrays, int32_t final_period, last_state):
         cdef c.PufRollout *r = &self.rollout
-        self.network, self.borrowed = network, tuple(arrays.values())
+        self.network, self.borrowed = network, (*arrays.values(), last_state)
         r.segments, r.horizon, r.rows = arrays["rewards"].shape
         if r.rows % c.PUF_STRIP_ROWS or final_period < 1:
             raise ValueError("a rollout needs whole strips of rows, and a positive final_period")
@@ -32,6 +32,8 @@ cdef class Segments:
             r.initial_state = <float *>address(arrays["initial_state"], 4 * rows * network.state_size)
         else:
             r.initial_state = r.values  # never read; but memcpy may not be given NULL
+        if last_state.size:
+            r.last_state = <float *>address(last_state, 4 * rows * network.state_size)
 
     def collect(self, Vec vec not None, int buffer, weights, uint64_t seed, uint32_t first_agent,
                 bint greedy, steps, state, progress, Seats seats):

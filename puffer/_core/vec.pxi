@@ -237,6 +237,10 @@ cdef class Vec:
         self.check_idle(started=False)
         c.puf_vec_set_quota(self.vec, episodes)
 
+    def cut_episodes(self):
+        self.check_idle(started=True)
+        c.puf_vec_cut_episodes(self.vec)
+
     def count_resting(self):
         self.check_idle(started=True)
         return c.puf_vec_count_resting(self.vec)

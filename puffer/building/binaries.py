@@ -35,6 +35,9 @@ class Binary(NamedTuple):
     style: int = 0  # the version of PufferLib that it is written for
     raylib: Path | None = None
 
+    def shared_libraries(self) -> set[Path]:
+        return {path for path in self.recipe.library_files() if path.suffix != ".a"}
+
 
 def binary_of(source: EnvSource, isa: str, options: BuildOptions) -> Binary:
     isa = ISAS[isa].envs
@@ -78,8 +81,13 @@ class _Build(NamedTuple):
             compiled = compiler.compile_cached(source, own, self.cache, ".o", is_cxx)
             inputs |= compiled.inputs
             linking.append(str(compiled.path))
-        for library in recipe.libraries:
-            linking.append(str(library) if isinstance(library, Path) else f"-l{library}")
+        named = [str(each) if isinstance(each, Path) else f"-l{each}" for each in recipe.libraries]
+        if sys.platform == "linux":
+            # The env's own functions come before the C library's of the same name. It loads every
+            # listed library itself, since they may need each other and know no folder to look in.
+            group = ["-Wl,--push-state,--no-as-needed,--start-group", *named]
+            named = ["-Wl,-Bsymbolic", *group, "-Wl,--end-group,--pop-state"]
+        linking += named
         for folder in dict.fromkeys(each.parent for each in files if each.suffix != ".a"):
             linking += compiler.rpath_flags(folder)
         if any(source.suffix in compiler.CXX_SUFFIXES for source in recipe.sources):

@@ -143,8 +143,7 @@ def prerequisites(rule: str) -> list[str]:
 
 
 def _digest(recipe: str, inputs: dict[str, bytes]) -> str:
-    # The first byte sets these names apart from those of release 0.1.0, which could be stale.
-    digest = hashlib.sha256(b"2" + recipe.encode())
+    digest = hashlib.sha256(recipe.encode())
     for content in inputs.values():
         digest.update(hashlib.sha256(content).digest())
     return digest.hexdigest()[:16]

@@ -22,6 +22,8 @@ BINDING = "binding.c"
 NO_RAYLIB = "raylib was not found: give --raylib=DIR, or install it for pkg-config"
 
 _OBS_TYPE = re.compile(rb"\bobs_t\s*[;=]|define\s+obs_t\b")
+# Its bf16 is a plain uint16_t, so only the source's words tell the two apart.
+_BF16_OBS = re.compile(rb"\bbf16\s+obs_t\b|\bobs_t\s*=?\s*bf16\b|\bbf16\s*\*\s*observations\b")
 _ONLY_IN_CXX = re.compile(rb"\bnullptr\b|std::|\bconstexpr\b|_cast<|include\s*<[a-z_]+>")
 
 
@@ -94,7 +96,7 @@ def _adapter_flags(style: int, text: bytes) -> list[str]:
         flags += ["-Wfatal-errors"]
     if style == 5 and not _OBS_TYPE.search(text.partition(b'pufferenv.h"')[0]):
         flags += ["-DPUF_LATE_OBS_T"]
-    return flags
+    return [*flags, f"-DPUF_BF16_OBS={int(bool(_BF16_OBS.search(text)))}"]
 
 
 def _raylib_folder(named: str | None, source: Path) -> Path | None:

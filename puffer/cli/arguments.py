@@ -42,6 +42,10 @@ class Parser(argparse.ArgumentParser):
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print one JSON object")
 
+    def add_force(self) -> None:
+        help = "replace a file that puffer did not write, or that has been edited since"
+        self.add_argument("--force", action="store_true", help=help)
+
     def error(self, message: str) -> NoReturn:
         raise BadInput(f"{message} (see {self.prog} --help)")
 

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from puffer.config.opening import build_options
 from puffer.errors import BadInput
 from puffer.report import formats
 from puffer.store.run_folder import RUNS, RunFolder
+from puffer.system.children import start_child
 from puffer.vector.parameters import Parameter
 
 TIMEOUT = Parameter(float, 10.0, "seconds that one step may take", 0.01, 10**6)
@@ -46,8 +48,8 @@ def main(arguments: list[str]) -> int:
         "settings": [(entry.key, entry.value, entry.origin) for entry in settings],
         "timeout": options.timeout,
     }
-    checked_binary = binary_of(source, isa, dataclasses.replace(building, flags=flags)).path
-    results = run_child(job | {"binary": str(checked_binary)}, preload)
+    checked = binary_of(source, isa, dataclasses.replace(building, flags=flags))
+    results = run_child(job | {"binary": str(checked.path)}, preload, checked.shared_libraries())
     passed = not any(result["status"] == "FAILED" for result in results)
     if passed:
         results += run_child(job | {"binary": None}, "")
@@ -71,23 +73,28 @@ def sanitizer_runtime() -> tuple[str, tuple[str, ...]]:
     return (str(path), SANITIZE) if path.is_absolute() and path.is_file() else ("", ())
 
 
-def run_child(job: dict[str, Any], preload: str) -> list[dict[str, Any]]:
+def run_child(
+    job: dict[str, Any], preload: str, libraries: Iterable[Path] = ()
+) -> list[dict[str, Any]]:
     cxx = Path(compiler.run(["-print-file-name=libstdc++.so.6"]).strip())
     if preload and cxx.is_absolute():  # or ASan cannot let an exception be thrown
         preload += f":{cxx}"
+    # Under ASan only this puts a library's functions before the C library's of the same name.
+    for path in sorted(libraries) if preload else ():
+        preload += "" if re.search("[ :]", str(path)) else f":{path}"
     variables = {PRELOAD: preload, "ASAN_OPTIONS": "detect_leaks=0:color=never:handle_abort=1"}
     command = [sys.executable, "-m", "puffer.cli.check_child", json.dumps(job)]
-    child = subprocess.run(
-        command, env=os.environ | variables, capture_output=True, text=True, errors="replace"
-    )
-    lines = re.findall(f"{RESULT_PREFIX}(.*)", child.stdout)
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    child = start_child(command, env=os.environ | variables, errors="replace", **pipes)
+    said, complaints = child.communicate()
+    lines = re.findall(f"{RESULT_PREFIX}(.*)", said)
     results = {each["check"]: each for each in map(json.loads, lines)}  # the last word on each
     if refusal := results.get("input"):
         raise BadInput(refusal["detail"])
     if child.returncode:
-        stuck = re.search(r"^Timeout \(.*\)!$", child.stderr, re.MULTILINE)  # from faulthandler
+        stuck = re.search(r"^Timeout \(.*\)!$", complaints, re.MULTILINE)  # from faulthandler
         cause = (
-            re.split(r"\nShadow bytes", child.stderr)[0].strip()
+            re.split(r"\nShadow bytes", complaints)[0].strip()
             or f"it died with status {child.returncode}"
         )
         detail = (

@@ -2,7 +2,7 @@
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result, stdout_reserved
-from puffer.cli.policy_options import add_gif_options, add_run_argument, locate_weights
+from puffer.cli.policy_options import add_gif_options, add_run_argument, gif_output, locate_weights
 from puffer.report.log import recordable
 from puffer.runs.playing.episodes import play_episodes, play_tasks
 from puffer.runs.playing.gif import record_gif
@@ -23,17 +23,19 @@ def main(arguments: list[str]) -> int:
     parser.add_config("an INI laid over the run's own")
     parser.add_argument("--headless", action="store_true", help="accepted: no window ever opens")
     options, settings = parser.parse_with_settings(arguments)
+    gif = gif_output(options)
     with stdout_reserved():
         weights, env = locate_weights(options.run, settings)
         player = saved_player(weights, env, settings, options.config, options.greedy)
-        if options.gif:
-            record_gif(player, options.gif, options.frames, options.every)
+        recording = record_gif(player, options.frames, options.every) if gif else b""
         if options.tasks is None:
             result = play_episodes(player, options.episodes)
         else:
             result = play_tasks(player, options.tasks)
+    if gif:
+        gif.write(recording)
     show_result(
-        {"env": player.config.definition.name, "policy": str(weights)} | recordable(result),
+        {"env": player.config.definition.name, "policy": player.name} | recordable(result),
         options.json,
     )
     return 0

@@ -6,14 +6,15 @@ from pathlib import Path
 from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
 from puffer.cli.policy_options import add_run_argument, locate_weights
-from puffer.config.entries import Entry
+from puffer.config.entries import Entry, last_value
 from puffer.errors import BadInput
 from puffer.export.header import c_header, check_name
 from puffer.export.page import web_page
 from puffer.policy.files import read_policy
 from puffer.report import formats
 from puffer.runs.playing.saved_player import saved_player
-from puffer.store.files import user_path, writing
+from puffer.store.files import user_path
+from puffer.store.outputs import Output
 
 SUFFIXES = {"c": ".h", "onnx": ".onnx", "web": ".html"}
 
@@ -24,15 +25,16 @@ def add_export_options(parser: Parser) -> None:
     parser.add_argument(
         "--greedy", action="store_true", help="a page starts with the likeliest actions"
     )
+    parser.add_force()
 
 
 def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> bytes:
     path, env = locate_weights(options.run, settings)
     if kind == "web":
         return web_page(saved_player(path, env, settings, greedy=options.greedy)).encode()
-    if settings:
-        raise BadInput(f"{settings[0].key} would change nothing: settings apply to --format=web")
-    net, weights, *_ = read_policy(path)
+    if idle := [entry.key for entry in settings if entry.key != "policy.network"]:
+        raise BadInput(f"{idle[0]} would change nothing: settings apply to --format=web")
+    _, net, weights, *_ = read_policy(path, last_value(settings, "policy.network"))
     if kind == "c":
         return c_header(net, weights, options.name).encode()
     from puffer.export.onnx_model import onnx_model
@@ -41,14 +43,14 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
 
 
 def write_export(kind: str, out: Path, options: argparse.Namespace, settings: list[Entry]) -> None:
-    if not out.parent.is_dir() or out.is_dir():
-        raise BadInput(f"cannot write {out}: it must be a file, in a folder that exists")
-    if out.suffix in (".safetensors", ".ini", ".jsonl"):
+    if out.suffix in (".safetensors", ".ini", ".jsonl", ".json"):
         raise BadInput(f"{out} is named as a run's own files are: end it in {SUFFIXES[kind]}")
+    if out.suffix.lower() in set(SUFFIXES.values()) - {SUFFIXES[kind]}:
+        raise BadInput(f"{out} is named as another format's files are: end it in {SUFFIXES[kind]}")
+    output = Output(out, SUFFIXES[kind], options.force)
     with stdout_reserved():
         content = exported(kind, options, settings)
-    with writing(out):
-        out.write_bytes(content)
+    output.write(content)
     print(formats.printable(f"wrote {out} ({len(content) / 1000:,.0f} KB)"))
 
 

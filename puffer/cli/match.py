@@ -2,7 +2,7 @@
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result, stdout_reserved
-from puffer.cli.policy_options import add_gif_options
+from puffer.cli.policy_options import add_gif_options, gif_output
 from puffer.report.log import recordable
 from puffer.runs.playing.gif import record_gif
 from puffer.runs.playing.match import pair_up, play_match
@@ -23,12 +23,16 @@ def main(arguments: list[str]) -> int:
     add_gif_options(parser)
     parser.add_json()
     options, settings = parser.parse_with_settings(arguments)
+    gif = gif_output(options)
     with stdout_reserved():
         a, b = (None if name == "random" else find_weights(name) for name in (options.a, options.b))
         player = pair_up(a, b, settings, options.greedy)
-        if options.gif:
-            record_gif(player, options.gif, options.frames, options.every)
+        recording = record_gif(player, options.frames, options.every) if gif else b""
         result = play_match(player, options.games)
-    names = {"env": player.config.definition.name, "a": str(a or "random"), "b": str(b or "random")}
+    if gif:
+        gif.write(recording)
+    assert player.rival
+    names = {"env": player.config.definition.name, "a": player.name if a else "random"}
+    names["b"] = player.rival.name if b else "random"
     show_result(names | recordable(result), options.json)
     return 0

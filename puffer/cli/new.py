@@ -5,7 +5,7 @@ from pathlib import Path
 
 from puffer.cli.arguments import Parser
 from puffer.errors import BadInput
-from puffer.store.files import writing
+from puffer.store.outputs import write_new_files
 from puffer.vector.parameters import Parameter
 
 TEMPLATE = Path(__file__).with_name("template")
@@ -24,13 +24,12 @@ def main(arguments: list[str]) -> int:
     name, templates = options.name, TEMPLATE.glob(f"{STEMS[options.players, options.cpp]}.*")
     if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise BadInput(f"{name!r} is no name for an env: use letters, digits and _, a letter first")
-    files = {Path(name, name + path.suffix): path for path in sorted(templates)}
-    if taken := [path for path in files if path.exists()]:
-        raise BadInput(f"{taken[0]} already exists")
-    for path, template in files.items():
-        with writing(path):
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(template.read_text().replace('"NAME"', f'"{name}"'))
+    files = {
+        Path(name, name + path.suffix): path.read_bytes().replace(b'"NAME"', f'"{name}"'.encode())
+        for path in sorted(templates)
+    }
+    write_new_files(Path(name), {path.name: content for path, content in files.items()})
+    for path in files:
         print(f"wrote {path}")
     print(f"next: puffer check ./{name} && puffer train ./{name}")
     return 0

@@ -7,6 +7,7 @@ from puffer.report import formats
 from puffer.report.history import metric_key, read_history
 from puffer.report.plots import plot_runs
 from puffer.store.files import user_path
+from puffer.store.outputs import Output
 from puffer.store.run_folder import RunFolder
 
 
@@ -21,7 +22,10 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--metric", help="any key of metrics.jsonl; default: score, or selfplay/elo"
     )
+    parser.add_force()
     options = parser.parse_intermixed_args(arguments)
+    kind = options.out.suffix.lower()
+    output = Output(options.out, kind, options.force)
     histories = {}
     for name in options.runs:
         seeds = RunFolder(user_path(name)).seeds() if name != "latest" else []
@@ -29,8 +33,7 @@ def main(arguments: list[str]) -> int:
         label = f"{name} ({formats.several(len(seeds), 'seed')})" if seeds else str(runs[0].path)
         histories[label] = [read_history(run.metrics) for run in runs]
     rated = all(rows and "selfplay/elo" in rows[-1] for runs in histories.values() for rows in runs)
-    plot_runs(
-        histories, metric_key(options.metric or ("selfplay/elo" if rated else "score")), options.out
-    )
+    metric = metric_key(options.metric or ("selfplay/elo" if rated else "score"))
+    output.write(plot_runs(histories, metric, kind.removeprefix(".")))
     print(formats.printable(f"wrote {options.out}"))
     return 0

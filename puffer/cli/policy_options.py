@@ -1,14 +1,16 @@
 """What the commands that take a trained policy share."""
 
+import argparse
 import os
 from pathlib import Path
 
 from puffer.building.catalog import SOURCE_SUFFIXES
 from puffer.cli.arguments import Parser
-from puffer.config.entries import Entry
+from puffer.config.entries import Entry, last_value
 from puffer.config.envs import env_name
 from puffer.errors import BadInput
 from puffer.store.files import user_path
+from puffer.store.outputs import Output
 from puffer.store.run_folder import RunFolder, find_weights
 from puffer.vector.parameters import Parameter
 
@@ -22,19 +24,26 @@ def add_run_argument(parser: Parser) -> None:
 
 
 def add_gif_options(parser: Parser) -> None:
-    parser.add_argument("--gif", type=user_path, metavar="FILE", help="also record the play")
+    parser.add_argument("--gif", type=user_path, metavar="FILE.gif", help="also record the play")
     parser.add_number("frames", FRAMES)
     parser.add_number("every", EVERY)
+    parser.add_force()
+
+
+def gif_output(options: argparse.Namespace) -> Output | None:
+    if options.gif and options.gif.suffix.lower() != ".gif":
+        raise BadInput(f"--gif takes the file to write, which must end in .gif: not {options.gif}")
+    return Output(options.gif, ".gif", options.force) if options.gif else None
 
 
 def locate_weights(target: str, settings: list[Entry]) -> tuple[Path, str | None]:
-    """Gives the weights, and the env if `target` names one."""
-    named = [str(entry.value) for entry in settings if entry.key == "base.load_model_path"]
-    is_weights = os.path.isfile(target) and not target.endswith((*SOURCE_SUFFIXES, ".so", ".ini"))
-    if target == "latest" or is_weights or RunFolder(user_path(target)).holds_run:
-        return find_weights(named[-1] if named else target), None
+    """Gives the weights or their run, and the env if `target` names one."""
+    named, path = last_value(settings, "base.load_model_path"), user_path(target)
+    is_weights = os.path.isfile(path) and not target.endswith((*SOURCE_SUFFIXES, ".so", ".ini"))
+    if target == "latest" or is_weights or RunFolder(path).holds_run:
+        return find_weights(named or target), None
     try:
         name = env_name(target)
     except BadInput as error:
         raise BadInput(f"there is no run in {target}, and {error}") from None
-    return find_weights(named[-1] if named else "latest", name), target
+    return find_weights(named or "latest", name), target

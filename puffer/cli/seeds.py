@@ -6,23 +6,27 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from puffer._core import bindings
 from puffer.cli.console import complain
+from puffer.config.entries import Entry
 from puffer.errors import BadInput
 from puffer.report import formats
 from puffer.report.intervals import mean_with_margin
 from puffer.report.log import finite
-from puffer.runs.request import Request
+from puffer.runs.request import START, Request
+from puffer.store.checkpoints import read_run
 from puffer.store.files import user_path, writing
 from puffer.store.run_folder import SUMMARY, RunFolder
+from puffer.system.children import start_child
 from puffer.system.machine import usable_cpus
 from puffer.training.ranks import under_torchrun
 
 MAX_SEEDS = 10_000
 POLL_SECONDS = 0.02
-SCORES = ("env/score", "eval/score")
+SCORES = ("env/score", "eval/score", "selfplay/elo")
 
 
 def parse_seeds(text: str) -> list[int]:
@@ -39,7 +43,7 @@ def train_seeds(request: Request, seeds: Sequence[int]) -> int:
     """Gives the exit status."""
     if under_torchrun() or any(entry.key == "base.seed" for entry in request.overrides):
         raise BadInput("--seeds goes with neither --seed nor torchrun")
-    folder = _folder(request)
+    folder, request, like = _prepare(request, seeds)
     cpus = usable_cpus().usable
     width = min(len(seeds), cpus)
     command = _command(request, threads=cpus // width)
@@ -47,7 +51,8 @@ def train_seeds(request: Request, seeds: Sequence[int]) -> int:
         formats.printable(f"training {formats.several(len(seeds), 'seed')} in {folder}"), flush=True
     )
     bindings.defer_signals(True)
-    statuses = _run_all(command, folder, seeds, width)
+    is_new = {seed: not RunFolder(folder / f"seed-{seed}").has_begun for seed in seeds}
+    statuses = _run_all({seed: command + like * is_new[seed] for seed in seeds}, folder, width)
     if number := bindings.deferred_signal():
         return 128 + number
     summaries = [_summary(folder, seed) for seed in seeds if statuses[seed] == 0]
@@ -70,7 +75,11 @@ def _command(request: Request, threads: int) -> list[str]:
     return command + [f"--{entry.key}={entry.value}" for entry in request.overrides]
 
 
-def _folder(request: Request) -> Path:
+def _prepare(request: Request, seeds: Sequence[int]) -> tuple[Path, Request, list[str]]:
+    """Gives the folder, the request, and more flags for a seed that a resume has yet to start.
+
+    Bad settings are refused once, and before there is a folder.
+    """
     given = request.run_dir if request.resume in (None, "auto") else user_path(request.resume)
     if request.resume == "latest":
         given = request.run_dir or RunFolder.find("latest").path.parent
@@ -78,15 +87,24 @@ def _folder(request: Request) -> Path:
         raise BadInput("--resume=auto continues what is in --run-dir: give that too")
     if given and RunFolder(given).holds_run:
         raise BadInput(f"{given} holds one run, and --seeds needs a folder for several")
-    if request.resume not in (None, "auto") and not (given and RunFolder(given).seeds()):
-        raise BadInput(f"there are no runs in {given}")
-    # Bad settings are refused once, and before there is a folder.
-    name = "" if request.resume else request.config().definition.name
-    return given or RunFolder.new(name).path
+    inside = RunFolder(given).seeds() if given else []
+    begun = [run for run in inside if run.path.name.startswith("seed-") and run.has_begun]
+    if request.resume not in (None, "auto") and not begun:
+        raise BadInput(f"there are no seeds in {given}")
+    for run in (RunFolder(given / f"seed-{seed}") for seed in seeds) if given else ():
+        if not (request.resume and run.has_begun):
+            run.check_free()
+    earlier = read_run(begun[0]) if begun and request.resume else None
+    config = request.config(earlier)
+    start = Entry(START, config.base.load_model_path, "--seeds")  # `latest` moves as they train
+    request = replace(request, overrides=[*request.overrides, start])
+    like = [f"--config={begun[0].config}"] if earlier and not request.config_file else []
+    return given or RunFolder.new(config.definition.name).path, request, like
 
 
-def _run_all(command: list[str], folder: Path, seeds: Sequence[int], width: int) -> dict[int, int]:
-    waiting, statuses = list(reversed(seeds)), {}
+def _run_all(commands: dict[int, list[str]], folder: Path, width: int) -> dict[int, int]:
+    waiting, statuses = list(reversed(commands)), {}
+    notices_from: dict[int, int] = {}
     running: dict[int, subprocess.Popen[bytes]] = {}
     while running or waiting:
         bindings.mark_progress()  # each has a watchdog of its own
@@ -96,21 +114,22 @@ def _run_all(command: list[str], folder: Path, seeds: Sequence[int], width: int)
                 process.send_signal(number)
         if waiting and len(running) < width:
             seed = waiting.pop()
-            running[seed] = _start(command, folder, seed)
+            running[seed], notices_from[seed] = _start(commands[seed], folder, seed)
         time.sleep(POLL_SECONDS)
         for seed in [seed for seed, process in running.items() if process.poll() is not None]:
             statuses[seed] = running.pop(seed).returncode
-            _report(folder, seed, statuses[seed])
+            _report(folder, seed, statuses[seed], notices_from[seed])
     return statuses
 
 
-def _start(command: list[str], folder: Path, seed: int) -> "subprocess.Popen[bytes]":
+def _start(command: list[str], folder: Path, seed: int) -> "tuple[subprocess.Popen[bytes], int]":
+    """Gives where its notices begin too, after any earlier ones."""
     own = [f"--seed={seed}", f"--run-dir={folder / f'seed-{seed}'}"]
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / f"seed-{seed}.txt").open("wb") as notices:
-            quiet = subprocess.DEVNULL
-            return subprocess.Popen(command + own, stdin=quiet, stdout=quiet, stderr=notices)
+        with (folder / f"seed-{seed}.txt").open("ab") as notices:
+            first = notices.tell()
+            return start_child(command + own, stdout=subprocess.DEVNULL, stderr=notices), first
 
 
 def _summary(folder: Path, seed: int) -> dict[str, float]:
@@ -118,8 +137,9 @@ def _summary(folder: Path, seed: int) -> dict[str, float]:
     return summary
 
 
-def _report(folder: Path, seed: int, status: int) -> None:
-    for line in (folder / f"seed-{seed}.txt").read_text(errors="replace").splitlines():
+def _report(folder: Path, seed: int, status: int, notices_from: int) -> None:
+    notices = (folder / f"seed-{seed}.txt").read_bytes()[notices_from:]
+    for line in notices.decode(errors="replace").splitlines():
         complain(f"seed {seed}: {line.removeprefix('puffer: ')}")
     score = status or formats.number(finite(_summary(folder, seed), SCORES[0]))
     print(f"seed {seed}: {'ended with status' if status else 'score'} {score}", flush=True)

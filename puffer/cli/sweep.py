@@ -6,10 +6,10 @@ from contextlib import ExitStack
 from puffer._core import bindings
 from puffer.cli.arguments import Parser
 from puffer.config.entries import Entry
-from puffer.config.resolve import resolve
 from puffer.config.schema import Config
 from puffer.errors import RunFailed
 from puffer.report import formats
+from puffer.runs.request import Request
 from puffer.store.files import user_path
 from puffer.sweep.outcomes import Outcome, winner
 from puffer.sweep.study import Sweep
@@ -35,10 +35,10 @@ def main(arguments: list[str]) -> int:
     options, settings = parser.parse_with_settings(arguments)
 
     def configure(more: Sequence[Entry]) -> Config:
-        return resolve(options.env, options.config, [*settings, *more])
+        return Request(options.env, options.config, [*settings, *more]).config()
 
     with ExitStack() as stack:
-        return search(Sweep(configure, options.sweep_dir, options.workers, stack))
+        return search(Sweep(configure, settings, options.sweep_dir, options.workers, stack))
 
 
 def search(sweep: Sweep) -> int:

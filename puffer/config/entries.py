@@ -4,6 +4,7 @@ import contextlib
 import decimal
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,10 @@ class Entry:
             return parameter.check(self.key, value)
         except BadInput as error:
             raise type(error)(f"{self.origin}: {error}") from None
+
+
+def last_value(entries: Sequence[Entry], *keys: str) -> str | None:
+    return next((str(entry.value) for entry in reversed(entries) if entry.key in keys), None)
 
 
 def canonical_key(name: str) -> str:

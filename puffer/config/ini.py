@@ -13,10 +13,8 @@ from puffer.config.entries import Entry, canonical_key
 from puffer.config.recipes import format_recipe
 from puffer.config.schema import Config, parameters_of
 from puffer.errors import BadInput
-from puffer.system.text import read_utf8
+from puffer.system.text import MAX_INI_BYTES, read_utf8
 from puffer.vector.library import EnvLibrary
-
-MAX_BYTES = 1 << 20
 
 _SECTION = re.compile(r"\[([^\[\]]*)\]\s*([#;].*)?")
 _SETTING = re.compile(r"([\w.\- \t\xa0]+)[=:](.*)")
@@ -26,7 +24,7 @@ _QUOTED = re.compile(
 
 
 def read_ini(path: Path) -> list[Entry]:
-    return list(parse_ini(read_utf8(path, MAX_BYTES).decode(), path))
+    return list(parse_ini(read_utf8(path, MAX_INI_BYTES).decode(), path))
 
 
 def parse_ini(text: str, path: Path) -> Iterator[Entry]:

@@ -1,6 +1,5 @@
 """Opening the env that some settings name, with the recipe that they give it."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,6 @@ from puffer.config.recipes import is_recipe, read_recipe
 from puffer.config.schema import PARAMETERS
 from puffer.errors import BadInput
 from puffer.vector.library import EnvLibrary
-
-logger = logging.getLogger("puffer")
 
 
 def build_options(
@@ -66,18 +63,7 @@ def open_named_env(
             return opened(name if name in env_names() and entry.key == "base.env" else str(beside))
         theirs = entry.file and source_at(str(checkouts.folder_of(entry.file, bare)))
         if theirs and entry.key == "base.env_name":
-            try:
-                return _usable(opened(str(theirs)), given)
-            except BadInput as error:
-                if bare not in env_names():
-                    raise
-                logger.warning("using the bundled %s: %s", bare, str(error).partition("\n")[0])
+            return opened(str(theirs))
         return opened(name)
     except BadInput as error:
         raise entry.error(str(error)) from None
-
-
-def _usable(env: EnvDefinition, given: Sequence[Entry]) -> EnvDefinition:
-    if pufferlib.style_of(env) == 3 and not any(e.key == "env.obs_size" for e in given):
-        raise BadInput(f"{env.reference} needs env.obs_size and env.act_sizes")
-    return env

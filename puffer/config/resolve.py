@@ -6,7 +6,7 @@ import logging
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,6 @@ from puffer.config.opening import open_named_env
 from puffer.config.recipes import is_recipe
 from puffer.config.schema import (
     BUILT_IN_NETWORKS,
-    FORMER_VALUES,
     PARAMETERS,
     SECTIONS,
     Config,
@@ -47,20 +46,25 @@ def resolve(
     *,
     saved: list[Entry] | None = None,
     spare_cache: Path | None = None,
+    inherit: Callable[[str, EnvDefinition], list[Entry]] | None = None,
 ) -> Config:
     """Lays the env's INI, `config_file` and `overrides` over the defaults, in that order.
 
-    A run's `saved` config.ini takes the place of the env's INI.
+    A run's `saved` config.ini takes the place of the env's INI. `inherit` is given any
+    base.load_model_path, and gives settings to lay over that INI.
     """
     from_file = _read(config_file) if config_file else []
     definition = open_named_env(env, saved or [], [*from_file, *overrides], spare_cache)
     settings, first = _Settings(definition), []
     if saved:
         first = [entry for entry in saved if settings.still_applies(entry)]
-        settings.values |= FORMER_VALUES
     elif definition.ini and not pufferlib.is_theirs(from_file):
         first = _read(definition.ini)
-    for layer in (first, from_file, list(overrides)):
+    starts = [e for e in (*first, *from_file, *overrides) if e.key == "base.load_model_path"]
+    start = starts[-1].parse(PARAMETERS[starts[-1].key]) if starts else None
+    inherited = inherit(start, definition) if inherit and start else []
+    inherited = list(filter(settings.still_applies, inherited))
+    for layer in (first, inherited, from_file, list(overrides)):
         settings.apply(layer)
     config = settings.finish()
     if settings.notes:
@@ -162,11 +166,11 @@ class _Settings:
 
     def _parse_range(self, entry: Entry) -> tuple[str, Any]:
         is_list = isinstance(entry.value, list | tuple)
-        ends = entry.value if is_list else str(entry.value).split("..")
+        ends = entry.value if is_list else re.split(r"(?<!\.)\.\.(?!\.)", str(entry.value))
         if entry.literal is None:
             return entry.key, None
         key = entry.key.removeprefix("schedule.")
-        pairs = [self._parse(entry.renamed(key, e)) for e in ends]
+        pairs = [self._parse(entry.renamed(key, e)) for e in ends if len(ends) == 2]
         if len(pairs) != 2 or any(type(value) not in (int, float) for _, value in pairs):
             raise entry.error(f"{entry.key} must be two numbers, as in 0.5..2")
         return f"schedule.{pairs[0][0]}", tuple(value for _, value in pairs)

@@ -4,23 +4,18 @@ import json
 from typing import Any
 
 from puffer.config.ini import format_value
-from puffer.config.schema import FORMER_VALUES, PARAMETERS, Config
+from puffer.config.schema import PARAMETERS, Config
 from puffer.errors import BadInput
-from puffer.vector.levels import matching_files
 
 
 def check_resumable(config: Config, before: dict[str, Any]) -> None:
     now = json.loads(json.dumps(config.fixed_settings()))  # as a checkpoint would hold them
-    # A setting that is newer than the run has the value that behaves as the run did.
-    before = {
-        key: FORMER_VALUES.get(key, PARAMETERS[key].default) for key in now if key in PARAMETERS
-    } | before
     # A parameter that the env has since gained or lost is no change by the user.
     in_both = before.keys() & now.keys()
     keys = [key for key in before | now if key in in_both or not key.startswith("env.")]
     for key in sorted(keys, key=lambda key: key != "base.env"):
-        moved = key.endswith("env.levels") and before.get(key) and not matching_files(before[key])
-        if before.get(key) != now.get(key) and not (moved and now.get(key)):
+        names_levels = key.endswith("env.levels") and before.get(key) and now.get(key)
+        if before.get(key) != now.get(key) and not names_levels:  # those go by their content
             unset = PARAMETERS[key].unset if key in PARAMETERS else "unset"
             old, new = (format_value(side.get(key), unset) for side in (before, now))
             raise BadInput(

@@ -128,7 +128,7 @@ class PolicySettings:
 class TrainSettings:
     total_timesteps: int = _whole(10_000_000, 1, 2**62, "agent steps to learn from")
     stop_score: float | None = _real(
-        None, -math.inf, math.inf, "stop once the last 100 or more episodes average this", "none"
+        None, -math.inf, math.inf, "stop once 100 whole episodes average this", "none"
     )
     backend: str = _choice("auto", "native", "torch", help="the learner; auto prefers native")
     collector: str = _choice("auto", "fused", "stepped", help="auto prefers fused")
@@ -224,6 +224,7 @@ class TasksSettings:
 class TaskSetSettings:
     source: str = _text("", "seeds:A..B, file:GLOB, procedural, or python:module:function")
     weight: float = _real(1.0, 0, 1e12, "the set's share of the steps", fixed=True)
+    scored: bool | None = _flag(None, "it counts in env/score; auto does unless it changes the env")
     max_epochs: int | None = _whole(None, 1, 2**62, "passes over a finite source", "none")
     easy_threshold: float | None = _real(None, 0, 1, "park tasks at or above this perf", "none")
     hard_threshold: float | None = _real(None, 0, 1, "park tasks at or below this perf", "none")
@@ -240,8 +241,6 @@ SECTIONS: dict[str, type] = {
     "eval": EvalSettings,
     "selfplay": SelfPlaySettings,
 }
-# For a run saved before these existed, where the default would change how it behaves.
-FORMER_VALUES = {"policy.scale_actions": False, "train.warm_start_kl": None, "vec.min_blocks": 4}
 
 
 def parameters_of(section: type) -> dict[str, Parameter]:
@@ -275,6 +274,21 @@ class Config:
     def last_scheduled(self) -> dict[str, Any]:
         """The env's scheduled parameters, as they stand at the end of the run."""
         return {key: last for key, (_, last) in self.schedule.items()}
+
+    @property
+    def scored_sets(self) -> list[str]:
+        """A set with parameters of its own is another env, and counts only where all are so."""
+        sets = {name: each for name, each in self.task_sets.items() if each.weight}
+        is_own = {name: each.env.items() <= self.env.items() for name, each in sets.items()}
+        chosen = [n for n, s in sets.items() if (is_own[n] if s.scored is None else s.scored)]
+        return chosen or [n for n, s in sets.items() if s.scored is None] or list(sets)
+
+    def levels_of(self, name: str) -> str:
+        """The pattern of the level files that a task set plays, or without one the env; if any."""
+        own = self.task_sets.get(name, TaskSetSettings())
+        if own.source.startswith("file:"):
+            return own.source.removeprefix("file:")
+        return str((self.env | own.env).get("levels") or "")
 
     def with_settings(self, settings: Mapping[str, object]) -> "Config":
         """Takes keys such as "train.horizon", and does not check their values."""

@@ -34,6 +34,17 @@ class EnvBatch(NamedTuple):
             self.dealer.refill(self.envs.layout.blocks_of(bindings.ALL_BUFFERS))
         self.envs.start(self.config.base.seed, first_stream)
 
+    def level_digests(self, of_eval: bool = True) -> dict[str, str]:
+        """By the pattern of their files."""
+        config, env = self.config, self.config.definition
+        if not (isinstance(env, EnvLibrary) and env.core.reads_levels):
+            return {}
+        named = {config.levels_of(name): each.env for name, each in config.task_sets.items()}
+        named = named or {config.levels_of(""): {}}
+        if of_eval and config.eval.interval:
+            named.setdefault(config.eval.env.get("levels", ""), config.eval.env)
+        return {p: env.read_levels(p, config.env | own).digest for p, own in named.items() if p}
+
     def close(self) -> None:
         if self.dealer:
             self.dealer.close()

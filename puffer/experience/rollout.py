@@ -72,15 +72,17 @@ class Rollout:
     used_rows: np.ndarray
     versions: np.ndarray  # of the weights that played it
 
-    def __init__(self, shape: SegmentShape, segments: int) -> None:
+    def __init__(self, shape: SegmentShape, segments: int, keeps_last_state: bool = False) -> None:
         self.shape = shape
         self.arrays = {
             name: aligned_zeros((segments, *size), dtype)
             for name, (size, dtype) in shape.fields().items()
         }
         vars(self).update(self.arrays)
+        # From before each row's last action. It is no part of a segment: see pending.py.
+        self.last_state = np.zeros_like(self.initial_state[: segments * keeps_last_state])
         self.core = bindings.Segments(
-            packing_of(shape.architecture).core, self.arrays, shape.final_period
+            packing_of(shape.architecture).core, self.arrays, shape.final_period, self.last_state
         )
 
     def __len__(self) -> int:

@@ -106,8 +106,8 @@ class Seating:
         seated = np.concatenate([self.players.ravel(), self.upcoming])
         return np.bincount(seated, minlength=1 + len(self.opponents))
 
-    def fewest_games(self) -> int:
-        return int(self.arrays["games"][self._envs].min())
+    def envs_short_of_quota(self) -> int:
+        return int(np.count_nonzero(self.arrays["games"][self._envs] < self.quota))
 
     def take_results(self) -> np.ndarray:
         """[players, RESULTS] since the last call."""
@@ -131,10 +131,3 @@ class Seating:
         """The opponents are already set."""
         for name, array in self.arrays.items():
             array[:] = arrays[name]
-
-
-def value_waiting_rows(rollout: Rollout) -> None:
-    """An agent that awaits its turn as a rollout ends sees nothing that the critic has learned to
-    value. So it keeps the value that it last had."""
-    last = rollout.shape.horizon - rollout.active[:, ::-1].argmax(axis=1)
-    rollout.values[:, -1] = np.take_along_axis(rollout.values, last[:, None], axis=1)[:, 0]

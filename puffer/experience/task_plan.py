@@ -92,7 +92,11 @@ def _blocks_by_set(
             raise BadInput(f"tasks.{name}: {error}") from None
         first = len(blocks)
         blocks += [(variant, size) for size in split(count, block_size)]
-        sets.append(TaskSet(name, source, range(first, len(blocks)), count / envs))
+        sets.append(
+            TaskSet(
+                name, source, range(first, len(blocks)), count / envs, name in config.scored_sets
+            )
+        )
     return blocks, sets
 
 

@@ -16,6 +16,7 @@ from puffer.building.compiler import CXX_SUFFIXES
 from puffer.building.includes import BUNDLED
 from puffer.errors import BadInput, import_extra
 from puffer.export.c_source import wrapped
+from puffer.system.children import start_child
 from puffer.vector.levels import Levels
 from puffer.vector.library import Variant
 
@@ -100,7 +101,7 @@ def compile_module(variant: Variant, policy_header: str) -> bytes:
 def _run(command: list[str], variables: dict[str, str], name: str) -> str:
     """Gives what the compiler said, if it failed."""
     began = time.monotonic()
-    zig = subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, errors="replace")
+    zig = start_child(command, env=variables, stderr=subprocess.PIPE, errors="replace")
     with zig:
         while True:
             bindings.enter_phase(f"compiling {name} to WebAssembly")

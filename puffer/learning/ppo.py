@@ -183,7 +183,7 @@ class Learner:
             "gradient_steps": self._gradient_steps,
             "obs_sums": self._observations.sums,
             "return_sums": self._rewards.sums,
-            "warmth": self._rate_share,
+            "rate_share": self._rate_share,
         }
 
     def restore(self, state: State) -> None:
@@ -191,7 +191,7 @@ class Learner:
         self.version = Version(state["version"], self.version.weights)
         self.backend.load_moments(state["moments"])
         self._gradient_steps = state["gradient_steps"]
-        if state["obs_sums"].shape == self._observations.sums.shape:
+        if self._rescales:
             self._observations.sums = state["obs_sums"].copy()
         self._rewards.sums = state["return_sums"].copy()
-        self._rate_share = 1.0 if self._careful_kl is None else state.get("warmth", 1.0)
+        self._rate_share = 1.0 if self._careful_kl is None else state["rate_share"]

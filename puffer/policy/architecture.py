@@ -31,8 +31,6 @@ _CONV_SIZES = ("conv_channels", "conv_kernels", "conv_strides")
 
 @dataclass(frozen=True)
 class Architecture:
-    """A field that is newer than a policy's file has the default that gives its old network."""
-
     network: str
     hidden_size: int
     num_layers: int

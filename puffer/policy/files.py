@@ -1,104 +1,119 @@
-"""policy.safetensors: weights, and in the file's metadata all that it takes to play them."""
+"""A saved policy, and how far what it says of itself may be believed.
 
+A run's folder is code: it holds sources, and names modules. A weights file by itself is data, and
+nothing in it chooses what is imported or built.
+"""
+
+import contextlib
 import dataclasses
-import json
 import os
+import typing
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import safetensors
-import safetensors.numpy
-
+from puffer.config.entries import Entry
+from puffer.config.ini import parse_ini
+from puffer.config.schema import BUILT_IN_NETWORKS, PARAMETERS
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
+from puffer.policy.layers import tensors_of
 from puffer.policy.weights import Weights
-from puffer.store.state import read_state
-from puffer.store.tensors import Damaged, tensor_file, verified_header
+from puffer.store.migrations import FORMAT
+from puffer.store.run_folder import RunFolder
+from puffer.store.weights import read_weights
 
-FORMAT = 1
+WRAPPERS = "env.wrappers"  # the one parameter of an env that names code
 
 
-class Origin(NamedTuple):
-    """What a policy was trained on. Files of release 0.1.0 do not say."""
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """What a policy was trained on."""
 
-    name: str = ""
-    reference: str = ""  # empty for a user's C env, whose source only its run has
-    parameters: dict[str, Any] | None = None
-    source: int = 0  # which of the run's copies of that source
-    bonus: float | None = None  # for entropy, by then
+    name: str  # empty if it is not known
+    reference: str  # empty for a user's C env, whose source only its run has
+    parameters: dict  # a scheduled one has its last value
+    attributes: dict  # the last values that a schedule set on a Python env
+    source: int  # which of the run's copies of that source
+    bonus: float | None  # for entropy, by then
 
 
 class PolicyFile(NamedTuple):
+    path: Path
     architecture: Architecture
     weights: Weights
     origin: Origin
-    run: Path  # the folder of its run, if it is still in one
+    run: RunFolder  # where its run is, if it is still in one
+    by_folder: bool  # the user named that folder, and not the file
+
+    def run_settings(self) -> dict[str, Entry]:
+        """Those of the config.ini beside it, which may be some other program's."""
+        with contextlib.suppress(*(() if self.run.has_checkpoints else (BadInput,))):
+            return {entry.key: entry for entry in parse_ini(self.run.settings(), self.run.config)}
+        return {}
+
+    def env_settings(self, given: Collection[str]) -> list[Entry]:
+        """The parameters that it was trained with, but for those whose keys are `given`."""
+        recorded = {f"env.{key}": value for key, value in self.origin.parameters.items()}
+        recorded |= {f"schedule.env.{key}": (x, x) for key, x in self.origin.attributes.items()}
+        entries = {k: Entry(k, v, str(self.path)) for k, v in recorded.items() if k not in given}
+        if WRAPPERS in entries and recorded[WRAPPERS] and not self.by_folder:
+            if WRAPPERS not in (beside := self.run_settings()):
+                raise unnamed(self.path, "the wrappers", recorded[WRAPPERS], f"--{WRAPPERS}")
+            entries[WRAPPERS] = beside[WRAPPERS]
+        return list(entries.values())
+
+
+def unnamed(path: Path, what: str, value: object, option: str) -> BadInput:
+    text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    return BadInput(
+        f"{path} was trained with {what} {text[:500]!r}, and a weights file cannot choose what "
+        f"code runs: if you trust that, name it with {option}"
+    )
 
 
 def describe_policy(architecture: Architecture, origin: Origin) -> dict[str, Any]:
     """A checkpoint holds this too, under the key "policy"."""
-    described = {"architecture": dataclasses.asdict(architecture), "env": origin._asdict()}
-    return {"format": FORMAT, **described}
+    net, env = dataclasses.asdict(architecture), dataclasses.asdict(origin)
+    return {"format": FORMAT, "architecture": net, "env": env}
 
 
-def policy_file(about: dict[str, Any], weights: Weights) -> list[bytes | memoryview]:
-    return tensor_file(dict(weights), {"puffer": json.dumps(about)})
-
-
-def read_policy(path: Path) -> PolicyFile:
-    """Takes a policy.safetensors, or a checkpoint."""
-    if not os.path.isfile(path):
-        raise BadInput(f"there are no weights at {path}")
+def read_policy(target: Path, network: str | None = None) -> PolicyFile:
+    """Takes a run's folder, a weights file or a checkpoint, and any network that the user named."""
+    by_folder = os.path.isdir(target)
+    run = RunFolder(target) if by_folder else RunFolder.around(target)
+    path = run.policy if by_folder else target
+    about, weights = read_weights(path)
     try:
-        with safetensors.safe_open(path, "np") as file:
-            metadata = file.metadata()
-        return _from_checkpoint(path) if "state" in metadata else _from_weights(path, metadata)
-    except Damaged as error:
-        raise BadInput(f"{path} is damaged: {error}; a run's checkpoints play too") from None
-    except BadInput:
-        raise
-    except (safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError):
-        raise BadInput(
-            f"{path} is not a whole policy.safetensors or checkpoint written by puffer "
-            "(PufferLib's weight files hold no shapes, and are not supported)"
-        ) from None
+        net, origin = _typed(Architecture, about["architecture"]), _typed(Origin, about["env"])
+        for key in ("encoder", "activation"):
+            PARAMETERS[f"policy.{key}"].check(key, getattr(net, key))
+        shapes = tensors_of(net) if net.is_built_in else {}
+    except (TypeError, ValueError, KeyError, AttributeError, ArithmeticError) as error:
+        raise BadInput(f"{path} does not describe a policy: {error}") from None
+    if unlike := [k for k in shapes if k not in weights or weights[k].shape != shapes[k]]:
+        raise BadInput(f"{path} does not hold the network that it describes: see {unlike[0]}")
+    file = PolicyFile(path, net, weights, origin, run, by_folder)
+    if net.is_built_in:
+        return file
+    if network and network.lower() not in BUILT_IN_NETWORKS:
+        return file._replace(architecture=dataclasses.replace(net, network=network))
+    beside = None if by_folder else file.run_settings().get("policy.network")
+    if not by_folder and not (beside and beside.value == net.network):
+        raise unnamed(path, "the network", net.network, "--policy.network, or network= in Python")
+    return file
 
 
-def read_description(path: Path) -> dict[str, Any]:
-    """As `describe_policy` gave it, with any additions, from a whole weights file."""
-    read_policy(path)
-    with safetensors.safe_open(path, "np") as file:
-        about: dict[str, Any] = json.loads(file.metadata()["puffer"])
-    return about
-
-
-def _from_weights(path: Path, metadata: dict[str, str]) -> PolicyFile:
-    if "sha256" in metadata:
-        with path.open("rb") as file:
-            verified_header(file)
-    architecture, origin = _parse(json.loads(metadata["puffer"]), path)
-    return PolicyFile(architecture, safetensors.numpy.load_file(path), origin, path.parent)
-
-
-def _from_checkpoint(path: Path) -> PolicyFile:
-    with path.open("rb") as file:
-        state = read_state(file)
-    run = path.parents[1] if path.parent.name == "checkpoints" else path.parent
-    if "policy" in state:
-        architecture, origin = _parse(state["policy"], path)
-    elif os.path.isfile(beside := run / "policy.safetensors") and beside != path:
-        architecture, origin = read_policy(beside).architecture, Origin()
-    else:
-        raise BadInput(f"{path} does not describe its network: put it back in its run")
-    return PolicyFile(architecture, state["learner"]["weights"], origin, run)
-
-
-def _parse(about: dict[str, Any], path: Path) -> tuple[Architecture, Origin]:
-    if about["format"] > FORMAT:
-        raise BadInput(f"{path} was written by a newer puffer: upgrade to read it")
-    fields = about["architecture"]
-    tuples = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
-    return Architecture(**fields | tuples), Origin(**about.get("env", {}))
+def _typed(kind: Any, fields: dict[str, Any]) -> Any:
+    """Exports write these values into C, so each must be of the type that its field declares."""
+    values = {}
+    for name, hint in typing.get_type_hints(kind).items():
+        value, allowed = fields[name], typing.get_args(hint) or (hint,)
+        items = value if typing.get_origin(hint) is tuple else [value]
+        if any(type(x) not in allowed and not (type(x) is int and float in allowed) for x in items):
+            raise TypeError(f"{name} cannot be {str(value)[:200]!r}")
+        values[name] = tuple(value) if items is value else value
+    return kind(**values)
 
 
 def check_shapes(weights: Weights, expected: Weights, origin: str) -> None:

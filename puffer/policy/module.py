@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
+from puffer.policy.files import check_shapes
 from puffer.policy.layers import towers_of
 from puffer.policy.recurrent import Timeline
 from puffer.policy.trunk import Trunk
@@ -136,6 +137,7 @@ def build_policy(architecture: Architecture, seed: int = 0) -> Policy:
 
 def loaded_policy(architecture: Architecture, weights: Weights) -> Policy:
     policy = build_policy(architecture)
+    check_shapes(weights, policy.weights(), "the file")
     policy.load(weights)
     return policy
 

@@ -1,11 +1,11 @@
 """A metric against steps and against seconds."""
 
+import io
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
-from puffer.errors import BadInput, explained, import_extra
+from puffer.errors import BadInput, import_extra
 from puffer.report import formats
 from puffer.report.history import series
 from puffer.report.intervals import mean_with_margin
@@ -14,12 +14,14 @@ from puffer.report.log import Log
 AXES = {"agent_steps": "agent steps", "uptime": "seconds"}
 
 
-def plot_runs(histories: Mapping[str, list[list[Log]]], metric: str, out: Path) -> None:
-    """Each name has the rows of one or more seeds."""
+def plot_runs(histories: Mapping[str, list[list[Log]]], metric: str, kind: str) -> bytes:
+    """Each name has the rows of one or more seeds. `kind` is a picture format, such as png."""
     for name, seeds in histories.items():
         if not any(series(rows, key, metric) for key in AXES for rows in seeds):
             raise BadInput(f"{name} has logged no {metric}")
     figure = import_extra("matplotlib.figure", "plot").Figure(figsize=(10, 4), layout="constrained")
+    if kind not in (kinds := figure.canvas.get_supported_filetypes()):
+        raise BadInput(f"--out must end in one of .{', .'.join(kinds)}")
     for axes, (key, label) in zip(figure.subplots(1, 2, sharey=True), AXES.items(), strict=True):
         lines = []
         for seeds in histories.values():
@@ -30,12 +32,8 @@ def plot_runs(histories: Mapping[str, list[list[Log]]], metric: str, out: Path) 
         axes.set(xlabel=label, ylabel=_literal(metric), xlim=0)
         axes.grid(alpha=0.3)
     axes.legend(lines, list(map(_literal, histories)), fontsize="small")
-    try:
-        figure.savefig(out, dpi=120)
-    except OSError as error:
-        raise explained(error, f"cannot write {out}") from None
-    except ValueError as error:
-        raise BadInput(f"cannot write {out}: {error}") from None
+    figure.savefig(content := io.BytesIO(), format=kind, dpi=120)
+    return content.getvalue()
 
 
 def curve_of(seeds: list[list[tuple[float, float]]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

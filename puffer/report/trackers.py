@@ -2,10 +2,10 @@
 
 import contextlib
 import functools
-import hashlib
 import logging
 import os
 import queue
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -98,11 +98,9 @@ class WeightsAndBiases:
     def __init__(self, info: RunInfo, folder: Path, config: Config) -> None:
         wandb, base = import_extra("wandb", "wandb"), config.base
         # The folder keeps the id, so that a resume continues the same run there.
-        id_file = folder / "wandb-id"
-        if not id_file.exists():
-            id_file.write_text(
-                hashlib.sha256(f"{info.folder} {time.time()}".encode()).hexdigest()[:12]
-            )
+        if not (id_file := folder / "wandb-id").exists():
+            with contextlib.closing(Folder(folder)) as opened:
+                opened.write(id_file.name, secrets.token_hex(6).encode())
         with _wandb_kept_in(folder / "wandb"):
             self._run = wandb.init(
                 id=id_file.read_text().strip(),

@@ -13,9 +13,10 @@ from puffer.config.entries import Entry
 from puffer.config.ini import read_ini
 from puffer.config.recipes import format_recipe
 from puffer.store.files import Folder
+from puffer.store.run_folder import SOURCES
 from puffer.vector.library import EnvLibrary
 
-NEWEST = Path("env")
+NEWEST = Path(SOURCES)
 POINTER = Path("main.txt")  # names the env's own file among its headers; it is written last
 RECIPE = Path("main.build.ini")  # its [build], with paths inside the copy
 

@@ -1,65 +1,87 @@
 """The settings that a run saved, fitted to where it and its files now are."""
 
+import contextlib
 import logging
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from puffer.config.entries import Entry
-from puffer.config.ini import MAX_BYTES, parse_ini
+from puffer.config.ini import parse_ini
 from puffer.config.recipes import is_recipe, read_recipe
+from puffer.config.resolve import resolve
 from puffer.errors import BadInput
+from puffer.experience.env_batch import open_envs
+from puffer.report.announce import quietly
 from puffer.runs.env_copy import copied_recipe, copied_source
-from puffer.store.run_folder import CONFIG
+from puffer.store.checkpoints import SavedRun, read_run
+from puffer.store.migrations import with_layout
+from puffer.store.run_folder import CONFIG, RunFolder
 from puffer.store.state import State
-from puffer.system.text import read_utf8
+from puffer.tasks.sources import Shard
 from puffer.vector.levels import matching_files, patterns_under
-
-FIRST_SECTIONS = {"base", "vec", "policy", "train", "collector", "tasks"}  # every run has these
 
 logger = logging.getLogger("puffer")
 
 
-def config_text(run: Path) -> str:
-    return read_utf8(run / CONFIG, MAX_BYTES).decode() if os.path.lexists(run / CONFIG) else ""
-
-
-def is_whole(text: str, run: Path) -> bool:
-    sections = {entry.key.partition(".")[0] for entry in parse_ini(text, run / CONFIG)}
-    return sections >= FIRST_SECTIONS
-
-
-def saved_entries(run: Path, text: str, checkpoint: State | None) -> list[Entry]:
-    """Takes config.ini's text. The user may have edited it; the checkpoint gives what it lacks."""
-    given = {entry.key: entry for entry in parse_ini(text, run / CONFIG)}
-    known = {e.key: e for e in parse_ini((checkpoint or {}).get("config", ""), run / "checkpoint")}
+def saved_entries(saved: SavedRun) -> list[Entry]:
+    """The user may have edited config.ini. The checkpoint gives what it lacks."""
+    config, kept = Path(saved.path, CONFIG), saved.state["config"] if saved.state else ""
+    given = {entry.key: entry for entry in parse_ini(saved.settings, config)}
+    known = {entry.key: entry for entry in parse_ini(kept, config.with_name("checkpoint"))}
     if lacking := known.keys() - given.keys():
         notice = "%s lacks %d of its settings, which are taken from the checkpoint"
-        logger.warning(notice, run / CONFIG, len(lacking))
-    elif checkpoint and not known and not is_whole(text, run):
-        raise BadInput(
-            f"{run / CONFIG} has lost some of its sections, and a checkpoint of puffer 0.1.0 does "
-            "not hold them: put the file back, or start a new run with --load-model-path"
-        )
-    return [following_move(entry, run) for entry in (known | given).values()]
+        logger.warning(notice, config, len(lacking))
+    return list((known | given).values())
 
 
-def following_move(entry: Entry, run: Path) -> Entry:
-    """Levels that are gone may have moved with the run: look for the end of their path above it."""
-    kind = "file:" if re.fullmatch(r"tasks\.[^.]*\.source", entry.key) else ""
-    names_files = (kind or entry.key.endswith("env.levels")) and str(entry.value).startswith(kind)
-    old = Path(str(entry.value).removeprefix(kind))
-    if not (names_files and old.is_absolute()) or matching_files(str(old)):
-        return entry
+def levels_named_by(entry: Entry) -> str:
+    """The pattern of level files in a setting, if it has one."""
+    if re.fullmatch(r"tasks\.[^.]*\.source", entry.key):
+        return entry.value.removeprefix("file:") if entry.value.startswith("file:") else ""
+    return entry.value if entry.key.endswith("env.levels") and isinstance(entry.value, str) else ""
+
+
+def following_moves(saved: list[Entry], run: RunFolder, state: State | None = None) -> list[Entry]:
+    """Levels that are gone may have moved with the run. Only the same levels are accepted."""
+    found = {old: next(_namesakes(old, run), "") for old in map(levels_named_by, saved)}
+    found = {old: new for old, new in found.items() if new}
+    if not found or not (state := state or read_run(run).state):
+        return saved
+    moved = [
+        entry.renamed(entry.key, entry.value.removesuffix(old) + found[old])
+        if (old := levels_named_by(entry)) in found
+        else entry
+        for entry in saved
+    ]
+    if not _has_same_levels(moved, run, state):
+        return saved
+    for old, new in found.items():
+        logger.warning("%s is gone, so using the same levels at %s", old, new)
+    return moved
+
+
+def _namesakes(pattern: str, run: RunFolder) -> Iterator[str]:
+    """Of a path that is gone: its longest end first, in the folders above the run."""
+    old = Path(pattern)
+    if not old.is_absolute() or matching_files(pattern):
+        return iter(())
     # A tail of wildcards alone, such as *, would match anything.
     tails = [Path(*old.parts[first:]) for first in range(1, len(old.parts))]
     tails = [tail for tail in tails if re.search(r"\w", str(tail))]
-    folders = [run.resolve(), *run.resolve().parents]
-    for pattern in (each for t in tails for f in folders for each in patterns_under(f, t)):
-        if matching_files(pattern):
-            logger.warning("%s is gone, so using %s", old, pattern)
-            return entry.renamed(entry.key, kind + pattern)
-    return entry
+    folders = [run.path.resolve(), *run.path.resolve().parents]
+    places = (each for t in tails for f in folders for each in patterns_under(f, t))
+    return filter(matching_files, places)
+
+
+def _has_same_levels(settings: list[Entry], run: RunFolder, state: State) -> bool:
+    with contextlib.suppress(BadInput), quietly():
+        config = resolve(saved=settings, spare_cache=run.cache)
+        with contextlib.closing(open_envs(config, Shard(0, len(state["ranks"])))) as batch:
+            known = with_layout(state, batch.envs.state_layout)["levels"] or ()
+            return set(batch.level_digests().values()) <= set(known)
+    return False
 
 
 def using_copy(saved: list[Entry], run: Path, number: int) -> list[Entry]:

@@ -14,16 +14,18 @@ from puffer.report.announce import announce
 from puffer.report.log import Log, Reporter, RunInfo
 from puffer.report.trackers import open_trackers
 from puffer.runs.hooks.base import Hook
+from puffer.runs.hooks.best import Best
 from puffer.runs.hooks.callback import Callback
-from puffer.runs.hooks.evaluation import Evaluating, check_evaluable
+from puffer.runs.hooks.evaluation import Confirming, Evaluating, Playing, check_evaluable
 from puffer.runs.hooks.logs import Logging
 from puffer.runs.hooks.loop import run_epochs
 from puffer.runs.hooks.saving import Saving
 from puffer.runs.hooks.source import KeepingSource
-from puffer.runs.request import Earlier, Request
+from puffer.runs.request import Request
 from puffer.runs.stop_signals import Deferral
+from puffer.store.checkpoints import SavedRun
 from puffer.store.files import Folder
-from puffer.store.run_folder import CONFIG, SUMMARY
+from puffer.store.run_folder import CONFIG, STARTING, SUMMARY
 from puffer.store.state import State
 from puffer.training.ranks import Ranks, under_torchrun
 from puffer.training.trainer import Trainer
@@ -54,8 +56,8 @@ def train_run(
         for reporter in (*hooks.logging.trackers, *hooks.logging.displays):
             stack.callback(reporter.close)
         with deferral() as stop_signal:
-            if hooks.evaluating:
-                hooks.evaluating.stop_signal = stop_signal
+            for hook in hooks.playing:
+                hook.stop_signal = stop_signal
             run_epochs(trainer, hooks.in_order, stop_signal)
             summary = hooks.logging.latest | _outcome(trainer, info, folder)
             if own:
@@ -68,7 +70,7 @@ def train_run(
 
 class _Hooks(NamedTuple):
     in_order: list[Hook]
-    evaluating: Evaluating | None
+    playing: list[Playing]
     logging: Logging
     saving: Saving
 
@@ -77,12 +79,15 @@ def _build_hooks(
     trainer: Trainer, folder: Folder | None, callback: Callback | None, stack: ExitStack
 ) -> _Hooks:
     source = KeepingSource(trainer, folder)
-    evaluating = Evaluating(trainer, folder, source) if trainer.config.eval.interval else None
-    logged: list[Hook] = [evaluating] if evaluating else []
-    logging = stack.enter_context(closing(Logging(trainer, folder, logged, callback)))
-    saved = [*logged, logging, source]
+    target, playing = trainer.config.train.stop_score, list[Playing]()
+    if target is not None:
+        playing.append(Confirming(trainer, target))
+    if trainer.config.eval.interval:
+        playing.append(Evaluating(trainer, Best(trainer, folder, source)))
+    logging = stack.enter_context(closing(Logging(trainer, folder, playing, callback)))
+    saved = [*playing, logging, source]
     saving = Saving(trainer, folder, saved)
-    return _Hooks([*saved, saving], evaluating, logging, saving)
+    return _Hooks([*saved, saving], playing, logging, saving)
 
 
 def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: State) -> None:
@@ -94,17 +99,18 @@ def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: 
         hook.restore(saved)
     saved.clear()  # a checkpoint may be large
     hooks.saving.after_epoch()
+    if folder:
+        folder.remove(STARTING)
 
 
 def _prepare(request: Request, ranks: Ranks, stack: ExitStack) -> tuple[Trainer, Folder, State]:
     """Gives the checkpoint too, or an empty one. Bad input is refused before a folder is made."""
     folder, found = request.claim_earlier_run(stack) if ranks.rank == 0 else (None, None)
     shared = ranks.broadcast({"earlier": found})["earlier"]
-    earlier = Earlier(*shared) if shared else None
+    earlier = SavedRun(*shared) if shared else None
     config, saved = request.config(earlier), (earlier and earlier.state) or {}
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
-    ranks.configure(config)
-    trainer = stack.enter_context(closing(Trainer(config, ranks, saved)))
+    trainer = stack.enter_context(closing(Trainer(ranks.configure(config), ranks, saved)))
     check_evaluable(trainer)
     if ranks.rank == 0 and not folder:
         folder = request.claim_new_folder(config, stack)

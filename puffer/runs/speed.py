@@ -37,7 +37,7 @@ def stepping_speed(config: Config, agents: int, seconds: float) -> float:
 
 def training_speed(config: Config, seconds: float) -> tuple[str, float]:
     """Gives the backend too. Nothing is written."""
-    endless = config.with_settings({"train.total_timesteps": 2**62, "train.stop_score": None})
+    endless = config.with_settings({"train.total_timesteps": 2**62})
     with contextlib.closing(Trainer(endless, Ranks())) as trainer:
         trainer.start()
         epochs = trainer.epochs()

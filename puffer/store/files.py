@@ -1,20 +1,19 @@
 """Writing files so that a crash, or a full disk, leaves the old content or the new."""
 
 import contextlib
-import errno
 import fcntl
-import logging
+import itertools
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import IO
 
 from puffer.errors import RunFailed, explained
+from puffer.store.lock import Lock, Taken
 
 Name = str | PurePath  # inside a Folder
 TAIL_BYTES = 1 << 24  # no line of an appended file is longer
-
-logger = logging.getLogger("puffer")
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -28,6 +27,8 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise RunFailed(f"cannot write {path}: {error.strerror or error}") from error
+    except Taken:
+        raise RunFailed(f"cannot write {path}: another process has taken the run over") from None
 
 
 def _sync(descriptor: int) -> None:
@@ -43,7 +44,8 @@ class Folder:
     """An open folder. What is written through it lands there, wherever it is moved to."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._lock = path, -1
+        self.path = path
+        self._lock: Lock | None = None
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -53,23 +55,19 @@ class Folder:
     def lock(self) -> None:
         """Until `close`, or the end of this process."""
         try:
-            self._lock = self._open(".lock", os.O_RDWR | os.O_CREAT)
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            os.register_at_fork(after_in_child=self._unlock)  # a child may outlive this process
-        except BlockingIOError:
+            self._lock = Lock(self._descriptor)
+        except Taken:
             raise RunFailed(f"another process is using the run in {self.path}") from None
         except OSError as error:
-            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
-                raise explained(error, f"cannot write in {self.path}") from None
-            logger.warning("%s cannot be locked: let no other process use it", self.path)
+            raise explained(error, f"cannot write in {self.path}") from None
 
-    def _unlock(self) -> None:
-        if self._lock >= 0:
-            os.close(self._lock)
-            self._lock = -1
+    def renew_lock(self) -> None:
+        if self._lock:
+            self._lock.renew()
 
     def close(self) -> None:
-        self._unlock()
+        if self._lock:
+            self._lock.release()
         os.close(self._descriptor)
 
     def _is_at(self, path: Path) -> bool:
@@ -112,11 +110,16 @@ class Folder:
         return open(name, mode, buffering=0, opener=self._open)
 
     def write(self, name: Name, *parts: bytes | memoryview) -> None:
-        """Replaces the file whole. The temporary name is fixed, so hold the lock."""
-        partial = PurePath(name).with_name(".partial")
+        """Replaces the file whole, or not at all. It keeps its permissions."""
+        # Under the lock one name serves, so that what kills leave behind does not pile up.
+        partial = PurePath(name).with_name(f".puffer-{0 if self._lock else os.getpid()}.partial")
         with writing(self.path / name):
+            self.renew_lock()
             try:
                 with self.open(partial, "wb") as file:
+                    with contextlib.suppress(OSError):  # there may be no file, or no permissions
+                        mode = os.stat(name, dir_fd=self._descriptor).st_mode
+                        os.fchmod(file.fileno(), stat.S_IMODE(mode))
                     for part in parts:
                         _write_all(file, part)
                     _sync(file.fileno())
@@ -125,8 +128,18 @@ class Folder:
                 self.remove(partial)
 
     def rename(self, old: Name, new: Name) -> None:
+        self.renew_lock()
         os.replace(old, new, src_dir_fd=self._descriptor, dst_dir_fd=self._descriptor)
         self.sync(PurePath(new).parent)
+
+    def set_aside(self, name: Name) -> PurePath:
+        """For a damaged file, from which someone may yet save something. Gives its new name."""
+        path = PurePath(name)
+        names = (path.with_suffix(f".damaged{n or ''}") for n in itertools.count())
+        free = next(each for each in names if each.name not in self.names(path.parent))
+        with writing(self.path / name):
+            self.rename(name, free)
+        return free
 
     def remove(self, name: Name) -> None:
         with writing(self.path / name), contextlib.suppress(FileNotFoundError):
@@ -148,7 +161,7 @@ class Appender:
     """A file that only grows. Opening it keeps the whole lines in its first `keep` bytes."""
 
     def __init__(self, folder: Folder, name: Name, keep: int) -> None:
-        self._path = folder.path / name
+        self._folder, self._path = folder, folder.path / name
         with writing(self._path):
             self._file = folder.open(name, "a+b")
             end = min(keep, self._file.seek(0, os.SEEK_END))
@@ -160,6 +173,7 @@ class Appender:
     def append(self, text: str) -> None:
         content = text.encode()
         with writing(self._path):
+            self._folder.renew_lock()
             try:
                 _write_all(self._file, content)
             except OSError:

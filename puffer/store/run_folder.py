@@ -1,25 +1,31 @@
 """A run's folder: the names in it, finding one, and claiming one for this process."""
 
+import contextlib
 import itertools
 import os
 import time
-from contextlib import ExitStack, closing
 from pathlib import Path
 
 from puffer.errors import BadInput, explained
-from puffer.store.checkpoints import CHECKPOINTS
 from puffer.store.files import Folder, user_path
+from puffer.store.lock import LOCK
+from puffer.system.text import MAX_INI_BYTES, read_utf8
 
 RUNS = Path("runs")
 CONFIG, SUMMARY, POLICY = "config.ini", "summary.json", "policy.safetensors"
 METRICS, TRACE, BEST = "metrics.jsonl", "episodes.jsonl", "best.safetensors"
+CHECKPOINTS, SOURCES = "checkpoints", "env"
+STARTING = ".starting"  # until the first checkpoint, it alone shows that the files are a run's
+
+_SIGNS_OF_A_RUN = (CONFIG, METRICS, SUMMARY, POLICY, CHECKPOINTS)
+_WRITTEN = (*_SIGNS_OF_A_RUN, TRACE, BEST, SOURCES, "env.[0-9]*", "tasks/*.[0-9]*.jsonl")
 
 
 class RunFolder:
-    """For reading. A run is written only through the Folder that `claim` gives."""
+    """For reading. A run is written only through the Folder that a claim gives."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, is_new: bool = False) -> None:
+        self.path, self._is_new = path, is_new or not os.path.lexists(path)
         self.config, self.metrics, self.policy = path / CONFIG, path / METRICS, path / POLICY
         self.cache = path / ".cache"  # for compiled envs, where the user's is not writable
 
@@ -36,7 +42,7 @@ class RunFolder:
                 if not os.path.lexists(path):
                     advice = "give a writable folder with --run-dir"
                     raise explained(error, f"cannot make {path}", advice) from None
-        return cls(path)
+        return cls(path, is_new=True)
 
     @classmethod
     def find(cls, run: str | os.PathLike[str], env: str | None = None) -> "RunFolder":
@@ -47,33 +53,83 @@ class RunFolder:
                 raise BadInput(f"there is no run in {run}: it has no config.ini")
             return folder
         patterns = [f"{env}/*", f"{env}/*/seed-*"] if env else ["*", "*/*", "*/*/seed-*"]
-        found = [path for each in patterns for path in RUNS.glob(f"{each}/policy.safetensors")]
+        found = [path for each in patterns for path in RUNS.glob(f"{each}/{POLICY}")]
         if not found:
             raise BadInput(
                 f"there is no run in {RUNS / (env or '')}: train one, or give its folder"
             )
         return cls(max(found, key=lambda path: path.stat().st_mtime_ns).parent)
 
+    @classmethod
+    def around(cls, file: Path) -> "RunFolder":
+        """Where the run of these weights, or of this checkpoint, would be."""
+        return cls(file.parent.parent if file.parent.name == CHECKPOINTS else file.parent)
+
     @property
     def holds_run(self) -> bool:
-        names = (CONFIG, METRICS, SUMMARY, POLICY, CHECKPOINTS)
-        return any(os.path.lexists(self.path / name) for name in names)
+        return any(os.path.lexists(self.path / name) for name in _SIGNS_OF_A_RUN)
+
+    def settings(self) -> str:
+        """Empty if there is no config.ini."""
+        is_there = os.path.lexists(self.config)
+        return read_utf8(self.config, MAX_INI_BYTES).decode() if is_there else ""
 
     def seeds(self) -> list["RunFolder"]:
         """The runs in a folder of them, as --seeds makes one."""
         inside = sorted(self.path.iterdir()) if os.path.isdir(self.path) else []
         return [] if self.holds_run else [run for run in map(RunFolder, inside) if run.holds_run]
 
-    def claim(self, stack: ExitStack) -> Folder:
-        """Makes the folder, and locks it until the stack closes."""
-        folder = stack.enter_context(closing(Folder(self.path)))
+    def files_in_the_way(self) -> list[Path]:
+        """Those that a run would write, and that no run which never got going has left."""
+        if os.path.lexists(self.path / STARTING) and not self.has_begun:
+            return []
+        return [path for pattern in _WRITTEN for path in self.path.glob(pattern)]
+
+    @property
+    def has_checkpoints(self) -> bool:
+        """Or a folder of them that cannot be read just now."""
+        folder = self.path / CHECKPOINTS
+        is_closed = os.path.isdir(folder) and not os.access(folder, os.R_OK | os.X_OK)
+        return is_closed or any(folder.glob("[0-9]*.safetensors"))
+
+    @property
+    def has_begun(self) -> bool:
+        return os.path.lexists(self.policy) or self.has_checkpoints
+
+    def check_free(self, spared: tuple[str, ...] = ()) -> None:
+        if self.has_begun:
+            raise BadInput(
+                f"{self.path} already holds a run: add --resume=auto to continue it, "
+                "or give another --run-dir"
+            )
+        if taken := [path for path in self.files_in_the_way() if path.name not in spared]:
+            raise BadInput(f"a run would replace {taken[0]}: move it, or give another --run-dir")
+
+    def claim(self, stack: contextlib.ExitStack) -> Folder:
+        """Locks the folder until the stack closes."""
+        folder = stack.enter_context(contextlib.closing(Folder(self.path)))
         folder.lock()
         return folder
 
+    def claim_for_start(self, stack: contextlib.ExitStack, spared: tuple[str, ...] = ()) -> Folder:
+        """A start that fails before it writes leaves nothing behind. `spared` may be replaced."""
+        self.check_free(spared)
+        folder = self.claim(stack)
+        self.check_free(spared)  # another process may have been quicker
+        stack.callback(self._tidy_up, folder)
+        folder.write(STARTING)
+        return folder
+
+    def _tidy_up(self, folder: Folder) -> None:
+        if set(folder.names()) <= {LOCK, STARTING} and not folder.has_moved:
+            folder.remove(STARTING)
+            folder.remove(LOCK)
+            if self._is_new:
+                self.path.rmdir()
+
 
 def find_weights(reference: str, env: str | None = None) -> Path:
-    """Takes a weights file, a checkpoint, a run's folder or `latest`."""
-    if reference == "latest":
-        return RunFolder.find(reference, env).policy.resolve()
-    path = user_path(reference)
-    return (RunFolder(path).policy if os.path.isdir(path) else path).absolute()
+    """Gives a run's folder, or a weights file or checkpoint."""
+    return (
+        RunFolder.find(reference, env).path if reference == "latest" else user_path(reference)
+    ).absolute()

@@ -1,14 +1,14 @@
 """The [sweep] sections: what to search over, and for what."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from puffer.config import pufferlib
 from puffer.config.entries import Entry
 from puffer.config.schema import PARAMETERS, Config
-from puffer.errors import suggestion
+from puffer.errors import BadInput, suggestion
 from puffer.report.history import metric_key
 from puffer.vector.parameters import Parameter
 
@@ -71,7 +71,8 @@ class SearchSpace:
     ranges: list[Range]
 
     @classmethod
-    def of(cls, config: Config) -> "SearchSpace":
+    def of(cls, config: Config, flags: Sequence[Entry] = ()) -> "SearchSpace":
+        """A setting among the `flags` stays as it is, unless they give its range too."""
         options = {name: parameter.default for name, parameter in _OPTIONS.items()}
         sections: dict[str, dict[str, Entry]] = {}
         for entry in config.sweep:
@@ -81,9 +82,17 @@ class SearchSpace:
             elif not key and name in _OPTIONS:
                 options[name] = entry.parse(_OPTIONS[name])
         ranges = [_read_range(key, entries, config) for key, entries in sections.items()]
+        given = {pufferlib.OLDER_NAMES.get(entry.key, entry.key) for entry in flags}
+        ranges = [
+            each
+            for each in ranges or _usual_ranges(config)
+            if each.key not in given or f"sweep.{each.key}.min" in given
+        ]
+        if not ranges:
+            raise BadInput("the flags fix every setting that the sweep would vary: drop one")
         sign = 1 if options["goal"] == "maximize" else -1
         metric = metric_key(options["metric"])
-        return cls(metric, sign, options["max_runs"], ranges or [*_usual_ranges(config)])
+        return cls(metric, sign, options["max_runs"], ranges)
 
 
 def _read_range(key: str, entries: dict[str, Entry], config: Config) -> Range:

@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import logging
+import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,18 +15,29 @@ from puffer.config.entries import Entry
 from puffer.config.schema import Config
 from puffer.errors import BadInput, RunFailed, import_extra
 from puffer.report.announce import quietly
+from puffer.store.files import Appender
 from puffer.store.run_folder import RunFolder
 from puffer.sweep.outcomes import Outcome, is_hopeless, score_half_way, winner
 from puffer.sweep.space import SearchSpace
 from puffer.sweep.trial import TrialProcess
 from puffer.system.machine import usable_cpus
 
+JOURNAL, JOURNAL_START = "study.log", b'{"op_code"'
 POLL_SECONDS = 0.05
 JUDGE_SECONDS = 0.5
 
 
 def _trial_folder(number: int) -> Path:
     return Path("trials", f"{number:04}")
+
+
+def _check_free(folder: Path) -> None:
+    journal, names = folder / JOURNAL, ["best.ini", "trials"]
+    if os.path.isfile(journal) and journal.stat().st_size:
+        with journal.open("rb") as file:
+            names = [] if JOURNAL_START.startswith(file.read(len(JOURNAL_START))) else [JOURNAL]
+    if taken := [folder / name for name in names if os.path.lexists(folder / name)]:
+        raise BadInput(f"a sweep would replace {taken[0]}: move it, or give another --sweep-dir")
 
 
 class _NoLock:
@@ -43,15 +56,17 @@ class Sweep:
     def __init__(
         self,
         configure: Callable[[Sequence[Entry]], Config],
+        flags: Sequence[Entry],
         folder: Path | None,
         workers: int,
         stack: contextlib.ExitStack,
     ) -> None:
         self._configure, self._config, self._workers = configure, configure([]), workers
-        self.space = SearchSpace.of(self._config)
+        self.space = SearchSpace.of(self._config, flags)
         self._optuna = optuna = import_extra("optuna", "sweep")
         optuna.logging.set_verbosity(logging.ERROR)
         self.folder = folder or Path("sweeps", self._config.definition.name)
+        _check_free(self.folder)
         self._claimed = RunFolder(self.folder).claim(stack)
         self._study = self._open_study()
         told = (trial.user_attrs.get("outcome") for trial in self._study.trials)
@@ -60,8 +75,9 @@ class Sweep:
     def _open_study(self) -> Any:
         """The folder's own, if it has one."""
         optuna = self._optuna
+        Appender(self._claimed, JOURNAL, sys.maxsize).close()  # drops a line that was cut short
         journal = optuna.storages.journal.JournalFileBackend(
-            str(self._claimed.lasting_path / "study.log"), _NoLock()
+            str(self._claimed.lasting_path / JOURNAL), _NoLock()
         )
         directions = ["maximize" if self.space.sign > 0 else "minimize", "minimize"]
         study = optuna.create_study(
@@ -123,13 +139,15 @@ class Sweep:
         entries = [each.suggest(trial) for each in self.space.ranges]
         trial.set_user_attr("settings", " ".join(f"{e.key}={e.value}" for e in entries))
         # A seed for each trial, so that the search cannot fit itself to one.
-        entries.insert(
-            0, Entry("base.seed", (self._config.base.seed + trial.number) % 2**64, "sweep")
-        )
+        base = self._config.base
+        entries.append(Entry("base.seed", (base.seed + trial.number) % 2**64, "sweep"))
+        entries.append(Entry("base.load_model_path", base.load_model_path, "sweep"))
         with quietly():  # the settings have given their notices once
             config = self._configure(entries)
         threads = config.vec.num_threads or max(usable_cpus().usable // self._workers, 1)
-        return TrialProcess(config, self._claimed, _trial_folder(trial.number), threads)
+        return TrialProcess(
+            config, self._claimed, _trial_folder(trial.number), threads, self.space.metric
+        )
 
     def _inspect(self, number: int, child: TrialProcess, judging: bool) -> Outcome | None:
         status = child.process.poll()
@@ -143,6 +161,8 @@ class Sweep:
         if not curve:
             return Outcome(number, "failed", detail=f"it logged no {self.space.metric}")
         _, seconds, score = curve[-1]
+        if status is not None and (evaluated := child.evaluated(self.space.metric)) is not None:
+            score = evaluated
         ending = "pruned" if status is None else "done"
         return Outcome(number, ending, score, seconds, half_way=score_half_way(curve))
 

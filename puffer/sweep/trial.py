@@ -1,18 +1,21 @@
 """One trial: a `puffer train` of its own, so that no crash or hang can reach the sweep."""
 
-import subprocess
 import sys
 from pathlib import Path
 
 from puffer.config.ini import format_ini
 from puffer.config.schema import Config
 from puffer.report.history import read_history, series
+from puffer.report.log import finite
 from puffer.store.files import Folder, writing
 from puffer.store.run_folder import RunFolder
+from puffer.system.children import start_child
 
 
 class TrialProcess:
-    def __init__(self, config: Config, sweep: Folder, name: Path, threads: int) -> None:
+    def __init__(
+        self, config: Config, sweep: Folder, name: Path, threads: int, metric: str
+    ) -> None:
         folder = sweep.path / name
         self._budget, self._run = config.train.total_timesteps, RunFolder(folder / "run")
         self.settings, self._output = folder / "settings.ini", folder / "output.txt"
@@ -20,10 +23,10 @@ class TrialProcess:
         with writing(folder):
             command = [sys.executable, "-m", "puffer", "train", f"--config={self.settings}"]
             command += [f"--run-dir={self._run.path}", f"--vec.num-threads={threads}"]
-            with self._output.open("wb") as output:
-                self.process = subprocess.Popen(
-                    command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-                )
+            if metric.startswith(("env/", "eval/")) and not config.eval.interval:
+                command.append(f"--eval.interval={2**62}")  # at its end alone
+            with self._output.open("ab") as output:
+                self.process = start_child(command, stdout=output, stderr=output)
 
     def curve(self, metric: str) -> list[tuple[float, float, float]]:
         """The share of its budget, the seconds and the metric, at each row so far."""
@@ -32,6 +35,11 @@ class TrialProcess:
             series(rows, "agent_steps", metric), series(rows, "uptime", metric), strict=False
         )
         return [(steps / self._budget, seconds, value) for (steps, value), (seconds, _) in pairs]
+
+    def evaluated(self, metric: str) -> float | None:
+        """An env's metric over whole games on unseen seeds, where training's favours short ones."""
+        rows = read_history(self._run.metrics)
+        return finite(rows[-1], metric.replace("env/", "eval/", 1)) if rows else None
 
     def last_words(self) -> str:
         lines = self._output.read_text(errors="replace").splitlines()

@@ -6,6 +6,7 @@ from typing import Any
 
 from puffer.errors import BadInput, explained
 
+MAX_INI_BYTES = 1 << 20
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 

@@ -29,6 +29,9 @@ class Dealer:
     ) -> None:
         self.sets, self.hands = sets, Hands(block_envs)
         self._weighted = [each for each in sets if each.blocks]
+        self.unscored = np.array(
+            [not each.scored for each in sets for _ in each.blocks]
+        )  # [blocks]
         self._floor, self._tracing = floor, trace
         self._traced: list[tuple[TaskSet, np.ndarray]] = []
         self._clock = 0

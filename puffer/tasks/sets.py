@@ -29,8 +29,11 @@ def share_out(weights: Sequence[float], envs: int) -> list[int]:
 
 
 class TaskSet:
-    def __init__(self, name: str, source: Source, blocks: range, share: float) -> None:
+    def __init__(
+        self, name: str, source: Source, blocks: range, share: float, scored: bool = True
+    ) -> None:
         self.name, self.source, self.blocks, self.share = name, source, blocks, share
+        self.scored = scored  # its episodes count in the run's own score
         self.pools: Pools | None = source.pools if isinstance(source, Finite) else None
         self.dealt = self.finished = self.solved = 0
         self.returned = np.zeros(0, records.TASK)  # dealt, and taken back unfinished

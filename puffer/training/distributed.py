@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import math
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -70,12 +71,17 @@ class TorchRanks(Ranks):
             time.sleep(0.01)
         return name
 
-    def configure(self, config: Config) -> None:
-        backend, self._timeout = "gloo", config.base.stall_timeout
-        if (device := config.train.device).startswith("cuda"):
-            named = f"cuda:{self._local_rank}" if device == "cuda" else device
-            torch.cuda.set_device(prepare_torch(named, config.train.torch_threads))
-            backend = "cpu:gloo,cuda:nccl"
+    def configure(self, config: Config) -> Config:
+        """The ranks of a machine each take a GPU, counting from the one that is named."""
+        backend, self._timeout, train = "gloo", config.base.stall_timeout, config.train
+        for name in ("acting_device", "device"):
+            if not (gpu := re.fullmatch(r"cuda(?::(\d+))?", getattr(train, name) or "")):
+                continue
+            own = f"cuda:{int(gpu[1] or 0) + self._local_rank}"
+            torch.cuda.set_device(prepare_torch(own, train.torch_threads, f"train.{name}"))
+            backend = "cpu:gloo,cuda:nccl" if name == "device" else backend
+            if self._local_rank:  # rank 0's settings are saved, and stay as they were given
+                config = config.with_settings({f"train.{name}": own})
         with self._talking(), _patient_threads():
             self._group = dist.new_group(backend=backend, timeout=NEVER)
         # Kernels round differently on another instruction set, and the weights would drift apart.
@@ -84,6 +90,7 @@ class TorchRanks(Ranks):
                 f"rank 0 uses {first} and rank {self.rank} {current_isa()}: "
                 "set PUFFER_ISA=baseline on all"
             )
+        return config
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:

@@ -17,6 +17,7 @@ def save_envs(batch: EnvBatch, carry: Carry, queued: State) -> State:
         "steps": carry.steps,
         "recurrent_state": carry.state,
         "seating": carry.seating and carry.seating.arrays,
+        "pending": carry.pending and carry.pending.arrays,
         "tasks": batch.dealer and batch.dealer.state(),
         "segment_bytes": carry.shape.bytes,
         "queued": queued,
@@ -30,11 +31,13 @@ def start_or_restore_envs(batch: EnvBatch, carry: Carry, saved: list[State], epo
     if own and envs.can_load(own["layout"]):
         envs.load(own["envs"])
         carry.steps[:], carry.state[:] = own["steps"], own["recurrent_state"]
-        if carry.seating and own.get("seating"):
+        if carry.seating and own["seating"]:
             carry.seating.restore(own["seating"])
+        if carry.pending and own["pending"]:
+            carry.pending.arrays = own["pending"]
         if dealer and not own["tasks"]:
             dealer.adopt_running_episodes()
-        queued: State = own.get("queued", {}) if own["segment_bytes"] == carry.shape.bytes else {}
+        queued: State = own["queued"] if own["segment_bytes"] == carry.shape.bytes else {}
         return queued
     if saved:
         carry.steps[:] = max(each["steps"].max() for each in saved)

@@ -3,6 +3,7 @@
 import math
 
 from puffer._core.bindings import STRIP_ROWS
+from puffer.config.schema import Config
 from puffer.errors import BadInput
 from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import SegmentShape
@@ -11,10 +12,14 @@ from puffer.policy.architecture import Architecture
 from puffer.policy.layers import layers_of, tensors_of
 from puffer.system.machine import check_fits
 from puffer.tasks.pools import BYTES_PER_TASK
+from puffer.training.league import SNAPSHOTS
 
 MAX_PARAMETERS = 1 << 29  # so that 32 bits can tell their places, padding and all
 WEIGHT_COPIES = 12  # with moments, places, transposes, versions and a checkpoint
 FEATURE_BYTES = 512  # in a tile
+PLAYING_BYTES = (
+    1 << 24
+)  # an evaluation takes this much, or else no more than a rollout and its envs
 WORKING_BYTES = 40  # for each step of a rollout: advantages, and the learner's passing arrays
 
 
@@ -23,12 +28,22 @@ def check_network_fits(net: Architecture) -> None:
     check_fits(*_network(net))
 
 
-def _network(net: Architecture) -> tuple[int, str]:
+def _count_weights(net: Architecture) -> int:
     """A user's module is counted by its heads alone."""
-    layers = layers_of(net) if net.is_built_in else []
-    size = (
-        sum(map(math.prod, tensors_of(net).values())) if layers else net.hidden_size * net.outputs
-    )
+    if not net.is_built_in:
+        return net.hidden_size * net.outputs
+    return sum(map(math.prod, tensors_of(net).values()))
+
+
+def _pool_bytes(config: Config, net: Architecture) -> int:
+    """Each opponent, and its copy in a checkpoint. Two more are random play and one leaving."""
+    settings = config.selfplay
+    added = config.train.total_timesteps // (settings.snapshot_interval or math.inf) or SNAPSHOTS
+    return settings.enabled * int(min(settings.pool_size, added) + 2) * 2 * 4 * _count_weights(net)
+
+
+def _network(net: Architecture) -> tuple[int, str]:
+    layers, size = layers_of(net) if net.is_built_in else [], _count_weights(net)
     what = f"policy.hidden_size = {net.hidden_size:,} with policy.num_layers = {net.num_layers}"
     if net.encoder != "linear":
         what += f" and policy.encoder = {net.encoder}"
@@ -43,7 +58,8 @@ def check_run_fits(batch: EnvBatch, shape: SegmentShape, resuming: bool) -> None
 
     A run must have room to be resumed, when its checkpoint lies beside its state.
     """
-    collector, agents = batch.config.collector, batch.config.vec.total_agents
+    config = batch.config
+    collector, agents = config.collector, config.vec.total_agents
     blocks = len(batch.envs.layout.block_envs)
     queues = {"sync": 0, "fixed_lag": blocks * (collector.max_staleness + 1)}
     queued = queues.get(collector.mode, collector.capacity or 2 * blocks) * shape.bytes
@@ -57,8 +73,12 @@ def check_run_fits(batch: EnvBatch, shape: SegmentShape, resuming: bool) -> None
         len(s.pools.pool) for s in (batch.dealer.sets if batch.dealer else ()) if s.pools
     )
     copies = 0 if resuming else 1  # on a resume the checkpoint is already counted
+    one_batch = blocks * shape.bytes + batch.envs.state_bytes + 2 * batch.envs.rows.obs.nbytes
+    plays = config.eval.interval or config.train.stop_score is not None
     parts = [
         _network(shape.architecture),
+        (bool(plays) * max(one_batch, PLAYING_BYTES), "evaluating beside training"),
+        (_pool_bytes(config, shape.architecture), "the opponents of selfplay.pool_size"),
         (
             rollouts + copies * (queued + batch.envs.state_bytes),
             f"rollouts of vec.total_agents = {agents:,} by train.horizon = {shape.horizon:,}",

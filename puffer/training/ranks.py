@@ -30,8 +30,9 @@ class Ranks:
         """This rank's share."""
         return usable_cpus().usable
 
-    def configure(self, config: Config) -> None:
-        """Called once the settings are known."""
+    def configure(self, config: Config) -> Config:
+        """Called once the settings are known. Gives this rank's own."""
+        return config
 
     def sum(self, values: Summable) -> Summable:
         """Adds an array or a tensor over the ranks, in place."""

@@ -19,8 +19,6 @@ COLLAPSED_SHARE, COLLAPSED_NATS = 0.03, 3.0  # of the first entropy; below it, i
 HIGH_KL, KL_MEMORY, KL_BURST = 0.3, 0.95, 2.0  # a burst is a few such updates in twenty
 STUCK_SHARE = 0.98
 
-HEALTHY = {"rewarded": True, "improved": True}  # taken for a run whose start was not seen
-
 NOTICES = {
     "reward": "no reward yet: every step has paid the same, and no goal has been reached. Try an "
     "easier start (--schedule.env.KEY=A..B), a longer --env.max-steps, or a reward for progress",
@@ -42,7 +40,7 @@ class Symptoms:
     def __init__(self, config: Config, progress: Progress, time_limit: int) -> None:
         self._config, self._progress, self._time_limit = config, progress, time_limit
         self.state: State = {
-            "streaks": dict.fromkeys(NOTICES, 0),
+            "streaks": {},
             "first": {},  # the reward, entropy and score
             "high_kls": 0.0,
             "rewarded": False,
@@ -68,7 +66,7 @@ class Symptoms:
             start = first.setdefault("score", score)
             state["improved"] = score > start + 0.1 * abs(start)
         for name, shows in self._symptoms(rollout, log).items():
-            streak = state["streaks"][name]
+            streak = state["streaks"].get(name, 0)
             state["streaks"][name] = streak + 1 if shows or streak >= LASTING else 0
             if state["streaks"][name] == LASTING:
                 logger.warning("%s", NOTICES[name])

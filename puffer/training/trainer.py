@@ -9,7 +9,7 @@ import numpy as np
 
 from puffer.config.resuming import check_resumable
 from puffer.config.schema import Config
-from puffer.errors import RunFailed
+from puffer.errors import BadInput, RunFailed
 from puffer.experience.collectors.base import Carry
 from puffer.experience.collectors.choice import collector_factory, segment_shape
 from puffer.experience.env_batch import open_envs
@@ -21,14 +21,16 @@ from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite, explain
 from puffer.learning.ppo import Learner
 from puffer.policy.architecture import Architecture, check_ids
-from puffer.policy.files import check_shapes, read_policy
+from puffer.policy.files import check_shapes
 from puffer.policy.initial import initial_weights
 from puffer.policy.weights import Weights
 from puffer.report.announce import announce
 from puffer.report.formats import several
 from puffer.report.log import Log
 from puffer.store.files import Folder
+from puffer.store.migrations import with_layout
 from puffer.store.state import State
+from puffer.store.weights import read_weights
 from puffer.tasks.sources import Shard
 from puffer.training.env_state import save_envs, start_or_restore_envs
 from puffer.training.league import League
@@ -36,7 +38,7 @@ from puffer.training.memory import check_network_fits, check_run_fits
 from puffer.training.progress import Progress
 from puffer.training.ranks import Ranks, merge_logs
 from puffer.training.schedule import Schedule
-from puffer.training.symptoms import HEALTHY, Symptoms
+from puffer.training.symptoms import Symptoms
 from puffer.training.timings import Timings
 
 
@@ -60,16 +62,15 @@ class Trainer:
         shape = segment_shape(batch, self.architecture)
         check_run_fits(batch, shape, resuming=bool(saved))
         if saved:
-            check_resumable(self.config, saved["settings"])
-        if saved and self.dealer and saved["ranks"][0]["tasks"]:
-            self.dealer.restore([each["tasks"] for each in saved["ranks"]], *batch.shard)
+            self._take_up_tasks(with_layout(saved, self.envs.state_layout))
         announce("building the policy")
         backend = open_backend(self.architecture, self._first_weights(), config.train, batch.pool)
         self.learner = Learner(backend, self.architecture, config, batch.pool, ranks)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
-        self._carry = Carry(batch, shape, seating=seating)
+        self._carry = Carry(batch, shape, seating=seating, learns=True)
         self.make_collector = collector_factory(batch, self._carry)
-        self.progress, self.timings = Progress(config.train, self.envs.metrics), Timings()
+        self.progress = Progress(config.train, self.envs.metrics, self.envs.shortest_limit)
+        self.timings = Timings()
         self.league = seating and League(config, seating, self.progress, ranks)
         self._symptoms = Symptoms(config, self.progress, self.envs.shortest_limit)
         self.feed, self._out_of_tasks = Feed(), False
@@ -78,13 +79,25 @@ class Trainer:
         if saved:
             self._restore(saved)
         if self.league:
-            self.league.begin(self.learner.version.weights, saved and saved.get("league"))
+            self.league.begin(self.learner.version.weights, saved and saved["league"])
+
+    def _take_up_tasks(self, saved: State) -> None:
+        """Refuses settings, tasks and levels that are not the checkpoint's."""
+        check_resumable(self.config, saved["settings"])
+        if self.dealer and saved["ranks"][0]["tasks"]:
+            self.dealer.restore([each["tasks"] for each in saved["ranks"]], *self.batch.shard)
+        for pattern, digest in self.batch.level_digests(of_eval=False).items():
+            if saved["levels"] is not None and digest not in saved["levels"]:
+                raise BadInput(
+                    f"{pattern} has other levels than at the checkpoint: put those back, "
+                    "or start a new run with --load-model-path"
+                )
 
     def _restore(self, saved: State) -> None:
         """The envs follow in `start`."""
         self.learner.restore(saved["learner"])
         self.progress.restore(saved["progress"])
-        self._symptoms.state = saved.get("symptoms") or self._symptoms.state | HEALTHY
+        self._symptoms.state = saved["symptoms"]
         self.schedule.move_to(self.progress.fraction)
         self.timings.restore(saved["timings"] | ({"evicted": 0} if self.ranks.rank else {}))
 
@@ -95,7 +108,7 @@ class Trainer:
         if self._saved:
             loaded, origin = self._saved["learner"]["weights"], "the checkpoint"
         elif base.load_model_path:
-            loaded, origin = read_policy(Path(base.load_model_path)).weights, base.load_model_path
+            loaded, origin = read_weights(Path(base.load_model_path))[1], base.load_model_path
         else:
             return weights
         check_shapes(loaded, weights, origin)
@@ -119,9 +132,13 @@ class Trainer:
     def stop_reason(self) -> str | None:
         return (
             self._stopped_by
-            or self.progress.stop_reason
+            or ("total_timesteps" if self.progress.is_over else None)
             or ("out_of_tasks" if self._out_of_tasks else None)
         )
+
+    @property
+    def was_signalled(self) -> bool:
+        return self._stopped_by.startswith("SIG")
 
     def stop(self, reason: str) -> None:
         """Every rank must call this together, between epochs."""
@@ -183,17 +200,18 @@ class Trainer:
         return shared | merge_logs(self.ranks.gather(own))
 
     def take_trace(self) -> str:
-        """Likewise. Gives the lines of episodes.jsonl since the last call."""
+        """Every rank must call this together. Gives the new lines of episodes.jsonl."""
         if not (self.config.base.trace_episodes and self.dealer):
             return ""
         traces = self.ranks.gather({"lines": self.dealer.take_trace()})
         return "".join(each["lines"] for each in traces)
 
     def state(self, queued: State) -> State:
-        """Likewise, inside `feed.at_rest`. The arrays are the trainer's own."""
+        """Every rank must call this together, inside `feed.at_rest`. The arrays are lent."""
         (evicted,) = self.ranks.sum(np.array([self.feed.evicted])).tolist()
         return {
             "settings": self.config.fixed_settings(),
+            "levels": list(self.batch.level_digests().values()),
             "learner": self.learner.state(),
             "progress": self.progress.state(),
             "symptoms": self._symptoms.state,

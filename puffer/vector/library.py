@@ -17,6 +17,7 @@ from puffer.building.isa import current_isa
 from puffer.errors import BadInput, suggestion
 from puffer.vector.layout import FEW_BLOCKS, block_size
 from puffer.vector.levels import Levels, load_levels
+from puffer.vector.loading import load
 from puffer.vector.parameters import INT32_MAX, MAX_STEPS, Parameter
 from puffer.vector.spaces import Spaces
 
@@ -25,10 +26,6 @@ _KINDS = [(int, "i"), (float, "f"), (bool, "?"), (str, "P"), (int, "i")]
 _TEXT, _EXTENT = 3, 4
 
 SKIP_BAD_LEVELS = Parameter(bool, False, "skip levels that are broken or too large, with a count")
-
-# Parameters that a bundled env gained after a release, each with the value at which it plays as it
-# did. At that value they are no part of its rules, so that the release's snapshots still load.
-_ADDED_PARAMETERS = {"pong": {"players": 1}}
 
 
 @dataclass(frozen=True)
@@ -52,13 +49,15 @@ class Variant:
         """In a batch of that many."""
         return min(block_size(envs, self.agents, least), self.block_envs or INT32_MAX)
 
-    def rules(self, with_path: bool = False) -> dict[str, Any]:
-        """The parameters that its state depends on. Where its levels came from is none."""
-        added = _ADDED_PARAMETERS.get(self.library.core.name, {}).items()
-        rules = {
-            k: v for k, v in self.values.items() if k != "skip_bad_levels" and (k, v) not in added
+    def layout(self) -> dict[str, Any]:
+        """All that its state depends on. Where its levels came from is no part of that."""
+        values = {key: value for key, value in self.values.items() if key != "skip_bad_levels"}
+        return {
+            "parameters": values | {"levels": ""} if self.levels else values,
+            "levels": self.levels and self.levels.digest,
+            "state_bytes": self.state_bytes,
+            "agents": self.agents,
         }
-        return rules | {"levels": ""} if self.levels and not with_path else rules
 
 
 class EnvLibrary:
@@ -66,8 +65,9 @@ class EnvLibrary:
         self.source = find_env(env)
         self.isa = current_isa()
         self.binary = binary_of(self.source, self.isa, options or BuildOptions())
+        libraries = self.binary.shared_libraries() | ({self.binary.path} & {self.source.path})
         try:
-            self.core = bindings.Library(os.fsencode(self.binary.path))
+            self.core = load(self.binary.path, libraries, self)
         except OSError as error:
             lacks_symbol = "undefined symbol" in str(error)
             advice = "; name what defines it under [build]" if lacks_symbol else ""

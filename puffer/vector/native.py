@@ -1,7 +1,6 @@
 """A batch of C envs, as both the trainer and VecEnv use it."""
 
 import functools
-import hashlib
 import json
 import logging
 import math
@@ -11,6 +10,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.errors import BadInput
+from puffer.store.state import State
 from puffer.system.machine import check_fits
 from puffer.vector.layout import FEW_BLOCKS, MAX_AGENTS, Layout, split
 from puffer.vector.library import Variant
@@ -63,7 +63,7 @@ class NativeEnvs:
         first = self.variants[0]
         self.library, self.spaces, self.metrics = first.library, first.spaces, first.metrics
         self.name, self.autoreset = self.library.name, autoreset
-        self.teams = first.teams
+        self.teams, self.agents_wait = first.teams, self.library.core.idles
         self.frame_rate: float = first.frame_rate
         if self.library.core.resets_itself:
             _say_once(self.library.reference, RESETS_ITSELF)
@@ -133,6 +133,9 @@ class NativeEnvs:
     def met_quota(self) -> bool:
         return self.core.met_quota()
 
+    def cut_episodes(self) -> None:
+        self.core.cut_episodes()
+
     def render(self, env: int) -> np.ndarray:
         block = int(np.searchsorted(self.layout.first_envs, env, side="right")) - 1
         pixels = np.zeros(self.variants[block].frame_shape, np.uint8)
@@ -142,25 +145,33 @@ class NativeEnvs:
         return pixels
 
     @property
-    def state_layout(self) -> str | None:
-        """Equal where one batch's state may be loaded into another. None if it cannot be saved."""
-        return self._layout_digest(with_path=False) if self.library.core.snapshots else None
+    def state_layout(self) -> State | None:
+        """All that its state depends on, as JSON holds it. None if it cannot be saved."""
+        library = self.library
+        layout = {
+            "versions": (STATE_VERSION, library.core.name, library.core.state_version),
+            "variants": [variant.layout() for variant in self._distinct],
+            "blocks": self.layout.block_envs.tolist(),
+            "autoreset": self.autoreset,
+            "data": library.binary.data_digest,
+            "bytes": self.state_bytes,
+            "hints": {
+                "defaults": {name: each.default for name, each in library.parameters.items()},
+                "level_files": [each.levels and each.values["levels"] for each in self._distinct],
+            },
+        }
+        return json.loads(json.dumps(layout, default=str)) if library.core.snapshots else None
 
-    def can_load(self, layout: str | None) -> bool:
-        """Release 0.1.0 counted the path of the levels as part of the layout."""
-        return bool(self.state_layout) and layout in [*map(self._layout_digest, (False, True))]
-
-    def _layout_digest(self, with_path: bool) -> str:
-        identity: list[object] = [
-            (STATE_VERSION, self.library.core.name, self.library.core.state_version),
-            [
-                (v.rules(with_path), v.state_bytes, v.agents, v.levels and v.levels.digest)
-                for v in self._distinct
-            ],
-            (self.layout.block_envs.tolist(), self.autoreset),
+    def can_load(self, layout: object) -> bool:
+        """A parameter that the env has gained since must be at its default."""
+        if not (own := self.state_layout) or not isinstance(layout, dict):
+            return False
+        known = own["variants"][0]["parameters"]
+        usual = {key: value for key, value in own["hints"]["defaults"].items() if key in known}
+        variants = [
+            each | {"parameters": usual | each["parameters"]} for each in layout["variants"]
         ]
-        identity += [digest] if (digest := self.library.binary.data_digest) else []
-        return hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest()
+        return layout | {"variants": variants, "hints": own["hints"]} == own
 
     @property
     def state_bytes(self) -> int:

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from puffer._core import bindings
 from puffer.errors import BadInput
-from puffer.store.state import decode_state, encode_state
+from puffer.store.migrations import FORMAT, with_layout
+from puffer.store.state import State, decode_state, encode_state
 from puffer.store.tensors import Damaged
 from puffer.vector.actions import checked_actions
 from puffer.vector.episodes import episode_means
@@ -128,7 +129,9 @@ class VecEnv:
 
     def snapshot(self) -> bytes:
         """All the envs' state, for `restore` here or in envs made with the same arguments."""
-        return encode_state({"layout": self._state_layout(), "memory": self._envs.save()})
+        return encode_state(
+            {"format": FORMAT, "layout": self._state_layout(), "memory": self._envs.save()}
+        )
 
     def restore(self, snapshot: bytes) -> tuple[np.ndarray, Info]:
         """Gives the observations and info at the snapshot. Threads and buffers may differ."""
@@ -138,12 +141,12 @@ class VecEnv:
             state = decode_state(bytes(snapshot))
         except Damaged as error:
             raise BadInput(f"cannot restore this snapshot: {error}") from None
-        if not (self._state_layout() and self._envs.can_load(state.get("layout"))):
+        if not self._envs.can_load(with_layout(state, self._state_layout()).get("layout")):
             raise BadInput("this snapshot is of another env, or of other sizes or parameters")
         self._envs.load(state["memory"])
         return self._result[0], self._result[4]
 
-    def _state_layout(self) -> str:
+    def _state_layout(self) -> State:
         if not (layout := self._envs.state_layout):
             raise BadInput(f"{self._envs.name} keeps pointers in its state, so it has no snapshots")
         return layout

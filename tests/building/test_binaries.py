@@ -61,7 +61,7 @@ def test_a_binary_loads_unless_it_is_of_another_abi():
     abi = headers / "puffer/abi.h"
     abi.write_text(abi.read_text().replace("PUF_ABI_VERSION 1", "PUF_ABI_VERSION 99"))
     assert run([*build, "other.so"]).returncode == 0
-    with pytest.raises(ValueError, match="another ABI version; compile it again"):
+    with pytest.raises(ValueError, match="other headers; compile it again"):
         puffer.make("other.so")
 
 

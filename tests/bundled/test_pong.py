@@ -1,11 +1,10 @@
 """Pong's parameter `players`. test_games.py has the rules of the one-player game."""
 
 import contextlib
-import hashlib
 
 import numpy as np
 import pytest
-from support import ROOT, record
+from support import record
 
 import puffer
 from puffer.vector.contract import Contract, NotApplicable
@@ -109,14 +108,3 @@ def test_two_players_keep_the_contract():
             assert check() is None, title
     options = {"players": 2, "num_envs": 137, "max_steps": 25}
     assert record("pong", num_threads=3, **options) == record("pong", num_threads=1, **options)
-
-
-def test_one_player_goes_on_from_a_snapshot_as_before_there_were_two():
-    """The snapshot and the digest come from a pong without the parameter."""
-    digest = hashlib.sha256()
-    with puffer.make("pong", 3) as envs:
-        envs.restore((ROOT / "tests/data/pong/one_player.snapshot").read_bytes())
-        for step in range(1000):
-            for array in envs.step(step // np.array([2, 3, 7]) % 3)[:4]:
-                digest.update(array.tobytes())
-    assert digest.hexdigest()[:16] == "3454280766704845"

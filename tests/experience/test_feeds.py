@@ -24,7 +24,7 @@ from puffer.config.schema import CollectorSettings
 from puffer.experience.collectors.base import Collector
 from puffer.experience.feeds.window import WindowFeed
 from puffer.policy.weights import Version
-from puffer.store.state import decode_state, encode_state
+from puffer.store.state import decode_state
 
 RUN = SMALL | KEEP_ALL
 BACKGROUND = ["fixed_lag", "window"]
@@ -74,16 +74,6 @@ def test_a_checkpoint_of_any_mode_resumes_in_any(first, second):
     summary = puffer.train(None, mode(second), resume="run")
     assert (summary["agent_steps"], summary["epoch"]) == (2048, 8)
     assert summary["collector/lag_max"] <= (second != "sync")
-
-
-@pytest.mark.parametrize("name", BACKGROUND)
-def test_a_checkpoint_without_collector_state_resumes(name):
-    puffer.train("cartpole", RUN | mode(name), run_dir="run")
-    rewind("run", 4)
-    state = decode_state(checkpoints_of("run")[-1].read_bytes())
-    del state["ranks"][0]["queued"]
-    checkpoints_of("run")[-1].write_bytes(encode_state(state))
-    assert puffer.train(resume="run")["epoch"] == 8
 
 
 @pytest.mark.parametrize("name", BACKGROUND)

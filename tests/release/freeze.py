@@ -98,8 +98,6 @@ def freeze(name, env, settings):
     longer = puffer.train(
         None, {"train.total_timesteps": summary["agent_steps"] + 200}, resume="longer"
     )
-    weights = safetensors.numpy.load_file("longer/policy.safetensors")
-    arrays |= {f"resumed/{key}": array for key, array in weights.items()}
     shutil.rmtree("longer")
     Path(name, "checkpoints", "000000000.safetensors").unlink()
     Path(name, ".lock").unlink()

@@ -69,7 +69,7 @@ def test_tensorboard_and_plots_take_rows_with_any_key_missing():
         board.report(each)
     board.close()
     assert len(EventAccumulator("tensorboard").Reload().Scalars("env/score")) == 1
-    plot_runs({"run": [rows]}, "env/score", Path("plot.svg"))
+    Path("plot.svg").write_bytes(plot_runs({"run": [rows]}, "env/score", "svg"))
     assert "seconds" in Path("plot.svg").read_text()
 
 

@@ -1,7 +1,6 @@
 """A run's folder stays its own, and whole, whatever is done to it."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,6 @@ from support import (
     CHORES,
     ENDLESS,
     KEEP_ALL,
-    ROOT,
     SMALL,
     checkpoints_of,
     flags,
@@ -24,7 +22,8 @@ from support import (
 )
 
 import puffer
-from puffer.store.checkpoints import newest_checkpoint
+from puffer.store.checkpoints import read_run
+from puffer.store.run_folder import RunFolder
 
 RUN = SMALL | KEEP_ALL
 LONGER = {"train.total_timesteps": 4096}
@@ -68,13 +67,6 @@ def test_an_edit_to_config_ini_still_applies():
     assert puffer.train(resume="run")["epoch"] == 9
 
 
-def test_a_released_run_without_its_settings_is_refused():
-    shutil.copytree(ROOT / "tests/data/format-1/box", "run")
-    Path("run/config.ini").write_text("")
-    with pytest.raises(ValueError, match=r"config\.ini has lost"):
-        puffer.train(resume="run")
-
-
 @pytest.mark.parametrize("name", ["metrics.jsonl", "episodes.jsonl"])
 def test_a_log_cut_mid_line_goes_on_with_whole_rows(name):
     puffer.train("cartpole", SMALL | {"trace_episodes": True}, run_dir="run")
@@ -111,7 +103,7 @@ def test_a_damaged_journal_is_named(line):
 def test_a_live_source_of_long_levels_saves_and_resumes():
     settings = SMALL | live_source("padded", "'ab' + '\\n' * 300_000") | {"vec.total_agents": 64}
     puffer.train(CHORES, settings | {"train.total_timesteps": 1, "train.horizon": 1}, run_dir="run")
-    (state,) = newest_checkpoint(Path("run"))["ranks"]
+    (state,) = read_run(RunFolder(Path("run"))).state["ranks"]
     assert len(json.dumps(state["tasks"]["sets"]["a"]["source"])) > 100e6
     assert puffer.train(None, {"train.total_timesteps": 128}, resume="run")["epoch"] == 2
 

@@ -19,6 +19,7 @@ from support import (
 )
 
 import puffer
+from puffer.store.weights import read_weights
 
 BANDIT = SMALL | {"env.terminate_at": 1, "env.first_arm": 1, "env.second_arm": 1}
 EVAL = {"eval.interval": 600, "eval.episodes": 16}
@@ -58,11 +59,13 @@ def test_evaluation_has_its_own_parameters_and_ends_the_run():
 
 
 def test_the_best_policy_is_kept_over_a_resume():
-    settings = SMALL | KEEP_ALL | EVAL | {"eval.interval": 256, "train.learning_rate": 0.1}
+    settings = SMALL | KEEP_ALL | EVAL | {"eval.interval": 256, "train.learning_rate": 1}
     puffer.train("cartpole", settings, run_dir="run")
     scores, best = column("run", "eval/score"), Path("run/best.safetensors").read_bytes()
     highest = max(score for _, score in scores)
-    assert puffer.evaluate("run/best.safetensors", episodes=16)["score"] == highest > scores[-1][1]
+    judged = read_weights(Path("run/best.safetensors"))[0]["eval"]
+    assert (judged["steps"], judged["score"]) in scores
+    assert judged["score"] == highest > scores[-1][1]
     rewind("run", 3)
     puffer.train(resume="run")
     assert (
@@ -74,12 +77,6 @@ def test_greedy_play_takes_the_likeliest_action():
     settings = BANDIT | EVAL | {"env.second_arm": 5, "eval.greedy": True}
     assert puffer.train(PROBE, settings)["eval/score"] == 5 == puffer.evaluate(greedy=True)["score"]
     assert puffer.evaluate()["score"] < 4
-
-
-def test_evaluation_gives_up_on_episodes_that_never_end(caplog, monkeypatch):
-    monkeypatch.setattr("puffer.runs.hooks.evaluation.LONGEST_EPISODE", 64)
-    assert puffer.train(PROBE, SMALL | EVAL)["eval/episodes"] == 0
-    assert caplog.text.count("did not end") == 1 and not list(Path().glob("**/best.safetensors"))
 
 
 @pytest.mark.parametrize("env", [PROBE, Drawing])

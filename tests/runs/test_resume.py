@@ -21,7 +21,7 @@ from support import (
 )
 
 import puffer
-from puffer.store.checkpoints import newest_checkpoint
+from puffer.store.checkpoints import read_run
 from puffer.store.run_folder import RunFolder
 from puffer.store.state import decode_state, encode_state
 
@@ -150,7 +150,7 @@ def test_an_altered_checkpoint_is_never_loaded(checkpoint, tmp_path, data):
         checkpoint[:start] + patch + checkpoint[end:]
     )
     with pytest.raises(RuntimeError, match="is damaged"):
-        newest_checkpoint(tmp_path)
+        read_run(RunFolder(tmp_path))
 
 
 def test_a_newer_format_asks_for_an_upgrade(checkpoint, tmp_path):
@@ -159,7 +159,7 @@ def test_a_newer_format_asks_for_an_upgrade(checkpoint, tmp_path):
         encode_state(decode_state(checkpoint) | {"format": 99})
     )
     with pytest.raises(ValueError, match="upgrade puffer"):
-        newest_checkpoint(tmp_path)
+        read_run(RunFolder(tmp_path))
 
 
 def test_a_full_disk_is_named_and_leaves_the_older_checkpoints(monkeypatch):
@@ -167,7 +167,7 @@ def test_a_full_disk_is_named_and_leaves_the_older_checkpoints(monkeypatch):
     real_sync = os.fsync
 
     def sync(descriptor):
-        if len(checkpoints_of("run")) == 3 and Path("run/checkpoints/.partial").exists():
+        if len(checkpoints_of("run")) == 3 and Path("run/checkpoints/.puffer-0.partial").exists():
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         real_sync(descriptor)
 
@@ -206,6 +206,7 @@ def test_weights_without_checkpoints_are_never_overwritten():
 def test_the_settings_of_a_failed_start_do_not_linger():
     Path("run").mkdir()
     Path("run/config.ini").write_text("[env]\ngravity = 0\n")
+    Path("run/.starting").touch()
     assert trained("cartpole", SMALL, run_dir="run", resume="auto") == trained("cartpole", SMALL)
 
 

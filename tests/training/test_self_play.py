@@ -18,6 +18,7 @@ from support import (
     SMALL,
     cli,
     flags,
+    plain_collector,
     rewind,
     rows_of,
     spawn,
@@ -30,9 +31,10 @@ import puffer
 from puffer._core.bindings import ALL_BUFFERS
 from puffer.errors import BadInput
 from puffer.experience.seating import teams_of
-from puffer.policy.files import policy_file, read_description
 from puffer.policy.weights import Version
-from puffer.store.checkpoints import newest_checkpoint
+from puffer.store.checkpoints import read_run
+from puffer.store.run_folder import RunFolder
+from puffer.store.weights import read_weights, weights_file
 from puffer.training.ratings import Record, expected_score, likeliest_rating
 
 ON = SMALL | {"selfplay.enabled": True}
@@ -69,11 +71,7 @@ class Table:
             self.seating.set_opponent(number, always(weights, number))
         self.seating.upcoming[:] = 1
         self.seating.seat_first_games()
-        trainer.batch.start()
-        self.collector, self.version = (
-            trainer.make_collector(ALL_BUFFERS),
-            Version(0, always(weights, 4)),
-        )
+        self.collector, self.version = plain_collector(trainer), Version(0, always(weights, 4))
 
     def play(self):
         rollout = self.collector.new_rollout()
@@ -154,8 +152,7 @@ def test_a_frozen_seat_has_its_own_memory(build_trainer):
         seating.set_opponent(1, weights)
         seating.upcoming[:] = opponent
         seating.seat_first_games()
-        trainer.batch.start()
-        collector = trainer.make_collector(ALL_BUFFERS)
+        collector = plain_collector(trainer)
         rollout = collector.new_rollout()
         for _ in range(2):
             collector.collect(rollout, Version(0, weights))
@@ -215,7 +212,7 @@ def test_the_pool_is_bounded_and_favours_those_that_still_win(build_trainer):
 
 
 def outcome_of(run):
-    league = newest_checkpoint(Path(run))["league"]
+    league = read_run(RunFolder(Path(run))).state["league"]
     pool = [{name: array.tobytes() for name, array in each.items()} for each in league["opponents"]]
     return weights_of(run), pool, league["members"], league["rating"]
 
@@ -323,7 +320,7 @@ def player_of(number, settings=None):
     puffer.train(DUEL, SMALL | (settings or {}), run_dir=run)
     path = run / "policy.safetensors"
     weights = always(puffer.load_policy(run).weights(), number)
-    path.write_bytes(b"".join(policy_file(read_description(path), weights)))
+    path.write_bytes(b"".join(weights_file(read_weights(path)[0], weights)))
     return run
 
 

@@ -1,4 +1,4 @@
-// The contract between an env's shared object and the runtime. Structs only ever grow at the end.
+// The contract between an env's shared object and the runtime.
 //
 // A config is constant once `describe` returns, and is shared between threads. A block is used by
 // one thread at a time. Stepping allocates nothing and touches no mutable global.
@@ -195,7 +195,8 @@ typedef struct {
 
     // The rest may be NULL.
     void (*describe_obs)(const void *config, int index, PufObsInfo *info);
-    // Called after the step that ends an agent's episode, before any reset.
+    // Called after the step that ends an agent's episode, before any reset. For an agent that then
+    // sits out the rest of its game, it is called again at the game's end, for the metrics alone.
     void (*report)(const PufBlock *block, int env, const PufEpisode *episode, PufReport *report);
     void (*render)(const PufBlock *block, int env, PufFrame frame);
     // Reads the next level. Gives false at the end of the text, or having set `error`.

@@ -84,6 +84,14 @@ static void puf_foreign_reset(const PufBlock *block, int index, const PufTask *t
 #endif
 }
 
+static inline float puf_obs_number(PufObs stored) {
+    if (!PUF_BF16_OBS || sizeof stored != 2) return (float)stored;
+    const uint32_t bits = (uint32_t)stored << 16;
+    float number;
+    memcpy(&number, &bits, sizeof number);
+    return number;
+}
+
 static inline void puf_foreign_observe(const PufBlock *block, int index) {
     const PufForeign *foreign = (const PufForeign *)block->config;
     const PufOwnRows rows = puf_own_rows(block, index);
@@ -92,7 +100,7 @@ static inline void puf_foreign_observe(const PufBlock *block, int index) {
     const PufObs *from = (const PufObs *)rows.observations;
     void *to = puf_row_obs(block, (int)first);
     if (PUF_BYTE_OBS) memcpy(to, from, count);
-    for (size_t i = 0; !PUF_BYTE_OBS && i < count; i++) ((float *)to)[i] = (float)from[i];
+    for (size_t i = 0; !PUF_BYTE_OBS && i < count; i++) ((float *)to)[i] = puf_obs_number(from[i]);
     for (size_t i = 0; block->masks && i < flags; i++) {
         block->masks[first * foreign->logits + i] = rows.masks[i] != 0;
     }

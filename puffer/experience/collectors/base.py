@@ -6,8 +6,9 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.experience.env_batch import EnvBatch
+from puffer.experience.pending import Pending
 from puffer.experience.rollout import Rollout, SegmentShape
-from puffer.experience.seating import Seating, value_waiting_rows
+from puffer.experience.seating import Seating
 from puffer.policy.weights import Version, Weights
 from puffer.vector.rows import aligned_zeros
 
@@ -21,12 +22,16 @@ class Carry:
         shape: SegmentShape,
         greedy: bool = False,
         seating: Seating | None = None,
+        learns: bool = False,
     ) -> None:
         layout, self.seating = batch.envs.layout, seating
         self.shape, self.seed, self.greedy = shape, batch.config.base.seed, greedy
         self.first_agent = batch.shard.rank * layout.rows  # among all ranks
         self.steps = np.zeros(len(layout.block_envs), np.uint64)  # [blocks] taken so far
         self.state = aligned_zeros((len(self.steps), shape.rows, shape.state_size), np.float32)
+        self.pending = (
+            Pending(shape, len(self.steps)) if learns and batch.envs.agents_wait else None
+        )
 
 
 class Collector(ABC):
@@ -40,7 +45,7 @@ class Collector(ABC):
         self._loaded: Version | None = None
 
     def new_rollout(self) -> Rollout:
-        rollout = Rollout(self.shape, self.segments)
+        rollout = Rollout(self.shape, self.segments, keeps_last_state=bool(self.carry.pending))
         rollout.blocks[:] = range(self.blocks.start, self.blocks.stop)
         rollout.used_rows[:] = self.envs.layout.block_rows[self.blocks]
         return rollout
@@ -50,12 +55,13 @@ class Collector(ABC):
             self._load(version.weights)
             self._loaded = version
         self._fill(rollout)
-        if self.carry.seating:
-            value_waiting_rows(rollout)
-        if self.dealer:
-            self.dealer.fold(self.blocks)
+        if self.carry.pending:
+            self.carry.pending.exchange(rollout, self.blocks)
         self.carry.steps[self.blocks] += np.uint64(self.shape.horizon)
         self.envs.drain_logs(self.buffer, rollout.logs)
+        if self.dealer:
+            self.dealer.fold(self.blocks)
+            rollout.logs[self.dealer.unscored[self.blocks]] = 0
         rollout.versions[:] = version.number
 
     def _seats(self, rollout: Rollout, decides: bool = True) -> bindings.Seats | None:

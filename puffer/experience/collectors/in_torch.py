@@ -57,6 +57,9 @@ class TorchCollector(SteppedCollector):
         rollout.values[at] = answer[:, -1]
         if step == self.shape.horizon:
             return
+        if rollout.last_state.size:
+            acts, before = rollout.active[at], self._states[view.buffer].cpu().numpy()
+            rollout.last_state[segments[acts], rows[acts]] = before[acts]
         self._states[view.buffer], log_probs = state, np.empty(len(rows), np.float32)
         self._packing.core.sample(
             np.ascontiguousarray(answer[:, :-1]),

@@ -12,6 +12,10 @@ class Hook:
         """Asked once an epoch. If one rank says so, all call `after_epoch`."""
         return True
 
+    def is_behind(self) -> bool:
+        """Asked once, on a resume: it owes work to the last epoch. All ranks must agree."""
+        return False
+
     def after_epoch(self) -> None:
         """The last epoch is always followed by this, with collecting at rest; perhaps again."""
 

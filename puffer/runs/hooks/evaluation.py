@@ -1,8 +1,7 @@
-"""The hook of [eval]: it plays the newest weights on envs of its own, and keeps the best."""
+"""The hooks that play the newest weights on envs of their own: for [eval], and for stop_score."""
 
 import contextlib
 import dataclasses
-import json
 import logging
 import math
 import random
@@ -12,36 +11,37 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from puffer._core import bindings
-from puffer.errors import BadInput
-from puffer.policy.files import policy_file, read_description
+from puffer.experience.seating import Rival, random_player
+from puffer.policy.weights import Version, Weights
 from puffer.report.announce import quietly
 from puffer.report.log import Log, dict_get_default
 from puffer.runs.hooks.base import Hook, Interval
-from puffer.runs.hooks.saving import description
-from puffer.runs.hooks.source import KeepingSource
+from puffer.runs.hooks.best import Best
 from puffer.runs.playing.episodes import play_episodes
-from puffer.runs.playing.player import Player, with_env
-from puffer.store.files import Folder
-from puffer.store.run_folder import BEST
+from puffer.runs.playing.match import play_match
+from puffer.runs.playing.player import JUDGING_SEEDS, Player, with_env
+from puffer.runs.stop_signals import STOP_SIGNALS
 from puffer.store.state import State
+from puffer.training.progress import RECENT_EPISODES
 from puffer.training.trainer import Trainer
 
-LONGEST_EPISODE = 100_000  # steps; then it reports those that have ended
+LONGEST_EPISODE = 100_000  # steps; then it is cut, and counts as it stands
 
 logger = logging.getLogger("puffer")
 
 
-def _player(trainer: Trainer) -> Player:
-    config, weights = with_env(trainer.config, trainer.config.eval.env), trainer.learner.version
-    return Player(
-        "[eval]", config, trainer.architecture, weights, config.eval.greedy, trainer.batch.pool
-    )
+def _player(trainer: Trainer, env: dict[str, object]) -> Player:
+    config, net = with_env(trainer.config, env), trainer.architecture
+    pool, weights = trainer.batch.pool, trainer.learner.version
+    return Player("the newest policy", config, net, weights, pool=pool, seeds=JUDGING_SEEDS)
 
 
 def check_evaluable(trainer: Trainer) -> None:
     if trainer.config.eval.interval and trainer.config.eval.env:
         with _leaving_no_trace():
-            _player(trainer).open_envs(1).close()
+            dataclasses.replace(_player(trainer, trainer.config.eval.env), name="[eval]").open_envs(
+                1
+            ).close()
 
 
 @contextlib.contextmanager
@@ -57,61 +57,137 @@ def _leaving_no_trace() -> Iterator[None]:
         torch.set_rng_state(streams[2])
 
 
-class Evaluating(Hook):
-    """Every evaluation plays the same seeds, so scores differ by the policy alone. Every rank
-    plays them, so none waits for another."""
+class Playing(Hook):
+    """It always plays the same seeds, so scores differ by the policy alone. Every rank plays them,
+    so none waits for another. What a stop signal cuts short is made up when the run resumes."""
 
-    def __init__(self, trainer: Trainer, folder: Folder | None, source: KeepingSource) -> None:
-        self._trainer, self._folder, self._source = trainer, folder, source
-        self._settings = settings = trainer.config.eval
-        self._interval = Interval(settings.interval, trainer.progress)
-        rules = dataclasses.replace(settings, interval=None)
-        self._rules = json.loads(json.dumps(dataclasses.asdict(rules)))
-        self._best, self._log = -math.inf, Log()
-        self._played_at, self._gave_up = trainer.progress.epoch, False
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer, self._has_cut = trainer, False
         self.stop_signal: Callable[[], int] = lambda: 0
 
+    def is_behind(self) -> bool:
+        return self.is_due()
+
+    @contextlib.contextmanager
+    def _between_epochs(self) -> Iterator[None]:
+        with self._trainer.feed.at_rest(), _leaving_no_trace():
+            yield
+        bindings.enter_phase("logging")
+
+    def _gives_up(self, steps: int) -> bool:
+        self._has_cut |= steps >= LONGEST_EPISODE
+        return bool(steps >= LONGEST_EPISODE or self.stop_signal())
+
+    def _was_interrupted(self) -> bool:
+        arrived = np.array([self.stop_signal() == number for number in STOP_SIGNALS], float)
+        for index in np.flatnonzero(self._trainer.ranks.sum(arrived))[:1]:
+            self._trainer.stop(STOP_SIGNALS[index].name)
+        return self._trainer.was_signalled
+
+
+class Confirming(Playing):
+    """Short episodes end first, so training's own score is only a reason to look."""
+
+    def __init__(self, trainer: Trainer, target: float) -> None:
+        super().__init__(trainer)
+        self._target, self._retry_at = target, 0
+
     def restore(self, checkpoint: State) -> None:
-        """The best file may be newer than the checkpoint, and so keeps its own score."""
-        self._interval.passed = checkpoint.get("evaluated", self._interval.passed)
-        with contextlib.suppress(BadInput, KeyError):
-            judged = read_description(self._folder.path / BEST)["eval"] if self._folder else {}
-            self._best = judged["score"] if judged["rules"] == self._rules else -math.inf
+        self._retry_at = checkpoint.get("confirm_at", 0)
 
     def state(self) -> State:
-        return {"evaluated": self._interval.passed}
+        return {"confirm_at": self._retry_at}
 
     def is_due(self) -> bool:
-        return self._interval.is_due()
+        progress = self._trainer.progress
+        return progress.steps >= self._retry_at and progress.has_reached(self._target)
 
     def after_epoch(self) -> None:
         trainer = self._trainer
+        if trainer.stop_reason:
+            return
+        if any(each.source.startswith("python:") for each in trainer.config.task_sets.values()):
+            trainer.stop("stop_score")  # a live source's tasks cannot be played twice
+            return
+        with self._between_epochs():
+            player = dataclasses.replace(_player(trainer, {}), replays_seeds=True)
+            result = play_episodes(player, RECENT_EPISODES, self._gives_up)
+        if self._was_interrupted():
+            return
+        score = dict_get_default(result, "score", -math.inf)
+        if trainer.ranks.broadcast({"passed": score >= self._target})["passed"]:
+            trainer.stop("stop_score")
+            return
+        if not self._retry_at:
+            logger.info("going on past train.stop_score: whole games average only %.4g", score)
+        # Looking again takes no more steps than training has taken in between.
+        played = dict_get_default(result, "episode_length", 1) * result["episodes"]
+        self._retry_at = trainer.ranks.broadcast({"at": trainer.progress.steps + played})["at"]
+
+
+class Evaluating(Playing):
+    """[eval]. In self-play a policy's score against itself says nothing, so there it meets random
+    play, and then the best so far."""
+
+    def __init__(self, trainer: Trainer, best: Best) -> None:
+        super().__init__(trainer)
+        self._best, self._settings = best, trainer.config.eval
+        self._interval = Interval(self._settings.interval, trainer.progress)
+        self._played_at, self._log = 0, Log()
+
+    def restore(self, checkpoint: State) -> None:
+        if last := checkpoint.get("evaluation"):
+            self._interval.passed, self._played_at = last["steps"], last["epoch"]
+
+    def state(self) -> State:
+        return {"evaluation": {"steps": self._interval.passed, "epoch": self._played_at}}
+
+    def is_due(self) -> bool:
+        trainer = self._trainer
         is_last = trainer.stop_reason and trainer.progress.epoch > self._played_at
-        if self.stop_signal() or not (self.is_due() or is_last):
+        return bool(self._interval.is_due() or is_last)
+
+    def after_epoch(self) -> None:
+        trainer, best, had_cut = self._trainer, self._best, self._has_cut
+        if trainer.was_signalled or not self.is_due():
             return
-        with trainer.feed.at_rest(), _leaving_no_trace():
-            result = play_episodes(_player(trainer), self._settings.episodes, self._gives_up)
-        bindings.enter_phase("logging")
-        if self.stop_signal():
+        newest = trainer.learner.version.weights
+        with self._between_epochs():
+            result, merit = self._play(newest)
+            # Its score is not stored, since the env or these settings may have changed.
+            to_beat = (
+                self._play(best.weights)[1] if best.weights and best.merit is None else best.merit
+            )
+            lead = self._lead_over_best(newest) if "win_rate" in result else 0.0
+        if self._was_interrupted():
             return
+        if self._has_cut and not had_cut:
+            logger.warning("[eval] cut episodes at %s steps", f"{LONGEST_EPISODE:,}")
         self._interval.mark()
-        self._played_at = trainer.progress.epoch
+        self._played_at, best.merit = trainer.progress.epoch, to_beat
         self._log = {f"eval/{key}": value for key, value in result.items()}
-        if result["episodes"] < self._settings.episodes and not self._gave_up:
-            self._gave_up = True
-            logger.warning("[eval] left out episodes that did not end: set --eval.env.max-steps")
-        if (score := dict_get_default(result, "score", -math.inf)) > self._best:
-            self._keep(score)
+        if merit > -math.inf and (to_beat is None or merit + lead >= to_beat):
+            best.replace(newest, merit, result["score"])
 
-    def _gives_up(self, steps: int) -> bool:
-        return bool(steps >= LONGEST_EPISODE or self.stop_signal())
+    def _play(self, weights: Weights, opponent: Weights | None = None) -> tuple[Log, float]:
+        """Gives the number by which the best is chosen too."""
+        trainer, settings = self._trainer, self._settings
+        player = _player(trainer, settings.env)
+        player.version, player.greedy = Version(0, weights), settings.greedy
+        if not trainer.league or player.agents_per_env == 1:
+            result = play_episodes(player, settings.episodes, self._gives_up)
+            return result, dict_get_default(result, "score", -math.inf)
+        is_greedy = settings.greedy and opponent is not None
+        player.rival = Rival("", player.architecture, opponent or random_player(weights), is_greedy)
+        match = play_match(player, settings.episodes, self._gives_up)
+        result = {"episodes": match["games"], "score": match["mean_return"]}
+        return result | {"win_rate": match["score"]}, match["score"]
 
-    def _keep(self, score: float) -> None:
-        self._best, trainer = score, self._trainer
-        if self._folder:
-            about = description(trainer, self._source.state()["source"])
-            about["eval"] = {"score": score, "steps": trainer.progress.steps, "rules": self._rules}
-            self._folder.write(BEST, *policy_file(about, trainer.learner.version.weights))
+    def _lead_over_best(self, newest: Weights) -> float:
+        best = self._best
+        if best.steps >= self._trainer.progress.steps:  # a resume goes over old ground
+            return -math.inf
+        return self._play(newest, best.weights)[1] - 0.5 if best.weights else 0.0
 
     def take_log(self) -> Log:
         log, self._log = self._log, {}

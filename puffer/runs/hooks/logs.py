@@ -53,11 +53,12 @@ class Logging(Hook):
     def restore(self, checkpoint: State) -> None:
         if not (folder := self._folder):
             return
-        metrics_bytes, trace_bytes = checkpoint.get("log_bytes", (0, 0))
+        metrics_bytes, trace_bytes = checkpoint["log_bytes"] if checkpoint else (0, 0)
         self._metrics = Appender(folder, METRICS, metrics_bytes)
-        if self._trainer.config.base.trace_episodes or TRACE in folder.names():
+        if self._trainer.config.base.trace_episodes or (trace_bytes and TRACE in folder.names()):
             self._trace = Appender(folder, TRACE, trace_bytes)
-        self.latest = checkpoint.get("latest", {})
+        self.latest = checkpoint["latest"] if checkpoint else {}
+        self._row_epoch = dict_get_default(self.latest, "epoch", -1)
 
     def is_due(self) -> bool:
         passed, self._milestone = self._milestone, int(self._trainer.progress.fraction * MILESTONES)

@@ -11,7 +11,8 @@ from puffer.training.trainer import Trainer
 
 
 def run_epochs(trainer: Trainer, hooks: Sequence[Hook], stop_signal: Callable[[], int]) -> None:
-    for _ in trainer.epochs():
+    is_behind = any(hook.is_behind() for hook in hooks)
+    for _ in itertools.chain([None] if is_behind else [], trainer.epochs()):
         # Clocks and signals differ between ranks, which must all take the same steps.
         signalled = [stop_signal() == number for number in STOP_SIGNALS]
         votes = trainer.ranks.sum(np.array([*(hook.is_due() for hook in hooks), *signalled], float))

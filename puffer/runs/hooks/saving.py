@@ -7,12 +7,13 @@ from typing import Any
 from puffer._core import bindings
 from puffer.config.ini import format_ini
 from puffer.learning.ppo import entropy_bonus
-from puffer.policy.files import Origin, describe_policy, policy_file
+from puffer.policy.files import Origin, describe_policy
 from puffer.runs.hooks.base import Hook
 from puffer.store.checkpoints import save_checkpoint
 from puffer.store.files import Folder
 from puffer.store.run_folder import POLICY
 from puffer.store.state import State
+from puffer.store.weights import weights_file
 from puffer.training.trainer import Trainer
 from puffer.vector.library import EnvLibrary
 
@@ -22,7 +23,9 @@ def description(trainer: Trainer, source: int) -> dict[str, Any]:
     config, env = trainer.config, trainer.config.definition
     reference = "" if isinstance(env, EnvLibrary) and env.binary.own_files else env.reference
     bonus = entropy_bonus(config.train, trainer.progress.fraction)
-    origin = Origin(env.name, reference, config.env, source, bonus)
+    attributes = {} if isinstance(env, EnvLibrary) else config.last_scheduled
+    parameters = config.env if attributes else config.env | config.last_scheduled
+    origin = Origin(env.name, reference, parameters, attributes, source, bonus)
     return describe_policy(trainer.architecture, origin)
 
 
@@ -53,4 +56,4 @@ class Saving(Hook):
         config, about = self._trainer.config, description(self._trainer, state["source"])
         state |= {"config": format_ini(config), "policy": about}
         save_checkpoint(folder, self._trainer.progress.epoch, state, config.base.keep_checkpoints)
-        folder.write(POLICY, *policy_file(about, state["learner"]["weights"]))
+        folder.write(POLICY, *weights_file(about, state["learner"]["weights"]))

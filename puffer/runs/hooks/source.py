@@ -26,7 +26,7 @@ class KeepingSource(Hook):
         return False
 
     def restore(self, checkpoint: State) -> None:
-        env, self._number = self._env, checkpoint.get("source", 0)
+        env, self._number = self._env, checkpoint["source"] if checkpoint else 0
         if not (self._folder and isinstance(env, EnvLibrary) and env.binary.own_files):
             return
         run = self._folder.path

@@ -40,9 +40,14 @@ def play_episodes(
 ) -> Log:
     """Every agent plays as many as every other, so that short episodes are not favoured.
 
-    `gives_up` is asked now and then, with the steps taken for each episode that is due.
+    `gives_up` is asked now and then, with the steps taken for each episode that is due. Those
+    under way then count as they stand.
     """
-    envs, quota = share_rounds(math.ceil(episodes / player.agents_per_env), player.most_envs)
+    sets, scored = player.task_sets(), player.config.scored_sets
+    weights = {name: each.weight for name, each in sets.items()}
+    share = sum(weights.get(name, 0) for name in scored) / sum(weights.values()) if sets else 1
+    rounds = math.ceil(episodes / (share or 1) / player.agents_per_env)
+    envs, quota = share_rounds(rounds, player.most_envs)
     batch = player.open_envs(envs)
     batch.envs.set_quota(quota)
     return _play(player, batch, lambda steps: batch.envs.met_quota() or gives_up(steps // quota))
@@ -54,7 +59,7 @@ def play_tasks(player: Player, source: str) -> Log:
     source = checked_set("tasks.held_out", TaskSetSettings(source), {entry.key: entry})
     if not source.startswith(("seeds:", "file:")):
         raise BadInput("--tasks must be finite: seeds:A..B or file:GLOB")
-    envs = max(TASK_AGENTS // player.agents_per_env, 1)
+    envs = min(max(TASK_AGENTS // player.agents_per_env, 1), player.most_envs)
     batch = player.open_envs(envs, {"held_out": TaskSetSettings(source, max_epochs=1)})
     dealer = batch.dealer
     assert dealer
@@ -66,12 +71,22 @@ def play_tasks(player: Player, source: str) -> Log:
 def _play(player: Player, batch: EnvBatch, finished: Callable[[int], bool]) -> Log:
     with contextlib.closing(batch):
         sums = play_until(finished, player, batch, player.start(batch))
-    means = episode_means(sums.sum(axis=0), batch.envs.metrics)
+        batch.envs.cut_episodes()
+        batch.envs.drain_logs(bindings.ALL_BUFFERS, cut := np.zeros_like(sums))
+    sums += cut
+    played = batch.dealer.sets if batch.dealer else ()
+    parts = {each.name: sums[each.blocks].sum(axis=0) for each in played} or {"": sums.sum(axis=0)}
+    scored = [name for name in parts if name in player.config.scored_sets] or list(parts)
+    means = episode_means(np.sum([parts[name] for name in scored], axis=0), batch.envs.metrics)
     if means and "score" not in means and "max_steps" in batch.config.definition.parameters:
         raise RunFailed(f"env {batch.envs.name} reported NaN as its score")
-    for each in batch.dealer.sets if batch.dealer and len(batch.dealer.sets) > 1 else ():
-        own = episode_means(sums[each.blocks].sum(axis=0), ())
-        means[f"tasks/{each.name}/score"] = dict_get_default(own, "score", np.nan)
+    for name in parts if len(parts) > 1 else ():
+        own = episode_means(parts[name], ())
+        means[f"tasks/{name}/score"] = dict_get_default(own, "score", np.nan)
+    seen = [name for name in scored if batch.config.levels_of(name) in player.training_levels]
+    if seen and means:
+        means["training_levels"] = sum(float(parts[name][0]) for name in seen) / means["n"]
+        logger.warning("it played levels that it trained on: give others with --tasks=file:GLOB")
     return {"episodes": int(means.pop("n", 0))} | means
 
 

@@ -2,24 +2,20 @@
 
 import contextlib
 import io
-from pathlib import Path
 
 import numpy as np
 
-from puffer.errors import BadInput, import_extra
+from puffer.errors import import_extra
 from puffer.runs.playing.player import Player
-from puffer.store.files import writing
 from puffer.system.machine import check_fits
 
 PALETTE_SAMPLES = 8
 FASTEST_DELAY = 20  # ms; viewers slow down anything faster
 
 
-def record_gif(player: Player, path: Path, frames: int, every: int = 1) -> None:
+def record_gif(player: Player, frames: int, every: int = 1) -> bytes:
     """One frame for each `every` steps of one env, over as many episodes as that takes."""
     image = import_extra("PIL.Image", "gif")
-    if not path.parent.is_dir():
-        raise BadInput(f"cannot write {path}: there is no such folder")
     with contextlib.closing(player.open_envs(1, horizon=every, recording=True)) as batch:
         collector = player.start(batch)
         rollout, pictures = collector.new_rollout(), [batch.envs.render(0)]
@@ -36,5 +32,4 @@ def record_gif(player: Player, path: Path, frames: int, every: int = 1) -> None:
     )
     content, delay = io.BytesIO(), max(round(100 / batch.envs.frame_rate) * 10, FASTEST_DELAY)
     first.save(content, "GIF", save_all=True, append_images=rest, duration=delay, loop=0)
-    with writing(path):
-        path.write_bytes(content.getvalue())
+    return content.getvalue()

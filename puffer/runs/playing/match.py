@@ -3,14 +3,14 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from puffer.config.entries import Entry
+from puffer.config.entries import Entry, last_value
 from puffer.config.resolve import resolve
 from puffer.errors import BadInput
 from puffer.experience.env_batch import open_envs
-from puffer.experience.seating import Rival, random_player, teams_of
+from puffer.experience.seating import DRAWS, Rival, random_player, teams_of
 from puffer.policy.architecture import Architecture
 from puffer.policy.files import read_policy
 from puffer.policy.initial import initial_weights
@@ -33,8 +33,8 @@ def pair_up(
     host = saved_player(path, None, overrides, greedy=greedy) if path else _untrained(overrides)
     unskilled = random_player(host.version.weights)
     if second:
-        file = read_policy(second)
-        host.rival = Rival(str(second), file.architecture, file.weights, greedy)
+        file = read_policy(second, last_value(overrides, "policy.network"))
+        host.rival = Rival(str(file.path), file.architecture, file.weights, greedy)
     else:
         host.rival = Rival(host.name, host.architecture, unskilled, False)
     return host if first else dataclasses.replace(host, version=Version(0, unskilled), greedy=False)
@@ -50,8 +50,13 @@ def _untrained(overrides: Sequence[Entry]) -> Player:
         )
 
 
-def play_match(player: Player, games: int) -> Log:
-    """Every env plays as many games as every other, and as many in each seat."""
+def play_match(
+    player: Player, games: int, gives_up: Callable[[int], bool] = lambda steps: False
+) -> Log:
+    """Every env plays as many games as every other, and as many in each seat.
+
+    `gives_up` is as for `play_episodes`. A game that is then under way is a draw.
+    """
     with contextlib.closing(player.open_envs(1)) as sample:
         teams = int(teams_of(sample).max()) + 1
     envs, rounds = share_rounds(math.ceil(games / teams), player.most_envs)
@@ -59,9 +64,14 @@ def play_match(player: Player, games: int) -> Log:
         collector = player.start(batch)
         seating = collector.carry.seating
         assert seating
-        seating.quota = rounds * teams
-        play_until(lambda _: seating.fewest_games() >= seating.quota, player, batch, collector)
+        quota = seating.quota = rounds * teams
+
+        def is_over(steps: int) -> bool:
+            return not seating.envs_short_of_quota() or gives_up(steps // quota)
+
+        play_until(is_over, player, batch, collector)
     *counts, earned = seating.take_results()[1].tolist()
+    counts[DRAWS] += seating.envs_short_of_quota()
     wins, draws, losses = (round(each) if teams == 2 else each for each in counts)
     games = round(sum(counts))
     score = (wins + draws / 2) / games

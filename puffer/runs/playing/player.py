@@ -1,7 +1,10 @@
 """Weights, and the envs in which they can play."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
+
+import numpy as np
 
 from puffer._core import bindings
 from puffer.config.schema import Config, TaskSetSettings
@@ -15,10 +18,15 @@ from puffer.policy.files import check_shapes
 from puffer.policy.initial import initial_weights
 from puffer.policy.weights import Version, Weights
 from puffer.report.announce import announce
+from puffer.training.memory import PLAYING_BYTES
+from puffer.vector.library import EnvLibrary
+from puffer.vector.native import memory_needed
 
 HORIZON = 32
 MAX_ENVS = 1024
-UNSEEN_SEEDS = 1 << 63  # flipped in the run's seed, so that no episode of its training repeats
+# Flipped in the run's seed, so that training, the choice of the best and the judging of the result
+# share no episode.
+UNSEEN_SEEDS, JUDGING_SEEDS = 0b10 << 62, 0b11 << 62
 
 
 @dataclass
@@ -32,6 +40,9 @@ class Player:
     greedy: bool = False
     pool: bindings.Pool | None = None  # or else it starts its own
     rival: Rival | None = None  # or else it has every seat
+    seeds: int = UNSEEN_SEEDS
+    replays_seeds: bool = False  # or else new seeds stand in for a task set's range
+    training_levels: frozenset[str] = frozenset()  # patterns of files
 
     @property
     def agents_per_env(self) -> int:
@@ -39,31 +50,48 @@ class Player:
 
     @property
     def most_envs(self) -> int:
-        """A Python env may be a whole simulator, so no more are made than the run had."""
-        if self.config.definition.is_light(self.config.env):
-            return MAX_ENVS
-        return min(self.config.vec.total_agents // self.agents_per_env, MAX_ENVS)
+        """More than the run had only where they are small. A Python env may be a simulator."""
+        config = self.config
+        is_light = config.definition.is_light(config.env)
+        small = PLAYING_BYTES // self._bytes_an_env if is_light else 0
+        return min(max(config.vec.total_agents // self.agents_per_env, small), MAX_ENVS)
+
+    @functools.cached_property
+    def _bytes_an_env(self) -> int:
+        net, env = self.architecture, self.config.definition
+        seen = self.agents_per_env * net.obs_size * np.dtype(net.obs_dtype).itemsize
+        own = memory_needed(env.configure(self.config.env), 1) if isinstance(env, EnvLibrary) else 0
+        return own + 2 * (HORIZON + 1) * seen  # any step may have a final observation
+
+    def _horizon(self, envs: int) -> int:
+        is_small = envs * self._bytes_an_env <= PLAYING_BYTES
+        return HORIZON if is_small else min(self.config.train.horizon, HORIZON)
+
+    def task_sets(self) -> dict[str, TaskSetSettings]:
+        """The run's own, endless and unfiltered, but for live ones. The scored ones come first."""
+        config, sets = self.config, {}
+        for name in dict.fromkeys([*config.scored_sets, *config.task_sets]):
+            each = config.task_sets[name]
+            is_seen = each.source.startswith("seeds:") and not self.replays_seeds
+            source = "procedural" if is_seen else each.source
+            if each.weight and not source.startswith("python:"):
+                sets[name] = TaskSetSettings(source, each.weight, scored=True, env=each.env)
+        return sets
 
     def open_envs(
         self,
         envs: int,
         task_sets: dict[str, TaskSetSettings] | None = None,
-        horizon: int = HORIZON,
+        horizon: int | None = None,
         recording: bool = False,
     ) -> EnvBatch:
-        """Without `task_sets` it plays the run's own, endless and unfiltered, but for live ones."""
         if task_sets is None:
-            task_sets = {
-                name: TaskSetSettings(each.source, each.weight, env=each.env)
-                for name, each in self.config.task_sets.items()
-                if each.weight and not each.source.startswith("python:")
-            }
-            task_sets = dict(list(task_sets.items())[:envs])
+            task_sets = dict(sorted(list(self.task_sets().items())[:envs]))
         settings = {
             "base.trace_episodes": False,
-            "base.seed": self.config.base.seed ^ UNSEEN_SEEDS,
+            "base.seed": self.config.base.seed ^ self.seeds,
             "vec.total_agents": envs * self.agents_per_env,
-            "train.horizon": horizon,
+            "train.horizon": horizon or self._horizon(envs),
             "collector.mode": "sync",
         }
         config = dataclasses.replace(
@@ -96,7 +124,7 @@ class Player:
 
 def _fitted(name: str, net: Architecture, weights: Weights, batch: EnvBatch) -> Architecture:
     wanted = batch.envs.spaces
-    if wanted.masked:  # release 0.1.0 did not read a Python env's masks
+    if wanted.masked:  # a policy that learned without masks can play under them
         net = dataclasses.replace(net, masked=True)
     for field in SPACE_FIELDS:
         there, here = getattr(net, field), getattr(wanted, field)

@@ -4,72 +4,73 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from puffer._core import bindings
-from puffer.config.entries import Entry
+from puffer.building.catalog import env_names
+from puffer.config.entries import Entry, last_value
 from puffer.config.envs import ENV_KEYS, env_name, is_python
 from puffer.config.ini import read_ini
 from puffer.config.resolve import resolve
+from puffer.config.schema import PARAMETERS
 from puffer.errors import BadInput
-from puffer.policy.files import PolicyFile, read_policy
+from puffer.policy.files import PolicyFile, read_policy, unnamed
 from puffer.policy.weights import Version
 from puffer.runs.playing.player import Player, with_env
-from puffer.runs.saved_settings import (
-    config_text,
-    following_move,
-    is_whole,
-    saved_entries,
-    using_copy,
-)
-from puffer.store.checkpoints import newest_checkpoint
+from puffer.runs.saved_settings import following_moves, levels_named_by, saved_entries, using_copy
+from puffer.store.checkpoints import read_run
 from puffer.store.run_folder import RUNS, RunFolder
+
+# A run trained on a GPU can be played anywhere.
+ANYWHERE = {"train.device": "cpu", "train.acting_device": "auto", "train.backend": "auto"}
+OF_THE_ENV = ("env.", "build.", "eval.env.", "schedule.", "tasks.")
 
 
 def _settings_of_run(file: PolicyFile) -> list[Entry]:
     """Empty unless the weights lie in a run of their own env."""
-    text = config_text(file.run)
-    checkpoint = None if is_whole(text, file.run) else newest_checkpoint(file.run)
-    saved = saved_entries(file.run, text, checkpoint)
-    saved = using_copy(saved, file.run, file.origin.source)
-    envs = [str(entry.value) for entry in saved if entry.key == "base.env"]
-    origin = file.origin
-    return [] if origin.name and envs and origin.name != env_name(envs[0]) else saved
+    beside = file.run_settings()
+    asks_checkpoint = file.by_folder and PARAMETERS.keys() - beside.keys()
+    saved = saved_entries(read_run(file.run)) if asks_checkpoint else list(beside.values())
+    saved = using_copy(saved, file.run.path, file.origin.source)
+    env = last_value(saved, "base.env")
+    return (
+        following_moves(saved, file.run) if env and file.origin.name in ("", env_name(env)) else []
+    )
 
 
-def _settings_in_file(file: PolicyFile, env: str | None) -> list[Entry]:
-    origin = file.origin
-    if not (reference := env or origin.reference) or env_name(reference) != origin.name:
-        return []
-    settings = {f"env.{key}": value for key, value in (origin.parameters or {}).items()}
-    entries = (Entry(k, v, "the weights") for k, v in ({"base.env": reference} | settings).items())
-    return [following_move(entry, file.run) for entry in entries]
+def _saved_settings(file: PolicyFile, env: str | None, given: Sequence[Entry]) -> list[Entry]:
+    origin, saved = file.origin, _settings_of_run(file)
+    if env and env_name(env) != origin.name:
+        return [e for e in saved if not (is_python(env) and e.key.startswith(OF_THE_ENV))]
+    if not saved and not env and origin.reference not in env_names():
+        if origin.reference:
+            raise unnamed(file.path, "the env", origin.reference, "--env")
+        which = f"{origin.name}'s source" if origin.name else "the env"
+        raise BadInput(f"{file.path} is not in its run's folder: name {which} with --env")
+    saved = saved or [Entry("base.env", env or origin.reference, str(file.path))]
+    return file.env_settings({entry.key for entry in (*saved, *given)}) + saved
 
 
 def saved_player(
-    path: Path,
+    target: Path,
     env: str | None = None,
     overrides: Sequence[Entry] = (),
     config_file: Path | None = None,
     greedy: bool = False,
 ) -> Player:
-    file = read_policy(path)
-    run = RunFolder(file.run)
     given = [*(read_ini(config_file) if config_file else ()), *overrides]
-    named = env or next((e.value for e in reversed(given) if e.key in ENV_KEYS), None)
-    saved = _settings_of_run(file) or _settings_in_file(file, named and str(named))
-    if named and is_python(str(named)) and file.origin.name != env_name(str(named)):
-        own = ("env.", "build.", "eval.env.", "schedule.", "tasks.")
-        saved = [entry for entry in saved if not entry.key.startswith(own)]
-    if not saved and not named:
-        which = f"{file.origin.name}'s source" if file.origin.name else "the env"
-        raise BadInput(f"{path} is not in its run's folder: name {which} with --env")
-    # A run trained on a GPU can be played anywhere.
-    anywhere = {"train.device": "cpu", "train.acting_device": "auto", "train.backend": "auto"}
-    defaults = [Entry(key, value, "eval") for key, value in anywhere.items()]
-    cache = (run if run.holds_run else RunFolder(RUNS)).cache
+    file = read_policy(target, last_value(given, "policy.network"))
+    saved = _saved_settings(file, env or last_value(given, *ENV_KEYS), given)
+    defaults = [Entry(key, value, "eval") for key, value in ANYWHERE.items()]
+    cache = (file.run if file.run.holds_run else RunFolder(RUNS)).cache
     config = resolve(env, config_file, [*defaults, *overrides], saved=saved, spare_cache=cache)
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
-    chosen = {
-        key: value for key, value in config.env.items() if any(e.key == f"env.{key}" for e in given)
-    }
+    keys = {entry.key for entry in given}
+    chosen = {key: value for key, value in config.env.items() if f"env.{key}" in keys}
+    trained_on = {levels_named_by(e) for e in saved if not e.key.startswith("eval.")}
     return Player(
-        str(path), with_env(config, chosen), file.architecture, Version(0, file.weights), greedy
+        str(file.path),
+        with_env(config, chosen),
+        file.architecture,
+        Version(0, file.weights),
+        greedy,
+        replays_seeds=any(key.startswith("tasks.") and key.endswith(".source") for key in keys),
+        training_levels=frozenset(trained_on - {""}),
     )

@@ -19,6 +19,7 @@ from puffer.vector.layout import Layout, block_size, split
 from puffer.vector.python.definitions import PythonDefinition, is_vector
 from puffer.vector.python.forked import ForkedHost
 from puffer.vector.python.hosts import LocalHost, Share
+from puffer.vector.python.readers.turns import TurnReader
 from puffer.vector.python.survey import new_exchange, seconds_a_step, survey
 from puffer.vector.python.tally import Tally
 
@@ -72,7 +73,7 @@ class PythonEnvs:
             unused.callback(getattr(sample, "close", lambda: None))
             self._found = found = survey(self.name, sample, options.ids)
             self.spaces, self.frame_rate = found.traits.spaces, found.frame_rate
-            self.teams = found.traits.teams
+            self.teams, self.agents_wait = found.traits.teams, found.reader is TurnReader
             count = int(sample.num_envs) if is_vector(sample) else options.envs
             workers = 0 if is_vector(sample) else self._workers(sample, mode, options)
             blocks = split(count, block_size(count, found.traits.agents))
@@ -95,12 +96,12 @@ class PythonEnvs:
         return repaid if repaid > 1 and seconds >= SLOW_ENV_SECONDS else 0
 
     def _open(self, make: Callable[[int], Any], workers: int, options: BatchOptions) -> None:
-        layout, (reader, traits, _) = self.layout, self._found
+        layout, (reader, traits, _, reports) = self.layout, self._found
         check_fits(8 * layout.rows * self.spaces.obs_size, f"{layout.envs:,} envs of {self.name}")
         exchange = new_exchange(traits, layout.rows, shared_zeros)
         self.rows, self.workers = exchange.rows, workers
         self._exchanges = [exchange.select(layout.rows_of(each)) for each in range(layout.buffers)]
-        self._tallies = [Tally(each) for each in self._exchanges]
+        self._tallies = [Tally(each, reports) for each in self._exchanges]
         has_a_core = workers <= options.threads
         for buffer in range(layout.buffers):
             self._hosts.append([])
@@ -170,6 +171,10 @@ class PythonEnvs:
     def met_quota(self) -> bool:
         return all(tally.met_quota() for tally in self._tallies)
 
+    def cut_episodes(self) -> None:
+        for tally in self._tallies:
+            tally.cut_episodes()
+
     def render(self, env: int) -> np.ndarray:
         *_, host = (each for each in itertools.chain(*self._hosts) if each.share.first_env <= env)
         host.send("render", env - host.share.first_env)
@@ -177,7 +182,7 @@ class PythonEnvs:
             raise BadInput(f'{self.name} gave no picture: it needs the render_mode "rgb_array"')
         return np.array(frame, np.uint8)[..., :3]
 
-    def can_load(self, layout: str | None) -> bool:
+    def can_load(self, layout: object) -> bool:
         return False
 
     def save(self) -> np.ndarray:

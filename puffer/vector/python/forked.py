@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import ctypes
 import faulthandler
 import gc
 import mmap
@@ -10,7 +9,6 @@ import multiprocessing
 import os
 import select
 import signal
-import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -19,9 +17,9 @@ from typing import Any
 
 from puffer._core import bindings
 from puffer.errors import BadInput, RunFailed
+from puffer.system.children import die_with
 from puffer.vector.python.hosts import NewReader, Share, carry_out
 
-PR_SET_PDEATHSIG = 1
 TICK_SECONDS = 0.1  # waits are counted in ticks, so that a frozen run does not wake to a stall
 CLOSING_SECONDS = 2.0
 SPIN_SECONDS = 0.001
@@ -69,6 +67,7 @@ class ForkedHost:
         self.share, self._busy, self._has_a_core = share, False, has_a_core
         self._patience = max(int(0.9 * timeout / TICK_SECONDS), 1)  # it speaks before the watchdog
         self._index = memoryview(mmap.mmap(-1, 4)).cast("i")  # of the env that it is inside
+        self._parent = os.getpid()
         context = multiprocessing.get_context("fork")
         self._pipe, theirs = context.Pipe()
         self._traces, trace = context.Pipe(duplex=False)
@@ -88,8 +87,7 @@ class ForkedHost:
         # It outlasts a signal to the group, so that the epoch can end, but not the trainer.
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
-        if sys.platform == "linux":
-            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with(self._parent)
         faulthandler.disable()
         faulthandler.enable(trace.fileno(), all_threads=False)
         faulthandler.register(signal.SIGURG, trace.fileno(), all_threads=False)

@@ -19,6 +19,7 @@ from puffer.vector.python.readers.turns import TurnReader
 from puffer.vector.python.readers.vector import VectorReader
 from puffer.vector.rows import Rows, aligned_zeros
 
+RECORDERS = {"RecordEpisodeStatistics", "Monitor"}  # Gymnasium's and Stable-Baselines3's
 TRIAL_STEPS, TRIAL_SECONDS = 50, 0.1
 
 logger = logging.getLogger("puffer")
@@ -28,6 +29,7 @@ class Survey(NamedTuple):
     reader: type[Reader]
     traits: Traits
     frame_rate: float
+    reports_scores: bool  # it has a wrapper that is known to
 
 
 def new_exchange(
@@ -59,7 +61,9 @@ def survey(name: str, env: Any, ids: bool) -> Survey:
             "without them: drop it, and set train.normalize_obs"
         )
     frame_rate = getattr(env, "metadata", {}).get("render_fps") or 30
-    return Survey(reader, traits, frame_rate)
+    inner = [env, *getattr(env, "envs", ())[:1]] if is_vector(env) else [env]
+    names = {type(each).__name__ for outer in inner for each in wrapper_chain(outer)}
+    return Survey(reader, traits, frame_rate, not has_agents(env) and bool(names & RECORDERS))
 
 
 def seconds_a_step(env: Any, found: Survey) -> float:

@@ -1,7 +1,11 @@
 """Gymnasium's envs, one by one."""
 
+import math
 from typing import Any
 
+from gymnasium.wrappers import RecordEpisodeStatistics
+
+from puffer.vector.python.definitions import wrapper_chain
 from puffer.vector.python.gym_spaces import flatten_batch, to_gym_actions
 from puffer.vector.python.readers.base import (
     MASK,
@@ -12,6 +16,12 @@ from puffer.vector.python.readers.base import (
     note_late_masks,
     traits_of,
 )
+
+
+def _recorded_so_far(env: Any) -> float:
+    """Where a time limit outside the env's recorder cuts a game; in the recorder's own units."""
+    recorders = (each for each in wrapper_chain(env) if isinstance(each, RecordEpisodeStatistics))
+    return next((float(each.episode_returns) for each in recorders), math.nan)
 
 
 class SingleReader(Reader):
@@ -44,6 +54,8 @@ class SingleReader(Reader):
                 self.final_obs[index] = flatten_batch(traits.observation, [obs])[0]
                 if isinstance(episode := info.get("episode"), dict) and "r" in episode:
                     scores[index : index + 1] = episode["r"]
+                elif not terminated:
+                    scores[index] = _recorded_so_far(self.envs[index])
                 obs, info = self.envs[index].reset()
             if masked:
                 self._note_mask(index, obs, info)

@@ -13,8 +13,8 @@ def _seen(env: Any) -> Seen:
 
 
 class TurnReader(ParallelReader):
-    """As in a C env, an agent's episode opens with its first action. From then on it is paid and
-    can end, whether it acts or waits."""
+    """As in a C env, an agent's episode opens with its first action, or with its first reward
+    in a new game. From then on it is paid and can end, whether it acts or waits."""
 
     @staticmethod
     def begin(env: Any, seed: int | None) -> Seen:
@@ -26,7 +26,7 @@ class TurnReader(ParallelReader):
         return [env.agent_selection]
 
     def _reset(self, seeds: list[int]) -> None:
-        self._is_open = np.zeros(len(self.obs), bool)
+        self._is_open, self._has_ended = np.zeros((2, len(self.obs)), bool)
         super()._reset(seeds)
 
     def step(self) -> None:
@@ -46,17 +46,18 @@ class TurnReader(ParallelReader):
             if not env.agents:
                 own = slice(first, first + self.traits.agents)
                 rows.terminated[own] |= self._is_open[own]
-                over[own], self._is_open[own] = True, False
+                over[own], self._is_open[own], self._has_ended[own] = True, False, False
             self._observe(index, *(_seen(env) if env.agents else self.begin(env, None)))
 
     def _settle(self, env: Any, agent: Any, row: int) -> None:
-        if not self._is_open[row]:
+        rows, reward = self.exchange.rows, env.rewards.get(agent, 0)
+        if not self._is_open[row] and (self._has_ended[row] or not reward):
             return
-        rows = self.exchange.rows
-        rows.rewards[row] = env.rewards.get(agent, 0)
+        rows.rewards[row] = reward
         if env.terminations[agent]:
             rows.terminated[row] = True
         elif env.truncations[agent]:
             rows.truncated[row] = True
             self._write(self.final_obs[row], agent, env.observe(agent))
-        self._is_open[row] = not (rows.terminated[row] or rows.truncated[row])
+        self._has_ended[row] = rows.terminated[row] or rows.truncated[row]
+        self._is_open[row] = not self._has_ended[row]

@@ -1,0 +1,135 @@
+"""Bringing what earlier releases stored into today's form, in memory, as it is read.
+
+No other module knows that there was a past. Format 1 was written by two releases, of which the
+second added keys without raising the number: so its migrations fill in whatever is missing.
+"""
+
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from puffer.errors import BadInput
+from puffer.store.state import State
+
+FORMAT = 2
+
+# What the second release added, at the values that behave as the first did.
+_ARCHITECTURE = {
+    **{"encoder": "linear", "activation": "auto"},
+    **dict.fromkeys(("embedding_size", "first_id", "ids", "critic_only_inputs"), 0),
+    **dict.fromkeys(("channels_first", "layer_norm", "separate_critic", "scale_actions"), False),
+    **dict.fromkeys(("conv_channels", "conv_kernels", "conv_strides"), ()),
+    **dict.fromkeys(("action_low", "action_high", "action_starts", "action_shape"), ()),
+}
+_ORIGIN = {
+    "name": "",
+    "reference": "",
+    "parameters": {},
+    "attributes": {},
+    "source": 0,
+    "bonus": None,
+}
+_FIXED_SETTINGS = {
+    **{"vec.min_blocks": 4, "selfplay.teams": None, "policy.encoder": "linear"},
+    **{"policy.embedding_size": 8, "policy.critic_only_inputs": 0},
+    **dict.fromkeys(("policy.layer_norm", "policy.scale_actions"), False),
+    **dict.fromkeys(("policy.conv_layout", "policy.activation", "policy.critic"), "auto"),
+    **dict.fromkeys(("policy.conv_channels", "policy.conv_kernels", "policy.conv_strides")),
+}
+_INI_LINES = (
+    ("vec", "min_blocks", "4"),
+    ("policy", "scale_actions", "false"),
+    ("train", "warm_start_kl", "none"),
+)
+_FIRST_SECTIONS = ("base", "vec", "policy", "train", "collector", "tasks")
+_SYMPTOMS = {"streaks": {}, "first": {}, "high_kls": 0.0, "rewarded": True, "improved": True}
+
+
+def _is_current(stored: State, path: Path) -> bool:
+    if stored["format"] > FORMAT:
+        raise BadInput(f"{path} has format {stored['format']}: upgrade puffer to read it")
+    return bool(stored["format"] == FORMAT)
+
+
+def description(about: State, path: Path) -> State:
+    """Of a policy, as a weights file and a checkpoint both hold it."""
+    if _is_current(about, path):
+        return about
+    architecture, origin = _ARCHITECTURE | about["architecture"], _ORIGIN | about.get("env", {})
+    return about | {"format": FORMAT, "architecture": architecture, "env": origin}
+
+
+def checkpoint_description(state: State, path: Path, of_run: Callable[[], State]) -> State:
+    """`of_run` gives the description in the weights file of the checkpoint's run."""
+    if _is_current(state, path) or "policy" in state:
+        return description(state["policy"], path)
+    return of_run() | {"env": _ORIGIN}
+
+
+def run(ini: str, state: State, path: Path) -> tuple[str, State]:
+    """A run's config.ini, and its checkpoint at `path`. `with_layout` does the rest."""
+    if _is_current(state, path):
+        return ini, state
+    if "config" not in state:
+        ini = state["config"] = _first_ini(ini, path)
+    state = {"symptoms": _SYMPTOMS, "league": None, "source": 0, "levels": None} | state
+    state["settings"] = _FIXED_SETTINGS | state["settings"]
+    state["learner"]["rate_share"] = state["learner"].pop("warmth", 1.0)
+    epoch, recent = state["progress"]["counts"][0], len(state["progress"]["recent"])
+    state["progress"]["recent_epochs"] = list(range(epoch - recent + 1, epoch + 1))
+    if "evaluated" in state:
+        steps = state.pop("evaluated")
+        is_played = steps == state["progress"]["counts"][1]
+        state["evaluation"] = {"steps": steps, "epoch": epoch if is_played else 0}
+    state["ranks"] = [{"seating": None, "pending": None} | each for each in state["ranks"]]
+    return ini, state | {"format": FORMAT}
+
+
+def _first_ini(text: str, path: Path) -> str:
+    if not all(re.search(rf"^\s*\[{name}\]", text, re.MULTILINE) for name in _FIRST_SECTIONS):
+        raise BadInput(
+            f"{path.parents[1] / 'config.ini'} has lost some of its sections, and {path.name} does "
+            "not hold them: put the file back, or start a new run with --load-model-path"
+        )
+    for section, key, value in _INI_LINES:
+        if not re.search(rf"^\s*{key.replace('_', '[_-]')}\b", text, re.MULTILINE | re.IGNORECASE):
+            text += f"\n[{section}]\n{key} = {value}"
+    return text
+
+
+def with_layout(state: State, layout: State | None) -> State:
+    """Format 1 has only a hash of its envs' layout, so this step needs the envs that it may be of.
+
+    `state` is a checkpoint or a snapshot.
+    """
+    for part in state.get("ranks", [state]):
+        if not isinstance(part.get("layout"), str):
+            continue
+        if not layout or part["layout"] not in _hashes_of(layout):
+            continue
+        key = "envs" if "ranks" in state else "memory"
+        part["layout"], part[key] = layout, np.pad(part[key], (0, layout["bytes"] - len(part[key])))
+        sets = part["tasks"]["sets"].values() if part.get("tasks") else ()
+        state["levels"] = [each["identity"] for each in sets]
+        state["levels"] += [each["levels"] for each in layout["variants"] if each["levels"]]
+    return state
+
+
+def _hashes_of(layout: State) -> Iterator[str]:
+    """An env may since have gained a run of parameters. The first release hashed levels' paths."""
+    names, defaults = list(layout["variants"][0]["parameters"]), layout["hints"]["defaults"]
+    runs = (names[a:b] for a, b in itertools.combinations(range(len(names) + 1), 2))
+    for gained, with_paths in itertools.product([[], *runs], (False, True)):
+        variants = []
+        for each, path in zip(layout["variants"], layout["hints"]["level_files"], strict=True):
+            values = each["parameters"] | ({"levels": path} if with_paths and path else {})
+            kept = {k: v for k, v in values.items() if k not in gained or v != defaults.get(k)}
+            variants.append((kept, each["state_bytes"], each["agents"], each["levels"]))
+        identity = [layout["versions"], variants, (layout["blocks"], layout["autoreset"])]
+        identity += [layout["data"]] if layout["data"] else []
+        yield hashlib.sha256(json.dumps(identity).encode()).hexdigest()
