@@ -3,9 +3,8 @@
 
 static bool is_healthy(const mjModel *model, const mjData *data) {
     bool finite = true;
-    for (int i = 0; i < model->nq; i++) finite &= isfinite(data->qpos[i]) != 0;
-    for (int i = 0; i < model->nv; i++) finite &= isfinite(data->qvel[i]) != 0;
-    return finite && data->qpos[2] >= 0.2 && data->qpos[2] <= 1;
+    for (int i = 0; i < model->nq + model->nv; i++) finite &= !!isfinite(state_at(model, data, i));
+    return finite && state_at(model, data, 2) >= 0.2 && state_at(model, data, 2) <= 1;
 }
 
 static double torso_x(const mjModel *model, const mjData *data) {

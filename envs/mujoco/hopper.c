@@ -5,7 +5,7 @@ static bool is_healthy(const mjModel *model, const mjData *data) {
     bool bounded = true;
     for (int i = 2; i < model->nq; i++) bounded &= fabs(data->qpos[i]) < 100;
     for (int i = 0; i < model->nv; i++) bounded &= fabs(data->qvel[i]) < 100;
-    return bounded && data->qpos[1] > 0.7 && fabs(data->qpos[2]) < 0.2;
+    return bounded && data->qpos[1] > 0.7 && fabs(state_at(model, data, 2)) < 0.2;
 }
 
 static const Task TASK = {

@@ -2,8 +2,7 @@
 #include "locomotion.h"
 
 static bool is_healthy(const mjModel *model, const mjData *data) {
-    (void)model;
-    return data->qpos[2] > 1 && data->qpos[2] < 2;
+    return state_at(model, data, 2) > 1 && state_at(model, data, 2) < 2;
 }
 
 static double centre_of_mass_x(const mjModel *model, const mjData *data) {

@@ -1,4 +1,5 @@
 // What Gymnasium's five v5 walkers share. Each defines a Task named TASK, and ends with LOCOMOTION.
+#define _GNU_SOURCE  // for dladdr
 #include <puffer/env.h>
 
 #include "picture.h"
@@ -40,6 +41,11 @@ typedef struct {
 
 static const Config *config_of(const PufBlock *block) { return block->config; }
 
+// An entry of Gymnasium's state vector: the positions, and then the velocities.
+static inline double state_at(const mjModel *model, const mjData *data, int i) {
+    return i < model->nq ? data->qpos[i] : data->qvel[i - model->nq];
+}
+
 static float *kept_obs(const PufBlock *block, int env) {
     Walker *walker = puf_env_state(block, env);
     return (float *)(walker->physics + config_of(block)->physics_size);
@@ -51,8 +57,8 @@ static const char *describe(void *memory, PufSpec *spec) {
     const char *error = load_model(config->simulator, config->xml_file);
     if (error) return error;
     const mjModel *model = config->simulator->model;
-    if (model->nq < 3 || model->nv < 3 || model->nu < 1 || model->nu > PUF_MAX_ACTION_DIMS) {
-        return "the model needs at least 3 degrees of freedom, and 1 to 64 actuators";
+    if (model->nv < 2 || model->nu < 1 || model->nu > PUF_MAX_ACTION_DIMS) {
+        return "the model needs at least 2 degrees of freedom, and 1 to 64 actuators";
     }
     const int extras = TASK.extras ? TASK.extras(model, NULL, NULL) : 0;
     spec->obs_shape[0] = (int)(model->nq + model->nv) - TASK.hidden_positions + extras;

@@ -1,4 +1,5 @@
 // A MuJoCo model, with scratch data for whichever threads step it, and its messages.
+#include <dlfcn.h>
 #include <mujoco/mujoco.h>
 #include <pthread.h>
 #include <setjmp.h>
@@ -51,11 +52,6 @@ static void on_error(const char *message) {
     longjmp(*inside.escape, 1);
 }
 
-static void take_over_messages(void) {
-    others_error = mju_user_error, mju_user_error = on_error;
-    others_warning = mju_user_warning, mju_user_warning = on_warning;
-}
-
 static const char *take_message(Simulator *simulator) {
     pthread_mutex_lock(&simulator->lock);
     memcpy(simulator->taken, simulator->message, MESSAGE_SIZE);
@@ -66,9 +62,21 @@ static const char *take_message(Simulator *simulator) {
 
 // ---- The simulator
 
+// The wheel keeps its plugins in a folder beside the library, and leaves it to Python to load them.
+static void set_up_mujoco(void) {
+    others_error = mju_user_error, mju_user_error = on_error;
+    others_warning = mju_user_warning, mju_user_warning = on_warning;
+    Dl_info library;
+    char folder[4096];
+    if (!dladdr(mj_versionString(), &library)) return;
+    const int length = (int)(strrchr(library.dli_fname, '/') - library.dli_fname);
+    snprintf(folder, sizeof folder, "%.*s/plugin", length, library.dli_fname);
+    mj_loadAllPluginLibraries(folder, NULL);
+}
+
 static const char *load_model(Simulator *simulator, const char *path) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, take_over_messages);
+    pthread_once(&once, set_up_mujoco);
     pthread_mutex_init(&simulator->lock, NULL);
     simulator->model = mj_loadXML(path, NULL, simulator->taken, MESSAGE_SIZE);
     return simulator->model ? NULL : simulator->taken;

@@ -2,8 +2,7 @@
 #include "locomotion.h"
 
 static bool is_healthy(const mjModel *model, const mjData *data) {
-    (void)model;
-    return data->qpos[1] > 0.8 && data->qpos[1] < 2 && fabs(data->qpos[2]) < 1;
+    return data->qpos[1] > 0.8 && data->qpos[1] < 2 && fabs(state_at(model, data, 2)) < 1;
 }
 
 static const Task TASK = {

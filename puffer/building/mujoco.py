@@ -1,6 +1,7 @@
 """The recipe for MuJoCo: the wheel's headers and library, and Gymnasium's models."""
 
 import importlib.util
+import os
 from pathlib import Path
 
 from puffer.building.compiler import rpath_flags
@@ -24,6 +25,17 @@ def mujoco_flags() -> list[str]:
     return ["-isystem", str(folder / "include"), str(libraries[-1]), *rpath, "-pthread"]
 
 
+def _assets() -> Path:
+    return Path(_folder_of("gymnasium") or "", "envs", "mujoco", "assets")
+
+
 def gymnasium_models() -> tuple[Path, ...]:
-    assets = Path(_folder_of("gymnasium") or "", "envs", "mujoco", "assets")
-    return tuple(assets / f"{name}.xml" for name in MODELS)
+    return tuple(_assets() / f"{name}.xml" for name in MODELS)
+
+
+def model_path(name: str) -> str:
+    """As Gymnasium finds an `xml_file`, except that a file in the working directory comes first."""
+    if os.path.isfile(name):
+        return name
+    asset = _assets() / name
+    return str(asset) if name[:1] != "." and os.path.isfile(asset) else os.path.expanduser(name)

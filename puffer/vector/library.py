@@ -14,6 +14,7 @@ from puffer._core import bindings
 from puffer.building.binaries import BuildOptions, binary_of
 from puffer.building.catalog import find_env
 from puffer.building.isa import current_isa
+from puffer.building.mujoco import model_path
 from puffer.errors import BadInput, suggestion
 from puffer.vector.layout import FEW_BLOCKS, block_size
 from puffer.vector.levels import Levels, load_levels
@@ -125,10 +126,10 @@ class EnvLibrary:
     def located(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """With the whole path of each `data` file that a parameter names."""
         find = functools.partial(self.binary.recipe.data_named, folder=self.source.path.parent)
-        return {
-            key: str(find(value) or value) if isinstance(value, str) else value
-            for key, value in values.items()
-        }
+        located = {k: str(find(v) or v) if isinstance(v, str) else v for k, v in values.items()}
+        if self.source.is_mujoco:
+            located["xml_file"] = model_path(located["xml_file"])
+        return located
 
     def read_levels(self, pattern: str, values: Mapping[str, Any] | None = None) -> Levels:
         """`values` are the env's parameters, which say whether to skip bad levels."""

@@ -6,7 +6,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from support import KEEP_ALL, SMALL, cli, rewind, trained
+from support import KEEP_ALL, SMALL, cli, python, rewind, trained
 
 import puffer
 
@@ -62,6 +62,31 @@ def model_with(old, new):
     text = Path(gymnasium.make("Hopper-v5").unwrapped.fullpath).read_text()
     Path("mine.xml").write_text(text.replace(old, new))
     return "mine.xml"
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_it_loads_each_of_gymnasiums_models_by_name(task):
+    for model in Path(gymnasium.__file__).parent.glob("envs/mujoco/assets/*.xml"):
+        peer = gymnasium.make(f"{task}-v5", xml_file=model.name, reset_noise_scale=0).unwrapped
+        with puffer.make(f"mujoco:{task}", xml_file=model.name, reset_noise_scale=0) as envs:
+            np.testing.assert_allclose(envs.reset()[0][0], peer.reset()[0], rtol=1e-6, atol=1e-9)
+
+
+def test_it_finds_a_model_at_home_or_in_the_working_directory(monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    Path(model_with("", "")).rename("swimmer.xml")
+    for name in ("swimmer.xml", "./swimmer.xml", "~/swimmer.xml"):
+        with puffer.make("mujoco:hopper", xml_file=name) as envs:
+            assert envs.single_action_space.shape == (3,)
+    with pytest.raises(ValueError, match=r"'\./point\.xml'"):
+        puffer.make("mujoco:hopper", xml_file="./point.xml")
+
+
+def test_a_model_may_use_mujocos_plugins():
+    """In a new process, since importing mujoco loads them too."""
+    plugin = '<extension><plugin plugin="mujoco.sensor.touch_grid"/></extension><worldbody>'
+    model = model_with("<worldbody>", plugin)
+    python(f"import puffer; puffer.make('mujoco:hopper', xml_file={model!r}).reset()")
 
 
 def test_its_warnings_and_errors_are_ours(caplog):
