@@ -5,6 +5,7 @@ import json
 import math
 import numbers
 import os
+import re
 import reprlib
 from dataclasses import dataclass
 from typing import Any
@@ -72,6 +73,8 @@ class Parameter:
         return [text for item in items if (text := self._check_text(name, item).strip())]
 
     def _check_text(self, name: str, value: object) -> str:
+        if re.match(r"-?(\d|inf\b)", str(self.default)):  # text that holds numbers takes them too
+            value = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
         text = os.fspath(value) if isinstance(value, os.PathLike) else value
         if not isinstance(text, str) or "\0" in text:
             raise WrongType(self.refusal(name, value))

@@ -1,6 +1,7 @@
 """The MuJoCo tasks, against Gymnasium's."""
 
 import importlib.util
+import inspect
 from pathlib import Path
 
 import gymnasium
@@ -13,16 +14,29 @@ import puffer
 pytest.importorskip("mujoco")
 
 TASKS = ["Hopper", "HalfCheetah", "Walker2d", "Ant", "Humanoid"]
+POSITIONS = {"exclude_current_positions_from_observation": False}
+CHANGES = [
+    ("Hopper", {"healthy_z_range": (1.2, np.inf), "healthy_angle_range": [-1, 0.05]}),
+    ("Hopper", {"healthy_state_range": (-3, 5)} | POSITIONS),
+    ("HalfCheetah", POSITIONS),
+    ("Walker2d", {"healthy_z_range": (1.1, 2), "healthy_angle_range": (-0.5, 0.05)} | POSITIONS),
+    ("Ant", {"main_body": "aux_1", "contact_force_range": (0.5, 3), "contact_cost_weight": 0.01}),
+    ("Ant", {"main_body": 4, "healthy_z_range": np.array([0.4, 0.8])} | POSITIONS),
+    ("Ant", {"include_cfrc_ext_in_observation": False}),
+    ("Humanoid", {"contact_cost_weight": 1e-5, "contact_cost_range": (0.1, 0.5)}),
+    ("Humanoid", {"healthy_z_range": (1.2, 2)} | POSITIONS),
+    *(
+        ("Humanoid", {f"include_{part}_in_observation": False})
+        for part in ("cinert", "cvel", "qfrc_actuator", "cfrc_ext")
+    ),
+]
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_it_matches_gymnasium_step_for_step(task):
-    peer, rng, endings = (
-        gymnasium.make(f"{task}-v5", reset_noise_scale=0),
-        np.random.default_rng(0),
-        0,
-    )
-    with puffer.make(f"mujoco:{task}", reset_noise_scale=0) as envs:
+@pytest.mark.parametrize(("task", "changes"), [*((task, {}) for task in TASKS), *CHANGES])
+def test_it_matches_gymnasium_step_for_step(task, changes):
+    peer = gymnasium.make(f"{task}-v5", reset_noise_scale=0, **changes)
+    rng, endings = np.random.default_rng(0), 0
+    with puffer.make(f"mujoco:{task}", reset_noise_scale=0, **changes) as envs:
         assert envs.single_action_space == peer.action_space
         np.testing.assert_allclose(envs.reset()[0][0], peer.reset()[0], rtol=1e-6, atol=1e-9)
         for _ in range(1001):
@@ -35,6 +49,36 @@ def test_it_matches_gymnasium_step_for_step(task):
             np.testing.assert_allclose(seen[0], expected, rtol=1e-6, atol=1e-9)
             endings += any(flags) and bool(peer.reset())
         assert endings and len(np.unique(envs.render(0).reshape(-1, 3), axis=0)) > 4
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_it_takes_each_of_gymnasiums_arguments(task):
+    theirs = inspect.signature(type(gymnasium.make(f"{task}-v5").unwrapped)).parameters
+    given = {
+        name: theirs[name].default for name in theirs.keys() - {"default_camera_config", "kwargs"}
+    }
+    puffer.make(f"mujoco:{task}", **given).close()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(("healthy_z_range", each) for each in ("", "1", ",1", "1,", "1-2", "1,2x", "nan,1")),
+        *(("contact_force_range", each) for each in (1, (2, 1), (1, 2, 3), (None, 1))),
+        *(("main_body", each) for each in ("", "head", -1, 14, 1.5, 2**32 + 1)),
+    ],
+)
+def test_a_bad_value_is_named(name, value):
+    with pytest.raises(ValueError, match=f"{name} must be"):
+        puffer.make("mujoco:ant", **{name: value})
+
+
+def test_ranges_come_from_flags_and_files():
+    Path("mine.ini").write_text("[env]\nhealthy_angle_range = (-0.1, 0.1)")
+    flags = [f"--{key}={value}" for key, value in SMALL.items()]
+    flags += ["--config=mine.ini", "--env.healthy-z-range=5,inf", "--run-dir=run"]
+    assert cli("train", "mujoco:hopper", *flags).returncode == 0
+    assert puffer.evaluate("run", episodes=2)["episode_length"] == 1
 
 
 @pytest.mark.parametrize("task", TASKS)
