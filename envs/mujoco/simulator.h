@@ -35,13 +35,21 @@ static void keep_message(Simulator *simulator, const char *message) {
     pthread_mutex_unlock(&simulator->lock);
 }
 
+// A model warns each time that it is loaded.
+static void say_once(const char *message) {
+    static _Thread_local char said[8 * MESSAGE_SIZE];
+    if (strstr(said, message)) return;
+    strncat(said, message, sizeof said - strlen(said) - 1);
+    fprintf(stderr, "MuJoCo: %s\n", message);
+}
+
 static void on_warning(const char *message) {
     if (inside.simulator) {
         keep_message(inside.simulator, message);
     } else if (others_warning) {
         others_warning(message);
     } else {
-        fprintf(stderr, "MuJoCo: %s\n", message);
+        say_once(message);
     }
 }
 

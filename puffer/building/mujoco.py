@@ -1,8 +1,15 @@
-"""The recipe for MuJoCo: the wheel's headers and library, and Gymnasium's models."""
+"""MuJoCo: the wheel's headers and library, Gymnasium's models, and its warnings in Python."""
 
+import contextlib
+import functools
 import importlib.util
+import logging
 import os
+import sys
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
+from typing import Any
 
 from puffer.building.compiler import rpath_flags
 from puffer.errors import MissingExtra
@@ -35,7 +42,45 @@ def gymnasium_models() -> tuple[Path, ...]:
 
 def model_path(name: str) -> str:
     """As Gymnasium finds an `xml_file`, except that a file in the working directory comes first."""
-    if os.path.isfile(name):
-        return name
     asset = _assets() / name
-    return str(asset) if name[:1] != "." and os.path.isfile(asset) else os.path.expanduser(name)
+    if not name.startswith(".") and os.path.isfile(asset) and not os.path.isfile(name):
+        return str(asset)
+    return os.path.expanduser(name)  # noqa: PTH111  Path's raises for an unknown user
+
+
+@functools.cache
+def _take_over_warnings(mujoco: Any) -> None:
+    import mmap
+
+    said = memoryview(mmap.mmap(-1, 1 << 16)).cast("q")  # hashes, shared with forked workers
+
+    def say_once(message: str) -> None:
+        if said[(code := hash(message)) % len(said)] != code:
+            said[code % len(said)] = code
+            logging.getLogger("puffer").warning("MuJoCo says: %s", message)
+
+    if hasattr(mujoco, "get_mju_user_warning") and not mujoco.get_mju_user_warning():
+        mujoco.set_mju_user_warning(say_once)
+
+
+class _ImportWatcher:
+    """An env may import MuJoCo and load its model in one call."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        spec: Any = PathFinder.find_spec(name, path) if name == "mujoco" else None
+        if spec and spec.loader:
+            run = spec.loader.exec_module
+            spec.loader.exec_module = lambda module: run(module) or _take_over_warnings(module)
+        return spec
+
+
+@contextlib.contextmanager
+def warnings_taken_over() -> Iterator[None]:
+    """If MuJoCo is imported by its end, each warning is said once, and goes to no log file."""
+    if "mujoco" in sys.modules:
+        _take_over_warnings(sys.modules["mujoco"])
+    sys.meta_path.insert(0, watcher := _ImportWatcher())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(watcher)

@@ -143,6 +143,36 @@ def test_its_warnings_and_errors_are_ours(caplog):
     assert not list(Path().glob("*.TXT"))
 
 
+@pytest.mark.parametrize(
+    "env", ["mujoco:hopper", "gym:Hopper-v5", "python:mine:make"], ids=["c", "gym", "function"]
+)
+def test_a_warning_is_said_once_and_leaves_no_file(env):
+    model = model_with("<compiler ", '<compiler settotalmass="14" ')
+    Path("mine.py").write_text(
+        "import gymnasium\ndef make(**given): return gymnasium.make('Hopper-v5', **given)"
+    )
+    said = python(f"import mujoco; mujoco.MjModel.from_xml_path({model!r})").count("settotalmass")
+    Path("MUJOCO_LOG.TXT").unlink(missing_ok=True)
+    flags = [f"--{key}={value}" for key, value in SMALL.items()]
+    flags += [] if env == "mujoco:hopper" else ["--env.vectorizer=workers", "--vec.num-threads=2"]
+    result = cli("train", env, f"--env.xml-file=./{model}", *flags)
+    assert result.returncode == 0 and result.stderr.count("settotalmass") == said
+    assert not list(Path().glob("*.TXT"))
+
+
+def test_workers_say_each_distinct_warning_once():
+    model = model_with('timestep="0.002"', 'timestep="0.5"')
+    settings = SMALL | {"env.xml_file": f"./{model}", "env.vectorizer": "workers"}
+    result = cli("train", "gym:Hopper-v5", *(f"--{k}={v}" for k, v in settings.items()))
+    said = [line for line in result.stderr.splitlines() if "simulation is unstable" in line]
+    assert 1 < len(said) == len(set(said)) and not list(Path().glob("*.TXT"))
+
+
+def test_other_envs_do_not_import_it():
+    train = f"puffer.train('gym:CartPole-v1', {SMALL})"
+    python(f"import puffer, sys; {train}; assert 'mujoco' not in sys.modules")
+
+
 def test_a_missing_extra_says_so(monkeypatch):
     real = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "mujoco" and real(name))

@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium
 
+from puffer.building import mujoco
 from puffer.errors import BadInput, import_extra
 from puffer.system.imports import import_module, import_object, look_in_working_directory
 from puffer.vector.parameters import MAX_STEPS, Parameter
@@ -85,7 +86,8 @@ class PythonDefinition(ABC):
         options = {key: value for key, value in values.items() if key not in self.parameters}
         wrappers = parse_wrappers(values["wrappers"] or ())
         try:
-            env = self._make(values, options, count, recording)
+            with mujoco.warnings_taken_over():
+                env = self._make(values, options, count, recording)
             for wrapper in wrappers:
                 env = wrapper(env)
         except BadInput:
