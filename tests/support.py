@@ -24,7 +24,7 @@ from puffer.training.trainer import Trainer
 ROOT = Path(__file__).resolve().parents[1]
 ENVS = ROOT / "tests" / "envs"
 PROBE, QUIZ, MASKED_QUIZ = (str(ENVS / f"{name}.c") for name in ("probe", "quiz", "masked_quiz"))
-CHORES, DUEL = str(ENVS / "chores.c"), str(ENVS / "duel.c")
+CHORES, DUEL, TURNS, HUNT = (str(ENVS / f"{n}.c") for n in ("chores", "duel", "turns", "hunt"))
 PUFFER = [sys.executable, "-m", "puffer"]
 
 # The probe's observation.
@@ -150,6 +150,10 @@ def weights_of(run_dir):
 
 def trained(env, settings, **options):
     return weights_of(puffer.train(env, settings, **options)["run_dir"])
+
+
+def contents(folder="."):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def rows_of(path):

@@ -14,6 +14,7 @@ from puffer.policy.module import Policy, actor_outputs, choose_actions, loaded_p
 from puffer.policy.weights import Weights
 
 EXAMPLE_ROWS = 3  # torch takes a size of 0 or 1 to be fixed
+OPSET, IR_VERSION = 18, 8  # the lowest that torch writes, and the file format that came with it
 
 
 class _Actor(nn.Module):
@@ -62,6 +63,7 @@ def onnx_model(net: Architecture, weights: Weights) -> bytes:
                 output_names=outputs,
                 dynamic_shapes={name: {0: batch} for name in inputs},
                 dynamo=True,
+                opset_version=OPSET,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -73,6 +75,7 @@ def onnx_model(net: Architecture, weights: Weights) -> bytes:
         raise BadInput(
             f"{net.network} fixes the batch size: in its forward, write obs.shape[0] for len(obs)"
         )
+    program.model.ir_version = IR_VERSION
     for part in (graph, *graph):  # these hold stack traces, with the user's paths
         part.metadata_props.clear()
     content: bytes = program.model_proto.SerializeToString()

@@ -91,15 +91,14 @@ def _build_hooks(
 
 
 def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: State) -> None:
-    """Brings the folder to where the run starts, and ends with a checkpoint."""
-    if folder:
-        folder.remove(SUMMARY)
-        folder.write(CONFIG, format_ini(trainer.config).encode())
+    """Brings the folder to where the run starts. The checkpoint, which may fail, comes first."""
     for hook in hooks.in_order:
         hook.restore(saved)
     saved.clear()  # a checkpoint may be large
     hooks.saving.after_epoch()
     if folder:
+        folder.write(CONFIG, format_ini(trainer.config).encode())
+        folder.remove(SUMMARY)
         folder.remove(STARTING)
 
 

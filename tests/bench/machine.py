@@ -1,4 +1,4 @@
-"""What a large machine gives. Run it with --rounds 3 --against the release."""
+"""What a large machine gives. Run it with --rounds 3."""
 
 import subprocess
 import sys

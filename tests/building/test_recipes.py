@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import ENVS, ROOT, SMALL, cli, run, trained
+from support import ENVS, PROBE, RANDOM, ROOT, SMALL, cli, run, trained
 
 import puffer
 
@@ -151,3 +151,46 @@ def test_the_cxx_template_learns_and_resumes_exactly(caplog):
     trained("./puck", settings | {"train.total_timesteps": 1024}, run_dir="cut")
     assert trained(None, settings, resume="cut") == trained("puck/puck.cpp", settings)
     assert not caplog.text
+
+
+def shared_library(name, source, *flags):
+    Path("library.c").write_text(source)
+    (path := HOME / "lib" / f"lib{name}.so").parent.mkdir(exist_ok=True)
+    path.unlink(missing_ok=True)
+    command = ["cc", "-fPIC", "-shared", f"-Wl,-soname,{path.name}", "library.c", "-o", path]
+    assert run([*command, f"-L{path.parent}", *flags]).returncode == 0
+
+
+@pytest.mark.parametrize("kind", ["a", "so"])
+def test_a_librarys_function_wins_over_the_c_librarys_of_its_name(rover, kind):
+    """glibc still exports an `advance`."""
+    source = "float advance(void) { return 3; }\nfloat gain(void) { return advance(); }"
+    if kind == "so":
+        shared_library("clash", source)
+        edit("rover.ini", "vendor/libgain.a", "clash")
+    else:
+        Path("gain.c").write_text(source)
+        assert run(["cc", "-fPIC", "-c", "gain.c"]).returncode == 0
+        assert run(["ar", "rcs", HOME / "vendor/libgain.a", "gain.o"]).returncode == 0
+    assert score(rover) == 118
+
+
+def test_one_listed_library_may_need_another(rover):
+    shared_library("inner", "float inner(void) { return 4; }")
+    shared_library("outer", "float inner(void); float gain(void) { return inner(); }", "-linner")
+    edit("rover.ini", "vendor/libgain.a", "outer, inner")
+    assert score(rover) == 124
+
+
+def test_a_rebuilt_library_gives_its_new_code_or_an_error(rover):
+    showing = "#include <puffer/rng.h>\nfloat gain(void);\n#define puf_rng_float(rng) gain()"
+    (HOME / "shows.c").write_text(f'#define _GNU_SOURCE\n{showing}\n#include "{PROBE}"')
+    (HOME / "shows.ini").write_text("[build]\nlibraries = rebuilt")
+
+    def rebuilt(gain):
+        shared_library("rebuilt", f"float gain(void) {{ return {gain}; }}")
+        return puffer.make(HOME / "shows.c")
+
+    assert [rebuilt(gain).reset()[0][0, RANDOM] for gain in (1, 2)] == [1, 2]
+    with rebuilt(3), pytest.raises(RuntimeError, match="still uses another librebuilt"):
+        rebuilt(4)

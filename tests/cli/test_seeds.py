@@ -1,5 +1,7 @@
 """Several seeds: training them, their mean, and their curve."""
 
+import contextlib
+import fcntl
 import json
 import re
 from pathlib import Path
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 from support import ENDLESS, SMALL, cli, flags, spawn, trained, wait_until, weights_of
 
+import puffer
 from puffer.report.intervals import mean_with_margin
 from puffer.report.plots import curve_of
 
@@ -41,6 +44,34 @@ def test_a_signal_saves_every_seed_and_they_resume_together():
     epoch, settings = summary_of(0)["epoch"], flags(SMALL)[:-1]
     assert cli("train", "cartpole", *settings, "--resume=run", "--seeds=0..1", more).returncode == 0
     assert summary_of(0)["epoch"] == epoch + 1 <= summary_of(1)["epoch"]
+
+
+@pytest.mark.parametrize(
+    ("command", "run"),
+    [
+        ("train cartpole --seeds=0 --run-dir=out", "out/seed-0"),
+        ("sweep cartpole --sweep-dir=out", "out/trials/0000/run"),
+    ],
+)
+def test_no_child_outlives_a_kill(command, run):
+    def is_free():
+        with Path(run, ".lock").open() as lock, contextlib.suppress(BlockingIOError):
+            return not fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    with spawn(*command.split(), "--train.total-timesteps=1e12") as process:
+        wait_until(Path(run, "config.ini").exists)
+        assert not is_free()
+        process.kill()
+    wait_until(is_free, 10)
+
+
+def test_every_seed_starts_as_the_first_did():
+    puffer.train("pendulum", SMALL)
+    first = ["train", "pendulum", *flags(SMALL), "--load-model-path=latest", "--run-dir=runs/five"]
+    assert cli(*first, "--seeds=0..2").returncode == 0
+    assert cli("train", "--resume=runs/five", "--seeds=0..3").returncode == 0
+    configs = [path.read_text() for path in Path().glob("runs/five/seed-*/config.ini")]
+    assert len(configs) == 4 and len({re.sub("(seed|threads) = .*", "", c) for c in configs}) == 1
 
 
 @pytest.mark.parametrize(

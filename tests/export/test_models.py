@@ -169,6 +169,8 @@ def runtime():
 def test_onnx_gives_the_greedy_actions_at_any_batch_size(build_trainer, case, runtime):
     recorded = Recorded(build_trainer, *CASES[case])
     content = onnx_model(recorded.net, recorded.weights)
+    model = pytest.importorskip("onnx").load_from_string(content)
+    assert (model.ir_version, [each.version for each in model.opset_import]) == (8, [18])
     session = runtime.InferenceSession(content)
     names = [each.name for each in session.get_inputs()]
 

@@ -10,6 +10,7 @@ from support import (
     KEEP_ALL,
     SMALL,
     checkpoints_of,
+    contents,
     flags,
     rewind,
     rows_of,
@@ -27,10 +28,6 @@ from puffer.store.run_folder import RunFolder
 
 RUN = SMALL | KEEP_ALL
 LONGER = {"train.total_timesteps": 4096}
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def test_a_run_that_is_moved_writes_only_in_its_own_folder():
@@ -122,6 +119,22 @@ def test_levels_move_with_the_run(levels):
     rewind("deeper/[b]/runs/r", 3)
     puffer.train(resume="deeper/[b]/runs/r")
     assert weights_of("deeper/[b]/runs/r") == expected
+
+
+@pytest.mark.parametrize("levels", [task_set(source="file:a/one.xsb"), {"env.levels": "a/one.xsb"}])
+def test_only_the_same_levels_are_accepted(levels):
+    Path("a").mkdir()
+    Path("a/one.xsb").write_text("######\n#@ $.#\n######\n")
+    puffer.train("sokoban", SMALL | levels, run_dir="a/run")
+    Path("a/one.xsb").write_text("######\n#@$ .#\n######\n")
+    before = contents("a/run")
+    with pytest.raises(ValueError, match="than at the checkpoint"):
+        puffer.train(None, LONGER, resume="a/run")
+    Path("a/one.xsb").rename("one.xsb")
+    for use in (puffer.evaluate, lambda run: puffer.train(None, LONGER, resume=run)):
+        with pytest.raises(ValueError, match="no file of levels matches"):
+            use("a/run")
+    assert contents("a/run") == before
 
 
 @pytest.mark.slow

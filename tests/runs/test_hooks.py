@@ -1,5 +1,6 @@
 """[eval], [schedule], callbacks and rows at fixed steps."""
 
+import shutil
 from pathlib import Path
 
 import gymnasium
@@ -86,6 +87,8 @@ def test_a_schedule_is_linear_and_evaluation_plays_its_end(env):
     scores = []
     puffer.train(env, settings, callback=lambda log: scores.append(log["env/score"]))
     assert scores == [1, 2, 3, 4, 5, 6, 7, 8] and puffer.evaluate()["score"] == 9
+    shutil.copy(*Path().glob("runs/*/*/policy.safetensors"), "alone.safetensors")
+    assert puffer.evaluate("alone.safetensors", env=env)["score"] == 9
 
 
 def test_a_task_sets_own_value_holds_over_a_schedule():
@@ -109,6 +112,7 @@ def test_a_schedule_survives_a_resume(mode):
     [
         ("squared", {"schedule.env.size": "5..9"}, "would change the env's spaces"),
         ("squared", {"schedule.env.size": "5"}, "two numbers"),
+        ("cartpole", {"schedule.env.gravity": "1...5"}, "two numbers"),
         ("cartpole", {"schedule.env.continuous": "0..1"}, "two numbers"),
         ("cartpole", {"schedule.env.gravty": "1..2"}, "did you mean env.gravity"),
         ("cartpole", {"schedule.env.dt": "-1..2"}, "must be a number"),

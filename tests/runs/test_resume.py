@@ -14,6 +14,7 @@ from support import (
     PROBE,
     SMALL,
     checkpoints_of,
+    contents,
     rewind,
     rows_of,
     trained,
@@ -217,3 +218,39 @@ def test_the_env_may_lose_a_parameter(caplog):
     Path("mine.c").write_text(source.replace("jitter_us", "shake_us"))
     assert puffer.train(None, {"train.total_timesteps": 2304}, resume="run")["epoch"] == 9
     assert "ignored env.jitter_us" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["000000008.safetensors", "best.safetensors"])
+def test_a_file_that_cannot_be_read_just_now_is_not_damaged(name, monkeypatch):
+    puffer.train("cartpole", RUN | {"eval.interval": 512}, run_dir="run")
+    before, real_open = contents(), Path.open
+
+    def failing(path, *arguments, **options):
+        if path.name == name:
+            raise OSError(errno.EIO, os.strerror(errno.EIO), str(path))
+        return real_open(path, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match=f"cannot read .*{name}"):
+        patch.setattr(Path, "open", failing)
+        puffer.train(None, {"train.total_timesteps": 4096}, resume="run")
+    assert contents() == before
+
+
+def test_the_command_that_began_a_run_from_weights_resumes_it():
+    puffer.train("cartpole", SMALL)
+    warm = SMALL | KEEP_ALL | {"load_model_path": "latest"}
+    expected = trained("cartpole", warm, run_dir="runs/warm", resume="auto")
+    config = Path("runs/warm/config.ini").read_text()
+    rewind("runs/warm", 3)
+    assert trained("cartpole", warm, run_dir="runs/warm", resume="auto") == expected
+    assert Path("runs/warm/config.ini").read_text() == config
+    with pytest.raises(ValueError, match="has its own weights"):
+        puffer.train(None, warm, resume=puffer.train("cartpole", SMALL)["run_dir"])
+
+
+def test_loaded_weights_bring_their_envs_parameters(caplog):
+    puffer.train(PROBE, SMALL | {"env.terminate_at": 3}, run_dir="run")
+    warm = SMALL | {"load_model_path": "run/policy.safetensors"}
+    assert puffer.train(PROBE, warm)["env/score"] == 3 and not caplog.text
+    assert puffer.train(PROBE, warm | {"env.terminate_at": 2})["env/score"] == 2
+    assert "trained with env.terminate_at = 3, not 2" in caplog.text

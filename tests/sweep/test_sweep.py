@@ -133,3 +133,18 @@ def test_a_signal_stops_the_sweep_and_its_trials():
         process.send_signal(signal.SIGTERM)
         assert process.wait(30) == 143
     assert cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=3").returncode == 0
+
+
+def test_what_a_flag_gives_stays_and_a_trial_is_judged_on_whole_games():
+    uneven = {"env.terminate_at": 2, "env.odd_terminate_at": 100}
+    result = cli("sweep", PROBE, *flags(SMALL | uneven), "--sweep.max-runs=2")
+    assert [line.split()[3] for line in result.stdout.splitlines()[:2]] == ["51", "51"]
+    assert "learning_rate" in result.stdout
+    assert "total_timesteps" not in result.stdout and "minibatch_size" not in result.stdout
+
+
+def test_a_journal_that_was_cut_mid_line_goes_on():
+    assert cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=1").returncode == 0
+    with Path("sweeps/cartpole/study.log").open("a") as journal:
+        journal.write('{"op_code":4,"wor')
+    assert cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=2").returncode == 0

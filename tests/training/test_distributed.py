@@ -1,5 +1,6 @@
 """Two ranks on this machine, started as torchrun starts them."""
 
+import contextlib
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support import (
@@ -19,6 +21,7 @@ from support import (
     ROOT,
     SMALL,
     checkpoints_of,
+    configure,
     flags,
     played,
     rewind,
@@ -29,6 +32,7 @@ from support import (
 )
 
 import puffer
+from puffer.training.distributed import TorchRanks
 
 
 def start_ranks(*command):
@@ -152,3 +156,25 @@ def test_ranks_that_were_frozen_carry_on_and_one_that_stays_so_is_lost():
         for process in ranks:
             process.kill()
             process.communicate()
+
+
+@pytest.mark.parametrize(
+    ("key", "given", "own"), [("acting_device", "cuda", "cuda:1"), ("device", "cuda:2", "cuda:3")]
+)
+def test_each_rank_of_a_machine_takes_its_own_gpu(key, given, own, monkeypatch):
+    """Torch's devices and groups are mocked."""
+    ranks = mock.Mock(TorchRanks, rank=1, _local_rank=1, _talking=contextlib.nullcontext)
+    ranks.broadcast.side_effect = lambda state: state
+    monkeypatch.setattr("puffer.training.distributed.prepare_torch", lambda device, *_: device)
+    monkeypatch.setattr("torch.distributed.new_group", mock.Mock())
+    monkeypatch.setattr("torch.cuda.set_device", chosen := mock.Mock())
+    config = TorchRanks.configure(ranks, configure("cartpole", {f"train.{key}": given}))
+    assert getattr(config.train, key) == own and chosen.call_args.args == (own,)
+
+
+def test_ranks_agree_on_the_best_and_on_when_to_stop():
+    settings = ["cartpole", "--run-dir=run", "--resume=auto", "--eval.interval=50000"]
+    for target in (100, 400):
+        on_two_ranks(*PUFFER, "train", *settings, f"--train.stop-score={target}")
+        summary = json.loads(Path("run/summary.json").read_text())
+        assert summary["stop_reason"] == "stop_score" and summary["eval/score"] > 0.9 * target

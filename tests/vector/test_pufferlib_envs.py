@@ -182,3 +182,21 @@ def test_a_missing_raylib_is_the_first_line(monkeypatch):
     monkeypatch.setenv("PKG_CONFIG_LIBDIR", "nowhere")
     Path("drawn.h").write_text(Path(FLOCK).read_text() + "Color color;")
     assert "raylib was not found" in cli("train", "drawn.h").stderr.partition("\n")[0]
+
+
+def test_a_broken_env_is_an_error_though_one_of_ours_has_its_name():
+    for folder in ("config", "ocean/cartpole"):
+        Path(folder).mkdir(parents=True)
+    Path("config/cartpole.ini").write_text("[base]\nenv_name = cartpole\n")
+    Path("ocean/cartpole/cartpole.h").write_text(Path(FLOCK).read_text() + "int oops = ;")
+    with pytest.raises(ValueError, match=r"(?s)cannot compile.*oops"):
+        puffer.train(config="config/cartpole.ini")
+
+
+@pytest.mark.parametrize(("kind", "seen"), [("bf16", -1), ("uint16_t", 0xBF80)])
+def test_observations_in_bf16_are_read_as_numbers(kind, seen):
+    source = Path(DIAL).read_text().replace('#include "raylib.h"', "#define IsKeyDown(key) 0")
+    source = source.replace("(float)(rand() % 3 - 1) / 2", "f32_to_bf16(-1)")
+    types = f"#include <stdint.h>\ntypedef uint16_t bf16;\ntypedef {kind} obs_t;"
+    Path("half.h").write_text(source.replace("typedef float obs_t;", types))
+    assert puffer.make("half.h").reset()[0].item() == seen
