@@ -1,6 +1,7 @@
 """Writing files so that a crash, or a full disk, leaves the old content or the new."""
 
 import contextlib
+import errno
 import fcntl
 import itertools
 import os
@@ -147,8 +148,12 @@ class Folder:
 
     def sync(self, inside: Name) -> None:
         """Makes the names there durable. Some network file systems cannot, and say so."""
-        with contextlib.suppress(OSError), self._inner(inside) as descriptor:
-            _sync(descriptor)
+        with writing(self.path / inside), self._inner(inside) as descriptor:
+            try:
+                _sync(descriptor)
+            except OSError as error:
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF):
+                    raise
 
 
 def _write_all(file: IO[bytes], content: bytes | memoryview) -> None:
