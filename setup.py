@@ -20,7 +20,7 @@ from setuptools.errors import CompileError
 ROOT = Path(__file__).resolve().parent
 CACHE = ROOT / "build" / "cache"
 CSRC = ROOT / "csrc"
-INCLUDE, KERNELS, LISTING = CSRC / "include", CSRC / "train/kernels.c", CSRC / "train/isas.c"
+INCLUDE, KERNELS, LISTING = CSRC / "include", CSRC / "isa/kernels.c", CSRC / "isa/listing.c"
 OPENMP = os.environ.get("PUFFER_OPENMP") == "1"
 DEBUG = os.environ.get("PUFFER_DEBUG") == "1"
 DEBUG_FLAGS = ["-Og", "-g"] if DEBUG else []

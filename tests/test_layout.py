@@ -8,7 +8,7 @@ from support import ROOT
 
 LAYERS = """__init__ __main__ cli adapters sweep api export runs training learning experience
 policy report config tasks vector building _core store system errors networks""".split()  # noqa: SIM905
-C_LAYERS = ["train", "nn", "vec", "system", "puffer"]
+C_LAYERS = ["isa", "descent", "collect", "losses", "nn", "vec", "system", "puffer"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for path in (ROOT / "puffer").rglob("*.py")

@@ -166,7 +166,7 @@ cdef extern from "vec/vec.h" nogil:
     bint puf_vec_met_quota(const PufVec *vec)
     void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
 
-cdef extern from "train/statistics.h" nogil:
+cdef extern from "collect/statistics.h" nogil:
     enum: PUF_STRIP_ROWS, PUF_LOSS_SUMS, PUF_PANEL_WIDTH
 
     ctypedef struct PufHead:
@@ -312,7 +312,7 @@ cdef extern from "train/statistics.h" nogil:
                               int obs_size, const double *origin, int stride, double *sums)
     void puf_sum_returns(const PufRollout *rollout, double gamma, double *sums)
 
-cdef extern from "train/stepped.h" nogil:
+cdef extern from "collect/stepped.h" nogil:
     ctypedef struct PufSteppedBuffer:
         const PufSeating *seating
         PufPool *pool
@@ -328,7 +328,7 @@ cdef extern from "train/stepped.h" nogil:
 
     bint puf_take_turn(PufSteppedBuffer *buffer, int step)
 
-cdef extern from "train/descent.h" nogil:
+cdef extern from "descent/descent.h" nogil:
     ctypedef bint (*Reduce "PufReduce")(void *context) noexcept nogil
 
     ctypedef struct PufDescent:

@@ -48,7 +48,7 @@ def built_isas(emulated: bool = False) -> dict[str, Isa]:
 
 
 def kernel_flags(name: str, isa: Isa) -> list[str]:
-    """For csrc/train/kernels.c."""
+    """For csrc/isa/kernels.c."""
     sizes = f"-DPUF_KERNEL_LANES={isa.lanes}", f"-DPUF_TILE_VECTORS={isa.tile_vectors}"
     return [
         *isa.flags,
@@ -59,7 +59,7 @@ def kernel_flags(name: str, isa: Isa) -> list[str]:
 
 
 def listing_flag(isas: dict[str, Isa]) -> str:
-    """For csrc/train/isas.c."""
+    """For csrc/isa/listing.c."""
 
     def test(isa: Isa) -> str:
         return "&&".join(f'__builtin_cpu_supports("{each}")' for each in isa.features) or "1"

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "nn/kernels.h"
 #include "system/system.h"
-#include "train/kernels.h"
 
 // Multiples of 8, so that nothing is padded; and not of 16, so that products have narrow edges.
 enum { OBS = 24, WIDTH = 72, ACTIONS = 5, HORIZON = 3, ROWS = 48, STEPS = HORIZON * ROWS };

@@ -13,7 +13,7 @@ compile() {
 for isa in baseline neon; do
     flags=$(python -c "from puffer.building.isa_table import *; print(*kernel_flags('$isa', ISAS['$isa']))")
     # shellcheck disable=SC2086
-    compile $flags -c csrc/train/kernels.c -o $out/$isa.o
+    compile $flags -c csrc/isa/kernels.c -o $out/$isa.o
 done
 compile tests/c/neon_test.c $out/{baseline,neon}.o -lm -o $out/neon_test
 compile tests/c/pool_test.c csrc/system/{pool,team,tuner}.c -o $out/pool_test

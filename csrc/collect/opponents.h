@@ -1,6 +1,6 @@
 // What a walk does besides, where it has a seating.
-#ifndef PUFFER_TRAIN_OPPONENTS_H
-#define PUFFER_TRAIN_OPPONENTS_H
+#ifndef PUFFER_COLLECT_OPPONENTS_H
+#define PUFFER_COLLECT_OPPONENTS_H
 
 #include "walk.h"
 

@@ -1,9 +1,9 @@
 // What the learner needs to know of a rollout before and after it descends. Each segment is summed
 // by itself, so results never depend on the number of threads.
-#ifndef PUFFER_TRAIN_STATISTICS_H
-#define PUFFER_TRAIN_STATISTICS_H
+#ifndef PUFFER_COLLECT_STATISTICS_H
+#define PUFFER_COLLECT_STATISTICS_H
 
-#include "rollout.h"
+#include "fused.h"
 
 // Writes advantages[segments][horizon][rows] and sums[segments].
 void puf_estimate_advantages(PufPool *pool, const PufKernels *kernels, const PufRollout *rollout,

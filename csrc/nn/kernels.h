@@ -1,9 +1,9 @@
 // The policy's maths: one table of kernels for each instruction set. No kernel allocates or keeps
 // state, and each works in the float mode that its caller has set.
-#ifndef PUFFER_TRAIN_KERNELS_H
-#define PUFFER_TRAIN_KERNELS_H
+#ifndef PUFFER_NN_KERNELS_H
+#define PUFFER_NN_KERNELS_H
 
-#include "nn/nn.h"
+#include "nn.h"
 
 // Minibatches are shuffled in strips of this many rows, which lie together in memory.
 enum { PUF_STRIP_ROWS = 16 };

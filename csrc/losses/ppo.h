@@ -1,8 +1,8 @@
 // PPO's loss (Schulman et al., 2017) and its gradient, at a tile's outputs.
-#ifndef PUFFER_TRAIN_LOSS_H
-#define PUFFER_TRAIN_LOSS_H
+#ifndef PUFFER_LOSSES_PPO_H
+#define PUFFER_LOSSES_PPO_H
 
-#include "kernels.h"
+#include "nn/kernels.h"
 #include "nn/workspace.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 #include "stepped.h"
 
 #include "opponents.h"
-#include "spread.h"
+#include "system/spread.h"
 
 // Workers have gone to sleep while the envs stepped, and a shorter turn does not repay waking them.
 #define WAKING_NANOSECONDS 100000

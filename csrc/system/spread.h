@@ -1,10 +1,10 @@
 // Spreading the learner's arithmetic over the pool.
-#ifndef PUFFER_TRAIN_SPREAD_H
-#define PUFFER_TRAIN_SPREAD_H
+#ifndef PUFFER_SPREAD_H
+#define PUFFER_SPREAD_H
 
-#include "system/activity.h"
-#include "system/system.h"
-#include "system/team.h"
+#include "activity.h"
+#include "system.h"
+#include "team.h"
 
 // Runs `work` in the runtime's float mode, and remembers whether any item failed.
 typedef struct {

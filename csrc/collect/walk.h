@@ -1,8 +1,8 @@
 // Taking a policy through a segment of a rollout, a step at a time.
-#ifndef PUFFER_TRAIN_WALK_H
-#define PUFFER_TRAIN_WALK_H
+#ifndef PUFFER_COLLECT_WALK_H
+#define PUFFER_COLLECT_WALK_H
 
-#include "rollout.h"
+#include "fused.h"
 #include "system/scratch.h"
 
 typedef struct {

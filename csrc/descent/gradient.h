@@ -1,9 +1,9 @@
 // A shard's gradient: its active rows are packed into tiles, and each goes forward, through the
 // loss and back while it is in cache.
-#ifndef PUFFER_TRAIN_GRADIENT_H
-#define PUFFER_TRAIN_GRADIENT_H
+#ifndef PUFFER_DESCENT_GRADIENT_H
+#define PUFFER_DESCENT_GRADIENT_H
 
-#include "loss.h"
+#include "losses/ppo.h"
 
 _Static_assert(PUF_STRIP_ROWS % PUF_LANES == 0, "a strip is whole groups");
 

@@ -1,9 +1,9 @@
 // Who plays each seat of the envs: the learner, or a frozen opponent. A rollout marks only the
 // learner's rows as active, so nothing is learned from the others.
-#ifndef PUFFER_TRAIN_SEATING_H
-#define PUFFER_TRAIN_SEATING_H
+#ifndef PUFFER_COLLECT_SEATING_H
+#define PUFFER_COLLECT_SEATING_H
 
-#include "kernels.h"
+#include "nn/kernels.h"
 
 // Sums over games, for the learner. With more than two teams, each of the others counts for a part.
 enum { PUF_WINS, PUF_DRAWS, PUF_LOSSES, PUF_EARNED, PUF_RESULTS };

@@ -1,4 +1,4 @@
-#include "rollout.h"
+#include "fused.h"
 
 #include "opponents.h"
 #include "system/activity.h"

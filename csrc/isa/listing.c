@@ -1,7 +1,7 @@
 // The build defines PUF_EACH_ISA from its table, as ISA(name, whether this CPU runs it) for each.
 #include <string.h>
 
-#include "kernels.h"
+#include "nn/kernels.h"
 
 #define ISA(name, runs) extern const PufKernels puf_kernels_##name;
 PUF_EACH_ISA

@@ -1,8 +1,8 @@
 // The stepped collector's share of C, for envs that something else steps.
-#ifndef PUFFER_STEPPED_H
-#define PUFFER_STEPPED_H
+#ifndef PUFFER_COLLECT_STEPPED_H
+#define PUFFER_COLLECT_STEPPED_H
 
-#include "rollout.h"
+#include "fused.h"
 
 // One buffer of envs, and its segments of a rollout. All of it is borrowed.
 typedef struct {

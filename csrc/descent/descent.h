@@ -1,9 +1,9 @@
 // A whole update, as one parallel region. A minibatch is cut into shards by the arguments alone,
 // and they are summed as a fixed binary tree, so results never depend on the number of threads.
-#ifndef PUFFER_TRAIN_DESCENT_H
-#define PUFFER_TRAIN_DESCENT_H
+#ifndef PUFFER_DESCENT_DESCENT_H
+#define PUFFER_DESCENT_DESCENT_H
 
-#include "rollout.h"
+#include "collect/fused.h"
 
 // Adds the gradient over the ranks, on the caller's thread. Gives 0 to end the update.
 typedef int (*PufReduce)(void *context);

@@ -1,6 +1,6 @@
 #include "statistics.h"
 
-#include "spread.h"
+#include "system/spread.h"
 
 typedef struct {
     const PufKernels *kernels;

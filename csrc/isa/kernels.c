@@ -1,6 +1,6 @@
 // Compiled once for each instruction set, with the flags that puffer/building/isa_table.py gives.
-#include "advantages.h"
-#include "gradient.h"
+#include "collect/advantages.h"
+#include "descent/gradient.h"
 #include "nn/muon.h"
 #include "nn/policy.h"
 

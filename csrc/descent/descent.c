@@ -1,7 +1,7 @@
 #include "descent.h"
 
-#include "spread.h"
 #include "system/scratch.h"
+#include "system/spread.h"
 
 enum {
     CHUNK_FLOATS = 1024,  // the norm is summed by chunks, and elementwise work is cut between them

@@ -1,6 +1,6 @@
 // The fused collector: a worker takes each block through the whole horizon while it is in cache.
-#ifndef PUFFER_ROLLOUT_H
-#define PUFFER_ROLLOUT_H
+#ifndef PUFFER_COLLECT_FUSED_H
+#define PUFFER_COLLECT_FUSED_H
 
 #include "seating.h"
 #include "vec/vec.h"

@@ -1,8 +1,8 @@
 // Generalized advantage estimation (Schulman et al., 2016).
-#ifndef PUFFER_TRAIN_ADVANTAGES_H
-#define PUFFER_TRAIN_ADVANTAGES_H
+#ifndef PUFFER_COLLECT_ADVANTAGES_H
+#define PUFFER_COLLECT_ADVANTAGES_H
 
-#include "kernels.h"
+#include "nn/kernels.h"
 #include "nn/lanes.h"
 
 // One group of rows, backward in time. An inactive step takes no time: what it earns, and its
