@@ -7,8 +7,9 @@ import pytest
 from support import MASKED_QUIZ, QUIZ, collected
 
 from puffer.learning.autograd import TorchBackend
-from puffer.learning.backend import Objective
+from puffer.learning.backend import Step, Term, sums_of
 from puffer.learning.choice import open_backend
+from puffer.learning.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.learning.minibatches import pieces_of
 from puffer.policy.module import build_policy
 from puffer.policy.packing import packing_of
@@ -22,11 +23,12 @@ HEADS = {
 }
 
 
-def close(actual, expected, name=""):
+def close(actual, expected, name="", least=0):
+    """`least` is the size of the terms, where one number may be all that is left of their sum."""
     actual, expected = np.asarray(actual, float), np.asarray(expected, float)
     assert np.isfinite(expected).all() and np.abs(expected).max() > 0, name
     np.testing.assert_allclose(
-        actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), err_msg=name
+        actual, expected, rtol=0, atol=1e-4 * max(np.abs(expected).max(), least), err_msg=name
     )
 
 
@@ -61,38 +63,41 @@ class Case:
         policy.load(weights)
         return TorchBackend(policy.double(), self.config.train)
 
-    def objective(self):
+    def ppo(self, advantages, importance, *numbers):
+        played = self.rollout.actions, self.rollout.log_probs, self.rollout.values
+        loss = PpoLoss(PpoArrays(*played, advantages, importance), PpoNumbers(*numbers))
+        return [Term(self.rollout, [loss])]
+
+    def terms(self):
         shape = self.rollout.rewards.shape
         advantages, importance = self.rng.normal(size=shape), self.rng.uniform(0, 2, shape)
-        return Objective(
-            advantages.astype("f"), importance.astype("f"), 0.1, 1.3, 0.1, 0.15, 0.7, 0.05
-        )
+        numbers = 0.1, 1.3, 0.1, 0.15, 0.7, 0.05
+        return self.ppo(advantages.astype("f"), importance.astype("f"), *numbers)
 
-    def gradient(self, backend, objective, pieces):
+    def gradient(self, backend, terms, pieces):
         """Before it is averaged or clipped, and then the sums. The weights stay."""
         seen = []
-        backend.descend(
-            self.rollout, objective, [pieces], 0, 1, lambda g: seen.append(np.asarray(g).copy())
-        )
+        backend.descend(terms, [pieces], Step(0, 1), lambda g: seen.append(np.asarray(g).copy()))
         return seen[0]
 
     def pieces(self, count):
         return np.random.default_rng(1).permutation(pieces_of(self.rollout))[:count]
 
-    def check_gradient(self, pieces=None):
-        objective, pieces = self.objective(), self.pieces(pieces)
-        ours = self.gradient(self.native, objective, pieces)
-        expected = self.gradient(self.oracle, objective, pieces)
-        close(ours[-6:], expected[-6:], "losses")
+    def check_gradient(self, pieces=None, terms=None):
+        terms, pieces = terms or self.terms(), self.pieces(pieces)
+        sums = len(sums_of(terms))
+        ours = self.gradient(self.native, terms, pieces)
+        expected = self.gradient(self.oracle, terms, pieces)
+        close(ours[-sums:], expected[-sums:], "losses")
         unpacked = PackedWeights(packing_of(self.architecture), scaling=False)
-        unpacked.array[:], offset = ours[:-6], 0
+        unpacked.array[:], offset = ours[:-sums], 0
         for name, parameter in self.oracle.policy.named_parameters():
             own = expected[offset : (offset := offset + parameter.numel())]
             close(unpacked[name].ravel(), own, name)
-        assert np.count_nonzero(ours[:-6]) == sum(map(np.count_nonzero, unpacked.values())), (
+        assert np.count_nonzero(ours[:-sums]) == sum(map(np.count_nonzero, unpacked.values())), (
             "padding"
         )
-        return ours[-6:]
+        return ours[-sums:]
 
     def check_outputs(self):
         """Those that the collector stored, and those of reassessing."""
@@ -107,9 +112,9 @@ class Case:
                 close(ours, expected)
 
     def check_steps(self):
-        objective, minibatches = self.objective(), [self.pieces(None)] * 3
+        terms, minibatches = self.terms(), [self.pieces(None)] * 3
         ours, expected = (
-            backend.descend(self.rollout, objective, minibatches, 0.003, 1)
+            backend.descend(terms, minibatches, Step(0.003, 1))
             for backend in (self.native, self.oracle)
         )
         assert ours.steps == 3 and ours.norms == pytest.approx(expected.norms, rel=1e-3)
@@ -120,7 +125,8 @@ class Case:
                 ours[name] - before, expected[name] - before, atol=2e-5, err_msg=name
             )
             assert np.abs(expected[name] - before).max() > 3e-5, name
-            close(self.native.moments()["momentum"][name], self.oracle.moments()["momentum"][name])
+            momenta = (each.moments()["momentum"][name] for each in (self.native, self.oracle))
+            close(*momenta, name, least=1e-4 * (before.size == 1))
 
     def outputs(self):
         rollout, active = self.rollout, self.rollout.active

@@ -2,8 +2,8 @@
 #ifndef PUFFER_COLLECT_ADVANTAGES_H
 #define PUFFER_COLLECT_ADVANTAGES_H
 
-#include "nn/kernels.h"
 #include "nn/lanes.h"
+#include "rollout.h"
 
 // One group of rows, backward in time. An inactive step takes no time: what it earns, and its
 // ending, count toward the row's last action. Its own advantage is 0.

@@ -3,7 +3,7 @@
 #ifndef PUFFER_COLLECT_SEATING_H
 #define PUFFER_COLLECT_SEATING_H
 
-#include "nn/kernels.h"
+#include "rollout.h"
 
 // Sums over games, for the learner. With more than two teams, each of the others counts for a part.
 enum { PUF_WINS, PUF_DRAWS, PUF_LOSSES, PUF_EARNED, PUF_RESULTS };

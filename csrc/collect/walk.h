@@ -66,7 +66,7 @@ static inline bool begin_walk(Walk *walk, const PufPolicy *policy, const PufRoll
         .rows = rollout->rows,
         .obs_bytes = puf_obs_bytes(net),
         .state_size = (size_t)net->state_size,
-        .values_later = net->tower_count == 2 && !net->state_size,
+        .values_later = net->has_own_critic && !net->state_size,
     };
     if (!policy->weights) return true;
     const size_t own_bytes =

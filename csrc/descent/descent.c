@@ -23,7 +23,7 @@ typedef struct {
 } Minibatch;
 
 static size_t gradient_size(const PufNetwork *network) {
-    return puf_round_up(network->parameters + PUF_LOSS_SUMS, PUF_PANEL_WIDTH);
+    return puf_round_up(network->parameters + PUF_MOST_SUMS, PUF_PANEL_WIDTH);
 }
 
 size_t puf_gradient_chunks(const PufNetwork *network) {
@@ -51,14 +51,10 @@ static bool transpose_part(const void *context, int part) {
     const Minibatch *batch = context;
     const PufDescent *descent = batch->descent;
     const PufShare share = {(double)part / batch->parts, (double)(part + 1) / batch->parts};
-    for (const PufTower *tower = descent->network->towers; tower < descent->network->towers + 2;
-         tower++) {
-        for (int i = 0; i < 2 * tower->count; i++) {
-            const PufMatrix *matrix = &tower->layers[i / 2].matrices[i % 2];
-            if (matrix->transposed < 0) continue;
-            descent->kernels->transpose(matrix, descent->trained.weights, descent->transposed,
-                                        share);
-        }
+    for (int i = 0; i < 2 * descent->network->layer_count; i++) {
+        const PufMatrix *matrix = &descent->network->layers[i / 2].matrices[i % 2];
+        if (matrix->transposed < 0) continue;
+        descent->kernels->transpose(matrix, descent->trained.weights, descent->transposed, share);
     }
     return true;
 }
@@ -77,24 +73,25 @@ static void compute_subtree(const Minibatch *batch, int first, int count, float 
     }
     const int start = (int)((int64_t)batch->piece_count * first / batch->shard_count);
     const int end = (int)((int64_t)batch->piece_count * (first + 1) / batch->shard_count);
-    const PufShard shard = {
+    PufShard shard = {
         .network = descent->network,
         .weights = descent->trained.weights,
         .transposed = descent->transposed,
-        .rollout = descent->rollout,
-        .objective = descent->objective,
         .pieces = batch->pieces + start,
         .piece_count = end - start,
         .gradient = memset(sum, 0, size * sizeof(float)),
     };
-    descent->kernels->gradient(&shard, workspace);
+    for (int i = 0; i < descent->term_count; i++) {
+        shard.term = &descent->terms[i], shard.counts_rows = i == 0;
+        descent->kernels->gradient(&shard, workspace);
+    }
 }
 
 static bool compute_group(const void *context, int group) {
     const Minibatch *batch = context;
     const PufDescent *descent = batch->descent;
-    void *workspace =
-        puf_scratch(descent->kernels->workspace_bytes(descent->network, descent->rollout->horizon));
+    void *workspace = puf_scratch(
+        descent->kernels->workspace_bytes(descent->network, descent->terms->source.steps));
     if (!workspace) return false;
     const int count = batch->shard_count / batch->group_count, first = group * count;
     compute_subtree(batch, first, count,
@@ -134,7 +131,7 @@ static Minibatch cut_minibatch(const PufDescent *descent, int index, int threads
     const int64_t *span = descent->starts + index;
     const int pieces = (int)(span[1] - span[0]);
     const int64_t rows = (int64_t)pieces * PUF_STRIP_ROWS *
-                         (descent->network->state_size ? descent->rollout->horizon : 1);
+                         (descent->network->state_size ? descent->terms->source.steps : 1);
     int shards = descent->shard_count, groups = 1;
     while (shards > 1 && shards > pieces) shards /= 2;
     while (groups < shards && groups < threads) groups *= 2;
@@ -236,14 +233,15 @@ static void lead_update(PufTeam *team, void *context) {
 
         double squares = 0;
         for (size_t chunk = 0; chunk < chunks; chunk++) squares += descent->squares[chunk];
-        const double rows = fmax(sums[PUF_SUM_ROWS], 1), norm = sqrt(squares) / rows;
+        const double rows = fmax(sums[0], 1), norm = sqrt(squares) / rows;
         result->finite = isfinite(norm);
-        if (!result->finite || (result->steps && sums[PUF_SUM_KL] / rows > descent->max_kl)) return;
+        if (!result->finite) return;
+        if (result->steps && sums[descent->limited_sum] / rows > descent->limit) return;
         batch.step.step += result->steps;
         batch.step.gradient_scale = (float)(fmin(1, descent->max_norm / (norm + 1e-6)) / rows);
         take_step(team, &batch);
         result->norms += norm;
-        for (int i = 0; i < PUF_LOSS_SUMS; i++) result->sums[i] += sums[i];
+        for (int i = 0; i < PUF_MOST_SUMS; i++) result->sums[i] += sums[i];
     }
 }
 

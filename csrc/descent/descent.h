@@ -3,7 +3,9 @@
 #ifndef PUFFER_DESCENT_DESCENT_H
 #define PUFFER_DESCENT_DESCENT_H
 
-#include "collect/fused.h"
+#include "nn/kernels.h"
+#include "system/pool.h"
+#include "terms.h"
 
 // Adds the gradient over the ranks, on the caller's thread. Gives 0 to end the update.
 typedef int (*PufReduce)(void *context);
@@ -14,7 +16,7 @@ typedef struct {
     const PufKernels *kernels;
     const PufNetwork *network;
     // Its gradient is [shard_count][shard_stride]. The first shard receives the sum of all: that of
-    // the parameters, then PUF_LOSS_SUMS.
+    // the parameters, then PUF_MOST_SUMS, of which the first counts the first term's rows.
     PufTrained trained;
     size_t shard_stride;
     int shard_count;    // a power of two
@@ -24,13 +26,15 @@ typedef struct {
     int muon_count;
     size_t first_for_adam;  // it takes the parameters from here on
 
-    const PufRollout *rollout;
-    const PufObjective *objective;
+    const PufTerm *terms;  // their sources have the same steps and rows
+    int term_count;
     const int32_t *pieces;  // of all the minibatches; see PufShard
     const int64_t *starts;  // [minibatches + 1] in `pieces`
     int minibatches;
     float max_norm;
-    float max_kl;  // a minibatch after the first that finds more ends the update
+    // A minibatch after the first ends the update if its mean of this sum is above the limit.
+    int limited_sum;
+    float limit;
     PufStep step;  // the first, but for gradient_scale
 
     PufReduce reduce;  // may be NULL
@@ -38,9 +42,9 @@ typedef struct {
 } PufDescent;
 
 typedef struct {
-    int steps;    // fewer than the minibatches if it ended at `max_kl`, or is not `finite`
+    int steps;    // fewer than the minibatches if it ended at `limit`, or is not `finite`
     bool finite;  // a gradient that is not changes nothing
-    double norms, sums[PUF_LOSS_SUMS];  // totals over those steps
+    double norms, sums[PUF_MOST_SUMS];  // totals over those steps
 } PufDescended;
 
 size_t puf_gradient_chunks(const PufNetwork *network);

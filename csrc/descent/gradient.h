@@ -1,9 +1,10 @@
 // A shard's gradient: its active rows are packed into tiles, and each goes forward, through the
-// loss and back while it is in cache.
+// losses and back while it is in cache.
 #ifndef PUFFER_DESCENT_GRADIENT_H
 #define PUFFER_DESCENT_GRADIENT_H
 
-#include "losses/ppo.h"
+#include "losses/kinds.h"
+#include "terms.h"
 
 _Static_assert(PUF_STRIP_ROWS % PUF_LANES == 0, "a strip is whole groups");
 
@@ -14,15 +15,25 @@ static size_t workspace_bytes(const PufNetwork *net, int horizon) {
     return place_workspace(net, NULL, &(Workspace){0}) + tiles * tile_bytes(net);
 }
 
-// A row's index in the rollout's arrays of `horizon` steps, and in those with one step more.
 typedef struct {
-    size_t acted, seen;
+    const PufTerm *term;
+    const PufSource *source;
+    NetworkPass pass;
+    Workspace space;
+    size_t steps[PUF_MOST_TILE_ROWS];  // see Place; the tile has each row's `observation`
+    puf_f32 sums[PUF_MOST_SUMS];
+} Learning;
+
+// A row's index in the source's arrays of `steps` steps, and in those of `observations`.
+typedef struct {
+    size_t step, observation;
 } Place;
 
-static Place place_of(const PufRollout *rollout, int32_t strip) {
-    const int32_t segment = strip / (rollout->horizon * (rollout->rows / PUF_STRIP_ROWS));
+static Place place_of(const PufSource *source, int32_t strip) {
+    const int32_t segment = strip / (source->steps * (source->rows / PUF_STRIP_ROWS));
     const size_t row = (size_t)strip * PUF_STRIP_ROWS;
-    return (Place){row, row + (size_t)segment * (size_t)rollout->rows};
+    const size_t extra_rows = (size_t)((source->observations - source->steps) * source->rows);
+    return (Place){row, row + (size_t)segment * extra_rows};
 }
 
 // A bit for each of a strip's rows whose flag is set.
@@ -41,14 +52,14 @@ static Tile *empty_tile(void *memory) {
 }
 
 // Takes the strip's `wanted` rows until the tile is full, and gives those that are left.
-PUF_INLINE unsigned pack_rows(Loss *loss, Tile *tile, Place strip, unsigned wanted,
+PUF_INLINE unsigned pack_rows(Learning *learning, Tile *tile, Place strip, unsigned wanted,
                               unsigned fresh) {
-    const size_t room = (size_t)loss->pass.net->tile_rows;
+    const size_t room = (size_t)learning->pass.net->tile_rows;
     size_t row = tile->rows;
     if (wanted == (1u << PUF_STRIP_ROWS) - 1 && !fresh && row + PUF_STRIP_ROWS <= room) {
         // The usual case, as loops that the compiler vectorizes.
-        for (unsigned i = 0; i < PUF_STRIP_ROWS; i++) tile->places[row + i] = strip.seen + i;
-        for (unsigned i = 0; i < PUF_STRIP_ROWS; i++) loss->acted[row + i] = strip.acted + i;
+        for (unsigned i = 0; i < PUF_STRIP_ROWS; i++) tile->places[row + i] = strip.observation + i;
+        for (unsigned i = 0; i < PUF_STRIP_ROWS; i++) learning->steps[row + i] = strip.step + i;
         for (unsigned i = 0; i < PUF_STRIP_ROWS; i++) tile->slots[row + i] = i;
         memset(tile->fresh + row, 0, PUF_STRIP_ROWS);
         tile->rows += PUF_STRIP_ROWS;
@@ -56,99 +67,136 @@ PUF_INLINE unsigned pack_rows(Loss *loss, Tile *tile, Place strip, unsigned want
     }
     for (; wanted && row < room; wanted &= wanted - 1, row++) {
         const unsigned slot = (unsigned)__builtin_ctz(wanted);
-        tile->places[row] = strip.seen + slot, loss->acted[row] = strip.acted + slot;
+        tile->places[row] = strip.observation + slot, learning->steps[row] = strip.step + slot;
         tile->slots[row] = slot, tile->fresh[row] = fresh >> slot & 1;
     }
     tile->rows = row;
     return wanted;
 }
 
+// Replaces the outputs of the group that starts at `first` by the gradient of all the losses.
+static void differentiate_group(Learning *learning, Tile *tile, size_t first) {
+    const NetworkPass *pass = &learning->pass;
+    const Workspace *space = &learning->space;
+    const size_t size = (size_t)pass->net->head.outputs, *places = tile->places + first;
+    const Group steps = group_at(learning->steps, first, tile->rows);
+    const bool adjacent = steps.adjacent && places[PUF_LANES - 1] - places[0] == PUF_LANES - 1;
+    const Rows outputs = from_column(outputs_of(pass->net, tile), first);
+    LossGroup group = {.steps = steps,
+                       .observations = {places, steps.count, adjacent},
+                       .active = puf_lane_numbers() < (int)steps.count,
+                       .value = space->outputs + size,
+                       .log_std_gradient = pass->gradient + pass->net->log_std,
+                       .actions = space->actions};
+    learning->sums[0] += puf_where(group.active, puf_splat(1));
+    for (int index = 0, last = learning->term->loss_count - 1; index <= last; index++) {
+        const PufLoss *loss = &learning->term->losses[index];
+        group.policy = load_distribution(pass, space, tile, first, learning->source->masks);
+        *group.value = puf_load(row_of(outputs, size));
+        group.sums = learning->sums + loss->first_sum;
+        LOSSES[loss->kind].differentiate(loss, &group);
+        for (size_t i = 0; i <= size; i++) {
+            const puf_f32 slope = index ? space->slopes[i] + space->outputs[i] : space->outputs[i];
+            if (index < last) space->slopes[i] = slope;
+            if (index == last) puf_store(row_of(outputs, i), puf_where(group.active, slope));
+        }
+    }
+}
+
 // Leaves the tile ready for `backward`.
-static void forward_to_loss(Loss *loss, Tile *tile) {
-    forward(&loss->pass, tile, loss->rollout->obs, 0, loss->pass.net->tower_count);
-    for (size_t row = 0; row < tile->rows; row += PUF_LANES) differentiate_loss(loss, tile, row);
+static void forward_to_loss(Learning *learning, Tile *tile) {
+    forward(&learning->pass, tile, PUF_ACTOR | PUF_CRITIC);
+    for (size_t row = 0; row < tile->rows; row += PUF_LANES)
+        differentiate_group(learning, tile, row);
 }
 
 // Shuffled strips defeat the hardware's prefetcher. Unless it is inlined, GCC drops the call.
-PUF_INLINE void prefetch_strip(const Loss *loss, Place at) {
-    const PufRollout *rollout = loss->rollout;
-    const size_t row_bytes = puf_obs_bytes(loss->pass.net);
+PUF_INLINE void prefetch_strip(const Learning *learning, Place at) {
+    const PufSource *source = learning->source;
+    const size_t row_bytes = puf_obs_bytes(learning->pass.net);
     for (size_t byte = 0; byte < PUF_STRIP_ROWS * row_bytes && byte < 512; byte += 64) {
-        __builtin_prefetch(rollout->obs + at.seen * row_bytes + byte);
+        __builtin_prefetch(source->obs + at.observation * row_bytes + byte);
     }
-    __builtin_prefetch(rollout->active + at.seen);
-    __builtin_prefetch(rollout->values + at.seen);
-    __builtin_prefetch(rollout->actions + at.acted * (size_t)loss->pass.net->head.dims * 4);
-    __builtin_prefetch(rollout->log_probs + at.acted);
-    __builtin_prefetch(loss->objective->advantages + at.acted);
+    __builtin_prefetch(source->active + at.observation);
+    for (int i = 0; i < learning->term->loss_count; i++) {
+        const PufLoss *each = &learning->term->losses[i];
+        for (int j = 0; j < each->array_count; j++) {
+            const size_t row = each->by_observation[j] ? at.observation : at.step;
+            if (each->arrays[j])
+                __builtin_prefetch((const char *)each->arrays[j] + row * each->row_bytes[j]);
+        }
+    }
 }
 
-static void add_strips(Loss *loss, const int32_t *pieces, int count) {
-    const int ahead = loss->pass.net->tile_rows / PUF_STRIP_ROWS;
-    Tile *tile = empty_tile(loss->space.tiles);
+static void add_strips(Learning *learning, const int32_t *pieces, int count) {
+    const int ahead = learning->pass.net->tile_rows / PUF_STRIP_ROWS;
+    Tile *tile = empty_tile(learning->space.tiles);
     for (int i = 0; i < count; i++) {
-        const Place strip = place_of(loss->rollout, pieces[i]);
-        if (i + ahead < count) prefetch_strip(loss, place_of(loss->rollout, pieces[i + ahead]));
-        unsigned left = strip_bits(loss->rollout->active + strip.seen);
+        const Place strip = place_of(learning->source, pieces[i]);
+        if (i + ahead < count)
+            prefetch_strip(learning, place_of(learning->source, pieces[i + ahead]));
+        unsigned left = strip_bits(learning->source->active + strip.observation);
         do {
-            left = pack_rows(loss, tile, strip, left, 0);
+            left = pack_rows(learning, tile, strip, left, 0);
             if (!left && (i + 1 < count || !tile->rows)) break;
-            forward_to_loss(loss, tile);
-            backward(&loss->pass, tile);
+            forward_to_loss(learning, tile);
+            backward(&learning->pass, tile);
             tile->rows = 0;
         } while (left);
     }
 }
 
 // Backpropagation through one strip's whole horizon.
-static void add_sequence(Loss *loss, int32_t piece) {
-    const PufRollout *rollout = loss->rollout;
-    const PufNetwork *net = loss->pass.net;
-    const size_t rows = (size_t)rollout->rows, horizon = (size_t)rollout->horizon;
+static void add_sequence(Learning *learning, int32_t piece) {
+    const PufSource *source = learning->source;
+    const PufNetwork *net = learning->pass.net;
+    const size_t rows = (size_t)source->rows, horizon = (size_t)source->steps;
     const size_t state_bytes = PUF_STRIP_ROWS * (size_t)net->state_size * sizeof(float);
-    Place strip = place_of(rollout, piece);
-    const size_t segment = strip.acted / (horizon * rows),
-                 agent = segment * rows + strip.acted % rows;
-    memcpy(loss->space.state, rollout->initial_state + agent * (size_t)net->state_size,
+    Place strip = place_of(source, piece);
+    const size_t segment = strip.step / (horizon * rows),
+                 agent = segment * rows + strip.step % rows;
+    memcpy(learning->space.state, source->initial_state + agent * (size_t)net->state_size,
            state_bytes);
-    Tile *tile = empty_tile(loss->space.tiles);
+    Tile *tile = empty_tile(learning->space.tiles);
     unsigned fresh = 0;
-    for (size_t step = 0; step < horizon; step++, strip.acted += rows, strip.seen += rows) {
-        const unsigned active = strip_bits(rollout->active + strip.seen);
-        for (unsigned left = active; (left = pack_rows(loss, tile, strip, left, fresh));) {
-            forward_to_loss(loss, tile);
+    for (size_t step = 0; step < horizon; step++, strip.step += rows, strip.observation += rows) {
+        const unsigned active = strip_bits(source->active + strip.observation);
+        for (unsigned left = active; (left = pack_rows(learning, tile, strip, left, fresh));) {
+            forward_to_loss(learning, tile);
             tile = empty_tile((char *)tile + tile_bytes(net));
         }
-        fresh = (fresh & ~active) | strip_bits(rollout->terminated + strip.acted) |
-                strip_bits(rollout->truncated + strip.acted);
+        fresh = (fresh & ~active) | strip_bits(source->terminated + strip.step) |
+                strip_bits(source->truncated + strip.step);
     }
     if (!tile->rows) return;  // the whole strip was idle
-    forward_to_loss(loss, tile);
-    memset(loss->space.state, 0, state_bytes);
+    forward_to_loss(learning, tile);
+    memset(learning->space.state, 0, state_bytes);
     for (;; tile = (Tile *)(void *)((char *)tile - tile_bytes(net))) {
-        backward(&loss->pass, tile);
-        if ((char *)tile == loss->space.tiles) return;
+        backward(&learning->pass, tile);
+        if ((char *)tile == learning->space.tiles) return;
     }
 }
 
 static void add_gradient(const PufShard *shard, void *workspace) {
     const PufNetwork *net = shard->network;
-    Loss loss = {.rollout = shard->rollout, .objective = shard->objective};
-    place_workspace(net, workspace, &loss.space);
-    loss.pass = (NetworkPass){.net = net,
-                              .weights = shard->weights,
-                              .scratch = loss.space.scratch,
-                              .state = {loss.space.state, (size_t)net->state_size},
-                              .transposed = shard->transposed,
-                              .gradient = shard->gradient,
-                              .deltas = loss.space.deltas};
+    Learning learning = {.term = shard->term, .source = &shard->term->source};
+    place_workspace(net, workspace, &learning.space);
+    learning.pass = (NetworkPass){.net = net,
+                                  .weights = shard->weights,
+                                  .obs = learning.source->obs,
+                                  .scratch = learning.space.scratch,
+                                  .state = {learning.space.state, (size_t)net->state_size},
+                                  .transposed = shard->transposed,
+                                  .gradient = shard->gradient,
+                                  .deltas = learning.space.deltas,
+                                  .obs_gradient = learning.source->obs_gradient};
     if (net->state_size) {
-        for (int i = 0; i < shard->piece_count; i++) add_sequence(&loss, shard->pieces[i]);
+        for (int i = 0; i < shard->piece_count; i++) add_sequence(&learning, shard->pieces[i]);
     } else {
-        add_strips(&loss, shard->pieces, shard->piece_count);
+        add_strips(&learning, shard->pieces, shard->piece_count);
     }
     float *sums = shard->gradient + net->parameters;
-    for (int i = 0; i < PUF_LOSS_SUMS; i++) sums[i] += puf_sum(loss.sums[i]);
+    for (int i = !shard->counts_rows; i < PUF_MOST_SUMS; i++) sums[i] += puf_sum(learning.sums[i]);
 }
 
 #endif

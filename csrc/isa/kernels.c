@@ -12,6 +12,7 @@ const PufKernels PUF_KERNELS = {
     .sample = sample,
     .advantages = estimate_advantages,
     .transpose = transpose_matrix,
+    .find_loss = find_loss,
     .gradient = add_gradient,
     .add_floats = add_floats,
     .squared_norm = squared_norm,

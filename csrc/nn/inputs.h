@@ -1,4 +1,5 @@
-// From raw observations to a tower's inputs: dense rows, sparse rows, pictures or ids.
+// An input layer: from `width` elements of each raw observation, starting at `first`, to what its
+// readers take: dense rows, sparse rows, pictures or ids.
 #ifndef PUFFER_NN_INPUTS_H
 #define PUFFER_NN_INPUTS_H
 
@@ -9,11 +10,20 @@ enum { SPARSE_COST = 4, LEAST_SPARSE_INPUTS = 32 };
 
 typedef struct {
     const PufNetwork *net;
-    PufScaling scaling;
+    PufScaling scaling;  // these two start at the input's first element
     const char *obs;
     size_t inputs;
     float *scratch;  // [widest]
 } Inputs;
+
+static Inputs inputs_of(const PufNetwork *net, const float *weights, const PufLayer *input,
+                        const char *obs, float *scratch) {
+    const PufScaling all = puf_scaling(net, weights);
+    const size_t at = (size_t)input->first;
+    const PufScaling own = {all.offset + at, all.scale + at, all.usual + at, all.usual_bytes + at};
+    obs += at * (net->obs_type == PUF_UINT8 ? 1 : sizeof(float));
+    return (Inputs){net, own, obs, (size_t)input->width, scratch};
+}
 
 PUF_INLINE const void *obs_of(const Inputs *in, const Tile *tile, size_t row) {
     return in->obs + tile->places[row] * puf_obs_bytes(in->net);
@@ -75,7 +85,7 @@ static void load_short_rows(const Inputs *in, const Tile *tile, Rows to) {
     size_t last = 0;
     for (size_t row = 0; row < rows; row++)
         last = tile->places[row] > last ? tile->places[row] : last;
-    const size_t end = (last + 1) * size;  // all before this may be read
+    const size_t end = last * size + inputs;  // all before this may be read
     const float *obs = (const float *)(const void *)in->obs, clip = in->net->obs_clip;
     const puf_f32 offsets = load_first(in->scaling.offset, inputs);
     const puf_f32 scales = load_first(in->scaling.scale, inputs);
@@ -95,10 +105,10 @@ static void load_dense(Inputs in, const Tile *tile, Rows to) {
     for (size_t row = 0; row < tile->rows; row++) load_row(&in, tile, row, row_of(to, row));
 }
 
-// Channels come last. What the tower may not see is 0.
+// Channels come last. What lies beyond the input's elements is 0.
 static void load_pictures(Inputs in, const Tile *tile, const PufLayer *conv, Rows to) {
-    const size_t size = (size_t)in.net->obs_size, channels = (size_t)conv->channels;
-    const size_t pixels = size / channels;
+    const size_t channels = (size_t)conv->channels, pixels = (size_t)(conv->height * conv->width);
+    const size_t size = pixels * channels;
     for (size_t row = 0; row < tile->rows; row++) {
         float *picture = row_of(to, row), *scaled = in.net->channels_first ? in.scratch : picture;
         load_row(&in, tile, row, scaled);
@@ -118,6 +128,17 @@ static void load_ids(Inputs in, const Tile *tile, const PufLayer *embedding, Row
         for (size_t i = 0; i < in.inputs; i++) {
             const float id = raw_at(obs, i, bytes) - first;
             row_of(to, row)[i] = id > last ? last : id > 0 ? id : 0;
+        }
+    }
+}
+
+// Writes the gradient at the raw elements, into rows that are laid out as the observations.
+static void store_gradient(Inputs in, const Tile *tile, Rows scaled, Rows delta, float *to) {
+    for (size_t row = 0; row < tile->rows; row++) {
+        float *own = to + tile->places[row] * (size_t)in.net->obs_size;
+        for (size_t i = 0; i < in.inputs; i++) {
+            const bool is_clipped = fabsf(row_of(scaled, row)[i]) >= in.net->obs_clip;
+            own[i] = is_clipped ? 0 : row_of(delta, row)[i] * in.scaling.scale[i];
         }
     }
 }
@@ -164,14 +185,17 @@ PUF_INLINE Entry *list_row(const Inputs *in, const void *obs, bool bytes, const 
     return entry;
 }
 
-static size_t most_entries(size_t rows, size_t inputs) { return (rows / SPARSE_COST + 3) * inputs; }
+static size_t sparse_floats(size_t rows, size_t inputs) {
+    return (sizeof(SparseRows) + (rows / SPARSE_COST + 3) * inputs * sizeof(Entry)) / sizeof(float);
+}
 
 // Gives false as soon as the rows prove too dense to repay it.
-static bool load_sparse(Inputs in, const Tile *tile, Entry *entries, uint32_t *starts) {
+static bool load_sparse(Inputs in, const Tile *tile, SparseRows *to) {
     if (in.inputs < LEAST_SPARSE_INPUTS) return false;
     float *usual = in.scratch;
     scale_row(&in, in.scaling.usual, false, usual);
-    Entry *end = entries;
+    Entry *entries = to->entries, *end = entries;
+    uint32_t *starts = to->starts;
     for (size_t row = 0; row < tile->rows; row++) {
         starts[row] = (uint32_t)(end - entries);
         const void *obs = obs_of(&in, tile, row);

@@ -5,67 +5,10 @@
 
 #include "nn.h"
 
-// Minibatches are shuffled in strips of this many rows, which lie together in memory.
-enum { PUF_STRIP_ROWS = 16 };
-
-// Segments of experience. Step t acts on obs[t], and earns rewards[t] and the end flags at t.
-typedef struct {
-    int32_t segments, horizon, rows;  // rows: a multiple of PUF_STRIP_ROWS
-    // A row truncates at most once in this many steps, so step t has slot t / final_period.
-    int32_t final_period, final_slots;
-    char *obs;            // [segments][horizon + 1][rows][obs_size]
-    char *final_obs;      // [segments][final_slots][rows][obs_size] where truncated
-    uint8_t *masks;       // [segments][horizon + 1][rows][outputs]
-    uint8_t *active;      // [segments][horizon + 1][rows]
-    float *values;        // [segments][horizon + 1][rows]
-    char *actions;        // [segments][horizon][rows][dims] int32 or float, unclipped
-    float *log_probs;     // [segments][horizon][rows], as are the next four
-    float *rewards;       // raw
-    float *final_values;  // of final_obs, where truncated
-    uint8_t *terminated, *truncated;
-    float *initial_state;  // [segments][rows][state_size]
-    float *last_state;     // the same shape, from before each row's last action; or NULL
-} PufRollout;
-
-typedef struct {
-    float gamma, lambda;
-    float reward_scale, reward_clip;  // applied in this order
-} PufDiscount;
-
-// Sums over active rows.
-typedef struct {
-    double count, advantage, advantage_squared, target, target_squared;
-} PufAdvantageSums;
-
-typedef struct {
-    const float *advantages;  // [segments][horizon][rows]; the value's target is this plus `values`
-    const float *importance;  // the same shape, weighting the policy loss; or NULL
-    float advantage_shift, advantage_scale;  // the policy sees (advantage - shift) * scale
-    float clip, value_clip, value_coef, entropy_coef;
-} PufObjective;
-
-// Sums over active rows, kept after the gradient in one array so that they are reduced with it.
-enum {
-    PUF_SUM_ROWS,
-    PUF_SUM_POLICY,
-    PUF_SUM_VALUE,
-    PUF_SUM_ENTROPY,
-    PUF_SUM_KL,
-    PUF_SUM_CLIPPED,
-    PUF_LOSS_SUMS,
-};
-
-// Part of a minibatch. A piece is the index of a strip in [segments][horizon][rows]. For a
-// recurrent network it is one at step 0, and stands for those rows over the whole horizon.
-typedef struct {
-    const PufNetwork *network;
-    const float *weights, *transposed;
-    const PufRollout *rollout;
-    const PufObjective *objective;
-    const int32_t *pieces;
-    int piece_count;
-    float *gradient;  // [parameters + PUF_LOSS_SUMS]
-} PufShard;
+// In collect/rollout.h, and in descent/terms.h.
+struct PufRollout;
+struct PufDiscount;
+struct PufShard;
 
 typedef struct {
     void (*lay_out)(PufNetwork *network);
@@ -80,14 +23,15 @@ typedef struct {
                    const PufDecision *decision, void *workspace);
 
     // Generalized advantage estimation for one segment.
-    PufAdvantageSums (*advantages)(const PufRollout *rollout, int segment,
-                                   const PufDiscount *discount, float *advantages);
+    struct PufAdvantageSums (*advantages)(const struct PufRollout *rollout, int segment,
+                                          const struct PufDiscount *discount, float *advantages);
 
     // Brings a matrix's copy for the backward pass up to date.
     void (*transpose)(const PufMatrix *matrix, const float *weights, float *transposed,
                       PufShare share);
-    // Adds the PPO loss's gradient, summed over active rows.
-    void (*gradient)(const PufShard *shard, void *workspace);
+    int (*find_loss)(const char *name);  // -1: there is none
+    // Adds the losses' gradient, summed over active rows.
+    void (*gradient)(const struct PufShard *shard, void *workspace);
     // `sum` may be `a`. `size` is a multiple of PUF_PANEL_WIDTH.
     void (*add_floats)(float *sum, const float *a, const float *b, size_t size);
     double (*squared_norm)(const float *values, size_t size);

@@ -6,6 +6,7 @@
 #include "inputs.h"
 #include "layers/conv.h"
 #include "layers/embedding.h"
+#include "layers/join.h"
 #include "layers/linear.h"
 #include "layers/lstm.h"
 #include "layers/mingru.h"
@@ -15,7 +16,7 @@
 static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
     [PUF_LINEAR] = &LINEAR_KIND, [PUF_CONV] = &CONV_KIND,     [PUF_EMBEDDING] = &EMBEDDING_KIND,
     [PUF_NORM] = &NORM_KIND,     [PUF_MINGRU] = &MINGRU_KIND, [PUF_LSTM] = &LSTM_KIND,
-    [PUF_OUTPUT] = &OUTPUT_KIND,
+    [PUF_OUTPUT] = &OUTPUT_KIND, [PUF_JOIN] = &JOIN_KIND,
 };
 
 // ---- Where all lies in a tile
@@ -28,10 +29,9 @@ _Static_assert(LEAST_TILE_ROWS % PUF_LANES == 0, "a tile is whole groups");
 static size_t out_stride(const PufLayer *layer) { return stride_for(padded(layer->outputs)); }
 
 static size_t kept_stride(const PufLayer *layer) {
+    if (layer->kind == PUF_INPUT) return 0;
     return stride_for((size_t)KINDS[layer->kind]->kept_widths * padded(layer->outputs));
 }
-
-static size_t input_stride(const PufNetwork *net) { return stride_for((size_t)net->obs_size); }
 
 static size_t take_floats(PufNetwork *net, size_t count) {
     const size_t place = net->tile_floats;
@@ -39,36 +39,72 @@ static size_t take_floats(PufNetwork *net, size_t count) {
     return place;
 }
 
-static void lay_out_tower(PufNetwork *net, PufTower *tower) {
+static int source_count(const PufLayer *layer) {
+    return (layer->sources[0] >= 0) + (layer->sources[1] >= 0);
+}
+
+// An input may be sparse if only linear layers read it, and its gradient is not wanted.
+static bool may_be_sparse(const PufNetwork *net, int input) {
+    for (const PufLayer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
+        const bool reads = layer->sources[0] == input || layer->sources[1] == input;
+        if (reads && layer->kind != PUF_LINEAR) return false;
+    }
+    return !net->layers[input].has_gradient;
+}
+
+static void place_layer(PufNetwork *net, int index) {
+    PufLayer *layer = &net->layers[index];
     const size_t rows = (size_t)net->tile_rows;
-    const PufTower *actor = net->towers;
-    const bool shares_inputs = tower != actor && tower->inputs == actor->inputs;
-    tower->input = shares_inputs ? actor->input : take_floats(net, rows * input_stride(net));
-    tower->entries = shares_inputs
-                         ? actor->entries
-                         : take_floats(net, 2 * most_entries(rows, (size_t)tower->inputs));
-    for (PufLayer *layer = tower->layers; layer < tower->layers + tower->count; layer++) {
-        for (PufMatrix *matrix = layer->matrices; matrix < layer->matrices + 2; matrix++) {
-            const bool reversed =
-                layer != tower->layers && KINDS[layer->kind]->multiplies && matrix->inputs;
-            matrix->transposed = reversed ? (int64_t)net->transposed_floats : -1;
-            net->transposed_floats += reversed ? puf_round_up(transposed_floats(matrix), 16) : 0;
+    for (PufMatrix *matrix = layer->matrices; matrix < layer->matrices + 2; matrix++) {
+        const bool reversed = matrix->inputs && KINDS[layer->kind]->multiplies &&
+                              net->layers[layer->sources[0]].has_gradient;
+        matrix->transposed = reversed ? (int64_t)net->transposed_floats : -1;
+        net->transposed_floats += reversed ? puf_round_up(transposed_floats(matrix), 16) : 0;
+    }
+    if (layer->kind == PUF_OUTPUT) return;
+    layer->out = take_floats(net, rows * out_stride(layer));
+    layer->kept = take_floats(net, rows * kept_stride(layer));
+    layer->slopes = take_floats(net, layer->activation == PUF_GELU ? rows * out_stride(layer) : 0);
+    if (out_stride(layer) > net->widest) net->widest = out_stride(layer);
+    if (layer->kind != PUF_INPUT) return;
+    // An input keeps its sparse rows. No layer's place is 0, so that stands for none.
+    const size_t floats = sparse_floats(rows, (size_t)layer->width);
+    layer->kept = may_be_sparse(net, index) ? take_floats(net, floats) : 0;
+}
+
+// A layer's gradient needs a buffer from its last reader's backward pass until its own, so a chain
+// takes turns between two. Buffer 0 is kept for what a second reader adds.
+static void assign_deltas(PufNetwork *net) {
+    uint64_t taken = 1;
+    net->delta_buffers = 1;
+    for (int i = 0; i < net->layer_count; i++)
+        net->layers[i].last_reader = net->layers[i].delta = 0;
+    for (int index = net->layer_count - 1; index >= 0; index--) {
+        const PufLayer *layer = &net->layers[index];
+        for (int i = 0; i < source_count(layer); i++) {
+            PufLayer *source = &net->layers[layer->sources[i]];
+            if (source->last_reader) continue;
+            source->last_reader = index;
+            if (!source->has_gradient) continue;
+            source->delta = __builtin_ctzll(~taken);
+            taken |= (uint64_t)1 << source->delta;
+            if (source->delta == net->delta_buffers) net->delta_buffers++;
         }
-        if (layer->kind == PUF_OUTPUT) continue;
-        layer->out = take_floats(net, rows * out_stride(layer));
-        layer->kept = take_floats(net, rows * kept_stride(layer));
-        layer->slopes =
-            take_floats(net, layer->activation == PUF_GELU ? rows * out_stride(layer) : 0);
-        if (out_stride(layer) > net->widest) net->widest = out_stride(layer);
+        taken = (taken & ~((uint64_t)1 << layer->delta)) | 1;
     }
 }
 
 static void lay_out(PufNetwork *net) {
+    assign_deltas(net);
+    net->has_own_critic = true;
+    for (const PufLayer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
+        net->has_own_critic &=
+            layer->kind == PUF_INPUT || layer->serves != (PUF_ACTOR | PUF_CRITIC);
+    }
     for (net->tile_rows = PUF_MOST_TILE_ROWS;; net->tile_rows /= 2) {
-        net->tile_floats = net->transposed_floats = 0;
-        net->widest = input_stride(net);
+        net->tile_floats = net->transposed_floats = net->widest = 0;
         net->outputs = take_floats(net, (size_t)(net->head.outputs + 1) * (size_t)net->tile_rows);
-        for (int i = 0; i < net->tower_count; i++) lay_out_tower(net, &net->towers[i]);
+        for (int i = 0; i < net->layer_count; i++) place_layer(net, i);
         // Large matrices are read once a tile, so they want many rows, in the cache or not.
         const bool fits = net->tile_floats <= TILE_FLOATS || net->tile_floats <= net->parameters;
         if (fits || net->tile_rows == LEAST_TILE_ROWS) return;
@@ -80,12 +116,14 @@ static void lay_out(PufNetwork *net) {
 typedef struct {
     const PufNetwork *net;
     const float *weights;
-    float *scratch;  // [2][widest]
-    Rows state;      // by slot. Going backward, its gradient
+    const char *obs;  // at the tile's places
+    float *scratch;   // [2][widest]
+    Rows state;       // by slot. Going backward, its gradient
     // Going backward:
     const float *transposed;
     float *gradient;
-    float *deltas;  // [2][tile_rows][widest]
+    float *deltas;        // [delta_buffers][tile_rows][widest]
+    float *obs_gradient;  // as `obs`, for the inputs that have a gradient
 } NetworkPass;
 
 // [outputs + 1][tile_rows]: the logits or means, then the value.
@@ -102,87 +140,116 @@ static Rows slopes_of(Tile *tile, const PufLayer *layer) {
     return (Rows){tile->floats + layer->slopes, out_stride(layer)};
 }
 
-static void load_inputs(const NetworkPass *pass, Tile *tile, int index, const void *obs) {
-    const PufNetwork *net = pass->net;
-    const PufTower *tower = &net->towers[index];
-    const Inputs in = {net, puf_scaling(net, pass->weights), obs, (size_t)tower->inputs,
-                       pass->scratch};
-    const Rows dense = {tile->floats + tower->input, input_stride(net)};
-    SparseRows *sparse = &tile->sparse[index];
-    Entry *entries = (Entry *)(void *)(tile->floats + tower->entries);
-    sparse->entries = NULL;
-    if (tower->layers->kind == PUF_CONV) {
-        load_pictures(in, tile, tower->layers, dense);
-    } else if (tower->layers->kind == PUF_EMBEDDING) {
-        load_ids(in, tile, tower->layers, dense);
-    } else if (load_sparse(in, tile, entries, sparse->starts)) {
-        sparse->entries = entries;
-    } else {
+// Gives the layer's gradient as it lies in one of the buffers.
+static Rows delta_in(const NetworkPass *pass, int buffer, const PufLayer *layer) {
+    const size_t floats = (size_t)pass->net->tile_rows * pass->net->widest;
+    return (Rows){pass->deltas + (size_t)buffer * floats, out_stride(layer)};
+}
+
+// NULL unless the layer is an input that may be sparse.
+static SparseRows *sparse_of(Tile *tile, const PufLayer *layer) {
+    return layer->kind == PUF_INPUT && layer->kept ? (void *)(tile->floats + layer->kept) : NULL;
+}
+
+static void load_input(const NetworkPass *pass, Tile *tile, const PufLayer *input) {
+    const Inputs in = inputs_of(pass->net, pass->weights, input, pass->obs, pass->scratch);
+    const PufLayer *reader = &pass->net->layers[input->last_reader];
+    const Rows dense = out_of(pass->net, tile, input);
+    SparseRows *sparse = sparse_of(tile, input);
+    if (reader->kind == PUF_CONV) {
+        load_pictures(in, tile, reader, dense);
+    } else if (reader->kind == PUF_EMBEDDING) {
+        load_ids(in, tile, reader, dense);
+    } else if (!sparse || !(sparse->is_used = load_sparse(in, tile, sparse))) {
         load_dense(in, tile, dense);
     }
 }
 
-PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, int tower, int index) {
+// Where a source's features start in the layer's row.
+static size_t column_of(const PufNetwork *net, const PufLayer *layer, int source) {
+    return source ? padded(net->layers[layer->sources[0]].outputs) : 0;
+}
+
+// Between a layer and one of its sources.
+PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLayer *layer, int i) {
     const PufNetwork *net = pass->net;
-    const PufLayer *layer = &net->towers[tower].layers[index];
-    const Rows inputs = {tile->floats + net->towers[tower].input, input_stride(net)};
+    const PufLayer *source = &net->layers[layer->sources[i]];
+    const SparseRows *sparse = sparse_of(tile, source);
     const bool recurs = layer->kind == PUF_MINGRU || layer->kind == PUF_LSTM;
     return (LayerPass){
         .layer = layer,
+        .source = source,
         .tile = tile,
         .rows = tile->rows,
         .weights = pass->weights,
-        .in = index ? out_of(net, tile, layer - 1) : inputs,
-        .out = out_of(net, tile, layer),
+        .in = out_of(net, tile, source),
+        .out = from_column(out_of(net, tile, layer), column_of(net, layer, i)),
         .kept = {tile->floats + layer->kept, kept_stride(layer)},
-        .sparse = index == 0 && tile->sparse[tower].entries ? &tile->sparse[tower] : NULL,
+        .sparse = sparse && sparse->is_used ? sparse : NULL,
         .state = recurs ? from_column(pass->state, (size_t)layer->first) : pass->state,
         .scratch = pass->scratch,
         .transposed = pass->transposed,
         .gradient = pass->gradient,
-        .after_relu = index && layer[-1].activation == PUF_RELU,
+        .after_relu = source->activation == PUF_RELU,
     };
 }
 
-// Runs towers [first, end) on the tile's rows of `obs`.
-static void forward(const NetworkPass *pass, Tile *tile, const void *obs, int first, int end) {
-    const PufTower *towers = pass->net->towers;
-    for (int tower = first; tower < end; tower++) {
-        if (tower > first && towers[tower].input == towers[first].input) {
-            tile->sparse[tower] = tile->sparse[first];
-        } else {
-            load_inputs(pass, tile, tower, obs);
-        }
-        for (int index = 0; index < towers[tower].count; index++) {
-            const LayerPass own = layer_pass(pass, tile, tower, index);
-            const PufActivation activation = own.layer->activation;
-            const LayerKind *kind = KINDS[own.layer->kind];
+// Runs the layers that serve the `wanted` outputs.
+static void forward(const NetworkPass *pass, Tile *tile, uint32_t wanted) {
+    const PufNetwork *net = pass->net;
+    for (const PufLayer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
+        if (!(layer->serves & wanted)) continue;
+        if (layer->kind == PUF_INPUT) load_input(pass, tile, layer);
+        const LayerKind *kind = KINDS[layer->kind];
+        for (int i = 0; i < source_count(layer); i++) {
+            const LayerPass own = layer_pass(pass, tile, layer, i);
             kind->forward(&own);
-            if (!activation || (activation == PUF_RELU && kind->applies_relu)) continue;
-            activate(activation, own.out, slopes_of(tile, own.layer), own.rows,
-                     padded(own.layer->outputs));
+        }
+        if (!layer->activation || (layer->activation == PUF_RELU && kind->applies_relu)) continue;
+        activate(layer->activation, out_of(net, tile, layer), slopes_of(tile, layer), tile->rows,
+                 padded(layer->outputs));
+    }
+}
+
+static void add_rows(Rows to, Rows from, size_t rows, size_t width) {
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t i = 0; i < width; i += PUF_LANES) {
+            add_to(row_of(to, row) + i, puf_load(row_of(from, row) + i));
         }
     }
+}
+
+// Adds to the layer's gradient, and passes its delta on to one of its sources.
+static void backward_to_source(const NetworkPass *pass, Tile *tile, int index, int i) {
+    const PufLayer *layer = &pass->net->layers[index];
+    const LayerKind *kind = KINDS[layer->kind];
+    LayerPass own = layer_pass(pass, tile, layer, i);
+    const PufLayer *source = own.source;
+    const bool adds = source->last_reader != index;
+    const Rows delta = delta_in(pass, layer->delta, layer);
+    own.delta =
+        layer->kind == PUF_OUTPUT ? own.out : from_column(delta, column_of(pass->net, layer, i));
+    if (source->has_gradient) own.in_delta = delta_in(pass, adds ? 0 : source->delta, source);
+    kind->backward(&own);
+    if (!source->has_gradient) return;
+    const size_t width = padded(source->outputs);
+    if (source->activation && !(own.after_relu && kind->reverses_relu)) {
+        reverse_activation(source->activation, own.in, slopes_of(tile, source), own.in_delta,
+                           own.rows, width);
+    }
+    if (adds) add_rows(delta_in(pass, source->delta, source), own.in_delta, own.rows, width);
 }
 
 // The tile's outputs hold their gradient.
 static void backward(const NetworkPass *pass, Tile *tile) {
     const PufNetwork *net = pass->net;
-    for (int tower = net->tower_count - 1; tower >= 0; tower--) {
-        Rows delta = {0};
-        for (int index = net->towers[tower].count - 1; index >= 0; index--) {
-            LayerPass own = layer_pass(pass, tile, tower, index);
-            const LayerKind *kind = KINDS[own.layer->kind];
-            float *spare = pass->deltas + (size_t)(index % 2 * net->tile_rows) * net->widest;
-            own.delta = delta.at ? delta : own.out;
-            own.in_delta = delta = (Rows){index ? spare : NULL, own.in.stride};
-            kind->backward(&own);
-            if (index == 0 || (own.after_relu && kind->reverses_relu)) continue;
-            const PufLayer *before = own.layer - 1;
-            if (!before->activation) continue;
-            reverse_activation(before->activation, own.in, slopes_of(tile, before), delta, own.rows,
-                               padded(before->outputs));
-        }
+    for (int index = net->layer_count - 1; index >= 0; index--) {
+        const PufLayer *layer = &net->layers[index];
+        for (int i = 0; i < source_count(layer); i++) backward_to_source(pass, tile, index, i);
+        if (layer->kind != PUF_INPUT || !layer->has_gradient || !pass->obs_gradient) continue;
+        store_gradient(inputs_of(net, pass->weights, layer, pass->obs, NULL), tile,
+                       out_of(net, tile, layer), delta_in(pass, layer->delta, layer),
+                       pass->obs_gradient + layer->first);
     }
 }
 

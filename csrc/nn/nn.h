@@ -1,4 +1,4 @@
-// A network as a list of layers, and what it is asked to do. Python builds the list.
+// A network as a graph of layers, and what it is asked to do. Python builds the graph.
 #ifndef PUFFER_NN_NN_H
 #define PUFFER_NN_NN_H
 
@@ -7,6 +7,7 @@
 enum {
     PUF_PANEL_WIDTH = 16,  // columns of a matrix that lie together
     PUF_MOST_TILE_ROWS = 96,
+    PUF_STRIP_ROWS = 16,  // minibatches are shuffled in strips of rows, which lie together
 };
 
 typedef struct {
@@ -28,6 +29,8 @@ typedef struct {
 } PufMatrix;
 
 typedef enum {
+    PUF_INPUT,
+    PUF_JOIN,
     PUF_LINEAR,
     PUF_CONV,
     PUF_EMBEDDING,
@@ -40,25 +43,26 @@ typedef enum {
 
 typedef enum { PUF_IDENTITY, PUF_RELU, PUF_TANH, PUF_GELU } PufActivation;
 
+// The network's outputs, as bits.
+enum { PUF_ACTOR = 1 << 0, PUF_CRITIC = 1 << 1 };
+
 // The kind's file in layers/ says how it uses the matrices.
 typedef struct {
     PufLayerKind kind;
     PufActivation activation;
-    int32_t outputs;  // floats in a row
-    int32_t first;    // of its recurrent state, of its outputs among all, or the first id
+    int32_t sources[2];  // the earlier layers that it reads; -1: none. Only a join has two
+    uint32_t serves;     // the outputs that depend on it
+    bool has_gradient;   // false only for an input whose gradient is not wanted
+    int32_t outputs;     // floats in a row
+    int32_t
+        first;  // of its elements of an observation, its recurrent state, its outputs or its ids
     int32_t height, width, channels, kernel, stride;  // of a convolution's input
     PufMatrix matrices[2];
-    // Set by `lay_out`: places among a tile's floats.
-    size_t out, kept, slopes;
+    // Set by `lay_out`:
+    size_t out, kept, slopes;  // places among a tile's floats
+    int32_t last_reader;
+    int32_t delta;  // the buffer that holds the gradient at `out`
 } PufLayer;
-
-// From observations to an output layer.
-typedef struct {
-    PufLayer *layers;
-    int32_t count;
-    int32_t inputs;         // the leading elements of an observation that it sees
-    size_t input, entries;  // set by `lay_out`: places among a tile's floats
-} PufTower;
 
 // Its weights are one array: the `parameters` that are trained, then what PufScaling points to.
 typedef struct {
@@ -67,11 +71,12 @@ typedef struct {
     float obs_clip;       // bounds the scaled observations
     bool channels_first;  // of a picture; convolutions work with them last
     PufHead head;
-    PufTower towers[2];  // the actor's, then the critic's if it has its own
-    int32_t tower_count, state_size;
+    PufLayer *layers;  // each comes after its sources
+    int32_t layer_count, state_size;
     size_t parameters, log_std;  // log_std: its place, if continuous
     // Set by `lay_out`. Rows go through all the layers a tile at a time, while it is in cache.
-    int32_t tile_rows;
+    int32_t tile_rows, delta_buffers;
+    bool has_own_critic;  // no layer but an input serves both outputs
     size_t tile_floats, outputs, widest, transposed_floats;
 } PufNetwork;
 

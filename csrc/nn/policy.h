@@ -34,9 +34,7 @@ static void decide_tile(const NetworkPass *pass, const Workspace *space, Tile *t
                         const PufDecision *decision) {
     const PufNetwork *net = pass->net;
     if (net->state_size && !decision->actions) copy_state(net, decision->state, tile, space->state);
-    const int critic = net->tower_count - 1;
-    forward(pass, tile, decision->obs, decision->actions ? 0 : critic,
-            decision->values ? critic + 1 : 1);
+    forward(pass, tile, (decision->actions ? PUF_ACTOR : 0) | (decision->values ? PUF_CRITIC : 0));
     const float *values = row_of(outputs_of(net, tile), (size_t)net->head.outputs);
     for (size_t row = 0; decision->values && row < tile->rows; row++) {
         decision->values[tile->places[row]] = values[row];
@@ -60,6 +58,7 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
     float *state = decision->actions ? decision->state : space.state;
     const NetworkPass pass = {.net = net,
                               .weights = weights,
+                              .obs = decision->obs,
                               .scratch = space.scratch,
                               .state = {state, (size_t)net->state_size}};
     const size_t rows = (size_t)decision->rows;

@@ -11,8 +11,9 @@ typedef struct {
 
 // Each row's scaled inputs, as their differences from the usual row's, which comes last.
 typedef struct {
-    const Entry *entries;  // NULL: the rows are dense
+    uint32_t is_used;  // or else the rows are dense
     uint32_t starts[PUF_MOST_TILE_ROWS + 2];
+    Entry entries[];
 } SparseRows;
 
 // It holds active rows alone. The rows of one agent follow each other in time.
@@ -21,7 +22,6 @@ typedef struct {
     size_t places[PUF_MOST_TILE_ROWS];   // of each row's observation
     uint32_t slots[PUF_MOST_TILE_ROWS];  // of its recurrent state; they rise within one step
     bool fresh[PUF_MOST_TILE_ROWS];      // an episode has ended since the slot's last row
-    SparseRows sparse[2];                // for each tower
     _Alignas(64) float floats[];         // [tile_floats]
 } Tile;
 
@@ -30,7 +30,7 @@ static size_t tile_bytes(const PufNetwork *net) {
 }
 
 typedef struct {
-    const PufLayer *layer;
+    const PufLayer *layer, *source;
     const Tile *tile;
     size_t rows;
     const float *weights;
@@ -43,7 +43,7 @@ typedef struct {
     const float *transposed;
     float *gradient;
     Rows delta;       // the gradient at `out`, before its activation; it may be overwritten
-    Rows in_delta;    // receives the gradient at `in`; NULL in a first layer
+    Rows in_delta;    // receives the gradient at `in`; NULL if that is not wanted
     bool after_relu;  // `in` came from a ReLU
 } LayerPass;
 

@@ -10,7 +10,8 @@ typedef struct {
     float *scratch, *deltas;  // see NetworkPass
     float *state;             // [tile_rows][state_size]
     // One group's:
-    puf_f32 *outputs;  // [outputs]
+    puf_f32 *outputs;  // [outputs + 1]
+    puf_f32 *slopes;   // [outputs + 1] the sum of its losses' gradients
     float *actions;    // [PUF_LANES][dims]
     uint8_t *masks;    // [PUF_LANES][outputs]
     char *tiles;
@@ -21,9 +22,11 @@ static size_t place_workspace(const PufNetwork *net, char *memory, Workspace *sp
     const size_t rows = (size_t)net->tile_rows, outputs = (size_t)net->head.outputs;
     PufArena arena = {.base = memory};
     space->scratch = puf_carve(&arena, 2 * net->widest * sizeof(float));
-    space->deltas = puf_carve(&arena, 2 * rows * net->widest * sizeof(float));
+    space->deltas =
+        puf_carve(&arena, (size_t)net->delta_buffers * rows * net->widest * sizeof(float));
     space->state = puf_carve(&arena, rows * (size_t)net->state_size * sizeof(float));
-    space->outputs = puf_carve(&arena, outputs * sizeof(puf_f32));
+    space->outputs = puf_carve(&arena, (outputs + 1) * sizeof(puf_f32));
+    space->slopes = puf_carve(&arena, (outputs + 1) * sizeof(puf_f32));
     space->actions = puf_carve(&arena, (size_t)net->head.dims * sizeof(puf_f32));
     space->masks = puf_carve(&arena, PUF_LANES * outputs);
     space->tiles = puf_carve(&arena, 0);

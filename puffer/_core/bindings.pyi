@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ CACHE_LINE: int
 COMPUTING: int
 HAS_OPENMP: bool
 LOG_SIZE: int
-LOSS_SUMS: int
+MOST_SUMS: int
 MAX_ACTION_DIMS: int
 PANEL_WIDTH: int
 STRIP_ROWS: int
@@ -112,7 +112,7 @@ class Network:
         continuous: bool,
         masked: bool,
         action_units: np.ndarray,
-        towers: list[tuple[int, list[dict]]],
+        layers: list[dict],
         state_size: int,
         parameters: int,
         log_std: int,
@@ -209,13 +209,12 @@ class Descent:
     ) -> None: ...
     def descend(
         self,
-        segments: Segments,
-        objective: tuple[Any, ...],
+        terms: Sequence[Any],
         pieces: np.ndarray,
         starts: np.ndarray,
         shards: int,
         step: tuple[float, float, float, float, int],
         max_norm: float,
-        max_kl: float,
+        limit: tuple[int, float],
         reduce: Callable[[], object] | None,
     ) -> tuple[int, float, list[float], bool]: ...

@@ -18,10 +18,11 @@ cimport puffer._core.c as c
 CACHE_LINE = c.PUF_CACHE_LINE
 MAX_ACTION_DIMS = c.PUF_MAX_ACTION_DIMS
 LOG_SIZE = c.PUF_LOG_SIZE
-LOSS_SUMS = c.PUF_LOSS_SUMS
+MOST_SUMS = c.PUF_MOST_SUMS
 STRIP_ROWS = c.PUF_STRIP_ROWS
 PANEL_WIDTH = c.PUF_PANEL_WIDTH
-LAYER_KINDS = ("linear", "conv", "embedding", "norm", "mingru", "lstm", "output")  # as PufLayerKind
+# As PufLayerKind.
+LAYER_KINDS = ("input", "join", "linear", "conv", "embedding", "norm", "mingru", "lstm", "output")
 ACTIVATIONS = ("", "relu", "tanh", "gelu")  # as PufActivation
 ALL_BUFFERS = c.PUF_ALL_BUFFERS
 COMPUTING = c.PUF_COMPUTING

@@ -167,7 +167,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
 
 cdef extern from "collect/statistics.h" nogil:
-    enum: PUF_STRIP_ROWS, PUF_LOSS_SUMS, PUF_PANEL_WIDTH
+    enum: PUF_STRIP_ROWS, PUF_PANEL_WIDTH
 
     ctypedef struct PufHead:
         int32_t dims
@@ -189,12 +189,11 @@ cdef extern from "collect/statistics.h" nogil:
     ctypedef struct PufLayer:
         PufLayerKind kind
         PufActivation activation
+        int32_t sources[2]
+        uint32_t serves
+        bint has_gradient
         int32_t outputs, first, height, width, channels, kernel, stride
         PufMatrix matrices[2]
-
-    ctypedef struct PufTower:
-        PufLayer *layers
-        int32_t count, inputs
 
     ctypedef struct PufNetwork:
         int32_t obs_size
@@ -202,8 +201,8 @@ cdef extern from "collect/statistics.h" nogil:
         float obs_clip
         bint channels_first
         PufHead head
-        PufTower towers[2]
-        int32_t tower_count, state_size
+        PufLayer *layers
+        int32_t layer_count, state_size
         size_t parameters, log_std, transposed_floats
 
     ctypedef struct PufDraw:
@@ -242,11 +241,6 @@ cdef extern from "collect/statistics.h" nogil:
     ctypedef struct PufAdvantageSums:
         pass
 
-    ctypedef struct PufObjective:
-        const float *advantages
-        const float *importance
-        float advantage_shift, advantage_scale, clip, value_clip, value_coef, entropy_coef
-
     ctypedef struct PufTrained:
         float *weights
         float *momentum
@@ -264,6 +258,7 @@ cdef extern from "collect/statistics.h" nogil:
 
     ctypedef struct PufKernels:
         void (*lay_out)(PufNetwork *network) noexcept nogil
+        int (*find_loss)(const char *name) noexcept nogil
         size_t (*muon_workspace_bytes)(const PufTensor *tensor) noexcept nogil
 
     ctypedef struct PufPolicy:
@@ -331,6 +326,30 @@ cdef extern from "collect/stepped.h" nogil:
 cdef extern from "descent/descent.h" nogil:
     ctypedef bint (*Reduce "PufReduce")(void *context) noexcept nogil
 
+    enum: PUF_MOST_SUMS, PUF_MOST_ARGUMENTS
+
+    ctypedef struct PufLoss:
+        int kind, first_sum, array_count
+        const void *arrays[8]
+        float numbers[8]
+        size_t row_bytes[8]
+        bint by_observation[8]
+
+    ctypedef struct PufSource:
+        int32_t steps, rows, observations
+        const char *obs
+        const uint8_t *masks
+        const uint8_t *active
+        float *obs_gradient
+        const uint8_t *terminated
+        const uint8_t *truncated
+        const float *initial_state
+
+    ctypedef struct PufTerm:
+        PufSource source
+        PufLoss losses[2]
+        int loss_count
+
     ctypedef struct PufDescent:
         PufPool *pool
         const PufKernels *kernels
@@ -343,12 +362,12 @@ cdef extern from "descent/descent.h" nogil:
         const PufTensor *muon_tensors
         int muon_count
         size_t first_for_adam
-        const PufRollout *rollout
-        const PufObjective *objective
+        const PufTerm *terms
+        int term_count
         const int32_t *pieces
         const int64_t *starts
-        int minibatches
-        float max_norm, max_kl
+        int minibatches, limited_sum
+        float max_norm, limit
         PufStep step
         Reduce reduce
         void *context
@@ -357,7 +376,7 @@ cdef extern from "descent/descent.h" nogil:
         int steps
         bint finite
         double norms
-        double sums[6]
+        double sums[16]
 
     size_t puf_gradient_chunks(const PufNetwork *network)
     bint puf_descend(const PufDescent *descent, PufDescended *result)

@@ -8,6 +8,40 @@ cdef bint call_reduce(void *context) noexcept with gil:
     return len(call) == 1
 
 
+cdef void point_at_source(c.PufSource *to, source, Network network) except *:
+    segments, to.steps, to.rows = source.terminated.shape
+    to.observations = source.active.shape[1]
+    if to.rows % c.PUF_STRIP_ROWS or to.observations < to.steps:
+        raise ValueError("a source needs whole strips of rows, and an observation for each step")
+    cdef size_t agents = segments * to.rows, seen = agents * to.observations
+    to.obs = <char *>address(source.obs, seen * network.obs_bytes, 0)
+    to.masks = <uint8_t *>address(source.masks, seen * network.mask_bytes, 0)
+    to.active = <uint8_t *>address(source.active, seen, 0)
+    to.terminated = <uint8_t *>address(source.terminated, agents * to.steps, 0)
+    to.truncated = <uint8_t *>address(source.truncated, agents * to.steps, 0)
+    to.initial_state = <float *>address(source.initial_state, 4 * agents * network.state_size, 0)
+    to.obs_gradient = NULL
+    if (gradient := getattr(source, "obs_gradient", None)) is not None:
+        to.obs_gradient = <float *>address(gradient, 4 * seen * network.network.obs_size)
+
+
+cdef void point_at_loss(c.PufLoss *to, loss, source, Network network) except *:
+    cdef int i
+    to.kind, to.array_count = network.kernels.find_loss(loss.name.encode()), len(loss.arrays)
+    if to.kind < 0 or max(len(loss.arrays), len(loss.numbers)) > c.PUF_MOST_ARGUMENTS:
+        raise ValueError(f"C has no such loss as {loss.name}")
+    for i, array in enumerate(loss.arrays):
+        to.arrays[i] = NULL
+        if array is None:
+            continue
+        if array.shape[:3] not in (source.terminated.shape, source.active.shape):
+            raise ValueError("a loss's arrays must have its source's rows")
+        to.arrays[i], to.row_bytes[i] = address(array, 4 * array.size, 0), array.strides[2]
+        to.by_observation[i] = array.shape[1] == source.active.shape[1]
+    for i, number in enumerate(loss.numbers):
+        to.numbers[i] = number
+
+
 @cython.final
 cdef class Descent:
     """The native learner, over flat float32 arrays that the caller owns. See descent.h.
@@ -49,25 +83,28 @@ cdef class Descent:
             free(self.tensors[i].workspace)
         free(self.tensors)
 
-    def descend(self, Segments segments not None, objective, pieces, starts, int shards, step,
-                float max_norm, float max_kl, reduce):
+    def descend(self, terms, pieces, starts, int shards, step, float max_norm, limit, reduce):
         """Gives the fields of a Descended."""
         cdef c.PufDescent d = self.descent
-        cdef c.PufObjective o
+        cdef c.PufTerm c_terms[2]
         cdef c.PufDescended result
         cdef list call = [reduce]
         cdef bint done
-        if segments.network is not self.network:
-            raise ValueError("these segments are another network's")
+        cdef int i, j, sums = 1
         if not 0 < shards <= d.shard_count or shards & (shards - 1):
             raise ValueError(f"shards must be a power of two, up to {d.shard_count}")
-        (advantages, importance, o.advantage_shift, o.advantage_scale, o.clip, o.value_clip,
-         o.value_coef, o.entropy_coef) = objective
-        o.advantages, o.importance = <float *>address(advantages, 4 * segments.steps, 0), NULL
-        if importance is not None:
-            o.importance = <float *>address(importance, 4 * segments.steps, 0)
-        d.rollout, d.objective, d.shard_count, d.max_norm = &segments.rollout, &o, shards, max_norm
-        d.max_kl = max_kl
+        for i, (source, losses) in enumerate(terms):
+            if i > 1 or not 0 < len(losses) <= 2 or source.active.shape != terms[0][0].active.shape:
+                raise ValueError("a descent takes one or two terms, alike, of one or two losses")
+            point_at_source(&c_terms[i].source, source, self.network)
+            c_terms[i].loss_count = len(losses)
+            for j, loss in enumerate(losses):
+                point_at_loss(&c_terms[i].losses[j], loss, source, self.network)
+                c_terms[i].losses[j].first_sum, sums = sums, sums + len(loss.sums)
+        d.terms, d.term_count, d.shard_count, d.max_norm = c_terms, len(terms), shards, max_norm
+        d.limited_sum, d.limit = limit
+        if not d.limited_sum < sums <= c.PUF_MOST_SUMS:
+            raise ValueError(f"the losses may have {c.PUF_MOST_SUMS - 1} sums in all")
         d.pieces = <int32_t *>address(pieces, 4 * starts[-1], 0)
         d.starts, d.minibatches = <int64_t *>address(starts, 8 * len(starts), 0), len(starts) - 1
         d.step.learning_rate, d.step.momentum, d.step.beta2, d.step.eps, d.step.step = step
@@ -77,4 +114,4 @@ cdef class Descent:
             done = c.puf_descend(&d, &result)
         if not done:
             raise call[1] if len(call) > 1 else MemoryError()
-        return result.steps, result.norms, result.sums, result.finite
+        return result.steps, result.norms, [result.sums[i] for i in range(sums)], result.finite

@@ -7,7 +7,7 @@ def runs_isa(str name):
 cdef class Network:
     """A policy's layers, and the kernels of one instruction set.
 
-    `towers` lists (inputs, layers), and a layer is a dict of PufLayer's fields.
+    A layer is a dict of PufLayer's fields.
     """
 
     cdef c.PufNetwork network
@@ -16,20 +16,20 @@ cdef class Network:
 
     def __cinit__(self, str isa, int32_t obs_size, bint byte_obs, float obs_clip,
                   bint channels_first, tuple action_sizes, bint continuous, bint masked,
-                  action_units, list towers, int32_t state_size, size_t parameters, size_t log_std):
-        cdef int index, place
+                  action_units, list layers, int32_t state_size, size_t parameters, size_t log_std):
+        cdef int index
         self.kernels = c.puf_find_kernels(isa.encode())
         if not self.kernels:
             raise ValueError(f"this CPU cannot run {isa}")
         if not 0 < len(action_sizes) <= c.PUF_MAX_ACTION_DIMS:
             raise ValueError(f"actions must have 1 to {c.PUF_MAX_ACTION_DIMS} dimensions")
-        if min(obs_size, *action_sizes) < 1 or len(towers) > 2:
-            raise ValueError("a network's sizes must be positive, and its towers at most two")
+        if min(obs_size, *action_sizes) < 1:
+            raise ValueError("a network's sizes must be positive")
         cdef c.PufNetwork *net = &self.network
         net.obs_size, net.obs_clip = obs_size, obs_clip
         net.obs_type = c.PUF_UINT8 if byte_obs else c.PUF_FLOAT32
         net.channels_first, net.state_size = channels_first, state_size
-        net.parameters, net.log_std, net.tower_count = parameters, log_std, len(towers)
+        net.parameters, net.log_std, net.layer_count = parameters, log_std, len(layers)
         net.head.dims, net.head.outputs = len(action_sizes), sum(action_sizes)
         net.head.continuous, net.head.masked = continuous, masked
         for i, size in enumerate(action_sizes):
@@ -38,19 +38,18 @@ cdef class Network:
         self.obs_bytes = <size_t>obs_size * (1 if byte_obs else 4)
         self.mask_bytes = net.head.outputs if masked else 0
         self.state_size = state_size
-        for index, (inputs, layers) in enumerate(towers):
-            net.towers[index].layers = <c.PufLayer *>allocate(len(layers) * sizeof(c.PufLayer))
-            net.towers[index].count, net.towers[index].inputs = len(layers), inputs
-            for place, layer in enumerate(layers):
-                net.towers[index].layers[place] = layer
+        net.layers = <c.PufLayer *>allocate(len(layers) * sizeof(c.PufLayer))
+        for index, layer in enumerate(layers):
+            if max(layer["sources"]) >= index:
+                raise ValueError("a layer must come after its sources")
+            net.layers[index] = layer
         self.kernels.lay_out(net)
 
     def __dealloc__(self):
-        free(self.network.towers[0].layers)
-        free(self.network.towers[1].layers)
+        free(self.network.layers)
 
     cdef c.PufPolicy policy(self, weights) except *:
-        if not self.network.tower_count:
+        if not self.network.layer_count:
             raise TypeError("this network has no layers in C")
         cdef size_t size = self.network.parameters + 4 * <size_t>self.network.obs_size
         return c.PufPolicy(self.kernels, &self.network, <float *>address(weights, 4 * size, 0))

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from puffer.export.c_source import CSource, literal
 from puffer.policy.architecture import FLOAT32_MAX, Architecture
-from puffer.policy.layers import Layer, towers_of
+from puffer.policy.layers import Layer, graph_of, leading_to
 from puffer.policy.weights import SCALING, Weights
 from puffer.system.sizes import round_up
 
@@ -31,11 +31,11 @@ class ForwardPass:
         self._channels_last = len(net.obs_shape) == 3 and not net.channels_first
 
     def statements(self) -> list[str]:
-        tower = towers_of(self._net)[0]
-        sizes = (max(math.prod(layer.outputs), layer.state_size) for layer in tower)
+        _, *chain = leading_to(graph_of(self._net), "actor")
+        sizes = (max(math.prod(layer.outputs), layer.state_size) for layer in chain)
         widest = max(self._net.obs_size, *sizes)
         lines = [f"float a[{widest}], b[{widest}];", "(void)state;", *self._inputs()]
-        for layer in tower:
+        for layer in chain:
             lines += getattr(self, f"_{layer.kind}")(layer)
             self._in, self._out = self._out, self._in
             self._state += layer.state_size

@@ -9,7 +9,7 @@ from puffer.errors import BadInput
 from puffer.export.c_layers import ForwardPass
 from puffer.export.c_source import CSource, literal
 from puffer.policy.architecture import Architecture
-from puffer.policy.layers import towers_of
+from puffer.policy.layers import graph_of, leading_to
 from puffer.policy.weights import Weights
 
 TOLERANCE = 1e-3  # of the self-test, relative to the largest output
@@ -34,7 +34,7 @@ def c_header(net: Architecture, weights: Weights, name: str, self_test: bool = T
     return source.fill(
         "header.h.in",
         obs_size=net.obs_size,
-        state_size=sum(layer.state_size for layer in towers_of(net)[0]),
+        state_size=sum(layer.state_size for layer in leading_to(graph_of(net), "actor")),
         action_dims=len(net.action_sizes),
         outputs=net.outputs,
         kernels=source.kernels().rstrip() + "\n",

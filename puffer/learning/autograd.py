@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from puffer._core.bindings import COMPUTING, mark_progress
+from puffer._core.bindings import COMPUTING, MOST_SUMS, mark_progress
 from puffer.config.schema import TrainSettings
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import LOSS_SUMS, Descended, Objective, Reduce
-from puffer.learning.loss import Sequences, assess, ppo_loss
+from puffer.learning.backend import Descended, Reduce, Step, Term, sums_of
 from puffer.learning.optimizers import adam_step, muon_step
-from puffer.learning.samples import Samples
+from puffer.learning.samples import Batch, Outputs, Samples
 from puffer.policy.module import Policy
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
@@ -31,8 +30,8 @@ class TorchBackend:
         self._device = policy.obs_scale.device
         self._trained = {name: p for name, p in policy.named_parameters() if p.requires_grad}
         sizes = [parameter.numel() for parameter in self._trained.values()]
-        self._gradient = policy.obs_scale.new_zeros(sum(sizes) + len(LOSS_SUMS))
-        *parts, self._sums = self._gradient.split([*sizes, len(LOSS_SUMS)])
+        self._gradient = policy.obs_scale.new_zeros(sum(sizes) + MOST_SUMS)
+        *parts, self._sums = self._gradient.split([*sizes, MOST_SUMS])
         self._gradients = {}
         for (name, parameter), part in zip(self._trained.items(), parts, strict=True):
             # Fused Adam pairs elements by their place in memory, so all need the same strides.
@@ -49,44 +48,51 @@ class TorchBackend:
 
     def descend(
         self,
-        rollout: Rollout,
-        objective: Objective,
+        terms: Sequence[Term],
         minibatches: Sequence[np.ndarray],
-        learning_rate: float,
-        first_step: int,
+        step: Step,
         reduce: Reduce | None = None,
     ) -> Descended:
-        samples = Samples(rollout, objective, self._device)
+        each_term = (Samples(term, self._device).minibatches(minibatches) for term in terms)
+        names, parameters = sums_of(terms), len(self._gradient) - MOST_SUMS
+        limited, limit = self._sums[names.index(step.limit[0])], step.limit[1]
         queued = self._device.type in QUEUED_DEVICES
-        totals = self._sums.new_zeros(2 + len(LOSS_SUMS))  # steps, norms, and then those
+        totals = self._sums.new_zeros(2 + len(names))  # steps, norms, and then the sums
         halted = failed = self._sums.new_zeros((), dtype=torch.bool)
-        for index, batches in enumerate(samples.minibatches(minibatches)):
-            self._compute_gradient(batches, objective)
+        for index, batches in enumerate(zip(*each_term, strict=True)):
+            self._compute_gradient(terms, batches)
             if reduce:
-                reduce(self._gradient)
+                reduce(self._gradient[: parameters + len(names)])
             rows = self._sums[0].clamp(min=1)
-            norm = self._gradient[: -len(LOSS_SUMS)].norm() / rows
+            norm = self._gradient[:parameters].norm() / rows
             failed = failed | (~halted & ~norm.isfinite())
             halted = halted | failed
-            if index and (target := self._settings.target_kl) is not None:
-                halted = halted | (self._sums[LOSS_SUMS.index("approx_kl")] > target * rows)
+            if index and limit < math.inf:
+                halted = halted | (limited > limit * rows)
             if not queued and halted:
                 break
-            found = torch.cat([torch.stack([torch.ones_like(norm), norm]), self._sums])
+            found = torch.cat(
+                [torch.stack([torch.ones_like(norm), norm]), self._sums[: len(names)]]
+            )
             totals += found.masked_fill(halted, 0)
             scale = ((self._settings.max_grad_norm or math.inf) / (norm + 1e-6)).clamp(max=1) / rows
-            self._step(scale, learning_rate, first_step + index, halted if queued else None)
+            self._step(scale, step.learning_rate, step.number + index, halted if queued else None)
         failure, steps, norms, *sums = torch.cat([failed[None].to(totals), totals]).tolist()
         return Descended(round(steps), norms, sums, not failure)
 
     @denormals_flushed()
-    def _compute_gradient(self, batches: Iterable[Sequences], objective: Objective) -> None:
+    def _compute_gradient(self, terms: Sequence[Term], batches: Sequence[Iterable[Batch]]) -> None:
         self._gradient.zero_()
-        for batch in batches:
-            loss, sums = ppo_loss(self.policy, batch, objective)
-            loss.backward()
-            self._sums += sums
-            mark_progress()
+        first_sum = 1
+        for term, own in zip(terms, batches, strict=True):
+            count = len(sums_of([term])) - 1
+            for batch in own:
+                loss, sums = batch.loss(self.policy, term.losses)
+                loss.backward()
+                self._sums[first_sum : first_sum + count] += sums
+                self._sums[0] += batch.active.sum() * (first_sum == 1)
+                mark_progress()
+            first_sum += count
 
     @torch.no_grad()
     @denormals_flushed()
@@ -130,15 +136,13 @@ class TorchBackend:
 
         state, shape = rows(rollout.initial_state), rollout.shape
         for t in range(shape.horizon + 1):
-            outputs, values, state = self.policy(
-                rows(rollout.obs[:, t]), state, rows(rollout.active[:, t])
-            )
+            active = rows(rollout.active[:, t])
+            outputs, values, state = self.policy(rows(rollout.obs[:, t]), state, active)
             store(rollout.values[:, t], values)
             if t == shape.horizon:
                 break
-            log_probs, _ = assess(
-                self.policy, outputs, rows(rollout.masks[:, t]), rows(rollout.actions[:, t])
-            )
+            given = Outputs(self.policy, outputs, values, rows(rollout.masks[:, t]), active)
+            log_probs, _ = given.assess(rows(rollout.actions[:, t]))
             store(rollout.log_probs[:, t], log_probs)
             truncated = rows(rollout.truncated[:, t])
             if truncated.any():

@@ -1,38 +1,77 @@
-"""What PPO asks of a backend."""
+"""What an algorithm asks of a backend: to descend on losses, at rows from some source."""
 
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from puffer.experience.rollout import Rollout
 from puffer.policy.weights import Weights
 
-# These follow the gradient in one array, so that ranks reduce both at once. As PUF_SUM_*.
-LOSS_SUMS = ("rows", "policy", "value", "entropy", "approx_kl", "clip_fraction")
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from puffer.learning.samples import Outputs
 
 
-class Objective(NamedTuple):
-    """As PufObjective."""
+class Source(Protocol):
+    """Arrays of [segments, steps, rows, ...], as PufSource. A Rollout is one."""
 
-    advantages: np.ndarray  # shaped as the rewards; the value's target is this plus `values`
-    importance: np.ndarray | None  # weights the policy loss
-    advantage_shift: float
-    advantage_scale: float
-    clip: float
-    value_clip: float
-    value_coef: float
-    entropy_coef: float
+    obs: np.ndarray  # these three may have more steps than the next two
+    masks: np.ndarray
+    active: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    initial_state: np.ndarray  # [segments, rows, state_size]
+    used_rows: np.ndarray  # [segments] no row beyond these is ever active
+
+
+class Loss(Protocol):
+    """A function of the network's outputs, and of `arrays` that have the source's rows."""
+
+    @property
+    def name(self) -> str:
+        """Of its file in csrc/losses, which takes the arrays and the numbers in their order."""
+
+    @property
+    def sums(self) -> tuple[str, ...]:
+        """The names of the figures that it reports."""
+
+    @property
+    def arrays(self) -> Sequence[np.ndarray | None]: ...
+    @property
+    def numbers(self) -> Sequence[float]: ...
+
+    def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
+        """Gives each row's loss and figures. In float64, it is the oracle for C."""
+
+
+class Term(NamedTuple):
+    source: Source
+    losses: Sequence[Loss]
+
+
+def sums_of(terms: Sequence[Term]) -> list[str]:
+    """These follow the gradient in one array, so that ranks reduce both at once."""
+    return ["rows", *(name for term in terms for loss in term.losses for name in loss.sums)]
+
+
+class Step(NamedTuple):
+    learning_rate: float
+    number: int  # of the optimizer's first step in this descent, from 1
+    # A minibatch after the first ends the descent if its mean of this sum is above this value.
+    limit: tuple[str, float] = ("rows", math.inf)
 
 
 class Descended(NamedTuple):
-    steps: int  # fewer than the minibatches if it ended at train.target_kl, or is not `finite`
+    steps: int  # fewer than the minibatches if it ended at the limit, or is not `finite`
     norms: float  # of the gradients, summed over those steps
-    sums: list[float]  # LOSS_SUMS, likewise
+    sums: list[float]  # over those steps, in the order of `sums_of`
     finite: bool  # a gradient that is not changes nothing
 
 
-# Adds a flat array or tensor over the ranks, in place: a gradient, then LOSS_SUMS.
+# Adds a flat array or tensor over the ranks, in place: a gradient, then the sums.
 Reduce = Callable[[Any], object]
 
 
@@ -41,17 +80,16 @@ class Backend(Protocol):
 
     def descend(
         self,
-        rollout: Rollout,
-        objective: Objective,
+        terms: Sequence[Term],
         minibatches: Sequence[np.ndarray],
-        learning_rate: float,
-        first_step: int,
+        step: Step,
         reduce: Reduce | None = None,
     ) -> Descended:
-        """For each minibatch: averages the gradient over its active rows, clips it and steps.
+        """For each minibatch: divides the gradient by the first term's active rows, clips it and
+        steps. The terms' sources are of one shape.
 
-        A minibatch is int32 pieces. A piece is the index of a strip in [segments, horizon, rows].
-        For a recurrent network it is one at step 0, and stands for the whole horizon.
+        A minibatch is int32 pieces. A piece is the index of a strip in [segments, steps, rows].
+        For a recurrent network it is one at step 0, and stands for all the steps.
         """
 
     def reassess(self, rollout: Rollout) -> None:

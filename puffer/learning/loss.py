@@ -1,80 +1,59 @@
-"""PPO's loss in torch. It works in any float type, and is the oracle for the C kernels."""
+"""PPO's loss (Schulman et al., 2017). csrc/losses/ppo.h is its native form."""
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from puffer.learning.backend import Objective
-from puffer.policy.module import MASKED_LOGIT, Policy, unroll
+if TYPE_CHECKING:
+    from torch import Tensor
 
-HALF_LOG_TAU = 0.5 * math.log(math.tau)
-
-
-class Sequences(NamedTuple):
-    """Rows of experience, each [steps, rows, ...]. Without recurrence there is one step."""
-
-    obs: Tensor
-    masks: Tensor
-    active: Tensor
-    actions: Tensor
-    ended: Tensor
-    log_probs: Tensor
-    values: Tensor
-    advantages: Tensor
-    importance: Tensor | None
-    initial_state: Tensor | None  # [rows, state_size]
+    from puffer.learning.samples import Outputs
 
 
-def assess(
-    policy: Policy, outputs: Tensor, masks: Tensor, actions: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Gives the actions' log-probability and the entropy, each [rows]."""
-    architecture = policy.architecture
-    if architecture.continuous:
-        z = (actions.to(outputs) - outputs) * (-policy.log_std).exp()
-        normalizer = (policy.log_std + HALF_LOG_TAU).sum()
-        entropy = normalizer + 0.5 * architecture.outputs
-        return -0.5 * z.square().sum(1) - normalizer, entropy.expand(len(outputs))
-    if architecture.masked:
-        outputs = outputs.masked_fill(~masks, MASKED_LOGIT)
-    log_prob = entropy = outputs.new_zeros(())
-    # With the rows last, torch's CPU kernels work across them and not along a few logits.
-    by_dim = outputs.T.contiguous().split(architecture.action_sizes)
-    for logits, chosen in zip(by_dim, actions.T.long(), strict=True):
-        log_probs = logits.log_softmax(0)
-        log_prob = log_prob + log_probs.gather(0, chosen[None])[0]
-        entropy = entropy - (log_probs.exp() * log_probs).sum(0)
-    return log_prob, entropy
+class PpoArrays(NamedTuple):
+    actions: np.ndarray  # these three are the rollout's
+    log_probs: np.ndarray
+    values: np.ndarray
+    advantages: np.ndarray  # the value's target is this plus `values`
+    importance: np.ndarray | None  # weights the policy loss
 
 
-def ppo_loss(policy: Policy, batch: Sequences, objective: Objective) -> tuple[Tensor, Tensor]:
-    """Gives the loss and the LOSS_SUMS, all summed over active rows."""
-    outputs, values = unroll(policy, batch.obs, batch.initial_state, batch.active, batch.ended)
-    log_probs, entropy = assess(
-        policy, outputs, batch.masks.flatten(0, 1), batch.actions.flatten(0, 1)
-    )
-    active, advantages = batch.active.flatten(), batch.advantages.flatten().to(values)
+class PpoNumbers(NamedTuple):
+    advantage_shift: float  # the policy sees (advantage - shift) * scale
+    advantage_scale: float
+    clip: float
+    value_clip: float
+    value_coef: float
+    entropy_coef: float
 
-    log_ratio = torch.where(active, log_probs - batch.log_probs.flatten(), 0)
-    ratio = log_ratio.exp()
-    cost = (objective.advantage_shift - advantages) * objective.advantage_scale
-    if batch.importance is not None:
-        cost = cost * batch.importance.flatten()
-    plain = cost * ratio
-    clipped = cost * ratio.detach().clamp(1 - objective.clip, 1 + objective.clip)
-    policy_loss = torch.where(plain < clipped, clipped, plain)
 
-    change = values - batch.values.flatten()
-    error = (change - advantages).square()
-    if objective.value_clip < math.inf:
-        limited = change.detach().clamp(-objective.value_clip, objective.value_clip)
-        clipped_error = (limited - advantages).square()
-        error = torch.where(error < clipped_error, clipped_error, error)
+class PpoLoss:
+    name, sums = "ppo", ("policy", "value", "entropy", "approx_kl", "clip_fraction")
 
-    losses = torch.where(active, torch.stack([policy_loss, 0.5 * error, entropy]), 0).sum(1)
-    with torch.no_grad():
-        kl, outside = (ratio - 1 - log_ratio).sum(), ((ratio - 1).abs() > objective.clip).sum()
-        sums = torch.stack([active.sum().to(kl), *losses, kl, outside.to(kl)])
-    return losses[0] + objective.value_coef * losses[1] - objective.entropy_coef * losses[2], sums
+    def __init__(self, arrays: PpoArrays, numbers: PpoNumbers) -> None:
+        self.arrays, self.numbers = arrays, numbers
+
+    def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
+        ppo, (actions, old_log_probs, old_values, advantages, importance) = self.numbers, arrays
+        log_probs, entropy = outputs.assess(actions)
+        advantages = advantages.to(outputs.values)
+
+        log_ratio = (log_probs - old_log_probs).where(outputs.active, 0)
+        ratio = log_ratio.exp()
+        cost = (ppo.advantage_shift - advantages) * ppo.advantage_scale
+        if importance is not None:
+            cost = cost * importance
+        plain, clipped = cost * ratio, cost * ratio.detach().clamp(1 - ppo.clip, 1 + ppo.clip)
+        policy = clipped.where(plain < clipped, plain)
+
+        change = outputs.values - old_values
+        error = (change - advantages).square()
+        if ppo.value_clip < math.inf:
+            limited = change.detach().clamp(-ppo.value_clip, ppo.value_clip)
+            clipped_error = (limited - advantages).square()
+            error = clipped_error.where(error < clipped_error, error)
+
+        loss = policy + ppo.value_coef * (0.5 * error) - ppo.entropy_coef * entropy
+        kl, is_clipped = ratio - 1 - log_ratio, (ratio - 1).abs() > ppo.clip
+        return loss, [policy, 0.5 * error, entropy, kl, is_clipped]

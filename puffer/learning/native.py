@@ -9,7 +9,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.config.schema import TrainSettings
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Descended, Objective, Reduce
+from puffer.learning.backend import Descended, Reduce, Step, Term, sums_of
 from puffer.policy.architecture import Architecture
 from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights
@@ -57,7 +57,6 @@ class NativeBackend:
         self._shards = aligned_zeros(
             (most_shards(floats), floats - floats % LINE_FLOATS), np.float32
         )
-        self._gradient = self._shards[0, : packing.parameters + bindings.LOSS_SUMS]
         uses_muon = settings.optimizer == "muon"
         matrices = [p.reshape(len(p), -1) for p in packing.places.values() if p.ndim > 1]
         self._core = bindings.Descent(
@@ -73,27 +72,24 @@ class NativeBackend:
 
     def descend(
         self,
-        rollout: Rollout,
-        objective: Objective,
+        terms: Sequence[Term],
         minibatches: Sequence[np.ndarray],
-        learning_rate: float,
-        first_step: int,
+        step: Step,
         reduce: Reduce | None = None,
     ) -> Descended:
-        shape, settings = rollout.shape, self._settings
-        piece_rows = min(max(rollout.used_rows.tolist()), bindings.STRIP_ROWS)
-        rows = len(minibatches[0]) * piece_rows * (shape.horizon if shape.state_size else 1)
-        step = (learning_rate, settings.momentum, settings.beta2, settings.eps, first_step)
+        source, settings, sums = terms[0].source, self._settings, sums_of(terms)
+        gradient = self._shards[0, : self._weights.packing.parameters + len(sums)]
+        steps = source.terminated.shape[1] if source.initial_state.size else 1
+        rows = len(minibatches[0]) * min(int(source.used_rows.max()), bindings.STRIP_ROWS) * steps
         done = self._core.descend(
-            rollout.core,
-            objective,
+            terms,
             np.concatenate(minibatches),
             np.array([0, *itertools.accumulate(map(len, minibatches))], np.int64),
-            _power_of_two(_shards(rows, self._gradient.size), 1, len(self._shards)),
-            step,
+            _power_of_two(_shards(rows, gradient.size), 1, len(self._shards)),
+            (step.learning_rate, settings.momentum, settings.beta2, settings.eps, step.number),
             settings.max_grad_norm or math.inf,
-            math.inf if settings.target_kl is None else settings.target_kl,
-            reduce and (lambda: reduce(self._gradient)),
+            (sums.index(step.limit[0]), step.limit[1]),
+            reduce and (lambda: reduce(gradient)),
         )
         return Descended(*done)
 

@@ -10,8 +10,9 @@ import numpy as np
 from puffer._core import bindings
 from puffer.config.schema import Config, TrainSettings
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import LOSS_SUMS, Backend, Objective
+from puffer.learning.backend import Backend, Step, Term, sums_of
 from puffer.learning.diagnosis import NotFinite
+from puffer.learning.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.learning.minibatches import Shuffler
 from puffer.learning.normalizers import AutoStandardizer, RewardScaler, Scaling, Standardizer
 from puffer.policy.architecture import Architecture
@@ -73,13 +74,13 @@ class Learner:
         scale = self._rewards.scale_after(rollout)
         if self._guesses_value and not self._gradient_steps:
             self._start_critic_at(self._rewards.worth(rollout, scale), rollout)
-        objective, log = self._objective(rollout, fraction, scale)
+        loss, log = self._loss(rollout, fraction, scale)
         if not log["steps"]:
             self.version = Version(self.version.number + 1, self.version.weights)
             return {"steps": 0}
         annealed = cosine(fraction, settings.min_lr_ratio) if settings.anneal_lr else 1
         log["learning_rate"] = settings.learning_rate * annealed * self._rate_share
-        log |= self._descend(rollout, objective, log["learning_rate"])
+        log |= self._descend(rollout, [Term(rollout, [loss])], log["learning_rate"])
         self._adjust_rate_share(log["loss/approx_kl"])
         self._settle(rollout)
         self.version = Version(self.version.number + 1, self.backend.weights())
@@ -108,7 +109,7 @@ class Learner:
         self.backend.set_scaling(*scaling)
         self.backend.reassess(rollout)
 
-    def _objective(self, rollout: Rollout, fraction: float, scale: float) -> tuple[Objective, Log]:
+    def _loss(self, rollout: Rollout, fraction: float, scale: float) -> tuple[PpoLoss, Log]:
         settings = self._settings
         importance = self._correct_staleness(rollout)
         sums = self._estimate_advantages(rollout, scale)
@@ -122,16 +123,16 @@ class Learner:
         shift, spread = 0.0, 1.0
         if settings.normalize_advantages and sums[0] > 1:
             shift, spread = mean, math.sqrt(variance) + self._rewards.least_spread
-        return Objective(
-            advantages=self._advantages,
-            importance=importance,
+        numbers = PpoNumbers(
             advantage_shift=shift,
             advantage_scale=1 / spread,
             clip=settings.clip_coef,
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
             value_coef=settings.vf_coef,
             entropy_coef=entropy_bonus(settings, fraction),
-        ), log
+        )
+        played = rollout.actions, rollout.log_probs, rollout.values
+        return PpoLoss(PpoArrays(*played, self._advantages, importance), numbers), log
 
     def _correct_staleness(self, rollout: Rollout) -> np.ndarray | None:
         """Decoupled PPO (Hilton et al., 2022): clip around the present weights, and reweight."""
@@ -157,14 +158,15 @@ class Learner:
         totals: list[float] = self._ranks.sum(sums.sum(axis=0)).tolist()
         return totals
 
-    def _descend(self, rollout: Rollout, objective: Objective, learning_rate: float) -> Log:
+    def _descend(self, rollout: Rollout, terms: list[Term], learning_rate: float) -> Log:
         reduce = self._ranks.sum if self._ranks.size > 1 else None
         upcoming = self._shuffler.minibatches(rollout, self.version.number)
-        first_step, totals = self._gradient_steps, [0.0] * (1 + len(LOSS_SUMS))
+        names, target_kl = sums_of(terms), self._settings.target_kl
+        limit = "approx_kl", math.inf if target_kl is None else target_kl
+        first_step, totals = self._gradient_steps, [0.0] * (1 + len(names))
         while minibatches := list(itertools.islice(upcoming, MINIBATCHES_A_CALL)):
-            done = self.backend.descend(
-                rollout, objective, minibatches, learning_rate, self._gradient_steps + 1, reduce
-            )
+            step = Step(learning_rate, self._gradient_steps + 1, limit)
+            done = self.backend.descend(terms, minibatches, step, reduce)
             self._gradient_steps += done.steps
             if not done.finite:
                 raise NotFinite("the gradient")
@@ -172,7 +174,7 @@ class Learner:
             if done.steps < len(minibatches):
                 break
         norms, rows, *sums = totals
-        means = {f"loss/{k}": x / max(rows, 1) for k, x in zip(LOSS_SUMS[1:], sums, strict=True)}
+        means = {f"loss/{k}": x / max(rows, 1) for k, x in zip(names[1:], sums, strict=True)}
         return means | {"loss/grad_norm": norms / (self._gradient_steps - first_step)}
 
     def state(self) -> State:

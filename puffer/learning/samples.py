@@ -1,46 +1,90 @@
-"""A rollout on torch's device, from which minibatches take only the rows that count."""
+"""A source on torch's device, from which minibatches take only the rows that count."""
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from puffer._core.bindings import STRIP_ROWS
-from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Objective
-from puffer.learning.loss import Sequences
+from puffer.learning.backend import Loss, Term
+from puffer.policy.module import MASKED_LOGIT, Policy, unroll
 
 CPU_ROWS = 4096  # go through the network at a time, so that their activations stay in cache
+HALF_LOG_TAU = 0.5 * math.log(math.tau)
+
+
+class Outputs(NamedTuple):
+    """What a loss sees of some rows. It works in any float type."""
+
+    policy: Policy
+    actor: Tensor  # [rows, logits or means]
+    values: Tensor
+    masks: Tensor
+    active: Tensor  # the others hold anything at all, and must not put NaN in a gradient
+
+    def log_probabilities(self) -> list[Tensor]:
+        """[choices, rows] for each dimension, since torch's CPU kernels then work across rows."""
+        net = self.policy.architecture
+        logits = self.actor.masked_fill(~self.masks, MASKED_LOGIT) if net.masked else self.actor
+        return [each.log_softmax(0) for each in logits.T.contiguous().split(net.action_sizes)]
+
+    def assess(self, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Gives the actions' log-probability and the entropy, each [rows]."""
+        if self.policy.architecture.continuous:
+            z = (actions.to(self.actor) - self.actor) * (-self.policy.log_std).exp()
+            normalizer = (self.policy.log_std + HALF_LOG_TAU).sum()
+            entropy = normalizer + 0.5 * z.shape[1]
+            return -0.5 * z.square().sum(1) - normalizer, entropy.expand(len(z))
+        log_prob = entropy = self.actor.new_zeros(())
+        for log_probs, chosen in zip(self.log_probabilities(), actions.T.long(), strict=True):
+            log_prob = log_prob + log_probs.gather(0, chosen[None])[0]
+            entropy = entropy - (log_probs.exp() * log_probs).sum(0)
+        return log_prob, entropy
+
+
+class Batch(NamedTuple):
+    """Each is [steps, rows, ...]. Without recurrence there is one step."""
+
+    obs: Tensor
+    masks: Tensor
+    active: Tensor
+    ended: Tensor
+    initial_state: Tensor | None  # [rows, state_size]
+    arrays: list[list[Tensor | None]]  # of each loss
+
+    def loss(self, policy: Policy, losses: Sequence[Loss]) -> tuple[Tensor, Tensor]:
+        """Gives the total and the losses' sums, over active rows."""
+        actor, values = unroll(policy, self.obs, self.initial_state, self.active, self.ended)
+        outputs = Outputs(policy, actor, values, self.masks.flatten(0, 1), self.active.flatten())
+        total, figures = values.new_zeros(()), list[Tensor]()
+        for loss, arrays in zip(losses, self.arrays, strict=True):
+            rows = (None if each is None else each.flatten(0, 1) for each in arrays)
+            own, reported = loss.in_torch(outputs, *rows)
+            total, figures = total + own, [*figures, *(each.detach().to(own) for each in reported)]
+        counted = torch.where(outputs.active, torch.stack([total, *figures]), 0).sum(1)
+        return counted[0], counted[1:].detach()
 
 
 class Samples:
-    def __init__(self, rollout: Rollout, objective: Objective, device: torch.device) -> None:
-        def flat(array: np.ndarray) -> Tensor:
-            rows = array.reshape(math.prod(array.shape[:3]), *array.shape[3:])
-            return torch.from_numpy(rows).to(device)
+    def __init__(self, term: Term, device: torch.device) -> None:
+        def uploaded(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array).to(device)
 
-        self._shape, self._device = rollout.shape, device
-        self._active = rollout.active.reshape(-1)
-        steps = self._shape.horizon if self._shape.state_size else 1
-        self._offsets = self._shape.rows * np.arange(steps)[:, None]  # of a sequence's steps
-        self._offsets_on_device = torch.from_numpy(self._offsets).to(device)
-        state = flat(rollout.initial_state[:, None]) if self._shape.state_size else None
-        self._whole = Sequences(
-            obs=flat(rollout.obs),
-            masks=flat(rollout.masks),
-            active=flat(rollout.active),
-            actions=flat(rollout.actions),
-            ended=flat(rollout.terminated | rollout.truncated),
-            log_probs=flat(rollout.log_probs),
-            values=flat(rollout.values),
-            advantages=flat(objective.advantages),
-            importance=None if objective.importance is None else flat(objective.importance),
-            initial_state=state,
-        )
+        source, self._device = term.source, device
+        _, self._steps, self._rows = source.terminated.shape
+        self._extra_rows = (source.active.shape[1] - self._steps) * self._rows  # in a segment
+        self._active, recurs = source.active.reshape(-1), source.initial_state.size
+        self._offsets = self._rows * np.arange(self._steps if recurs else 1)[:, None]  # of steps
+        self._offsets_on_device = uploaded(self._offsets)
+        own = (source.obs, source.masks, source.active, source.terminated | source.truncated)
+        self._own = [*map(uploaded, own)]
+        self._state = uploaded(source.initial_state).flatten(0, 1) if recurs else None
+        self._arrays = [[a if a is None else uploaded(a) for a in x.arrays] for x in term.losses]
 
-    def minibatches(self, pieces_of_each: Sequence[np.ndarray]) -> Iterator[Iterator[Sequences]]:
+    def minibatches(self, pieces_of_each: Sequence[np.ndarray]) -> Iterator[Iterator[Batch]]:
         """Each as a few batches. Their places go to the device in one copy, before the first."""
         chosen = [self._starts(pieces) for pieces in pieces_of_each]
         uploaded = torch.from_numpy(np.concatenate(chosen)).to(self._device)
@@ -50,33 +94,24 @@ class Samples:
 
     def _starts(self, pieces: np.ndarray) -> np.ndarray:
         """The pieces' active rows; for a recurrent network, their agents that are ever active."""
-        horizon, width = self._shape.horizon, self._shape.rows
         starts = (pieces.astype(np.int64)[:, None] * STRIP_ROWS + np.arange(STRIP_ROWS)).ravel()
-        # `active` has one step more in each segment than the arrays that pieces index.
-        segments = starts // (horizon * width)
-        seen = starts + segments * width + self._offsets
-        kept: np.ndarray = starts[self._active[seen].any(axis=0)]
+        segments = starts // (self._steps * self._rows)
+        places = starts + segments * self._extra_rows + self._offsets
+        kept: np.ndarray = starts[self._active[places].any(axis=0)]
         return kept
 
-    def _take(self, starts: Tensor) -> Sequences:
-        def take(rows: Tensor, index: Tensor) -> Tensor:
-            return rows.index_select(0, index.flatten()).reshape(*index.shape, *rows.shape[1:])
+    def _take(self, starts: Tensor) -> Batch:
+        segments = starts // (self._steps * self._rows)
+        by_step = starts + self._offsets_on_device  # [steps, rows]
+        by_observation = by_step + segments * self._extra_rows
 
-        horizon, width = self._shape.horizon, self._shape.rows
-        earlier = starts // (horizon * width) * width  # agents, in the segments before
-        # Indices [steps, rows] in arrays of `horizon` steps, and in those with one step more.
-        acted = starts + self._offsets_on_device
-        seen, agents = acted + earlier, earlier + starts % width
-        whole, state = self._whole, self._whole.initial_state
-        return Sequences(
-            obs=take(whole.obs, seen),
-            masks=take(whole.masks, seen),
-            active=take(whole.active, seen),
-            actions=take(whole.actions, acted),
-            ended=take(whole.ended, acted),
-            log_probs=take(whole.log_probs, acted),
-            values=take(whole.values, seen),
-            advantages=take(whole.advantages, acted),
-            importance=None if whole.importance is None else take(whole.importance, acted),
-            initial_state=None if state is None else take(state, agents),
-        )
+        def take(array: Tensor) -> Tensor:
+            index = by_step if array.shape[1] == self._steps else by_observation
+            rows = array.flatten(0, 2).index_select(0, index.flatten())
+            return rows.reshape(*index.shape, *array.shape[3:])
+
+        obs, masks, active, ended = map(take, self._own)
+        agents = segments * self._rows + starts % self._rows
+        state = None if self._state is None else self._state.index_select(0, agents)
+        arrays = [[each if each is None else take(each) for each in own] for own in self._arrays]
+        return Batch(obs, masks, active, ended, state, arrays)

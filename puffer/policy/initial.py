@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from puffer.policy.architecture import Architecture
-from puffer.policy.layers import layers_of, tensors_of
+from puffer.policy.layers import graph_of, tensors_of
 from puffer.policy.weights import SCALING, Weights
 from puffer.vector.spaces import Spaces
 
@@ -26,8 +26,8 @@ def initial_weights(
         weights = {
             name: np.zeros(shape, np.float32) for name, shape in tensors_of(architecture).items()
         }
-        for layer in layers_of(architecture):
-            first, *_ = layer.tensors
+        for layer in graph_of(architecture):
+            first = next(iter(layer.tensors), "")
             gain = GAINS.get(layer.activation or layer.kind, 1.0)
             gains |= {name: gain for name, shape in layer.tensors.items() if len(shape) > 1}
             if layer.kind == "norm":

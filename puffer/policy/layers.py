@@ -1,4 +1,4 @@
-"""The one description of a built-in network: a list of layers for each tower.
+"""The one description of a built-in network: a graph of layers, from inputs to outputs.
 
 C's layout, the torch module, the initial weights and the memory estimate all derive from it.
 Shapes and names are torch's.
@@ -7,35 +7,42 @@ Shapes and names are torch's.
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from puffer.policy.architecture import Architecture, picture_of
 
 Shape = tuple[int, ...]
 
 ENCODER_ACTIVATIONS = {"mlp": "relu", "mingru": "", "lstm": "gelu"}  # under `auto`
+OUTPUTS = ("actor", "critic")  # as PUF_ACTOR and PUF_CRITIC
 STATE_PARTS = {"mingru": 1, "lstm": 2}
 
 
 @dataclass(frozen=True)
 class Layer:
-    kind: str  # linear, conv, embedding, norm, mingru, lstm or output
-    name: str  # of its torch module; an output layer holds `actor`, `critic` or both
+    kind: str  # input, join, linear, conv, embedding, norm, mingru, lstm or output
+    name: str  # its own, and its torch module's
     inputs: Shape  # a picture's is channels, height, width
-    outputs: Shape  # an output layer's is the actor's count, then the critic's
+    outputs: Shape  # an output layer's is its count for each of OUTPUTS
     activation: str = ""
     kernel: int = 0
     stride: int = 0
     ids: range = range(0)
+    sources: tuple[str, ...] = ()  # the layers that it reads; only a join has two
+    elements: range = range(0)  # of the observation, that an input takes
+    wants_gradient: bool = False  # an input of plain numbers may
+
+    @property
+    def heads(self) -> dict[str, int]:
+        """The sizes of the OUTPUTS that it holds."""
+        sizes = zip(OUTPUTS, self.outputs, strict=True) if self.kind == "output" else ()
+        return {name: size for name, size in sizes if size}
 
     @property
     def tensors(self) -> dict[str, Shape]:
         """The matrices come first."""
         inputs, size = math.prod(self.inputs), self.outputs[0]
-        if self.kind == "output":
-            heads = {
-                name: n for name, n in zip(("actor", "critic"), self.outputs, strict=True) if n
-            }
+        if heads := self.heads:
             weights: dict[str, Shape] = {f"{name}.weight": (n, inputs) for name, n in heads.items()}
             return weights | {f"{name}.bias": (n,) for name, n in heads.items()}
         shapes: dict[str, dict[str, Shape]] = {
@@ -47,42 +54,53 @@ class Layer:
             "lstm": {"weight_ih": (4 * size, inputs), "weight_hh": (4 * size, size)}
             | dict.fromkeys(("bias_ih", "bias_hh"), (4 * size,)),
         }
-        return {f"{self.name}.{name}": shape for name, shape in shapes[self.kind].items()}
+        return {f"{self.name}.{name}": shape for name, shape in shapes.get(self.kind, {}).items()}
 
     @property
     def state_size(self) -> int:
         return STATE_PARTS.get(self.kind, 0) * self.outputs[0]
 
 
-Tower = tuple[Layer, ...]  # from the observation to an output layer
+Graph = tuple[Layer, ...]  # each comes after its sources, and has its recurrent state after theirs
 
 
 @functools.lru_cache(maxsize=16)
-def towers_of(net: Architecture) -> tuple[Tower, ...]:
-    """The actor's, then the critic's if it has its own. Recurrent state lies in the same order."""
-    features = (net.hidden_size,)
-    heads = {"trunk": (net.outputs, 1)}
+def graph_of(net: Architecture) -> Graph:
+    outputs = {"trunk": (net.outputs, 1)}
     if net.separate_critic:
-        heads = {"trunk": (net.outputs, 0), "critic_trunk": (0, 1)}
-    return tuple(
-        (*_trunk(net, name), Layer("output", "", features, outputs))
-        for name, outputs in heads.items()
-    )
+        outputs = {"trunk": (net.outputs, 0), "critic_trunk": (0, 1)}
+    layers: dict[str, Layer] = {}
+    for trunk, sizes in outputs.items():
+        last = _input(net, hidden=net.critic_only_inputs if trunk == "trunk" else 0)
+        layers[last.name] = last
+        head = Layer("output", f"{trunk}.output", (net.hidden_size,), sizes)
+        for layer in (*_trunk(net, trunk, last.outputs), head):
+            last = layers[layer.name] = replace(layer, sources=(last.name,))
+    return tuple(layers.values())
 
 
-def layers_of(net: Architecture) -> list[Layer]:
-    return [layer for tower in towers_of(net) for layer in tower]
+def leading_to(graph: Graph, output: str) -> Graph:
+    """The layers on which one of the OUTPUTS depends."""
+    needed = {layer.name for layer in graph if output in layer.heads}
+    for layer in reversed(graph):
+        needed.update(layer.sources if layer.name in needed else ())
+    return tuple(layer for layer in graph if layer.name in needed)
 
 
 def tensors_of(net: Architecture) -> dict[str, Shape]:
     """All that are trained."""
-    tensors = {name: shape for layer in layers_of(net) for name, shape in layer.tensors.items()}
+    tensors = {name: shape for layer in graph_of(net) for name, shape in layer.tensors.items()}
     return tensors | ({"log_std": (net.outputs,)} if net.continuous else {})
 
 
-def _trunk(net: Architecture, trunk: str) -> Iterator[Layer]:
-    hidden_inputs = net.critic_only_inputs if trunk == "trunk" else 0
-    shape: Shape = (net.obs_size - hidden_inputs,)
+def _input(net: Architecture, hidden: int) -> Layer:
+    """A picture keeps its shape, with zeros for the `hidden` last elements."""
+    seen = net.obs_size - hidden
+    shape = picture_of(net.obs_shape, net.channels_first) if net.encoder == "conv" else (seen,)
+    return Layer("input", "actor_obs" if hidden else "obs", shape, shape, elements=range(seen))
+
+
+def _trunk(net: Architecture, trunk: str, shape: Shape) -> Iterator[Layer]:
     for layer in _before_encoder(net, trunk, shape):
         shape = layer.outputs
         yield layer
@@ -105,7 +123,7 @@ def _before_encoder(net: Architecture, trunk: str, seen: Shape) -> Iterator[Laye
         yield Layer("embedding", f"{trunk}.embedding", seen, (*seen, net.embedding_size), ids=ids)
     if net.encoder != "conv":
         return
-    shape: Shape = picture_of(net.obs_shape, net.channels_first)
+    shape = seen
     activation = "relu" if net.activation == "auto" else net.activation
     sizes = zip(net.conv_channels, net.conv_kernels, net.conv_strides, strict=True)
     for index, (channels, kernel, stride) in enumerate(sizes):

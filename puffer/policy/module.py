@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.files import check_shapes
-from puffer.policy.layers import towers_of
+from puffer.policy.layers import graph_of, leading_to
 from puffer.policy.recurrent import Timeline
 from puffer.policy.trunk import Trunk
 from puffer.policy.weights import Weights
@@ -31,10 +31,10 @@ class Policy(nn.Module):
         self.architecture = architecture
         self.register_buffer("obs_offset", torch.zeros(architecture.obs_size))
         self.register_buffer("obs_scale", torch.ones(architecture.obs_size))
-        self.trunk, features = _build_trunk(architecture, 0)
+        self.trunk, features = _build_trunk(architecture, "actor")
         self.critic_trunk = None
         if architecture.separate_critic:
-            self.critic_trunk, _ = _build_trunk(architecture, 1)
+            self.critic_trunk, _ = _build_trunk(architecture, "critic")
         self.state_size: int = getattr(self.trunk, "state_size", 0) * architecture.towers
         self.actor = nn.Linear(features, architecture.outputs)
         self.critic = nn.Linear(features, 1)
@@ -179,10 +179,11 @@ def _run(
     return features, state
 
 
-def _build_trunk(architecture: Architecture, tower: int) -> tuple[nn.Module, int]:
+def _build_trunk(architecture: Architecture, output: str) -> tuple[nn.Module, int]:
     """Gives the number of features too."""
     if architecture.is_built_in:
-        return Trunk(architecture, towers_of(architecture)[tower]), architecture.hidden_size
+        layers = leading_to(graph_of(architecture), output)
+        return Trunk(architecture, layers), layers[-1].inputs[0]
     name = architecture.network
     kind = import_object(name, "policy.network")
     try:

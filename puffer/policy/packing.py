@@ -1,4 +1,4 @@
-"""The list of layers as C takes it, and where each weight lies in C's one array. See nn.h."""
+"""The graph of layers as C takes it, and where each weight lies in C's one array. See nn.h."""
 
 import functools
 import math
@@ -11,10 +11,15 @@ from puffer._core.bindings import ACTIVATIONS, LAYER_KINDS, PANEL_WIDTH
 from puffer.building.isa import current_isa
 from puffer.building.isa_table import ISAS
 from puffer.policy.architecture import Architecture
-from puffer.policy.layers import Layer, Tower, tensors_of, towers_of
+from puffer.policy.layers import OUTPUTS, Graph, Layer, graph_of, leading_to
 from puffer.system.sizes import round_up
 
 NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "transposed": -1}
+UNUSED_FIELDS = dict.fromkeys(("first", "height", "width", "channels", "kernel", "stride"), 0)
+
+# One that is placed after the matrices: the fields and the key that receive its place, its width,
+# and where each of its tensors lies within it.
+_Vector = tuple[dict[str, int], str, int, dict[str, np.ndarray]]
 
 
 class _Row(NamedTuple):
@@ -34,7 +39,7 @@ class _Row(NamedTuple):
         return cls(np.arange(size), size)
 
 
-def _row_after(layer: Layer, unit: int) -> _Row:
+def _row_after(layer: Layer, given: list[_Row], unit: int) -> _Row:
     if layer.kind == "embedding":
         ids, size = layer.outputs
         return _Row.of_runs(ids, size, unit)
@@ -42,7 +47,11 @@ def _row_after(layer: Layer, unit: int) -> _Row:
         channels, pixels = layer.outputs[0], math.prod(layer.outputs[1:])
         last = _Row.of_runs(pixels, channels, unit)
         return _Row(last.places.reshape(pixels, channels).T.ravel(), last.width)
-    return _Row.plain(sum(layer.outputs))
+    if layer.kind == "join":
+        left, right = given
+        start = round_up(left.width, unit)
+        return _Row(np.concatenate([left.places, start + right.places]), start + right.width)
+    return _Row.plain(sum(layer.heads.values()) or math.prod(layer.outputs))
 
 
 class Packing:
@@ -50,60 +59,62 @@ class Packing:
 
     def __init__(self, net: Architecture, isa: str) -> None:
         self.architecture, self._unit = net, ISAS[isa].width_unit
+        graph = graph_of(net) if net.is_built_in else ()
         self.places: dict[str, np.ndarray] = {}  # int32, shaped as each tensor
-        self._shapes = tensors_of(net) if net.is_built_in else {}
-        self._matrix_floats = self._vector_floats = self.state_size = 0
-        if net.is_built_in:  # once to learn where the matrices end, and once more for good
-            self._describe_towers()
-        self.first_vector = self._vector_floats = self._matrix_floats
-        self._matrix_floats = self.state_size = 0
-        towers = self._describe_towers() if net.is_built_in else []
-        log_std = self._take_vector(net.outputs * net.continuous)
-        if "log_std" in self._shapes:
-            self._place("log_std", log_std + np.arange(net.outputs))
-        self.parameters = self._vector_floats
+        self._shapes = {name: shape for layer in graph for name, shape in layer.tensors.items()}
+        self._vectors: list[_Vector] = []
+        self.parameters = self.state_size = 0
+        layers, spread = self._describe(graph), {"log_std": 0}
+        if graph and net.continuous:
+            self._shapes["log_std"] = (net.outputs,)
+            self._vectors.append(
+                (spread, "log_std", net.outputs, {"log_std": np.arange(net.outputs)})
+            )
+        self.first_vector = self.parameters
+        for owner, field, width, places in self._vectors:
+            owner[field] = self._take(width, self._unit)
+            for name, own in places.items():
+                self._place(name, owner[field] + own)
         # For a network that is not built in, this serves for sampling and advantages alone.
         self.core = bindings.Network(
             *(isa, net.obs_size, net.obs_dtype == "uint8", net.obs_clip or math.inf),
             *(net.channels_first, net.action_sizes, net.continuous, net.masked),
             net.action_units,
-            *(towers, self.state_size, self.parameters, log_std),
+            *(layers, self.state_size, self.parameters, spread["log_std"]),
         )
 
-    def _take_matrix(self, floats: int) -> int:
-        first, self._matrix_floats = self._matrix_floats, self._matrix_floats + round_up(floats, 16)
-        return first
-
-    def _take_vector(self, floats: int) -> int:
-        first = self._vector_floats
-        self._vector_floats += round_up(floats, self._unit)
+    def _take(self, floats: int, unit: int = PANEL_WIDTH) -> int:
+        first, self.parameters = self.parameters, self.parameters + round_up(floats, unit)
         return first
 
     def _place(self, name: str, places: np.ndarray) -> None:
         self.places[name] = places.astype(np.int32).reshape(self._shapes[name])
 
-    def _describe_towers(self) -> list[tuple[int, list[dict]]]:
-        net = self.architecture
-        seen = (net.obs_size - net.critic_only_inputs, net.obs_size)
-        return [(n, self._describe(tower)) for n, tower in zip(seen, towers_of(net), strict=False)]
-
-    def _describe(self, tower: Tower) -> list[dict]:
-        described, row = [], _Row.plain(math.prod(tower[0].inputs))
-        for layer in tower:
-            fields = {"kind": LAYER_KINDS.index(layer.kind), "first": 0}
-            fields |= {"activation": ACTIVATIONS.index(layer.activation)}
-            fields |= dict.fromkeys(("height", "width", "channels", "kernel", "stride"), 0)
-            matrices, more = getattr(self, f"_pack_{layer.kind}")(layer, row)
-            row = _row_after(layer, self._unit)
-            matrices = [*(NO_MATRIX | each for each in matrices), NO_MATRIX][:2]
-            described.append(fields | more | {"outputs": row.width, "matrices": matrices})
+    def _describe(self, graph: Graph) -> list[dict]:
+        """Each layer as PufLayer's fields."""
+        described, rows, names = [], dict[str, _Row](), [layer.name for layer in graph]
+        needs = [{layer.name for layer in leading_to(graph, output)} for output in OUTPUTS]
+        for layer in graph:
+            given = [rows[name] for name in layer.sources]
+            rows[layer.name] = _row_after(layer, given, self._unit)
+            matrices, own = getattr(self, f"_pack_{layer.kind}")(layer, *given)
+            fields = {
+                "kind": LAYER_KINDS.index(layer.kind),
+                "activation": ACTIVATIONS.index(layer.activation),
+                "sources": [*map(names.index, layer.sources), -1, -1][:2],
+                "serves": sum(1 << bit for bit, each in enumerate(needs) if layer.name in each),
+                "has_gradient": layer.kind != "input" or layer.wants_gradient,
+                "outputs": rows[layer.name].width,
+                "matrices": [*matrices, NO_MATRIX, NO_MATRIX][:2],
+            }
+            described.append(UNUSED_FIELDS | fields | own)
         return described
 
     def _panels(self, names: list[str], inputs: _Row, outputs: _Row) -> dict[str, int]:
         """Lays out a weight and any bias as a PufMatrix."""
         depth = round_up(inputs.width, self._unit)
-        matrix = {"inputs": inputs.width, "outputs": outputs.width}
-        matrix["weights"] = self._take_matrix(round_up(outputs.width, PANEL_WIDTH) * depth)
+        matrix = NO_MATRIX | {"inputs": inputs.width, "outputs": outputs.width}
+        matrix["weights"] = self._take(round_up(outputs.width, PANEL_WIDTH) * depth)
         panels, within = np.divmod(outputs.places, PANEL_WIDTH)
         columns = matrix["weights"] + panels * depth * PANEL_WIDTH + within
         self._place(
@@ -111,11 +122,16 @@ class Packing:
             columns.astype(np.int32)[:, None] + (inputs.places * PANEL_WIDTH).astype(np.int32),
         )
         for bias in names[1:]:
-            matrix["bias"] = self._take_vector(outputs.width)
-            self._place(bias, matrix["bias"] + outputs.places)
+            self._vectors.append((matrix, "bias", outputs.width, {bias: outputs.places}))
         return matrix
 
     # Each kind gives its matrices, and its other fields.
+
+    def _pack_input(self, layer: Layer) -> tuple[list[dict], dict]:
+        return [], {"first": layer.elements.start, "width": len(layer.elements)}
+
+    def _pack_join(self, layer: Layer, *rows: _Row) -> tuple[list[dict], dict]:
+        return [], {}
 
     def _pack_linear(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         return [self._panels([*layer.tensors], row, _Row.plain(layer.outputs[0]))], {}
@@ -133,14 +149,14 @@ class Packing:
     def _pack_embedding(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         ((name, (ids, size)),) = layer.tensors.items()
         table = _Row.of_runs(ids, size, self._unit)
-        self._place(name, (first := self._take_matrix(table.width)) + table.places)
-        return [{"inputs": ids, "outputs": size, "weights": first}], {"first": layer.ids.start}
+        self._place(name, (first := self._take(table.width)) + table.places)
+        matrix = NO_MATRIX | {"inputs": ids, "outputs": size, "weights": first}
+        return [matrix], {"first": layer.ids.start}
 
     def _pack_norm(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
-        matrix = {"inputs": 1, "outputs": row.width}
+        matrix = NO_MATRIX | {"inputs": 1, "outputs": row.width}
         for field, name in zip(("weights", "bias"), layer.tensors, strict=True):
-            matrix[field] = self._take_vector(row.width)
-            self._place(name, matrix[field] + row.places)
+            self._vectors.append((matrix, field, row.width, {name: row.places}))
         return [matrix], {}
 
     def _take_state(self, layer: Layer) -> dict[str, int]:
@@ -157,14 +173,13 @@ class Packing:
 
     def _pack_output(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         count, width = sum(layer.outputs), round_up(row.width, self._unit)
-        weights, bias = self._take_matrix(count * width), self._take_vector(count)
-        for head, rows in zip(
-            ("actor", "critic"), np.split(np.arange(count), layer.outputs[:1]), strict=True
-        ):
+        weights, biases = self._take(count * width), {}
+        for head, rows in zip(OUTPUTS, np.split(np.arange(count), layer.outputs[:1]), strict=True):
             if len(rows):
                 self._place(f"{head}.weight", weights + rows[:, None] * width + row.places)
-                self._place(f"{head}.bias", bias + rows)
-        matrix = {"inputs": row.width, "outputs": count, "weights": weights, "bias": bias}
+                biases[f"{head}.bias"] = rows
+        matrix = NO_MATRIX | {"inputs": row.width, "outputs": count, "weights": weights}
+        self._vectors.append((matrix, "bias", count, biases))
         return [matrix], {"first": 0 if layer.outputs[0] else self.architecture.outputs}
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from puffer.config.schema import BUILT_IN_NETWORKS, Config, TrainSettings
 from puffer.policy.architecture import Architecture
-from puffer.policy.layers import layers_of
+from puffer.policy.layers import graph_of
 from puffer.report.announce import announce
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def torch_device(place: Place, settings: TrainSettings) -> "torch.device":
 
 def state_size(architecture: Architecture, settings: TrainSettings) -> int:
     if architecture.is_built_in:
-        return sum(layer.state_size for layer in layers_of(architecture))
+        return sum(layer.state_size for layer in graph_of(architecture))
     torch_device(learning_place(settings), settings)
     from puffer.policy.module import build_policy
 

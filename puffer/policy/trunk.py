@@ -1,4 +1,4 @@
-"""A tower's layers, up to its output layer, in torch.
+"""The layers that lead to an output layer, in torch.
 
 A trunk maps observations [rows, *obs_shape] to features [rows, size]. A recurrent one has a
 `state_size`, and maps (observations, state) to (features, state).
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from puffer.policy.architecture import Architecture
-from puffer.policy.layers import Layer, Tower
+from puffer.policy.layers import Graph, Layer
 from puffer.policy.recurrent import LSTMCell, MinGRUCell, Timeline
 
 MODULES: dict[str, Callable[[Layer], nn.Module]] = {
@@ -31,14 +31,15 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Trunk(nn.Module):
-    def __init__(self, architecture: Architecture, tower: Tower) -> None:
+    def __init__(self, architecture: Architecture, layers: Graph) -> None:
         super().__init__()
         self._channels_last = len(architecture.obs_shape) == 3 and not architecture.channels_first
-        self._steps = [(layer, MODULES[layer.kind](layer)) for layer in tower[:-1]]
-        self.state_size = sum(layer.state_size for layer in tower)
+        *self._graph, self._output = layers
+        self._built = {each.name: MODULES[each.kind](each) for each in self._graph if each.tensors}
+        self.state_size = sum(layer.state_size for layer in layers)
         lists = {"layers": nn.ModuleList()}
-        for layer, module in self._steps:
-            _, name, *index = layer.name.split(".")
+        for full_name, module in self._built.items():
+            _, name, *index = full_name.split(".")
             if index:
                 lists.setdefault(name, nn.ModuleList()).append(module)
             else:
@@ -46,23 +47,25 @@ class Trunk(nn.Module):
         for name, modules in lists.items():
             self.add_module(name, modules)
 
-    def _inputs(self, obs: Tensor) -> Tensor:
-        first, _ = self._steps[0]
-        if first.kind == "conv":
-            return (
-                obs.permute(0, 3, 1, 2) if self._channels_last else obs.reshape(-1, *first.inputs)
-            )
-        seen = obs.flatten(1)[:, : first.inputs[0]]
-        if first.kind == "embedding":
-            return (seen - first.ids.start).nan_to_num().clamp(0, len(first.ids) - 1).long()
-        return seen
+    def _input(self, layer: Layer, obs: Tensor) -> Tensor:
+        if len(layer.outputs) == 1:
+            return obs.flatten(1)[:, layer.elements.start : layer.elements.stop]
+        return obs.permute(0, 3, 1, 2) if self._channels_last else obs.reshape(-1, *layer.outputs)
 
     def forward(
         self, obs: Tensor, state: Tensor | None = None, timeline: Timeline | None = None
     ) -> Tensor | tuple[Tensor, Tensor]:
         """With a timeline, `obs` holds all its steps, and the state is given back as it came."""
-        features, states, used = self._inputs(obs), [], 0
-        for layer, module in self._steps:
+        results: dict[str, Tensor] = {}
+        states, used = [], 0
+        for layer in self._graph:
+            module, given = self._built.get(layer.name), [results[name] for name in layer.sources]
+            features = given[0] if given else self._input(layer, obs)
+            if layer.kind == "join":
+                features = torch.cat([each.flatten(1) for each in given], 1)
+            elif layer.kind == "embedding":
+                last = len(layer.ids) - 1
+                features = (features - layer.ids.start).nan_to_num().clamp(0, last).long()
             if isinstance(module, MinGRUCell | LSTMCell):
                 assert state is not None
                 own = state[:, used : used + layer.state_size]
@@ -72,7 +75,8 @@ class Trunk(nn.Module):
                     features, own = module.step(features, own)
                 states.append(own)
                 used += layer.state_size
-            else:
+            elif module:
                 features = module(features.flatten(1) if layer.kind == "linear" else features)
-            features = ACTIVATIONS[layer.activation](features)
+            results[layer.name] = ACTIVATIONS[layer.activation](features)
+        features = results[self._output.sources[0]]
         return (features, torch.cat(states, 1)) if states else features

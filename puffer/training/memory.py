@@ -9,7 +9,7 @@ from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import SegmentShape
 from puffer.learning.native import most_shards
 from puffer.policy.architecture import Architecture
-from puffer.policy.layers import layers_of, tensors_of
+from puffer.policy.layers import graph_of, tensors_of
 from puffer.system.machine import check_fits
 from puffer.tasks.pools import BYTES_PER_TASK
 from puffer.training.league import SNAPSHOTS
@@ -43,7 +43,7 @@ def _pool_bytes(config: Config, net: Architecture) -> int:
 
 
 def _network(net: Architecture) -> tuple[int, str]:
-    layers, size = layers_of(net) if net.is_built_in else [], _count_weights(net)
+    layers, size = graph_of(net) if net.is_built_in else (), _count_weights(net)
     what = f"policy.hidden_size = {net.hidden_size:,} with policy.num_layers = {net.num_layers}"
     if net.encoder != "linear":
         what += f" and policy.encoder = {net.encoder}"

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "descent/terms.h"
 #include "nn/kernels.h"
 #include "system/system.h"
 
@@ -17,33 +18,39 @@ static float *random_floats(size_t count, float scale) {
     return values;
 }
 
-static PufLayer layer(PufLayerKind kind, PufActivation activation, int inputs, int outputs,
-                      int64_t weights, int64_t bias) {
+static PufLayer layer(int source, PufLayerKind kind, PufActivation activation, int inputs,
+                      int outputs, int64_t weights, int64_t bias) {
     return (PufLayer){.kind = kind,
                       .activation = activation,
+                      .sources = {source, -1},
+                      .serves = PUF_ACTOR | PUF_CRITIC,
+                      .has_gradient = kind != PUF_INPUT,
                       .outputs = outputs,
+                      .width = outputs,
                       .matrices = {{inputs, outputs, weights, bias, -1}, {0, 0, -1, -1, -1}}};
 }
 
 // Gives the weights after a step, followed by the gradient.
 static float *learn(const PufKernels *kernels) {
     srand48(1);
-    PufLayer layers[] = {layer(PUF_LINEAR, PUF_RELU, OBS, WIDTH, 0, BIASES),
-                         layer(PUF_LINEAR, PUF_TANH, WIDTH, WIDTH, 2048, BIASES + 80),
-                         layer(PUF_OUTPUT, PUF_IDENTITY, WIDTH, ACTIONS + 1, 8192, BIASES + 160)};
+    PufLayer layers[] = {
+        layer(-1, PUF_INPUT, PUF_IDENTITY, 0, OBS, -1, -1),
+        layer(0, PUF_LINEAR, PUF_RELU, OBS, WIDTH, 0, BIASES),
+        layer(1, PUF_LINEAR, PUF_TANH, WIDTH, WIDTH, 2048, BIASES + 80),
+        layer(2, PUF_OUTPUT, PUF_IDENTITY, WIDTH, ACTIONS + 1, 8192, BIASES + 160)};
     PufNetwork net = {.obs_size = OBS,
                       .obs_type = PUF_FLOAT32,
                       .obs_clip = 10,
                       .head = {.dims = 1, .sizes = {ACTIONS}, .outputs = ACTIONS},
-                      .towers = {{.layers = layers, .count = 3, .inputs = OBS}},
-                      .tower_count = 1,
+                      .layers = layers,
+                      .layer_count = 4,
                       .parameters = PARAMETERS};
     kernels->lay_out(&net);
     float *weights = random_floats(2 * FLOATS, 0.3f), *gradient = weights + FLOATS;
     float *transposed = random_floats(net.transposed_floats, 0);
     memset(gradient, 0, FLOATS * sizeof *gradient);
     for (int i = 0; i < OBS; i++) weights[PARAMETERS + OBS + i] = 1;  // the observations' scale
-    kernels->transpose(layers[1].matrices, weights, transposed, (PufShare){0, 1});
+    kernels->transpose(layers[2].matrices, weights, transposed, (PufShare){0, 1});
 
     uint8_t active[STEPS + ROWS];
     int32_t actions[STEPS], pieces[STRIPS], places[WIDTH * OBS];
@@ -52,19 +59,19 @@ static float *learn(const PufKernels *kernels) {
     for (int i = 0; i < STEPS; i++) actions[i] = i % ACTIONS, log_probs[i] = -1.6f;
     for (int i = 0; i < STRIPS; i++) pieces[i] = i;
     for (int i = 0; i < WIDTH * OBS; i++) places[i] = i;
-    const PufRollout rollout = {.segments = 1,
-                                .horizon = HORIZON,
-                                .rows = ROWS,
-                                .obs = (char *)random_floats((STEPS + ROWS) * OBS, 1),
-                                .active = active,
-                                .values = random_floats(STEPS + ROWS, 1),
-                                .actions = (char *)actions,
-                                .log_probs = log_probs};
-    const PufObjective objective = {
-        random_floats(STEPS, 1), NULL, 0, 1, 0.2f, INFINITY, 0.5f, 0.01f};
-    kernels->gradient(
-        &(PufShard){&net, weights, transposed, &rollout, &objective, pieces, STRIPS, gradient},
-        puf_allocate(kernels->workspace_bytes(&net, HORIZON)));
+    const PufSource source = {.steps = HORIZON,
+                              .rows = ROWS,
+                              .observations = HORIZON + 1,
+                              .obs = (char *)random_floats((STEPS + ROWS) * OBS, 1),
+                              .active = active};
+    const float *values = random_floats(STEPS + ROWS, 1), *advantages = random_floats(STEPS, 1);
+    const PufLoss ppo = {.kind = kernels->find_loss("ppo"),
+                         .first_sum = 1,
+                         .arrays = {actions, log_probs, values, advantages},
+                         .numbers = {0, 1, 0.2f, INFINITY, 0.5f, 0.01f}};
+    const PufTerm term = {source, {ppo}, 1};
+    kernels->gradient(&(PufShard){&net, weights, transposed, &term, pieces, STRIPS, true, gradient},
+                      puf_allocate(kernels->workspace_bytes(&net, HORIZON)));
 
     PufTensor tensor = {places, WIDTH, OBS, NULL};
     tensor.workspace = puf_allocate(kernels->muon_workspace_bytes(&tensor));

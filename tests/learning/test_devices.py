@@ -13,6 +13,7 @@ from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.collectors.in_torch import TorchCollector
 from puffer.learning import autograd
 from puffer.learning.autograd import TorchBackend
+from puffer.learning.backend import Step
 from puffer.policy.module import build_policy, unroll
 from puffer.policy.placement import acting_place
 from puffer.policy.recurrent import scan_by_doubling, scan_by_steps
@@ -33,14 +34,16 @@ class Uploads(TorchDispatchMode):
 @OPTIMIZERS
 @pytest.mark.parametrize("network", ["mlp", "mingru", "lstm"])
 def test_an_update_waits_for_its_device_once(build_trainer, monkeypatch, network, optimizer):
-    case = Case(build_trainer, network, **{"train.optimizer": optimizer, "train.target_kl": 0.1})
+    case = Case(build_trainer, network, **{"train.optimizer": optimizer})
     backend = TorchBackend(build_policy(case.architecture).to("meta"), case.config.train)
     reads, uploads = [], []
     monkeypatch.setattr(autograd, "QUEUED_DEVICES", ["meta"])
     monkeypatch.setattr(torch.Tensor, "tolist", lambda self: reads.append(1) or [0] * len(self))
     for minibatches in 1, 3:
         with Uploads() as seen:
-            backend.descend(case.rollout, case.objective(), [case.pieces(2)] * minibatches, 0.1, 1)
+            backend.descend(
+                case.terms(), [case.pieces(2)] * minibatches, Step(0.1, 1, ("approx_kl", 0.1))
+            )
         uploads.append(seen.count)
     assert len(reads) == 2 and uploads[0] == uploads[1] > 0
 
@@ -51,14 +54,14 @@ def test_an_update_that_cannot_stop_ends_as_one_that_can(
     build_trainer, monkeypatch, optimizer, ending
 ):
     target = 1e-9 if ending == "target_kl" else 1e9
-    case = Case(build_trainer, "mlp", **{"train.optimizer": optimizer, "train.target_kl": target})
-    objective, minibatches, results = case.objective(), np.split(case.pieces(12), 4), []
+    case = Case(build_trainer, "mlp", **{"train.optimizer": optimizer})
+    terms, minibatches, results = case.terms(), np.split(case.pieces(12), 4), []
     if ending == "nan":
-        objective.advantages.reshape(-1, 16)[minibatches[2]] = np.nan
+        terms[0].losses[0].arrays.advantages.reshape(-1, 16)[minibatches[2]] = np.nan
     for queued in [], ["cpu"]:
         monkeypatch.setattr(autograd, "QUEUED_DEVICES", queued)
         backend = case.oracle_with(case.weights)
-        done = backend.descend(case.rollout, objective, minibatches, 0.01, 1)
+        done = backend.descend(terms, minibatches, Step(0.01, 1, ("approx_kl", target)))
         results.append((done._asdict(), dict(backend.weights()), backend.moments()))
     assert (done.steps, done.finite) == {
         "none": (4, True),

@@ -8,7 +8,7 @@ import pytest
 import torch
 from oracle import HEADS, Case, close
 
-from puffer.learning.backend import Objective
+from puffer.learning.backend import Step
 from puffer.learning.choice import open_backend
 from puffer.learning.minibatches import pieces_of
 from puffer.learning.optimizers import orthogonalize
@@ -133,7 +133,7 @@ def test_the_weights_of_inputs_that_are_always_zero_are_never_read(new_case):
     case.weights["obs_offset"][:] = 0
     case.weights["trunk.encoder.weight"][:, 1:] = math.nan
     backend = open_backend(case.architecture, case.weights, case.config.train, case.pool)
-    assert np.isfinite(case.gradient(backend, case.objective(), case.pieces(None))).all()
+    assert np.isfinite(case.gradient(backend, case.terms(), case.pieces(None))).all()
 
 
 @pytest.mark.parametrize("network", ["mlp", "lstm"])
@@ -141,7 +141,7 @@ def test_torch_runs_only_the_rows_that_count(new_case, network):
     case = new_case(network, **{"vec.total_agents": 3, "env.agents": 1, "env.idle": 0})
     rows = []
     case.oracle.policy.trunk.register_forward_pre_hook(lambda _, given: rows.append(len(given[0])))
-    case.gradient(case.oracle, case.objective(), case.pieces(None))
+    case.gradient(case.oracle, case.terms(), case.pieces(None))
     assert sum(rows) == 3 * 11
     case.oracle.reassess(case.rollout)
     assert set(rows[-12:]) == {3}
@@ -159,18 +159,14 @@ def test_a_gradient_that_is_not_finite_changes_nothing(new_case):
 
     case = new_case("mlp")
     for backend in (case.native, case.oracle):
-        assert not backend.descend(
-            case.rollout, case.objective(), [case.pieces(9)], 0.1, 1, spoil
-        ).steps
+        assert not backend.descend(case.terms(), [case.pieces(9)], Step(0.1, 1), spoil).steps
         assert all(np.array_equal(array, case.weights[n]) for n, array in backend.weights().items())
 
 
 def test_what_the_ranks_raise_reaches_the_caller(new_case):
     case = new_case("mlp")
     with pytest.raises(ZeroDivisionError):
-        case.native.descend(
-            case.rollout, case.objective(), [case.pieces(9)], 0.1, 1, lambda _: 1 / 0
-        )
+        case.native.descend(case.terms(), [case.pieces(9)], Step(0.1, 1), lambda _: 1 / 0)
 
 
 @pytest.mark.parametrize("shape", [(5, 17), (17, 5)])
@@ -190,8 +186,8 @@ def test_no_gradient_crosses_the_end_of_an_episode(new_case, network):
         rollout.obs[:, :5] += scrambled
         advantages = np.zeros_like(rollout.rewards)
         advantages[:, 5:] = 1
-        objective = Objective(advantages, None, 0, 1, 9, math.inf, 0, 0)
-        return case.gradient(case.native, objective, pieces_of(rollout))[:-6]
+        terms = case.ppo(advantages, None, 0, 1, 9, math.inf, 0, 0)
+        return case.gradient(case.native, terms, pieces_of(rollout))[:-6]
 
     assert gradient(0).any() and np.array_equal(gradient(0), gradient(3))
 

@@ -1,0 +1,40 @@
+// What a descent minimizes: a sum of terms, each a source of rows and the losses at them.
+#ifndef PUFFER_DESCENT_TERMS_H
+#define PUFFER_DESCENT_TERMS_H
+
+#include "losses/loss.h"
+#include "nn/nn.h"
+
+// Segments of agents, step by step. All of it is borrowed.
+typedef struct {
+    int32_t steps, rows;    // rows: a multiple of PUF_STRIP_ROWS
+    int32_t observations;   // steps for which there is one; at least `steps`
+    const char *obs;        // [segments][observations][rows][obs_size]
+    const uint8_t *masks;   // [segments][observations][rows][outputs]
+    const uint8_t *active;  // [segments][observations][rows] the row counts
+    float *obs_gradient;    // as `obs`: receives that of the inputs which have one; or NULL
+    // For a recurrent network:
+    const uint8_t *terminated, *truncated;  // [segments][steps][rows] either clears the state
+    const float *initial_state;             // [segments][rows][state_size]
+} PufSource;
+
+// Its losses share one pass through the network.
+typedef struct {
+    PufSource source;
+    PufLoss losses[2];
+    int loss_count;
+} PufTerm;
+
+// Part of a minibatch. A piece is the index of a strip in [segments][steps][rows]. For a recurrent
+// network it is one at step 0, and stands for those rows over all the steps.
+typedef struct PufShard {
+    const PufNetwork *network;
+    const float *weights, *transposed;
+    const PufTerm *term;
+    const int32_t *pieces;
+    int piece_count;
+    bool counts_rows;  // into the first sum
+    float *gradient;   // [parameters + PUF_MOST_SUMS]: the sums follow, to be reduced with it
+} PufShard;
+
+#endif

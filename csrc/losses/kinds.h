@@ -1,0 +1,21 @@
+// Every loss, under the name that its Python class gives.
+#ifndef PUFFER_LOSSES_KINDS_H
+#define PUFFER_LOSSES_KINDS_H
+
+#include "ppo.h"
+
+static const struct {
+    const char *name;
+    void (*differentiate)(const PufLoss *loss, const LossGroup *group);
+} LOSSES[] = {
+    {"ppo", differentiate_ppo},
+};
+
+static int find_loss(const char *name) {
+    for (int kind = 0; kind < (int)(sizeof LOSSES / sizeof *LOSSES); kind++) {
+        if (strcmp(name, LOSSES[kind].name) == 0) return kind;
+    }
+    return -1;
+}
+
+#endif
