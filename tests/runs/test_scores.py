@@ -250,3 +250,11 @@ def test_evaluations_memory_does_not_grow_with_its_episodes():
     code = "import puffer.report.usage as u, puffer; puffer.evaluate('run', episodes=%d)"
     few, many = (float(python(code % n + "; print(u.peak_memory_mb())")) for n in (32, 2000))
     assert many < 1.2 * few
+
+
+def test_named_levels_take_the_place_of_a_sets_own():
+    Path("a.xsb").write_text("######\n#@$. #\n######\n")
+    Path("stuck.xsb").write_text("######\n#@.$ #\n######\n")
+    settings = SMALL | EVAL | task_set(source="file:a.xsb") | {"eval.env.levels": "stuck.xsb"}
+    assert puffer.train("sokoban", settings)["eval/perf"] == 0 < puffer.evaluate()["perf"]
+    assert puffer.evaluate(settings={"env.levels": "stuck.xsb"})["perf"] == 0

@@ -137,6 +137,12 @@ def _fitted(name: str, net: Architecture, weights: Weights, batch: EnvBatch) -> 
 
 
 def with_env(config: Config, values: dict[str, object]) -> Config:
-    """These parameters hold over the config's own, and over its schedule."""
+    """These parameters hold over the config's own, its schedule and its sets' levels."""
+    sets = dict(config.task_sets)
+    for name, each in sets.items() if values.get("levels") else ():
+        source = "procedural" if each.source.startswith("file:") else each.source
+        own = {key: value for key, value in each.env.items() if key != "levels"}
+        scored = name in config.scored_sets
+        sets[name] = dataclasses.replace(each, source=source, env=own, scored=scored)
     schedule = {key: ends for key, ends in config.schedule.items() if key not in values}
-    return dataclasses.replace(config, env=config.env | values, schedule=schedule)
+    return dataclasses.replace(config, env=config.env | values, schedule=schedule, task_sets=sets)
