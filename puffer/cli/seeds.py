@@ -6,14 +6,18 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from puffer._core import bindings
 from puffer.cli.console import complain
 from puffer.config.entries import Entry
+from puffer.config.resuming import check_resumable
 from puffer.errors import BadInput
+from puffer.experience.env_batch import open_envs
 from puffer.report import formats
+from puffer.report.announce import quietly
 from puffer.report.intervals import mean_with_margin
 from puffer.report.log import finite
 from puffer.runs.request import START, Request
@@ -94,11 +98,20 @@ def _prepare(request: Request, seeds: Sequence[int]) -> tuple[Path, Request, lis
     for run in (RunFolder(given / f"seed-{seed}") for seed in seeds) if given else ():
         if not (request.resume and run.has_begun):
             run.check_free()
-    earlier = read_run(begun[0]) if begun and request.resume else None
-    config = request.config(earlier)
+    earlier = read_run(begun[0]) if begun else None
+    config = request.config(earlier if request.resume else None)
+    if earlier and earlier.state:  # a new seed must be like the others
+        with quietly(), closing(open_envs(config)) as batch:
+            check_resumable(
+                batch.config, earlier.state["settings"] | {"base.seed": config.base.seed}
+            )
     start = Entry(START, config.base.load_model_path, "--seeds")  # `latest` moves as they train
     request = replace(request, overrides=[*request.overrides, start])
-    like = [f"--config={begun[0].config}"] if earlier and not request.config_file else []
+    like = (
+        [f"--config={begun[0].config}"]
+        if begun and request.resume and not request.config_file
+        else []
+    )
     return given or RunFolder.new(config.definition.name).path, request, like
 
 

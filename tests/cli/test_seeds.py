@@ -92,3 +92,12 @@ def test_seeds_that_log_at_different_steps_make_one_curve():
     x, mean, margin = curve_of([[(0, 0), (2, 4), (4, 8)], [(1, 2), (3, 6)]])
     assert (x.tolist(), mean.tolist()) == ([1, 2, 3, 4], [2, 4, 6, 7])
     assert margin == pytest.approx([0, 0, 0, 12.706], 1e-3)
+
+
+def test_a_new_seed_must_be_like_the_others():
+    command = ["train", "cartpole", *flags(SMALL), "--run-dir=run"]
+    assert cli(*command, "--seeds=0").returncode == 0
+    for more in (["--seeds=0..1", "--resume=auto"], ["--seeds=1"]):
+        result = cli(*command, *more, "--env.gravity=2")
+        assert result.returncode == 2 and "env.gravity" in result.stderr
+    assert not list(Path("run").glob("seed-1*"))
