@@ -92,7 +92,16 @@ class Sweep:
                 f"{self.folder} holds a sweep of another env, metric or goal: "
                 "give another --sweep-dir"
             )
+        swept = {each.key for each in self.space.ranges}
+        env = {f"env.{key}": repr(value) for key, value in self._config.env.items()}
+        env = {key: value for key, value in env.items() if key not in swept}
+        for key, old in study.user_attrs.get("env", {}).items():
+            if env.get(key, old) != old and study.best_trials:
+                raise BadInput(
+                    f"{self.folder} holds a sweep with {key} = {old}: give another --sweep-dir"
+                )
         study.set_user_attr("aim", aim)
+        study.set_user_attr("env", env)
         seed = (self._config.base.seed + len(study.trials)) % 2**32
         study.sampler = optuna.samplers.TPESampler(seed=seed)
         for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):  # it was killed

@@ -148,3 +148,9 @@ def test_a_journal_that_was_cut_mid_line_goes_on():
     with Path("sweeps/cartpole/study.log").open("a") as journal:
         journal.write('{"op_code":4,"wor')
     assert cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=2").returncode == 0
+
+
+def test_a_sweep_keeps_its_envs_parameters():
+    assert cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=1").returncode == 0
+    result = cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=2", "--env.gravity=0.1")
+    assert result.returncode == 2 and "env.gravity" in result.stderr
