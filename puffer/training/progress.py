@@ -75,12 +75,12 @@ class Progress:
             self._recent_epochs.popleft()
             self._recent_count -= self._recent.popleft()[0]
 
-    def _episode_means(self) -> Log:
-        if not self._recent or self.epoch < self._span:
+    def _episode_means(self, is_last: bool = False) -> Log:
+        if not self._recent or (self.epoch < self._span and not is_last):
             return {}
         return episode_means(np.sum(self._recent, axis=0), self._metrics)
 
-    def log(self) -> Log:
+    def log(self, is_last: bool = False) -> Log:
         log = {"agent_steps": self.steps, "epoch": self.epoch, "uptime": self.uptime}
         now = time.monotonic()
         while len(self._samples) > 1 and now - self._samples[1][0] > SPS_WINDOW_SECONDS:
@@ -89,7 +89,7 @@ class Progress:
         if self.steps > steps:
             log["SPS"] = (self.steps - steps) / (now - since)
         self._samples.append((now, self.steps))
-        episodes = {f"env/{key}": mean for key, mean in self._episode_means().items()}
+        episodes = {f"env/{key}": mean for key, mean in self._episode_means(is_last).items()}
         return log | {"episodes": self.episodes} | episodes | self._update
 
     def state(self) -> State:

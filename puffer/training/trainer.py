@@ -194,7 +194,9 @@ class Trainer:
         own = self.timings.collector_log(self.feed.evicted)
         if self.dealer:
             own |= self.dealer.log()
-        shared = self.progress.log() | self.timings.log() | self.schedule.log()
+        shared = (
+            self.progress.log(bool(self.stop_reason)) | self.timings.log() | self.schedule.log()
+        )
         if self.league:
             shared |= self.league.log()
         return shared | merge_logs(self.ranks.gather(own))

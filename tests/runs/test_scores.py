@@ -258,3 +258,8 @@ def test_named_levels_take_the_place_of_a_sets_own():
     settings = SMALL | EVAL | task_set(source="file:a.xsb") | {"eval.env.levels": "stuck.xsb"}
     assert puffer.train("sokoban", settings)["eval/perf"] == 0 < puffer.evaluate()["perf"]
     assert puffer.evaluate(settings={"env.levels": "stuck.xsb"})["perf"] == 0
+
+
+def test_a_run_shorter_than_its_time_limit_ends_with_a_score():
+    settings = UNEVEN | {"env.max_steps": 32, "train.total_timesteps": 512}
+    assert puffer.train(PROBE, settings)["env/score"] == -2
