@@ -50,9 +50,7 @@ def search(sweep: Sweep) -> int:
         for outcome in sweep.front():
             show(outcome)
         best = winner(sweep.done, sweep.space.sign)
-        print(
-            formats.printable(f"trial {best.number}'s settings are in {sweep.folder / 'best.ini'}")
-        )
+        print(formats.printable(f"trial {best.number}'s settings are in {sweep.best_settings()}"))
     elif not bindings.deferred_signal():
         raise RunFailed(f"no trial finished: see {sweep.folder / 'trials'}")
     return 128 + bindings.deferred_signal() if bindings.deferred_signal() else 0

@@ -187,11 +187,19 @@ class Sweep:
                 trial, state=states.PRUNED if outcome.status == "pruned" else states.FAIL
             )
         self.outcomes.append(outcome)
-        if self.done:
+        if self.done and not self.best_is_edited():
             best = _trial_folder(winner(self.done, self.space.sign).number) / "settings.ini"
             with self._claimed.open(best, "rb") as settings:
                 self._claimed.write("best.ini", settings.read())
         return outcome
+
+    def best_is_edited(self) -> bool:
+        best, trials = self.folder / "best.ini", self.folder.glob("trials/*/settings.ini")
+        return best.is_file() and best.read_bytes() not in map(Path.read_bytes, trials)
+
+    def best_settings(self) -> Path:
+        own = _trial_folder(winner(self.done, self.space.sign).number) / "settings.ini"
+        return self.folder / (own if self.best_is_edited() else "best.ini")
 
     def front(self) -> list[Outcome]:
         """The trials that no other beats in both score and time, quickest first."""

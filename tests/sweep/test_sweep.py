@@ -154,3 +154,10 @@ def test_a_sweep_keeps_its_envs_parameters():
     assert cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=1").returncode == 0
     result = cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=2", "--env.gravity=0.1")
     assert result.returncode == 2 and "env.gravity" in result.stderr
+
+
+def test_an_edited_best_ini_is_kept():
+    assert cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=1").returncode == 0
+    (best := Path("sweeps/cartpole/best.ini")).write_text("# mine")
+    result = cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=2")
+    assert best.read_text() == "# mine" and result.stdout.endswith("settings.ini\n")
