@@ -263,3 +263,16 @@ def test_named_levels_take_the_place_of_a_sets_own():
 def test_a_run_shorter_than_its_time_limit_ends_with_a_score():
     settings = UNEVEN | {"env.max_steps": 32, "train.total_timesteps": 512}
     assert puffer.train(PROBE, settings)["env/score"] == -2
+
+
+def test_stop_score_weighs_sets_as_evaluation_does():
+    sets = task_set("a", source="procedural")
+    sets |= task_set("b", source="procedural", env_terminate_at=20, scored=True)
+    settings = SMALL | sets | {"env.terminate_at": 2, "train.stop_score": 9}
+    assert puffer.train(PROBE, settings)["stop_reason"] == "stop_score"
+
+
+def test_in_self_play_stop_score_is_the_return_against_random_play():
+    settings = {"selfplay.enabled": True, "eval.env.opponent": 0, "train.total_timesteps": 2e6}
+    summary = puffer.train("connect4", settings | {"train.stop_score": 0.6})
+    assert summary["stop_reason"] == "stop_score" and abs(summary["env/score"]) < 0.2

@@ -78,6 +78,22 @@ class Playing(Hook):
         self._has_cut |= steps >= LONGEST_EPISODE
         return bool(steps >= LONGEST_EPISODE or self.stop_signal())
 
+    def _play(
+        self, weights: Weights, opponent: Weights | None = None, episodes: int = 0
+    ) -> tuple[Log, float]:
+        """Gives the number by which the best is chosen too."""
+        trainer, settings = self._trainer, self._trainer.config.eval
+        player = _player(trainer, settings.env)
+        player.version, player.greedy = Version(0, weights), settings.greedy
+        if not trainer.league or player.agents_per_env == 1:
+            result = play_episodes(player, episodes or settings.episodes, self._gives_up)
+            return result, dict_get_default(result, "score", -math.inf)
+        is_greedy = settings.greedy and opponent is not None
+        player.rival = Rival("", player.architecture, opponent or random_player(weights), is_greedy)
+        match = play_match(player, episodes or settings.episodes, self._gives_up)
+        result = {"episodes": match["games"], "score": match["mean_return"]}
+        return result | {"win_rate": match["score"]}, match["score"]
+
     def _was_interrupted(self) -> bool:
         arrived = np.array([self.stop_signal() == number for number in STOP_SIGNALS], float)
         for index in np.flatnonzero(self._trainer.ranks.sum(arrived))[:1]:
@@ -91,6 +107,9 @@ class Confirming(Playing):
     def __init__(self, trainer: Trainer, target: float) -> None:
         super().__init__(trainer)
         self._target, self._retry_at = target, 0
+        self._is_live = any(
+            s.source.startswith("python:") for s in trainer.config.task_sets.values()
+        )
 
     def restore(self, checkpoint: State) -> None:
         self._retry_at = checkpoint.get("confirm_at", 0)
@@ -99,19 +118,29 @@ class Confirming(Playing):
         return {"confirm_at": self._retry_at}
 
     def is_due(self) -> bool:
-        progress = self._trainer.progress
-        return progress.steps >= self._retry_at and progress.has_reached(self._target)
+        trainer, progress = self._trainer, self._trainer.progress
+        is_near = progress.has_reached(self._target)
+        if not self._is_live and progress.episodes >= RECENT_EPISODES:
+            # Self-play's own score says nothing, and that of sets favours the shorter episodes.
+            scored = trainer.config.scored_sets
+            log = trainer.dealer.log() if trainer.dealer and len(scored) > 1 else {}
+            scores = (log.get(f"tasks/{name}/score", -math.inf) for name in scored)
+            is_near |= bool(trainer.league) or any(score >= self._target for score in scores)
+        return progress.steps >= self._retry_at and is_near
 
     def after_epoch(self) -> None:
         trainer = self._trainer
         if trainer.stop_reason:
             return
-        if any(each.source.startswith("python:") for each in trainer.config.task_sets.values()):
+        if self._is_live:
             trainer.stop("stop_score")  # a live source's tasks cannot be played twice
             return
         with self._between_epochs():
-            player = dataclasses.replace(_player(trainer, {}), replays_seeds=True)
-            result = play_episodes(player, RECENT_EPISODES, self._gives_up)
+            if trainer.league:
+                result, _ = self._play(trainer.learner.version.weights, episodes=RECENT_EPISODES)
+            else:
+                player = dataclasses.replace(_player(trainer, {}), replays_seeds=True)
+                result = play_episodes(player, RECENT_EPISODES, self._gives_up)
         if self._was_interrupted():
             return
         score = dict_get_default(result, "score", -math.inf)
@@ -122,6 +151,8 @@ class Confirming(Playing):
             logger.info("going on past train.stop_score: whole games average only %.4g", score)
         # Looking again takes no more steps than training has taken in between.
         played = dict_get_default(result, "episode_length", 1) * result["episodes"]
+        if trainer.league:  # it always has a reason to look
+            played = max(played, trainer.config.train.total_timesteps / 100)
         self._retry_at = trainer.ranks.broadcast({"at": trainer.progress.steps + played})["at"]
 
 
@@ -168,20 +199,6 @@ class Evaluating(Playing):
         self._log = {f"eval/{key}": value for key, value in result.items()}
         if merit > -math.inf and (to_beat is None or merit + lead >= to_beat):
             best.replace(newest, merit, result["score"])
-
-    def _play(self, weights: Weights, opponent: Weights | None = None) -> tuple[Log, float]:
-        """Gives the number by which the best is chosen too."""
-        trainer, settings = self._trainer, self._settings
-        player = _player(trainer, settings.env)
-        player.version, player.greedy = Version(0, weights), settings.greedy
-        if not trainer.league or player.agents_per_env == 1:
-            result = play_episodes(player, settings.episodes, self._gives_up)
-            return result, dict_get_default(result, "score", -math.inf)
-        is_greedy = settings.greedy and opponent is not None
-        player.rival = Rival("", player.architecture, opponent or random_player(weights), is_greedy)
-        match = play_match(player, settings.episodes, self._gives_up)
-        result = {"episodes": match["games"], "score": match["mean_return"]}
-        return result | {"win_rate": match["score"]}, match["score"]
 
     def _lead_over_best(self, newest: Weights) -> float:
         best = self._best
