@@ -18,6 +18,7 @@ class Outcome:
     seconds: float | None = None
     detail: str = ""
     half_way: float | None = None  # its score when half its budget was spent
+    evaluated: bool = False  # or else the score is training's own
 
 
 def score_half_way(curve: Curve) -> float | None:

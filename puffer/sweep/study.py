@@ -170,10 +170,13 @@ class Sweep:
         if not curve:
             return Outcome(number, "failed", detail=f"it logged no {self.space.metric}")
         _, seconds, score = curve[-1]
-        if status is not None and (evaluated := child.evaluated(self.space.metric)) is not None:
-            score = evaluated
+        is_alike = status is not None and all(each.evaluated for each in self.done)
+        evaluated = child.evaluated(self.space.metric) if is_alike else None
+        score = score if evaluated is None else evaluated
         ending = "pruned" if status is None else "done"
-        return Outcome(number, ending, score, seconds, half_way=score_half_way(curve))
+        return Outcome(
+            number, ending, score, seconds, "", score_half_way(curve), evaluated is not None
+        )
 
     def _tell(self, trial: Any, outcome: Outcome) -> Outcome:
         if not outcome.detail:

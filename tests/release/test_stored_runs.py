@@ -151,4 +151,6 @@ def test_a_sweep_goes_on():
     unpack("format-1-added-keys")
     result = cli("sweep", "--config=sweep/best.ini", "--sweep-dir=sweep", "--sweep.max-runs=3")
     assert result.returncode == 0 and result.stdout.startswith("trial 2 "), result.stderr
+    summary = json.loads(Path("sweep/trials/0002/run/summary.json").read_text())
+    assert float(result.stdout.split()[3]) == pytest.approx(summary["env/score"], rel=0.005)
     assert puffer.evaluate("sweep/trials/0001/run")["score"] > 10
