@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from puffer.building.mujoco import MODELS
 from puffer.config import pufferlib
 from puffer.config.entries import Entry
 from puffer.config.envs import EnvDefinition
@@ -154,6 +155,10 @@ class _Settings:
         value = self._from_source(entry.parse(env.parameters[name]), entry)
         if name == "levels" and value and isinstance(value, str):
             value = absolute_pattern(value, entry)
+        is_model = name == "xml_file" and isinstance(env, EnvLibrary) and env.source.is_mujoco
+        if is_model and value.removesuffix(".xml") not in MODELS:
+            found = absolute_pattern(value, entry)
+            value = found if Path(found).is_absolute() else value
         return f"{prefix}env.{name}", value
 
     def _unknown(self, entry: Entry, prefix: str) -> BadInput:

@@ -1,6 +1,7 @@
 """Which settings a resumed run must keep."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from puffer.config.ini import format_value
@@ -15,7 +16,11 @@ def check_resumable(config: Config, before: dict[str, Any]) -> None:
     keys = [key for key in before | now if key in in_both or not key.startswith("env.")]
     for key in sorted(keys, key=lambda key: key != "base.env"):
         names_levels = key.endswith("env.levels") and before.get(key) and now.get(key)
-        if before.get(key) != now.get(key) and not names_levels:  # those go by their content
+        names_model = key == "env.xml_file" and (
+            f"{key}'s checksum" in in_both
+            or str(now[key]).endswith(f"/{Path(str(before[key])).name}")
+        )
+        if before.get(key) != now.get(key) and not (names_levels or names_model):  # by content
             unset = PARAMETERS[key].unset if key in PARAMETERS else "unset"
             old, new = (format_value(side.get(key), unset) for side in (before, now))
             raise BadInput(

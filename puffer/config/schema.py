@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from puffer.vector.parameters import BUFFERS, SEED, THREADS, Parameter
@@ -306,6 +308,8 @@ class Config:
     def fixed_settings(self) -> dict[str, Any]:
         """Those that a resumed run must keep."""
         settings = {f"env.{key}": value for key, value in self.env.items()}
+        if (model := Path(str(self.env.get("xml_file")))).is_absolute() and model.is_file():
+            settings["env.xml_file's checksum"] = zlib.crc32(model.read_bytes())
         for name, section in self.sections().items():
             fixed = (f.name for f in dataclasses.fields(section) if f.metadata.get("fixed"))
             settings |= {f"{name}.{key}": getattr(section, key) for key in fixed}

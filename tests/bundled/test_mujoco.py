@@ -178,3 +178,14 @@ def test_a_missing_extra_says_so(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "mujoco" and real(name))
     with pytest.raises(ImportError, match=r"pip install 'puffer-runtime\[mujoco\]'"):
         puffer.make("mujoco:hopper")
+
+
+def test_a_run_knows_its_model_by_path_and_content(monkeypatch):
+    puffer.train("mujoco:hopper", SMALL | {"env.xml_file": model_with("", "")}, run_dir="run")
+    monkeypatch.chdir("run")
+    assert puffer.evaluate(".", episodes=2)["episodes"] == 2
+    moved = Path("../mine.xml").rename("../moved.xml")
+    puffer.train(None, {"env.xml_file": str(moved)}, resume=".")
+    moved.write_text(moved.read_text().replace("0.002", "0.003"))
+    with pytest.raises(ValueError, match="checksum cannot change"):
+        puffer.train(resume=".")
