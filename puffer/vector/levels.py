@@ -17,6 +17,7 @@ from puffer.system.text import read_utf8
 MAX_FILE_BYTES = 1 << 30
 
 SKIPPING = "--env.skip-bad-levels skips such levels"
+MOVED = "give a new path with each that names it: --env.levels, --eval.env.levels or a set's source"
 
 # Library.read_levels, with its limit chosen.
 Reader = Callable[[bytes], tuple[bytes, bytes, int, int, tuple[int, int, str]]]
@@ -82,7 +83,7 @@ def patterns_under(folder: Path, pattern: str | Path) -> list[str]:
 
 def load_levels(pattern: str, reader: Reader) -> Levels:
     if not (files := matching_files(pattern)):
-        raise BadInput(f"no file of levels matches {pattern}")
+        raise BadInput(f"no file of levels matches {pattern} ({MOVED})")
     parts = [parse_levels(read_utf8(path, MAX_FILE_BYTES), str(path), reader) for path in files]
     if skipping := [part for part in parts if part.skipped]:
         count, kept = sum(part.skipped for part in skipping), sum(map(len, parts))
