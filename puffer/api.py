@@ -97,7 +97,7 @@ def evaluate(
     from puffer.store.run_folder import find_weights
 
     weights = find_weights(os.fspath(run))
-    player = saved_player(weights, _reference(env), _entries(settings), greedy=greedy)
+    player = saved_player(weights, _reference(env), _entries(settings), greedy=greedy, tasks=tasks)
     if tasks is not None:
         return play_tasks(player, tasks)
     return play_episodes(player, EPISODES.check("episodes", episodes))

@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> int:
     gif = gif_output(options)
     with stdout_reserved():
         weights, env = locate_weights(options.run, settings)
-        player = saved_player(weights, env, settings, options.config, options.greedy)
+        player = saved_player(weights, env, settings, options.config, options.greedy, options.tasks)
         recording = record_gif(player, options.frames, options.every) if gif else b""
         if options.tasks is None:
             result = play_episodes(player, options.episodes)

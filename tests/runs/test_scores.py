@@ -276,3 +276,11 @@ def test_in_self_play_stop_score_is_the_return_against_random_play():
     settings = {"selfplay.enabled": True, "eval.env.opponent": 0, "train.total_timesteps": 2e6}
     summary = puffer.train("connect4", settings | {"train.stop_score": 0.6})
     assert summary["stop_reason"] == "stop_score" and abs(summary["env/score"]) < 0.2
+
+
+def test_weights_alone_play_other_levels_without_their_own():
+    Path("a.xsb").write_text("######\n#@ $.#\n######\n")
+    puffer.train("sokoban", SMALL | {"env.levels": "a.xsb"}, run_dir="run")
+    Path("a.xsb").rename("b.xsb")
+    Path("run/policy.safetensors").rename("alone.safetensors")
+    assert puffer.evaluate("alone.safetensors", tasks="file:b.xsb")["tasks"] == 1

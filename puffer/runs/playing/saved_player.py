@@ -54,17 +54,20 @@ def saved_player(
     overrides: Sequence[Entry] = (),
     config_file: Path | None = None,
     greedy: bool = False,
+    tasks: str | None = None,
 ) -> Player:
     given = [*(read_ini(config_file) if config_file else ()), *overrides]
     file = read_policy(target, last_value(given, "policy.network"))
     saved = _saved_settings(file, env or last_value(given, *ENV_KEYS), given)
+    trained_on = {levels_named_by(e) for e in saved if not e.key.startswith("eval.")}
+    if tasks and tasks.startswith("file:"):  # its own levels are not needed, and may be gone
+        saved = [entry for entry in saved if entry.key != "env.levels"]
     defaults = [Entry(key, value, "eval") for key, value in ANYWHERE.items()]
     cache = (file.run if file.run.holds_run else RunFolder(RUNS)).cache
     config = resolve(env, config_file, [*defaults, *overrides], saved=saved, spare_cache=cache)
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
     keys = {entry.key for entry in given}
     chosen = {key: value for key, value in config.env.items() if f"env.{key}" in keys}
-    trained_on = {levels_named_by(e) for e in saved if not e.key.startswith("eval.")}
     return Player(
         str(file.path),
         with_env(config, chosen),
