@@ -27,13 +27,15 @@ static void begin_segment(const Walk *walk, PufVecBlock *block) {
 
 static void take_step(const Walk *walk, PufVecBlock *block, int step, PufDraw draw) {
     const bool continuous = walk->policy->network->head.continuous;
-    const PufRows rows = rows_after(walk, step);
+    PufRows rows = rows_after(walk, step);
+    uint8_t over[walk->rows];
+    if (walk->seating) rows.over = memset(over, 0, sizeof over);
     decide(walk, step, &draw);
     if (walk->seating) decide_for_opponents(walk, step, draw);
     puf_stage_actions(block, outgoing_actions(walk, step),
                       continuous ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
     puf_block_step(block, &rows);
-    if (walk->seating) follow_games(walk, step);
+    if (walk->seating) follow_games(walk, step, over);
     record_active(walk, block, step + 1);
     close_episodes(walk, step);
 }

@@ -103,28 +103,31 @@ static inline void change_game(const Walk *walk, int env) {
         const bool learns = seating->teams[i] == (learners + 1) % seating->team_count;
         players[i] = learns ? 0 : seating->upcoming[walk->segment];
         seating->returns[first + (size_t)i] = 0;
+        seating->open[first + (size_t)i] = PUF_YET_TO_ACT;
     }
 }
 
 // Call once a step's outcome is recorded, before the next `hide_opponents`. A game is over when the
-// last of its agents' episodes has ended.
-static inline void follow_games(const Walk *walk, int step) {
+// last of its agents' episodes has ended; if one has yet to act, only when the env is `over` too.
+static inline void follow_games(const Walk *walk, int step, const uint8_t *over) {
     const PufSeating *seating = walk->seating;
     const PufRows outcome = rows_after(walk, step);
     const size_t state_size = seating->weights ? (size_t)seating->network->state_size : 0;
     for (int env = 0, row = 0; row < walk->rows; env++) {
-        bool some_ended = false, some_open = false;
+        bool some[PUF_ENDED + 1] = {false};
         for (const int end = row + seating->agents; row < end; row++) {
             const size_t seat = first_seat(walk) + (size_t)row;
             const bool ended = outcome.terminated[row] | outcome.truncated[row];
             seating->returns[seat] += outcome.rewards[row];
-            seating->open[seat] = (seating->open[seat] | seating->acting[seat]) & !ended;
-            some_ended |= ended, some_open |= seating->open[seat];
+            if (seating->acting[seat]) seating->open[seat] = PUF_OPEN;
+            if (ended) seating->open[seat] = PUF_ENDED;
+            some[seating->open[seat]] = true;
             if (ended && state_size) {
                 memset(seating->state + seat * state_size, 0, state_size * sizeof(float));
             }
         }
-        if (some_ended && !some_open) change_game(walk, env);
+        const bool awaits = some[PUF_YET_TO_ACT] && !over[env * seating->agents];
+        if (some[PUF_ENDED] && !some[PUF_OPEN] && !awaits) change_game(walk, env);
     }
 }
 

@@ -8,6 +8,8 @@
 // Sums over games, for the learner. With more than two teams, each of the others counts for a part.
 enum { PUF_WINS, PUF_DRAWS, PUF_LOSSES, PUF_EARNED, PUF_RESULTS };
 
+enum { PUF_YET_TO_ACT, PUF_OPEN, PUF_ENDED };
+
 // Players are numbered from 1, and 0 is the learner. All of it is borrowed, and the arrays lead
 // with the rollout's segment.
 typedef struct {
@@ -24,7 +26,7 @@ typedef struct {
     int32_t *players;         // [][rows]
     int32_t *games;           // [][rows] that each env has finished, by its index
     uint8_t *acting;          // [][rows] whoever plays it
-    uint8_t *open;            // [][rows] the agent has acted since its last episode ended
+    uint8_t *open;            // [][rows] how its episode stands in this game
     double *returns;          // [][rows] in this game
     float *state;             // [][rows][network->state_size] the opponents'
     double *results;          // [][player_count][PUF_RESULTS]

@@ -43,7 +43,7 @@ static bool turn_of_segment(const void *context, int index) {
     }
     walk.rows = buffer->first_rows[index + 1] - buffer->first_rows[index];
     if (step > 0) record_outcome(&walk, &buffer->rows, first, step - 1);
-    if (step > 0 && walk.seating) follow_games(&walk, step - 1);
+    if (step > 0 && walk.seating) follow_games(&walk, step - 1, buffer->rows.over + first);
     record_seen(&walk, buffer, first, step);
     if (walk.seating) hide_opponents(&walk, step);
     if (!buffer->policy.weights) return true;

@@ -349,6 +349,7 @@ static void settle_env(PufVecBlock *block, const PufRows *out, int env) {
             end_episode(block, out, env, row - first, row);
         }
     }
+    if (out->over) out->over[first] = done || out_of_time;
     if (!done && !out_of_time) return;
     for (int row = first; block->held && row < first + agents; row++)
         log_held(block, env, row, true);

@@ -17,12 +17,14 @@ enum { PUF_LOG_SIZE = PUF_LOG_OWN + PUF_MAX_METRICS };
 
 // Where a call writes. Borrowed; every array has room for the block's padded rows.
 typedef struct {
-    char *obs;              // [rows][obs_bytes]
-    char *final_obs;        // [rows][obs_bytes] written where an episode ended
-    uint8_t *masks;         // [rows][mask_bytes]
-    float *rewards;         // [rows]
-    uint8_t *terminated;    // [rows] the task ended: do not bootstrap
-    uint8_t *truncated;     // [rows] time ran out: bootstrap from the final observation
+    char *obs;            // [rows][obs_bytes]
+    char *final_obs;      // [rows][obs_bytes] written where an episode ended
+    uint8_t *masks;       // [rows][mask_bytes]
+    float *rewards;       // [rows]
+    uint8_t *terminated;  // [rows] the task ended: do not bootstrap
+    uint8_t *truncated;   // [rows] time ran out: bootstrap from the final observation
+    uint8_t
+        *over;  // [rows] at an env's first row: the whole env ended. For several agents; or NULL
     bool truncations_only;  // leave final_obs alone where the episode terminated
 } PufRows;
 

@@ -148,7 +148,8 @@ static PufRows callers_rows(const PufVec *vec, const PufVecBlock *block) {
                      .masks = all->masks + row * (size_t)block->view.mask_bytes,
                      .rewards = all->rewards + row,
                      .terminated = all->terminated + row,
-                     .truncated = all->truncated + row};
+                     .truncated = all->truncated + row,
+                     .over = all->over ? all->over + row : NULL};
 }
 
 // A block that needs padding works in its spare rows, lest it write over the next block's.
@@ -156,7 +157,7 @@ static PufRows working_rows(const PufVec *vec, const PufVecBlock *block) {
     const PufRows callers = callers_rows(vec, block);
     if (block->rows == block->padded_rows) return callers;
     PufRows spare = block->spare;
-    spare.final_obs = callers.final_obs;
+    spare.final_obs = callers.final_obs, spare.over = callers.over;
     return spare;
 }
 

@@ -126,6 +126,7 @@ cdef extern from "vec/vec.h" nogil:
         float *rewards
         uint8_t *terminated
         uint8_t *truncated
+        uint8_t *over
 
     ctypedef struct PufSeed:
         pass

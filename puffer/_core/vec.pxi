@@ -24,6 +24,7 @@ cdef int point_at_rows(c.PufRows *to, rows, size_t agents, size_t obs_bytes,
     to.rewards = <float *>address(rows.rewards, agents * sizeof(float))
     to.terminated = <uint8_t *>address(rows.terminated, agents)
     to.truncated = <uint8_t *>address(rows.truncated, agents)
+    to.over = <uint8_t *>address(rows.over, agents)
     return 0
 
 

@@ -17,6 +17,7 @@ from puffer.vector.rows import aligned_zeros
 
 LEARNER = 0
 WINS, DRAWS, LOSSES, EARNED = RESULTS = range(4)  # as in seating.h
+OPEN = 1  # as PUF_OPEN
 MAX_TEAMS = 256
 
 
@@ -73,7 +74,7 @@ class Seating:
             "players": aligned_zeros(seats, np.int32),
             "games": aligned_zeros(seats, np.int32),
             "acting": aligned_zeros(seats, bool),
-            "open": aligned_zeros(seats, bool),
+            "open": aligned_zeros(seats, np.uint8),
             "returns": aligned_zeros(seats, np.float64),
             "state": aligned_zeros((*seats, remembered), np.float32),
             "results": np.zeros((seats[0], 1, len(RESULTS))),

@@ -29,6 +29,7 @@ class Rows(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     active: np.ndarray  # the agent acts on `obs`
+    over: np.ndarray  # at an env's first row: the whole env ended, where it has several agents
 
     @classmethod
     def allocate(
@@ -38,7 +39,7 @@ class Rows(NamedTuple):
         zeros: Callable[[tuple[int, ...], DTypeLike], np.ndarray] = aligned_zeros,
     ) -> "Rows":
         obs, final_obs = (zeros((rows, *spaces.obs_shape), spaces.obs_dtype) for _ in range(2))
-        flags = (zeros((rows,), bool) for _ in range(3))
+        flags = (zeros((rows,), bool) for _ in range(4))
         masks = zeros((rows, spaces.mask_size), bool)
         return cls(obs, final_obs, masks, zeros((rows,), np.float32), *flags)
 

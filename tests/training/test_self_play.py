@@ -356,3 +356,18 @@ def test_a_match_is_recorded_and_misfits_are_refused_by_name():
     ]:
         result = cli("match", a, b)
         assert result.returncode == 2 and message in result.stderr
+
+
+@pytest.mark.parametrize("collector", ["fused", "stepped"])
+@pytest.mark.parametrize(
+    ("turns", "expected"), [(9, (30, 0, 30, 2 / 3)), (1, (20, 20, 20, -1 / 3))]
+)
+def test_a_game_whose_first_mover_folds_counts_once(collector, turns, expected):
+    settings = [
+        f"--env={ENVS / 'fold.c'}",
+        f"--env.turns={turns}",
+        f"--train.collector={collector}",
+    ]
+    result = json.loads(cli("match", "random", "random", *settings, "--games=60", "--json").stdout)
+    found = [result[key] for key in ("wins", "draws", "losses", "mean_return")]
+    assert found == pytest.approx(expected, rel=1e-4)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from puffer.experience.collectors.stepped import BufferView
-from puffer.experience.seating import LEARNER, Seating
+from puffer.experience.seating import LEARNER, OPEN, Seating
 from puffer.policy.module import Policy, loaded_policy
 from puffer.policy.packing import packing_of
 from puffer.policy.torch_setup import denormals_flushed
@@ -29,7 +29,7 @@ class TorchOpponents:
     ) -> None:
         """Overwrites their rows of the actions. `places` are the view's segments and rows."""
         seating, net = self._seating, self._seating.architecture
-        seated, acting, is_open, state = (
+        seated, acting, episodes, state = (
             seating.arrays[k][self._blocks] for k in ("players", "acting", "open", "state")
         )
         players = np.where(acting[places], seated[places], LEARNER)
@@ -40,7 +40,7 @@ class TorchOpponents:
             weights, policy = self._policy(player)
             own = np.flatnonzero(players == player)
             at = places[0][own], places[1][own]
-            remembered = state[at] * is_open[at][:, None]
+            remembered = state[at] * (episodes[at] == OPEN)[:, None]
             given = (
                 torch.from_numpy(each).to(self._device) for each in (view.rows.obs[own], remembered)
             )

@@ -39,8 +39,7 @@ def new_exchange(
 ) -> Exchange:
     spaces = traits.spaces
     actions = zeros((rows, len(spaces.action_sizes)), np.float32 if spaces.continuous else np.int32)
-    scores, over = zeros((rows,), np.float64), zeros((rows,), bool)
-    return Exchange(Rows.allocate(rows, spaces, zeros), actions, scores, over)
+    return Exchange(Rows.allocate(rows, spaces, zeros), actions, zeros((rows,), np.float64))
 
 
 def survey(name: str, env: Any, ids: bool) -> Survey:

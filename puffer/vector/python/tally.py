@@ -11,7 +11,7 @@ class Tally:
     its game goes on. A truncation always ends the game."""
 
     def __init__(self, exchange: Exchange, reports: bool) -> None:
-        self._exchange, rows = exchange, len(exchange.over)
+        self._exchange, rows = exchange, len(exchange.scores)
         self._returns, self._lengths = np.zeros(rows), np.zeros(rows, int)
         # Count, return, length and score; apart for terminations that may yet prove lost lives.
         self._sums, self._doubtful = np.zeros((2, rows, 4))
@@ -26,7 +26,7 @@ class Tally:
         self._lengths += self._exchange.rows.active
 
     def after_step(self) -> None:
-        rows, _, scores, over = self._exchange
+        rows, _, scores = self._exchange
         self._returns += rows.rewards
         if not np.count_nonzero(ended := rows.terminated | rows.truncated):
             return
@@ -38,7 +38,7 @@ class Tally:
         for row in np.flatnonzero(is_sure if self._reports else ended):
             self._end(row, self._sums if is_sure[row] else self._doubtful)
             self._doubts[row] += not is_sure[row]
-        self._rounds += over
+        self._rounds += rows.over
 
     def _end(self, row: np.intp, sums: np.ndarray) -> None:
         total, scores = self._returns[row], self._exchange.scores

@@ -39,7 +39,6 @@ class Exchange(NamedTuple):
     rows: Rows
     actions: np.ndarray
     scores: np.ndarray  # [rows] from info["episode"]; the trainer puts NaN back
-    over: np.ndarray  # [rows] the whole env has ended, where it has several agents
 
     def select(self, rows: slice) -> "Exchange":
         return Exchange(self.rows.select(rows), *(array[rows] for array in self[1:]))
@@ -51,7 +50,7 @@ class Reader(ABC):
     def __init__(self, traits: Traits, exchange: Exchange, enter: Callable[[int], None]) -> None:
         self.traits, self.exchange, self.enter = traits, exchange, enter
         self.envs: list[Any] = []
-        self.count = len(exchange.over) // traits.agents
+        self.count = len(exchange.scores) // traits.agents
         self.obs, self.final_obs = (each.reshape(len(each), -1) for each in exchange.rows[:2])
 
     def open(self, make: Callable[[int], Any], seed: int, first: int) -> None:

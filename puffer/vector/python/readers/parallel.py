@@ -104,8 +104,8 @@ class ParallelReader(Reader):
                 rows.masks[row, :choices] = flat_mask(mask_in(obs[agent], infos.get(agent, {})))
 
     def step(self) -> None:
-        rows, actions, _, over = self.exchange
-        rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = over[:] = 0
+        rows, actions, _ = self.exchange
+        rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = 0
         by_kind = [to_gym_actions(action, actions) for _, action in self._kinds]
         for index, env in enumerate(self.envs):
             self.enter(index)
@@ -124,6 +124,6 @@ class ParallelReader(Reader):
                 else:
                     goes_on = True
             if not goes_on:
-                over[first : first + self.traits.agents] = True
+                rows.over[first : first + self.traits.agents] = True
                 obs, infos = env.reset()
             self._observe(index, obs, infos)

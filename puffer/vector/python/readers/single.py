@@ -43,7 +43,7 @@ class SingleReader(Reader):
             self.exchange.rows.masks[index] = flat_mask(mask_in(obs, info))
 
     def step(self) -> None:
-        traits, (rows, actions, scores, _) = self.traits, self.exchange
+        traits, (rows, actions, scores) = self.traits, self.exchange
         seen, rewards, enter, masked = [], rows.rewards, self.enter, traits.spaces.masked
         rows.terminated[:] = rows.truncated[:] = False
         for index, action in enumerate(to_gym_actions(traits.action, actions)):

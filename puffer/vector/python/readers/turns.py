@@ -30,8 +30,8 @@ class TurnReader(ParallelReader):
         super()._reset(seeds)
 
     def step(self) -> None:
-        rows, actions, _, over = self.exchange
-        rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = over[:] = 0
+        rows, actions, _ = self.exchange
+        rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = 0
         self._is_open |= rows.active
         by_kind = [to_gym_actions(action, actions) for _, action in self._kinds]
         for index, env in enumerate(self.envs):
@@ -46,7 +46,7 @@ class TurnReader(ParallelReader):
             if not env.agents:
                 own = slice(first, first + self.traits.agents)
                 rows.terminated[own] |= self._is_open[own]
-                over[own], self._is_open[own], self._has_ended[own] = True, False, False
+                rows.over[own], self._is_open[own], self._has_ended[own] = True, False, False
             self._observe(index, *(_seen(env) if env.agents else self.begin(env, None)))
 
     def _settle(self, env: Any, agent: Any, row: int) -> None:
