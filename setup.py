@@ -28,7 +28,7 @@ DEBUG_FLAGS = ["-Og", "-g"] if DEBUG else []
 
 def import_alone(name: str) -> ModuleType:
     """The package itself cannot be imported before it is built."""
-    spec = importlib.util.spec_from_file_location(name, ROOT / f"puffer/building/{name}.py")
+    spec = importlib.util.spec_from_file_location(name, ROOT / f"puffer/envs/building/{name}.py")
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

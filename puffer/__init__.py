@@ -11,14 +11,14 @@ if TYPE_CHECKING:
     from puffer.api import load_policy as load_policy
     from puffer.api import make as make
     from puffer.api import train as train
-    from puffer.building.catalog import env_names as env_names
+    from puffer.envs.building.catalog import env_names as env_names
+    from puffer.envs.vector.vecenv import VecEnv as VecEnv
     from puffer.report.log import dict_get_default as dict_get_default
-    from puffer.vector.vecenv import VecEnv as VecEnv
 
 _HOMES = {
-    "VecEnv": "puffer.vector.vecenv",
+    "VecEnv": "puffer.envs.vector.vecenv",
     "dict_get_default": "puffer.report.log",
-    "env_names": "puffer.building.catalog",
+    "env_names": "puffer.envs.building.catalog",
     "evaluate": "puffer.api",
     "load_policy": "puffer.api",
     "make": "puffer.api",

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from puffer.config.entries import Entry
 from puffer.config.flags import entries_from
-from puffer.config.opening import open_library
+from puffer.config.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter, WrongType
+from puffer.envs.opening import open_library
+from puffer.envs.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks
+from puffer.envs.vector.threads import start_pool
+from puffer.envs.vector.vecenv import VecEnv
 from puffer.errors import BadInput
 from puffer.store.files import user_path
 from puffer.system.imports import distinct_name_of, name_of
-from puffer.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks
-from puffer.vector.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter, WrongType
-from puffer.vector.threads import start_pool
-from puffer.vector.vecenv import VecEnv
 
 if TYPE_CHECKING:
     from puffer.policy.module import Policy
@@ -66,9 +66,9 @@ def train(
     `callback` gets the log after each epoch, and ends the run by giving False.
     It prints nothing. On Ctrl-C it writes a checkpoint before it raises KeyboardInterrupt.
     """
-    from puffer.runs.request import Request
-    from puffer.runs.session import train_run
-    from puffer.runs.stop_signals import deferred_in_python
+    from puffer.training.request import Request
+    from puffer.training.session import train_run
+    from puffer.training.stop_signals import deferred_in_python
 
     request = Request(
         env=_reference(env),
@@ -92,8 +92,8 @@ def evaluate(
     env: StrPath | Callable[..., Any] | None = None,
 ) -> dict[str, float]:
     """Does what `puffer eval` does. Gives `episodes`, and the means of `score` and the rest."""
-    from puffer.runs.playing.episodes import play_episodes, play_tasks
-    from puffer.runs.playing.saved_player import saved_player
+    from puffer.playing.episodes import play_episodes, play_tasks
+    from puffer.playing.saved_player import saved_player
     from puffer.store.run_folder import find_weights
 
     weights = find_weights(os.fspath(run))

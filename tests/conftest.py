@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import ROOT, new_trainer
 
-from puffer.building.isa import supported_isas
-from puffer.building.isa_table import ISAS
+from puffer.envs.building.isa import supported_isas
+from puffer.envs.building.isa_table import ISAS
 
 os.environ["PUFFER_CACHE"] = str(ROOT / "build" / "test-cache")
 

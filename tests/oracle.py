@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from support import MASKED_QUIZ, QUIZ, collected
 
+from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Step, Term, sums_of
 from puffer.learning.choice import open_backend
-from puffer.learning.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.learning.minibatches import pieces_of
 from puffer.policy.module import build_policy
 from puffer.policy.packing import packing_of

@@ -1,4 +1,5 @@
-// Compiled once for each instruction set, with the flags that puffer/building/isa_table.py gives.
+// Compiled once for each instruction set, with the flags that puffer/envs/building/isa_table.py
+// gives.
 #include "collect/advantages.h"
 #include "descent/gradient.h"
 #include "nn/muon.h"

@@ -43,7 +43,7 @@ typedef struct {
                  PufShare share);
 } PufKernels;
 
-// Those of a set in puffer/building/isa_table.py. Gives NULL where this CPU cannot run them.
+// Those of a set in puffer/envs/building/isa_table.py. Gives NULL where this CPU cannot run them.
 const PufKernels *puf_find_kernels(const char *isa);
 
 #endif

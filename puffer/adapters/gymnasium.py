@@ -10,9 +10,9 @@ from gymnasium.vector.utils import batch_space
 
 from puffer.adapters.shared import make_unseeded, mask_info, single_agent
 from puffer.api import StrPath
-from puffer.building.catalog import env_names
+from puffer.envs.building.catalog import env_names
+from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput
-from puffer.vector.library import EnvLibrary
 
 _MODES = {
     AutoresetMode.NEXT_STEP: "next_step",

@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 
 from puffer.api import StrPath, make
+from puffer.envs.vector.vecenv import VecEnv
 from puffer.errors import BadInput
-from puffer.vector.vecenv import VecEnv
 
 
 def make_unseeded(env: StrPath, num_envs: int, render_mode: str | None, **options: Any) -> VecEnv:

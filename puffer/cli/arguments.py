@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 
 from puffer.config.entries import Entry
 from puffer.config.flags import split_flags
+from puffer.config.parameters import Parameter
 from puffer.errors import BadInput
 from puffer.store.files import user_path
-from puffer.vector.parameters import Parameter
 
 
 class Parser(argparse.ArgumentParser):

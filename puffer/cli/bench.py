@@ -3,14 +3,14 @@
 import json
 
 from puffer._core import bindings
-from puffer.building.isa import current_isa
 from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
+from puffer.config.parameters import Parameter
 from puffer.config.resolve import resolve
+from puffer.envs.building.isa import current_isa
 from puffer.report import formats
-from puffer.runs.speed import stepping_speed, training_speed
 from puffer.system.machine import usable_cpus
-from puffer.vector.parameters import Parameter
+from puffer.training.speed import stepping_speed, training_speed
 
 SECONDS = Parameter(float, 1.0, "for each measurement", 0.001, 3600)
 AGENTS = Parameter(int, 4096, "for stepping alone", 1)

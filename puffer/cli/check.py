@@ -10,18 +10,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from puffer.building import compiler
-from puffer.building.binaries import binary_of
-from puffer.building.catalog import find_env
-from puffer.building.isa import current_isa
 from puffer.cli.arguments import Parser
 from puffer.config.ini import read_ini
-from puffer.config.opening import build_options
+from puffer.config.parameters import Parameter
+from puffer.envs.building import compiler
+from puffer.envs.building.binaries import binary_of
+from puffer.envs.building.catalog import find_env
+from puffer.envs.building.isa import current_isa
+from puffer.envs.opening import build_options
 from puffer.errors import BadInput
 from puffer.report import formats
 from puffer.store.run_folder import RUNS, RunFolder
 from puffer.system.children import start_child
-from puffer.vector.parameters import Parameter
 
 TIMEOUT = Parameter(float, 10.0, "seconds that one step may take", 0.01, 10**6)
 SANITIZE = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")

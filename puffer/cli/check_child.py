@@ -15,13 +15,13 @@ from puffer._core.bindings import address_of
 from puffer.cli.check import PRELOAD, RESULT_PREFIX
 from puffer.config.entries import Entry
 from puffer.config.resolve import resolve
+from puffer.envs.vector.contract import Contract, NotApplicable
+from puffer.envs.vector.library import EnvLibrary
+from puffer.envs.vector.native import NativeEnvs
 from puffer.errors import BadInput
 from puffer.report import formats
-from puffer.runs.speed import stepping_speed
 from puffer.store.run_folder import RUNS, RunFolder
-from puffer.vector.contract import Contract, NotApplicable
-from puffer.vector.library import EnvLibrary
-from puffer.vector.native import NativeEnvs
+from puffer.training.speed import stepping_speed
 
 HEARTBEAT_SECONDS = 0.1
 SPEED_SECONDS = 0.5

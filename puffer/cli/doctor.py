@@ -5,15 +5,15 @@ import json
 import platform
 
 from puffer._core import bindings
-from puffer.building import compiler
-from puffer.building.catalog import default_env
-from puffer.building.includes import BUNDLED
-from puffer.building.isa import current_isa, supported_isas
-from puffer.building.isa_table import ISAS
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result
+from puffer.envs.building import compiler
+from puffer.envs.building.catalog import default_env
+from puffer.envs.building.includes import BUNDLED
+from puffer.envs.building.isa import current_isa, supported_isas
+from puffer.envs.building.isa_table import ISAS
+from puffer.envs.vector import openmp
 from puffer.system import machine
-from puffer.vector import openmp
 
 
 def main(arguments: list[str]) -> int:

@@ -1,8 +1,8 @@
 """puffer envs"""
 
-from puffer.building.catalog import default_env, env_names
 from puffer.cli.arguments import Parser
-from puffer.vector.library import EnvLibrary
+from puffer.envs.building.catalog import default_env, env_names
+from puffer.envs.vector.library import EnvLibrary
 
 
 def main(arguments: list[str]) -> int:

@@ -3,11 +3,11 @@
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result, stdout_reserved
 from puffer.cli.policy_options import add_gif_options, add_run_argument, gif_output, locate_weights
+from puffer.config.parameters import EPISODES
+from puffer.playing.episodes import play_episodes, play_tasks
+from puffer.playing.gif import record_gif
+from puffer.playing.saved_player import saved_player
 from puffer.report.log import recordable
-from puffer.runs.playing.episodes import play_episodes, play_tasks
-from puffer.runs.playing.gif import record_gif
-from puffer.runs.playing.saved_player import saved_player
-from puffer.vector.parameters import EPISODES
 
 
 def main(arguments: list[str]) -> int:

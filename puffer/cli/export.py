@@ -10,9 +10,9 @@ from puffer.config.entries import Entry, last_value
 from puffer.errors import BadInput
 from puffer.export.header import c_header, check_name
 from puffer.export.page import web_page
+from puffer.playing.saved_player import saved_player
 from puffer.policy.files import read_policy
 from puffer.report import formats
-from puffer.runs.playing.saved_player import saved_player
 from puffer.store.files import user_path
 from puffer.store.outputs import Output
 

@@ -3,11 +3,11 @@
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result, stdout_reserved
 from puffer.cli.policy_options import add_gif_options, gif_output
+from puffer.config.parameters import Parameter
+from puffer.playing.gif import record_gif
+from puffer.playing.match import pair_up, play_match
 from puffer.report.log import recordable
-from puffer.runs.playing.gif import record_gif
-from puffer.runs.playing.match import pair_up, play_match
 from puffer.store.run_folder import find_weights
-from puffer.vector.parameters import Parameter
 
 GAMES = Parameter(int, 1000, "to play, in all seats together", 1, 10**9)
 

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from puffer.cli.arguments import Parser
+from puffer.config.parameters import Parameter
 from puffer.errors import BadInput
 from puffer.store.outputs import write_new_files
-from puffer.vector.parameters import Parameter
 
 TEMPLATE = Path(__file__).with_name("template")
 STEMS = {(1, False): "env", (1, True): "cpp", (2, False): "game"}  # by the players, and --cpp

@@ -4,15 +4,15 @@ import argparse
 import os
 from pathlib import Path
 
-from puffer.building.catalog import SOURCE_SUFFIXES
 from puffer.cli.arguments import Parser
+from puffer.config.definition import env_name
 from puffer.config.entries import Entry, last_value
-from puffer.config.envs import env_name
+from puffer.config.parameters import Parameter
+from puffer.envs.building.catalog import SOURCE_SUFFIXES
 from puffer.errors import BadInput
 from puffer.store.files import user_path
 from puffer.store.outputs import Output
 from puffer.store.run_folder import RunFolder, find_weights
-from puffer.vector.parameters import Parameter
 
 FRAMES = Parameter(int, 300, "in the GIF", 1, 10**6)
 EVERY = Parameter(int, 1, "steps between its frames", 1, 10**6)

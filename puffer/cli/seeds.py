@@ -14,19 +14,19 @@ from puffer._core import bindings
 from puffer.cli.console import complain
 from puffer.config.entries import Entry
 from puffer.config.resuming import check_resumable
+from puffer.envs.batch import open_envs
 from puffer.errors import BadInput
-from puffer.experience.env_batch import open_envs
 from puffer.report import formats
 from puffer.report.announce import quietly
 from puffer.report.intervals import mean_with_margin
 from puffer.report.log import finite
-from puffer.runs.request import START, Request
 from puffer.store.checkpoints import read_run
 from puffer.store.files import user_path, writing
 from puffer.store.run_folder import SUMMARY, RunFolder
 from puffer.system.children import start_child
 from puffer.system.machine import usable_cpus
 from puffer.training.ranks import under_torchrun
+from puffer.training.request import START, Request
 
 MAX_SEEDS = 10_000
 POLL_SECONDS = 0.02

@@ -4,12 +4,12 @@ import dataclasses
 import os
 import sys
 
-from puffer.building.binaries import binary_of
-from puffer.building.catalog import DEFAULT_ENV_FILE, default_env, find_env
-from puffer.building.isa import current_isa
-from puffer.building.pufferlib import RAYLIB_FILE
 from puffer.cli.console import complain
-from puffer.config.opening import build_options
+from puffer.envs.building.binaries import binary_of
+from puffer.envs.building.catalog import DEFAULT_ENV_FILE, default_env, find_env
+from puffer.envs.building.isa import current_isa
+from puffer.envs.building.pufferlib import RAYLIB_FILE
+from puffer.envs.opening import build_options
 from puffer.errors import BadInput, RunFailed
 from puffer.store.files import user_path
 

@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from puffer._core import bindings
 from puffer.cli.arguments import Parser
 from puffer.config.entries import Entry
+from puffer.config.parameters import Parameter
 from puffer.config.schema import Config
 from puffer.errors import RunFailed
 from puffer.report import formats
-from puffer.runs.request import Request
 from puffer.store.files import user_path
 from puffer.sweep.outcomes import Outcome, winner
 from puffer.sweep.study import Sweep
-from puffer.vector.parameters import Parameter
+from puffer.training.request import Request
 
 WORKERS = Parameter(int, 1, "trials at once, sharing the CPUs", 1, 1024)
 

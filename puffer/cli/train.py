@@ -10,16 +10,16 @@ from puffer.cli.arguments import Parser
 from puffer.cli.console import drop_unwritable, show_phases
 from puffer.config import recipes
 from puffer.config.ini import format_value
+from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config, TaskSetSettings, parameters_of
 from puffer.report import formats
 from puffer.report.lines import Lines
 from puffer.report.log import Reporter, RunInfo, dict_get_default, finite
-from puffer.runs.request import Request
-from puffer.runs.session import Summary, train_run
-from puffer.runs.stop_signals import deferred_by_watchdog
 from puffer.store.files import user_path
 from puffer.training.ranks import under_torchrun
-from puffer.vector.parameters import Parameter
+from puffer.training.request import Request
+from puffer.training.session import Summary, train_run
+from puffer.training.stop_signals import deferred_by_watchdog
 
 
 def new_parser() -> Parser:

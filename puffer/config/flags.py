@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from puffer.building.catalog import env_names
 from puffer.config.entries import BOOLEANS, Entry, canonical_key
 from puffer.config.schema import PARAMETERS
+from puffer.envs.building.catalog import env_names
 from puffer.errors import BadInput
 
 

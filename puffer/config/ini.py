@@ -12,9 +12,9 @@ from typing import Any
 from puffer.config.entries import Entry, canonical_key
 from puffer.config.recipes import format_recipe
 from puffer.config.schema import Config, parameters_of
+from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput
 from puffer.system.text import MAX_INI_BYTES, read_utf8
-from puffer.vector.library import EnvLibrary
 
 _SECTION = re.compile(r"\[([^\[\]]*)\]\s*([#;].*)?")
 _SETTING = re.compile(r"([\w.\- \t\xa0]+)[=:](.*)")

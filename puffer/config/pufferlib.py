@@ -4,11 +4,11 @@ import fnmatch
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry
-from puffer.config.envs import EnvDefinition
+from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS
-from puffer.vector.library import EnvLibrary
-from puffer.vector.parameters import Parameter
+from puffer.envs.vector.library import EnvLibrary
 
 OLDER_NAMES = {
     "train.seed": "base.seed",

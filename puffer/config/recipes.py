@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from puffer.building.recipe import KEYS, Recipe
 from puffer.config.entries import Entry
+from puffer.config.parameters import Parameter
+from puffer.config.recipe import KEYS, Recipe
 from puffer.errors import BadInput, suggestion
 from puffer.store.files import user_path
-from puffer.vector.parameters import Parameter
 
 _HELP = {
     "sources": "more C and C++ files",

@@ -10,12 +10,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from puffer.building.mujoco import MODELS
 from puffer.config import pufferlib
+from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry
-from puffer.config.envs import EnvDefinition
 from puffer.config.ini import read_ini
-from puffer.config.opening import open_named_env
 from puffer.config.recipes import is_recipe
 from puffer.config.schema import (
     BUILT_IN_NETWORKS,
@@ -27,11 +25,13 @@ from puffer.config.schema import (
     parameters_of,
 )
 from puffer.config.task_sets import absolute_pattern, checked_set
+from puffer.envs.building.mujoco import MODELS
+from puffer.envs.opening import open_named_env
+from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput, suggestion
 from puffer.store.files import user_path
 from puffer.system.machine import usable_cpus
 from puffer.system.sizes import round_up
-from puffer.vector.library import EnvLibrary
 
 logger = logging.getLogger("puffer")
 

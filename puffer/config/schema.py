@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from puffer.vector.parameters import BUFFERS, SEED, THREADS, Parameter
+from puffer.config.parameters import BUFFERS, SEED, THREADS, Parameter
 
 if TYPE_CHECKING:
+    from puffer.config.definition import EnvDefinition
     from puffer.config.entries import Entry
-    from puffer.config.envs import EnvDefinition
 
 BUILT_IN_NETWORKS = ("mlp", "mingru", "lstm")
 

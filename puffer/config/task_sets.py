@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from puffer.config.entries import Entry
 from puffer.config.schema import TaskSetSettings
+from puffer.envs.tasks.sources import MAX_SEED
+from puffer.envs.vector.levels import matching_files, patterns_under
 from puffer.errors import BadInput
 from puffer.store.files import user_path
-from puffer.tasks.sources import MAX_SEED
-from puffer.vector.levels import matching_files, patterns_under
 
 FORMS = "seeds:A..B, file:GLOB, procedural or python:module:function"
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from puffer._core import bindings
+from puffer.envs.vector.rows import aligned_zeros
 from puffer.policy.architecture import Architecture
 from puffer.policy.packing import packing_of
-from puffer.vector.rows import aligned_zeros
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from puffer.envs.vector.library import EnvLibrary, Variant
 from puffer.errors import BadInput
 from puffer.export.header import c_header
 from puffer.export.wasm import WEB, check_portable, compile_module
-from puffer.runs.playing.player import Player
-from puffer.vector.library import EnvLibrary, Variant
+from puffer.playing.player import Player
 
 WIDEST_SLIDER = 1e6  # a wider box gets one from -1 to 1
 

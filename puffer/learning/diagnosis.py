@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from puffer.envs.vector.protocol import Envs
 from puffer.experience.rollout import Rollout
-from puffer.vector.protocol import Envs
 
 
 class NotFinite(ArithmeticError):

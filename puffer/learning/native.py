@@ -8,12 +8,12 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.config.schema import TrainSettings
+from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Descended, Reduce, Step, Term, sums_of
 from puffer.policy.architecture import Architecture
 from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights
-from puffer.vector.rows import aligned_zeros
 
 # A minibatch is split for the threads by sizes alone, so their number never changes a sum.
 # Each shard has a gradient of its own, to clear and to add up.

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from puffer.config.schema import BUILT_IN_NETWORKS, Config, PolicySettings
+from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
-from puffer.vector.spaces import Spaces
 
 NORMALIZED_OBS_CLIP = 10.0
 USUAL_CHANNELS, USUAL_KERNEL = (16, 32), 3

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from puffer.envs.vector.spaces import Spaces
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import graph_of, tensors_of
 from puffer.policy.weights import SCALING, Weights
-from puffer.vector.spaces import Spaces
 
 ACTOR_GAIN = 0.01  # the first policy is nearly uniform
 GAINS = {"relu": math.sqrt(2), "gelu": math.sqrt(2), "lstm": 2.0}  # an LSTM has 1 for each gate

@@ -8,8 +8,8 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer._core.bindings import ACTIVATIONS, LAYER_KINDS, PANEL_WIDTH
-from puffer.building.isa import current_isa
-from puffer.building.isa_table import ISAS
+from puffer.envs.building.isa import current_isa
+from puffer.envs.building.isa_table import ISAS
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import OUTPUTS, Graph, Layer, graph_of, leading_to
 from puffer.system.sizes import round_up

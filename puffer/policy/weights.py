@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from puffer.envs.vector.rows import aligned_zeros
 from puffer.policy.packing import Packing
-from puffer.vector.rows import aligned_zeros
 
 Weights = Mapping[str, np.ndarray]
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from puffer.config import pufferlib
 from puffer.config.entries import Entry
+from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config
 from puffer.errors import BadInput, suggestion
 from puffer.report.history import metric_key
-from puffer.vector.parameters import Parameter
 
 Function = Callable[[float], float]
 

@@ -16,8 +16,8 @@ import torch
 import torch.distributed as dist
 
 from puffer._core.bindings import mark_progress
-from puffer.building.isa import current_isa
 from puffer.config.schema import Config
+from puffer.envs.building.isa import current_isa
 from puffer.errors import BadInput, RunFailed
 from puffer.policy.torch_setup import prepare_torch
 from puffer.store.state import State, decode_state, encode_state

@@ -2,8 +2,8 @@
 
 import logging
 
+from puffer.envs.batch import EnvBatch
 from puffer.experience.collectors.base import Carry
-from puffer.experience.env_batch import EnvBatch
 from puffer.store.state import State
 
 logger = logging.getLogger("puffer")

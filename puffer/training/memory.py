@@ -4,15 +4,15 @@ import math
 
 from puffer._core.bindings import STRIP_ROWS
 from puffer.config.schema import Config
+from puffer.envs.batch import EnvBatch
+from puffer.envs.tasks.pools import BYTES_PER_TASK
 from puffer.errors import BadInput
-from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import SegmentShape
 from puffer.learning.native import most_shards
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import graph_of, tensors_of
+from puffer.selfplay.league import SNAPSHOTS
 from puffer.system.machine import check_fits
-from puffer.tasks.pools import BYTES_PER_TASK
-from puffer.training.league import SNAPSHOTS
 
 MAX_PARAMETERS = 1 << 29  # so that 32 bits can tell their places, padding and all
 WEIGHT_COPIES = 12  # with moments, places, transposes, versions and a checkpoint

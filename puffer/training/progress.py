@@ -7,9 +7,9 @@ from collections import deque
 import numpy as np
 
 from puffer.config.schema import TrainSettings
+from puffer.envs.vector.episodes import episode_means
 from puffer.report.log import Log, dict_get_default
 from puffer.store.state import State
-from puffer.vector.episodes import episode_means
 
 RECENT_EPISODES = 100
 LONGEST_SPAN = 8  # epochs

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from puffer.envs.vector.protocol import Envs
 from puffer.errors import BadInput
 from puffer.report.log import Log
-from puffer.vector.protocol import Envs
 
 
 class Schedule:

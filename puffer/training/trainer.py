@@ -7,19 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
+from puffer.algorithms.ppo.update import Learner
 from puffer.config.resuming import check_resumable
 from puffer.config.schema import Config
+from puffer.envs.batch import open_envs
+from puffer.envs.tasks.sources import Shard
 from puffer.errors import BadInput, RunFailed
 from puffer.experience.collectors.base import Carry
 from puffer.experience.collectors.choice import collector_factory, segment_shape
-from puffer.experience.env_batch import open_envs
 from puffer.experience.feeds.base import Feed
 from puffer.experience.feeds.choice import open_feed
 from puffer.experience.rollout import Rollout
-from puffer.experience.seating import Seating
 from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite, explain
-from puffer.learning.ppo import Learner
 from puffer.policy.architecture import Architecture, check_ids
 from puffer.policy.files import check_shapes
 from puffer.policy.initial import initial_weights
@@ -27,13 +27,13 @@ from puffer.policy.weights import Weights
 from puffer.report.announce import announce
 from puffer.report.formats import several
 from puffer.report.log import Log
+from puffer.selfplay.league import League
+from puffer.selfplay.seating import Seating
 from puffer.store.files import Folder
 from puffer.store.migrations import with_layout
 from puffer.store.state import State
 from puffer.store.weights import read_weights
-from puffer.tasks.sources import Shard
 from puffer.training.env_state import save_envs, start_or_restore_envs
-from puffer.training.league import League
 from puffer.training.memory import check_network_fits, check_run_fits
 from puffer.training.progress import Progress
 from puffer.training.ranks import Ranks, merge_logs

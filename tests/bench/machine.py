@@ -6,7 +6,7 @@ import sys
 from harness import Process, unversioned
 from speed import LARGE
 
-from puffer.building.isa import current_isa, supported_isas
+from puffer.envs.building.isa import current_isa, supported_isas
 from puffer.system.machine import usable_cpus
 
 MINGRU = LARGE | {"policy.network": "mingru", "policy.num_layers": 4}

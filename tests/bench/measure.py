@@ -329,8 +329,8 @@ def bare_mj_step(env):
 
 def million_levels(path):
     """Seconds to load them, and the process's peak memory in MB."""
+    from puffer.envs.vector.library import EnvLibrary
     from puffer.report.usage import peak_memory_mb
-    from puffer.vector.library import EnvLibrary
 
     began = time.perf_counter()
     assert len(EnvLibrary("sokoban").read_levels(path)) == 10**6
@@ -341,9 +341,9 @@ def dealing(size, filtered):
     """Seconds to deal and to fold one task, a thousand at a time."""
     import numpy as np
 
-    from puffer.tasks import records
-    from puffer.tasks.pools import Filter
-    from puffer.tasks.sources import Finite, Shard
+    from puffer.envs.tasks import records
+    from puffer.envs.tasks.pools import Filter
+    from puffer.envs.tasks.sources import Finite, Shard
 
     source = Finite(range(size), 0, Shard(), None, Filter(0.9, 0.1, 8, 0.05) if filtered else None)
     finished = np.zeros(1000, records.RECORD)

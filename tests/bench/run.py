@@ -18,7 +18,7 @@ import speed
 import task_sets
 from harness import Bench, Commit
 
-from puffer.building.isa import current_isa
+from puffer.envs.building.isa import current_isa
 from puffer.system.machine import usable_cpus
 
 SUITES = {

@@ -7,7 +7,7 @@ import pytest
 from support import PROBE, ROOT, SMALL, record, run
 
 import puffer
-from puffer.building import compiler
+from puffer.envs.building import compiler
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from support import random_actions
 
 import puffer
-from puffer.vector.library import EnvLibrary
+from puffer.envs.vector.library import EnvLibrary
 
 # Gymnasium's id, and its state from an observation.
 PEERS = {

@@ -7,8 +7,8 @@ import pytest
 from support import random_actions, record, trajectory
 
 import puffer
-from puffer.vector.contract import Contract, NotApplicable
-from puffer.vector.library import EnvLibrary
+from puffer.envs.vector.contract import Contract, NotApplicable
+from puffer.envs.vector.library import EnvLibrary
 
 pytestmark = pytest.mark.parametrize("name", puffer.env_names())
 

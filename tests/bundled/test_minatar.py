@@ -7,7 +7,7 @@ import pytest
 from support import ENVS, ROOT
 
 import puffer
-from puffer.vector.library import EnvLibrary
+from puffer.envs.vector.library import EnvLibrary
 
 LIMITS = {"asterix": 1000, "breakout": 1000, "freeway": 2500, "space_invaders": 1000}
 PLAYER, ENEMY, TRAIL, GOLD = range(4)  # Asterix's channels

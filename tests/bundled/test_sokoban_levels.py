@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import puffer
-from puffer.vector.library import EnvLibrary
+from puffer.envs.vector.library import EnvLibrary
 
 SOKOBAN = "sokoban"
 

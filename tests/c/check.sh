@@ -15,7 +15,7 @@ case $1 in
         flags+=' -g -fsanitize=address,undefined -fno-sanitize-recover=all'
         preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
         tests+=(tests/bundled/test_contract.py tests/learning/test_kernels.py tests/experience/test_collectors.py)
-        tests+=(tests/training/test_self_play.py)
+        tests+=(tests/selfplay/test_self_play.py)
         chosen+=' and not baseline and (not test_self_play or between_games or team)'
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
         ;;
@@ -23,7 +23,7 @@ case $1 in
         flags+=' -g -fsanitize=thread'
         preload=$(gcc -print-file-name=libtsan.so)
         tests+=(tests/training/test_determinism.py tests/experience/test_feeds.py)
-        tests+=(tests/training/test_self_play.py::test_threads_change_neither_weights_nor_pool_nor_ratings)
+        tests+=(tests/selfplay/test_self_play.py::test_threads_change_neither_weights_nor_pool_nor_ratings)
         ;;
     clang)
         CC=clang

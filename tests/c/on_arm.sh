@@ -11,7 +11,7 @@ compile() {
 }
 
 for isa in baseline neon; do
-    flags=$(python -c "from puffer.building.isa_table import *; print(*kernel_flags('$isa', ISAS['$isa']))")
+    flags=$(python -c "from puffer.envs.building.isa_table import *; print(*kernel_flags('$isa', ISAS['$isa']))")
     # shellcheck disable=SC2086
     compile $flags -c csrc/isa/kernels.c -o $out/$isa.o
 done

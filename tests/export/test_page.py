@@ -10,7 +10,7 @@ from support import SMALL, cli
 
 import puffer
 from puffer.export.page import web_page
-from puffer.runs.playing.saved_player import saved_player
+from puffer.playing.saved_player import saved_player
 from puffer.store.run_folder import find_weights
 
 pytest.importorskip("ziglang")

@@ -8,11 +8,11 @@ import pytest
 import torch
 from oracle import HEADS, Case, close
 
+from puffer.algorithms.ppo.update import Learner
 from puffer.learning.backend import Step
 from puffer.learning.choice import open_backend
 from puffer.learning.minibatches import pieces_of
 from puffer.learning.optimizers import orthogonalize
-from puffer.learning.ppo import Learner
 from puffer.policy.weights import Version
 from puffer.training.ranks import Ranks
 

@@ -8,8 +8,8 @@ import pytest
 from support import CHORES, KEEP_ALL, SMALL, checkpoints_of, played, rewind, task_set, trained
 
 import puffer
+from puffer.envs.tasks.pools import EASY, HARD, NORMAL, Filter, Pools, recycle_oldest
 from puffer.store.state import decode_state, encode_state
-from puffer.tasks.pools import EASY, HARD, NORMAL, Filter, Pools, recycle_oldest
 
 RUN = SMALL | {"trace_episodes": True, "tasks.retest_fraction": 0, "tasks.min_episodes": 2}
 FILTERED = {"source": "seeds:0..19", "easy_threshold": 0.9, "hard_threshold": 0.1}

@@ -21,11 +21,11 @@ from support import (
 )
 
 import puffer
+from puffer.envs.tasks import records
+from puffer.envs.tasks.sets import share_out
+from puffer.envs.tasks.shuffle import shuffled
+from puffer.envs.tasks.sources import Finite, Procedural, Shard
 from puffer.store.state import decode_state, encode_state
-from puffer.tasks import records
-from puffer.tasks.sets import share_out
-from puffer.tasks.shuffle import shuffled
-from puffer.tasks.sources import Finite, Procedural, Shard
 
 RUN = SMALL | KEEP_ALL | {"trace_episodes": True}
 ENDLESS = {"train.total_timesteps": 10**9}

@@ -14,8 +14,8 @@ from gymnasium.vector.utils import batch_space, iterate
 from support import PUFFER, SMALL, cli, spawn
 
 import puffer
+from puffer.envs.python.gym_spaces import flatten_batch
 from puffer.networks import SmallConv
-from puffer.vector.python.gym_spaces import flatten_batch
 
 OBSERVATIONS = {
     "box": spaces.Box(0, 1, (2, 3), np.float64),

@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from puffer._core import bindings
-from puffer.experience.env_batch import EnvBatch
+from puffer.envs.batch import EnvBatch
+from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.pending import Pending
 from puffer.experience.rollout import Rollout, SegmentShape
-from puffer.experience.seating import Seating
 from puffer.policy.weights import Version, Weights
-from puffer.vector.rows import aligned_zeros
+from puffer.selfplay.seating import Seating
 
 
 class Carry:

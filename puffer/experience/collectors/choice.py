@@ -4,17 +4,17 @@ import functools
 from collections.abc import Callable
 
 from puffer._core.bindings import ALL_BUFFERS, STRIP_ROWS
+from puffer.envs.batch import EnvBatch
+from puffer.envs.vector.native import NativeEnvs
 from puffer.errors import BadInput
 from puffer.experience.collectors.base import Carry, Collector
 from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.collectors.stepped import SteppedCollector
-from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import SegmentShape
-from puffer.experience.seating import Rival, Seating
 from puffer.policy.architecture import Architecture
 from puffer.policy.placement import acting_place, obstacle_to_c, state_size, torch_device
+from puffer.selfplay.seating import Rival, Seating
 from puffer.system.sizes import round_up
-from puffer.vector.native import NativeEnvs
 
 
 def segment_shape(batch: EnvBatch, architecture: Architecture) -> SegmentShape:

@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 
+from puffer.envs.vector.native import NativeEnvs
 from puffer.experience.collectors.base import Collector
 from puffer.experience.rollout import Rollout
 from puffer.policy.packing import Packing, packing_of
 from puffer.policy.weights import PackedWeights, Weights
-from puffer.vector.native import NativeEnvs
 
 
 class FusedCollector(Collector):

@@ -3,14 +3,14 @@
 import numpy as np
 import torch
 
+from puffer.envs.batch import EnvBatch
 from puffer.experience.collectors.base import Carry
-from puffer.experience.collectors.opponents import TorchOpponents
 from puffer.experience.collectors.stepped import BufferView, SteppedCollector
-from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout
 from puffer.policy.module import build_policy
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
+from puffer.selfplay.in_torch import TorchOpponents
 
 
 class TorchCollector(SteppedCollector):

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from puffer._core import bindings
+from puffer.envs.batch import EnvBatch
+from puffer.envs.vector.rows import Rows
 from puffer.experience.collectors.base import Carry, Collector
-from puffer.experience.env_batch import EnvBatch
 from puffer.experience.rollout import Rollout
 from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights
-from puffer.vector.rows import Rows
 
 
 class BufferView(NamedTuple):

@@ -1,0 +1,1 @@
+"""One module or folder for each way of learning: its loss, its update and its state."""

@@ -1,0 +1,199 @@
+"""One PPO update from a rollout, on either backend."""
+
+import itertools
+import math
+import operator
+from typing import Any, Protocol
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
+from puffer.config.schema import Config, TrainSettings
+from puffer.envs.vector.rows import aligned_zeros
+from puffer.experience.rollout import Rollout
+from puffer.learning.backend import Backend, Step, Term, sums_of
+from puffer.learning.diagnosis import NotFinite
+from puffer.learning.minibatches import Shuffler
+from puffer.learning.normalizers import AutoStandardizer, RewardScaler, Scaling, Standardizer
+from puffer.policy.architecture import Architecture
+from puffer.policy.weights import Version
+from puffer.report.log import Log
+from puffer.store.state import State
+
+MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory
+# An action that changes nothing would otherwise grow in spread without end.
+LEAST_LOG_STD, MOST_LOG_STD, MOST_LOG_STD_IN_BOX = -15.0, 10.0, 1.0
+# A new optimizer's first steps are as long as the learning rate, whatever the gradient.
+FIRST_RATE_SHARE, RATE_GROWTH, RATE_CUT = 0.003, 1.2, 0.5
+
+
+def cosine(fraction: float, floor: float) -> float:
+    """From 1 at the start of a run to `floor` at its end."""
+    return floor + (1 - floor) * (1 + math.cos(math.pi * min(fraction, 1))) / 2
+
+
+def entropy_bonus(settings: TrainSettings, fraction: float) -> float:
+    annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
+    return settings.ent_coef * annealed
+
+
+class Peers(Protocol):
+    """The processes that learn together."""
+
+    rank: int
+    size: int
+
+    def sum(self, values: Any) -> Any: ...
+
+
+class Learner:
+    def __init__(
+        self, backend: Backend, net: Architecture, config: Config, pool: bindings.Pool, ranks: Peers
+    ) -> None:
+        self.backend, self._config, self._pool, self._ranks = backend, config, pool, ranks
+        self._settings = settings = config.train
+        self.version = Version(0, backend.weights())
+        self._shuffler, self._gradient_steps = Shuffler(config, ranks.rank, ranks.size), 0
+        is_warm = bool(config.base.load_model_path)  # it keeps the scaling that it was trained with
+        self._rescales = net.obs_clip is not None and not is_warm
+        kind = Standardizer if settings.normalize_obs else AutoStandardizer
+        self._observations = kind(net.obs_size * self._rescales, pool, ranks.sum)
+        self._rewards = RewardScaler(settings, ranks.sum)
+        self._guesses_value = self._rewards.automatic and not is_warm
+        self._most_log_std = np.where(net.spans_box, MOST_LOG_STD_IN_BOX, MOST_LOG_STD)
+        self._careful_kl = settings.warm_start_kl if is_warm else None
+        self._rate_share = 1.0 if self._careful_kl is None else FIRST_RATE_SHARE
+        self._advantages = np.empty(0, np.float32)
+
+    def update(self, rollout: Rollout, fraction: float) -> Log:
+        """`fraction` is the share of the run that is over. The log has `steps`, over all ranks."""
+        settings = self._settings
+        if self._rescales and (first := self._observations.first_scaling(rollout)):
+            self._rescale_before_learning(first, rollout)
+        scale = self._rewards.scale_after(rollout)
+        if self._guesses_value and not self._gradient_steps:
+            self._start_critic_at(self._rewards.worth(rollout, scale), rollout)
+        loss, log = self._loss(rollout, fraction, scale)
+        if not log["steps"]:
+            self.version = Version(self.version.number + 1, self.version.weights)
+            return {"steps": 0}
+        annealed = cosine(fraction, settings.min_lr_ratio) if settings.anneal_lr else 1
+        log["learning_rate"] = settings.learning_rate * annealed * self._rate_share
+        log |= self._descend(rollout, [Term(rollout, [loss])], log["learning_rate"])
+        self._adjust_rate_share(log["loss/approx_kl"])
+        self._settle(rollout)
+        self.version = Version(self.version.number + 1, self.backend.weights())
+        return log
+
+    def _adjust_rate_share(self, kl: float) -> None:
+        if self._careful_kl is not None:
+            change = RATE_CUT if kl > self._careful_kl else RATE_GROWTH
+            self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), 1)
+
+    def _settle(self, rollout: Rollout) -> None:
+        """The changes to the weights that follow a descent."""
+        if rollout.shape.architecture.continuous:
+            self.backend.clamp("log_std", LEAST_LOG_STD, self._most_log_std)
+        if not self._rescales:
+            return
+        if scaling := self._observations.next_scaling(rollout, self.version.number):
+            self.backend.set_scaling(*scaling)
+
+    def _start_critic_at(self, value: float, rollout: Rollout) -> None:
+        rollout.values[:] = rollout.final_values[:] = value
+        self.backend.clamp("critic.bias", value, value)
+
+    def _rescale_before_learning(self, scaling: Scaling, rollout: Rollout) -> None:
+        """A new policy is nearly uniform under any scaling, so this rollout might have been its."""
+        self.backend.set_scaling(*scaling)
+        self.backend.reassess(rollout)
+
+    def _loss(self, rollout: Rollout, fraction: float, scale: float) -> tuple[PpoLoss, Log]:
+        settings = self._settings
+        importance = self._correct_staleness(rollout)
+        sums = self._estimate_advantages(rollout, scale)
+        if not all(map(math.isfinite, sums)):
+            raise NotFinite("the advantages")
+        mean, square, target_mean, target_square = (x / max(sums[0], 1) for x in sums[1:])
+        variance, target_variance = max(square - mean**2, 0), target_square - target_mean**2
+        log: Log = {"steps": round(sums[0])}
+        if target_variance > 0:
+            log["loss/explained_variance"] = 1 - variance / target_variance
+        shift, spread = 0.0, 1.0
+        if settings.normalize_advantages and sums[0] > 1:
+            shift, spread = mean, math.sqrt(variance) + self._rewards.least_spread
+        numbers = PpoNumbers(
+            advantage_shift=shift,
+            advantage_scale=1 / spread,
+            clip=settings.clip_coef,
+            value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
+            value_coef=settings.vf_coef,
+            entropy_coef=entropy_bonus(settings, fraction),
+        )
+        played = rollout.actions, rollout.log_probs, rollout.values
+        return PpoLoss(PpoArrays(*played, self._advantages, importance), numbers), log
+
+    def _correct_staleness(self, rollout: Rollout) -> np.ndarray | None:
+        """Decoupled PPO (Hilton et al., 2022): clip around the present weights, and reweight."""
+        settings = self._config.collector
+        is_fresh = settings.mode == "sync" or rollout.versions.min() == self.version.number
+        if is_fresh or not settings.correct_staleness:
+            return None
+        behaviour = rollout.log_probs.copy()
+        self.backend.reassess(rollout)
+        log_ratio = np.where(rollout.active[:, :-1], rollout.log_probs - behaviour, 0)
+        importance: np.ndarray = np.exp(np.minimum(log_ratio, math.log(settings.importance_cap)))
+        return importance
+
+    def _estimate_advantages(self, rollout: Rollout, scale: float) -> list[float]:
+        """Gives PufAdvantageSums, over all ranks."""
+        settings, clip = self._settings, self._rewards.clip
+        if self._advantages.shape != rollout.rewards.shape:
+            self._advantages = aligned_zeros(rollout.rewards.shape, np.float32)
+        sums = np.empty((len(rollout), 5))
+        rollout.core.estimate_advantages(
+            self._pool, settings.gamma, settings.gae_lambda, scale, clip, self._advantages, sums
+        )
+        totals: list[float] = self._ranks.sum(sums.sum(axis=0)).tolist()
+        return totals
+
+    def _descend(self, rollout: Rollout, terms: list[Term], learning_rate: float) -> Log:
+        reduce = self._ranks.sum if self._ranks.size > 1 else None
+        upcoming = self._shuffler.minibatches(rollout, self.version.number)
+        names, target_kl = sums_of(terms), self._settings.target_kl
+        limit = "approx_kl", math.inf if target_kl is None else target_kl
+        first_step, totals = self._gradient_steps, [0.0] * (1 + len(names))
+        while minibatches := list(itertools.islice(upcoming, MINIBATCHES_A_CALL)):
+            step = Step(learning_rate, self._gradient_steps + 1, limit)
+            done = self.backend.descend(terms, minibatches, step, reduce)
+            self._gradient_steps += done.steps
+            if not done.finite:
+                raise NotFinite("the gradient")
+            totals = list(map(operator.add, totals, [done.norms, *done.sums]))
+            if done.steps < len(minibatches):
+                break
+        norms, rows, *sums = totals
+        means = {f"loss/{k}": x / max(rows, 1) for k, x in zip(names[1:], sums, strict=True)}
+        return means | {"loss/grad_norm": norms / (self._gradient_steps - first_step)}
+
+    def state(self) -> State:
+        return {
+            "version": self.version.number,
+            "weights": dict(self.version.weights),
+            "moments": self.backend.moments(),
+            "gradient_steps": self._gradient_steps,
+            "obs_sums": self._observations.sums,
+            "return_sums": self._rewards.sums,
+            "rate_share": self._rate_share,
+        }
+
+    def restore(self, state: State) -> None:
+        """The backend was built with the state's weights."""
+        self.version = Version(state["version"], self.version.weights)
+        self.backend.load_moments(state["moments"])
+        self._gradient_steps = state["gradient_steps"]
+        if self._rescales:
+            self._observations.sums = state["obs_sums"].copy()
+        self._rewards.sums = state["return_sums"].copy()
+        self._rate_share = 1.0 if self._careful_kl is None else state["rate_share"]

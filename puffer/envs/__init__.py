@@ -1,0 +1,1 @@
+"""Envs: finding and building them, opening them from settings, and stepping them."""

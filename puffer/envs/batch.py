@@ -1,0 +1,115 @@
+"""Building one rank's envs, of whichever kind a Config names."""
+
+import contextlib
+import functools
+import math
+from typing import NamedTuple
+
+from puffer._core import bindings
+from puffer.config.schema import Config
+from puffer.envs.tasks.dealer import Dealer
+from puffer.envs.tasks.plan import plan_blocks
+from puffer.envs.tasks.sources import Shard
+from puffer.envs.vector.library import EnvLibrary
+from puffer.envs.vector.native import NativeEnvs
+from puffer.envs.vector.protocol import Envs
+from puffer.envs.vector.threads import start_pool
+from puffer.errors import BadInput
+from puffer.policy.placement import acting_place
+from puffer.report.announce import announce
+from puffer.report.formats import several
+
+WHOLE = Shard()
+
+
+class EnvBatch(NamedTuple):
+    config: Config  # with the env's extent, and a vector env's size, settled
+    shard: Shard
+    pool: bindings.Pool
+    envs: Envs
+    dealer: Dealer | None
+
+    def start(self, first_stream: int = 0) -> None:
+        if self.dealer:
+            self.dealer.refill(self.envs.layout.blocks_of(bindings.ALL_BUFFERS))
+        self.envs.start(self.config.base.seed, first_stream)
+
+    def level_digests(self, of_eval: bool = True) -> dict[str, str]:
+        """By the pattern of their files."""
+        config, env = self.config, self.config.definition
+        if not (isinstance(env, EnvLibrary) and env.core.reads_levels):
+            return {}
+        named = {config.levels_of(name): each.env for name, each in config.task_sets.items()}
+        named = named or {config.levels_of(""): {}}
+        if of_eval and config.eval.interval:
+            named.setdefault(config.eval.env.get("levels", ""), config.eval.env)
+        return {p: env.read_levels(p, config.env | own).digest for p, own in named.items() if p}
+
+    def close(self) -> None:
+        if self.dealer:
+            self.dealer.close()
+        with contextlib.suppress(RuntimeError):  # a stalled collector is still inside them
+            self.envs.close()
+
+
+def open_envs(
+    config: Config,
+    shard: Shard = WHOLE,
+    cpus: int | None = None,
+    recording: bool = False,
+    pool: bindings.Pool | None = None,
+) -> EnvBatch:
+    announce("starting the worker threads")
+    pool = pool or start_pool(config.vec.num_threads or cpus)
+    announce(f"allocating {several(config.vec.total_agents, 'agent')} of {config.definition.name}")
+    total = config.vec.total_agents // config.definition.agents_per_env(config.env)
+    count, left_over = divmod(total, shard.ranks)
+    if left_over:
+        raise BadInput(
+            f"vec.total_agents gives {total} envs, which {shard.ranks} ranks cannot share equally"
+        )
+    if not isinstance(config.definition, EnvLibrary):
+        envs: Envs = _python_envs(config, count, shard, pool.threads, recording)
+        config = config.with_settings({"vec.total_agents": envs.layout.rows * shard.ranks})
+        return EnvBatch(config, shard, pool, envs, None)
+    config, blocks, dealer = plan_blocks(config, config.definition, count, shard)
+    # With the reset in a step of its own, a recording shows the last state of each episode.
+    autoreset = "next_step" if recording else "same_step"
+    envs = NativeEnvs(blocks, pool, _buffers(config, len(blocks), pool.threads), autoreset)
+    if dealer:
+        hands = dealer.hands
+        envs.core.set_hands(hands.counts, hands.waiting, hands.running, hands.finished)
+    return EnvBatch(config, shard, pool, envs, dealer)
+
+
+def _python_envs(config: Config, count: int, shard: Shard, threads: int, recording: bool) -> Envs:
+    from puffer.envs.python.batch import BatchOptions, PythonEnvs
+    from puffer.envs.python.definitions import PythonDefinition
+
+    assert isinstance(config.definition, PythonDefinition)
+    if config.task_sets or config.base.trace_episodes:
+        raise BadInput("task sets and base.trace_episodes need a C env")
+    options = BatchOptions(
+        envs=count,
+        threads=threads,
+        buffers=functools.partial(_buffers, config),
+        seed=config.base.seed,
+        rank=shard.rank,
+        stall_timeout=config.base.stall_timeout,
+        ids=config.policy.encoder == "embedding",
+        recording=recording,
+    )
+    return PythonEnvs(config.definition, config.env, options)
+
+
+def _buffers(config: Config, blocks: int, usual: int) -> int:
+    if acting_place(config).device != "cpu":
+        # One steps while the device decides for the other. More would only shrink its batches.
+        usual = min(usual, 2)
+    buffers, settings = config.vec.num_buffers or usual, config.collector
+    if settings.mode != "window":
+        return buffers
+    if settings.capacity and settings.capacity < blocks:
+        raise BadInput(f"collector.capacity must hold a batch: at least {blocks} segments")
+    # A buffer's segments are collected together, so it may have no more than may be in flight.
+    return max(buffers, math.ceil(blocks / (settings.max_in_flight or blocks)))

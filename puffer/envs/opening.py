@@ -1,0 +1,69 @@
+"""Opening the env that some settings name, with the recipe that they give it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from puffer.config import pufferlib
+from puffer.config.definition import ENV_KEYS, EnvDefinition, is_python, open_python_env
+from puffer.config.entries import Entry
+from puffer.config.ini import read_ini
+from puffer.config.recipes import is_recipe, read_recipe
+from puffer.config.schema import PARAMETERS
+from puffer.envs.building import pufferlib as checkouts
+from puffer.envs.building.binaries import BuildOptions
+from puffer.envs.building.catalog import EnvSource, default_env, env_names, find_env, source_at
+from puffer.envs.vector.library import EnvLibrary
+from puffer.errors import BadInput
+
+
+def build_options(
+    source: EnvSource,
+    given: Sequence[Entry] = (),
+    saved: Sequence[Entry] = (),
+    spare_cache: Path | None = None,
+) -> BuildOptions:
+    """A run's `saved` recipe takes the place of the INI's, if it is for this source."""
+    fits = any(e.key == "base.env" and e.value == str(source.path) for e in saved)
+    recipe = [entry for entry in saved if fits and is_recipe(entry)]
+    if not recipe and source.ini and not source.bundled:
+        recipe = read_ini(source.ini)
+    named = [e.parse(PARAMETERS[e.key]) for e in (*saved, *given) if e.key == "base.raylib"]
+    return BuildOptions(
+        spare_cache, named[-1] if named else None, recipe=read_recipe([*recipe, *given])
+    )
+
+
+def open_library(env: str) -> tuple[EnvLibrary, dict[str, Any]]:
+    """With its parameters' defaults, if it declares none and has them in its INI."""
+    library = EnvLibrary(env, build_options(find_env(env)))
+    entries = read_ini(library.ini) if library.open_parameters and library.ini else []
+    own = (e for e in entries if e.key.startswith("env.") and e.key not in pufferlib.ENV_COUNTS)
+    return library, {entry.key.removeprefix("env."): entry.literal for entry in own}
+
+
+def open_named_env(
+    env: str | None, saved: Sequence[Entry], given: Sequence[Entry], spare_cache: Path | None
+) -> EnvDefinition:
+    def opened(name: str) -> EnvDefinition:
+        if not is_python(name):
+            return EnvLibrary(name, build_options(find_env(name), given, saved, spare_cache))
+        if stray := next(filter(is_recipe, given), None):
+            raise stray.error("[build] is for envs in C or C++")
+        return open_python_env(name)
+
+    named = [entry for entry in (*saved, *given) if entry.key in ENV_KEYS]
+    if env or not named:
+        return opened(env or default_env())
+    entry = named[-1]
+    name = pufferlib.env_named_by(entry) if entry.key == "base.env_name" else str(entry.value)
+    bare = name.removeprefix("puffer_")
+    try:
+        if entry.file and (beside := source_at(str(entry.file.parent / bare))):
+            return opened(name if name in env_names() and entry.key == "base.env" else str(beside))
+        theirs = entry.file and source_at(str(checkouts.folder_of(entry.file, bare)))
+        if theirs and entry.key == "base.env_name":
+            return opened(str(theirs))
+        return opened(name)
+    except BadInput as error:
+        raise entry.error(str(error)) from None

@@ -1,0 +1,197 @@
+"""A batch of Python envs, for the stepped collector."""
+
+import contextlib
+import itertools
+import math
+import mmap
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from puffer._core import bindings
+from puffer.envs.python.definitions import PythonDefinition, is_vector
+from puffer.envs.python.forked import ForkedHost
+from puffer.envs.python.hosts import LocalHost, Share
+from puffer.envs.python.readers.turns import TurnReader
+from puffer.envs.python.survey import new_exchange, seconds_a_step, survey
+from puffer.envs.python.tally import Tally
+from puffer.envs.vector.layout import Layout, block_size, split
+from puffer.errors import BadInput
+from puffer.system.machine import check_fits
+
+MAX_ENVS = 1 << 20
+# Workers repay their hand-offs when a step of one env, and of each worker's envs, takes this long.
+SLOW_ENV_SECONDS, SLOW_WORKER_SECONDS = 25e-6, 250e-6
+
+
+class BatchOptions(NamedTuple):
+    envs: int  # a vector env of a size of its own overrules this
+    threads: int
+    buffers: Callable[[int, int], int]  # of the blocks, and of what would be usual
+    seed: int
+    rank: int
+    stall_timeout: float
+    ids: bool  # discrete observations stay whole
+    recording: bool
+
+
+def shared_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
+    """Forked workers share it. Being anonymous, it does not count against /dev/shm."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.frombuffer(mmap.mmap(-1, size + 1), np.uint8, size).view(dtype).reshape(shape)
+
+
+class PythonEnvs:
+    metrics: tuple[str, ...] = ()
+    shortest_limit = 1
+    state_layout, state_bytes = None, 0
+
+    def __init__(
+        self, env: PythonDefinition, values: Mapping[str, Any], options: BatchOptions
+    ) -> None:
+        if options.envs > MAX_ENVS:
+            raise BadInput(f"vec.total_agents may be at most {MAX_ENVS:,} for a Python env")
+        self.name = env.reference
+        self._hosts: list[list[LocalHost | ForkedHost]] = []  # by buffer
+        bindings.trace_faults()
+        make = partial(env.make, values, recording=options.recording)
+        with contextlib.ExitStack() as undo:
+            undo.callback(self.close)
+            self._open(*self._plan(make, values["vectorizer"], options), options)
+            undo.pop_all()
+
+    def _plan(
+        self, make: Callable[[int], Any], mode: str, options: BatchOptions
+    ) -> tuple[Callable[[int], Any], int]:
+        """Gives what makes the envs, and the number of workers."""
+        sample = make(options.envs)
+        with contextlib.ExitStack() as unused:
+            unused.callback(getattr(sample, "close", lambda: None))
+            self._found = found = survey(self.name, sample, options.ids)
+            self.spaces, self.frame_rate = found.traits.spaces, found.frame_rate
+            self.teams, self.agents_wait = found.traits.teams, found.reader is TurnReader
+            count = int(sample.num_envs) if is_vector(sample) else options.envs
+            workers = 0 if is_vector(sample) else self._workers(sample, mode, options)
+            blocks = split(count, block_size(count, found.traits.agents))
+            # Envs in this process cannot step while the policy runs: more buffers would only cost.
+            buffers = options.buffers(len(blocks), 2 if workers else 1)
+            self.layout = Layout(blocks, found.traits.agents, buffers)
+            if is_vector(sample) and self.layout.buffers == 1:
+                unused.pop_all()
+                return lambda _: sample, 0
+        return make, workers
+
+    def _workers(self, sample: Any, mode: str, options: BatchOptions) -> int:
+        most = min(options.threads, options.envs)
+        if mode != "auto":
+            return {"sync": 0, "workers": most, "async": options.envs}[mode]
+        if most < 2 or sys.platform != "linux":  # elsewhere a fork is not safe
+            return 0
+        seconds = seconds_a_step(sample, self._found)
+        repaid = min(int(seconds * options.envs / SLOW_WORKER_SECONDS), most)
+        return repaid if repaid > 1 and seconds >= SLOW_ENV_SECONDS else 0
+
+    def _open(self, make: Callable[[int], Any], workers: int, options: BatchOptions) -> None:
+        layout, (reader, traits, _, reports) = self.layout, self._found
+        check_fits(8 * layout.rows * self.spaces.obs_size, f"{layout.envs:,} envs of {self.name}")
+        exchange = new_exchange(traits, layout.rows, shared_zeros)
+        self.rows, self.workers = exchange.rows, workers
+        self._exchanges = [exchange.select(layout.rows_of(each)) for each in range(layout.buffers)]
+        self._tallies = [Tally(each, reports) for each in self._exchanges]
+        has_a_core = workers <= options.threads
+        for buffer in range(layout.buffers):
+            self._hosts.append([])
+            for first, end in self._shares(buffer, workers):
+                own = exchange.select(slice(first * traits.agents, end * traits.agents))
+                share, new_reader = Share(self.name, buffer, first), partial(reader, traits, own)
+                self._hosts[-1].append(
+                    ForkedHost(share, new_reader, make, options.stall_timeout, has_a_core)
+                    if workers
+                    else LocalHost(share, new_reader, make)
+                )
+        self._ask_all("open", options.seed, options.rank * layout.envs)
+
+    def _shares(self, buffer: int, workers: int) -> Iterator[tuple[int, int]]:
+        blocks = self.layout.blocks_of(buffer)
+        first, end = self.layout.first_envs[[blocks.start, blocks.stop]].tolist()
+        count = max(math.ceil(workers * (end - first) / self.layout.envs), 1)
+        return itertools.pairwise(first + (end - first) * i // count for i in range(count + 1))
+
+    def _ask_all(self, method: str, seed: int, first_env: int) -> None:
+        hosts = list(itertools.chain(*self._hosts))
+        for host in hosts:
+            host.send(method, seed, first_env + host.share.first_env)
+        for host in hosts:
+            host.recv()
+
+    def start(self, seed: int, first_env: int = 0) -> None:
+        self._ask_all("reset", seed, first_env)
+        for tally in self._tallies:
+            tally.restart()
+
+    def step(self, actions: np.ndarray) -> bool:
+        for buffer in range(self.layout.buffers):
+            self.send(buffer, actions[self.layout.rows_of(buffer)])
+        for buffer in range(self.layout.buffers):
+            self.recv(buffer)
+        return True
+
+    def send(self, buffer: int, actions: np.ndarray) -> bool:
+        self._exchanges[buffer].actions[:] = actions
+        self._tallies[buffer].before_step()
+        for host in self._hosts[buffer]:
+            host.send("step")
+        return True
+
+    def recv(self, buffer: int) -> None:
+        for host in self._hosts[buffer]:
+            host.recv()
+        self._tallies[buffer].after_step()
+
+    def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
+        layout, everything = self.layout, buffer == bindings.ALL_BUFFERS
+        for each in range(layout.buffers) if everything else [buffer]:
+            blocks = layout.blocks_of(each)
+            firsts = (layout.first_envs[blocks] - layout.first_envs[blocks.start]) * layout.agents
+            self._tallies[each].drain(firsts, logs[blocks] if everything else logs)
+
+    def set_parameters(self, values: Mapping[str, float]) -> None:
+        for host in itertools.chain(*self._hosts):
+            host.send("set_attributes", values)
+            host.recv()
+
+    def set_quota(self, episodes: int) -> None:
+        for tally in self._tallies:
+            tally.quota = episodes
+
+    def met_quota(self) -> bool:
+        return all(tally.met_quota() for tally in self._tallies)
+
+    def cut_episodes(self) -> None:
+        for tally in self._tallies:
+            tally.cut_episodes()
+
+    def render(self, env: int) -> np.ndarray:
+        *_, host = (each for each in itertools.chain(*self._hosts) if each.share.first_env <= env)
+        host.send("render", env - host.share.first_env)
+        if np.ndim(frame := host.recv()) != 3:
+            raise BadInput(f'{self.name} gave no picture: it needs the render_mode "rgb_array"')
+        return np.array(frame, np.uint8)[..., :3]
+
+    def can_load(self, layout: object) -> bool:
+        return False
+
+    def save(self) -> np.ndarray:
+        raise TypeError("a Python env's state cannot be saved")
+
+    def load(self, memory: np.ndarray) -> None:
+        raise TypeError("a Python env's state cannot be loaded")
+
+    def close(self) -> None:
+        hosts, self._hosts = self._hosts, []
+        for host in itertools.chain(*hosts):
+            host.close()

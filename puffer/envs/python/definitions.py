@@ -1,0 +1,208 @@
+"""Making a Python env from its reference: gym:, pettingzoo:, envpool: or python:."""
+
+import importlib
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from puffer.config.parameters import MAX_STEPS, Parameter
+from puffer.envs.building import mujoco
+from puffer.envs.python.wrappers import parse_wrappers
+from puffer.errors import BadInput, import_extra
+from puffer.system.imports import import_module, import_object, look_in_working_directory
+
+VECTORIZER = Parameter(
+    str,
+    "auto",
+    "sync is in this process, workers a process for each thread, async one for each env",
+    choices=("auto", "sync", "workers", "async"),
+)
+WRAPPERS = Parameter(list, None, "module:callable(arguments), innermost first", unset="none")
+REGISTERED_BY = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
+
+Values = Mapping[str, Any]
+
+
+def is_vector(env: Any) -> bool:
+    return hasattr(env, "single_observation_space") and hasattr(env, "num_envs")
+
+
+def has_agents(env: Any) -> bool:
+    return hasattr(env, "possible_agents")
+
+
+def wrapper_chain(env: Any) -> Iterator[Any]:
+    """Its wrappers, and then the env itself."""
+    yield env
+    if (inner := vars(env).get("env")) is not None and hasattr(inner, "step"):
+        yield from wrapper_chain(inner)
+
+
+class PythonDefinition(ABC):
+    """Undeclared parameters go to the env's constructor."""
+
+    open_parameters = True
+    ini: Path | None = Path(__file__).with_name("gym.ini")
+
+    def __init__(self, reference: str) -> None:
+        self.reference, self.id = reference, reference.partition(":")[2]
+        self.name = re.sub(r"[^\w.-]", "-", reference)
+        self.parameters = {"max_steps": MAX_STEPS, "vectorizer": VECTORIZER, "wrappers": WRAPPERS}
+        self.aliases = {"max_episode_steps": "max_steps"}
+        self._agents: dict[str, int] = {}
+        self._unused: dict[str, Any] = {}  # a vector env that was made only to count its agents
+
+    def check(self, given: Mapping[str, object]) -> dict[str, Any]:
+        return {name: each.default for name, each in self.parameters.items()} | dict(given)
+
+    def agents_per_env(self, given: Mapping[str, object]) -> int:
+        return 1
+
+    def is_light(self, values: Values) -> bool:
+        """One more env is only one more row of some arrays."""
+        return False
+
+    def _count_agents(self, given: Mapping[str, object]) -> int:
+        """By making one."""
+        values = self.check(given)
+        if (key := repr(values)) not in self._agents:
+            env = self.make(values, 1)
+            self._agents[key] = len(env.possible_agents) if has_agents(env) else 1
+            if is_vector(env):
+                self._unused = {key: env}
+            elif hasattr(env, "close"):
+                env.close()
+        return self._agents[key]
+
+    def make(self, values: Values, count: int, recording: bool = False) -> Any:
+        """Gives one env, or a vector env: of `count` if it can be told."""
+        if (key := repr(values)) in self._unused:
+            return self._unused.pop(key)
+        options = {key: value for key, value in values.items() if key not in self.parameters}
+        wrappers = parse_wrappers(values["wrappers"] or ())
+        try:
+            with mujoco.warnings_taken_over():
+                env = self._make(values, options, count, recording)
+            for wrapper in wrappers:
+                env = wrapper(env)
+        except BadInput:
+            raise
+        except Exception as error:
+            raise BadInput(f"cannot make {self.reference}: {error!r}") from error
+        if not hasattr(env, "step"):
+            raise BadInput(f"{self.reference} gave {type(env).__name__}, which is no env")
+        return env
+
+    @abstractmethod
+    def _make(
+        self, values: Values, options: dict[str, Any], count: int, recording: bool
+    ) -> Any: ...
+
+    def _limited(self, env: Any, steps: int | None) -> Any:
+        if steps and (is_vector(env) or has_agents(env)):
+            raise BadInput(f"env.max_steps cannot limit {self.reference}: use a key of its own")
+        return gymnasium.wrappers.TimeLimit(env, steps) if steps else env
+
+
+def _drawing(recording: bool) -> dict[str, Any]:
+    return {"render_mode": "rgb_array"} if recording else {}
+
+
+def _is_plain(values: Values) -> bool:
+    return values["vectorizer"] == "auto" and not values["wrappers"]
+
+
+class GymDefinition(PythonDefinition):
+    def is_light(self, values: Values) -> bool:
+        vector_form = getattr(gymnasium.registry.get(self.id), "vector_entry_point", None)
+        return _is_plain(values) and str(vector_form).startswith("gymnasium.")
+
+    def _make(self, values: Values, options: dict[str, Any], count: int, recording: bool) -> Any:
+        look_in_working_directory()
+        module, _, name = self.id.rpartition(":")
+        for start, package in REGISTERED_BY.items():
+            module = module or (package if name.startswith(start) else "")
+        if module and not (name in gymnasium.registry and ":" not in self.id):
+            importlib.import_module(module)
+        options |= _drawing(recording)
+        options |= {"max_episode_steps": values["max_steps"]} if values["max_steps"] else {}
+        spec = gymnasium.registry.get(name)
+        plain = _is_plain(values) and not recording
+        if spec and spec.vector_entry_point and (plain or not spec.entry_point):
+            return gymnasium.make_vec(name, count, **options)
+        try:
+            return gymnasium.make(name, **options)
+        except (gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound) as error:
+            advice = "gym:module:ID imports a module that registers it"
+            raise BadInput(f"cannot make {self.reference}: {error} ({advice})") from None
+
+
+class PettingZooDefinition(PythonDefinition):
+    agents_per_env = PythonDefinition._count_agents
+
+    def _make(self, values: Values, options: dict[str, Any], count: int, recording: bool) -> Any:
+        name = self.id
+        if ":" not in name:
+            is_parallel = "parallel_env" in vars(import_module(name, "pettingzoo:MODULE"))
+            name += ":parallel_env" if is_parallel else ":env"
+        make = import_object(name, "pettingzoo:MODULE")
+        return self._limited(make(**options | _drawing(recording)), values["max_steps"])
+
+
+class EnvPoolDefinition(PythonDefinition):
+    def _make(self, values: Values, options: dict[str, Any], count: int, recording: bool) -> Any:
+        envpool = import_extra("envpool", "envpool")
+        if self.id not in envpool.list_all_envs():
+            raise BadInput(f"EnvPool has no env {self.id}")
+        options |= {"max_episode_steps": values["max_steps"]} if values["max_steps"] else {}
+        options |= _drawing(recording) | {"num_envs": count}
+        return _Reseeded(lambda seed: envpool.make_gymnasium(self.id, **options | {"seed": seed}))
+
+
+class _Reseeded(gymnasium.vector.VectorWrapper):
+    """EnvPool takes its seed only when it is made."""
+
+    def __init__(self, make: Callable[[int], Any]) -> None:
+        self._make, self.env = make, make(0)
+        self._observation_space = self._action_space = self._metadata = None
+        self._single_observation_space = self._single_action_space = None
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        if seed is not None:
+            self.env.close()
+            self.env = self._make(seed)
+        return self.env.reset()
+
+
+class FunctionDefinition(PythonDefinition):
+    """python:module:function. It is given `num_envs` and `render_mode` if it names them."""
+
+    def __init__(self, reference: str) -> None:
+        super().__init__(reference)
+        self.name = re.sub(r".*[.:]|_*__\d+$|_+$|\W", "", self.id) or "env"
+
+    def agents_per_env(self, given: Mapping[str, object]) -> int:
+        return 1 if "num_envs" in self._takes() else self._count_agents(given)
+
+    def _takes(self) -> Mapping[str, inspect.Parameter]:
+        if not callable(function := import_object(self.id, "base.env")):
+            raise BadInput(f"{self.id} must be a function that makes an env")
+        return inspect.signature(function).parameters
+
+    def _make(self, values: Values, options: dict[str, Any], count: int, recording: bool) -> Any:
+        offered = _drawing(recording) | {"num_envs": count}
+        options |= {key: value for key, value in offered.items() if key in self._takes()}
+        return self._limited(import_object(self.id, "base.env")(**options), values["max_steps"])
+
+
+DEFINITIONS: dict[str, type[PythonDefinition]] = {
+    "gym": GymDefinition,
+    "pettingzoo": PettingZooDefinition,
+    "envpool": EnvPoolDefinition,
+    "python": FunctionDefinition,
+}

@@ -1,0 +1,156 @@
+"""A host in a forked process, which outlives no run and hangs none."""
+
+import atexit
+import contextlib
+import faulthandler
+import gc
+import mmap
+import multiprocessing
+import os
+import select
+import signal
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+from puffer._core import bindings
+from puffer.envs.python.hosts import NewReader, Share, carry_out
+from puffer.errors import BadInput, RunFailed
+from puffer.system.children import die_with
+
+TICK_SECONDS = 0.1  # waits are counted in ticks, so that a frozen run does not wake to a stall
+CLOSING_SECONDS = 2.0
+SPIN_SECONDS = 0.001
+TRACE_BYTES = 1 << 16
+# A step and its answer are one byte each. Anything else follows a byte of its own.
+STEP, NOTHING, PICKLED = b"s", b"n", b"p"
+
+
+def _send(pipe: Connection, message: Any) -> None:
+    if message is None:
+        os.write(pipe.fileno(), NOTHING)
+    elif isinstance(message, tuple) and message == ("step",):
+        os.write(pipe.fileno(), STEP)
+    else:
+        os.write(pipe.fileno(), PICKLED)
+        pipe.send(message)
+
+
+def _receive(pipe: Connection) -> Any:
+    code = os.read(pipe.fileno(), 1)
+    if code == STEP:
+        return ("step",)
+    return None if code == NOTHING else pipe.recv()
+
+
+def _next_call(pipe: Connection, calls: "select.poll", spins: bool) -> Any:
+    """Waking a core that has gone idle takes longer than the trainer does to decide."""
+    deadline = time.perf_counter() + SPIN_SECONDS
+    while spins and not calls.poll(0) and time.perf_counter() < deadline:
+        os.sched_yield()
+    return _receive(pipe)
+
+
+class ForkedHost:
+    """A forked process, so that any env can be made there, and the exchange is shared memory."""
+
+    def __init__(
+        self,
+        share: Share,
+        new_reader: NewReader,
+        make: Callable[[int], Any],
+        timeout: float,
+        has_a_core: bool,
+    ) -> None:
+        self.share, self._busy, self._has_a_core = share, False, has_a_core
+        self._patience = max(int(0.9 * timeout / TICK_SECONDS), 1)  # it speaks before the watchdog
+        self._index = memoryview(mmap.mmap(-1, 4)).cast("i")  # of the env that it is inside
+        self._parent = os.getpid()
+        context = multiprocessing.get_context("fork")
+        self._pipe, theirs = context.Pipe()
+        self._traces, trace = context.Pipe(duplex=False)
+        self._process = context.Process(target=self._serve, args=(theirs, trace, new_reader, make))
+        self._process.start()
+        theirs.close()
+        trace.close()
+        self._answers = select.poll()
+        self._answers.register(self._pipe, select.POLLIN)
+        atexit.register(self.close)  # before multiprocessing waits for it
+
+    def _serve(
+        self, pipe: Connection, trace: Connection, new_reader: NewReader, make: Callable[[int], Any]
+    ) -> None:
+        self._pipe.close()
+        gc.freeze()  # what the trainer left is not ours to finalize, or to copy
+        # It outlasts a signal to the group, so that the epoch can end, but not the trainer.
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        die_with(self._parent)
+        faulthandler.disable()
+        faulthandler.enable(trace.fileno(), all_threads=False)
+        faulthandler.register(signal.SIGURG, trace.fileno(), all_threads=False)
+        reader = new_reader(lambda index: self._index.__setitem__(0, index))
+        calls = select.poll()
+        calls.register(pipe, select.POLLIN)
+        with contextlib.suppress(EOFError, OSError):
+            while call := _next_call(pipe, calls, self._has_a_core):
+                try:
+                    answer = carry_out(call, reader, make)
+                except BadInput as error:
+                    answer = BadInput(str(error))
+                except BaseException as error:
+                    what, lines = f"raised {error!r}", traceback.format_exc()
+                    answer = self.share.failure(self._index[0], what, lines)
+                _send(pipe, answer)
+        with contextlib.suppress(Exception):
+            reader.close()
+
+    def send(self, *call: Any) -> None:
+        self._busy = True
+        with contextlib.suppress(OSError):  # `recv` says how it died
+            _send(self._pipe, call)
+
+    def recv(self) -> Any:
+        index, ticks = None, 0
+        while not self._answers.poll(1000 * TICK_SECONDS):
+            if not self._process.is_alive():  # something that it started has its end of the pipe
+                raise self._died()
+            bindings.mark_progress()
+            index, ticks = self._index[0], ticks + 1 if index == self._index[0] else 1
+            if ticks >= self._patience:
+                os.kill(self._process.pid or 0, signal.SIGURG)
+                raise self._failure("stalled: it did not return within base.stall_timeout")
+        try:
+            answer = _receive(self._pipe)
+        except (EOFError, OSError):
+            answer = self._died()
+        self._busy = False
+        if isinstance(answer, BadInput | RunFailed):
+            raise answer
+        return answer
+
+    def _died(self) -> RunFailed:
+        self._process.join(CLOSING_SECONDS)
+        status = self._process.exitcode or 0
+        how = signal.Signals(-status).name if status < 0 else f"status {status}"
+        return self._failure(f"ended its worker with {how}")
+
+    def _failure(self, what: str) -> RunFailed:
+        trace = b""
+        while self._traces.poll(2 * TICK_SECONDS) and len(trace) < TRACE_BYTES:
+            if not (more := os.read(self._traces.fileno(), TRACE_BYTES)):
+                break
+            trace += more
+        return self.share.failure(self._index[0], what, trace.decode(errors="replace"))
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        if not self._busy:  # or it may never answer
+            self.send()
+            self._process.join(CLOSING_SECONDS)
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+        self._traces.close()

@@ -1,0 +1,64 @@
+"""A host runs a reader, and names the env that fails. This one is in the trainer's process."""
+
+import contextlib
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from puffer._core import bindings
+from puffer.envs.python.readers.base import Reader
+from puffer.errors import BadInput, RunFailed
+
+NewReader = Callable[[Callable[[int], None]], Reader]  # given its `enter`
+
+
+class Share(NamedTuple):
+    """Which of a batch's envs a host has."""
+
+    name: str
+    buffer: int
+    first_env: int
+
+    def failure(self, index: int, what: str, trace: str) -> RunFailed:
+        which = f" (env {self.first_env + index})" if index >= 0 else ""
+        return RunFailed(f"env {self.name} in buffer {self.buffer} {what}{which}\n{trace}".rstrip())
+
+
+class LocalHost:
+    """Does its work in `recv`."""
+
+    def __init__(self, share: Share, new_reader: NewReader, make: Callable[[int], Any]) -> None:
+        self.share, self._make, self._index = share, make, -1
+        self._reader = new_reader(self._enter)
+        self._call: tuple[Any, ...] = ()
+
+    def _enter(self, index: int) -> None:
+        self._index = index
+        bindings.mark_progress(self.share.buffer)
+
+    def send(self, *call: Any) -> None:
+        """Takes the name of one of the reader's methods, and its arguments."""
+        self._call = call
+
+    def recv(self) -> Any:
+        try:
+            return carry_out(self._call, self._reader, self._make)
+        except BadInput:
+            raise
+        except Exception as error:
+            trace = traceback.format_exc()
+            raise self.share.failure(self._index, f"raised {error!r}", trace) from error
+        finally:
+            bindings.mark_progress()
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):
+            self._reader.close()
+
+
+def carry_out(call: tuple[Any, ...], reader: Reader, make: Callable[[int], Any]) -> Any:
+    """`make` cannot be pickled, so it is no part of the call that needs it."""
+    method, *arguments = call
+    if method == "open":
+        arguments.insert(0, make)
+    return getattr(reader, method)(*arguments)

@@ -1,0 +1,139 @@
+"""What steps some Python envs, whatever their interface, and where it writes."""
+
+import dataclasses
+import functools
+import logging
+import random
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from puffer.envs.python.definitions import wrapper_chain
+from puffer.envs.python.gym_spaces import spaces_of, with_whole_ids, without_text
+from puffer.envs.vector.rows import Rows
+from puffer.envs.vector.spaces import Spaces
+from puffer.errors import BadInput
+
+MASK = "action_mask"
+
+logger = logging.getLogger("puffer")
+
+
+class Traits(NamedTuple):
+    """What a sample env has shown."""
+
+    spaces: Spaces
+    observation: gymnasium.Space  # the parts that are read
+    action: gymnasium.Space
+    agents: int = 1
+    teams: tuple[int, ...] = ()
+
+
+class Exchange(NamedTuple):
+    """All that passes between the trainer and its envs."""
+
+    rows: Rows
+    actions: np.ndarray
+    scores: np.ndarray  # [rows] from info["episode"]; the trainer puts NaN back
+
+    def select(self, rows: slice) -> "Exchange":
+        return Exchange(self.rows.select(rows), *(array[rows] for array in self[1:]))
+
+
+class Reader(ABC):
+    """Steps envs that it has made. `enter` is told which of them it is about to call."""
+
+    def __init__(self, traits: Traits, exchange: Exchange, enter: Callable[[int], None]) -> None:
+        self.traits, self.exchange, self.enter = traits, exchange, enter
+        self.envs: list[Any] = []
+        self.count = len(exchange.scores) // traits.agents
+        self.obs, self.final_obs = (each.reshape(len(each), -1) for each in exchange.rows[:2])
+
+    def open(self, make: Callable[[int], Any], seed: int, first: int) -> None:
+        seed_globals(seed, first)
+        self._open(make)
+
+    def _open(self, make: Callable[[int], Any]) -> None:
+        for index in range(self.count):
+            self.enter(index)
+            self.envs.append(make(1))
+            if index and self.envs[index] is self.envs[0]:
+                raise BadInput("each call must give a new env")
+
+    def reset(self, seed: int, first: int) -> None:
+        """Env i gets stream `first + i` of the seed."""
+        seed_globals(seed, first)
+        self.exchange.rows.active[:] = True
+        self._reset([stream_seed(seed, first + index) for index in range(self.count)])
+
+    @abstractmethod
+    def _reset(self, seeds: list[int]) -> None: ...
+
+    @abstractmethod
+    def step(self) -> None: ...
+
+    def set_attributes(self, values: Mapping[str, float]) -> None:
+        for env in (inner for each in self.envs for inner in getattr(each, "envs", [each])):
+            for key, value in values.items():
+                if not (owners := [each for each in wrapper_chain(env) if key in dir(each)]):
+                    raise BadInput(f"the env has no attribute {key}")
+                setattr(owners[-1], key, value)
+
+    def render(self, env: int) -> Any:
+        return self.envs[env].render()
+
+    def close(self) -> None:
+        while self.envs:
+            if close := getattr(self.envs.pop(), "close", None):
+                close()
+
+
+def stream_seed(seed: int, *stream: int) -> int:
+    """Small enough for any env."""
+    return int(np.random.SeedSequence([seed, *stream]).generate_state(1)[0] >> 1)
+
+
+def seed_globals(seed: int, first: int) -> None:
+    """For envs that draw from them. Forked workers would otherwise all draw the same."""
+    own = stream_seed(seed, first, 1)
+    random.seed(own)
+    np.random.seed(own)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(own)
+
+
+def mask_in(obs: Any, info: Mapping[str, Any]) -> Any:
+    return info.get(MASK, obs.get(MASK) if isinstance(obs, dict) else None)
+
+
+@functools.cache
+def note_late_masks() -> None:
+    logger.warning("%s is ignored, since the first reset gave none that fits the actions", MASK)
+
+
+def flat_mask(mask: Any) -> np.ndarray:
+    """Several discrete dimensions may each have their own. None allows everything."""
+    if isinstance(mask, tuple | list):
+        return np.hstack([flat_mask(part) for part in mask])
+    return np.ravel(True if mask is None else mask)
+
+
+def traits_of(
+    observation: gymnasium.Space, action: gymnasium.Space, mask: Any, ids: bool
+) -> Traits:
+    """`mask` is one that the env gave, if any. With `ids`, discrete observations stay whole."""
+    observation, dropped = without_text(observation)
+    if dropped:
+        logger.warning("the policy cannot read text, so it does not see %s", ", ".join(dropped))
+    observation = with_whole_ids(observation) if ids else observation
+    spaces = spaces_of(observation, action)
+    if mask is not None and not spaces.continuous:
+        size, choices = len(flat_mask(mask)), sum(spaces.action_sizes)
+        spaces = dataclasses.replace(spaces, masked=size == choices)
+        if not spaces.masked:
+            logger.warning("%s is ignored: it has %d flags for %d choices", MASK, size, choices)
+    return Traits(spaces, observation, action)

@@ -1,0 +1,129 @@
+"""PettingZoo's parallel envs. Each possible agent has a row, which is active while it lives.
+
+One policy plays them all. Where their spaces differ, observations are padded with zeros and end in
+a flag for each kind of agent, and the choices that an agent lacks are masked.
+"""
+
+import dataclasses
+import re
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from puffer.envs.python.gym_spaces import (
+    flatten_batch,
+    spaces_of,
+    to_gym_actions,
+    without_text,
+)
+from puffer.envs.python.readers.base import Reader, Traits, flat_mask, mask_in, traits_of
+from puffer.errors import BadInput
+
+Kind = tuple[spaces.Space, spaces.Space]  # an agent's observation and action
+Seen = tuple[dict[Any, Any], dict[Any, Any]]  # observations and infos, by agent
+
+
+def _kinds(env: Any) -> tuple[list[Kind], dict[Any, int]]:
+    """Those that there are, and each agent's."""
+    kinds: list[Kind] = []
+    each = {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
+    for kind in each.values():
+        if kind not in kinds:
+            kinds.append(kind)
+    return kinds, {agent: kinds.index(kind) for agent, kind in each.items()}
+
+
+def _common_traits(kinds: list[Traits]) -> Traits:
+    actions = [traits.action for traits in kinds]
+    alike = all(action == actions[0] for action in actions)
+    if not alike and not all(isinstance(action, spaces.Discrete) for action in actions):
+        raise BadInput(f"agents whose actions differ must all have Discrete ones, not {actions}")
+    size = max(traits.spaces.obs_size for traits in kinds) + len(kinds)
+    widest = max(kinds, key=lambda traits: sum(traits.spaces.action_sizes))
+    common = spaces_of(spaces.Box(-np.inf, np.inf, (size,)), widest.action)
+    masked = not alike or any(traits.spaces.masked for traits in kinds)
+    return widest._replace(spaces=dataclasses.replace(common, masked=masked))
+
+
+def _teams(agents: list[Any]) -> tuple[int, ...]:
+    """Those whose names differ only by a number, as red_0 and red_1 do, are a team."""
+    names = [re.sub(r"\d+", "", str(agent)) for agent in agents]
+    return tuple(map(names.index, names))
+
+
+class ParallelReader(Reader):
+    @staticmethod
+    def begin(env: Any, seed: int | None) -> Seen:
+        seen: Seen = env.reset(seed=seed)
+        return seen
+
+    @staticmethod
+    def movers(env: Any) -> list[Any]:
+        return list(env.agents)
+
+    @classmethod
+    def traits_of(cls, env: Any, ids: bool) -> Traits:
+        (obs, infos), (kinds, kind_of) = cls.begin(env, 0), _kinds(env)
+        masks = {kind_of[a]: mask_in(obs[a], infos.get(a, {})) for a in env.agents if a in obs}
+        some = next((mask for mask in masks.values() if mask is not None), None)
+        if len(kinds) == 1:
+            traits = traits_of(*kinds[0], some, ids)
+        else:
+            traits = _common_traits(
+                [traits_of(*kind, masks.get(i), False) for i, kind in enumerate(kinds)]
+            )
+        return traits._replace(agents=len(kind_of), teams=_teams(list(kind_of)))
+
+    def _reset(self, seeds: list[int]) -> None:
+        kinds, self._kind_of = _kinds(self.envs[0])
+        self._seats = {agent: seat for seat, agent in enumerate(self._kind_of)}
+        self._kinds = [(without_text(seen)[0], action) for seen, action in kinds]
+        if len(kinds) == 1:
+            self._kinds = [(self.traits.observation, self.traits.action)]
+        for index, seed in enumerate(seeds):
+            self.enter(index)
+            self._observe(index, *self.begin(self.envs[index], seed))
+
+    def _write(self, into: np.ndarray, agent: Any, obs: Any) -> None:
+        kind = self._kind_of[agent]
+        (flat,) = flatten_batch(self._kinds[kind][0], [obs])
+        into[: len(flat)] = flat
+        if len(self._kinds) > 1:
+            into[kind - len(self._kinds)] = 1
+
+    def _observe(self, index: int, obs: dict[Any, Any], infos: dict[Any, Any]) -> None:
+        rows, first = self.exchange.rows, index * self.traits.agents
+        rows.active[first : first + self.traits.agents] = False
+        for agent in self.movers(self.envs[index]):
+            row = first + self._seats[agent]
+            rows.active[row] = True
+            self._write(self.obs[row], agent, obs[agent])
+            if self.traits.spaces.masked:
+                choices = getattr(self._kinds[self._kind_of[agent]][1], "n", None)
+                rows.masks[row, :choices] = flat_mask(mask_in(obs[agent], infos.get(agent, {})))
+
+    def step(self) -> None:
+        rows, actions, _ = self.exchange
+        rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = 0
+        by_kind = [to_gym_actions(action, actions) for _, action in self._kinds]
+        for index, env in enumerate(self.envs):
+            self.enter(index)
+            first = index * self.traits.agents
+            playing = {agent: first + self._seats[agent] for agent in env.agents}
+            chosen = {agent: by_kind[self._kind_of[agent]][row] for agent, row in playing.items()}
+            obs, rewards, terminated, truncated, infos = env.step(chosen)
+            goes_on = bool(set(env.agents) - playing.keys())
+            for agent, row in playing.items():
+                rows.rewards[row] = rewards.get(agent, 0)
+                if truncated.get(agent) and not terminated.get(agent) and agent in obs:
+                    rows.truncated[row] = True
+                    self._write(self.final_obs[row], agent, obs[agent])
+                elif terminated.get(agent) or truncated.get(agent) or agent not in env.agents:
+                    rows.terminated[row] = True
+                else:
+                    goes_on = True
+            if not goes_on:
+                rows.over[first : first + self.traits.agents] = True
+                obs, infos = env.reset()
+            self._observe(index, obs, infos)

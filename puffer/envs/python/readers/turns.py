@@ -1,0 +1,63 @@
+"""PettingZoo's envs that take turns (AEC). Only the agent whose turn it is has an active row."""
+
+from typing import Any
+
+import numpy as np
+
+from puffer.envs.python.gym_spaces import to_gym_actions
+from puffer.envs.python.readers.parallel import ParallelReader, Seen
+
+
+def _seen(env: Any) -> Seen:
+    return {env.agent_selection: env.observe(env.agent_selection)}, env.infos
+
+
+class TurnReader(ParallelReader):
+    """As in a C env, an agent's episode opens with its first action, or with its first reward
+    in a new game. From then on it is paid and can end, whether it acts or waits."""
+
+    @staticmethod
+    def begin(env: Any, seed: int | None) -> Seen:
+        env.reset(seed=seed)
+        return _seen(env)
+
+    @staticmethod
+    def movers(env: Any) -> list[Any]:
+        return [env.agent_selection]
+
+    def _reset(self, seeds: list[int]) -> None:
+        self._is_open, self._has_ended = np.zeros((2, len(self.obs)), bool)
+        super()._reset(seeds)
+
+    def step(self) -> None:
+        rows, actions, _ = self.exchange
+        rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = 0
+        self._is_open |= rows.active
+        by_kind = [to_gym_actions(action, actions) for _, action in self._kinds]
+        for index, env in enumerate(self.envs):
+            self.enter(index)
+            first, mover = index * self.traits.agents, env.agent_selection
+            env.step(by_kind[self._kind_of[mover]][first + self._seats[mover]])
+            for agent in env.agents:
+                self._settle(env, agent, first + self._seats[agent])
+            # An agent that has ended gets one more turn, in which it must pass.
+            while env.agents and (env.terminations[a := env.agent_selection] or env.truncations[a]):
+                env.step(None)
+            if not env.agents:
+                own = slice(first, first + self.traits.agents)
+                rows.terminated[own] |= self._is_open[own]
+                rows.over[own], self._is_open[own], self._has_ended[own] = True, False, False
+            self._observe(index, *(_seen(env) if env.agents else self.begin(env, None)))
+
+    def _settle(self, env: Any, agent: Any, row: int) -> None:
+        rows, reward = self.exchange.rows, env.rewards.get(agent, 0)
+        if not self._is_open[row] and (self._has_ended[row] or not reward):
+            return
+        rows.rewards[row] = reward
+        if env.terminations[agent]:
+            rows.terminated[row] = True
+        elif env.truncations[agent]:
+            rows.truncated[row] = True
+            self._write(self.final_obs[row], agent, env.observe(agent))
+        self._has_ended[row] = rows.terminated[row] or rows.truncated[row]
+        self._is_open[row] = not self._has_ended[row]

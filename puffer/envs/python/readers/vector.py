@@ -1,0 +1,108 @@
+"""Gymnasium's vector envs and their like, in any autoreset mode."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from puffer.envs.python.gym_spaces import flatten_batch, to_gym_actions
+from puffer.envs.python.readers.base import (
+    MASK,
+    Reader,
+    Traits,
+    flat_mask,
+    mask_in,
+    note_late_masks,
+    traits_of,
+)
+from puffer.errors import BadInput
+
+FINAL_KEYS = ("final_obs", "final_observation")
+
+
+class VectorReader(Reader):
+    """In next-step mode, a row is inactive for the step that its reset takes."""
+
+    @staticmethod
+    def traits_of(env: Any, ids: bool) -> Traits:
+        masks = mask_in(*env.reset(seed=0))
+        mask = None if masks is None else _masks_as_rows(masks)[0]
+        return traits_of(env.single_observation_space, env.single_action_space, mask, ids)
+
+    def _open(self, make: Callable[[int], Any]) -> None:
+        self.enter(-1)
+        self.envs.append(make(self.count))
+        if self.envs[0].num_envs != self.count:
+            raise BadInput("a vector env of a fixed size cannot be split: set vec.num_buffers to 1")
+        mode = getattr(self.envs[0], "metadata", {}).get("autoreset_mode")
+        self._mode = mode and AutoresetMode(mode)
+
+    def _reset(self, seeds: list[int]) -> None:
+        self.enter(-1)
+        self._observe(*self.envs[0].reset(seed=seeds[0]))
+
+    def _observe(self, obs: Any, info: dict[str, Any], rows: Any = slice(None)) -> None:
+        batch = (
+            tuple(obs) if isinstance(obs, list) and self.traits.observation.shape is None else obs
+        )
+        self.obs[rows] = flatten_batch(self.traits.observation, batch)[rows]
+        if self.traits.spaces.masked:
+            given, masks = mask_in(obs, info), self.exchange.rows.masks
+            masks[rows] = True if given is None else _masks_as_rows(given)[rows]
+            if f"_{MASK}" in info:
+                masks[rows] |= ~info[f"_{MASK}"][rows, None]
+        elif MASK in info:
+            note_late_masks()
+
+    def step(self) -> None:
+        self.enter(-1)
+        rows, (env,) = self.exchange.rows, self.envs
+        result = env.step(to_gym_actions(self.traits.action, self.exchange.actions))
+        obs, rows.rewards[:], rows.terminated[:], rows.truncated[:], info = result
+        rows.active[:], ended = True, rows.terminated | rows.truncated
+        if not ended.any():
+            self._observe(obs, info)
+            return
+        rows.truncated[rows.terminated] = False
+        self._note_scores(info, ended)
+        finals = next((info[key] for key in FINAL_KEYS if key in info), None)
+        if finals is not None or self._mode is AutoresetMode.SAME_STEP:
+            self.final_obs[ended] = self._final_rows(finals, ended)
+            self._observe(obs, info)
+            return
+        self._observe(obs, info)
+        self.final_obs[ended] = self.obs[ended]
+        if self._mode is AutoresetMode.DISABLED:
+            obs, info = env.reset(options={"reset_mask": ended})
+            self._observe(obs, info, ended)
+        else:
+            rows.active[ended] = False
+
+    def _final_rows(self, finals: Any, ended: np.ndarray) -> Any:
+        if finals is None:  # the one before is the nearest there is
+            return self.obs[ended]
+        if isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object):
+            return flatten_batch(self.traits.observation, [finals[i] for i in ended.nonzero()[0]])
+        return flatten_batch(self.traits.observation, finals)[ended]
+
+    def _note_scores(self, info: dict[str, Any], ended: np.ndarray) -> None:
+        for source in (info.get("final_info"), info):
+            episode = source.get("episode") if isinstance(source, dict) else None
+            if isinstance(episode, dict) and "r" in episode:
+                reported = ended & source.get("_episode", True)  # type: ignore[union-attr]
+                self.exchange.scores[reported] = episode["r"][reported]
+                return
+
+    def render(self, env: int) -> Any:
+        frames = self.envs[0].render()
+        return None if frames is None else frames[env]
+
+
+def _masks_as_rows(masks: Any) -> np.ndarray:
+    if isinstance(masks, tuple):
+        return np.hstack([_masks_as_rows(part) for part in masks])
+    if (masks := np.asarray(masks)).dtype == object:
+        return np.array(np.broadcast_arrays(*map(flat_mask, masks)))
+    rows: np.ndarray = masks.reshape(len(masks), -1)
+    return rows

@@ -1,0 +1,87 @@
+"""What one sample tells of a Python env: its interface, its spaces and how slow it is."""
+
+import logging
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from puffer.envs.python.definitions import has_agents, is_vector, wrapper_chain
+from puffer.envs.python.readers.base import Exchange, Reader, Traits
+from puffer.envs.python.readers.parallel import ParallelReader
+from puffer.envs.python.readers.single import SingleReader
+from puffer.envs.python.readers.turns import TurnReader
+from puffer.envs.python.readers.vector import VectorReader
+from puffer.envs.vector.actions import random_actions
+from puffer.envs.vector.rows import Rows, aligned_zeros
+from puffer.errors import BadInput, RunFailed
+
+RECORDERS = {"RecordEpisodeStatistics", "Monitor"}  # Gymnasium's and Stable-Baselines3's
+TRIAL_STEPS, TRIAL_SECONDS = 50, 0.1
+
+logger = logging.getLogger("puffer")
+
+
+class Survey(NamedTuple):
+    reader: type[Reader]
+    traits: Traits
+    frame_rate: float
+    reports_scores: bool  # it has a wrapper that is known to
+
+
+def new_exchange(
+    traits: Traits,
+    rows: int,
+    zeros: Callable[[tuple[int, ...], DTypeLike], np.ndarray] = aligned_zeros,
+) -> Exchange:
+    spaces = traits.spaces
+    actions = zeros((rows, len(spaces.action_sizes)), np.float32 if spaces.continuous else np.int32)
+    return Exchange(Rows.allocate(rows, spaces, zeros), actions, zeros((rows,), np.float64))
+
+
+def survey(name: str, env: Any, ids: bool) -> Survey:
+    reader: Any = VectorReader if is_vector(env) else SingleReader
+    if reader is SingleReader and has_agents(env):
+        reader = TurnReader if hasattr(env, "agent_iter") else ParallelReader
+    try:
+        traits = reader.traits_of(env, ids)
+    except BadInput:
+        raise
+    except Exception as error:
+        raise RunFailed(
+            f"env {name} raised {error!r}\n{traceback.format_exc()}".rstrip()
+        ) from error
+    if any(type(each).__name__ == "NormalizeObservation" for each in wrapper_chain(env)):
+        logger.warning(
+            "NormalizeObservation's statistics are not saved, so evaluation and a resume start "
+            "without them: drop it, and set train.normalize_obs"
+        )
+    frame_rate = getattr(env, "metadata", {}).get("render_fps") or 30
+    inner = [env, *getattr(env, "envs", ())[:1]] if is_vector(env) else [env]
+    names = {type(each).__name__ for outer in inner for each in wrapper_chain(outer)}
+    return Survey(reader, traits, frame_rate, not has_agents(env) and bool(names & RECORDERS))
+
+
+def seconds_a_step(env: Any, found: Survey) -> float:
+    """The median, under random legal actions. It is 0 for an env that fails, which the run will
+    then name."""
+    traits, rng = found.traits, np.random.default_rng(0)
+    exchange = new_exchange(traits, traits.agents)
+    times: list[float] = []
+    reader = found.reader(traits, exchange, lambda index: None)
+    reader.envs = [env]
+    try:
+        reader.reset(0, 0)
+        while len(times) < TRIAL_STEPS and sum(times) < TRIAL_SECONDS:
+            exchange.actions[:] = random_actions(
+                traits.spaces, traits.agents, rng, exchange.rows.masks
+            )
+            began = time.perf_counter()
+            reader.step()
+            times.append(time.perf_counter() - began)
+    except Exception:
+        return 0
+    return float(np.median(times))

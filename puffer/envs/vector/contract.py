@@ -1,0 +1,168 @@
+"""What every env must do, as checks that play it. Each gives what is wrong, or nothing."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.envs.vector.actions import random_actions
+from puffer.envs.vector.library import EnvLibrary
+from puffer.envs.vector.native import NativeEnvs, plain_blocks
+
+AGENTS = 128
+STEPS = 300
+SHORT_LIMIT = 40  # so that resets are played too
+
+
+class NotApplicable(Exception):
+    pass
+
+
+class Contract:
+    """`heartbeat` is called before each call into the env, and `guard` with each new batch."""
+
+    def __init__(
+        self,
+        library: EnvLibrary,
+        parameters: Mapping[str, object],
+        heartbeat: Callable[[], object] = lambda: None,
+        guard: Callable[[NativeEnvs], object] = lambda envs: None,
+    ) -> None:
+        self._library, self._parameters = library, dict(parameters)
+        self._heartbeat, self._guard = heartbeat, guard
+
+    def checks(self) -> dict[str, Callable[[], str | None]]:
+        return {
+            "runs without memory errors": self.runs,
+            "writes all its observations": self.writes_everything,
+            "gives finite values within bounds": self.gives_sound_values,
+            "always allows an action": self.allows_an_action,
+            "keeps no global state": self.keeps_no_global_state,
+            "does not depend on threads": self.ignores_threads,
+            "replays from a snapshot": self.replays,
+        }
+
+    def _make(
+        self,
+        threads: int = 1,
+        seed: int | None = 0,
+        short: bool = True,
+        autoreset: str = "same_step",
+    ) -> NativeEnvs:
+        self._heartbeat()
+        variant = self._library.configure(self._parameters)
+        if short and variant.max_steps > SHORT_LIMIT and not self._library.core.resets_itself:
+            variant = self._library.configure(self._parameters | {"max_steps": SHORT_LIMIT})
+        # Whole strips of rows, so that the env writes straight into the arrays that are checked.
+        envs = max(AGENTS // variant.agents // 16, 1) * 16
+        blocks = (
+            [(variant, 16)] * (envs // 16) if variant.agents > 1 else plain_blocks(variant, envs)
+        )
+        batch = NativeEnvs(blocks, bindings.Pool(threads), autoreset=autoreset)
+        self._guard(batch)
+        if seed is not None:
+            batch.start(seed)
+        return batch
+
+    def _play(self, envs: NativeEnvs, steps: int = STEPS) -> Iterator[int]:
+        """Yields before each step, and after the last."""
+        rng = np.random.default_rng(0)
+        for step in range(steps):
+            yield step
+            self._heartbeat()
+            envs.step(random_actions(envs.spaces, envs.layout.rows, rng))
+        yield steps
+
+    def _digest(self, envs: NativeEnvs, between: Callable[[], object] = lambda: None) -> bytes:
+        digest, rows = hashlib.sha256(), envs.rows
+        for step in self._play(envs):
+            between()
+            outcomes = (rows.rewards, rows.terminated) if step else ()
+            for array in (rows.obs, rows.masks, rows.active, *outcomes):
+                digest.update(array.tobytes())
+        return digest.digest()
+
+    def runs(self) -> None:
+        modes = ["same_step"] if self._library.core.resets_itself else ["same_step", "next_step"]
+        for autoreset in modes:
+            envs = self._make(short=autoreset != "same_step", autoreset=autoreset)
+            for step in self._play(envs, 4 * STEPS):
+                if step % 100 == 0 and self._library.core.renders:
+                    envs.render(envs.layout.envs - 1)
+            envs.drain_logs(bindings.ALL_BUFFERS, np.empty((len(envs.variants), bindings.LOG_SIZE)))
+            envs.close()
+
+    def writes_everything(self) -> str | None:
+        """An element is unwritten if it keeps each of two different fillings."""
+        twins = {fill: self._make(seed=None) for fill in (0x5A, 0xA5)}
+        rng = np.random.default_rng(0)
+        for step in range(STEPS):
+            self._heartbeat()
+            kept = {"obs": np.array(True), "masks": np.array(True)}
+            for fill, envs in twins.items():
+                arrays = {
+                    name: getattr(envs.rows, name).reshape(envs.layout.rows, -1) for name in kept
+                }
+                for array in arrays.values():
+                    array.view(np.uint8)[:] = fill
+                if step:
+                    envs.step(random_actions(envs.spaces, envs.layout.rows, rng))
+                else:
+                    envs.start(0)
+                for name, array in arrays.items():
+                    octets = array.view(np.uint8).reshape(*array.shape, array.itemsize)
+                    kept[name] = kept[name] & (octets == fill).all(axis=-1)
+            for name, unwritten in kept.items():
+                if unwritten.any():
+                    index = np.argwhere(unwritten)[0, 1]
+                    return f"element {index} of {name} is unwritten at step {step}"
+        return None
+
+    def gives_sound_values(self) -> str | None:
+        envs = self._make(short=False)
+        rows, (low, high) = envs.rows, envs.spaces.obs_info.T[:2]
+        for step in self._play(envs, 4 * STEPS):
+            ended = rows.terminated | rows.truncated
+            obs = np.concatenate([rows.obs, rows.final_obs[ended]]).reshape(-1, len(low))
+            if (bad := ~(np.isfinite(obs) & (low <= obs) & (obs <= high))).any():
+                row, index = np.argwhere(bad)[0]
+                rule = f"it must be finite, in [{low[index]:g}, {high[index]:g}]"
+                return f"observation {index} is {obs[row, index]:g} at step {step}; {rule}"
+            if (bad := ~np.isfinite(rows.rewards)).any():
+                return f"a reward is {rows.rewards[bad][0]} at step {step}"
+        return None
+
+    def allows_an_action(self) -> str | None:
+        if not self._library.core.masked:
+            raise NotApplicable("it has no masks")
+        envs = self._make(short=False)
+        starts = np.cumsum([0, *envs.spaces.action_sizes[:-1]])
+        for step in self._play(envs, 4 * STEPS):
+            if not np.logical_or.reduceat(envs.rows.masks, starts, axis=1)[envs.rows.active].all():
+                return f"an active agent has all actions masked at step {step}"
+        return None
+
+    def keeps_no_global_state(self) -> str | None:
+        alone = self._digest(self._make())
+        envs, neighbour = self._make(), self._play(self._make(seed=1))
+        if self._digest(envs, between=lambda: next(neighbour)) != alone:
+            return "the same seed gave another run: look for rand(), the clock or a mutable static"
+        return None
+
+    def ignores_threads(self) -> str | None:
+        if self._digest(self._make(threads=3)) != self._digest(self._make()):
+            return "three threads gave another run than one"
+        return None
+
+    def replays(self) -> str | None:
+        if not self._library.core.snapshots:
+            raise NotApplicable("it has no snapshots")
+        envs = self._make()
+        self._digest(envs)
+        snapshot, expected = envs.save(), self._digest(envs)
+        other = self._make(seed=1)
+        other.load(snapshot)
+        if self._digest(other) != expected:
+            return "a restored run went another way: the state must be whole, and hold no pointer"
+        return None

@@ -1,0 +1,187 @@
+"""A batch of C envs, as both the trainer and VecEnv use it."""
+
+import functools
+import json
+import logging
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.envs.vector.layout import FEW_BLOCKS, MAX_AGENTS, Layout, split
+from puffer.envs.vector.library import Variant
+from puffer.envs.vector.openmp import openmp_threads
+from puffer.envs.vector.rows import Rows
+from puffer.errors import BadInput
+from puffer.store.state import State
+from puffer.system.machine import check_fits
+
+AUTORESET_MODES = ("same_step", "next_step", "disabled")  # as PufAutoreset
+SEED_BYTES = 16  # an env's, at a reset
+STATE_VERSION = 1  # of the runtime's own part of a block's memory
+UNCHANGING = ("spaces", "agents", "state_bytes", "metrics")
+RESETS_ITSELF = (
+    "resets itself, so it gives no truncation, final observation or snapshot: "
+    "a time limit counts as an ending, and a resume restarts its episodes"
+)
+NO_SNAPSHOTS = "has a state that is not plain data, so no snapshots: a resume restarts its episodes"
+
+logger = logging.getLogger("puffer")
+
+
+def memory_needed(variant: Variant, envs: int) -> int:
+    size = variant.block_size(envs)
+    spaces = variant.spaces
+    row = 2 * spaces.obs_size * np.dtype(spaces.obs_dtype).itemsize + spaces.mask_size + 8
+    in_blocks = math.ceil(envs / size) * variant.core.block_bytes(size)
+    return in_blocks + envs * (variant.agents * row + SEED_BYTES)
+
+
+def plain_blocks(variant: Variant, envs: int, least: int = FEW_BLOCKS) -> list[tuple[Variant, int]]:
+    """Each block's variant and size, for a batch without task sets."""
+    check_fits(memory_needed(variant, envs), f"{envs:,} envs of {variant.library.name}")
+    if envs * variant.agents > MAX_AGENTS:
+        raise BadInput(f"there can be at most {MAX_AGENTS:,} agents")
+    return [(variant, size) for size in split(envs, variant.block_size(envs, least))]
+
+
+@functools.cache
+def _say_once(env: str, notice: str) -> None:
+    logger.warning("%s %s", env, notice)
+
+
+class NativeEnvs:
+    def __init__(
+        self,
+        blocks: Sequence[tuple[Variant, int]],
+        pool: bindings.Pool,
+        buffers: int | None = None,
+        autoreset: str = "same_step",
+    ) -> None:
+        self.variants = [variant for variant, _ in blocks]
+        first = self.variants[0]
+        self.library, self.spaces, self.metrics = first.library, first.spaces, first.metrics
+        self.name, self.autoreset = self.library.name, autoreset
+        self.teams, self.agents_wait = first.teams, self.library.core.idles
+        self.frame_rate: float = first.frame_rate
+        if self.library.core.resets_itself:
+            _say_once(self.library.reference, RESETS_ITSELF)
+        elif not self.library.core.snapshots:
+            _say_once(self.library.reference, NO_SNAPSHOTS)
+        self._distinct = list({id(variant): variant for variant in self.variants}.values())
+        self.shortest_limit = min(variant.max_steps for variant in self.variants)
+        self.layout = Layout([size for _, size in blocks], first.agents, buffers or pool.threads)
+        self.rows = Rows.allocate(self.layout.rows, self.spaces)
+        self.core = bindings.Vec(
+            pool,
+            [variant.core for variant in self.variants],
+            self.layout.block_envs,
+            self.layout.buffer_starts,
+            self.rows,
+            AUTORESET_MODES.index(autoreset),
+            openmp_threads(pool.threads),
+        )
+
+    def start(self, seed: int, first_env: int = 0, chosen: np.ndarray | None = None) -> None:
+        """Env i gets stream `first_env + i` of the seed."""
+        seeds = np.full((self.layout.envs, 2), seed, np.uint64)
+        seeds[:, 1] = np.arange(first_env, first_env + self.layout.envs)
+        self.reset(chosen, seeds)
+
+    def reset(self, chosen: np.ndarray | None, seeds: np.ndarray | None) -> None:
+        try:
+            self.core.start(chosen, seeds)
+        except ValueError as error:
+            raise BadInput(f"{self.name}: {error}") from None
+
+    def step(self, actions: np.ndarray) -> bool:
+        return self.core.step(actions)
+
+    def send(self, buffer: int, actions: np.ndarray) -> bool:
+        return self.core.send(buffer, actions)
+
+    def recv(self, buffer: int) -> None:
+        self.core.recv(buffer)
+
+    def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
+        self.core.drain_logs(buffer, logs)
+        for variant in self._distinct:
+            if notice := variant.core.take_notice():
+                _say_once(self.library.reference, f"says: {notice}")
+
+    def set_parameters(self, values: Mapping[str, float]) -> None:
+        """Episodes go on. A task set that has a value of its own keeps it."""
+        if self.library.open_parameters:
+            raise BadInput(f"{self.name} reads its parameters only once")
+        changed = {}
+        for old in self._distinct:
+            new = changed[id(old)] = old.library.configure(
+                old.values
+                | {key: value for key, value in values.items() if key not in old.own_keys}
+            )
+            if any(getattr(new, key) != getattr(old, key) for key in UNCHANGING):
+                raise BadInput(
+                    f"env.{', env.'.join(values)} would change the env's spaces or sizes"
+                )
+            self.shortest_limit = min(self.shortest_limit, new.max_steps)
+        self.core.set_variants([changed[id(variant)].core for variant in self.variants])
+
+    def set_quota(self, episodes: int) -> None:
+        self.core.set_quota(episodes)
+
+    def met_quota(self) -> bool:
+        return self.core.met_quota()
+
+    def cut_episodes(self) -> None:
+        self.core.cut_episodes()
+
+    def render(self, env: int) -> np.ndarray:
+        block = int(np.searchsorted(self.layout.first_envs, env, side="right")) - 1
+        pixels = np.zeros(self.variants[block].frame_shape, np.uint8)
+        if not self.library.core.renders or not pixels.size:
+            raise BadInput(f"{self.name} does not draw itself")
+        self.core.render(block, env - self.layout.first_envs[block], pixels)
+        return pixels
+
+    @property
+    def state_layout(self) -> State | None:
+        """All that its state depends on, as JSON holds it. None if it cannot be saved."""
+        library = self.library
+        layout = {
+            "versions": (STATE_VERSION, library.core.name, library.core.state_version),
+            "variants": [variant.layout() for variant in self._distinct],
+            "blocks": self.layout.block_envs.tolist(),
+            "autoreset": self.autoreset,
+            "data": library.binary.data_digest,
+            "bytes": self.state_bytes,
+            "hints": {
+                "defaults": {name: each.default for name, each in library.parameters.items()},
+                "level_files": [each.levels and each.values["levels"] for each in self._distinct],
+            },
+        }
+        return json.loads(json.dumps(layout, default=str)) if library.core.snapshots else None
+
+    def can_load(self, layout: object) -> bool:
+        """A parameter that the env has gained since must be at its default."""
+        if not (own := self.state_layout) or not isinstance(layout, dict):
+            return False
+        known = own["variants"][0]["parameters"]
+        usual = {key: value for key, value in own["hints"]["defaults"].items() if key in known}
+        variants = [
+            each | {"parameters": usual | each["parameters"]} for each in layout["variants"]
+        ]
+        return layout | {"variants": variants, "hints": own["hints"]} == own
+
+    @property
+    def state_bytes(self) -> int:
+        return self.core.state_bytes
+
+    def save(self) -> np.ndarray:
+        return np.frombuffer(self.core.save(), np.uint8)
+
+    def load(self, memory: np.ndarray) -> None:
+        self.core.load(memory)
+
+    def close(self) -> None:
+        self.core.close()

@@ -1,0 +1,124 @@
+"""Playing a policy, to measure it."""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.config.entries import Entry
+from puffer.config.schema import TaskSetSettings
+from puffer.config.task_sets import checked_set
+from puffer.envs.batch import EnvBatch
+from puffer.envs.vector.episodes import episode_means
+from puffer.errors import BadInput, RunFailed
+from puffer.experience.collectors.base import Collector
+from puffer.experience.rollout import Rollout
+from puffer.learning.diagnosis import blame_env
+from puffer.playing.player import Player
+from puffer.report.log import Log, dict_get_default
+
+TASK_AGENTS = 256
+# Before the first word of progress. Each wait is twice the last, up to a minute.
+QUIET_SECONDS = 5.0
+
+logger = logging.getLogger("puffer")
+
+
+def share_rounds(rounds: int, most_envs: int) -> tuple[int, int]:
+    """Gives a number of envs, and the rounds of each: exactly enough, where that is easy."""
+    quota = math.ceil(rounds / most_envs)
+    quota = next((each for each in range(quota, 2 * quota) if rounds % each == 0), quota)
+    return math.ceil(rounds / quota), quota
+
+
+def play_episodes(
+    player: Player, episodes: int, gives_up: Callable[[int], bool] = lambda steps: False
+) -> Log:
+    """Every agent plays as many as every other, so that short episodes are not favoured.
+
+    `gives_up` is asked now and then, with the steps taken for each episode that is due. Those
+    under way then count as they stand.
+    """
+    sets, scored = player.task_sets(), player.config.scored_sets
+    weights = {name: each.weight for name, each in sets.items()}
+    share = sum(weights.get(name, 0) for name in scored) / sum(weights.values()) if sets else 1
+    rounds = math.ceil(episodes / (share or 1) / player.agents_per_env)
+    envs, quota = share_rounds(rounds, player.most_envs)
+    batch = player.open_envs(envs)
+    batch.envs.set_quota(quota)
+    return _play(player, batch, lambda steps: batch.envs.met_quota() or gives_up(steps // quota))
+
+
+def play_tasks(player: Player, source: str) -> Log:
+    """Plays each task of a finite source once. `solved` is the share that reached a perf of 1."""
+    entry = Entry("tasks.held_out.source", source, "--tasks")
+    source = checked_set("tasks.held_out", TaskSetSettings(source), {entry.key: entry})
+    if not source.startswith(("seeds:", "file:")):
+        raise BadInput("--tasks must be finite: seeds:A..B or file:GLOB")
+    envs = min(max(TASK_AGENTS // player.agents_per_env, 1), player.most_envs)
+    batch = player.open_envs(envs, {"held_out": TaskSetSettings(source, max_epochs=1)})
+    dealer = batch.dealer
+    assert dealer
+    result = _play(player, batch, lambda _: bool(dealer.ending))
+    (played,) = dealer.sets
+    return result | {"tasks": played.finished, "solved": played.solved / played.finished}
+
+
+def _play(player: Player, batch: EnvBatch, finished: Callable[[int], bool]) -> Log:
+    with contextlib.closing(batch):
+        sums = play_until(finished, player, batch, player.start(batch))
+        batch.envs.cut_episodes()
+        batch.envs.drain_logs(bindings.ALL_BUFFERS, cut := np.zeros_like(sums))
+    sums += cut
+    played = batch.dealer.sets if batch.dealer else ()
+    parts = {each.name: sums[each.blocks].sum(axis=0) for each in played} or {"": sums.sum(axis=0)}
+    scored = [name for name in parts if name in player.config.scored_sets] or list(parts)
+    means = episode_means(np.sum([parts[name] for name in scored], axis=0), batch.envs.metrics)
+    if means and "score" not in means and "max_steps" in batch.config.definition.parameters:
+        raise RunFailed(f"env {batch.envs.name} reported NaN as its score")
+    for name in parts if len(parts) > 1 else ():
+        own = episode_means(parts[name], ())
+        means[f"tasks/{name}/score"] = dict_get_default(own, "score", np.nan)
+    seen = [name for name in scored if batch.config.levels_of(name) in player.training_levels]
+    if seen and means:
+        means["training_levels"] = sum(float(parts[name][0]) for name in seen) / means["n"]
+        logger.warning("it played levels that it trained on: give others with --tasks=file:GLOB")
+    return {"episodes": int(means.pop("n", 0))} | means
+
+
+def play_until(
+    finished: Callable[[int], bool], player: Player, batch: EnvBatch, collector: Collector
+) -> np.ndarray:
+    """`finished` is asked with the steps taken. Gives the logs, summed for each block."""
+    rollout, sums = collector.new_rollout(), np.zeros((collector.segments, bindings.LOG_SIZE))
+    steps, wait, spoke_at = 0, QUIET_SECONDS, time.monotonic()
+    while not finished(steps):
+        collector.collect(rollout, player.version)
+        _check_finite(rollout, batch, player)
+        sums += rollout.logs
+        steps += rollout.shape.horizon
+        if time.monotonic() - spoke_at > wait:
+            _show_progress(batch, int(sums[:, 0].sum()), steps)
+            wait, spoke_at = min(2 * wait, 60), time.monotonic()
+    return sums
+
+
+def _check_finite(rollout: Rollout, batch: EnvBatch, player: Player) -> None:
+    if blamed := blame_env(rollout, batch.envs, "in evaluation"):
+        raise RunFailed(blamed)
+    if not np.isfinite(rollout.log_probs[rollout.active[:, :-1]]).all():
+        raise RunFailed(f"the policy in {player.name} gave NaN or infinity")
+
+
+def _show_progress(batch: EnvBatch, episodes: int, steps: int) -> None:
+    limits = "max_steps" in batch.config.definition.parameters
+    advice = (
+        "--env.max-steps=N limits an episode" if limits else "this env alone can end an episode"
+    )
+    logger.warning(
+        "episodes ended: %s, after %s steps of each env (%s)", f"{episodes:,}", f"{steps:,}", advice
+    )

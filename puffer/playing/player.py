@@ -1,0 +1,148 @@
+"""Weights, and the envs in which they can play."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.config.schema import Config, TaskSetSettings
+from puffer.envs.batch import EnvBatch, open_envs
+from puffer.envs.vector.library import EnvLibrary
+from puffer.envs.vector.native import memory_needed
+from puffer.errors import BadInput
+from puffer.experience.collectors.base import Collector
+from puffer.experience.collectors.choice import open_collector
+from puffer.policy.architecture import SPACE_FIELDS, Architecture
+from puffer.policy.files import check_shapes
+from puffer.policy.initial import initial_weights
+from puffer.policy.weights import Version, Weights
+from puffer.report.announce import announce
+from puffer.selfplay.seating import Rival
+from puffer.training.memory import PLAYING_BYTES
+
+HORIZON = 32
+MAX_ENVS = 1024
+# Flipped in the run's seed, so that training, the choice of the best and the judging of the result
+# share no episode.
+UNSEEN_SEEDS, JUDGING_SEEDS = 0b10 << 62, 0b11 << 62
+
+
+@dataclass
+class Player:
+    """A scheduled parameter has its last value."""
+
+    name: str
+    config: Config
+    architecture: Architecture
+    version: Version
+    greedy: bool = False
+    pool: bindings.Pool | None = None  # or else it starts its own
+    rival: Rival | None = None  # or else it has every seat
+    seeds: int = UNSEEN_SEEDS
+    replays_seeds: bool = False  # or else new seeds stand in for a task set's range
+    training_levels: frozenset[str] = frozenset()  # patterns of files
+
+    @property
+    def agents_per_env(self) -> int:
+        return self.config.definition.agents_per_env(self.config.env)
+
+    @property
+    def most_envs(self) -> int:
+        """More than the run had only where they are small. A Python env may be a simulator."""
+        config = self.config
+        is_light = config.definition.is_light(config.env)
+        small = PLAYING_BYTES // self._bytes_an_env if is_light else 0
+        return min(max(config.vec.total_agents // self.agents_per_env, small), MAX_ENVS)
+
+    @functools.cached_property
+    def _bytes_an_env(self) -> int:
+        net, env = self.architecture, self.config.definition
+        seen = self.agents_per_env * net.obs_size * np.dtype(net.obs_dtype).itemsize
+        own = memory_needed(env.configure(self.config.env), 1) if isinstance(env, EnvLibrary) else 0
+        return own + 2 * (HORIZON + 1) * seen  # any step may have a final observation
+
+    def _horizon(self, envs: int) -> int:
+        is_small = envs * self._bytes_an_env <= PLAYING_BYTES
+        return HORIZON if is_small else min(self.config.train.horizon, HORIZON)
+
+    def task_sets(self) -> dict[str, TaskSetSettings]:
+        """The run's own, endless and unfiltered, but for live ones. The scored ones come first."""
+        config, sets = self.config, {}
+        for name in dict.fromkeys([*config.scored_sets, *config.task_sets]):
+            each = config.task_sets[name]
+            is_seen = each.source.startswith("seeds:") and not self.replays_seeds
+            source = "procedural" if is_seen else each.source
+            if each.weight and not source.startswith("python:"):
+                sets[name] = TaskSetSettings(source, each.weight, scored=True, env=each.env)
+        return sets
+
+    def open_envs(
+        self,
+        envs: int,
+        task_sets: dict[str, TaskSetSettings] | None = None,
+        horizon: int | None = None,
+        recording: bool = False,
+    ) -> EnvBatch:
+        if task_sets is None:
+            task_sets = dict(sorted(list(self.task_sets().items())[:envs]))
+        settings = {
+            "base.trace_episodes": False,
+            "base.seed": self.config.base.seed ^ self.seeds,
+            "vec.total_agents": envs * self.agents_per_env,
+            "train.horizon": horizon or self._horizon(envs),
+            "collector.mode": "sync",
+        }
+        config = dataclasses.replace(
+            self.config.with_settings(settings),
+            policy=self.architecture.settings(),
+            task_sets=task_sets,
+        )
+        batch = open_envs(config, recording=recording, pool=self.pool)
+        try:
+            self._check_fits(batch)
+            if config.schedule:
+                batch.envs.set_parameters(config.last_scheduled)
+        except BadInput:
+            batch.close()
+            raise
+        return batch
+
+    def _check_fits(self, batch: EnvBatch) -> None:
+        self.architecture = _fitted(self.name, self.architecture, self.version.weights, batch)
+        if rival := self.rival:
+            fitted = _fitted(rival.name, rival.architecture, rival.weights, batch)
+            self.rival = rival._replace(architecture=fitted)
+
+    def start(self, batch: EnvBatch) -> Collector:
+        collector = open_collector(batch, self.architecture, self.greedy, self.rival)
+        announce(f"playing {self.name}")
+        batch.start()
+        return collector
+
+
+def _fitted(name: str, net: Architecture, weights: Weights, batch: EnvBatch) -> Architecture:
+    wanted = batch.envs.spaces
+    if wanted.masked:  # a policy that learned without masks can play under them
+        net = dataclasses.replace(net, masked=True)
+    for field in SPACE_FIELDS:
+        there, here = getattr(net, field), getattr(wanted, field)
+        if there != here:
+            raise BadInput(
+                f"{name} does not fit {batch.envs.name}: {field} is {there} there, {here} here"
+            )
+    check_shapes(weights, initial_weights(net, wanted, 0), name)
+    return net
+
+
+def with_env(config: Config, values: dict[str, object]) -> Config:
+    """These parameters hold over the config's own, its schedule and its sets' levels."""
+    sets = dict(config.task_sets)
+    for name, each in sets.items() if values.get("levels") else ():
+        source = "procedural" if each.source.startswith("file:") else each.source
+        own = {key: value for key, value in each.env.items() if key != "levels"}
+        scored = name in config.scored_sets
+        sets[name] = dataclasses.replace(each, source=source, env=own, scored=scored)
+    schedule = {key: ends for key, ends in config.schedule.items() if key not in values}
+    return dataclasses.replace(config, env=config.env | values, schedule=schedule, task_sets=sets)

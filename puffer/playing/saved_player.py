@@ -1,0 +1,79 @@
+"""Saved weights, with the settings of the run beside them if there is one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from puffer._core import bindings
+from puffer.config.definition import ENV_KEYS, env_name, is_python
+from puffer.config.entries import Entry, last_value
+from puffer.config.ini import read_ini
+from puffer.config.resolve import resolve
+from puffer.config.schema import PARAMETERS
+from puffer.envs.building.catalog import env_names
+from puffer.envs.saved_settings import following_moves, levels_named_by, saved_entries, using_copy
+from puffer.errors import BadInput
+from puffer.playing.player import Player, with_env
+from puffer.policy.files import PolicyFile, read_policy, unnamed
+from puffer.policy.weights import Version
+from puffer.store.checkpoints import read_run
+from puffer.store.run_folder import RUNS, RunFolder
+
+# A run trained on a GPU can be played anywhere.
+ANYWHERE = {"train.device": "cpu", "train.acting_device": "auto", "train.backend": "auto"}
+OF_THE_ENV = ("env.", "build.", "eval.env.", "schedule.", "tasks.")
+
+
+def _settings_of_run(file: PolicyFile) -> list[Entry]:
+    """Empty unless the weights lie in a run of their own env."""
+    beside = file.run_settings()
+    asks_checkpoint = file.by_folder and PARAMETERS.keys() - beside.keys()
+    saved = saved_entries(read_run(file.run)) if asks_checkpoint else list(beside.values())
+    saved = using_copy(saved, file.run.path, file.origin.source)
+    env = last_value(saved, "base.env")
+    return (
+        following_moves(saved, file.run) if env and file.origin.name in ("", env_name(env)) else []
+    )
+
+
+def _saved_settings(file: PolicyFile, env: str | None, given: Sequence[Entry]) -> list[Entry]:
+    origin, saved = file.origin, _settings_of_run(file)
+    if env and env_name(env) != origin.name:
+        return [e for e in saved if not (is_python(env) and e.key.startswith(OF_THE_ENV))]
+    if not saved and not env and origin.reference not in env_names():
+        if origin.reference:
+            raise unnamed(file.path, "the env", origin.reference, "--env")
+        which = f"{origin.name}'s source" if origin.name else "the env"
+        raise BadInput(f"{file.path} is not in its run's folder: name {which} with --env")
+    saved = saved or [Entry("base.env", env or origin.reference, str(file.path))]
+    return file.env_settings({entry.key for entry in (*saved, *given)}) + saved
+
+
+def saved_player(
+    target: Path,
+    env: str | None = None,
+    overrides: Sequence[Entry] = (),
+    config_file: Path | None = None,
+    greedy: bool = False,
+    tasks: str | None = None,
+) -> Player:
+    given = [*(read_ini(config_file) if config_file else ()), *overrides]
+    file = read_policy(target, last_value(given, "policy.network"))
+    saved = _saved_settings(file, env or last_value(given, *ENV_KEYS), given)
+    trained_on = {levels_named_by(e) for e in saved if not e.key.startswith("eval.")}
+    if tasks and tasks.startswith("file:"):  # its own levels are not needed, and may be gone
+        saved = [entry for entry in saved if entry.key != "env.levels"]
+    defaults = [Entry(key, value, "eval") for key, value in ANYWHERE.items()]
+    cache = (file.run if file.run.holds_run else RunFolder(RUNS)).cache
+    config = resolve(env, config_file, [*defaults, *overrides], saved=saved, spare_cache=cache)
+    bindings.watch_env(config.definition.name, config.base.stall_timeout)
+    keys = {entry.key for entry in given}
+    chosen = {key: value for key, value in config.env.items() if f"env.{key}" in keys}
+    return Player(
+        str(file.path),
+        with_env(config, chosen),
+        file.architecture,
+        Version(0, file.weights),
+        greedy,
+        replays_seeds=any(key.startswith("tasks.") and key.endswith(".source") for key in keys),
+        training_levels=frozenset(trained_on - {""}),
+    )

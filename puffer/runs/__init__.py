@@ -1,1 +1,0 @@
-"""One run, in time and on disk: its folder, logs, checkpoints and evaluation."""

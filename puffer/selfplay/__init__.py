@@ -1,0 +1,1 @@
+"""Playing against frozen opponents: seats, the pool and its ratings."""

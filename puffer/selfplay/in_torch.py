@@ -1,0 +1,55 @@
+"""Frozen opponents, where torch decides. C still keeps their seats and their results."""
+
+import numpy as np
+import torch
+
+from puffer.experience.collectors.stepped import BufferView
+from puffer.policy.module import Policy, loaded_policy
+from puffer.policy.packing import packing_of
+from puffer.policy.torch_setup import denormals_flushed
+from puffer.policy.weights import Weights
+from puffer.selfplay.seating import LEARNER, OPEN, Seating
+
+
+class TorchOpponents:
+    def __init__(self, seating: Seating, blocks: slice, device: torch.device) -> None:
+        self._seating, self._blocks, self._device = seating, blocks, device
+        self._built: dict[int, tuple[Weights, Policy]] = {}  # by player
+
+    def _policy(self, player: int) -> tuple[Weights, Policy]:
+        weights = self._seating.opponents[player - 1]
+        if player not in self._built or self._built[player][0] is not weights:
+            policy = loaded_policy(self._seating.architecture, weights)
+            self._built[player] = weights, policy.to(self._device)
+        return self._built[player]
+
+    @denormals_flushed()
+    def decide(
+        self, view: BufferView, places: tuple[np.ndarray, np.ndarray], draw: tuple[int, int, int]
+    ) -> None:
+        """Overwrites their rows of the actions. `places` are the view's segments and rows."""
+        seating, net = self._seating, self._seating.architecture
+        seated, acting, episodes, state = (
+            seating.arrays[k][self._blocks] for k in ("players", "acting", "open", "state")
+        )
+        players = np.where(acting[places], seated[places], LEARNER)
+        # A draw is a hash of the row's number, so every row is sampled for.
+        outputs = np.zeros((len(players), net.outputs), np.float32)
+        actions, log_probs = np.empty_like(view.actions), np.empty(len(players), np.float32)
+        for player in np.unique(players[players != LEARNER]).tolist():
+            weights, policy = self._policy(player)
+            own = np.flatnonzero(players == player)
+            at = places[0][own], places[1][own]
+            remembered = state[at] * (episodes[at] == OPEN)[:, None]
+            given = (
+                torch.from_numpy(each).to(self._device) for each in (view.rows.obs[own], remembered)
+            )
+            outputs[own], _, state[at] = (each.cpu().numpy() for each in policy(*given))
+            log_std = weights.get("log_std", log_probs[:0])
+            packing_of(net).core.sample(
+                outputs, log_std, view.rows.masks, *draw, seating.greedy, actions, log_probs
+            )
+            chosen = actions[own]
+            view.actions[own] = (
+                np.nan_to_num(net.in_env_units(chosen)) if net.continuous else chosen
+            )

@@ -1,0 +1,59 @@
+"""The hook that writes checkpoints, and the policy beside them."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from puffer._core import bindings
+from puffer.algorithms.ppo.update import entropy_bonus
+from puffer.config.ini import format_ini
+from puffer.envs.vector.library import EnvLibrary
+from puffer.policy.files import Origin, describe_policy
+from puffer.store.checkpoints import save_checkpoint
+from puffer.store.files import Folder
+from puffer.store.run_folder import POLICY
+from puffer.store.state import State
+from puffer.store.weights import weights_file
+from puffer.training.hooks.base import Hook
+from puffer.training.trainer import Trainer
+
+
+def description(trainer: Trainer, source: int) -> dict[str, Any]:
+    """Of the newest weights, whose env is the run's copy of that number."""
+    config, env = trainer.config, trainer.config.definition
+    reference = "" if isinstance(env, EnvLibrary) and env.binary.own_files else env.reference
+    bonus = entropy_bonus(config.train, trainer.progress.fraction)
+    attributes = {} if isinstance(env, EnvLibrary) else config.last_scheduled
+    parameters = config.env if attributes else config.env | config.last_scheduled
+    origin = Origin(env.name, reference, parameters, attributes, source, bonus)
+    return describe_policy(trainer.architecture, origin)
+
+
+class Saving(Hook):
+    """It comes after the `others`, whose state it saves with the trainer's."""
+
+    def __init__(self, trainer: Trainer, folder: Folder | None, others: Sequence[Hook]) -> None:
+        self._trainer, self._folder, self._others = trainer, folder, others
+        self._saved_at = self._asked_at = time.monotonic()
+
+    def is_due(self) -> bool:
+        base, now = self._trainer.config.base, time.monotonic()
+        next_chance, self._asked_at = 2 * now - self._asked_at, now  # if epochs keep their length
+        overdue = next_chance - self._saved_at >= base.checkpoint_seconds
+        return overdue or self._trainer.progress.epoch % base.checkpoint_interval == 0
+
+    def after_epoch(self) -> None:
+        bindings.enter_phase("writing a checkpoint")
+        trainer, self._saved_at = self._trainer, time.monotonic()
+        with trainer.feed.at_rest() as queued:
+            state = trainer.state(queued)
+            for hook in self._others:
+                state |= hook.state()
+            if self._folder:
+                self._write(self._folder, state)
+
+    def _write(self, folder: Folder, state: State) -> None:
+        config, about = self._trainer.config, description(self._trainer, state["source"])
+        state |= {"config": format_ini(config), "policy": about}
+        save_checkpoint(folder, self._trainer.progress.epoch, state, config.base.keep_checkpoints)
+        folder.write(POLICY, *weights_file(about, state["learner"]["weights"]))

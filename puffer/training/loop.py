@@ -1,0 +1,28 @@
+"""The loop of a run: epochs, with the hooks that are due between them."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from puffer.training.hooks.base import Hook
+from puffer.training.stop_signals import STOP_SIGNALS
+from puffer.training.trainer import Trainer
+
+
+def run_epochs(trainer: Trainer, hooks: Sequence[Hook], stop_signal: Callable[[], int]) -> None:
+    is_behind = any(hook.is_behind() for hook in hooks)
+    for _ in itertools.chain([None] if is_behind else [], trainer.epochs()):
+        # Clocks and signals differ between ranks, which must all take the same steps.
+        signalled = [stop_signal() == number for number in STOP_SIGNALS]
+        votes = trainer.ranks.sum(np.array([*(hook.is_due() for hook in hooks), *signalled], float))
+        if stop := next(itertools.compress(STOP_SIGNALS, votes[len(hooks) :]), None):
+            trainer.stop(stop.name)
+        if not trainer.stop_reason:
+            for hook in itertools.compress(hooks, votes):
+                hook.after_epoch()
+        if trainer.stop_reason:  # a hook may have given one
+            with trainer.feed.at_rest():
+                for hook in hooks:
+                    hook.after_epoch()
+            return

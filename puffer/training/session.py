@@ -1,0 +1,149 @@
+"""A whole run, from a request to a summary."""
+
+import json
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from puffer._core import bindings
+from puffer.config.ini import format_ini
+from puffer.config.schema import BaseSettings
+from puffer.envs.building.isa import current_isa
+from puffer.report.announce import announce
+from puffer.report.log import Log, Reporter, RunInfo
+from puffer.report.trackers import open_trackers
+from puffer.store.checkpoints import SavedRun
+from puffer.store.files import Folder
+from puffer.store.run_folder import CONFIG, STARTING, SUMMARY
+from puffer.store.state import State
+from puffer.training.hooks.base import Hook
+from puffer.training.hooks.best import Best
+from puffer.training.hooks.callback import Callback
+from puffer.training.hooks.evaluation import Confirming, Evaluating, Playing, check_evaluable
+from puffer.training.hooks.logs import Logging
+from puffer.training.hooks.saving import Saving
+from puffer.training.hooks.source import KeepingSource
+from puffer.training.loop import run_epochs
+from puffer.training.ranks import Ranks, under_torchrun
+from puffer.training.request import Request
+from puffer.training.stop_signals import Deferral
+from puffer.training.trainer import Trainer
+
+Summary = dict[str, Any]
+
+
+def train_run(
+    request: Request,
+    deferral: Deferral,
+    display: Callable[[RunInfo], Reporter] | None = None,
+    callback: Callable[[Log], object] | None = None,
+) -> Summary:
+    """Rank 0 alone reads and writes the run's folder, but for the journals of live task sources."""
+    with ExitStack() as stack:
+        ranks = stack.enter_context(closing(_join_ranks()))
+        trainer, folder, saved = _prepare(request, ranks, stack)
+        own = folder if ranks.rank == 0 else None
+        listener = callback and Callback(callback, trainer)
+        hooks = _build_hooks(trainer, own, listener, stack)
+        trainer.start(folder)
+        _open_record(trainer, own, hooks, saved)
+        announce(f"training in {folder.path}")
+        info = _describe(trainer, folder.path)
+        if own:
+            hooks.logging.trackers = open_trackers(trainer.config, info, own)
+            hooks.logging.displays = [display(info)] if display else []
+        for reporter in (*hooks.logging.trackers, *hooks.logging.displays):
+            stack.callback(reporter.close)
+        with deferral() as stop_signal:
+            for hook in hooks.playing:
+                hook.stop_signal = stop_signal
+            run_epochs(trainer, hooks.in_order, stop_signal)
+            summary = hooks.logging.latest | _outcome(trainer, info, folder)
+            if own:
+                own.write(SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
+            bindings.enter_phase("closing, with the run saved")
+        if listener and listener.error:
+            raise listener.error
+        return summary
+
+
+class _Hooks(NamedTuple):
+    in_order: list[Hook]
+    playing: list[Playing]
+    logging: Logging
+    saving: Saving
+
+
+def _build_hooks(
+    trainer: Trainer, folder: Folder | None, callback: Callback | None, stack: ExitStack
+) -> _Hooks:
+    source = KeepingSource(trainer, folder)
+    target, playing = trainer.config.train.stop_score, list[Playing]()
+    if target is not None:
+        playing.append(Confirming(trainer, target))
+    if trainer.config.eval.interval:
+        playing.append(Evaluating(trainer, Best(trainer, folder, source)))
+    logging = stack.enter_context(closing(Logging(trainer, folder, playing, callback)))
+    saved = [*playing, logging, source]
+    saving = Saving(trainer, folder, saved)
+    return _Hooks([*saved, saving], playing, logging, saving)
+
+
+def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: State) -> None:
+    """Brings the folder to where the run starts. The checkpoint, which may fail, comes first."""
+    for hook in hooks.in_order:
+        hook.restore(saved)
+    saved.clear()  # a checkpoint may be large
+    hooks.saving.after_epoch()
+    if folder:
+        folder.write(CONFIG, format_ini(trainer.config).encode())
+        folder.remove(SUMMARY)
+        folder.remove(STARTING)
+
+
+def _prepare(request: Request, ranks: Ranks, stack: ExitStack) -> tuple[Trainer, Folder, State]:
+    """Gives the checkpoint too, or an empty one. Bad input is refused before a folder is made."""
+    folder, found = request.claim_earlier_run(stack) if ranks.rank == 0 else (None, None)
+    shared = ranks.broadcast({"earlier": found})["earlier"]
+    earlier = SavedRun(*shared) if shared else None
+    config, saved = request.config(earlier), (earlier and earlier.state) or {}
+    bindings.watch_env(config.definition.name, config.base.stall_timeout)
+    trainer = stack.enter_context(closing(Trainer(ranks.configure(config), ranks, saved)))
+    check_evaluable(trainer)
+    if ranks.rank == 0 and not folder:
+        folder = request.claim_new_folder(config, stack)
+    path = ranks.broadcast({"path": folder and str(folder.path)})["path"]
+    return trainer, folder or stack.enter_context(closing(Folder(Path(path)))), saved
+
+
+def _join_ranks() -> Ranks:
+    bindings.watch_env("", BaseSettings.stall_timeout)
+    if not under_torchrun():
+        return Ranks()
+    announce("joining the other ranks")
+    from puffer.training.distributed import TorchRanks
+
+    return TorchRanks(BaseSettings.stall_timeout)
+
+
+def _describe(trainer: Trainer, folder: Path) -> RunInfo:
+    return RunInfo(
+        env=trainer.config.definition.name,
+        folder=folder,
+        total_steps=trainer.config.train.total_timesteps,
+        backend=trainer.learner.backend.name,
+        threads=trainer.batch.pool.threads,
+        isa=current_isa(),
+        first_step=trainer.progress.steps,
+    )
+
+
+def _outcome(trainer: Trainer, info: RunInfo, folder: Folder) -> Summary:
+    reason = trainer.stop_reason
+    path = folder.lasting_path.resolve() if folder.has_moved else folder.path
+    facts = {"stop_reason": reason, "backend": info.backend, "threads": info.threads}
+    facts |= {"isa": info.isa, "ranks": trainer.ranks.size, "run_dir": str(path)}
+    if reason == "out_of_tasks" and trainer.dealer:
+        facts["stop_detail"] = trainer.dealer.ending
+    return facts

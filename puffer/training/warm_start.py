@@ -1,0 +1,65 @@
+"""Starting a new run from saved weights."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from puffer.config import pufferlib
+from puffer.config.definition import EnvDefinition
+from puffer.config.entries import Entry, last_value
+from puffer.config.ini import format_value
+from puffer.config.schema import Config
+from puffer.policy.files import PolicyFile, read_policy
+from puffer.store.run_folder import find_weights
+
+logger = logging.getLogger("puffer")
+
+
+class WarmStart:
+    """What the weights were trained with replaces the INI's, but not what the user has `given`."""
+
+    def __init__(self, given: Sequence[Entry]) -> None:
+        self._given, self._keys = given, {entry.key for entry in given}
+        self._file: PolicyFile | None = None
+
+    def env_settings(self, reference: str, env: EnvDefinition) -> list[Entry]:
+        network = last_value(self._given, "policy.network")
+        file = self._file = read_policy(find_weights(reference, env.name), network)
+        return file.env_settings(self._keys) if file.origin.name == env.name else []
+
+    def applied_to(self, config: Config) -> Config:
+        """`env_settings` has gone into the config, if it names any weights."""
+        if not (file := self._file):
+            return config
+        self._name_differences(file, config)
+        net, origin, train, keys = file.architecture, file.origin, config.train, self._keys
+        settings: dict[str, object] = {"base.load_model_path": str(file.path)}
+        shapes_it = any(key.startswith("policy.") and key != "policy.network" for key in keys)
+        names_another = "policy.network" in keys and config.policy.network != net.network
+        if not (pufferlib.is_theirs(self._given) or shapes_it or names_another):
+            config = replace(config, policy=net.settings())
+        elif "policy.scale_actions" not in keys:
+            settings["policy.scale_actions"] = net.scale_actions
+        if "train.normalize_obs" not in keys or train.normalize_obs is None:
+            settings["train.normalize_obs"] = net.obs_clip is not None
+        if (
+            train.anneal_ent_coef and "train.ent_coef" not in keys
+        ):  # its first bonus would undo them
+            last = (
+                train.ent_coef * train.min_ent_coef_ratio if origin.bonus is None else origin.bonus
+            )
+            settings["train.ent_coef"] = min(train.ent_coef, last)
+        return config.with_settings(settings)
+
+    @staticmethod
+    def _name_differences(file: PolicyFile, config: Config) -> None:
+        origin, env = file.origin, config.definition.name
+        changes = [
+            f"env.{key} = {format_value(old)}, not {format_value(config.env[key])}"
+            for key, old in origin.parameters.items()
+            if config.env.get(key, old) != old
+        ]
+        if origin.name not in ("", env):
+            logger.warning("the weights were trained on %s, not %s", origin.name, env)
+        elif changes:
+            logger.warning("the weights were trained with %s", "; ".join(changes))
