@@ -4,8 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from puffer.config.entries import Entry
-from puffer.config.flags import entries_from
+from puffer.config.entries import Entry, entries_from
 from puffer.config.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter, WrongType
 from puffer.envs.opening import open_library
 from puffer.envs.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks

@@ -14,8 +14,8 @@ import safetensors.numpy
 
 import puffer
 from puffer._core.bindings import ALL_BUFFERS
-from puffer.config.flags import entries_from
-from puffer.config.resolve import resolve
+from puffer.config.entries import entries_from
+from puffer.envs.opening import resolve
 from puffer.policy.weights import Version
 from puffer.system.children import start_child
 from puffer.training.ranks import Ranks

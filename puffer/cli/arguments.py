@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from puffer.cli.flags import split_flags
 from puffer.config.entries import Entry
-from puffer.config.flags import split_flags
 from puffer.config.parameters import Parameter
 from puffer.errors import BadInput
 from puffer.store.files import user_path

@@ -14,7 +14,7 @@ import numpy as np
 from puffer._core.bindings import address_of
 from puffer.cli.check import PRELOAD, RESULT_PREFIX
 from puffer.config.entries import Entry
-from puffer.config.resolve import resolve
+from puffer.envs.opening import resolve
 from puffer.envs.vector.contract import Contract, NotApplicable
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import NativeEnvs

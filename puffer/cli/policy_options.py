@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 from puffer.cli.arguments import Parser
-from puffer.config.definition import env_name
 from puffer.config.entries import Entry, last_value
 from puffer.config.parameters import Parameter
 from puffer.envs.building.catalog import SOURCE_SUFFIXES
+from puffer.envs.opening import env_name
 from puffer.errors import BadInput
 from puffer.store.files import user_path
 from puffer.store.outputs import Output

@@ -5,9 +5,22 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from puffer.config.parameters import Parameter
-from puffer.envs.building.catalog import find_env
+from puffer.config.recipe import Recipe
 
 ENV_KEYS = ("base.env", "base.env_name")  # either names the env; the second is PufferLib's
+
+
+class Build(Protocol):
+    """How an env in C or C++ was compiled."""
+
+    @property
+    def recipe(self) -> Recipe: ...
+    @property
+    def own_files(self) -> Mapping[Path, bytes]: ...
+    @property
+    def style(self) -> int: ...
+    @property
+    def raylib(self) -> Path | None: ...
 
 
 class EnvDefinition(Protocol):
@@ -17,24 +30,13 @@ class EnvDefinition(Protocol):
     parameters: dict[str, Parameter]
     aliases: dict[str, str]
     open_parameters: bool  # it takes undeclared ones too
+    models: tuple[str, ...]  # the bundled ones, if its `xml_file` names a MuJoCo model
+
+    @property
+    def binary(self) -> Build | None: ...
 
     def check(self, given: Mapping[str, object]) -> dict[str, Any]: ...
 
     def agents_per_env(self, given: Mapping[str, object]) -> int: ...
 
     def is_light(self, values: Mapping[str, Any]) -> bool: ...
-
-
-def is_python(env: str) -> bool:
-    return env.startswith(("gym:", "pettingzoo:", "envpool:", "python:"))
-
-
-def open_python_env(env: str) -> EnvDefinition:
-    from puffer.envs.python.definitions import DEFINITIONS
-
-    return DEFINITIONS[env.partition(":")[0]](env)
-
-
-def env_name(env: str) -> str:
-    """Without compiling or loading anything."""
-    return open_python_env(env).name if is_python(env) else find_env(env).name

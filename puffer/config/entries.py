@@ -4,7 +4,7 @@ import contextlib
 import decimal
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -86,3 +86,9 @@ def _literal(word: str) -> Any:
     number = decimal.Decimal(word)  # exact, unlike a float, for 1e17 + 1 written out
     is_whole = number == number.to_integral_value() and "." not in word
     return int(number) if is_whole else float(number)
+
+
+def entries_from(settings: Mapping[str, object]) -> list[Entry]:
+    return [
+        Entry(canonical_key(key), value, f"settings[{key!r}]") for key, value in settings.items()
+    ]

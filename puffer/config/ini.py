@@ -12,7 +12,6 @@ from typing import Any
 from puffer.config.entries import Entry, canonical_key
 from puffer.config.recipes import format_recipe
 from puffer.config.schema import Config, parameters_of
-from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput
 from puffer.system.text import MAX_INI_BYTES, read_utf8
 
@@ -94,6 +93,6 @@ def format_ini(config: Config) -> str:
     if config.schedule:
         ranges = (f"env.{key} = {a!r}..{b!r}" for key, (a, b) in config.schedule.items())
         lines += ["[schedule]", *ranges, ""]
-    if isinstance(config.definition, EnvLibrary) and config.definition.binary.own_files:
+    if config.definition.binary and config.definition.binary.own_files:
         lines += format_recipe(config.definition.binary.recipe)
     return "\n".join(lines)

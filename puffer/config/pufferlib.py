@@ -8,7 +8,6 @@ from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry
 from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS
-from puffer.envs.vector.library import EnvLibrary
 
 OLDER_NAMES = {
     "train.seed": "base.seed",
@@ -92,7 +91,7 @@ def env_named_by(entry: Entry) -> str:
 
 
 def style_of(definition: EnvDefinition) -> int:
-    return definition.binary.style if isinstance(definition, EnvLibrary) else 0
+    return definition.binary.style if definition.binary else 0
 
 
 def default_ini_under(ini: Path) -> Path | None:

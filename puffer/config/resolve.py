@@ -1,12 +1,10 @@
-"""From layers of entries to one checked Config."""
+"""From layers of entries, and an env that is already open, to one checked Config."""
 
 import contextlib
 import dataclasses
-import logging
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,61 +23,23 @@ from puffer.config.schema import (
     parameters_of,
 )
 from puffer.config.task_sets import absolute_pattern, checked_set
-from puffer.envs.building.mujoco import MODELS
-from puffer.envs.opening import open_named_env
-from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput, suggestion
 from puffer.store.files import user_path
 from puffer.system.machine import usable_cpus
 from puffer.system.sizes import round_up
-
-logger = logging.getLogger("puffer")
 
 _SET_KEY = re.compile(r"tasks\.([^.]*)\.(.+)")
 _ENV_KEY = re.compile(r"(?:tasks\.[^.]*\.|eval\.|schedule\.)?env\.(.+)")
 _SET_PARAMETERS = parameters_of(TaskSetSettings)
 
 
-def resolve(
-    env: str | None = None,
-    config_file: Path | None = None,
-    overrides: Sequence[Entry] = (),
-    *,
-    saved: list[Entry] | None = None,
-    spare_cache: Path | None = None,
-    inherit: Callable[[str, EnvDefinition], list[Entry]] | None = None,
-) -> Config:
-    """Lays the env's INI, `config_file` and `overrides` over the defaults, in that order.
-
-    A run's `saved` config.ini takes the place of the env's INI. `inherit` is given any
-    base.load_model_path, and gives settings to lay over that INI.
-    """
-    from_file = _read(config_file) if config_file else []
-    definition = open_named_env(env, saved or [], [*from_file, *overrides], spare_cache)
-    settings, first = _Settings(definition), []
-    if saved:
-        first = [entry for entry in saved if settings.still_applies(entry)]
-    elif definition.ini and not pufferlib.is_theirs(from_file):
-        first = _read(definition.ini)
-    starts = [e for e in (*first, *from_file, *overrides) if e.key == "base.load_model_path"]
-    start = starts[-1].parse(PARAMETERS[starts[-1].key]) if starts else None
-    inherited = inherit(start, definition) if inherit and start else []
-    inherited = list(filter(settings.still_applies, inherited))
-    for layer in (first, inherited, from_file, list(overrides)):
-        settings.apply(layer)
-    config = settings.finish()
-    if settings.notes:
-        logger.warning("settings: %s", "; ".join(dict.fromkeys(settings.notes)))
-    return config
-
-
-def _read(path: Path) -> list[Entry]:
+def read_layer(path: Path) -> list[Entry]:
     entries = read_ini(path)
     under = pufferlib.default_ini_under(path) if pufferlib.is_theirs(entries) else None
     return [*(filter(pufferlib.applies_by_default, read_ini(under)) if under else ()), *entries]
 
 
-class _Settings:
+class Settings:
     """The values so far, by their full keys."""
 
     def __init__(self, definition: EnvDefinition) -> None:
@@ -155,8 +115,7 @@ class _Settings:
         value = self._from_source(entry.parse(env.parameters[name]), entry)
         if name == "levels" and value and isinstance(value, str):
             value = absolute_pattern(value, entry)
-        is_model = name == "xml_file" and isinstance(env, EnvLibrary) and env.source.is_mujoco
-        if is_model and value.removesuffix(".xml") not in MODELS:
+        if name == "xml_file" and env.models and value.removesuffix(".xml") not in env.models:
             found = absolute_pattern(value, entry)
             value = found if Path(found).is_absolute() else value
         return f"{prefix}env.{name}", value
@@ -183,11 +142,11 @@ class _Settings:
     def _from_source(self, value: Any, entry: Entry) -> Any:
         """A `data` file is named by its path from the source, which holds in a run's copy too."""
         env = self.definition
-        if isinstance(value, str) and isinstance(env, EnvLibrary) and env.binary.own_files:
+        if isinstance(value, str) and env.binary and env.binary.own_files:
             folder = (entry.file.parent if entry.file else Path()).resolve()
             path = env.binary.recipe.data_named(value, folder)
             if path and value != path.name:
-                return os.path.relpath(path, env.source.path.parent)
+                return os.path.relpath(path, Path(env.reference).parent)
         return value
 
     def _capped_threads(self, entry: Entry) -> int | None:
@@ -205,7 +164,7 @@ class _Settings:
         return section(**{k: v for k, v in self._under(f"{name}.").items() if "." not in k}, **more)
 
     def finish(self) -> Config:
-        if isinstance(self.definition, EnvLibrary) and self.definition.binary.raylib:
+        if self.definition.binary and self.definition.binary.raylib:
             self.values["base.raylib"] = str(self.definition.binary.raylib)  # for the run's copy
         counts = [self.values.pop(key, None) for key in pufferlib.ENV_COUNTS]
         env = self.definition.check(self._under("env."))

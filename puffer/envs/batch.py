@@ -6,6 +6,7 @@ import math
 from typing import NamedTuple
 
 from puffer._core import bindings
+from puffer.config.devices import acting_place
 from puffer.config.schema import Config
 from puffer.envs.tasks.dealer import Dealer
 from puffer.envs.tasks.plan import plan_blocks
@@ -15,7 +16,6 @@ from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.threads import start_pool
 from puffer.errors import BadInput
-from puffer.policy.placement import acting_place
 from puffer.report.announce import announce
 from puffer.report.formats import several
 

@@ -1,20 +1,74 @@
-"""Opening the env that some settings name, with the recipe that they give it."""
+"""Opening the env that some settings name, with the recipe that they give it, and then
+settling the rest of them against it.
+"""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from puffer.config import pufferlib
-from puffer.config.definition import ENV_KEYS, EnvDefinition, is_python, open_python_env
+from puffer.config.definition import ENV_KEYS, EnvDefinition
 from puffer.config.entries import Entry
 from puffer.config.ini import read_ini
 from puffer.config.recipes import is_recipe, read_recipe
-from puffer.config.schema import PARAMETERS
+from puffer.config.resolve import Settings, read_layer
+from puffer.config.schema import PARAMETERS, Config
 from puffer.envs.building import pufferlib as checkouts
 from puffer.envs.building.binaries import BuildOptions
 from puffer.envs.building.catalog import EnvSource, default_env, env_names, find_env, source_at
 from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput
+
+logger = logging.getLogger("puffer")
+
+
+def resolve(
+    env: str | None = None,
+    config_file: Path | None = None,
+    overrides: Sequence[Entry] = (),
+    *,
+    saved: list[Entry] | None = None,
+    spare_cache: Path | None = None,
+    inherit: Callable[[str, EnvDefinition], list[Entry]] | None = None,
+) -> Config:
+    """Lays the env's INI, `config_file` and `overrides` over the defaults, in that order.
+
+    A run's `saved` config.ini takes the place of the env's INI. `inherit` is given any
+    base.load_model_path, and gives settings to lay over that INI.
+    """
+    from_file = read_layer(config_file) if config_file else []
+    definition = _open_named_env(env, saved or [], [*from_file, *overrides], spare_cache)
+    settings, first = Settings(definition), []
+    if saved:
+        first = [entry for entry in saved if settings.still_applies(entry)]
+    elif definition.ini and not pufferlib.is_theirs(from_file):
+        first = read_layer(definition.ini)
+    starts = [e for e in (*first, *from_file, *overrides) if e.key == "base.load_model_path"]
+    start = starts[-1].parse(PARAMETERS[starts[-1].key]) if starts else None
+    inherited = inherit(start, definition) if inherit and start else []
+    inherited = list(filter(settings.still_applies, inherited))
+    for layer in (first, inherited, from_file, list(overrides)):
+        settings.apply(layer)
+    config = settings.finish()
+    if settings.notes:
+        logger.warning("settings: %s", "; ".join(dict.fromkeys(settings.notes)))
+    return config
+
+
+def is_python(env: str) -> bool:
+    return env.startswith(("gym:", "pettingzoo:", "envpool:", "python:"))
+
+
+def open_python_env(env: str) -> EnvDefinition:
+    from puffer.envs.python.definitions import DEFINITIONS
+
+    return DEFINITIONS[env.partition(":")[0]](env)
+
+
+def env_name(env: str) -> str:
+    """Without compiling or loading anything."""
+    return open_python_env(env).name if is_python(env) else find_env(env).name
 
 
 def build_options(
@@ -42,7 +96,7 @@ def open_library(env: str) -> tuple[EnvLibrary, dict[str, Any]]:
     return library, {entry.key.removeprefix("env."): entry.literal for entry in own}
 
 
-def open_named_env(
+def _open_named_env(
     env: str | None, saved: Sequence[Entry], given: Sequence[Entry], spare_cache: Path | None
 ) -> EnvDefinition:
     def opened(name: str) -> EnvDefinition:

@@ -10,17 +10,17 @@ from pathlib import Path
 from puffer.config.entries import Entry
 from puffer.config.ini import parse_ini
 from puffer.config.recipes import is_recipe, read_recipe
-from puffer.config.resolve import resolve
 from puffer.envs.batch import open_envs
+from puffer.envs.opening import resolve
 from puffer.envs.source_copy import copied_recipe, copied_source
 from puffer.envs.tasks.sources import Shard
-from puffer.envs.vector.levels import matching_files, patterns_under
 from puffer.errors import BadInput
 from puffer.report.announce import quietly
 from puffer.store.checkpoints import SavedRun, read_run
 from puffer.store.migrations import with_layout
 from puffer.store.run_folder import CONFIG, RunFolder
 from puffer.store.state import State
+from puffer.system.patterns import matching_files, patterns_under
 
 logger = logging.getLogger("puffer")
 

@@ -1,12 +1,13 @@
 """Building the backend that train.backend names."""
 
 from puffer._core.bindings import Pool
+from puffer.config.devices import learning_place
 from puffer.config.schema import TrainSettings
 from puffer.errors import BadInput
 from puffer.learning.backend import Backend
 from puffer.learning.native import NativeBackend
 from puffer.policy.architecture import Architecture
-from puffer.policy.placement import learning_place, obstacle_to_c, torch_device
+from puffer.policy.placement import obstacle_to_c, torch_device
 from puffer.policy.weights import Weights
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from puffer.config.entries import Entry, last_value
-from puffer.config.resolve import resolve
 from puffer.envs.batch import open_envs
+from puffer.envs.opening import resolve
 from puffer.errors import BadInput
 from puffer.playing.episodes import play_until, share_rounds
 from puffer.playing.player import Player

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from puffer._core import bindings
-from puffer.config.definition import ENV_KEYS, env_name, is_python
+from puffer.config.definition import ENV_KEYS
 from puffer.config.entries import Entry, last_value
 from puffer.config.ini import read_ini
-from puffer.config.resolve import resolve
 from puffer.config.schema import PARAMETERS
 from puffer.envs.building.catalog import env_names
+from puffer.envs.opening import env_name, is_python, resolve
 from puffer.envs.saved_settings import following_moves, levels_named_by, saved_entries, using_copy
 from puffer.errors import BadInput
 from puffer.playing.player import Player, with_env

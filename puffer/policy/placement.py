@@ -1,40 +1,16 @@
 """Where a policy acts and where it learns: each in C, or on one of torch's devices."""
 
 import sys
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from puffer.config.schema import BUILT_IN_NETWORKS, Config, TrainSettings
+from puffer.config.devices import Place, learning_place
+from puffer.config.schema import TrainSettings
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import graph_of
 from puffer.report.announce import announce
 
 if TYPE_CHECKING:
     import torch
-
-# Up to about this many weights in its hidden layers, a network acts sooner in C, beside its envs,
-# than a GPU could be sent their observations and answer.
-SMALL_NETWORK = 1 << 18
-MATRICES_IN_A_LAYER = {"mlp": 1, "mingru": 3, "lstm": 8}
-
-
-class Place(NamedTuple):
-    key: str  # the setting that chose the device
-    device: str
-
-
-def learning_place(settings: TrainSettings) -> Place:
-    return Place("train.device", settings.device)
-
-
-def acting_place(config: Config) -> Place:
-    policy = config.policy
-    if config.train.acting_device:
-        return Place("train.acting_device", config.train.acting_device)
-    if policy.network in BUILT_IN_NETWORKS and policy.encoder != "conv":
-        matrices = policy.num_layers * MATRICES_IN_A_LAYER[policy.network]
-        if matrices * policy.hidden_size**2 <= SMALL_NETWORK:
-            return Place("train.acting_device", "cpu")
-    return learning_place(config.train)
 
 
 def obstacle_to_c(architecture: Architecture, place: Place) -> str:

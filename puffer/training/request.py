@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from puffer._core.bindings import enter_phase
-from puffer.config.definition import env_name
 from puffer.config.entries import Entry, last_value
 from puffer.config.ini import read_ini
-from puffer.config.resolve import resolve
 from puffer.config.schema import PARAMETERS, Config
+from puffer.envs.opening import env_name, resolve
 from puffer.envs.saved_settings import following_moves, has_its_sources, saved_entries, using_copy
 from puffer.errors import BadInput
 from puffer.report.announce import announce

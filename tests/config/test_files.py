@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import configure
 
-from puffer.config.flags import split_flags
+from puffer.cli.flags import split_flags
 from puffer.config.ini import format_ini
-from puffer.config.resolve import resolve
+from puffer.envs.opening import resolve
 from puffer.errors import BadInput
 
 CLEAN = """[base]

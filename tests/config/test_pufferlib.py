@@ -7,8 +7,8 @@ import torch
 from support import configure
 
 import puffer
-from puffer.config.flags import entries_from
-from puffer.config.resolve import resolve
+from puffer.config.entries import entries_from
+from puffer.envs.opening import resolve
 from puffer.errors import BadInput
 from puffer.system.machine import usable_cpus
 

@@ -9,13 +9,13 @@ from support import SMALL, configure, trained
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import puffer
+from puffer.config.devices import acting_place
 from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.collectors.in_torch import TorchCollector
 from puffer.learning import autograd
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Step
 from puffer.policy.module import build_policy, unroll
-from puffer.policy.placement import acting_place
 from puffer.policy.recurrent import scan_by_doubling, scan_by_steps
 
 OPTIMIZERS = pytest.mark.parametrize("optimizer", ["adam", "muon"])

@@ -5,7 +5,7 @@ import optuna
 import pytest
 from support import PROBE, SMALL, cli, flags, spawn
 
-from puffer.config.resolve import resolve
+from puffer.envs.opening import resolve
 from puffer.sweep.outcomes import Outcome, is_hopeless, winner
 from puffer.sweep.space import SearchSpace
 

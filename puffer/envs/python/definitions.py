@@ -46,7 +46,8 @@ def wrapper_chain(env: Any) -> Iterator[Any]:
 class PythonDefinition(ABC):
     """Undeclared parameters go to the env's constructor."""
 
-    open_parameters = True
+    open_parameters, binary = True, None
+    models: tuple[str, ...] = ()
     ini: Path | None = Path(__file__).with_name("gym.ini")
 
     def __init__(self, reference: str) -> None:

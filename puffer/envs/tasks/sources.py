@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from puffer._core.bindings import address_of
+from puffer.config.task_sets import MAX_SEED
 from puffer.envs.tasks import records
 from puffer.envs.tasks.pools import MAX_TASKS, Filter, Pools
 from puffer.envs.tasks.shuffle import shuffled
@@ -14,7 +15,6 @@ from puffer.envs.vector.levels import Levels
 from puffer.errors import BadInput
 from puffer.store.state import State
 
-MAX_SEED = 2**63 - 1  # procedural seeds lie above
 SHUFFLE_AHEAD = 1 << 14
 
 

@@ -1,17 +1,15 @@
 """Levels from files, packed one after another."""
 
 import functools
-import glob
 import hashlib
 import logging
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from puffer.errors import BadInput
+from puffer.system.patterns import matching_files
 from puffer.system.text import read_utf8
 
 MAX_FILE_BYTES = 1 << 30
@@ -64,21 +62,6 @@ def parse_levels(text: bytes, origin: str, reader: Reader) -> Levels:
     return Levels(
         *arrays, extent, f"{origin}:{line}", skipped, f"{origin}:{skipped_line}: {reason}"
     )
-
-
-def matching_files(pattern: str) -> list[Path]:
-    """Takes a file, a folder or a glob. The order is the same on every machine."""
-    if os.path.isfile(pattern):
-        return [Path(pattern)]
-    if os.path.isdir(pattern):
-        pattern = f"{glob.escape(pattern)}/*"
-    found = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 - Path takes no absolute glob
-    return [Path(name) for name in found if os.path.isfile(name)]
-
-
-def patterns_under(folder: Path, pattern: str | Path) -> list[str]:
-    """As a plain path, and as a glob in which the folder's name is not one."""
-    return [str(base / pattern) for base in (folder, Path(glob.escape(str(folder))))]
 
 
 def load_levels(pattern: str, reader: Reader) -> Levels:

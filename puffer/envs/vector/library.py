@@ -15,7 +15,7 @@ from puffer.config.parameters import INT32_MAX, MAX_STEPS, Parameter
 from puffer.envs.building.binaries import BuildOptions, binary_of
 from puffer.envs.building.catalog import find_env
 from puffer.envs.building.isa import current_isa
-from puffer.envs.building.mujoco import model_path
+from puffer.envs.building.mujoco import MODELS, model_path
 from puffer.envs.vector.layout import FEW_BLOCKS, block_size
 from puffer.envs.vector.levels import Levels, load_levels
 from puffer.envs.vector.loading import load
@@ -74,6 +74,7 @@ class EnvLibrary:
             advice = "; name what defines it under [build]" if lacks_symbol else ""
             raise BadInput(f"cannot load {self.source.path}: {error}{advice}") from None
         self.name, self.reference = self.source.name, self.source.reference
+        self.models = tuple(MODELS) if self.source.is_mujoco else ()
         self.ini = self.source.ini
         self.open_parameters = self.core.open_parameters
         self.extent_parameter: str | None = None  # no level may exceed it

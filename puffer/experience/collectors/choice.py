@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 from puffer._core.bindings import ALL_BUFFERS, STRIP_ROWS
+from puffer.config.devices import acting_place
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.native import NativeEnvs
 from puffer.errors import BadInput
@@ -12,7 +13,7 @@ from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.collectors.stepped import SteppedCollector
 from puffer.experience.rollout import SegmentShape
 from puffer.policy.architecture import Architecture
-from puffer.policy.placement import acting_place, obstacle_to_c, state_size, torch_device
+from puffer.policy.placement import obstacle_to_c, state_size, torch_device
 from puffer.selfplay.seating import Rival, Seating
 from puffer.system.sizes import round_up
 

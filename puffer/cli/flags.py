@@ -1,6 +1,6 @@
-"""Settings given as flags, or as a mapping from Python."""
+"""Settings given as flags."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from puffer.config.entries import BOOLEANS, Entry, canonical_key
 from puffer.config.schema import PARAMETERS
@@ -41,9 +41,3 @@ def _bare(key: str, flag: str) -> str:
     if key in PARAMETERS and PARAMETERS[key].kind is not bool:
         raise BadInput(f"{flag} needs a value: {PARAMETERS[key].expectation}")
     return "true"
-
-
-def entries_from(settings: Mapping[str, object]) -> list[Entry]:
-    return [
-        Entry(canonical_key(key), value, f"settings[{key!r}]") for key, value in settings.items()
-    ]
