@@ -75,6 +75,15 @@ class Descended(NamedTuple):
 Reduce = Callable[[Any], object]
 
 
+class Peers(Protocol):
+    """The processes that learn together."""
+
+    rank: int
+    size: int
+
+    def sum(self, values: Any) -> Any: ...
+
+
 class Backend(Protocol):
     name: str
 

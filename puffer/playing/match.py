@@ -61,9 +61,9 @@ def play_match(
         teams = int(teams_of(sample).max()) + 1
     envs, rounds = share_rounds(math.ceil(games / teams), player.most_envs)
     with contextlib.closing(player.open_envs(envs)) as batch:
-        collector = player.start(batch)
-        seating = collector.carry.seating
+        seating = player.seating(batch)
         assert seating
+        collector = player.start(batch, seating)
         quota = seating.quota = rounds * teams
 
         def is_over(steps: int) -> bool:

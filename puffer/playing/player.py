@@ -12,17 +12,18 @@ from puffer.envs.batch import EnvBatch, open_envs
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import memory_needed
 from puffer.errors import BadInput
-from puffer.experience.collectors.base import Collector
-from puffer.experience.collectors.choice import open_collector
+from puffer.experience.collectors.base import Carry, Collector
+from puffer.experience.collectors.choice import collector_factory, segment_shape
 from puffer.policy.architecture import SPACE_FIELDS, Architecture
 from puffer.policy.files import check_shapes
 from puffer.policy.initial import initial_weights
 from puffer.policy.weights import Version, Weights
 from puffer.report.announce import announce
-from puffer.selfplay.seating import Rival
-from puffer.training.memory import PLAYING_BYTES
+from puffer.selfplay.seating import Rival, Seating
 
 HORIZON = 32
+# An evaluation takes this much, or else no more than a rollout and its envs.
+PLAYING_BYTES = 1 << 24
 MAX_ENVS = 1024
 # Flipped in the run's seed, so that training, the choice of the best and the judging of the result
 # share no episode.
@@ -115,8 +116,20 @@ class Player:
             fitted = _fitted(rival.name, rival.architecture, rival.weights, batch)
             self.rival = rival._replace(architecture=fitted)
 
-    def start(self, batch: EnvBatch) -> Collector:
-        collector = open_collector(batch, self.architecture, self.greedy, self.rival)
+    def seating(self, batch: EnvBatch) -> Seating | None:
+        """A rival plays every game."""
+        if not self.rival:
+            return None
+        seating = Seating(batch, segment_shape(batch, self.architecture), self.rival.architecture)
+        seating.set_opponent(1, self.rival.weights)
+        seating.upcoming[:], seating.greedy = 1, self.rival.greedy
+        seating.seat_first_games()
+        return seating
+
+    def start(self, batch: EnvBatch, seating: Seating | None = None) -> Collector:
+        shape, seating = segment_shape(batch, self.architecture), seating or self.seating(batch)
+        carry = Carry(batch, shape, self.greedy, seating)
+        collector = collector_factory(batch, carry)(bindings.ALL_BUFFERS)
         announce(f"playing {self.name}")
         batch.start()
         return collector

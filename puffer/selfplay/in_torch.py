@@ -4,22 +4,34 @@ import numpy as np
 import torch
 
 from puffer.experience.collectors.stepped import BufferView
+from puffer.policy.architecture import Architecture
 from puffer.policy.module import Policy, loaded_policy
 from puffer.policy.packing import packing_of
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
-from puffer.selfplay.seating import LEARNER, OPEN, Seating
+
+OPEN = 1  # as PUF_OPEN
 
 
 class TorchOpponents:
-    def __init__(self, seating: Seating, blocks: slice, device: torch.device) -> None:
-        self._seating, self._blocks, self._device = seating, blocks, device
+    def __init__(
+        self,
+        net: Architecture,
+        opponents: list[Weights],
+        greedy: bool,
+        arrays: dict[str, np.ndarray],
+        blocks: slice,
+        device: torch.device,
+    ) -> None:
+        """The list and the arrays are a Seating's own, which it goes on changing."""
+        self._net, self._opponents, self._greedy, self._device = net, opponents, greedy, device
+        self._seats = [arrays[name][blocks] for name in ("players", "acting", "open", "state")]
         self._built: dict[int, tuple[Weights, Policy]] = {}  # by player
 
     def _policy(self, player: int) -> tuple[Weights, Policy]:
-        weights = self._seating.opponents[player - 1]
+        weights = self._opponents[player - 1]
         if player not in self._built or self._built[player][0] is not weights:
-            policy = loaded_policy(self._seating.architecture, weights)
+            policy = loaded_policy(self._net, weights)
             self._built[player] = weights, policy.to(self._device)
         return self._built[player]
 
@@ -28,15 +40,12 @@ class TorchOpponents:
         self, view: BufferView, places: tuple[np.ndarray, np.ndarray], draw: tuple[int, int, int]
     ) -> None:
         """Overwrites their rows of the actions. `places` are the view's segments and rows."""
-        seating, net = self._seating, self._seating.architecture
-        seated, acting, episodes, state = (
-            seating.arrays[k][self._blocks] for k in ("players", "acting", "open", "state")
-        )
-        players = np.where(acting[places], seated[places], LEARNER)
+        net, (seated, acting, episodes, state) = self._net, self._seats
+        players = np.where(acting[places], seated[places], 0)
         # A draw is a hash of the row's number, so every row is sampled for.
         outputs = np.zeros((len(players), net.outputs), np.float32)
         actions, log_probs = np.empty_like(view.actions), np.empty(len(players), np.float32)
-        for player in np.unique(players[players != LEARNER]).tolist():
+        for player in np.unique(players[players > 0]).tolist():
             weights, policy = self._policy(player)
             own = np.flatnonzero(players == player)
             at = places[0][own], places[1][own]
@@ -47,7 +56,7 @@ class TorchOpponents:
             outputs[own], _, state[at] = (each.cpu().numpy() for each in policy(*given))
             log_std = weights.get("log_std", log_probs[:0])
             packing_of(net).core.sample(
-                outputs, log_std, view.rows.masks, *draw, seating.greedy, actions, log_probs
+                outputs, log_std, view.rows.masks, *draw, self._greedy, actions, log_probs
             )
             chosen = actions[own]
             view.actions[own] = (

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from puffer.config.schema import Config
+from puffer.learning.backend import Peers
 from puffer.policy.weights import Weights
 from puffer.report.log import Log
 from puffer.selfplay.ratings import Record, expected_score, likeliest_rating
 from puffer.selfplay.seating import DRAWS, LEARNER, LOSSES, WINS, Seating, random_player
 from puffer.store.state import State
-from puffer.training.progress import Progress
-from puffer.training.ranks import Ranks
 
 RANDOM = 1  # the player that is rated 0, and never leaves
 SNAPSHOTS = 32  # in a run, by default
@@ -34,33 +33,33 @@ class Member:
 class League:
     """Every rank has the same, and calls it together."""
 
-    def __init__(self, config: Config, seating: Seating, progress: Progress, ranks: Ranks) -> None:
+    def __init__(self, config: Config, seating: Seating, ranks: Peers) -> None:
         self._settings, self._seed = config.selfplay, config.base.seed
-        self._seating, self._progress, self._ranks = seating, progress, ranks
+        self._seating, self._ranks = seating, ranks
         self._interval = (
             self._settings.snapshot_interval or config.train.total_timesteps / SNAPSHOTS
         )
         self.members = [Member(RANDOM, 0)]  # the oldest first
         self.rating, self._steps = 0.0, 0
 
-    def begin(self, weights: Weights, saved: State | None) -> None:
+    def begin(self, weights: Weights, steps: int, epoch: int, saved: State | None) -> None:
         """Before the envs start, or are restored."""
-        opponents, self._steps = [random_player(weights)], self._progress.steps
+        opponents, self._steps = [random_player(weights)], steps
         if saved:
             opponents, self.rating = saved["opponents"], saved["rating"]
             self.members = [Member(**each) for each in saved["members"]]
         for player, each in enumerate(opponents, 1):
             self._seating.set_opponent(player, each)
-        self._choose_opponents()
+        self._choose_opponents(epoch)
         self._seating.seat_first_games()
 
-    def after_epoch(self, weights: Weights) -> None:
+    def after_epoch(self, weights: Weights, steps: int, epoch: int) -> None:
         """With collecting at rest."""
-        before, self._steps = self._steps, self._progress.steps
+        before, self._steps = self._steps, steps
         self._rate(self._ranks.sum(self._seating.take_results()), self._steps - before)
         if self._steps // self._interval > before // self._interval:
             self._admit(weights)
-        self._choose_opponents()
+        self._choose_opponents(epoch)
 
     def _rate(self, results: np.ndarray, steps: int) -> None:
         games = sum(member.games for member in self.members)
@@ -91,9 +90,9 @@ class League:
         self._seating.set_opponent(player, weights)
         self.members.append(Member(player, self.rating))
 
-    def _choose_opponents(self) -> None:
+    def _choose_opponents(self, epoch: int) -> None:
         """A block keeps its opponent until all its envs have met it, and so has two at most."""
-        rng = np.random.default_rng([self._seed, self._ranks.rank, self._progress.epoch, 1])
+        rng = np.random.default_rng([self._seed, self._ranks.rank, epoch, 1])
         weights = np.array([self._threat(member) ** 2 + LEAST_WEIGHT for member in self.members])
         players = np.array([*(member.player for member in self.members), LEARNER])
         bounds = self._settings.pool_share * np.cumsum(weights) / weights.sum()

@@ -1,6 +1,6 @@
 """Who plays each seat of a batch's envs: the learner, or a frozen opponent. See seating.h."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from puffer.store.state import State
 
 LEARNER = 0
 WINS, DRAWS, LOSSES, EARNED = RESULTS = range(4)  # as in seating.h
-OPEN = 1  # as PUF_OPEN
 MAX_TEAMS = 256
 
 
@@ -126,6 +125,13 @@ class Seating:
             self.quota,
             self.greedy,
             {name: array[blocks] for name, array in self.arrays.items()},
+        )
+
+    def in_torch(self, blocks: slice, device: Any) -> Any:
+        from puffer.selfplay.in_torch import TorchOpponents
+
+        return TorchOpponents(
+            self.architecture, self.opponents, self.greedy, self.arrays, blocks, device
         )
 
     def restore(self, arrays: State) -> None:

@@ -9,6 +9,7 @@ from puffer.envs.tasks.pools import BYTES_PER_TASK
 from puffer.errors import BadInput
 from puffer.experience.rollout import SegmentShape
 from puffer.learning.native import most_shards
+from puffer.playing.player import PLAYING_BYTES
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import graph_of, tensors_of
 from puffer.selfplay.league import SNAPSHOTS
@@ -17,9 +18,7 @@ from puffer.system.machine import check_fits
 MAX_PARAMETERS = 1 << 29  # so that 32 bits can tell their places, padding and all
 WEIGHT_COPIES = 12  # with moments, places, transposes, versions and a checkpoint
 FEATURE_BYTES = 512  # in a tile
-PLAYING_BYTES = (
-    1 << 24
-)  # an evaluation takes this much, or else no more than a rollout and its envs
+
 WORKING_BYTES = 40  # for each step of a rollout: advantages, and the learner's passing arrays
 
 

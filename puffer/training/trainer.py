@@ -71,7 +71,7 @@ class Trainer:
         self.make_collector = collector_factory(batch, self._carry)
         self.progress = Progress(config.train, self.envs.metrics, self.envs.shortest_limit)
         self.timings = Timings()
-        self.league = seating and League(config, seating, self.progress, ranks)
+        self.league = seating and League(config, seating, ranks)
         self._symptoms = Symptoms(config, self.progress, self.envs.shortest_limit)
         self.feed, self._out_of_tasks = Feed(), False
         self._stopped_by = ""
@@ -79,7 +79,8 @@ class Trainer:
         if saved:
             self._restore(saved)
         if self.league:
-            self.league.begin(self.learner.version.weights, saved and saved["league"])
+            now = self.progress.steps, self.progress.epoch
+            self.league.begin(self.learner.version.weights, *now, saved and saved["league"])
 
     def _take_up_tasks(self, saved: State) -> None:
         """Refuses settings, tasks and levels that are not the checkpoint's."""
@@ -158,7 +159,7 @@ class Trainer:
                 self._symptoms.observe(rollout, update)
             if self.league:
                 with feed.at_rest():
-                    self.league.after_epoch(learner.version.weights)
+                    self.league.after_epoch(learner.version.weights, progress.steps, progress.epoch)
             feed.publish(learner.version)
             if self.config.schedule:
                 with feed.at_rest():

@@ -3,7 +3,6 @@
 import itertools
 import math
 import operator
-from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.config.schema import Config, TrainSettings
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Backend, Step, Term, sums_of
+from puffer.learning.backend import Backend, Peers, Step, Term, sums_of
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.minibatches import Shuffler
 from puffer.learning.normalizers import AutoStandardizer, RewardScaler, Scaling, Standardizer
@@ -36,15 +35,6 @@ def cosine(fraction: float, floor: float) -> float:
 def entropy_bonus(settings: TrainSettings, fraction: float) -> float:
     annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
     return settings.ent_coef * annealed
-
-
-class Peers(Protocol):
-    """The processes that learn together."""
-
-    rank: int
-    size: int
-
-    def sum(self, values: Any) -> Any: ...
 
 
 class Learner:

@@ -1,6 +1,7 @@
 """What the two collectors share."""
 
 from abc import ABC, abstractmethod
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -9,8 +10,18 @@ from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.pending import Pending
 from puffer.experience.rollout import Rollout, SegmentShape
+from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Version, Weights
-from puffer.selfplay.seating import Seating
+
+
+class Opponents(Protocol):
+    """Frozen policies that hold some of the seats."""
+
+    architecture: Architecture
+
+    def in_c(self, rollout: Rollout, blocks: slice, decides: bool) -> bindings.Seats: ...
+    def in_torch(self, blocks: slice, device: Any) -> Any:
+        """Gives something that can `decide` for them."""
 
 
 class Carry:
@@ -21,7 +32,7 @@ class Carry:
         batch: EnvBatch,
         shape: SegmentShape,
         greedy: bool = False,
-        seating: Seating | None = None,
+        seating: Opponents | None = None,
         learns: bool = False,
     ) -> None:
         layout, self.seating = batch.envs.layout, seating

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from puffer._core.bindings import ALL_BUFFERS, STRIP_ROWS
+from puffer._core.bindings import STRIP_ROWS
 from puffer.config.devices import acting_place
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.native import NativeEnvs
@@ -14,7 +14,6 @@ from puffer.experience.collectors.stepped import SteppedCollector
 from puffer.experience.rollout import SegmentShape
 from puffer.policy.architecture import Architecture
 from puffer.policy.placement import obstacle_to_c, state_size, torch_device
-from puffer.selfplay.seating import Rival, Seating
 from puffer.system.sizes import round_up
 
 
@@ -41,16 +40,3 @@ def collector_factory(batch: EnvBatch, carry: Carry) -> Callable[[int], Collecto
     from puffer.experience.collectors.in_torch import TorchCollector
 
     return functools.partial(TorchCollector, batch, carry, device=device)
-
-
-def open_collector(
-    batch: EnvBatch, architecture: Architecture, greedy: bool, rival: Rival | None = None
-) -> Collector:
-    """One for all the buffers. A rival plays every game."""
-    shape, seating = segment_shape(batch, architecture), None
-    if rival:
-        seating = Seating(batch, shape, rival.architecture)
-        seating.set_opponent(1, rival.weights)
-        seating.upcoming[:], seating.greedy = 1, rival.greedy
-        seating.seat_first_games()
-    return collector_factory(batch, Carry(batch, shape, greedy, seating))(ALL_BUFFERS)

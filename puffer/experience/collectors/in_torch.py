@@ -10,7 +10,6 @@ from puffer.experience.rollout import Rollout
 from puffer.policy.module import build_policy
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
-from puffer.selfplay.in_torch import TorchOpponents
 
 
 class TorchCollector(SteppedCollector):
@@ -20,7 +19,7 @@ class TorchCollector(SteppedCollector):
         super().__init__(batch, carry, buffer)
         self._device = device
         self._policy = build_policy(self.shape.architecture).to(device)
-        self._opponents = carry.seating and TorchOpponents(carry.seating, self.blocks, device)
+        self._opponents = carry.seating and carry.seating.in_torch(self.blocks, device)
         self._log_std = np.zeros(0, np.float32)
         self._states: dict[int, torch.Tensor] = {}  # by buffer: [agents, state_size]
         self._places: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # each agent's segment and row
