@@ -50,6 +50,12 @@ def new_trainer(env, settings, ranks=None):
     return Trainer(configure(env, settings), ranks or Ranks())
 
 
+def epochs(trainer):
+    while not trainer.stop_reason:
+        trainer.run_epoch()
+        yield
+
+
 def plain_collector(trainer):
     """Its rollouts are as they were played: no waiting agent's action moves to the next."""
     trainer.batch.start()

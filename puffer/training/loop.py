@@ -11,8 +11,11 @@ from puffer.training.trainer import Trainer
 
 
 def run_epochs(trainer: Trainer, hooks: Sequence[Hook], stop_signal: Callable[[], int]) -> None:
-    is_behind = any(hook.is_behind() for hook in hooks)
-    for _ in itertools.chain([None] if is_behind else [], trainer.epochs()):
+    is_behind = any(hook.is_behind() for hook in hooks)  # a resume first does what was still due
+    while is_behind or not trainer.stop_reason:
+        if not is_behind:
+            trainer.run_epoch()
+        is_behind = False
         # Clocks and signals differ between ranks, which must all take the same steps.
         signalled = [stop_signal() == number for number in STOP_SIGNALS]
         votes = trainer.ranks.sum(np.array([*(hook.is_due() for hook in hooks), *signalled], float))
@@ -25,4 +28,3 @@ def run_epochs(trainer: Trainer, hooks: Sequence[Hook], stop_signal: Callable[[]
             with trainer.feed.at_rest():
                 for hook in hooks:
                     hook.after_epoch()
-            return

@@ -40,11 +40,9 @@ def training_speed(config: Config, seconds: float) -> tuple[str, float]:
     endless = config.with_settings({"train.total_timesteps": 2**62})
     with contextlib.closing(Trainer(endless, Ranks())) as trainer:
         trainer.start()
-        epochs = trainer.epochs()
-        next(epochs, None)  # the first touches all memory
+        trainer.run_epoch()  # the first touches all memory
         first, began = trainer.progress.steps, time.perf_counter()
-        for _ in epochs:
-            if time.perf_counter() - began >= seconds:
-                break
+        while not trainer.stop_reason and time.perf_counter() - began < seconds:
+            trainer.run_epoch()
         speed = (trainer.progress.steps - first) / (time.perf_counter() - began)
     return trainer.learner.backend.name, speed

@@ -1,7 +1,6 @@
-"""The training loop, and the state that lets it go on after a restart."""
+"""One epoch of training, and the state that lets a run go on after a restart."""
 
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -145,28 +144,26 @@ class Trainer:
         """Every rank must call this together, between epochs."""
         self._stopped_by = reason
 
-    def epochs(self) -> Iterator[None]:
-        """Yields between epochs, when `log` and `state` may be called."""
+    def run_epoch(self) -> None:
+        """One rollout and one update. Between epochs, `log` and `state` may be called."""
         feed, learner, progress, timings = self.feed, self.learner, self.progress, self.timings
-        while not self.stop_reason:
-            timings.enter("collecting")
-            rollout = feed.next_rollout()
-            timings.enter("learning")
-            timings.note_lags(learner.version.number - rollout.versions)
-            update = self._learn(rollout)
-            progress.advance(update, self.ranks.sum(rollout.logs.sum(axis=0)))
-            if self.ranks.rank == 0:
-                self._symptoms.observe(rollout, update)
-            if self.league:
-                with feed.at_rest():
-                    self.league.after_epoch(learner.version.weights, progress.steps, progress.epoch)
-            feed.publish(learner.version)
-            if self.config.schedule:
-                with feed.at_rest():
-                    self.schedule.move_to(progress.fraction)
-            self._agree_on_tasks()
-            timings.enter("logging")
-            yield
+        timings.enter("collecting")
+        rollout = feed.next_rollout()
+        timings.enter("learning")
+        timings.note_lags(learner.version.number - rollout.versions)
+        update = self._learn(rollout)
+        progress.advance(update, self.ranks.sum(rollout.logs.sum(axis=0)))
+        if self.ranks.rank == 0:
+            self._symptoms.observe(rollout, update)
+        if self.league:
+            with feed.at_rest():
+                self.league.after_epoch(learner.version.weights, progress.steps, progress.epoch)
+        feed.publish(learner.version)
+        if self.config.schedule:
+            with feed.at_rest():
+                self.schedule.move_to(progress.fraction)
+        self._agree_on_tasks()
+        timings.enter("logging")
 
     def _agree_on_tasks(self) -> None:
         """A rank that has run out goes on with empty rollouts until all have."""

@@ -11,6 +11,7 @@ from support import (
     PROBE,
     SMALL,
     checkpoints_of,
+    epochs,
     played,
     rewind,
     rows_of,
@@ -51,7 +52,7 @@ def test_a_lag_of_zero_is_sync_bit_for_bit(path):
 def test_rollout_j_has_version_j_minus_the_lag(build_trainer, lag):
     trainer = build_trainer(PROBE, SMALL | mode("fixed_lag", lag) | {"env.jitter_us": 200})
     trainer.start()
-    lags = [trainer.log()["collector/lag_mean"] for _ in trainer.epochs()]
+    lags = [trainer.log()["collector/lag_mean"] for _ in epochs(trainer)]
     assert lags == [min(j, lag) for j in range(8)]
 
 

@@ -72,12 +72,12 @@ def test_the_averaged_gradient_is_one_processs_and_the_weights_stay_identical():
             shared, alone = (support.new_trainer("cartpole", settings, r) for r in (ranks, None))
             for trainer in (shared, alone):
                 trainer.start()
-                next(trainer.epochs())
+                trainer.run_epoch()
             assert shared.envs.layout.rows == 16 and shared.progress.steps == 256
             ours, expected = (t.learner.backend.moments()["momentum"] for t in (shared, alone))
             for name, gradient in expected.items():
                 assert np.abs(ours[name] - gradient).max() < 1e-4 * np.abs(gradient).max(), name
-            list(shared.epochs())
+            list(support.epochs(shared))
             weights = b"".join(map(bytes, shared.learner.version.weights.values()))
             print(hashlib.sha256(weights).hexdigest())
     """

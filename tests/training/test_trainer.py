@@ -12,6 +12,7 @@ from support import (
     QUIZ,
     SMALL,
     checkpoints_of,
+    epochs,
     python,
     rows_of,
     trained,
@@ -204,7 +205,7 @@ def test_counters_are_exact_past_32_bits(build_trainer):
     trainer = build_trainer("cartpole", SMALL | {"train.total_timesteps": 2**55 + 258})
     trainer.progress.steps = 2**55 + 1
     trainer.start()
-    assert sum(1 for _ in trainer.epochs()) == 2
+    assert sum(1 for _ in epochs(trainer)) == 2
     assert trainer.log()["agent_steps"] == 2**55 + 513
 
 
@@ -213,7 +214,7 @@ def test_sps_is_steps_over_the_clock(build_trainer, monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     trainer = build_trainer("cartpole", SMALL)
     trainer.start()
-    for _ in trainer.epochs():
+    for _ in epochs(trainer):
         clock[0] += 4
         assert trainer.log()["SPS"] == 256 / 4
 
