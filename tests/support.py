@@ -60,7 +60,7 @@ def plain_collector(trainer):
     """Its rollouts are as they were played: no waiting agent's action moves to the next."""
     trainer.batch.start()
     collector = trainer.make_collector(ALL_BUFFERS)
-    collector.carry.pending = None
+    collector.carried.pending = None
     return collector
 
 

@@ -15,8 +15,8 @@ static void estimate_group(const PufRollout *rollout, size_t segment, size_t row
     puf_f32 next_value = puf_load(rollout->values + first_seen + horizon * rows);
     puf_f32 next_advantage = {0}, earned = {0}, moments[5] = {{0}};
     for (size_t step = horizon; step-- > 0;) {
-        const size_t at = first + step * rows, seen_at = first_seen + step * rows;
-        const puf_i32 active = puf_load_flags(rollout->active + seen_at);
+        const size_t at = first + step * rows, observation_index = first_seen + step * rows;
+        const puf_i32 active = puf_load_flags(rollout->active + observation_index);
         const puf_i32 truncated = puf_load_flags(rollout->truncated + at);
         const puf_i32 continues = ~(truncated | puf_load_flags(rollout->terminated + at));
         const puf_f32 reward = puf_clamp(puf_load(rollout->rewards + at) * discount->reward_scale,
@@ -26,7 +26,7 @@ static void estimate_group(const PufRollout *rollout, size_t segment, size_t row
                      puf_where(truncated, puf_load(rollout->final_values + at));
         next_advantage = puf_where(continues, next_advantage);
 
-        const puf_f32 value = puf_load(rollout->values + seen_at);
+        const puf_f32 value = puf_load(rollout->values + observation_index);
         const puf_f32 advantage =
             puf_where(active, earned + gamma * next_value - value + decay * next_advantage);
         const puf_f32 target = puf_where(active, advantage + value);

@@ -13,31 +13,32 @@ bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *out
     return true;
 }
 
-static void record_active(const Walk *walk, const PufVecBlock *block, int step) {
-    memcpy(walk->rollout->active + seen_at(walk, step), block->active, (size_t)block->rows);
-    if (walk->seating) hide_opponents(walk, step);
+static void record_active(const Cursor *cursor, const PufVecBlock *block, int step) {
+    memcpy(cursor->rollout->active + observation_index(cursor, step), block->active,
+           (size_t)block->rows);
+    if (cursor->seating) hide_opponents(cursor, step);
 }
 
-static void begin_segment(const Walk *walk, PufVecBlock *block) {
-    const PufRows rows = rows_after(walk, -1);
-    memcpy(initial_state(walk), walk->state, state_bytes(walk));
+static void begin_segment(const Cursor *cursor, PufVecBlock *block) {
+    const PufRows rows = rows_after(cursor, -1);
+    memcpy(initial_state(cursor), cursor->state, state_bytes(cursor));
     puf_block_observe(block, &rows);
-    record_active(walk, block, 0);
+    record_active(cursor, block, 0);
 }
 
-static void take_step(const Walk *walk, PufVecBlock *block, int step, PufDraw draw) {
-    const bool continuous = walk->policy->network->head.continuous;
-    PufRows rows = rows_after(walk, step);
-    uint8_t over[walk->rows];
-    if (walk->seating) rows.over = memset(over, 0, sizeof over);
-    decide(walk, step, &draw);
-    if (walk->seating) decide_for_opponents(walk, step, draw);
-    puf_stage_actions(block, outgoing_actions(walk, step),
+static void take_step(const Cursor *cursor, PufVecBlock *block, int step, PufDraw draw) {
+    const bool continuous = cursor->policy->network->head.continuous;
+    PufRows rows = rows_after(cursor, step);
+    uint8_t over[cursor->rows];
+    if (cursor->seating) rows.over = memset(over, 0, sizeof over);
+    decide(cursor, step, &draw);
+    if (cursor->seating) decide_for_opponents(cursor, step, draw);
+    puf_stage_actions(block, outgoing_actions(cursor, step),
                       continuous ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
     puf_block_step(block, &rows);
-    if (walk->seating) follow_games(walk, step, over);
-    record_active(walk, block, step + 1);
-    close_episodes(walk, step);
+    if (cursor->seating) follow_games(cursor, step, over);
+    record_active(cursor, block, step + 1);
+    close_episodes(cursor, step);
 }
 
 typedef struct {
@@ -51,23 +52,23 @@ static void collect_block(PufVec *vec, int buffer, int index, void *context) {
     const PufCollection *collection = collecting->collection;
     PufVecBlock *block = &vec->blocks[index];
     const int segment = index - collecting->first_block;
-    Walk walk;
-    if (!begin_walk(&walk, &collection->policy, collection->rollout, collection->seating, segment,
-                    collection->state)) {
+    Cursor cursor;
+    if (!open_cursor(&cursor, &collection->policy, collection->rollout, collection->seating,
+                     segment, collection->state)) {
         collecting->failed = true;
         return;
     }
-    walk.rows = block->rows;
-    const int horizon = walk.rollout->horizon;
+    cursor.rows = block->rows;
+    const int horizon = cursor.rollout->horizon;
     int step = collection->progress[segment];
-    if (step == 0) begin_segment(&walk, block);
+    if (step == 0) begin_segment(&cursor, block);
     for (; step < horizon && !puf_hand_is_short(&block->hand, block->view.envs); step++) {
         puf_activity_mark(buffer);
         take_step(
-            &walk, block, step,
+            &cursor, block, step,
             (PufDraw){collection->seed, collection->steps[segment] + (uint64_t)step,
                       collection->first_agent + (uint32_t)block->first_row, collection->greedy});
-        if (step == horizon - 1) finish_values(&walk);
+        if (step == horizon - 1) finish_values(&cursor);
     }
     collection->progress[segment] = step;
 }
@@ -96,19 +97,19 @@ typedef struct {
 
 static void reassess_segment(void *context, int segment) {
     Reassessing *job = context;
-    Walk walk;
-    if (!begin_walk(&walk, job->policy, job->rollout, NULL, segment, NULL)) {
+    Cursor cursor;
+    if (!open_cursor(&cursor, job->policy, job->rollout, NULL, segment, NULL)) {
         job->failed = true;
         return;
     }
     const PufFloatMode callers = puf_enter_float_mode();
     puf_activity_mark(PUF_COMPUTING);
-    memcpy(walk.state, initial_state(&walk), state_bytes(&walk));
+    memcpy(cursor.state, initial_state(&cursor), state_bytes(&cursor));
     for (int step = 0; step < job->rollout->horizon; step++) {
-        decide(&walk, step, NULL);
-        close_episodes(&walk, step);
+        decide(&cursor, step, NULL);
+        close_episodes(&cursor, step);
     }
-    finish_values(&walk);
+    finish_values(&cursor);
     puf_activity_mark(PUF_NO_BUFFER);
     puf_set_float_mode(callers);
 }

@@ -11,9 +11,9 @@ typedef struct {
     int step;
 } Turn;
 
-static void record_outcome(const Walk *walk, const PufRows *from, size_t first, int step) {
-    const PufRows to = rows_after(walk, step);
-    const size_t rows = (size_t)walk->rows, bytes = walk->obs_bytes;
+static void record_outcome(const Cursor *cursor, const PufRows *from, size_t first, int step) {
+    const PufRows to = rows_after(cursor, step);
+    const size_t rows = (size_t)cursor->rows, bytes = cursor->obs_bytes;
     memcpy(to.rewards, from->rewards + first, rows * sizeof(float));
     memcpy(to.terminated, from->terminated + first, rows);
     memcpy(to.truncated, from->truncated + first, rows);
@@ -23,42 +23,43 @@ static void record_outcome(const Walk *walk, const PufRows *from, size_t first, 
     }
 }
 
-static void record_seen(const Walk *walk, const PufSteppedBuffer *buffer, size_t first, int step) {
+static void record_observation(const Cursor *cursor, const PufSteppedBuffer *buffer, size_t first,
+                               int step) {
     const PufHead *head = &buffer->policy.network->head;
-    const PufRows to = rows_after(walk, step - 1);
-    const size_t rows = (size_t)walk->rows, mask_bytes = head->masked ? (size_t)head->outputs : 0;
-    memcpy(to.obs, buffer->rows.obs + first * walk->obs_bytes, rows * walk->obs_bytes);
+    const PufRows to = rows_after(cursor, step - 1);
+    const size_t rows = (size_t)cursor->rows, mask_bytes = head->masked ? (size_t)head->outputs : 0;
+    memcpy(to.obs, buffer->rows.obs + first * cursor->obs_bytes, rows * cursor->obs_bytes);
     memcpy(to.masks, buffer->rows.masks + first * mask_bytes, rows * mask_bytes);
-    memcpy(walk->rollout->active + seen_at(walk, step), buffer->active + first, rows);
+    memcpy(cursor->rollout->active + observation_index(cursor, step), buffer->active + first, rows);
 }
 
 static bool turn_of_segment(const void *context, int index) {
     const PufSteppedBuffer *buffer = ((const Turn *)context)->buffer;
     const int step = ((const Turn *)context)->step;
     const size_t first = (size_t)buffer->first_rows[index];
-    Walk walk;
-    if (!begin_walk(&walk, &buffer->policy, buffer->rollout, buffer->seating,
-                    buffer->first_segment + index, buffer->state)) {
+    Cursor cursor;
+    if (!open_cursor(&cursor, &buffer->policy, buffer->rollout, buffer->seating,
+                     buffer->first_segment + index, buffer->state)) {
         return false;
     }
-    walk.rows = buffer->first_rows[index + 1] - buffer->first_rows[index];
-    if (step > 0) record_outcome(&walk, &buffer->rows, first, step - 1);
-    if (step > 0 && walk.seating) follow_games(&walk, step - 1, buffer->rows.over + first);
-    record_seen(&walk, buffer, first, step);
-    if (walk.seating) hide_opponents(&walk, step);
+    cursor.rows = buffer->first_rows[index + 1] - buffer->first_rows[index];
+    if (step > 0) record_outcome(&cursor, &buffer->rows, first, step - 1);
+    if (step > 0 && cursor.seating) follow_games(&cursor, step - 1, buffer->rows.over + first);
+    record_observation(&cursor, buffer, first, step);
+    if (cursor.seating) hide_opponents(&cursor, step);
     if (!buffer->policy.weights) return true;
-    if (step > 0) close_episodes(&walk, step - 1);
+    if (step > 0) close_episodes(&cursor, step - 1);
     if (step == buffer->rollout->horizon) {
-        finish_values(&walk);
+        finish_values(&cursor);
         return true;
     }
     const PufDraw draw = {buffer->draw.seed, buffer->draw.step + (uint64_t)step,
                           buffer->draw.first_agent + (uint32_t)first, buffer->draw.greedy};
-    decide(&walk, step, &draw);
-    if (walk.seating) decide_for_opponents(&walk, step, draw);
+    decide(&cursor, step, &draw);
+    if (cursor.seating) decide_for_opponents(&cursor, step, draw);
     const size_t row_bytes = (size_t)buffer->policy.network->head.dims * sizeof(float);
-    memcpy(buffer->actions + first * row_bytes, outgoing_actions(&walk, step),
-           (size_t)walk.rows * row_bytes);
+    memcpy(buffer->actions + first * row_bytes, outgoing_actions(&cursor, step),
+           (size_t)cursor.rows * row_bytes);
     return true;
 }
 

@@ -16,16 +16,16 @@ static uint32_t items_of(Tagged tagged) { return (uint32_t)tagged; }
 
 typedef struct {
     _Alignas(PUF_CACHE_LINE) _Atomic Tagged taken;  // of its range
-    _Alignas(PUF_CACHE_LINE) PufErrand errand;      // out while a worker holds the seat
+    _Alignas(PUF_CACHE_LINE) PufErrand errand;      // out while a worker holds the place
     PufTeam *team;
-} Seat;
+} Member;
 
 struct PufTeam {
     _Alignas(PUF_CACHE_LINE) _Atomic Tagged posted;
     PufWork work;  // a member may read these two only while it holds an item
     void *context;
     PufPool *pool;
-    Seat *seats;  // the first is the leader's
+    Member *members;  // the first is the leader's
     int size;
     _Alignas(PUF_CACHE_LINE) atomic_int unfinished;
 };
@@ -34,13 +34,13 @@ static int least(int a, int b) { return a < b ? a : b; }
 
 int puf_team_size(const PufTeam *team) { return team->size; }
 
-// Gives the next of the `length` places in a seat's range, or -1.
-static int claim(Seat *seat, uint32_t loop, uint32_t length) {
-    Tagged seen = atomic_load(&seat->taken);
+// Gives the next of the `length` places in a member's range, or -1.
+static int claim(Member *own, uint32_t loop, uint32_t length) {
+    Tagged seen = atomic_load(&own->taken);
     for (;;) {
         const uint32_t next = loop_of(seen) == loop ? items_of(seen) : 0;
         if (loop_of(seen) > loop || next == length) return -1;
-        if (atomic_compare_exchange_weak(&seat->taken, &seen, tag(loop, next + 1))) {
+        if (atomic_compare_exchange_weak(&own->taken, &seen, tag(loop, next + 1))) {
             return (int)next;
         }
     }
@@ -54,22 +54,23 @@ static void take_part(PufTeam *team, int member, Tagged posted) {
         const int range = (member + i) % ranges, first = (int)(items * range / ranges);
         const uint32_t length = (uint32_t)(items * (range + 1) / ranges - first);
         int done = 0;
-        for (int next; (next = claim(&team->seats[range], loop_of(posted), length)) >= 0; done++) {
+        for (int next; (next = claim(&team->members[range], loop_of(posted), length)) >= 0;
+             done++) {
             team->work(team->context, first + next);
         }
         if (done) puf_pool_count_down(team->pool, &team->unfinished, done);
     }
 }
 
-// A worker's errand. It gives up its seat rather than idle long, or while other work waits.
-static void sit(void *context) {
-    const Seat *seat = context;
-    PufTeam *team = seat->team;
+// A worker's errand. It gives up its place rather than idle long, or while other work waits.
+static void serve(void *context) {
+    const Member *own = context;
+    PufTeam *team = own->team;
     PufSpin spin = {0};
     for (Tagged seen = 0; loop_of(seen) != LAST_LOOP;) {
         const Tagged posted = atomic_load(&team->posted);
         if (posted != seen) {
-            take_part(team, (int)(seat - team->seats), seen = posted);
+            take_part(team, (int)(own - team->members), seen = posted);
             spin = (PufSpin){0};
         } else if (puf_pool_has_backlog(team->pool) || !puf_spin(&spin)) {
             return;
@@ -82,7 +83,7 @@ static void run(PufTeam *team, uint32_t loop, PufWork work, void *context, int i
     atomic_store_explicit(&team->unfinished, items, memory_order_relaxed);
     atomic_store(&team->posted, tag(loop, (uint32_t)items));
     for (int member = 1; member < least(team->size, items); member++) {
-        PufErrand *errand = &team->seats[member].errand;
+        PufErrand *errand = &team->members[member].errand;
         if (!atomic_load(&errand->out)) puf_pool_post(team->pool, errand, member - 1);
     }
     take_part(team, 0, tag(loop, (uint32_t)items));
@@ -99,16 +100,16 @@ void puf_team_run(PufTeam *team, PufWork work, void *context, int items) {
 
 void puf_team_lead(PufPool *pool, int size, void (*lead)(PufTeam *, void *), void *context) {
     size = size < 1 ? 1 : least(least(size, PUF_MAX_TEAM), puf_pool_threads(pool));
-    Seat seats[size];
-    PufTeam team = {.pool = pool, .seats = seats, .size = size};
+    Member members[size];
+    PufTeam team = {.pool = pool, .members = members, .size = size};
     for (int i = 0; i < size; i++) {
-        seats[i] = (Seat){.errand = {.run = sit, .context = &seats[i]}, .team = &team};
+        members[i] = (Member){.errand = {.run = serve, .context = &members[i]}, .team = &team};
     }
     lead(&team, context);
     if (loop_of(atomic_load(&team.posted)) != LAST_LOOP) {
         atomic_store(&team.posted, tag(LAST_LOOP, 0));
     }
-    for (int i = 1; i < size; i++) puf_pool_recall(pool, &seats[i].errand);
+    for (int i = 1; i < size; i++) puf_pool_recall(pool, &members[i].errand);
 }
 
 typedef struct {

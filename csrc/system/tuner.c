@@ -11,8 +11,8 @@ enum { HALVE, LEAP, DOUBLE, MOVES };
 // Gives the median once there are enough samples, and until then 0.
 static int64_t add_sample(PufTuner *tuner, int64_t nanoseconds) {
     tuner->spent += nanoseconds;
-    const bool warm = tuner->warmth >= WARMING_NANOSECONDS;
-    tuner->warmth += nanoseconds;
+    const bool warm = tuner->at_size >= WARMING_NANOSECONDS;
+    tuner->at_size += nanoseconds;
     if (!warm) return 0;
     int at = tuner->sample_count++;
     for (; at > 0 && tuner->samples[at - 1] > nanoseconds; at--) {
@@ -63,6 +63,6 @@ void puf_tuner_report(PufTuner *tuner, int64_t nanoseconds) {
         rest(tuner, median);
     } else {
         tuner->kept = tuner->size, tuner->kept_nanoseconds = median;
-        tuner->size = next, tuner->warmth = 0;
+        tuner->size = next, tuner->at_size = 0;
     }
 }

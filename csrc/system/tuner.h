@@ -16,8 +16,8 @@ typedef struct {
 
     int kept;  // the size on trial against `size`; 0 while that is itself being timed
     int64_t kept_nanoseconds;
-    int move;               // which kind of other size is tried
-    int64_t warmth, spent;  // nanoseconds of runs at this size, and in this trial
+    int move;                // which kind of other size is tried
+    int64_t at_size, spent;  // nanoseconds of runs at this size, and in this trial
     int sample_count;
     int64_t samples[PUF_TUNER_SAMPLES];  // sorted
 } PufTuner;

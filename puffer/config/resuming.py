@@ -9,18 +9,23 @@ from puffer.config.schema import PARAMETERS, Config
 from puffer.errors import BadInput
 
 
+def _has_changed(key: str, before: dict[str, Any], now: dict[str, Any]) -> bool:
+    old, new = before.get(key), now.get(key)
+    if key.startswith("env.") and not (key in before and key in now):
+        return False  # the env has gained or lost the parameter, which is no change by the user
+    if key.endswith("env.levels") and old and new:
+        return False  # levels go by their content
+    if key == "env.xml_file" and f"{key}'s checksum" in before.keys() & now.keys():
+        return False
+    if key == "env.xml_file" and str(new).endswith(f"/{Path(str(old)).name}"):
+        return False  # without a checksum, a model goes by its file's name
+    return bool(old != new)
+
+
 def check_resumable(config: Config, before: dict[str, Any]) -> None:
     now = json.loads(json.dumps(config.fixed_settings()))  # as a checkpoint would hold them
-    # A parameter that the env has since gained or lost is no change by the user.
-    in_both = before.keys() & now.keys()
-    keys = [key for key in before | now if key in in_both or not key.startswith("env.")]
-    for key in sorted(keys, key=lambda key: key != "base.env"):
-        names_levels = key.endswith("env.levels") and before.get(key) and now.get(key)
-        names_model = key == "env.xml_file" and (
-            f"{key}'s checksum" in in_both
-            or str(now[key]).endswith(f"/{Path(str(before[key])).name}")
-        )
-        if before.get(key) != now.get(key) and not (names_levels or names_model):  # by content
+    for key in "base.env", *before, *now:
+        if _has_changed(key, before, now):
             unset = PARAMETERS[key].unset if key in PARAMETERS else "unset"
             old, new = (format_value(side.get(key), unset) for side in (before, now))
             raise BadInput(

@@ -11,10 +11,11 @@ from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import NotFinite
 
 VARIANCE_FLOOR = 1e-8
-SAMPLED_STEPS = 2  # of each rollout after the first, under `auto`
-SETTLING_UPDATES, SETTLED_INTERVAL = 32, 8  # likewise; after the former, few rollouts are sampled
-NORMALIZED_REWARD_CLIP = 10.0  # likewise; the first of a sparse reward is huge beside the rest
-# Likewise. Between sparse rewards, advantages are only the critic's errors, and must stay small.
+# These four hold under `auto`.
+SAMPLED_STEPS = 2  # of each rollout after the first
+SETTLING_UPDATES, SETTLED_INTERVAL = 32, 8  # after the former, few rollouts are sampled
+NORMALIZED_REWARD_CLIP = 10.0  # the first of a sparse reward is huge beside the rest
+# Between sparse rewards, advantages are only the critic's errors, and must stay small.
 NORMALIZED_SPREAD = 0.3
 LONGEST_EPISODE = 1000  # steps, for a first guess at values without a discount
 
@@ -112,7 +113,7 @@ class RewardScaler:
         count, squares = self.sums.tolist()
         return self._settings.reward_scale * (math.sqrt(count / squares) if squares > 0 else 1)
 
-    def worth(self, rollout: Rollout, scale: float) -> float:
+    def constant_value(self, rollout: Rollout, scale: float) -> float:
         """The one value that fits this rollout's rewards and endings. On its way there from 0, the
         critic's errors would drown a rare reward under a steady cost."""
         counts = np.count_nonzero(rollout.active[:, :-1]), np.count_nonzero(rollout.terminated)

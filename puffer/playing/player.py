@@ -12,7 +12,7 @@ from puffer.envs.batch import EnvBatch, open_envs
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import memory_needed
 from puffer.errors import BadInput
-from puffer.experience.collectors.base import Carry, Collector
+from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.collectors.choice import collector_factory, segment_shape
 from puffer.policy.architecture import SPACE_FIELDS, Architecture
 from puffer.policy.files import check_shapes
@@ -128,8 +128,8 @@ class Player:
 
     def start(self, batch: EnvBatch, seating: Seating | None = None) -> Collector:
         shape, seating = segment_shape(batch, self.architecture), seating or self.seating(batch)
-        carry = Carry(batch, shape, self.greedy, seating)
-        collector = collector_factory(batch, carry)(bindings.ALL_BUFFERS)
+        carried = CollectorState(batch, shape, self.greedy, seating)
+        collector = collector_factory(batch, carried)(bindings.ALL_BUFFERS)
         announce(f"playing {self.name}")
         batch.start()
         return collector

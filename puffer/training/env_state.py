@@ -3,44 +3,46 @@
 import logging
 
 from puffer.envs.batch import EnvBatch
-from puffer.experience.collectors.base import Carry
+from puffer.experience.collectors.base import CollectorState
 from puffer.store.state import State
 
 logger = logging.getLogger("puffer")
 
 
-def save_envs(batch: EnvBatch, carry: Carry, queued: State) -> State:
+def save_envs(batch: EnvBatch, carried: CollectorState, queued: State) -> State:
     layout = batch.envs.state_layout
     return {
         "layout": layout,
         "envs": batch.envs.save() if layout else None,
-        "steps": carry.steps,
-        "recurrent_state": carry.state,
-        "seating": carry.seating and carry.seating.arrays,
-        "pending": carry.pending and carry.pending.arrays,
+        "steps": carried.steps,
+        "recurrent_state": carried.state,
+        "seating": carried.seating and carried.seating.arrays,
+        "pending": carried.pending and carried.pending.arrays,
         "tasks": batch.dealer and batch.dealer.state(),
-        "segment_bytes": carry.shape.bytes,
+        "segment_bytes": carried.shape.bytes,
         "queued": queued,
     }
 
 
-def start_or_restore_envs(batch: EnvBatch, carry: Carry, saved: list[State], epoch: int) -> State:
+def start_or_restore_envs(
+    batch: EnvBatch, carried: CollectorState, saved: list[State], epoch: int
+) -> State:
     """Takes every rank's state. Gives the feed's saved queue, where it still applies."""
     envs, dealer, (rank, ranks) = batch.envs, batch.dealer, batch.shard
     own = saved[rank] if len(saved) == ranks else None
     if own and envs.can_load(own["layout"]):
         envs.load(own["envs"])
-        carry.steps[:], carry.state[:] = own["steps"], own["recurrent_state"]
-        if carry.seating and own["seating"]:
-            carry.seating.restore(own["seating"])
-        if carry.pending and own["pending"]:
-            carry.pending.arrays = own["pending"]
+        carried.steps[:], carried.state[:] = own["steps"], own["recurrent_state"]
+        if carried.seating and own["seating"]:
+            carried.seating.restore(own["seating"])
+        if carried.pending and own["pending"]:
+            carried.pending.arrays = own["pending"]
         if dealer and not own["tasks"]:
             dealer.adopt_running_episodes()
-        queued: State = own["queued"] if own["segment_bytes"] == carry.shape.bytes else {}
+        queued: State = own["queued"] if own["segment_bytes"] == carried.shape.bytes else {}
         return queued
     if saved:
-        carry.steps[:] = max(each["steps"].max() for each in saved)
+        carried.steps[:] = max(each["steps"].max() for each in saved)
     if saved and epoch and rank == 0:
         logger.warning("%s; all else is restored", _what_restarts(batch, len(saved)))
     if dealer:

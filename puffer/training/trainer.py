@@ -12,7 +12,7 @@ from puffer.config.schema import Config
 from puffer.envs.batch import open_envs
 from puffer.envs.tasks.sources import Shard
 from puffer.errors import BadInput, RunFailed
-from puffer.experience.collectors.base import Carry
+from puffer.experience.collectors.base import CollectorState
 from puffer.experience.collectors.choice import collector_factory, segment_shape
 from puffer.experience.feeds.base import Feed
 from puffer.experience.feeds.choice import open_feed
@@ -66,8 +66,8 @@ class Trainer:
         backend = open_backend(self.architecture, self._first_weights(), config.train, batch.pool)
         self.learner = Learner(backend, self.architecture, config, batch.pool, ranks)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
-        self._carry = Carry(batch, shape, seating=seating, learns=True)
-        self.make_collector = collector_factory(batch, self._carry)
+        self._carried = CollectorState(batch, shape, seating=seating, learns=True)
+        self.make_collector = collector_factory(batch, self._carried)
         self.progress = Progress(config.train, self.envs.metrics, self.envs.shortest_limit)
         self.timings = Timings()
         self.league = seating and League(config, seating, ranks)
@@ -120,7 +120,7 @@ class Trainer:
         if self.dealer:
             self.dealer.open_journals(folder, self.ranks.rank)
         saved, self._saved = self._saved["ranks"] if self._saved else [], None
-        queued = start_or_restore_envs(self.batch, self._carry, saved, self.progress.epoch)
+        queued = start_or_restore_envs(self.batch, self._carried, saved, self.progress.epoch)
         check_ids(self.architecture, self.envs.rows.obs)
         self.progress.start_clock()
         self.feed = open_feed(
@@ -217,7 +217,7 @@ class Trainer:
             "symptoms": self._symptoms.state,
             "league": self.league and self.league.state(),
             "timings": self.timings.state(evicted),
-            "ranks": self.ranks.gather(save_envs(self.batch, self._carry, queued)),
+            "ranks": self.ranks.gather(save_envs(self.batch, self._carried, queued)),
         }
 
     def close(self) -> None:

@@ -117,7 +117,7 @@ def test_the_first_task_after_a_resume_is_at_the_restored_position(name, monkeyp
 @pytest.mark.parametrize("name", BACKGROUND)
 def test_a_collectors_exception_reaches_the_trainer(name, monkeypatch):
     def failing(self, *arguments, collect=Collector.collect):
-        if self.carry.steps.max() >= 24:
+        if self.carried.steps.max() >= 24:
             raise ZeroDivisionError("in the collector")
         collect(self, *arguments)
 
@@ -242,7 +242,7 @@ def test_a_slow_buffer_holds_up_no_other_and_is_reported(build_trainer, caplog):
             assert window.feed.next_rollout().blocks.tolist() == [0, 0]
             window.feed.publish(Version(version, window.weights))
             if version % 3 == 0:
-                before = window.collectors[1].carry.steps[1]
+                before = window.collectors[1].carried.steps[1]
                 window.allow(0, 1)
-                wait_until(lambda before=before: window.collectors[1].carry.steps[1] > before)
+                wait_until(lambda before=before: window.collectors[1].carried.steps[1] > before)
         assert "buffer 1's segments keep being evicted" in caplog.text

@@ -51,7 +51,7 @@ def test_every_action_and_reward_is_learned_from_once(build_trainer, horizon):
     moving.batch.start()
     collector = moving.make_collector(ALL_BUFFERS)
     learned, counted = actions_and_pay(collector, moving.learner.version, 21)
-    held = collector.carry.pending.arrays
+    held = collector.carried.pending.arrays
     for agent, actions in played.items():
         assert learned[agent] == actions[: len(actions) - held["active"][agent]]
     assert held["active"].any() and counted + held["rewards"][held["active"]].sum() == paid

@@ -88,7 +88,7 @@ typedef struct {
     int32_t frame_rate;                    // steps a second at which it looks right; 30
     int32_t block_envs;    // a slow env asks for small blocks, which spread over threads; 0: any
     const uint8_t *teams;  // [agents] for self-play; it must outlast `describe`. NULL: each its own
-    const PufControl *controls;  // [sum of action_sizes], likewise. NULL: a button for each
+    const PufControl *controls;  // [sum of action_sizes] must outlast it too. NULL: buttons
 } PufSpec;
 
 // One element of an observation. Policies see (value - offset) * scale; users see the value.

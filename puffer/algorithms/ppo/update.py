@@ -52,8 +52,8 @@ class Learner:
         self._rewards = RewardScaler(settings, ranks.sum)
         self._guesses_value = self._rewards.automatic and not is_warm
         self._most_log_std = np.where(net.spans_box, MOST_LOG_STD_IN_BOX, MOST_LOG_STD)
-        self._careful_kl = settings.warm_start_kl if is_warm else None
-        self._rate_share = 1.0 if self._careful_kl is None else FIRST_RATE_SHARE
+        self._warm_start_kl = settings.warm_start_kl if is_warm else None
+        self._rate_share = 1.0 if self._warm_start_kl is None else FIRST_RATE_SHARE
         self._advantages = np.empty(0, np.float32)
 
     def update(self, rollout: Rollout, fraction: float) -> Log:
@@ -63,7 +63,7 @@ class Learner:
             self._rescale_before_learning(first, rollout)
         scale = self._rewards.scale_after(rollout)
         if self._guesses_value and not self._gradient_steps:
-            self._start_critic_at(self._rewards.worth(rollout, scale), rollout)
+            self._start_critic_at(self._rewards.constant_value(rollout, scale), rollout)
         loss, log = self._loss(rollout, fraction, scale)
         if not log["steps"]:
             self.version = Version(self.version.number + 1, self.version.weights)
@@ -77,8 +77,8 @@ class Learner:
         return log
 
     def _adjust_rate_share(self, kl: float) -> None:
-        if self._careful_kl is not None:
-            change = RATE_CUT if kl > self._careful_kl else RATE_GROWTH
+        if self._warm_start_kl is not None:
+            change = RATE_CUT if kl > self._warm_start_kl else RATE_GROWTH
             self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), 1)
 
     def _settle(self, rollout: Rollout) -> None:
@@ -186,4 +186,4 @@ class Learner:
         if self._rescales:
             self._observations.sums = state["obs_sums"].copy()
         self._rewards.sums = state["return_sums"].copy()
-        self._rate_share = 1.0 if self._careful_kl is None else state["rate_share"]
+        self._rate_share = 1.0 if self._warm_start_kl is None else state["rate_share"]

@@ -24,7 +24,7 @@ class Opponents(Protocol):
         """Gives something that can `decide` for them."""
 
 
-class Carry:
+class CollectorState:
     """What passes from one rollout to the next. An action is a hash of seed, agent and step."""
 
     def __init__(
@@ -48,15 +48,15 @@ class Carry:
 class Collector(ABC):
     """Collects from one buffer, or from all. It keeps the weights that it was last given."""
 
-    def __init__(self, batch: EnvBatch, carry: Carry, buffer: int) -> None:
+    def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
         self.envs, self.dealer = batch.envs, batch.dealer
-        self.carry, self.shape, self.buffer = carry, carry.shape, buffer
+        self.carried, self.shape, self.buffer = carried, carried.shape, buffer
         self.blocks = self.envs.layout.blocks_of(buffer)
         self.segments = self.blocks.stop - self.blocks.start
         self._loaded: Version | None = None
 
     def new_rollout(self) -> Rollout:
-        rollout = Rollout(self.shape, self.segments, keeps_last_state=bool(self.carry.pending))
+        rollout = Rollout(self.shape, self.segments, keeps_last_state=bool(self.carried.pending))
         rollout.blocks[:] = range(self.blocks.start, self.blocks.stop)
         rollout.used_rows[:] = self.envs.layout.block_rows[self.blocks]
         return rollout
@@ -66,9 +66,9 @@ class Collector(ABC):
             self._load(version.weights)
             self._loaded = version
         self._fill(rollout)
-        if self.carry.pending:
-            self.carry.pending.exchange(rollout, self.blocks)
-        self.carry.steps[self.blocks] += np.uint64(self.shape.horizon)
+        if self.carried.pending:
+            self.carried.pending.exchange(rollout, self.blocks)
+        self.carried.steps[self.blocks] += np.uint64(self.shape.horizon)
         self.envs.drain_logs(self.buffer, rollout.logs)
         if self.dealer:
             self.dealer.fold(self.blocks)
@@ -76,7 +76,7 @@ class Collector(ABC):
         rollout.versions[:] = version.number
 
     def _seats(self, rollout: Rollout, decides: bool = True) -> bindings.Seats | None:
-        seating = self.carry.seating
+        seating = self.carried.seating
         return seating.in_c(rollout, self.blocks, decides) if seating else None
 
     @property

@@ -8,7 +8,7 @@ from puffer.config.devices import acting_place
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.native import NativeEnvs
 from puffer.errors import BadInput
-from puffer.experience.collectors.base import Carry, Collector
+from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.collectors.stepped import SteppedCollector
 from puffer.experience.rollout import SegmentShape
@@ -24,19 +24,19 @@ def segment_shape(batch: EnvBatch, architecture: Architecture) -> SegmentShape:
     return SegmentShape(architecture, settings.horizon, rows, state, envs.shortest_limit)
 
 
-def collector_factory(batch: EnvBatch, carry: Carry) -> Callable[[int], Collector]:
+def collector_factory(batch: EnvBatch, carried: CollectorState) -> Callable[[int], Collector]:
     """Gives a function of the buffer."""
     settings, place = batch.config.train, acting_place(batch.config)
-    needs_torch = obstacle_to_c(carry.shape.architecture, place)
-    if carry.seating:
-        needs_torch = needs_torch or obstacle_to_c(carry.seating.architecture, place)
+    needs_torch = obstacle_to_c(carried.shape.architecture, place)
+    if carried.seating:
+        needs_torch = needs_torch or obstacle_to_c(carried.seating.architecture, place)
     obstacle = needs_torch if isinstance(batch.envs, NativeEnvs) else "an env written in Python"
     if obstacle and settings.collector == "fused":
         raise BadInput(f"train.collector = fused cannot run {obstacle}: use auto or stepped")
     if not needs_torch:
         stepped = obstacle or settings.collector == "stepped"
-        return functools.partial(SteppedCollector if stepped else FusedCollector, batch, carry)
+        return functools.partial(SteppedCollector if stepped else FusedCollector, batch, carried)
     device = torch_device(place, settings)
     from puffer.experience.collectors.in_torch import TorchCollector
 
-    return functools.partial(TorchCollector, batch, carry, device=device)
+    return functools.partial(TorchCollector, batch, carried, device=device)

@@ -22,7 +22,7 @@ class FusedCollector(Collector):
         self._weights = PackedWeights.of(self._packing, weights)
 
     def _fill(self, rollout: Rollout) -> None:
-        carry, progress = self.carry, np.zeros(self.segments, np.int32)
+        carried, progress = self.carried, np.zeros(self.segments, np.int32)
         # A block pauses when it is short of tasks.
         while min(progress.tolist()) < self.shape.horizon:
             if self.dealer:
@@ -31,11 +31,11 @@ class FusedCollector(Collector):
                 self.envs.core,
                 self.buffer,
                 self._weights.array,
-                carry.seed,
-                carry.first_agent,
-                carry.greedy,
-                carry.steps[self.blocks],
-                carry.state[self.blocks],
+                carried.seed,
+                carried.first_agent,
+                carried.greedy,
+                carried.steps[self.blocks],
+                carried.state[self.blocks],
                 progress,
                 self._seats(rollout),
             )

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from puffer.envs.batch import EnvBatch
-from puffer.experience.collectors.base import Carry
+from puffer.experience.collectors.base import CollectorState
 from puffer.experience.collectors.stepped import BufferView, SteppedCollector
 from puffer.experience.rollout import Rollout
 from puffer.policy.module import build_policy
@@ -15,11 +15,13 @@ from puffer.policy.weights import Weights
 class TorchCollector(SteppedCollector):
     """C still records each step, and samples."""
 
-    def __init__(self, batch: EnvBatch, carry: Carry, buffer: int, device: torch.device) -> None:
-        super().__init__(batch, carry, buffer)
+    def __init__(
+        self, batch: EnvBatch, carried: CollectorState, buffer: int, device: torch.device
+    ) -> None:
+        super().__init__(batch, carried, buffer)
         self._device = device
         self._policy = build_policy(self.shape.architecture).to(device)
-        self._opponents = carry.seating and carry.seating.in_torch(self.blocks, device)
+        self._opponents = carried.seating and carried.seating.in_torch(self.blocks, device)
         self._log_std = np.zeros(0, np.float32)
         self._states: dict[int, torch.Tensor] = {}  # by buffer: [agents, state_size]
         self._places: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # each agent's segment and row
@@ -37,7 +39,7 @@ class TorchCollector(SteppedCollector):
 
     @torch.no_grad()
     def _fill(self, rollout: Rollout) -> None:
-        carried = self.carry.state[self.blocks]
+        carried = self.carried.state[self.blocks]
         self._states = {buffer: self._tensor(carried[at]) for buffer, at in self._places.items()}
         super()._fill(rollout)
         for buffer, at in self._places.items():

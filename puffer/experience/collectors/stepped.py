@@ -7,7 +7,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.rows import Rows
-from puffer.experience.collectors.base import Carry, Collector
+from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.rollout import Rollout
 from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights
@@ -28,8 +28,8 @@ class BufferView(NamedTuple):
 class SteppedCollector(Collector):
     """Records and decides in C."""
 
-    def __init__(self, batch: EnvBatch, carry: Carry, buffer: int) -> None:
-        super().__init__(batch, carry, buffer)
+    def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
+        super().__init__(batch, carried, buffer)
         self._pool, self._packing = batch.pool, packing_of(self.shape.architecture)
         self._weights: np.ndarray | None = None
         everything = buffer == bindings.ALL_BUFFERS
@@ -45,7 +45,7 @@ class SteppedCollector(Collector):
             buffer,
             blocks,
             blocks.start - self.blocks.start,
-            self.carry.first_agent + rows.start,
+            self.carried.first_agent + rows.start,
             first_rows,
             self.envs.rows.select(rows),
             np.zeros((first_rows[-1], dims), dtype),
@@ -56,7 +56,7 @@ class SteppedCollector(Collector):
 
     def _fill(self, rollout: Rollout) -> None:
         envs, dealer, horizon = self.envs, self.dealer, self.shape.horizon
-        rollout.initial_state[:] = self.carry.state[self.blocks]
+        rollout.initial_state[:] = self.carried.state[self.blocks]
         views = [(view, self._in_c(view, rollout)) for view in self._views]
         for step in range(horizon + 1):
             for view, core in views:
@@ -79,18 +79,18 @@ class SteppedCollector(Collector):
             view.rows,
             view.actions,
             self._weights,
-            self.carry.state[self.blocks],
+            self.carried.state[self.blocks],
             self._draw(view, 0),
             self._seats(rollout, decides=self._weights is not None),
         )
 
     def _draw(self, view: BufferView, step: int) -> tuple[int, int, int, bool]:
-        carry = self.carry
+        carried = self.carried
         return (
-            carry.seed,
-            int(carry.steps[view.blocks.start]) + step,
+            carried.seed,
+            int(carried.steps[view.blocks.start]) + step,
             view.first_agent,
-            carry.greedy,
+            carried.greedy,
         )
 
     def _after_turn(self, rollout: Rollout, view: BufferView, step: int) -> None:

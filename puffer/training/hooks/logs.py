@@ -39,7 +39,7 @@ class Logging(Hook):
     ) -> None:
         self._others, self._callback = others, callback
         self._interval = Interval(trainer.config.base.log_interval, trainer.progress)
-        self._timely, self._epoch, self._row_epoch = False, -1, -1
+        self._epoch = self._row_epoch = -1
         self._trainer, self._folder, self._usage = trainer, folder, Usage()
         self._logged_at, self._milestone = -math.inf, 0
         self._metrics: Appender | None = None  # on rank 0 alone, as is the trace
@@ -60,26 +60,32 @@ class Logging(Hook):
         self.latest = checkpoint["latest"] if checkpoint else {}
         self._row_epoch = dict_get_default(self.latest, "epoch", -1)
 
+    def _milestones_passed(self) -> int:
+        return int(self._trainer.progress.fraction * MILESTONES)
+
+    def _is_timely(self) -> bool:
+        is_late = time.monotonic() - self._logged_at >= LOG_SECONDS
+        return is_late or self._milestones_passed() > self._milestone
+
     def is_due(self) -> bool:
-        passed, self._milestone = self._milestone, int(self._trainer.progress.fraction * MILESTONES)
-        self._timely = self._milestone > passed or time.monotonic() - self._logged_at >= LOG_SECONDS
         wanted = self._callback or self._interval.is_due() or any(h.is_due() for h in self._others)
-        return bool(self._timely or wanted)
+        return bool(wanted or self._is_timely())
 
     def after_epoch(self) -> None:
-        trainer, added = self._trainer, Log()
+        trainer, added, is_timely = self._trainer, Log(), self._is_timely()
+        self._milestone = self._milestones_passed()
         for hook in self._others:
             added |= hook.take_log()
         log = trainer.log() | self._usage.log() | added
         self._added |= added
         self._write_episodes()
-        if self._timely or trainer.stop_reason:
+        if is_timely or trainer.stop_reason:
             self._logged_at = time.monotonic()
             for display in self.displays:
                 display.report(self._added | log)
         if self._metrics:
             self._since_row.append(log)
-            if added or (self._wants_row() and trainer.progress.epoch > self._row_epoch):
+            if added or (self._wants_row(is_timely) and trainer.progress.epoch > self._row_epoch):
                 self._write_row(self._metrics)
             elif trainer.stop_reason:
                 self.latest |= recordable(log)
@@ -88,13 +94,13 @@ class Logging(Hook):
             self._callback(log)
         self._epoch = trainer.progress.epoch
 
-    def _wants_row(self) -> bool:
+    def _wants_row(self, is_timely: bool) -> bool:
         reason, age = self._trainer.stop_reason or "", self._trainer.progress.uptime
         if self._trainer.config.base.log_interval:  # a signal comes at no step that others share
             return self._interval.is_due() or bool(reason and not reason.startswith("SIG"))
         gap = min(ROW_SHARE * age, LONGEST_GAP)
         waited = age - dict_get_default(self.latest, "uptime", -math.inf)
-        return bool(reason) or (self._timely and (gap <= LOG_SECONDS or waited >= gap))
+        return bool(reason) or (is_timely and (gap <= LOG_SECONDS or waited >= gap))
 
     def _write_row(self, file: Appender) -> None:
         logs, self._row_epoch = list(self._since_row), self._trainer.progress.epoch
