@@ -12,8 +12,6 @@ from puffer.policy.weights import Weights
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from puffer.learning.samples import Outputs
-
 
 class Source(Protocol):
     """Arrays of [segments, steps, rows, ...], as PufSource. A Rollout is one."""
@@ -43,8 +41,8 @@ class Loss(Protocol):
     @property
     def numbers(self) -> Sequence[float]: ...
 
-    def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
-        """Gives each row's loss and figures. In float64, it is the oracle for C."""
+    def in_torch(self, outputs: Any, *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
+        """Gives each row's loss and figures, at samples.Outputs. In float64, it is C's oracle."""
 
 
 class Term(NamedTuple):

@@ -18,7 +18,9 @@ class Opponents(Protocol):
     """Frozen policies that hold some of the seats."""
 
     architecture: Architecture
+    arrays: dict[str, np.ndarray]  # [blocks, ...] as PufSeating
 
+    def restore(self, arrays: dict[str, Any]) -> None: ...
     def in_c(self, rollout: Rollout, blocks: slice, decides: bool) -> bindings.Seats: ...
     def in_torch(self, blocks: slice, device: Any) -> Any:
         """Gives something that can `decide` for them."""
