@@ -93,10 +93,16 @@ def evaluate(
     """Does what `puffer eval` does. Gives `episodes`, and the means of `score` and the rest."""
     from puffer.playing.episodes import play_episodes, play_tasks
     from puffer.playing.saved_player import saved_player
+    from puffer.playing.scripted import SCRIPTS, scripted_player
     from puffer.store.run_folder import find_weights
 
-    weights = find_weights(os.fspath(run))
-    player = saved_player(weights, _reference(env), _entries(settings), greedy=greedy, tasks=tasks)
+    if run in SCRIPTS:
+        player = scripted_player(str(run), _reference(env), _entries(settings))
+    else:
+        weights = find_weights(os.fspath(run))
+        player = saved_player(
+            weights, _reference(env), _entries(settings), greedy=greedy, tasks=tasks
+        )
     if tasks is not None:
         return play_tasks(player, tasks)
     return play_episodes(player, EPISODES.check("episodes", episodes))

@@ -31,6 +31,10 @@ static void take_step(const Cursor *cursor, PufVecBlock *block, int step, PufDra
     PufRows rows = rows_after(cursor, step);
     uint8_t over[cursor->rows];
     if (cursor->seating) rows.over = memset(over, 0, sizeof over);
+    if (cursor->rollout->expert_actions) {
+        const size_t dims = (size_t)cursor->policy->network->head.dims;
+        puf_ask_expert(block, cursor->rollout->expert_actions + step_index(cursor, step) * dims);
+    }
     decide(cursor, step, &draw);
     if (cursor->seating) decide_for_opponents(cursor, step, draw);
     puf_stage_actions(block, outgoing_actions(cursor, step),
@@ -92,13 +96,14 @@ bool puf_collect(const PufCollection *collection, int buffer) {
 typedef struct {
     const PufPolicy *policy;
     const PufRollout *rollout;
+    float *final_state;
     atomic_bool failed;
 } Reassessing;
 
 static void reassess_segment(void *context, int segment) {
     Reassessing *job = context;
     Cursor cursor;
-    if (!open_cursor(&cursor, job->policy, job->rollout, NULL, segment, NULL)) {
+    if (!open_cursor(&cursor, job->policy, job->rollout, NULL, segment, job->final_state)) {
         job->failed = true;
         return;
     }
@@ -114,8 +119,9 @@ static void reassess_segment(void *context, int segment) {
     puf_set_float_mode(callers);
 }
 
-bool puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout) {
-    Reassessing job = {.policy = policy, .rollout = rollout};
+bool puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout,
+                  float *final_state) {
+    Reassessing job = {.policy = policy, .rollout = rollout, .final_state = final_state};
     puf_run_loop(pool, PUF_MAX_TEAM, reassess_segment, &job, rollout->segments);
     return !job.failed;
 }

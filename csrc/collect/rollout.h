@@ -18,8 +18,9 @@ typedef struct PufRollout {
     float *rewards;       // raw
     float *final_values;  // of final_obs, where truncated
     uint8_t *terminated, *truncated;
-    float *initial_state;  // [segments][rows][state_size]
-    float *last_state;     // the same shape, from before each row's last action; or NULL
+    float *initial_state;   // [segments][rows][state_size]
+    float *expert_actions;  // shaped as `actions`, in the env's units; or NULL
+    float *last_state;      // the same shape, from before each row's last action; or NULL
 } PufRollout;
 
 typedef struct PufDiscount {

@@ -2,12 +2,14 @@
 #ifndef PUFFER_LOSSES_KINDS_H
 #define PUFFER_LOSSES_KINDS_H
 
+#include "imitation.h"
 #include "ppo.h"
 
 static const struct {
     const char *name;
     void (*differentiate)(const PufLoss *loss, const LossGroup *group);
 } LOSSES[] = {
+    {"imitation", differentiate_imitation},
     {"ppo", differentiate_ppo},
 };
 

@@ -88,3 +88,23 @@ int64_t puf_stage_actions(PufVecBlock *block, const void *values, PufNumberType 
     }
     return first_illegal;
 }
+
+void puf_ask_expert(PufVecBlock *block, float *actions) {
+    const PufSpec *spec = &block->variant->spec;
+    for (int row = 0; row < block->rows; row++, actions += spec->action_dims) {
+        union {
+            int32_t discrete[PUF_MAX_ACTION_DIMS];
+            float box[PUF_MAX_ACTION_DIMS];
+        } own;
+        memset(&own, 0, (size_t)spec->action_dims * sizeof(float));
+        if (block->active[row]) {
+            block->variant->env->expert(&block->view, row / spec->agents, row % spec->agents,
+                                        (PufChoice){own.discrete});
+        }
+        for (int dim = 0; dim < spec->action_dims; dim++) {
+            const float value =
+                spec->action_type == PUF_BOX ? own.box[dim] : (float)own.discrete[dim];
+            actions[dim] = block->active[row] ? value : NAN;
+        }
+    }
+}

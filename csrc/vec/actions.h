@@ -12,4 +12,7 @@ typedef enum { PUF_AS_INT32, PUF_AS_INT64, PUF_AS_FLOAT32, PUF_AS_FLOAT64 } PufN
 int64_t puf_stage_actions(PufVecBlock *block, const void *values, PufNumberType type,
                           size_t offset);
 
+// Writes the env's expert's actions[rows][action_dims], unchecked. They are NaN in inactive rows.
+void puf_ask_expert(PufVecBlock *block, float *actions);
+
 #endif

@@ -302,6 +302,17 @@ bool puf_vec_met_quota(const PufVec *vec) {
     return true;
 }
 
+static void ask_block(PufVec *vec, int buffer, int index, void *actions) {
+    PufVecBlock *block = &vec->blocks[index];
+    const int row = block->first_row - vec->blocks[vec->plan.buffer_starts[buffer]].first_row;
+    puf_ask_expert(block,
+                   (float *)actions + (size_t)row * (size_t)block->variant->spec.action_dims);
+}
+
+void puf_vec_ask_expert(PufVec *vec, int buffer, float *actions) {
+    puf_vec_visit(vec, buffer, ask_block, actions);
+}
+
 void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame) {
     vec->blocks[block].variant->env->render(&vec->blocks[block].view, env, frame);
 }

@@ -86,6 +86,8 @@ void puf_vec_set_quota(PufVec *vec, int32_t episodes);
 void puf_vec_cut_episodes(PufVec *vec);
 int64_t puf_vec_count_resting(const PufVec *vec);
 bool puf_vec_met_quota(const PufVec *vec);
+// As puf_ask_expert, for the rows of one buffer, on the caller.
+void puf_vec_ask_expert(PufVec *vec, int buffer, float *actions);
 void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame);
 
 #endif

@@ -57,6 +57,7 @@ cdef extern from "puffer/abi.h":
         size_t config_size
         const PufParam *params
         void *render
+        void *expert
         void *read_level
         void (*release)(void *config) noexcept
         const char *(*take_notice)(const void *config) noexcept
@@ -165,6 +166,7 @@ cdef extern from "vec/vec.h" nogil:
     int64_t puf_vec_count_resting(const PufVec *vec)
     void puf_vec_cut_episodes(PufVec *vec)
     bint puf_vec_met_quota(const PufVec *vec)
+    void puf_vec_ask_expert(PufVec *vec, int buffer, float *actions)
     void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
 
 cdef extern from "collect/statistics.h" nogil:
@@ -233,6 +235,7 @@ cdef extern from "collect/statistics.h" nogil:
         uint8_t *truncated
         float *initial_state
         float *last_state
+        float *expert_actions
 
     ctypedef struct PufDiscount:
         float gamma
@@ -298,7 +301,8 @@ cdef extern from "collect/statistics.h" nogil:
 
     const PufKernels *puf_find_kernels(const char *isa)
     bint puf_collect(const PufCollection *collection, int buffer)
-    bint puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout)
+    bint puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout,
+                      float *final_state)
     bint puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
                     const float *log_std, const PufDecision *decision)
     void puf_estimate_advantages(PufPool *pool, const PufKernels *kernels,

@@ -7,6 +7,7 @@ cdef class Library:
     cdef readonly size_t config_size, handle
     cdef readonly int state_version
     cdef readonly bint masked, idles, open_parameters, resets_itself, snapshots, renders, reads_levels
+    cdef readonly bint has_expert
 
     def __cinit__(self, bytes path, bint links_libraries):
         cdef void *handle
@@ -22,6 +23,7 @@ cdef class Library:
         self.resets_itself = self.env.flags & c.PUF_RESETS_ITSELF
         self.snapshots = not self.env.flags & c.PUF_NO_SNAPSHOT
         self.renders = self.env.render != NULL
+        self.has_expert = self.env.expert != NULL
         self.reads_levels = self.env.read_level != NULL
         self.parameters = []
         cdef const c.PufParam *p = self.env.params

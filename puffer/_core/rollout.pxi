@@ -32,6 +32,9 @@ cdef class Segments:
             r.initial_state = <float *>address(arrays["initial_state"], 4 * rows * network.state_size)
         else:
             r.initial_state = r.values  # never read; but memcpy may not be given NULL
+        if "expert_actions" in arrays:
+            r.expert_actions = <float *>address(
+                arrays["expert_actions"], 4 * acted * network.network.head.dims)
         if last_state.size:
             r.last_state = <float *>address(last_state, 4 * rows * network.state_size)
 
@@ -52,6 +55,8 @@ cdef class Segments:
         try:
             if vec.block_count(buffer) != self.rollout.segments:
                 raise ValueError("a rollout needs one segment for each block")
+            if self.rollout.expert_actions and not vec.variants[0].env.expert:
+                raise ValueError("this env has no expert")
             collection.vec = vec.vec
             with nogil:
                 done = c.puf_collect(&collection, buffer)
@@ -60,11 +65,13 @@ cdef class Segments:
         if not done:
             raise MemoryError
 
-    def reassess(self, Pool pool not None, weights):
+    def reassess(self, Pool pool not None, weights, final_state):
         cdef c.PufPolicy policy = self.network.policy(weights)
+        cdef size_t floats = <size_t>self.rollout.segments * self.rollout.rows * self.network.state_size
+        cdef float *state = NULL if final_state is None else <float *>address(final_state, 4 * floats)
         cdef bint done
         with nogil:
-            done = c.puf_reassess(pool.pool, &policy, &self.rollout)
+            done = c.puf_reassess(pool.pool, &policy, &self.rollout, state)
         if not done:
             raise MemoryError
 

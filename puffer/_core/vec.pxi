@@ -268,6 +268,21 @@ cdef class Vec:
         finally:
             self.mark(c.PUF_ALL_BUFFERS, IDLE)
 
+    def ask_expert(self, unsigned short buffer, actions):
+        """Fills float32 actions[the buffer's rows][dims]."""
+        self.claim(buffer)
+        cdef const c.PufVariant *variant = self.variants[0]
+        cdef size_t rows = self.first_rows[buffer + 1] - self.first_rows[buffer]
+        cdef float *to
+        try:
+            if not variant.env.expert:
+                raise ValueError("this env has no expert")
+            to = <float *>address(actions, 4 * rows * variant.spec.action_dims)
+            with nogil:
+                c.puf_vec_ask_expert(self.vec, buffer, to)
+        finally:
+            self.mark(buffer, IDLE)
+
     def render(self, int block, int env, pixels):
         self.claim(c.PUF_ALL_BUFFERS)
         cdef c.PufFrame frame

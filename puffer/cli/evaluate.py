@@ -7,11 +7,14 @@ from puffer.config.parameters import EPISODES
 from puffer.playing.episodes import play_episodes, play_tasks
 from puffer.playing.gif import record_gif
 from puffer.playing.saved_player import saved_player
+from puffer.playing.scripted import SCRIPTS, scripted_player
 from puffer.report.log import recordable
 
 
 def main(arguments: list[str]) -> int:
-    parser = Parser("eval", "Play a trained policy. Settings such as --seed and --env.KEY apply.")
+    parser = Parser(
+        "eval", "Play a policy, or random or expert with --env=ENV. Settings such as --seed apply."
+    )
     add_run_argument(parser)
     parser.add_number("episodes", EPISODES)
     parser.add_argument("--greedy", action="store_true", help="take the likeliest action")
@@ -25,8 +28,11 @@ def main(arguments: list[str]) -> int:
     options, settings = parser.parse_with_settings(arguments)
     gif = gif_output(options)
     with stdout_reserved():
-        weights, env = locate_weights(options.run, settings)
-        player = saved_player(weights, env, settings, options.config, options.greedy, options.tasks)
+        if options.run in SCRIPTS:
+            player = scripted_player(options.run, None, settings, options.config)
+        else:
+            found = locate_weights(options.run, settings)
+            player = saved_player(*found, settings, options.config, options.greedy, options.tasks)
         recording = record_gif(player, options.frames, options.every) if gif else b""
         if options.tasks is None:
             result = play_episodes(player, options.episodes)

@@ -7,7 +7,6 @@ from puffer.config.parameters import Parameter
 from puffer.playing.gif import record_gif
 from puffer.playing.match import pair_up, play_match
 from puffer.report.log import recordable
-from puffer.store.run_folder import find_weights
 
 GAMES = Parameter(int, 1000, "to play, in all seats together", 1, 10**9)
 
@@ -16,7 +15,9 @@ def main(arguments: list[str]) -> int:
     parser = Parser("match", "Play A against B, and give A's results. --seed and --env.KEY apply.")
     for name in "ab":
         parser.add_argument(
-            name, metavar=name.upper(), help="a run, a checkpoint, weights, latest or random"
+            name,
+            metavar=name.upper(),
+            help="a run, a checkpoint, weights, latest, random or expert",
         )
     parser.add_number("games", GAMES)
     parser.add_argument("--greedy", action="store_true", help="both take their likeliest actions")
@@ -25,14 +26,12 @@ def main(arguments: list[str]) -> int:
     options, settings = parser.parse_with_settings(arguments)
     gif = gif_output(options)
     with stdout_reserved():
-        a, b = (None if name == "random" else find_weights(name) for name in (options.a, options.b))
-        player = pair_up(a, b, settings, options.greedy)
+        player = pair_up(options.a, options.b, settings, options.greedy)
         recording = record_gif(player, options.frames, options.every) if gif else b""
         result = play_match(player, options.games)
     if gif:
         gif.write(recording)
     assert player.rival
-    names = {"env": player.config.definition.name, "a": player.name if a else "random"}
-    names["b"] = player.rival.name if b else "random"
+    names = {"env": player.config.definition.name, "a": player.name, "b": player.rival.name}
     show_result(names | recordable(result), options.json)
     return 0

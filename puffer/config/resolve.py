@@ -86,6 +86,8 @@ class Settings:
             return key, folder and str(user_path(folder).absolute())
         if key == "policy.network":
             return key, _network(entry)
+        if key == "train.imitate":
+            return key, _teacher(entry)
         if key == "vec.num_threads" and entry.file:
             return key, self._capped_threads(entry)
         if key in PARAMETERS:
@@ -207,6 +209,17 @@ class Settings:
             name, TaskSetSettings, env=self._under(f"{name}.env.")
         )
         return dataclasses.replace(task_set, source=checked_set(name, task_set, self.origins))
+
+
+def _teacher(entry: Entry) -> str | None:
+    name: str | None = entry.parse(PARAMETERS[entry.key])
+    if not name or name.lower() == "expert" or name.startswith("minari:"):
+        return name.lower() if name and ":" not in name else name or None
+    if not name.lower().endswith(".npz"):
+        raise entry.error(
+            f"train.imitate must be expert, FILE.npz or minari:ID, not {name[:200]!r}"
+        )
+    return str(Path(absolute_pattern(name, entry)).absolute())
 
 
 def _network(entry: Entry) -> str:

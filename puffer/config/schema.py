@@ -171,6 +171,15 @@ class TrainSettings:
     )
     reward_scale: float = _real(1.0, 0, 1e30, "multiplies rewards for learning; logs stay raw")
     reward_clip: float | None = _real(None, 0, 1e30, "bounds the scaled rewards", "none")
+    imitate: str | None = _text(None, "a teacher: expert, FILE.npz or minari:ID")
+    imitate_share: float = _real(
+        0.3, 0, 1, "the share of the run before reward starts to take over"
+    )
+    imitate_coef: float = _real(0.01, 0, 1, "the weight left to the teacher at the end")
+
+    @property
+    def imitates_expert(self) -> bool:
+        return self.imitate == "expert"
 
     @property
     def normalizes_rewards(self) -> bool:

@@ -72,6 +72,8 @@ def open_envs(
         envs: Envs = _python_envs(config, count, shard, pool.threads, recording)
         config = config.with_settings({"vec.total_agents": envs.layout.rows * shard.ranks})
         return EnvBatch(config, shard, pool, envs, None)
+    if config.train.imitates_expert and not config.definition.core.has_expert:
+        raise BadInput(f"{config.definition.name} has no expert: give PUF_ENV an .expert function")
     config, blocks, dealer = plan_blocks(config, config.definition, count, shard)
     # With the reset in a step of its own, a recording shows the last state of each episode.
     autoreset = "next_step" if recording else "same_step"
@@ -98,6 +100,7 @@ def _python_envs(config: Config, count: int, shard: Shard, threads: int, recordi
         stall_timeout=config.base.stall_timeout,
         ids=config.policy.encoder == "embedding",
         recording=recording,
+        asks_expert=config.train.imitates_expert,
     )
     return PythonEnvs(config.definition, config.env, options)
 

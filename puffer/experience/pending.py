@@ -10,7 +10,7 @@ import numpy as np
 from puffer.experience.rollout import Rollout, SegmentShape
 
 SEEN = ("obs", "masks", "values")
-MOVED = (*SEEN, "actions", "log_probs")
+MOVED = (*SEEN, "actions", "log_probs", "expert_actions")
 
 
 class Pending:
@@ -21,6 +21,7 @@ class Pending:
         self.arrays = {  # [blocks, rows, ...]
             name: np.zeros((blocks, *fields[name][0][1:]), fields[name][1])
             for name in (*MOVED, "rewards", "active")
+            if name in fields
         }
         self.arrays["state"] = np.zeros((blocks, shape.rows, shape.state_size), np.float32)
 
@@ -34,7 +35,7 @@ class Pending:
 def _put_first(rollout: Rollout, held: dict[str, np.ndarray]) -> None:
     segments, rows = agents = np.nonzero(held["active"] & ~rollout.active[:, 0])
     first = segments, 0, rows
-    for name in (*MOVED, "active"):
+    for name in held.keys() & {*MOVED, "active"}:
         rollout.arrays[name][first] = held[name][agents]
     rollout.rewards[first] += held["rewards"][agents]
     rollout.initial_state[agents] = held["state"][agents]
@@ -49,7 +50,7 @@ def _take_last(rollout: Rollout, held: dict[str, np.ndarray]) -> None:
     segments, rows = agents = np.nonzero(held["active"])
     steps = acted_at[agents] - 1
     last, beyond = (segments, steps, rows), (segments, horizon, rows)
-    for name in MOVED:
+    for name in held.keys() & MOVED:
         held[name][agents] = rollout.arrays[name][last]
     for name in (*SEEN, "active"):
         rollout.arrays[name][beyond] = held[name][agents]

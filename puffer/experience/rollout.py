@@ -19,19 +19,21 @@ class SegmentShape:
     rows: int  # whole strips; those beyond a block's own are never active
     state_size: int
     final_period: int  # a row is truncated at most once in this many steps
+    has_expert: bool = False
 
     def fields(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and dtype of each array of one segment."""
         net = self.architecture
         acted, seen = (self.horizon, self.rows), (self.horizon + 1, self.rows)
         final_slots = (self.horizon - 1) // self.final_period + 1
-        return {
+        actions = (*acted, len(net.action_sizes))
+        return ({"expert_actions": (actions, "float32")} if self.has_expert else {}) | {
             "obs": ((*seen, net.obs_size), net.obs_dtype),
             "final_obs": ((final_slots, self.rows, net.obs_size), net.obs_dtype),
             "masks": ((*seen, net.outputs * net.masked), "bool"),
             "active": (seen, "bool"),
             "values": (seen, "float32"),
-            "actions": ((*acted, len(net.action_sizes)), "float32" if net.continuous else "int32"),
+            "actions": (actions, "float32" if net.continuous else "int32"),
             "log_probs": (acted, "float32"),
             "rewards": (acted, "float32"),
             "final_values": (acted, "float32"),
@@ -61,6 +63,7 @@ class Rollout:
     active: np.ndarray
     values: np.ndarray
     actions: np.ndarray  # unclipped
+    expert_actions: np.ndarray  # if the shape has them: in the env's units, and NaN for none
     log_probs: np.ndarray
     rewards: np.ndarray  # raw
     final_values: np.ndarray  # where truncated

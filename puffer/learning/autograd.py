@@ -123,7 +123,7 @@ class TorchBackend:
 
     @torch.no_grad()
     @denormals_flushed()
-    def reassess(self, rollout: Rollout) -> None:
+    def reassess(self, rollout: Rollout, final_state: np.ndarray | None = None) -> None:
         used = rollout.active.any(axis=1)  # [segments, rows]
         if not used.any():
             return
@@ -149,6 +149,8 @@ class TorchBackend:
                 final_obs = rows(rollout.final_obs[:, t // shape.final_period])
                 store(rollout.final_values[:, t], self.policy(final_obs, state, truncated)[1])
             state = state.masked_fill((truncated | rows(rollout.terminated[:, t]))[:, None], 0)
+            if final_state is not None:
+                store(final_state, state)
             mark_progress()
 
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None:

@@ -99,8 +99,11 @@ class Backend(Protocol):
         For a recurrent network it is one at step 0, and stands for all the steps.
         """
 
-    def reassess(self, rollout: Rollout) -> None:
-        """Overwrites the rollout's log-probabilities and values with the present weights'."""
+    def reassess(self, rollout: Rollout, final_state: np.ndarray | None = None) -> None:
+        """Overwrites the rollout's log-probabilities and values with the present weights'.
+
+        `final_state` receives the recurrent state with which the next rollout would start.
+        """
 
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None: ...
     def clamp(self, name: str, low: float, high: float | np.ndarray) -> None:

@@ -93,8 +93,8 @@ class NativeBackend:
         )
         return Descended(*done)
 
-    def reassess(self, rollout: Rollout) -> None:
-        rollout.core.reassess(self._pool, self._weights.array)
+    def reassess(self, rollout: Rollout, final_state: np.ndarray | None = None) -> None:
+        rollout.core.reassess(self._pool, self._weights.array, final_state)
 
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None:
         self._weights.set_scaling(offset, scale)

@@ -1,7 +1,8 @@
 """Running statistics of observations and rewards, as arrays of sums that ranks can add."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -40,18 +41,20 @@ class Standardizer:
         self._pool, self._over_ranks = pool, over_ranks
         self.sums = np.zeros((3, size))  # the count, the sum and the squares
 
-    def first_scaling(self, rollout: Rollout) -> Scaling | None:
+    def first_scaling(self, seen: Sequence[Rollout]) -> Scaling | None:
         """To learn from the first rollout with."""
         return None
 
-    def _sums_of(self, rollout: Rollout, origin: np.ndarray, stride: int = 1) -> np.ndarray:
-        sums = self._over_ranks(_observation_sums(rollout, self._pool, origin, stride))
+    def _sums_of(self, seen: Sequence[Rollout], origin: np.ndarray, stride: int = 1) -> np.ndarray:
+        sums = self._over_ranks(
+            reduce(np.add, (_observation_sums(each, self._pool, origin, stride) for each in seen))
+        )
         if not np.isfinite(sums).all():  # clipping has hidden it until now
             raise NotFinite("the observations' statistics")
         return sums
 
-    def next_scaling(self, rollout: Rollout, update: int) -> Scaling | None:
-        self.sums += self._sums_of(rollout, np.zeros(self.sums.shape[1]))[:3]
+    def next_scaling(self, seen: Sequence[Rollout], update: int) -> Scaling | None:
+        self.sums += self._sums_of(seen, np.zeros(self.sums.shape[1]))[:3]
         mean, square = self.sums[1:] / np.maximum(self.sums[0], 1)
         return mean, 1 / np.sqrt(np.maximum(square - mean**2, 0) + VARIANCE_FLOOR)
 
@@ -69,22 +72,22 @@ class AutoStandardizer(Standardizer):
         # The count, the mean, and the deviations' squares and sizes.
         self.sums = np.zeros((4, size))
 
-    def first_scaling(self, rollout: Rollout) -> Scaling | None:
+    def first_scaling(self, seen: Sequence[Rollout]) -> Scaling | None:
         if self.sums[0, 0]:
             return None
-        count, total, *_ = self._sums_of(rollout, np.zeros(self.sums.shape[1]))
+        count, total, *_ = self._sums_of(seen, np.zeros(self.sums.shape[1]))
         self.sums[1] = total / np.maximum(count, 1)
-        return self._add(rollout, 1)
+        return self._add(seen, 1)
 
-    def next_scaling(self, rollout: Rollout, update: int) -> Scaling | None:
+    def next_scaling(self, seen: Sequence[Rollout], update: int) -> Scaling | None:
         interval = 1 if update < SETTLING_UPDATES else SETTLED_INTERVAL
         if update % interval:
             return None
-        return self._add(rollout, math.ceil(rollout.shape.horizon / SAMPLED_STEPS) | 1, interval)
+        return self._add(seen, math.ceil(seen[0].shape.horizon / SAMPLED_STEPS) | 1, interval)
 
-    def _add(self, rollout: Rollout, stride: int, weight: int = 1) -> Scaling:
+    def _add(self, seen: Sequence[Rollout], stride: int, weight: int = 1) -> Scaling:
         count, mean, squares, sizes = self.sums
-        more = weight * self._sums_of(rollout, mean, stride)
+        more = weight * self._sums_of(seen, mean, stride)
         count += more[0]
         mean += more[1] / np.maximum(count, 1)
         self.sums[2:] += more[2:]

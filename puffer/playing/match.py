@@ -4,50 +4,42 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from puffer.config.entries import Entry, last_value
-from puffer.envs.batch import open_envs
-from puffer.envs.opening import resolve
 from puffer.errors import BadInput
 from puffer.playing.episodes import play_until, share_rounds
 from puffer.playing.player import Player
 from puffer.playing.saved_player import saved_player
-from puffer.policy.architecture import Architecture
+from puffer.playing.scripted import SCRIPTS, scripted_player
 from puffer.policy.files import read_policy
-from puffer.policy.initial import initial_weights
 from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.selfplay.ratings import lead_of
 from puffer.selfplay.seating import DRAWS, Rival, random_player, teams_of
+from puffer.store.run_folder import find_weights
 
 Z = 1.96  # for an interval of 95%
 
 
-def pair_up(
-    first: Path | None, second: Path | None, overrides: Sequence[Entry], greedy: bool
-) -> Player:
-    """Gives the first, with the second as its rival. None stands for random play. They meet in the
-    env of the first that has one."""
-    path = first or second
-    host = saved_player(path, None, overrides, greedy=greedy) if path else _untrained(overrides)
-    unskilled = random_player(host.version.weights)
-    if second:
-        file = read_policy(second, last_value(overrides, "policy.network"))
-        host.rival = Rival(str(file.path), file.architecture, file.weights, greedy)
+def pair_up(first: str, second: str, overrides: Sequence[Entry], greedy: bool) -> Player:
+    """Gives the first, with the second as its rival. They meet in the env of the first that has
+    one."""
+    if saved := next((name for name in (first, second) if name not in SCRIPTS), None):
+        host = saved_player(find_weights(saved), None, overrides, greedy=greedy)
+    elif any(entry.key == "base.env" for entry in overrides):
+        host = scripted_player(first, None, overrides)
     else:
-        host.rival = Rival(host.name, host.architecture, unskilled, False)
-    return host if first else dataclasses.replace(host, version=Version(0, unskilled), greedy=False)
-
-
-def _untrained(overrides: Sequence[Entry]) -> Player:
-    if not any(entry.key == "base.env" for entry in overrides):
-        raise BadInput("two random players need an env: name one with --env")
-    with contextlib.closing(open_envs(resolve(None, None, overrides))) as batch:
-        net = Architecture.of(batch.config, batch.envs.spaces)
-        return Player(
-            "random", batch.config, net, Version(0, initial_weights(net, batch.envs.spaces, 0))
-        )
+        raise BadInput(f"{first} and {second} need an env: name one with --env")
+    unskilled = random_player(host.version.weights)
+    if second in SCRIPTS:
+        host.rival = Rival(second, host.architecture, unskilled, False, second == "expert")
+    else:
+        file = read_policy(find_weights(second), last_value(overrides, "policy.network"))
+        host.rival = Rival(str(file.path), file.architecture, file.weights, greedy)
+    if first not in SCRIPTS:
+        return host
+    version, is_expert = Version(0, unskilled), first == "expert"
+    return dataclasses.replace(host, name=first, version=version, greedy=False, is_expert=is_expert)
 
 
 def play_match(

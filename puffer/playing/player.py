@@ -44,6 +44,7 @@ class Player:
     seeds: int = UNSEEN_SEEDS
     replays_seeds: bool = False  # or else new seeds stand in for a task set's range
     training_levels: frozenset[str] = frozenset()  # patterns of files
+    is_expert: bool = False  # the env's script acts in place of the weights
 
     @property
     def agents_per_env(self) -> int:
@@ -67,6 +68,10 @@ class Player:
     def _horizon(self, envs: int) -> int:
         is_small = envs * self._bytes_an_env <= PLAYING_BYTES
         return HORIZON if is_small else min(self.config.train.horizon, HORIZON)
+
+    @property
+    def _expert_seats(self) -> tuple[bool, bool]:
+        return self.is_expert, bool(self.rival and self.rival.is_expert)
 
     def task_sets(self) -> dict[str, TaskSetSettings]:
         """The run's own, endless and unfiltered, but for live ones. The scored ones come first."""
@@ -94,6 +99,7 @@ class Player:
             "vec.total_agents": envs * self.agents_per_env,
             "train.horizon": horizon or self._horizon(envs),
             "collector.mode": "sync",
+            "train.imitate": "expert" if any(self._expert_seats) else None,
         }
         config = dataclasses.replace(
             self.config.with_settings(settings),
@@ -129,6 +135,7 @@ class Player:
     def start(self, batch: EnvBatch, seating: Seating | None = None) -> Collector:
         shape, seating = segment_shape(batch, self.architecture), seating or self.seating(batch)
         carried = CollectorState(batch, shape, self.greedy, seating)
+        carried.expert_plays = self._expert_seats if shape.has_expert else ()
         collector = collector_factory(batch, carried)(bindings.ALL_BUFFERS)
         announce(f"playing {self.name}")
         batch.start()

@@ -7,7 +7,7 @@ from puffer._core import bindings
 from puffer.config.definition import ENV_KEYS
 from puffer.config.entries import Entry, last_value
 from puffer.config.ini import read_ini
-from puffer.config.schema import PARAMETERS
+from puffer.config.schema import PARAMETERS, Config
 from puffer.envs.building.catalog import env_names
 from puffer.envs.opening import env_name, is_python, resolve
 from puffer.envs.saved_settings import following_moves, levels_named_by, saved_entries, using_copy
@@ -48,6 +48,15 @@ def _saved_settings(file: PolicyFile, env: str | None, given: Sequence[Entry]) -
     return file.env_settings({entry.key for entry in (*saved, *given)}) + saved
 
 
+def with_given_env(config: Config, given: Sequence[Entry]) -> Config:
+    keys = {entry.key for entry in given}
+    return with_env(config, {key: v for key, v in config.env.items() if f"env.{key}" in keys})
+
+
+def names_seeds(given: Sequence[Entry]) -> bool:
+    return any(e.key.startswith("tasks.") and e.key.endswith(".source") for e in given)
+
+
 def saved_player(
     target: Path,
     env: str | None = None,
@@ -66,14 +75,12 @@ def saved_player(
     cache = (file.run if file.run.holds_run else RunFolder(RUNS)).cache
     config = resolve(env, config_file, [*defaults, *overrides], saved=saved, spare_cache=cache)
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
-    keys = {entry.key for entry in given}
-    chosen = {key: value for key, value in config.env.items() if f"env.{key}" in keys}
     return Player(
         str(file.path),
-        with_env(config, chosen),
+        with_given_env(config, given),
         file.architecture,
         Version(0, file.weights),
         greedy,
-        replays_seeds=any(key.startswith("tasks.") and key.endswith(".source") for key in keys),
+        replays_seeds=names_seeds(given),
         training_levels=frozenset(trained_on - {""}),
     )

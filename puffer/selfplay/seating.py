@@ -27,6 +27,7 @@ class Rival(NamedTuple):
     architecture: Architecture
     weights: Weights
     greedy: bool
+    is_expert: bool = False  # the env's script acts in place of the weights
 
 
 def random_player(weights: Weights) -> Weights:

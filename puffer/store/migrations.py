@@ -86,7 +86,9 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
         steps = state.pop("evaluated")
         is_played = steps == state["progress"]["counts"][1]
         state["evaluation"] = {"steps": steps, "epoch": epoch if is_played else 0}
-    state["ranks"] = [{"seating": None, "pending": None} | each for each in state["ranks"]]
+    state["ranks"] = [
+        {"seating": None, "pending": None, "teacher": None} | each for each in state["ranks"]
+    ]
     return ini, state | {"format": FORMAT}
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from puffer.algorithms.imitation.teachers import Expert, Recording, Teacher
 from puffer.algorithms.ppo.update import Learner
 from puffer.config.resuming import check_resumable
 from puffer.config.schema import Config
@@ -16,7 +17,7 @@ from puffer.experience.collectors.base import CollectorState
 from puffer.experience.collectors.choice import collector_factory, segment_shape
 from puffer.experience.feeds.base import Feed
 from puffer.experience.feeds.choice import open_feed
-from puffer.experience.rollout import Rollout
+from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite, explain
 from puffer.policy.architecture import Architecture, check_ids
@@ -62,9 +63,10 @@ class Trainer:
         check_run_fits(batch, shape, resuming=bool(saved))
         if saved:
             self._take_up_tasks(with_layout(saved, self.envs.state_layout))
+        self._teacher = self._open_teacher(shape, saved["ranks"] if saved else [])
         announce("building the policy")
         backend = open_backend(self.architecture, self._first_weights(), config.train, batch.pool)
-        self.learner = Learner(backend, self.architecture, config, batch.pool, ranks)
+        self.learner = Learner(backend, self.architecture, config, batch.pool, ranks, self._teacher)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
         self._carried = CollectorState(batch, shape, seating=seating, learns=True)
         self.make_collector = collector_factory(batch, self._carried)
@@ -80,6 +82,21 @@ class Trainer:
         if self.league:
             now = self.progress.steps, self.progress.epoch
             self.league.begin(self.learner.version.weights, *now, saved and saved["league"])
+
+    def _open_teacher(self, shape: SegmentShape, saved: list[State]) -> Teacher | None:
+        settings, teacher = self.config.train, None
+        if settings.imitate:
+            announce("opening the teacher")
+            teacher = (Expert if settings.imitates_expert else Recording)(self.batch, shape)
+        state = saved[self.ranks.rank % len(saved)]["teacher"] if saved else None
+        if saved and (state and state["identity"]) != (teacher and teacher.identity):
+            raise BadInput(
+                "train.imitate must give the same teacher, with the same content, when a run "
+                "resumes (to reuse the weights, start a new run with --load-model-path)"
+            )
+        if teacher and state:
+            teacher.restore(state)
+        return teacher
 
     def _take_up_tasks(self, saved: State) -> None:
         """Refuses settings, tasks and levels that are not the checkpoint's."""
@@ -209,6 +226,7 @@ class Trainer:
     def state(self, queued: State) -> State:
         """Every rank must call this together, inside `feed.at_rest`. The arrays are lent."""
         (evicted,) = self.ranks.sum(np.array([self.feed.evicted])).tolist()
+        teacher = {"teacher": self._teacher and self._teacher.state()}
         return {
             "settings": self.config.fixed_settings(),
             "levels": list(self.batch.level_digests().values()),
@@ -217,7 +235,7 @@ class Trainer:
             "symptoms": self._symptoms.state,
             "league": self.league and self.league.state(),
             "timings": self.timings.state(evicted),
-            "ranks": self.ranks.gather(save_envs(self.batch, self._carried, queued)),
+            "ranks": self.ranks.gather(save_envs(self.batch, self._carried, queued) | teacher),
         }
 
     def close(self) -> None:

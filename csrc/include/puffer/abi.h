@@ -144,6 +144,12 @@ typedef union {
     const float *box;
 } PufAction;
 
+// Where an expert writes one agent's action. It arrives zeroed.
+typedef union {
+    int32_t *discrete;
+    float *box;
+} PufChoice;
+
 // rows = envs * agents. Each array has room for the rows, or envs, rounded up to a multiple of 16,
 // so a vector kernel needs no tail loop; actions there are zero and what it writes is ignored.
 // The row pointers differ from call to call: write whole observations, and never read them.
@@ -217,6 +223,9 @@ typedef struct {
     const char *(*take_notice)(const void *config);
     // As `render`, with only what that agent may see: for a person in its seat.
     void (*render_for)(const PufBlock *block, int env, int agent, PufFrame frame);
+    // A script's action for an active agent. It may draw from the env's stream, and changes no
+    // more.
+    void (*expert)(const PufBlock *block, int env, int agent, PufChoice action);
 } PufEnv;
 
 // The one symbol that an env exports.

@@ -7,6 +7,7 @@ import operator
 import numpy as np
 
 from puffer._core import bindings
+from puffer.algorithms.imitation.teachers import Teacher
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.config.schema import Config, TrainSettings
 from puffer.envs.vector.rows import aligned_zeros
@@ -39,8 +40,15 @@ def entropy_bonus(settings: TrainSettings, fraction: float) -> float:
 
 class Learner:
     def __init__(
-        self, backend: Backend, net: Architecture, config: Config, pool: bindings.Pool, ranks: Peers
+        self,
+        backend: Backend,
+        net: Architecture,
+        config: Config,
+        pool: bindings.Pool,
+        ranks: Peers,
+        teacher: Teacher | None = None,
     ) -> None:
+        self._teacher = teacher
         self.backend, self._config, self._pool, self._ranks = backend, config, pool, ranks
         self._settings = settings = config.train
         self.version = Version(0, backend.weights())
@@ -58,21 +66,26 @@ class Learner:
 
     def update(self, rollout: Rollout, fraction: float) -> Log:
         """`fraction` is the share of the run that is over. The log has `steps`, over all ranks."""
-        settings = self._settings
-        if self._rescales and (first := self._observations.first_scaling(rollout)):
+        settings, teacher = self._settings, self._teacher
+        shown = teacher.prepare(rollout, self.version.number, self.backend) if teacher else []
+        if self._rescales and (first := self._observations.first_scaling([rollout, *shown])):
             self._rescale_before_learning(first, rollout)
         scale = self._rewards.scale_after(rollout)
         if self._guesses_value and not self._gradient_steps:
             self._start_critic_at(self._rewards.constant_value(rollout, scale), rollout)
-        loss, log = self._loss(rollout, fraction, scale)
+        taught = teacher.weight(fraction) if teacher else 0
+        loss, log = self._loss(rollout, fraction, scale, 1 - taught)
         if not log["steps"]:
             self.version = Version(self.version.number + 1, self.version.weights)
             return {"steps": 0}
         annealed = cosine(fraction, settings.min_lr_ratio) if settings.anneal_lr else 1
         log["learning_rate"] = settings.learning_rate * annealed * self._rate_share
-        log |= self._descend(rollout, [Term(rollout, [loss])], log["learning_rate"])
+        terms = [Term(rollout, [loss])]
+        if teacher:
+            terms, log["imitation_weight"] = teacher.join(terms[0], rollout, taught), taught
+        log |= self._descend(rollout, terms, log["learning_rate"])
         self._adjust_rate_share(log["loss/approx_kl"])
-        self._settle(rollout)
+        self._settle([rollout, *shown])
         self.version = Version(self.version.number + 1, self.backend.weights())
         return log
 
@@ -81,13 +94,13 @@ class Learner:
             change = RATE_CUT if kl > self._warm_start_kl else RATE_GROWTH
             self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), 1)
 
-    def _settle(self, rollout: Rollout) -> None:
+    def _settle(self, seen: list[Rollout]) -> None:
         """The changes to the weights that follow a descent."""
-        if rollout.shape.architecture.continuous:
+        if seen[0].shape.architecture.continuous:
             self.backend.clamp("log_std", LEAST_LOG_STD, self._most_log_std)
         if not self._rescales:
             return
-        if scaling := self._observations.next_scaling(rollout, self.version.number):
+        if scaling := self._observations.next_scaling(seen, self.version.number):
             self.backend.set_scaling(*scaling)
 
     def _start_critic_at(self, value: float, rollout: Rollout) -> None:
@@ -99,7 +112,10 @@ class Learner:
         self.backend.set_scaling(*scaling)
         self.backend.reassess(rollout)
 
-    def _loss(self, rollout: Rollout, fraction: float, scale: float) -> tuple[PpoLoss, Log]:
+    def _loss(
+        self, rollout: Rollout, fraction: float, scale: float, weight: float
+    ) -> tuple[PpoLoss, Log]:
+        """`weight` is that of all but the value loss."""
         settings = self._settings
         importance = self._correct_staleness(rollout)
         sums = self._estimate_advantages(rollout, scale)
@@ -115,11 +131,11 @@ class Learner:
             shift, spread = mean, math.sqrt(variance) + self._rewards.least_spread
         numbers = PpoNumbers(
             advantage_shift=shift,
-            advantage_scale=1 / spread,
+            advantage_scale=weight / spread,
             clip=settings.clip_coef,
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
             value_coef=settings.vf_coef,
-            entropy_coef=entropy_bonus(settings, fraction),
+            entropy_coef=weight * entropy_bonus(settings, fraction),
         )
         played = rollout.actions, rollout.log_probs, rollout.values
         return PpoLoss(PpoArrays(*played, self._advantages, importance), numbers), log

@@ -56,6 +56,12 @@ void observe(const Config *, const Puck *puck, void *row) {
     memcpy(row, seen, sizeof seen);
 }
 
+// A script to beat. `puffer eval expert` scores it, and --train.imitate=expert learns from it.
+void expert(const Config *, const Puck *puck, PufRng *, int, PufChoice push) {
+    const Point wanted = -3.f * puck->place - 20.f * puck->speed;
+    push.box[0] = wanted.real(), push.box[1] = wanted.imag();
+}
+
 void report(const Config *, const Puck *puck, const PufEpisode *, PufReport *report) {
     report->perf = puck->is_home();
 }
@@ -71,4 +77,4 @@ void render(const Config *, const Puck *puck, PufFrame frame) {
 
 PUF_ENV(Config, Puck, .name = "NAME", .summary = "Push a puck to the middle", .state_version = 1,
         .params = PARAMS, .describe = describe, .reset = reset, .step = step, .observe = observe,
-        .report = report, .render = render)
+        .expert = expert, .report = report, .render = render)

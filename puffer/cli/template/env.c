@@ -95,6 +95,21 @@ static void observe(const Config *config, const Maze *maze, void *row) {
     }
 }
 
+// A script to beat. `puffer eval expert` scores it, and --train.imitate=expert learns from it.
+// This one takes the free cell that is nearest to the goal, and steps aside at a pillar.
+static void expert(const Config *config, const Maze *maze, PufRng *rng, int agent,
+                   PufChoice action) {
+    (void)agent;
+    float least = INFINITY;
+    for (int move = 0; move < MOVES; move++) {
+        const Cell next = moved(maze->agent, move);
+        const float distance =
+            hypotf((float)(maze->goal.x - next.x), (float)(maze->goal.y - next.y));
+        const float cost = distance + puf_rng_uniform(rng, 0, 0.01f);
+        if (is_free(config, maze, next) && cost < least) least = cost, action.discrete[0] = move;
+    }
+}
+
 // The score starts as the episode's return. `perf` runs from 0 to 1.
 static void report(const Config *config, const Maze *maze, const PufEpisode *episode,
                    PufReport *report) {
@@ -120,4 +135,4 @@ static void render(const Config *config, const Maze *maze, PufFrame frame) {
 
 PUF_ENV(Config, Maze, .name = "NAME", .summary = "Walk around the pillars to the goal",
         .state_version = 1, .params = PARAMS, .describe = describe, .reset = reset, .step = step,
-        .observe = observe, .report = report, .render = render)
+        .observe = observe, .expert = expert, .report = report, .render = render)

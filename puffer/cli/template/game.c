@@ -147,6 +147,13 @@ static void active(const Config *config, const Game *game, uint8_t *acts) {
     }
 }
 
+// `puffer match RUN expert` plays against this, and --train.imitate=expert learns from it.
+static void expert(const Config *config, const Game *game, PufRng *rng, int agent,
+                   PufChoice action) {
+    (void)agent;  // only the mover is asked
+    action.discrete[0] = scripted_move(config->size, game, rng);
+}
+
 // The score is the return, and `perf` the share of games won. Two agents always average 0 and 0.5,
 // so judge a policy with --env.opponent=true.
 static void report(const Config *config, const Game *game, const PufEpisode *episode,
@@ -178,4 +185,4 @@ static void render(const Config *config, const Game *game, PufFrame frame) {
 PUF_ENV(Config, Game, .name = "NAME", .summary = "Join your two edges before the other player does",
         .state_version = 1, .params = PARAMS, .describe = describe, .reset = reset,
         .step_agents = step_agents, .observe = observe, .mask = mask, .active = active,
-        .report = report, .render = render)
+        .expert = expert, .report = report, .render = render)

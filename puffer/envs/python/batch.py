@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from puffer._core import bindings
 from puffer.envs.python.definitions import PythonDefinition, is_vector
 from puffer.envs.python.forked import ForkedHost
+from puffer.envs.python.gym_spaces import observations_as_rows
 from puffer.envs.python.hosts import LocalHost, Share
 from puffer.envs.python.readers.turns import TurnReader
 from puffer.envs.python.survey import new_exchange, seconds_a_step, survey
@@ -37,6 +38,7 @@ class BatchOptions(NamedTuple):
     stall_timeout: float
     ids: bool  # discrete observations stay whole
     recording: bool
+    asks_expert: bool
 
 
 def shared_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
@@ -98,6 +100,7 @@ class PythonEnvs:
     def _open(self, make: Callable[[int], Any], workers: int, options: BatchOptions) -> None:
         layout, (reader, traits, _, reports) = self.layout, self._found
         check_fits(8 * layout.rows * self.spaces.obs_size, f"{layout.envs:,} envs of {self.name}")
+        traits = traits._replace(asks_expert=options.asks_expert)
         exchange = new_exchange(traits, layout.rows, shared_zeros)
         self.rows, self.workers = exchange.rows, workers
         self._exchanges = [exchange.select(layout.rows_of(each)) for each in range(layout.buffers)]
@@ -151,6 +154,12 @@ class PythonEnvs:
         for host in self._hosts[buffer]:
             host.recv()
         self._tallies[buffer].after_step()
+
+    def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
+        actions[:] = self._exchanges[buffer].expert_actions
+
+    def as_rows(self, observations: Any) -> np.ndarray:
+        return observations_as_rows(self._found.traits.observation, observations)
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
         layout, everything = self.layout, buffer == bindings.ALL_BUFFERS

@@ -1,5 +1,6 @@
 """Between Gymnasium's spaces and ours."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,21 @@ def flatten_batch(space: spaces.Space, batch: Any) -> np.ndarray:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         columns = zip((rows - np.ravel(space.start)).T, _choices(space), strict=True)
         return np.hstack([column[:, None] == np.arange(n) for column, n in columns])
+    return rows
+
+
+def observations_as_rows(space: spaces.Space, given: Any) -> np.ndarray:
+    """Of recorded ones, which may be flat already, or of another space altogether."""
+    is_array = isinstance(given, np.ndarray)
+    if is_array and (isinstance(space, spaces.Box) or given.shape[1:] == (spaces.flatdim(space),)):
+        return np.asarray(given)
+    try:
+        rows = flatten_batch(space, given)
+    except (LookupError, TypeError, ValueError):
+        raise BadInput(f"its observations are not of the space {space}") from None
+    is_choice = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    if is_choice and (rows.sum(axis=1) != math.prod(space.shape or ())).any():
+        raise BadInput(f"some of its observations lie outside {space}")
     return rows
 
 

@@ -39,7 +39,8 @@ def new_exchange(
 ) -> Exchange:
     spaces = traits.spaces
     actions = zeros((rows, len(spaces.action_sizes)), np.float32 if spaces.continuous else np.int32)
-    return Exchange(Rows.allocate(rows, spaces, zeros), actions, zeros((rows,), np.float64))
+    advice = zeros(actions.shape, np.float32)
+    return Exchange(Rows.allocate(rows, spaces, zeros), actions, zeros((rows,), np.float64), advice)
 
 
 def survey(name: str, env: Any, ids: bool) -> Survey:

@@ -26,7 +26,7 @@ class Tally:
         self._lengths += self._exchange.rows.active
 
     def after_step(self) -> None:
-        rows, _, scores = self._exchange
+        rows, _, scores, _ = self._exchange
         self._returns += rows.rewards
         if not np.count_nonzero(ended := rows.terminated | rows.truncated):
             return

@@ -1,7 +1,7 @@
 """What a collector needs of a batch of envs, whether they are written in C or in Python."""
 
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -28,6 +28,12 @@ class Envs(Protocol):
     def step(self, actions: np.ndarray) -> bool: ...
     def send(self, buffer: int, actions: np.ndarray) -> bool: ...
     def recv(self, buffer: int) -> None: ...
+    def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
+        """Fills float32 [rows, dims] for what is now seen, unchecked. NaN stands for no answer."""
+
+    def as_rows(self, observations: Any) -> np.ndarray:
+        """From many observations as the env itself gives them, to what the policy sees."""
+
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None: ...
     def set_parameters(self, values: Mapping[str, float]) -> None: ...
     def set_quota(self, episodes: int) -> None: ...

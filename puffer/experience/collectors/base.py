@@ -42,6 +42,7 @@ class CollectorState:
         self.first_agent = batch.shard.rank * layout.rows  # among all ranks
         self.steps = np.zeros(len(layout.block_envs), np.uint64)  # [blocks] taken so far
         self.state = aligned_zeros((len(self.steps), shape.rows, shape.state_size), np.float32)
+        self.expert_plays: tuple[bool, ...] = ()  # if it does: the policy's seats, and opponents'
         self.pending = (
             Pending(shape, len(self.steps)) if learns and batch.envs.agents_wait else None
         )

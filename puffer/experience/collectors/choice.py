@@ -21,7 +21,9 @@ def segment_shape(batch: EnvBatch, architecture: Architecture) -> SegmentShape:
     envs, settings = batch.envs, batch.config.train
     rows = round_up(int(envs.layout.block_rows.max()), STRIP_ROWS)
     state = state_size(architecture, settings)
-    return SegmentShape(architecture, settings.horizon, rows, state, envs.shortest_limit)
+    return SegmentShape(
+        architecture, settings.horizon, rows, state, envs.shortest_limit, settings.imitates_expert
+    )
 
 
 def collector_factory(batch: EnvBatch, carried: CollectorState) -> Callable[[int], Collector]:
@@ -34,7 +36,7 @@ def collector_factory(batch: EnvBatch, carried: CollectorState) -> Callable[[int
     if obstacle and settings.collector == "fused":
         raise BadInput(f"train.collector = fused cannot run {obstacle}: use auto or stepped")
     if not needs_torch:
-        stepped = obstacle or settings.collector == "stepped"
+        stepped = obstacle or settings.collector == "stepped" or carried.expert_plays
         return functools.partial(SteppedCollector if stepped else FusedCollector, batch, carried)
     device = torch_device(place, settings)
     from puffer.experience.collectors.in_torch import TorchCollector

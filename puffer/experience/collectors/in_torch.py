@@ -24,11 +24,6 @@ class TorchCollector(SteppedCollector):
         self._opponents = carried.seating and carried.seating.in_torch(self.blocks, device)
         self._log_std = np.zeros(0, np.float32)
         self._states: dict[int, torch.Tensor] = {}  # by buffer: [agents, state_size]
-        self._places: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # each agent's segment and row
-        for view in self._views:
-            used = np.arange(self.shape.rows) < np.diff(view.first_rows)[:, None]
-            segments, rows = np.nonzero(used)
-            self._places[view.buffer] = segments + view.first_segment, rows
 
     def _load(self, weights: Weights) -> None:
         self._policy.load(weights)
@@ -39,16 +34,16 @@ class TorchCollector(SteppedCollector):
 
     @torch.no_grad()
     def _fill(self, rollout: Rollout) -> None:
-        carried = self.carried.state[self.blocks]
-        self._states = {buffer: self._tensor(carried[at]) for buffer, at in self._places.items()}
+        state = self.carried.state[self.blocks]
+        self._states = {view.buffer: self._tensor(state[view.places]) for view in self._views}
         super()._fill(rollout)
-        for buffer, at in self._places.items():
-            carried[at] = self._states[buffer].cpu().numpy()
+        for view in self._views:
+            state[view.places] = self._states[view.buffer].cpu().numpy()
 
     def _after_turn(self, rollout: Rollout, view: BufferView, step: int) -> None:
         if step:
             self._close_episodes(rollout, view, step - 1)
-        seen, (segments, rows) = view.rows, self._places[view.buffer]
+        seen, (segments, rows) = view.rows, view.places
         at = segments, step, rows
         with denormals_flushed():
             outputs, values, state = self._policy(
@@ -74,12 +69,12 @@ class TorchCollector(SteppedCollector):
         if self.envs.spaces.continuous:  # the learner finds a NaN, and says where it came from
             view.actions[:] = np.nan_to_num(self.shape.architecture.in_env_units(view.actions))
         if self._opponents:
-            self._opponents.decide(view, self._places[view.buffer], self._draw(view, step)[:3])
+            self._opponents.decide(view, view.places, self._draw(view, step)[:3])
 
     def _close_episodes(self, rollout: Rollout, view: BufferView, step: int) -> None:
         seen, state = view.rows, self._states[view.buffer]
         if len(cut := np.flatnonzero(seen.truncated)):
-            segments, rows = (each[cut] for each in self._places[view.buffer])
+            segments, rows = (each[cut] for each in view.places)
             _, values, _ = self._policy(self._tensor(seen.final_obs[cut]), state[self._tensor(cut)])
             rollout.final_values[segments, step, rows] = values.cpu().numpy()
         if self.shape.state_size:

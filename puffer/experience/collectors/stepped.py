@@ -8,6 +8,7 @@ from puffer._core import bindings
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.rows import Rows
 from puffer.experience.collectors.base import Collector, CollectorState
+from puffer.experience.expert import check_expert, no_answer
 from puffer.experience.rollout import Rollout
 from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights
@@ -23,6 +24,7 @@ class BufferView(NamedTuple):
     first_rows: np.ndarray  # [blocks + 1] in `rows`
     rows: Rows
     actions: np.ndarray
+    places: tuple[np.ndarray, np.ndarray]  # each agent's segment and row in a rollout
 
 
 class SteppedCollector(Collector):
@@ -41,6 +43,7 @@ class SteppedCollector(Collector):
         blocks, rows = layout.blocks_of(buffer), layout.rows_of(buffer)
         first_rows = np.cumsum([0, *layout.block_rows[blocks]], dtype=np.int32)
         (*_, dims), dtype = self.shape.fields()["actions"]
+        segments, own = np.nonzero(np.arange(self.shape.rows) < np.diff(first_rows)[:, None])
         return BufferView(
             buffer,
             blocks,
@@ -49,6 +52,7 @@ class SteppedCollector(Collector):
             first_rows,
             self.envs.rows.select(rows),
             np.zeros((first_rows[-1], dims), dtype),
+            (segments + blocks.start - self.blocks.start, own),
         )
 
     def _load(self, weights: Weights) -> None:
@@ -66,9 +70,24 @@ class SteppedCollector(Collector):
                 self._after_turn(rollout, view, step)
                 if step == horizon:
                     continue
+                if self.shape.has_expert:
+                    self._ask_expert(rollout, view, step)
                 if dealer and (step == 0 or dealer.hands.any_short(view.blocks)):
                     dealer.refill(view.blocks)
                 envs.send(view.buffer, view.actions)
+
+    def _ask_expert(self, rollout: Rollout, view: BufferView, step: int) -> None:
+        actions, (segments, rows) = np.empty(view.actions.shape, np.float32), view.places
+        self.envs.ask_expert(view.buffer, actions)
+        rollout.expert_actions[segments, step, rows] = actions
+        if not (seats := self.carried.expert_plays):
+            return
+        seating = self.carried.seating
+        is_opponent = seating.arrays["players"][self.blocks][view.places] > 0 if seating else False
+        plays = view.rows.active & np.where(is_opponent, seats[1], seats[0])
+        if not check_expert(self.envs, actions, view.rows.masks, plays)[plays].all():
+            raise no_answer(self.envs)
+        view.actions[plays] = actions[plays]
 
     def _in_c(self, view: BufferView, rollout: Rollout) -> bindings.SteppedBuffer:
         return bindings.SteppedBuffer(

@@ -18,7 +18,7 @@ from puffer.envs.vector.rows import Rows
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 
-MASK = "action_mask"
+MASK, EXPERT = "action_mask", "expert_action"
 
 logger = logging.getLogger("puffer")
 
@@ -31,6 +31,7 @@ class Traits(NamedTuple):
     action: gymnasium.Space
     agents: int = 1
     teams: tuple[int, ...] = ()
+    asks_expert: bool = False
 
 
 class Exchange(NamedTuple):
@@ -39,6 +40,7 @@ class Exchange(NamedTuple):
     rows: Rows
     actions: np.ndarray
     scores: np.ndarray  # [rows] from info["episode"]; the trainer puts NaN back
+    expert_actions: np.ndarray  # float32; NaN where the env gave none
 
     def select(self, rows: slice) -> "Exchange":
         return Exchange(self.rows.select(rows), *(array[rows] for array in self[1:]))
@@ -75,6 +77,15 @@ class Reader(ABC):
 
     @abstractmethod
     def step(self) -> None: ...
+
+    def note_expert(self, row: int, action: Any, space: gymnasium.Space) -> None:
+        """`action` is one of `space`, or None."""
+        into = self.exchange.expert_actions[row]
+        try:
+            given = np.full_like(into, np.nan) if action is None else np.ravel(action).astype(float)
+            into[:] = given.reshape(into.shape) - np.ravel(getattr(space, "start", 0))
+        except (TypeError, ValueError):
+            raise BadInput(f'info["{EXPERT}"] must be of {space}, not {action!r:.200}') from None
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
         for env in (inner for each in self.envs for inner in getattr(each, "envs", [each])):

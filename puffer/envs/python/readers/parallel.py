@@ -17,7 +17,7 @@ from puffer.envs.python.gym_spaces import (
     to_gym_actions,
     without_text,
 )
-from puffer.envs.python.readers.base import Reader, Traits, flat_mask, mask_in, traits_of
+from puffer.envs.python.readers.base import EXPERT, Reader, Traits, flat_mask, mask_in, traits_of
 from puffer.errors import BadInput
 
 Kind = tuple[spaces.Space, spaces.Space]  # an agent's observation and action
@@ -99,12 +99,15 @@ class ParallelReader(Reader):
             row = first + self._seats[agent]
             rows.active[row] = True
             self._write(self.obs[row], agent, obs[agent])
+            if self.traits.asks_expert:
+                action = infos.get(agent, {}).get(EXPERT)
+                self.note_expert(row, action, self._kinds[self._kind_of[agent]][1])
             if self.traits.spaces.masked:
                 choices = getattr(self._kinds[self._kind_of[agent]][1], "n", None)
                 rows.masks[row, :choices] = flat_mask(mask_in(obs[agent], infos.get(agent, {})))
 
     def step(self) -> None:
-        rows, actions, _ = self.exchange
+        rows, actions, *_ = self.exchange
         rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = 0
         by_kind = [to_gym_actions(action, actions) for _, action in self._kinds]
         for index, env in enumerate(self.envs):

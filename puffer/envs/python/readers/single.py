@@ -8,6 +8,7 @@ from gymnasium.wrappers import RecordEpisodeStatistics
 from puffer.envs.python.definitions import wrapper_chain
 from puffer.envs.python.gym_spaces import flatten_batch, to_gym_actions
 from puffer.envs.python.readers.base import (
+    EXPERT,
     MASK,
     Reader,
     Traits,
@@ -34,16 +35,18 @@ class SingleReader(Reader):
         for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
             self.enter(index)
             obs, info = env.reset(seed=seed)
-            self._note_mask(index, obs, info)
+            self._note_info(index, obs, info)
             seen.append(obs)
         self.obs[:] = flatten_batch(self.traits.observation, seen)
 
-    def _note_mask(self, index: int, obs: Any, info: dict[str, Any]) -> None:
+    def _note_info(self, index: int, obs: Any, info: dict[str, Any]) -> None:
+        if self.traits.asks_expert:
+            self.note_expert(index, info.get(EXPERT), self.traits.action)
         if self.traits.spaces.masked:
             self.exchange.rows.masks[index] = flat_mask(mask_in(obs, info))
 
     def step(self) -> None:
-        traits, (rows, actions, scores) = self.traits, self.exchange
+        traits, (rows, actions, scores, _) = self.traits, self.exchange
         seen, rewards, enter, masked = [], rows.rewards, self.enter, traits.spaces.masked
         rows.terminated[:] = rows.truncated[:] = False
         for index, action in enumerate(to_gym_actions(traits.action, actions)):
@@ -57,9 +60,9 @@ class SingleReader(Reader):
                 elif not terminated:
                     scores[index] = _recorded_so_far(self.envs[index])
                 obs, info = self.envs[index].reset()
-            if masked:
-                self._note_mask(index, obs, info)
-            elif MASK in info:
+            if masked or traits.asks_expert:
+                self._note_info(index, obs, info)
+            if not masked and MASK in info:
                 note_late_masks()
             seen.append(obs)
         self.obs[:] = flatten_batch(traits.observation, seen)

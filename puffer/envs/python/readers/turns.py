@@ -30,7 +30,7 @@ class TurnReader(ParallelReader):
         super()._reset(seeds)
 
     def step(self) -> None:
-        rows, actions, _ = self.exchange
+        rows, actions, *_ = self.exchange
         rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = 0
         self._is_open |= rows.active
         by_kind = [to_gym_actions(action, actions) for _, action in self._kinds]

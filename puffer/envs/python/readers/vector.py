@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode
 
 from puffer.envs.python.gym_spaces import flatten_batch, to_gym_actions
 from puffer.envs.python.readers.base import (
+    EXPERT,
     MASK,
     Reader,
     Traits,
@@ -47,6 +48,9 @@ class VectorReader(Reader):
             tuple(obs) if isinstance(obs, list) and self.traits.observation.shape is None else obs
         )
         self.obs[rows] = flatten_batch(self.traits.observation, batch)[rows]
+        for row in np.arange(self.count)[rows] if self.traits.asks_expert else ():
+            is_given = EXPERT in info and (f"_{EXPERT}" not in info or info[f"_{EXPERT}"][row])
+            self.note_expert(row, info[EXPERT][row] if is_given else None, self.traits.action)
         if self.traits.spaces.masked:
             given, masks = mask_in(obs, info), self.exchange.rows.masks
             masks[rows] = True if given is None else _masks_as_rows(given)[rows]

@@ -1,0 +1,1 @@
+"""Learning from a teacher, beside another algorithm: an env's expert, or demonstrations."""

@@ -1,0 +1,143 @@
+"""Reading recorded play, from a .npz file or a Minari dataset, and checking it against the env."""
+
+import hashlib
+import math
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from puffer._core.bindings import mark_progress
+from puffer.envs.vector.protocol import Envs
+from puffer.envs.vector.spaces import Spaces
+from puffer.errors import BadInput, explained, import_extra, suggestion
+from puffer.experience.expert import first_illegal
+from puffer.system.machine import check_fits
+
+REQUIRED, OPTIONAL = ("observations", "actions"), ("episode_starts", "action_masks")
+COPIES = 3  # of the data, while it is checked and converted
+
+
+class Demonstrations(NamedTuple):
+    """Each array leads with the step."""
+
+    obs: np.ndarray  # flat, and of the env's type
+    actions: np.ndarray  # float32 [steps, dims] in the env's units, but that choices count from 0
+    masks: np.ndarray
+    ends: np.ndarray  # the step is its episode's last
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for array in self:
+            digest.update(np.ascontiguousarray(array).ravel().data)
+        return digest.hexdigest()
+
+
+def read_demonstrations(name: str, envs: Envs) -> Demonstrations:
+    is_dataset = name.startswith("minari:")
+    given = _read_minari(name.removeprefix("minari:")) if is_dataset else _read_npz(name)
+    try:
+        return _fitted(given, envs)
+    except BadInput as error:
+        raise BadInput(f"{name} does not fit {envs.name}: {error}") from None
+
+
+def _read_npz(path: str) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_fits(COPIES * sum(each.file_size for each in archive.infolist()), path)
+        with np.load(path, allow_pickle=False) as file:
+            if missing := next((key for key in REQUIRED if key not in file), None):
+                held = suggestion(missing, file) or f": it has {', '.join(file) or 'nothing'}"
+                raise BadInput(f"{path} has no array named {missing}{held}")
+            return {key: file[key] for key in REQUIRED + OPTIONAL if key in file}
+    except BadInput:
+        raise
+    except OSError as error:
+        raise explained(error, f"cannot read {path}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise BadInput(f"{path} is no .npz file of arrays of numbers: {error}") from None
+
+
+def _read_minari(name: str) -> dict[str, Any]:
+    """Only a dataset that is on this machine: nothing is downloaded."""
+    minari, observations, actions, starts = import_extra("minari", "minari"), [], [], []
+    try:
+        dataset = minari.load_dataset(name)
+        for episode in dataset:
+            observations.append(episode.observations)
+            actions.append(episode.actions)
+            starts.append(np.arange(len(episode)) == 0)
+            mark_progress()
+        if not starts:
+            raise ValueError("it has no episodes")
+        arrays = _joined(observations), np.concatenate(actions), np.concatenate(starts)
+    except FileNotFoundError:
+        raise BadInput(
+            f"there is no Minari dataset {name} here: run minari download {name}"
+        ) from None
+    except (OSError, ValueError, KeyError, ImportError) as error:
+        raise BadInput(f"cannot read the Minari dataset {name}: {error}") from None
+    return dict(zip(("observations", "actions", "episode_starts"), arrays, strict=True))
+
+
+def _joined(episodes: list[Any]) -> Any:
+    """Without each episode's last observation, on which nobody acted."""
+    if isinstance(first := episodes[0], dict):
+        return {key: _joined([each[key] for each in episodes]) for key in first}
+    if isinstance(first, tuple):
+        return tuple(_joined(list(part)) for part in zip(*episodes, strict=True))
+    return np.concatenate([each[:-1] for each in episodes])
+
+
+def _rows(key: str, array: Any, steps: int, *shapes: tuple[int, ...]) -> np.ndarray:
+    """Flat rows of finite numbers. Each was of one of `shapes`, or flat."""
+    array, size = np.asarray(array), math.prod(shapes[0])
+    if array.dtype.kind not in "biuf":
+        raise BadInput(f"{key} must be numbers, not {array.dtype}")
+    accepted = [*shapes, (size,), *([()] if size == 1 else [])]
+    if array.shape not in [(steps, *shape) for shape in accepted]:
+        raise BadInput(f"{key} must have shape {(steps, *shapes[0])}, not {array.shape}")
+    rows: np.ndarray = array.reshape(steps, size)
+    if len(bad := np.flatnonzero(~(np.abs(rows) <= np.finfo(np.float32).max).all(axis=1))):
+        raise BadInput(f"{key}[{bad[0]}] is not finite")
+    return rows
+
+
+def _flags(key: str, array: Any, steps: int, shape: tuple[int, ...]) -> np.ndarray:
+    rows = _rows(key, array, steps, shape)
+    if not np.array_equal(rows, flags := rows.astype(bool)):
+        raise BadInput(f"{key} must be true or false")
+    return flags
+
+
+def _fitted(given: Mapping[str, Any], envs: Envs) -> Demonstrations:
+    spaces, dims = envs.spaces, len(envs.spaces.action_sizes)
+    if not (steps := len(np.atleast_1d(given["actions"]))):
+        raise BadInput("it has no steps")
+    own_shape = spaces.action_shape or ((dims,) if dims > 1 or spaces.continuous else ())
+    actions = _rows("actions", given["actions"], steps, own_shape).astype(np.float32)
+    actions -= np.array(spaces.action_starts or 0, np.float32)
+    raw = _rows("observations", envs.as_rows(given["observations"]), steps, spaces.obs_shape)
+    obs = raw.astype(spaces.obs_dtype)
+    if spaces.obs_dtype == "uint8" and not np.array_equal(obs, raw):
+        raise BadInput("observations must be whole numbers from 0 to 255, as the env's are")
+    masks = np.ones((steps, spaces.mask_size), bool)
+    if spaces.masked and "action_masks" in given:
+        masks = _flags("action_masks", given["action_masks"], steps, (spaces.mask_size,))
+    if fault := first_illegal(spaces, actions, masks) or _far_outside(spaces, actions):
+        raise BadInput(f"in actions[{fault[0]}], {fault[1]}")
+    starts = _flags("episode_starts", given.get("episode_starts", np.zeros(steps)), steps, ())
+    return Demonstrations(obs, actions, masks, np.append(starts[1:, 0], True))
+
+
+def _far_outside(spaces: Spaces, actions: np.ndarray) -> tuple[int, str] | None:
+    """A recording of a sampling policy strays a little from the box. Other units stray far."""
+    if not spaces.continuous:
+        return None
+    low, high = np.array(spaces.action_bounds, float)
+    for row, dim in np.argwhere(np.maximum(low - actions, actions - high) > 2 * (high - low))[:1]:
+        return row, f"{actions[row, dim]:g} is far outside {low[dim]:g} to {high[dim]:g}"
+    return None

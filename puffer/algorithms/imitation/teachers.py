@@ -1,0 +1,127 @@
+"""Adding a teacher's loss to an update, with a weight that falls as the run goes on."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from puffer._core.bindings import STRIP_ROWS
+from puffer.algorithms.imitation.demonstrations import read_demonstrations
+from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
+from puffer.envs.batch import EnvBatch
+from puffer.experience.expert import check_expert, no_answer
+from puffer.experience.rollout import Rollout, SegmentShape
+from puffer.learning.backend import Backend, Term
+from puffer.store.state import State
+
+LEAST_WEIGHT = 1e-3  # the fall is geometric, and so cannot aim at 0
+
+
+class Teacher(ABC):
+    identity: str  # a resumed run must have the same
+
+    def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
+        self._envs, self._settings, self._net = batch.envs, batch.config.train, shape.architecture
+
+    def weight(self, fraction: float) -> float:
+        """The teacher's share of the policy's loss. Reward has the rest."""
+        share, last = self._settings.imitate_share, self._settings.imitate_coef
+        if fraction < share or share == 1:
+            return 1.0
+        # It reaches `last` halfway through the rest, while the learning rate can still use that.
+        progress = 2 * (fraction - share) / (1 - share)
+        return float(max(last, LEAST_WEIGHT) ** progress) if progress < 1 else last
+
+    def _targets(self, actions: np.ndarray) -> np.ndarray:
+        """In the policy's units. The env would clip them to its box."""
+        if not self._net.continuous:
+            return actions.astype(np.int32)
+        centre, radius = self._net.action_units.T
+        low, high = np.array(self._envs.spaces.action_bounds, np.float32)
+        targets: np.ndarray = (actions.clip(low, high) - centre) / np.where(radius, radius, 1)
+        return targets
+
+    @abstractmethod
+    def prepare(self, rollout: Rollout, update: int, backend: Backend) -> list[Rollout]:
+        """Gives any rows of its own that this update will learn from."""
+
+    @abstractmethod
+    def join(self, played: Term, rollout: Rollout, weight: float) -> list[Term]:
+        """Gives the terms of the update. `played` is the one at the rollout."""
+
+    def state(self) -> State:
+        return {"identity": self.identity}
+
+    def restore(self, state: State) -> None:  # noqa: B027 - an expert has none
+        pass
+
+
+class Expert(Teacher):
+    """It labels the states that the policy itself visits, as in DAgger (Ross et al., 2011)."""
+
+    identity = "expert"
+
+    def prepare(self, rollout: Rollout, update: int, backend: Backend) -> list[Rollout]:
+        asked = rollout.active[:, :-1]
+        if update == 0 and asked.any() and np.isnan(rollout.expert_actions[asked]).all():
+            raise no_answer(self._envs)
+        return []
+
+    def join(self, played: Term, rollout: Rollout, weight: float) -> list[Term]:
+        asked, actions = rollout.active[:, :-1], rollout.expert_actions
+        answered = check_expert(self._envs, actions, rollout.masks[:, :-1], asked)
+        targets = self._targets(np.where(answered[..., None], actions, np.float32(0)))
+        loss = ImitationLoss(targets, answered.astype(np.float32), ImitationNumbers(weight))
+        return [Term(rollout, [*played.losses, loss])]
+
+
+class Recording(Teacher):
+    """Demonstrations are replayed as if by as many agents as a rollout has. Each starts at a random
+    step, goes on by one horizon an update, and keeps its recurrent state, as a real agent does."""
+
+    def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
+        super().__init__(batch, shape)
+        data = read_demonstrations(str(self._settings.imitate), batch.envs)
+        self.identity, self._data = (
+            data.digest(),
+            data._replace(actions=self._targets(data.actions)),
+        )
+        segments = len(batch.envs.layout.block_envs)
+        rows = self._rows = Rollout(
+            dataclasses.replace(shape, final_period=shape.horizon), segments
+        )
+        rng = np.random.default_rng([batch.config.base.seed, batch.shard.rank, 2])
+        firsts = rng.integers(len(data.obs), size=(segments, 1, shape.rows))
+        self._steps = firsts + np.arange(shape.horizon + 1)[:, None]
+        self._state = np.zeros_like(rows.initial_state)
+
+    def prepare(self, rollout: Rollout, update: int, backend: Backend) -> list[Rollout]:
+        rows, data = self._rows, self._data
+        steps = (self._steps + update * rows.shape.horizon) % len(data.obs)
+        data.obs.take(steps, 0, rows.obs, "clip")  # the default mode would make a copy
+        rows.masks[:], rows.used_rows[:] = (
+            data.masks[steps],
+            -(-rollout.used_rows // STRIP_ROWS) * STRIP_ROWS,
+        )
+        rows.actions[:], rows.terminated[:] = data.actions[steps[:, :-1]], data.ends[steps[:, :-1]]
+        rows.active[:] = np.arange(rows.shape.rows) < rows.used_rows[:, None, None]
+        if self._state.size:
+            rows.initial_state[:] = self._state
+            backend.reassess(rows, self._state)
+        return [rows]
+
+    def join(self, played: Term, rollout: Rollout, weight: float) -> list[Term]:
+        rows = self._rows
+        # The gradient is divided by the rollout's rows, of which there may be fewer.
+        ratio = np.count_nonzero(rollout.active[:, :-1]) / np.count_nonzero(rows.active[:, :-1])
+        loss = ImitationLoss(
+            rows.actions, np.full_like(rows.rewards, ratio), ImitationNumbers(weight)
+        )
+        return [played, Term(rows, [loss])]
+
+    def state(self) -> State:
+        return super().state() | {"memory": self._state}
+
+    def restore(self, state: State) -> None:
+        if state["memory"].shape == self._state.shape:  # it differs with the number of ranks
+            self._state[:] = state["memory"]

@@ -1,0 +1,43 @@
+"""Checking actions that come from a script or from a recording."""
+
+import numpy as np
+
+from puffer.envs.vector.protocol import Envs
+from puffer.envs.vector.spaces import Spaces
+from puffer.errors import BadInput
+
+
+def first_illegal(spaces: Spaces, actions: np.ndarray, masks: np.ndarray) -> tuple[int, str] | None:
+    """Gives the row of actions [rows, dims], and what is wrong with it. Choices count from 0."""
+    legal, rule = np.isfinite(actions), "is not finite"
+    if not spaces.continuous:
+        legal = (actions >= 0) & (actions < spaces.action_sizes) & (actions == np.floor(actions))
+        rule = "is no choice of the env's"
+    if legal.all() and spaces.masked:
+        firsts = np.cumsum([0, *spaces.action_sizes[:-1]])
+        legal, rule = np.take_along_axis(masks, firsts + actions.astype(int), 1), "is masked"
+    if legal.all():
+        return None
+    row, dim = np.argwhere(~legal)[0].tolist()
+    start = spaces.action_starts[dim] if spaces.action_starts else 0
+    where = f" in dimension {dim}" if len(spaces.action_sizes) > 1 else ""
+    choices = "" if spaces.continuous else f" ({start} to {start + spaces.action_sizes[dim] - 1})"
+    return row, f"{actions[row, dim] + start:g}{where} {rule}{choices * (rule != 'is masked')}"
+
+
+def check_expert(
+    envs: Envs, actions: np.ndarray, masks: np.ndarray, asked: np.ndarray
+) -> np.ndarray:
+    """Gives the rows, of those `asked`, for which it has an answer."""
+    answered: np.ndarray = asked & ~np.isnan(actions[..., 0])
+    given = masks[answered] if envs.spaces.masked else masks
+    if fault := first_illegal(envs.spaces, actions[answered], given):
+        raise BadInput(f"the expert of {envs.name} gave an illegal action: {fault[1]}")
+    return answered
+
+
+def no_answer(envs: Envs) -> BadInput:
+    return BadInput(
+        f"the expert of {envs.name} gave no action, or NaN "
+        '(a Python env gives it as info["expert_action"], from both reset and step)'
+    )

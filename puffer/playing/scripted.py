@@ -1,0 +1,37 @@
+"""The players that need no training: `random`, and the env's own `expert`."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from puffer._core import bindings
+from puffer.config.entries import Entry, entries_from
+from puffer.config.ini import read_ini
+from puffer.config.schema import PolicySettings
+from puffer.envs.batch import open_envs
+from puffer.envs.opening import resolve
+from puffer.playing.player import Player
+from puffer.playing.saved_player import ANYWHERE, names_seeds, with_given_env
+from puffer.policy.architecture import Architecture
+from puffer.policy.initial import initial_weights
+from puffer.policy.weights import Version
+from puffer.selfplay.seating import random_player
+
+SCRIPTS = ("random", "expert")
+
+
+def scripted_player(
+    name: str, env: str | None, overrides: Sequence[Entry], config_file: Path | None = None
+) -> Player:
+    """Each has the smallest network, which acts at random."""
+    own = entries_from(ANYWHERE | {"train.imitate": "none"})
+    config = resolve(env, config_file, [*overrides, *own])
+    config = dataclasses.replace(config, policy=PolicySettings(hidden_size=1, num_layers=1))
+    bindings.watch_env(config.definition.name, config.base.stall_timeout)
+    with contextlib.closing(open_envs(config)) as batch:
+        net = Architecture.of(batch.config, batch.envs.spaces)
+        version = Version(0, random_player(initial_weights(net, batch.envs.spaces, 0)))
+    given = [*(read_ini(config_file) if config_file else ()), *overrides]
+    config, replays = with_given_env(batch.config, given), names_seeds(given)
+    return Player(name, config, net, version, replays_seeds=replays, is_expert=name == "expert")
