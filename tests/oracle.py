@@ -23,12 +23,11 @@ HEADS = {
 }
 
 
-def close(actual, expected, name="", least=0):
-    """`least` is the size of the terms, where one number may be all that is left of their sum."""
+def close(actual, expected, name=""):
     actual, expected = np.asarray(actual, float), np.asarray(expected, float)
     assert np.isfinite(expected).all() and np.abs(expected).max() > 0, name
     np.testing.assert_allclose(
-        actual, expected, rtol=0, atol=1e-4 * max(np.abs(expected).max(), least), err_msg=name
+        actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), err_msg=name
     )
 
 
@@ -126,7 +125,7 @@ class Case:
             )
             assert np.abs(expected[name] - before).max() > 3e-5, name
             momenta = (each.moments()["momentum"][name] for each in (self.native, self.oracle))
-            close(*momenta, name, least=1e-4 * (before.size == 1))
+            close(*momenta, name)
 
     def outputs(self):
         rollout, active = self.rollout, self.rollout.active

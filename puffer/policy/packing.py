@@ -18,8 +18,8 @@ NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "transposed":
 UNUSED_FIELDS = dict.fromkeys(("first", "height", "width", "channels", "kernel", "stride"), 0)
 
 # One that is placed after the matrices: the fields and the key that receive its place, its width,
-# and where each of its tensors lies within it.
-_Vector = tuple[dict[str, int], str, int, dict[str, np.ndarray]]
+# and its tensors, whose places count from its start until then.
+_Vector = tuple[dict[str, int], str, int, list[str]]
 
 
 class _Row(NamedTuple):
@@ -67,14 +67,13 @@ class Packing:
         layers, spread = self._describe(graph), {"log_std": 0}
         if graph and net.continuous:
             self._shapes["log_std"] = (net.outputs,)
-            self._vectors.append(
-                (spread, "log_std", net.outputs, {"log_std": np.arange(net.outputs)})
-            )
+            self._place("log_std", np.arange(net.outputs))
+            self._vectors.append((spread, "log_std", net.outputs, ["log_std"]))
         self.first_vector = self.parameters
-        for owner, field, width, places in self._vectors:
+        for owner, field, width, names in self._vectors:
             owner[field] = self._take(width, self._unit)
-            for name, own in places.items():
-                self._place(name, owner[field] + own)
+            for name in names:
+                self.places[name] += owner[field]
         # For a network that is not built in, this serves for sampling and advantages alone.
         self.core = bindings.Network(
             *(isa, net.obs_size, net.obs_dtype == "uint8", net.obs_clip or math.inf),
@@ -122,7 +121,8 @@ class Packing:
             columns.astype(np.int32)[:, None] + (inputs.places * PANEL_WIDTH).astype(np.int32),
         )
         for bias in names[1:]:
-            self._vectors.append((matrix, "bias", outputs.width, {bias: outputs.places}))
+            self._place(bias, outputs.places)
+            self._vectors.append((matrix, "bias", outputs.width, [bias]))
         return matrix
 
     # Each kind gives its matrices, and its other fields.
@@ -156,7 +156,8 @@ class Packing:
     def _pack_norm(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         matrix = NO_MATRIX | {"inputs": 1, "outputs": row.width}
         for field, name in zip(("weights", "bias"), layer.tensors, strict=True):
-            self._vectors.append((matrix, field, row.width, {name: row.places}))
+            self._place(name, row.places)
+            self._vectors.append((matrix, field, row.width, [name]))
         return [matrix], {}
 
     def _take_state(self, layer: Layer) -> dict[str, int]:
@@ -173,13 +174,13 @@ class Packing:
 
     def _pack_output(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         count, width = sum(layer.outputs), round_up(row.width, self._unit)
-        weights, biases = self._take(count * width), {}
+        weights = self._take(count * width)
         for head, rows in zip(OUTPUTS, np.split(np.arange(count), layer.outputs[:1]), strict=True):
             if len(rows):
                 self._place(f"{head}.weight", weights + rows[:, None] * width + row.places)
-                biases[f"{head}.bias"] = rows
+                self._place(f"{head}.bias", rows)
         matrix = NO_MATRIX | {"inputs": row.width, "outputs": count, "weights": weights}
-        self._vectors.append((matrix, "bias", count, biases))
+        self._vectors.append((matrix, "bias", count, [f"{head}.bias" for head in layer.heads]))
         return [matrix], {"first": 0 if layer.outputs[0] else self.architecture.outputs}
 
 
