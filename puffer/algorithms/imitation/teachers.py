@@ -11,10 +11,17 @@ from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.envs.batch import EnvBatch
 from puffer.experience.expert import check_expert, no_answer
 from puffer.experience.rollout import Rollout, SegmentShape
-from puffer.learning.backend import Backend, Term
+from puffer.learning.backend import Backend, Peers, Term
 from puffer.store.state import State
 
 LEAST_WEIGHT = 1e-3  # the fall is geometric, and so cannot aim at 0
+
+
+def _tells_apart(rollout: Rollout) -> bool:
+    """False where there are no rewards, or the same one at every step of endless episodes."""
+    paid = rollout.rewards[rollout.rewards != 0]
+    is_always = paid.size == np.count_nonzero(rollout.active[:, :-1])
+    return bool(paid.size and (not is_always or np.ptp(paid) or rollout.terminated.any()))
 
 
 class Teacher(ABC):
@@ -22,11 +29,15 @@ class Teacher(ABC):
 
     def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
         self._envs, self._settings, self._net = batch.envs, batch.config.train, shape.architecture
+        self._rewarded_at: float | None = None  # the share of the run that was over by then
 
-    def weight(self, fraction: float) -> float:
-        """The teacher's share of the policy's loss. Reward has the rest."""
-        share, last = self._settings.imitate_share, self._settings.imitate_coef
-        if fraction < share or share == 1:
+    def weight(self, rollout: Rollout, fraction: float, ranks: Peers) -> float:
+        """The teacher's share of the policy's loss. Reward has the rest, once it has any to give."""
+        if self._rewarded_at is None and ranks.sum(np.array([_tells_apart(rollout)], float))[0]:
+            self._rewarded_at = fraction
+        first, last = self._rewarded_at, self._settings.imitate_coef
+        share = 1 if first is None else first + self._settings.imitate_share * (1 - first)
+        if fraction < share or share >= 1:
             return 1.0
         # It reaches `last` halfway through the rest, while the learning rate can still use that.
         progress = 2 * (fraction - share) / (1 - share)
@@ -50,10 +61,10 @@ class Teacher(ABC):
         """Gives the terms of the update. `played` is the one at the rollout."""
 
     def state(self) -> State:
-        return {"identity": self.identity}
+        return {"identity": self.identity, "rewarded_at": self._rewarded_at}
 
-    def restore(self, state: State) -> None:  # noqa: B027 - an expert has none
-        pass
+    def restore(self, state: State) -> None:
+        self._rewarded_at = state["rewarded_at"]
 
 
 class Expert(Teacher):
@@ -123,5 +134,6 @@ class Recording(Teacher):
         return super().state() | {"memory": self._state}
 
     def restore(self, state: State) -> None:
+        super().restore(state)
         if state["memory"].shape == self._state.shape:  # it differs with the number of ranks
             self._state[:] = state["memory"]

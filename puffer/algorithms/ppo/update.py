@@ -26,6 +26,7 @@ MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffl
 LEAST_LOG_STD, MOST_LOG_STD, MOST_LOG_STD_IN_BOX = -15.0, 10.0, 1.0
 # A new optimizer's first steps are as long as the learning rate, whatever the gradient.
 FIRST_RATE_SHARE, RATE_GROWTH, RATE_CUT = 0.003, 1.2, 0.5
+TAUGHT_KL = 0.005  # an update's, once reward starts to take over from a teacher
 
 
 def cosine(fraction: float, floor: float) -> float:
@@ -73,7 +74,7 @@ class Learner:
         scale = self._rewards.scale_after(rollout)
         if self._guesses_value and not self._gradient_steps:
             self._start_critic_at(self._rewards.constant_value(rollout, scale), rollout)
-        taught = teacher.weight(fraction) if teacher else 0
+        taught = teacher.weight(rollout, fraction, self._ranks) if teacher else 0
         loss, log = self._loss(rollout, fraction, scale, 1 - taught)
         if not log["steps"]:
             self.version = Version(self.version.number + 1, self.version.weights)
@@ -84,15 +85,16 @@ class Learner:
         if teacher:
             terms, log["imitation_weight"] = teacher.join(terms[0], rollout, taught), taught
         log |= self._descend(rollout, terms, log["learning_rate"])
-        self._adjust_rate_share(log["loss/approx_kl"])
+        self._adjust_rate_share(log["loss/approx_kl"], taught)
         self._settle([rollout, *shown])
         self.version = Version(self.version.number + 1, self.backend.weights())
         return log
 
-    def _adjust_rate_share(self, kl: float) -> None:
-        if self._warm_start_kl is not None:
-            change = RATE_CUT if kl > self._warm_start_kl else RATE_GROWTH
-            self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), 1)
+    def _adjust_rate_share(self, kl: float, taught: float) -> None:
+        """A policy that is already good, from a file or a teacher, is easily undone by reward."""
+        target = TAUGHT_KL if self._teacher and taught < 1 else self._warm_start_kl
+        change = RATE_CUT if target is not None and kl > target else RATE_GROWTH
+        self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), 1)
 
     def _settle(self, seen: list[Rollout]) -> None:
         """The changes to the weights that follow a descent."""
@@ -202,4 +204,5 @@ class Learner:
         if self._rescales:
             self._observations.sums = state["obs_sums"].copy()
         self._rewards.sums = state["return_sums"].copy()
-        self._rate_share = 1.0 if self._warm_start_kl is None else state["rate_share"]
+        is_steered = self._teacher or self._warm_start_kl is not None
+        self._rate_share = state["rate_share"] if is_steered else 1.0
