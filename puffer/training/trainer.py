@@ -1,6 +1,5 @@
 """One epoch of training, and the state that lets a run go on after a restart."""
 
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -33,6 +32,7 @@ from puffer.store.files import Folder
 from puffer.store.migrations import with_layout
 from puffer.store.state import State
 from puffer.store.weights import read_weights
+from puffer.system.stalls import StallClock
 from puffer.training.env_state import save_envs, start_or_restore_envs
 from puffer.training.memory import check_network_fits, check_run_fits
 from puffer.training.progress import Progress
@@ -76,7 +76,7 @@ class Trainer:
         self._symptoms = Symptoms(config, self.progress, self.envs.shortest_limit)
         self.feed, self._out_of_tasks = Feed(), False
         self._stopped_by = ""
-        self._idle_seconds, self._learned_at = 0.0, time.monotonic()
+        self._idle = StallClock(config.base.stall_timeout)
         if saved:
             self._restore(saved)
         if self.league:
@@ -194,11 +194,7 @@ class Trainer:
         except NotFinite as error:
             message = explain(error, rollout, self.envs, self.progress.epoch + 1, self.ranks.size)
             raise RunFailed(message) from None
-        # A long gap counts for little, since the process may have been frozen.
-        earlier, self._learned_at = self._learned_at, time.monotonic()
-        waited = self._idle_seconds + min(self._learned_at - earlier, 1)
-        self._idle_seconds = 0 if update["steps"] else waited
-        if self._idle_seconds > self.config.base.stall_timeout:
+        if self._idle.has_stalled(self.progress.steps + update["steps"]):
             raise RunFailed(
                 f"no agent of {self.envs.name} has been active within base.stall_timeout"
             )

@@ -139,6 +139,12 @@ PLANTED = {
         "snapshot",
         "another way",
     ),
+    "illegal expert": (
+        "action.discrete[0] = move;",
+        "action.discrete[0] = move + 1;",
+        "expert",
+        "4 is no choice",
+    ),
 }
 HELPERS = """
 #include <stdlib.h>

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from puffer._core.bindings import mark_progress
+from puffer.envs.vector.expert import first_illegal
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput, explained, import_extra, suggestion
-from puffer.experience.expert import first_illegal
 from puffer.system.machine import check_fits
 
 REQUIRED, OPTIONAL = ("observations", "actions"), ("episode_starts", "action_masks")

@@ -9,7 +9,7 @@ from puffer._core.bindings import STRIP_ROWS
 from puffer.algorithms.imitation.demonstrations import read_demonstrations
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.envs.batch import EnvBatch
-from puffer.experience.expert import check_expert, no_answer
+from puffer.envs.vector.expert import check_expert, no_answer
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.backend import Backend, Peers, Term
 from puffer.store.state import State
@@ -32,7 +32,7 @@ class Teacher(ABC):
         self._rewarded_at: float | None = None  # the share of the run that was over by then
 
     def weight(self, rollout: Rollout, fraction: float, ranks: Peers) -> float:
-        """The teacher's share of the policy's loss. Reward has the rest, once it has any to give."""
+        """The teacher's share of the policy's loss. Reward has the rest, once there is any."""
         if self._rewarded_at is None and ranks.sum(np.array([_tells_apart(rollout)], float))[0]:
             self._rewarded_at = fraction
         first, last = self._rewarded_at, self._settings.imitate_coef

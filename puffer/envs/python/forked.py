@@ -19,8 +19,8 @@ from puffer._core import bindings
 from puffer.envs.python.hosts import NewReader, Share, carry_out
 from puffer.errors import BadInput, RunFailed
 from puffer.system.children import die_with
+from puffer.system.stalls import TICK_SECONDS, StallClock
 
-TICK_SECONDS = 0.1  # waits are counted in ticks, so that a frozen run does not wake to a stall
 CLOSING_SECONDS = 2.0
 SPIN_SECONDS = 0.001
 TRACE_BYTES = 1 << 16
@@ -65,7 +65,7 @@ class ForkedHost:
         has_a_core: bool,
     ) -> None:
         self.share, self._busy, self._has_a_core = share, False, has_a_core
-        self._patience = max(int(0.9 * timeout / TICK_SECONDS), 1)  # it speaks before the watchdog
+        self._patience = 0.9 * timeout  # it speaks before the watchdog
         self._index = memoryview(mmap.mmap(-1, 4)).cast("i")  # of the env that it is inside
         self._parent = os.getpid()
         context = multiprocessing.get_context("fork")
@@ -113,13 +113,12 @@ class ForkedHost:
             _send(self._pipe, call)
 
     def recv(self) -> Any:
-        index, ticks = None, 0
+        clock = StallClock(self._patience)
         while not self._answers.poll(1000 * TICK_SECONDS):
             if not self._process.is_alive():  # something that it started has its end of the pipe
                 raise self._died()
             bindings.mark_progress()
-            index, ticks = self._index[0], ticks + 1 if index == self._index[0] else 1
-            if ticks >= self._patience:
+            if clock.has_stalled(self._index[0]):
                 os.kill(self._process.pid or 0, signal.SIGURG)
                 raise self._failure("stalled: it did not return within base.stall_timeout")
         try:

@@ -17,9 +17,9 @@ from puffer.envs.tasks.sources import Source
 from puffer.errors import BadInput, RunFailed
 from puffer.store.files import Folder
 from puffer.store.state import State
+from puffer.system.stalls import TICK_SECONDS, StallClock
 
 MAX_TEXT = 1 << 20
-POLL_SECONDS = 0.1
 
 logger = logging.getLogger("puffer")
 
@@ -85,14 +85,12 @@ class Live(Source):
             return
         assert self._requests
         self._requests.put(count)
-        seen, waited = 0, 0.0
-        while waited < self._timeout:
+        clock = StallClock(self._timeout)
+        while not clock.has_stalled(len(self._journal.backlog)):
             try:
-                error = self._replies.get(timeout=POLL_SECONDS)
+                error = self._replies.get(timeout=TICK_SECONDS)
             except queue.Empty:
                 mark_progress()
-                pulled = len(self._journal.backlog)
-                seen, waited = pulled, waited + POLL_SECONDS if pulled == seen else 0
                 continue
             if error:
                 raise error

@@ -7,6 +7,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.envs.vector.actions import random_actions
+from puffer.envs.vector.expert import first_illegal
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import NativeEnvs, plain_blocks
 
@@ -41,6 +42,7 @@ class Contract:
             "keeps no global state": self.keeps_no_global_state,
             "does not depend on threads": self.ignores_threads,
             "replays from a snapshot": self.replays,
+            "has an expert that keeps the rules": self.has_sound_expert,
         }
 
     def _make(
@@ -165,4 +167,17 @@ class Contract:
         other.load(snapshot)
         if self._digest(other) != expected:
             return "a restored run went another way: the state must be whole, and hold no pointer"
+        return None
+
+    def has_sound_expert(self) -> str | None:
+        if not self._library.core.has_expert:
+            raise NotApplicable("it has no expert")
+        envs = self._make(short=False)
+        rows, layout = envs.rows, envs.layout
+        actions = np.empty((layout.rows, len(envs.spaces.action_sizes)), np.float32)
+        for step in self._play(envs):
+            for buffer in range(layout.buffers):
+                envs.ask_expert(buffer, actions[layout.rows_of(buffer)])
+            if fault := first_illegal(envs.spaces, actions[rows.active], rows.masks[rows.active]):
+                return f"at step {step}, its action {fault[1]}"
         return None

@@ -6,9 +6,9 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.envs.batch import EnvBatch
+from puffer.envs.vector.expert import check_expert, no_answer
 from puffer.envs.vector.rows import Rows
 from puffer.experience.collectors.base import Collector, CollectorState
-from puffer.experience.expert import check_expert, no_answer
 from puffer.experience.rollout import Rollout
 from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from puffer._core.bindings import progress_marks
 from puffer.errors import RunFailed
+from puffer.system.stalls import TICK_SECONDS, StallClock
 
-POLL_SECONDS = 0.25
 WATCHDOG_HEAD_START = 1.0  # where there is a watchdog, it says more
 
 
@@ -46,16 +46,12 @@ class BackgroundThreads:
             raise self._error
 
     def wait_until(self, ready: Callable[[], object]) -> None:
-        marks, still = None, 0.0
+        clock = StallClock(self._timeout + WATCHDOG_HEAD_START)
         while True:
             self.check()
             if ready():
                 return
-            if self.condition.wait(POLL_SECONDS):
-                continue
-            previous, marks = marks, progress_marks()
-            still = still + POLL_SECONDS if marks == previous else 0
-            if still > self._timeout + WATCHDOG_HEAD_START:
+            if not self.condition.wait(TICK_SECONDS) and clock.has_stalled(progress_marks()):
                 self._stalled = True
                 raise RunFailed(
                     f"the collector made no progress for {self._timeout:g} s (base.stall_timeout)"
