@@ -38,14 +38,14 @@ class Case:
         env, settings = HEADS[head]
         sizes = {"policy.hidden_size": 13, "policy.num_layers": 2, "train.horizon": 11}
         agents = {"vec.total_agents": 39, "env.agents": 3, "env.idle": 0.2}
-        agents |= {"train.normalize_rewards": False}
+        agents |= {"train.normalize_rewards": False, "train.precision": "float32"}
         trainer = build_trainer(env, {"policy.network": network} | settings | sizes | agents | more)
         self.config, self.architecture = trainer.config, trainer.architecture
         self.pool, self.rng = trainer.batch.pool, np.random.default_rng(0)
         self.behaviour = self.shaken(trainer.learner.version.weights, 0.2)
         self.rollout = collected(trainer, self.behaviour, rollouts=2)
         self.weights = self.shaken(self.behaviour, 0.08)
-        self.native = open_backend(self.architecture, self.weights, self.config.train, self.pool)
+        self.native = open_backend(self.rollout.shape, self.weights, self.config.train, self.pool)
         self.oracle = self.oracle_with(self.weights)
 
     def shaken(self, weights, size):

@@ -47,16 +47,21 @@ static size_t first_chunk(const Minibatch *batch, int part) {
 
 // ---- The gradient
 
-static bool transpose_part(const void *context, int part) {
+static PufShare share_of(const Minibatch *batch, int part) {
+    return (PufShare){(double)part / batch->parts, (double)(part + 1) / batch->parts};
+}
+
+static bool copy_part(const void *context, int part) {
     const Minibatch *batch = context;
     const PufDescent *descent = batch->descent;
-    const PufShare share = {(double)part / batch->parts, (double)(part + 1) / batch->parts};
-    for (int i = 0; i < 2 * descent->network->layer_count; i++) {
-        const PufMatrix *matrix = &descent->network->layers[i / 2].matrices[i % 2];
-        if (matrix->transposed < 0) continue;
-        descent->kernels->transpose(matrix, descent->trained.weights, descent->transposed, share);
-    }
+    descent->kernels->update_copies(descent->network, descent->trained.weights, descent->transposed,
+                                    share_of(batch, part));
     return true;
+}
+
+static void update_copies(PufTeam *team, const PufDescent *descent) {
+    run_parts(team, copy_part, &(Minibatch){.descent = descent},
+              descent->network->transposed_floats / PART_FLOATS);
 }
 
 // Leaves the sum of `count` shards in `sum`, and overwrites log2(count) gradients after it.
@@ -149,7 +154,6 @@ static size_t elementwise_parts(const Minibatch *batch) {
 
 static bool compute_gradient(PufTeam *team, Minibatch *batch) {
     const PufDescent *descent = batch->descent;
-    run_parts(team, transpose_part, batch, descent->network->transposed_floats / PART_FLOATS);
     if (!spread_in(team, compute_group, batch, batch->group_count)) return false;
     run_parts(team, total_part, batch, elementwise_parts(batch));
     if (!descent->reduce) return true;
@@ -164,40 +168,60 @@ static bool compute_gradient(PufTeam *team, Minibatch *batch) {
 static bool adam_part(const void *context, int part) {
     const Minibatch *batch = context;
     const PufDescent *descent = batch->descent;
-    const size_t low = descent->first_for_adam, high = descent->network->parameters;
+    const size_t end = descent->network->parameters;
     descent->kernels->adam(
-        &descent->trained, clamp(first_chunk(batch, part) * CHUNK_FLOATS, low, high),
-        clamp(first_chunk(batch, part + 1) * CHUNK_FLOATS, low, high), &batch->step);
+        &descent->trained, clamp(first_chunk(batch, part) * CHUNK_FLOATS, 0, end),
+        clamp(first_chunk(batch, part + 1) * CHUNK_FLOATS, 0, end), &batch->step);
     return true;
 }
 
-// Multiply-adds in an iteration on the first `count` tensors.
-static double muon_products(const PufDescent *descent, int count) {
+// Multiply-adds in one of Muon's iterations.
+static double muon_products(const PufTensor *tensor) {
+    const double width = fmin(tensor->rows, tensor->columns);
+    return width * width * (3 * fmax(tensor->rows, tensor->columns) + width) / 2;
+}
+
+// Otherwise one thread takes it through all the stages, which saves their barriers.
+static bool repays_sharing(const PufTensor *tensor) {
+    return muon_products(tensor) >= 2 * MUON_PART_PRODUCTS;
+}
+
+// Of those among the first `count` tensors that are shared.
+static double shared_products(const PufDescent *descent, int count) {
     double products = 0;
-    for (const PufTensor *tensor = descent->muon_tensors; tensor < descent->muon_tensors + count;
-         tensor++) {
-        const double width = fmin(tensor->rows, tensor->columns);
-        const double height = fmax(tensor->rows, tensor->columns);
-        products += width * width * (2 * height + width);
+    for (const PufTensor *each = descent->muon_tensors; count-- > 0; each++) {
+        products += repays_sharing(each) ? muon_products(each) : 0;
     }
     return products;
 }
 
-static size_t muon_parts(const PufDescent *descent) {
-    return (size_t)(muon_products(descent, descent->muon_count) / MUON_PART_PRODUCTS);
+// The item after the tensors is all that Adam takes.
+static bool step_alone(const void *context, int item) {
+    const Minibatch *batch = context;
+    const PufDescent *descent = batch->descent;
+    if (item == descent->muon_count) {
+        descent->kernels->adam(&descent->trained, descent->first_for_adam,
+                               descent->network->parameters, &batch->step);
+        return true;
+    }
+    const PufTensor *tensor = &descent->muon_tensors[item];
+    for (int stage = 0; !repays_sharing(tensor) && stage < PUF_MUON_STAGES; stage++) {
+        descent->kernels->muon(&descent->trained, tensor, &batch->step, stage, (PufShare){0, 1});
+    }
+    return true;
 }
 
-// The tensors' work is laid end to end, and cut evenly.
+// The shared tensors' work is laid end to end, and cut evenly.
 static bool muon_part(const void *context, int part) {
     const Minibatch *batch = context;
     const PufDescent *descent = batch->descent;
-    const double total = muon_products(descent, descent->muon_count);
+    const double total = shared_products(descent, descent->muon_count);
     const double from = total * part / batch->parts, to = total * (part + 1) / batch->parts;
     for (int i = 0; i < descent->muon_count; i++) {
-        const double start = muon_products(descent, i);
-        const double length = muon_products(descent, i + 1) - start;
+        const double start = shared_products(descent, i);
+        const double length = shared_products(descent, i + 1) - start;
+        if (!length || to <= start || from >= start + length) continue;
         const PufShare share = {fmax(0, (from - start) / length), fmin(1, (to - start) / length)};
-        if (share.from >= share.to) continue;
         descent->kernels->muon(&descent->trained, &descent->muon_tensors[i], &batch->step,
                                batch->stage, share);
     }
@@ -206,9 +230,14 @@ static bool muon_part(const void *context, int part) {
 
 static void take_step(PufTeam *team, Minibatch *batch) {
     const PufDescent *descent = batch->descent;
-    run_parts(team, adam_part, batch, descent->muon_count ? 1 : elementwise_parts(batch));
-    for (batch->stage = 0; descent->muon_count && batch->stage < PUF_MUON_STAGES; batch->stage++) {
-        run_parts(team, muon_part, batch, muon_parts(descent));
+    if (!descent->muon_count) {
+        run_parts(team, adam_part, batch, elementwise_parts(batch));
+        return;
+    }
+    spread_in(team, step_alone, batch, descent->muon_count + 1);
+    const size_t parts = (size_t)shared_products(descent, descent->muon_count) / MUON_PART_PRODUCTS;
+    for (batch->stage = 0; parts && batch->stage < PUF_MUON_STAGES; batch->stage++) {
+        run_parts(team, muon_part, batch, parts);
     }
 }
 
@@ -226,6 +255,7 @@ static void lead_update(PufTeam *team, void *context) {
     PufDescended *result = update->result;
     const size_t chunks = puf_gradient_chunks(descent->network);
     const float *sums = descent->trained.gradient + descent->network->parameters;
+    update_copies(team, descent);
     for (; result->steps < descent->minibatches; result->steps++) {
         Minibatch batch = cut_minibatch(descent, result->steps, puf_team_size(team));
         update->failed = !compute_gradient(team, &batch);
@@ -240,6 +270,7 @@ static void lead_update(PufTeam *team, void *context) {
         batch.step.step += result->steps;
         batch.step.gradient_scale = (float)(fmin(1, descent->max_norm / (norm + 1e-6)) / rows);
         take_step(team, &batch);
+        update_copies(team, descent);
         result->norms += norm;
         for (int i = 0; i < PUF_MOST_SUMS; i++) result->sums[i] += sums[i];
     }

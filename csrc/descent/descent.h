@@ -24,7 +24,7 @@ typedef struct {
     double *squares;    // [puf_gradient_chunks] scratch
     const PufTensor *muon_tensors;
     int muon_count;
-    size_t first_for_adam;  // it takes the parameters from here on
+    size_t first_for_adam;  // beside Muon, it takes the parameters from here on
 
     const PufTerm *terms;  // their sources have the same steps and rows
     int term_count;

@@ -82,24 +82,24 @@ static void differentiate_group(Learning *learning, Tile *tile, size_t first) {
     const Group steps = group_at(learning->steps, first, tile->rows);
     const bool adjacent = steps.adjacent && places[PUF_LANES - 1] - places[0] == PUF_LANES - 1;
     const Rows outputs = from_column(outputs_of(pass->net, tile), first);
-    LossGroup group = {.steps = steps,
-                       .observations = {places, steps.count, adjacent},
-                       .active = puf_lane_numbers() < (int)steps.count,
-                       .value = space->outputs + size,
-                       .log_std_gradient = pass->gradient + pass->net->log_std,
-                       .actions = space->actions};
+    LossGroup group = {
+        .steps = steps,
+        .observations = {places, steps.count, adjacent},
+        .active = puf_lane_numbers() < (int)steps.count,
+        .policy = load_distribution(pass, space, tile, first, learning->source->masks),
+        .value = puf_load(row_of(outputs, size)),
+        .policy_gradient = {space->slopes, pass->gradient + pass->net->log_std},
+        .value_gradient = space->slopes + size,
+        .actions = space->actions};
     learning->sums[0] += puf_where(group.active, puf_splat(1));
-    for (int index = 0, last = learning->term->loss_count - 1; index <= last; index++) {
+    for (int index = 0; index < learning->term->loss_count; index++) {
         const PufLoss *loss = &learning->term->losses[index];
-        group.policy = load_distribution(pass, space, tile, first, learning->source->masks);
-        *group.value = puf_load(row_of(outputs, size));
         group.sums = learning->sums + loss->first_sum;
         LOSSES[loss->kind].differentiate(loss, &group);
-        for (size_t i = 0; i <= size; i++) {
-            const puf_f32 slope = index ? space->slopes[i] + space->outputs[i] : space->outputs[i];
-            if (index < last) space->slopes[i] = slope;
-            if (index == last) puf_store(row_of(outputs, i), puf_where(group.active, slope));
-        }
+    }
+    for (size_t i = 0; i <= size; i++) {
+        puf_store(row_of(outputs, i), puf_where(group.active, space->slopes[i]));
+        space->slopes[i] = puf_splat(0);
     }
 }
 
@@ -181,10 +181,12 @@ static void add_gradient(const PufShard *shard, void *workspace) {
     const PufNetwork *net = shard->network;
     Learning learning = {.term = shard->term, .source = &shard->term->source};
     place_workspace(net, workspace, &learning.space);
+    memset(learning.space.slopes, 0, ((size_t)net->head.outputs + 1) * sizeof(puf_f32));
     learning.pass = (NetworkPass){.net = net,
                                   .weights = shard->weights,
                                   .obs = learning.source->obs,
                                   .scratch = learning.space.scratch,
+.pairs = learning.space.pairs,
                                   .state = {learning.space.state, (size_t)net->state_size},
                                   .transposed = shard->transposed,
                                   .gradient = shard->gradient,

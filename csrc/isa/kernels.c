@@ -6,13 +6,14 @@
 #include "nn/policy.h"
 
 const PufKernels PUF_KERNELS = {
+    .has_bfloat16 = HAS_PAIRS,
     .lay_out = lay_out,
     .workspace_bytes = workspace_bytes,
     .decide = decide,
     .sample_workspace_bytes = sample_workspace_bytes,
     .sample = sample,
     .advantages = estimate_advantages,
-    .transpose = transpose_matrix,
+    .update_copies = update_copies,
     .find_loss = find_loss,
     .gradient = add_gradient,
     .add_floats = add_floats,

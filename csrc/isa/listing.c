@@ -13,3 +13,14 @@ const PufKernels *puf_find_kernels(const char *isa) {
     PUF_EACH_ISA
     return NULL;
 }
+
+// Intel's cores take longer over one instruction on pairs than over two on floats.
+PufBfloat16 puf_bfloat16_on(const PufKernels *kernels) {
+#ifdef __x86_64__
+    if (kernels->has_bfloat16 && __builtin_cpu_supports("avx512bf16")) {
+        return __builtin_cpu_is("amd") ? PUF_FASTER : PUF_SLOWER;
+    }
+#endif
+    (void)kernels;
+    return PUF_NOT_AT_ALL;
+}

@@ -8,10 +8,11 @@
 typedef struct {
     Group steps, observations;  // the rows' places in the source's arrays of each length
     puf_i32 active;             // the lanes that hold a row
-    Distribution policy;        // the loss replaces its outputs by their gradient,
-    puf_f32 *value;             // and this too
-    float *log_std_gradient;    // it adds to these two
-    puf_f32 *sums;
+    Distribution policy;
+    puf_f32 value;
+    // The loss adds to these:
+    HeadGradient policy_gradient;
+    puf_f32 *value_gradient, *sums;
     float *actions;  // [PUF_LANES][dims] scratch
 } LossGroup;
 

@@ -49,9 +49,9 @@ static void differentiate_ppo(const PufLoss *loss, const LossGroup *group) {
     const Slopes slopes = {ppo_policy_slope(group, ppo.clip, cost, log_ratio),
                            puf_where(group->active, puf_splat(-ppo.entropy_coef))};
     add_to_sum(group, PPO_ENTROPY,
-               differentiate(d, group->actions, group->active, slopes, group->log_std_gradient));
-    const puf_f32 change = *group->value - load_lanes(group->observations, arrays.values);
-    *group->value = ppo_value_slope(group, &ppo, advantage, change);
+               differentiate(d, group->actions, group->active, slopes, group->policy_gradient));
+    const puf_f32 change = group->value - load_lanes(group->observations, arrays.values);
+    *group->value_gradient += ppo_value_slope(group, &ppo, advantage, change);
 }
 
 #endif

@@ -8,11 +8,13 @@
 #define NEGLIGIBLE_LOG (-80.f)
 #define HALF_LOG_TAU 0.918938533f
 
+// Each array has a vector for each of the head's outputs.
 typedef struct {
     const PufHead *head;
-    puf_f32 *outputs;      // [head->outputs] see `normalize` and `differentiate`
-    const float *log_std;  // [dims] if continuous
-    const uint8_t *masks;  // [PUF_LANES][head->outputs] if masked
+    const puf_f32 *means;  // if continuous, with the next
+    const float *log_std;  // [dims]
+    const puf_f32 *log_probs, *chances;  // otherwise
+    const puf_i32 *allowed;              // if masked
 } Distribution;
 
 // Threefry-2x32 with 13 rounds (Salmon et al., 2011): two uniform numbers in [0, 1) for each row.
@@ -36,40 +38,42 @@ PUF_INLINE void draw_uniforms(PufDraw draw, puf_u32 rows, int dim, puf_f32 unifo
     uniforms[1] = puf_to_float((puf_i32)(y >> 8)) * 0x1p-24f;
 }
 
-PUF_INLINE puf_i32 is_allowed(Distribution d, int output) {
-    return load_byte_column(d.masks + output, (size_t)d.head->outputs) != 0;
-}
-
-PUF_INLINE puf_f32 probability(puf_f32 log_prob) {
-    return puf_where(~(log_prob < NEGLIGIBLE_LOG), puf_exp(log_prob));
-}
-
-// Turns logits into log-probabilities. The functions below expect that.
-static void normalize(Distribution d) {
-    if (d.head->continuous) return;
-    for (int i = 0; d.head->masked && i < d.head->outputs; i++) {
-        d.outputs[i] = puf_select(is_allowed(d, i), d.outputs[i], puf_splat(MASKED_LOGIT));
+// It takes over the network's `outputs`, and fills `chances`.
+static Distribution distribution_of(const PufHead *head, puf_f32 *outputs, puf_f32 *chances,
+                                    const float *log_std, const puf_i32 *allowed) {
+    const Distribution d = {head, outputs, log_std, outputs, chances, allowed};
+    puf_f32 *logits = outputs;
+    for (int i = 0; head->masked && i < head->outputs; i++) {
+        logits[i] = puf_select(allowed[i], logits[i], puf_splat(MASKED_LOGIT));
     }
-    puf_f32 *logits = d.outputs;
-    for (int dim = 0; dim < d.head->dims; logits += d.head->sizes[dim++]) {
-        const int size = d.head->sizes[dim];
+    for (int dim = 0; !head->continuous && dim < head->dims; dim++) {
+        const int size = head->sizes[dim];
         puf_f32 largest = logits[0], total = {0};
         for (int i = 1; i < size; i++) largest = puf_max(largest, logits[i]);
-        for (int i = 0; i < size; i++) total += puf_exp(logits[i] -= largest);
-        const puf_f32 log_total = puf_log(total);
-        for (int i = 0; i < size; i++) logits[i] -= log_total;
+        for (int i = 0; i < size; i++) {
+            logits[i] -= largest;
+            total += chances[i] = puf_where(~(logits[i] < NEGLIGIBLE_LOG), puf_exp(logits[i]));
+        }
+        const puf_f32 log_total = puf_log(total), share = 1 / total;
+        for (int i = 0; i < size; i++) logits[i] -= log_total, chances[i] *= share;
+        logits += size, chances += size;
     }
+    return d;
+}
+
+// x where the output is not masked, else 0.
+PUF_INLINE puf_f32 if_allowed(Distribution d, int output, puf_f32 x) {
+    return d.head->masked ? puf_where(d.allowed[output], x) : x;
 }
 
 // Takes the last possible action that starts at or below `uniform`, so that rounding can never
 // pick a masked one.
-static puf_i32 sample_categorical(const puf_f32 *log_probs, int size, puf_f32 uniform) {
+static puf_i32 sample_categorical(const puf_f32 *chances, int size, puf_f32 uniform) {
     puf_i32 action = {0};
     puf_f32 below = {0};
     for (int i = 0; i < size; i++) {
-        const puf_f32 chance = probability(log_probs[i]);
-        action = puf_select_int((chance > 0) & (below <= uniform), puf_splat_int(i), action);
-        below += chance;
+        action = puf_select_int((chances[i] > 0) & (below <= uniform), puf_splat_int(i), action);
+        below += chances[i];
     }
     return action;
 }
@@ -93,35 +97,34 @@ static puf_f32 standard_normal(const puf_f32 uniforms[2]) {
 
 // Writes actions[PUF_LANES][dims] for those rows of the draw.
 static void sample_actions(Distribution d, PufDraw draw, puf_u32 rows, float *actions) {
-    const puf_f32 *outputs = d.outputs;
-    for (int dim = 0; dim < d.head->dims; dim++) {
+    for (int dim = 0, first = 0; dim < d.head->dims; first += d.head->sizes[dim++]) {
         puf_f32 uniforms[2], action;
         draw_uniforms(draw, rows, dim, uniforms);
+        const int size = d.head->sizes[dim];
         if (d.head->continuous) {
             const puf_f32 noise = puf_exp(puf_splat(d.log_std[dim])) * standard_normal(uniforms);
-            action = draw.greedy ? outputs[dim] : outputs[dim] + noise;
+            action = draw.greedy ? d.means[dim] : d.means[dim] + noise;
         } else {
-            const int size = d.head->sizes[dim];
-            action = (puf_f32)(draw.greedy ? likeliest(outputs, size)
-                                           : sample_categorical(outputs, size, uniforms[0]));
-            outputs += size;
+            action = (puf_f32)(draw.greedy
+                                   ? likeliest(d.log_probs + first, size)
+                                   : sample_categorical(d.chances + first, size, uniforms[0]));
         }
         store_column(actions + dim, (size_t)d.head->dims, action);
     }
 }
 
 static puf_f32 log_probability(Distribution d, const float *actions) {
-    const puf_f32 *outputs = d.outputs;
+    const puf_f32 *log_probs = d.log_probs;
     puf_f32 total = {0};
     for (int dim = 0; dim < d.head->dims; dim++) {
         const puf_f32 action = load_column(actions + dim, (size_t)d.head->dims);
         if (d.head->continuous) {
-            const puf_f32 z = (action - outputs[dim]) * puf_exp(puf_splat(-d.log_std[dim]));
+            const puf_f32 z = (action - d.means[dim]) * puf_exp(puf_splat(-d.log_std[dim]));
             total -= .5f * z * z + (d.log_std[dim] + HALF_LOG_TAU);
             continue;
         }
         for (int i = 0; i < d.head->sizes[dim]; i++) {
-            total += puf_where((puf_i32)action == i, *outputs++);
+            total += puf_where((puf_i32)action == i, *log_probs++);
         }
     }
     return total;
@@ -132,37 +135,40 @@ typedef struct {
     puf_f32 log_prob, entropy;
 } Slopes;
 
-static puf_f32 differentiate_categorical(puf_f32 *outputs, int size, puf_i32 action,
-                                         Slopes slopes) {
+// At the network's outputs for a group, and at log_std.
+typedef struct {
+    puf_f32 *outputs;
+    float *log_std;
+} HeadGradient;
+
+static puf_f32 differentiate_categorical(Distribution d, int first, int size, puf_i32 action,
+                                         Slopes slopes, puf_f32 *gradient) {
     puf_f32 entropy = {0};
-    for (int i = 0; i < size; i++) entropy -= probability(outputs[i]) * outputs[i];
-    for (int i = 0; i < size; i++) {
-        const puf_f32 shared = slopes.log_prob + slopes.entropy * (outputs[i] + entropy);
-        outputs[i] = puf_where(action == i, slopes.log_prob) - probability(outputs[i]) * shared;
+    for (int i = first; i < first + size; i++) entropy -= d.chances[i] * d.log_probs[i];
+    for (int i = first; i < first + size; i++) {
+        const puf_f32 shared = slopes.log_prob + slopes.entropy * (d.log_probs[i] + entropy);
+        const puf_f32 taken = puf_where(action == i - first, slopes.log_prob);
+        gradient[i] += if_allowed(d, i, taken - d.chances[i] * shared);
     }
     return entropy;
 }
 
-// Replaces the outputs by their gradient, adds to log_std's, and gives the entropy.
+// Adds to the gradient, and gives the entropy.
 static puf_f32 differentiate(Distribution d, const float *actions, puf_i32 active, Slopes slopes,
-                             float *log_std_gradient) {
-    puf_f32 entropy = {0}, *outputs = d.outputs;
-    for (int dim = 0; dim < d.head->dims; dim++) {
+                             HeadGradient gradient) {
+    puf_f32 entropy = {0};
+    for (int dim = 0, first = 0; dim < d.head->dims; first += d.head->sizes[dim++]) {
         const puf_f32 action = load_column(actions + dim, (size_t)d.head->dims);
         if (!d.head->continuous) {
-            const int size = d.head->sizes[dim];
-            entropy += differentiate_categorical(outputs, size, (puf_i32)action, slopes);
-            outputs += size;
+            entropy += differentiate_categorical(d, first, d.head->sizes[dim], (puf_i32)action,
+                                                 slopes, gradient.outputs);
             continue;
         }
         const puf_f32 precision = puf_exp(puf_splat(-d.log_std[dim]));
-        const puf_f32 z = puf_where(active, (action - outputs[dim]) * precision);
-        outputs[dim] = slopes.log_prob * z * precision;
-        log_std_gradient[dim] += puf_sum(slopes.log_prob * (z * z - 1) + slopes.entropy);
+        const puf_f32 z = puf_where(active, (action - d.means[dim]) * precision);
+        gradient.outputs[dim] += slopes.log_prob * z * precision;
+        gradient.log_std[dim] += puf_sum(slopes.log_prob * (z * z - 1) + slopes.entropy);
         entropy += d.log_std[dim] + HALF_LOG_TAU + .5f;
-    }
-    for (int i = 0; d.head->masked && i < d.head->outputs; i++) {
-        d.outputs[i] = puf_where(is_allowed(d, i), d.outputs[i]);
     }
     return entropy;
 }

@@ -11,6 +11,7 @@ struct PufDiscount;
 struct PufShard;
 
 typedef struct {
+    bool has_bfloat16;  // which the CPU must have too
     void (*lay_out)(PufNetwork *network);
     // For `decide`, pass a horizon of 1.
     size_t (*workspace_bytes)(const PufNetwork *network, int horizon);
@@ -26,9 +27,9 @@ typedef struct {
     struct PufAdvantageSums (*advantages)(const struct PufRollout *rollout, int segment,
                                           const struct PufDiscount *discount, float *advantages);
 
-    // Brings a matrix's copy for the backward pass up to date.
-    void (*transpose)(const PufMatrix *matrix, const float *weights, float *transposed,
-                      PufShare share);
+    // Must follow any change to a matrix. `transposed` is for the backward pass, or NULL.
+    void (*update_copies)(const PufNetwork *network, float *weights, float *transposed,
+                          PufShare share);
     int (*find_loss)(const char *name);  // -1: there is none
     // Adds the losses' gradient, summed over active rows.
     void (*gradient)(const struct PufShard *shard, void *workspace);
@@ -45,5 +46,9 @@ typedef struct {
 
 // Those of a set in puffer/envs/building/isa_table.py. Gives NULL where this CPU cannot run them.
 const PufKernels *puf_find_kernels(const char *isa);
+
+// How this CPU runs the kernels' bfloat16 products, beside their float32 ones.
+typedef enum { PUF_NOT_AT_ALL, PUF_SLOWER, PUF_FASTER } PufBfloat16;
+PufBfloat16 puf_bfloat16_on(const PufKernels *kernels);
 
 #endif

@@ -75,12 +75,6 @@ PUF_INLINE void store_column(void *first, size_t stride, puf_f32 column) {
     }
 }
 
-PUF_INLINE puf_i32 load_byte_column(const uint8_t *first, size_t stride) {
-    puf_i32 column = {0};
-    UNROLLED for (size_t i = 0; i < PUF_LANES; i++) column[i] = first[i * stride];
-    return column;
-}
-
 // From rows[PUF_LANES][size] to group[size].
 static void load_group(const float *rows, size_t size, puf_f32 *group) {
     size_t i = 0;

@@ -2,10 +2,10 @@
 #ifndef PUFFER_NN_MATMUL_H
 #define PUFFER_NN_MATMUL_H
 
-#include "lanes.h"
+#include "pairs.h"
 
 // A panel of BLOCK_DEPTH fills half of the first cache.
-enum { BLOCK_ROWS = 6, BLOCK_DEPTH = 256, THIN_DEPTH = 4 };
+enum { MOST_BLOCK_ROWS = 8, BLOCK_DEPTH = 256, THIN_DEPTH = 4 };
 
 // A block starts at a multiple of its width, or else at a panel: it never starts within one panel
 // and runs into the next.
@@ -19,6 +19,7 @@ _Static_assert(PUF_TILE_VECTORS == 2 ||
 typedef struct {
     size_t rows, columns;  // columns: a multiple of PUF_WIDTH_UNIT
     size_t runs, depth;
+    bool of_pairs;  // see pairs.h; the depth and the operands' strides then count pairs
     struct {
         const float *at;
         size_t row, run, k;
@@ -41,10 +42,10 @@ PUF_INLINE size_t column_at(size_t column, size_t panel_stride) {
     return column / PUF_PANEL_WIDTH * panel_stride + column % PUF_PANEL_WIDTH;
 }
 
-// `rows` and `vectors` are constants.
+// `rows`, `vectors` and `p->of_pairs` are constants.
 PUF_INLINE void multiply_block(const Product *p, size_t row, size_t column, size_t rows,
                                size_t vectors) {
-    puf_f32 sums[BLOCK_ROWS][4];
+    puf_f32 sums[MOST_BLOCK_ROWS][4];
     UNROLLED for (size_t v = 0; v < vectors; v++) {
         const puf_f32 bias = p->bias ? puf_load(p->bias + column + v * PUF_LANES) : puf_splat(0);
         UNROLLED for (size_t i = 0; i < rows; i++) sums[i][v] = bias;
@@ -62,9 +63,10 @@ PUF_INLINE void multiply_block(const Product *p, size_t row, size_t column, size
                 across[v] = puf_load(right + column_at(v * PUF_LANES, right_panel));
             }
             UNROLLED for (size_t i = 0; i < rows; i++) {
-                const puf_f32 factor = puf_splat(left[i * left_row]);
+                const float factor = left[i * left_row];
                 UNROLLED for (size_t v = 0; v < vectors; v++) {
-                    sums[i][v] = puf_fma(factor, across[v], sums[i][v]);
+                    sums[i][v] = p->of_pairs ? add_pair_products(factor, across[v], sums[i][v])
+                                             : puf_fma(puf_splat(factor), across[v], sums[i][v]);
                 }
             }
         }
@@ -85,6 +87,9 @@ PUF_INLINE void multiply_block(const Product *p, size_t row, size_t column, size
 
 PUF_INLINE void multiply_columns(const Product *p, size_t column, size_t vectors) {
     size_t row = 0, left = p->rows;
+    for (; PUF_TILE_VECTORS == 4 && vectors < 4 && left >= 8; row += 8, left -= 8) {
+        multiply_block(p, row, column, 8, vectors);
+    }
     // Few rows leave the multipliers waiting, so eight are done as four and four.
     for (; left >= 6 && left != 7 && left != 8; row += 6, left -= 6) {
         multiply_block(p, row, column, 6, vectors);
@@ -96,12 +101,9 @@ PUF_INLINE void multiply_columns(const Product *p, size_t column, size_t vectors
     if (left == 1) multiply_block(p, row, column, 1, vectors);
 }
 
-#if defined(PUF_KERNELS_NEON) && !defined(__clang__)
-// GCC would load all six factors first, and then have too few registers for the sums.
-__attribute__((optimize("no-schedule-insns")))
-#endif
-__attribute__((noinline)) static void multiply_shallow(const Product *given) {
-    const Product p = *given;  // a copy, so that the stores cannot change it
+// It takes a copy, so that the stores cannot change it. `of_pairs` is a constant.
+PUF_INLINE void multiply_shallow_as(Product p, bool of_pairs) {
+    p.of_pairs = of_pairs;
     size_t column = 0;
     if (PUF_TILE_VECTORS == 4) {
         for (; column + 4 * PUF_LANES <= p.columns; column += 4 * PUF_LANES) {
@@ -124,9 +126,25 @@ __attribute__((noinline)) static void multiply_shallow(const Product *given) {
     if (column < p.columns) multiply_columns(&p, column, 1);
 }
 
+#if defined(PUF_KERNELS_NEON) && !defined(__clang__)
+// GCC would load all six factors first, and then have too few registers for the sums.
+__attribute__((optimize("no-schedule-insns")))
+#endif
+__attribute__((noinline)) static void multiply_floats(const Product *p) {
+    multiply_shallow_as(*p, false);
+}
+
+__attribute__((noinline)) static void multiply_pairs(const Product *p) {
+    multiply_shallow_as(*p, true);
+}
+
+PUF_INLINE void multiply_shallow(const Product *p) {
+    (HAS_PAIRS && p->of_pairs ? multiply_pairs : multiply_floats)(p);
+}
+
 // `depth` and `relu` are constants.
 PUF_INLINE void multiply_thin_as(Product p, size_t depth, bool relu) {
-    p.runs = 1, p.depth = depth, p.adds = false, p.relu = relu;
+    p.runs = 1, p.depth = depth, p.of_pairs = p.adds = false, p.relu = relu;
     p.bias = relu ? p.bias : NULL, p.mask = relu ? NULL : p.mask;
     for (size_t column = 0; column < p.columns; column += 2 * PUF_LANES) {
         for (size_t row = 0; row < p.rows; row += 4) multiply_block(&p, row, column, 4, 2);
@@ -138,7 +156,8 @@ PUF_INLINE void multiply_thin_as(Product p, size_t depth, bool relu) {
 static bool multiply_thin(const Product *p) {
     const bool forward = p->relu && !p->mask, backward = p->mask && !p->relu && !p->bias;
     const bool whole_blocks = p->rows % 4 == 0 && p->columns % (2 * PUF_LANES) == 0;
-    if (!(forward || backward) || !whole_blocks || p->runs > 1 || p->adds) return false;
+    if (!(forward || backward) || !whole_blocks) return false;
+    if (p->runs > 1 || p->adds || p->of_pairs) return false;
     UNROLLED for (size_t depth = 1; depth <= THIN_DEPTH; depth++) {
         if (p->depth == depth && forward) multiply_thin_as(*p, depth, true);
         if (p->depth == depth && backward) multiply_thin_as(*p, depth, false);
@@ -163,9 +182,12 @@ static void multiply(const Product *whole) {
     }
 }
 
-// to[i] = bias + the sum of vectors[i]'s lanes, for i < 4.
-PUF_INLINE void store_lane_sums(float *to, const puf_f32 vectors[4], float bias) {
-    typedef float Four __attribute__((vector_size(16)));
+typedef float Four __attribute__((vector_size(16)));
+
+PUF_INLINE void store_four(float *to, Four values) { memcpy(to, &values, sizeof values); }
+
+// The sum of each one's lanes.
+PUF_INLINE Four lane_sums(const puf_f32 vectors[4]) {
     const puf_f32 a = vectors[0], b = vectors[1], c = vectors[2], d = vectors[3];
     const puf_f32 ab = PUF_SHUFFLE4(a, b, 0, 1, 4, 5) + PUF_SHUFFLE4(a, b, 2, 3, 6, 7);
     const puf_f32 cd = PUF_SHUFFLE4(c, d, 0, 1, 4, 5) + PUF_SHUFFLE4(c, d, 2, 3, 6, 7);
@@ -173,8 +195,7 @@ PUF_INLINE void store_lane_sums(float *to, const puf_f32 vectors[4], float bias)
     Four runs[PUF_LANES / 4];
     memcpy(runs, &all, sizeof runs);
     UNROLLED for (size_t i = 1; i < PUF_LANES / 4; i++) runs[0] += runs[i];
-    const Four sums = runs[0] + bias;
-    memcpy(to, &sums, sizeof sums);
+    return runs[0];
 }
 
 // For a product with too few columns to fill a vector: out[j][i] = bias[j] + in[i] . weights[j],
@@ -193,7 +214,7 @@ PUF_INLINE void dot_rows(Rows in, size_t rows, size_t width, const float *weight
             }
         }
         UNROLLED for (size_t j = 0; j < count; j++) {
-            store_lane_sums(row_of(out, j) + row, sums[j], bias[j]);
+            store_four(row_of(out, j) + row, lane_sums(sums[j]) + bias[j]);
         }
     }
 }

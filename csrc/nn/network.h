@@ -52,15 +52,27 @@ static bool may_be_sparse(const PufNetwork *net, int input) {
     return !net->layers[input].has_gradient;
 }
 
+static void place_copies(PufNetwork *net, const PufLayer *layer, PufMatrix *matrix) {
+    matrix->transposed = -1;
+    if (!matrix->inputs || !KINDS[layer->kind]->multiplies) return;
+    const PufLayer *source = &net->layers[layer->sources[0]];
+    if (source->has_gradient) {
+        matrix->transposed = (int64_t)net->transposed_floats;
+        net->transposed_floats += puf_round_up(transposed_words(matrix), 16);
+    }
+    if (!is_rounded(matrix)) return;
+    matrix->paired = (int64_t)net->weight_floats;
+    net->weight_floats += paired_words(matrix);
+    // Whole rows of either side, with room for any padding of their strides.
+    const int widths = source->outputs + layer->outputs + matrix->outputs;
+    const size_t words = (size_t)net->tile_rows * ((size_t)widths / 2 + 64);
+    if (words > net->pair_words) net->pair_words = words;
+}
+
 static void place_layer(PufNetwork *net, int index) {
     PufLayer *layer = &net->layers[index];
     const size_t rows = (size_t)net->tile_rows;
-    for (PufMatrix *matrix = layer->matrices; matrix < layer->matrices + 2; matrix++) {
-        const bool reversed = matrix->inputs && KINDS[layer->kind]->multiplies &&
-                              net->layers[layer->sources[0]].has_gradient;
-        matrix->transposed = reversed ? (int64_t)net->transposed_floats : -1;
-        net->transposed_floats += reversed ? puf_round_up(transposed_floats(matrix), 16) : 0;
-    }
+    for (int i = 0; i < 2; i++) place_copies(net, layer, &layer->matrices[i]);
     if (layer->kind == PUF_OUTPUT) return;
     layer->out = take_floats(net, rows * out_stride(layer));
     layer->kept = take_floats(net, rows * kept_stride(layer));
@@ -102,7 +114,8 @@ static void lay_out(PufNetwork *net) {
             layer->kind == PUF_INPUT || layer->serves != (PUF_ACTOR | PUF_CRITIC);
     }
     for (net->tile_rows = PUF_MOST_TILE_ROWS;; net->tile_rows /= 2) {
-        net->tile_floats = net->transposed_floats = net->widest = 0;
+        net->tile_floats = net->transposed_floats = net->widest = net->pair_words = 0;
+        net->weight_floats = puf_round_up(net->parameters + 4 * (size_t)net->obs_size, 16);
         net->outputs = take_floats(net, (size_t)(net->head.outputs + 1) * (size_t)net->tile_rows);
         for (int i = 0; i < net->layer_count; i++) place_layer(net, i);
         // Large matrices are read once a tile, so they want many rows, in the cache or not.
@@ -118,6 +131,7 @@ typedef struct {
     const float *weights;
     const char *obs;  // at the tile's places
     float *scratch;   // [2][widest]
+    float *pairs;     // [pair_words]
     Rows state;       // by slot. Going backward, its gradient
     // Going backward:
     const float *transposed;
@@ -188,6 +202,7 @@ PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLa
         .sparse = sparse && sparse->is_used ? sparse : NULL,
         .state = recurs ? from_column(pass->state, (size_t)layer->first) : pass->state,
         .scratch = pass->scratch,
+        .pairs = pass->pairs,
         .transposed = pass->transposed,
         .gradient = pass->gradient,
         .after_relu = source->activation == PUF_RELU,

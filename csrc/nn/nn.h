@@ -25,7 +25,10 @@ typedef struct {
 typedef struct {
     int32_t inputs, outputs;
     int64_t weights, bias;  // places in the network's weights; -1: none
-    int64_t transposed;     // set by `lay_out`: its place among the learner's copies; -1: none
+    bool is_rounded;        // its products take their operands in bfloat16
+    // Set by `lay_out`:
+    int64_t transposed;  // its place among the learner's copies; -1: none
+    int64_t paired;      // that of its rounded copy, in the weights
 } PufMatrix;
 
 typedef enum {
@@ -64,7 +67,8 @@ typedef struct {
     int32_t delta;  // the buffer that holds the gradient at `out`
 } PufLayer;
 
-// Its weights are one array: the `parameters` that are trained, then what PufScaling points to.
+// Its weights are one array: the `parameters` that are trained, what PufScaling points to, and
+// the rounded copies.
 typedef struct {
     int32_t obs_size;
     PufObsType obs_type;
@@ -77,7 +81,8 @@ typedef struct {
     // Set by `lay_out`. Rows go through all the layers a tile at a time, while it is in cache.
     int32_t tile_rows, delta_buffers;
     bool has_own_critic;  // no layer but an input serves both outputs
-    size_t tile_floats, outputs, widest, transposed_floats;
+    size_t tile_floats, outputs, widest, pair_words;
+    size_t weight_floats, transposed_floats;
 } PufNetwork;
 
 typedef struct {
@@ -122,10 +127,12 @@ typedef struct {
     float *weights, *momentum, *variance, *gradient;
 } PufTrained;
 
-// A matrix as Muon sees it.
+// A matrix as Muon sees it. Its columns lie in panels, and are padded to PUF_WIDTH_UNIT.
 typedef struct {
-    const int32_t *places;  // [rows][columns] in the weights
-    int32_t rows, columns;
+    int64_t first;  // in the weights
+    int32_t rows, columns, row_stride, panel_stride;
+    float gain;  // multiplies the learning rate
+    bool is_rounded;
     void *workspace;  // its own, zeroed once
 } PufTensor;
 

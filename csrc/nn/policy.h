@@ -60,6 +60,7 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
                               .weights = weights,
                               .obs = decision->obs,
                               .scratch = space.scratch,
+.pairs = space.pairs,
                               .state = {state, (size_t)net->state_size}};
     const size_t rows = (size_t)decision->rows;
     if (memchr(decision->active, 0, rows)) clear_results(net, decision);
@@ -76,24 +77,26 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
     }
 }
 
-// A group's outputs as lanes, then padded copies of its outputs, actions and masks as rows.
+// A group's outputs, chances and masks as lanes; then padded copies of its outputs and actions.
 static size_t sample_workspace_bytes(const PufHead *head) {
-    return (3 * (size_t)head->outputs + (size_t)head->dims) * sizeof(puf_f32);
+    return (4 * (size_t)head->outputs + (size_t)head->dims) * sizeof(puf_f32);
 }
 
 static void sample(const PufHead *head, const float *outputs, const float *log_std,
                    const PufDecision *decision, void *workspace) {
     const size_t size = (size_t)head->outputs, dims = (size_t)head->dims;
-    float *as_rows = (float *)workspace + PUF_LANES * size, *actions = as_rows + PUF_LANES * size;
-    uint8_t *masks = (uint8_t *)(actions + PUF_LANES * dims);
-    const Distribution d = {head, workspace, log_std, masks};
+    puf_f32 *lanes = workspace, *chances = lanes + size;
+    puf_i32 *allowed = (puf_i32 *)(chances + size);
+    float *as_rows = (float *)(allowed + size), *actions = as_rows + PUF_LANES * size;
     memset(workspace, 0, sample_workspace_bytes(head));
     for (size_t row = 0; row < (size_t)decision->rows; row += PUF_LANES) {
         const size_t rows = smaller(PUF_LANES, (size_t)decision->rows - row);
         memcpy(as_rows, outputs + row * size, rows * size * sizeof(float));
-        if (head->masked) memcpy(masks, decision->masks + row * size, rows * size);
-        load_group(as_rows, size, d.outputs);
-        normalize(d);
+        for (size_t lane = 0; head->masked && lane < rows; lane++) {
+            load_mask(allowed, lane, decision->masks + (row + lane) * size, size);
+        }
+        load_group(as_rows, size, lanes);
+        const Distribution d = distribution_of(head, lanes, chances, log_std, allowed);
         sample_actions(d, *decision->draw, (puf_u32)puf_lane_numbers() + (uint32_t)row, actions);
         const puf_f32 log_probs = log_probability(d, actions);
         memcpy((float *)decision->actions + row * dims, actions, rows * dims * sizeof(float));

@@ -39,6 +39,7 @@ typedef struct {
     const SparseRows *sparse;  // in place of `in`; or NULL
     Rows state;                // by slot. Going backward, its gradient
     float *scratch;            // [2][widest]
+    float *pairs;              // [pair_words] for a rounded matrix's operands
     // Going backward:
     const float *transposed;
     float *gradient;

@@ -7,13 +7,13 @@
 #include "system/system.h"
 
 typedef struct {
-    float *scratch, *deltas;  // see NetworkPass
+    float *scratch, *pairs, *deltas;  // see NetworkPass
     float *state;             // [tile_rows][state_size]
     // One group's:
-    puf_f32 *outputs;  // [outputs + 1]
+    puf_f32 *outputs, *chances;  // [outputs]
+    puf_i32 *allowed;            // [outputs]
     puf_f32 *slopes;   // [outputs + 1] the sum of its losses' gradients
     float *actions;    // [PUF_LANES][dims]
-    uint8_t *masks;    // [PUF_LANES][outputs]
     char *tiles;
 } Workspace;
 
@@ -22,15 +22,21 @@ static size_t place_workspace(const PufNetwork *net, char *memory, Workspace *sp
     const size_t rows = (size_t)net->tile_rows, outputs = (size_t)net->head.outputs;
     PufArena arena = {.base = memory};
     space->scratch = puf_carve(&arena, 2 * net->widest * sizeof(float));
+    space->pairs = puf_carve(&arena, net->pair_words * sizeof(float));
     space->deltas =
         puf_carve(&arena, (size_t)net->delta_buffers * rows * net->widest * sizeof(float));
     space->state = puf_carve(&arena, rows * (size_t)net->state_size * sizeof(float));
-    space->outputs = puf_carve(&arena, (outputs + 1) * sizeof(puf_f32));
+    space->outputs = puf_carve(&arena, outputs * sizeof(puf_f32));
+    space->chances = puf_carve(&arena, outputs * sizeof(puf_f32));
+    space->allowed = puf_carve(&arena, outputs * sizeof(puf_i32));
     space->slopes = puf_carve(&arena, (outputs + 1) * sizeof(puf_f32));
     space->actions = puf_carve(&arena, (size_t)net->head.dims * sizeof(puf_f32));
-    space->masks = puf_carve(&arena, PUF_LANES * outputs);
     space->tiles = puf_carve(&arena, 0);
     return arena.used;
+}
+
+PUF_INLINE void load_mask(puf_i32 *allowed, size_t lane, const uint8_t *mask, size_t size) {
+    for (size_t i = 0; i < size; i++) allowed[i][lane] = -(mask[i] != 0);
 }
 
 // Takes the outputs and masks of the group that starts at `first`. Its lanes may pass the last row.
@@ -41,12 +47,10 @@ static Distribution load_distribution(const NetworkPass *pass, const Workspace *
     const Rows outputs = from_column(outputs_of(pass->net, tile), first);
     for (size_t i = 0; i < size; i++) space->outputs[i] = puf_load(row_of(outputs, i));
     for (size_t lane = 0; head->masked && lane < smaller(PUF_LANES, tile->rows - first); lane++) {
-        const uint8_t *own = masks + tile->places[first + lane] * size;
-        for (size_t i = 0; i < size; i++) space->masks[lane * size + i] = own[i];
+        load_mask(space->allowed, lane, masks + tile->places[first + lane] * size, size);
     }
-    const Distribution d = {head, space->outputs, pass->weights + pass->net->log_std, space->masks};
-    normalize(d);
-    return d;
+    return distribution_of(head, space->outputs, space->chances, pass->weights + pass->net->log_std,
+                           space->allowed);
 }
 
 // Where a group's rows lie in some arrays.

@@ -101,6 +101,7 @@ class Vec:
     def render(self, block: int, env: int, pixels: np.ndarray) -> None: ...
 
 def runs_isa(name: str) -> bool: ...
+def bfloat16_on(name: str) -> str: ...
 
 class Network:
     def __init__(
@@ -119,6 +120,9 @@ class Network:
         parameters: int,
         log_std: int,
     ) -> None: ...
+    @property
+    def weight_floats(self) -> int: ...
+    def update_copies(self, weights: np.ndarray) -> None: ...
     def sample(
         self,
         outputs: np.ndarray,
@@ -206,7 +210,7 @@ class Descent:
         momentum: np.ndarray,
         variance: np.ndarray,
         shards: np.ndarray,
-        matrices: list[np.ndarray],
+        matrices: Sequence[tuple],
         first_for_adam: int,
     ) -> None: ...
     def descend(

@@ -182,7 +182,8 @@ cdef extern from "collect/statistics.h" nogil:
 
     ctypedef struct PufMatrix:
         int32_t inputs, outputs
-        int64_t weights, bias, transposed
+        int64_t weights, bias
+        bint is_rounded
 
     ctypedef enum PufLayerKind:
         PUF_LINEAR
@@ -206,7 +207,7 @@ cdef extern from "collect/statistics.h" nogil:
         PufHead head
         PufLayer *layers
         int32_t layer_count, state_size
-        size_t parameters, log_std, transposed_floats
+        size_t parameters, log_std, weight_floats, transposed_floats
 
     ctypedef struct PufDraw:
         uint64_t seed, step
@@ -252,9 +253,14 @@ cdef extern from "collect/statistics.h" nogil:
         float *gradient
 
     ctypedef struct PufTensor:
-        const int32_t *places
-        int32_t rows, columns
+        int64_t first
+        int32_t rows, columns, row_stride, panel_stride
+        float gain
+        bint is_rounded
         void *workspace
+
+    ctypedef struct PufShare:
+        double start "from", to
 
     ctypedef struct PufStep:
         float learning_rate, momentum, beta2, eps, gradient_scale
@@ -262,6 +268,8 @@ cdef extern from "collect/statistics.h" nogil:
 
     ctypedef struct PufKernels:
         void (*lay_out)(PufNetwork *network) noexcept nogil
+        void (*update_copies)(const PufNetwork *network, float *weights, float *transposed,
+                              PufShare share) noexcept nogil
         int (*find_loss)(const char *name) noexcept nogil
         size_t (*muon_workspace_bytes)(const PufTensor *tensor) noexcept nogil
 
@@ -300,6 +308,7 @@ cdef extern from "collect/statistics.h" nogil:
         int32_t *progress
 
     const PufKernels *puf_find_kernels(const char *isa)
+    int puf_bfloat16_on(const PufKernels *kernels)
     bint puf_collect(const PufCollection *collection, int buffer)
     bint puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout,
                       float *final_state)

@@ -46,7 +46,7 @@ cdef void point_at_loss(c.PufLoss *to, loss, source, Network network) except *:
 cdef class Descent:
     """The native learner, over flat float32 arrays that the caller owns. See descent.h.
 
-    `shards` is [count][stride]. `matrices` lists the int32 places of each tensor for Muon.
+    `shards` is [count][stride]. `matrices` are Muon's, as in packing.py.
     """
 
     cdef Network network
@@ -58,7 +58,7 @@ cdef class Descent:
                   shards, list matrices, size_t first_for_adam):
         cdef c.PufDescent *d = &self.descent
         cdef size_t size = network.network.parameters
-        self.network, self.borrowed = network, (pool, weights, momentum, variance, shards, matrices)
+        self.network, self.borrowed = network, (pool, weights, momentum, variance, shards)
         d.pool, d.kernels, d.network = pool.pool, network.kernels, &network.network
         d.shard_count, d.shard_stride = shards.shape
         if d.shard_stride < size + 2 * c.PUF_PANEL_WIDTH:
@@ -71,10 +71,12 @@ cdef class Descent:
         d.squares = <double *>allocate(8 * c.puf_gradient_chunks(d.network))
         d.muon_tensors = self.tensors = <c.PufTensor *>allocate(len(matrices) * sizeof(c.PufTensor))
         d.muon_count, d.first_for_adam = len(matrices), first_for_adam
-        for i, places in enumerate(matrices):
-            self.tensors[i].places = <int32_t *>address(places, 4 * places.size, 0)
-            self.tensors[i].rows, self.tensors[i].columns = places.shape
-            self.tensors[i].workspace = allocate(d.kernels.muon_workspace_bytes(&self.tensors[i]))
+        cdef c.PufTensor *each = self.tensors
+        for matrix in matrices:
+            (each.first, each.rows, each.columns, each.row_stride, each.panel_stride, each.gain,
+             each.is_rounded) = matrix
+            each.workspace = allocate(d.kernels.muon_workspace_bytes(each))
+            each += 1
 
     def __dealloc__(self):
         free(self.descent.transposed)

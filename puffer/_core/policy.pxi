@@ -3,6 +3,12 @@ def runs_isa(str name):
     return c.puf_find_kernels(name.encode()) != NULL
 
 
+def bfloat16_on(str name):
+    """How this CPU runs that set's bfloat16 products: "" if it cannot, "slower" or "faster"."""
+    cdef const c.PufKernels *kernels = c.puf_find_kernels(name.encode())
+    return ("", "slower", "faster")[c.puf_bfloat16_on(kernels)] if kernels else ""
+
+
 @cython.final
 cdef class Network:
     """A policy's layers, and the kernels of one instruction set.
@@ -42,6 +48,8 @@ cdef class Network:
         for index, layer in enumerate(layers):
             if max(layer["sources"]) >= index:
                 raise ValueError("a layer must come after its sources")
+            if any([each["is_rounded"] for each in layer["matrices"]]) and not bfloat16_on(isa):
+                raise ValueError(f"this CPU cannot run {isa} in bfloat16")
             net.layers[index] = layer
         self.kernels.lay_out(net)
 
@@ -51,8 +59,17 @@ cdef class Network:
     cdef c.PufPolicy policy(self, weights) except *:
         if not self.network.layer_count:
             raise TypeError("this network has no layers in C")
-        cdef size_t size = self.network.parameters + 4 * <size_t>self.network.obs_size
-        return c.PufPolicy(self.kernels, &self.network, <float *>address(weights, 4 * size, 0))
+        cdef float *start = <float *>address(weights, 4 * self.network.weight_floats, 0)
+        return c.PufPolicy(self.kernels, &self.network, start)
+
+    @property
+    def weight_floats(self):
+        return self.network.weight_floats
+
+    def update_copies(self, weights):
+        """Must follow any change to a matrix."""
+        cdef float *start = <float *>address(weights, 4 * self.network.weight_floats)
+        self.kernels.update_copies(&self.network, start, NULL, c.PufShare(0, 1))
 
     def sample(self, outputs, log_std, masks, uint64_t seed, uint64_t step, uint32_t first_agent,
                bint greedy, actions, log_probs):

@@ -134,6 +134,9 @@ class TrainSettings:
     )
     backend: str = _choice("auto", "native", "torch", help="the learner; auto prefers native")
     collector: str = _choice("auto", "fused", "stepped", help="auto prefers fused")
+    precision: str = _choice(
+        "auto", "float32", "bfloat16", help="of matrix products; auto takes the faster"
+    )
     device: str = _text("cpu", "where the policy learns: cpu, cuda, cuda:1, mps...")
     acting_device: str | None = _field(
         Parameter(str, None, "where it acts; auto is the CPU for a small network", unset="auto")

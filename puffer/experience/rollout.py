@@ -1,5 +1,6 @@
 """Experience, in segments that are each one block of envs over one horizon."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.policy.architecture import Architecture
-from puffer.policy.packing import packing_of
+from puffer.policy.packing import Packing, packing_of
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class SegmentShape:
     state_size: int
     final_period: int  # a row is truncated at most once in this many steps
     has_expert: bool = False
+    precision: str = "float32"  # of the products that play it, and learn from it
+
+    @functools.cached_property
+    def packing(self) -> Packing:
+        return packing_of(self.architecture, self.precision)
 
     def fields(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and dtype of each array of one segment."""
@@ -85,7 +91,7 @@ class Rollout:
         # From before each row's last action. It is no part of a segment: see pending.py.
         self.last_state = np.zeros_like(self.initial_state[: segments * keeps_last_state])
         self.core = bindings.Segments(
-            packing_of(shape.architecture).core, self.arrays, shape.final_period, self.last_state
+            shape.packing.core, self.arrays, shape.final_period, self.last_state
         )
 
     def __len__(self) -> int:

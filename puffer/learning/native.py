@@ -11,8 +11,7 @@ from puffer.config.schema import TrainSettings
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Descended, Reduce, Step, Term, sums_of
-from puffer.policy.architecture import Architecture
-from puffer.policy.packing import packing_of
+from puffer.policy.packing import Packing
 from puffer.policy.weights import PackedWeights, Weights
 
 # A minibatch is split for the threads by sizes alone, so their number never changes a sum.
@@ -45,12 +44,12 @@ class NativeBackend:
 
     def __init__(
         self,
-        architecture: Architecture,
+        packing: Packing,
         weights: Weights,
         settings: TrainSettings,
         pool: bindings.Pool,
     ) -> None:
-        self._settings, self._pool, packing = settings, pool, packing_of(architecture)
+        self._settings, self._pool = settings, pool
         self._weights = PackedWeights.of(packing, weights).copy()
         self._moments = {n: PackedWeights(packing, scaling=False) for n in ("momentum", "variance")}
         floats = packing.parameters + bindings.CACHE_LINE  # the sums, and a line apart
@@ -58,7 +57,6 @@ class NativeBackend:
             (most_shards(floats), floats - floats % LINE_FLOATS), np.float32
         )
         uses_muon = settings.optimizer == "muon"
-        matrices = [p.reshape(len(p), -1) for p in packing.places.values() if p.ndim > 1]
         self._core = bindings.Descent(
             pool,
             packing.core,
@@ -66,7 +64,7 @@ class NativeBackend:
             self._moments["momentum"].array,
             self._moments["variance"].array,
             self._shards,
-            matrices if uses_muon else [],
+            packing.matrices if uses_muon else [],
             packing.first_vector if uses_muon else 0,
         )
 

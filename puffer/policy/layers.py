@@ -87,6 +87,19 @@ def leading_to(graph: Graph, output: str) -> Graph:
     return tuple(layer for layer in graph if layer.name in needed)
 
 
+def roundable(graph: Graph) -> set[str]:
+    """The layers whose products may be in bfloat16.
+
+    Eight bits would lose a small difference between two large numbers. So a layer that reads the
+    observation stays in float32, and so do the outputs.
+    """
+    raw = {layer.name for layer in graph if layer.kind == "input"}
+    for layer in graph:
+        raw.update([layer.name] if layer.kind == "join" and raw & {*layer.sources} else [])
+    multiplying = (layer for layer in graph if layer.kind in ("linear", "conv", *STATE_PARTS))
+    return {layer.name for layer in multiplying if not raw & {*layer.sources}}
+
+
 def tensors_of(net: Architecture) -> dict[str, Shape]:
     """All that are trained."""
     tensors = {name: shape for layer in graph_of(net) for name, shape in layer.tensors.items()}

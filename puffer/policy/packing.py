@@ -11,15 +11,27 @@ from puffer._core.bindings import ACTIVATIONS, LAYER_KINDS, PANEL_WIDTH
 from puffer.envs.building.isa import current_isa
 from puffer.envs.building.isa_table import ISAS
 from puffer.policy.architecture import Architecture
-from puffer.policy.layers import OUTPUTS, Graph, Layer, graph_of, leading_to
+from puffer.policy.layers import OUTPUTS, Graph, Layer, graph_of, leading_to, roundable
 from puffer.system.sizes import round_up
 
-NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "transposed": -1}
+NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "is_rounded": False}
 UNUSED_FIELDS = dict.fromkeys(("first", "height", "width", "channels", "kernel", "stride"), 0)
 
 # One that is placed after the matrices: the fields and the key that receive its place, its width,
 # and its tensors, whose places count from its start until then.
 _Vector = tuple[dict[str, int], str, int, list[str]]
+
+
+class Tensor(NamedTuple):
+    """A matrix as Muon takes it; see PufTensor."""
+
+    first: int
+    rows: int
+    columns: int
+    row_stride: int
+    panel_stride: int
+    gain: float
+    is_rounded: bool
 
 
 class _Row(NamedTuple):
@@ -57,12 +69,14 @@ def _row_after(layer: Layer, given: list[_Row], unit: int) -> _Row:
 class Packing:
     """All the matrices come first, so that under Muon the rest is one run for Adam."""
 
-    def __init__(self, net: Architecture, isa: str) -> None:
+    def __init__(self, net: Architecture, isa: str, precision: str) -> None:
         self.architecture, self._unit = net, ISAS[isa].width_unit
         graph = graph_of(net) if net.is_built_in else ()
         self.places: dict[str, np.ndarray] = {}  # int32, shaped as each tensor
         self._shapes = {name: shape for layer in graph for name, shape in layer.tensors.items()}
         self._vectors: list[_Vector] = []
+        self._rounded = roundable(graph) if precision == "bfloat16" else set()
+        self.matrices: list[Tensor] = []
         self.parameters = self.state_size = 0
         layers, spread = self._describe(graph), {"log_std": 0}
         if graph and net.continuous:
@@ -109,11 +123,20 @@ class Packing:
             described.append(UNUSED_FIELDS | fields | own)
         return described
 
-    def _panels(self, names: list[str], inputs: _Row, outputs: _Row) -> dict[str, int]:
-        """Lays out a weight and any bias as a PufMatrix."""
-        depth = round_up(inputs.width, self._unit)
+    def _note_matrix(self, name: str, *stored: int, is_rounded: bool = False) -> None:
+        """Takes the first five fields of a Tensor. Muon's gain goes by torch's shape."""
+        rows, *rest = self._shapes[name]
+        gain = math.sqrt(max(1, rows / math.prod(rest)))
+        self.matrices.append(Tensor._make((*stored, gain, is_rounded)))
+
+    def _panels(self, layer: Layer, inputs: _Row, outputs: _Row, which: slice = slice(None)) -> dict:
+        """Lays out a weight and any bias, of the layer's tensors, as a PufMatrix."""
+        names, depth = [*layer.tensors][which], round_up(inputs.width, self._unit)
         matrix = NO_MATRIX | {"inputs": inputs.width, "outputs": outputs.width}
         matrix["weights"] = self._take(round_up(outputs.width, PANEL_WIDTH) * depth)
+        matrix["is_rounded"] = is_rounded = layer.name in self._rounded
+        stored = inputs.width, round_up(outputs.width, self._unit), PANEL_WIDTH, depth * PANEL_WIDTH
+        self._note_matrix(names[0], matrix["weights"], *stored, is_rounded=is_rounded)
         panels, within = np.divmod(outputs.places, PANEL_WIDTH)
         columns = matrix["weights"] + panels * depth * PANEL_WIDTH + within
         self._place(
@@ -134,7 +157,7 @@ class Packing:
         return [], {}
 
     def _pack_linear(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
-        return [self._panels([*layer.tensors], row, _Row.plain(layer.outputs[0]))], {}
+        return [self._panels(layer, row, _Row.plain(layer.outputs[0]))], {}
 
     def _pack_conv(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         (channels, height, width), kernel = layer.inputs, layer.kernel
@@ -142,7 +165,7 @@ class Packing:
         line = round_up(kernel * stored, PANEL_WIDTH)
         channel, down, across = np.ogrid[:channels, :kernel, :kernel]
         window = _Row((down * line + across * stored + channel).ravel(), kernel * line)
-        matrix = self._panels([*layer.tensors], window, _Row.plain(layer.outputs[0]))
+        matrix = self._panels(layer, window, _Row.plain(layer.outputs[0]))
         sizes = {"height": height, "width": width, "channels": stored}
         return [matrix], sizes | {"kernel": kernel, "stride": layer.stride}
 
@@ -150,6 +173,7 @@ class Packing:
         ((name, (ids, size)),) = layer.tensors.items()
         table = _Row.of_runs(ids, size, self._unit)
         self._place(name, (first := self._take(table.width)) + table.places)
+        self._note_matrix(name, first, ids, *[table.width // ids] * 2, PANEL_WIDTH)
         matrix = NO_MATRIX | {"inputs": ids, "outputs": size, "weights": first}
         return [matrix], {"first": layer.ids.start}
 
@@ -166,11 +190,12 @@ class Packing:
 
     def _pack_mingru(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         gates = _Row.of_runs(3, row.width, self._unit)
-        return [self._panels([*layer.tensors], row, gates)], self._take_state(layer)
+        return [self._panels(layer, row, gates)], self._take_state(layer)
 
     def _pack_lstm(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
-        names, gates = [*layer.tensors], _Row.of_runs(4, row.width, self._unit)
-        return [self._panels(names[i::2], row, gates) for i in (0, 1)], self._take_state(layer)
+        gates = _Row.of_runs(4, row.width, self._unit)
+        matrices = [self._panels(layer, row, gates, slice(i, None, 2)) for i in (0, 1)]
+        return matrices, self._take_state(layer)
 
     def _pack_output(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         count, width = sum(layer.outputs), round_up(row.width, self._unit)
@@ -179,6 +204,8 @@ class Packing:
             if len(rows):
                 self._place(f"{head}.weight", weights + rows[:, None] * width + row.places)
                 self._place(f"{head}.bias", rows)
+                first = weights + int(rows[0]) * width
+                self._note_matrix(f"{head}.weight", first, len(rows), width, width, PANEL_WIDTH)
         matrix = NO_MATRIX | {"inputs": row.width, "outputs": count, "weights": weights}
         self._vectors.append((matrix, "bias", count, [f"{head}.bias" for head in layer.heads]))
         return [matrix], {"first": 0 if layer.outputs[0] else self.architecture.outputs}
@@ -187,5 +214,5 @@ class Packing:
 _cached = functools.lru_cache(maxsize=4)(Packing)
 
 
-def packing_of(architecture: Architecture) -> Packing:
-    return _cached(architecture, current_isa())
+def packing_of(architecture: Architecture, precision: str = "float32") -> Packing:
+    return _cached(architecture, current_isa(), precision)

@@ -27,8 +27,9 @@ class PackedWeights(Weights):
     def __init__(self, packing: Packing, scaling: bool = True) -> None:
         self.packing, self._scaled = packing, scaling
         size = packing.architecture.obs_size if scaling else 0
-        self.array = aligned_zeros((packing.parameters + 4 * size,), np.float32)
-        self._scaling = self.array[packing.parameters :].reshape(4, size)  # as PufScaling
+        floats = packing.core.weight_floats if scaling else packing.parameters
+        self.array = aligned_zeros((floats,), np.float32)
+        self._scaling = self.array[packing.parameters :][: 4 * size].reshape(4, size)  # PufScaling
 
     @classmethod
     def of(cls, packing: Packing, weights: Weights) -> "PackedWeights":
@@ -44,6 +45,7 @@ class PackedWeights(Weights):
             self.array[places] = weights[name]
         if self._scaled:
             self.set_scaling(*(weights[name] for name in SCALING))
+            self.packing.core.update_copies(self.array)
 
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None:
         """An element's usual value is the whole number nearest its offset: 0 for most envs."""

@@ -61,6 +61,7 @@ class Seating:
 
     def __init__(self, batch: EnvBatch, shape: SegmentShape, architecture: Architecture) -> None:
         self.architecture, self._teams = architecture, teams_of(batch)
+        self._packing = packing_of(architecture, shape.precision)
         self.team_count = int(self._teams.max()) + 1
         self.opponents: list[Weights] = []  # player 1 comes first
         self.quota, self.greedy = 0, False
@@ -84,7 +85,7 @@ class Seating:
     def set_opponent(self, player: int, weights: Weights) -> None:
         """A new player takes the next number, or one that is not `in_play`."""
         if self.architecture.is_built_in:
-            weights = PackedWeights.of(packing_of(self.architecture), weights)
+            weights = PackedWeights.of(self._packing, weights)
         self.opponents[player - 1 : player] = [weights]
         missing = 1 + len(self.opponents) - self.arrays["results"].shape[1]
         self.arrays["results"] = np.pad(self.arrays["results"], [(0, 0), (0, missing), (0, 0)])
@@ -120,7 +121,7 @@ class Seating:
         packed = [each.array for each in self.opponents if isinstance(each, PackedWeights)]
         return bindings.Seats(
             rollout.core,
-            packing_of(self.architecture).core,
+            self._packing.core,
             packed if decides else None,
             self._teams.astype(np.uint8).tobytes(),
             self.quota,

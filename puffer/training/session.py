@@ -143,7 +143,8 @@ def _outcome(trainer: Trainer, info: RunInfo, folder: Folder) -> Summary:
     reason = trainer.stop_reason
     path = folder.lasting_path.resolve() if folder.has_moved else folder.path
     facts = {"stop_reason": reason, "backend": info.backend, "threads": info.threads}
-    facts |= {"isa": info.isa, "ranks": trainer.ranks.size, "run_dir": str(path)}
+    facts |= {"isa": info.isa, "precision": trainer.precision}
+    facts |= {"ranks": trainer.ranks.size, "run_dir": str(path)}
     if reason == "out_of_tasks" and trainer.dealer:
         facts["stop_detail"] = trainer.dealer.ending
     return facts

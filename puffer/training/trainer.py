@@ -22,6 +22,7 @@ from puffer.learning.diagnosis import NotFinite, explain
 from puffer.policy.architecture import Architecture, check_ids
 from puffer.policy.files import check_shapes
 from puffer.policy.initial import initial_weights
+from puffer.policy.precision import precision_of
 from puffer.policy.weights import Weights
 from puffer.report.announce import announce
 from puffer.report.formats import several
@@ -59,13 +60,14 @@ class Trainer:
         self.architecture = Architecture.of(config, self.envs.spaces)
         check_network_fits(self.architecture)
         self.schedule = Schedule(config.schedule, self.envs)  # it may shorten the time limit
-        shape = segment_shape(batch, self.architecture)
+        self.precision = precision_of(self.architecture, config)
+        shape = segment_shape(batch, self.architecture, self.precision)
         check_run_fits(batch, shape, resuming=bool(saved))
         if saved:
             self._take_up_tasks(with_layout(saved, self.envs.state_layout))
         self._teacher = self._open_teacher(shape, saved["ranks"] if saved else [])
         announce("building the policy")
-        backend = open_backend(self.architecture, self._first_weights(), config.train, batch.pool)
+        backend = open_backend(shape, self._first_weights(), config.train, batch.pool)
         self.learner = Learner(backend, self.architecture, config, batch.pool, ranks, self._teacher)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
         self._carried = CollectorState(batch, shape, seating=seating, learns=True)

@@ -132,7 +132,7 @@ def test_the_weights_of_inputs_that_are_always_zero_are_never_read(new_case):
     case = new_case("mlp", **{"env.obs_size": 200, "env.density": 0, "env.idle": 0})
     case.weights["obs_offset"][:] = 0
     case.weights["trunk.encoder.weight"][:, 1:] = math.nan
-    backend = open_backend(case.architecture, case.weights, case.config.train, case.pool)
+    backend = open_backend(case.rollout.shape, case.weights, case.config.train, case.pool)
     assert np.isfinite(case.gradient(backend, case.terms(), case.pieces(None))).all()
 
 

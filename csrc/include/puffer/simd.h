@@ -72,9 +72,13 @@ PUF_INLINE puf_i32 puf_load_int(const int32_t *from) {
 
 PUF_INLINE puf_i32 puf_load_bytes(const uint8_t *from) {
 #if PUF_LANES == 16
+#ifdef PUF_SIMDE  // which lacks the instruction
     puf_i32 v;
     for (int lane = 0; lane < PUF_LANES; lane++) v[lane] = from[lane];
     return v;
+#else
+    return (puf_i32)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)(const void *)from));
+#endif
 #elif PUF_LANES == 8
     return (puf_i32)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(const void *)from));
 #else
@@ -182,9 +186,13 @@ PUF_INLINE puf_f32 puf_sqrt(puf_f32 x) {
 }
 
 PUF_INLINE float puf_sum(puf_f32 x) {
+#if PUF_LANES == 16 && !defined(PUF_SIMDE)
+    return _mm512_reduce_add_ps(x);
+#else
     float sum = x[0];
     for (int lane = 1; lane < PUF_LANES; lane++) sum += x[lane];
     return sum;
+#endif
 }
 
 // Adding this leaves the nearest integer in the low bits of a float below 2^22.

@@ -6,7 +6,7 @@
 
 #include "nn/matrix.h"
 
-enum { CONV_ROWS = 12 };  // pictures that stay in the first cache while the windows go by
+enum { CONV_ROWS = PUF_TILE_VECTORS == 4 ? 16 : 12 };  // pictures that stay in the first cache while the windows go by
 
 typedef struct {
     size_t down, across;                       // windows
@@ -32,17 +32,21 @@ static Windows windows_of(const PufLayer *layer) {
 }
 
 static void conv_forward(const LayerPass *pass) {
+    const PufMatrix *matrix = pass->layer->matrices;
     const Windows w = windows_of(pass->layer);
-    Product product = forward_product(pass, pass->layer->matrices, 0, pass->in, pass->out);
-    product.runs = (size_t)pass->layer->kernel, product.depth = w.line;
-    product.left.run = w.next_line, product.right.run = w.padded_line * PUF_PANEL_WIDTH;
+    Product product = forward_product(pass, matrix, 0, pass->in, pass->out);
+    product.runs = (size_t)pass->layer->kernel, product.depth = words_in(matrix, w.line);
+    product.left.run = words_in(matrix, w.next_line);
+    product.right.run = words_in(matrix, w.padded_line) * PUF_PANEL_WIDTH;
     product.relu = pass->layer->activation == PUF_RELU;
     for (size_t row = 0; row < pass->rows; row += CONV_ROWS) {
         product.rows = smaller(CONV_ROWS, pass->rows - row);
-        product.out.at = row_of(pass->out, row);
+        const Rows in = along_rows(pass, matrix, from_row(pass->in, row), product.rows,
+                                   padded(pass->source->outputs));
+        product.left.row = in.stride, product.out.at = row_of(pass->out, row);
         for (size_t y = 0; y < w.down; y++) {
             for (size_t x = 0; x < w.across; x++, product.out.at += w.out_channels) {
-                product.left.at = row_of(pass->in, row) + y * w.next_down + x * w.next_window;
+                product.left.at = in.at + words_in(matrix, y * w.next_down + x * w.next_window);
                 multiply(&product);
             }
         }
@@ -51,13 +55,16 @@ static void conv_forward(const LayerPass *pass) {
 
 static void add_conv_gradient(const LayerPass *pass, Windows w) {
     const PufMatrix *matrix = pass->layer->matrices;
-    Product product = gradient_product(pass, matrix, pass->in, pass->delta);
+    Rows in = pass->in, delta = pass->delta;
+    across_rows(pass, matrix, &in, padded(pass->source->outputs), &delta,
+                padded(pass->layer->outputs));
+    Product product = gradient_product(pass, matrix, in, delta);
     product.rows = w.line, product.runs = w.across;
     product.left.run = w.next_window, product.right.run = w.out_channels;
     for (size_t y = 0; y < w.down; y++) {
-        product.right.at = pass->delta.at + y * w.across * w.out_channels;
+        product.right.at = delta.at + y * w.across * w.out_channels;
         for (size_t line = 0; line < (size_t)pass->layer->kernel; line++) {
-            product.left.at = pass->in.at + y * w.next_down + line * w.next_line;
+            product.left.at = in.at + y * w.next_down + line * w.next_line;
             product.out.at =
                 pass->gradient + matrix->weights + line * w.padded_line * PUF_PANEL_WIDTH;
             multiply(&product);
@@ -71,14 +78,17 @@ static void add_conv_gradient(const LayerPass *pass, Windows w) {
 
 // Each window adds its share to the pixels under it.
 static void spread_conv_delta(const LayerPass *pass, Windows w, size_t row, size_t rows) {
-    Product product = backward_product(pass, pass->layer->matrices, rows,
-                                       from_row(pass->delta, row), pass->in_delta);
+    const PufMatrix *matrix = pass->layer->matrices;
+    Product product = backward_product(pass, matrix, 0, pass->delta, pass->in_delta);
+    const Rows delta =
+        along_rows(pass, matrix, from_row(pass->delta, row), rows, padded(pass->layer->outputs));
     const float *transposed = product.right.at;
     float *pictures =
         memset(row_of(pass->in_delta, row), 0, rows * product.out.row * sizeof(float));
-    product.columns = w.line, product.adds = true;
+    product.rows = rows, product.columns = w.line, product.adds = true;
+    product.left.at = delta.at, product.left.row = delta.stride;
     for (size_t y = 0; y < w.down; y++) {
-        for (size_t x = 0; x < w.across; x++, product.left.at += w.out_channels) {
+        for (size_t x = 0; x < w.across; x++, product.left.at += words_in(matrix, w.out_channels)) {
             for (size_t line = 0; line < (size_t)pass->layer->kernel; line++) {
                 product.right.at =
                     transposed + column_at(line * w.padded_line, product.right.panel);

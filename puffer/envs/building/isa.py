@@ -14,8 +14,7 @@ def supported_isas() -> list[str]:
 
 def current_isa() -> str:
     isas = supported_isas()
-    automatic = [name for name in isas if ISAS[name].automatic]
-    isa = os.environ.get("PUFFER_ISA", "").lower() or automatic[-1]
+    isa = os.environ.get("PUFFER_ISA", "").lower() or isas[-1]
     if isa not in isas:
         raise BadInput(f"PUFFER_ISA={isa}: this CPU runs {', '.join(isas)}{suggestion(isa, isas)}")
     return isa

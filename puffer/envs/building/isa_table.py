@@ -13,7 +13,6 @@ class Isa(NamedTuple):
     # Envs are written for 4 or 8 lanes, and fuse multiply-adds only on AVX2. So a set may be for
     # the kernels alone, and name another for the envs.
     envs: str
-    automatic: bool  # otherwise PUFFER_ISA alone chooses it
 
     @property
     def width_unit(self) -> int:
@@ -30,10 +29,11 @@ _AVX2, _AVX512 = ("avx2", "fma"), ("avx2", "fma", "avx512f", "avx512dq", "avx512
 
 # The fastest come last.
 ISAS = {
-    "baseline": Isa((), (), (), 4, 2, "baseline", automatic=True),
-    "neon": Isa(_ARM, (), (), 4, 4, "baseline", automatic=False),
-    "avx2": Isa(_X86, tuple(f"-m{f}" for f in _AVX2), _AVX2, 8, 2, "avx2", automatic=True),
-    "avx512": Isa(_X86, tuple(f"-m{f}" for f in _AVX512), _AVX512, 16, 4, "avx2", automatic=False),
+    "baseline": Isa((), (), (), 4, 2, "baseline"),
+    "neon": Isa(_ARM, (), (), 4, 4, "baseline"),
+    "avx2": Isa(_X86, tuple(f"-m{f}" for f in _AVX2), _AVX2, 8, 2, "avx2"),
+    # Only the bfloat16 products use that extension, and puf_bfloat16_on asks the CPU for it.
+    "avx512": Isa(_X86, tuple(f"-m{f}" for f in (*_AVX512, "avx512bf16")), _AVX512, 16, 4, "avx2"),
 }
 
 

@@ -17,13 +17,12 @@ from puffer.policy.placement import obstacle_to_c, state_size, torch_device
 from puffer.system.sizes import round_up
 
 
-def segment_shape(batch: EnvBatch, architecture: Architecture) -> SegmentShape:
+def segment_shape(batch: EnvBatch, architecture: Architecture, precision: str = "float32") -> SegmentShape:
     envs, settings = batch.envs, batch.config.train
     rows = round_up(int(envs.layout.block_rows.max()), STRIP_ROWS)
     state = state_size(architecture, settings)
-    return SegmentShape(
-        architecture, settings.horizon, rows, state, envs.shortest_limit, settings.imitates_expert
-    )
+    sizes = settings.horizon, rows, state, envs.shortest_limit
+    return SegmentShape(architecture, *sizes, settings.imitates_expert, precision)
 
 
 def collector_factory(batch: EnvBatch, carried: CollectorState) -> Callable[[int], Collector]:

@@ -1,25 +1,18 @@
 """The fused collector: one C call takes each block through the whole horizon."""
 
-import functools
-
 import numpy as np
 
 from puffer.envs.vector.native import NativeEnvs
 from puffer.experience.collectors.base import Collector
 from puffer.experience.rollout import Rollout
-from puffer.policy.packing import Packing, packing_of
 from puffer.policy.weights import PackedWeights, Weights
 
 
 class FusedCollector(Collector):
     envs: NativeEnvs
 
-    @functools.cached_property
-    def _packing(self) -> Packing:
-        return packing_of(self.shape.architecture)
-
     def _load(self, weights: Weights) -> None:
-        self._weights = PackedWeights.of(self._packing, weights)
+        self._weights = PackedWeights.of(self.shape.packing, weights)
 
     def _fill(self, rollout: Rollout) -> None:
         carried, progress = self.carried, np.zeros(self.segments, np.int32)

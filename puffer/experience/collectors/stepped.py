@@ -10,7 +10,6 @@ from puffer.envs.vector.expert import check_expert, no_answer
 from puffer.envs.vector.rows import Rows
 from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.rollout import Rollout
-from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights
 
 
@@ -32,7 +31,7 @@ class SteppedCollector(Collector):
 
     def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
         super().__init__(batch, carried, buffer)
-        self._pool, self._packing = batch.pool, packing_of(self.shape.architecture)
+        self._pool = batch.pool
         self._weights: np.ndarray | None = None
         everything = buffer == bindings.ALL_BUFFERS
         buffers = range(self.envs.layout.buffers) if everything else [buffer]
@@ -56,7 +55,7 @@ class SteppedCollector(Collector):
         )
 
     def _load(self, weights: Weights) -> None:
-        self._weights = PackedWeights.of(self._packing, weights).array
+        self._weights = PackedWeights.of(self.shape.packing, weights).array
 
     def _fill(self, rollout: Rollout) -> None:
         envs, dealer, horizon = self.envs, self.dealer, self.shape.horizon
