@@ -4,9 +4,9 @@ from puffer._core.bindings import Pool
 from puffer.config.devices import learning_place
 from puffer.config.schema import TrainSettings
 from puffer.errors import BadInput
+from puffer.experience.rollout import SegmentShape
 from puffer.learning.backend import Backend
 from puffer.learning.native import NativeBackend
-from puffer.experience.rollout import SegmentShape
 from puffer.policy.placement import obstacle_to_c, torch_device
 from puffer.policy.weights import Weights
 

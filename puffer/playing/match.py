@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 
 from puffer.config.entries import Entry, last_value
-from puffer.errors import BadInput
 from puffer.playing.episodes import play_until, share_rounds
 from puffer.playing.player import Player
 from puffer.playing.saved_player import saved_player
@@ -26,10 +25,8 @@ def pair_up(first: str, second: str, overrides: Sequence[Entry], greedy: bool) -
     one."""
     if saved := next((name for name in (first, second) if name not in SCRIPTS), None):
         host = saved_player(find_weights(saved), None, overrides, greedy=greedy)
-    elif any(entry.key == "base.env" for entry in overrides):
-        host = scripted_player(first, None, overrides)
     else:
-        raise BadInput(f"{first} and {second} need an env: name one with --env")
+        host = scripted_player(first, None, overrides)
     unskilled = random_player(host.version.weights)
     if second in SCRIPTS:
         host.rival = Rival(second, host.architecture, unskilled, False, second == "expert")

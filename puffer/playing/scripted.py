@@ -11,6 +11,7 @@ from puffer.config.ini import read_ini
 from puffer.config.schema import PolicySettings
 from puffer.envs.batch import open_envs
 from puffer.envs.opening import resolve
+from puffer.errors import BadInput
 from puffer.playing.player import Player
 from puffer.playing.saved_player import ANYWHERE, names_seeds, with_given_env
 from puffer.policy.architecture import Architecture
@@ -25,6 +26,9 @@ def scripted_player(
     name: str, env: str | None, overrides: Sequence[Entry], config_file: Path | None = None
 ) -> Player:
     """Each has the smallest network, which acts at random."""
+    given = [*(read_ini(config_file) if config_file else ()), *overrides]
+    if not env and all(entry.key != "base.env" for entry in given):
+        raise BadInput(f"{name} needs an env: name one with --env (a run of that name is ./{name})")
     own = entries_from(ANYWHERE | {"train.imitate": "none"})
     config = resolve(env, config_file, [*overrides, *own])
     config = dataclasses.replace(config, policy=PolicySettings(hidden_size=1, num_layers=1))
@@ -32,6 +36,5 @@ def scripted_player(
     with contextlib.closing(open_envs(config)) as batch:
         net = Architecture.of(batch.config, batch.envs.spaces)
         version = Version(0, random_player(initial_weights(net, batch.envs.spaces, 0)))
-    given = [*(read_ini(config_file) if config_file else ()), *overrides]
     config, replays = with_given_env(batch.config, given), names_seeds(given)
     return Player(name, config, net, version, replays_seeds=replays, is_expert=name == "expert")

@@ -129,7 +129,9 @@ class Packing:
         gain = math.sqrt(max(1, rows / math.prod(rest)))
         self.matrices.append(Tensor._make((*stored, gain, is_rounded)))
 
-    def _panels(self, layer: Layer, inputs: _Row, outputs: _Row, which: slice = slice(None)) -> dict:
+    def _panels(
+        self, layer: Layer, inputs: _Row, outputs: _Row, which: slice = slice(None)
+    ) -> dict:
         """Lays out a weight and any bias, of the layer's tensors, as a PufMatrix."""
         names, depth = [*layer.tensors][which], round_up(inputs.width, self._unit)
         matrix = NO_MATRIX | {"inputs": inputs.width, "outputs": outputs.width}

@@ -9,7 +9,7 @@ from typing import IO, TextIO
 from puffer.report import formats
 from puffer.report.log import Log, RunInfo, finite
 
-_SCORES_WHERE_PRESENT = ("selfplay/elo", "selfplay/win_rate", "eval/score")
+_SCORES_WHERE_PRESENT = ("selfplay/elo", "selfplay/win_rate", "eval/score", "imitation_weight")
 _LOSSES = ("loss/policy", "loss/value", "loss/entropy")
 
 

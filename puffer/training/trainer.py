@@ -8,7 +8,7 @@ import numpy as np
 from puffer.algorithms.imitation.teachers import Expert, Recording, Teacher
 from puffer.algorithms.ppo.update import Learner
 from puffer.config.resuming import check_resumable
-from puffer.config.schema import Config
+from puffer.config.schema import Config, TrainSettings
 from puffer.envs.batch import open_envs
 from puffer.envs.tasks.sources import Shard
 from puffer.errors import BadInput, RunFailed
@@ -41,6 +41,8 @@ from puffer.training.ranks import Ranks, merge_logs
 from puffer.training.schedule import Schedule
 from puffer.training.symptoms import Symptoms
 from puffer.training.timings import Timings
+
+TEACHING = ("imitate_share", "imitate_coef")
 
 
 class Trainer:
@@ -90,11 +92,14 @@ class Trainer:
         if settings.imitate:
             announce("opening the teacher")
             teacher = (Expert if settings.imitates_expert else Recording)(self.batch, shape)
+        elif tuned := [k for k in TEACHING if getattr(settings, k) != getattr(TrainSettings, k)]:
+            raise BadInput(f"train.{tuned[0]} needs a teacher: name one with train.imitate")
         state = saved[self.ranks.rank % len(saved)]["teacher"] if saved else None
         if saved and (state and state["identity"]) != (teacher and teacher.identity):
             raise BadInput(
-                "train.imitate must give the same teacher, with the same content, when a run "
-                "resumes (to reuse the weights, start a new run with --load-model-path)"
+                f"train.imitate = {settings.imitate or 'none'} is not the same teacher, with the "
+                "same content, as at the checkpoint: put that back, or start a new run with "
+                "--load-model-path"
             )
         if teacher and state:
             teacher.restore(state)
@@ -141,6 +146,8 @@ class Trainer:
         saved, self._saved = self._saved["ranks"] if self._saved else [], None
         queued = start_or_restore_envs(self.batch, self._carried, saved, self.progress.epoch)
         check_ids(self.architecture, self.envs.rows.obs)
+        if self._teacher:
+            self._teacher.check_start()
         self.progress.start_clock()
         self.feed = open_feed(
             self.config, self.make_collector, self.envs.layout.buffers, self.learner.version, queued

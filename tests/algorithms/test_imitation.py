@@ -168,7 +168,11 @@ def test_a_resume_needs_the_same_teacher_wherever_it_lies():
         ({"actions": np.arange(300)}, r"actions\[4\], 4 is no choice of the env's \(0 to 3\)"),
         ({"actions": np.full(300, 0.5)}, "0.5 is no choice"),
         ({"actions": np.full(300, "up")}, "actions must be numbers"),
-        ({"actions": np.full(300, None)}, "no .npz file of arrays of numbers"),
+        ({"actions": np.full(300, None)}, "actions is no array of numbers"),
+        ({"actions": np.zeros((10, 30))}, "join episodes end to end"),
+        ({"episode_starts": np.arange(300) % 7 == 6}, "must be true at each episode's first"),
+        ({"action_mask": np.ones((300, 4))}, "named action_mask: name it action_masks"),
+        ({"observations": np.ones((300, 26))}, "all its observations are the same"),
         ({"episode_starts": np.array([0, 7])}, r"episode_starts must have shape \(300,\)"),
         ({"steps": 0}, "it has no steps"),
     ],
@@ -180,7 +184,17 @@ def test_demonstrations_that_do_not_fit_are_refused_by_name(changes, message):
     assert not Path("runs").exists()
 
 
-def test_actions_in_other_units_and_masked_ones_are_refused():
+def test_a_recurrent_network_needs_the_episodes_starts():
+    random_demonstrations(episode_starts=None)
+    puffer.train(MAZE, SMALL | RECORDED | {"env.size": 13})
+    with pytest.raises(BadInput, match="needs episode_starts"):
+        puffer.train(MAZE, SMALL | RECORDED | {"env.size": 13, "policy.network": "lstm"})
+
+
+def test_other_units_and_masked_actions_are_refused():
+    random_demonstrations(3, 1, observations=np.arange(900).reshape(300, 3))
+    with pytest.raises(BadInput, match=r"observations\[2\], 6 is far outside -1 to 1"):
+        puffer.train("pendulum", SMALL | RECORDED)
     random_demonstrations(3, actions=np.full(300, 90.0))
     with pytest.raises(BadInput, match="90 is far outside -2 to 2"):
         puffer.train("pendulum", SMALL | RECORDED)
@@ -204,6 +218,51 @@ def test_a_missing_or_faulty_expert_is_named(env, settings, message):
         puffer.train(env, SMALL | EXPERT | settings)
     with pytest.raises(BadInput, match=message):
         puffer.evaluate("expert", settings, env=env)
+
+
+class Steer(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-1, 1, (1,))
+    action_space = gymnasium.spaces.Box(-2, 2, (1,))
+
+    def __init__(self, advice=1.0):
+        self.info = {"expert_action": [float(advice)]}
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.zeros(1, "f"), self.info
+
+    def step(self, action):
+        self.steps += 1
+        return np.zeros(1, "f"), float(action[0]), self.steps == 200, False, self.info
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"env.advice": "nan"}, "is NaN"),
+        ({"env.wrappers": "gymnasium.wrappers:RescaleAction(0.0, 1.0)"}, "changes the actions"),
+        ({"train.imitate": "none", "train.imitate_share": 1}, "needs a teacher"),
+    ],
+)
+def test_a_refused_expert_leaves_the_folder_free(settings, message):
+    with pytest.raises(BadInput, match=message):
+        puffer.train(Steer, SMALL | EXPERT | settings, run_dir="run")
+    clipped = {"env.wrappers": "gymnasium.wrappers:ClipAction"}
+    assert puffer.train(Steer, SMALL | EXPERT | clipped, run_dir="run")["agent_steps"]
+
+
+def test_the_teacher_stays_while_few_episodes_have_ended():
+    def last_weight(settings):
+        return puffer.train(Steer, SMALL | EXPERT | settings)["imitation_weight"]
+
+    assert last_weight({"train.total_timesteps": 12_800}) == 1
+    assert last_weight({"train.total_timesteps": 51_200}) == pytest.approx(0.35, abs=0.05)
+    assert last_weight({"train.imitate_coef": 0}) == 0
+
+
+def test_a_script_needs_an_env():
+    with pytest.raises(BadInput, match="random needs an env"):
+        puffer.evaluate("random")
 
 
 def test_scripts_are_scored_without_training():

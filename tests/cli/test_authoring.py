@@ -139,6 +139,12 @@ PLANTED = {
         "snapshot",
         "another way",
     ),
+    "forgetful expert": (
+        "action.discrete[0] = move;",
+        "action.discrete[0] = (move + rand()) % 4;",
+        "expert",
+        "two actions in one state",
+    ),
     "illegal expert": (
         "action.discrete[0] = move;",
         "action.discrete[0] = move + 1;",

@@ -183,7 +183,7 @@ def test_ratings_recover_known_strengths(build_trainer):
             collector.collect(rollout, version)
             trainer.progress.steps += 1
             trainer.progress.epoch += 1
-            league.after_epoch(version.weights)
+            league.after_epoch(version.weights, trainer.progress.steps, trainer.progress.epoch)
     unit = 400 / math.log(10) / 4
     assert [each.rating for each in league.members] == pytest.approx(
         [0, -2 * unit, unit, -unit, 2 * unit], abs=10
@@ -203,7 +203,7 @@ def test_the_pool_is_bounded_and_favours_those_that_still_win(build_trainer):
             collector.collect(rollout, version)
             trainer.progress.steps += step
             trainer.progress.epoch += 1
-            league.after_epoch(version.weights)
+            league.after_epoch(version.weights, trainer.progress.steps, trainer.progress.epoch)
             met.append(league._seating.upcoming.copy())
     assert league.log()["selfplay/pool_size"] == 3 and len(league._seating.opponents) <= 5
     shares = np.bincount(np.ravel(met[-100:])) / np.size(met[-100:])

@@ -98,11 +98,16 @@ CHANGES = {
 
 
 def test_every_training_setting_changes_the_run(backend):
-    placement = {"backend", "collector", "device", "acting_device", "torch_threads"}
+    placement = {"precision", "backend", "collector", "device", "acting_device", "torch_threads"}
     assert {field.name for field in dataclasses.fields(TrainSettings)} == {
         *CHANGES,
         *placement,
-        "warm_start_kl",
+        *(
+            "warm_start_kl",
+            "imitate",
+            "imitate_share",
+            "imitate_coef",
+        ),  # these have their own tests
     }
     settings = backend | {"train.anneal_ent_coef": True, "env.max_steps": 4}
     control = trained("cartpole", settings)

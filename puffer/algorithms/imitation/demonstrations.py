@@ -1,5 +1,6 @@
 """Reading recorded play, from a .npz file or a Minari dataset, and checking it against the env."""
 
+import difflib
 import hashlib
 import math
 import zipfile
@@ -12,11 +13,11 @@ import numpy as np
 from puffer._core.bindings import mark_progress
 from puffer.envs.vector.expert import first_illegal
 from puffer.envs.vector.protocol import Envs
-from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput, explained, import_extra, suggestion
 from puffer.system.machine import check_fits
 
 REQUIRED, OPTIONAL = ("observations", "actions"), ("episode_starts", "action_masks")
+JOIN = " (join episodes end to end, with np.concatenate)"
 COPIES = 3  # of the data, while it is checked and converted
 
 
@@ -35,11 +36,11 @@ class Demonstrations(NamedTuple):
         return digest.hexdigest()
 
 
-def read_demonstrations(name: str, envs: Envs) -> Demonstrations:
+def read_demonstrations(name: str, envs: Envs, recurrent: bool) -> Demonstrations:
     is_dataset = name.startswith("minari:")
     given = _read_minari(name.removeprefix("minari:")) if is_dataset else _read_npz(name)
     try:
-        return _fitted(given, envs)
+        return _fitted(given, envs, recurrent)
     except BadInput as error:
         raise BadInput(f"{name} does not fit {envs.name}: {error}") from None
 
@@ -50,15 +51,25 @@ def _read_npz(path: str) -> dict[str, Any]:
             check_fits(COPIES * sum(each.file_size for each in archive.infolist()), path)
         with np.load(path, allow_pickle=False) as file:
             if missing := next((key for key in REQUIRED if key not in file), None):
-                held = suggestion(missing, file) or f": it has {', '.join(file) or 'nothing'}"
-                raise BadInput(f"{path} has no array named {missing}{held}")
-            return {key: file[key] for key in REQUIRED + OPTIONAL if key in file}
+                held = ", ".join(file) or "nothing"
+                raise BadInput(f"{path} has no array named {missing}: it has {held}")
+            for key in (key for key in OPTIONAL if key not in file):
+                if near := difflib.get_close_matches(key, list(file), cutoff=0.85):
+                    raise BadInput(f"{path} has an array named {near[0]}: name it {key}")
+            return {key: _array(path, file, key) for key in REQUIRED + OPTIONAL if key in file}
     except BadInput:
         raise
     except OSError as error:
-        raise explained(error, f"cannot read {path}") from None
+        raise explained(error, f"train.imitate: cannot read {path}") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise BadInput(f"{path} is no .npz file of arrays of numbers: {error}") from None
+
+
+def _array(path: str, file: Mapping[str, np.ndarray], key: str) -> np.ndarray:
+    try:
+        return file[key]
+    except ValueError:
+        raise BadInput(f"in {path}, {key} is no array of numbers{JOIN}") from None
 
 
 def _read_minari(name: str) -> dict[str, Any]:
@@ -75,9 +86,9 @@ def _read_minari(name: str) -> dict[str, Any]:
             raise ValueError("it has no episodes")
         arrays = _joined(observations), np.concatenate(actions), np.concatenate(starts)
     except FileNotFoundError:
-        raise BadInput(
-            f"there is no Minari dataset {name} here: run minari download {name}"
-        ) from None
+        hint = suggestion(name, minari.list_local_datasets()) or ": get it with minari download"
+        folder = minari.storage.get_dataset_path()
+        raise BadInput(f"there is no Minari dataset {name!r} in {folder}{hint}") from None
     except (OSError, ValueError, KeyError, ImportError) as error:
         raise BadInput(f"cannot read the Minari dataset {name}: {error}") from None
     return dict(zip(("observations", "actions", "episode_starts"), arrays, strict=True))
@@ -99,7 +110,8 @@ def _rows(key: str, array: Any, steps: int, *shapes: tuple[int, ...]) -> np.ndar
         raise BadInput(f"{key} must be numbers, not {array.dtype}")
     accepted = [*shapes, (size,), *([()] if size == 1 else [])]
     if array.shape not in [(steps, *shape) for shape in accepted]:
-        raise BadInput(f"{key} must have shape {(steps, *shapes[0])}, not {array.shape}")
+        hint = JOIN if key == "actions" and array.ndim > 1 and array.shape[2:] in accepted else ""
+        raise BadInput(f"{key} must have shape {(steps, *shapes[0])}, not {array.shape}{hint}")
     rows: np.ndarray = array.reshape(steps, size)
     if len(bad := np.flatnonzero(~(np.abs(rows) <= np.finfo(np.float32).max).all(axis=1))):
         raise BadInput(f"{key}[{bad[0]}] is not finite")
@@ -113,7 +125,7 @@ def _flags(key: str, array: Any, steps: int, shape: tuple[int, ...]) -> np.ndarr
     return flags
 
 
-def _fitted(given: Mapping[str, Any], envs: Envs) -> Demonstrations:
+def _fitted(given: Mapping[str, Any], envs: Envs, recurrent: bool) -> Demonstrations:
     spaces, dims = envs.spaces, len(envs.spaces.action_sizes)
     if not (steps := len(np.atleast_1d(given["actions"]))):
         raise BadInput("it has no steps")
@@ -127,17 +139,42 @@ def _fitted(given: Mapping[str, Any], envs: Envs) -> Demonstrations:
     masks = np.ones((steps, spaces.mask_size), bool)
     if spaces.masked and "action_masks" in given:
         masks = _flags("action_masks", given["action_masks"], steps, (spaces.mask_size,))
-    if fault := first_illegal(spaces, actions, masks) or _far_outside(spaces, actions):
+    stray = _far_outside(actions, *np.array(spaces.action_bounds)) if spaces.continuous else None
+    if fault := first_illegal(spaces, actions, masks) or stray:
         raise BadInput(f"in actions[{fault[0]}], {fault[1]}")
-    starts = _flags("episode_starts", given.get("episode_starts", np.zeros(steps)), steps, ())
-    return Demonstrations(obs, actions, masks, np.append(starts[1:, 0], True))
+    if spaces.obs_size > 1 < steps and (obs.min(axis=0) == obs.max(axis=0)).all():
+        raise BadInput("all its observations are the same (copy each one as you record it)")
+    return Demonstrations(
+        obs, actions, masks, np.append(_starts(given, steps, recurrent)[1:], True)
+    )
 
 
-def _far_outside(spaces: Spaces, actions: np.ndarray) -> tuple[int, str] | None:
-    """A recording of a sampling policy strays a little from the box. Other units stray far."""
-    if not spaces.continuous:
-        return None
-    low, high = np.array(spaces.action_bounds, float)
-    for row, dim in np.argwhere(np.maximum(low - actions, actions - high) > 2 * (high - low))[:1]:
-        return row, f"{actions[row, dim]:g} is far outside {low[dim]:g} to {high[dim]:g}"
+def _starts(given: Mapping[str, Any], steps: int, is_needed: bool) -> np.ndarray:
+    if "episode_starts" not in given:
+        if is_needed:
+            raise BadInput("a recurrent network needs episode_starts")
+        return np.zeros(steps, bool)
+    starts = _flags("episode_starts", given["episode_starts"], steps, ())[:, 0]
+    if not starts[0]:
+        raise BadInput("episode_starts must be true at each episode's first step, and so at [0]")
+    return starts
+
+
+def _far_outside(
+    rows: np.ndarray, low: np.ndarray, high: np.ndarray, widths: float = 2
+) -> tuple[int, str] | None:
+    """A sampling policy or a sloppy env strays a little from its box. Other units stray far."""
+    slack = widths * np.subtract(high, low, dtype=float) if widths else 0
+    for row, dim in np.argwhere((rows < low - slack) | (rows > high + slack))[:1]:
+        return row, f"{rows[row, dim]:g} is far outside {low[dim]:g} to {high[dim]:g}"
     return None
+
+
+def check_units(name: str, data: Demonstrations, envs: Envs) -> None:
+    """Of the observations. Bounds count only if the started envs keep to them."""
+    low, high = envs.spaces.obs_info.T[:2]
+    if _far_outside(envs.rows.obs[envs.rows.active].reshape(-1, len(low)), low, high, 0):
+        return
+    extremes = np.stack([data.obs.min(axis=0), data.obs.max(axis=0)])
+    if _far_outside(extremes, low, high) and (fault := _far_outside(data.obs, low, high)):
+        raise BadInput(f"{name} does not fit {envs.name}: in observations[{fault[0]}], {fault[1]}")

@@ -6,15 +6,18 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from puffer._core.bindings import STRIP_ROWS
-from puffer.algorithms.imitation.demonstrations import read_demonstrations
+from puffer.algorithms.imitation.demonstrations import check_units, read_demonstrations
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.expert import check_expert, no_answer
+from puffer.envs.vector.native import NativeEnvs
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.backend import Backend, Peers, Term
 from puffer.store.state import State
 
 LEAST_WEIGHT = 1e-3  # the fall is geometric, and so cannot aim at 0
+# The teacher counts as so many episodes of reward: after fewer, reward's advice is mostly noise.
+TEACHERS_EPISODES, LONGEST_EPISODE = 100, 1000
 
 
 def _tells_apart(rollout: Rollout) -> bool:
@@ -30,18 +33,26 @@ class Teacher(ABC):
     def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
         self._envs, self._settings, self._net = batch.envs, batch.config.train, shape.architecture
         self._rewarded_at: float | None = None  # the share of the run that was over by then
+        self._episodes = 0.0  # since then
 
     def weight(self, rollout: Rollout, fraction: float, ranks: Peers) -> float:
         """The teacher's share of the policy's loss. Reward has the rest, once there is any."""
-        if self._rewarded_at is None and ranks.sum(np.array([_tells_apart(rollout)], float))[0]:
+        steps = np.count_nonzero(rollout.active[:, :-1])
+        ended = max(np.count_nonzero(rollout.terminated), steps / LONGEST_EPISODE)
+        own = [_tells_apart(rollout), ended + np.count_nonzero(rollout.truncated)]
+        is_rewarded, episodes = ranks.sum(np.array(own, float)).tolist()
+        if self._rewarded_at is None and is_rewarded:
             self._rewarded_at = fraction
+        self._episodes += 0 if self._rewarded_at is None else episodes
         first, last = self._rewarded_at, self._settings.imitate_coef
         share = 1 if first is None else first + self._settings.imitate_share * (1 - first)
         if fraction < share or share >= 1:
             return 1.0
         # It reaches `last` halfway through the rest, while the learning rate can still use that.
         progress = 2 * (fraction - share) / (1 - share)
-        return float(max(last, LEAST_WEIGHT) ** progress) if progress < 1 else last
+        planned = float(max(last, LEAST_WEIGHT) ** progress) if progress < 1 else last
+        earned = TEACHERS_EPISODES / max(self._episodes, TEACHERS_EPISODES)
+        return max(planned, earned) if last else planned
 
     def _targets(self, actions: np.ndarray) -> np.ndarray:
         """In the policy's units. The env would clip them to its box."""
@@ -53,18 +64,22 @@ class Teacher(ABC):
         return targets
 
     @abstractmethod
+    def check_start(self) -> None:
+        """Of envs that have just started. It comes before the run writes a checkpoint."""
+
     def prepare(self, rollout: Rollout, update: int, backend: Backend) -> list[Rollout]:
         """Gives any rows of its own that this update will learn from."""
+        return []
 
     @abstractmethod
     def join(self, played: Term, rollout: Rollout, weight: float) -> list[Term]:
         """Gives the terms of the update. `played` is the one at the rollout."""
 
     def state(self) -> State:
-        return {"identity": self.identity, "rewarded_at": self._rewarded_at}
+        return {"identity": self.identity, "rewarded": [self._rewarded_at, self._episodes]}
 
     def restore(self, state: State) -> None:
-        self._rewarded_at = state["rewarded_at"]
+        self._rewarded_at, self._episodes = state["rewarded"]
 
 
 class Expert(Teacher):
@@ -72,11 +87,15 @@ class Expert(Teacher):
 
     identity = "expert"
 
-    def prepare(self, rollout: Rollout, update: int, backend: Backend) -> list[Rollout]:
-        asked = rollout.active[:, :-1]
-        if update == 0 and asked.any() and np.isnan(rollout.expert_actions[asked]).all():
-            raise no_answer(self._envs)
-        return []
+    def check_start(self) -> None:
+        envs = self._envs
+        if isinstance(envs, NativeEnvs):  # it always answers, and asking would draw from its stream
+            return
+        actions = np.empty((envs.layout.rows, len(envs.spaces.action_sizes)), np.float32)
+        for buffer in range(envs.layout.buffers):
+            envs.ask_expert(buffer, actions[envs.layout.rows_of(buffer)])
+        if not check_expert(envs, actions, envs.rows.masks, envs.rows.active).any():
+            raise no_answer(envs)
 
     def join(self, played: Term, rollout: Rollout, weight: float) -> list[Term]:
         asked, actions = rollout.active[:, :-1], rollout.expert_actions
@@ -92,7 +111,7 @@ class Recording(Teacher):
 
     def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
         super().__init__(batch, shape)
-        data = read_demonstrations(str(self._settings.imitate), batch.envs)
+        data = read_demonstrations(str(self._settings.imitate), batch.envs, bool(shape.state_size))
         self.identity, self._data = (
             data.digest(),
             data._replace(actions=self._targets(data.actions)),
@@ -105,6 +124,9 @@ class Recording(Teacher):
         firsts = rng.integers(len(data.obs), size=(segments, 1, shape.rows))
         self._steps = firsts + np.arange(shape.horizon + 1)[:, None]
         self._state = np.zeros_like(rows.initial_state)
+
+    def check_start(self) -> None:
+        check_units(str(self._settings.imitate), self._data, self._envs)
 
     def prepare(self, rollout: Rollout, update: int, backend: Backend) -> list[Rollout]:
         rows, data = self._rows, self._data

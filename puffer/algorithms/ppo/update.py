@@ -26,7 +26,7 @@ MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffl
 LEAST_LOG_STD, MOST_LOG_STD, MOST_LOG_STD_IN_BOX = -15.0, 10.0, 1.0
 # A new optimizer's first steps are as long as the learning rate, whatever the gradient.
 FIRST_RATE_SHARE, RATE_GROWTH, RATE_CUT = 0.003, 1.2, 0.5
-TAUGHT_KL = 0.005  # an update's, once reward starts to take over from a teacher
+TAUGHT_KL = 0.005  # reward's part of an update, once it starts to take over from a teacher
 
 
 def cosine(fraction: float, floor: float) -> float:
@@ -92,7 +92,9 @@ class Learner:
 
     def _adjust_rate_share(self, kl: float, taught: float) -> None:
         """A policy that is already good, from a file or a teacher, is easily undone by reward."""
-        target = TAUGHT_KL if self._teacher and taught < 1 else self._warm_start_kl
+        target = self._warm_start_kl
+        if self._teacher and taught < 1:
+            target = TAUGHT_KL / (1 - taught) ** 2  # the teacher's part of a move is no risk
         change = RATE_CUT if target is not None and kl > target else RATE_GROWTH
         self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), 1)
 

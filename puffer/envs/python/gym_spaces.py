@@ -114,7 +114,10 @@ def observations_as_rows(space: spaces.Space, given: Any) -> np.ndarray:
     try:
         rows = flatten_batch(space, given)
     except (LookupError, TypeError, ValueError):
-        raise BadInput(f"its observations are not of the space {space}") from None
+        raise BadInput(
+            f"its observations must be of {space}, or rows of the {spaces.flatdim(space)} numbers "
+            "that gymnasium.spaces.flatten gives"
+        ) from None
     is_choice = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     if is_choice and (rows.sum(axis=1) != math.prod(space.shape or ())).any():
         raise BadInput(f"some of its observations lie outside {space}")

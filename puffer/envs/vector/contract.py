@@ -175,9 +175,20 @@ class Contract:
         envs = self._make(short=False)
         rows, layout = envs.rows, envs.layout
         actions = np.empty((layout.rows, len(envs.spaces.action_sizes)), np.float32)
-        for step in self._play(envs):
+
+        def ask() -> bytes:
             for buffer in range(layout.buffers):
                 envs.ask_expert(buffer, actions[layout.rows_of(buffer)])
+            return actions.tobytes()
+
+        for step in self._play(envs):
+            if self._library.core.snapshots:
+                before, answers = envs.save(), ask()
+                envs.load(before)
+                if ask() != answers:
+                    return "it gave two actions in one state: draw from its rng, and keep nothing"
+            else:
+                ask()
             if fault := first_illegal(envs.spaces, actions[rows.active], rows.masks[rows.active]):
                 return f"at step {step}, its action {fault[1]}"
         return None

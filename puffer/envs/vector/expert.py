@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
@@ -28,8 +29,8 @@ def first_illegal(spaces: Spaces, actions: np.ndarray, masks: np.ndarray) -> tup
 def check_expert(
     envs: Envs, actions: np.ndarray, masks: np.ndarray, asked: np.ndarray
 ) -> np.ndarray:
-    """Gives the rows, of those `asked`, for which it has an answer."""
-    answered: np.ndarray = asked & ~np.isnan(actions[..., 0])
+    """Gives the rows, of those `asked`, for which it has an answer. A Python env's may not."""
+    answered = asked if isinstance(envs, NativeEnvs) else asked & ~np.isnan(actions[..., 0])
     given = masks[answered] if envs.spaces.masked else masks
     if fault := first_illegal(envs.spaces, actions[answered], given):
         raise BadInput(f"the expert of {envs.name} gave an illegal action: {fault[1]}")
@@ -38,6 +39,6 @@ def check_expert(
 
 def no_answer(envs: Envs) -> BadInput:
     return BadInput(
-        f"the expert of {envs.name} gave no action, or NaN "
+        f"the expert of {envs.name} gave no action "
         '(a Python env gives it as info["expert_action"], from both reset and step)'
     )

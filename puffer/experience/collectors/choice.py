@@ -17,7 +17,9 @@ from puffer.policy.placement import obstacle_to_c, state_size, torch_device
 from puffer.system.sizes import round_up
 
 
-def segment_shape(batch: EnvBatch, architecture: Architecture, precision: str = "float32") -> SegmentShape:
+def segment_shape(
+    batch: EnvBatch, architecture: Architecture, precision: str = "float32"
+) -> SegmentShape:
     envs, settings = batch.envs, batch.config.train
     rows = round_up(int(envs.layout.block_rows.max()), STRIP_ROWS)
     state = state_size(architecture, settings)

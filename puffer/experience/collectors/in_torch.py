@@ -57,7 +57,7 @@ class TorchCollector(SteppedCollector):
             acts, before = rollout.active[at], self._states[view.buffer].cpu().numpy()
             rollout.last_state[segments[acts], rows[acts]] = before[acts]
         self._states[view.buffer], log_probs = state, np.empty(len(rows), np.float32)
-        self._packing.core.sample(
+        self.shape.packing.core.sample(
             np.ascontiguousarray(answer[:, :-1]),
             self._log_std,
             seen.masks,

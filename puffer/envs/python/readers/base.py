@@ -58,6 +58,8 @@ class Reader(ABC):
     def open(self, make: Callable[[int], Any], seed: int, first: int) -> None:
         seed_globals(seed, first)
         self._open(make)
+        if self.traits.asks_expert:
+            _check_expert_units(self.envs[0])
 
     def _open(self, make: Callable[[int], Any]) -> None:
         for index in range(self.count):
@@ -86,6 +88,8 @@ class Reader(ABC):
             into[:] = given.reshape(into.shape) - np.ravel(getattr(space, "start", 0))
         except (TypeError, ValueError):
             raise BadInput(f'info["{EXPERT}"] must be of {space}, not {action!r:.200}') from None
+        if action is not None and np.isnan(given).any():
+            raise BadInput(f'info["{EXPERT}"] is NaN: give None where the expert has no advice')
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
         for env in (inner for each in self.envs for inner in getattr(each, "envs", [each])):
@@ -101,6 +105,19 @@ class Reader(ABC):
         while self.envs:
             if close := getattr(self.envs.pop(), "close", None):
                 close()
+
+
+def _check_expert_units(env: Any) -> None:
+    """An expert's action comes out unchanged through a wrapper that changes the policy's."""
+    for each in wrapper_chain(env):
+        passes_info = type(each).step is gymnasium.ActionWrapper.step
+        if passes_info and not isinstance(each, gymnasium.wrappers.ClipAction):
+            raise BadInput(
+                f'{type(each).__name__} changes the actions, and not info["{EXPERT}"]: take it '
+                "away, or give that key from a wrapper outside it, in its units"
+            )
+        if not (passes_info or type(each).__module__.startswith("gymnasium.")):
+            return  # the key may come from here
 
 
 def stream_seed(seed: int, *stream: int) -> int:
