@@ -3,6 +3,8 @@
 #include "opponents.h"
 #include "system/activity.h"
 
+enum { CLAIMED_BYTES = 1 << 15 };
+
 bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
                 const float *log_std, const PufDecision *decision) {
     void *workspace = puf_scratch(kernels->sample_workspace_bytes(head));
@@ -26,6 +28,14 @@ static void begin_segment(const Cursor *cursor, PufVecBlock *block) {
     record_active(cursor, block, 0);
 }
 
+// A rollout is too large to stay in a core's cache. The lines that the envs are about to write can
+// arrive while the policy runs. Unless it is inlined, GCC drops the call.
+__attribute__((always_inline)) static inline void claim_lines(const char *first, size_t bytes) {
+    for (size_t at = 0; at < bytes && at < CLAIMED_BYTES; at += 64) {
+        __builtin_prefetch(first + at, 1, 2);
+    }
+}
+
 static void take_step(const Cursor *cursor, PufVecBlock *block, int step, PufDraw draw) {
     const bool continuous = cursor->policy->network->head.continuous;
     PufRows rows = rows_after(cursor, step);
@@ -35,6 +45,7 @@ static void take_step(const Cursor *cursor, PufVecBlock *block, int step, PufDra
         const size_t dims = (size_t)cursor->policy->network->head.dims;
         puf_ask_expert(block, cursor->rollout->expert_actions + step_index(cursor, step) * dims);
     }
+    claim_lines(rows.obs, cursor->obs_bytes * (size_t)cursor->rows);
     decide(cursor, step, &draw);
     if (cursor->seating) decide_for_opponents(cursor, step, draw);
     puf_stage_actions(block, outgoing_actions(cursor, step),

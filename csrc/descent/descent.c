@@ -84,6 +84,7 @@ static void compute_subtree(const Minibatch *batch, int first, int count, float 
         .transposed = descent->transposed,
         .pieces = batch->pieces + start,
         .piece_count = end - start,
+        .later_pieces = batch->piece_count - end,
         .gradient = memset(sum, 0, size * sizeof(float)),
     };
     for (int i = 0; i < descent->term_count; i++) {

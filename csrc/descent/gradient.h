@@ -110,12 +110,15 @@ static void forward_to_loss(Learning *learning, Tile *tile) {
         differentiate_group(learning, tile, row);
 }
 
+enum { PREFETCHED_BYTES = 8192 };  // of a strip's observations
+
 // Shuffled strips defeat the hardware's prefetcher. Unless it is inlined, GCC drops the call.
 PUF_INLINE void prefetch_strip(const Learning *learning, Place at) {
     const PufSource *source = learning->source;
     const size_t row_bytes = puf_obs_bytes(learning->pass.net);
-    for (size_t byte = 0; byte < PUF_STRIP_ROWS * row_bytes && byte < 512; byte += 64) {
-        __builtin_prefetch(source->obs + at.observation * row_bytes + byte);
+    for (size_t byte = 0; byte < PUF_STRIP_ROWS * row_bytes && byte < PREFETCHED_BYTES;
+         byte += 64) {
+        __builtin_prefetch(source->obs + at.observation * row_bytes + byte, 0, 2);
     }
     __builtin_prefetch(source->active + at.observation);
     for (int i = 0; i < learning->term->loss_count; i++) {
@@ -128,12 +131,12 @@ PUF_INLINE void prefetch_strip(const Learning *learning, Place at) {
     }
 }
 
-static void add_strips(Learning *learning, const int32_t *pieces, int count) {
+static void add_strips(Learning *learning, const int32_t *pieces, int count, int readable) {
     const int ahead = learning->pass.net->tile_rows / PUF_STRIP_ROWS;
     Tile *tile = empty_tile(learning->space.tiles);
     for (int i = 0; i < count; i++) {
         const Place strip = place_of(learning->source, pieces[i]);
-        if (i + ahead < count)
+        if (i + ahead < readable)
             prefetch_strip(learning, place_of(learning->source, pieces[i + ahead]));
         unsigned left = strip_bits(learning->source->active + strip.observation);
         do {
@@ -186,7 +189,7 @@ static void add_gradient(const PufShard *shard, void *workspace) {
                                   .weights = shard->weights,
                                   .obs = learning.source->obs,
                                   .scratch = learning.space.scratch,
-.pairs = learning.space.pairs,
+                                  .pairs = learning.space.pairs,
                                   .state = {learning.space.state, (size_t)net->state_size},
                                   .transposed = shard->transposed,
                                   .gradient = shard->gradient,
@@ -195,7 +198,8 @@ static void add_gradient(const PufShard *shard, void *workspace) {
     if (net->state_size) {
         for (int i = 0; i < shard->piece_count; i++) add_sequence(&learning, shard->pieces[i]);
     } else {
-        add_strips(&learning, shard->pieces, shard->piece_count);
+        add_strips(&learning, shard->pieces, shard->piece_count,
+                   shard->piece_count + shard->later_pieces);
     }
     float *sums = shard->gradient + net->parameters;
     for (int i = !shard->counts_rows; i < PUF_MOST_SUMS; i++) sums[i] += puf_sum(learning.sums[i]);

@@ -33,6 +33,7 @@ typedef struct PufShard {
     const PufTerm *term;
     const int32_t *pieces;
     int piece_count;
+    int later_pieces;  // that follow these, and may be prefetched
     bool counts_rows;  // into the first sum
     float *gradient;   // [parameters + PUF_MOST_SUMS]: the sums follow, to be reduced with it
 } PufShard;

@@ -1,12 +1,9 @@
 // An input layer: from `width` elements of each raw observation, starting at `first`, to what its
-// readers take: dense rows, sparse rows, pictures or ids.
+// readers take: dense rows, pictures or ids.
 #ifndef PUFFER_NN_INPUTS_H
 #define PUFFER_NN_INPUTS_H
 
 #include "tile.h"
-
-// A listed input costs about as much as this many dense ones.
-enum { SPARSE_COST = 4, LEAST_SPARSE_INPUTS = 32 };
 
 typedef struct {
     const PufNetwork *net;
@@ -70,7 +67,9 @@ PUF_INLINE void load_row(const Inputs *in, const Tile *tile, size_t row, float *
 
 // The first `size` floats, of fewer than a vector, and zeros. It reads no others.
 PUF_INLINE puf_f32 load_first(const float *from, size_t size) {
-#if PUF_LANES == 8
+#ifdef REAL_AVX512
+    return _mm512_maskz_loadu_ps((__mmask16)((1u << size) - 1), from);
+#elif PUF_LANES == 8
     return _mm256_maskload_ps(from, (__m256i)(puf_lane_numbers() < (int)size));
 #else
     puf_f32 lanes = {0};
@@ -141,78 +140,6 @@ static void store_gradient(Inputs in, const Tile *tile, Rows scaled, Rows delta,
             own[i] = is_clipped ? 0 : row_of(delta, row)[i] * in.scaling.scale[i];
         }
     }
-}
-
-// ---- Sparse rows
-
-// A bit for each of sixteen elements from `first` on that does not hold its usual value.
-PUF_INLINE uint64_t unusual_bits(PufScaling scaling, const void *obs, size_t first, bool bytes) {
-    uint64_t bits = 0;
-#ifdef PUF_X86
-    if (bytes) {
-        const __m128i seen = _mm_loadu_si128((const void *)((const uint8_t *)obs + first));
-        const __m128i usual = _mm_loadu_si128((const void *)(scaling.usual_bytes + first));
-        return (uint64_t)(_mm_movemask_epi8(_mm_cmpeq_epi8(seen, usual)) ^ 0xffff);
-    }
-#endif
-    UNROLLED for (size_t i = 0; i < 16; i += PUF_LANES) {
-        const puf_f32 seen = bytes ? puf_to_float(puf_load_bytes((const uint8_t *)obs + first + i))
-                                   : puf_load((const float *)obs + first + i);
-        bits |= (uint64_t)puf_mask_bits(seen != puf_load(scaling.usual + first + i)) << i;
-    }
-    return bits;
-}
-
-// Gives the end of the row's entries. `usual` is the usual row, scaled. `bytes` is a constant.
-PUF_INLINE Entry *list_row(const Inputs *in, const void *obs, bool bytes, const float *usual,
-                           Entry *entry) {
-    const PufScaling scaling = in->scaling;
-    const float clip = in->net->obs_clip;
-    const size_t size = in->inputs;
-    for (size_t first = 0; first < size; first += 64) {
-        uint64_t bits = 0;
-        UNROLLED for (size_t part = 0; part < 64; part += 16) {
-            if (first + part >= size) break;
-            const size_t at = smaller(first + part, size - 16);  // the last overlaps the one before
-            bits |= unusual_bits(scaling, obs, at, bytes) >> (first + part - at) << part;
-        }
-        for (; bits; bits &= bits - 1) {
-            const size_t i = first + (size_t)__builtin_ctzll(bits);
-            *entry++ =
-                (Entry){(uint32_t)i, scaled_at(scaling, clip, i, raw_at(obs, i, bytes)) - usual[i]};
-        }
-    }
-    return entry;
-}
-
-static size_t sparse_floats(size_t rows, size_t inputs) {
-    return (sizeof(SparseRows) + (rows / SPARSE_COST + 3) * inputs * sizeof(Entry)) / sizeof(float);
-}
-
-// Gives false as soon as the rows prove too dense to repay it.
-static bool load_sparse(Inputs in, const Tile *tile, SparseRows *to) {
-    if (in.inputs < LEAST_SPARSE_INPUTS) return false;
-    float *usual = in.scratch;
-    scale_row(&in, in.scaling.usual, false, usual);
-    Entry *entries = to->entries, *end = entries;
-    uint32_t *starts = to->starts;
-    for (size_t row = 0; row < tile->rows; row++) {
-        starts[row] = (uint32_t)(end - entries);
-        const void *obs = obs_of(&in, tile, row);
-        end = in.net->obs_type == PUF_UINT8 ? list_row(&in, obs, true, usual, end)
-                                            : list_row(&in, obs, false, usual, end);
-        if (SPARSE_COST * (size_t)(end - entries) > (row + 2) * in.inputs) return false;
-    }
-    starts[tile->rows] = (uint32_t)(end - entries);
-    for (size_t first = 0; first < in.inputs; first += PUF_LANES) {
-        unsigned bits = puf_mask_bits(puf_load(usual + first) != 0);
-        for (bits &= (1u << smaller(PUF_LANES, in.inputs - first)) - 1; bits; bits &= bits - 1) {
-            const size_t i = first + (size_t)__builtin_ctz(bits);
-            *end++ = (Entry){(uint32_t)i, usual[i]};
-        }
-    }
-    starts[tile->rows + 1] = (uint32_t)(end - entries);
-    return SPARSE_COST * (size_t)(end - entries) <= (tile->rows + 1) * in.inputs;
 }
 
 #endif

@@ -15,6 +15,11 @@ _Static_assert(PUF_LANES == PUF_KERNEL_LANES, "the flags give the lanes that the
 _Static_assert(PUF_WIDTH_UNIT % PUF_LANES == 0 && PUF_PANEL_WIDTH % PUF_WIDTH_UNIT == 0,
                "rows and panels are whole vectors");
 
+// SIMDe lacks some of the instructions, so its kernels take the portable way round them.
+#if defined(PUF_KERNELS_AVX512) && !defined(PUF_SIMDE)
+#define REAL_AVX512
+#endif
+
 #define UNROLLED _Pragma("GCC unroll 32")
 
 PUF_INLINE size_t smaller(size_t a, size_t b) { return a < b ? a : b; }

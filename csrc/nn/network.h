@@ -3,7 +3,6 @@
 #define PUFFER_NN_NETWORK_H
 
 #include "activations.h"
-#include "inputs.h"
 #include "layers/conv.h"
 #include "layers/embedding.h"
 #include "layers/join.h"
@@ -12,6 +11,7 @@
 #include "layers/mingru.h"
 #include "layers/norm.h"
 #include "layers/output.h"
+#include "sparse.h"
 
 static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
     [PUF_LINEAR] = &LINEAR_KIND, [PUF_CONV] = &CONV_KIND,     [PUF_EMBEDDING] = &EMBEDDING_KIND,
@@ -21,9 +21,9 @@ static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
 
 // ---- Where all lies in a tile
 
-// A tile of wide rows is halved until it fits in the second cache, but stays whole blocks and
-// groups.
-enum { TILE_FLOATS = 3 << 16, LEAST_TILE_ROWS = PUF_LANES > 8 ? 48 : 24 };
+// A tile of wide rows is halved until it fits in the second cache. A small network's starts at
+// half, to fit in the first.
+enum { TILE_FLOATS = 3 << 16, LEAST_TILE_ROWS = 32, FEW_PARAMETERS = 1 << 15 };
 _Static_assert(LEAST_TILE_ROWS % PUF_LANES == 0, "a tile is whole groups");
 
 static size_t out_stride(const PufLayer *layer) { return stride_for(padded(layer->outputs)); }
@@ -113,7 +113,8 @@ static void lay_out(PufNetwork *net) {
         net->has_own_critic &=
             layer->kind == PUF_INPUT || layer->serves != (PUF_ACTOR | PUF_CRITIC);
     }
-    for (net->tile_rows = PUF_MOST_TILE_ROWS;; net->tile_rows /= 2) {
+    net->tile_rows = PUF_MOST_TILE_ROWS / (net->parameters <= FEW_PARAMETERS ? 2 : 1);
+    for (;; net->tile_rows /= 2) {
         net->tile_floats = net->transposed_floats = net->widest = net->pair_words = 0;
         net->weight_floats = puf_round_up(net->parameters + 4 * (size_t)net->obs_size, 16);
         net->outputs = take_floats(net, (size_t)(net->head.outputs + 1) * (size_t)net->tile_rows);

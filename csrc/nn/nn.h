@@ -6,7 +6,7 @@
 
 enum {
     PUF_PANEL_WIDTH = 16,  // columns of a matrix that lie together
-    PUF_MOST_TILE_ROWS = 96,
+    PUF_MOST_TILE_ROWS = 128,
     PUF_STRIP_ROWS = 16,  // minibatches are shuffled in strips of rows, which lie together
 };
 

@@ -5,7 +5,7 @@
 
 #include "lanes.h"
 
-#if defined(PUF_KERNELS_AVX512) && !defined(PUF_SIMDE)
+#ifdef REAL_AVX512
 enum { HAS_PAIRS = true };
 
 // sum + both of the factor's halves times those of each lane
@@ -39,7 +39,8 @@ static void pair_columns(Rows to, Rows from, size_t rows, size_t width) {
         float *pairs = row_of(to, row);
         size_t i = 0;
         for (; i + 2 * PUF_LANES <= width; i += 2 * PUF_LANES, pairs += PUF_LANES) {
-            puf_store(pairs, pair_neighbours(puf_load(values + i), puf_load(values + i + PUF_LANES)));
+            puf_store(pairs,
+                      pair_neighbours(puf_load(values + i), puf_load(values + i + PUF_LANES)));
         }
         if (i < width) puf_store(pairs, pair_neighbours(puf_load(values + i), puf_splat(0)));
     }

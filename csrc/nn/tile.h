@@ -4,16 +4,12 @@
 
 #include "lanes.h"
 
-typedef struct {
-    uint32_t input;
-    float value;
-} Entry;
-
 // Each row's scaled inputs, as their differences from the usual row's, which comes last.
 typedef struct {
     uint32_t is_used;  // or else the rows are dense
     uint32_t starts[PUF_MOST_TILE_ROWS + 2];
-    Entry entries[];
+    uint32_t *inputs;  // of each entry
+    float *values;
 } SparseRows;
 
 // It holds active rows alone. The rows of one agent follow each other in time.

@@ -24,7 +24,7 @@ struct PufPool {
     unsigned fork_count;
     int worker_count;
     atomic_bool stopping;
-    atomic_int backlog_size, sleeping_waiters;
+    atomic_int team_limit, backlog_size, sleeping_waiters;
     _Alignas(PUF_CACHE_LINE) pthread_mutex_t lock;
     PufErrand *backlog;  // oldest first
     pthread_cond_t counted_down;
@@ -45,11 +45,18 @@ int puf_pool_threads(const PufPool *pool) {
     return puf_pool_is_orphaned(pool) ? 1 : pool->worker_count + 1;
 }
 
+void puf_pool_limit_teams(PufPool *pool, int size) { atomic_store(&pool->team_limit, size); }
+
+int puf_pool_team_size(const PufPool *pool) {
+    const int limit = atomic_load(&pool->team_limit), threads = puf_pool_threads(pool);
+    return limit > 0 && limit < threads ? limit : threads;
+}
+
 bool puf_pool_has_backlog(const PufPool *pool) { return atomic_load(&pool->backlog_size) > 0; }
 
 // The lock is held for nanoseconds, so sleeping on it would cost more than any wait.
 static void lock(PufPool *pool) {
-    for (int spin = 0; spin < SPINS_PER_YIELD; spin++) {
+    for (int spin = 0; spin < SPINS_PER_LOOK; spin++) {
         if (pthread_mutex_trylock(&pool->lock) == 0) return;
         puf_relax();
     }
@@ -69,7 +76,7 @@ void puf_pool_await_zero(PufPool *pool, const atomic_int *count) {
     PufSpin spin = {0};
     do {
         if (atomic_load(count) == 0) return;
-    } while (puf_spin(&spin));
+    } while (puf_spin_awaiting(&spin));
     lock(pool);
     atomic_fetch_add(&pool->sleeping_waiters, 1);
     while (atomic_load(count) > 0) pthread_cond_wait(&pool->counted_down, &pool->lock);
@@ -124,7 +131,7 @@ static bool is_called(const PufWorker *worker) {
 // It spins again after a waking, even if the mail has been recalled, since more will follow.
 static void await_call(PufWorker *worker) {
     for (PufSpin spin = {0}; !is_called(worker);) {
-        if (puf_spin(&spin)) continue;
+        if (puf_spin_idle(&spin)) continue;
         pthread_mutex_lock(&worker->lock);
         atomic_store(&worker->asleep, true);
         if (!is_called(worker)) pthread_cond_wait(&worker->woken, &worker->lock);

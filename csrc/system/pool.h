@@ -23,6 +23,9 @@ PufPool *puf_pool_create(int threads);
 // No errand may be out.
 void puf_pool_destroy(PufPool *pool);
 int puf_pool_threads(const PufPool *pool);
+// The most threads that a new team may have; at first, all.
+int puf_pool_team_size(const PufPool *pool);
+void puf_pool_limit_teams(PufPool *pool, int size);
 // True in a forked child, where the workers do not exist and the caller runs every new errand.
 bool puf_pool_is_orphaned(const PufPool *pool);
 

@@ -1,4 +1,5 @@
-// Waiting without sleeping, for a bounded time.
+// Waiting without sleeping, for a bounded time. Call these between looks, with a PufSpin that
+// starts zeroed. They give false when it is time to sleep.
 #ifndef PUFFER_SPIN_H
 #define PUFFER_SPIN_H
 
@@ -6,25 +7,34 @@
 
 #include "system.h"
 
-// Longer than the gap between a trainer's jobs, far shorter than a cgroup's quota period.
-#define SPIN_NANOSECONDS 150000
-#define SPINS_PER_YIELD 64
+// The idle wait is longer than the gap between a trainer's jobs. Both are far shorter than a
+// cgroup's quota period.
+enum { AWAITING_NANOSECONDS = 150000, IDLE_NANOSECONDS = 600000, SPINS_PER_LOOK = 64 };
 
 typedef struct {
     unsigned spins;
     int64_t deadline;
 } PufSpin;
 
-// Call between looks, with a PufSpin that starts zeroed. Gives false when it is time to sleep.
-// Yielding lets an oversubscribed core run the thread that is being waited for.
-static inline bool puf_spin(PufSpin *spin) {
+static inline bool puf_spin_for(PufSpin *spin, int64_t nanoseconds) {
     puf_relax();
-    if (++spin->spins % SPINS_PER_YIELD) return true;
+    if (++spin->spins % SPINS_PER_LOOK) return true;
     const int64_t now = puf_nanoseconds();
-    if (!spin->deadline) spin->deadline = now + SPIN_NANOSECONDS;
-    if (now >= spin->deadline) return false;
-    sched_yield();
-    return true;
+    if (!spin->deadline) spin->deadline = now + nanoseconds;
+    return now < spin->deadline;
+}
+
+// For a thread that the work cannot go on without. It never yields, since a busy neighbour would
+// keep the core for a whole time slice.
+static inline bool puf_spin_awaiting(PufSpin *spin) {
+    return puf_spin_for(spin, AWAITING_NANOSECONDS);
+}
+
+// For a worker that holds no work. On a shared core, this is the one moment at which it can lose
+// its turn without holding up the others.
+static inline bool puf_spin_idle(PufSpin *spin) {
+    if (spin->spins % SPINS_PER_LOOK == SPINS_PER_LOOK - 1) sched_yield();
+    return puf_spin_for(spin, IDLE_NANOSECONDS);
 }
 
 #endif

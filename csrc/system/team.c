@@ -72,7 +72,7 @@ static void serve(void *context) {
         if (posted != seen) {
             take_part(team, (int)(own - team->members), seen = posted);
             spin = (PufSpin){0};
-        } else if (puf_pool_has_backlog(team->pool) || !puf_spin(&spin)) {
+        } else if (puf_pool_has_backlog(team->pool) || !puf_spin_idle(&spin)) {
             return;
         }
     }
@@ -99,7 +99,7 @@ void puf_team_run(PufTeam *team, PufWork work, void *context, int items) {
 }
 
 void puf_team_lead(PufPool *pool, int size, void (*lead)(PufTeam *, void *), void *context) {
-    size = size < 1 ? 1 : least(least(size, PUF_MAX_TEAM), puf_pool_threads(pool));
+    size = size < 1 ? 1 : least(least(size, PUF_MAX_TEAM), puf_pool_team_size(pool));
     Member members[size];
     PufTeam team = {.pool = pool, .members = members, .size = size};
     for (int i = 0; i < size; i++) {
@@ -124,7 +124,7 @@ static void lead_loop(PufTeam *team, void *context) {
 }
 
 void puf_run_loop(PufPool *pool, int size, PufWork work, void *context, int items) {
-    size = least(least(size, items), puf_pool_threads(pool));
+    size = least(least(size, items), puf_pool_team_size(pool));
     if (size > 1) {
         puf_team_lead(pool, size, lead_loop, &(Loop){work, context, items});
     } else {

@@ -82,6 +82,9 @@ cdef class Pool:
     def threads(self):
         return c.puf_pool_threads(self.pool)
 
+    def limit_teams(self, int size):
+        c.puf_pool_limit_teams(self.pool, size)
+
 
 include "library.pxi"
 include "vec.pxi"

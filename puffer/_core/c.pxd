@@ -83,6 +83,7 @@ cdef extern from "vec/vec.h" nogil:
         pass
     PufPool *puf_pool_create(int threads)
     void puf_pool_destroy(PufPool *pool)
+    void puf_pool_limit_teams(PufPool *pool, int size)
     int puf_pool_threads(const PufPool *pool)
     bint puf_pool_is_orphaned(const PufPool *pool)
 

@@ -1,5 +1,6 @@
 """The native backend: a whole update in one call to C, on the worker pool."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ SHARD_FLOATS = 1 << 25  # for all of them together, but that there are always tw
 FINE_SHARDS = 16
 FINE_SHARD_ROWS = (64, 256)
 FINE_SHARD_PRODUCTS = 1 << 18  # rows times parameters, which sets the rows within that range
+# A gradient of this many floats leaves a core's cache, and takes more rows to repay adding it up.
+LARGE_GRADIENT, LARGE_SHARD_ROWS = 1 << 17, 128
 LINE_FLOATS = bindings.CACHE_LINE // 4
 
 
@@ -34,9 +37,12 @@ def most_shards(parameters: int) -> int:
     return _power_of_two(SHARD_FLOATS / parameters, 2, MAX_SHARDS)
 
 
-def _shards(rows: int, parameters: int) -> float:
+@functools.lru_cache(maxsize=4)
+def _shards(rows: int, parameters: int) -> int:
     fine_rows = _power_of_two(2 * FINE_SHARD_PRODUCTS / parameters, *FINE_SHARD_ROWS)
-    return max(min(rows / fine_rows, FINE_SHARDS), rows / SHARD_ROWS)
+    fine_rows = LARGE_SHARD_ROWS if parameters > LARGE_GRADIENT else fine_rows
+    wanted = max(min(rows / fine_rows, FINE_SHARDS), rows / SHARD_ROWS)
+    return _power_of_two(wanted, 1, MAX_SHARDS)
 
 
 class NativeBackend:
@@ -83,7 +89,7 @@ class NativeBackend:
             terms,
             np.concatenate(minibatches),
             np.array([0, *itertools.accumulate(map(len, minibatches))], np.int64),
-            _power_of_two(_shards(rows, gradient.size), 1, len(self._shards)),
+            min(_shards(rows, gradient.size), len(self._shards)),
             (step.learning_rate, settings.momentum, settings.beta2, settings.eps, step.number),
             settings.max_grad_norm or math.inf,
             (sums.index(step.limit[0]), step.limit[1]),

@@ -33,6 +33,7 @@ from puffer.store.files import Folder
 from puffer.store.migrations import with_layout
 from puffer.store.state import State
 from puffer.store.weights import read_weights
+from puffer.system.crowding import Crowding
 from puffer.system.stalls import StallClock
 from puffer.training.env_state import save_envs, start_or_restore_envs
 from puffer.training.memory import check_network_fits, check_run_fits
@@ -81,6 +82,7 @@ class Trainer:
         self.feed, self._out_of_tasks = Feed(), False
         self._stopped_by = ""
         self._idle = StallClock(config.base.stall_timeout)
+        self._crowding = Crowding(batch.pool.threads)
         if saved:
             self._restore(saved)
         if self.league:
@@ -189,6 +191,7 @@ class Trainer:
             with feed.at_rest():
                 self.schedule.move_to(progress.fraction)
         self._agree_on_tasks()
+        self.batch.pool.limit_teams(self._crowding.team_size())
         timings.enter("logging")
 
     def _agree_on_tasks(self) -> None:

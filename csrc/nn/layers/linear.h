@@ -7,7 +7,9 @@
 
 // Some columns of one sparse row, `vectors` wide.
 typedef struct {
-    const Entry *entry, *end;
+    const uint32_t *inputs;
+    const float *values;
+    size_t count;
     size_t panel;  // the matrix's stride
     size_t column;
 } SparsePart;
@@ -20,9 +22,9 @@ PUF_INLINE void gather_weights(SparsePart part, size_t vectors, const float *wei
         sums[v] = puf_load(start + part.column + v * PUF_LANES);
     }
     weights += column_at(part.column, part.panel);
-    for (const Entry *entry = part.entry; entry < part.end; entry++) {
-        const float *row = weights + (size_t)entry->input * PUF_PANEL_WIDTH;
-        const puf_f32 value = puf_splat(entry->value);
+    for (size_t entry = 0; entry < part.count; entry++) {
+        const float *row = weights + (size_t)part.inputs[entry] * PUF_PANEL_WIDTH;
+        const puf_f32 value = puf_splat(part.values[entry]);
         UNROLLED for (size_t v = 0; v < vectors; v++) {
             sums[v] = puf_fma(value, puf_load(row + column_at(v * PUF_LANES, part.panel)), sums[v]);
         }
@@ -41,32 +43,43 @@ PUF_INLINE void scatter_delta(SparsePart part, size_t vectors, const float *delt
         deltas[v] = puf_load(delta + part.column + v * PUF_LANES);
     }
     gradient += column_at(part.column, part.panel);
-    for (const Entry *entry = part.entry; entry < part.end; entry++) {
-        float *row = gradient + (size_t)entry->input * PUF_PANEL_WIDTH;
-        const puf_f32 value = puf_splat(entry->value);
-        UNROLLED for (size_t v = 0; v < vectors; v++) {
-            float *to = row + column_at(v * PUF_LANES, part.panel);
-            puf_store(to, puf_fma(value, deltas[v], puf_load(to)));
+    // Panels are often a multiple of 4 KiB apart, and a load would then wait for the store before
+    // it. So all that the registers can hold are loaded first.
+    const size_t together = PUF_TILE_VECTORS == 4 || vectors % 2 ? vectors : 2;
+    for (size_t entry = 0; entry < part.count; entry++) {
+        float *row = gradient + (size_t)part.inputs[entry] * PUF_PANEL_WIDTH;
+        const puf_f32 value = puf_splat(part.values[entry]);
+        UNROLLED for (size_t first = 0; first < vectors; first += together) {
+            puf_f32 sums[12];
+            UNROLLED for (size_t v = first; v < first + together; v++) {
+                const puf_f32 sum = puf_load(row + column_at(v * PUF_LANES, part.panel));
+                sums[v] = puf_fma(value, deltas[v], sum);
+            }
+            UNROLLED for (size_t v = first; v < first + together; v++) {
+                puf_store(row + column_at(v * PUF_LANES, part.panel), sums[v]);
+            }
         }
     }
 }
 
 // Calls `kernel` over a sparse row's columns, with as many at a time as the registers hold.
-#define OVER_COLUMNS(pass, row, kernel, ...)                                            \
-    do {                                                                                \
-        const SparseRows *sparse = pass->sparse;                                        \
-        SparsePart part = {sparse->entries + sparse->starts[row],                       \
-                           sparse->entries + sparse->starts[row + 1],                   \
-                           panel_floats(pass->layer->matrices), 0};                     \
-        for (size_t left = padded(pass->layer->outputs) / PUF_LANES, taken; left;       \
-             left -= taken, part.column += taken * PUF_LANES) {                         \
-            taken = left == 12 ? 12 : left >= 8 ? 8 : left >= 4 ? 4 : smaller(left, 2); \
-            if (taken == 12) kernel(part, 12, __VA_ARGS__);                             \
-            if (taken == 8) kernel(part, 8, __VA_ARGS__);                               \
-            if (taken == 4) kernel(part, 4, __VA_ARGS__);                               \
-            if (taken == 2) kernel(part, 2, __VA_ARGS__);                               \
-            if (taken == 1) kernel(part, 1, __VA_ARGS__);                               \
-        }                                                                               \
+#define OVER_COLUMNS(pass, row, kernel, ...)                                                     \
+    do {                                                                                         \
+        const SparseRows *sparse = pass->sparse;                                                 \
+        const size_t first = sparse->starts[row];                                                \
+        SparsePart part = {sparse->inputs + first, sparse->values + first,                       \
+                           sparse->starts[row + 1] - first, panel_floats(pass->layer->matrices), \
+                           0};                                                                   \
+        for (size_t left = padded(pass->layer->outputs) / PUF_LANES, taken; left;                \
+             left -= taken, part.column += taken * PUF_LANES) {                                  \
+            taken = left == 12 ? 12 : left >= 8 ? 8 : smaller(left, 4);                          \
+            if (taken == 12) kernel(part, 12, __VA_ARGS__);                                      \
+            if (taken == 8) kernel(part, 8, __VA_ARGS__);                                        \
+            if (taken == 4) kernel(part, 4, __VA_ARGS__);                                        \
+            if (taken == 3) kernel(part, 3, __VA_ARGS__);                                        \
+            if (taken == 2) kernel(part, 2, __VA_ARGS__);                                        \
+            if (taken == 1) kernel(part, 1, __VA_ARGS__);                                        \
+        }                                                                                        \
     } while (0)
 
 static void sparse_row_forward(const LayerPass *pass, size_t row, const float *start, bool relu,
