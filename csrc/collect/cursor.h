@@ -10,18 +10,21 @@ typedef struct {
     const PufRollout *rollout;
     const PufSeating *seating;  // NULL: the policy has every seat
     size_t segment;
-    int rows;      // those in use
+    size_t first_row;  // of those in use; 0 if there is a seating
+    int rows;
     float *state;  // [rows][state_size]
     size_t obs_bytes, state_size;
     void *workspace;
     void *outgoing;     // [rows][dims] scratch
     bool values_later;  // a critic of its own, without memory, takes the whole segment at its end
+    bool row_by_row;    // see PufDecision
 } Cursor;
 
 // The index of a step's first row in arrays of `horizon` steps, and in those with one step more.
 static inline size_t step_index(const Cursor *cursor, int step) {
     return (cursor->segment * (size_t)cursor->rollout->horizon + (size_t)step) *
-           (size_t)cursor->rollout->rows;
+               (size_t)cursor->rollout->rows +
+           cursor->first_row;
 }
 
 static inline size_t observation_index(const Cursor *cursor, int step) {
@@ -32,7 +35,8 @@ static inline char *final_obs_at(const Cursor *cursor, int step) {
     const PufRollout *rollout = cursor->rollout;
     const size_t slot =
         cursor->segment * (size_t)rollout->final_slots + (size_t)(step / rollout->final_period);
-    return rollout->final_obs + slot * (size_t)rollout->rows * cursor->obs_bytes;
+    return rollout->final_obs +
+           (slot * (size_t)rollout->rows + cursor->first_row) * cursor->obs_bytes;
 }
 
 static inline uint8_t *masks_at(const Cursor *cursor, int step) {
@@ -83,8 +87,9 @@ static inline bool open_cursor(Cursor *cursor, const PufPolicy *policy, const Pu
     return true;
 }
 
-static inline void run_policy(const Cursor *cursor, const PufDecision *decision) {
+static inline void run_policy(const Cursor *cursor, PufDecision *decision) {
     const PufPolicy *policy = cursor->policy;
+    decision->row_by_row = cursor->row_by_row;
     policy->kernels->decide(policy->network, policy->weights, decision, cursor->workspace);
 }
 
@@ -101,8 +106,8 @@ static inline PufDecision valuing(const Cursor *cursor, int step) {
 
 static inline void keep_last_state(const Cursor *cursor, const uint8_t *active) {
     const size_t size = cursor->state_size;
-    float *kept =
-        cursor->rollout->last_state + cursor->segment * (size_t)cursor->rollout->rows * size;
+    float *kept = cursor->rollout->last_state +
+                  (cursor->segment * (size_t)cursor->rollout->rows + cursor->first_row) * size;
     for (size_t row = 0; row < (size_t)cursor->rows; row++) {
         if (active[row])
             memcpy(kept + row * size, cursor->state + row * size, size * sizeof(float));

@@ -43,6 +43,11 @@ static bool turn_of_segment(const void *context, int index) {
         return false;
     }
     cursor.rows = buffer->first_rows[index + 1] - buffer->first_rows[index];
+    cursor.row_by_row = buffer->row_by_row, cursor.values_later &= !buffer->row_by_row;
+    if (index == 0 && buffer->first_row) {
+        cursor.first_row = (size_t)buffer->first_row;
+        cursor.state += cursor.first_row * cursor.state_size;
+    }
     if (step > 0) record_outcome(&cursor, &buffer->rows, first, step - 1);
     if (step > 0 && cursor.seating) follow_games(&cursor, step - 1, buffer->rows.over + first);
     record_observation(&cursor, buffer, first, step);

@@ -11,6 +11,8 @@ typedef struct {
     const PufRollout *rollout;
     const PufSeating *seating;  // may be NULL
     int first_segment, segments;
+    int first_row;    // in the first segment
+    bool row_by_row;  // see PufDecision; it must be set where others fill the same segments
     const int32_t *first_rows;  // [segments + 1] where each lies in the next three
     PufRows rows;               // unpadded
     const uint8_t *active;

@@ -134,6 +134,7 @@ typedef struct {
     float *scratch;   // [2][widest]
     float *pairs;     // [pair_words]
     Rows state;       // by slot. Going backward, its gradient
+    bool stays_dense;
     // Going backward:
     const float *transposed;
     float *gradient;
@@ -175,7 +176,8 @@ static void load_input(const NetworkPass *pass, Tile *tile, const PufLayer *inpu
         load_pictures(in, tile, reader, dense);
     } else if (reader->kind == PUF_EMBEDDING) {
         load_ids(in, tile, reader, dense);
-    } else if (!sparse || !(sparse->is_used = load_sparse(in, tile, sparse))) {
+    } else if (!sparse ||
+               !(sparse->is_used = !pass->stays_dense && load_sparse(in, tile, sparse))) {
         load_dense(in, tile, dense);
     }
 }

@@ -120,6 +120,7 @@ typedef struct {
     void *actions;          // [rows][dims] NULL: give the values alone, and keep the state
     float *log_probs;       // [rows]
     float *values;          // [rows] NULL: a critic of its own does not run
+    bool row_by_row;  // no row's result depends on which come with it, so none is taken as sparse
 } PufDecision;
 
 // The weights with their gradient and optimizer state, all laid out alike.

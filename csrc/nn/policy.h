@@ -59,8 +59,9 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
     const NetworkPass pass = {.net = net,
                               .weights = weights,
                               .obs = decision->obs,
+                              .stays_dense = decision->row_by_row,
                               .scratch = space.scratch,
-.pairs = space.pairs,
+                              .pairs = space.pairs,
                               .state = {state, (size_t)net->state_size}};
     const size_t rows = (size_t)decision->rows;
     if (memchr(decision->active, 0, rows)) clear_results(net, decision);

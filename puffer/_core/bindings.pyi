@@ -199,6 +199,8 @@ class SteppedBuffer:
         state: np.ndarray,
         draw: tuple[int, int, int, bool],
         seats: Seats | None,
+        first_row: int = 0,
+        row_by_row: bool = False,
     ) -> None: ...
     def take_turn(self, step: int) -> None: ...
 

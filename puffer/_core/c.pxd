@@ -328,7 +328,8 @@ cdef extern from "collect/stepped.h" nogil:
         PufPool *pool
         PufPolicy policy
         const PufRollout *rollout
-        int first_segment, segments
+        int first_segment, segments, first_row
+        bint row_by_row
         const int32_t *first_rows
         PufRows rows
         const uint8_t *active

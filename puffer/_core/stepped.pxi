@@ -6,7 +6,8 @@ cdef class SteppedBuffer:
     cdef object borrowed
 
     def __cinit__(self, Pool pool not None, Segments segments not None, int first_segment,
-                  first_rows, rows, actions, weights, state, tuple draw, Seats seats):
+                  first_rows, rows, actions, weights, state, tuple draw, Seats seats,
+                  unsigned short first_row=0, bint row_by_row=False):
         cdef c.PufSteppedBuffer *buffer = &self.buffer
         cdef Network network = segments.network
         cdef c.PufRollout *rollout = &segments.rollout
@@ -19,8 +20,12 @@ cdef class SteppedBuffer:
         buffer.first_rows = <int32_t *>address(first_rows, 4 * len(first_rows), 0)
         if not 0 <= first_segment <= rollout.segments - buffer.segments or buffer.first_rows[0]:
             raise ValueError("these segments are not in the rollout")
+        if first_row and (seats or weights is None or not row_by_row):
+            raise ValueError("part of a segment is played row by row, by one policy in C")
+        buffer.first_row, buffer.row_by_row = first_row, row_by_row
         for i in range(buffer.segments):
-            if not 0 < buffer.first_rows[i + 1] - buffer.first_rows[i] <= rollout.rows:
+            room = rollout.rows - (0 if i else first_row)
+            if not 0 < buffer.first_rows[i + 1] - buffer.first_rows[i] <= room:
                 raise ValueError("a block must fit its segment")
         point_at_rows(&buffer.rows, rows, agents, network.obs_bytes, network.mask_bytes)
         buffer.active = <uint8_t *>address(rows.active, agents)

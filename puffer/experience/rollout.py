@@ -1,8 +1,7 @@
 """Experience, in segments that are each one block of envs over one horizon."""
 
-import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ from puffer._core import bindings
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.policy.architecture import Architecture
 from puffer.policy.packing import Packing, packing_of
+from puffer.system.shared import Fields
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class SegmentShape:
     has_expert: bool = False
     precision: str = "float32"  # of the products that play it, and learn from it
 
-    @functools.cached_property
+    @property
     def packing(self) -> Packing:
         return packing_of(self.architecture, self.precision)
 
@@ -80,19 +80,25 @@ class Rollout:
     blocks: np.ndarray  # which block played the segment
     used_rows: np.ndarray
     versions: np.ndarray  # of the weights that played it
+    last_state: np.ndarray  # from before each row's last action; in no segment: see pending.py
 
-    def __init__(self, shape: SegmentShape, segments: int, keeps_last_state: bool = False) -> None:
-        self.shape = shape
-        self.arrays = {
-            name: aligned_zeros((segments, *size), dtype)
-            for name, (size, dtype) in shape.fields().items()
-        }
-        vars(self).update(self.arrays)
-        # From before each row's last action. It is no part of a segment: see pending.py.
-        self.last_state = np.zeros_like(self.initial_state[: segments * keeps_last_state])
+    def __init__(self, shape: SegmentShape, arrays: Mapping[str, np.ndarray]) -> None:
+        self.shape, self.arrays = shape, {name: arrays[name] for name in shape.fields()}
+        vars(self).update(arrays)
         self.core = bindings.Segments(
             shape.packing.core, self.arrays, shape.final_period, self.last_state
         )
+
+    @staticmethod
+    def fields(shape: SegmentShape, segments: int, keeps_last_state: bool = False) -> Fields:
+        own = {name: ((segments, *size), dtype) for name, (size, dtype) in shape.fields().items()}
+        kept = segments * keeps_last_state, shape.rows, shape.state_size
+        return own | {"last_state": (kept, "float32")}
+
+    @classmethod
+    def empty(cls, shape: SegmentShape, segments: int, keeps_last_state: bool = False) -> "Rollout":
+        fields = cls.fields(shape, segments, keeps_last_state)
+        return cls(shape, {name: aligned_zeros(*field) for name, field in fields.items()})
 
     def __len__(self) -> int:
         return len(self.blocks)

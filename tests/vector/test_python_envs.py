@@ -15,7 +15,7 @@ import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from PIL import Image
-from support import SMALL, cli, collected, flags, python, run, trained
+from support import SMALL, cli, collected, flags, python, run, trained, weights_of
 
 import puffer
 from puffer.system.imports import distinct_name_of
@@ -127,13 +127,42 @@ def test_a_vector_env_is_made_once_and_sets_the_number_of_agents():
     assert puffer.train(sized, settings)["agent_steps"] == 32 * 8
 
 
-def test_where_the_envs_run_changes_no_weight():
-    ways = [("sync", 1, 1), ("workers", 3, 1), ("workers", 2, 2), ("async", 1, 2)]
-    keys = ("env.vectorizer", "vec.num_threads", "vec.num_buffers")
-    first, *rest = (
-        trained("gym:Counter-v0", SMALL | dict(zip(keys, way, strict=True))) for way in ways
-    )
-    assert rest == [first] * 3
+class Sparse(Counter):
+    """Most of what it shows is 0, and some rows are dense enough to tip a tile of a few."""
+
+    observation_space = spaces.Box(0, 1, (64,))
+
+    def seen(self):
+        density = 0.9 if self.np_random.random() < 0.1 else 0.1
+        obs = np.float32(self.np_random.random(64) * (self.np_random.random(64) < density))
+        return obs, {"expert_action": int(obs[:4].argmax())}
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("gym:CartPole-v1", {"policy.network": "lstm", "env.max_steps": 12}),
+        ("gym:Pendulum-v1", {"collector.mode": "fixed_lag", "env.max_steps": 12}),
+        (lambda: Sparse(), {"policy.critic": "separate", "train.imitate": "expert"}),
+        (lambda: Lives(wrappers.RecordEpisodeStatistics(Counter(masks=False))), {}),
+        ("pettingzoo:pettingzoo.classic.tictactoe_v3", {"policy.network": "mingru"}),
+    ],
+)
+def test_where_the_envs_and_the_policy_run_changes_nothing(env, settings):
+    def outcome(*way):
+        keys = ("env.vectorizer", "vec.num_threads", "vec.num_buffers", "train.collector")
+        summary = puffer.train(env, SMALL | settings | dict(zip(keys, way, strict=True)))
+        return weights_of(summary["run_dir"]), summary["episodes"], round(summary["env/score"], 6)
+
+    expected = outcome("sync", 1, 1, "auto")
+    for way in ("workers", 3, 1, "auto"), ("workers", 2, 2, "stepped"), ("workers", 5, 2, "auto"):
+        assert outcome(*way) == expected
+
+
+def test_a_worker_whose_horizon_outlasts_the_timeout_has_not_stalled():
+    settings = {"env.vectorizer": "async", "env.seconds": 0.05, "stall_timeout": 1}
+    settings |= {"vec.total_agents": 2, "train.horizon": 30, "train.total_timesteps": 1}
+    assert puffer.train("gym:Counter-v0", settings)["agent_steps"] == 60
 
 
 def test_only_slow_envs_get_workers(build_trainer):

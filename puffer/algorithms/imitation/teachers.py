@@ -117,7 +117,7 @@ class Recording(Teacher):
             data._replace(actions=self._targets(data.actions)),
         )
         segments = len(batch.envs.layout.block_envs)
-        rows = self._rows = Rollout(
+        rows = self._rows = Rollout.empty(
             dataclasses.replace(shape, final_period=shape.horizon), segments
         )
         rng = np.random.default_rng([batch.config.base.seed, batch.shard.rank, 2])

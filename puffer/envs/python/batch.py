@@ -1,4 +1,4 @@
-"""A batch of Python envs, for the stepped collector."""
+"""A batch of Python envs, in this process or in workers."""
 
 import contextlib
 import itertools
@@ -17,12 +17,14 @@ from puffer.envs.python.definitions import PythonDefinition, is_vector
 from puffer.envs.python.forked import ForkedHost
 from puffer.envs.python.gym_spaces import observations_as_rows
 from puffer.envs.python.hosts import LocalHost, Share
+from puffer.envs.python.readers.base import Exchange
 from puffer.envs.python.readers.turns import TurnReader
 from puffer.envs.python.survey import new_exchange, seconds_a_step, survey
-from puffer.envs.python.tally import Tally
+from puffer.envs.python.tally import Outcome, Tally
 from puffer.envs.vector.layout import Layout, block_size, split
 from puffer.errors import BadInput
 from puffer.system.machine import check_fits
+from puffer.system.shared import SharedArrays
 
 MAX_ENVS = 1 << 20
 # Workers repay their hand-offs when a step of one env, and of each worker's envs, takes this long.
@@ -45,6 +47,12 @@ def shared_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
     """Forked workers share it. Being anonymous, it does not count against /dev/shm."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     return np.frombuffer(mmap.mmap(-1, size + 1), np.uint8, size).view(dtype).reshape(shape)
+
+
+def _outcome_in(exchange: Exchange) -> Outcome:
+    rows = exchange.rows
+    ends = rows.terminated, rows.truncated, rows.over
+    return Outcome(np.zeros_like(rows.active), rows.rewards, *ends, exchange.scores)
 
 
 class PythonEnvs:
@@ -104,13 +112,17 @@ class PythonEnvs:
         exchange = new_exchange(traits, layout.rows, shared_zeros)
         self.rows, self.workers = exchange.rows, workers
         self._exchanges = [exchange.select(layout.rows_of(each)) for each in range(layout.buffers)]
-        self._tallies = [Tally(each, reports) for each in self._exchanges]
+        self._tallies = [Tally(len(each.scores), reports) for each in self._exchanges]
+        self._outcomes = [_outcome_in(each) for each in self._exchanges]
         has_a_core = workers <= options.threads
         for buffer in range(layout.buffers):
             self._hosts.append([])
             for first, end in self._shares(buffer, workers):
                 own = exchange.select(slice(first * traits.agents, end * traits.agents))
-                share, new_reader = Share(self.name, buffer, first), partial(reader, traits, own)
+                share, new_reader = (
+                    Share(self.name, buffer, first, end),
+                    partial(reader, traits, own),
+                )
                 self._hosts[-1].append(
                     ForkedHost(share, new_reader, make, options.stall_timeout, has_a_core)
                     if workers
@@ -133,8 +145,9 @@ class PythonEnvs:
 
     def start(self, seed: int, first_env: int = 0) -> None:
         self._ask_all("reset", seed, first_env)
-        for tally in self._tallies:
+        for tally, exchange in zip(self._tallies, self._exchanges, strict=True):
             tally.restart()
+            exchange.scores.fill(np.nan)
 
     def step(self, actions: np.ndarray) -> bool:
         for buffer in range(self.layout.buffers):
@@ -145,7 +158,7 @@ class PythonEnvs:
 
     def send(self, buffer: int, actions: np.ndarray) -> bool:
         self._exchanges[buffer].actions[:] = actions
-        self._tallies[buffer].before_step()
+        self._outcomes[buffer].acted[:] = self._exchanges[buffer].rows.active
         for host in self._hosts[buffer]:
             host.send("step")
         return True
@@ -153,7 +166,34 @@ class PythonEnvs:
     def recv(self, buffer: int) -> None:
         for host in self._hosts[buffer]:
             host.recv()
-        self._tallies[buffer].after_step()
+        self._tallies[buffer].add(self._outcomes[buffer])
+
+    def _buffers_of(self, buffer: int) -> Sequence[int]:
+        return range(self.layout.buffers) if buffer == bindings.ALL_BUFFERS else [buffer]
+
+    def run_in_workers(
+        self,
+        buffer: int,
+        work: Callable[..., None],
+        argument: Callable[[slice], object],
+        memories: Sequence[SharedArrays],
+    ) -> None:
+        """Each calls `work` with its reader, the `argument` for its rows, and the memories."""
+        hosts = [host for each in self._buffers_of(buffer) for host in self._hosts[each]]
+        for host in hosts:
+            assert isinstance(host, ForkedHost)
+            first, end = (env * self.layout.agents for env in host.share[2:])
+            host.send("run", work, argument(slice(first, end)), *map(host.lend, memories))
+        for host in hosts:
+            host.recv()
+
+    def count_steps(self, buffer: int, outcomes: Sequence[np.ndarray]) -> None:
+        """Those that workers took by themselves. Takes an Outcome's arrays as [steps, rows]."""
+        first = self.layout.rows_of(buffer).start
+        for each in self._buffers_of(buffer):
+            rows = self.layout.rows_of(each)
+            own = (array[:, rows.start - first : rows.stop - first] for array in outcomes)
+            self._tallies[each].add_steps(Outcome(*own))
 
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
         actions[:] = self._exchanges[buffer].expert_actions
@@ -163,7 +203,7 @@ class PythonEnvs:
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
         layout, everything = self.layout, buffer == bindings.ALL_BUFFERS
-        for each in range(layout.buffers) if everything else [buffer]:
+        for each in self._buffers_of(buffer):
             blocks = layout.blocks_of(each)
             firsts = (layout.first_envs[blocks] - layout.first_envs[blocks.start]) * layout.agents
             self._tallies[each].drain(firsts, logs[blocks] if everything else logs)

@@ -11,14 +11,17 @@ import select
 import signal
 import time
 import traceback
+import weakref
 from collections.abc import Callable
+from multiprocessing import reduction
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from puffer._core import bindings
 from puffer.envs.python.hosts import NewReader, Share, carry_out
 from puffer.errors import BadInput, RunFailed
 from puffer.system.children import die_with
+from puffer.system.shared import Fields, SharedArrays
 from puffer.system.stalls import TICK_SECONDS, StallClock
 
 CLOSING_SECONDS = 2.0
@@ -26,6 +29,21 @@ SPIN_SECONDS = 0.001
 TRACE_BYTES = 1 << 16
 # A step and its answer are one byte each. Anything else follows a byte of its own.
 STEP, NOTHING, PICKLED = b"s", b"n", b"p"
+
+
+class Lent(NamedTuple):
+    """Stands in a call for shared arrays. The first time, their descriptor follows the call."""
+
+    number: int
+    fields: Fields | None  # only the first time
+
+
+def _borrow(pipe: Connection, borrowed: dict[int, SharedArrays], argument: Any) -> Any:
+    if not isinstance(argument, Lent):
+        return argument
+    if argument.fields:
+        borrowed[argument.number] = SharedArrays(argument.fields, reduction.recv_handle(pipe))
+    return borrowed[argument.number]
 
 
 def _send(pipe: Connection, message: Any) -> None:
@@ -66,7 +84,9 @@ class ForkedHost:
     ) -> None:
         self.share, self._busy, self._has_a_core = share, False, has_a_core
         self._patience = 0.9 * timeout  # it speaks before the watchdog
-        self._index = memoryview(mmap.mmap(-1, 4)).cast("i")  # of the env that it is inside
+        # The env that it is inside, and how many it has entered.
+        self._index = memoryview(mmap.mmap(-1, 16)).cast("q")
+        self._lent: list[weakref.ref[SharedArrays]] = []  # by number
         self._parent = os.getpid()
         context = multiprocessing.get_context("fork")
         self._pipe, theirs = context.Pipe()
@@ -91,12 +111,14 @@ class ForkedHost:
         faulthandler.disable()
         faulthandler.enable(trace.fileno(), all_threads=False)
         faulthandler.register(signal.SIGURG, trace.fileno(), all_threads=False)
-        reader = new_reader(lambda index: self._index.__setitem__(0, index))
+        reader = new_reader(self._enter)
+        borrowed: dict[int, SharedArrays] = {}
         calls = select.poll()
         calls.register(pipe, select.POLLIN)
         with contextlib.suppress(EOFError, OSError):
             while call := _next_call(pipe, calls, self._has_a_core):
                 try:
+                    call = tuple(_borrow(pipe, borrowed, each) for each in call)
                     answer = carry_out(call, reader, make)
                 except BadInput as error:
                     answer = BadInput(str(error))
@@ -107,10 +129,26 @@ class ForkedHost:
         with contextlib.suppress(Exception):
             reader.close()
 
+    def _enter(self, index: int) -> None:
+        self._index[0] = index
+        self._index[1] += 1
+
+    def lend(self, memory: SharedArrays) -> Lent:
+        """For the next call. It takes the number of any that are gone, which the worker drops."""
+        held = [each() for each in self._lent]
+        if memory in held:
+            return Lent(held.index(memory), None)
+        number = [*held, None].index(None)
+        self._lent[number : number + 1] = [weakref.ref(memory)]
+        return Lent(number, memory.fields)
+
     def send(self, *call: Any) -> None:
         self._busy = True
         with contextlib.suppress(OSError):  # `recv` says how it died
             _send(self._pipe, call)
+            for each in call:
+                if isinstance(each, Lent) and each.fields and (memory := self._lent[each.number]()):
+                    reduction.send_handle(self._pipe, memory.descriptor, self._process.pid)
 
     def recv(self) -> Any:
         clock = StallClock(self._patience)
@@ -118,7 +156,7 @@ class ForkedHost:
             if not self._process.is_alive():  # something that it started has its end of the pipe
                 raise self._died()
             bindings.mark_progress()
-            if clock.has_stalled(self._index[0]):
+            if clock.has_stalled(self._index[1]):
                 os.kill(self._process.pid or 0, signal.SIGURG)
                 raise self._failure("stalled: it did not return within base.stall_timeout")
         try:

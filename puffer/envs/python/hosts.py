@@ -18,6 +18,7 @@ class Share(NamedTuple):
     name: str
     buffer: int
     first_env: int
+    end_env: int
 
     def failure(self, index: int, what: str, trace: str) -> RunFailed:
         which = f" (env {self.first_env + index})" if index >= 0 else ""
@@ -59,6 +60,8 @@ class LocalHost:
 def carry_out(call: tuple[Any, ...], reader: Reader, make: Callable[[int], Any]) -> Any:
     """`make` cannot be pickled, so it is no part of the call that needs it."""
     method, *arguments = call
+    if method == "run":
+        return arguments[0](reader, *arguments[1:])
     if method == "open":
         arguments.insert(0, make)
     return getattr(reader, method)(*arguments)

@@ -1,4 +1,4 @@
-"""What the two collectors share."""
+"""What the collectors share."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Protocol
@@ -59,10 +59,13 @@ class Collector(ABC):
         self._loaded: Version | None = None
 
     def new_rollout(self) -> Rollout:
-        rollout = Rollout(self.shape, self.segments, keeps_last_state=bool(self.carried.pending))
+        rollout = self._allocate(keeps_last_state=bool(self.carried.pending))
         rollout.blocks[:] = range(self.blocks.start, self.blocks.stop)
         rollout.used_rows[:] = self.envs.layout.block_rows[self.blocks]
         return rollout
+
+    def _allocate(self, keeps_last_state: bool) -> Rollout:
+        return Rollout.empty(self.shape, self.segments, keeps_last_state)
 
     def collect(self, rollout: Rollout, version: Version) -> None:
         if version is not self._loaded:

@@ -10,10 +10,12 @@ from puffer.envs.vector.native import NativeEnvs
 from puffer.errors import BadInput
 from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.collectors.fused import FusedCollector
+from puffer.experience.collectors.in_workers import WorkersCollector
 from puffer.experience.collectors.stepped import SteppedCollector
 from puffer.experience.rollout import SegmentShape
 from puffer.policy.architecture import Architecture
 from puffer.policy.placement import obstacle_to_c, state_size, torch_device
+from puffer.system.shared import CAN_SHARE
 from puffer.system.sizes import round_up
 
 
@@ -27,6 +29,16 @@ def segment_shape(
     return SegmentShape(architecture, *sizes, settings.imitates_expert, precision)
 
 
+def _in_c(batch: EnvBatch, carried: CollectorState) -> type[Collector]:
+    if batch.config.train.collector == "stepped" or carried.expert_plays:
+        return SteppedCollector
+    if isinstance(batch.envs, NativeEnvs):
+        return FusedCollector
+    # Opponents are seated by the block, which several workers may share.
+    plays_alone = getattr(batch.envs, "workers", 0) and CAN_SHARE and not carried.seating
+    return WorkersCollector if plays_alone else SteppedCollector
+
+
 def collector_factory(batch: EnvBatch, carried: CollectorState) -> Callable[[int], Collector]:
     """Gives a function of the buffer."""
     settings, place = batch.config.train, acting_place(batch.config)
@@ -37,8 +49,7 @@ def collector_factory(batch: EnvBatch, carried: CollectorState) -> Callable[[int
     if obstacle and settings.collector == "fused":
         raise BadInput(f"train.collector = fused cannot run {obstacle}: use auto or stepped")
     if not needs_torch:
-        stepped = obstacle or settings.collector == "stepped" or carried.expert_plays
-        return functools.partial(SteppedCollector if stepped else FusedCollector, batch, carried)
+        return functools.partial(_in_c(batch, carried), batch, carried)
     device = torch_device(place, settings)
     from puffer.experience.collectors.in_torch import TorchCollector
 

@@ -7,6 +7,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.expert import check_expert, no_answer
+from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.rows import Rows
 from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.rollout import Rollout
@@ -100,6 +101,7 @@ class SteppedCollector(Collector):
             self.carried.state[self.blocks],
             self._draw(view, 0),
             self._seats(rollout, decides=self._weights is not None),
+            row_by_row=not isinstance(self.envs, NativeEnvs),  # as workers would
         )
 
     def _draw(self, view: BufferView, step: int) -> tuple[int, int, int, bool]:

@@ -47,7 +47,7 @@ class WindowFeed(Feed):
         )
         for segment in saved.get("segments", ()):
             self.buffer.add(int(segment["versions"]), segment)
-        self._rollout = Rollout(collectors[0].shape, self._batch)
+        self._rollout = Rollout.empty(collectors[0].shape, self._batch)
         self.in_flight = 0
         self._evictions: Counter[int] = Counter()  # by block
         self._reported: set[int] = set()
@@ -117,7 +117,7 @@ class WindowFeed(Feed):
             self._starving = False
         rollout = self._rollout
         if len(segments) < self._batch:
-            rollout = Rollout(rollout.shape, max(len(segments), 1))
+            rollout = Rollout.empty(rollout.shape, max(len(segments), 1))
             rollout.versions[:] = self._version.number
         if segments:
             rollout.assemble(segments)

@@ -1,0 +1,102 @@
+"""The collector for Python envs in workers: each runs the policy itself, for a whole horizon.
+
+The rollout, the weights and the recurrent state lie in shared memory. It gives the same bytes as
+the stepped collector.
+"""
+
+import weakref
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.envs.batch import EnvBatch
+from puffer.experience.collectors.base import Collector, CollectorState
+from puffer.experience.rollout import Rollout, SegmentShape
+from puffer.policy.weights import PackedWeights, Weights
+from puffer.system.shared import SharedArrays
+
+if TYPE_CHECKING:
+    from puffer.envs.python.batch import PythonEnvs
+    from puffer.envs.python.readers.base import Reader
+
+
+class Order(NamedTuple):
+    """What one worker is to play. Its rows may start and end within segments."""
+
+    shape: SegmentShape
+    rows: slice  # among the collector's
+    segments: np.ndarray  # [rows] where each lies in the rollout
+    places: np.ndarray  # [rows] and within its segment
+    draw: tuple[int, int, int, bool]
+
+
+def play(reader: "Reader", order: Order, of_rollout: SharedArrays, beside: SharedArrays) -> None:
+    """Runs in the worker."""
+    exchange, shape, shared = reader.exchange, order.shape, beside.arrays
+    rollout = Rollout(shape, of_rollout.arrays)
+    first_segment = int(order.segments[0])
+    first_rows = np.cumsum([0, *np.bincount(order.segments - first_segment)], dtype=np.int32)
+    core = bindings.SteppedBuffer(
+        *(bindings.Pool(1), rollout.core, first_segment, first_rows, exchange.rows),
+        *(exchange.actions, shared["weights"], shared["state"], order.draw, None),
+        first_row=int(order.places[0]),
+        row_by_row=True,
+    )
+    scores, over = (shared[name][:, order.rows] for name in ("scores", "over"))
+    for step in range(shape.horizon):
+        core.take_turn(step)
+        if shape.has_expert:
+            rollout.expert_actions[order.segments, step, order.places] = exchange.expert_actions
+        reader.step()
+        scores[step], over[step] = exchange.scores, exchange.rows.over
+        exchange.scores.fill(np.nan)
+    core.take_turn(shape.horizon)
+
+
+class WorkersCollector(Collector):
+    envs: "PythonEnvs"
+
+    def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
+        super().__init__(batch, carried, buffer)
+        layout, shape = self.envs.layout, self.shape
+        self._rows = layout.rows_of(buffer)
+        self._places = np.nonzero(np.arange(shape.rows) < layout.block_rows[self.blocks, None])
+        by_step = shape.horizon, self._rows.stop - self._rows.start
+        self._beside = SharedArrays(
+            {
+                "weights": ((shape.packing.core.weight_floats,), "float32"),
+                "state": (carried.state[self.blocks].shape, "float32"),
+                "scores": (by_step, "float64"),
+                "over": (by_step, "bool"),
+            }
+        )
+        self._memories = weakref.WeakKeyDictionary[Rollout, SharedArrays]()
+
+    def _allocate(self, keeps_last_state: bool) -> Rollout:
+        memory = SharedArrays(Rollout.fields(self.shape, self.segments, keeps_last_state))
+        rollout = Rollout(self.shape, memory.arrays)
+        self._memories[rollout] = memory
+        return rollout
+
+    def _load(self, weights: Weights) -> None:
+        self._beside.arrays["weights"][:] = PackedWeights.of(self.shape.packing, weights).array
+
+    def _order(self, rows: slice) -> Order:
+        carried, first = self.carried, self._rows.start
+        own = slice(rows.start - first, rows.stop - first)
+        segments, places = (each[own] for each in self._places)
+        step = int(carried.steps[self.blocks][segments[0]])
+        draw = carried.seed, step, carried.first_agent + rows.start, carried.greedy
+        return Order(self.shape, own, segments, places, draw)
+
+    def _fill(self, rollout: Rollout) -> None:
+        state, shared = self.carried.state[self.blocks], self._beside.arrays
+        rollout.initial_state[:] = shared["state"][:] = state
+        memories = self._memories[rollout], self._beside
+        self.envs.run_in_workers(self.buffer, play, self._order, memories)
+        state[:] = shared["state"]
+        segments, places = self._places
+        played = rollout.active[:, :-1], rollout.rewards, rollout.terminated, rollout.truncated
+        by_step = (each[segments, :, places].T for each in played)
+        self.envs.count_steps(self.buffer, [*by_step, shared["over"], shared["scores"]])
