@@ -12,7 +12,6 @@ from puffer.learning.backend import Step, Term, sums_of
 from puffer.learning.choice import open_backend
 from puffer.learning.minibatches import pieces_of
 from puffer.policy.module import build_policy
-from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights
 
 HEADS = {
@@ -21,13 +20,40 @@ HEADS = {
     "gaussian": (QUIZ, {"env.dims": 2, "env.continuous": True, "train.normalize_obs": True}),
     "masked": (MASKED_QUIZ, {"env.dims": 2}),
 }
+NETWORKS = ["mlp", "mingru", "lstm"]
+# On any error, over the array's largest element. That of bfloat16 is beside an oracle that rounds.
+BOUNDS = {"float32": 1e-4, "bfloat16": 2e-2}
 
 
-def close(actual, expected, name=""):
+def random_stack(rng):
+    def one_of(*choices):
+        return choices[rng.integers(len(choices))]
+
+    rows, columns, channels = (int(each) for each in rng.integers((5, 5, 1), (10, 10, 6)))
+    encoder = one_of("linear", "linear", "conv", "embedding")
+    settings = {"env.rows": rows, "env.columns": columns, "env.obs_size": rows * columns * channels}
+    settings |= {"env.density": one_of(0.05, 0.15, 1), "env.bytes": one_of(True, False)}
+    settings |= {
+        "train.horizon": int(rng.integers(7, 20)),
+        "train.optimizer": one_of("adam", "muon"),
+    }
+    policy = {"encoder": encoder, "network": one_of(*NETWORKS), "layer_norm": one_of(True, False)}
+    policy |= {"hidden_size": int(rng.integers(5, 110)), "num_layers": int(rng.integers(1, 4))}
+    policy |= {"activation": one_of("auto", "relu", "tanh", "gelu")}
+    policy |= one_of({}, {"critic": "separate"}, {"critic_only_inputs": int(rng.integers(1, 20))})
+    if encoder == "conv":
+        policy |= {"conv_channels": rng.integers(2, 35, rng.integers(1, 3)).tolist()}
+        policy |= {"conv_strides": one_of(1, 2), "conv_layout": "channels_last"}
+    if encoder == "embedding":
+        policy |= {"embedding_size": int(rng.integers(1, 12))}
+    return settings | {f"policy.{key}": value for key, value in policy.items()}
+
+
+def close(actual, expected, name="", precision="float32"):
     actual, expected = np.asarray(actual, float), np.asarray(expected, float)
     assert np.isfinite(expected).all() and np.abs(expected).max() > 0, name
     np.testing.assert_allclose(
-        actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), err_msg=name
+        actual, expected, rtol=0, atol=BOUNDS[precision] * np.abs(expected).max(), err_msg=name
     )
 
 
@@ -41,6 +67,7 @@ class Case:
         agents |= {"train.normalize_rewards": False, "train.precision": "float32"}
         trainer = build_trainer(env, {"policy.network": network} | settings | sizes | agents | more)
         self.config, self.architecture = trainer.config, trainer.architecture
+        self.precision = trainer.precision
         self.pool, self.rng = trainer.batch.pool, np.random.default_rng(0)
         self.behaviour = self.shaken(trainer.learner.version.weights, 0.2)
         self.rollout = collected(trainer, self.behaviour, rollouts=2)
@@ -87,12 +114,12 @@ class Case:
         sums = len(sums_of(terms))
         ours = self.gradient(self.native, terms, pieces)
         expected = self.gradient(self.oracle, terms, pieces)
-        close(ours[-sums:], expected[-sums:], "losses")
-        unpacked = PackedWeights(packing_of(self.architecture), scaling=False)
+        close(ours[-sums:], expected[-sums:], "losses", self.precision)
+        unpacked = PackedWeights(self.rollout.shape.packing, scaling=False)
         unpacked.array[:], offset = ours[:-sums], 0
         for name, parameter in self.oracle.policy.named_parameters():
             own = expected[offset : (offset := offset + parameter.numel())]
-            close(unpacked[name].ravel(), own, name)
+            close(unpacked[name].ravel(), own, name, self.precision)
         assert np.count_nonzero(ours[:-sums]) == sum(map(np.count_nonzero, unpacked.values())), (
             "padding"
         )
@@ -108,7 +135,7 @@ class Case:
         self.oracle.reassess(self.rollout)
         for ours, expected in (*pairs, *zip(native, self.outputs(), strict=True)):
             if len(expected):
-                close(ours, expected)
+                close(ours, expected, precision=self.precision)
 
     def check_steps(self):
         terms, minibatches = self.terms(), [self.pieces(None)] * 3

@@ -18,6 +18,7 @@ import torch.distributed as dist
 from puffer._core.bindings import mark_progress
 from puffer.config.schema import Config
 from puffer.envs.building.isa import current_isa
+from puffer.envs.building.isa_table import ISAS
 from puffer.errors import BadInput, RunFailed
 from puffer.policy.torch_setup import prepare_torch
 from puffer.store.state import State, decode_state, encode_state
@@ -84,12 +85,7 @@ class TorchRanks(Ranks):
                 config = config.with_settings({f"train.{name}": own})
         with self._talking(), _patient_threads():
             self._group = dist.new_group(backend=backend, timeout=NEVER)
-        # Kernels round differently on another instruction set, and the weights would drift apart.
-        if (first := self.broadcast({"isa": current_isa()})["isa"]) != current_isa():
-            raise BadInput(
-                f"rank 0 uses {first} and rank {self.rank} {current_isa()}: "
-                "set PUFFER_ISA=baseline on all"
-            )
+        _agree_on_isa(self)
         return config
 
     @contextlib.contextmanager
@@ -146,6 +142,15 @@ class TorchRanks(Ranks):
             return
         with contextlib.suppress(RuntimeError):
             dist.destroy_process_group()
+
+
+def _agree_on_isa(ranks: Ranks) -> None:
+    """Kernels round differently on another instruction set, and the weights would drift apart."""
+    votes = ranks.sum(np.array([name == current_isa() for name in ISAS], np.int64))
+    used = [name for name, count in zip(ISAS, votes, strict=True) if count]
+    if len({ISAS[name].envs for name in used}) > 1:  # the envs are already loaded
+        raise BadInput(f"the ranks use {' and '.join(used)}: set PUFFER_ISA=baseline on all")
+    os.environ["PUFFER_ISA"] = used[0]
 
 
 def _take_share_of_cpus(local_rank: int, local_ranks: int) -> int:

@@ -63,7 +63,9 @@ class Trainer:
         self.architecture = Architecture.of(config, self.envs.spaces)
         check_network_fits(self.architecture)
         self.schedule = Schedule(config.schedule, self.envs)  # it may shorten the time limit
-        self.precision = precision_of(self.architecture, config)
+        # Ranks that round otherwise would drift apart.
+        is_plain = precision_of(self.architecture, config) == "float32"
+        self.precision = "float32" if ranks.sum(np.array([int(is_plain)]))[0] else "bfloat16"
         shape = segment_shape(batch, self.architecture, self.precision)
         check_run_fits(batch, shape, resuming=bool(saved))
         if saved:

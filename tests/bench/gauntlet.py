@@ -45,26 +45,38 @@ def source_of(name):
     return ROOT / "tests" / "envs" / "gauntlet" / f"{name}.c"
 
 
-def row(label, env, settings, target, seeds=FRESH_SEEDS):
+def scores_of(env, settings, seeds=FRESH_SEEDS):
+    """A run of self-play is scored by its rating."""
+
     def score(seed):
         given = settings | {"seed": seed, "vec.num_threads": 1}
-        return Process(env, *flags(given), evaluate=["--episodes=128"]).evaluation["score"]
+        run = Process(env, *flags(given), evaluate=["--episodes=128"])
+        return run.summary.get("selfplay/elo", run.evaluation["score"])
 
     with ThreadPoolExecutor(usable_cpus().usable) as pool:
-        scores = list(pool.map(score, seeds))
+        return list(pool.map(score, seeds))
+
+
+def row(label, env, settings, target, seeds=FRESH_SEEDS):
+    scores = scores_of(env, settings, seeds)
     reached = f"{sum(each >= target for each in scores)} of {len(scores)}"
     spread = f"{statistics.median(scores):.3g} ({min(scores):.3g} to {max(scores):.3g})"
     print(f"| {label} | {target:g} | {reached} | {spread} |", flush=True)
 
 
-def gauntlet(_):
-    print("\nwithout an INI, 3M steps: target, seeds that reach it, median score (range)")
+def rows_without_an_ini():
     for label, (name, settings, target) in OTHERS.items():
-        row(label, source_of(name), BUDGET | settings, target)
+        yield label, source_of(name), BUDGET | settings, target
     with tempfile.TemporaryDirectory() as folder:
         for name, target in BUNDLED.items():
             binary = find_env(name).path.with_name(f"{ISAS[current_isa()].envs}.so")
-            row(name, shutil.copy(binary, Path(folder, f"{name}.so")), BUDGET, target)
+            yield name, shutil.copy(binary, Path(folder, f"{name}.so")), BUDGET, target
+
+
+def gauntlet(_):
+    print("\nwithout an INI, 3M steps: target, seeds that reach it, median score (range)")
+    for each in rows_without_an_ini():
+        row(*each)
 
 
 def units(_):

@@ -6,6 +6,7 @@ import sys
 from harness import Process, unversioned
 from speed import LARGE
 
+from puffer._core.bindings import bfloat16_on
 from puffer.envs.building.isa import current_isa, supported_isas
 from puffer.system.machine import usable_cpus
 
@@ -28,7 +29,7 @@ def machine(bench):
         return {f"{n} threads": train(env, settings | {"vec.num_threads": n}) for n in (cpus, 1)}
 
     def on_other_isas(settings):
-        others = supported_isas()[supported_isas().index(current_isa()) + 1 :]
+        others = [isa for isa in supported_isas()[1:] if isa != current_isa()]
         return {
             f"PUFFER_ISA={isa}": unversioned(train("breakout", settings, isa)) for isa in others
         }
@@ -45,7 +46,11 @@ def machine(bench):
     bench.compare("breakout, MLP 1 x 128, large batches: target 13x on 16 threads", jobs)
     bench.compare("stock sokoban: target 10x on 16 threads", on_threads("sokoban", {}))
     bench.compare("breakout to 850", {"the whole process": to_850}, "s", 1)
-    jobs = {"float32": train("breakout", MINGRU)} | on_other_isas(MINGRU)
+    jobs = {
+        each: unversioned(train("breakout", MINGRU | {"train.precision": each}))
+        for each in ("float32", "bfloat16")[: 1 + bool(bfloat16_on(current_isa()))]
+    }
+    jobs |= on_other_isas(MINGRU)
     bench.compare("breakout, MinGRU 4 x 128", jobs)
     if not has_gpu():
         print("\nthere is no GPU")

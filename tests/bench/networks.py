@@ -1,5 +1,6 @@
 """Other people's benchmarks, and the networks that they bring."""
 
+import functools
 import os
 import statistics
 import subprocess
@@ -55,19 +56,25 @@ PUBLISHED = {"asterix": 15, "breakout": 28, "freeway": 58, "space_invaders": 131
 def batch(agents, horizon, minibatch, layers, size, optimizer="adam"):
     settings = {"vec.total_agents": agents, "train.horizon": horizon, "train.replay_ratio": 1}
     settings |= {"train.minibatch_size": minibatch, "train.optimizer": optimizer}
-    return settings | {"policy.num_layers": layers, "policy.hidden_size": size}
+    settings |= {"policy.num_layers": layers, "policy.hidden_size": size}
+    return settings | {"policy.layer_norm": False}
 
 
-WIDER = {
-    "breakout, LSTM 128": ("breakout", batch(256, 32, 1024, 1, 128) | {"policy.network": "lstm"}),
-    "breakout, MinGRU 4 x 128": (
-        "breakout",
-        batch(256, 32, 1024, 4, 128) | {"policy.network": "mingru"},
-    ),
-    "breakout, MLP 3 x 512": ("breakout", batch(256, 32, 1024, 3, 512)),
-    "g2048, MLP 2 x 96": ("g2048", batch(512, 32, 2048, 2, 96)),
-}
 CONV = batch(2048, 16, 4096, 1, 64) | {"policy.encoder": "conv", "policy.conv_channels": "16,32"}
+# How many bricks stand decides how sparse the rows are, so these runs must all learn alike.
+ADAM_BREAKOUT = {"train.learning_rate": 0.003, "train.momentum": 0.9, "train.gamma": 0.97}
+ADAM_BREAKOUT |= {"train.gae_lambda": 0.95, "train.ent_coef": 0.015, "train.anneal_ent_coef": False}
+ADAM_BREAKOUT |= {"train.reward_scale": 1, "train.reward_clip": 1}
+ON_BREAKOUT = {
+    "LSTM 128": batch(256, 32, 1024, 1, 128) | {"policy.network": "lstm"},
+    "MinGRU 4 x 128": batch(256, 32, 1024, 4, 128) | {"policy.network": "mingru"},
+    "MLP 3 x 512": batch(256, 32, 1024, 3, 512),
+    "MLP 2 x 48": batch(256, 32, 1024, 2, 48),
+}
+WIDER = {f"breakout, {k}": ("breakout", ADAM_BREAKOUT | v) for k, v in ON_BREAKOUT.items()}
+WIDER |= {"g2048, MLP 2 x 96": ("g2048", batch(512, 32, 2048, 2, 96))}
+WIDER |= {"sokoban, convolutions": ("sokoban", CONV), "sokoban, stock": ("sokoban", {})}
+WIDER |= {"MinAtar Breakout, stock": ("minatar_breakout", {})}
 
 
 def build_rltools(bench, folder):
@@ -107,6 +114,7 @@ def pendulum(bench):
         jobs = {"RLtools": binary and unversioned(peer)} | ours(
             "puffer, RLtools' settings", RLTOOLS
         )
+        jobs |= ours("the same in float32", RLTOOLS | {"train.precision": "float32"})
         jobs |= ours("puffer, stock", {"vec.num_threads": 1})
         bench.compare("training pendulum on one thread", jobs, "s", 1, SEEDS)
     print(f"  stock, the whole process: {statistics.median(whole):.3g} s")
@@ -138,15 +146,19 @@ def minatar(bench):
         print(f"  {game:16}{scores} ({seconds:.1f}); published: {published}", flush=True)
 
 
+def peak_memory(env, settings, _):
+    run = Process(env, *flags(settings), "--train.total-timesteps=5e4")
+    return run.summary["util/peak_memory_mb"]
+
+
 def networks(bench):
     jobs = {
         label: bench.job("puffer", "puffer_train", env=env, settings=settings)
         for label, (env, settings) in WIDER.items()
     }
     bench.compare("training", jobs, "K steps/s", 1e-3)
-    for label, (env, settings) in (WIDER | {"sokoban, convolutions": ("sokoban", CONV)}).items():
-        run = Process(env, *flags(settings), "--train.total-timesteps=5e4")
-        print(f"  {label}: peak memory {run.summary['util/peak_memory_mb']:.0f} MB")
+    jobs = {label: functools.partial(peak_memory, *each) for label, each in WIDER.items()}
+    bench.compare("peak memory", jobs, "MB", 1, 1)
 
 
 def convolution(bench):

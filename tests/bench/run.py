@@ -13,6 +13,7 @@ import gauntlet
 import machine
 import modes
 import networks
+import precision
 import self_play
 import speed
 import task_sets
@@ -23,7 +24,17 @@ from puffer.system.machine import usable_cpus
 
 SUITES = {
     each.__name__: each
-    for module in (speed, networks, elsewhere, gauntlet, task_sets, modes, machine, self_play)
+    for module in (
+        speed,
+        networks,
+        elsewhere,
+        gauntlet,
+        precision,
+        task_sets,
+        modes,
+        machine,
+        self_play,
+    )
     for each in module.SUITES
 }
 PEERS = ("pufferlib", "envpool", "gymnasium", "gymnax", "stable_baselines3", "rltools", "rejax")

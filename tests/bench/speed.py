@@ -1,11 +1,14 @@
 """Speed against peers, and over threads and sizes. Each function in SUITES is one suite."""
 
+import contextlib
 import statistics
+import sys
 from pathlib import Path
 
 from harness import Process, flags, unversioned
 
 import puffer
+from puffer.system.children import start_child
 
 LARGE = {
     "policy.num_layers": 1,
@@ -14,6 +17,7 @@ LARGE = {
     "train.horizon": 64,
     "train.minibatch_size": 32768,
     "train.replay_ratio": 1,
+    "policy.layer_norm": False,
 }
 SEEDS = 5
 
@@ -119,6 +123,21 @@ def scaling(bench):
     bench.compare("training breakout, stock but for the agents", jobs)
 
 
+def crowded(bench):
+    jobs = {
+        f"{n} threads": unversioned(
+            bench.job(
+                "puffer", "puffer_train", env="breakout", settings={"vec.num_threads": n}, seconds=3
+            )
+        )
+        for n in (2, 1)
+    }
+    with contextlib.ExitStack() as stack:
+        for _ in range(2):
+            stack.callback(start_child([sys.executable, "-c", "while True: pass"]).kill)
+        bench.compare("training stock breakout beside two busy processes", jobs)
+
+
 def memory(bench):
     def peak(agents):
         run = Process("breakout", f"--vec.total-agents={agents}", "--train.total-timesteps=1e6")
@@ -217,6 +236,7 @@ SUITES = (
     scores,
     training,
     scaling,
+    crowded,
     memory,
     time_to_score,
     checkpoints,

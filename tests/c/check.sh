@@ -14,7 +14,7 @@ case $1 in
     asan)
         flags+=' -g -fsanitize=address,undefined -fno-sanitize-recover=all'
         preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
-        tests+=(tests/bundled/test_contract.py tests/learning/test_kernels.py tests/experience/test_collectors.py)
+        tests+=(tests/bundled/test_contract.py tests/learning/test_{kernels,precision}.py tests/experience/test_collectors.py)
         tests+=(tests/selfplay/test_self_play.py)
         chosen+=' and not baseline and (not test_self_play or between_games or team)'
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
@@ -27,8 +27,8 @@ case $1 in
         ;;
     clang)
         CC=clang
-        chosen+=' and not baseline and not avx512'
-        tests+=(tests/bundled/test_{contract,breakout,classic_control}.py tests/learning/test_kernels.py)
+        chosen+=' and not baseline'
+        tests+=(tests/bundled/test_{contract,breakout,classic_control}.py tests/learning/test_{kernels,precision}.py)
         ;;
     simde)
         export PUFFER_SIMDE=1

@@ -20,14 +20,15 @@ static float *random_floats(size_t count, float scale) {
 
 static PufLayer layer(int source, PufLayerKind kind, PufActivation activation, int inputs,
                       int outputs, int64_t weights, int64_t bias) {
-    return (PufLayer){.kind = kind,
-                      .activation = activation,
-                      .sources = {source, -1},
-                      .serves = PUF_ACTOR | PUF_CRITIC,
-                      .has_gradient = kind != PUF_INPUT,
-                      .outputs = outputs,
-                      .width = outputs,
-                      .matrices = {{inputs, outputs, weights, bias, -1}, {0, 0, -1, -1, -1}}};
+    return (PufLayer){
+        .kind = kind,
+        .activation = activation,
+        .sources = {source, -1},
+        .serves = PUF_ACTOR | PUF_CRITIC,
+        .has_gradient = kind != PUF_INPUT,
+        .outputs = outputs,
+        .width = outputs,
+        .matrices = {{.inputs = inputs, .outputs = outputs, .weights = weights, .bias = bias}}};
 }
 
 // Gives the weights after a step, followed by the gradient.
@@ -50,15 +51,14 @@ static float *learn(const PufKernels *kernels) {
     float *transposed = random_floats(net.transposed_floats, 0);
     memset(gradient, 0, FLOATS * sizeof *gradient);
     for (int i = 0; i < OBS; i++) weights[PARAMETERS + OBS + i] = 1;  // the observations' scale
-    kernels->transpose(layers[2].matrices, weights, transposed, (PufShare){0, 1});
+    kernels->update_copies(&net, weights, transposed, (PufShare){0, 1});
 
     uint8_t active[STEPS + ROWS];
-    int32_t actions[STEPS], pieces[STRIPS], places[WIDTH * OBS];
+    int32_t actions[STEPS], pieces[STRIPS];
     float log_probs[STEPS];
     for (int i = 0; i < STEPS + ROWS; i++) active[i] = i % 11 != 0;
     for (int i = 0; i < STEPS; i++) actions[i] = i % ACTIONS, log_probs[i] = -1.6f;
     for (int i = 0; i < STRIPS; i++) pieces[i] = i;
-    for (int i = 0; i < WIDTH * OBS; i++) places[i] = i;
     const PufSource source = {.steps = HORIZON,
                               .rows = ROWS,
                               .observations = HORIZON + 1,
@@ -70,10 +70,11 @@ static float *learn(const PufKernels *kernels) {
                          .arrays = {actions, log_probs, values, advantages},
                          .numbers = {0, 1, 0.2f, INFINITY, 0.5f, 0.01f}};
     const PufTerm term = {source, {ppo}, 1};
-    kernels->gradient(&(PufShard){&net, weights, transposed, &term, pieces, STRIPS, true, gradient},
-                      puf_allocate(kernels->workspace_bytes(&net, HORIZON)));
+    kernels->gradient(
+        &(PufShard){&net, weights, transposed, &term, pieces, STRIPS, 0, true, gradient},
+        puf_allocate(kernels->workspace_bytes(&net, HORIZON)));
 
-    PufTensor tensor = {places, WIDTH, OBS, NULL};
+    PufTensor tensor = {0, OBS, WIDTH, PUF_PANEL_WIDTH, OBS * PUF_PANEL_WIDTH, 1, false, NULL};
     tensor.workspace = puf_allocate(kernels->muon_workspace_bytes(&tensor));
     const PufTrained trained = {weights, random_floats(FLOATS, 0), NULL, gradient};
     for (int stage = 0; stage < PUF_MUON_STAGES; stage++) {

@@ -55,7 +55,7 @@ static void test_pool(int threads) {
     // This ends only if every worker comes, whether it was spinning or asleep.
     pthread_barrier_t barrier;
     pthread_barrier_init(&barrier, NULL, (unsigned)threads);
-    for (long pause = 0; pause < 400000; pause += 10000) {
+    for (long pause = 0; pause < 1200000; pause += 30000) {
         nanosleep(&(struct timespec){.tv_nsec = pause}, NULL);
         puf_run_loop(pool, threads, meet, &barrier, threads);
     }

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from oracle import HEADS, Case, close
+from oracle import HEADS, NETWORKS, Case, close, random_stack
 
 from puffer.algorithms.ppo.update import Learner
 from puffer.learning.backend import Step
@@ -23,7 +23,6 @@ def new_case(build_trainer):
     return functools.partial(Case, build_trainer)
 
 
-NETWORKS = ["mlp", "mingru", "lstm"]
 PICTURE = {"policy.encoder": "conv", "env.obs_size": 7 * 9 * 3, "env.rows": 7, "env.columns": 9}
 SPARSE = {"env.obs_size": 203, "env.density": 0.08}
 LAYERS = {
@@ -76,30 +75,6 @@ def test_every_layer_matches(new_case, network, layers, as_bytes):
     case.check_gradient()
     case.check_outputs()
     case.check_steps()
-
-
-def random_stack(rng):
-    def one_of(*choices):
-        return choices[rng.integers(len(choices))]
-
-    rows, columns, channels = (int(each) for each in rng.integers((5, 5, 1), (10, 10, 6)))
-    encoder = one_of("linear", "linear", "conv", "embedding")
-    settings = {"env.rows": rows, "env.columns": columns, "env.obs_size": rows * columns * channels}
-    settings |= {"env.density": one_of(0.05, 0.15, 1), "env.bytes": one_of(True, False)}
-    settings |= {
-        "train.horizon": int(rng.integers(7, 20)),
-        "train.optimizer": one_of("adam", "muon"),
-    }
-    policy = {"encoder": encoder, "network": one_of(*NETWORKS), "layer_norm": one_of(True, False)}
-    policy |= {"hidden_size": int(rng.integers(5, 110)), "num_layers": int(rng.integers(1, 4))}
-    policy |= {"activation": one_of("auto", "relu", "tanh", "gelu")}
-    policy |= one_of({}, {"critic": "separate"}, {"critic_only_inputs": int(rng.integers(1, 20))})
-    if encoder == "conv":
-        policy |= {"conv_channels": rng.integers(2, 35, rng.integers(1, 3)).tolist()}
-        policy |= {"conv_strides": one_of(1, 2), "conv_layout": "channels_last"}
-    if encoder == "embedding":
-        policy |= {"embedding_size": int(rng.integers(1, 12))}
-    return settings | {f"policy.{key}": value for key, value in policy.items()}
 
 
 @pytest.mark.parametrize("seed", range(36))

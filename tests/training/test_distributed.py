@@ -32,6 +32,7 @@ from support import (
 )
 
 import puffer
+from puffer.envs.building.isa import supported_isas
 from puffer.training.distributed import TorchRanks
 
 
@@ -164,12 +165,22 @@ def test_ranks_that_were_frozen_carry_on_and_one_that_stays_so_is_lost():
 def test_each_rank_of_a_machine_takes_its_own_gpu(key, given, own, monkeypatch):
     """Torch's devices and groups are mocked."""
     ranks = mock.Mock(TorchRanks, rank=1, _local_rank=1, _talking=contextlib.nullcontext)
-    ranks.broadcast.side_effect = lambda state: state
+    ranks.sum.side_effect = lambda values: values
+    monkeypatch.setenv("PUFFER_ISA", "baseline")
     monkeypatch.setattr("puffer.training.distributed.prepare_torch", lambda device, *_: device)
     monkeypatch.setattr("torch.distributed.new_group", mock.Mock())
     monkeypatch.setattr("torch.cuda.set_device", chosen := mock.Mock())
     config = TorchRanks.configure(ranks, configure("cartpole", {f"train.{key}": given}))
     assert getattr(config.train, key) == own and chosen.call_args.args == (own,)
+
+
+@pytest.mark.skipif("avx512" not in supported_isas(), reason="needs two sets that share their envs")
+def test_ranks_on_unequal_cpus_take_the_kernels_that_all_have():
+    on_second = ["sh", "-c", '[ $RANK = 0 ] || export PUFFER_ISA=avx2; exec "$@"', "sh"]
+    settings = flags(SMALL | {"policy.hidden_size": 64})
+    on_two_ranks(*on_second, *PUFFER, "train", "cartpole", *settings, "--run-dir=run")
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert (summary["isa"], summary["precision"]) == ("avx2", "float32")
 
 
 def test_ranks_agree_on_the_best_and_on_when_to_stop():

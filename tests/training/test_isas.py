@@ -1,5 +1,7 @@
 """Runs move between instruction sets, whose kernels lay the weights out differently."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -27,6 +29,9 @@ def test_a_checkpoint_moves_to_another_isa_and_back(kernel_isa, network, monkeyp
             np.testing.assert_allclose(found, expected[name], rtol=1e-3, atol=1e-3)
 
 
-def test_sets_that_are_not_proven_are_never_the_default(monkeypatch):
+def test_the_default_is_the_widest_set_that_the_cpu_has(monkeypatch):
     monkeypatch.delenv("PUFFER_ISA", raising=False)
-    assert current_isa() in ("baseline", "avx2")
+    features = set(Path("/proc/cpuinfo").read_text().split())
+    widest = {"avx512vl": "avx512", "avx2": "avx2", "asimd": "neon"}
+    expected = next((isa for feature, isa in widest.items() if feature in features), "baseline")
+    assert current_isa() == expected
