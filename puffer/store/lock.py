@@ -4,9 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
-import socket
 import time
-import uuid
 
 LOCK = ".lock"
 LEASE_SECONDS = 600  # a holder writes at least once a minute, unless it is frozen or in an epoch
@@ -51,7 +49,7 @@ class Lock:
             is_recent = time.time() - os.fstat(file.fileno()).st_mtime < LEASE_SECONDS
             if is_recent and _may_be_alive(file.read()):
                 raise Taken
-            self._lease = f"{socket.gethostname()} {os.getpid()} {uuid.uuid4().hex}".encode()
+            self._lease = f"{os.uname().nodename} {os.getpid()} {os.urandom(16).hex()}".encode()
             file.truncate(file.seek(0))
             file.write(self._lease)
 
@@ -78,7 +76,7 @@ class Lock:
 def _may_be_alive(lease: bytes) -> bool:
     host, _, rest = lease.decode(errors="replace").partition(" ")
     process = rest.partition(" ")[0]
-    if host != socket.gethostname() or not process.isdecimal():
+    if host != os.uname().nodename or not process.isdecimal():
         return bool(lease)
     with contextlib.suppress(PermissionError):  # it is another user's
         try:

@@ -2,10 +2,10 @@
 
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from puffer.algorithms.imitation.teachers import Expert, Recording, Teacher
 from puffer.algorithms.ppo.update import Learner
 from puffer.config.resuming import check_resumable
 from puffer.config.schema import Config, TrainSettings
@@ -42,6 +42,9 @@ from puffer.training.ranks import Ranks, merge_logs
 from puffer.training.schedule import Schedule
 from puffer.training.symptoms import Symptoms
 from puffer.training.timings import Timings
+
+if TYPE_CHECKING:
+    from puffer.algorithms.imitation.teachers import Teacher
 
 TEACHING = ("imitate_share", "imitate_coef")
 
@@ -91,10 +94,12 @@ class Trainer:
             now = self.progress.steps, self.progress.epoch
             self.league.begin(self.learner.version.weights, *now, saved and saved["league"])
 
-    def _open_teacher(self, shape: SegmentShape, saved: list[State]) -> Teacher | None:
+    def _open_teacher(self, shape: SegmentShape, saved: list[State]) -> "Teacher | None":
         settings, teacher = self.config.train, None
         if settings.imitate:
             announce("opening the teacher")
+            from puffer.algorithms.imitation.teachers import Expert, Recording
+
             teacher = (Expert if settings.imitates_expert else Recording)(self.batch, shape)
         elif tuned := [k for k in TEACHING if getattr(settings, k) != getattr(TrainSettings, k)]:
             raise BadInput(f"train.{tuned[0]} needs a teacher: name one with train.imitate")

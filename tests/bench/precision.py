@@ -20,9 +20,7 @@ def compare(label, env, settings):
 
 
 def precision_by_default(_):
-    print(
-        "\nwithout an INI: mean score (spread) in each precision, and the gain in standard errors"
-    )
+    print("\nwithout an INI: mean (spread) in each precision, and the gain in standard errors")
     for gap in 0.02, 0.002:
         compare(f"scales, gap {gap}", source_of("scales"), BUDGET | {"env.gap": gap})
     for label, env, settings, _ in rows_without_an_ini():
@@ -30,9 +28,7 @@ def precision_by_default(_):
 
 
 def precision_in_stock_runs(_):
-    print(
-        "\nstock settings: mean score (spread) in each precision, and the gain in standard errors"
-    )
+    print("\nstock settings: mean (spread) in each precision, and the gain in standard errors")
     for env in puffer.env_names():
         compare(env, env, {})
 

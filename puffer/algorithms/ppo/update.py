@@ -3,11 +3,11 @@
 import itertools
 import math
 import operator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from puffer._core import bindings
-from puffer.algorithms.imitation.teachers import Teacher
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.config.schema import Config, TrainSettings
 from puffer.envs.vector.rows import aligned_zeros
@@ -20,6 +20,9 @@ from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.store.state import State
+
+if TYPE_CHECKING:
+    from puffer.algorithms.imitation.teachers import Teacher
 
 MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory
 # An action that changes nothing would otherwise grow in spread without end.
@@ -47,7 +50,7 @@ class Learner:
         config: Config,
         pool: bindings.Pool,
         ranks: Peers,
-        teacher: Teacher | None = None,
+        teacher: "Teacher | None" = None,
     ) -> None:
         self._teacher = teacher
         self.backend, self._config, self._pool, self._ranks = backend, config, pool, ranks
