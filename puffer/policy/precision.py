@@ -21,7 +21,7 @@ def precision_of(architecture: Architecture, config: Config) -> str:
         or ("train.backend = torch" if config.train.backend == "torch" else "")
     )
     if wanted == "bfloat16" and needs_torch:
-        raise BadInput(f"train.precision = bfloat16 cannot run {needs_torch}: use auto or float32")
+        raise BadInput(f"with {needs_torch}, train.precision must be auto or float32")
     if wanted == "bfloat16" and not speed:
         raise BadInput(
             "train.precision = bfloat16 needs a CPU with avx512_bf16, and the avx512 kernels "

@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+import resource
 import weakref
 from collections.abc import Mapping
 
@@ -10,9 +11,13 @@ import numpy as np
 
 from puffer.system.sizes import round_up
 
-CAN_SHARE = hasattr(os, "memfd_create")
-
 Fields = Mapping[str, tuple[tuple[int, ...], str]]  # each array's shape and dtype
+
+
+def can_share() -> bool:
+    """The memory counts as a file, and so against any limit on the size of one."""
+    is_unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY
+    return hasattr(os, "memfd_create") and is_unlimited
 
 
 class SharedArrays:

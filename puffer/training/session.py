@@ -1,5 +1,6 @@
 """A whole run, from a request to a summary."""
 
+import contextlib
 import json
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -32,6 +33,8 @@ from puffer.training.trainer import Trainer
 
 Summary = dict[str, Any]
 
+HOW_TRAINED = ("backend", "threads", "isa", "precision", "ranks")
+
 
 def train_run(
     request: Request,
@@ -47,6 +50,7 @@ def train_run(
         listener = callback and Callback(callback, trainer)
         hooks = _build_hooks(trainer, own, listener, stack)
         trainer.start(folder)
+        earlier = _how_it_was_trained(own) if own and trainer.stop_reason else {}
         _open_record(trainer, own, hooks, saved)
         announce(f"training in {folder.path}")
         info = _describe(trainer, folder.path)
@@ -59,7 +63,7 @@ def train_run(
             for hook in hooks.playing:
                 hook.stop_signal = stop_signal
             run_epochs(trainer, hooks.in_order, stop_signal)
-            summary = hooks.logging.latest | _outcome(trainer, info, folder)
+            summary = hooks.logging.latest | _outcome(trainer, info, folder) | earlier
             if own:
                 own.write(SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
             bindings.enter_phase("closing, with the run saved")
@@ -137,6 +141,14 @@ def _describe(trainer: Trainer, folder: Path) -> RunInfo:
         isa=current_isa(),
         first_step=trainer.progress.steps,
     )
+
+
+def _how_it_was_trained(folder: Folder) -> Summary:
+    """A resume that has nothing left to train must not put its own machine on record."""
+    with contextlib.suppress(FileNotFoundError, ValueError), folder.open(SUMMARY, "rb") as file:
+        summary = json.load(file)
+        return {key: summary[key] for key in HOW_TRAINED if key in summary}
+    return {}
 
 
 def _outcome(trainer: Trainer, info: RunInfo, folder: Folder) -> Summary:

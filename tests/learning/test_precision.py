@@ -152,7 +152,7 @@ def test_the_exported_policy_chooses_as_the_rounded_one_did(build_trainer):
 
 
 def test_what_cannot_run_in_bfloat16_is_refused_by_name(monkeypatch):
-    with pytest.raises(BadInput, match=r"cannot run train\.backend = torch"):
+    with pytest.raises(BadInput, match=r"with train\.backend = torch, train\.precision must"):
         puffer.train("cartpole", SMALL | ROUNDED | {"train.backend": "torch"})
     monkeypatch.setenv("PUFFER_ISA", "baseline")
     with pytest.raises(BadInput, match="needs a CPU with avx512_bf16"):

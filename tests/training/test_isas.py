@@ -35,3 +35,11 @@ def test_the_default_is_the_widest_set_that_the_cpu_has(monkeypatch):
     widest = {"avx512vl": "avx512", "avx2": "avx2", "asimd": "neon"}
     expected = next((isa for feature, isa in widest.items() if feature in features), "baseline")
     assert current_isa() == expected
+
+
+def test_a_resume_that_trains_nothing_keeps_the_record_of_what_trained(monkeypatch):
+    first = puffer.train("cartpole", SMALL | {"vec.num_threads": 3}, run_dir="run")
+    monkeypatch.setenv("PUFFER_ISA", "baseline")
+    again = puffer.train(resume="run", settings={"vec.num_threads": 1})
+    assert (again["isa"], again["threads"]) == (first["isa"], 3)
+    assert puffer.train(resume="run", settings={"train.total_timesteps": 4096})["isa"] == "baseline"

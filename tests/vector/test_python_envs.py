@@ -15,7 +15,7 @@ import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from PIL import Image
-from support import SMALL, cli, collected, flags, python, run, trained, weights_of
+from support import SMALL, cli, collected, flags, in_shell, python, run, trained, weights_of
 
 import puffer
 from puffer.system.imports import distinct_name_of
@@ -343,7 +343,8 @@ SCRIPT = Path(sys.executable).with_name("puffer")  # unlike python -m, it has no
     [
         *((each, "raise", "raised KeyError('lost') (env 0)") for each in ("sync", "workers")),
         *((each, "hang", "stalled") for each in ("sync", "workers")),
-        *((each, "crash", "SIGSEGV") for each in ("sync", "workers")),
+        ("sync", "crash", "SIGSEGV"),
+        ("workers", "crash", "ended its worker with SIGSEGV"),
         ("workers", "exit", "ended its worker with status 7"),
     ],
 )
@@ -379,3 +380,9 @@ def test_a_mask_that_no_reset_gives_is_not_ignored_in_silence(caplog):
 
     puffer.train(Late, SMALL | {"env.vectorizer": "sync"})
     assert caplog.text.count("action_mask is ignored") == 1
+
+
+def test_workers_train_under_a_limit_on_files_that_their_rollout_exceeds():
+    settings = {"env.vectorizer": "workers", "train.horizon": 1024, "train.total_timesteps": 1}
+    result = in_shell('ulimit -f 300; "$@"', "train", "gym:CartPole-v1", *flags(settings))
+    assert result.returncode == 0, result.stderr

@@ -27,6 +27,9 @@ from puffer.system.stalls import TICK_SECONDS, StallClock
 CLOSING_SECONDS = 2.0
 SPIN_SECONDS = 0.001
 TRACE_BYTES = 1 << 16
+FAULTS = [
+    signal.Signals[f"SIG{name}"] for name in ("SEGV", "BUS", "FPE", "ILL", "ABRT", "TRAP", "SYS")
+]
 # A step and its answer are one byte each. Anything else follows a byte of its own.
 STEP, NOTHING, PICKLED = b"s", b"n", b"p"
 
@@ -109,6 +112,8 @@ class ForkedHost:
             signal.signal(number, signal.SIG_IGN)
         die_with(self._parent)
         faulthandler.disable()
+        for number in FAULTS:  # the watchdog's handlers would speak for the trainer
+            signal.signal(number, signal.SIG_DFL)
         faulthandler.enable(trace.fileno(), all_threads=False)
         faulthandler.register(signal.SIGURG, trace.fileno(), all_threads=False)
         reader = new_reader(self._enter)

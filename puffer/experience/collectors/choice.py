@@ -15,7 +15,7 @@ from puffer.experience.collectors.stepped import SteppedCollector
 from puffer.experience.rollout import SegmentShape
 from puffer.policy.architecture import Architecture
 from puffer.policy.placement import obstacle_to_c, state_size, torch_device
-from puffer.system.shared import CAN_SHARE
+from puffer.system.shared import can_share
 from puffer.system.sizes import round_up
 
 
@@ -35,7 +35,7 @@ def _in_c(batch: EnvBatch, carried: CollectorState) -> type[Collector]:
     if isinstance(batch.envs, NativeEnvs):
         return FusedCollector
     # Opponents are seated by the block, which several workers may share.
-    plays_alone = getattr(batch.envs, "workers", 0) and CAN_SHARE and not carried.seating
+    plays_alone = getattr(batch.envs, "workers", 0) and can_share() and not carried.seating
     return WorkersCollector if plays_alone else SteppedCollector
 
 
