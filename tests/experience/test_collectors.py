@@ -98,6 +98,7 @@ def test_advantages_match_their_definition_when_agents_idle(collect):
 def test_the_collectors_agree(collect, monkeypatch, network, env, continuous, decider):
     settings = {"policy.network": network, "env.continuous": continuous, "env.dims": 2}
     settings |= {"vec.total_agents": 57, "vec.num_buffers": 3, "env.agents": 3, "env.idle": 0.2}
+    settings["train.precision"] = "float32" if decider == "torch" else "auto"
     _, fused = collect(env, settings, rollouts=2)
     if decider == "torch":
         decide_in_torch(monkeypatch)
