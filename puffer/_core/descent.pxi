@@ -31,7 +31,7 @@ cdef void point_at_loss(c.PufLoss *to, loss, source, Network network) except *:
     if to.kind < 0 or max(len(loss.arrays), len(loss.numbers)) > c.PUF_MOST_ARGUMENTS:
         raise ValueError(f"C has no such loss as {loss.name}")
     for i, array in enumerate(loss.arrays):
-        to.arrays[i] = NULL
+        to.arrays[i], to.row_bytes[i], to.by_observation[i] = NULL, 0, False
         if array is None:
             continue
         if array.shape[:3] not in (source.terminated.shape, source.active.shape):

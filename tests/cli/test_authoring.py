@@ -93,7 +93,7 @@ def test_new_refuses_players_that_it_has_no_env_for(flags, message):
     assert refused.returncode == 2 and message in refused.stderr and not Path("duel").exists()
 
 
-STEP, OBSERVE = "    const Cell next =", "    obs[1] ="
+STEP, OBSERVE = "    const Cell next = moved(maze->agent, action", "    obs[1] ="
 PLANTED = {
     "write past the observation": (
         OBSERVE,

@@ -262,7 +262,8 @@ def test_a_new_game_learns_to_beat_its_script():
 def test_pettingzoo_takes_turns():
     env, settings = "pettingzoo:pettingzoo.classic.tictactoe_v3", {"env.vectorizer": "sync"}
     settings |= {
-        "train.total_timesteps": 24_000,
+        "train.total_timesteps": 16_000,
+        "train.horizon": 32,
         "train.learning_rate": 0.005,
         "policy.hidden_size": 64,
     }

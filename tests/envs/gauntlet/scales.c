@@ -11,6 +11,7 @@ typedef struct {
 
 static const PufParam PARAMS[] = {
     PUF_FLOAT(gap, 0.002, 0, 1, "the largest difference, as a share of the range"),
+    {0},
 };
 
 static const char *describe(Config *config, PufSpec *spec) {
