@@ -26,7 +26,7 @@ def split_flags(
             if not equals:
                 follows = bool(pending) and _is_value(key, pending[-1])
                 value = pending.pop() if follows else _bare(key, flag)
-            entries.append(Entry(key, value, flag))
+            entries.append(Entry(key, value, flag, typed=flag))
     return entries, rest
 
 

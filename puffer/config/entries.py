@@ -22,6 +22,14 @@ class Entry:
     value: Any  # text, or a Python value
     origin: str  # starts an error message: "file.ini:12" or "--flag"
     file: Path | None = None
+    typed: str = ""  # the key before it was made canonical
+
+    @property
+    def spelled_key(self) -> str:
+        """With the capitals of its last part, which a Python env's constructor may need."""
+        start, _, last = self.key.rpartition(".")
+        typed = self.typed.rpartition(".")[2].strip().replace("-", "_")
+        return f"{start}.{typed}" if typed.lower() == last else self.key
 
     def error(self, message: str) -> BadInput:
         return BadInput(f"{self.origin}: {message}")
@@ -90,5 +98,6 @@ def _literal(word: str) -> Any:
 
 def entries_from(settings: Mapping[str, object]) -> list[Entry]:
     return [
-        Entry(canonical_key(key), value, f"settings[{key!r}]") for key, value in settings.items()
+        Entry(canonical_key(key), value, f"settings[{key!r}]", typed=key)
+        for key, value in settings.items()
     ]

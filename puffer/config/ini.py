@@ -45,7 +45,7 @@ def parse_ini(text: str, path: Path) -> Iterator[Entry]:
             if key in first_lines:
                 raise BadInput(f"{origin}: {key} is already set on line {first_lines[key]}")
             first_lines[key] = number
-            yield Entry(key, _unquoted(setting[2].strip()), origin, path)
+            yield Entry(key, _unquoted(setting[2].strip()), origin, path, setting[1])
         else:
             raise BadInput(f"{origin}: expected [section] or key = value, not {line[:60]!r}")
 

@@ -113,7 +113,9 @@ class Settings:
         if (name := env.aliases.get(given, given)) not in env.parameters:
             if not env.open_parameters:
                 raise self._unknown(entry, prefix)
-            return entry.key, self._from_source(entry.as_json(), entry)
+            for earlier in [key for key in self.values if key.lower() == entry.key.lower()]:
+                del self.values[earlier]
+            return entry.spelled_key, self._from_source(entry.as_json(), entry)
         value = self._from_source(entry.parse(env.parameters[name]), entry)
         if name == "levels" and value and isinstance(value, str):
             value = absolute_pattern(value, entry)

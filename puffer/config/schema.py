@@ -174,6 +174,7 @@ class TrainSettings:
     )
     reward_scale: float = _real(1.0, 0, 1e30, "multiplies rewards for learning; logs stay raw")
     reward_clip: float | None = _real(None, 0, 1e30, "bounds the scaled rewards", "none")
+    obey_masks: bool = _flag(True, "choose only what a Python env's mask allows")
     imitate: str | None = _text(None, "a teacher: expert, FILE.npz or minari:ID")
     imitate_share: float = _real(
         0.3, 0, 1, "the share of the run before reward starts to take over"

@@ -74,6 +74,8 @@ def open_envs(
         return EnvBatch(config, shard, pool, envs, None)
     if config.train.imitates_expert and not config.definition.core.has_expert:
         raise BadInput(f"{config.definition.name} has no expert: give PUF_ENV an .expert function")
+    if not config.train.obey_masks:
+        raise BadInput("train.obey_masks = false needs a Python env")
     config, blocks, dealer = plan_blocks(config, config.definition, count, shard)
     # With the reset in a step of its own, a recording shows the last state of each episode.
     autoreset = "next_step" if recording else "same_step"
@@ -101,6 +103,7 @@ def _python_envs(config: Config, count: int, shard: Shard, threads: int, recordi
         ids=config.policy.encoder == "embedding",
         recording=recording,
         asks_expert=config.train.imitates_expert,
+        obeys_masks=config.train.obey_masks,
     )
     return PythonEnvs(config.definition, config.env, options)
 

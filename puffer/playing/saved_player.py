@@ -45,12 +45,17 @@ def _saved_settings(file: PolicyFile, env: str | None, given: Sequence[Entry]) -
         which = f"{origin.name}'s source" if origin.name else "the env"
         raise BadInput(f"{file.path} is not in its run's folder: name {which} with --env")
     saved = saved or [Entry("base.env", env or origin.reference, str(file.path))]
+    # A vector form of its own may be another env, so that choice goes with the weights.
+    is_vector = origin.parameters.get("vectorizer") == "vector"
+    saved = [entry for entry in saved if not (is_vector and entry.key == "env.vectorizer")]
     return file.env_settings({entry.key for entry in (*saved, *given)}) + saved
 
 
 def with_given_env(config: Config, given: Sequence[Entry]) -> Config:
     keys = {entry.key for entry in given}
-    return with_env(config, {key: v for key, v in config.env.items() if f"env.{key}" in keys})
+    return with_env(
+        config, {key: v for key, v in config.env.items() if f"env.{key}".lower() in keys}
+    )
 
 
 def names_seeds(given: Sequence[Entry]) -> bool:

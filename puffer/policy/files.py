@@ -56,7 +56,9 @@ class PolicyFile(NamedTuple):
         """The parameters that it was trained with, but for those whose keys are `given`."""
         recorded = {f"env.{key}": value for key, value in self.origin.parameters.items()}
         recorded |= {f"schedule.env.{key}": (x, x) for key, x in self.origin.attributes.items()}
-        entries = {k: Entry(k, v, str(self.path)) for k, v in recorded.items() if k not in given}
+        entries = {
+            k: Entry(k, v, str(self.path)) for k, v in recorded.items() if k.lower() not in given
+        }
         if WRAPPERS in entries and recorded[WRAPPERS] and not self.by_folder:
             if WRAPPERS not in (beside := self.run_settings()):
                 raise unnamed(self.path, "the wrappers", recorded[WRAPPERS], f"--{WRAPPERS}")

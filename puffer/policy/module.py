@@ -1,5 +1,7 @@
 """A policy as a torch module."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -53,6 +55,7 @@ class Policy(nn.Module):
         Pass the state back in, zeroed in rows whose episode ended. Rows that are not `active` keep
         theirs.
         """
+        obs = torch.as_tensor(obs)
         if state is None:
             state = self.obs_scale.new_zeros(len(obs), self.state_size)
         outputs, values, following = _through_towers(self, _scaled(self, obs, active), state)
@@ -68,19 +71,64 @@ class Policy(nn.Module):
         mask: object = None,
         greedy: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """Gives actions in the env's own units, and the next state. Arrays serve as tensors."""
-        outputs, _, state = self(torch.as_tensor(obs), state)
-        allowed = None if mask is None else torch.as_tensor(mask, device=outputs.device).bool()
-        actions, net = choose_actions(self, outputs, allowed, greedy), self.architecture
+        """Gives actions in the env's own units, and the next state.
+
+        It takes one observation or a batch, as arrays or tensors. The state always has rows.
+        """
+        net = self.architecture
+        outputs, allowed, state, is_one = _outputs_for(self, obs, state, mask)
+        actions = choose_actions(self, outputs, allowed, greedy)
         if net.action_shape:
-            return actions.unflatten(1, net.action_shape), state
-        return actions if net.continuous else actions.squeeze(1), state
+            actions = actions.unflatten(1, net.action_shape)
+        elif not net.continuous:
+            actions = actions.squeeze(1)
+        return actions[0] if is_one else actions, state
+
+    @torch.no_grad()
+    def probabilities(
+        self, obs: object, state: Tensor | None = None, mask: object = None
+    ) -> Tensor:
+        """Of each choice, with an action's dimensions side by side. It takes what `act` does."""
+        if self.architecture.continuous:
+            raise BadInput("a box of actions has no choices: the policy itself gives their means")
+        outputs, allowed, _, is_one = _outputs_for(self, obs, state, mask)
+        logits = outputs if allowed is None else outputs.masked_fill(~allowed, MASKED_LOGIT)
+        chances = torch.cat(
+            [x.softmax(1) for x in logits.split(self.architecture.action_sizes, 1)], 1
+        )
+        return chances[0] if is_one else chances
 
     def load(self, weights: Weights) -> None:
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
     def weights(self) -> dict[str, np.ndarray]:
         return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
+
+
+def _outputs_for(
+    policy: Policy, obs: object, state: Tensor | None, mask: object
+) -> tuple[Tensor, Tensor | None, Tensor, bool]:
+    """Checks what a user gave. Also gives the mask, the next state, and whether it was one row."""
+    net = policy.architecture
+    if isinstance(obs, Mapping):
+        raise BadInput("flatten a dict observation first, with gymnasium.spaces.flatten")
+    given = obs if isinstance(obs, Tensor) else torch.tensor(np.asarray(obs).copy())
+    shapes = net.obs_shape, (net.obs_size,)
+    is_one = given.shape in shapes or (given.ndim == 0 and net.obs_size == 1)
+    if not (is_one or given.shape[1:] in shapes or (given.ndim == net.obs_size == 1)):
+        raise BadInput(
+            f"an observation must have shape {net.obs_shape}, alone or in a batch, not "
+            f"{tuple(given.shape)} (flatten any space but a box with gymnasium.spaces.flatten)"
+        )
+    if net.masked and mask is None:
+        raise BadInput("this policy was trained with an action mask: give the env's as mask=")
+    outputs, _, state = policy(given.reshape(-1, net.obs_size), state)
+    if mask is None:
+        return outputs, None, state, is_one
+    allowed = torch.as_tensor(mask, device=outputs.device).bool()
+    if allowed.shape not in (outputs.shape, outputs.shape[1:], (1, net.outputs)):
+        raise BadInput(f"mask must have shape {tuple(outputs.shape)}, not {tuple(allowed.shape)}")
+    return outputs, allowed, state, is_one
 
 
 def unroll(

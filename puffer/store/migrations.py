@@ -56,11 +56,18 @@ def _is_current(stored: State, path: Path) -> bool:
     return bool(stored["format"] == FORMAT)
 
 
+def _took_any_vector_form(env: str, vectorizer: object) -> bool:
+    """As `auto` did for a registered env. It now takes only those that are known to be the same."""
+    return str(env).startswith("gym:") and vectorizer == "auto"
+
+
 def description(about: State, path: Path) -> State:
     """Of a policy, as a weights file and a checkpoint both hold it."""
     if _is_current(about, path):
         return about
     architecture, origin = _ARCHITECTURE | about["architecture"], _ORIGIN | about.get("env", {})
+    if _took_any_vector_form(origin["reference"], origin["parameters"].get("vectorizer")):
+        origin["parameters"] = origin["parameters"] | {"vectorizer": "vector"}
     return about | {"format": FORMAT, "architecture": architecture, "env": origin}
 
 
@@ -79,6 +86,12 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
         ini = state["config"] = _first_ini(ini, path)
     state = {"symptoms": _SYMPTOMS, "league": None, "source": 0, "levels": None} | state
     state["settings"] = _FIXED_SETTINGS | state["settings"]
+    if _took_any_vector_form(*map(state["settings"].get, ("base.env", "env.vectorizer"))):
+        state["settings"]["env.vectorizer"] = "vector"
+        ini, state["config"] = (
+            re.sub(r"(?m)^vectorizer = auto$", "vectorizer = vector", text)
+            for text in (ini, state["config"])
+        )
     state["learner"]["rate_share"] = state["learner"].pop("warmth", 1.0)
     epoch, recent = state["progress"]["counts"][0], len(state["progress"]["recent"])
     state["progress"]["recent_epochs"] = list(range(epoch - recent + 1, epoch + 1))

@@ -42,6 +42,15 @@ def look_in_working_directory() -> None:
         sys.path.append(str(Path.cwd()))
 
 
+def can_import(name: str) -> bool:
+    """False for a lambda, a local function, or what another program defined at its top."""
+    module, _, attribute = re.sub(r"__\d+$", "", name).partition(":")
+    is_others = module == "__main__" and not hasattr(sys.modules[module], attribute.split(".")[0])
+    return name in _registered or not (
+        is_others or {"lambda_", "locals_"} & {*attribute.split(".")}
+    )
+
+
 def import_object(name: str, setting: str) -> Any:
     if name in _registered:
         return _registered[name]

@@ -1,5 +1,6 @@
 """One epoch of training, and the state that lets a run go on after a restart."""
 
+import logging
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from puffer.config.resuming import check_resumable
 from puffer.config.schema import Config, TrainSettings
 from puffer.envs.batch import open_envs
 from puffer.envs.tasks.sources import Shard
+from puffer.envs.vector.native import NativeEnvs
 from puffer.errors import BadInput, RunFailed
 from puffer.experience.collectors.base import CollectorState
 from puffer.experience.collectors.choice import collector_factory, segment_shape
@@ -47,6 +49,8 @@ if TYPE_CHECKING:
     from puffer.algorithms.imitation.teachers import Teacher
 
 TEACHING = ("imitate_share", "imitate_coef")
+
+logger = logging.getLogger("puffer")
 
 
 class Trainer:
@@ -155,6 +159,9 @@ class Trainer:
         saved, self._saved = self._saved["ranks"] if self._saved else [], None
         queued = start_or_restore_envs(self.batch, self._carried, saved, self.progress.epoch)
         check_ids(self.architecture, self.envs.rows.obs)
+        is_python = not isinstance(self.envs, NativeEnvs)
+        if is_python and self.architecture.masked and self.config.train.obey_masks:
+            logger.info("the policy obeys the env's action mask (train.obey_masks)")
         if self._teacher:
             self._teacher.check_start()
         self.progress.start_clock()

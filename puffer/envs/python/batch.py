@@ -41,6 +41,7 @@ class BatchOptions(NamedTuple):
     ids: bool  # discrete observations stay whole
     recording: bool
     asks_expert: bool
+    obeys_masks: bool
 
 
 def shared_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
@@ -81,7 +82,7 @@ class PythonEnvs:
         sample = make(options.envs)
         with contextlib.ExitStack() as unused:
             unused.callback(getattr(sample, "close", lambda: None))
-            self._found = found = survey(self.name, sample, options.ids)
+            self._found = found = survey(self.name, sample, options.ids, options.obeys_masks)
             self.spaces, self.frame_rate = found.traits.spaces, found.frame_rate
             self.teams, self.agents_wait = found.traits.teams, found.reader is TurnReader
             count = int(sample.num_envs) if is_vector(sample) else options.envs
@@ -97,7 +98,7 @@ class PythonEnvs:
 
     def _workers(self, sample: Any, mode: str, options: BatchOptions) -> int:
         most = min(options.threads, options.envs)
-        if mode != "auto":
+        if mode not in ("auto", "vector"):
             return {"sync": 0, "workers": most, "async": options.envs}[mode]
         if most < 2 or sys.platform != "linux":  # elsewhere a fork is not safe
             return 0

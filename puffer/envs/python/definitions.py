@@ -1,26 +1,35 @@
 """Making a Python env from its reference: gym:, pettingzoo:, envpool: or python:."""
 
+import functools
 import importlib
 import inspect
 import re
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import load_env_creator
 
 from puffer.config.parameters import MAX_STEPS, Parameter
 from puffer.envs.building import mujoco
 from puffer.envs.python.wrappers import parse_wrappers
 from puffer.errors import BadInput, import_extra
-from puffer.system.imports import import_module, import_object, look_in_working_directory
+from puffer.system.imports import (
+    can_import,
+    import_module,
+    import_object,
+    look_in_working_directory,
+)
 
 VECTORIZER = Parameter(
     str,
     "auto",
-    "sync is in this process, workers a process for each thread, async one for each env",
-    choices=("auto", "sync", "workers", "async"),
+    "sync is in this process, workers a process for each thread, async one for each env, "
+    "vector the env's own vector form",
+    choices=("auto", "sync", "workers", "async", "vector"),
 )
 WRAPPERS = Parameter(list, None, "module:callable(arguments), innermost first", unset="none")
 REGISTERED_BY = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
@@ -94,7 +103,7 @@ class PythonDefinition(ABC):
         except BadInput:
             raise
         except Exception as error:
-            raise BadInput(f"cannot make {self.reference}: {error!r}") from error
+            raise BadInput(f"cannot make {self.reference}: {error!r}{_place_of(error)}") from error
         if not hasattr(env, "step"):
             raise BadInput(f"{self.reference} gave {type(env).__name__}, which is no env")
         return env
@@ -104,24 +113,51 @@ class PythonDefinition(ABC):
         self, values: Values, options: dict[str, Any], count: int, recording: bool
     ) -> Any: ...
 
-    def _limited(self, env: Any, steps: int | None) -> Any:
-        if steps and (is_vector(env) or has_agents(env)):
+    def _call(self, make: Callable[..., Any], options: dict[str, Any], values: Values) -> Any:
+        options, steps = _for_constructor(options, values, make), values["max_steps"]
+        env = make(**options)
+        if steps and not (is_vector(env) or has_agents(env)):
+            return gymnasium.wrappers.TimeLimit(env, steps)
+        if steps and "max_steps" not in options:
             raise BadInput(f"env.max_steps cannot limit {self.reference}: use a key of its own")
-        return gymnasium.wrappers.TimeLimit(env, steps) if steps else env
+        return env
 
 
 def _drawing(recording: bool) -> dict[str, Any]:
     return {"render_mode": "rgb_array"} if recording else {}
 
 
-def _is_plain(values: Values) -> bool:
-    return values["vectorizer"] == "auto" and not values["wrappers"]
+def _place_of(error: Exception) -> str:
+    """The calls beyond ours. Where there are none, a parameter was wrong, and the error says so."""
+    calls = [
+        each for each in traceback.extract_tb(error.__traceback__) if each.filename != __file__
+    ]
+    is_ours = all(Path(each.filename).match("gymnasium/envs/registration.py") for each in calls)
+    return "" if is_ours else "\n" + "".join(traceback.format_list(calls)).rstrip()
+
+
+def _for_constructor(options: dict[str, Any], values: Values, make: Any) -> dict[str, Any]:
+    """A key keeps its capitals, unless `make` takes it only without. It may take the limit too."""
+    takes = inspect.signature(make).parameters
+    limit = (
+        {"max_steps": values["max_steps"]} if values["max_steps"] and "max_steps" in takes else {}
+    )
+    is_lowered = (takes.keys() & map(str.lower, options)) - options.keys()
+    return {k.lower() if k.lower() in is_lowered else k: v for k, v in options.items()} | limit
+
+
+def _takes_vector_form(spec: Any, values: Values) -> bool:
+    """Another maker's may be another env: ALE's clips rewards, and stacks small frames."""
+    is_same = str(spec.vector_entry_point).startswith(("gymnasium.", "puffer."))
+    wanted = values["vectorizer"] == "vector" or (values["vectorizer"] == "auto" and is_same)
+    return bool(spec.vector_entry_point and wanted and not values["wrappers"])
 
 
 class GymDefinition(PythonDefinition):
     def is_light(self, values: Values) -> bool:
-        vector_form = getattr(gymnasium.registry.get(self.id), "vector_entry_point", None)
-        return _is_plain(values) and str(vector_form).startswith("gymnasium.")
+        spec = gymnasium.registry.get(self.id)
+        is_numpy = spec and str(spec.vector_entry_point).startswith("gymnasium.")
+        return bool(is_numpy and _takes_vector_form(spec, values))
 
     def _make(self, values: Values, options: dict[str, Any], count: int, recording: bool) -> Any:
         look_in_working_directory()
@@ -133,8 +169,14 @@ class GymDefinition(PythonDefinition):
         options |= _drawing(recording)
         options |= {"max_episode_steps": values["max_steps"]} if values["max_steps"] else {}
         spec = gymnasium.registry.get(name)
-        plain = _is_plain(values) and not recording
-        if spec and spec.vector_entry_point and (plain or not spec.entry_point):
+        if spec and (point := spec.entry_point):
+            maker = point if callable(point) else load_env_creator(point)
+            options = _for_constructor(options, values, maker)
+        # Gymnasium's own vector forms cannot draw one env alone.
+        draws_alone = recording and (values["vectorizer"] == "auto" or self.is_light(values))
+        if spec and (
+            not spec.entry_point or (_takes_vector_form(spec, values) and not draws_alone)
+        ):
             return gymnasium.make_vec(name, count, **options)
         try:
             return gymnasium.make(name, **options)
@@ -147,12 +189,23 @@ class PettingZooDefinition(PythonDefinition):
     agents_per_env = PythonDefinition._count_agents
 
     def _make(self, values: Values, options: dict[str, Any], count: int, recording: bool) -> Any:
-        name = self.id
+        name, options = self.id, options | _drawing(recording)
+        if re.search(r"/|-v\d+$", name):
+            return self._call(_registered_with_pettingzoo(name), options, values)
         if ":" not in name:
             is_parallel = "parallel_env" in vars(import_module(name, "pettingzoo:MODULE"))
             name += ":parallel_env" if is_parallel else ":env"
-        make = import_object(name, "pettingzoo:MODULE")
-        return self._limited(make(**options | _drawing(recording)), values["max_steps"])
+        return self._call(import_object(name, "pettingzoo:MODULE"), options, values)
+
+
+def _registered_with_pettingzoo(name: str) -> Callable[..., Any]:
+    pettingzoo = import_extra("pettingzoo", "pettingzoo")
+    if not hasattr(pettingzoo, "make"):
+        raise BadInput(f"this PettingZoo has no ids such as {name}: upgrade it, or name a module")
+    is_parallel = any(
+        name in (key, key.rpartition("-v")[0]) for key in pettingzoo.parallel_registry
+    )
+    return functools.partial(pettingzoo.make, "parallel" if is_parallel else "aec", name)
 
 
 class EnvPoolDefinition(PythonDefinition):
@@ -160,7 +213,11 @@ class EnvPoolDefinition(PythonDefinition):
         envpool = import_extra("envpool", "envpool")
         if self.id not in envpool.list_all_envs():
             raise BadInput(f"EnvPool has no env {self.id}")
+        if "batch_size" in options:
+            raise BadInput("EnvPool's batch_size cannot be set: every env takes each step")
         options |= {"max_episode_steps": values["max_steps"]} if values["max_steps"] else {}
+        if envpool.make_spec(self.id, **options).config.max_num_players > 1:
+            raise BadInput(f"{self.reference} has several players: take PettingZoo's form of it")
         options |= _drawing(recording) | {"num_envs": count}
         return _Reseeded(lambda seed: envpool.make_gymnasium(self.id, **options | {"seed": seed}))
 
@@ -191,6 +248,11 @@ class FunctionDefinition(PythonDefinition):
         return 1 if "num_envs" in self._takes() else self._count_agents(given)
 
     def _takes(self) -> Mapping[str, inspect.Parameter]:
+        if not can_import(self.id):
+            raise BadInput(
+                f"{self.id} was made inside the program that trained, and cannot be imported: "
+                "give it to puffer.evaluate or puffer.train as env=, or name another with --env"
+            )
         if not callable(function := import_object(self.id, "base.env")):
             raise BadInput(f"{self.id} must be a function that makes an env")
         return inspect.signature(function).parameters
@@ -198,7 +260,7 @@ class FunctionDefinition(PythonDefinition):
     def _make(self, values: Values, options: dict[str, Any], count: int, recording: bool) -> Any:
         offered = _drawing(recording) | {"num_envs": count}
         options |= {key: value for key, value in offered.items() if key in self._takes()}
-        return self._limited(import_object(self.id, "base.env")(**options), values["max_steps"])
+        return self._call(import_object(self.id, "base.env"), options, values)
 
 
 DEFINITIONS: dict[str, type[PythonDefinition]] = {

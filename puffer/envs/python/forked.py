@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import select
 import signal
+import sys
 import time
 import traceback
 import weakref
@@ -74,6 +75,18 @@ def _next_call(pipe: Connection, calls: "select.poll", spins: bool) -> Any:
     return _receive(pipe)
 
 
+def _outlast_stop_signals() -> None:
+    """A signal to the group must let the epoch end. What an env starts still obeys them."""
+
+    def handle(handler: Any) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, handler)
+            signal.siginterrupt(number, False)
+
+    handle(lambda *_: None)  # unlike SIG_IGN, a handler does not pass to another program
+    os.register_at_fork(after_in_child=lambda: handle(signal.SIG_DFL))
+
+
 class ForkedHost:
     """A forked process, so that any env can be made there, and the exchange is shared memory."""
 
@@ -95,7 +108,13 @@ class ForkedHost:
         self._pipe, theirs = context.Pipe()
         self._traces, trace = context.Pipe(duplex=False)
         self._process = context.Process(target=self._serve, args=(theirs, trace, new_reader, make))
-        self._process.start()
+        # A daemon, such as a Pool's worker, may have no children lest they outlive it. Ours cannot.
+        own = multiprocessing.current_process()
+        is_daemon, own.daemon = own.daemon, False
+        try:
+            self._process.start()
+        finally:
+            own.daemon = is_daemon
         theirs.close()
         trace.close()
         self._answers = select.poll()
@@ -107,9 +126,9 @@ class ForkedHost:
     ) -> None:
         self._pipe.close()
         gc.freeze()  # what the trainer left is not ours to finalize, or to copy
-        # It outlasts a signal to the group, so that the epoch can end, but not the trainer.
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.SIG_IGN)
+        _outlast_stop_signals()
+        if torch := sys.modules.get("torch"):  # a fork has none of its OpenMP threads
+            torch.set_num_threads(1)
         die_with(self._parent)
         faulthandler.disable()
         for number in FAULTS:  # the watchdog's handlers would speak for the trainer

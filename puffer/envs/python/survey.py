@@ -1,5 +1,6 @@
 """What one sample tells of a Python env: its interface, its spaces and how slow it is."""
 
+import dataclasses
 import logging
 import time
 import traceback
@@ -43,7 +44,7 @@ def new_exchange(
     return Exchange(Rows.allocate(rows, spaces, zeros), actions, zeros((rows,), np.float64), advice)
 
 
-def survey(name: str, env: Any, ids: bool) -> Survey:
+def survey(name: str, env: Any, ids: bool, obeys_masks: bool) -> Survey:
     reader: Any = VectorReader if is_vector(env) else SingleReader
     if reader is SingleReader and has_agents(env):
         reader = TurnReader if hasattr(env, "agent_iter") else ParallelReader
@@ -55,6 +56,9 @@ def survey(name: str, env: Any, ids: bool) -> Survey:
         raise RunFailed(
             f"env {name} raised {error!r}\n{traceback.format_exc()}".rstrip()
         ) from error
+    if traits.spaces.masked and not obeys_masks and not traits.needs_masks:
+        traits = traits._replace(spaces=dataclasses.replace(traits.spaces, masked=False))
+    traits = traits._replace(ignores_masks=not obeys_masks)
     if any(type(each).__name__ == "NormalizeObservation" for each in wrapper_chain(env)):
         logger.warning(
             "NormalizeObservation's statistics are not saved, so evaluation and a resume start "

@@ -1,7 +1,6 @@
 """What steps some Python envs, whatever their interface, and where it writes."""
 
 import dataclasses
-import functools
 import logging
 import random
 import sys
@@ -14,11 +13,13 @@ import numpy as np
 
 from puffer.envs.python.definitions import wrapper_chain
 from puffer.envs.python.gym_spaces import spaces_of, with_whole_ids, without_text
+from puffer.envs.python.masks import MASK, flat_mask
 from puffer.envs.vector.rows import Rows
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 
-MASK, EXPERT = "action_mask", "expert_action"
+EXPERT = "expert_action"
+SCALARS = float, int, np.number
 
 logger = logging.getLogger("puffer")
 
@@ -32,6 +33,8 @@ class Traits(NamedTuple):
     agents: int = 1
     teams: tuple[int, ...] = ()
     asks_expert: bool = False
+    ignores_masks: bool = False  # the env's own
+    needs_masks: bool = False  # for the choices that some agents lack
 
 
 class Exchange(NamedTuple):
@@ -65,8 +68,8 @@ class Reader(ABC):
         for index in range(self.count):
             self.enter(index)
             self.envs.append(make(1))
-            if index and self.envs[index] is self.envs[0]:
-                raise BadInput("each call must give a new env")
+            if index and _innermost(self.envs[index]) is _innermost(self.envs[0]):
+                raise BadInput("each call must give a new env, and not only a new wrapper")
 
     def reset(self, seed: int, first: int) -> None:
         """Env i gets stream `first + i` of the seed."""
@@ -107,6 +110,12 @@ class Reader(ABC):
                 close()
 
 
+def _innermost(env: Any) -> Any:
+    """A user's own env may hold a simulator that is rightly shared, and so ends the search."""
+    is_wrapper = isinstance(env, gymnasium.Wrapper) or "pettingzoo.utils" in type(env).__module__
+    return _innermost(vars(env)["env"]) if is_wrapper and "env" in vars(env) else env
+
+
 def _check_expert_units(env: Any) -> None:
     """An expert's action comes out unchanged through a wrapper that changes the policy's."""
     for each in wrapper_chain(env):
@@ -134,20 +143,24 @@ def seed_globals(seed: int, first: int) -> None:
         torch.default_generator.manual_seed(own)
 
 
-def mask_in(obs: Any, info: Mapping[str, Any]) -> Any:
-    return info.get(MASK, obs.get(MASK) if isinstance(obs, dict) else None)
+def as_reward(given: Any) -> float:
+    """It may be an array of one number."""
+    if isinstance(given, SCALARS):
+        return float(given)
+    if given is None or np.size(given) != 1:
+        raise ValueError(f"a reward must be one number, not {given!r:.200}")
+    return float(np.ravel(given)[0])
 
 
-@functools.cache
-def note_late_masks() -> None:
-    logger.warning("%s is ignored, since the first reset gave none that fits the actions", MASK)
-
-
-def flat_mask(mask: Any) -> np.ndarray:
-    """Several discrete dimensions may each have their own. None allows everything."""
-    if isinstance(mask, tuple | list):
-        return np.hstack([flat_mask(part) for part in mask])
-    return np.ravel(True if mask is None else mask)
+def store_observations(into: np.ndarray, rows: np.ndarray) -> None:
+    """Assigning alone would broadcast a wrong shape, and wrap what is no byte."""
+    if rows.shape != into.shape:
+        raise ValueError(
+            f"an observation has {rows.shape[-1]} numbers, and its space {into.shape[-1]}"
+        )
+    into[:] = rows
+    if into.dtype == np.uint8 != rows.dtype and not np.array_equal(into, rows):
+        raise ValueError("its observation space is of uint8, and it gave other numbers")
 
 
 def traits_of(

@@ -17,8 +17,18 @@ from puffer.envs.python.gym_spaces import (
     to_gym_actions,
     without_text,
 )
-from puffer.envs.python.readers.base import EXPERT, Reader, Traits, flat_mask, mask_in, traits_of
+from puffer.envs.python.masks import mask_in, store_mask
+from puffer.envs.python.readers.base import (
+    EXPERT,
+    Reader,
+    Traits,
+    as_reward,
+    store_observations,
+    traits_of,
+)
 from puffer.errors import BadInput
+
+LINGERING_STEPS = 3
 
 Kind = tuple[spaces.Space, spaces.Space]  # an agent's observation and action
 Seen = tuple[dict[Any, Any], dict[Any, Any]]  # observations and infos, by agent
@@ -43,7 +53,7 @@ def _common_traits(kinds: list[Traits]) -> Traits:
     widest = max(kinds, key=lambda traits: sum(traits.spaces.action_sizes))
     common = spaces_of(spaces.Box(-np.inf, np.inf, (size,)), widest.action)
     masked = not alike or any(traits.spaces.masked for traits in kinds)
-    return widest._replace(spaces=dataclasses.replace(common, masked=masked))
+    return widest._replace(spaces=dataclasses.replace(common, masked=masked), needs_masks=not alike)
 
 
 def _teams(agents: list[Any]) -> tuple[int, ...]:
@@ -81,6 +91,9 @@ class ParallelReader(Reader):
         self._kinds = [(without_text(seen)[0], action) for seen, action in kinds]
         if len(kinds) == 1:
             self._kinds = [(self.traits.observation, self.traits.action)]
+        self._sizes = [spaces.flatdim(seen) for seen, _ in self._kinds]
+        self._endings = np.zeros(len(self.obs), int)  # in a row, of an agent that stays listed
+        self._respawns = False
         for index, seed in enumerate(seeds):
             self.enter(index)
             self._observe(index, *self.begin(self.envs[index], seed))
@@ -88,7 +101,7 @@ class ParallelReader(Reader):
     def _write(self, into: np.ndarray, agent: Any, obs: Any) -> None:
         kind = self._kind_of[agent]
         (flat,) = flatten_batch(self._kinds[kind][0], [obs])
-        into[: len(flat)] = flat
+        store_observations(into[: self._sizes[kind]], flat)
         if len(self._kinds) > 1:
             into[kind - len(self._kinds)] = 1
 
@@ -104,7 +117,8 @@ class ParallelReader(Reader):
                 self.note_expert(row, action, self._kinds[self._kind_of[agent]][1])
             if self.traits.spaces.masked:
                 choices = getattr(self._kinds[self._kind_of[agent]][1], "n", None)
-                rows.masks[row, :choices] = flat_mask(mask_in(obs[agent], infos.get(agent, {})))
+                given = mask_in(obs[agent], infos.get(agent, {}))
+                store_mask(rows.masks[row, :choices], None if self.traits.ignores_masks else given)
 
     def step(self) -> None:
         rows, actions, *_ = self.exchange
@@ -118,7 +132,7 @@ class ParallelReader(Reader):
             obs, rewards, terminated, truncated, infos = env.step(chosen)
             goes_on = bool(set(env.agents) - playing.keys())
             for agent, row in playing.items():
-                rows.rewards[row] = rewards.get(agent, 0)
+                rows.rewards[row] = as_reward(rewards.get(agent, 0))
                 if truncated.get(agent) and not terminated.get(agent) and agent in obs:
                     rows.truncated[row] = True
                     self._write(self.final_obs[row], agent, obs[agent])
@@ -126,7 +140,18 @@ class ParallelReader(Reader):
                     rows.terminated[row] = True
                 else:
                     goes_on = True
+            self._check_leaving(env, playing, goes_on)
             if not goes_on:
                 rows.over[first : first + self.traits.agents] = True
                 obs, infos = env.reset()
             self._observe(index, obs, infos)
+
+    def _check_leaving(self, env: Any, playing: dict[Any, int], goes_on: bool) -> None:
+        """An agent that ends and stays may be starting a new life, but not at every step."""
+        rows, endings = self.exchange.rows, self._endings
+        for agent, row in playing.items():
+            has_ended = rows.terminated[row] or rows.truncated[row]
+            self._respawns |= bool(endings[row] and not has_ended)
+            endings[row] = endings[row] + 1 if has_ended and goes_on and agent in env.agents else 0
+            if endings[row] == LINGERING_STEPS and not self._respawns:
+                raise BadInput(f"{agent} has ended, and must leave the env's list of agents")

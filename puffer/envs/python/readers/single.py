@@ -1,5 +1,6 @@
 """Gymnasium's envs, one by one."""
 
+import inspect
 import math
 from typing import Any
 
@@ -7,15 +8,20 @@ from gymnasium.wrappers import RecordEpisodeStatistics
 
 from puffer.envs.python.definitions import wrapper_chain
 from puffer.envs.python.gym_spaces import flatten_batch, to_gym_actions
+from puffer.envs.python.masks import MASK, mask_in, note_late_masks, store_mask
 from puffer.envs.python.readers.base import (
     EXPERT,
-    MASK,
     Reader,
     Traits,
-    flat_mask,
-    mask_in,
-    note_late_masks,
+    as_reward,
+    store_observations,
     traits_of,
+)
+from puffer.errors import BadInput
+
+OLD_INTERFACE = (
+    "the env has the old Gym interface: reset must take a seed and return (obs, info), and step "
+    "must return (obs, reward, terminated, truncated, info). Shimmy's wrappers convert such an env"
 )
 
 
@@ -28,7 +34,16 @@ def _recorded_so_far(env: Any) -> float:
 class SingleReader(Reader):
     @staticmethod
     def traits_of(env: Any, ids: bool) -> Traits:
-        return traits_of(env.observation_space, env.action_space, mask_in(*env.reset(seed=0)), ids)
+        try:
+            inspect.signature(env.reset).bind(seed=0)
+        except TypeError:
+            raise BadInput(OLD_INTERFACE) from None
+        seen = env.reset(seed=0)
+        if not (isinstance(seen, tuple | list) and len(seen) == 2 and isinstance(seen[1], dict)):
+            raise BadInput(OLD_INTERFACE)
+        return traits_of(
+            env.observation_space, env.action_space, mask_in(seen[0], seen[1], env), ids
+        )
 
     def _reset(self, seeds: list[int]) -> None:
         seen = []
@@ -37,13 +52,13 @@ class SingleReader(Reader):
             obs, info = env.reset(seed=seed)
             self._note_info(index, obs, info)
             seen.append(obs)
-        self.obs[:] = flatten_batch(self.traits.observation, seen)
+        store_observations(self.obs, flatten_batch(self.traits.observation, seen))
 
     def _note_info(self, index: int, obs: Any, info: dict[str, Any]) -> None:
         if self.traits.asks_expert:
             self.note_expert(index, info.get(EXPERT), self.traits.action)
         if self.traits.spaces.masked:
-            self.exchange.rows.masks[index] = flat_mask(mask_in(obs, info))
+            store_mask(self.exchange.rows.masks[index], mask_in(obs, info, self.envs[index]))
 
     def step(self) -> None:
         traits, (rows, actions, scores, _) = self.traits, self.exchange
@@ -51,7 +66,10 @@ class SingleReader(Reader):
         rows.terminated[:] = rows.truncated[:] = False
         for index, action in enumerate(to_gym_actions(traits.action, actions)):
             enter(index)
-            obs, rewards[index], terminated, truncated, info = self.envs[index].step(action)
+            if len(result := self.envs[index].step(action)) == 4:
+                raise BadInput(OLD_INTERFACE)
+            obs, reward, terminated, truncated, info = result
+            rewards[index] = as_reward(reward)
             if terminated or truncated:
                 (rows.terminated if terminated else rows.truncated)[index] = True
                 self.final_obs[index] = flatten_batch(traits.observation, [obs])[0]
@@ -62,7 +80,7 @@ class SingleReader(Reader):
                 obs, info = self.envs[index].reset()
             if masked or traits.asks_expert:
                 self._note_info(index, obs, info)
-            if not masked and MASK in info:
+            if not masked and MASK in info and not traits.ignores_masks:
                 note_late_masks()
             seen.append(obs)
-        self.obs[:] = flatten_batch(traits.observation, seen)
+        store_observations(self.obs, flatten_batch(traits.observation, seen))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from puffer.envs.python.gym_spaces import to_gym_actions
+from puffer.envs.python.readers.base import as_reward
 from puffer.envs.python.readers.parallel import ParallelReader, Seen
 
 
@@ -27,6 +28,7 @@ class TurnReader(ParallelReader):
 
     def _reset(self, seeds: list[int]) -> None:
         self._is_open, self._has_ended = np.zeros((2, len(self.obs)), bool)
+        self._pays_by_step = np.zeros(len(self.envs), bool)
         super()._reset(seeds)
 
     def step(self) -> None:
@@ -37,9 +39,11 @@ class TurnReader(ParallelReader):
         for index, env in enumerate(self.envs):
             self.enter(index)
             first, mover = index * self.traits.agents, env.agent_selection
+            owed = {**getattr(env, "_cumulative_rewards", {}), mover: 0}
             env.step(by_kind[self._kind_of[mover]][first + self._seats[mover]])
+            rewards = self._rewards(index, owed)
             for agent in env.agents:
-                self._settle(env, agent, first + self._seats[agent])
+                self._settle(env, agent, first + self._seats[agent], rewards.get(agent, 0))
             # An agent that has ended gets one more turn, in which it must pass.
             while env.agents and (env.terminations[a := env.agent_selection] or env.truncations[a]):
                 env.step(None)
@@ -49,8 +53,19 @@ class TurnReader(ParallelReader):
                 rows.over[own], self._is_open[own], self._has_ended[own] = True, False, False
             self._observe(index, *(_seen(env) if env.agents else self.begin(env, None)))
 
-    def _settle(self, env: Any, agent: Any, row: int) -> None:
-        rows, reward = self.exchange.rows, env.rewards.get(agent, 0)
+    def _rewards(self, index: int, owed: dict[Any, Any]) -> dict[Any, float]:
+        """Some envs clear `rewards` within the step, and pay only through the sums that `last`
+        gives. `owed` has those from before the step."""
+        env = self.envs[index]
+        rewards = {agent: as_reward(each) for agent, each in env.rewards.items()}
+        self._pays_by_step[index] |= any(rewards.values())
+        if self._pays_by_step[index]:
+            return rewards
+        sums = getattr(env, "_cumulative_rewards", {})
+        return {agent: as_reward(each - owed.get(agent, 0)) for agent, each in sums.items()}
+
+    def _settle(self, env: Any, agent: Any, row: int, reward: float) -> None:
+        rows = self.exchange.rows
         if not self._is_open[row] and (self._has_ended[row] or not reward):
             return
         rows.rewards[row] = reward

@@ -7,14 +7,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from puffer.envs.python.gym_spaces import flatten_batch, to_gym_actions
+from puffer.envs.python.masks import MASK, flat_mask, mask_in, note_late_masks
 from puffer.envs.python.readers.base import (
     EXPERT,
-    MASK,
     Reader,
     Traits,
-    flat_mask,
-    mask_in,
-    note_late_masks,
+    store_observations,
     traits_of,
 )
 from puffer.errors import BadInput
@@ -27,7 +25,8 @@ class VectorReader(Reader):
 
     @staticmethod
     def traits_of(env: Any, ids: bool) -> Traits:
-        masks = mask_in(*env.reset(seed=0))
+        obs, info = env.reset(seed=0)
+        masks = mask_in(obs, info, env)
         mask = None if masks is None else _masks_as_rows(masks)[0]
         return traits_of(env.single_observation_space, env.single_action_space, mask, ids)
 
@@ -47,23 +46,28 @@ class VectorReader(Reader):
         batch = (
             tuple(obs) if isinstance(obs, list) and self.traits.observation.shape is None else obs
         )
-        self.obs[rows] = flatten_batch(self.traits.observation, batch)[rows]
+        seen = flatten_batch(self.traits.observation, batch)
+        if isinstance(rows, slice):
+            store_observations(self.obs, seen)
+        else:
+            self.obs[rows] = seen[rows]
         for row in np.arange(self.count)[rows] if self.traits.asks_expert else ():
             is_given = EXPERT in info and (f"_{EXPERT}" not in info or info[f"_{EXPERT}"][row])
             self.note_expert(row, info[EXPERT][row] if is_given else None, self.traits.action)
         if self.traits.spaces.masked:
-            given, masks = mask_in(obs, info), self.exchange.rows.masks
+            given, masks = mask_in(obs, info, self.envs[0]), self.exchange.rows.masks
             masks[rows] = True if given is None else _masks_as_rows(given)[rows]
             if f"_{MASK}" in info:
                 masks[rows] |= ~info[f"_{MASK}"][rows, None]
-        elif MASK in info:
+        elif MASK in info and not self.traits.ignores_masks:
             note_late_masks()
 
     def step(self) -> None:
         self.enter(-1)
         rows, (env,) = self.exchange.rows, self.envs
         result = env.step(to_gym_actions(self.traits.action, self.exchange.actions))
-        obs, rows.rewards[:], rows.terminated[:], rows.truncated[:], info = result
+        obs, rewards, rows.terminated[:], rows.truncated[:], info = result
+        rows.rewards[:] = np.reshape(rewards, self.count)
         rows.active[:], ended = True, rows.terminated | rows.truncated
         if not ended.any():
             self._observe(obs, info)
