@@ -1,5 +1,6 @@
 """Python envs as people write them: each is read rightly, or refused by name."""
 
+import itertools
 import multiprocessing
 import signal
 import subprocess
@@ -222,3 +223,13 @@ def test_an_env_that_uses_torchs_threads_runs_in_a_worker():
 def test_evaluating_a_lambdas_run_elsewhere_points_to_env():
     puffer.train(lambda: Plain(), SMALL, run_dir="run")
     assert "as env=" in cli("eval", Path("run")).stderr
+
+
+def test_the_one_env_with_a_wrong_observation_is_the_one_that_is_named():
+    made = itertools.count(-2)  # two are made only to be looked at
+
+    def make():
+        return plain_but(obs=np.zeros(3 if next(made) == 5 else 2))()
+
+    with pytest.raises(RunFailed, match=r"has 3 numbers, and its space 2.*\(env 5\)"):
+        puffer.train(make, SYNC)

@@ -52,7 +52,16 @@ class SingleReader(Reader):
             obs, info = env.reset(seed=seed)
             self._note_info(index, obs, info)
             seen.append(obs)
-        store_observations(self.obs, flatten_batch(self.traits.observation, seen))
+        self._store(seen)
+
+    def _store(self, seen: list[Any]) -> None:
+        space = self.traits.observation
+        try:
+            store_observations(self.obs, flatten_batch(space, seen))
+        except (ValueError, LookupError):
+            for index, obs in enumerate(seen):  # again one by one, to blame the right env
+                self.enter(index)
+                store_observations(self.obs[index : index + 1], flatten_batch(space, [obs]))
 
     def _note_info(self, index: int, obs: Any, info: dict[str, Any]) -> None:
         if self.traits.asks_expert:
@@ -83,4 +92,4 @@ class SingleReader(Reader):
             if not masked and MASK in info and not traits.ignores_masks:
                 note_late_masks()
             seen.append(obs)
-        store_observations(self.obs, flatten_batch(traits.observation, seen))
+        self._store(seen)
