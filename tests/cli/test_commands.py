@@ -16,7 +16,7 @@ def test_train_prints_phases_then_plain_lines():
     result = cli("train", "breakout", "--train.total-timesteps=50000")
     assert result.returncode == 0 and not result.stderr and "\x1b" not in result.stdout
     assert re.search(
-        r"(?s)worker threads.*starting 256 envs.*SPS \d.*loss/policy -?\d", result.stdout
+        r"(?s)worker threads.*starting 128 envs.*SPS \d.*loss/policy -?\d", result.stdout
     )
     (folder,) = Path("runs/breakout").iterdir()
     assert cli("train", f"--config={folder}/config.ini", "--run-dir", "again").returncode == 0
