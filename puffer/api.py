@@ -1,12 +1,13 @@
 """The functions that `import puffer` offers. Stepping envs does not load the trainer."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from puffer.config.entries import Entry, entries_from
 from puffer.config.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter, WrongType
-from puffer.envs.opening import open_library
+from puffer.envs.opening import is_python, open_library, resolve
 from puffer.envs.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks
 from puffer.envs.vector.threads import start_pool
 from puffer.envs.vector.vecenv import VecEnv
@@ -24,7 +25,7 @@ _AUTORESET = Parameter(str, "same_step", "", choices=AUTORESET_MODES)
 
 
 def make(
-    env: StrPath,
+    env: StrPath | Callable[..., Any],
     num_envs: int = 1,
     *,
     seed: int = 0,
@@ -33,7 +34,7 @@ def make(
     autoreset: str = "same_step",
     **parameters: object,
 ) -> VecEnv:
-    """Makes `num_envs` copies of a bundled env, or of the env at a path.
+    """Makes `num_envs` copies of a bundled env, of the env at a path, or of a Python env.
 
     Threads default to the usable CPUs, and buffers to the threads. `autoreset` is `same_step`,
     `next_step` or `disabled`. Other keywords are the env's parameters, and `max_steps`.
@@ -42,11 +43,30 @@ def make(
     threads = THREADS.check("num_threads", num_threads)
     buffers = BUFFERS.check("num_buffers", num_buffers)
     autoreset = _AUTORESET.check("autoreset", autoreset)
-    library, defaults = open_library(os.fspath(env))
+    if is_python(reference := _reference(env) or ""):
+        if autoreset != "same_step":
+            raise BadInput("for a Python env, autoreset must be same_step")
+        settings = {f"env.{key}": value for key, value in parameters.items()}
+        settings |= {"base.seed": seed, "vec.num_threads": threads, "vec.num_buffers": buffers}
+        return _make_python(reference, num_envs, settings)
+    library, defaults = open_library(reference)
     if library.core.resets_itself and autoreset != "same_step":
         raise BadInput(f"{library.name} resets itself, so autoreset must be same_step")
     blocks = plain_blocks(library.configure(defaults | parameters), num_envs)
     return VecEnv(NativeEnvs(blocks, start_pool(threads), buffers, autoreset), seed)
+
+
+def _make_python(reference: str, count: int, settings: dict[str, object]) -> VecEnv:
+    from puffer.envs.batch import open_envs
+    from puffer.envs.python.batch import PythonEnvs
+    from puffer.envs.python.vecenv import PythonVecEnv
+
+    draws = settings.pop("env.render_mode", None) == "rgb_array"
+    config = resolve(reference, None, _entries(settings))
+    agents = count * config.definition.agents_per_env(config.env)
+    envs = open_envs(config.with_settings({"vec.total_agents": agents}), recording=draws).envs
+    assert isinstance(envs, PythonEnvs)
+    return PythonVecEnv(envs, config.base.seed)
 
 
 def train(
@@ -57,14 +77,17 @@ def train(
     run_dir: StrPath | None = None,
     resume: StrPath | None = None,
     callback: Callable[[dict[str, float]], object] | None = None,
+    progress: bool | None = None,
 ) -> dict[str, Any]:
     """Does what `puffer train` does, and gives the content of the run's summary.json.
 
     `env` may be a function that makes a Python env, a vector env or a parallel one.
     `settings` maps keys such as "train.total_timesteps" to values; "policy.network" may be a class.
     `callback` gets the log after each epoch, and ends the run by giving False.
-    It prints nothing. On Ctrl-C it writes a checkpoint before it raises KeyboardInterrupt.
+    `progress` shows a bar on stderr: by default in a terminal or a notebook, and nowhere else.
+    On Ctrl-C it writes a checkpoint before it raises KeyboardInterrupt.
     """
+    from puffer.report.bar import Bar
     from puffer.training.request import Request
     from puffer.training.session import train_run
     from puffer.training.stop_signals import deferred_in_python
@@ -78,7 +101,9 @@ def train(
     )
     if not (callback is None or callable(callback)):
         raise WrongType("callback must be a function of the log")
-    return train_run(request, deferred_in_python, callback=callback)
+    if progress is None:
+        progress = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    return train_run(request, deferred_in_python, Bar if progress else None, callback)
 
 
 def evaluate(
@@ -89,8 +114,11 @@ def evaluate(
     tasks: str | None = None,
     greedy: bool = False,
     env: StrPath | Callable[..., Any] | None = None,
-) -> dict[str, float]:
-    """Does what `puffer eval` does. Gives `episodes`, and the means of `score` and the rest."""
+) -> dict[str, Any]:
+    """Does what `puffer eval` does.
+
+    Gives `episodes`, the means of `score` and the rest, `score_std`, and all the `scores`.
+    """
     from puffer.playing.episodes import play_episodes, play_tasks
     from puffer.playing.saved_player import saved_player
     from puffer.playing.scripted import SCRIPTS, scripted_player
@@ -103,9 +131,12 @@ def evaluate(
         player = saved_player(
             weights, _reference(env), _entries(settings), greedy=greedy, tasks=tasks
         )
+    scores: list[float] = []
     if tasks is not None:
-        return play_tasks(player, tasks)
-    return play_episodes(player, EPISODES.check("episodes", episodes))
+        result = play_tasks(player, tasks, scores)
+    else:
+        result = play_episodes(player, EPISODES.check("episodes", episodes), scores=scores)
+    return {**result, "scores": scores}
 
 
 def load_policy(run: StrPath = "latest", *, network: type | str | None = None) -> "Policy":
@@ -119,7 +150,9 @@ def load_policy(run: StrPath = "latest", *, network: type | str | None = None) -
 
     named = network if isinstance(network, str | None) else name_of(network)
     file = read_policy(find_weights(os.fspath(run)), named)
-    return loaded_policy(file.architecture, file.weights)
+    policy = loaded_policy(file.architecture, file.weights)
+    policy.reward_scale = file.origin.reward_scale
+    return policy
 
 
 def _reference(env: StrPath | Callable[..., Any] | None) -> str | None:

@@ -51,8 +51,8 @@ static void differentiate_imitation(const PufLoss *loss, const LossGroup *group)
     for (int dim = 0, first = 0; dim < head->dims; first += head->sizes[dim++]) {
         const puf_f32 target = load_column(group->actions + dim, (size_t)head->dims);
         cost += head->continuous ? imitate_number(group, dim, target, own.spread, weight)
-                                 : imitate_choice(group, first, head->sizes[dim],
-                                                  (puf_i32)target, own.smoothing, weight);
+                                 : imitate_choice(group, first, head->sizes[dim], (puf_i32)target,
+                                                  own.smoothing, weight);
     }
     add_to_sum(group, 0, row_weight * cost);
 }

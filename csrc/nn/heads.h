@@ -11,8 +11,8 @@
 // Each array has a vector for each of the head's outputs.
 typedef struct {
     const PufHead *head;
-    const puf_f32 *means;  // if continuous, with the next
-    const float *log_std;  // [dims]
+    const puf_f32 *means;                // if continuous, with the next
+    const float *log_std;                // [dims]
     const puf_f32 *log_probs, *chances;  // otherwise
     const puf_i32 *allowed;              // if masked
 } Distribution;
@@ -105,9 +105,9 @@ static void sample_actions(Distribution d, PufDraw draw, puf_u32 rows, float *ac
             const puf_f32 noise = puf_exp(puf_splat(d.log_std[dim])) * standard_normal(uniforms);
             action = draw.greedy ? d.means[dim] : d.means[dim] + noise;
         } else {
-            action = (puf_f32)(draw.greedy
-                                   ? likeliest(d.log_probs + first, size)
-                                   : sample_categorical(d.chances + first, size, uniforms[0]));
+            action =
+                (puf_f32)(draw.greedy ? likeliest(d.log_probs + first, size)
+                                      : sample_categorical(d.chances + first, size, uniforms[0]));
         }
         store_column(actions + dim, (size_t)d.head->dims, action);
     }

@@ -84,7 +84,8 @@ PUF_INLINE Product gradient_product(const LayerPass *pass, const PufMatrix *matr
 static void add_matrix_gradient(const LayerPass *pass, const PufMatrix *matrix, Rows in,
                                 Rows delta) {
     const size_t outputs = padded(matrix->outputs);
-    if (matrix->bias >= 0) add_column_sums(pass->gradient + matrix->bias, delta, pass->rows, outputs);
+    if (matrix->bias >= 0)
+        add_column_sums(pass->gradient + matrix->bias, delta, pass->rows, outputs);
     across_rows(pass, matrix, &in, padded(matrix->inputs), &delta, outputs);
     const Product product = gradient_product(pass, matrix, in, delta);
     multiply(&product);

@@ -1,6 +1,7 @@
 // Muon (Jordan et al., 2024): five Newton-Schulz steps push every singular value of the momentum
 // toward 1. That does not depend on the order of rows or columns, or on padding with zeros, so it
-// takes a matrix as it is stored. Each stage depends on earlier ones alone, so threads can share it.
+// takes a matrix as it is stored. Each stage depends on earlier ones alone, so threads can share
+// it.
 #ifndef PUFFER_NN_MUON_H
 #define PUFFER_NN_MUON_H
 
@@ -162,7 +163,8 @@ static void find_factor(const Tall *tall, size_t band, float scale) {
     for (size_t i = band; i < band + rows; i++) {
         float *factor = row_of(tall->factor, i);
         for (size_t j = band; j < tall->columns; j += PUF_LANES) {
-            const puf_f32 unit = puf_where(puf_lane_numbers() + (int)j == (int)i, puf_splat(3.4445f));
+            const puf_f32 unit =
+                puf_where(puf_lane_numbers() + (int)j == (int)i, puf_splat(3.4445f));
             const puf_f32 gram = puf_load(row_of(tall->gram, i) + j);
             puf_store(factor + j, scale * (2.0315f * puf_load(factor + j) - 4.7750f * gram + unit));
         }

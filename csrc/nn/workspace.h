@@ -8,12 +8,12 @@
 
 typedef struct {
     float *scratch, *pairs, *deltas;  // see NetworkPass
-    float *state;             // [tile_rows][state_size]
+    float *state;                     // [tile_rows][state_size]
     // One group's:
     puf_f32 *outputs, *chances;  // [outputs]
     puf_i32 *allowed;            // [outputs]
-    puf_f32 *slopes;   // [outputs + 1] the sum of its losses' gradients
-    float *actions;    // [PUF_LANES][dims]
+    puf_f32 *slopes;             // [outputs + 1] the sum of its losses' gradients
+    float *actions;              // [PUF_LANES][dims]
     char *tiles;
 } Workspace;
 

@@ -171,6 +171,10 @@ static inline void add_to_log(PufVecBlock *block, double count, double total_rew
     for (int i = 0; i < block->variant->metric_count; i++) {
         log[PUF_LOG_OWN + i] += count * report->metrics[i];
     }
+    const PufScores *kept = &block->scores;
+    for (int i = 0; i < count && kept->values && *kept->count < kept->room; i++) {
+        kept->values[(*kept->count)++] = report->score;
+    }
 }
 
 // A quota is then met by the env's own count, since it may never raise an end flag.

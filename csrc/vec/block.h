@@ -39,12 +39,20 @@ typedef struct {
     PufReport report;
 } PufHeld;
 
+// Where the score of each logged episode goes, if anywhere. Its owner empties it.
+typedef struct {
+    float *values;  // [room]
+    int32_t *count;
+    int room;
+} PufScores;
+
 typedef struct {
     _Alignas(PUF_CACHE_LINE) PufBlock view;  // what the env sees
     const PufVariant *variant;
     PufAutoreset autoreset;
     PufHand hand;   // with same-step autoreset only; an env that finds it empty rests
     int32_t quota;  // if positive, only each agent's first `quota` episodes are logged
+    PufScores scores;
     int first_row, rows, padded_rows;
     bool initialised;  // the env's `close` is due
     void *actions;     // [padded_rows][action_dims] for the next step

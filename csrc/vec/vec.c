@@ -285,6 +285,12 @@ void puf_vec_set_quota(PufVec *vec, int32_t episodes) {
     for (int i = 0; i < vec->plan.block_count; i++) vec->blocks[i].quota = episodes;
 }
 
+void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room) {
+    for (int i = 0; i < vec->plan.block_count; i++) {
+        vec->blocks[i].scores = (PufScores){scores + (size_t)i * room, &counts[i], room};
+    }
+}
+
 void puf_vec_cut_episodes(PufVec *vec) {
     for (int i = 0; i < vec->plan.block_count; i++) puf_block_cut_episodes(&vec->blocks[i]);
 }

@@ -163,6 +163,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs)
     void puf_vec_set_hands(PufVec *vec, PufHand first, int max_envs)
     void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant)
+    void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room)
     void puf_vec_set_quota(PufVec *vec, int32_t episodes)
     int64_t puf_vec_count_resting(const PufVec *vec)
     void puf_vec_cut_episodes(PufVec *vec)

@@ -238,6 +238,14 @@ cdef class Vec:
         self.check_idle(started=False)
         c.puf_vec_set_quota(self.vec, episodes)
 
+    def keep_scores(self, scores, counts):
+        """Takes float32 scores[blocks][room] and int32 counts[blocks]."""
+        self.check_idle(started=False)
+        cdef size_t blocks = self.vec.plan.block_count, room = scores.shape[1]
+        self.borrowed += (scores, counts)
+        c.puf_vec_keep_scores(self.vec, <float *>address(scores, blocks * room * sizeof(float)),
+                              <int32_t *>address(counts, blocks * sizeof(int32_t)), room)
+
     def cut_episodes(self):
         self.check_idle(started=True)
         c.puf_vec_cut_episodes(self.vec)

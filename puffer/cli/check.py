@@ -17,7 +17,7 @@ from puffer.envs.building import compiler
 from puffer.envs.building.binaries import binary_of
 from puffer.envs.building.catalog import find_env
 from puffer.envs.building.isa import current_isa
-from puffer.envs.opening import build_options
+from puffer.envs.opening import build_options, is_python
 from puffer.errors import BadInput
 from puffer.report import formats
 from puffer.store.run_folder import RUNS, RunFolder
@@ -31,30 +31,36 @@ RESULT_PREFIX = "\0puffer "  # sets a child's results apart from what the env pr
 
 
 def main(arguments: list[str]) -> int:
-    parser = Parser("check", "Test an env under ASan and UBSan. --env.KEY and --raylib apply.")
+    parser = Parser("check", "Test an env (C under ASan and UBSan). --env.KEY and --raylib apply.")
     parser.add_argument("env")
     parser.add_config()
     parser.add_number("timeout", TIMEOUT)
     parser.add_json()
     options, settings = parser.parse_with_settings(arguments)
-    source, isa = find_env(options.env), current_isa()
-    given = [*(read_ini(options.config) if options.config else ()), *settings]
-    building = build_options(source, given, spare_cache=RunFolder(RUNS).cache)
-    binary = binary_of(source, isa, building).path
-    preload, flags = sanitizer_runtime() if binary != source.path else ("", ())
     job = {
         "env": options.env,
         "config": options.config and str(options.config),
         "settings": [(entry.key, entry.value, entry.origin) for entry in settings],
         "timeout": options.timeout,
     }
-    checked = binary_of(source, isa, dataclasses.replace(building, flags=flags))
-    results = run_child(job | {"binary": str(checked.path)}, preload, checked.shared_libraries())
+    if is_python(options.env):
+        name, sanitizers = options.env, None
+        results = run_child(job | {"binary": None, "times": False}, "")
+    else:
+        source, isa = find_env(options.env), current_isa()
+        given = [*(read_ini(options.config) if options.config else ()), *settings]
+        building = build_options(source, given, spare_cache=RunFolder(RUNS).cache)
+        binary = binary_of(source, isa, building).path
+        preload, flags = sanitizer_runtime() if binary != source.path else ("", ())
+        checked = binary_of(source, isa, dataclasses.replace(building, flags=flags))
+        name, sanitizers = source.name, bool(preload)
+        checking = job | {"binary": str(checked.path), "times": False}
+        results = run_child(checking, preload, checked.shared_libraries())
     passed = not any(result["status"] == "FAILED" for result in results)
     if passed:
-        results += run_child(job | {"binary": None}, "")
+        results += run_child(job | {"times": True}, "")
         passed = results[-1]["status"] != "FAILED"
-    report = {"env": source.name, "passed": passed, "sanitizers": bool(preload), "checks": results}
+    report = {"env": name, "passed": passed, "sanitizers": sanitizers, "checks": results}
     print(json.dumps(report) if options.json else describe(report))
     return 0 if passed else 1
 
@@ -76,8 +82,8 @@ def sanitizer_runtime() -> tuple[str, tuple[str, ...]]:
 def run_child(
     job: dict[str, Any], preload: str, libraries: Iterable[Path] = ()
 ) -> list[dict[str, Any]]:
-    cxx = Path(compiler.run(["-print-file-name=libstdc++.so.6"]).strip())
-    if preload and cxx.is_absolute():  # or ASan cannot let an exception be thrown
+    cxx = Path(compiler.run(["-print-file-name=libstdc++.so.6"]).strip() if preload else "")
+    if cxx.is_absolute():  # or ASan cannot let an exception be thrown
         preload += f":{cxx}"
     # Under ASan only this puts a library's functions before the C library's of the same name.
     for path in sorted(libraries) if preload else ():
@@ -110,7 +116,7 @@ def describe(report: dict[str, Any]) -> str:
         f"{r['status']:8}{r['check']}{': ' if r['detail'] else ''}{r['detail']}"
         for r in report["checks"]
     ]
-    if not report["sanitizers"]:
+    if report["sanitizers"] is False:
         lines.append("ASan and UBSan were not available, so memory errors may have gone unseen")
     lines.append(f"{report['env']} {'passed' if report['passed'] else 'failed'}")
     return "\n".join(map(formats.printable, "\n".join(lines).split("\n")))

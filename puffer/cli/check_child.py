@@ -71,17 +71,23 @@ def run(job: dict[str, Any]) -> None:
         settings,
         spare_cache=RunFolder(RUNS).cache,
     )
-    if not job["binary"]:
+    is_native = isinstance(config.definition, EnvLibrary)
+    if job["times"]:
         say("speed", "running")
         heartbeat(100 * job["timeout"])
         one_thread = config.with_settings({"vec.num_threads": 1})
-        speed = stepping_speed(one_thread, SPEED_AGENTS, SPEED_SECONDS)
+        agents = SPEED_AGENTS if is_native else config.vec.total_agents
+        speed = stepping_speed(one_thread, agents, SPEED_SECONDS)
         say("speed", "ok", f"{formats.count(speed)} steps a second on one thread", sps=speed)
         return
-    assert isinstance(config.definition, EnvLibrary)
-    parameters = config.definition.located(config.env)
-    contract = Contract(EnvLibrary(job["binary"]), parameters, heartbeat, poison_margins)
-    for name, check in contract.checks().items():
+    if isinstance(config.definition, EnvLibrary):
+        parameters = config.definition.located(config.env)
+        checks = Contract(EnvLibrary(job["binary"]), parameters, heartbeat, poison_margins).checks()
+    else:
+        from puffer.envs.python.contract import PythonContract
+
+        checks = PythonContract(config, heartbeat).checks()
+    for name, check in checks.items():
         say(name, "running")
         try:
             problem = check()

@@ -104,6 +104,7 @@ def _python_envs(config: Config, count: int, shard: Shard, threads: int, recordi
         recording=recording,
         asks_expert=config.train.imitates_expert,
         obeys_masks=config.train.obey_masks,
+        schedule=config.schedule,
     )
     return PythonEnvs(config.definition, config.env, options)
 

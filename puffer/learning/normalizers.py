@@ -108,11 +108,17 @@ class RewardScaler:
         self.sums = np.zeros(2)  # as puf_sum_returns
 
     def scale_after(self, rollout: Rollout) -> float:
+        if self._normalizes:
+            sums = np.empty((len(rollout), 2))
+            rollout.core.sum_returns(self._settings.gamma, sums)
+            self.sums += self._over_ranks(sums.sum(axis=0))
+        return self.scale
+
+    @property
+    def scale(self) -> float:
+        """Of the critic's values, over the env's own units."""
         if not self._normalizes:
             return self._settings.reward_scale
-        sums = np.empty((len(rollout), 2))
-        rollout.core.sum_returns(self._settings.gamma, sums)
-        self.sums += self._over_ranks(sums.sum(axis=0))
         count, squares = self.sums.tolist()
         return self._settings.reward_scale * (math.sqrt(count / squares) if squares > 0 else 1)
 

@@ -36,24 +36,31 @@ def share_rounds(rounds: int, most_envs: int) -> tuple[int, int]:
 
 
 def play_episodes(
-    player: Player, episodes: int, gives_up: Callable[[int], bool] = lambda steps: False
+    player: Player,
+    episodes: int,
+    gives_up: Callable[[int], bool] = lambda steps: False,
+    scores: list[float] | None = None,
 ) -> Log:
     """Every agent plays as many as every other, so that short episodes are not favoured.
 
     `gives_up` is asked now and then, with the steps taken for each episode that is due. Those
-    under way then count as they stand.
+    under way then count as they stand. Each episode's score is added to `scores`.
     """
     sets, scored = player.task_sets(), player.config.scored_sets
     weights = {name: each.weight for name, each in sets.items()}
     share = sum(weights.get(name, 0) for name in scored) / sum(weights.values()) if sets else 1
     rounds = math.ceil(episodes / (share or 1) / player.agents_per_env)
     envs, quota = share_rounds(rounds, player.most_envs)
-    batch = player.open_envs(envs)
-    batch.envs.set_quota(quota)
-    return _play(player, batch, lambda steps: batch.envs.met_quota() or gives_up(steps // quota))
+    with player.borrowed_envs(envs) as batch:
+        batch.envs.set_quota(quota)
+
+        def is_over(steps: int) -> bool:
+            return batch.envs.met_quota() or gives_up(steps // quota)
+
+        return _play(player, batch, is_over, scores)
 
 
-def play_tasks(player: Player, source: str) -> Log:
+def play_tasks(player: Player, source: str, scores: list[float] | None = None) -> Log:
     """Plays each task of a finite source once. `solved` is the share that reached a perf of 1."""
     entry = Entry("tasks.held_out.source", source, "--tasks")
     source = checked_set("tasks.held_out", TaskSetSettings(source), {entry.key: entry})
@@ -63,20 +70,49 @@ def play_tasks(player: Player, source: str) -> Log:
     batch = player.open_envs(envs, {"held_out": TaskSetSettings(source, max_epochs=1)})
     dealer = batch.dealer
     assert dealer
-    result = _play(player, batch, lambda _: bool(dealer.ending))
+    with contextlib.closing(batch):
+        result = _play(player, batch, lambda _: bool(dealer.ending), scores)
     (played,) = dealer.sets
     return result | {"tasks": played.finished, "solved": played.solved / played.finished}
 
 
-def _play(player: Player, batch: EnvBatch, finished: Callable[[int], bool]) -> Log:
-    with contextlib.closing(batch):
-        sums = play_until(finished, player, batch, player.start(batch))
-        batch.envs.cut_episodes()
-        batch.envs.drain_logs(bindings.ALL_BUFFERS, cut := np.zeros_like(sums))
-    sums += cut
-    played = batch.dealer.sets if batch.dealer else ()
-    parts = {each.name: sums[each.blocks].sum(axis=0) for each in played} or {"": sums.sum(axis=0)}
-    scored = [name for name in parts if name in player.config.scored_sets] or list(parts)
+class _Spread:
+    """Of the scores in some blocks, as they come. Sums are about the first, to keep digits."""
+
+    def __init__(self, batch: EnvBatch, blocks: list[int], kept: list[float] | None) -> None:
+        self._envs, self._blocks, self._kept = batch.envs, blocks, kept
+        self._first, self._sums = 0.0, np.zeros(3)
+        self._envs.keep_scores(batch.config.train.horizon)
+
+    def take_scores(self) -> None:
+        by_block = self._envs.take_scores()
+        scores = [score for block in self._blocks for score in by_block[block]]
+        if scores and not self._sums[0]:
+            self._first = scores[0]
+        with np.errstate(invalid="ignore"):
+            apart = np.subtract(scores, self._first)
+        self._sums += [len(apart), apart.sum(), np.square(apart).sum()]
+        if self._kept is not None:
+            self._kept += scores
+
+    def log(self) -> Log:
+        count, total, squares = self._sums.tolist()
+        variance = (squares - total * total / count) / count if count else math.nan
+        return {"score_std": math.sqrt(max(variance, 0))} if math.isfinite(variance) else {}
+
+
+def _play(
+    player: Player, batch: EnvBatch, finished: Callable[[int], bool], scores: list[float] | None
+) -> Log:
+    played = {each.name: each.blocks for each in batch.dealer.sets} if batch.dealer else {}
+    played = played or {"": range(len(batch.envs.layout.block_rows))}
+    scored = [name for name in played if name in player.config.scored_sets] or list(played)
+    spread = _Spread(batch, [block for name in scored for block in played[name]], scores)
+    sums = play_until(finished, player, batch, player.start(batch), spread.take_scores)
+    batch.envs.cut_episodes()
+    batch.envs.drain_logs(bindings.ALL_BUFFERS, cut := np.zeros_like(sums))
+    spread.take_scores()
+    parts = {name: (sums + cut)[blocks].sum(axis=0) for name, blocks in played.items()}
     means = episode_means(np.sum([parts[name] for name in scored], axis=0), batch.envs.metrics)
     if means and "score" not in means and "max_steps" in batch.config.definition.parameters:
         raise RunFailed(f"env {batch.envs.name} reported NaN as its score")
@@ -87,11 +123,16 @@ def _play(player: Player, batch: EnvBatch, finished: Callable[[int], bool]) -> L
     if seen and means:
         means["training_levels"] = sum(float(parts[name][0]) for name in seen) / means["n"]
         logger.warning("it played levels that it trained on: give others with --tasks=file:GLOB")
-    return {"episodes": int(means.pop("n", 0))} | means
+    result = {"episodes": int(means.pop("n", 0))} | means | spread.log()
+    return result | {k: mean for k, mean in batch.envs.info_means().items() if k not in result}
 
 
 def play_until(
-    finished: Callable[[int], bool], player: Player, batch: EnvBatch, collector: Collector
+    finished: Callable[[int], bool],
+    player: Player,
+    batch: EnvBatch,
+    collector: Collector,
+    after_rollout: Callable[[], None] = lambda: None,
 ) -> np.ndarray:
     """`finished` is asked with the steps taken. Gives the logs, summed for each block."""
     rollout, sums = collector.new_rollout(), np.zeros((collector.segments, bindings.LOG_SIZE))
@@ -100,6 +141,7 @@ def play_until(
         collector.collect(rollout, player.version)
         _check_finite(rollout, batch, player)
         sums += rollout.logs
+        after_rollout()
         steps += rollout.shape.horizon
         if time.monotonic() - spoke_at > wait:
             _show_progress(batch, int(sums[:, 0].sum()), steps)

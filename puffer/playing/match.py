@@ -1,6 +1,5 @@
 """Playing two policies against each other."""
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
@@ -46,10 +45,10 @@ def play_match(
 
     `gives_up` is as for `play_episodes`. A game that is then under way is a draw.
     """
-    with contextlib.closing(player.open_envs(1)) as sample:
+    with player.borrowed_envs(1) as sample:
         teams = int(teams_of(sample).max()) + 1
     envs, rounds = share_rounds(math.ceil(games / teams), player.most_envs)
-    with contextlib.closing(player.open_envs(envs)) as batch:
+    with player.borrowed_envs(envs) as batch:
         seating = player.seating(batch)
         assert seating
         collector = player.start(batch, seating)

@@ -1,8 +1,11 @@
 """Weights, and the envs in which they can play."""
 
+import contextlib
 import dataclasses
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -20,6 +23,9 @@ from puffer.policy.initial import initial_weights
 from puffer.policy.weights import Version, Weights
 from puffer.report.announce import announce
 from puffer.selfplay.seating import Rival, Seating
+
+if TYPE_CHECKING:
+    from puffer.envs.python.batch import PythonEnvs
 
 HORIZON = 32
 # An evaluation takes this much, or else no more than a rollout and its envs.
@@ -45,6 +51,8 @@ class Player:
     replays_seeds: bool = False  # or else new seeds stand in for a task set's range
     training_levels: frozenset[str] = frozenset()  # patterns of files
     is_expert: bool = False  # the env's script acts in place of the weights
+    # Where Python envs wait between games, by their number. Its owner closes them.
+    shelf: dict[int, EnvBatch] | None = None
 
     @property
     def agents_per_env(self) -> int:
@@ -105,6 +113,7 @@ class Player:
             self.config.with_settings(settings),
             policy=self.architecture.settings(),
             task_sets=task_sets,
+            schedule={key: (last, last) for key, last in self.config.last_scheduled.items()},
         )
         batch = open_envs(config, recording=recording, pool=self.pool)
         try:
@@ -115,6 +124,18 @@ class Player:
             batch.close()
             raise
         return batch
+
+    @contextlib.contextmanager
+    def borrowed_envs(self, envs: int) -> Iterator[EnvBatch]:
+        """A Python env may be slow to make, so it stays on the shelf if there is one."""
+        if self.shelf is None or isinstance(self.config.definition, EnvLibrary):
+            with contextlib.closing(self.open_envs(envs)) as batch:
+                yield batch
+            return
+        batch = self.shelf[envs] = self.shelf.get(envs) or self.open_envs(envs)
+        self._check_fits(batch)
+        cast("PythonEnvs", batch.envs).forget_episodes()
+        yield batch
 
     def _check_fits(self, batch: EnvBatch) -> None:
         self.architecture = _fitted(self.name, self.architecture, self.version.weights, batch)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from puffer.config.schema import BUILT_IN_NETWORKS, Config, PolicySettings
+from puffer.envs.vector.parts import View
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 
@@ -58,21 +59,20 @@ class Architecture:
     action_high: tuple[float, ...] = ()
     action_starts: tuple[int, ...] = ()
     action_shape: tuple[int, ...] = ()
+    views: tuple[View, ...] = ()
 
     @classmethod
     def of(cls, config: Config, spaces: Spaces) -> "Architecture":
         """Refuses a network that does not fit the observation."""
         policy, wanted = config.policy, config.train.normalize_obs
-        # Whole numbers may be ids, for an embedding of ours or one in the user's module.
-        is_own, bounds = policy.network not in BUILT_IN_NETWORKS, spaces.obs_info[:, :2]
-        is_whole = spaces.whole_floats or (np.isfinite(bounds) & (bounds == bounds.round())).all()
-        ids = policy.encoder == "embedding" or (is_own and is_whole)
+        ids = policy.encoder == "embedding" or _has_own_embedding(policy, spaces)
         normalized = not (spaces.is_scaled or ids) if wanted is None else wanted
         clip = NORMALIZED_OBS_CLIP if normalized else None
         _refuse_unused(policy)
         fields = {key: getattr(policy, key) for key in _AS_SET} | _critic_fields(policy, spaces)
         fields |= {
-            key: getattr(spaces, key) for key in (*SPACE_FIELDS, "action_starts", "action_shape")
+            key: getattr(spaces, key)
+            for key in (*SPACE_FIELDS, "action_starts", "action_shape", "views")
         }
         low, high = np.clip(spaces.action_bounds, -FLOAT32_MAX, FLOAT32_MAX).tolist()
         fields |= {"action_low": tuple(low), "action_high": tuple(high)}
@@ -138,6 +138,16 @@ def picture_of(obs_shape: tuple[int, ...], channels_first: bool) -> tuple[int, i
         return 1, obs_shape[0], obs_shape[1]
     first, middle, last = obs_shape
     return (first, middle, last) if channels_first else (last, first, middle)
+
+
+def _has_own_embedding(policy: PolicySettings, spaces: Spaces) -> bool:
+    bounds = spaces.obs_info[:, :2]
+    is_whole = spaces.whole_floats or (np.isfinite(bounds) & (bounds == bounds.round())).all()
+    if policy.network in BUILT_IN_NETWORKS or not is_whole:
+        return False
+    from puffer.policy.own_network import has_embedding
+
+    return has_embedding(policy.network, spaces.obs_shape, policy.hidden_size, policy.num_layers)
 
 
 def _refuse_unused(policy: PolicySettings) -> None:

@@ -7,6 +7,7 @@ nothing in it chooses what is imported or built.
 import contextlib
 import dataclasses
 import os
+import types
 import typing
 from collections.abc import Collection
 from pathlib import Path
@@ -36,6 +37,7 @@ class Origin:
     attributes: dict  # the last values that a schedule set on a Python env
     source: int  # which of the run's copies of that source
     bonus: float | None  # for entropy, by then
+    reward_scale: float | None  # by which the critic's values exceed the env's own, if known
 
 
 class PolicyFile(NamedTuple):
@@ -108,14 +110,19 @@ def read_policy(target: Path, network: str | None = None) -> PolicyFile:
 
 def _typed(kind: Any, fields: dict[str, Any]) -> Any:
     """Exports write these values into C, so each must be of the type that its field declares."""
-    values = {}
-    for name, hint in typing.get_type_hints(kind).items():
-        value, allowed = fields[name], typing.get_args(hint) or (hint,)
-        items = value if typing.get_origin(hint) is tuple else [value]
-        if any(type(x) not in allowed and not (type(x) is int and float in allowed) for x in items):
-            raise TypeError(f"{name} cannot be {str(value)[:200]!r}")
-        values[name] = tuple(value) if items is value else value
-    return kind(**values)
+    hints = typing.get_type_hints(kind)
+    return kind(**{name: _typed_value(name, hint, fields[name]) for name, hint in hints.items()})
+
+
+def _typed_value(name: str, hint: Any, value: Any) -> Any:
+    if dataclasses.is_dataclass(hint):
+        return _typed(hint, value)
+    if typing.get_origin(hint) is tuple and isinstance(value, list | tuple):
+        return tuple(_typed_value(name, typing.get_args(hint)[0], each) for each in value)
+    allowed = typing.get_args(hint) if isinstance(hint, types.UnionType) else (hint,)
+    if type(value) not in allowed and not (type(value) is int and float in allowed):
+        raise TypeError(f"{name} cannot be {str(value)[:200]!r}")
+    return value
 
 
 def check_shapes(weights: Weights, expected: Weights, origin: str) -> None:

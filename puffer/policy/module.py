@@ -1,6 +1,6 @@
 """A policy as a torch module."""
 
-from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.files import check_shapes
+from puffer.policy.given import read_mask, read_observation
 from puffer.policy.layers import graph_of, leading_to
+from puffer.policy.own_network import build_own
 from puffer.policy.recurrent import Timeline
 from puffer.policy.trunk import Trunk
 from puffer.policy.weights import Weights
-from puffer.system.imports import import_object
 
 MASKED_LOGIT = -1e9  # as in the C kernels
 
@@ -27,6 +28,7 @@ class Policy(nn.Module):
 
     obs_offset: Tensor
     obs_scale: Tensor
+    reward_scale: float | None = None  # as its file records
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -48,14 +50,15 @@ class Policy(nn.Module):
                 module.train().dropout = 0.0
 
     def forward(
-        self, obs: Tensor, state: Tensor | None = None, active: Tensor | None = None
+        self, obs: Any, state: Tensor | None = None, active: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Gives logits or means [rows, outputs], values [rows] and the next state.
 
         Pass the state back in, zeroed in rows whose episode ended. Rows that are not `active` keep
         theirs.
         """
-        obs = torch.as_tensor(obs)
+        if not isinstance(obs, Tensor):
+            obs = read_observation(self.architecture, obs).rows
         if state is None:
             state = self.obs_scale.new_zeros(len(obs), self.state_size)
         outputs, values, following = _through_towers(self, _scaled(self, obs, active), state)
@@ -70,33 +73,59 @@ class Policy(nn.Module):
         state: Tensor | None = None,
         mask: object = None,
         greedy: bool = False,
-    ) -> tuple[Tensor, Tensor]:
-        """Gives actions in the env's own units, and the next state.
+        agent: object = None,
+    ) -> tuple[Any, Tensor]:
+        """Takes what the env gives. Gives what the env takes, and the next state.
 
-        It takes one observation or a batch, as arrays or tensors. The state always has rows.
+        One observation gets one action, in numpy unless it was a tensor. A batch gets tensors. The
+        state always has rows. Where an env's agents have unlike spaces, `agent` says whose it is.
         """
         net = self.architecture
-        outputs, allowed, state, is_one = _outputs_for(self, obs, state, mask)
-        actions = choose_actions(self, outputs, allowed, greedy)
+        given = read_observation(net, obs, agent)
+        allowed = read_mask(net, given, obs, mask)
+        outputs, _, state = self(given.rows, state)
+        actions = choose_actions(self, outputs, _beside(allowed, outputs), greedy)
+        in_numpy, view = given.is_one and not isinstance(obs, Tensor), given.view
+        if view and (in_numpy or view.action[0].path or len(net.views) > 1):
+            rows = actions.cpu().numpy() - np.array(net.action_starts or 0)
+            if in_numpy:
+                return view.each_action(rows)[0], state
+            which = 0 if given.is_one else ...
+            return view.action_batch(rows, lambda each: torch.tensor(each)[which]), state
         if net.action_shape:
             actions = actions.unflatten(1, net.action_shape)
         elif not net.continuous:
             actions = actions.squeeze(1)
-        return actions[0] if is_one else actions, state
+        if in_numpy:
+            return actions.cpu().numpy()[0], state
+        return actions[0] if given.is_one else actions, state
 
     @torch.no_grad()
     def probabilities(
-        self, obs: object, state: Tensor | None = None, mask: object = None
+        self, obs: object, state: Tensor | None = None, mask: object = None, agent: object = None
     ) -> Tensor:
         """Of each choice, with an action's dimensions side by side. It takes what `act` does."""
-        if self.architecture.continuous:
+        net = self.architecture
+        if net.continuous:
             raise BadInput("a box of actions has no choices: the policy itself gives their means")
-        outputs, allowed, _, is_one = _outputs_for(self, obs, state, mask)
-        logits = outputs if allowed is None else outputs.masked_fill(~allowed, MASKED_LOGIT)
-        chances = torch.cat(
-            [x.softmax(1) for x in logits.split(self.architecture.action_sizes, 1)], 1
-        )
-        return chances[0] if is_one else chances
+        given = read_observation(net, obs, agent)
+        logits = self(given.rows, state)[0]
+        if (allowed := _beside(read_mask(net, given, obs, mask), logits)) is not None:
+            logits = logits.masked_fill(~allowed, MASKED_LOGIT)
+        chances = torch.cat([each.softmax(1) for each in logits.split(net.action_sizes, 1)], 1)
+        return chances[0] if given.is_one else chances
+
+    @torch.no_grad()
+    def value(self, obs: object, state: Tensor | None = None, agent: object = None) -> Tensor:
+        """The discounted return that the critic expects, in the units of the env's rewards."""
+        if not self.reward_scale:
+            raise BadInput(
+                "this file does not record how its rewards were scaled: resume its run, which "
+                "writes it again, or take the scaled values from policy(obs)"
+            )
+        given = read_observation(self.architecture, obs, agent)
+        values: Tensor = self(given.rows, state)[1] / self.reward_scale
+        return values[0] if given.is_one else values
 
     def load(self, weights: Weights) -> None:
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
@@ -105,30 +134,8 @@ class Policy(nn.Module):
         return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
 
 
-def _outputs_for(
-    policy: Policy, obs: object, state: Tensor | None, mask: object
-) -> tuple[Tensor, Tensor | None, Tensor, bool]:
-    """Checks what a user gave. Also gives the mask, the next state, and whether it was one row."""
-    net = policy.architecture
-    if isinstance(obs, Mapping):
-        raise BadInput("flatten a dict observation first, with gymnasium.spaces.flatten")
-    given = obs if isinstance(obs, Tensor) else torch.tensor(np.asarray(obs).copy())
-    shapes = net.obs_shape, (net.obs_size,)
-    is_one = given.shape in shapes or (given.ndim == 0 and net.obs_size == 1)
-    if not (is_one or given.shape[1:] in shapes or (given.ndim == net.obs_size == 1)):
-        raise BadInput(
-            f"an observation must have shape {net.obs_shape}, alone or in a batch, not "
-            f"{tuple(given.shape)} (flatten any space but a box with gymnasium.spaces.flatten)"
-        )
-    if net.masked and mask is None:
-        raise BadInput("this policy was trained with an action mask: give the env's as mask=")
-    outputs, _, state = policy(given.reshape(-1, net.obs_size), state)
-    if mask is None:
-        return outputs, None, state, is_one
-    allowed = torch.as_tensor(mask, device=outputs.device).bool()
-    if allowed.shape not in (outputs.shape, outputs.shape[1:], (1, net.outputs)):
-        raise BadInput(f"mask must have shape {tuple(outputs.shape)}, not {tuple(allowed.shape)}")
-    return outputs, allowed, state, is_one
+def _beside(mask: Tensor | None, outputs: Tensor) -> Tensor | None:
+    return None if mask is None else mask.to(outputs.device)
 
 
 def unroll(
@@ -232,19 +239,5 @@ def _build_trunk(architecture: Architecture, output: str) -> tuple[nn.Module, in
     if architecture.is_built_in:
         layers = leading_to(graph_of(architecture), output)
         return Trunk(architecture, layers), layers[-1].inputs[0]
-    name = architecture.network
-    kind = import_object(name, "policy.network")
-    try:
-        trunk = kind(architecture.obs_shape, architecture.hidden_size, architecture.num_layers)
-        inputs = [torch.zeros(2, *architecture.obs_shape)]
-        if state_size := getattr(trunk, "state_size", 0):
-            inputs.append(torch.zeros(2, state_size))
-        with torch.no_grad():
-            result = trunk.eval()(*inputs)
-        _, features = (result[0] if state_size else result).shape
-    except Exception as error:
-        raise BadInput(
-            f"policy.network {name} must be an nn.Module built from (obs_shape, hidden_size, "
-            f"num_layers) that maps [rows, *obs_shape] to [rows, features]: {error!r}"
-        ) from error
-    return trunk, features
+    net = architecture
+    return build_own(net.network, net.obs_shape, net.hidden_size, net.num_layers)

@@ -25,6 +25,7 @@ _ARCHITECTURE = {
     **dict.fromkeys(("channels_first", "layer_norm", "separate_critic", "scale_actions"), False),
     **dict.fromkeys(("conv_channels", "conv_kernels", "conv_strides"), ()),
     **dict.fromkeys(("action_low", "action_high", "action_starts", "action_shape"), ()),
+    "views": (),
 }
 _ORIGIN = {
     "name": "",
@@ -33,6 +34,7 @@ _ORIGIN = {
     "attributes": {},
     "source": 0,
     "bonus": None,
+    "reward_scale": None,
 }
 _FIXED_SETTINGS = {
     **{"vec.min_blocks": 4, "selfplay.teams": None, "policy.encoder": "linear"},
@@ -92,6 +94,14 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
             re.sub(r"(?m)^vectorizer = auto$", "vectorizer = vector", text)
             for text in (ini, state["config"])
         )
+    net = state.get("policy", {}).get("architecture", {})
+    if ":" in net.get("network", "") and not net["obs_clip"]:  # any whole bounds passed for ids
+        ini, state["config"] = (
+            re.sub(r"(?m)^normalize_obs = auto$", "normalize_obs = false", text)
+            for text in (ini, state["config"])
+        )
+        if "train.normalize_obs" in state["settings"]:
+            state["settings"]["train.normalize_obs"] = False
     state["learner"]["rate_share"] = state["learner"].pop("warmth", 1.0)
     epoch, recent = state["progress"]["counts"][0], len(state["progress"]["recent"])
     state["progress"]["recent_epochs"] = list(range(epoch - recent + 1, epoch + 1))

@@ -7,11 +7,10 @@ from collections import deque
 import numpy as np
 
 from puffer.config.schema import TrainSettings
-from puffer.envs.vector.episodes import episode_means
+from puffer.envs.vector.episodes import RECENT_EPISODES, episode_means
 from puffer.report.log import Log, dict_get_default
 from puffer.store.state import State
 
-RECENT_EPISODES = 100
 LONGEST_SPAN = 8  # epochs
 SPS_WINDOW_SECONDS = 10.0
 

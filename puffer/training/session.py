@@ -88,6 +88,8 @@ def _build_hooks(
         playing.append(Confirming(trainer, target))
     if trainer.config.eval.interval:
         playing.append(Evaluating(trainer, Best(trainer, folder, source)))
+    for hook in playing:
+        stack.callback(hook.close)
     logging = stack.enter_context(closing(Logging(trainer, folder, playing, callback)))
     saved = [*playing, logging, source]
     saving = Saving(trainer, folder, saved)

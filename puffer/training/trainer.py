@@ -234,6 +234,7 @@ class Trainer:
         shared = (
             self.progress.log(bool(self.stop_reason)) | self.timings.log() | self.schedule.log()
         )
+        shared |= {f"env/{key}": mean for key, mean in self.envs.info_means().items()}
         if self.league:
             shared |= self.league.log()
         return shared | merge_logs(self.ranks.gather(own))

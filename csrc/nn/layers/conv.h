@@ -6,7 +6,9 @@
 
 #include "nn/matrix.h"
 
-enum { CONV_ROWS = PUF_TILE_VECTORS == 4 ? 16 : 12 };  // pictures that stay in the first cache while the windows go by
+enum {
+    CONV_ROWS = PUF_TILE_VECTORS == 4 ? 16 : 12
+};  // pictures that stay in the first cache while the windows go by
 
 typedef struct {
     size_t down, across;                       // windows

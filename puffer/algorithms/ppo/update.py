@@ -61,8 +61,8 @@ class Learner:
         self._rescales = net.obs_clip is not None and not is_warm
         kind = Standardizer if settings.normalize_obs else AutoStandardizer
         self._observations = kind(net.obs_size * self._rescales, pool, ranks.sum)
-        self._rewards = RewardScaler(settings, ranks.sum)
-        self._guesses_value = self._rewards.automatic and not is_warm
+        self.rewards = RewardScaler(settings, ranks.sum)
+        self._guesses_value = self.rewards.automatic and not is_warm
         self._most_log_std = np.where(net.spans_box, MOST_LOG_STD_IN_BOX, MOST_LOG_STD)
         self._warm_start_kl = settings.warm_start_kl if is_warm else None
         self._rate_share = 1.0 if self._warm_start_kl is None else FIRST_RATE_SHARE
@@ -74,9 +74,9 @@ class Learner:
         shown = teacher.prepare(rollout, self.version.number, self.backend) if teacher else []
         if self._rescales and (first := self._observations.first_scaling([rollout, *shown])):
             self._rescale_before_learning(first, rollout)
-        scale = self._rewards.scale_after(rollout)
+        scale = self.rewards.scale_after(rollout)
         if self._guesses_value and not self._gradient_steps:
-            self._start_critic_at(self._rewards.constant_value(rollout, scale), rollout)
+            self._start_critic_at(self.rewards.constant_value(rollout, scale), rollout)
         taught = teacher.weight(rollout, fraction, self._ranks) if teacher else 0
         loss, log = self._loss(rollout, fraction, scale, 1 - taught)
         if not log["steps"]:
@@ -135,7 +135,7 @@ class Learner:
             log["loss/explained_variance"] = 1 - variance / target_variance
         shift, spread = 0.0, 1.0
         if settings.normalize_advantages and sums[0] > 1:
-            shift, spread = mean, math.sqrt(variance) + self._rewards.least_spread
+            shift, spread = mean, math.sqrt(variance) + self.rewards.least_spread
         numbers = PpoNumbers(
             advantage_shift=shift,
             advantage_scale=weight / spread,
@@ -161,7 +161,7 @@ class Learner:
 
     def _estimate_advantages(self, rollout: Rollout, scale: float) -> list[float]:
         """Gives PufAdvantageSums, over all ranks."""
-        settings, clip = self._settings, self._rewards.clip
+        settings, clip = self._settings, self.rewards.clip
         if self._advantages.shape != rollout.rewards.shape:
             self._advantages = aligned_zeros(rollout.rewards.shape, np.float32)
         sums = np.empty((len(rollout), 5))
@@ -197,7 +197,7 @@ class Learner:
             "moments": self.backend.moments(),
             "gradient_steps": self._gradient_steps,
             "obs_sums": self._observations.sums,
-            "return_sums": self._rewards.sums,
+            "return_sums": self.rewards.sums,
             "rate_share": self._rate_share,
         }
 
@@ -208,6 +208,6 @@ class Learner:
         self._gradient_steps = state["gradient_steps"]
         if self._rescales:
             self._observations.sums = state["obs_sums"].copy()
-        self._rewards.sums = state["return_sums"].copy()
+        self.rewards.sums = state["return_sums"].copy()
         is_steered = self._teacher or self._warm_start_kl is not None
         self._rate_share = state["rate_share"] if is_steered else 1.0

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import mmap
+import statistics
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -17,16 +18,19 @@ from puffer.envs.python.definitions import PythonDefinition, is_vector
 from puffer.envs.python.forked import ForkedHost
 from puffer.envs.python.gym_spaces import observations_as_rows
 from puffer.envs.python.hosts import LocalHost, Share
-from puffer.envs.python.readers.base import Exchange
+from puffer.envs.python.readers.base import Exchange, Infos, Make
 from puffer.envs.python.readers.turns import TurnReader
+from puffer.envs.python.scheduled import Ranges, sort_keys
 from puffer.envs.python.survey import new_exchange, seconds_a_step, survey
 from puffer.envs.python.tally import Outcome, Tally
+from puffer.envs.vector.episodes import LOG_KEYS
 from puffer.envs.vector.layout import Layout, block_size, split
 from puffer.errors import BadInput
 from puffer.system.machine import check_fits
 from puffer.system.shared import SharedArrays
 
 MAX_ENVS = 1 << 20
+MAX_INFO_KEYS = 64  # that are logged
 # Workers repay their hand-offs when a step of one env, and of each worker's envs, takes this long.
 SLOW_ENV_SECONDS, SLOW_WORKER_SECONDS = 25e-6, 250e-6
 
@@ -42,6 +46,7 @@ class BatchOptions(NamedTuple):
     recording: bool
     asks_expert: bool
     obeys_masks: bool
+    schedule: Ranges
 
 
 def shared_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
@@ -69,21 +74,25 @@ class PythonEnvs:
         self.name = env.reference
         self._hosts: list[list[LocalHost | ForkedHost]] = []  # by buffer
         bindings.trace_faults()
-        make = partial(env.make, values, recording=options.recording)
+        self._scheduled = sort_keys(lambda more: env.make({**values, **more}, 1), options.schedule)
+        first = {**values, **self._scheduled.arguments}
+
+        def make(count: int, arguments: Mapping[str, Any] | None = None) -> Any:
+            return env.make(first | dict(arguments or {}), count, options.recording)
+
         with contextlib.ExitStack() as undo:
             undo.callback(self.close)
             self._open(*self._plan(make, values["vectorizer"], options), options)
             undo.pop_all()
 
-    def _plan(
-        self, make: Callable[[int], Any], mode: str, options: BatchOptions
-    ) -> tuple[Callable[[int], Any], int]:
+    def _plan(self, make: Make, mode: str, options: BatchOptions) -> tuple[Make, int]:
         """Gives what makes the envs, and the number of workers."""
         sample = make(options.envs)
         with contextlib.ExitStack() as unused:
             unused.callback(getattr(sample, "close", lambda: None))
             self._found = found = survey(self.name, sample, options.ids, options.obeys_masks)
             self.spaces, self.frame_rate = found.traits.spaces, found.frame_rate
+            self.action_space = found.traits.action
             self.teams, self.agents_wait = found.traits.teams, found.reader is TurnReader
             count = int(sample.num_envs) if is_vector(sample) else options.envs
             workers = 0 if is_vector(sample) else self._workers(sample, mode, options)
@@ -106,14 +115,14 @@ class PythonEnvs:
         repaid = min(int(seconds * options.envs / SLOW_WORKER_SECONDS), most)
         return repaid if repaid > 1 and seconds >= SLOW_ENV_SECONDS else 0
 
-    def _open(self, make: Callable[[int], Any], workers: int, options: BatchOptions) -> None:
-        layout, (reader, traits, _, reports) = self.layout, self._found
+    def _open(self, make: Make, workers: int, options: BatchOptions) -> None:
+        layout, (reader, traits, *_) = self.layout, self._found
         check_fits(8 * layout.rows * self.spaces.obs_size, f"{layout.envs:,} envs of {self.name}")
         traits = traits._replace(asks_expert=options.asks_expert)
         exchange = new_exchange(traits, layout.rows, shared_zeros)
         self.rows, self.workers = exchange.rows, workers
         self._exchanges = [exchange.select(layout.rows_of(each)) for each in range(layout.buffers)]
-        self._tallies = [Tally(len(each.scores), reports) for each in self._exchanges]
+        self.forget_episodes()
         self._outcomes = [_outcome_in(each) for each in self._exchanges]
         has_a_core = workers <= options.threads
         for buffer in range(layout.buffers):
@@ -150,6 +159,13 @@ class PythonEnvs:
             tally.restart()
             exchange.scores.fill(np.nan)
 
+    def forget_episodes(self) -> None:
+        """And any quota, so that after `start` they count as new envs would."""
+        reports = self._found.reports_scores
+        for array in self.rows.rewards, self.rows.terminated, self.rows.truncated, self.rows.over:
+            array[:] = 0
+        self._tallies = [Tally(each.resting, reports) for each in self._exchanges]
+
     def step(self, actions: np.ndarray) -> bool:
         for buffer in range(self.layout.buffers):
             self.send(buffer, actions[self.layout.rows_of(buffer)])
@@ -165,9 +181,18 @@ class PythonEnvs:
         return True
 
     def recv(self, buffer: int) -> None:
+        infos: Infos = {}
         for host in self._hosts[buffer]:
-            host.recv()
-        self._tallies[buffer].add(self._outcomes[buffer])
+            if given := host.recv():
+                infos |= self._in_buffer(host, given)
+        self._tallies[buffer].add(self._outcomes[buffer], infos)
+        self._tallies[buffer].rest_finished()
+
+    def _in_buffer(self, host: LocalHost | ForkedHost, infos: Infos) -> Infos:
+        """From the host's rows to its buffer's."""
+        share, layout = host.share, self.layout
+        first = share.first_env * layout.agents - layout.rows_of(share.buffer).start
+        return {first + row: numbers for row, numbers in infos.items()}
 
     def _buffers_of(self, buffer: int) -> Sequence[int]:
         return range(self.layout.buffers) if buffer == bindings.ALL_BUFFERS else [buffer]
@@ -175,32 +200,41 @@ class PythonEnvs:
     def run_in_workers(
         self,
         buffer: int,
-        work: Callable[..., None],
+        work: Callable[..., dict[int, Infos]],
         argument: Callable[[slice], object],
         memories: Sequence[SharedArrays],
-    ) -> None:
-        """Each calls `work` with its reader, the `argument` for its rows, and the memories."""
+    ) -> dict[int, dict[int, Infos]]:
+        """Each calls `work` with its reader, the `argument` for its rows, and the memories. That
+        gives the last infos by step, and this gives them by buffer and step."""
         hosts = [host for each in self._buffers_of(buffer) for host in self._hosts[each]]
         for host in hosts:
             assert isinstance(host, ForkedHost)
             first, end = (env * self.layout.agents for env in host.share[2:])
             host.send("run", work, argument(slice(first, end)), *map(host.lend, memories))
+        infos: dict[int, dict[int, Infos]] = {each: {} for each in self._buffers_of(buffer)}
         for host in hosts:
-            host.recv()
+            for step, given in host.recv().items():
+                infos[host.share.buffer].setdefault(step, {}).update(self._in_buffer(host, given))
+        return infos
 
-    def count_steps(self, buffer: int, outcomes: Sequence[np.ndarray]) -> None:
+    def count_steps(
+        self, buffer: int, outcomes: Sequence[np.ndarray], infos: dict[int, dict[int, Infos]]
+    ) -> None:
         """Those that workers took by themselves. Takes an Outcome's arrays as [steps, rows]."""
         first = self.layout.rows_of(buffer).start
         for each in self._buffers_of(buffer):
             rows = self.layout.rows_of(each)
             own = (array[:, rows.start - first : rows.stop - first] for array in outcomes)
-            self._tallies[each].add_steps(Outcome(*own))
+            self._tallies[each].add_steps(Outcome(*own), infos[each])
+            self._tallies[each].rest_finished()
 
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
         actions[:] = self._exchanges[buffer].expert_actions
 
     def as_rows(self, observations: Any) -> np.ndarray:
-        return observations_as_rows(self._found.traits.observation, observations)
+        return observations_as_rows(
+            self._found.traits.observation, self.spaces.views[0], observations
+        )
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
         layout, everything = self.layout, buffer == bindings.ALL_BUFFERS
@@ -211,12 +245,38 @@ class PythonEnvs:
 
     def set_parameters(self, values: Mapping[str, float]) -> None:
         for host in itertools.chain(*self._hosts):
-            host.send("set_attributes", values)
+            host.send("follow_schedule", *self._scheduled.split(values))
             host.recv()
 
     def set_quota(self, episodes: int) -> None:
         for tally in self._tallies:
-            tally.quota = episodes
+            tally.set_quota(episodes)
+
+    def keep_scores(self, steps: int) -> None:
+        for tally in self._tallies:
+            tally.keeps_episodes = True
+
+    def take_scores(self) -> list[list[float]]:
+        layout = self.layout
+        scores: list[list[float]] = [[] for _ in layout.block_rows]
+        block_of = np.repeat(np.arange(len(scores)), layout.block_rows)
+        for buffer, tally in enumerate(self._tallies):
+            for episode in tally.drained:
+                scores[block_of[layout.rows_of(buffer)][episode.row]].append(episode.score)
+        return scores
+
+    def info_means(self, of_drained: bool = False) -> dict[str, float]:
+        """`of_drained` takes just the episodes of the last `drain_logs`."""
+        infos = [
+            [e.info for e in t.drained] if of_drained else t.infos.copy() for t in self._tallies
+        ]
+        columns: dict[str, list[float]] = {}
+        for info in itertools.chain(*infos):
+            for key, value in info.items():
+                if math.isfinite(value):
+                    columns.setdefault(key, []).append(value)
+        keys = sorted(columns.keys() - set(LOG_KEYS))[:MAX_INFO_KEYS]
+        return {key: statistics.fmean(columns[key]) for key in keys}
 
     def met_quota(self) -> bool:
         return all(tally.met_quota() for tally in self._tallies)

@@ -48,7 +48,8 @@ def has_agents(env: Any) -> bool:
 def wrapper_chain(env: Any) -> Iterator[Any]:
     """Its wrappers, and then the env itself."""
     yield env
-    if (inner := vars(env).get("env")) is not None and hasattr(inner, "step"):
+    inner = vars(env).get("env", vars(env).get("aec_env"))  # the second is PettingZoo's
+    if hasattr(inner, "step"):
         yield from wrapper_chain(inner)
 
 

@@ -1,21 +1,26 @@
 """Between Gymnasium's spaces and ours."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from puffer._core.bindings import MAX_ACTION_DIMS
+from puffer.envs.vector.parts import Part, Path, View
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 
 NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+MAX_WHOLE_NUMBERS = 4096  # between the bounds of an action, each of which is a choice
 
 
 def spaces_of(observation: spaces.Space, action: spaces.Space) -> Spaces:
     """A box keeps its shape, and its bytes if it has them. Anything else becomes flat floats."""
-    _check_flattens(observation)
+    seen = tuple(_observation_part(*each) for each in _leaves(observation, "observations"))
+    moves = list(_leaves(action, "actions"))
+    view = View(seen, tuple(_action_part(*each) for each in moves))
     box = observation if isinstance(observation, spaces.Box) and observation.shape else None
     flat: Any = spaces.flatten_space(observation)
     with np.errstate(over="ignore"):  # float64's largest becomes infinite
@@ -25,37 +30,66 @@ def spaces_of(observation: spaces.Space, action: spaces.Space) -> Spaces:
     if box is not None and dtype == "uint8":
         info[:, 3] = 1 / np.maximum(box.high.ravel(), 1)
     bounds: tuple[tuple[float, ...], tuple[float, ...]] = ((), ())
-    if isinstance(action, spaces.Box) and action.dtype is not None and action.dtype.kind == "f":
-        sizes = np.ones(action.low.size, int)
-        bounds = tuple(action.low.flat), tuple(action.high.flat)
-    elif isinstance(action, spaces.Discrete | spaces.MultiDiscrete):
-        sizes = _choices(action)
-    elif isinstance(action, spaces.MultiBinary):
-        sizes = np.full(spaces.flatdim(action), 2)
-    else:
-        raise BadInput(
-            f"actions must be a float Box, Discrete, MultiDiscrete or MultiBinary, not {action}"
+    sizes = [size for part in view.action for size in part.choices or [1] * part.size]
+    if boxes := [space for (_, space), p in zip(moves, view.action, strict=True) if not p.choices]:
+        if len(boxes) < len(moves):
+            raise BadInput(f"actions must be all choices or all boxes of floats, not {action}")
+        low, high = (
+            tuple(float(x) for box in boxes for x in getattr(box, side).flat)
+            for side in ("low", "high")
         )
+        bounds = low, high
     if len(sizes) > MAX_ACTION_DIMS:
         raise BadInput(f"actions may have at most {MAX_ACTION_DIMS} dimensions, not {len(sizes)}")
     shape = tuple(map(int, box.shape)) if box is not None else (len(info),)
     whole = flat.dtype.kind in "biu"
-    starts = np.ravel(getattr(action, "start", 0))
+    starts = view.action_starts
     return Spaces(
-        *(shape, dtype, tuple(sizes.tolist()), bool(bounds[0]), False, bounds, info, whole),
+        *(shape, dtype, tuple(sizes), bool(bounds[0]), False, bounds, info, whole),
         action_starts=tuple(starts.tolist()) if starts.any() else (),
         action_shape=tuple(map(int, action.shape or ())) if len(action.shape or ()) > 1 else (),
+        views=(view,),
     )
 
 
-def _check_flattens(space: spaces.Space) -> None:
-    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
-        for part in space.values() if isinstance(space, spaces.Dict) else space:
-            _check_flattens(part)
-    elif not isinstance(space, NUMERIC):
+def _leaves(space: spaces.Space, what: str, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if isinstance(space, spaces.Dict) and len(space):
+        for key, part in space.items():
+            if what == "actions" and not isinstance(key, str):
+                raise BadInput(f"the keys of a Dict of actions must be text, not {key!r}")
+            yield from _leaves(part, what, (*path, str(key)))
+    elif isinstance(space, spaces.Tuple) and len(space):
+        for index, part in enumerate(space):
+            yield from _leaves(part, what, (*path, index))
+    elif isinstance(space, NUMERIC):
+        yield path, space
+    else:
+        raise BadInput(f"{what} must be boxes, discrete, or dicts or tuples of those, not {space}")
+
+
+def _observation_part(path: Path, space: Any) -> Part:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return _part(path, space, _choices(space), space.start)
+    return _part(path, space)
+
+
+def _action_part(path: Path, space: Any) -> Part:
+    if isinstance(space, spaces.MultiBinary):
+        return _part(path, space, np.full(space.shape, 2), np.zeros(space.shape))
+    if not isinstance(space, spaces.Box) or space.low.dtype.kind == "f":
+        return _observation_part(path, space)
+    counts = space.high.astype(float) - space.low + 1
+    if counts.max(initial=0) > MAX_WHOLE_NUMBERS:
         raise BadInput(
-            f"observations must be boxes, discrete, or dicts or tuples of those, not {space}"
+            f"an action's box of whole numbers may hold {MAX_WHOLE_NUMBERS:,} between its bounds, "
+            f"and {space} has more: make it of floats, and round them in the env"
         )
+    return _part(path, space, counts, space.low)
+
+
+def _part(path: Path, space: Any, choices: Any = (), starts: Any = ()) -> Part:
+    shape, choices, starts = (tuple(map(int, np.ravel(x))) for x in (space.shape, choices, starts))
+    return Part(path, shape, space.dtype.name, choices, starts)
 
 
 def without_text(space: spaces.Space) -> tuple[spaces.Space, list[str]]:
@@ -91,28 +125,13 @@ def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> np.ndarray:
     return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
 
 
-def flatten_batch(space: spaces.Space, batch: Any) -> np.ndarray:
-    """Takes a vector env's observation, or a list of single ones. Gives [envs, size], each row as
-    gymnasium.spaces.flatten would."""
-    if isinstance(space, spaces.Box):
-        return np.asarray(batch).reshape(len(batch), -1)
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts: Any = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        return np.hstack([flatten_batch(part, _part_of(batch, key)) for key, part in parts])
-    rows = np.reshape(batch, (len(batch), -1))
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        columns = zip((rows - np.ravel(space.start)).T, _choices(space), strict=True)
-        return np.hstack([column[:, None] == np.arange(n) for column, n in columns])
-    return rows
-
-
-def observations_as_rows(space: spaces.Space, given: Any) -> np.ndarray:
+def observations_as_rows(space: spaces.Space, view: View, given: Any) -> np.ndarray:
     """Of recorded ones, which may be flat already, or of another space altogether."""
     is_array = isinstance(given, np.ndarray)
     if is_array and (isinstance(space, spaces.Box) or given.shape[1:] == (spaces.flatdim(space),)):
         return np.asarray(given)
     try:
-        rows = flatten_batch(space, given)
+        rows = view.observation_rows(given)
     except (LookupError, TypeError, ValueError):
         raise BadInput(
             f"its observations must be of {space}, or rows of the {spaces.flatdim(space)} numbers "
@@ -122,15 +141,3 @@ def observations_as_rows(space: spaces.Space, given: Any) -> np.ndarray:
     if is_choice and (rows.sum(axis=1) != math.prod(space.shape or ())).any():
         raise BadInput(f"some of its observations lie outside {space}")
     return rows
-
-
-def _part_of(batch: Any, key: str | int) -> Any:
-    return [each[key] for each in batch] if isinstance(batch, list) else batch[key]
-
-
-def to_gym_actions(space: spaces.Space, actions: np.ndarray) -> np.ndarray:
-    shaped = actions.reshape(len(actions), *(space.shape or ()))
-    if isinstance(space, spaces.Box):
-        shaped = shaped.clip(space.low, space.high)
-    converted: np.ndarray = (shaped + getattr(space, "start", 0)).astype(space.dtype)
-    return converted

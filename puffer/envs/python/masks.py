@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from puffer.envs.python.definitions import wrapper_chain
+from puffer.envs.vector.parts import MASK_KEYS
 
-MASK, METHOD = "action_mask", "action_masks"  # the method is sb3-contrib's
-KEYS = MASK, "legal_action_mask"  # the second is EnvPool's
+MASK, METHOD = MASK_KEYS[0], "action_masks"  # the method is sb3-contrib's
 
 logger = logging.getLogger("puffer")
 
@@ -18,7 +18,7 @@ logger = logging.getLogger("puffer")
 def mask_in(obs: Any, info: Mapping[str, Any], env: Any = None) -> Any:
     """Gives None if there is none. A vector env's has a row for each of its envs."""
     for holder in info, obs if isinstance(obs, dict) else {}:
-        for key in KEYS:
+        for key in MASK_KEYS:
             if holder.get(key) is not None:
                 return holder[key]
     for each in wrapper_chain(env) if env is not None else ():

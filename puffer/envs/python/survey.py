@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from puffer.envs.python.definitions import has_agents, is_vector, wrapper_chain
-from puffer.envs.python.readers.base import Exchange, Reader, Traits
+from puffer.envs.python.readers.base import Exchange, Reader, Traits, with_masks
 from puffer.envs.python.readers.parallel import ParallelReader
 from puffer.envs.python.readers.single import SingleReader
 from puffer.envs.python.readers.turns import TurnReader
@@ -41,7 +41,8 @@ def new_exchange(
     spaces = traits.spaces
     actions = zeros((rows, len(spaces.action_sizes)), np.float32 if spaces.continuous else np.int32)
     advice = zeros(actions.shape, np.float32)
-    return Exchange(Rows.allocate(rows, spaces, zeros), actions, zeros((rows,), np.float64), advice)
+    scores, resting = zeros((rows,), np.float64), zeros((rows,), bool)
+    return Exchange(Rows.allocate(rows, spaces, zeros), actions, scores, advice, resting)
 
 
 def survey(name: str, env: Any, ids: bool, obeys_masks: bool) -> Survey:
@@ -56,8 +57,9 @@ def survey(name: str, env: Any, ids: bool, obeys_masks: bool) -> Survey:
         raise RunFailed(
             f"env {name} raised {error!r}\n{traceback.format_exc()}".rstrip()
         ) from error
-    if traits.spaces.masked and not obeys_masks and not traits.needs_masks:
-        traits = traits._replace(spaces=dataclasses.replace(traits.spaces, masked=False))
+    if not obeys_masks:
+        unmasked = with_masks(traits.spaces, False)
+        traits = traits._replace(spaces=dataclasses.replace(unmasked, masked=traits.needs_masks))
     traits = traits._replace(ignores_masks=not obeys_masks)
     if any(type(each).__name__ == "NormalizeObservation" for each in wrapper_chain(env)):
         logger.warning(

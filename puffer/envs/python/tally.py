@@ -1,10 +1,14 @@
 """The episodes of Python envs, as a block of C envs would log them."""
 
+from collections import deque
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from puffer.config.parameters import INT32_MAX
+from puffer.envs.python.readers.base import Infos
+from puffer.envs.vector.episodes import RECENT_EPISODES
 
 
 class Outcome(NamedTuple):
@@ -18,21 +22,45 @@ class Outcome(NamedTuple):
     scores: np.ndarray  # NaN where the env reported none
 
 
+class Episode(NamedTuple):
+    row: int
+    score: float
+    info: Mapping[str, float]
+    is_sure: bool  # or else it may yet prove a lost life
+
+
 class Tally:
     """Of one buffer. Where an env reports scores, a termination without one is a lost life, and
     its game goes on. A truncation always ends the game."""
 
-    def __init__(self, rows: int, reports: bool) -> None:
+    def __init__(self, resting: np.ndarray, reports: bool) -> None:
+        rows, self._resting = len(resting), resting
+        resting[:] = False
         self._returns, self._lengths = np.zeros(rows), np.zeros(rows, int)
         # Count, return, length and score; apart for terminations that may yet prove lost lives.
         self._sums, self._doubtful = np.zeros((2, rows, 4))
         self._finished, self._doubts, self._rounds = np.zeros((3, rows), int)
         self._reports, self.quota = reports, INT32_MAX
+        self._undrained: list[Episode] = []
+        self.drained: list[Episode] = []  # by the last `drain`
+        self.infos: deque[Mapping[str, float]] = deque(maxlen=RECENT_EPISODES)
+        self.keeps_episodes = False
 
     def restart(self) -> None:
         self._returns[:] = self._lengths[:] = 0
 
-    def add(self, step: Outcome) -> None:
+    def set_quota(self, episodes: int) -> None:
+        self.quota, self.infos = episodes, deque()
+
+    def rest_finished(self) -> None:
+        """Between steps. Rows that have met the quota are told so."""
+        if self.quota < INT32_MAX:
+            self._resting[:] = np.maximum(self._finished, self._rounds) >= self.quota
+
+    def add(self, step: Outcome, infos: Infos) -> None:
+        if self.quota < INT32_MAX:
+            awake = ~self._resting
+            step = step._replace(acted=step.acted * awake, rewards=step.rewards * awake)
         self._lengths += step.acted
         self._returns += step.rewards
         if not np.count_nonzero(ended := step.terminated | step.truncated):
@@ -41,14 +69,15 @@ class Tally:
         if not self._reports and reported.any():
             self._reports, self._doubtful[:] = True, 0
             self._finished -= self._doubts
+            self._undrained = [each for each in self._undrained if each.is_sure]
         is_sure = reported | step.truncated
-        for row in np.flatnonzero(is_sure if self._reports else ended):
-            self._end(row, self._sums if is_sure[row] else self._doubtful, step.scores[row])
+        for row in np.flatnonzero(is_sure if self._reports else ended).tolist():
+            self._end(row, is_sure[row], step.scores[row], infos.get(row))
             self._doubts[row] += not is_sure[row]
         self._rounds += step.over
         step.scores.fill(np.nan)
 
-    def add_steps(self, steps: Outcome) -> None:
+    def add_steps(self, steps: Outcome, infos: Mapping[int, Infos]) -> None:
         """Takes arrays of [steps, rows]. Up to each ending, they add up to one long step."""
         is_last = (steps.terminated | steps.truncated).any(axis=1)
         is_last[-1] = True
@@ -56,24 +85,32 @@ class Tally:
         firsts = np.append(0, lasts[:-1] + 1)
         acted = np.add.reduceat(steps.acted, firsts, dtype=int)
         rewards = np.add.reduceat(steps.rewards, firsts, dtype=float)
-        for step in zip(acted, rewards, *(each[lasts] for each in steps[2:]), strict=True):
-            self.add(Outcome(*step))
+        ends = (each[lasts] for each in steps[2:])
+        for last, *step in zip(lasts.tolist(), acted, rewards, *ends, strict=True):
+            self.add(Outcome(*step), infos.get(last, {}))
 
-    def _end(self, row: np.intp, sums: np.ndarray, score: float = np.nan) -> None:
-        total = self._returns[row]
+    def _end(
+        self, row: int, is_sure: bool, score: float, info: Mapping[str, float] | None = None
+    ) -> None:
+        total, sums = self._returns[row], self._sums if is_sure else self._doubtful
         if max(self._finished[row], self._rounds[row]) < self.quota:
-            sums[row] += 1, total, self._lengths[row], total if np.isnan(score) else score
+            score = total if np.isnan(score) else score
+            sums[row] += 1, total, self._lengths[row], score
+            if info or self.keeps_episodes:
+                self._undrained.append(Episode(row, float(score), info or {}, is_sure))
         self._finished[row] += 1
         self._returns[row] = self._lengths[row] = 0
 
     def cut_episodes(self) -> None:
-        for row in np.flatnonzero(self._lengths) if self.quota < INT32_MAX else ():
-            self._end(row, self._sums)
+        for row in np.flatnonzero(self._lengths).tolist() if self.quota < INT32_MAX else ():
+            self._end(row, True, np.nan)
 
     def drain(self, first_rows: np.ndarray, logs: np.ndarray) -> None:
         logs[:, :4] = np.add.reduceat(self._sums + self._doubtful, first_rows)
         logs[:, 4] = np.nan  # it has no perf
         self._sums[:] = self._doubtful[:] = 0
+        self.drained, self._undrained = self._undrained, []
+        self.infos.extend(each.info for each in self.drained if each.info)
 
     def met_quota(self) -> bool:
         """An agent that sits out whole rounds of its env is not waited for."""

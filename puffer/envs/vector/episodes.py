@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 LOG_KEYS = ("n", "episode_return", "episode_length", "score", "perf")  # as PUF_LOG_*
+RECENT_EPISODES = 100  # over which training logs a mean
 
 
 def episode_means(sums: np.ndarray, metrics: Sequence[str]) -> dict[str, float]:

@@ -137,6 +137,21 @@ class NativeEnvs:
     def set_quota(self, episodes: int) -> None:
         self.core.set_quota(episodes)
 
+    def keep_scores(self, steps: int) -> None:
+        # Beside one for each step, a row may log an episode that was held, and one that is cut.
+        blocks, room = len(self.variants), int(self.layout.block_rows.max()) * (steps + 2)
+        self._scores = np.empty((blocks, room), np.float32), np.zeros(blocks, np.int32)
+        self.core.keep_scores(*self._scores)
+
+    def take_scores(self) -> list[list[float]]:
+        scores, counts = self._scores
+        taken = [each[:count].tolist() for each, count in zip(scores, counts, strict=True)]
+        counts[:] = 0
+        return taken
+
+    def info_means(self) -> dict[str, float]:
+        return {}
+
     def met_quota(self) -> bool:
         return self.core.met_quota()
 

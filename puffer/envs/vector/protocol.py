@@ -35,6 +35,15 @@ class Envs(Protocol):
         """From many observations as the env itself gives them, to what the policy sees."""
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None: ...
+    def keep_scores(self, steps: int) -> None:
+        """From now on, with at most this many steps between one `take_scores` and the next."""
+
+    def take_scores(self) -> list[list[float]]:
+        """Call it after each draining of the logs. Gives those episodes' scores, by block."""
+
+    def info_means(self) -> dict[str, float]:
+        """Of the numbers in the last infos of the newest episodes, or of all under a quota."""
+
     def set_parameters(self, values: Mapping[str, float]) -> None: ...
     def set_quota(self, episodes: int) -> None: ...
     def met_quota(self) -> bool: ...

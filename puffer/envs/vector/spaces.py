@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from puffer.envs.vector.parts import View
+
 if TYPE_CHECKING:
     import gymnasium
 
@@ -22,6 +24,7 @@ class Spaces:
     whole_floats: bool = False  # float32 observations that are known to be integers
     action_starts: tuple[int, ...] = ()  # a Python env's first choices, unless all are 0
     action_shape: tuple[int, ...] = ()  # a Python env's, if it has several axes
+    views: tuple[View, ...] = ()  # a Python env's, for each kind of agent
 
     @property
     def is_scaled(self) -> bool:

@@ -12,6 +12,7 @@ from puffer.config.parameters import SEED, WrongType
 from puffer.envs.vector.actions import checked_actions
 from puffer.envs.vector.episodes import episode_means
 from puffer.envs.vector.native import NativeEnvs
+from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.rows import Rows
 from puffer.errors import BadInput
 from puffer.store.migrations import FORMAT, with_layout
@@ -34,8 +35,11 @@ class VecEnv:
     """
 
     def __init__(self, envs: NativeEnvs, seed: int) -> None:
-        self._envs, self._core, self._seed = envs, envs.core, seed
-        layout = envs.layout
+        self._envs, self._core = envs, envs.core
+        self._describe(envs, seed)
+
+    def _describe(self, envs: Envs, seed: int) -> None:
+        layout, self._seed = envs.layout, seed
         self.num_envs: int = layout.envs
         self.num_agents: int = layout.rows
         self.frame_rate: float = envs.frame_rate  # at which `render` looks right
@@ -123,8 +127,8 @@ class VecEnv:
 
     def log(self) -> dict[str, float]:
         """Means over the `n` episodes that ended since the last call; empty if none did."""
-        logs = np.empty((len(self._envs.variants), bindings.LOG_SIZE))
-        self._core.drain_logs(bindings.ALL_BUFFERS, logs)
+        logs = np.empty((len(self._envs.layout.block_rows), bindings.LOG_SIZE))
+        self._envs.drain_logs(bindings.ALL_BUFFERS, logs)
         return episode_means(logs.sum(axis=0), self._envs.metrics)
 
     def snapshot(self) -> bytes:

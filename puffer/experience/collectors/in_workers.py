@@ -18,7 +18,7 @@ from puffer.system.shared import SharedArrays
 
 if TYPE_CHECKING:
     from puffer.envs.python.batch import PythonEnvs
-    from puffer.envs.python.readers.base import Reader
+    from puffer.envs.python.readers.base import Infos, Reader
 
 
 class Order(NamedTuple):
@@ -31,8 +31,10 @@ class Order(NamedTuple):
     draw: tuple[int, int, int, bool]
 
 
-def play(reader: "Reader", order: Order, of_rollout: SharedArrays, beside: SharedArrays) -> None:
-    """Runs in the worker."""
+def play(
+    reader: "Reader", order: Order, of_rollout: SharedArrays, beside: SharedArrays
+) -> dict[int, "Infos"]:
+    """Runs in the worker. Gives the last infos of the episodes that ended, by step."""
     exchange, shape, shared = reader.exchange, order.shape, beside.arrays
     rollout = Rollout(shape, of_rollout.arrays)
     first_segment = int(order.segments[0])
@@ -44,14 +46,17 @@ def play(reader: "Reader", order: Order, of_rollout: SharedArrays, beside: Share
         row_by_row=True,
     )
     scores, over = (shared[name][:, order.rows] for name in ("scores", "over"))
+    infos = {}
     for step in range(shape.horizon):
         core.take_turn(step)
         if shape.has_expert:
             rollout.expert_actions[order.segments, step, order.places] = exchange.expert_actions
-        reader.step()
+        if ended := reader.step():
+            infos[step] = ended
         scores[step], over[step] = exchange.scores, exchange.rows.over
         exchange.scores.fill(np.nan)
     core.take_turn(shape.horizon)
+    return infos
 
 
 class WorkersCollector(Collector):
@@ -94,9 +99,9 @@ class WorkersCollector(Collector):
         state, shared = self.carried.state[self.blocks], self._beside.arrays
         rollout.initial_state[:] = shared["state"][:] = state
         memories = self._memories[rollout], self._beside
-        self.envs.run_in_workers(self.buffer, play, self._order, memories)
+        infos = self.envs.run_in_workers(self.buffer, play, self._order, memories)
         state[:] = shared["state"]
         segments, places = self._places
         played = rollout.active[:, :-1], rollout.rewards, rollout.terminated, rollout.truncated
         by_step = (each[segments, :, places].T for each in played)
-        self.envs.count_steps(self.buffer, [*by_step, shared["over"], shared["scores"]])
+        self.envs.count_steps(self.buffer, [*by_step, shared["over"], shared["scores"]], infos)

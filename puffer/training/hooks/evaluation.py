@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from puffer._core import bindings
+from puffer.envs.batch import EnvBatch
+from puffer.envs.vector.episodes import RECENT_EPISODES
 from puffer.playing.episodes import play_episodes
 from puffer.playing.match import play_match
 from puffer.playing.player import JUDGING_SEEDS, Player, with_env
@@ -21,7 +23,6 @@ from puffer.selfplay.seating import Rival, random_player
 from puffer.store.state import State
 from puffer.training.hooks.base import Hook, Interval
 from puffer.training.hooks.best import Best
-from puffer.training.progress import RECENT_EPISODES
 from puffer.training.stop_signals import STOP_SIGNALS
 from puffer.training.trainer import Trainer
 
@@ -30,10 +31,14 @@ LONGEST_EPISODE = 100_000  # steps; then it is cut, and counts as it stands
 logger = logging.getLogger("puffer")
 
 
-def _player(trainer: Trainer, env: dict[str, object]) -> Player:
+def _player(
+    trainer: Trainer, env: dict[str, object], shelf: dict[int, EnvBatch] | None = None
+) -> Player:
     config, net = with_env(trainer.config, env), trainer.architecture
     pool, weights = trainer.batch.pool, trainer.learner.version
-    return Player("the newest policy", config, net, weights, pool=pool, seeds=JUDGING_SEEDS)
+    return Player(
+        "the newest policy", config, net, weights, pool=pool, seeds=JUDGING_SEEDS, shelf=shelf
+    )
 
 
 def check_evaluable(trainer: Trainer) -> None:
@@ -64,6 +69,11 @@ class Playing(Hook):
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._has_cut = trainer, False
         self.stop_signal: Callable[[], int] = lambda: 0
+        self._shelf: dict[int, EnvBatch] = {}
+
+    def close(self) -> None:
+        while self._shelf:
+            self._shelf.popitem()[1].close()
 
     def is_behind(self) -> bool:
         return self.is_due()
@@ -83,7 +93,7 @@ class Playing(Hook):
     ) -> tuple[Log, float]:
         """Gives the number by which the best is chosen too."""
         trainer, settings = self._trainer, self._trainer.config.eval
-        player = _player(trainer, settings.env)
+        player = _player(trainer, settings.env, self._shelf)
         player.version, player.greedy = Version(0, weights), settings.greedy
         if not trainer.league or player.agents_per_env == 1:
             result = play_episodes(player, episodes or settings.episodes, self._gives_up)
@@ -139,7 +149,7 @@ class Confirming(Playing):
             if trainer.league:
                 result, _ = self._play(trainer.learner.version.weights, episodes=RECENT_EPISODES)
             else:
-                player = dataclasses.replace(_player(trainer, {}), replays_seeds=True)
+                player = dataclasses.replace(_player(trainer, {}, self._shelf), replays_seeds=True)
                 result = play_episodes(player, RECENT_EPISODES, self._gives_up)
         if self._was_interrupted():
             return

@@ -25,7 +25,8 @@ def description(trainer: Trainer, source: int) -> dict[str, Any]:
     bonus = entropy_bonus(config.train, trainer.progress.fraction)
     attributes = {} if isinstance(env, EnvLibrary) else config.last_scheduled
     parameters = config.env if attributes else config.env | config.last_scheduled
-    origin = Origin(env.name, reference, parameters, attributes, source, bonus)
+    scale = trainer.learner.rewards.scale
+    origin = Origin(env.name, reference, parameters, attributes, source, bonus, scale)
     return describe_policy(trainer.architecture, origin)
 
 

@@ -14,12 +14,17 @@ import numpy as np
 from puffer.envs.python.definitions import wrapper_chain
 from puffer.envs.python.gym_spaces import spaces_of, with_whole_ids, without_text
 from puffer.envs.python.masks import MASK, flat_mask
+from puffer.envs.python.scheduled import set_attributes
+from puffer.envs.vector.parts import View
 from puffer.envs.vector.rows import Rows
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 
 EXPERT = "expert_action"
 SCALARS = float, int, np.number
+
+Make = Callable[..., Any]  # takes a number of envs, and then any arguments beyond the run's own
+Infos = dict[int, dict[str, float]]  # by row, the numbers in the info of an episode's last step
 
 logger = logging.getLogger("puffer")
 
@@ -44,6 +49,7 @@ class Exchange(NamedTuple):
     actions: np.ndarray
     scores: np.ndarray  # [rows] from info["episode"]; the trainer puts NaN back
     expert_actions: np.ndarray  # float32; NaN where the env gave none
+    resting: np.ndarray  # [rows] its episodes count no more, so its env need not step
 
     def select(self, rows: slice) -> "Exchange":
         return Exchange(self.rows.select(rows), *(array[rows] for array in self[1:]))
@@ -55,16 +61,23 @@ class Reader(ABC):
     def __init__(self, traits: Traits, exchange: Exchange, enter: Callable[[int], None]) -> None:
         self.traits, self.exchange, self.enter = traits, exchange, enter
         self.envs: list[Any] = []
+        self.view = traits.spaces.views[0]
+        self._arguments: Mapping[str, float] = {}  # as [schedule] now has them
+        self._attributes: Mapping[str, float] = {}
+        self._made_with: dict[int, Mapping[str, float]] = {}
+        self._infos: Infos = {}
+        self._bounds = np.array(traits.spaces.action_bounds)
         self.count = len(exchange.scores) // traits.agents
         self.obs, self.final_obs = (each.reshape(len(each), -1) for each in exchange.rows[:2])
 
-    def open(self, make: Callable[[int], Any], seed: int, first: int) -> None:
+    def open(self, make: Make, seed: int, first: int) -> None:
+        self._make = make
         seed_globals(seed, first)
         self._open(make)
         if self.traits.asks_expert:
             _check_expert_units(self.envs[0])
 
-    def _open(self, make: Callable[[int], Any]) -> None:
+    def _open(self, make: Make) -> None:
         for index in range(self.count):
             self.enter(index)
             self.envs.append(make(1))
@@ -75,31 +88,72 @@ class Reader(ABC):
         """Env i gets stream `first + i` of the seed."""
         seed_globals(seed, first)
         self.exchange.rows.active[:] = True
-        self._reset([stream_seed(seed, first + index) for index in range(self.count)])
+        self._seeds = [stream_seed(seed, first + index) for index in range(self.count)]
+        for index in range(len(self.envs)):
+            self.enter(index)
+            self._renew(index)
+        self._reset(self._seeds)
 
     @abstractmethod
     def _reset(self, seeds: list[int]) -> None: ...
 
-    @abstractmethod
-    def step(self) -> None: ...
+    def step(self) -> Infos | None:
+        self._step()
+        infos, self._infos = self._infos, {}
+        return infos or None
 
-    def note_expert(self, row: int, action: Any, space: gymnasium.Space) -> None:
-        """`action` is one of `space`, or None."""
+    @abstractmethod
+    def _step(self) -> None: ...
+
+    def actions(self) -> np.ndarray:
+        """The policy's, within their bounds."""
+        spaces, chosen = self.traits.spaces, self.exchange.actions
+        return chosen.clip(*self._bounds) if spaces.continuous else chosen
+
+    def note_last_info(self, row: int, info: Mapping[Any, Any]) -> None:
+        numbers = {
+            key: float(value)
+            for key, value in info.items()
+            if isinstance(value, (*SCALARS, np.bool_)) and isinstance(key, str) and key != EXPERT
+        }
+        if numbers:
+            self._infos[row] = numbers
+
+    def note_expert(self, row: int, action: Any, view: View) -> None:
+        """`action` may be None."""
         into = self.exchange.expert_actions[row]
         try:
-            given = np.full_like(into, np.nan) if action is None else np.ravel(action).astype(float)
-            into[:] = given.reshape(into.shape) - np.ravel(getattr(space, "start", 0))
-        except (TypeError, ValueError):
+            given = np.nan if action is None else view.action_rows([action])[0].astype(float)
+            into[:] = given
+        except (TypeError, ValueError, LookupError):
+            space = self.traits.action
             raise BadInput(f'info["{EXPERT}"] must be of {space}, not {action!r:.200}') from None
         if action is not None and np.isnan(given).any():
             raise BadInput(f'info["{EXPERT}"] is NaN: give None where the expert has no advice')
 
-    def set_attributes(self, values: Mapping[str, float]) -> None:
-        for env in (inner for each in self.envs for inner in getattr(each, "envs", [each])):
-            for key, value in values.items():
-                if not (owners := [each for each in wrapper_chain(env) if key in dir(each)]):
-                    raise BadInput(f"the env has no attribute {key}")
-                setattr(owners[-1], key, value)
+    def follow_schedule(
+        self, arguments: Mapping[str, float], attributes: Mapping[str, float]
+    ) -> None:
+        """Attributes change at once. An env takes new arguments when its episode ends."""
+        self._arguments, self._attributes = arguments, attributes
+        for env in self.envs:
+            set_attributes(env, attributes)
+
+    def _renew(self, index: int) -> bool:
+        """Makes the env again, if its arguments have moved."""
+        if self._arguments == self._made_with.get(index, {}):
+            return False
+        getattr(self.envs[index], "close", lambda: None)()
+        self.envs[index], self._made_with[index] = self._make(1, self._arguments), self._arguments
+        set_attributes(self.envs[index], self._attributes)
+        return True
+
+    def next_episode(self, index: int) -> tuple[Any, int | None]:
+        """Gives the env to reset, and the seed for that."""
+        if not self._renew(index):
+            return self.envs[index], None
+        self._seeds[index] = stream_seed(self._seeds[index])
+        return self.envs[index], self._seeds[index]
 
     def render(self, env: int) -> Any:
         return self.envs[env].render()
@@ -163,6 +217,11 @@ def store_observations(into: np.ndarray, rows: np.ndarray) -> None:
         raise ValueError("its observation space is of uint8, and it gave other numbers")
 
 
+def with_masks(spaces: Spaces, masked: bool) -> Spaces:
+    views = tuple(dataclasses.replace(view, masked=masked) for view in spaces.views)
+    return dataclasses.replace(spaces, masked=masked, views=views)
+
+
 def traits_of(
     observation: gymnasium.Space, action: gymnasium.Space, mask: Any, ids: bool
 ) -> Traits:
@@ -174,7 +233,7 @@ def traits_of(
     spaces = spaces_of(observation, action)
     if mask is not None and not spaces.continuous:
         size, choices = len(flat_mask(mask)), sum(spaces.action_sizes)
-        spaces = dataclasses.replace(spaces, masked=size == choices)
+        spaces = with_masks(spaces, size == choices)
         if not spaces.masked:
             logger.warning("%s is ignored: it has %d flags for %d choices", MASK, size, choices)
     return Traits(spaces, observation, action)

@@ -11,12 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from puffer.envs.python.gym_spaces import (
-    flatten_batch,
-    spaces_of,
-    to_gym_actions,
-    without_text,
-)
+from puffer.envs.python.gym_spaces import spaces_of
 from puffer.envs.python.masks import mask_in, store_mask
 from puffer.envs.python.readers.base import (
     EXPERT,
@@ -53,7 +48,9 @@ def _common_traits(kinds: list[Traits]) -> Traits:
     widest = max(kinds, key=lambda traits: sum(traits.spaces.action_sizes))
     common = spaces_of(spaces.Box(-np.inf, np.inf, (size,)), widest.action)
     masked = not alike or any(traits.spaces.masked for traits in kinds)
-    return widest._replace(spaces=dataclasses.replace(common, masked=masked), needs_masks=not alike)
+    views = tuple(traits.spaces.views[0] for traits in kinds)
+    common = dataclasses.replace(common, masked=masked, views=views)
+    return widest._replace(spaces=common, needs_masks=not alike)
 
 
 def _teams(agents: list[Any]) -> tuple[int, ...]:
@@ -83,15 +80,16 @@ class ParallelReader(Reader):
             traits = _common_traits(
                 [traits_of(*kind, masks.get(i), False) for i, kind in enumerate(kinds)]
             )
-        return traits._replace(agents=len(kind_of), teams=_teams(list(kind_of)))
+        views = tuple(
+            dataclasses.replace(view, agents=tuple(str(a) for a in kind_of if kind_of[a] == kind))
+            for kind, view in enumerate(traits.spaces.views)
+        )
+        named = dataclasses.replace(traits.spaces, views=views)
+        return traits._replace(spaces=named, agents=len(kind_of), teams=_teams(list(kind_of)))
 
     def _reset(self, seeds: list[int]) -> None:
-        kinds, self._kind_of = _kinds(self.envs[0])
+        self._views, self._kind_of = self.traits.spaces.views, _kinds(self.envs[0])[1]
         self._seats = {agent: seat for seat, agent in enumerate(self._kind_of)}
-        self._kinds = [(without_text(seen)[0], action) for seen, action in kinds]
-        if len(kinds) == 1:
-            self._kinds = [(self.traits.observation, self.traits.action)]
-        self._sizes = [spaces.flatdim(seen) for seen, _ in self._kinds]
         self._endings = np.zeros(len(self.obs), int)  # in a row, of an agent that stays listed
         self._respawns = False
         for index, seed in enumerate(seeds):
@@ -100,10 +98,10 @@ class ParallelReader(Reader):
 
     def _write(self, into: np.ndarray, agent: Any, obs: Any) -> None:
         kind = self._kind_of[agent]
-        (flat,) = flatten_batch(self._kinds[kind][0], [obs])
-        store_observations(into[: self._sizes[kind]], flat)
-        if len(self._kinds) > 1:
-            into[kind - len(self._kinds)] = 1
+        view = self._views[kind]
+        store_observations(into[: view.obs_size], view.observation_rows([obs])[0])
+        if len(self._views) > 1:
+            into[kind - len(self._views)] = 1
 
     def _observe(self, index: int, obs: dict[Any, Any], infos: dict[Any, Any]) -> None:
         rows, first = self.exchange.rows, index * self.traits.agents
@@ -114,17 +112,21 @@ class ParallelReader(Reader):
             self._write(self.obs[row], agent, obs[agent])
             if self.traits.asks_expert:
                 action = infos.get(agent, {}).get(EXPERT)
-                self.note_expert(row, action, self._kinds[self._kind_of[agent]][1])
+                self.note_expert(row, action, self._views[self._kind_of[agent]])
             if self.traits.spaces.masked:
-                choices = getattr(self._kinds[self._kind_of[agent]][1], "n", None)
+                choices = sum(sum(p.choices) for p in self._views[self._kind_of[agent]].action)
                 given = mask_in(obs[agent], infos.get(agent, {}))
                 store_mask(rows.masks[row, :choices], None if self.traits.ignores_masks else given)
 
-    def step(self) -> None:
-        rows, actions, *_ = self.exchange
+    def _awake(self) -> list[tuple[int, Any]]:
+        rests: Any = self.exchange.resting.reshape(len(self.envs), -1).all(axis=1).tolist()
+        return [(index, env) for index, env in enumerate(self.envs) if not rests[index]]
+
+    def _step(self) -> None:
+        rows, actions = self.exchange.rows, self.actions()
         rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = 0
-        by_kind = [to_gym_actions(action, actions) for _, action in self._kinds]
-        for index, env in enumerate(self.envs):
+        by_kind = [view.each_action(actions) for view in self._views]
+        for index, env in self._awake():
             self.enter(index)
             first = index * self.traits.agents
             playing = {agent: first + self._seats[agent] for agent in env.agents}
@@ -140,10 +142,12 @@ class ParallelReader(Reader):
                     rows.terminated[row] = True
                 else:
                     goes_on = True
+                    continue
+                self.note_last_info(row, infos.get(agent, {}))
             self._check_leaving(env, playing, goes_on)
             if not goes_on:
                 rows.over[first : first + self.traits.agents] = True
-                obs, infos = env.reset()
+                obs, infos = self.begin(*self.next_episode(index))
             self._observe(index, obs, infos)
 
     def _check_leaving(self, env: Any, playing: dict[Any, int], goes_on: bool) -> None:

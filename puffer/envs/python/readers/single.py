@@ -7,7 +7,6 @@ from typing import Any
 from gymnasium.wrappers import RecordEpisodeStatistics
 
 from puffer.envs.python.definitions import wrapper_chain
-from puffer.envs.python.gym_spaces import flatten_batch, to_gym_actions
 from puffer.envs.python.masks import MASK, mask_in, note_late_masks, store_mask
 from puffer.envs.python.readers.base import (
     EXPERT,
@@ -55,25 +54,29 @@ class SingleReader(Reader):
         self._store(seen)
 
     def _store(self, seen: list[Any]) -> None:
-        space = self.traits.observation
+        self._seen, as_rows = seen, self.view.observation_rows
         try:
-            store_observations(self.obs, flatten_batch(space, seen))
+            store_observations(self.obs, as_rows(seen))
         except (ValueError, LookupError):
             for index, obs in enumerate(seen):  # again one by one, to blame the right env
                 self.enter(index)
-                store_observations(self.obs[index : index + 1], flatten_batch(space, [obs]))
+                store_observations(self.obs[index : index + 1], as_rows([obs]))
 
     def _note_info(self, index: int, obs: Any, info: dict[str, Any]) -> None:
         if self.traits.asks_expert:
-            self.note_expert(index, info.get(EXPERT), self.traits.action)
+            self.note_expert(index, info.get(EXPERT), self.view)
         if self.traits.spaces.masked:
             store_mask(self.exchange.rows.masks[index], mask_in(obs, info, self.envs[index]))
 
-    def step(self) -> None:
-        traits, (rows, actions, scores, _) = self.traits, self.exchange
+    def _step(self) -> None:
+        traits, (rows, _, scores, _, resting) = self.traits, self.exchange
         seen, rewards, enter, masked = [], rows.rewards, self.enter, traits.spaces.masked
         rows.terminated[:] = rows.truncated[:] = False
-        for index, action in enumerate(to_gym_actions(traits.action, actions)):
+        rests = resting.tolist()
+        for index, action in enumerate(self.view.each_action(self.actions())):
+            if rests[index]:
+                seen.append(self._seen[index])
+                continue
             enter(index)
             if len(result := self.envs[index].step(action)) == 4:
                 raise BadInput(OLD_INTERFACE)
@@ -81,12 +84,14 @@ class SingleReader(Reader):
             rewards[index] = as_reward(reward)
             if terminated or truncated:
                 (rows.terminated if terminated else rows.truncated)[index] = True
-                self.final_obs[index] = flatten_batch(traits.observation, [obs])[0]
+                self.final_obs[index] = self.view.observation_rows([obs])[0]
+                self.note_last_info(index, info)
                 if isinstance(episode := info.get("episode"), dict) and "r" in episode:
                     scores[index : index + 1] = episode["r"]
                 elif not terminated:
                     scores[index] = _recorded_so_far(self.envs[index])
-                obs, info = self.envs[index].reset()
+                env, seed = self.next_episode(index)
+                obs, info = env.reset(seed=seed)
             if masked or traits.asks_expert:
                 self._note_info(index, obs, info)
             if not masked and MASK in info and not traits.ignores_masks:

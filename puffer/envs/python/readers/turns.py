@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from puffer.envs.python.gym_spaces import to_gym_actions
 from puffer.envs.python.readers.base import as_reward
 from puffer.envs.python.readers.parallel import ParallelReader, Seen
 
@@ -31,12 +30,12 @@ class TurnReader(ParallelReader):
         self._pays_by_step = np.zeros(len(self.envs), bool)
         super()._reset(seeds)
 
-    def step(self) -> None:
-        rows, actions, *_ = self.exchange
+    def _step(self) -> None:
+        rows, actions = self.exchange.rows, self.actions()
         rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = 0
         self._is_open |= rows.active
-        by_kind = [to_gym_actions(action, actions) for _, action in self._kinds]
-        for index, env in enumerate(self.envs):
+        by_kind = [view.each_action(actions) for view in self._views]
+        for index, env in self._awake():
             self.enter(index)
             first, mover = index * self.traits.agents, env.agent_selection
             owed = {**getattr(env, "_cumulative_rewards", {}), mover: 0}
@@ -51,7 +50,8 @@ class TurnReader(ParallelReader):
                 own = slice(first, first + self.traits.agents)
                 rows.terminated[own] |= self._is_open[own]
                 rows.over[own], self._is_open[own], self._has_ended[own] = True, False, False
-            self._observe(index, *(_seen(env) if env.agents else self.begin(env, None)))
+            seen = _seen(env) if env.agents else self.begin(*self.next_episode(index))
+            self._observe(index, *seen)
 
     def _rewards(self, index: int, owed: dict[Any, Any]) -> dict[Any, float]:
         """Some envs clear `rewards` within the step, and pay only through the sums that `last`
@@ -76,3 +76,5 @@ class TurnReader(ParallelReader):
             self._write(self.final_obs[row], agent, env.observe(agent))
         self._has_ended[row] = rows.terminated[row] or rows.truncated[row]
         self._is_open[row] = not self._has_ended[row]
+        if self._has_ended[row]:
+            self.note_last_info(row, env.infos.get(agent, {}))

@@ -1,0 +1,123 @@
+"""An env's own form of observations and actions, as plain data that a weights file can hold."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Path = tuple[str | int, ...]  # a key for each dict, and an index for each tuple
+MASK_KEYS = "action_mask", "legal_action_mask"  # the second is EnvPool's
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of a space, which may lie within dicts and tuples."""
+
+    path: Path
+    shape: tuple[int, ...]
+    dtype: str
+    choices: tuple[int, ...] = ()  # of each element, if it is a choice
+    starts: tuple[int, ...] = ()  # and the first of them
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def name(self) -> str:
+        return "".join(f"[{key!r}]" for key in self.path)
+
+    def within(self, whole: Any) -> Any:
+        """A list stands for many, each by itself."""
+        for key in self.path:
+            whole = [_item(x, key) for x in whole] if isinstance(whole, list) else _item(whole, key)
+        return whole
+
+
+@dataclass(frozen=True)
+class View:
+    """How one kind of agent sees and acts. The policy has each space's parts side by side."""
+
+    observation: tuple[Part, ...]
+    action: tuple[Part, ...]
+    masked: bool = False  # by the env itself
+    agents: tuple[str, ...] = ()  # their names, where an env has several
+
+    @functools.cached_property
+    def obs_size(self) -> int:
+        return sum(sum(part.choices) or part.size for part in self.observation)
+
+    @property
+    def is_nested(self) -> bool:
+        return bool(self.observation[0].path)
+
+    @functools.cached_property
+    def action_starts(self) -> np.ndarray:
+        return np.hstack([part.starts or np.zeros(part.size, int) for part in self.action])
+
+    def observation_rows(self, batch: Any) -> np.ndarray:
+        """Takes a vector env's observation, or a list of single ones. Gives [envs, obs_size], each
+        row as gymnasium.spaces.flatten would."""
+        columns = []
+        for part in self.observation:
+            rows = _rows(part.within(batch))
+            if not part.choices:
+                columns.append(rows)
+                continue
+            each = zip((rows - part.starts).T, part.choices, strict=True)
+            columns += [column[:, None] == np.arange(count) for column, count in each]
+        return columns[0] if len(columns) == 1 else np.hstack(columns)
+
+    def action_rows(self, batch: Any) -> np.ndarray:
+        """Takes actions in either of those ways. Gives [envs, dims], with choices from 0."""
+        rows = np.hstack([_rows(part.within(batch)) for part in self.action])
+        if rows.shape[1] != len(self.action_starts):
+            raise ValueError(f"an action has {len(self.action_starts)} numbers")
+        counted: np.ndarray = rows - self.action_starts
+        return counted
+
+    def action_batch(self, rows: np.ndarray, convert: Callable[[Any], Any] = np.asarray) -> Any:
+        """From [envs, dims] to what a vector env takes. Each array goes through `convert`."""
+        return _nest(self.action, [convert(each) for each in self._action_arrays(rows)])
+
+    def each_action(self, rows: np.ndarray) -> Sequence[Any]:
+        """From [envs, dims] to what each env takes."""
+        arrays: list[Any] = self._action_arrays(rows)
+        if not self.action[0].path:
+            return list(arrays[0])
+        return [_nest(self.action, each) for each in zip(*arrays, strict=True)]
+
+    def _action_arrays(self, rows: np.ndarray) -> list[np.ndarray]:
+        arrays, first, rows = [], 0, rows + self.action_starts
+        for part in self.action:
+            own = rows[:, first : (first := first + part.size)]
+            arrays.append(own.reshape(len(rows), *part.shape).astype(part.dtype))
+        return arrays
+
+
+def _item(holder: Any, key: str | int) -> Any:
+    """A key that is neither text nor a number is known by its text."""
+    try:
+        return holder[key]
+    except KeyError:
+        named = {str(each): each for each in holder} if isinstance(holder, Mapping) else {}
+        return holder[named.get(str(key), key)]
+
+
+def _rows(batch: Any) -> np.ndarray:
+    return np.asarray(batch).reshape(len(batch), -1)
+
+
+def _nest(parts: Sequence[Part], values: Sequence[Any], depth: int = 0) -> Any:
+    if len(parts[0].path) == depth:
+        return values[0]
+    groups: dict[str | int, tuple[list[Part], list[Any]]] = {}
+    for part, value in zip(parts, values, strict=True):
+        own_parts, own_values = groups.setdefault(part.path[depth], ([], []))
+        own_parts.append(part)
+        own_values.append(value)
+    nested = {key: _nest(*group, depth + 1) for key, group in groups.items()}
+    return tuple(nested.values()) if isinstance(parts[0].path[depth], int) else nested
