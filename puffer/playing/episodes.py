@@ -44,7 +44,7 @@ def play_episodes(
     """Every agent plays as many as every other, so that short episodes are not favoured.
 
     `gives_up` is asked now and then, with the steps taken for each episode that is due. Those
-    under way then count as they stand. Each episode's score is added to `scores`.
+    under way then count as they stand. `scores` is filled with each episode's, sorted.
     """
     sets, scored = player.task_sets(), player.config.scored_sets
     weights = {name: each.weight for name, each in sets.items()}
@@ -76,42 +76,24 @@ def play_tasks(player: Player, source: str, scores: list[float] | None = None) -
     return result | {"tasks": played.finished, "solved": played.solved / played.finished}
 
 
-class _Spread:
-    """Of the scores in some blocks, as they come. Sums are about the first, to keep digits."""
-
-    def __init__(self, batch: EnvBatch, blocks: list[int], kept: list[float] | None) -> None:
-        self._envs, self._blocks, self._kept = batch.envs, blocks, kept
-        self._first, self._sums = 0.0, np.zeros(3)
-        self._envs.keep_scores(batch.config.train.horizon)
-
-    def take_scores(self) -> None:
-        by_block = self._envs.take_scores()
-        scores = [score for block in self._blocks for score in by_block[block]]
-        if scores and not self._sums[0]:
-            self._first = scores[0]
-        with np.errstate(invalid="ignore"):
-            apart = np.subtract(scores, self._first)
-        self._sums += [len(apart), apart.sum(), np.square(apart).sum()]
-        if self._kept is not None:
-            self._kept += scores
-
-    def log(self) -> Log:
-        count, total, squares = self._sums.tolist()
-        variance = (squares - total * total / count) / count if count else math.nan
-        return {"score_std": math.sqrt(max(variance, 0))} if math.isfinite(variance) else {}
-
-
 def _play(
     player: Player, batch: EnvBatch, finished: Callable[[int], bool], scores: list[float] | None
 ) -> Log:
     played = {each.name: each.blocks for each in batch.dealer.sets} if batch.dealer else {}
     played = played or {"": range(len(batch.envs.layout.block_rows))}
     scored = [name for name in played if name in player.config.scored_sets] or list(played)
-    spread = _Spread(batch, [block for name in scored for block in played[name]], scores)
-    sums = play_until(finished, player, batch, player.start(batch), spread.take_scores)
+    kept = [] if scores is None else scores
+
+    def take_scores() -> None:
+        by_block = batch.envs.take_scores()
+        kept.extend(score for name in scored for block in played[name] for score in by_block[block])
+
+    batch.envs.keep_scores(batch.config.train.horizon)
+    sums = play_until(finished, player, batch, player.start(batch), take_scores)
     batch.envs.cut_episodes()
     batch.envs.drain_logs(bindings.ALL_BUFFERS, cut := np.zeros_like(sums))
-    spread.take_scores()
+    take_scores()
+    kept.sort()  # they came in an order that follows the horizon and the blocks
     parts = {name: (sums + cut)[blocks].sum(axis=0) for name, blocks in played.items()}
     means = episode_means(np.sum([parts[name] for name in scored], axis=0), batch.envs.metrics)
     if means and "score" not in means and "max_steps" in batch.config.definition.parameters:
@@ -119,11 +101,12 @@ def _play(
     for name in parts if len(parts) > 1 else ():
         own = episode_means(parts[name], ())
         means[f"tasks/{name}/score"] = dict_get_default(own, "score", np.nan)
+    spread = {"score_std": float(np.std(kept))} if kept and np.isfinite(kept).all() else {}
     seen = [name for name in scored if batch.config.levels_of(name) in player.training_levels]
     if seen and means:
         means["training_levels"] = sum(float(parts[name][0]) for name in seen) / means["n"]
         logger.warning("it played levels that it trained on: give others with --tasks=file:GLOB")
-    result = {"episodes": int(means.pop("n", 0))} | means | spread.log()
+    result = {"episodes": int(means.pop("n", 0))} | means | spread
     return result | {k: mean for k, mean in batch.envs.info_means().items() if k not in result}
 
 

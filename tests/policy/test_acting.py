@@ -41,7 +41,7 @@ def test_what_does_not_fit_is_refused():
         (obs, None, "trained with an action mask"),
         (obs, info["action_mask"][:, :1], "mask must have shape"),
         (obs.T, info["action_mask"], r"must have shape \(7,\)"),
-        ({"seen": obs}, info["action_mask"], "flatten a dict"),
+        ({"seen": obs}, info["action_mask"], "this is a dict"),
     ]:
         with pytest.raises(BadInput, match=message):
             policy.act(given, mask=mask)

@@ -277,9 +277,9 @@ def test_agents_come_and_go_with_spaces_and_masks_of_their_own(build_trainer):
     assert rollout.terminated[0, 2, 0] and rollout.truncated[0, 5, 1]
     assert rollout.final_obs[0, 5, 1].tolist() == [6, 6, 0, 1]
     puffer.train(Relay, SMALL | {"env.vectorizer": "workers"})
-    assert puffer.evaluate(episodes=8) == {"episodes": 8} | dict.fromkeys(
-        ("episode_return", "episode_length", "score"), 4
-    )
+    means = dict.fromkeys(("episode_return", "episode_length", "score"), 4)
+    spread = {"score_std": 1, "scores": [3] * 4 + [5] * 4}
+    assert puffer.evaluate(episodes=8) == {"episodes": 8} | means | spread
 
 
 def test_pettingzoo_takes_a_module():

@@ -46,8 +46,8 @@ def sort_keys(make: Callable[[Values], Any], ranges: Ranges) -> Scheduled:
             try:
                 early = make({key: first})
             except BadInput as error:
-                if isinstance(error.__cause__, TypeError) and repr(key) in str(error.__cause__):
-                    continue  # an unexpected keyword
+                if _refuses_keyword(error.__cause__, key):
+                    continue
                 raise
             made.callback(getattr(early, "close", lambda: None))
             arguments[key] = first
@@ -66,6 +66,12 @@ def sort_keys(make: Callable[[Values], Any], ranges: Ranges) -> Scheduled:
                 raise BadInput(f"[schedule]: {key} changes the env's spaces, which must stay")
             remade[key] = first, last
     return Scheduled(arguments, remade)
+
+
+def _refuses_keyword(error: BaseException | None, key: str) -> bool:
+    """The last two are Python's words for a class with no `__init__`, and for `object`'s own."""
+    signs = repr(key), "() takes no arguments", "object.__init__() takes"
+    return isinstance(error, TypeError) and any(sign in str(error) for sign in signs)
 
 
 def _space(env: Any, name: str) -> Any:
