@@ -46,6 +46,8 @@ def random_stack(rng):
         policy |= {"conv_strides": one_of(1, 2), "conv_layout": "channels_last"}
     if encoder == "embedding":
         policy |= {"embedding_size": int(rng.integers(1, 12))}
+    if encoder == "conv":
+        policy |= {"conv_padding": one_of(True, False), "conv_blocks": one_of(0, 0, 1, 2)}
     return settings | {f"policy.{key}": value for key, value in policy.items()}
 
 
@@ -151,8 +153,10 @@ class Case:
                 ours[name] - before, expected[name] - before, atol=2e-5, err_msg=name
             )
             assert np.abs(expected[name] - before).max() > 3e-5, name
-            momenta = (each.moments()["momentum"][name] for each in (self.native, self.oracle))
-            close(*momenta, name)
+            # A lone number can all but cancel over the steps, so its layer gives it a scale.
+            names = [name, "critic.weight"] if name == "critic.bias" else [name]
+            momenta = (each.moments()["momentum"] for each in (self.native, self.oracle))
+            close(*(np.concatenate([m[n].ravel() for n in names]) for m in momenta), name)
 
     def outputs(self):
         rollout, active = self.rollout, self.rollout.active

@@ -11,12 +11,15 @@
 #include "layers/mingru.h"
 #include "layers/norm.h"
 #include "layers/output.h"
+#include "layers/pad.h"
+#include "layers/sum.h"
 #include "sparse.h"
 
 static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
     [PUF_LINEAR] = &LINEAR_KIND, [PUF_CONV] = &CONV_KIND,     [PUF_EMBEDDING] = &EMBEDDING_KIND,
     [PUF_NORM] = &NORM_KIND,     [PUF_MINGRU] = &MINGRU_KIND, [PUF_LSTM] = &LSTM_KIND,
-    [PUF_OUTPUT] = &OUTPUT_KIND, [PUF_JOIN] = &JOIN_KIND,
+    [PUF_OUTPUT] = &OUTPUT_KIND, [PUF_JOIN] = &JOIN_KIND,     [PUF_PAD] = &PAD_KIND,
+    [PUF_SUM] = &SUM_KIND,
 };
 
 // ---- Where all lies in a tile
@@ -172,7 +175,7 @@ static void load_input(const NetworkPass *pass, Tile *tile, const PufLayer *inpu
     const PufLayer *reader = &pass->net->layers[input->last_reader];
     const Rows dense = out_of(pass->net, tile, input);
     SparseRows *sparse = sparse_of(tile, input);
-    if (reader->kind == PUF_CONV) {
+    if (reader->kind == PUF_CONV || reader->kind == PUF_PAD) {
         load_pictures(in, tile, reader, dense);
     } else if (reader->kind == PUF_EMBEDDING) {
         load_ids(in, tile, reader, dense);
@@ -184,7 +187,7 @@ static void load_input(const NetworkPass *pass, Tile *tile, const PufLayer *inpu
 
 // Where a source's features start in the layer's row.
 static size_t column_of(const PufNetwork *net, const PufLayer *layer, int source) {
-    return source ? padded(net->layers[layer->sources[0]].outputs) : 0;
+    return source && layer->kind == PUF_JOIN ? padded(net->layers[layer->sources[0]].outputs) : 0;
 }
 
 // Between a layer and one of its sources.
@@ -196,6 +199,7 @@ PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLa
     return (LayerPass){
         .layer = layer,
         .source = source,
+        .is_second_source = i,
         .tile = tile,
         .rows = tile->rows,
         .weights = pass->weights,
@@ -226,14 +230,6 @@ static void forward(const NetworkPass *pass, Tile *tile, uint32_t wanted) {
         if (!layer->activation || (layer->activation == PUF_RELU && kind->applies_relu)) continue;
         activate(layer->activation, out_of(net, tile, layer), slopes_of(tile, layer), tile->rows,
                  padded(layer->outputs));
-    }
-}
-
-static void add_rows(Rows to, Rows from, size_t rows, size_t width) {
-    for (size_t row = 0; row < rows; row++) {
-        for (size_t i = 0; i < width; i += PUF_LANES) {
-            add_to(row_of(to, row) + i, puf_load(row_of(from, row) + i));
-        }
     }
 }
 

@@ -41,6 +41,8 @@ typedef enum {
     PUF_MINGRU,
     PUF_LSTM,
     PUF_OUTPUT,
+    PUF_PAD,
+    PUF_SUM,
     PUF_LAYER_KINDS,
 } PufLayerKind;
 
@@ -53,13 +55,12 @@ enum { PUF_ACTOR = 1 << 0, PUF_CRITIC = 1 << 1 };
 typedef struct {
     PufLayerKind kind;
     PufActivation activation;
-    int32_t sources[2];  // the earlier layers that it reads; -1: none. Only a join has two
+    int32_t sources[2];  // the earlier layers that it reads; -1: none. A join and a sum have two
     uint32_t serves;     // the outputs that depend on it
-    bool has_gradient;   // false only for an input whose gradient is not wanted
+    bool has_gradient;   // false only for an input, or its pad, where that is not wanted
     int32_t outputs;     // floats in a row
-    int32_t
-        first;  // of its elements of an observation, its recurrent state, its outputs or its ids
-    int32_t height, width, channels, kernel, stride;  // of a convolution's input
+    int32_t first;       // of its observation's elements, recurrent state, outputs or ids
+    int32_t height, width, channels, kernel, stride;  // of a convolution's or a pad's input
     PufMatrix matrices[2];
     // Set by `lay_out`:
     size_t out, kept, slopes;  // places among a tile's floats

@@ -27,6 +27,7 @@ static size_t tile_bytes(const PufNetwork *net) {
 
 typedef struct {
     const PufLayer *layer, *source;
+    bool is_second_source;
     const Tile *tile;
     size_t rows;
     const float *weights;

@@ -22,7 +22,8 @@ MOST_SUMS = c.PUF_MOST_SUMS
 STRIP_ROWS = c.PUF_STRIP_ROWS
 PANEL_WIDTH = c.PUF_PANEL_WIDTH
 # As PufLayerKind.
-LAYER_KINDS = ("input", "join", "linear", "conv", "embedding", "norm", "mingru", "lstm", "output")
+LAYER_KINDS = ("input", "join", "linear", "conv", "embedding", "norm", "mingru", "lstm", "output",
+               "pad", "sum")
 ACTIVATIONS = ("", "relu", "tanh", "gelu")  # as PufActivation
 ALL_BUFFERS = c.PUF_ALL_BUFFERS
 COMPUTING = c.PUF_COMPUTING

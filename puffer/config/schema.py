@@ -100,6 +100,8 @@ class PolicySettings:
     conv_channels: tuple[int, ...] | None = _sizes(4096, "of each convolution; auto is 16,32")
     conv_kernels: tuple[int, ...] | None = _sizes(64, "one, or one each; auto is 3 where that fits")
     conv_strides: tuple[int, ...] | None = _sizes(64, "one, or one each; auto is 1")
+    conv_padding: bool = _flag(False, "zeros around each picture keep its size", fixed=True)
+    conv_blocks: int = _whole(0, 0, 16, "residual blocks after each convolution", fixed=True)
     conv_layout: str = _choice(
         "auto", "channels_first", "channels_last", help="of the observation", fixed=True
     )

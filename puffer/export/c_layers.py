@@ -23,7 +23,10 @@ def _block(opening: str, *statements: str) -> list[str]:
 
 
 class ForwardPass:
-    """Each layer reads one of the arrays `a` and `b` and writes the other."""
+    """Each layer reads one of the arrays `a` and `b` and writes the other.
+
+    `kept` holds what goes round a residual block.
+    """
 
     def __init__(self, source: CSource, net: Architecture, weights: Weights) -> None:
         self._source, self._net, self._weights = source, net, weights
@@ -35,6 +38,9 @@ class ForwardPass:
         sizes = (max(math.prod(layer.outputs), layer.state_size) for layer in chain)
         widest = max(self._net.obs_size, *sizes)
         lines = [f"float a[{widest}], b[{widest}];", "(void)state;", *self._inputs()]
+        skipping = {layer.sources[0]: layer for layer in chain if layer.kind == "sum"}
+        if skipping:
+            lines.append(f"float kept[{max(math.prod(x.outputs) for x in skipping.values())}];")
         for layer in chain:
             lines += getattr(self, f"_{layer.kind}")(layer)
             self._in, self._out = self._out, self._in
@@ -42,6 +48,8 @@ class ForwardPass:
             if layer.activation:
                 value = self._source.call(layer.activation, f"{self._in}[i]")
                 lines.append(f"{_loop(math.prod(layer.outputs))}{self._in}[i] = {value};")
+            if layer.name in skipping:
+                lines.append(f"{_loop(math.prod(layer.outputs))}kept[i] = {self._in}[i];")
         return lines
 
     def _inputs(self) -> list[str]:
@@ -86,12 +94,30 @@ class ForwardPass:
         arrays = (self._source.array(name, self._weights[name]) for name in layer.tensors)
         return [self._source.statement("norm", self._in, layer.outputs[0], *arrays, self._out)]
 
+    def _sum(self, layer: Layer) -> list[str]:
+        return [f"{_loop(math.prod(layer.outputs))}{self._out}[i] = kept[i] + {self._in}[i];"]
+
+    def _take_picture(self, layer: Layer) -> tuple[int, int, int]:
+        """The strides of its channels, lines and pixels. What it gives has its channels first."""
+        channels, height, width = layer.inputs
+        is_last, self._channels_last = self._channels_last, False
+        return (1, width * channels, channels) if is_last else (height * width, width, 1)
+
+    def _pad(self, layer: Layer) -> list[str]:
+        (_, height, width), (_, down, across) = layer.inputs, layer.outputs
+        before, strides = layer.margins[0], self._take_picture(layer)
+        place = " + ".join(f"{x} * {step}" for x, step in zip("cyx", strides, strict=True))
+        return _block(
+            _loop(math.prod(layer.outputs)),
+            f"const int c = i / {down * across}, y = i / {across} % {down} - {before};",
+            f"const int x = i % {across} - {before};",
+            f"const int inside = y >= 0 && y < {height} && x >= 0 && x < {width};",
+            f"{self._out}[i] = inside ? {self._in}[{place}] : 0.0f;",
+        )
+
     def _conv(self, layer: Layer) -> list[str]:
-        """Its own channels come first, as in torch."""
-        (channels, height, width), (count, down, across) = layer.inputs, layer.outputs
-        strides = (height * width, width, 1)
-        if self._channels_last:
-            strides, self._channels_last = (1, width * channels, channels), False
+        channels, (count, down, across) = layer.inputs[0], layer.outputs
+        strides = self._take_picture(layer)
         matrix, bias = self._tensors(layer)
         offset = f"i / {across} * strides[1] + i % {across} * strides[2]"
         corner = f"{self._in} + {layer.stride} * ({offset})"

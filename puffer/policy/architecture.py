@@ -27,7 +27,7 @@ _AS_SET = (
     "layer_norm",
     "scale_actions",
 )
-_CONV_SIZES = ("conv_channels", "conv_kernels", "conv_strides")
+_CONV_KEYS = ("conv_channels", "conv_kernels", "conv_strides", "conv_padding", "conv_blocks")
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ class Architecture:
     conv_channels: tuple[int, ...] = ()
     conv_kernels: tuple[int, ...] = ()
     conv_strides: tuple[int, ...] = ()
+    conv_padding: bool = False
+    conv_blocks: int = 0
     channels_first: bool = False
     embedding_size: int = 0
     first_id: int = 0
@@ -86,7 +88,7 @@ class Architecture:
         fields |= {"critic": "separate"} if self.separate_critic else {}
         fields |= {"embedding_size": self.embedding_size} if self.embedding_size else {}
         if self.encoder == "conv":
-            fields |= {key: getattr(self, key) for key in _CONV_SIZES}
+            fields |= {key: getattr(self, key) for key in _CONV_KEYS}
             fields["conv_layout"] = "channels_first" if self.channels_first else "channels_last"
         return PolicySettings(**fields)
 
@@ -156,7 +158,7 @@ def _refuse_unused(policy: PolicySettings) -> None:
     if policy.network not in BUILT_IN_NETWORKS:
         needs |= dict.fromkeys(("encoder", "activation", "layer_norm"), built_in)
     if policy.encoder != "conv":
-        needs |= dict.fromkeys((*_CONV_SIZES, "conv_layout"), "policy.encoder = conv")
+        needs |= dict.fromkeys((*_CONV_KEYS, "conv_layout"), "policy.encoder = conv")
     if policy.encoder != "embedding":
         needs["embedding_size"] = "policy.encoder = embedding"
     for key, needed in needs.items():
@@ -192,15 +194,20 @@ def _conv_fields(policy: PolicySettings, spaces: Spaces) -> dict[str, Any]:
     strides = _one_each(policy.conv_strides or (1,), "conv_strides", len(channels))
     kernels = list(_one_each(policy.conv_kernels or (0,), "conv_kernels", len(channels)))
     for index, stride in enumerate(strides):
+        if policy.conv_padding:
+            kernels[index] = kernels[index] or USUAL_KERNEL
+            continue
         kernel = kernels[index] = kernels[index] or min(USUAL_KERNEL, height, width)
         if kernel > min(height, width):
             raise BadInput(
                 f"policy.conv_kernels: convolution {index + 1} has a kernel of {kernel}, and its "
-                f"picture is only {height} x {width} (the observation's shape is {shape})"
+                f"picture is only {height} x {width} (the observation's shape is {shape}); "
+                "policy.conv_padding keeps a picture's size"
             )
         height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
     sizes = {"conv_channels": channels, "conv_kernels": tuple(kernels), "conv_strides": strides}
-    return sizes | {"channels_first": first}
+    shaping = {"conv_padding": policy.conv_padding, "conv_blocks": policy.conv_blocks}
+    return sizes | shaping | {"channels_first": first}
 
 
 def _looks_channels_last(shape: tuple[int, ...]) -> bool:

@@ -90,7 +90,7 @@ def read_policy(target: Path, network: str | None = None) -> PolicyFile:
     about, weights = read_weights(path)
     try:
         net, origin = _typed(Architecture, about["architecture"]), _typed(Origin, about["env"])
-        for key in ("encoder", "activation"):
+        for key in ("encoder", "activation", "conv_blocks"):
             PARAMETERS[f"policy.{key}"].check(key, getattr(net, key))
         shapes = tensors_of(net) if net.is_built_in else {}
     except (TypeError, ValueError, KeyError, AttributeError, ArithmeticError) as error:

@@ -11,6 +11,7 @@ from puffer.policy.weights import SCALING, Weights
 
 ACTOR_GAIN = 0.01  # the first policy is nearly uniform
 GAINS = {"relu": math.sqrt(2), "gelu": math.sqrt(2), "lstm": 2.0}  # an LSTM has 1 for each gate
+GAINS["conv"] = 0.25  # one without an activation ends a residual block, which should start small
 
 
 def initial_weights(

@@ -15,12 +15,13 @@ Shape = tuple[int, ...]
 
 ENCODER_ACTIVATIONS = {"mlp": "relu", "mingru": "", "lstm": "gelu"}  # under `auto`
 OUTPUTS = ("actor", "critic")  # as PUF_ACTOR and PUF_CRITIC
+BLOCK_KERNEL = 3
 STATE_PARTS = {"mingru": 1, "lstm": 2}
 
 
 @dataclass(frozen=True)
 class Layer:
-    kind: str  # input, join, linear, conv, embedding, norm, mingru, lstm or output
+    kind: str  # input, join, sum, linear, pad, conv, embedding, norm, mingru, lstm or output
     name: str  # its own, and its torch module's
     inputs: Shape  # a picture's is channels, height, width
     outputs: Shape  # an output layer's is its count for each of OUTPUTS
@@ -28,7 +29,7 @@ class Layer:
     kernel: int = 0
     stride: int = 0
     ids: range = range(0)
-    sources: tuple[str, ...] = ()  # the layers that it reads; only a join has two
+    sources: tuple[str, ...] = ()  # the layers that it reads; a join and a sum have two
     elements: range = range(0)  # of the observation, that an input takes
     wants_gradient: bool = False  # an input of plain numbers may
 
@@ -57,6 +58,11 @@ class Layer:
         return {f"{self.name}.{name}": shape for name, shape in shapes.get(self.kind, {}).items()}
 
     @property
+    def margins(self) -> tuple[int, int]:
+        """A pad's, before the picture and after it."""
+        return (self.kernel - 1) // 2, self.kernel // 2
+
+    @property
     def state_size(self) -> int:
         return STATE_PARTS.get(self.kind, 0) * self.outputs[0]
 
@@ -75,7 +81,7 @@ def graph_of(net: Architecture) -> Graph:
         layers[last.name] = last
         head = Layer("output", f"{trunk}.output", (net.hidden_size,), sizes)
         for layer in (*_trunk(net, trunk, last.outputs), head):
-            last = layers[layer.name] = replace(layer, sources=(last.name,))
+            last = layers[layer.name] = replace(layer, sources=(*layer.sources, last.name))
     return tuple(layers.values())
 
 
@@ -95,7 +101,7 @@ def roundable(graph: Graph) -> set[str]:
     """
     raw = {layer.name for layer in graph if layer.kind == "input"}
     for layer in graph:
-        raw.update([layer.name] if layer.kind == "join" and raw & {*layer.sources} else [])
+        raw.update([layer.name] if layer.kind in ("join", "pad") and raw & {*layer.sources} else [])
     multiplying = (layer for layer in graph if layer.kind in ("linear", "conv", *STATE_PARTS))
     return {layer.name for layer in multiplying if not raw & {*layer.sources}}
 
@@ -134,11 +140,29 @@ def _before_encoder(net: Architecture, trunk: str, seen: Shape) -> Iterator[Laye
     if net.encoder == "embedding":
         ids = range(net.first_id, net.first_id + net.ids)
         yield Layer("embedding", f"{trunk}.embedding", seen, (*seen, net.embedding_size), ids=ids)
-    if net.encoder != "conv":
-        return
-    shape = seen
+    if net.encoder == "conv":
+        yield from _convolutions(net, trunk, seen)
+
+
+def _convolutions(net: Architecture, trunk: str, shape: Shape) -> Iterator[Layer]:
     activation = "relu" if net.activation == "auto" else net.activation
     sizes = zip(net.conv_channels, net.conv_kernels, net.conv_strides, strict=True)
     for index, (channels, kernel, stride) in enumerate(sizes):
+        name = f"{trunk}.convs.{index}"
+        if net.conv_padding:
+            yield (pad := _pad(name, shape, kernel))
+            shape = pad.outputs
         inputs, shape = shape, (channels, *((side - kernel) // stride + 1 for side in shape[1:]))
-        yield Layer("conv", f"{trunk}.convs.{index}", inputs, shape, activation, kernel, stride)
+        yield Layer("conv", name, inputs, shape, activation, kernel, stride)
+        for block in range(index * net.conv_blocks, (index + 1) * net.conv_blocks):
+            for half, own in enumerate((activation, "")):
+                inner = f"{trunk}.blocks.{2 * block + half}"
+                yield (pad := _pad(inner, shape, BLOCK_KERNEL))
+                yield Layer("conv", inner, pad.outputs, shape, own, BLOCK_KERNEL, 1)
+            skipped, name = name, f"{trunk}.sums.{block}"
+            yield Layer("sum", name, shape, shape, activation, sources=(skipped,))
+
+
+def _pad(conv: str, shape: Shape, kernel: int) -> Layer:
+    wide = (shape[0], *(side + kernel - 1 for side in shape[1:]))
+    return Layer("pad", f"{conv}.pad", shape, wide, kernel=kernel)

@@ -59,6 +59,11 @@ def _row_after(layer: Layer, given: list[_Row], unit: int) -> _Row:
         channels, pixels = layer.outputs[0], math.prod(layer.outputs[1:])
         last = _Row.of_runs(pixels, channels, unit)
         return _Row(last.places.reshape(pixels, channels).T.ravel(), last.width)
+    if layer.kind == "pad":  # only the convolution that follows reads it, which needs no places
+        stored = given[0].width // math.prod(layer.inputs[1:])
+        return _Row(np.empty(0, int), stored * math.prod(layer.outputs[1:]))
+    if layer.kind == "sum":
+        return given[0]
     if layer.kind == "join":
         left, right = given
         start = round_up(left.width, unit)
@@ -107,6 +112,9 @@ class Packing:
         """Each layer as PufLayer's fields."""
         described, rows, names = [], dict[str, _Row](), [layer.name for layer in graph]
         needs = [{layer.name for layer in leading_to(graph, output)} for output in OUTPUTS]
+        constant = {layer.name for layer in graph if layer.kind == "input"}
+        constant -= {layer.name for layer in graph if layer.wants_gradient}
+        constant |= {x.name for x in graph if x.kind == "pad" and x.sources[0] in constant}
         for layer in graph:
             given = [rows[name] for name in layer.sources]
             rows[layer.name] = _row_after(layer, given, self._unit)
@@ -116,7 +124,7 @@ class Packing:
                 "activation": ACTIVATIONS.index(layer.activation),
                 "sources": [*map(names.index, layer.sources), -1, -1][:2],
                 "serves": sum(1 << bit for bit, each in enumerate(needs) if layer.name in each),
-                "has_gradient": layer.kind != "input" or layer.wants_gradient,
+                "has_gradient": layer.name not in constant,
                 "outputs": rows[layer.name].width,
                 "matrices": [*matrices, NO_MATRIX, NO_MATRIX][:2],
             }
@@ -158,18 +166,24 @@ class Packing:
     def _pack_join(self, layer: Layer, *rows: _Row) -> tuple[list[dict], dict]:
         return [], {}
 
+    _pack_sum = _pack_join
+
+    def _pack_pad(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
+        _, height, width = layer.inputs
+        sizes = {"height": height, "width": width, "channels": row.width // (height * width)}
+        return [], sizes | {"kernel": layer.kernel}
+
     def _pack_linear(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         return [self._panels(layer, row, _Row.plain(layer.outputs[0]))], {}
 
     def _pack_conv(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
-        (channels, height, width), kernel = layer.inputs, layer.kernel
-        stored = row.width // (height * width)
+        _, picture = self._pack_pad(layer, row)
+        channels, stored, kernel = layer.inputs[0], picture["channels"], layer.kernel
         line = round_up(kernel * stored, PANEL_WIDTH)
         channel, down, across = np.ogrid[:channels, :kernel, :kernel]
         window = _Row((down * line + across * stored + channel).ravel(), kernel * line)
         matrix = self._panels(layer, window, _Row.plain(layer.outputs[0]))
-        sizes = {"height": height, "width": width, "channels": stored}
-        return [matrix], sizes | {"kernel": kernel, "stride": layer.stride}
+        return [matrix], picture | {"stride": layer.stride}
 
     def _pack_embedding(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         ((name, (ids, size)),) = layer.tensors.items()

@@ -63,6 +63,10 @@ class Trunk(nn.Module):
             features = given[0] if given else self._input(layer, obs)
             if layer.kind == "join":
                 features = torch.cat([each.flatten(1) for each in given], 1)
+            elif layer.kind == "sum":
+                features = given[0] + given[1]
+            elif layer.kind == "pad":
+                features = nn.functional.pad(features, layer.margins * 2)
             elif layer.kind == "embedding":
                 last = len(layer.ids) - 1
                 features = (features - layer.ids.start).nan_to_num().clamp(0, last).long()

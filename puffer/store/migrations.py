@@ -25,7 +25,7 @@ _ARCHITECTURE = {
     **dict.fromkeys(("channels_first", "layer_norm", "separate_critic", "scale_actions"), False),
     **dict.fromkeys(("conv_channels", "conv_kernels", "conv_strides"), ()),
     **dict.fromkeys(("action_low", "action_high", "action_starts", "action_shape"), ()),
-    "views": (),
+    **{"views": (), "conv_padding": False, "conv_blocks": 0},
 }
 _ORIGIN = {
     "name": "",
@@ -39,6 +39,7 @@ _ORIGIN = {
 _FIXED_SETTINGS = {
     **{"vec.min_blocks": 4, "selfplay.teams": None, "policy.encoder": "linear"},
     **{"policy.embedding_size": 8, "policy.critic_only_inputs": 0},
+    **{"policy.conv_padding": False, "policy.conv_blocks": 0},
     **dict.fromkeys(("policy.layer_norm", "policy.scale_actions"), False),
     **dict.fromkeys(("policy.conv_layout", "policy.activation", "policy.critic"), "auto"),
     **dict.fromkeys(("policy.conv_channels", "policy.conv_kernels", "policy.conv_strides")),

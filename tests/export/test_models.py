@@ -39,6 +39,12 @@ CASES = {
         },
     ),
     "lstm, gelu, hidden inputs": (QUIZ, {"policy.network": "lstm", "policy.critic_only_inputs": 2}),
+    "padded conv, residual blocks": (
+        QUIZ,
+        PICTURE
+        | {"policy.conv_channels": "5,6", "policy.conv_kernels": "4,3"}
+        | {"policy.conv_strides": "1,2", "policy.conv_padding": True, "policy.conv_blocks": 2},
+    ),
     "conv, channels last, tanh": (
         QUIZ,
         PICTURE

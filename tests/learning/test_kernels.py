@@ -35,6 +35,9 @@ LAYERS = {
     | {"policy.conv_layout": "channels_first", "policy.conv_kernels": "2,1"},
     "conv of one channel": PICTURE
     | {"env.obs_size": 63, "policy.conv_channels": "8,3,9", "policy.activation": "gelu"},
+    "padded conv": PICTURE
+    | {"policy.conv_padding": True, "policy.conv_kernels": "4,3", "policy.conv_strides": "2,1"},
+    "residual blocks": PICTURE | {"policy.conv_channels": "5,19", "policy.conv_blocks": 1},
     "embedding": {"policy.encoder": "embedding", "policy.embedding_size": 5},
     "layer norm": {"policy.layer_norm": True},
     "tanh": {"policy.activation": "tanh"},

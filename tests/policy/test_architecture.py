@@ -43,6 +43,20 @@ def test_the_settings_give_the_network_that_one_would_write_in_torch():
     torch.testing.assert_close(policy.trunk(obs), written(obs.permute(0, 3, 1, 2)))
 
 
+def test_padding_and_residual_blocks_are_those_that_one_would_write_in_torch():
+    settings = {"policy.conv_channels": "4", "policy.conv_kernels": 4, "policy.num_layers": 1}
+    settings |= {"policy.conv_padding": True, "policy.conv_blocks": 1} | ENCODERS["conv"]
+    trunk = puffer.load_policy(puffer.train(QUIZ, SMALL | settings)["run_dir"]).trunk
+
+    def conv(module, picture):
+        return nn.functional.conv2d(picture, module.weight, module.bias, padding="same")
+
+    obs = torch.rand(4, 7, 5, 3, generator=torch.Generator().manual_seed(0))
+    first = conv(trunk.convs[0], obs.permute(0, 3, 1, 2)).relu()
+    block = (first + conv(trunk.blocks[1], conv(trunk.blocks[0], first).relu())).relu()
+    torch.testing.assert_close(trunk(obs), trunk.encoder(block.flatten(1)).relu())
+
+
 @every_encoder
 @every_trunk
 def test_any_encoder_and_trunk_learn_in_c(encoder, trunk):
