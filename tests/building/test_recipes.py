@@ -56,6 +56,7 @@ def test_a_change_to_any_input_is_seen(rover):
     assert score(rover) == 109
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", ["libraries = vendor/libgain.a", "flags = -Lvendor -l gain"])
 def test_a_run_outlives_its_folder_and_the_cache(rover, library, caplog):
     if "flags" in library:

@@ -32,6 +32,7 @@ CHANGES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "changes"), [*((task, {}) for task in TASKS), *CHANGES])
 def test_it_matches_gymnasium_step_for_step(task, changes):
     peer = gymnasium.make(f"{task}-v5", reset_noise_scale=0, **changes)

@@ -34,6 +34,7 @@ def test_new_overwrites_nothing_and_takes_only_plain_names():
     assert [path.read_text() for path in Path().rglob("*.*")] == ["mine"]
 
 
+@pytest.mark.slow
 def test_a_new_game_passes_the_check():
     assert cli("new", "duel", "--players=2").returncode == 0
     checked = cli("check", "./duel")

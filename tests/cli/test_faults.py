@@ -87,6 +87,7 @@ def test_a_signal_during_imports_exits_at_once():
         assert process.wait(30) == 143 and "Traceback" not in process.stderr.read()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize(
     ("fault", "message"),

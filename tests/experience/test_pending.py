@@ -12,7 +12,9 @@ SELF_PLAY = {"selfplay.enabled": True, "selfplay.pool_share": 0.25}
 
 
 @pytest.mark.parametrize("self_play", [{}, SELF_PLAY], ids=["alone", "self-play"])
-@pytest.mark.parametrize("mode", ["sync", "fixed_lag", "window"])
+@pytest.mark.parametrize(
+    "mode", ["sync", *(pytest.param(m, marks=pytest.mark.slow) for m in ("fixed_lag", "window"))]
+)
 @pytest.mark.parametrize("horizon", [2, 4, 32])
 @pytest.mark.parametrize(
     ("ending", "true"),

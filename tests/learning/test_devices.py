@@ -31,6 +31,7 @@ class Uploads(TorchDispatchMode):
         return result
 
 
+@pytest.mark.slow
 @OPTIMIZERS
 @pytest.mark.parametrize("network", ["mlp", "mingru", "lstm"])
 def test_an_update_waits_for_its_device_once(build_trainer, monkeypatch, network, optimizer):

@@ -27,6 +27,7 @@ def test_a_nan_is_named(fault, what):
         puffer.evaluate(settings={"env.fault": fault})
 
 
+@pytest.mark.slow
 def test_an_endless_episode_shows_progress_and_the_way_out():
     puffer.train(PROBE, SMALL)
     with spawn("eval", "--episodes=2") as process:

@@ -251,6 +251,7 @@ def test_a_run_may_take_up_self_play_when_it_resumes():
     assert puffer.train(None, more, resume="run")["selfplay/pool_size"] > 0
 
 
+@pytest.mark.slow
 def test_a_new_game_learns_to_beat_its_script():
     assert cli("new", "hex", "--players=2").returncode == 0
     summary = puffer.train("hex/hex.c", {"vec.num_threads": 1}, run_dir="run")

@@ -97,6 +97,7 @@ def carry_out(command, more="", **options):
     return cli(*shlex.split(f"{command.line} {more}"), timeout=280, **options)
 
 
+@pytest.mark.slow
 def test_a_foreign_file_in_the_way_stays(command):
     for target in map(Path, command.targets.split()):
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -114,6 +115,7 @@ def full_disk():
     resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mishap", ["full disk", "kill"])
 def test_a_mishap_loses_nothing_and_the_next_try_works(command, mishap, tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
@@ -162,6 +164,7 @@ def test_a_replaced_file_keeps_its_links_and_permissions():
     assert Path("real.h").read_bytes().startswith(b"int a;")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["png", "jpg", "svg", "pdf"])
 def test_a_signed_plot_is_still_a_file_of_its_format(trained, ending):
     path = Path(f"a.{ending}")

@@ -183,6 +183,7 @@ def test_ranks_on_unequal_cpus_take_the_kernels_that_all_have():
     assert (summary["isa"], summary["precision"]) == ("avx2", "float32")
 
 
+@pytest.mark.slow
 def test_ranks_agree_on_the_best_and_on_when_to_stop():
     settings = ["cartpole", "--run-dir=run", "--resume=auto", "--eval.interval=50000"]
     for target in (100, 400):

@@ -338,6 +338,7 @@ gymnasium.register("Faulty-v0", Faulty, disable_env_checker=True)
 SCRIPT = Path(sys.executable).with_name("puffer")  # unlike python -m, it has no cwd on its path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("vectorizer", "fault", "said"),
     [
