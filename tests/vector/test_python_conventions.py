@@ -74,9 +74,9 @@ def test_a_reward_may_be_an_array_of_one_number():
             {"observation_space": spaces.Box(0, 255, (2,), np.uint8), "obs": np.full(2, 0.5)},
             "is of uint8",
         ),
-        ({"reset": lambda self: self.obs}, "old Gym interface"),
-        ({"reset": lambda self, seed=None: self.obs}, "old Gym interface"),
-        ({"step": lambda self, action: (self.obs, 0, True, {})}, "old Gym interface"),
+        ({"reset": lambda self: self.obs}, "Changed has the old Gym"),
+        ({"reset": lambda self, seed=None: self.obs}, "Changed has the old Gym"),
+        ({"step": lambda self, action: (self.obs, 0, True, {})}, "Changed has the old Gym"),
         ({"__init__": lambda self: [][0]}, r"IndexError(.|\n)*test_python_conventions\.py"),
     ],
 )

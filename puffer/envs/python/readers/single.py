@@ -18,10 +18,14 @@ from puffer.envs.python.readers.base import (
 )
 from puffer.errors import BadInput
 
-OLD_INTERFACE = (
-    "the env has the old Gym interface: reset must take a seed and return (obs, info), and step "
-    "must return (obs, reward, terminated, truncated, info). Shimmy's wrappers convert such an env"
-)
+
+def _old_interface(env: Any) -> BadInput:
+    *_, inner = wrapper_chain(env)
+    return BadInput(
+        f"env {type(inner).__name__} has the old Gym interface: reset must take a seed and return "
+        "(obs, info), and step must return (obs, reward, terminated, truncated, info). "
+        "Shimmy's wrappers convert such an env"
+    )
 
 
 def _recorded_so_far(env: Any) -> float:
@@ -36,10 +40,10 @@ class SingleReader(Reader):
         try:
             inspect.signature(env.reset).bind(seed=0)
         except TypeError:
-            raise BadInput(OLD_INTERFACE) from None
+            raise _old_interface(env) from None
         seen = env.reset(seed=0)
         if not (isinstance(seen, tuple | list) and len(seen) == 2 and isinstance(seen[1], dict)):
-            raise BadInput(OLD_INTERFACE)
+            raise _old_interface(env)
         return traits_of(
             env.observation_space, env.action_space, mask_in(seen[0], seen[1], env), ids
         )
@@ -79,7 +83,7 @@ class SingleReader(Reader):
                 continue
             enter(index)
             if len(result := self.envs[index].step(action)) == 4:
-                raise BadInput(OLD_INTERFACE)
+                raise _old_interface(self.envs[index])
             obs, reward, terminated, truncated, info = result
             rewards[index] = as_reward(reward)
             if terminated or truncated:
