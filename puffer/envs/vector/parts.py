@@ -91,6 +91,8 @@ class View:
         return [_nest(self.action, each) for each in zip(*arrays, strict=True)]
 
     def _action_arrays(self, rows: np.ndarray) -> list[np.ndarray]:
+        if len(self.action) == 1 and not any((only := self.action[0]).starts):  # runs every step
+            return [rows.reshape(len(rows), *only.shape).astype(only.dtype)]
         arrays, first, rows = [], 0, rows + self.action_starts
         for part in self.action:
             own = rows[:, first : (first := first + part.size)]

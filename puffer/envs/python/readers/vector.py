@@ -64,9 +64,9 @@ class VectorReader(Reader):
         rows, (env,) = self.exchange.rows, self.envs
         result = env.step(self.view.action_batch(self.actions()))
         obs, rewards, rows.terminated[:], rows.truncated[:], info = result
-        rows.rewards[:] = np.reshape(rewards, self.count)
+        rows.rewards[:] = np.asarray(rewards).reshape(self.count)
         rows.active[:], ended = True, rows.terminated | rows.truncated
-        if not ended.any():
+        if not np.count_nonzero(ended):  # quicker than `any`, and this runs every step
             self._observe(obs, info)
             return
         rows.truncated[rows.terminated] = False
