@@ -90,6 +90,14 @@ def test_a_resume_goes_on_from_there(run, caplog):
     np.testing.assert_allclose(after["obs_scale"], before["obs_scale"], rtol=0.5)
 
 
+def test_a_network_of_ones_own_goes_on_reading_whole_numbers_unscaled():
+    """A new run would scale them, since this network has no embedding."""
+    unpack("format-1-added-keys")
+    summary = puffer.train(None, {"train.total_timesteps": 960}, resume="own_network")
+    assert summary["agent_steps"] == 960
+    assert load_file("own_network/policy.safetensors")["obs_scale"].tolist() == [1, 1]
+
+
 def test_the_best_weights_are_judged_again_and_kept():
     unpack("format-1-added-keys")
     best = Path("best/best.safetensors").read_bytes()
