@@ -136,7 +136,7 @@ def evaluate(
         result = play_tasks(player, tasks, scores)
     else:
         result = play_episodes(player, EPISODES.check("episodes", episodes), scores=scores)
-    return {**result, "scores": scores}
+    return {**result, "scores": scores} if "score_std" in result else dict(result)
 
 
 def load_policy(run: StrPath = "latest", *, network: type | str | None = None) -> "Policy":

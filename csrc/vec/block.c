@@ -173,7 +173,7 @@ static inline void add_to_log(PufVecBlock *block, double count, double total_rew
     }
     const PufScores *kept = &block->scores;
     for (int i = 0; i < count && kept->values && *kept->count < kept->room; i++) {
-        kept->values[(*kept->count)++] = report->score;
+        kept->values[(*kept->count)++] = count == 1 ? report->score : NAN;  // a mean hides each
     }
 }
 

@@ -103,6 +103,19 @@ def test_a_header_in_cxx_gets_its_index_lists_and_their_defaults():
         assert envs.reset()[0].tolist() == [[i, 7, 3, 9, 4, 256, 0] for i in range(70)]
 
 
+@pytest.mark.parametrize("together", [1, 2])
+def test_a_mean_of_several_episodes_is_not_given_as_the_score_of_each(together):
+    shutil.copytree(LAMP.parent, "lib")
+    header = Path("lib/lamp/lamp.h")
+    header.write_text(
+        header.read_text().replace("log.n += ", f"log.n += {together - 1}, env->log.n += ")
+    )
+    puffer.train("lib/lamp", {"env.seats": 1, "train.total_timesteps": 20_000})
+    result = puffer.evaluate(episodes=16)
+    assert result["score"] == pytest.approx(1 / together, abs=0.2)
+    assert ("scores" in result) == ("score_std" in result) == (together == 1)
+
+
 def test_one_call_makes_all_the_envs_of_a_batch():
     with puffer.make(LAMP, num_envs=200, seats=1) as envs:
         for seed in (0, 1):
