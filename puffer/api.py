@@ -64,7 +64,10 @@ def _make_python(reference: str, count: int, settings: dict[str, object]) -> Vec
     draws = settings.pop("env.render_mode", None) == "rgb_array"
     config = resolve(reference, None, _entries(settings))
     agents = count * config.definition.agents_per_env(config.env)
-    envs = open_envs(config.with_settings({"vec.total_agents": agents}), recording=draws).envs
+    envs = open_envs(
+        config.with_settings({"vec.total_agents": agents, "policy.encoder": "linear"}),
+        recording=draws,
+    ).envs
     assert isinstance(envs, PythonEnvs)
     return PythonVecEnv(envs, config.base.seed)
 

@@ -41,8 +41,7 @@ static inline char *final_obs_at(const Cursor *cursor, int step) {
 
 static inline uint8_t *masks_at(const Cursor *cursor, int step) {
     const PufHead *head = &cursor->policy->network->head;
-    return cursor->rollout->masks +
-           (head->masked ? observation_index(cursor, step) * (size_t)head->outputs : 0);
+    return cursor->rollout->masks + observation_index(cursor, step) * (size_t)head->mask_bytes;
 }
 
 static inline void *actions_at(const Cursor *cursor, int step) {
@@ -69,7 +68,7 @@ static inline bool open_cursor(Cursor *cursor, const PufPolicy *policy, const Pu
         .seating = seating,
         .segment = (size_t)segment,
         .rows = rollout->rows,
-        .obs_bytes = puf_obs_bytes(net),
+        .obs_bytes = net->obs_bytes,
         .state_size = (size_t)net->state_size,
         .values_later = net->has_own_critic && !net->state_size,
     };
@@ -129,7 +128,7 @@ static inline void decide(const Cursor *cursor, int step, const PufDraw *draw) {
 // and says where it came from.
 static inline const void *outgoing_actions(const Cursor *cursor, int step) {
     const PufHead *head = &cursor->policy->network->head;
-    if (!head->continuous) return actions_at(cursor, step);
+    if (!head->has_numbers) return actions_at(cursor, step);
     const float *own = actions_at(cursor, step);
     float *outgoing = cursor->outgoing;
     for (int dim = 0; dim < head->dims; dim++) {

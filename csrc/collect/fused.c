@@ -37,7 +37,7 @@ __attribute__((always_inline)) static inline void claim_lines(const char *first,
 }
 
 static void take_step(const Cursor *cursor, PufVecBlock *block, int step, PufDraw draw) {
-    const bool continuous = cursor->policy->network->head.continuous;
+    const bool has_numbers = cursor->policy->network->head.has_numbers;
     PufRows rows = rows_after(cursor, step);
     uint8_t over[cursor->rows];
     if (cursor->seating) rows.over = memset(over, 0, sizeof over);
@@ -49,7 +49,7 @@ static void take_step(const Cursor *cursor, PufVecBlock *block, int step, PufDra
     decide(cursor, step, &draw);
     if (cursor->seating) decide_for_opponents(cursor, step, draw);
     puf_stage_actions(block, outgoing_actions(cursor, step),
-                      continuous ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
+                      has_numbers ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
     puf_block_step(block, &rows);
     if (cursor->seating) follow_games(cursor, step, over);
     record_active(cursor, block, step + 1);

@@ -20,7 +20,7 @@ static inline void hide_opponents(const Cursor *cursor, int step) {
 static inline void adopt_action(const PufHead *ours, const PufHead *theirs, const float *from,
                                 float *to) {
     memcpy(to, from, (size_t)ours->dims * sizeof *to);
-    for (int dim = 0; ours->continuous && dim < ours->dims; dim++) {
+    for (int dim = 0; ours->has_numbers && dim < ours->dims; dim++) {
         const float in_box = theirs->centre[dim] + theirs->radius[dim] * from[dim];
         to[dim] = (in_box - ours->centre[dim]) / ours->radius[dim];
     }

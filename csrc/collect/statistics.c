@@ -26,8 +26,8 @@ void puf_estimate_advantages(PufPool *pool, const PufKernels *kernels, const Puf
 
 typedef struct {
     const PufRollout *rollout;
-    PufObsType type;
-    size_t size, stride;
+    PufSummed part;
+    size_t stride;
     const double *origin;
     double *sums;
 } Summation;
@@ -45,29 +45,46 @@ static inline void add_row(const void *obs, bool bytes, size_t size, const doubl
     }
 }
 
+static bool is_empty(const void *thing, bool bytes, size_t size) {
+    bool held = false;
+    for (size_t i = 0; i < size; i++) {
+        held |= (bytes ? ((const uint8_t *)thing)[i] : ((const float *)thing)[i]) != 0;
+    }
+    return !held;
+}
+
 static bool sum_segment(const void *context, int segment) {
     const Summation job = *(const Summation *)context;
     const size_t rows = (size_t)job.rollout->rows, horizon = (size_t)job.rollout->horizon;
-    const size_t size = job.size, row_bytes = size * (job.type == PUF_UINT8 ? 1 : sizeof(float));
-    double *sums = memset(job.sums + (size_t)segment * 3 * size, 0, 3 * size * sizeof *sums);
+    const bool bytes = job.part.type == PUF_UINT8;
+    const size_t size = job.part.size, slot_bytes = size * (bytes ? 1 : sizeof(float));
+    double *counts = job.sums + (size_t)segment * 4 * size, *sums = counts + size;
+    memset(sums, 0, 3 * size * sizeof *sums);
+    size_t count = 0;
     for (size_t step = 0; step < horizon; step += job.stride) {
         const size_t first = ((size_t)segment * (horizon + 1) + step) * rows;
         for (size_t row = first; row < first + rows; row++) {
             if (!job.rollout->active[row]) continue;
-            const void *obs = job.rollout->obs + row * row_bytes;
-            if (job.type == PUF_UINT8) {
-                add_row(obs, true, size, job.origin, sums, sums + size, sums + 2 * size);
-            } else {
-                add_row(obs, false, size, job.origin, sums, sums + size, sums + 2 * size);
+            const char *obs = job.rollout->obs + row * job.part.row_bytes + job.part.offset;
+            for (size_t slot = 0; slot < (job.part.slots ? job.part.slots : 1);
+                 slot++, obs += slot_bytes) {
+                if (job.part.slots && is_empty(obs, bytes, size)) continue;
+                count++;
+                if (bytes) {
+                    add_row(obs, true, size, job.origin, sums, sums + size, sums + 2 * size);
+                } else {
+                    add_row(obs, false, size, job.origin, sums, sums + size, sums + 2 * size);
+                }
             }
         }
     }
+    for (size_t i = 0; i < size; i++) counts[i] = (double)count;
     return true;
 }
 
-void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufObsType type, int obs_size,
+void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
                           const double *origin, int stride, double *sums) {
-    const Summation job = {rollout, type, (size_t)obs_size, (size_t)stride, origin, sums};
+    const Summation job = {rollout, part, (size_t)stride, origin, sums};
     spread(pool, sum_segment, &job, rollout->segments, stride == 1);
 }
 

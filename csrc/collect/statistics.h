@@ -10,9 +10,16 @@ void puf_estimate_advantages(PufPool *pool, const PufKernels *kernels, const Puf
                              const PufDiscount *discount, float *advantages,
                              PufAdvantageSums *sums);
 
-// Writes sums[segments][3][obs_size] over the active rows of every `stride`th step: each element's
-// difference from its origin, the square of that, and its size.
-void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufObsType type, int obs_size,
+// One part of the observations.
+typedef struct {
+    PufObsType type;
+    size_t row_bytes, offset;
+    size_t size, slots;  // a set's fields and slots; or its elements, and 0
+} PufSummed;
+
+// Writes sums[segments][4][size] over the active rows of every `stride`th step, or over their
+// things: the count, each element's difference from its origin, the square of that, and its size.
+void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
                           const double *origin, int stride, double *sums);
 
 // Writes sums[segments][2] over active rows: their count, and the square of the discounted rewards

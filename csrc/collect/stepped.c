@@ -27,7 +27,7 @@ static void record_observation(const Cursor *cursor, const PufSteppedBuffer *buf
                                int step) {
     const PufHead *head = &buffer->policy.network->head;
     const PufRows to = rows_after(cursor, step - 1);
-    const size_t rows = (size_t)cursor->rows, mask_bytes = head->masked ? (size_t)head->outputs : 0;
+    const size_t rows = (size_t)cursor->rows, mask_bytes = (size_t)head->mask_bytes;
     memcpy(to.obs, buffer->rows.obs + first * cursor->obs_bytes, rows * cursor->obs_bytes);
     memcpy(to.masks, buffer->rows.masks + first * mask_bytes, rows * mask_bytes);
     memcpy(cursor->rollout->active + observation_index(cursor, step), buffer->active + first, rows);

@@ -115,7 +115,7 @@ enum { PREFETCHED_BYTES = 8192 };  // of a strip's observations
 // Shuffled strips defeat the hardware's prefetcher. Unless it is inlined, GCC drops the call.
 PUF_INLINE void prefetch_strip(const Learning *learning, Place at) {
     const PufSource *source = learning->source;
-    const size_t row_bytes = puf_obs_bytes(learning->pass.net);
+    const size_t row_bytes = learning->pass.net->obs_bytes;
     for (size_t byte = 0; byte < PUF_STRIP_ROWS * row_bytes && byte < PREFETCHED_BYTES;
          byte += 64) {
         __builtin_prefetch(source->obs + at.observation * row_bytes + byte, 0, 2);

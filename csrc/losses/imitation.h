@@ -12,7 +12,7 @@ typedef struct {
     float weight, smoothing, spread;
 } ImitationNumbers;
 
-// These two add to one dimension's gradient, and give its cross-entropy.
+// These three add to one dimension's gradient, and give its cross-entropy.
 
 static puf_f32 imitate_choice(const LossGroup *group, int first, int size, puf_i32 target,
                               float smoothing, puf_f32 weight) {
@@ -28,15 +28,29 @@ static puf_f32 imitate_choice(const LossGroup *group, int first, int size, puf_i
     return cost;
 }
 
-static puf_f32 imitate_number(const LossGroup *group, int dim, puf_f32 target, float spread,
+static puf_f32 imitate_number(const LossGroup *group, int output, puf_f32 target, float spread,
                               puf_f32 weight) {
     const Distribution d = group->policy;
-    const puf_f32 precision = puf_exp(puf_splat(-d.log_std[dim]));
-    const puf_f32 z = puf_where(group->active, (d.means[dim] - target) * precision);
+    const int box = output - d.head->logits;
+    const puf_f32 precision = puf_exp(puf_splat(-d.log_std[box]));
+    const puf_f32 z = puf_where(group->active, (d.numbers[output] - target) * precision);
     const puf_f32 squares = z * z + spread * spread * precision * precision;
-    group->policy_gradient.outputs[dim] += weight * z * precision;
-    group->policy_gradient.log_std[dim] += puf_sum(weight * (1 - squares));
-    return .5f * squares + (d.log_std[dim] + HALF_LOG_TAU);
+    group->policy_gradient.outputs[output] += weight * z * precision;
+    group->policy_gradient.log_std[box] += puf_sum(weight * (1 - squares));
+    return .5f * squares + (d.log_std[box] + HALF_LOG_TAU);
+}
+
+// The teacher's angle is a wrapped Cauchy too, whose mean cosine from the target is 1 - spread.
+static puf_f32 imitate_angle(const LossGroup *group, int first, puf_f32 target, float spread,
+                             puf_f32 weight) {
+    const Aim v = aim_of(group->policy.numbers + first);
+    const Miss miss = miss_of(v, target);
+    const float near = 1 - spread, blur = .5f * spread * spread;
+    const puf_f32 size = near * miss.size + blur * v.s + (spread - blur), pull = weight / size;
+    puf_f32 *gradient = group->policy_gradient.outputs + first;
+    gradient[0] += puf_where(group->active, pull * (near * miss.x + blur * v.x / v.s));
+    gradient[1] += puf_where(group->active, pull * (near * miss.y + blur * v.y / v.s));
+    return puf_log(size) + LOG_TAU;
 }
 
 static void differentiate_imitation(const PufLoss *loss, const LossGroup *group) {
@@ -48,11 +62,17 @@ static void differentiate_imitation(const PufLoss *loss, const LossGroup *group)
     const puf_f32 weight = own.weight * row_weight;
     gather_group(group->steps, arrays.targets, (size_t)head->dims, group->actions);
     puf_f32 cost = {0};
-    for (int dim = 0, first = 0; dim < head->dims; first += head->sizes[dim++]) {
+    for (int dim = 0; dim < head->dims; dim++) {
         const puf_f32 target = load_column(group->actions + dim, (size_t)head->dims);
-        cost += head->continuous ? imitate_number(group, dim, target, own.spread, weight)
-                                 : imitate_choice(group, first, head->sizes[dim], (puf_i32)target,
-                                                  own.smoothing, weight);
+        const int first = head->firsts[dim];
+        if (head->types[dim] == PUF_DISCRETE) {
+            cost += imitate_choice(group, first, head->sizes[dim], as_choice(head, target),
+                                   own.smoothing, weight);
+        } else if (head->types[dim] == PUF_BOX) {
+            cost += imitate_number(group, first, target, own.spread, weight);
+        } else {
+            cost += imitate_angle(group, first, target, own.spread, weight);
+        }
     }
     add_to_sum(group, 0, row_weight * cost);
 }

@@ -1,8 +1,9 @@
-// Action distributions for one group of rows: categorical in each dimension, or diagonal Gaussian.
+// Action distributions for one group of rows: each dimension is categorical, Gaussian or an
+// angle's.
 #ifndef PUFFER_NN_HEADS_H
 #define PUFFER_NN_HEADS_H
 
-#include "lanes.h"
+#include "angles.h"
 
 #define MASKED_LOGIT (-1e9f)  // finite, so that a row with every action masked is uniform
 #define NEGLIGIBLE_LOG (-80.f)
@@ -11,9 +12,9 @@
 // Each array has a vector for each of the head's outputs.
 typedef struct {
     const PufHead *head;
-    const puf_f32 *means;                // if continuous, with the next
-    const float *log_std;                // [dims]
-    const puf_f32 *log_probs, *chances;  // otherwise
+    const puf_f32 *numbers;              // of boxes and angles
+    const float *log_std;                // [boxes]
+    const puf_f32 *log_probs, *chances;  // of choices
     const puf_i32 *allowed;              // if masked
 } Distribution;
 
@@ -43,10 +44,11 @@ static Distribution distribution_of(const PufHead *head, puf_f32 *outputs, puf_f
                                     const float *log_std, const puf_i32 *allowed) {
     const Distribution d = {head, outputs, log_std, outputs, chances, allowed};
     puf_f32 *logits = outputs;
-    for (int i = 0; head->masked && i < head->outputs; i++) {
+    for (int i = 0; i < head->mask_bytes; i++) {
         logits[i] = puf_select(allowed[i], logits[i], puf_splat(MASKED_LOGIT));
     }
-    for (int dim = 0; !head->continuous && dim < head->dims; dim++) {
+    for (int dim = 0; head->logits && dim < head->dims; dim++) {
+        if (head->types[dim] != PUF_DISCRETE) continue;
         const int size = head->sizes[dim];
         puf_f32 largest = logits[0], total = {0};
         for (int i = 1; i < size; i++) largest = puf_max(largest, logits[i]);
@@ -63,7 +65,7 @@ static Distribution distribution_of(const PufHead *head, puf_f32 *outputs, puf_f
 
 // x where the output is not masked, else 0.
 PUF_INLINE puf_f32 if_allowed(Distribution d, int output, puf_f32 x) {
-    return d.head->masked ? puf_where(d.allowed[output], x) : x;
+    return d.head->mask_bytes ? puf_where(d.allowed[output], x) : x;
 }
 
 // Takes the last possible action that starts at or below `uniform`, so that rounding can never
@@ -95,36 +97,56 @@ static puf_f32 standard_normal(const puf_f32 uniforms[2]) {
     return puf_sqrt(puf_abs(2 * puf_log(1 - uniforms[0]))) * cosine;
 }
 
+// A choice, as its action holds it and back.
+PUF_INLINE puf_f32 as_action(const PufHead *head, puf_i32 choice) {
+    return head->has_numbers ? puf_to_float(choice) : (puf_f32)choice;
+}
+
+PUF_INLINE puf_i32 as_choice(const PufHead *head, puf_f32 action) {
+    return head->has_numbers ? __builtin_convertvector(action, puf_i32) : (puf_i32)action;
+}
+
 // Writes actions[PUF_LANES][dims] for those rows of the draw.
 static void sample_actions(Distribution d, PufDraw draw, puf_u32 rows, float *actions) {
-    for (int dim = 0, first = 0; dim < d.head->dims; first += d.head->sizes[dim++]) {
+    const PufHead *head = d.head;
+    for (int dim = 0; dim < head->dims; dim++) {
         puf_f32 uniforms[2], action;
         draw_uniforms(draw, rows, dim, uniforms);
-        const int size = d.head->sizes[dim];
-        if (d.head->continuous) {
-            const puf_f32 noise = puf_exp(puf_splat(d.log_std[dim])) * standard_normal(uniforms);
-            action = draw.greedy ? d.means[dim] : d.means[dim] + noise;
+        const int first = head->firsts[dim], size = head->sizes[dim];
+        if (head->types[dim] == PUF_DISCRETE) {
+            action = as_action(
+                head, draw.greedy ? likeliest(d.log_probs + first, size)
+                                  : sample_categorical(d.chances + first, size, uniforms[0]));
+        } else if (head->types[dim] == PUF_BOX) {
+            const puf_f32 spread = puf_exp(puf_splat(d.log_std[first - head->logits]));
+            const puf_f32 noise = spread * standard_normal(uniforms);
+            action = draw.greedy ? d.numbers[first] : d.numbers[first] + noise;
         } else {
             action =
-                (puf_f32)(draw.greedy ? likeliest(d.log_probs + first, size)
-                                      : sample_categorical(d.chances + first, size, uniforms[0]));
+                sample_angle(aim_of(d.numbers + first), draw.greedy ? puf_splat(.5f) : uniforms[0]);
         }
-        store_column(actions + dim, (size_t)d.head->dims, action);
+        store_column(actions + dim, (size_t)head->dims, action);
     }
 }
 
 static puf_f32 log_probability(Distribution d, const float *actions) {
-    const puf_f32 *log_probs = d.log_probs;
+    const PufHead *head = d.head;
     puf_f32 total = {0};
-    for (int dim = 0; dim < d.head->dims; dim++) {
-        const puf_f32 action = load_column(actions + dim, (size_t)d.head->dims);
-        if (d.head->continuous) {
-            const puf_f32 z = (action - d.means[dim]) * puf_exp(puf_splat(-d.log_std[dim]));
-            total -= .5f * z * z + (d.log_std[dim] + HALF_LOG_TAU);
-            continue;
-        }
-        for (int i = 0; i < d.head->sizes[dim]; i++) {
-            total += puf_where((puf_i32)action == i, *log_probs++);
+    for (int dim = 0; dim < head->dims; dim++) {
+        const puf_f32 action = load_column(actions + dim, (size_t)head->dims);
+        const int first = head->firsts[dim];
+        if (head->types[dim] == PUF_DISCRETE) {
+            const puf_i32 choice = as_choice(head, action);
+            for (int i = 0; i < head->sizes[dim]; i++) {
+                total += puf_where(choice == i, d.log_probs[first + i]);
+            }
+        } else if (head->types[dim] == PUF_BOX) {
+            const float log_std = d.log_std[first - head->logits];
+            const puf_f32 z = (action - d.numbers[first]) * puf_exp(puf_splat(-log_std));
+            total -= .5f * z * z + (log_std + HALF_LOG_TAU);
+        } else {
+            const puf_f32 size = miss_of(aim_of(d.numbers + first), action).size;
+            total -= puf_log(size) + LOG_TAU + 0 * size;  // the last keeps a NaN
         }
     }
     return total;
@@ -153,22 +175,36 @@ static puf_f32 differentiate_categorical(Distribution d, int first, int size, pu
     return entropy;
 }
 
+static puf_f32 differentiate_angle(Aim v, puf_f32 action, puf_i32 active, Slopes slopes,
+                                   puf_f32 *gradient) {
+    const Miss miss = miss_of(v, action);
+    const puf_f32 pull = slopes.log_prob / miss.size, blur = slopes.entropy / (v.s * (1 + v.s));
+    gradient[0] -= puf_where(active, pull * miss.x + blur * v.x);
+    gradient[1] -= puf_where(active, pull * miss.y + blur * v.y);
+    return LOG_TAU - puf_log(.5f + .5f * v.s);
+}
+
 // Adds to the gradient, and gives the entropy.
 static puf_f32 differentiate(Distribution d, const float *actions, puf_i32 active, Slopes slopes,
                              HeadGradient gradient) {
+    const PufHead *head = d.head;
     puf_f32 entropy = {0};
-    for (int dim = 0, first = 0; dim < d.head->dims; first += d.head->sizes[dim++]) {
-        const puf_f32 action = load_column(actions + dim, (size_t)d.head->dims);
-        if (!d.head->continuous) {
-            entropy += differentiate_categorical(d, first, d.head->sizes[dim], (puf_i32)action,
-                                                 slopes, gradient.outputs);
-            continue;
+    for (int dim = 0; dim < head->dims; dim++) {
+        const puf_f32 action = load_column(actions + dim, (size_t)head->dims);
+        const int first = head->firsts[dim], box = first - head->logits;
+        if (head->types[dim] == PUF_DISCRETE) {
+            entropy += differentiate_categorical(d, first, head->sizes[dim],
+                                                 as_choice(head, action), slopes, gradient.outputs);
+        } else if (head->types[dim] == PUF_BOX) {
+            const puf_f32 precision = puf_exp(puf_splat(-d.log_std[box]));
+            const puf_f32 z = puf_where(active, (action - d.numbers[first]) * precision);
+            gradient.outputs[first] += slopes.log_prob * z * precision;
+            gradient.log_std[box] += puf_sum(slopes.log_prob * (z * z - 1) + slopes.entropy);
+            entropy += d.log_std[box] + HALF_LOG_TAU + .5f;
+        } else {
+            entropy += differentiate_angle(aim_of(d.numbers + first), action, active, slopes,
+                                           gradient.outputs + first);
         }
-        const puf_f32 precision = puf_exp(puf_splat(-d.log_std[dim]));
-        const puf_f32 z = puf_where(active, (action - d.means[dim]) * precision);
-        gradient.outputs[dim] += slopes.log_prob * z * precision;
-        gradient.log_std[dim] += puf_sum(slopes.log_prob * (z * z - 1) + slopes.entropy);
-        entropy += d.log_std[dim] + HALF_LOG_TAU + .5f;
     }
     return entropy;
 }

@@ -1,5 +1,5 @@
 // An input layer: from `width` elements of each raw observation, starting at `first`, to what its
-// readers take: dense rows, pictures or ids.
+// readers take: dense rows, pictures, ids or things.
 #ifndef PUFFER_NN_INPUTS_H
 #define PUFFER_NN_INPUTS_H
 
@@ -10,6 +10,7 @@ typedef struct {
     PufScaling scaling;  // these two start at the input's first element
     const char *obs;
     size_t inputs;
+    bool bytes, channels_first;
     float *scratch;  // [widest]
 } Inputs;
 
@@ -18,12 +19,13 @@ static Inputs inputs_of(const PufNetwork *net, const float *weights, const PufLa
     const PufScaling all = puf_scaling(net, weights);
     const size_t at = (size_t)input->first;
     const PufScaling own = {all.offset + at, all.scale + at, all.usual + at, all.usual_bytes + at};
-    obs += at * (net->obs_type == PUF_UINT8 ? 1 : sizeof(float));
-    return (Inputs){net, own, obs, (size_t)input->width, scratch};
+    const bool bytes = input->obs_type == PUF_UINT8;
+    return (Inputs){
+        net, own, obs + input->offset, (size_t)input->width, bytes, input->channels_first, scratch};
 }
 
 PUF_INLINE const void *obs_of(const Inputs *in, const Tile *tile, size_t row) {
-    return in->obs + tile->places[row] * puf_obs_bytes(in->net);
+    return in->obs + tile->places[row] * in->net->obs_bytes;
 }
 
 PUF_INLINE float raw_at(const void *obs, size_t i, bool bytes) {
@@ -58,7 +60,7 @@ PUF_INLINE void scale_row(const Inputs *in, const void *obs, bool bytes, float *
 }
 
 PUF_INLINE void load_row(const Inputs *in, const Tile *tile, size_t row, float *to) {
-    if (in->net->obs_type == PUF_UINT8) {
+    if (in->bytes) {
         scale_row(in, obs_of(in, tile, row), true, to);
     } else {
         scale_row(in, obs_of(in, tile, row), false, to);
@@ -80,7 +82,7 @@ PUF_INLINE puf_f32 load_first(const float *from, size_t size) {
 
 // Rows of fewer floats than a vector. Each takes in the rows after it, whose lanes are never read.
 static void load_short_rows(const Inputs *in, const Tile *tile, Rows to) {
-    const size_t rows = tile->rows, size = (size_t)in->net->obs_size, inputs = in->inputs;
+    const size_t rows = tile->rows, size = in->net->obs_bytes / sizeof(float), inputs = in->inputs;
     size_t last = 0;
     for (size_t row = 0; row < rows; row++)
         last = tile->places[row] > last ? tile->places[row] : last;
@@ -97,7 +99,7 @@ static void load_short_rows(const Inputs *in, const Tile *tile, Rows to) {
 }
 
 static void load_dense(Inputs in, const Tile *tile, Rows to) {
-    if (in.inputs < PUF_LANES && in.net->obs_type == PUF_FLOAT32) {
+    if (in.inputs < PUF_LANES && !in.bytes) {
         load_short_rows(&in, tile, to);
         return;
     }
@@ -109,7 +111,7 @@ static void load_pictures(Inputs in, const Tile *tile, const PufLayer *conv, Row
     const size_t channels = (size_t)conv->channels, pixels = (size_t)(conv->height * conv->width);
     const size_t size = pixels * channels;
     for (size_t row = 0; row < tile->rows; row++) {
-        float *picture = row_of(to, row), *scaled = in.net->channels_first ? in.scratch : picture;
+        float *picture = row_of(to, row), *scaled = in.channels_first ? in.scratch : picture;
         load_row(&in, tile, row, scaled);
         memset(scaled + in.inputs, 0, (size - in.inputs) * sizeof *scaled);
         for (size_t c = 0; scaled != picture && c < channels; c++) {
@@ -123,12 +125,59 @@ static void load_ids(Inputs in, const Tile *tile, const PufLayer *embedding, Row
     const float first = (float)embedding->first, last = (float)(embedding->matrices[0].inputs - 1);
     for (size_t row = 0; row < tile->rows; row++) {
         const void *obs = obs_of(&in, tile, row);
-        const bool bytes = in.net->obs_type == PUF_UINT8;
         for (size_t i = 0; i < in.inputs; i++) {
-            const float id = raw_at(obs, i, bytes) - first;
+            const float id = raw_at(obs, i, in.bytes) - first;
             row_of(to, row)[i] = id > last ? last : id > 0 ? id : 0;
         }
     }
+}
+
+// A tile's things, with no gaps for empty slots. Those of a row run from its start to the next's.
+typedef struct {
+    uint32_t *starts;
+    Rows rows;
+} Things;
+
+PUF_INLINE Things things_in(float *input, size_t rows, int fields) {
+    return (Things){(void *)input, {input + puf_round_up(rows + 1, 16), padded(fields)}};
+}
+
+// Up to a vector of a thing's fields, and zeros.
+PUF_INLINE puf_f32 load_fields(const void *values, size_t first, size_t count, bool bytes) {
+    if (!bytes) {
+        const float *from = (const float *)values + first;
+        return count < PUF_LANES ? load_first(from, count) : puf_load(from);
+    }
+    puf_f32 lanes = {0};
+    for (size_t i = 0; i < smaller(count, PUF_LANES); i++)
+        lanes[i] = raw_at(values, first + i, true);
+    return lanes;
+}
+
+// All take the first slot's scaling. An empty one is written too, and the next takes its place,
+// since a branch here could not be predicted.
+static void load_things(Inputs in, const Tile *tile, const PufLayer *set, float *to) {
+    const Things things = things_in(to, tile->rows, set->matrices->inputs);
+    const size_t fields = (size_t)set->matrices->inputs;
+    const float clip = in.net->obs_clip;
+    uint32_t count = 0;
+    for (size_t row = 0; row < tile->rows; row++) {
+        const void *obs = obs_of(&in, tile, row);
+        things.starts[row] = count;
+        for (size_t first = 0; first < in.inputs; first += fields) {
+            unsigned held = 0;
+            for (size_t i = 0; i < fields; i += PUF_LANES) {
+                const puf_f32 raw = load_fields(obs, first + i, fields - i, in.bytes);
+                const puf_f32 offset = load_fields(in.scaling.offset, i, fields - i, false);
+                const puf_f32 scale = load_fields(in.scaling.scale, i, fields - i, false);
+                puf_store(row_of(things.rows, count) + i,
+                          puf_clamp((raw - offset) * scale, -clip, clip));
+                held |= puf_mask_bits(raw != 0);
+            }
+            count += held != 0;
+        }
+    }
+    things.starts[tile->rows] = count;
 }
 
 // Writes the gradient at the raw elements, into rows that are laid out as the observations.

@@ -12,6 +12,7 @@
 #include "layers/norm.h"
 #include "layers/output.h"
 #include "layers/pad.h"
+#include "layers/set.h"
 #include "layers/sum.h"
 #include "sparse.h"
 
@@ -19,7 +20,7 @@ static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
     [PUF_LINEAR] = &LINEAR_KIND, [PUF_CONV] = &CONV_KIND,     [PUF_EMBEDDING] = &EMBEDDING_KIND,
     [PUF_NORM] = &NORM_KIND,     [PUF_MINGRU] = &MINGRU_KIND, [PUF_LSTM] = &LSTM_KIND,
     [PUF_OUTPUT] = &OUTPUT_KIND, [PUF_JOIN] = &JOIN_KIND,     [PUF_PAD] = &PAD_KIND,
-    [PUF_SUM] = &SUM_KIND,
+    [PUF_SUM] = &SUM_KIND,       [PUF_SET] = &SET_KIND,
 };
 
 // ---- Where all lies in a tile
@@ -28,12 +29,14 @@ static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
 // half, to fit in the first.
 enum { TILE_FLOATS = 3 << 16, LEAST_TILE_ROWS = 32, FEW_PARAMETERS = 1 << 15 };
 _Static_assert(LEAST_TILE_ROWS % PUF_LANES == 0, "a tile is whole groups");
+_Static_assert(SET_CHUNK <= 4 * LEAST_TILE_ROWS, "a set keeps room for a chunk");
 
 static size_t out_stride(const PufLayer *layer) { return stride_for(padded(layer->outputs)); }
 
 static size_t kept_stride(const PufLayer *layer) {
     if (layer->kind == PUF_INPUT) return 0;
-    return stride_for((size_t)KINDS[layer->kind]->kept_widths * padded(layer->outputs));
+    const size_t widths = (size_t)(KINDS[layer->kind]->kept_widths + layer->slots);
+    return stride_for(widths * padded(layer->outputs));
 }
 
 static size_t take_floats(PufNetwork *net, size_t count) {
@@ -59,7 +62,7 @@ static void place_copies(PufNetwork *net, const PufLayer *layer, PufMatrix *matr
     matrix->transposed = -1;
     if (!matrix->inputs || !KINDS[layer->kind]->multiplies) return;
     const PufLayer *source = &net->layers[layer->sources[0]];
-    if (source->has_gradient) {
+    if (source->has_gradient || matrix != layer->matrices) {
         matrix->transposed = (int64_t)net->transposed_floats;
         net->transposed_floats += puf_round_up(transposed_words(matrix), 16);
     }
@@ -68,7 +71,8 @@ static void place_copies(PufNetwork *net, const PufLayer *layer, PufMatrix *matr
     net->weight_floats += paired_words(matrix);
     // Whole rows of either side, with room for any padding of their strides.
     const int widths = source->outputs + layer->outputs + matrix->outputs;
-    const size_t words = (size_t)net->tile_rows * ((size_t)widths / 2 + 64);
+    const size_t rows = layer->kind == PUF_SET ? SET_CHUNK : (size_t)net->tile_rows;
+    const size_t words = rows * ((size_t)widths / 2 + 64);
     if (words > net->pair_words) net->pair_words = words;
 }
 
@@ -179,6 +183,8 @@ static void load_input(const NetworkPass *pass, Tile *tile, const PufLayer *inpu
         load_pictures(in, tile, reader, dense);
     } else if (reader->kind == PUF_EMBEDDING) {
         load_ids(in, tile, reader, dense);
+    } else if (reader->kind == PUF_SET) {
+        load_things(in, tile, reader, dense.at);
     } else if (!sparse ||
                !(sparse->is_used = !pass->stays_dense && load_sparse(in, tile, sparse))) {
         load_dense(in, tile, dense);
@@ -196,6 +202,7 @@ PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLa
     const PufLayer *source = &net->layers[layer->sources[i]];
     const SparseRows *sparse = sparse_of(tile, source);
     const bool recurs = layer->kind == PUF_MINGRU || layer->kind == PUF_LSTM;
+    const bool has_beside = layer->kind == PUF_SET && layer->sources[1] >= 0;
     return (LayerPass){
         .layer = layer,
         .source = source,
@@ -205,6 +212,7 @@ PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLa
         .weights = pass->weights,
         .in = out_of(net, tile, source),
         .out = from_column(out_of(net, tile, layer), column_of(net, layer, i)),
+        .beside = has_beside ? out_of(net, tile, &net->layers[layer->sources[1]]) : (Rows){0},
         .kept = {tile->floats + layer->kept, kept_stride(layer)},
         .sparse = sparse && sparse->is_used ? sparse : NULL,
         .state = recurs ? from_column(pass->state, (size_t)layer->first) : pass->state,

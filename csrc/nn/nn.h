@@ -10,12 +10,16 @@ enum {
     PUF_STRIP_ROWS = 16,  // minibatches are shuffled in strips of rows, which lie together
 };
 
+// Its outputs are all the choices' logits, then each box's mean, then two for each angle. So a mask
+// covers the first of them, and a box's log_std is at its output's place less `logits`.
 typedef struct {
-    int32_t dims;
-    int32_t sizes[PUF_MAX_ACTION_DIMS];  // unused if continuous
-    int32_t outputs;                     // logits, or means
-    bool continuous, masked;
-    // If continuous, the env gets centre + radius * action.
+    int32_t dims, outputs, logits;
+    int32_t mask_bytes;  // `logits`, or 0 without masks
+    bool has_numbers;    // a box or an angle: actions are then floats, and so are their choices
+    PufActionType types[PUF_MAX_ACTION_DIMS];
+    int32_t sizes[PUF_MAX_ACTION_DIMS];   // of a choice
+    int32_t firsts[PUF_MAX_ACTION_DIMS];  // of its outputs
+    // With numbers, the env gets centre + radius * action.
     float centre[PUF_MAX_ACTION_DIMS], radius[PUF_MAX_ACTION_DIMS];
 } PufHead;
 
@@ -43,6 +47,7 @@ typedef enum {
     PUF_OUTPUT,
     PUF_PAD,
     PUF_SUM,
+    PUF_SET,
     PUF_LAYER_KINDS,
 } PufLayerKind;
 
@@ -55,12 +60,18 @@ enum { PUF_ACTOR = 1 << 0, PUF_CRITIC = 1 << 1 };
 typedef struct {
     PufLayerKind kind;
     PufActivation activation;
-    int32_t sources[2];  // the earlier layers that it reads; -1: none. A join and a sum have two
-    uint32_t serves;     // the outputs that depend on it
-    bool has_gradient;   // false only for an input, or its pad, where that is not wanted
-    int32_t outputs;     // floats in a row
-    int32_t first;       // of its observation's elements, recurrent state, outputs or ids
+    int32_t
+        sources[2];   // the earlier layers that it reads; -1: none. A join, a sum or a set has two
+    uint32_t serves;  // the outputs that depend on it
+    bool has_gradient;  // false only where it holds just the observation
+    int32_t outputs;    // floats in a row
+    int32_t first;      // of its observation's elements, recurrent state, outputs or ids
     int32_t height, width, channels, kernel, stride;  // of a convolution's or a pad's input
+    int32_t slots;                                    // of a set
+    // Of an input:
+    PufObsType obs_type;
+    int32_t offset;       // of its first element, in bytes
+    bool channels_first;  // convolutions work with them last
     PufMatrix matrices[2];
     // Set by `lay_out`:
     size_t out, kept, slopes;  // places among a tile's floats
@@ -72,13 +83,12 @@ typedef struct {
 // the rounded copies.
 typedef struct {
     int32_t obs_size;
-    PufObsType obs_type;
-    float obs_clip;       // bounds the scaled observations
-    bool channels_first;  // of a picture; convolutions work with them last
+    size_t obs_bytes;
+    float obs_clip;  // bounds the scaled observations
     PufHead head;
     PufLayer *layers;  // each comes after its sources
     int32_t layer_count, state_size;
-    size_t parameters, log_std;  // log_std: its place, if continuous
+    size_t parameters, log_std;  // log_std: its place, if there are boxes
     // Set by `lay_out`. Rows go through all the layers a tile at a time, while it is in cache.
     int32_t tile_rows, delta_buffers;
     bool has_own_critic;  // no layer but an input serves both outputs
@@ -99,10 +109,6 @@ static inline PufScaling puf_scaling(const PufNetwork *net, const float *weights
     return (PufScaling){first, first + size, first + 2 * size, (const uint8_t *)(first + 3 * size)};
 }
 
-static inline size_t puf_obs_bytes(const PufNetwork *net) {
-    return (size_t)net->obs_size * (net->obs_type == PUF_UINT8 ? 1 : sizeof(float));
-}
-
 // Names one random draw of each row. A draw is a hash of these, so sampling carries no state.
 typedef struct {
     uint64_t seed, step;
@@ -114,7 +120,7 @@ typedef struct {
 typedef struct {
     int rows;
     const void *obs;        // [rows][obs_size]
-    const uint8_t *masks;   // [rows][outputs]
+    const uint8_t *masks;   // [rows][mask_bytes]
     const uint8_t *active;  // [rows]
     float *state;           // [rows][state_size]
     const PufDraw *draw;    // NULL: `actions` are given

@@ -86,6 +86,7 @@ static size_t sample_workspace_bytes(const PufHead *head) {
 static void sample(const PufHead *head, const float *outputs, const float *log_std,
                    const PufDecision *decision, void *workspace) {
     const size_t size = (size_t)head->outputs, dims = (size_t)head->dims;
+    const size_t flags = (size_t)head->mask_bytes;
     puf_f32 *lanes = workspace, *chances = lanes + size;
     puf_i32 *allowed = (puf_i32 *)(chances + size);
     float *as_rows = (float *)(allowed + size), *actions = as_rows + PUF_LANES * size;
@@ -93,8 +94,8 @@ static void sample(const PufHead *head, const float *outputs, const float *log_s
     for (size_t row = 0; row < (size_t)decision->rows; row += PUF_LANES) {
         const size_t rows = smaller(PUF_LANES, (size_t)decision->rows - row);
         memcpy(as_rows, outputs + row * size, rows * size * sizeof(float));
-        for (size_t lane = 0; head->masked && lane < rows; lane++) {
-            load_mask(allowed, lane, decision->masks + (row + lane) * size, size);
+        for (size_t lane = 0; flags && lane < rows; lane++) {
+            load_mask(allowed, lane, decision->masks + (row + lane) * flags, flags);
         }
         load_group(as_rows, size, lanes);
         const Distribution d = distribution_of(head, lanes, chances, log_std, allowed);

@@ -111,8 +111,8 @@ static bool load_sparse(Inputs in, const Tile *tile, SparseRows *to) {
     for (size_t row = 0; row < tile->rows; row++) {
         to->starts[row] = (uint32_t)count;
         const void *obs = obs_of(&in, tile, row);
-        count = in.net->obs_type == PUF_UINT8 ? list_row(&in, obs, true, usual, to, count)
-                                              : list_row(&in, obs, false, usual, to, count);
+        count = in.bytes ? list_row(&in, obs, true, usual, to, count)
+                         : list_row(&in, obs, false, usual, to, count);
         if (SPARSE_COST * count > (row + 2) * in.inputs) return false;
     }
     to->starts[tile->rows] = (uint32_t)count;

@@ -32,6 +32,7 @@ typedef struct {
     size_t rows;
     const float *weights;
     Rows in, out;
+    Rows beside;               // a set's second source; or NULL
     Rows kept;                 // the layer's own, from the forward pass to the backward
     const SparseRows *sparse;  // in place of `in`; or NULL
     Rows state;                // by slot. Going backward, its gradient

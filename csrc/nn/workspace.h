@@ -11,7 +11,7 @@ typedef struct {
     float *state;                     // [tile_rows][state_size]
     // One group's:
     puf_f32 *outputs, *chances;  // [outputs]
-    puf_i32 *allowed;            // [outputs]
+    puf_i32 *allowed;            // [mask_bytes]
     puf_f32 *slopes;             // [outputs + 1] the sum of its losses' gradients
     float *actions;              // [PUF_LANES][dims]
     char *tiles;
@@ -43,11 +43,11 @@ PUF_INLINE void load_mask(puf_i32 *allowed, size_t lane, const uint8_t *mask, si
 static Distribution load_distribution(const NetworkPass *pass, const Workspace *space, Tile *tile,
                                       size_t first, const uint8_t *masks) {
     const PufHead *head = &pass->net->head;
-    const size_t size = (size_t)head->outputs;
+    const size_t size = (size_t)head->outputs, flags = (size_t)head->mask_bytes;
     const Rows outputs = from_column(outputs_of(pass->net, tile), first);
     for (size_t i = 0; i < size; i++) space->outputs[i] = puf_load(row_of(outputs, i));
-    for (size_t lane = 0; head->masked && lane < smaller(PUF_LANES, tile->rows - first); lane++) {
-        load_mask(space->allowed, lane, masks + tile->places[first + lane] * size, size);
+    for (size_t lane = 0; flags && lane < smaller(PUF_LANES, tile->rows - first); lane++) {
+        load_mask(space->allowed, lane, masks + tile->places[first + lane] * flags, flags);
     }
     return distribution_of(head, space->outputs, space->chances, pass->weights + pass->net->log_std,
                            space->allowed);

@@ -47,8 +47,8 @@ static bool stage_common(PufVecBlock *block, const void *values, PufNumberType t
                          size_t offset) {
     const PufSpec *spec = &block->variant->spec;
     const int rows = block->rows, choices = spec->action_sizes[0];
-    if (spec->action_dims != 1) return false;
-    if (spec->action_type == PUF_BOX) {
+    if (spec->action_dims != 1 || *block->variant->action_types == PUF_ANGLE) return false;
+    if (*block->variant->action_types == PUF_BOX) {
         return type == PUF_AS_FLOAT32 &&
                clip_float32(block->actions, (const float *)values + offset, rows, *spec->action_low,
                             *spec->action_high);
@@ -62,10 +62,14 @@ static bool stage_common(PufVecBlock *block, const void *values, PufNumberType t
 
 static bool stage_one(PufVecBlock *block, size_t index, int dim, double value) {
     const PufSpec *spec = &block->variant->spec;
-    if (spec->action_type == PUF_BOX) {
+    const PufActionType type = block->variant->action_types[dim];
+    if (type != PUF_DISCRETE) {
         const bool legal = isfinite(value);
         const double low = fmax(spec->action_low[dim], -0x1p127);
         const double high = fmin(spec->action_high[dim], 0x1p127);
+        if (type == PUF_ANGLE && legal && (value < low || value > high)) {
+            value -= (high - low) * floor((value - low) / (high - low));
+        }
         ((float *)block->actions)[index] = (float)fmin(fmax(legal ? value : 0, low), high);
         return legal;
     }
@@ -102,8 +106,8 @@ void puf_ask_expert(PufVecBlock *block, float *actions) {
                                         (PufChoice){own.discrete});
         }
         for (int dim = 0; dim < spec->action_dims; dim++) {
-            const float value =
-                spec->action_type == PUF_BOX ? own.box[dim] : (float)own.discrete[dim];
+            const bool is_choice = block->variant->action_types[dim] == PUF_DISCRETE;
+            const float value = is_choice ? (float)own.discrete[dim] : own.box[dim];
             actions[dim] = block->active[row] ? value : NAN;
         }
     }

@@ -1,50 +1,11 @@
 #include "variant.h"
 
+#include "spaces.h"
+
 // Far above real use; they keep every product of sizes within its type.
 #define MAX_AGENTS (1 << 16)
-#define MAX_OBS_SIZE (1 << 24)
-#define MAX_CHOICES (1 << 16)
 #define MAX_STATE_BYTES ((uint64_t)1 << 32)
 #define MAX_FRAME_SIDE (1 << 14)
-
-static const char *measure_obs(PufVariant *variant) {
-    const PufSpec *spec = &variant->spec;
-    if (spec->obs_type != PUF_FLOAT32 && spec->obs_type != PUF_UINT8) return "unknown obs_type";
-    if (spec->obs_shape[0] == 0) return "describe must set obs_shape";
-    int64_t size = 1;
-    for (int axis = 0; axis < PUF_MAX_OBS_RANK && spec->obs_shape[axis] != 0; axis++) {
-        size *= spec->obs_shape[axis];
-        if (size < 1 || size > MAX_OBS_SIZE) return "an observation must have 1 to 2^24 elements";
-    }
-    variant->obs_size = (int32_t)size;
-    variant->obs_bytes = variant->obs_size * (spec->obs_type == PUF_FLOAT32 ? 4 : 1);
-    return NULL;
-}
-
-static const char *measure_actions(PufVariant *variant) {
-    const PufSpec *spec = &variant->spec;
-    const bool masked = variant->env->flags & PUF_MASKS;
-    if (spec->action_type != PUF_DISCRETE && spec->action_type != PUF_BOX) {
-        return "unknown action_type";
-    }
-    if (spec->action_dims < 1 || spec->action_dims > PUF_MAX_ACTION_DIMS) {
-        return "action_dims must be 1 to 64";
-    }
-    if (masked && spec->action_type == PUF_BOX) return "box actions cannot be masked";
-    variant->mask_bytes = 0;
-    for (int dim = 0; dim < spec->action_dims; dim++) {
-        if (spec->action_type == PUF_BOX) {
-            if (!(spec->action_low[dim] <= spec->action_high[dim])) {
-                return "action_low is above action_high";
-            }
-        } else if (spec->action_sizes[dim] < 1 || spec->action_sizes[dim] > MAX_CHOICES) {
-            return "each of action_sizes must be 1 to 65,536";
-        } else if (masked) {
-            variant->mask_bytes += spec->action_sizes[dim];
-        }
-    }
-    return NULL;
-}
 
 static const char *check_sizes(const PufSpec *spec) {
     if (spec->agents < 1 || spec->agents > MAX_AGENTS) return "agents must be 1 to 65,536";
@@ -70,8 +31,8 @@ const char *puf_variant_describe(PufVariant *variant, const PufSetting *settings
     }
     const char *error = variant->env->describe(variant->config, spec);
     if (!error) error = check_sizes(spec);
-    if (!error) error = measure_obs(variant);
-    if (!error) error = measure_actions(variant);
+    if (!error) error = puf_measure_obs(variant);
+    if (!error) error = puf_measure_actions(variant);
     variant->max_steps = spec->max_steps ? spec->max_steps : INT32_MAX;
     variant->metric_count = 0;
     while (variant->metric_count < PUF_MAX_METRICS && spec->metrics[variant->metric_count]) {
@@ -81,9 +42,12 @@ const char *puf_variant_describe(PufVariant *variant, const PufSetting *settings
 }
 
 void puf_variant_describe_obs(const PufVariant *variant, PufObsInfo *infos) {
-    const bool bytes = variant->spec.obs_type == PUF_UINT8;
-    for (int i = 0; i < variant->obs_size; i++) {
-        infos[i] = (PufObsInfo){bytes ? 0 : -INFINITY, bytes ? 255 : INFINITY, 0, 1};
-        if (variant->env->describe_obs) variant->env->describe_obs(variant->config, i, &infos[i]);
+    for (const PufObsRun *run = variant->runs; run < variant->runs + variant->run_count; run++) {
+        const bool bytes = run->type == PUF_UINT8;
+        for (int i = run->first; i < run->first + run->size; i++) {
+            infos[i] = (PufObsInfo){bytes ? 0 : -INFINITY, bytes ? 255 : INFINITY, 0, 1};
+            if (variant->env->describe_obs)
+                variant->env->describe_obs(variant->config, i, &infos[i]);
+        }
     }
 }

@@ -5,6 +5,13 @@
 #include "levels.h"
 
 // An env with one choice of parameters. Constant while any block uses it.
+// Where one part lies in an observation.
+typedef struct {
+    PufObsType type;
+    int32_t offset;       // in bytes
+    int32_t first, size;  // in elements
+} PufObsRun;
+
 typedef struct {
     const PufEnv *env;
     void *config;
@@ -12,7 +19,9 @@ typedef struct {
     int32_t max_steps;
     PufLevels levels;  // borrowed; an episode that is given no level draws one of these
     // Set by puf_variant_describe.
-    int32_t obs_size, obs_bytes, mask_bytes, metric_count;
+    int32_t obs_size, obs_bytes, mask_bytes, metric_count, run_count;
+    PufObsRun runs[PUF_MAX_OBS_PARTS];
+    PufActionType action_types[PUF_MAX_ACTION_DIMS];
 } PufVariant;
 
 // Has the env describe `variant->config`, and checks what it says. Gives NULL or a reason.

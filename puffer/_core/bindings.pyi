@@ -13,6 +13,7 @@ MAX_ACTION_DIMS: int
 PANEL_WIDTH: int
 STRIP_ROWS: int
 ACTIVATIONS: tuple[str, ...]
+OBS_TYPES: tuple[str, ...]
 LAYER_KINDS: tuple[str, ...]
 
 def address_of(array: np.ndarray) -> int: ...
@@ -110,11 +111,10 @@ class Network:
         self,
         isa: str,
         obs_size: int,
-        byte_obs: bool,
+        obs_bytes: int,
         obs_clip: float,
-        channels_first: bool,
+        action_types: list[int],
         action_sizes: tuple[int, ...],
-        continuous: bool,
         masked: bool,
         action_units: np.ndarray,
         layers: list[dict],
@@ -171,7 +171,14 @@ class Segments:
         sums: np.ndarray,
     ) -> None: ...
     def sum_observations(
-        self, pool: Pool, origin: np.ndarray, stride: int, sums: np.ndarray
+        self,
+        pool: Pool,
+        dtype: str,
+        offset: int,
+        slots: int,
+        origin: np.ndarray,
+        stride: int,
+        sums: np.ndarray,
     ) -> None: ...
     def sum_returns(self, gamma: float, sums: np.ndarray) -> None: ...
 

@@ -23,7 +23,8 @@ STRIP_ROWS = c.PUF_STRIP_ROWS
 PANEL_WIDTH = c.PUF_PANEL_WIDTH
 # As PufLayerKind.
 LAYER_KINDS = ("input", "join", "linear", "conv", "embedding", "norm", "mingru", "lstm", "output",
-               "pad", "sum")
+               "pad", "sum", "set")
+OBS_TYPES = ("float32", "uint8")  # as PufObsType
 ACTIVATIONS = ("", "relu", "tanh", "gelu")  # as PufActivation
 ALL_BUFFERS = c.PUF_ALL_BUFFERS
 COMPUTING = c.PUF_COMPUTING

@@ -3,9 +3,10 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 cdef extern from "puffer/abi.h":
     enum:
-        PUF_MAX_OBS_RANK, PUF_MAX_ACTION_DIMS
+        PUF_MAX_OBS_RANK, PUF_MAX_OBS_PARTS, PUF_MAX_ACTION_DIMS
         PUF_MASKS, PUF_IDLE_AGENTS, PUF_OPEN_PARAMS, PUF_RESETS_ITSELF, PUF_NO_SNAPSHOT
-        PUF_BOX
+    ctypedef enum PufActionType:
+        PUF_DISCRETE, PUF_BOX, PUF_ANGLE
     ctypedef enum PufObsType:
         PUF_FLOAT32, PUF_UINT8
 
@@ -28,12 +29,24 @@ cdef extern from "puffer/abi.h":
         const char *keys
         float left, top, right, bottom
 
+    ctypedef struct PufObsPart:
+        const char *name
+        PufObsType type
+        int32_t shape[4]
+        bint is_set
+
+    ctypedef struct PufActionPart:
+        const char *name
+        int type
+        int32_t size
+
     ctypedef struct PufSpec:
+        PufObsPart obs_parts[32]
+        PufActionPart action_parts[64]
         const PufControl *controls
         int32_t agents
         PufObsType obs_type
         int32_t obs_shape[4]
-        int action_type
         int32_t action_dims
         int32_t action_sizes[64]
         float action_low[64]
@@ -117,7 +130,8 @@ cdef extern from "vec/vec.h" nogil:
         PufLevels levels
         void *config
         PufSpec spec
-        int32_t max_steps, obs_size, obs_bytes, mask_bytes, metric_count
+        int32_t max_steps, obs_size, obs_bytes, mask_bytes, metric_count, run_count
+        PufActionType action_types[64]
     const char *puf_variant_describe(PufVariant *variant, const PufSetting *settings)
     void puf_variant_describe_obs(const PufVariant *variant, PufObsInfo *infos)
 
@@ -175,10 +189,11 @@ cdef extern from "collect/statistics.h" nogil:
     enum: PUF_STRIP_ROWS, PUF_PANEL_WIDTH
 
     ctypedef struct PufHead:
-        int32_t dims
+        int32_t dims, outputs, logits, mask_bytes
+        bint has_numbers
+        PufActionType types[64]
         int32_t sizes[64]
-        int32_t outputs
-        bint continuous, masked
+        int32_t firsts[64]
         float centre[64]
         float radius[64]
 
@@ -198,14 +213,15 @@ cdef extern from "collect/statistics.h" nogil:
         int32_t sources[2]
         uint32_t serves
         bint has_gradient
-        int32_t outputs, first, height, width, channels, kernel, stride
+        int32_t outputs, first, height, width, channels, kernel, stride, slots, offset
+        PufObsType obs_type
+        bint channels_first
         PufMatrix matrices[2]
 
     ctypedef struct PufNetwork:
         int32_t obs_size
-        PufObsType obs_type
+        size_t obs_bytes
         float obs_clip
-        bint channels_first
         PufHead head
         PufLayer *layers
         int32_t layer_count, state_size
@@ -319,8 +335,11 @@ cdef extern from "collect/statistics.h" nogil:
     void puf_estimate_advantages(PufPool *pool, const PufKernels *kernels,
                                  const PufRollout *rollout, const PufDiscount *discount,
                                  float *advantages, PufAdvantageSums *sums)
-    void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufObsType type,
-                              int obs_size, const double *origin, int stride, double *sums)
+    ctypedef struct PufSummed:
+        PufObsType type
+        size_t row_bytes, offset, size, slots
+    void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
+                              const double *origin, int stride, double *sums)
     void puf_sum_returns(const PufRollout *rollout, double gamma, double *sums)
 
 cdef extern from "collect/stepped.h" nogil:

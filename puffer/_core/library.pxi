@@ -59,6 +59,11 @@ cdef class Library:
             free(levels.offsets)
 
 
+cdef tuple obs_part(const char *name, const int32_t *shape, int kind, bint is_set):
+    sides = tuple([shape[i] for i in range(c.PUF_MAX_OBS_RANK) if shape[i]])
+    return text(name), sides, OBS_TYPES[kind], is_set
+
+
 cdef class Variant:
     """An env with one choice of parameters.
 
@@ -104,13 +109,18 @@ cdef class Variant:
     @property
     def spec(self):
         cdef c.PufSpec *spec = &self.variant.spec
-        shape = [spec.obs_shape[i] for i in range(c.PUF_MAX_OBS_RANK)] + [0]
+        seen = [obs_part(spec.obs_parts[i].name, spec.obs_parts[i].shape, spec.obs_parts[i].type,
+                         spec.obs_parts[i].is_set)
+                for i in range(c.PUF_MAX_OBS_PARTS) if spec.obs_parts[i].name]
+        cdef c.PufActionPart *moves = spec.action_parts
         return {
             "agents": spec.agents,
             "teams": tuple([spec.teams[i] for i in range(spec.agents if spec.teams else 0)]),
-            "obs_dtype": "uint8" if spec.obs_type == c.PUF_UINT8 else "float32",
-            "obs_shape": tuple(shape[:shape.index(0)]),
-            "continuous": spec.action_type == c.PUF_BOX,
+            "has_obs_parts": bool(seen),
+            "obs_parts": seen or [obs_part("", spec.obs_shape, spec.obs_type, False)],
+            "action_parts": [(text(moves[i].name), moves[i].type, moves[i].size)
+                             for i in range(c.PUF_MAX_ACTION_DIMS) if moves[i].name],
+            "action_types": [<int>self.variant.action_types[i] for i in range(spec.action_dims)],
             "action_sizes": tuple([spec.action_sizes[i] for i in range(spec.action_dims)]),
             "action_low": tuple([spec.action_low[i] for i in range(spec.action_dims)]),
             "action_high": tuple([spec.action_high[i] for i in range(spec.action_dims)]),

@@ -18,11 +18,11 @@ cdef class Network:
 
     cdef c.PufNetwork network
     cdef const c.PufKernels *kernels
-    cdef size_t obs_bytes, mask_bytes, state_size
+    cdef size_t obs_bytes, mask_bytes, state_size, boxes
 
-    def __cinit__(self, str isa, int32_t obs_size, bint byte_obs, float obs_clip,
-                  bint channels_first, tuple action_sizes, bint continuous, bint masked,
-                  action_units, list layers, int32_t state_size, size_t parameters, size_t log_std):
+    def __cinit__(self, str isa, int32_t obs_size, size_t obs_bytes, float obs_clip,
+                  list action_types, tuple action_sizes, bint masked, action_units, list layers,
+                  int32_t state_size, size_t parameters, size_t log_std):
         cdef int index
         self.kernels = c.puf_find_kernels(isa.encode())
         if not self.kernels:
@@ -32,18 +32,11 @@ cdef class Network:
         if min(obs_size, *action_sizes) < 1:
             raise ValueError("a network's sizes must be positive")
         cdef c.PufNetwork *net = &self.network
-        net.obs_size, net.obs_clip = obs_size, obs_clip
-        net.obs_type = c.PUF_UINT8 if byte_obs else c.PUF_FLOAT32
-        net.channels_first, net.state_size = channels_first, state_size
+        net.obs_size, net.obs_bytes, net.obs_clip = obs_size, obs_bytes, obs_clip
+        net.state_size = state_size
         net.parameters, net.log_std, net.layer_count = parameters, log_std, len(layers)
-        net.head.dims, net.head.outputs = len(action_sizes), sum(action_sizes)
-        net.head.continuous, net.head.masked = continuous, masked
-        for i, size in enumerate(action_sizes):
-            net.head.sizes[i] = size
-            net.head.centre[i], net.head.radius[i] = action_units[i]
-        self.obs_bytes = <size_t>obs_size * (1 if byte_obs else 4)
-        self.mask_bytes = net.head.outputs if masked else 0
-        self.state_size = state_size
+        self.describe_head(action_types, action_sizes, masked, action_units)
+        self.obs_bytes, self.state_size = obs_bytes, state_size
         net.layers = <c.PufLayer *>allocate(len(layers) * sizeof(c.PufLayer))
         for index, layer in enumerate(layers):
             if max(layer["sources"]) >= index:
@@ -52,6 +45,20 @@ cdef class Network:
                 raise ValueError(f"this CPU cannot run {isa} in bfloat16")
             net.layers[index] = layer
         self.kernels.lay_out(net)
+
+    cdef describe_head(self, list types, tuple sizes, bint masked, units):
+        cdef c.PufHead *head = &self.network.head
+        head.dims = len(sizes)
+        for dim in sorted(range(head.dims), key=types.__getitem__):
+            head.types[dim], head.sizes[dim] = types[dim], sizes[dim]
+            head.centre[dim], head.radius[dim] = units[dim]
+            head.firsts[dim] = head.outputs
+            head.outputs += 2 if types[dim] == c.PUF_ANGLE else sizes[dim]
+            if types[dim] == c.PUF_DISCRETE:
+                head.logits = head.outputs
+        head.has_numbers = head.outputs > head.logits
+        self.mask_bytes = head.mask_bytes = head.logits if masked else 0
+        self.boxes = types.count(c.PUF_BOX)
 
     def __dealloc__(self):
         free(self.network.layers)
@@ -83,7 +90,7 @@ cdef class Network:
         decision.actions = address(actions, 4 * rows * head.dims)
         decision.log_probs = <float *>address(log_probs, 4 * rows)
         cdef float *c_outputs = <float *>address(outputs, 4 * rows * head.outputs, 0)
-        cdef float *c_log_std = <float *>address(log_std, 4 * head.dims * head.continuous, 0)
+        cdef float *c_log_std = <float *>address(log_std, 4 * self.boxes, 0)
         cdef bint done
         with nogil:
             done = c.puf_sample(self.kernels, head, c_outputs, c_log_std, &decision)

@@ -85,14 +85,18 @@ cdef class Segments:
             c.puf_estimate_advantages(pool.pool, self.network.kernels, &self.rollout, &discount,
                                       c_advantages, <c.PufAdvantageSums *>c_sums)
 
-    def sum_observations(self, Pool pool not None, origin, int stride, sums):
-        """Takes float64 origin[obs_size], and fills float64 sums[segments][3][obs_size]."""
-        cdef c.PufNetwork *net = &self.network.network
-        cdef void *c_origin = address(origin, 8 * <size_t>net.obs_size, 0)
-        cdef void *c_sums = address(sums, 24 * <size_t>self.rollout.segments * net.obs_size)
+    def sum_observations(self, Pool pool not None, str dtype, size_t offset, size_t slots, origin,
+                         int stride, sums):
+        """Takes float64 origin[size] of a part, and fills float64 sums[segments][4][size]."""
+        cdef c.PufSummed part = c.PufSummed(<c.PufObsType><int>OBS_TYPES.index(dtype),
+                                            self.network.obs_bytes, offset, len(origin), slots)
+        if offset + max(slots, 1) * part.size * (1 if dtype == "uint8" else 4) > part.row_bytes:
+            raise ValueError("a part must lie within the observation")
+        cdef void *c_origin = address(origin, 8 * part.size, 0)
+        cdef void *c_sums = address(sums, 32 * <size_t>self.rollout.segments * part.size)
         with nogil:
-            c.puf_sum_observations(pool.pool, &self.rollout, net.obs_type, net.obs_size,
-                                   <double *>c_origin, max(stride, 1), <double *>c_sums)
+            c.puf_sum_observations(pool.pool, &self.rollout, part, <double *>c_origin,
+                                   max(stride, 1), <double *>c_sums)
 
     def sum_returns(self, double gamma, sums):
         """Fills float64 sums[segments][2]."""

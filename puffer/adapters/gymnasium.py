@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from puffer.adapters.shared import make_unseeded, mask_info, single_agent
+from puffer.adapters.shared import copied, make_unseeded, mask_info, single_agent
 from puffer.api import StrPath
 from puffer.envs.building.catalog import env_names
 from puffer.envs.vector.library import EnvLibrary
@@ -39,12 +39,12 @@ class PufferEnv(gymnasium.Env):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         obs, info = self._envs.reset(seed)
-        return obs[0].copy(), mask_info(info, 0, self.action_space)
+        return copied(obs, 0), mask_info(info, 0, self.action_space)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        obs, rewards, terminated, truncated, info = self._envs.step(np.asarray(action)[None])
+        obs, rewards, terminated, truncated, info = self._envs.step([action])
         flags = bool(terminated[0]), bool(truncated[0])
-        return obs[0].copy(), float(rewards[0]), *flags, mask_info(info, 0, self.action_space)
+        return copied(obs, 0), float(rewards[0]), *flags, mask_info(info, 0, self.action_space)
 
     def render(self) -> Any:
         return self._envs.render(0) if self.render_mode else None
@@ -96,7 +96,7 @@ class PufferVectorEnv(gymnasium.vector.VectorEnv):
             seeded = np.array([each is not None for each in seed])
             seed, mask = [each or 0 for each in seed], seeded if mask is None else seeded & mask
         obs, info = self._envs.reset(seed, mask)  # type: ignore[arg-type]
-        return obs.copy(), self._masks(info)
+        return copied(obs), self._masks(info)
 
     def step(
         self, actions: Any
@@ -106,10 +106,10 @@ class PufferVectorEnv(gymnasium.vector.VectorEnv):
         if self._same_step and (ended := terminated | truncated).any():
             final_obs = np.full(self.num_envs, None, object)
             for index in np.flatnonzero(ended):
-                final_obs[index] = own_info["final_obs"][index].copy()
+                final_obs[index] = copied(own_info["final_obs"], index)
             info |= {"final_obs": final_obs, "_final_obs": ended}
             info |= {"final_info": {}, "_final_info": ended.copy()}
-        return obs.copy(), rewards.copy(), terminated.copy(), truncated.copy(), info
+        return copied(obs), rewards.copy(), terminated.copy(), truncated.copy(), info
 
     def _masks(self, info: dict[str, np.ndarray]) -> dict[str, Any]:
         if "action_mask" not in info:

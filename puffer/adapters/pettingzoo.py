@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from puffer.adapters.shared import make_unseeded, mask_info
+from puffer.adapters.shared import copied, make_unseeded, mask_info
 from puffer.api import StrPath
 from puffer.errors import BadInput, import_extra
 
@@ -58,7 +58,7 @@ class PufferParallelEnv(ParallelEnv):  # type: ignore[misc]
     ) -> tuple[ByAgent, ByAgent]:
         obs, info = self._envs.reset(seed)
         self.agents = list(self.possible_agents)
-        return self._by_agent(obs.copy()), self._infos(info, np.zeros(len(obs), bool))
+        return self._observations(obs), self._infos(info, np.zeros(len(self.agents), bool))
 
     def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
         if not self.agents:
@@ -76,7 +76,10 @@ class PufferParallelEnv(ParallelEnv):  # type: ignore[misc]
         lists = (each.tolist() for each in (rewards, terminations, over & ~terminations))
         paid, ended, cut = map(self._by_agent, lists)
         infos = self._infos(info, terminated & (not over))
-        return self._by_agent(obs.copy()), paid, ended, cut, infos
+        return self._observations(obs), paid, ended, cut, infos
+
+    def _observations(self, obs: Any) -> ByAgent:
+        return {agent: copied(obs, row) for row, agent in enumerate(self.possible_agents)}
 
     def _by_agent(self, values: Any) -> ByAgent:
         return dict(zip(self.possible_agents, values, strict=True))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from puffer.adapters.shared import make_unseeded, single_agent
+from puffer.adapters.shared import copied, make_unseeded, single_agent
 from puffer.api import StrPath
 from puffer.errors import import_extra
 
@@ -41,12 +41,12 @@ class PufferVecEnv(VecEnv):
         self._actions = np.zeros(0)
         self._info: dict[str, np.ndarray] = {}
 
-    def reset(self) -> np.ndarray:
+    def reset(self) -> Any:
         obs, self._info = self._envs.reset(self._seeds[0])  # from which every env gets a stream
         self._reset_seeds()
         self._reset_options()
         self._returns[:] = self._lengths[:] = 0
-        return obs.copy()
+        return copied(obs)
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
@@ -58,14 +58,14 @@ class PufferVecEnv(VecEnv):
         ended = terminated | truncated
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in truncated.tolist()]
         for index in np.flatnonzero(ended):
-            infos[index]["terminal_observation"] = self._info["final_obs"][index].copy()
+            infos[index]["terminal_observation"] = copied(self._info["final_obs"], index)
             infos[index]["episode"] = {
                 "r": float(self._returns[index]),
                 "l": int(self._lengths[index]),
                 "t": time.monotonic() - self._started,
             }
         self._returns[ended] = self._lengths[ended] = 0
-        return obs.copy(), rewards.copy(), ended, infos
+        return copied(obs), rewards.copy(), ended, infos
 
     def action_masks(self) -> np.ndarray:
         """[envs, choices], for maskable algorithms."""

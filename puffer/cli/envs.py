@@ -12,9 +12,12 @@ def main(arguments: list[str]) -> int:
         library = EnvLibrary(name)
         spaces = library.configure({}).spaces
         obs = f"{'x'.join(map(str, spaces.obs_shape))} {spaces.obs_dtype}"
+        obs = f"{len(spaces.obs_parts)} parts" if spaces.has_parts else obs
         actions = f"{'x'.join(map(str, spaces.action_sizes))} choices"
-        if spaces.continuous:
-            actions = f"{len(spaces.action_sizes)} continuous"
+        if spaces.has_numbers:
+            actions = (
+                f"{len(spaces.action_sizes)} {'mixed' if spaces.choice_sizes else 'continuous'}"
+            )
         mark = "*" if name == default_env() else " "
         print(f"{mark} {name:{width}} {obs:14} {actions:13} {library.core.summary}")
     return 0

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from puffer.config.schema import BUILT_IN_NETWORKS, Config, TrainSettings
+from puffer.config.schema import Config, TrainSettings
 
 # Up to about this many weights in its hidden layers, a network acts sooner in C, beside its envs,
 # than a GPU could be sent their observations and answer.
@@ -23,7 +23,7 @@ def acting_place(config: Config) -> Place:
     policy = config.policy
     if config.train.acting_device:
         return Place("train.acting_device", config.train.acting_device)
-    if policy.network in BUILT_IN_NETWORKS and policy.encoder != "conv":
+    if policy.is_built_in and "conv" not in (policy.encoder, *policy.encoder_of_part.values()):
         matrices = policy.num_layers * MATRICES_IN_A_LAYER[policy.network]
         if matrices * policy.hidden_size**2 <= SMALL_NETWORK:
             return Place("train.acting_device", "cpu")

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from puffer.config.parameters import BUFFERS, SEED, THREADS, Parameter
+from puffer.errors import BadInput
 
 if TYPE_CHECKING:
     from puffer.config.definition import EnvDefinition
     from puffer.config.entries import Entry
 
 BUILT_IN_NETWORKS = ("mlp", "mingru", "lstm")
+ENCODERS = ("linear", "conv", "embedding", "set")
 
 
 def _field(parameter: Parameter, fixed: bool = False) -> Any:
@@ -96,10 +98,24 @@ class PolicySettings:
     network: str = _text("mlp", "mlp, mingru, lstm, or module:Class", fixed=True)
     hidden_size: int = _whole(64, 1, 2**20, "units in a hidden layer", fixed=True)
     num_layers: int = _whole(2, 1, 1024, "hidden layers in the trunk", fixed=True)
-    encoder: str = _choice("linear", "conv", "embedding", help="the first layers", fixed=True)
-    conv_channels: tuple[int, ...] | None = _sizes(4096, "of each convolution; auto is 16,32")
-    conv_kernels: tuple[int, ...] | None = _sizes(64, "one, or one each; auto is 3 where that fits")
-    conv_strides: tuple[int, ...] | None = _sizes(64, "one, or one each; auto is 1")
+    arguments: str | None = _text(
+        None, "for a network of your own, as heads=4, act='gelu'", fixed=True
+    )
+    encoder: str = _choice(
+        "auto", *ENCODERS, help="the first layers; auto goes by each part's shape", fixed=True
+    )
+    encoders: str | None = _text(None, "for single parts, as camera:conv, things:set", fixed=True)
+    set_size: int = _whole(32, 1, 4096, "features of each thing in a set", fixed=True)
+    set_slots: int = _whole(64, 1, 2**16, "the most things in a Gymnasium Sequence", fixed=True)
+    conv_channels: tuple[int, ...] | None = _sizes(
+        4096, "of each convolution; auto is 16,32, and more if large"
+    )
+    conv_kernels: tuple[int, ...] | None = _sizes(
+        64, "one, or one each; auto goes by the picture's size"
+    )
+    conv_strides: tuple[int, ...] | None = _sizes(
+        64, "one, or one each; auto shrinks a large picture"
+    )
     conv_padding: bool = _flag(False, "zeros around each picture keep its size", fixed=True)
     conv_blocks: int = _whole(0, 0, 16, "residual blocks after each convolution", fixed=True)
     conv_layout: str = _choice(
@@ -126,6 +142,24 @@ class PolicySettings:
         0, 0, 2**24, "the observation's last elements, hidden from the actor", fixed=True
     )
     scale_actions: bool = _flag(True, "the policy's -1 to 1 spans the action box", fixed=True)
+
+    @property
+    def is_built_in(self) -> bool:
+        """It has a list of layers, and so runs in C."""
+        return self.network in BUILT_IN_NETWORKS
+
+    @property
+    def encoder_of_part(self) -> dict[str, str]:
+        named = {}
+        for item in filter(str.strip, (self.encoders or "").split(",")):
+            name, _, kind = (each.strip() for each in item.rpartition(":"))
+            if not name or name in named or kind.lower() not in ENCODERS:
+                raise BadInput(
+                    "policy.encoders must read like camera:conv, things:set, with each part once "
+                    f"and one of {', '.join(ENCODERS)}; not {item.strip()[:200]!r}"
+                )
+            named[name] = kind.lower()
+        return named
 
 
 @dataclass(frozen=True)

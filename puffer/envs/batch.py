@@ -100,7 +100,7 @@ def _python_envs(config: Config, count: int, shard: Shard, threads: int, recordi
         seed=config.base.seed,
         rank=shard.rank,
         stall_timeout=config.base.stall_timeout,
-        ids=config.policy.encoder == "embedding",
+        policy=config.policy,
         recording=recording,
         asks_expert=config.train.imitates_expert,
         obeys_masks=config.train.obey_masks,

@@ -32,14 +32,14 @@ class SegmentShape:
         net = self.architecture
         acted, seen = (self.horizon, self.rows), (self.horizon + 1, self.rows)
         final_slots = (self.horizon - 1) // self.final_period + 1
-        actions = (*acted, len(net.action_sizes))
+        actions, width = (*acted, len(net.action_sizes)), math.prod(net.stored_shape)
         return ({"expert_actions": (actions, "float32")} if self.has_expert else {}) | {
-            "obs": ((*seen, net.obs_size), net.obs_dtype),
-            "final_obs": ((final_slots, self.rows, net.obs_size), net.obs_dtype),
-            "masks": ((*seen, net.outputs * net.masked), "bool"),
+            "obs": ((*seen, width), net.obs_dtype),
+            "final_obs": ((final_slots, self.rows, width), net.obs_dtype),
+            "masks": ((*seen, net.mask_size), "bool"),
             "active": (seen, "bool"),
             "values": (seen, "float32"),
-            "actions": (actions, "float32" if net.continuous else "int32"),
+            "actions": (actions, net.action_dtype),
             "log_probs": (acted, "float32"),
             "rewards": (acted, "float32"),
             "final_values": (acted, "float32"),

@@ -23,46 +23,74 @@ def _block(opening: str, *statements: str) -> list[str]:
 
 
 class ForwardPass:
-    """Each layer reads one of the arrays `a` and `b` and writes the other.
-
-    `kept` holds what goes round a residual block.
-    """
+    """A layer that only the next one reads takes turns in the arrays `a` and `b`. Any other has an
+    array of its own."""
 
     def __init__(self, source: CSource, net: Architecture, weights: Weights) -> None:
         self._source, self._net, self._weights = source, net, weights
-        self._in, self._out, self._state = "a", "b", 0
-        self._channels_last = len(net.obs_shape) == 3 and not net.channels_first
+        self._layers = {each.name: each for each in leading_to(graph_of(net), "actor")}
+        self._in, self._beside, self._out, self._state = "", "", "", 0
 
     def statements(self) -> list[str]:
-        _, *chain = leading_to(graph_of(self._net), "actor")
-        sizes = (max(math.prod(layer.outputs), layer.state_size) for layer in chain)
-        widest = max(self._net.obs_size, *sizes)
-        lines = [f"float a[{widest}], b[{widest}];", "(void)state;", *self._inputs()]
-        skipping = {layer.sources[0]: layer for layer in chain if layer.kind == "sum"}
-        if skipping:
-            lines.append(f"float kept[{max(math.prod(x.outputs) for x in skipping.values())}];")
-        for layer in chain:
+        layers, arrays, sizes = list(self._layers.values()), dict[str, str](), dict[str, int]()
+        lines, turn = ["(void)state;"], "a"
+        for index, layer in enumerate(layers):
+            self._in, self._beside, *_ = *(arrays[name] for name in layer.sources), "", ""
+            is_kept = any(layer.name in later.sources for later in layers[index + 2 :])
+            turn = turn if is_kept else "b" if turn == "a" else "a"
+            self._out = arrays[layer.name] = f"kept{index}" if is_kept else turn
+            size = math.prod(layer.outputs)
+            if layer.kind != "output":  # an LSTM that follows puts its state after its input
+                room = max([size, *(x.state_size for x in layers if layer.name in x.sources)])
+                sizes[self._out] = max(sizes.get(self._out, 0), room)
             lines += getattr(self, f"_{layer.kind}")(layer)
-            self._in, self._out = self._out, self._in
             self._state += layer.state_size
             if layer.activation:
-                value = self._source.call(layer.activation, f"{self._in}[i]")
-                lines.append(f"{_loop(math.prod(layer.outputs))}{self._in}[i] = {value};")
-            if layer.name in skipping:
-                lines.append(f"{_loop(math.prod(layer.outputs))}kept[i] = {self._in}[i];")
-        return lines
+                value = self._source.call(layer.activation, f"{self._out}[i]")
+                lines.append(f"{_loop(size)}{self._out}[i] = {value};")
+        return [f"float {', '.join(f'{name}[{size}]' for name, size in sizes.items())};", *lines]
 
-    def _inputs(self) -> list[str]:
-        net, source = self._net, self._source
-        seen = net.obs_size - net.critic_only_inputs
-        if net.encoder == "embedding":
-            return [f"{_loop(seen)}a[i] = obs[i];"]
-        scaling = (source.array(name, self._weights[name][:seen]) for name in SCALING)
-        clip = literal(net.obs_clip or FLOAT32_MAX)
-        lines = [source.statement("scale", "obs", seen, *scaling, clip, "a")]
-        if seen < net.obs_size:
-            lines.append(f"{_loop(net.obs_size, first=seen)}a[i] = 0;")
-        return lines
+    def _input(self, layer: Layer) -> list[str]:
+        first, seen, size = layer.elements.start, len(layer.elements), math.prod(layer.outputs)
+        if self._net.encoders[layer.part].kind in ("embedding", "set"):
+            return [f"{_loop(seen)}{self._out}[i] = obs[{first} + i];"]
+        lines = [self._scale(layer, f"obs + {first}", seen, self._out)]
+        return lines + ([f"{_loop(size, first=seen)}{self._out}[i] = 0;"] if seen < size else [])
+
+    def _scale(self, layer: Layer, given: str, count: int, out: str) -> str:
+        """The first `count` elements of an input."""
+        own = {name: self._weights[name][layer.elements.start :][:count] for name in SCALING}
+        scaling = [self._source.array(f"{name}{layer.part or ''}", x) for name, x in own.items()]
+        clip = literal(self._net.obs_clip or FLOAT32_MAX)
+        return self._source.statement("scale", given, count, *scaling, clip, out)
+
+    def _join(self, layer: Layer) -> list[str]:
+        left, right = (math.prod(self._layers[name].outputs) for name in layer.sources)
+        return [
+            f"{_loop(left)}{self._out}[i] = {self._in}[i];",
+            f"{_loop(right)}{self._out}[{left} + i] = {self._beside}[i];",
+        ]
+
+    def _set(self, layer: Layer) -> list[str]:
+        (slots, fields), size, out = layer.inputs, layer.features, self._out
+        first, second, first_bias, second_bias = self._tensors(layer)
+        summed = f"first[i] + {self._beside}[i]" if self._beside else "first[i]"
+        each = _block(
+            f"for (int slot = 0; slot < {slots}; slot++) ",
+            f"const float *thing = {self._in} + slot * {fields};",
+            f"float scaled[{fields}], first[{size}], second[{size}];",
+            "int held = 0;",
+            f"{_loop(fields)}held |= thing[i] != 0;",
+            "if (!held) continue;",
+            "count++;",
+            self._scale(self._layers[layer.sources[0]], "thing", fields, "scaled"),
+            self._product(f"{layer.name}.first", first, first_bias, "scaled", "first"),
+            f"{_loop(size)}first[i] = {self._source.call('relu', summed)};",
+            self._product(f"{layer.name}.second", second, second_bias, "first", "second"),
+            self._source.statement("pool", "second", size, out),
+        )
+        mean = f"{_loop(2 * size, first=size)}{out}[i] /= (float)(count ? count : 1);"
+        return _block("", "int count = 0;", f"{_loop(2 * size)}{out}[i] = 0;", *each, mean)
 
     def _product(self, name: str, matrix: np.ndarray, bias: ArrayLike, given: str, out: str) -> str:
         matrix = matrix.reshape(len(matrix), -1)
@@ -95,12 +123,14 @@ class ForwardPass:
         return [self._source.statement("norm", self._in, layer.outputs[0], *arrays, self._out)]
 
     def _sum(self, layer: Layer) -> list[str]:
-        return [f"{_loop(math.prod(layer.outputs))}{self._out}[i] = kept[i] + {self._in}[i];"]
+        return [
+            f"{_loop(math.prod(layer.outputs))}{self._out}[i] = {self._in}[i] + {self._beside}[i];"
+        ]
 
     def _take_picture(self, layer: Layer) -> tuple[int, int, int]:
         """The strides of its channels, lines and pixels. What it gives has its channels first."""
         channels, height, width = layer.inputs
-        is_last, self._channels_last = self._channels_last, False
+        is_last = self._layers[layer.sources[0]].channels_last
         return (1, width * channels, channels) if is_last else (height * width, width, 1)
 
     def _pad(self, layer: Layer) -> list[str]:

@@ -5,6 +5,7 @@ import textwrap
 
 import numpy as np
 
+from puffer.envs.vector.interface import ANGLE, BOX, CHOICE
 from puffer.errors import BadInput
 from puffer.export.c_layers import ForwardPass
 from puffer.export.c_source import CSource, literal
@@ -26,17 +27,20 @@ def c_header(net: Architecture, weights: Weights, name: str, self_test: bool = T
     check_name(name)
     if not net.is_built_in:
         raise BadInput(
-            f"policy.network = {net.network} runs only in torch: export it with --format=onnx"
+            f"policy.network = {net.settings.network} runs only in torch: "
+            "export it with --format=onnx"
         )
     source = CSource(name)
     forward = ForwardPass(source, net, weights).statements()
-    choice = _box_actions(source, net, weights) if net.continuous else _choices(source, net)
+    choice = _actions(source, net, weights)
     return source.fill(
         "header.h.in",
         obs_size=net.obs_size,
         state_size=sum(layer.state_size for layer in leading_to(graph_of(net), "actor")),
         action_dims=len(net.action_sizes),
         outputs=net.outputs,
+        mask_size=sum(net.choice_sizes),
+        parts="".join(f"// {line}\n" for line in _parts(net)),
         kernels=source.kernels().rstrip() + "\n",
         forward=textwrap.indent("\n".join(forward), "    "),
         choice=textwrap.indent("\n".join(choice), "    "),
@@ -44,37 +48,63 @@ def c_header(net: Architecture, weights: Weights, name: str, self_test: bool = T
     )
 
 
-def _box_actions(source: CSource, net: Architecture, weights: Weights) -> list[str]:
-    lines = ["(void)mask;"]
-    for dim, spread in enumerate(np.exp(weights["log_std"])):
-        centre, radius = map(literal, net.action_units[dim])
-        noise = f"{literal(spread)} * {source.call('normal', 'rng')}"
-        value = f"{centre} + {radius} * (outputs[{dim}] + (rng ? {noise} : 0))"
-        if net.action_low:
-            bounds = literal(net.action_low[dim]), literal(net.action_high[dim])
-            value = source.call("clamp", value, *bounds)
-        lines.append(f"actions[{dim}] = {value};")
+def _parts(net: Architecture) -> list[str]:
+    """Where each lies. A name is the user's text, so it is written as a plain word."""
+    lines = [
+        f"  obs + {elements.start}: {_word(part.name)} {list(part.shape)}"
+        + (", with 0s in empty rows" if encoder.kind == "set" else "")
+        for (part, elements, _), encoder in net.encoded()
+        if part.name
+    ]
+    dim = 0
+    for each in net.views[0].action if net.views and net.views[0].action[0].path else ():
+        lines.append(f"  actions + {dim}: {_word('.'.join(map(str, each.path)))} [{each.size}]")
+        dim += each.size
+    return ["Its parts start at:", *lines] if lines else []
+
+
+def _word(name: str) -> str:
+    return re.sub(r"[^\w.]", "_", name[:100], flags=re.ASCII)
+
+
+def _actions(source: CSource, net: Architecture, weights: Weights) -> list[str]:
+    lines, first = ["(void)mask;"], 0
+    for kind in CHOICE, BOX, ANGLE:
+        for index, dim in enumerate(net.dims_of(kind)):
+            if kind == CHOICE:
+                start = net.action_starts[dim] if net.action_starts else 0
+                mask, size = f"mask ? mask + {first} : mask", net.action_sizes[dim]
+                chosen = source.call("choose", f"outputs + {first}", mask, size, "rng")
+                lines.append(f"actions[{dim}] = (float)({start} + {chosen});")
+                first += size
+                continue
+            if kind == BOX:
+                noise = (
+                    f"{literal(np.exp(weights['log_std'][index]))} * {source.call('normal', 'rng')}"
+                )
+                own, first = f"(outputs[{first}] + (rng ? {noise} : 0))", first + 1
+            else:
+                own, first = source.call("angle", f"outputs + {first}", "rng"), first + 2
+            lines.append(f"actions[{dim}] = {_in_env_units(source, net, dim, own)};")
     return lines
 
 
-def _choices(source: CSource, net: Architecture) -> list[str]:
-    lines = []
-    for dim, size in enumerate(net.action_sizes):
-        first = sum(net.action_sizes[:dim])
-        start = net.action_starts[dim] if net.action_starts else 0
-        mask = f"mask ? mask + {first} : mask"
-        chosen = source.call("choose", f"outputs + {first}", mask, size, "rng")
-        lines.append(f"actions[{dim}] = (float)({start} + {chosen});")
-    return lines
+def _in_env_units(source: CSource, net: Architecture, dim: int, own: str) -> str:
+    centre, radius = map(literal, net.action_units[dim])
+    value = f"{centre} + {radius} * {own}"
+    if not net.action_low:
+        return value
+    return source.call("clamp", value, literal(net.action_low[dim]), literal(net.action_high[dim]))
 
 
 def _example_obs(net: Architecture, weights: Weights) -> np.ndarray:
     """Of the size that the policy was trained on."""
     rng = np.random.default_rng(0)
-    if net.encoder == "embedding":
-        return np.floor(rng.uniform(net.first_id, net.first_id + net.ids, net.obs_size))
     scale = np.where(weights["obs_scale"], weights["obs_scale"], 1)
     obs: np.ndarray = weights["obs_offset"] + rng.uniform(-1, 1, net.obs_size) / scale
+    for (part, elements, _), encoder in net.encoded():
+        if encoder.kind == "embedding":
+            obs[elements] = encoder.first_id + rng.integers(encoder.ids, size=part.size)
     return obs
 
 

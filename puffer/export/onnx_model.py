@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from puffer.errors import BadInput, import_extra
 from puffer.policy.architecture import Architecture
-from puffer.policy.module import Policy, actor_outputs, choose_actions, loaded_policy
+from puffer.policy.head import Head
+from puffer.policy.module import Policy, actor_outputs, loaded_policy
 from puffer.policy.weights import Weights
 
 EXAMPLE_ROWS = 3  # torch takes a size of 0 or 1 to be fixed
@@ -27,7 +28,9 @@ class _Actor(nn.Module):
     ) -> tuple[Tensor, ...]:
         remembered = obs.new_zeros(1, 0) if state is None else state
         outputs, following = actor_outputs(self.policy, obs, remembered)
-        actions = choose_actions(self.policy, outputs, mask, greedy=True)
+        actions = Head(self.policy.architecture, outputs, self.policy.log_std, mask).choose(
+            greedy=True
+        )
         return (actions, outputs) if state is None else (actions, outputs, following)
 
 
@@ -52,7 +55,7 @@ def onnx_model(net: Architecture, weights: Weights) -> bytes:
         outputs.append("next_state")
         inputs["state"] = torch.zeros(EXAMPLE_ROWS, policy.state_size // net.towers)
     if net.masked:
-        inputs["mask"] = torch.ones(EXAMPLE_ROWS, net.outputs, dtype=torch.bool)
+        inputs["mask"] = torch.ones(EXAMPLE_ROWS, net.mask_size, dtype=torch.bool)
     batch = torch.export.Dim("batch")
     try:
         with _hushed():
@@ -68,12 +71,13 @@ def onnx_model(net: Architecture, weights: Weights) -> bytes:
             )
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise BadInput(f"torch cannot export {net.network} to ONNX: {reason}") from error
+        raise BadInput(f"torch cannot export {net.settings.network} to ONNX: {reason}") from error
     assert program
     graph = program.model.graph
     if any(value.shape is None or value.shape.is_static(0) for value in graph.inputs):
         raise BadInput(
-            f"{net.network} fixes the batch size: in its forward, write obs.shape[0] for len(obs)"
+            f"{net.settings.network} fixes the batch size: in its forward, "
+            "write obs.shape[0] for len(obs)"
         )
     program.model.ir_version = IR_VERSION
     for part in (graph, *graph):  # these hold stack traces, with the user's paths

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from puffer.envs.vector.interface import CHOICE
 from puffer.envs.vector.library import EnvLibrary, Variant
+from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 from puffer.export.header import c_header
 from puffer.export.wasm import WEB, check_portable, compile_module
@@ -27,13 +29,24 @@ def _choices(variant: Variant) -> list[list[dict[str, Any]]]:
         label, keys, area = variant.core.control(number) or (str(index), digit, [0, 0, 0, 0])
         return {"label": label, "keys": keys.split(), "area": area}
 
-    sizes = () if variant.spaces.continuous else variant.spaces.action_sizes
-    return [[choice(index) for index in range(size)] for size in sizes]
+    return [[choice(index) for index in range(size)] for size in variant.spaces.choice_sizes]
+
+
+def _sliders(spaces: Spaces) -> list[dict[str, Any]]:
+    """For each dimension that is no choice."""
+    names = [f"Action {dim + 1}" for dim in range(len(spaces.action_kinds))]
+    if spaces.views and (parts := spaces.views[0].action)[0].path:
+        names = [f"{x.path[0]} {i + 1 if x.size > 1 else ''}" for x in parts for i in range(x.size)]
+    sliders = []
+    for dim, (low, high) in enumerate(np.transpose(spaces.action_bounds).tolist()):
+        low, high = (low, high) if high - low < WIDEST_SLIDER else (-1, 1)
+        if spaces.action_kinds[dim] != CHOICE:
+            sliders.append({"dim": dim, "name": names[dim].strip(), "min": low, "max": high})
+    return sliders
 
 
 def _facts(variant: Variant) -> dict[str, Any]:
     height, width, _ = variant.frame_shape
-    bounds = np.transpose(variant.spaces.action_bounds).tolist()
     return {
         "name": variant.library.name,
         "summary": variant.library.core.summary,
@@ -44,7 +57,7 @@ def _facts(variant: Variant) -> dict[str, Any]:
         "metrics": variant.metrics,
         "masked": variant.spaces.masked,
         "choices": _choices(variant),
-        "bounds": [[low, high] if high - low < WIDEST_SLIDER else [-1, 1] for low, high in bounds],
+        "sliders": _sliders(variant.spaces),
     }
 
 

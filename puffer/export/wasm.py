@@ -22,7 +22,9 @@ from puffer.system.children import start_child
 
 WEB = Path(__file__).with_name("web")
 RUNTIME = BUNDLED / "runtime"
-RUNTIME_SOURCES = [RUNTIME / "vec" / f"{name}.c" for name in ("actions", "block", "variant")]
+RUNTIME_SOURCES = [
+    RUNTIME / "vec" / f"{name}.c" for name in ("actions", "block", "spaces", "variant")
+]
 FLAGS = ["-target", "wasm32-wasi", "-mexec-model=reactor", "-O2", "-s", "-ffp-contract=off"]
 FLAGS += ["-Wl,-z,stack-size=8388608"]
 CXX_FLAGS = ["-fno-exceptions", "-lc++"]

@@ -29,14 +29,15 @@ def blame_env(rollout: Rollout, envs: Envs, when: str) -> str:
 
 def _first_not_finite(rollout: Rollout) -> tuple[str, int, int] | None:
     """What it is, with its block and row."""
-    emitted = (rollout.obs, rollout.rewards, rollout.final_obs)
+    obs, final_obs = map(rollout.shape.architecture.as_numbers, (rollout.obs, rollout.final_obs))
+    emitted = (obs, rollout.rewards, final_obs)
     if all(array.dtype == np.uint8 or np.isfinite(array).all() for array in emitted):
         return None
     used = np.arange(rollout.shape.rows) < rollout.used_rows[:, None, None]
     final_slots = np.arange(rollout.shape.horizon) // rollout.shape.final_period
-    bad_final_obs = ~np.isfinite(rollout.final_obs).all(axis=-1)
+    bad_final_obs = ~np.isfinite(final_obs).all(axis=-1)
     suspects = {
-        "an observation": ~np.isfinite(rollout.obs).all(axis=-1) & rollout.active,
+        "an observation": ~np.isfinite(obs).all(axis=-1) & rollout.active,
         "a reward": ~np.isfinite(rollout.rewards) & used,
         "a final observation": bad_final_obs[:, final_slots] & rollout.truncated,
     }

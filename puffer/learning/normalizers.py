@@ -8,8 +8,11 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.config.schema import TrainSettings
+from puffer.envs.vector.interface import Placed
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import NotFinite
+from puffer.policy.architecture import Architecture
+from puffer.policy.weights import SCALING, Weights
 
 VARIANCE_FLOOR = 1e-8
 # These four hold under `auto`.
@@ -24,22 +27,49 @@ Sum = Callable[[np.ndarray], np.ndarray]  # over the ranks
 Scaling = tuple[np.ndarray, np.ndarray]  # offset and scale
 
 
-def _observation_sums(
-    rollout: Rollout, pool: bindings.Pool, origin: np.ndarray, stride: int
-) -> np.ndarray:
-    """[4, obs_size]: the count, and then as puf_sum_observations."""
-    sums = np.empty((len(rollout), 3, len(origin)))
-    rollout.core.sum_observations(pool, origin, stride, sums)
-    count = np.count_nonzero(rollout.active[:, :-1:stride])
-    return np.concatenate([np.full((1, len(origin)), count), sums.sum(axis=0)])
+class _Columns:
+    """The elements that are normalized. All of a set's slots share its fields' columns."""
+
+    def __init__(self, net: Architecture, weights: Weights) -> None:
+        self._declared, self.count = np.array([weights[name] for name in SCALING], float), 0
+        self._parts: list[tuple[Placed, int, slice]] = []  # with its slots, or 0, and its columns
+        for placed, encoder in net.encoded():
+            slots = placed.part.shape[0] if encoder.kind == "set" else 0
+            if encoder.normalized:
+                first, self.count = self.count, self.count + placed.part.size // (slots or 1)
+                self._parts.append((placed, slots, slice(first, self.count)))
+
+    def sums(
+        self, rollout: Rollout, pool: bindings.Pool, origin: np.ndarray, stride: int
+    ) -> np.ndarray:
+        """[4, count], as puf_sum_observations."""
+        total = np.empty((4, self.count))
+        for (part, _, stored), slots, columns in self._parts:
+            sums = np.empty((len(rollout), *total[:, columns].shape))
+            rollout.core.sum_observations(
+                pool, part.dtype, stored.start, slots, origin[columns], stride, sums
+            )
+            total[:, columns] = sums.sum(axis=0)
+        return total
+
+    def scaling(self, offset: np.ndarray, scale: np.ndarray) -> Scaling:
+        """Of all the elements."""
+        both = self._declared.copy()
+        for placed, slots, columns in self._parts:
+            both[:, placed.elements] = np.tile([offset[columns], scale[columns]], slots or 1)
+        return both[0], both[1]
 
 
 class Standardizer:
     """normalize_obs = true: mean 0 and standard deviation 1."""
 
-    def __init__(self, size: int, pool: bindings.Pool, over_ranks: Sum) -> None:
-        self._pool, self._over_ranks = pool, over_ranks
-        self.sums = np.zeros((3, size))  # the count, the sum and the squares
+    SUMS = 3  # the count, the sum and the squares
+
+    def __init__(
+        self, net: Architecture, weights: Weights, pool: bindings.Pool, over_ranks: Sum
+    ) -> None:
+        self._pool, self._over_ranks, self._columns = pool, over_ranks, _Columns(net, weights)
+        self.sums = np.zeros((self.SUMS, self._columns.count))
 
     def first_scaling(self, seen: Sequence[Rollout]) -> Scaling | None:
         """To learn from the first rollout with."""
@@ -47,7 +77,7 @@ class Standardizer:
 
     def _sums_of(self, seen: Sequence[Rollout], origin: np.ndarray, stride: int = 1) -> np.ndarray:
         sums = self._over_ranks(
-            reduce(np.add, (_observation_sums(each, self._pool, origin, stride) for each in seen))
+            reduce(np.add, (self._columns.sums(each, self._pool, origin, stride) for each in seen))
         )
         if not np.isfinite(sums).all():  # clipping has hidden it until now
             raise NotFinite("the observations' statistics")
@@ -56,7 +86,9 @@ class Standardizer:
     def next_scaling(self, seen: Sequence[Rollout], update: int) -> Scaling | None:
         self.sums += self._sums_of(seen, np.zeros(self.sums.shape[1]))[:3]
         mean, square = self.sums[1:] / np.maximum(self.sums[0], 1)
-        return mean, 1 / np.sqrt(np.maximum(square - mean**2, 0) + VARIANCE_FLOOR)
+        return self._columns.scaling(
+            mean, 1 / np.sqrt(np.maximum(square - mean**2, 0) + VARIANCE_FLOOR)
+        )
 
 
 class AutoStandardizer(Standardizer):
@@ -67,13 +99,10 @@ class AutoStandardizer(Standardizer):
     floor, and so is the same at any scale.
     """
 
-    def __init__(self, size: int, pool: bindings.Pool, over_ranks: Sum) -> None:
-        super().__init__(size, pool, over_ranks)
-        # The count, the mean, and the deviations' squares and sizes.
-        self.sums = np.zeros((4, size))
+    SUMS = 4  # the count, the mean, and the deviations' squares and sizes
 
     def first_scaling(self, seen: Sequence[Rollout]) -> Scaling | None:
-        if self.sums[0, 0]:
+        if self.sums[0].any():
             return None
         count, total, *_ = self._sums_of(seen, np.zeros(self.sums.shape[1]))
         self.sums[1] = total / np.maximum(count, 1)
@@ -94,7 +123,9 @@ class AutoStandardizer(Standardizer):
         # What has never varied is scaled by its own size. It is 0 until it does.
         usual = 1 / np.where(mean, abs(mean), 1)
         varies = squares > np.square(1e-7 * mean) * count
-        return mean.copy(), np.divide(sizes, squares, out=usual, where=varies).clip(max=1e30)
+        return self._columns.scaling(
+            mean, np.divide(sizes, squares, out=usual, where=varies).clip(max=1e30)
+        )
 
 
 class RewardScaler:

@@ -1,6 +1,5 @@
 """A source on torch's device, from which minibatches take only the rows that count."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,10 +9,10 @@ from torch import Tensor
 
 from puffer._core.bindings import STRIP_ROWS
 from puffer.learning.backend import Loss, Term
-from puffer.policy.module import MASKED_LOGIT, Policy, unroll
+from puffer.policy.head import Head
+from puffer.policy.module import Policy, unroll
 
 CPU_ROWS = 4096  # go through the network at a time, so that their activations stay in cache
-HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 class Outputs(NamedTuple):
@@ -25,24 +24,10 @@ class Outputs(NamedTuple):
     masks: Tensor
     active: Tensor  # the others hold anything at all, and must not put NaN in a gradient
 
-    def log_probabilities(self) -> list[Tensor]:
-        """[choices, rows] for each dimension, since torch's CPU kernels then work across rows."""
-        net = self.policy.architecture
-        logits = self.actor.masked_fill(~self.masks, MASKED_LOGIT) if net.masked else self.actor
-        return [each.log_softmax(0) for each in logits.T.contiguous().split(net.action_sizes)]
-
-    def assess(self, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """Gives the actions' log-probability and the entropy, each [rows]."""
-        if self.policy.architecture.continuous:
-            z = (actions.to(self.actor) - self.actor) * (-self.policy.log_std).exp()
-            normalizer = (self.policy.log_std + HALF_LOG_TAU).sum()
-            entropy = normalizer + 0.5 * z.shape[1]
-            return -0.5 * z.square().sum(1) - normalizer, entropy.expand(len(z))
-        log_prob = entropy = self.actor.new_zeros(())
-        for log_probs, chosen in zip(self.log_probabilities(), actions.T.long(), strict=True):
-            log_prob = log_prob + log_probs.gather(0, chosen[None])[0]
-            entropy = entropy - (log_probs.exp() * log_probs).sum(0)
-        return log_prob, entropy
+    @property
+    def head(self) -> Head:
+        masks = self.masks if self.policy.architecture.masked else None
+        return Head(self.policy.architecture, self.actor, self.policy.log_std, masks)
 
 
 class Batch(NamedTuple):

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
-
 from puffer._core import bindings
 from puffer.config.schema import Config, TaskSetSettings
 from puffer.envs.batch import EnvBatch, open_envs
@@ -17,7 +15,7 @@ from puffer.envs.vector.native import memory_needed
 from puffer.errors import BadInput
 from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.collectors.choice import collector_factory, segment_shape
-from puffer.policy.architecture import SPACE_FIELDS, Architecture
+from puffer.policy.architecture import Architecture
 from puffer.policy.files import check_shapes
 from puffer.policy.initial import initial_weights
 from puffer.policy.weights import Version, Weights
@@ -69,7 +67,7 @@ class Player:
     @functools.cached_property
     def _bytes_an_env(self) -> int:
         net, env = self.architecture, self.config.definition
-        seen = self.agents_per_env * net.obs_size * np.dtype(net.obs_dtype).itemsize
+        seen = self.agents_per_env * net.obs_bytes
         own = memory_needed(env.configure(self.config.env), 1) if isinstance(env, EnvLibrary) else 0
         return own + 2 * (HORIZON + 1) * seen  # any step may have a final observation
 
@@ -111,7 +109,7 @@ class Player:
         }
         config = dataclasses.replace(
             self.config.with_settings(settings),
-            policy=self.architecture.settings(),
+            policy=self.architecture.settings,
             task_sets=task_sets,
             schedule={key: (last, last) for key, last in self.config.last_scheduled.items()},
         )
@@ -167,12 +165,22 @@ def _fitted(name: str, net: Architecture, weights: Weights, batch: EnvBatch) -> 
     wanted = batch.envs.spaces
     if wanted.masked:  # a policy that learned without masks can play under them
         net = dataclasses.replace(net, masked=True)
-    for field in SPACE_FIELDS:
+    for field in (
+        "obs_shape",
+        "obs_dtype",
+        "stored_shape",
+        "action_sizes",
+        "action_kinds",
+        "masked",
+    ):
         there, here = getattr(net, field), getattr(wanted, field)
         if there != here:
             raise BadInput(
                 f"{name} does not fit {batch.envs.name}: {field} is {there} there, {here} here"
             )
+    if net.has_parts and wanted.has_parts and net.obs_parts != wanted.obs_parts:
+        there, here = (", ".join(f"{x.name} {x.shape}" for x in y.obs_parts) for y in (net, wanted))
+        raise BadInput(f"{name} does not fit {batch.envs.name}: it sees {there}, and not {here}")
     check_shapes(weights, initial_weights(net, wanted, 0), name)
     return net
 

@@ -1,103 +1,70 @@
 """All that it takes to rebuild a policy, short of its weights."""
 
+import dataclasses
 import functools
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from puffer.config.schema import BUILT_IN_NETWORKS, Config, PolicySettings
-from puffer.envs.vector.parts import View
+from puffer.envs.vector.interface import ANGLE, BOX, Interface, Placed
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
+from puffer.policy.encoders import Encoder, are_whole, encoders_of
 
 NORMALIZED_OBS_CLIP = 10.0
-USUAL_CHANNELS, USUAL_KERNEL = (16, 32), 3
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # stands for no bound, which JSON cannot spell
 WIDEST_BOX = 1e9  # a wider one is taken to be unbounded
-MAX_IDS = 1 << 20
-SPACE_FIELDS = ("obs_shape", "obs_dtype", "action_sizes", "continuous", "masked")
-_AS_SET = (
-    "network",
-    "hidden_size",
-    "num_layers",
-    "encoder",
-    "activation",
-    "layer_norm",
-    "scale_actions",
-)
-_CONV_KEYS = ("conv_channels", "conv_kernels", "conv_strides", "conv_padding", "conv_blocks")
+_ENCODER_KEYS = {
+    "conv": tuple(
+        f"conv_{key}" for key in ["channels", "kernels", "strides", "padding", "blocks", "layout"]
+    ),
+    "embedding": ("embedding_size",),
+    "set": ("set_size",),
+}
 
 
-@dataclass(frozen=True)
-class Architecture:
-    network: str
-    hidden_size: int
-    num_layers: int
-    obs_shape: tuple[int, ...]
-    obs_dtype: str
-    obs_clip: float | None  # bounds the scaled observations
-    action_sizes: tuple[int, ...]  # all 1 if continuous
-    continuous: bool
-    masked: bool
-    encoder: str = "linear"
-    conv_channels: tuple[int, ...] = ()
-    conv_kernels: tuple[int, ...] = ()
-    conv_strides: tuple[int, ...] = ()
-    conv_padding: bool = False
-    conv_blocks: int = 0
-    channels_first: bool = False
-    embedding_size: int = 0
-    first_id: int = 0
-    ids: int = 0
-    activation: str = "auto"
-    layer_norm: bool = False
-    separate_critic: bool = False
-    critic_only_inputs: int = 0
-    # How the policy's actions become the env's: see `action_units`, and Spaces.
-    scale_actions: bool = False
+@dataclass(frozen=True, kw_only=True)
+class Architecture(Interface):
+    settings: PolicySettings  # which give this network again
+    encoders: tuple[Encoder, ...]  # of each part
+    # The env's bounds, if its actions have numbers. See `action_units`.
     action_low: tuple[float, ...] = ()
     action_high: tuple[float, ...] = ()
-    action_starts: tuple[int, ...] = ()
-    action_shape: tuple[int, ...] = ()
-    views: tuple[View, ...] = ()
 
     @classmethod
     def of(cls, config: Config, spaces: Spaces) -> "Architecture":
         """Refuses a network that does not fit the observation."""
         policy, wanted = config.policy, config.train.normalize_obs
-        ids = policy.encoder == "embedding" or _has_own_embedding(policy, spaces)
-        normalized = not (spaces.is_scaled or ids) if wanted is None else wanted
-        clip = NORMALIZED_OBS_CLIP if normalized else None
-        _refuse_unused(policy)
-        fields = {key: getattr(policy, key) for key in _AS_SET} | _critic_fields(policy, spaces)
-        fields |= {
-            key: getattr(spaces, key)
-            for key in (*SPACE_FIELDS, "action_starts", "action_shape", "views")
+        fields = {
+            field.name: getattr(spaces, field.name) for field in dataclasses.fields(Interface)
         }
         low, high = np.clip(spaces.action_bounds, -FLOAT32_MAX, FLOAT32_MAX).tolist()
         fields |= {"action_low": tuple(low), "action_high": tuple(high)}
-        fields |= _conv_fields(policy, spaces) if policy.encoder == "conv" else {}
-        fields |= _embedding_fields(policy, spaces) if policy.encoder == "embedding" else {}
-        return cls(obs_clip=clip, **fields)
+        _refuse_built_in_keys(policy)
+        encoders = tuple(encoders_of(policy, spaces, wanted))
+        net = cls(settings=policy, encoders=encoders, **fields)
+        _refuse_unused(net)
+        _check_critic(net)
+        return net if net.is_built_in or wanted is not None else _leaving_ids(net, spaces)
 
-    def settings(self) -> PolicySettings:
-        """Those that give this network again."""
-        fields = {key: getattr(self, key) for key in (*_AS_SET, "critic_only_inputs")}
-        fields |= {"critic": "separate"} if self.separate_critic else {}
-        fields |= {"embedding_size": self.embedding_size} if self.embedding_size else {}
-        if self.encoder == "conv":
-            fields |= {key: getattr(self, key) for key in _CONV_KEYS}
-            fields["conv_layout"] = "channels_first" if self.channels_first else "channels_last"
-        return PolicySettings(**fields)
+    def encoded(self) -> Iterator[tuple[Placed, Encoder]]:
+        return zip(self.placed, self.encoders, strict=True)
+
+    @property
+    def obs_clip(self) -> float | None:
+        """Bounds the scaled observations."""
+        return NORMALIZED_OBS_CLIP if any(each.normalized for each in self.encoders) else None
 
     @property
     def spans_box(self) -> np.ndarray:
         """For each dimension of the action: the policy's -1 to 1 is the env's low to high."""
-        if not (self.scale_actions and self.action_low):
-            return np.zeros(len(self.action_sizes), bool)
-        spans: np.ndarray = np.subtract(self.action_high, self.action_low) <= WIDEST_BOX
+        spans: np.ndarray = np.equal(self.action_kinds, ANGLE)
+        if self.settings.scale_actions and self.action_low:
+            is_bounded = np.subtract(self.action_high, self.action_low) <= WIDEST_BOX
+            spans |= is_bounded & np.equal(self.action_kinds, BOX)
         return spans
 
     @functools.cached_property
@@ -110,143 +77,87 @@ class Architecture:
         return units
 
     def in_env_units(self, actions: np.ndarray) -> np.ndarray:
-        """Of continuous actions [..., dims], unclipped."""
+        """Of actions [..., dims] that have numbers, unclipped."""
         centre, radius = self.action_units.T
         converted: np.ndarray = centre + radius * actions
         return converted
+
+    @property
+    def separate_critic(self) -> bool:
+        return self.settings.critic == "separate" or self.settings.critic_only_inputs > 0
 
     @property
     def towers(self) -> int:
         return 2 if self.separate_critic else 1
 
     @property
-    def obs_size(self) -> int:
-        return math.prod(self.obs_shape)
-
-    @property
-    def outputs(self) -> int:
-        """Logits, or means."""
-        return sum(self.action_sizes)
-
-    @property
     def is_built_in(self) -> bool:
-        """It has a list of layers, and so runs in C."""
-        return self.network in BUILT_IN_NETWORKS
+        return self.settings.is_built_in
+
+    def with_settings(self, **changes: Any) -> "Architecture":
+        return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
 
 
-def picture_of(obs_shape: tuple[int, ...], channels_first: bool) -> tuple[int, int, int]:
-    """Channels, height and width."""
-    if len(obs_shape) == 2:
-        return 1, obs_shape[0], obs_shape[1]
-    first, middle, last = obs_shape
-    return (first, middle, last) if channels_first else (last, first, middle)
-
-
-def _has_own_embedding(policy: PolicySettings, spaces: Spaces) -> bool:
-    bounds = spaces.obs_info[:, :2]
-    is_whole = spaces.whole_floats or (np.isfinite(bounds) & (bounds == bounds.round())).all()
-    if policy.network in BUILT_IN_NETWORKS or not is_whole:
-        return False
+def _leaving_ids(net: Architecture, spaces: Spaces) -> Architecture:
+    """A user's network that has an embedding reads ids, which scaling would ruin."""
+    whole = [
+        each.part.name in spaces.whole_floats or are_whole(spaces.obs_info[each.elements, :2])
+        for each in net.placed
+    ]
     from puffer.policy.own_network import has_embedding
 
-    return has_embedding(policy.network, spaces.obs_shape, policy.hidden_size, policy.num_layers)
+    if not (any(whole) and has_embedding(net)):
+        return net
+    each = zip(net.encoders, whole, strict=True)
+    encoders = (dataclasses.replace(x, normalized=x.normalized and not ids) for x, ids in each)
+    return dataclasses.replace(net, encoders=tuple(encoders))
 
 
-def _refuse_unused(policy: PolicySettings) -> None:
-    built_in = f"policy.network = {', '.join(BUILT_IN_NETWORKS[:-1])} or {BUILT_IN_NETWORKS[-1]}"
-    needs: dict[str, str] = {}
-    if policy.network not in BUILT_IN_NETWORKS:
-        needs |= dict.fromkeys(("encoder", "activation", "layer_norm"), built_in)
-    if policy.encoder != "conv":
-        needs |= dict.fromkeys((*_CONV_KEYS, "conv_layout"), "policy.encoder = conv")
-    if policy.encoder != "embedding":
-        needs["embedding_size"] = "policy.encoder = embedding"
-    for key, needed in needs.items():
+def _refuse_changed(policy: PolicySettings, keys: tuple[str, ...], needed: str) -> None:
+    for key in keys:
         if getattr(policy, key) != getattr(PolicySettings, key):
             raise BadInput(f"policy.{key} needs {needed}")
 
 
-def _critic_fields(policy: PolicySettings, spaces: Spaces) -> dict[str, Any]:
-    hidden = policy.critic_only_inputs
-    if hidden and policy.critic == "shared":
+def _refuse_built_in_keys(policy: PolicySettings) -> None:
+    if policy.is_built_in:
+        _refuse_changed(policy, ("arguments",), "a network of your own")
+        return
+    needed = f"policy.network = {', '.join(BUILT_IN_NETWORKS[:-1])} or {BUILT_IN_NETWORKS[-1]}"
+    _refuse_changed(policy, ("activation", "layer_norm", "set_size"), needed)
+    for kind in {policy.encoder, *policy.encoder_of_part.values()} & {"conv", "embedding"}:
+        key = "encoder" if kind == policy.encoder else "encoders"
+        raise BadInput(f"policy.{key} needs {needed}, to be {kind}")
+
+
+def _refuse_unused(net: Architecture) -> None:
+    for kind in _ENCODER_KEYS.keys() - {each.kind for each in net.encoders}:
+        _refuse_changed(net.settings, _ENCODER_KEYS[kind], f"policy.encoder = {kind}")
+
+
+def _check_critic(net: Architecture) -> None:
+    hidden = net.settings.critic_only_inputs
+    if hidden and net.settings.critic == "shared":
         raise BadInput("policy.critic_only_inputs needs policy.critic = separate")
-    if hidden >= spaces.obs_size:
+    if hidden >= net.obs_size:
         raise BadInput(
             f"policy.critic_only_inputs = {hidden} leaves the actor none of the observation's "
-            f"{spaces.obs_size} elements"
+            f"{net.obs_size} elements"
         )
-    return {
-        "separate_critic": policy.critic == "separate" or hidden > 0,
-        "critic_only_inputs": hidden,
-    }
-
-
-def _conv_fields(policy: PolicySettings, spaces: Spaces) -> dict[str, Any]:
-    shape, channels = spaces.obs_shape, policy.conv_channels or USUAL_CHANNELS
-    if len(shape) not in (2, 3):
-        raise BadInput(
-            f"policy.encoder = conv needs a picture, and the observation's shape is {shape}"
-        )
-    first = policy.conv_layout == "channels_first"
-    if policy.conv_layout == "auto":
-        first = not _looks_channels_last(shape)
-    _, height, width = picture_of(shape, first)
-    strides = _one_each(policy.conv_strides or (1,), "conv_strides", len(channels))
-    kernels = list(_one_each(policy.conv_kernels or (0,), "conv_kernels", len(channels)))
-    for index, stride in enumerate(strides):
-        if policy.conv_padding:
-            kernels[index] = kernels[index] or USUAL_KERNEL
-            continue
-        kernel = kernels[index] = kernels[index] or min(USUAL_KERNEL, height, width)
-        if kernel > min(height, width):
+    for (part, elements, _), encoder in net.encoded():
+        if encoder.kind == "set" and elements.start < net.obs_size - hidden < elements.stop:
             raise BadInput(
-                f"policy.conv_kernels: convolution {index + 1} has a kernel of {kernel}, and its "
-                f"picture is only {height} x {width} (the observation's shape is {shape}); "
-                "policy.conv_padding keeps a picture's size"
+                f"policy.critic_only_inputs = {hidden} would hide only some of the set "
+                f"{part.name or 'that is the observation'}"
             )
-        height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
-    sizes = {"conv_channels": channels, "conv_kernels": tuple(kernels), "conv_strides": strides}
-    shaping = {"conv_padding": policy.conv_padding, "conv_blocks": policy.conv_blocks}
-    return sizes | shaping | {"channels_first": first}
 
 
-def _looks_channels_last(shape: tuple[int, ...]) -> bool:
-    """The two equal sides are the picture's; failing that, the channels are the smaller end."""
-    if len(shape) == 2:
-        return True
-    first, middle, last = shape
-    return middle != last and (first == middle or last < first)
-
-
-def _one_each(sizes: tuple[int, ...], key: str, count: int) -> tuple[int, ...]:
-    if len(sizes) not in (1, count):
-        raise BadInput(f"policy.{key} has {len(sizes)} numbers, and policy.conv_channels {count}")
-    return sizes * (count // len(sizes))
-
-
-def _embedding_fields(policy: PolicySettings, spaces: Spaces) -> dict[str, Any]:
-    bounds = spaces.obs_info[:, :2]
-    low, high = float(bounds.min()), float(bounds.max())
-    whole = np.isfinite(bounds).all() and (bounds == np.round(bounds)).all()
-    if not whole or (low < 0 and not spaces.whole_floats):
-        raise BadInput(
-            "policy.encoder = embedding needs observations that are ids, with whole bounds: "
-            f"these run from {low:g} to {high:g}"
-        )
-    if max(-low, high) >= MAX_IDS:
-        raise BadInput(
-            f"policy.encoder = embedding takes ids within {MAX_IDS:,} of 0, not {low:g} to {high:g}"
-        )
-    return {
-        "embedding_size": policy.embedding_size,
-        "first_id": int(low),
-        "ids": int(high - low) + 1,
-    }
-
-
-def check_ids(architecture: Architecture, obs: np.ndarray) -> None:
+def check_ids(net: Architecture, stored: np.ndarray) -> None:
     """Bounds cannot tell whether floats are whole, so this looks at some."""
-    if architecture.encoder == "embedding" and len(fractions := obs[obs != np.round(obs)]):
-        raise BadInput(
-            f"policy.encoder = embedding needs observations that are ids, not {fractions[0]:g}"
-        )
+    for (part, elements, _), encoder in net.encoded():
+        if encoder.kind != "embedding":
+            continue
+        ids = net.as_numbers(stored).reshape(len(stored), -1)[:, elements]
+        if len(fractions := ids[ids != np.round(ids)]):
+            what = part.name or "the observation"
+            raise BadInput(f"an embedding needs ids, and {what} holds {fractions[0]:g}")

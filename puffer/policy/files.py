@@ -13,9 +13,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from puffer._core.bindings import OBS_TYPES
 from puffer.config.entries import Entry
 from puffer.config.ini import parse_ini
-from puffer.config.schema import BUILT_IN_NETWORKS, PARAMETERS
+from puffer.config.schema import BUILT_IN_NETWORKS, ENCODERS, PARAMETERS
+from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import tensors_of
@@ -90,8 +92,7 @@ def read_policy(target: Path, network: str | None = None) -> PolicyFile:
     about, weights = read_weights(path)
     try:
         net, origin = _typed(Architecture, about["architecture"]), _typed(Origin, about["env"])
-        for key in ("encoder", "activation", "conv_blocks"):
-            PARAMETERS[f"policy.{key}"].check(key, getattr(net, key))
+        _check_values(net)
         shapes = tensors_of(net) if net.is_built_in else {}
     except (TypeError, ValueError, KeyError, AttributeError, ArithmeticError) as error:
         raise BadInput(f"{path} does not describe a policy: {error}") from None
@@ -101,11 +102,26 @@ def read_policy(target: Path, network: str | None = None) -> PolicyFile:
     if net.is_built_in:
         return file
     if network and network.lower() not in BUILT_IN_NETWORKS:
-        return file._replace(architecture=dataclasses.replace(net, network=network))
+        return file._replace(architecture=net.with_settings(network=network))
     beside = None if by_folder else file.run_settings().get("policy.network")
-    if not by_folder and not (beside and beside.value == net.network):
-        raise unnamed(path, "the network", net.network, "--policy.network, or network= in Python")
+    if not by_folder and not (beside and beside.value == net.settings.network):
+        raise unnamed(
+            path, "the network", net.settings.network, "--policy.network, or network= in Python"
+        )
     return file
+
+
+def _check_values(net: Architecture) -> None:
+    for key, value in dataclasses.asdict(net.settings).items():
+        PARAMETERS[f"policy.{key}"].check(key, value)
+    words = (
+        (ENCODERS, [encoder.kind for _, encoder in net.encoded()]),
+        (OBS_TYPES, [part.dtype for part in net.obs_parts]),
+        (ACTION_KINDS, [kind for kind, _ in zip(net.action_kinds, net.action_sizes, strict=True)]),
+    )
+    for known, given in words:
+        if not given or set(given) - set(known):
+            raise ValueError(f"{str(given)[:200]} must be among {', '.join(known)}")
 
 
 def _typed(kind: Any, fields: dict[str, Any]) -> Any:
@@ -117,6 +133,8 @@ def _typed(kind: Any, fields: dict[str, Any]) -> Any:
 def _typed_value(name: str, hint: Any, value: Any) -> Any:
     if dataclasses.is_dataclass(hint):
         return _typed(hint, value)
+    if isinstance(hint, types.UnionType) and isinstance(value, list | tuple):
+        hint = typing.get_args(hint)[0]
     if typing.get_origin(hint) is tuple and isinstance(value, list | tuple):
         return tuple(_typed_value(name, typing.get_args(hint)[0], each) for each in value)
     allowed = typing.get_args(hint) if isinstance(hint, types.UnionType) else (hint,)

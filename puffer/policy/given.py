@@ -22,16 +22,31 @@ def read_observation(net: Architecture, obs: Any, agent: object = None) -> Given
     view = _view_of(net, agent)
     if not view or _is_flat(net, view, obs):
         return Given(*_flat_rows(net, obs), view)
-    arrays = [_array_of(part, obs) for part in view.observation]
-    is_one = arrays[0].shape == view.observation[0].shape
-    batch = () if is_one else arrays[0].shape[:1]
-    for part, array in zip(view.observation, arrays, strict=True):
-        _check_part(part, array, batch)
-    rows = view.observation_rows([obs] if is_one else obs)
+    arrays = {part: _array_of(part, obs) for part in view.observation if not part.fields}
+    first, array = next(iter(arrays.items()), (None, np.empty(0)))
+    is_one = array.shape == first.shape if first else _is_one_sequence(view, obs)
+    for part, own in arrays.items():
+        _check_part(part, own, () if is_one else array.shape[:1])
+    try:
+        rows = view.observation_rows([obs] if is_one else obs)
+    except (LookupError, TypeError, ValueError) as error:
+        raise BadInput(f"the observation does not fit the policy: {error}") from None
     if len(net.views) > 1:
         rows = np.pad(rows, ((0, 0), (0, net.obs_size - view.obs_size)))
         rows[:, net.views.index(view) - len(net.views)] = 1
     return Given(torch.tensor(rows.astype(np.float32)), is_one, view)
+
+
+def _is_one_sequence(view: View, obs: Any) -> bool:
+    """Of an observation that holds nothing but sequences. A batch of them has one more level."""
+    part = view.observation[0]
+    field = part.fields[0]
+    try:
+        things = part.within(obs)
+        given = np.asarray(field.within(things if part.is_stacked else list(things)), float)
+    except (LookupError, TypeError, ValueError):
+        return False
+    return given.shape == (0,) or given.shape[1:] == field.shape
 
 
 def _view_of(net: Architecture, agent: object) -> View | None:
@@ -51,6 +66,8 @@ def _is_flat(net: Architecture, view: View, obs: Any) -> bool:
         return False
     if view.is_nested:
         return isinstance(obs, np.ndarray | Tensor)
+    if part.fields:
+        return isinstance(obs, Tensor)
     shape = np.shape(obs)
     return not part.choices or part.shape not in (shape, shape[1:])
 
@@ -92,7 +109,7 @@ def _flat_rows(net: Architecture, obs: Any) -> tuple[Tensor, bool]:
 
 
 def read_mask(net: Architecture, given: Given, obs: Any, mask: Any) -> Tensor | None:
-    """Gives [rows, outputs]. Without a `mask`, it takes one that is in the observation."""
+    """Gives [rows, logits]. Without a `mask`, it takes one that is in the observation."""
     view, rows = given.view, len(given.rows)
     is_needed = view.masked if view else net.masked
     if mask is None and is_needed and view:
@@ -101,12 +118,13 @@ def read_mask(net: Architecture, given: Given, obs: Any, mask: Any) -> Tensor | 
         mask = tuple(found) or None
     if mask is None and is_needed:
         raise BadInput("this policy was trained with an action mask: give the env's as mask=")
-    own = sum(sum(part.choices) for part in view.action) if view else net.outputs
-    if mask is None and (own == net.outputs or net.continuous):
+    logits = sum(net.choice_sizes)
+    own, mask = (view.choices, view.mask_parts(mask)) if view else (logits, mask)
+    if mask is None and own == logits:
         return None
-    if isinstance(mask, tuple) and np.ndim(mask[0]):  # one for each dimension
-        mask = np.concatenate(mask, axis=-1)
+    if isinstance(mask, tuple) and any(map(np.ndim, mask)):  # one for each dimension
+        mask = np.concatenate([each for each in mask if each is not None], axis=-1)
     flags = torch.as_tensor(np.ones(own) if mask is None else mask).bool()
     if flags.shape not in ((rows, own), (own,), (1, own)):
         raise BadInput(f"mask must have shape {(rows, own)}, not {tuple(flags.shape)}")
-    return torch.nn.functional.pad(flags, (0, net.outputs - own))
+    return torch.nn.functional.pad(flags, (0, logits - own))

@@ -10,7 +10,12 @@ from puffer.policy.layers import graph_of, tensors_of
 from puffer.policy.weights import SCALING, Weights
 
 ACTOR_GAIN = 0.01  # the first policy is nearly uniform
-GAINS = {"relu": math.sqrt(2), "gelu": math.sqrt(2), "lstm": 2.0}  # an LSTM has 1 for each gate
+GAINS = {
+    "relu": math.sqrt(2),
+    "gelu": math.sqrt(2),
+    "set": math.sqrt(2),
+    "lstm": 2.0,
+}  # an LSTM has 1 for each gate
 GAINS["conv"] = 0.25  # one without an activation ends a residual block, which should start small
 
 
@@ -47,4 +52,8 @@ def initial_weights(
         # The size that an orthogonal matrix's entries have, without LAPACK and its threads.
         longer_side = max(len(weight), weight[0].size)
         weight[:] = rng.standard_normal(weight.shape) * gain / math.sqrt(longer_side)
-    return weights | dict(zip(SCALING, spaces.obs_info.T[2:].copy(), strict=True))
+    scaling = spaces.obs_info.T[2:].copy()
+    for (part, elements, _), encoder in architecture.encoded():
+        if encoder.kind == "set":  # every slot takes the first's
+            scaling[:, elements] = np.tile(scaling[:, elements][:, : part.shape[1]], part.shape[0])
+    return weights | dict(zip(SCALING, scaling, strict=True))

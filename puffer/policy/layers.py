@@ -6,10 +6,12 @@ Shapes and names are torch's.
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from puffer.policy.architecture import Architecture, picture_of
+from puffer.config.schema import PolicySettings
+from puffer.policy.architecture import Architecture
+from puffer.policy.encoders import Encoder, picture_of
 
 Shape = tuple[int, ...]
 
@@ -21,7 +23,7 @@ STATE_PARTS = {"mingru": 1, "lstm": 2}
 
 @dataclass(frozen=True)
 class Layer:
-    kind: str  # input, join, sum, linear, pad, conv, embedding, norm, mingru, lstm or output
+    kind: str  # input, join, sum, linear, pad, conv, embedding, set, norm, mingru, lstm or output
     name: str  # its own, and its torch module's
     inputs: Shape  # a picture's is channels, height, width
     outputs: Shape  # an output layer's is its count for each of OUTPUTS
@@ -29,8 +31,10 @@ class Layer:
     kernel: int = 0
     stride: int = 0
     ids: range = range(0)
-    sources: tuple[str, ...] = ()  # the layers that it reads; a join and a sum have two
+    sources: tuple[str, ...] = ()  # the layers that it reads; a join, a sum or a set has two
     elements: range = range(0)  # of the observation, that an input takes
+    part: int = 0  # in which those start
+    channels_last: bool = False  # of an input's picture
     wants_gradient: bool = False  # an input of plain numbers may
 
     @property
@@ -50,12 +54,24 @@ class Layer:
             "linear": {"weight": (size, inputs), "bias": (size,)},
             "conv": {"weight": (size, self.inputs[0], self.kernel, self.kernel), "bias": (size,)},
             "embedding": {"weight": (len(self.ids), self.outputs[-1])},
+            "set": {"first.weight": (self.features, self.inputs[-1])}
+            | {"second.weight": (self.features, self.features)}
+            | dict.fromkeys(("first.bias", "second.bias"), (self.features,)),
             "norm": {"weight": (size,), "bias": (size,)},
             "mingru": {"weight": (3 * size, inputs)},
             "lstm": {"weight_ih": (4 * size, inputs), "weight_hh": (4 * size, size)}
             | dict.fromkeys(("bias_ih", "bias_hh"), (4 * size,)),
         }
         return {f"{self.name}.{name}": shape for name, shape in shapes.get(self.kind, {}).items()}
+
+    @property
+    def slots(self) -> int:
+        return self.inputs[0] if self.kind == "set" else 0
+
+    @property
+    def features(self) -> int:
+        """Of each of a set's things. Its outputs are their maximum, and then their mean."""
+        return self.outputs[0] // 2
 
     @property
     def margins(self) -> tuple[int, int]:
@@ -77,12 +93,19 @@ def graph_of(net: Architecture) -> Graph:
         outputs = {"trunk": (net.outputs, 0), "critic_trunk": (0, 1)}
     layers: dict[str, Layer] = {}
     for trunk, sizes in outputs.items():
-        last = _input(net, hidden=net.critic_only_inputs if trunk == "trunk" else 0)
-        layers[last.name] = last
-        head = Layer("output", f"{trunk}.output", (net.hidden_size,), sizes)
-        for layer in (*_trunk(net, trunk, last.outputs), head):
-            last = layers[layer.name] = replace(layer, sources=(*layer.sources, last.name))
+        hidden = net.settings.critic_only_inputs if trunk == "trunk" else 0
+        features = _encode(net, trunk, hidden, layers)
+        head = Layer("output", f"{trunk}.output", (net.settings.hidden_size,), sizes)
+        _chain(layers, features, (*_trunk(net.settings, trunk, features.outputs), head))
     return tuple(layers.values())
+
+
+def _chain(layers: dict[str, Layer], last: Layer, following: Iterable[Layer]) -> Layer:
+    """Adds them, each reading the one before. Gives the last."""
+    layers[last.name] = last
+    for layer in following:
+        last = layers[layer.name] = replace(layer, sources=(*layer.sources, last.name))
+    return last
 
 
 def leading_to(graph: Graph, output: str) -> Graph:
@@ -103,58 +126,124 @@ def roundable(graph: Graph) -> set[str]:
     for layer in graph:
         raw.update([layer.name] if layer.kind in ("join", "pad") and raw & {*layer.sources} else [])
     multiplying = (layer for layer in graph if layer.kind in ("linear", "conv", *STATE_PARTS))
-    return {layer.name for layer in multiplying if not raw & {*layer.sources}}
+    sets = {layer.name for layer in graph if layer.kind == "set"}  # their second products
+    return sets | {layer.name for layer in multiplying if not raw & {*layer.sources}}
 
 
 def tensors_of(net: Architecture) -> dict[str, Shape]:
     """All that are trained."""
     tensors = {name: shape for layer in graph_of(net) for name, shape in layer.tensors.items()}
-    return tensors | ({"log_std": (net.outputs,)} if net.continuous else {})
+    return tensors | ({"log_std": (boxes,)} if (boxes := net.output_sizes[1]) else {})
 
 
-def _input(net: Architecture, hidden: int) -> Layer:
-    """A picture keeps its shape, with zeros for the `hidden` last elements."""
-    seen = net.obs_size - hidden
-    shape = picture_of(net.obs_shape, net.channels_first) if net.encoder == "conv" else (seen,)
-    return Layer("input", "actor_obs" if hidden else "obs", shape, shape, elements=range(seen))
+def _inputs(net: Architecture, hidden: int) -> Iterator[tuple[Layer, Encoder]]:
+    """Plain parts of one type that lie together are one input. A picture keeps its shape, with
+    zeros for any of the `hidden` last elements."""
+    kinds = [(encoder.kind, placed.part.dtype) for placed, encoder in net.encoded()]
+    for index, ((part, elements, _), encoder) in enumerate(net.encoded()):
+        if encoder.kind == "linear" and index and kinds[index - 1] == kinds[index]:
+            continue
+        last = index
+        while encoder.kind == "linear" and kinds[last + 1 : last + 2] == [kinds[index]]:
+            last += 1
+        end = net.placed[last].elements.stop
+        seen = range(elements.start, min(end, net.obs_size - hidden))
+        shape = part.shape if encoder.kind == "set" else (len(seen),)
+        if encoder.kind == "conv":
+            shape = picture_of(part.shape, encoder.channels_first)
+        name = ("actor_obs" if seen.stop < end else "obs") + (f".{index}" if index else "")
+        is_last = encoder.kind == "conv" and len(part.shape) == 3 and not encoder.channels_first
+        if seen:
+            layer = Layer("input", name, shape, shape, elements=seen, part=index)
+            yield replace(layer, channels_last=is_last), encoder
 
 
-def _trunk(net: Architecture, trunk: str, shape: Shape) -> Iterator[Layer]:
-    for layer in _before_encoder(net, trunk, shape):
-        shape = layer.outputs
-        yield layer
-    activation = ENCODER_ACTIVATIONS[net.network] if net.activation == "auto" else net.activation
+def _encode(net: Architecture, trunk: str, hidden: int, layers: dict[str, Layer]) -> Layer:
+    """Adds the parts' encoders, and gives their features side by side: the plain numbers first."""
+    inputs, settings = list(_inputs(net, hidden)), net.settings
+    plain = [_chain(layers, each, ()) for each, encoder in inputs if encoder.kind == "linear"]
+    features = [_joined(layers, f"{trunk}.plain", plain)] if plain else []
+    for last, encoder in inputs:
+        owner = f"{trunk}.parts.{last.part}" if len(net.obs_parts) > 1 else trunk
+        if encoder.kind == "set":
+            features.append(_set(layers, owner, last, features[0] if plain else None, settings))
+        elif encoder.kind != "linear":
+            own = _embedding if encoder.kind == "embedding" else _convolutions
+            last = _chain(layers, last, own(settings, encoder, owner, last.outputs))
+            if encoder.kind == "conv" and len(inputs) > 1:  # or its features would drown the rest
+                size, activation = (settings.hidden_size,), _activation(settings)
+                summary = Layer("linear", f"{owner}.summary", last.outputs, size, activation)
+                last = _chain(layers, last, [summary])
+            features.append(last)
+    return _joined(layers, f"{trunk}.joins", features)
+
+
+def _joined(layers: dict[str, Layer], name: str, branches: list[Layer]) -> Layer:
+    last, *others = branches
+    for index, other in enumerate(others):
+        size = (math.prod(last.outputs) + math.prod(other.outputs),)
+        join = Layer("join", f"{name}.{index}", size, size, sources=(last.name,))
+        last = _chain(layers, other, [join])
+    return last
+
+
+def _set(
+    layers: dict[str, Layer],
+    owner: str,
+    things: Layer,
+    plain: Layer | None,
+    settings: PolicySettings,
+) -> Layer:
+    sources, size = [_chain(layers, things, ()).name], settings.set_size
+    if plain:  # what they add to a thing's first product is the same for all, so it is made once
+        context = Layer("linear", f"{owner}.context", plain.outputs, (size,))
+        sources.append(_chain(layers, plain, [context]).name)
+    layer = Layer("set", f"{owner}.set", things.outputs, (2 * size,), sources=tuple(sources))
+    return _chain(layers, layer, ())
+
+
+def _activation(settings: PolicySettings, usual: str = "relu") -> str:
+    return usual if settings.activation == "auto" else settings.activation
+
+
+def _trunk(settings: PolicySettings, trunk: str, shape: Shape) -> Iterator[Layer]:
+    activation = _activation(settings, ENCODER_ACTIVATIONS[settings.network])
     hidden = [("linear", "encoder", activation)]
-    if net.network == "mlp":
-        hidden += [("linear", f"layers.{i}", activation) for i in range(net.num_layers - 1)]
+    if settings.network == "mlp":
+        hidden += [("linear", f"layers.{i}", activation) for i in range(settings.num_layers - 1)]
     else:
-        hidden += [(net.network, f"layers.{i}", "") for i in range(net.num_layers)]
+        hidden += [(settings.network, f"layers.{i}", "") for i in range(settings.num_layers)]
     for index, (kind, name, activation) in enumerate(hidden):
-        inputs, shape = shape, (net.hidden_size,)
-        yield Layer(kind, f"{trunk}.{name}", inputs, shape, "" if net.layer_norm else activation)
-        if net.layer_norm:
+        inputs, shape = shape, (settings.hidden_size,)
+        yield Layer(
+            kind, f"{trunk}.{name}", inputs, shape, "" if settings.layer_norm else activation
+        )
+        if settings.layer_norm:
             yield Layer("norm", f"{trunk}.norms.{index}", shape, shape, activation)
 
 
-def _before_encoder(net: Architecture, trunk: str, seen: Shape) -> Iterator[Layer]:
-    if net.encoder == "embedding":
-        ids = range(net.first_id, net.first_id + net.ids)
-        yield Layer("embedding", f"{trunk}.embedding", seen, (*seen, net.embedding_size), ids=ids)
-    if net.encoder == "conv":
-        yield from _convolutions(net, trunk, seen)
+def _embedding(
+    settings: PolicySettings, encoder: Encoder, trunk: str, shape: Shape
+) -> Iterator[Layer]:
+    ids = range(encoder.first_id, encoder.first_id + encoder.ids)
+    yield Layer(
+        "embedding", f"{trunk}.embedding", shape, (*shape, settings.embedding_size), ids=ids
+    )
 
 
-def _convolutions(net: Architecture, trunk: str, shape: Shape) -> Iterator[Layer]:
-    activation = "relu" if net.activation == "auto" else net.activation
-    sizes = zip(net.conv_channels, net.conv_kernels, net.conv_strides, strict=True)
+def _convolutions(
+    settings: PolicySettings, encoder: Encoder, trunk: str, shape: Shape
+) -> Iterator[Layer]:
+    activation = _activation(settings)
+    sizes = zip(encoder.channels, encoder.kernels, encoder.strides, strict=True)
     for index, (channels, kernel, stride) in enumerate(sizes):
         name = f"{trunk}.convs.{index}"
-        if net.conv_padding:
+        if settings.conv_padding:
             yield (pad := _pad(name, shape, kernel))
             shape = pad.outputs
         inputs, shape = shape, (channels, *((side - kernel) // stride + 1 for side in shape[1:]))
         yield Layer("conv", name, inputs, shape, activation, kernel, stride)
-        for block in range(index * net.conv_blocks, (index + 1) * net.conv_blocks):
+        for block in range(index * settings.conv_blocks, (index + 1) * settings.conv_blocks):
             for half, own in enumerate((activation, "")):
                 inner = f"{trunk}.blocks.{2 * block + half}"
                 yield (pad := _pad(inner, shape, BLOCK_KERNEL))

@@ -1,6 +1,6 @@
 """A policy as a torch module."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,13 +10,19 @@ from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.files import check_shapes
 from puffer.policy.given import read_mask, read_observation
+from puffer.policy.head import Head
 from puffer.policy.layers import graph_of, leading_to
-from puffer.policy.own_network import build_own
+from puffer.policy.own_network import build_own, own_inputs
 from puffer.policy.recurrent import Timeline
 from puffer.policy.trunk import Trunk
 from puffer.policy.weights import Weights
 
-MASKED_LOGIT = -1e9  # as in the C kernels
+
+class _Inputs(NamedTuple):
+    """Each is [rows, obs_size]."""
+
+    raw: Tensor
+    scaled: Tensor
 
 
 class Policy(nn.Module):
@@ -42,8 +48,8 @@ class Policy(nn.Module):
         self.state_size: int = getattr(self.trunk, "state_size", 0) * architecture.towers
         self.actor = nn.Linear(features, architecture.outputs)
         self.critic = nn.Linear(features, 1)
-        if architecture.continuous:
-            self.log_std = nn.Parameter(torch.zeros(architecture.outputs))
+        boxes = architecture.output_sizes[1]
+        self.log_std = nn.Parameter(torch.zeros(boxes)) if boxes else None
         self.eval()  # PPO's ratio needs the same function in collecting and in learning
         for module in self.modules():
             if isinstance(module, nn.RNNBase):  # cuDNN has no backward pass in eval mode
@@ -52,7 +58,7 @@ class Policy(nn.Module):
     def forward(
         self, obs: Any, state: Tensor | None = None, active: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Gives logits or means [rows, outputs], values [rows] and the next state.
+        """Gives the head's outputs [rows, outputs], values [rows] and the next state.
 
         Pass the state back in, zeroed in rows whose episode ended. Rows that are not `active` keep
         theirs.
@@ -84,7 +90,7 @@ class Policy(nn.Module):
         given = read_observation(net, obs, agent)
         allowed = read_mask(net, given, obs, mask)
         outputs, _, state = self(given.rows, state)
-        actions = choose_actions(self, outputs, _beside(allowed, outputs), greedy)
+        actions = Head(net, outputs, self.log_std, _beside(allowed, outputs)).choose(greedy)
         in_numpy, view = given.is_one and not isinstance(obs, Tensor), given.view
         if view and (in_numpy or view.action[0].path or len(net.views) > 1):
             rows = actions.cpu().numpy() - np.array(net.action_starts or 0)
@@ -94,7 +100,7 @@ class Policy(nn.Module):
             return view.action_batch(rows, lambda each: torch.tensor(each)[which]), state
         if net.action_shape:
             actions = actions.unflatten(1, net.action_shape)
-        elif not net.continuous:
+        elif not net.has_numbers:
             actions = actions.squeeze(1)
         if in_numpy:
             return actions.cpu().numpy()[0], state
@@ -106,13 +112,12 @@ class Policy(nn.Module):
     ) -> Tensor:
         """Of each choice, with an action's dimensions side by side. It takes what `act` does."""
         net = self.architecture
-        if net.continuous:
+        if not net.choice_sizes:
             raise BadInput("a box of actions has no choices: the policy itself gives their means")
         given = read_observation(net, obs, agent)
-        logits = self(given.rows, state)[0]
-        if (allowed := _beside(read_mask(net, given, obs, mask), logits)) is not None:
-            logits = logits.masked_fill(~allowed, MASKED_LOGIT)
-        chances = torch.cat([each.softmax(1) for each in logits.split(net.action_sizes, 1)], 1)
+        outputs = self(given.rows, state)[0]
+        allowed = _beside(read_mask(net, given, obs, mask), outputs)
+        chances = Head(net, outputs, self.log_std, allowed).chances()
         return chances[0] if given.is_one else chances
 
     @torch.no_grad()
@@ -158,29 +163,9 @@ def unroll(
 
 def actor_outputs(policy: Policy, obs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
     """As `forward`, without the critic and its part of the state."""
-    inputs = _for_actor(policy.architecture, _scaled(policy, obs, None))
-    features, state = _run(policy.trunk, inputs, state)
-    return policy.actor(features), state
-
-
-def choose_actions(policy: Policy, outputs: Tensor, allowed: Tensor | None, greedy: bool) -> Tensor:
-    """Gives [rows, dims], in the env's own units."""
     net = policy.architecture
-    if net.continuous:
-        own = outputs if greedy else torch.normal(outputs, policy.log_std.exp())
-        centre, radius = outputs.new_tensor(net.action_units.T.tolist())
-        box: Tensor = centre + radius * own
-        if net.action_low:
-            box = box.clamp(box.new_tensor(net.action_low), box.new_tensor(net.action_high))
-        return box
-    if allowed is not None:
-        outputs = outputs.masked_fill(~allowed, MASKED_LOGIT)
-    actions = [
-        logits.argmax(1) if greedy else logits.softmax(1).multinomial(1)[:, 0]
-        for logits in outputs.split(net.action_sizes, 1)
-    ]
-    chosen = torch.stack(actions, 1)
-    return chosen + chosen.new_tensor(net.action_starts or 0)
+    features, state = _run(net, policy.trunk, _for_actor(net, _scaled(policy, obs, None)), state)
+    return policy.actor(features), state
 
 
 def build_policy(architecture: Architecture, seed: int = 0) -> Policy:
@@ -197,47 +182,69 @@ def loaded_policy(architecture: Architecture, weights: Weights) -> Policy:
     return policy
 
 
-def _scaled(policy: Policy, obs: Tensor, active: Tensor | None) -> Tensor:
-    """Ids stay as they are. Inactive rows become blank."""
-    net, scaled = policy.architecture, obs.reshape(obs.shape[0], -1).to(policy.obs_scale)
-    if net.encoder != "embedding":
-        scaled = (scaled - policy.obs_offset) * policy.obs_scale
-        scaled = scaled.clamp(-net.obs_clip, net.obs_clip) if net.obs_clip else scaled
-    if active is not None:
-        scaled = torch.where(active[:, None], scaled, net.first_id)
-    return scaled.reshape(obs.shape[0], *net.obs_shape)
+def _numbers(net: Architecture, obs: Tensor) -> Tensor:
+    """As Interface.as_numbers, of rows that may be numbers already."""
+    rows = obs.reshape(obs.shape[0], -1)
+    if not (net.is_mixed and rows.shape[1] == net.obs_bytes):
+        return rows
+    parts = (rows[:, at].view(getattr(torch, part.dtype)) for part, _, at in net.placed)
+    return torch.cat([each.float() for each in parts], 1)
 
 
-def _for_actor(net: Architecture, inputs: Tensor) -> Tensor:
-    if not (hidden := net.critic_only_inputs):
+def _scaled(policy: Policy, obs: Tensor, active: Tensor | None) -> _Inputs:
+    """Inactive rows become blank, and a set's empty slots stay so."""
+    net = policy.architecture
+    raw = _numbers(net, obs).to(policy.obs_scale)
+    scaled = (raw - policy.obs_offset) * policy.obs_scale
+    scaled = scaled.clamp(-net.obs_clip, net.obs_clip) if net.obs_clip else scaled
+    if not net.is_built_in and any(each.kind == "set" for each in net.encoders):
+        held = [_held(raw[:, x.elements], x.part.shape, y.kind) for x, y in net.encoded()]
+        scaled = scaled.where(torch.cat(held, 1), 0)
+    return _Inputs(raw, scaled if active is None else torch.where(active[:, None], scaled, 0))
+
+
+def _held(raw: Tensor, shape: tuple[int, ...], encoder: str) -> Tensor:
+    if encoder != "set":
+        return torch.ones_like(raw).bool()
+    sizes = raw.reshape(-1, *shape).abs().sum(2, keepdim=True)
+    return sizes.expand(-1, *shape).flatten(1) != 0
+
+
+def _for_actor(net: Architecture, inputs: _Inputs) -> _Inputs:
+    """A built-in network takes only its own elements."""
+    if net.is_built_in or not (hidden := net.settings.critic_only_inputs):
         return inputs
-    return nn.functional.pad(inputs.flatten(1)[:, :-hidden], (0, hidden)).reshape(inputs.shape)
+    return inputs._replace(scaled=nn.functional.pad(inputs.scaled[:, :-hidden], (0, hidden)))
 
 
 def _through_towers(
-    policy: Policy, inputs: Tensor, state: Tensor, *timeline: Timeline
+    policy: Policy, inputs: _Inputs, state: Tensor, *timeline: Timeline
 ) -> tuple[Tensor, Tensor, Tensor]:
     net = policy.architecture
-    states = state.to(inputs).tensor_split(net.towers, 1)
-    features, following = _run(policy.trunk, _for_actor(net, inputs), states[0], *timeline)
+    states = state.to(inputs.scaled).tensor_split(net.towers, 1)
+    features, following = _run(net, policy.trunk, _for_actor(net, inputs), states[0], *timeline)
     outputs = policy.actor(features)
     if policy.critic_trunk is not None:
-        features, critics = _run(policy.critic_trunk, inputs, states[1], *timeline)
+        features, critics = _run(net, policy.critic_trunk, inputs, states[1], *timeline)
         following = torch.cat([following, critics], 1)
     return outputs, policy.critic(features)[:, 0], following
 
 
 def _run(
-    trunk: nn.Module, inputs: Tensor, state: Tensor, *timeline: Timeline
+    net: Architecture, trunk: nn.Module, inputs: _Inputs, state: Tensor, *timeline: Timeline
 ) -> tuple[Tensor, Tensor]:
-    features, state = trunk(inputs, state, *timeline) if state.shape[1] else (trunk(inputs), state)
+    if net.is_built_in:
+        features, state = trunk(*inputs, state, *timeline)
+    elif state.shape[1]:
+        features, state = trunk(own_inputs(net, trunk, inputs.scaled), state)
+    else:
+        features = trunk(own_inputs(net, trunk, inputs.scaled))
     return features, state
 
 
 def _build_trunk(architecture: Architecture, output: str) -> tuple[nn.Module, int]:
     """Gives the number of features too."""
-    if architecture.is_built_in:
-        layers = leading_to(graph_of(architecture), output)
-        return Trunk(architecture, layers), layers[-1].inputs[0]
-    net = architecture
-    return build_own(net.network, net.obs_shape, net.hidden_size, net.num_layers)
+    if not architecture.is_built_in:
+        return build_own(architecture)
+    layers = leading_to(graph_of(architecture), output)
+    return Trunk(layers), layers[-1].inputs[0]

@@ -1,35 +1,78 @@
-"""Building the module that `policy.network` names."""
+"""Building the module that `policy.network` names, and giving it observations."""
+
+import ast
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from puffer.errors import BadInput
+from puffer.policy.architecture import Architecture
 from puffer.system.imports import import_object
 
 
-def build_own(
-    name: str, obs_shape: tuple[int, ...], hidden_size: int, num_layers: int
-) -> tuple[nn.Module, int]:
-    """Gives the number of features too."""
-    kind = import_object(name, "policy.network")
+def takes_parts(network: object) -> bool:
+    return bool(getattr(network, "takes_parts", False))
+
+
+def own_inputs(net: Architecture, network: object, scaled: Tensor) -> Tensor | dict[str, Tensor]:
+    """From [rows, obs_size] to what its `forward` takes."""
+    rows = scaled.shape[0]
+    if not takes_parts(network):
+        return scaled.reshape(rows, *net.obs_shape)
+    return {x.name or "obs": scaled[:, at].reshape(rows, *x.shape) for x, at, _ in net.placed}
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    """Nothing in the text is run. A bare word is text, but for true, false and none."""
+    words = {"true": True, "false": False, "none": None}
     try:
-        trunk = kind(obs_shape, hidden_size, num_layers)
-        inputs = [torch.zeros(2, *obs_shape)]
+        call: Any = ast.parse(f"f({text.replace(chr(0xA0), ' ')})", mode="eval").body
+        if (
+            call.args
+            or not isinstance(call.func, ast.Name)
+            or not all(x.arg for x in call.keywords)
+        ):
+            raise ValueError
+        return {
+            each.arg: words.get(each.value.id.lower(), each.value.id)
+            if isinstance(each.value, ast.Name)
+            else ast.literal_eval(each.value)
+            for each in call.keywords
+        }
+    except (SyntaxError, ValueError, AttributeError, TypeError, RecursionError, MemoryError):
+        raise BadInput(
+            f"policy.arguments must read like heads=4, act='gelu', not {text[:200]!r}"
+        ) from None
+
+
+def build_own(net: Architecture) -> tuple[nn.Module, int]:
+    """Gives the number of features too."""
+    settings = net.settings
+    kind = import_object(settings.network, "policy.network")
+    arguments = _arguments(settings.arguments or "")
+    by_name = {part.name or "obs": part.shape for part in net.obs_parts}
+    try:
+        shape = by_name if takes_parts(kind) else net.obs_shape
+        trunk = kind(shape, settings.hidden_size, settings.num_layers, **arguments)
+        inputs = [own_inputs(net, trunk, torch.zeros(2, net.obs_size))]
         if state_size := getattr(trunk, "state_size", 0):
             inputs.append(torch.zeros(2, state_size))
         with torch.no_grad():
             result = trunk.eval()(*inputs)
         _, features = (result[0] if state_size else result).shape
     except Exception as error:
+        hint = f" (with takes_parts = True, it gets {by_name} by name)" if net.has_parts else ""
         raise BadInput(
-            f"policy.network {name} must be an nn.Module built from (obs_shape, hidden_size, "
-            f"num_layers) that maps [rows, *obs_shape] to [rows, features]: {error!r}"
+            f"policy.network {settings.network} must be an nn.Module built from (obs_shape, "
+            f"hidden_size, num_layers{', **arguments' * bool(arguments)}) that maps "
+            f"[rows, *obs_shape] to [rows, features]{hint}: {error!r}"
         ) from error
     return trunk, features
 
 
-def has_embedding(name: str, obs_shape: tuple[int, ...], hidden_size: int, num_layers: int) -> bool:
-    """Then it reads ids, which scaling would ruin. Leaves torch's random stream as it was."""
+def has_embedding(net: Architecture) -> bool:
+    """Leaves torch's random stream as it was."""
     with torch.random.fork_rng(devices=[]):
-        trunk, _ = build_own(name, obs_shape, hidden_size, num_layers)
+        trunk, _ = build_own(net)
     return any(isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in trunk.modules())

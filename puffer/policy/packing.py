@@ -7,15 +7,30 @@ from typing import NamedTuple
 import numpy as np
 
 from puffer._core import bindings
-from puffer._core.bindings import ACTIVATIONS, LAYER_KINDS, PANEL_WIDTH
+from puffer._core.bindings import ACTIVATIONS, LAYER_KINDS, OBS_TYPES, PANEL_WIDTH
 from puffer.envs.building.isa import current_isa
 from puffer.envs.building.isa_table import ISAS
+from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import OUTPUTS, Graph, Layer, graph_of, leading_to, roundable
 from puffer.system.sizes import round_up
 
 NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "is_rounded": False}
-UNUSED_FIELDS = dict.fromkeys(("first", "height", "width", "channels", "kernel", "stride"), 0)
+UNUSED_FIELDS = dict.fromkeys(
+    (
+        "first",
+        "height",
+        "width",
+        "channels",
+        "kernel",
+        "stride",
+        "slots",
+        "offset",
+        "obs_type",
+        "channels_first",
+    ),
+    0,
+)
 
 # One that is placed after the matrices: the fields and the key that receive its place, its width,
 # and its tensors, whose places count from its start until then.
@@ -52,6 +67,10 @@ class _Row(NamedTuple):
 
 
 def _row_after(layer: Layer, given: list[_Row], unit: int) -> _Row:
+    if layer.kind == "input" and len(layer.outputs) == 2:  # see Things
+        return _Row(np.empty(0, int), layer.outputs[0] * round_up(layer.outputs[1], unit) + unit)
+    if layer.kind == "set":
+        return _Row.of_runs(2, layer.features, unit)
     if layer.kind == "embedding":
         ids, size = layer.outputs
         return _Row.of_runs(ids, size, unit)
@@ -84,10 +103,10 @@ class Packing:
         self.matrices: list[Tensor] = []
         self.parameters = self.state_size = 0
         layers, spread = self._describe(graph), {"log_std": 0}
-        if graph and net.continuous:
-            self._shapes["log_std"] = (net.outputs,)
-            self._place("log_std", np.arange(net.outputs))
-            self._vectors.append((spread, "log_std", net.outputs, ["log_std"]))
+        if graph and (boxes := net.output_sizes[1]):
+            self._shapes["log_std"] = (boxes,)
+            self._place("log_std", np.arange(boxes))
+            self._vectors.append((spread, "log_std", boxes, ["log_std"]))
         self.first_vector = self.parameters
         for owner, field, width, names in self._vectors:
             owner[field] = self._take(width, self._unit)
@@ -95,10 +114,18 @@ class Packing:
                 self.places[name] += owner[field]
         # For a network that is not built in, this serves for sampling and advantages alone.
         self.core = bindings.Network(
-            *(isa, net.obs_size, net.obs_dtype == "uint8", net.obs_clip or math.inf),
-            *(net.channels_first, net.action_sizes, net.continuous, net.masked),
+            isa,
+            net.obs_size,
+            net.obs_bytes,
+            net.obs_clip or math.inf,
+            [*map(ACTION_KINDS.index, net.action_kinds)],
+            net.action_sizes,
+            net.masked,
             net.action_units,
-            *(layers, self.state_size, self.parameters, spread["log_std"]),
+            layers,
+            self.state_size,
+            self.parameters,
+            spread["log_std"],
         )
 
     def _take(self, floats: int, unit: int = PANEL_WIDTH) -> int:
@@ -114,8 +141,9 @@ class Packing:
         needs = [{layer.name for layer in leading_to(graph, output)} for output in OUTPUTS]
         constant = {layer.name for layer in graph if layer.kind == "input"}
         constant -= {layer.name for layer in graph if layer.wants_gradient}
-        constant |= {x.name for x in graph if x.kind == "pad" and x.sources[0] in constant}
         for layer in graph:
+            if layer.kind in ("pad", "join") and constant >= {*layer.sources}:
+                constant.add(layer.name)
             given = [rows[name] for name in layer.sources]
             rows[layer.name] = _row_after(layer, given, self._unit)
             matrices, own = getattr(self, f"_pack_{layer.kind}")(layer, *given)
@@ -138,13 +166,18 @@ class Packing:
         self.matrices.append(Tensor._make((*stored, gain, is_rounded)))
 
     def _panels(
-        self, layer: Layer, inputs: _Row, outputs: _Row, which: slice = slice(None)
+        self,
+        layer: Layer,
+        inputs: _Row,
+        outputs: _Row,
+        which: slice = slice(None),
+        may_round: bool = True,
     ) -> dict:
         """Lays out a weight and any bias, of the layer's tensors, as a PufMatrix."""
         names, depth = [*layer.tensors][which], round_up(inputs.width, self._unit)
         matrix = NO_MATRIX | {"inputs": inputs.width, "outputs": outputs.width}
         matrix["weights"] = self._take(round_up(outputs.width, PANEL_WIDTH) * depth)
-        matrix["is_rounded"] = is_rounded = layer.name in self._rounded
+        matrix["is_rounded"] = is_rounded = may_round and layer.name in self._rounded
         stored = inputs.width, round_up(outputs.width, self._unit), PANEL_WIDTH, depth * PANEL_WIDTH
         self._note_matrix(names[0], matrix["weights"], *stored, is_rounded=is_rounded)
         panels, within = np.divmod(outputs.places, PANEL_WIDTH)
@@ -161,7 +194,11 @@ class Packing:
     # Each kind gives its matrices, and its other fields.
 
     def _pack_input(self, layer: Layer) -> tuple[list[dict], dict]:
-        return [], {"first": layer.elements.start, "width": len(layer.elements)}
+        (part, elements, stored), first = self.architecture.placed[layer.part], layer.elements.start
+        offset = stored.start + (first - elements.start) * np.dtype(part.dtype).itemsize
+        fields = {"first": first, "width": len(layer.elements), "offset": offset}
+        is_first = len(layer.outputs) == 3 and layer.outputs[0] > 1 and not layer.channels_last
+        return [], fields | {"obs_type": OBS_TYPES.index(part.dtype), "channels_first": is_first}
 
     def _pack_join(self, layer: Layer, *rows: _Row) -> tuple[list[dict], dict]:
         return [], {}
@@ -192,6 +229,12 @@ class Packing:
         self._note_matrix(name, first, ids, *[table.width // ids] * 2, PANEL_WIDTH)
         matrix = NO_MATRIX | {"inputs": ids, "outputs": size, "weights": first}
         return [matrix], {"first": layer.ids.start}
+
+    def _pack_set(self, layer: Layer, *rows: _Row) -> tuple[list[dict], dict]:
+        fields, features = _Row.plain(layer.inputs[1]), _Row.plain(layer.features)
+        first = self._panels(layer, fields, features, slice(0, None, 2), may_round=False)
+        second = self._panels(layer, features, features, slice(1, None, 2))
+        return [first, second], {"slots": layer.slots}
 
     def _pack_norm(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         matrix = NO_MATRIX | {"inputs": 1, "outputs": row.width}

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def obstacle_to_c(architecture: Architecture, place: Place) -> str:
     """The setting that needs torch; empty if none does."""
     if not architecture.is_built_in:
-        return f"policy.network = {architecture.network}"
+        return f"policy.network = {architecture.settings.network}"
     return f"{place.key} = {place.device}" if place.device != "cpu" else ""
 
 

@@ -27,6 +27,8 @@ def precision_of(architecture: Architecture, config: Config) -> str:
             "train.precision = bfloat16 needs a CPU with avx512_bf16, and the avx512 kernels "
             f"(these are {current_isa()}): use auto or float32"
         )
-    repays = speed == "faster" and not needs_torch and architecture.hidden_size >= LEAST_WIDTH
+    repays = (
+        speed == "faster" and not needs_torch and architecture.settings.hidden_size >= LEAST_WIDTH
+    )
     rounds = wanted == "bfloat16" or (wanted == "auto" and repays)
     return "bfloat16" if rounds and roundable(graph_of(architecture)) else "float32"

@@ -1,8 +1,4 @@
-"""The layers that lead to an output layer, in torch.
-
-A trunk maps observations [rows, *obs_shape] to features [rows, size]. A recurrent one has a
-`state_size`, and maps (observations, state) to (features, state).
-"""
+"""The layers that lead to an output layer, in torch."""
 
 import math
 from collections.abc import Callable
@@ -10,14 +6,31 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from puffer.policy.architecture import Architecture
 from puffer.policy.layers import Graph, Layer
 from puffer.policy.recurrent import LSTMCell, MinGRUCell, Timeline
+
+
+class SetEncoder(nn.Module):
+    """csrc/nn/layers/set.h is its native form."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        self.first = nn.Linear(layer.inputs[1], layer.features)
+        self.second = nn.Linear(layer.features, layer.features)
+
+    def forward(self, things: Tensor, held: Tensor, context: Tensor | None = None) -> Tensor:
+        """`held` is [rows, slots, 1]."""
+        first = self.first(things) if context is None else self.first(things) + context[:, None]
+        features = self.second(first.relu()).relu().where(held, 0)
+        mean = features.sum(1) / held.to(features).sum(1).clamp(min=1)
+        return torch.cat([features.amax(1), mean], 1)
+
 
 MODULES: dict[str, Callable[[Layer], nn.Module]] = {
     "linear": lambda layer: nn.Linear(math.prod(layer.inputs), layer.outputs[0]),
     "conv": lambda layer: nn.Conv2d(layer.inputs[0], layer.outputs[0], layer.kernel, layer.stride),
     "embedding": lambda layer: nn.Embedding(len(layer.ids), layer.outputs[1]),
+    "set": SetEncoder,
     "norm": lambda layer: nn.LayerNorm(layer.outputs[0]),
     "mingru": lambda layer: MinGRUCell(layer.outputs[0]),
     "lstm": lambda layer: LSTMCell(layer.inputs[0], layer.outputs[0]),
@@ -31,36 +44,41 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Trunk(nn.Module):
-    def __init__(self, architecture: Architecture, layers: Graph) -> None:
+    def __init__(self, layers: Graph) -> None:
         super().__init__()
-        self._channels_last = len(architecture.obs_shape) == 3 and not architecture.channels_first
         *self._graph, self._output = layers
         self._built = {each.name: MODULES[each.kind](each) for each in self._graph if each.tensors}
         self.state_size = sum(layer.state_size for layer in layers)
-        lists = {"layers": nn.ModuleList()}
+        self._inputs = {layer.name: layer for layer in layers if layer.kind == "input"}
         for full_name, module in self._built.items():
-            _, name, *index = full_name.split(".")
-            if index:
-                lists.setdefault(name, nn.ModuleList()).append(module)
-            else:
-                self.add_module(name, module)
-        for name, modules in lists.items():
-            self.add_module(name, modules)
+            owner, (_, *path, name) = self, full_name.split(".")
+            for step in path:
+                if not hasattr(owner, step):
+                    owner.add_module(step, nn.Module())
+                owner = getattr(owner, step)
+            owner.add_module(name, module)
 
-    def _input(self, layer: Layer, obs: Tensor) -> Tensor:
-        if len(layer.outputs) == 1:
-            return obs.flatten(1)[:, layer.elements.start : layer.elements.stop]
-        return obs.permute(0, 3, 1, 2) if self._channels_last else obs.reshape(-1, *layer.outputs)
+    @staticmethod
+    def _input(layer: Layer, obs: Tensor) -> Tensor:
+        own, size = obs[:, layer.elements.start : layer.elements.stop], math.prod(layer.outputs)
+        if len(layer.elements) < size:
+            own = nn.functional.pad(own, (0, size - len(layer.elements)))
+        if layer.channels_last:
+            return own.reshape(-1, *layer.outputs[1:], layer.outputs[0]).permute(0, 3, 1, 2)
+        return own.reshape(-1, *layer.outputs) if len(layer.outputs) > 1 else own
 
     def forward(
-        self, obs: Tensor, state: Tensor | None = None, timeline: Timeline | None = None
-    ) -> Tensor | tuple[Tensor, Tensor]:
-        """With a timeline, `obs` holds all its steps, and the state is given back as it came."""
+        self, raw: Tensor, scaled: Tensor, state: Tensor, timeline: Timeline | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """From observations [rows, obs_size] to features and the next state.
+
+        With a timeline, they hold all its steps, and the state is given back as it came.
+        """
         results: dict[str, Tensor] = {}
         states, used = [], 0
         for layer in self._graph:
             module, given = self._built.get(layer.name), [results[name] for name in layer.sources]
-            features = given[0] if given else self._input(layer, obs)
+            features = given[0] if given else self._input(layer, scaled)
             if layer.kind == "join":
                 features = torch.cat([each.flatten(1) for each in given], 1)
             elif layer.kind == "sum":
@@ -68,10 +86,9 @@ class Trunk(nn.Module):
             elif layer.kind == "pad":
                 features = nn.functional.pad(features, layer.margins * 2)
             elif layer.kind == "embedding":
-                last = len(layer.ids) - 1
-                features = (features - layer.ids.start).nan_to_num().clamp(0, last).long()
+                ids = self._input(self._inputs[layer.sources[0]], raw) - layer.ids.start
+                features = ids.nan_to_num().clamp(0, len(layer.ids) - 1).long()
             if isinstance(module, MinGRUCell | LSTMCell):
-                assert state is not None
                 own = state[:, used : used + layer.state_size]
                 if timeline:
                     features = module.unroll(features, own, timeline)
@@ -79,8 +96,13 @@ class Trunk(nn.Module):
                     features, own = module.step(features, own)
                 states.append(own)
                 used += layer.state_size
+            elif isinstance(module, SetEncoder):
+                held = (
+                    self._input(self._inputs[layer.sources[0]], raw).abs().sum(2, keepdim=True) != 0
+                )
+                features = module(features, held, *given[1:])
             elif module:
                 features = module(features.flatten(1) if layer.kind == "linear" else features)
             results[layer.name] = ACTIVATIONS[layer.activation](features)
         features = results[self._output.sources[0]]
-        return (features, torch.cat(states, 1)) if states else features
+        return features, torch.cat(states, 1) if states else state

@@ -50,11 +50,11 @@ class PackedWeights(Weights):
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None:
         """An element's usual value is the whole number nearest its offset: 0 for most envs."""
         usual = np.round(offset)
-        if self.packing.architecture.obs_dtype == "uint8":
-            usual = usual.clip(0, 255)
-            self._scaling[3].view(np.uint8)[: len(usual)] = usual
-        else:
-            usual = np.where(np.abs((usual - offset) * scale) > LARGEST_USUAL, offset, usual)
+        usual = np.where(np.abs((usual - offset) * scale) > LARGEST_USUAL, offset, usual)
+        for part, elements, _ in self.packing.architecture.placed:
+            if part.dtype == "uint8":
+                usual[elements] = np.round(offset[elements]).clip(0, 255)
+                self._scaling[3].view(np.uint8)[elements] = usual[elements]
         self._scaling[:3] = offset, scale, usual
 
     def copy(self) -> "PackedWeights":

@@ -60,5 +60,5 @@ class TorchOpponents:
             )
             chosen = actions[own]
             view.actions[own] = (
-                np.nan_to_num(net.in_env_units(chosen)) if net.continuous else chosen
+                np.nan_to_num(net.in_env_units(chosen)) if net.has_numbers else chosen
             )

@@ -25,7 +25,10 @@ _ARCHITECTURE = {
     **dict.fromkeys(("channels_first", "layer_norm", "separate_critic", "scale_actions"), False),
     **dict.fromkeys(("conv_channels", "conv_kernels", "conv_strides"), ()),
     **dict.fromkeys(("action_low", "action_high", "action_starts", "action_shape"), ()),
-    **{"views": (), "conv_padding": False, "conv_blocks": 0},
+}
+_ADDED_POLICY_SETTINGS = {
+    **{"conv_padding": False, "conv_blocks": 0, "set_size": 32, "set_slots": 64},
+    **{"encoders": None, "arguments": None},
 }
 _ORIGIN = {
     "name": "",
@@ -39,7 +42,7 @@ _ORIGIN = {
 _FIXED_SETTINGS = {
     **{"vec.min_blocks": 4, "selfplay.teams": None, "policy.encoder": "linear"},
     **{"policy.embedding_size": 8, "policy.critic_only_inputs": 0},
-    **{"policy.conv_padding": False, "policy.conv_blocks": 0},
+    **{f"policy.{key}": value for key, value in _ADDED_POLICY_SETTINGS.items()},
     **dict.fromkeys(("policy.layer_norm", "policy.scale_actions"), False),
     **dict.fromkeys(("policy.conv_layout", "policy.activation", "policy.critic"), "auto"),
     **dict.fromkeys(("policy.conv_channels", "policy.conv_kernels", "policy.conv_strides")),
@@ -47,6 +50,7 @@ _FIXED_SETTINGS = {
 _INI_LINES = (
     ("vec", "min_blocks", "4"),
     ("policy", "scale_actions", "false"),
+    ("policy", "encoder", "linear"),
     ("train", "warm_start_kl", "none"),
 )
 _FIRST_SECTIONS = ("base", "vec", "policy", "train", "collector", "tasks")
@@ -64,11 +68,38 @@ def _took_any_vector_form(env: str, vectorizer: object) -> bool:
     return str(env).startswith("gym:") and vectorizer == "auto"
 
 
+def _in_parts(old: State) -> State:
+    """Format 1 has one part, one encoder and one kind of action, all in one flat list of keys."""
+    kept = ("network", "hidden_size", "num_layers", "encoder", "activation", "layer_norm")
+    settings = {key: old[key] for key in (*kept, "scale_actions", "critic_only_inputs")}
+    sizes = {key: old[f"conv_{key}"] for key in ("channels", "kernels", "strides")}
+    layout = "channels_first" if old["channels_first"] else "channels_last"
+    settings |= {f"conv_{key}": each or None for key, each in sizes.items()} | {
+        "conv_layout": layout if old["encoder"] == "conv" else "auto",
+        "embedding_size": old["embedding_size"] or 8,
+        "critic": "separate" if old["separate_critic"] else "auto",
+    }
+    encoder = {key: old[key] for key in ("channels_first", "first_id", "ids")} | sizes
+    normalized = bool(old["obs_clip"]) and old["encoder"] != "embedding"
+    part = {"name": "", "shape": old["obs_shape"], "dtype": old["obs_dtype"], "is_set": False}
+    actions = (f"action_{key}" for key in ("sizes", "low", "high", "starts", "shape"))
+    return {key: old[key] for key in (*actions, "masked")} | {
+        "settings": settings | _ADDED_POLICY_SETTINGS,
+        "encoders": [encoder | {"kind": old["encoder"], "normalized": normalized}],
+        "obs_parts": [part],
+        "action_kinds": ["box" if old["continuous"] else "choice"] * len(old["action_sizes"]),
+        "views": (),
+    }
+
+
 def description(about: State, path: Path) -> State:
     """Of a policy, as a weights file and a checkpoint both hold it."""
     if _is_current(about, path):
         return about
-    architecture, origin = _ARCHITECTURE | about["architecture"], _ORIGIN | about.get("env", {})
+    architecture, origin = (
+        _in_parts(_ARCHITECTURE | about["architecture"]),
+        _ORIGIN | about.get("env", {}),
+    )
     if _took_any_vector_form(origin["reference"], origin["parameters"].get("vectorizer")):
         origin["parameters"] = origin["parameters"] | {"vectorizer": "vector"}
     return about | {"format": FORMAT, "architecture": architecture, "env": origin}
@@ -91,18 +122,15 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
     state["settings"] = _FIXED_SETTINGS | state["settings"]
     if _took_any_vector_form(*map(state["settings"].get, ("base.env", "env.vectorizer"))):
         state["settings"]["env.vectorizer"] = "vector"
-        ini, state["config"] = (
-            re.sub(r"(?m)^vectorizer = auto$", "vectorizer = vector", text)
-            for text in (ini, state["config"])
-        )
+        ini = _pin(ini, state, "vectorizer", "vector")
     net = state.get("policy", {}).get("architecture", {})
     if ":" in net.get("network", "") and not net["obs_clip"]:  # any whole bounds passed for ids
-        ini, state["config"] = (
-            re.sub(r"(?m)^normalize_obs = auto$", "normalize_obs = false", text)
-            for text in (ini, state["config"])
-        )
+        ini = _pin(ini, state, "normalize_obs", "false")
         if "train.normalize_obs" in state["settings"]:
             state["settings"]["train.normalize_obs"] = False
+    if net.get("encoder") == "conv" and not state["settings"]["policy.conv_strides"]:
+        state["settings"]["policy.conv_strides"] = [1]  # as `auto` was, whatever the picture
+        ini = _pin(ini, state, "conv_strides", "1")
     state["learner"]["rate_share"] = state["learner"].pop("warmth", 1.0)
     epoch, recent = state["progress"]["counts"][0], len(state["progress"]["recent"])
     state["progress"]["recent_epochs"] = list(range(epoch - recent + 1, epoch + 1))
@@ -114,6 +142,14 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
         {"seating": None, "pending": None, "teacher": None} | each for each in state["ranks"]
     ]
     return ini, state | {"format": FORMAT}
+
+
+def _pin(ini: str, state: State, key: str, value: str) -> str:
+    """Writes what `auto` used to mean, in the checkpoint's settings too."""
+    ini, state["config"] = (
+        re.sub(rf"(?m)^{key} = auto$", f"{key} = {value}", text) for text in (ini, state["config"])
+    )
+    return ini
 
 
 def _first_ini(text: str, path: Path) -> str:

@@ -30,7 +30,7 @@ def check_network_fits(net: Architecture) -> None:
 def _count_weights(net: Architecture) -> int:
     """A user's module is counted by its heads alone."""
     if not net.is_built_in:
-        return net.hidden_size * net.outputs
+        return net.settings.hidden_size * net.outputs
     return sum(map(math.prod, tensors_of(net).values()))
 
 
@@ -43,12 +43,13 @@ def _pool_bytes(config: Config, net: Architecture) -> int:
 
 def _network(net: Architecture) -> tuple[int, str]:
     layers, size = graph_of(net) if net.is_built_in else (), _count_weights(net)
-    what = f"policy.hidden_size = {net.hidden_size:,} with policy.num_layers = {net.num_layers}"
-    if net.encoder != "linear":
-        what += f" and policy.encoder = {net.encoder}"
+    width, depth = net.settings.hidden_size, net.settings.num_layers
+    what = f"policy.hidden_size = {width:,} with policy.num_layers = {depth}"
+    if kinds := sorted({each.kind for each in net.encoders} - {"linear"}):
+        what += f" and policy.encoder = {', '.join(kinds)}"
     if size > MAX_PARAMETERS:
         raise BadInput(f"{what} gives {size:,} weights, and the limit is {MAX_PARAMETERS:,}")
-    tile = FEATURE_BYTES * sum(math.prod(layer.outputs) for layer in layers)
+    tile = FEATURE_BYTES * sum(math.prod(layer.outputs) * (1 + layer.slots) for layer in layers)
     return 4 * size * (WEIGHT_COPIES + most_shards(size)) + tile, what
 
 

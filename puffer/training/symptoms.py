@@ -76,14 +76,16 @@ class Symptoms:
         budget, agents = self._config.train.total_timesteps, self._config.vec.total_agents
         waited = progress.steps >= max(min(PATIENCE_STEPS, PATIENCE_SHARE * budget), LEAST_STEPS)
         entropy, fresh = dict_get_default(log, "loss/entropy"), state["first"]["entropy"]
-        least = fresh - COLLAPSED_NATS * net.outputs if net.continuous else COLLAPSED_SHARE * fresh
+        numbers = len(net.action_sizes) - len(net.choice_sizes)
+        of_choices = np.log(net.choice_sizes).sum() if numbers else fresh
+        least = fresh - COLLAPSED_NATS * numbers - (1 - COLLAPSED_SHARE) * of_choices
         due = min(LONGEST_EPISODE, max(budget / agents / 2, 1000))
         will_end = 1 < self._time_limit <= budget / agents
         return {
             "reward": waited and not state["rewarded"],
             "entropy": entropy < least and "score" in state["first"] and not state["improved"],
             "kl": state["high_kls"] >= KL_BURST,
-            "bound": net.continuous and _is_stuck(rollout),
+            "bound": net.has_numbers and _is_stuck(rollout),
             "episodes": not (progress.episodes or will_end) and progress.steps / agents >= due,
         }
 

@@ -35,11 +35,11 @@ class WarmStart:
         net, origin, train, keys = file.architecture, file.origin, config.train, self._keys
         settings: dict[str, object] = {"base.load_model_path": str(file.path)}
         shapes_it = any(key.startswith("policy.") and key != "policy.network" for key in keys)
-        names_another = "policy.network" in keys and config.policy.network != net.network
+        names_another = "policy.network" in keys and config.policy.network != net.settings.network
         if not (pufferlib.is_theirs(self._given) or shapes_it or names_another):
-            config = replace(config, policy=net.settings())
+            config = replace(config, policy=net.settings)
         elif "policy.scale_actions" not in keys:
-            settings["policy.scale_actions"] = net.scale_actions
+            settings["policy.scale_actions"] = net.settings.scale_actions
         if "train.normalize_obs" not in keys or train.normalize_obs is None:
             settings["train.normalize_obs"] = net.obs_clip is not None
         if (

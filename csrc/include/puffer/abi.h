@@ -16,6 +16,7 @@
 
 enum {
     PUF_MAX_OBS_RANK = 4,
+    PUF_MAX_OBS_PARTS = 32,
     PUF_MAX_ACTION_DIMS = 64,
     PUF_MAX_METRICS = 30,  // besides score and perf
     PUF_BLOCK_ENVS = 64,   // the most envs in a block
@@ -53,7 +54,23 @@ typedef struct {
 // ---- Spaces and sizes
 
 typedef enum { PUF_FLOAT32, PUF_UINT8 } PufObsType;
-typedef enum { PUF_DISCRETE, PUF_BOX } PufActionType;
+typedef enum { PUF_DISCRETE, PUF_BOX, PUF_ANGLE } PufActionType;
+
+// An observation in parts lies as a struct of their arrays would. parts.h makes the usual ones.
+typedef struct {
+    const char *name;  // letters, digits and underscores; it must outlast `describe`
+    PufObsType type;
+    int32_t shape[PUF_MAX_OBS_RANK];  // a 0 ends it
+    bool is_set;                      // [slots][fields], in no order; a row of zeros is empty
+} PufObsPart;
+
+// An action in parts has their dimensions one after another. A choice has one.
+typedef struct {
+    const char *name;  // likewise
+    PufActionType type;
+    int32_t size;     // a choice's choices, or else the dimensions
+    float low, high;  // a box clips to these. An angle wraps: they are one turn apart
+} PufActionPart;
 
 // How a person makes one discrete choice, on the page that `puffer play` builds.
 typedef struct {
@@ -89,6 +106,8 @@ typedef struct {
     int32_t block_envs;    // a slow env asks for small blocks, which spread over threads; 0: any
     const uint8_t *teams;  // [agents] for self-play; it must outlast `describe`. NULL: each its own
     const PufControl *controls;  // [sum of action_sizes] must outlast it too. NULL: buttons
+    PufObsPart obs_parts[PUF_MAX_OBS_PARTS];          // in place of obs_type and obs_shape
+    PufActionPart action_parts[PUF_MAX_ACTION_DIMS];  // in place of the other action fields
 } PufSpec;
 
 // One element of an observation. Policies see (value - offset) * scale; users see the value.
@@ -138,7 +157,8 @@ typedef struct {
 
 // ---- Blocks
 
-// Always in range, and finite. A masked action is legal, and must change nothing.
+// Always in range, and finite. A masked action is legal, and must change nothing. Both members
+// count all the dimensions: read a choice from the first, and a box or an angle from the second.
 typedef union {
     const int32_t *discrete;
     const float *box;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "abi.h"
+#include "parts.h"
 
 #ifdef __cplusplus
 #include "cxx.h"

@@ -129,17 +129,18 @@ def _fitted(given: Mapping[str, Any], envs: Envs, recurrent: bool) -> Demonstrat
     spaces, dims = envs.spaces, len(envs.spaces.action_sizes)
     if not (steps := len(np.atleast_1d(given["actions"]))):
         raise BadInput("it has no steps")
-    own_shape = spaces.action_shape or ((dims,) if dims > 1 or spaces.continuous else ())
+    own_shape = spaces.action_shape or ((dims,) if dims > 1 or spaces.has_numbers else ())
     actions = _rows("actions", given["actions"], steps, own_shape).astype(np.float32)
     actions -= np.array(spaces.action_starts or 0, np.float32)
     raw = _rows("observations", envs.as_rows(given["observations"]), steps, spaces.obs_shape)
-    obs = raw.astype(spaces.obs_dtype)
-    if spaces.obs_dtype == "uint8" and not np.array_equal(obs, raw):
-        raise BadInput("observations must be whole numbers from 0 to 255, as the env's are")
+    try:
+        obs = spaces.as_stored(raw)
+    except ValueError as error:
+        raise BadInput(f"{error}, as the env's are") from None
     masks = np.ones((steps, spaces.mask_size), bool)
     if spaces.masked and "action_masks" in given:
         masks = _flags("action_masks", given["action_masks"], steps, (spaces.mask_size,))
-    stray = _far_outside(actions, *np.array(spaces.action_bounds)) if spaces.continuous else None
+    stray = _far_outside(actions, *np.array(spaces.action_bounds)) if spaces.has_numbers else None
     if fault := first_illegal(spaces, actions, masks) or stray:
         raise BadInput(f"in actions[{fault[0]}], {fault[1]}")
     if spaces.obs_size > 1 < steps and (obs.min(axis=0) == obs.max(axis=0)).all():
@@ -173,8 +174,9 @@ def _far_outside(
 def check_units(name: str, data: Demonstrations, envs: Envs) -> None:
     """Of the observations. Bounds count only if the started envs keep to them."""
     low, high = envs.spaces.obs_info.T[:2]
-    if _far_outside(envs.rows.obs[envs.rows.active].reshape(-1, len(low)), low, high, 0):
+    seen, obs = map(envs.spaces.as_numbers, (envs.rows.obs[envs.rows.active], data.obs))
+    if _far_outside(seen.reshape(-1, len(low)), low, high, 0):
         return
-    extremes = np.stack([data.obs.min(axis=0), data.obs.max(axis=0)])
-    if _far_outside(extremes, low, high) and (fault := _far_outside(data.obs, low, high)):
+    extremes = np.stack([obs.min(axis=0), obs.max(axis=0)])
+    if _far_outside(extremes, low, high) and (fault := _far_outside(obs, low, high)):
         raise BadInput(f"{name} does not fit {envs.name}: in observations[{fault[0]}], {fault[1]}")

@@ -16,7 +16,9 @@ class ImitationNumbers(NamedTuple):
 
     weight: float
     smoothing: float = 0.02  # the chance that it picks any legal choice
-    spread: float = 0.1  # the standard deviation of its numbers, in the policy's units
+    spread: float = (
+        0.1  # a box's standard deviation in the policy's units; about an angle's half-width
+    )
 
 
 class ImitationLoss:
@@ -31,17 +33,5 @@ class ImitationLoss:
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
         (targets, row_weights), (weight, smoothing, spread) = arrays, self.numbers
-        net, log_probs = outputs.policy.architecture, outputs.assess(targets)[0]
-        if net.continuous:
-            cost = 0.5 * (spread * (-outputs.policy.log_std).exp()).square().sum() - log_probs
-        else:
-            cost = -(1 - smoothing) * log_probs
-            masks = (
-                outputs.masks if net.masked else outputs.actor.new_ones(outputs.actor.shape).bool()
-            )
-            dims = zip(outputs.log_probabilities(), masks.T.split(net.action_sizes), strict=True)
-            for each, allowed in dims:
-                cost = cost - smoothing * each.where(allowed, 0).sum(0) / allowed.sum(0).clamp(
-                    min=1
-                )
+        cost = outputs.head.cross_entropy(targets, smoothing, spread)
         return weight * row_weights * cost, [row_weights * cost]

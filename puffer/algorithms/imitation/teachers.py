@@ -10,6 +10,7 @@ from puffer.algorithms.imitation.demonstrations import check_units, read_demonst
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.expert import check_expert, no_answer
+from puffer.envs.vector.interface import ANGLE
 from puffer.envs.vector.native import NativeEnvs
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.backend import Backend, Peers, Term
@@ -56,11 +57,14 @@ class Teacher(ABC):
 
     def _targets(self, actions: np.ndarray) -> np.ndarray:
         """In the policy's units. The env would clip them to its box."""
-        if not self._net.continuous:
+        if not self._net.has_numbers:
             return actions.astype(np.int32)
         centre, radius = self._net.action_units.T
         low, high = np.array(self._envs.spaces.action_bounds, np.float32)
-        targets: np.ndarray = (actions.clip(low, high) - centre) / np.where(radius, radius, 1)
+        actions = np.where(
+            np.equal(self._net.action_kinds, ANGLE), actions, actions.clip(low, high)
+        )
+        targets: np.ndarray = (actions - centre) / np.where(radius, radius, 1)
         return targets
 
     @abstractmethod

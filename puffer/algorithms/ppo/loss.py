@@ -36,7 +36,7 @@ class PpoLoss:
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
         ppo, (actions, old_log_probs, old_values, advantages, importance) = self.numbers, arrays
-        log_probs, entropy = outputs.assess(actions)
+        log_probs, entropy = outputs.head.assess(actions)
         advantages = advantages.to(outputs.values)
 
         log_ratio = (log_probs - old_log_probs).where(outputs.active, 0)

@@ -10,6 +10,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.config.schema import Config, TrainSettings
+from puffer.envs.vector.interface import BOX
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Backend, Peers, Step, Term, sums_of
@@ -58,12 +59,15 @@ class Learner:
         self.version = Version(0, backend.weights())
         self._shuffler, self._gradient_steps = Shuffler(config, ranks.rank, ranks.size), 0
         is_warm = bool(config.base.load_model_path)  # it keeps the scaling that it was trained with
-        self._rescales = net.obs_clip is not None and not is_warm
         kind = Standardizer if settings.normalize_obs else AutoStandardizer
-        self._observations = kind(net.obs_size * self._rescales, pool, ranks.sum)
+        self._observations = (
+            kind(net, backend.weights(), pool, ranks.sum) if net.obs_clip and not is_warm else None
+        )
         self.rewards = RewardScaler(settings, ranks.sum)
         self._guesses_value = self.rewards.automatic and not is_warm
-        self._most_log_std = np.where(net.spans_box, MOST_LOG_STD_IN_BOX, MOST_LOG_STD)
+        self._most_log_std = np.where(
+            net.spans_box[net.dims_of(BOX)], MOST_LOG_STD_IN_BOX, MOST_LOG_STD
+        )
         self._warm_start_kl = settings.warm_start_kl if is_warm else None
         self._rate_share = 1.0 if self._warm_start_kl is None else FIRST_RATE_SHARE
         self._advantages = np.empty(0, np.float32)
@@ -72,7 +76,7 @@ class Learner:
         """`fraction` is the share of the run that is over. The log has `steps`, over all ranks."""
         settings, teacher = self._settings, self._teacher
         shown = teacher.prepare(rollout, self.version.number, self.backend) if teacher else []
-        if self._rescales and (first := self._observations.first_scaling([rollout, *shown])):
+        if self._observations and (first := self._observations.first_scaling([rollout, *shown])):
             self._rescale_before_learning(first, rollout)
         scale = self.rewards.scale_after(rollout)
         if self._guesses_value and not self._gradient_steps:
@@ -103,9 +107,9 @@ class Learner:
 
     def _settle(self, seen: list[Rollout]) -> None:
         """The changes to the weights that follow a descent."""
-        if seen[0].shape.architecture.continuous:
+        if len(self._most_log_std):
             self.backend.clamp("log_std", LEAST_LOG_STD, self._most_log_std)
-        if not self._rescales:
+        if not self._observations:
             return
         if scaling := self._observations.next_scaling(seen, self.version.number):
             self.backend.set_scaling(*scaling)
@@ -196,7 +200,7 @@ class Learner:
             "weights": dict(self.version.weights),
             "moments": self.backend.moments(),
             "gradient_steps": self._gradient_steps,
-            "obs_sums": self._observations.sums,
+            "obs_sums": self._observations.sums if self._observations else np.zeros(0),
             "return_sums": self.rewards.sums,
             "rate_share": self._rate_share,
         }
@@ -206,7 +210,7 @@ class Learner:
         self.version = Version(state["version"], self.version.weights)
         self.backend.load_moments(state["moments"])
         self._gradient_steps = state["gradient_steps"]
-        if self._rescales:
+        if self._observations:
             self._observations.sums = state["obs_sums"].copy()
         self.rewards.sums = state["return_sums"].copy()
         is_steered = self._teacher or self._warm_start_kl is not None

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from puffer._core import bindings
+from puffer.config.schema import PolicySettings
 from puffer.envs.python.definitions import PythonDefinition, is_vector
 from puffer.envs.python.forked import ForkedHost
 from puffer.envs.python.gym_spaces import observations_as_rows
@@ -42,7 +43,7 @@ class BatchOptions(NamedTuple):
     seed: int
     rank: int
     stall_timeout: float
-    ids: bool  # discrete observations stay whole
+    policy: PolicySettings  # its encoders say how observations are read
     recording: bool
     asks_expert: bool
     obeys_masks: bool
@@ -90,7 +91,7 @@ class PythonEnvs:
         sample = make(options.envs)
         with contextlib.ExitStack() as unused:
             unused.callback(getattr(sample, "close", lambda: None))
-            self._found = found = survey(self.name, sample, options.ids, options.obeys_masks)
+            self._found = found = survey(self.name, sample, options.policy, options.obeys_masks)
             self.spaces, self.frame_rate = found.traits.spaces, found.frame_rate
             self.action_space = found.traits.action
             self.teams, self.agents_wait = found.traits.teams, found.reader is TurnReader

@@ -57,7 +57,7 @@ class PythonContract:
 
     def _look_at(self, envs: Envs, step: int) -> None:
         rows, (low, high) = envs.rows, envs.spaces.obs_info.T[:2]
-        obs = rows.obs.reshape(len(rows.obs), -1)[rows.active]
+        obs = envs.spaces.as_numbers(rows.obs).reshape(len(rows.obs), -1)[rows.active]
         self._has_ended |= bool((rows.terminated | rows.truncated).any())
         for name, values in ("a reward", rows.rewards), ("an observation", obs):
             if not np.isfinite(values).all():

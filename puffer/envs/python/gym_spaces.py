@@ -2,54 +2,90 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from puffer._core.bindings import MAX_ACTION_DIMS
+from puffer.config.schema import PolicySettings
+from puffer.envs.vector.interface import ANGLE, BOX, CHOICE, ObsPart
 from puffer.envs.vector.parts import Part, Path, View
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
+from puffer.spaces import Angle
 
 NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MAX_WHOLE_NUMBERS = 4096  # between the bounds of an action, each of which is a choice
 
 
-def spaces_of(observation: spaces.Space, action: spaces.Space) -> Spaces:
-    """A box keeps its shape, and its bytes if it has them. Anything else becomes flat floats."""
-    seen = tuple(_observation_part(*each) for each in _leaves(observation, "observations"))
+def spaces_of(observation: spaces.Space, action: spaces.Space, policy: PolicySettings) -> Spaces:
+    """A box keeps its shape, and its bytes if it has them. So do a dict's or a tuple's, as its
+    parts, unless one encoder is to read them all as flat floats."""
+    leaves = list(_leaves(observation, "observations"))
+    seen = [_observation_part(*each, policy.set_slots) for each in leaves]
+    is_box = isinstance(observation, spaces.Box | spaces.Sequence)
+    parts = [_stored_part(each, is_box) for each in seen]
+    info = np.concatenate([*map(_info, (space for _, space in leaves), seen, parts)])
+    whole = [not x.fields and np.dtype(x.dtype).kind in "biu" for x in seen]
+    if seen[0].path and policy.encoder in ("linear", "embedding") and not policy.encoders:
+        parts, whole, info[:, 3] = [ObsPart("", (len(info),), "float32")], [all(whole)], 1
+    elif seen[0].path:
+        each = zip(seen, parts, strict=True)
+        seen = [replace(x, as_bytes=part.dtype == "uint8") for x, part in each]
+    if len({part.name for part in parts}) < len(parts):
+        raise BadInput(f"two parts of the observation have the same name: {observation}")
     moves = list(_leaves(action, "actions"))
-    view = View(seen, tuple(_action_part(*each) for each in moves))
-    box = observation if isinstance(observation, spaces.Box) and observation.shape else None
-    flat: Any = spaces.flatten_space(observation)
-    with np.errstate(over="ignore"):  # float64's largest becomes infinite
-        columns = (flat.low, flat.high, np.zeros(flat.shape), np.ones(flat.shape))
-        info = np.stack(columns, axis=1).astype(np.float32)
-    dtype = "uint8" if box is not None and box.dtype == np.uint8 else "float32"
-    if box is not None and dtype == "uint8":
-        info[:, 3] = 1 / np.maximum(box.high.ravel(), 1)
-    bounds: tuple[tuple[float, ...], tuple[float, ...]] = ((), ())
-    sizes = [size for part in view.action for size in part.choices or [1] * part.size]
-    if boxes := [space for (_, space), p in zip(moves, view.action, strict=True) if not p.choices]:
-        if len(boxes) < len(moves):
-            raise BadInput(f"actions must be all choices or all boxes of floats, not {action}")
-        low, high = (
-            tuple(float(x) for box in boxes for x in getattr(box, side).flat)
-            for side in ("low", "high")
-        )
-        bounds = low, high
-    if len(sizes) > MAX_ACTION_DIMS:
-        raise BadInput(f"actions may have at most {MAX_ACTION_DIMS} dimensions, not {len(sizes)}")
-    shape = tuple(map(int, box.shape)) if box is not None else (len(info),)
-    whole = flat.dtype.kind in "biu"
-    starts = view.action_starts
+    view = View(tuple(seen), tuple(_action_part(*each) for each in moves))
+    dims = [x for (_, s), part in zip(moves, view.action, strict=True) for x in _dims(s, part)]
+    if not 0 < len(dims) <= MAX_ACTION_DIMS:
+        raise BadInput(f"actions may have at most {MAX_ACTION_DIMS} dimensions, not {len(dims)}")
+    (kinds, sizes, low, high), starts = zip(*dims, strict=True), view.action_starts
     return Spaces(
-        *(shape, dtype, tuple(sizes), bool(bounds[0]), False, bounds, info, whole),
+        obs_parts=tuple(parts),
+        obs_info=info,
+        whole_floats=frozenset(x.name for x, is_so in zip(parts, whole, strict=True) if is_so),
+        action_kinds=kinds,
+        action_sizes=sizes,
+        action_bounds=((), ()) if set(kinds) == {CHOICE} else (low, high),
         action_starts=tuple(starts.tolist()) if starts.any() else (),
         action_shape=tuple(map(int, action.shape or ())) if len(action.shape or ()) > 1 else (),
+        masked=False,
         views=(view,),
     )
+
+
+def _name(path: Path) -> str:
+    return ".".join(map(str, path)) or "_" * len(path)
+
+
+def _stored_part(part: Part, is_box: bool) -> ObsPart:
+    keeps_shape = (is_box or part.path) and part.shape and not part.choices
+    dtype = "uint8" if keeps_shape and part.dtype == "uint8" else "float32"
+    shape = part.shape if keeps_shape else (part.numbers,)
+    return ObsPart(_name(part.path), shape, dtype, bool(part.fields))
+
+
+def _info(space: Any, part: Part, stored: ObsPart) -> np.ndarray:
+    """Beside other parts, bytes that are no picture are normalized like any other numbers."""
+    flat: Any = spaces.flatten_space(space.feature_space if part.fields else space)
+    low, high = flat.low, flat.high
+    if part.fields:  # an empty slot is all 0
+        low, high = np.append(low, 0).clip(max=0), np.append(high, 1).clip(min=0)
+        low, high = np.tile([low, high], part.shape[0])
+    is_scaled = stored.dtype == "uint8" and (stored.is_picture or not part.path)
+    scale = 1 / np.maximum(high, 1) if is_scaled else np.ones(low.shape)
+    with np.errstate(over="ignore"):  # float64's largest becomes infinite
+        return np.stack([low, high, np.zeros(low.shape), scale], axis=1).astype(np.float32)
+
+
+def _dims(space: Any, part: Part) -> list[tuple[str, int, float, float]]:
+    """The kind, size and bounds of each of an action's."""
+    if part.choices:
+        return [(CHOICE, count, 0, count - 1) for count in part.choices]
+    kind, bounds = ANGLE if isinstance(space, Angle) else BOX, (space.low.flat, space.high.flat)
+    return [(kind, 1, float(low), float(high)) for low, high in zip(*bounds, strict=True)]
 
 
 def _leaves(space: spaces.Space, what: str, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -61,13 +97,18 @@ def _leaves(space: spaces.Space, what: str, path: Path = ()) -> Iterator[tuple[P
     elif isinstance(space, spaces.Tuple) and len(space):
         for index, part in enumerate(space):
             yield from _leaves(part, what, (*path, index))
-    elif isinstance(space, NUMERIC):
+    elif isinstance(space, NUMERIC) or (what, type(space)) == ("observations", spaces.Sequence):
         yield path, space
     else:
         raise BadInput(f"{what} must be boxes, discrete, or dicts or tuples of those, not {space}")
 
 
-def _observation_part(path: Path, space: Any) -> Part:
+def _observation_part(path: Path, space: Any, slots: int = 0) -> Part:
+    if isinstance(space, spaces.Sequence):
+        inner = _leaves(space.feature_space, "a Sequence's things")
+        fields = tuple(_observation_part(*each) for each in inner)
+        shape = slots, sum(part.numbers for part in fields) + 1
+        return Part(path, shape, "float32", fields=fields, is_stacked=space.stack)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return _part(path, space, _choices(space), space.start)
     return _part(path, space)
@@ -109,13 +150,14 @@ def without_text(space: spaces.Space) -> tuple[spaces.Space, list[str]]:
     return spaces.Dict(kept), dropped
 
 
-def with_whole_ids(space: spaces.Space) -> spaces.Space:
+def with_whole_ids(space: spaces.Space, policy: PolicySettings, path: Path = ()) -> spaces.Space:
     """For an embedding: discrete parts become boxes, which are not made one-hot."""
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, with_whole_ids(part)) for key, part in space.items()])
+        return spaces.Dict([(k, with_whole_ids(x, policy, (*path, k))) for k, x in space.items()])
     if isinstance(space, spaces.Tuple):
-        return spaces.Tuple(map(with_whole_ids, space))
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return spaces.Tuple(with_whole_ids(x, policy, (*path, i)) for i, x in enumerate(space))
+    is_embedded = policy.encoder_of_part.get(_name(path), policy.encoder) == "embedding"
+    if is_embedded and isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         first = np.atleast_1d(space.start)
         return spaces.Box(first, first + _choices(space).reshape(first.shape) - 1, dtype=np.int64)
     return space
@@ -128,13 +170,13 @@ def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> np.ndarray:
 def observations_as_rows(space: spaces.Space, view: View, given: Any) -> np.ndarray:
     """Of recorded ones, which may be flat already, or of another space altogether."""
     is_array = isinstance(given, np.ndarray)
-    if is_array and (isinstance(space, spaces.Box) or given.shape[1:] == (spaces.flatdim(space),)):
+    if is_array and (isinstance(space, spaces.Box) or given.shape[1:] == (view.obs_size,)):
         return np.asarray(given)
     try:
         rows = view.observation_rows(given)
     except (LookupError, TypeError, ValueError):
         raise BadInput(
-            f"its observations must be of {space}, or rows of the {spaces.flatdim(space)} numbers "
+            f"its observations must be of {space}, or rows of the {view.obs_size} numbers "
             "that gymnasium.spaces.flatten gives"
         ) from None
     is_choice = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)

@@ -30,9 +30,9 @@ def mask_in(obs: Any, info: Mapping[str, Any], env: Any = None) -> Any:
 
 
 def flat_mask(mask: Any) -> np.ndarray:
-    """Several discrete dimensions may each have their own. None allows everything."""
+    """Several choices may each have their own, beside a box's None. None alone allows all."""
     if isinstance(mask, tuple | list):
-        return np.hstack([flat_mask(part) for part in mask])
+        return np.hstack([flat_mask(part) for part in mask if part is not None])
     return np.ravel(True if mask is None else mask)
 
 

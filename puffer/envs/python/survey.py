@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from puffer.config.schema import PolicySettings
 from puffer.envs.python.definitions import has_agents, is_vector, wrapper_chain
 from puffer.envs.python.readers.base import Exchange, Reader, Traits, with_masks
 from puffer.envs.python.readers.parallel import ParallelReader
@@ -39,18 +40,18 @@ def new_exchange(
     zeros: Callable[[tuple[int, ...], DTypeLike], np.ndarray] = aligned_zeros,
 ) -> Exchange:
     spaces = traits.spaces
-    actions = zeros((rows, len(spaces.action_sizes)), np.float32 if spaces.continuous else np.int32)
+    actions = zeros((rows, len(spaces.action_sizes)), spaces.action_dtype)
     advice = zeros(actions.shape, np.float32)
     scores, resting = zeros((rows,), np.float64), zeros((rows,), bool)
     return Exchange(Rows.allocate(rows, spaces, zeros), actions, scores, advice, resting)
 
 
-def survey(name: str, env: Any, ids: bool, obeys_masks: bool) -> Survey:
+def survey(name: str, env: Any, policy: PolicySettings, obeys_masks: bool) -> Survey:
     reader: Any = VectorReader if is_vector(env) else SingleReader
     if reader is SingleReader and has_agents(env):
         reader = TurnReader if hasattr(env, "agent_iter") else ParallelReader
     try:
-        traits = reader.traits_of(env, ids)
+        traits = reader.traits_of(env, policy)
     except BadInput:
         raise
     except Exception as error:

@@ -126,7 +126,8 @@ class Contract:
         rows, (low, high) = envs.rows, envs.spaces.obs_info.T[:2]
         for step in self._play(envs, 4 * STEPS):
             ended = rows.terminated | rows.truncated
-            obs = np.concatenate([rows.obs, rows.final_obs[ended]]).reshape(-1, len(low))
+            obs = np.concatenate([rows.obs, rows.final_obs[ended]])
+            obs = envs.spaces.as_numbers(obs).reshape(-1, len(low))
             if (bad := ~(np.isfinite(obs) & (low <= obs) & (obs <= high))).any():
                 row, index = np.argwhere(bad)[0]
                 rule = f"it must be finite, in [{low[index]:g}, {high[index]:g}]"
@@ -139,7 +140,7 @@ class Contract:
         if not self._library.core.masked:
             raise NotApplicable("it has no masks")
         envs = self._make(short=False)
-        starts = np.cumsum([0, *envs.spaces.action_sizes[:-1]])
+        starts = np.cumsum([0, *envs.spaces.choice_sizes[:-1]])
         for step in self._play(envs, 4 * STEPS):
             if not np.logical_or.reduceat(envs.rows.masks, starts, axis=1)[envs.rows.active].all():
                 return f"an active agent has all actions masked at step {step}"

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from puffer.envs.vector.interface import CHOICE
 from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.spaces import Spaces
@@ -10,20 +11,18 @@ from puffer.errors import BadInput
 
 def first_illegal(spaces: Spaces, actions: np.ndarray, masks: np.ndarray) -> tuple[int, str] | None:
     """Gives the row of actions [rows, dims], and what is wrong with it. Choices count from 0."""
-    legal, rule = np.isfinite(actions), "is not finite"
-    if not spaces.continuous:
-        legal = (actions >= 0) & (actions < spaces.action_sizes) & (actions == np.floor(actions))
-        rule = "is no choice of the env's"
-    if legal.all() and spaces.masked:
-        firsts = np.cumsum([0, *spaces.action_sizes[:-1]])
-        legal, rule = np.take_along_axis(masks, firsts + actions.astype(int), 1), "is masked"
-    if legal.all():
+    illegal, dims = spaces.illegal(actions), spaces.dims_of(CHOICE)
+    if is_masked := spaces.masked and not illegal.any():
+        firsts = np.cumsum([0, *spaces.choice_sizes[:-1]])
+        illegal[:, dims] = ~np.take_along_axis(masks, firsts + actions[:, dims].astype(int), 1)
+    if not illegal.any():
         return None
-    row, dim = np.argwhere(~legal)[0].tolist()
+    row, dim = np.argwhere(illegal)[0].tolist()
     start = spaces.action_starts[dim] if spaces.action_starts else 0
     where = f" in dimension {dim}" if len(spaces.action_sizes) > 1 else ""
-    choices = "" if spaces.continuous else f" ({start} to {start + spaces.action_sizes[dim] - 1})"
-    return row, f"{actions[row, dim] + start:g}{where} {rule}{choices * (rule != 'is masked')}"
+    rule = f"is no choice of the env's ({start} to {start + spaces.action_sizes[dim] - 1})"
+    rule = "is masked" if is_masked else rule if dim in dims else "is not finite"
+    return row, f"{actions[row, dim] + start:g}{where} {rule}"
 
 
 def check_expert(

@@ -8,14 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from puffer._core import bindings
 from puffer.config.parameters import INT32_MAX, MAX_STEPS, Parameter
 from puffer.envs.building.binaries import BuildOptions, binary_of
 from puffer.envs.building.catalog import find_env
 from puffer.envs.building.isa import current_isa
 from puffer.envs.building.mujoco import MODELS, model_path
+from puffer.envs.vector.declared import declared_spaces
 from puffer.envs.vector.layout import FEW_BLOCKS, block_size
 from puffer.envs.vector.levels import Levels, load_levels
 from puffer.envs.vector.loading import load
@@ -185,22 +184,8 @@ class EnvLibrary:
             core.draw_from(levels.data, levels.offsets)
         keys = ("agents", "max_steps", "frame_shape", "frame_rate", "state_bytes", "metrics")
         described = {key: core.spec[key] for key in (*keys, "block_envs", "teams")}
-        return Variant(self, core, values, self._spaces(core), levels=levels, **described)
-
-    def _spaces(self, core: bindings.Variant) -> Spaces:
-        spec = core.spec
-        info = np.empty((math.prod(spec["obs_shape"]), 4), np.float32)
-        core.describe_obs(info)
-        continuous, sizes = spec["continuous"], spec["action_sizes"]
-        return Spaces(
-            obs_shape=spec["obs_shape"],
-            obs_dtype=spec["obs_dtype"],
-            action_sizes=(1,) * len(sizes) if continuous else sizes,
-            continuous=continuous,
-            masked=self.core.masked,
-            action_bounds=(spec["action_low"], spec["action_high"]) if continuous else ((), ()),
-            obs_info=info,
-        )
+        spaces = declared_spaces(self.name, core, self.core.masked)
+        return Variant(self, core, values, spaces, levels=levels, **described)
 
 
 def _as_number(value: Any) -> float:

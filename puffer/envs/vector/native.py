@@ -34,7 +34,7 @@ logger = logging.getLogger("puffer")
 def memory_needed(variant: Variant, envs: int) -> int:
     size = variant.block_size(envs)
     spaces = variant.spaces
-    row = 2 * spaces.obs_size * np.dtype(spaces.obs_dtype).itemsize + spaces.mask_size + 8
+    row = 2 * spaces.obs_bytes + spaces.mask_size + 8
     in_blocks = math.ceil(envs / size) * variant.core.block_bytes(size)
     return in_blocks + envs * (variant.agents * row + SEED_BYTES)
 

@@ -21,6 +21,10 @@ class Part:
     dtype: str
     choices: tuple[int, ...] = ()  # of each element, if it is a choice
     starts: tuple[int, ...] = ()  # and the first of them
+    # A Sequence's shape is [slots, fields]. A thing's fields are these parts, and then a 1.
+    fields: tuple["Part", ...] = ()
+    is_stacked: bool = False  # it comes as a batch does, and not as a tuple of things
+    as_bytes: bool = False  # it is stored so, beside floats
 
     @property
     def size(self) -> int:
@@ -29,6 +33,38 @@ class Part:
     @property
     def name(self) -> str:
         return "".join(f"[{key!r}]" for key in self.path)
+
+    @property
+    def numbers(self) -> int:
+        return sum(self.choices) or self.size
+
+    def rows(self, batch: Any) -> np.ndarray:
+        """Gives [envs, numbers], each row as gymnasium.spaces.flatten would."""
+        if self.fields:
+            return self._things(self.within(batch))
+        rows = _rows(self.within(batch))
+        if not self.choices:
+            return rows
+        each = zip((rows - self.starts).T, self.choices, strict=True)
+        return np.hstack([column[:, None] == np.arange(count) for column, count in each])
+
+    def _things(self, sequences: Sequence[Any]) -> np.ndarray:
+        slots = np.zeros((len(sequences), *self.shape), np.float32)
+        for own, given in zip(slots, sequences, strict=True):
+            things = given if self.is_stacked else list(given)
+            count = len(self.fields[0].within(things))
+            if count > len(own):
+                raise ValueError(
+                    f"obs{self.name} has {count:,} things, and policy.set_slots is {len(own):,}"
+                )
+            if count:
+                rows = np.hstack(
+                    [*(part.rows(things) for part in self.fields), np.ones((count, 1))]
+                )
+                if rows.shape[1] != own.shape[1]:
+                    raise ValueError(f"the things of obs{self.name} do not fit their space")
+                own[:count] = rows
+        return slots.reshape(len(slots), -1)
 
     def within(self, whole: Any) -> Any:
         """A list stands for many, each by itself."""
@@ -48,7 +84,15 @@ class View:
 
     @functools.cached_property
     def obs_size(self) -> int:
-        return sum(sum(part.choices) or part.size for part in self.observation)
+        return sum(part.numbers for part in self.observation)
+
+    @functools.cached_property
+    def choices(self) -> int:
+        return sum(sum(part.choices) for part in self.action)
+
+    @functools.cached_property
+    def _has_bytes(self) -> bool:
+        return any(part.as_bytes for part in self.observation)
 
     @property
     def is_nested(self) -> bool:
@@ -59,17 +103,34 @@ class View:
         return np.hstack([part.starts or np.zeros(part.size, int) for part in self.action])
 
     def observation_rows(self, batch: Any) -> np.ndarray:
-        """Takes a vector env's observation, or a list of single ones. Gives [envs, obs_size], each
-        row as gymnasium.spaces.flatten would."""
-        columns = []
-        for part in self.observation:
-            rows = _rows(part.within(batch))
-            if not part.choices:
-                columns.append(rows)
-                continue
-            each = zip((rows - part.starts).T, part.choices, strict=True)
-            columns += [column[:, None] == np.arange(count) for column, count in each]
+        """Takes a vector env's observation, or a list of single ones. Gives [envs, obs_size]."""
+        columns = [part.rows(batch) for part in self.observation]
         return columns[0] if len(columns) == 1 else np.hstack(columns)
+
+    def stored_rows(self, batch: Any) -> np.ndarray:
+        """Likewise, but as an Interface stores them."""
+        if not self._has_bytes:
+            return self.observation_rows(batch)
+        columns: list[np.ndarray] = []
+        for part in self.observation:
+            rows = part.rows(batch)
+            typed = np.ascontiguousarray(rows, np.uint8 if part.as_bytes else np.float32)
+            if rows.shape[1] != part.numbers:
+                raise ValueError(
+                    f"obs{part.name} has {rows.shape[1]} numbers, and its space {part.numbers}"
+                )
+            if part.as_bytes and rows.dtype != np.uint8 and not np.array_equal(typed, rows):
+                raise ValueError(f"the space of obs{part.name} is of uint8, and it has others")
+            columns += [] if part.as_bytes else [_padding(columns, len(rows))]
+            columns.append(typed.view(np.uint8))
+        is_mixed = len(columns) > len(self.observation)
+        return np.hstack([*columns, _padding(columns, len(rows))] if is_mixed else columns)
+
+    def mask_parts(self, mask: Any) -> Any:
+        """A dict of masks becomes a tuple, in the order of the choices."""
+        if not isinstance(mask, Mapping):
+            return mask
+        return tuple(part.within(mask) for part in self.action if part.choices)
 
     def action_rows(self, batch: Any) -> np.ndarray:
         """Takes actions in either of those ways. Gives [envs, dims], with choices from 0."""
@@ -107,6 +168,11 @@ def _item(holder: Any, key: str | int) -> Any:
     except KeyError:
         named = {str(each): each for each in holder} if isinstance(holder, Mapping) else {}
         return holder[named.get(str(key), key)]
+
+
+def _padding(columns: Sequence[np.ndarray], rows: int) -> np.ndarray:
+    """Up to where a float may start."""
+    return np.zeros((rows, -sum(each.shape[1] for each in columns) % 4), np.uint8)
 
 
 def _rows(batch: Any) -> np.ndarray:

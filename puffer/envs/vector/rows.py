@@ -38,7 +38,7 @@ class Rows(NamedTuple):
         spaces: Spaces,
         zeros: Callable[[tuple[int, ...], DTypeLike], np.ndarray] = aligned_zeros,
     ) -> "Rows":
-        obs, final_obs = (zeros((rows, *spaces.obs_shape), spaces.obs_dtype) for _ in range(2))
+        obs, final_obs = (zeros((rows, *spaces.stored_shape), spaces.obs_dtype) for _ in range(2))
         flags = (zeros((rows,), bool) for _ in range(4))
         masks = zeros((rows, spaces.mask_size), bool)
         return cls(obs, final_obs, masks, zeros((rows,), np.float32), *flags)

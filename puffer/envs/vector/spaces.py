@@ -1,59 +1,54 @@
-"""What one agent sees and does."""
+"""What one agent sees and does, with the bounds that its env gives."""
 
-import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from puffer.envs.vector.parts import View
+from puffer.envs.vector.interface import ANGLE, CHOICE, Interface
 
 if TYPE_CHECKING:
     import gymnasium
 
 
-@dataclass(frozen=True)
-class Spaces:
-    obs_shape: tuple[int, ...]
-    obs_dtype: str  # float32 or uint8
-    action_sizes: tuple[int, ...]  # the choices in each dimension; all 1 if continuous
-    continuous: bool
-    masked: bool
-    action_bounds: tuple[tuple[float, ...], tuple[float, ...]]  # low and high, if continuous
+@dataclass(frozen=True, kw_only=True)
+class Spaces(Interface):
+    action_bounds: tuple[tuple[float, ...], tuple[float, ...]]  # low and high, if it has numbers
     obs_info: np.ndarray = field(compare=False, repr=False)  # [obs_size] low, high, offset, scale
-    whole_floats: bool = False  # float32 observations that are known to be integers
-    action_starts: tuple[int, ...] = ()  # a Python env's first choices, unless all are 0
-    action_shape: tuple[int, ...] = ()  # a Python env's, if it has several axes
-    views: tuple[View, ...] = ()  # a Python env's, for each kind of agent
+    whole_floats: frozenset[str] = frozenset()  # the parts that are known to hold integers
 
-    @property
-    def is_scaled(self) -> bool:
-        """The env says how to scale its observations, or their bounds show that they need none."""
-        low, high, offset, scale = self.obs_info.T
-        modest = (np.maximum(-low, high) <= 4) & ((high >= low + 0.5) | (high == low))
-        return bool(offset.any() or (scale != 1).any() or modest.all())
-
-    @property
-    def obs_size(self) -> int:
-        return math.prod(self.obs_shape)
-
-    @property
-    def mask_size(self) -> int:
-        return sum(self.action_sizes) if self.masked else 0
-
-    def observation_space(self) -> "gymnasium.spaces.Box":
+    def observation_space(self) -> "gymnasium.Space":
         from gymnasium import spaces
 
-        dtype = np.dtype(self.obs_dtype).type
-        low, high = self.obs_info.T[:2].reshape(2, *self.obs_shape).astype(dtype)
-        return spaces.Box(low, high, dtype=dtype)
+        boxes = []
+        for part, elements, _ in self.placed:
+            dtype = np.dtype(part.dtype).type
+            low, high = self.obs_info[elements].T[:2].reshape(2, *part.shape).astype(dtype)
+            boxes.append((part.name, spaces.Box(low, high, dtype=dtype)))
+        return spaces.Dict(boxes) if self.has_parts else boxes[0][1]
 
     def action_space(self) -> "gymnasium.Space":
+        """A C env's."""
         from gymnasium import spaces
 
-        if self.continuous:
-            low, high = np.array(self.action_bounds, np.float32)
-            return spaces.Box(low, high)
-        if len(self.action_sizes) == 1:
-            return spaces.Discrete(self.action_sizes[0])
-        return spaces.MultiDiscrete(list(self.action_sizes))
+        if not (self.views and self.views[0].action[0].path):
+            return self._space_of(slice(0, len(self.action_kinds)))
+        named, dim = [], 0
+        for part in self.views[0].action:
+            named.append((str(part.path[0]), self._space_of(slice(dim, dim := dim + part.size))))
+        return spaces.Dict(named)
+
+    def _space_of(self, dims: slice) -> "gymnasium.Space":
+        from gymnasium import spaces
+
+        from puffer.spaces import Angle
+
+        kind, sizes = self.action_kinds[dims.start], self.action_sizes[dims]
+        if kind == CHOICE:
+            return (
+                spaces.MultiDiscrete(list(sizes)) if len(sizes) > 1 else spaces.Discrete(sizes[0])
+            )
+        low, high = np.array(self.action_bounds, np.float32)[:, dims]
+        box: Any = Angle if kind == ANGLE else spaces.Box
+        space: gymnasium.Space = box(low, high, low.shape)
+        return space

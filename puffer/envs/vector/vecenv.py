@@ -22,8 +22,9 @@ from puffer.store.tensors import Damaged
 if TYPE_CHECKING:
     import gymnasium
 
-Info = dict[str, np.ndarray]
-Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]
+Obs = Any  # an array; or for an env with parts, a dict of them
+Info = dict[str, Any]
+Step = tuple[Obs, np.ndarray, np.ndarray, np.ndarray, Info]
 
 
 class VecEnv:
@@ -48,13 +49,15 @@ class VecEnv:
         self._buffer_results = [self._result_of(envs.rows.select(rows)) for rows in self.buffers]
 
     def _result_of(self, rows: Rows) -> Step:
-        info = {"final_obs": rows.final_obs, "active": rows.active}
-        if self._envs.spaces.masked:
+        spaces = self._envs.spaces
+        obs, final_obs = (spaces.by_name(x) if spaces.has_parts else x for x in rows[:2])
+        info = {"final_obs": final_obs, "active": rows.active}
+        if spaces.masked:
             info["action_mask"] = rows.masks
-        return rows.obs, rows.rewards, rows.terminated, rows.truncated, info
+        return obs, rows.rewards, rows.terminated, rows.truncated, info
 
     @functools.cached_property
-    def single_observation_space(self) -> "gymnasium.spaces.Box":
+    def single_observation_space(self) -> "gymnasium.Space":
         return self._envs.spaces.observation_space()
 
     @functools.cached_property
@@ -68,7 +71,7 @@ class VecEnv:
 
     def reset(
         self, seed: int | Sequence[int] | None = None, mask: ArrayLike | None = None
-    ) -> tuple[np.ndarray, Info]:
+    ) -> tuple[Obs, Info]:
         """Starts new episodes in all envs, or in those where bool mask[num_envs] is set.
 
         Without a seed, the envs' random streams go on. With a list, each env plays as a single env
@@ -99,13 +102,13 @@ class VecEnv:
             raise BadInput(f"expected one seed or {self.num_envs}, not {len(seeds)}")
         return np.array([(SEED.check("seed", seed), 0) for seed in seeds], np.uint64)
 
-    def step(self, actions: ArrayLike) -> Step:
+    def step(self, actions: Any) -> Step:
         """Gives obs, rewards, terminated, truncated and info. Illegal actions change nothing."""
         if not self._core.step(actions):
             self._core.step(checked_actions(actions, self.num_agents, self._envs.spaces))
         return self._result
 
-    def send(self, buffer: int, actions: ArrayLike) -> None:
+    def send(self, buffer: int, actions: Any) -> None:
         """Starts a step of the rows `buffers[buffer]` on a worker thread."""
         rows = self.buffers[self._index("buffer", buffer, len(self.buffers))]
         if not self._core.send(buffer, actions):
@@ -137,7 +140,7 @@ class VecEnv:
             {"format": FORMAT, "layout": self._state_layout(), "memory": self._envs.save()}
         )
 
-    def restore(self, snapshot: bytes) -> tuple[np.ndarray, Info]:
+    def restore(self, snapshot: bytes) -> tuple[Obs, Info]:
         """Gives the observations and info at the snapshot. Threads and buffers may differ."""
         if not isinstance(snapshot, bytes | bytearray | memoryview):
             raise WrongType(f"a snapshot is bytes, not {type(snapshot).__name__}")

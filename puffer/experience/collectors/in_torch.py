@@ -66,7 +66,7 @@ class TorchCollector(SteppedCollector):
             log_probs,
         )
         rollout.actions[at], rollout.log_probs[at] = view.actions, log_probs
-        if self.envs.spaces.continuous:  # the learner finds a NaN, and says where it came from
+        if self.envs.spaces.has_numbers:  # the learner finds a NaN, and says where it came from
             view.actions[:] = np.nan_to_num(self.shape.architecture.in_env_units(view.actions))
         if self._opponents:
             self._opponents.decide(view, view.places, self._draw(view, step)[:3])

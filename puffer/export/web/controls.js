@@ -1,4 +1,7 @@
-// What a person is pressing, as one action. Each dimension has buttons, or a slider if continuous.
+// What a person is pressing, as one action. Each dimension has buttons, or a slider if it is a number.
+
+// The keys that push the first two sliders to their ends, as in a picture, where down is more.
+const PUSHES = { ArrowLeft: [0, "min"], ArrowRight: [0, "max"], ArrowUp: [1, "min"], ArrowDown: [1, "max"] };
 
 function element(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -6,7 +9,7 @@ function element(parent, tag, properties = {}) {
 
 class Controls {
   // `choices` has a list for each discrete dimension, of {label, keys, area}.
-  constructor({ choices, bounds }, panel, canvas) {
+  constructor({ choices, sliders }, panel, canvas) {
     this.held = new Map(); // by key or pointer: the choice, or for a slider's key its end
     this.tapped = []; // pressed since the last step, however briefly
     this.dims = choices.map((own) => {
@@ -14,10 +17,10 @@ class Controls {
       return own.map((choice) => this.withButton(choice, row));
     });
     this.latest = choices.map(() => 0);
-    this.sliders = bounds.map(([min, max], dim) => {
+    this.sliders = sliders.map(({ dim, name, min, max }) => {
       const label = element(element(panel, "div", { className: "row" }), "label");
-      label.append(`Action ${dim + 1} `);
-      return element(label, "input", { type: "range", min, max, step: "any", value: (min + max) / 2 });
+      label.append(`${name} `);
+      return element(label, "input", { type: "range", min, max, step: "any", value: (min + max) / 2, dim });
     });
     this.listen(panel, canvas);
   }
@@ -35,10 +38,10 @@ class Controls {
     addEventListener("keydown", (event) => {
       if (panel.hidden || event.ctrlKey || event.metaKey || event.altKey) return;
       const choice = this.dims.flat().find(({ keys }) => keys.includes(name(event)));
-      const end = this.sliders.length && { ArrowLeft: "min", ArrowRight: "max" }[event.key];
-      if (!choice && !end) return;
+      const [slider, end] = PUSHES[event.key] ?? [];
+      if (!choice && !this.sliders[slider]) return;
       event.preventDefault();
-      if (!event.repeat) this.press(name(event), choice ?? { end });
+      if (!event.repeat) this.press(name(event), choice ?? { slider, end });
     });
     addEventListener("keyup", (event) => this.held.delete(name(event)));
     addEventListener("blur", () => this.held.clear());
@@ -67,7 +70,7 @@ class Controls {
 
   // Without a choice for doing nothing, the game waits for each move.
   get waits() {
-    return this.dims.some((own) => own.every(({ label }) => label !== null));
+    return !this.sliders.length && this.dims.some((own) => own.every(({ label }) => label !== null));
   }
 
   allow(mask) {
@@ -82,14 +85,15 @@ class Controls {
     const repeats = ({ since }) => !this.waits || performance.now() - since > 400;
     const held = [...this.held.values()].filter(repeats).map(({ choice }) => choice);
     const pressed = [...this.tapped.splice(0).reverse(), ...held.reverse()].filter(({ masked }) => !masked);
-    if (this.sliders.length) {
-      return this.sliders.map((slider, dim) => Number(slider[(dim === 0 && pressed[0]?.end) || "value"]));
-    }
     if (this.waits && !pressed.length) return null;
     this.latest = this.dims.map((own, dim) => {
       const chosen = pressed.find((each) => own.includes(each)) ?? own.find(({ label }) => label === null);
       return chosen ? own.indexOf(chosen) : this.latest[dim];
     });
-    return this.latest;
+    const action = [...this.latest];
+    this.sliders.forEach((input, index) => {
+      action.splice(input.dim, 0, Number(input[pressed.find(({ slider }) => slider === index)?.end ?? "value"]));
+    });
+    return action;
   }
 }

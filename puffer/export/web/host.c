@@ -87,9 +87,12 @@ const char *EXPORT(start)(uint32_t seed) {
 
 static void decide(int agent, bool greedy) {
     const char *seen = rows.obs + agent * variant.obs_bytes;
-    for (int i = 0; i < POLICY_OBS_SIZE; i++) {
-        obs[i] = variant.spec.obs_type == PUF_UINT8 ? ((const uint8_t *)seen)[i]
-                                                    : ((const float *)seen)[i];
+    for (const PufObsRun *run = variant.runs; run < variant.runs + variant.run_count; run++) {
+        const void *own = seen + run->offset;
+        for (int i = 0; i < run->size; i++) {
+            obs[run->first + i] =
+                run->type == PUF_UINT8 ? ((const uint8_t *)own)[i] : ((const float *)own)[i];
+        }
     }
     policy_act(obs, variant.mask_bytes ? rows.masks + agent * variant.mask_bytes : NULL,
                states + agent * POLICY_STATE_SIZE, greedy ? NULL : &rng,

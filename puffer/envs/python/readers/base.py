@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from puffer.config.schema import PolicySettings
 from puffer.envs.python.definitions import wrapper_chain
 from puffer.envs.python.gym_spaces import spaces_of, with_whole_ids, without_text
 from puffer.envs.python.masks import MASK, flat_mask
@@ -108,7 +109,7 @@ class Reader(ABC):
     def actions(self) -> np.ndarray:
         """The policy's, within their bounds."""
         spaces, chosen = self.traits.spaces, self.exchange.actions
-        return chosen.clip(*self._bounds) if spaces.continuous else chosen
+        return chosen.clip(*self._bounds) if spaces.has_numbers else chosen
 
     def note_last_info(self, row: int, info: Mapping[Any, Any]) -> None:
         numbers = {
@@ -223,16 +224,16 @@ def with_masks(spaces: Spaces, masked: bool) -> Spaces:
 
 
 def traits_of(
-    observation: gymnasium.Space, action: gymnasium.Space, mask: Any, ids: bool
+    observation: gymnasium.Space, action: gymnasium.Space, mask: Any, policy: PolicySettings
 ) -> Traits:
-    """`mask` is one that the env gave, if any. With `ids`, discrete observations stay whole."""
+    """`mask` is one that the env gave, if any."""
     observation, dropped = without_text(observation)
     if dropped:
         logger.warning("the policy cannot read text, so it does not see %s", ", ".join(dropped))
-    observation = with_whole_ids(observation) if ids else observation
-    spaces = spaces_of(observation, action)
-    if mask is not None and not spaces.continuous:
-        size, choices = len(flat_mask(mask)), sum(spaces.action_sizes)
+    observation = with_whole_ids(observation, policy)
+    spaces = spaces_of(observation, action, policy)
+    if mask is not None and spaces.choice_sizes:
+        size, choices = len(flat_mask(spaces.views[0].mask_parts(mask))), sum(spaces.choice_sizes)
         spaces = with_masks(spaces, size == choices)
         if not spaces.masked:
             logger.warning("%s is ignored: it has %d flags for %d choices", MASK, size, choices)

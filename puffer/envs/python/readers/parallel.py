@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from puffer.config.schema import PolicySettings
 from puffer.envs.python.gym_spaces import spaces_of
 from puffer.envs.python.masks import mask_in, store_mask
 from puffer.envs.python.readers.base import (
@@ -46,7 +47,7 @@ def _common_traits(kinds: list[Traits]) -> Traits:
         raise BadInput(f"agents whose actions differ must all have Discrete ones, not {actions}")
     size = max(traits.spaces.obs_size for traits in kinds) + len(kinds)
     widest = max(kinds, key=lambda traits: sum(traits.spaces.action_sizes))
-    common = spaces_of(spaces.Box(-np.inf, np.inf, (size,)), widest.action)
+    common = spaces_of(spaces.Box(-np.inf, np.inf, (size,)), widest.action, PolicySettings())
     masked = not alike or any(traits.spaces.masked for traits in kinds)
     views = tuple(traits.spaces.views[0] for traits in kinds)
     common = dataclasses.replace(common, masked=masked, views=views)
@@ -70,15 +71,16 @@ class ParallelReader(Reader):
         return list(env.agents)
 
     @classmethod
-    def traits_of(cls, env: Any, ids: bool) -> Traits:
+    def traits_of(cls, env: Any, policy: PolicySettings) -> Traits:
         (obs, infos), (kinds, kind_of) = cls.begin(env, 0), _kinds(env)
         masks = {kind_of[a]: mask_in(obs[a], infos.get(a, {})) for a in env.agents if a in obs}
         some = next((mask for mask in masks.values() if mask is not None), None)
         if len(kinds) == 1:
-            traits = traits_of(*kinds[0], some, ids)
+            traits = traits_of(*kinds[0], some, policy)
         else:
+            flat = PolicySettings(encoder="linear", set_slots=policy.set_slots)
             traits = _common_traits(
-                [traits_of(*kind, masks.get(i), False) for i, kind in enumerate(kinds)]
+                [traits_of(*kind, masks.get(i), flat) for i, kind in enumerate(kinds)]
             )
         views = tuple(
             dataclasses.replace(view, agents=tuple(str(a) for a in kind_of if kind_of[a] == kind))
@@ -99,8 +101,10 @@ class ParallelReader(Reader):
     def _write(self, into: np.ndarray, agent: Any, obs: Any) -> None:
         kind = self._kind_of[agent]
         view = self._views[kind]
-        store_observations(into[: view.obs_size], view.observation_rows([obs])[0])
-        if len(self._views) > 1:
+        if len(self._views) == 1:
+            store_observations(into, view.stored_rows([obs])[0])
+        else:
+            store_observations(into[: view.obs_size], view.stored_rows([obs])[0])
             into[kind - len(self._views)] = 1
 
     def _observe(self, index: int, obs: dict[Any, Any], infos: dict[Any, Any]) -> None:
@@ -114,9 +118,11 @@ class ParallelReader(Reader):
                 action = infos.get(agent, {}).get(EXPERT)
                 self.note_expert(row, action, self._views[self._kind_of[agent]])
             if self.traits.spaces.masked:
-                choices = sum(sum(p.choices) for p in self._views[self._kind_of[agent]].action)
-                given = mask_in(obs[agent], infos.get(agent, {}))
-                store_mask(rows.masks[row, :choices], None if self.traits.ignores_masks else given)
+                view = self._views[self._kind_of[agent]]
+                given = view.mask_parts(mask_in(obs[agent], infos.get(agent, {})))
+                store_mask(
+                    rows.masks[row, : view.choices], None if self.traits.ignores_masks else given
+                )
 
     def _awake(self) -> list[tuple[int, Any]]:
         rests: Any = self.exchange.resting.reshape(len(self.envs), -1).all(axis=1).tolist()

@@ -6,6 +6,7 @@ from typing import Any
 
 from gymnasium.wrappers import RecordEpisodeStatistics
 
+from puffer.config.schema import PolicySettings
 from puffer.envs.python.definitions import wrapper_chain
 from puffer.envs.python.masks import MASK, mask_in, note_late_masks, store_mask
 from puffer.envs.python.readers.base import (
@@ -36,7 +37,7 @@ def _recorded_so_far(env: Any) -> float:
 
 class SingleReader(Reader):
     @staticmethod
-    def traits_of(env: Any, ids: bool) -> Traits:
+    def traits_of(env: Any, policy: PolicySettings) -> Traits:
         try:
             inspect.signature(env.reset).bind(seed=0)
         except TypeError:
@@ -45,7 +46,7 @@ class SingleReader(Reader):
         if not (isinstance(seen, tuple | list) and len(seen) == 2 and isinstance(seen[1], dict)):
             raise _old_interface(env)
         return traits_of(
-            env.observation_space, env.action_space, mask_in(seen[0], seen[1], env), ids
+            env.observation_space, env.action_space, mask_in(seen[0], seen[1], env), policy
         )
 
     def _reset(self, seeds: list[int]) -> None:
@@ -58,7 +59,7 @@ class SingleReader(Reader):
         self._store(seen)
 
     def _store(self, seen: list[Any]) -> None:
-        self._seen, as_rows = seen, self.view.observation_rows
+        self._seen, as_rows = seen, self.view.stored_rows
         try:
             store_observations(self.obs, as_rows(seen))
         except (ValueError, LookupError):
@@ -70,7 +71,8 @@ class SingleReader(Reader):
         if self.traits.asks_expert:
             self.note_expert(index, info.get(EXPERT), self.view)
         if self.traits.spaces.masked:
-            store_mask(self.exchange.rows.masks[index], mask_in(obs, info, self.envs[index]))
+            mask = self.view.mask_parts(mask_in(obs, info, self.envs[index]))
+            store_mask(self.exchange.rows.masks[index], mask)
 
     def _step(self) -> None:
         traits, (rows, _, scores, _, resting) = self.traits, self.exchange
@@ -88,7 +90,7 @@ class SingleReader(Reader):
             rewards[index] = as_reward(reward)
             if terminated or truncated:
                 (rows.terminated if terminated else rows.truncated)[index] = True
-                self.final_obs[index] = self.view.observation_rows([obs])[0]
+                self.final_obs[index] = self.view.stored_rows([obs])[0]
                 self.note_last_info(index, info)
                 if isinstance(episode := info.get("episode"), dict) and "r" in episode:
                     scores[index : index + 1] = episode["r"]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from puffer.config.schema import PolicySettings
 from puffer.envs.python.masks import MASK, flat_mask, mask_in, note_late_masks
 from puffer.envs.python.readers.base import (
     EXPERT,
@@ -23,11 +24,17 @@ class VectorReader(Reader):
     """In next-step mode, a row is inactive for the step that its reset takes."""
 
     @staticmethod
-    def traits_of(env: Any, ids: bool) -> Traits:
+    def traits_of(env: Any, policy: PolicySettings) -> Traits:
         obs, info = env.reset(seed=0)
         masks = mask_in(obs, info, env)
-        mask = None if masks is None else _masks_as_rows(masks)[0]
-        return traits_of(env.single_observation_space, env.single_action_space, mask, ids)
+        mask = (
+            _row_of(masks, 0)
+            if isinstance(masks, dict)
+            else None
+            if masks is None
+            else _masks_as_rows(masks)[0]
+        )
+        return traits_of(env.single_observation_space, env.single_action_space, mask, policy)
 
     def _open(self, make: Make) -> None:
         self.enter(-1)
@@ -43,7 +50,7 @@ class VectorReader(Reader):
 
     def _observe(self, obs: Any, info: dict[str, Any], rows: Any = slice(None)) -> None:
         is_tuple = isinstance(obs, list) and self.view.is_nested
-        seen = self.view.observation_rows(tuple(obs) if is_tuple else obs)
+        seen = self.view.stored_rows(tuple(obs) if is_tuple else obs)
         if isinstance(rows, slice):
             store_observations(self.obs, seen)
         else:
@@ -53,7 +60,9 @@ class VectorReader(Reader):
             self.note_expert(row, _row_of(info[EXPERT], row) if is_given else None, self.view)
         if self.traits.spaces.masked:
             given, masks = mask_in(obs, info, self.envs[0]), self.exchange.rows.masks
-            masks[rows] = True if given is None else _masks_as_rows(given)[rows]
+            masks[rows] = (
+                True if given is None else _masks_as_rows(self.view.mask_parts(given))[rows]
+            )
             if f"_{MASK}" in info:
                 masks[rows] |= ~info[f"_{MASK}"][rows, None]
         elif MASK in info and not self.traits.ignores_masks:
@@ -89,8 +98,8 @@ class VectorReader(Reader):
         if finals is None:  # the one before is the nearest there is
             return self.obs[ended]
         if isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object):
-            return self.view.observation_rows([finals[i] for i in ended.nonzero()[0]])
-        return self.view.observation_rows(finals)[ended]
+            return self.view.stored_rows([finals[i] for i in ended.nonzero()[0]])
+        return self.view.stored_rows(finals)[ended]
 
     def _note_scores(self, info: dict[str, Any], ended: np.ndarray) -> None:
         for source in (info.get("final_info"), info):

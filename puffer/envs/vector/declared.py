@@ -1,0 +1,71 @@
+"""The spaces that a C env has declared."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.envs.vector.interface import ACTION_KINDS, CHOICE, ObsPart
+from puffer.envs.vector.parts import Part, View
+from puffer.envs.vector.spaces import Spaces
+from puffer.errors import BadInput
+
+
+def declared_spaces(env: str, core: bindings.Variant, masked: bool) -> Spaces:
+    spec = core.spec
+    seen = tuple(ObsPart(*each) for each in spec["obs_parts"])
+    info = np.empty((sum(part.size for part in seen), 4), np.float32)
+    core.describe_obs(info)
+    kinds = tuple(ACTION_KINDS[each] for each in spec["action_types"])
+    sizes = [
+        n if kind == CHOICE else 1 for kind, n in zip(kinds, spec["action_sizes"], strict=True)
+    ]
+    low = tuple(0 if k == CHOICE else x for k, x in zip(kinds, spec["action_low"], strict=True))
+    each = zip(kinds, sizes, spec["action_high"], strict=True)
+    high = tuple(n - 1 if kind == CHOICE else x for kind, n, x in each)
+    moves = [_action_part(*each) for each in spec["action_parts"]]
+    if is_named := spec["has_obs_parts"]:
+        _check_names(env, [part.name for part in seen])
+    _check_names(env, [name for name, *_ in spec["action_parts"]])
+    arrays = tuple(Part((x.name,) if is_named else (), x.shape, x.dtype) for x in seen)
+    view = View(arrays, tuple(moves) or (_whole_action(kinds[0], sizes),), masked)
+    spaces = Spaces(
+        obs_parts=seen,
+        action_kinds=kinds,
+        action_sizes=tuple(sizes),
+        masked=masked,
+        views=(view,) if is_named or moves else (),
+        action_bounds=((), ()) if set(kinds) == {CHOICE} else (low, high),
+        obs_info=info,
+    )
+    for part, elements, _ in spaces.placed:
+        if (
+            part.is_set
+            and len(np.unique(info[elements, 2:].reshape(part.shape[0], -1), axis=0)) > 1
+        ):
+            raise BadInput(f"{env}: describe_obs must scale every slot of {part.name} alike")
+    return spaces
+
+
+def _action_part(name: str, kind: int, size: int) -> Part:
+    if ACTION_KINDS[kind] == CHOICE:
+        return Part((name,), (), "int64", (size,), (0,))
+    return Part((name,), (size,), "float32")
+
+
+def _whole_action(kind: str, sizes: Sequence[int]) -> Part:
+    dims = len(sizes)
+    if kind == CHOICE:
+        return Part((), (dims,) if dims > 1 else (), "int64", tuple(sizes), (0,) * dims)
+    return Part((), (dims,), "float32")
+
+
+def _check_names(env: str, names: Sequence[str]) -> None:
+    for name in names:
+        if not re.fullmatch(r"\w{1,100}", name, re.ASCII):
+            raise BadInput(
+                f"{env}: a part's name must be letters, digits and underscores, not {name[:200]!r}"
+            )
+        if names.count(name) > 1:
+            raise BadInput(f"{env} has two parts named {name}")

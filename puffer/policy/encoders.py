@@ -1,0 +1,157 @@
+"""Choosing the first layers that read each part of an observation, and their sizes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from puffer.config.schema import PolicySettings
+from puffer.envs.vector.interface import PICTURE_SIDE, ObsPart
+from puffer.envs.vector.spaces import Spaces
+from puffer.errors import BadInput
+
+USUAL_CHANNELS, USUAL_KERNEL = (16, 32), 3
+LARGE_SIDE = 64  # a picture of this is cut to a quarter by one convolution, and not to a half
+MAX_IDS = 1 << 20
+_SHAPES = {"conv": "a picture", "set": "rows of things, as [slots, fields]"}
+
+
+@dataclass(frozen=True)
+class Encoder:
+    kind: str = "linear"  # or conv, embedding or set
+    normalized: bool = False  # by running statistics
+    channels: tuple[int, ...] = ()  # of each convolution, like the next two
+    kernels: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    channels_first: bool = False
+    first_id: int = 0
+    ids: int = 0
+
+
+def encoders_of(policy: PolicySettings, spaces: Spaces, normalize: bool | None) -> list[Encoder]:
+    """One for each part. Refuses one that does not fit."""
+    encoders = []
+    for (part, elements, _), kind in zip(spaces.placed, _kinds(policy, spaces), strict=True):
+        info, what = spaces.obs_info[elements], part.name or "the observation"
+        if kind == "embedding":
+            encoders.append(_embedding(what, info[:, :2], part.name in spaces.whole_floats))
+            continue
+        encoder = _convolutions(what, policy, part.shape) if kind == "conv" else Encoder(kind)
+        wanted = not _is_scaled(info) if normalize is None else normalize
+        encoders.append(replace(encoder, normalized=wanted))
+    return encoders
+
+
+def _kinds(policy: PolicySettings, spaces: Spaces) -> list[str]:
+    named, parts = policy.encoder_of_part, spaces.obs_parts
+    if unknown := named.keys() - {part.name for part in parts}:
+        listed = ", ".join(part.name for part in parts)[:500]
+        has = f"its parts are {listed}" if listed else "it has none, so set policy.encoder"
+        raise BadInput(f"policy.encoders: the observation has no part {min(unknown)!r}; {has}")
+    for part in parts:
+        if not _fits(kind := named.get(part.name, "linear"), part):
+            raise BadInput(
+                f"policy.encoders: {kind} needs {_SHAPES[kind]}, and the shape of {part.name} is "
+                f"{part.shape}"
+            )
+    if not any(_fits(policy.encoder, part) for part in parts):
+        shapes = ", ".join(f"{part.name} {part.shape}".lstrip() for part in parts)[:500]
+        raise BadInput(
+            f"policy.encoder = {policy.encoder} needs {_SHAPES[policy.encoder]}, and the "
+            f"observation's shape is {shapes}"
+        )
+    return [_kind(policy, part, named.get(part.name, policy.encoder)) for part in parts]
+
+
+def _fits(kind: str, part: ObsPart) -> bool:
+    return len(part.shape) in {"conv": (2, 3), "set": (2,)}.get(kind, (len(part.shape),))
+
+
+def _kind(policy: PolicySettings, part: ObsPart, asked: str) -> str:
+    """A set's order must never matter by chance, so no shape is taken for one."""
+    is_passed_over = part.is_set and asked == "conv" and part.name not in policy.encoder_of_part
+    if asked != "auto" and _fits(asked, part) and not is_passed_over:
+        return asked
+    if part.is_set:
+        return "set"
+    return "conv" if part.is_picture and policy.is_built_in else "linear"
+
+
+def _is_scaled(info: np.ndarray) -> bool:
+    """The env says how to scale these elements, or their bounds show that they need none."""
+    low, high, offset, scale = info.T
+    modest = (np.maximum(-low, high) <= 4) & ((high >= low + 0.5) | (high == low))
+    return bool(offset.any() or (scale != 1).any() or modest.all())
+
+
+def picture_of(shape: tuple[int, ...], channels_first: bool) -> tuple[int, int, int]:
+    """Channels, height and width."""
+    if len(shape) == 2:
+        return 1, shape[0], shape[1]
+    first, middle, last = shape
+    return (first, middle, last) if channels_first else (last, first, middle)
+
+
+def _convolutions(what: str, policy: PolicySettings, shape: tuple[int, ...]) -> Encoder:
+    first = policy.conv_layout == "channels_first"
+    if policy.conv_layout == "auto":
+        first = not _looks_channels_last(shape)
+    _, height, width = picture_of(shape, first)
+    channels, strides = policy.conv_channels or USUAL_CHANNELS, policy.conv_strides or (1,)
+    kernels = policy.conv_kernels or (0,)
+    if not (policy.conv_strides or policy.conv_kernels):
+        strides = _shrinking_strides(min(height, width))
+        channels += () if policy.conv_channels else channels[-1:] * (len(strides) - len(channels))
+        strides = (*strides, *[1] * len(channels))[: len(channels)]
+        kernels = tuple(2 * stride if stride > 1 else 0 for stride in strides)
+    strides = _one_each(strides, "conv_strides", len(channels))
+    sides = list(_one_each(kernels, "conv_kernels", len(channels)))
+    for index, stride in enumerate(strides):
+        if policy.conv_padding:
+            sides[index] = sides[index] or USUAL_KERNEL
+            continue
+        kernel = sides[index] = sides[index] or min(USUAL_KERNEL, height, width)
+        if kernel > min(height, width):
+            raise BadInput(
+                f"policy.conv_kernels: convolution {index + 1} has a kernel of {kernel}, and its "
+                f"picture is only {height} x {width} ({what}'s shape is {shape}); "
+                "policy.conv_padding keeps a picture's size"
+            )
+        height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    return Encoder("conv", False, channels, tuple(sides), strides, first)
+
+
+def _shrinking_strides(side: int) -> tuple[int, ...]:
+    """Those that bring a picture down to a small one."""
+    if side <= PICTURE_SIDE:
+        return ()
+    stride = 4 if side >= LARGE_SIDE else 2
+    return stride, *_shrinking_strides(side // stride - 1)
+
+
+def _looks_channels_last(shape: tuple[int, ...]) -> bool:
+    """The two equal sides are the picture's; failing that, the channels are the smaller end."""
+    if len(shape) == 2:
+        return True
+    first, middle, last = shape
+    return middle != last and (first == middle or last < first)
+
+
+def _one_each(sizes: tuple[int, ...], key: str, count: int) -> tuple[int, ...]:
+    if len(sizes) not in (1, count):
+        raise BadInput(f"policy.{key} has {len(sizes)} numbers, and policy.conv_channels {count}")
+    return sizes * (count // len(sizes))
+
+
+def are_whole(bounds: np.ndarray) -> bool:
+    return bool((np.isfinite(bounds) & (bounds == bounds.round())).all())
+
+
+def _embedding(what: str, bounds: np.ndarray, is_whole: bool) -> Encoder:
+    low, high = float(bounds.min()), float(bounds.max())
+    if not are_whole(bounds) or (low < 0 and not is_whole):
+        raise BadInput(
+            f"an embedding needs ids, with whole bounds: {what} runs from {low:g} to {high:g}"
+        )
+    if max(-low, high) >= MAX_IDS:
+        raise BadInput(f"an embedding takes ids within {MAX_IDS:,} of 0, not {low:g} to {high:g}")
+    return Encoder("embedding", first_id=int(low), ids=int(high - low) + 1)

@@ -1,0 +1,132 @@
+"""The distribution of actions, in torch. csrc/nn/heads.h and angles.h are its native form."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from puffer.envs.vector.interface import ACTION_KINDS
+from puffer.policy.architecture import Architecture
+
+MASKED_LOGIT = -1e9  # as in the C kernels
+LOG_TAU = math.log(math.tau)
+
+
+class Head:
+    """Of outputs [rows, outputs], in any float type. Actions are [rows, dims], in the policy's
+    units, and what is said of them is [rows]."""
+
+    def __init__(
+        self, net: Architecture, outputs: Tensor, log_std: Tensor | None, allowed: Tensor | None
+    ) -> None:
+        self._net, self._log_std, self._allowed = net, log_std, allowed
+        self._dims = [net.dims_of(kind) for kind in ACTION_KINDS]
+        logits, self._means, aims = outputs, outputs, outputs
+        if len(set(net.action_kinds)) > 1:
+            logits, self._means, aims = outputs.split(net.output_sizes, 1)
+        self._logits = logits if allowed is None else logits.masked_fill(~allowed, MASKED_LOGIT)
+        if self._dims[2]:
+            self._x, self._y = aims[:, 0::2], aims[:, 1::2]
+            self._s = (1 + self._x.square() + self._y.square()).sqrt()
+
+    def _split(self, actions: Tensor) -> list[Tensor | None]:
+        """The choices, the boxes and the angles, or None for a kind that it lacks."""
+        return [
+            None if not dims else actions if len(dims) == actions.shape[1] else actions[:, dims]
+            for dims in self._dims
+        ]
+
+    def _log_probabilities(self) -> list[Tensor]:
+        """[choices, rows] for each dimension, since torch's CPU kernels then work across rows."""
+        return [
+            each.log_softmax(0)
+            for each in self._logits.T.contiguous().split(self._net.choice_sizes)
+        ]
+
+    def chances(self) -> Tensor:
+        return torch.cat([x.softmax(1) for x in self._logits.split(self._net.choice_sizes, 1)], 1)
+
+    def _miss(self, angles: Tensor) -> Tensor:
+        turned = math.pi * angles.to(self._x)
+        along = self._x * turned.cos() + self._y * turned.sin()
+        across = self._x * turned.sin() - self._y * turned.cos()
+        total = self._s + torch.where(along > 0, along, -along)
+        return torch.where(along > 0, (1 + across.square()) / total, total)
+
+    def _gaussian(self, boxes: Tensor, spread: float = 0) -> tuple[Tensor, Tensor]:
+        """The cross-entropy with a teacher of that spread, and the entropy."""
+        assert self._log_std is not None
+        precision, normalizer = (-self._log_std).exp(), (self._log_std + LOG_TAU / 2).sum()
+        z = (boxes.to(self._means) - self._means) * precision
+        squares = z.square().sum(1) + ((spread * precision).square().sum() if spread else 0)
+        return 0.5 * squares + normalizer, (normalizer + 0.5 * z.shape[1]).expand(len(z))
+
+    def assess(self, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Gives their log-probability, and the entropy."""
+        choices, boxes, angles = self._split(actions)
+        log_prob = entropy = self._means.new_zeros(())
+        if choices is not None:
+            for each, chosen in zip(self._log_probabilities(), choices.T.long(), strict=True):
+                log_prob = log_prob + each.gather(0, chosen[None])[0]
+                entropy = entropy - (each.exp() * each).sum(0)
+        if boxes is not None:
+            cost, own = self._gaussian(boxes)
+            log_prob, entropy = log_prob - cost, entropy + own
+        if angles is not None:
+            log_prob = log_prob - (self._miss(angles).log() + LOG_TAU).sum(1)
+            entropy = entropy + (LOG_TAU - (0.5 + 0.5 * self._s).log()).sum(1)
+        return log_prob, entropy
+
+    def cross_entropy(self, targets: Tensor, smoothing: float, spread: float) -> Tensor:
+        """With a teacher that is a little unsure; see ImitationNumbers."""
+        choices, boxes, angles = self._split(targets)
+        cost = self._means.new_zeros(())
+        if choices is not None:
+            masks = torch.ones_like(self._logits).bool() if self._allowed is None else self._allowed
+            dims = (
+                self._log_probabilities(),
+                choices.T.long(),
+                masks.T.split(self._net.choice_sizes),
+            )
+            for each, chosen, allowed in zip(*dims, strict=True):
+                mean = each.where(allowed, 0).sum(0) / allowed.sum(0).clamp(min=1)
+                cost = cost - (1 - smoothing) * each.gather(0, chosen[None])[0] - smoothing * mean
+        if boxes is not None:
+            cost = cost + self._gaussian(boxes, spread)[0]
+        if angles is not None:
+            size = (1 - spread) * self._miss(angles) + spread**2 / 2 * (self._s - 1) + spread
+            cost = cost + (size.log() + LOG_TAU).sum(1)
+        return cost
+
+    def choose(self, greedy: bool) -> Tensor:
+        """Gives them in the env's own units: as whole numbers if all are choices."""
+        net, (choices, boxes, angles) = self._net, self._dims
+        columns = [
+            each.argmax(1, keepdim=True) if greedy else each.softmax(1).multinomial(1)
+            for each in (self._logits.split(net.choice_sizes, 1) if choices else ())
+        ]
+        if not net.has_numbers:
+            chosen = torch.cat(columns, 1)
+            return chosen + chosen.new_tensor(net.action_starts or 0)
+        if boxes:
+            assert self._log_std is not None
+            columns.append(
+                self._means if greedy else torch.normal(self._means, self._log_std.exp())
+            )
+        if angles:
+            columns.append(self._angles(greedy))
+        places = [(choices + boxes + angles).index(dim) for dim in range(len(net.action_kinds))]
+        own = torch.cat([each.to(self._means) for each in columns], 1)[:, places]
+        centre, radius = own.new_tensor(net.action_units.T.tolist())
+        actions: Tensor = centre + radius * own
+        if net.action_low:
+            actions = actions.clamp(own.new_tensor(net.action_low), own.new_tensor(net.action_high))
+        return actions + own.new_tensor(net.action_starts or 0)
+
+    def _angles(self, greedy: bool) -> Tensor:
+        likeliest = torch.atan2(self._y, self._x) / math.pi
+        if greedy:
+            return likeliest
+        slope = (math.pi * (torch.rand_like(self._x) - 0.5)).tan()
+        offset = 2 * (slope / (self._s + torch.hypot(self._x, self._y))).atan() / math.pi
+        return (likeliest + offset + 1) % 2 - 1
