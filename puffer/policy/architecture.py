@@ -106,7 +106,7 @@ def _leaving_ids(net: Architecture, spaces: Spaces) -> Architecture:
     ]
     from puffer.policy.own_network import has_embedding
 
-    if not (any(whole) and has_embedding(net)):
+    if not (any(whole) and has_embedding(net, net.settings)):
         return net
     each = zip(net.encoders, whole, strict=True)
     encoders = (dataclasses.replace(x, normalized=x.normalized and not ids) for x, ids in each)

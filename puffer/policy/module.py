@@ -94,6 +94,8 @@ class Policy(nn.Module):
         in_numpy, view = given.is_one and not isinstance(obs, Tensor), given.view
         if view and (in_numpy or view.action[0].path or len(net.views) > 1):
             rows = actions.cpu().numpy() - np.array(net.action_starts or 0)
+            if net.action_low:  # a float64 bound may lie just within its nearest float32
+                rows = rows.clip(net.action_low, net.action_high)
             if in_numpy:
                 return view.each_action(rows)[0], state
             which = 0 if given.is_one else ...
@@ -196,7 +198,11 @@ def _scaled(policy: Policy, obs: Tensor, active: Tensor | None) -> _Inputs:
     net = policy.architecture
     raw = _numbers(net, obs).to(policy.obs_scale)
     scaled = (raw - policy.obs_offset) * policy.obs_scale
-    scaled = scaled.clamp(-net.obs_clip, net.obs_clip) if net.obs_clip else scaled
+    if net.obs_clip and (net.is_built_in or all(each.normalized for each in net.encoders)):
+        scaled = scaled.clamp(-net.obs_clip, net.obs_clip)
+    elif clip := net.obs_clip:  # a user's network may read its other parts as ids
+        parts = ((scaled[:, placed.elements], each.normalized) for placed, each in net.encoded())
+        scaled = torch.cat([x.clamp(-clip, clip) if clips else x for x, clips in parts], 1)
     if not net.is_built_in and any(each.kind == "set" for each in net.encoders):
         held = [_held(raw[:, x.elements], x.part.shape, y.kind) for x, y in net.encoded()]
         scaled = scaled.where(torch.cat(held, 1), 0)
@@ -245,6 +251,6 @@ def _run(
 def _build_trunk(architecture: Architecture, output: str) -> tuple[nn.Module, int]:
     """Gives the number of features too."""
     if not architecture.is_built_in:
-        return build_own(architecture)
+        return build_own(architecture, architecture.settings)
     layers = leading_to(graph_of(architecture), output)
     return Trunk(layers), layers[-1].inputs[0]

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from puffer.config.schema import PolicySettings
+from puffer.envs.vector.interface import Interface
 from puffer.errors import BadInput
-from puffer.policy.architecture import Architecture
 from puffer.system.imports import import_object
 
 
@@ -15,7 +16,7 @@ def takes_parts(network: object) -> bool:
     return bool(getattr(network, "takes_parts", False))
 
 
-def own_inputs(net: Architecture, network: object, scaled: Tensor) -> Tensor | dict[str, Tensor]:
+def own_inputs(net: Interface, network: object, scaled: Tensor) -> Tensor | dict[str, Tensor]:
     """From [rows, obs_size] to what its `forward` takes."""
     rows = scaled.shape[0]
     if not takes_parts(network):
@@ -46,9 +47,8 @@ def _arguments(text: str) -> dict[str, Any]:
         ) from None
 
 
-def build_own(net: Architecture) -> tuple[nn.Module, int]:
+def build_own(net: Interface, settings: PolicySettings) -> tuple[nn.Module, int]:
     """Gives the number of features too."""
-    settings = net.settings
     kind = import_object(settings.network, "policy.network")
     arguments = _arguments(settings.arguments or "")
     by_name = {part.name or "obs": part.shape for part in net.obs_parts}
@@ -71,8 +71,8 @@ def build_own(net: Architecture) -> tuple[nn.Module, int]:
     return trunk, features
 
 
-def has_embedding(net: Architecture) -> bool:
+def has_embedding(net: Interface, settings: PolicySettings) -> bool:
     """Leaves torch's random stream as it was."""
     with torch.random.fork_rng(devices=[]):
-        trunk, _ = build_own(net)
+        trunk, _ = build_own(net, settings)
     return any(isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in trunk.modules())

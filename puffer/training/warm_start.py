@@ -8,11 +8,20 @@ from puffer.config import pufferlib
 from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry, last_value
 from puffer.config.ini import format_value
-from puffer.config.schema import Config
+from puffer.config.schema import Config, PolicySettings
 from puffer.policy.files import PolicyFile, read_policy
 from puffer.store.run_folder import find_weights
 
 logger = logging.getLogger("puffer")
+
+
+def _left_to_auto(policy: PolicySettings, trained: PolicySettings) -> dict[str, object]:
+    """`auto` takes the weights' encoders, which it might not choose by itself."""
+    if policy.encoder not in ("auto", trained.encoder):
+        return {}
+    keys = ("encoder", "encoders", "conv_channels", "conv_kernels", "conv_strides")
+    left = (key for key in keys if getattr(policy, key) == getattr(PolicySettings, key))
+    return {f"policy.{key}": getattr(trained, key) for key in left}
 
 
 class WarmStart:
@@ -38,10 +47,14 @@ class WarmStart:
         names_another = "policy.network" in keys and config.policy.network != net.settings.network
         if not (pufferlib.is_theirs(self._given) or shapes_it or names_another):
             config = replace(config, policy=net.settings)
-        elif "policy.scale_actions" not in keys:
-            settings["policy.scale_actions"] = net.settings.scale_actions
+        else:
+            settings |= _left_to_auto(config.policy, net.settings)
+            if "policy.scale_actions" not in keys:
+                settings["policy.scale_actions"] = net.settings.scale_actions
         if "train.normalize_obs" not in keys or train.normalize_obs is None:
-            settings["train.normalize_obs"] = net.obs_clip is not None
+            normalized = {each.normalized for each in net.encoders if each.kind != "embedding"}
+            # Only `auto` treats parts differently.
+            settings["train.normalize_obs"] = any(normalized) if len(normalized) < 2 else None
         if (
             train.anneal_ent_coef and "train.ent_coef" not in keys
         ):  # its first bonus would undo them

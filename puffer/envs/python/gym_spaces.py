@@ -158,8 +158,9 @@ def with_whole_ids(space: spaces.Space, policy: PolicySettings, path: Path = ())
         return spaces.Tuple(with_whole_ids(x, policy, (*path, i)) for i, x in enumerate(space))
     is_embedded = policy.encoder_of_part.get(_name(path), policy.encoder) == "embedding"
     if is_embedded and isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        first = np.atleast_1d(space.start)
-        return spaces.Box(first, first + _choices(space).reshape(first.shape) - 1, dtype=np.int64)
+        first = np.asarray(space.start)
+        last = np.asarray(first + _choices(space).reshape(first.shape) - 1)
+        return spaces.Box(first, last, first.shape, np.int64)
     return space
 
 
