@@ -49,3 +49,14 @@ def build_trainer():
     """The one way in which tests build a trainer. Each is closed when the test ends."""
     with contextlib.ExitStack() as stack:
         yield lambda *given: stack.enter_context(contextlib.closing(new_trainer(*given)))
+
+
+@pytest.fixture
+def one_torch_thread():
+    """On a busy machine, torch's threads spin for far longer than tiny products take."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)

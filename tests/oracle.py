@@ -12,7 +12,7 @@ from puffer.learning.backend import Step, Term, sums_of
 from puffer.learning.choice import open_backend
 from puffer.learning.minibatches import pieces_of
 from puffer.policy.module import build_policy
-from puffer.policy.weights import PackedWeights
+from puffer.policy.weights import SCALING, PackedWeights
 
 HEADS = {
     "discrete": (QUIZ, {}),
@@ -67,7 +67,18 @@ class Case:
         sizes = {"policy.hidden_size": 13, "policy.num_layers": 2, "train.horizon": 11}
         agents = {"vec.total_agents": 39, "env.agents": 3, "env.idle": 0.2}
         agents |= {"train.normalize_rewards": False, "train.precision": "float32"}
-        trainer = build_trainer(env, {"policy.network": network} | settings | sizes | agents | more)
+        self.take(
+            build_trainer(env, {"policy.network": network} | settings | sizes | agents | more)
+        )
+
+    @classmethod
+    def of(cls, trainer):
+        """Of any env."""
+        case = cls.__new__(cls)
+        case.take(trainer)
+        return case
+
+    def take(self, trainer):
         self.config, self.architecture = trainer.config, trainer.architecture
         self.precision = trainer.precision
         self.pool, self.rng = trainer.batch.pool, np.random.default_rng(0)
@@ -81,10 +92,15 @@ class Case:
         def spread(weight):
             return min(1, 4 / math.sqrt(weight[0].size))
 
-        return {
+        moved = {
             n: (w + size * spread(w) * self.rng.normal(size=w.shape)).astype("f")
             for n, w in weights.items()
         }
+        for (part, elements, _), encoder in self.architecture.encoded():
+            for name in SCALING if encoder.kind == "set" else ():  # its slots are scaled alike
+                slots = moved[name][elements].reshape(part.shape)
+                slots[:] = slots[0]
+        return moved
 
     def oracle_with(self, weights):
         policy = build_policy(self.architecture)

@@ -25,6 +25,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ENVS = ROOT / "tests" / "envs"
 PROBE, QUIZ, MASKED_QUIZ = (str(ENVS / f"{name}.c") for name in ("probe", "quiz", "masked_quiz"))
 CHORES, DUEL, TURNS, HUNT = (str(ENVS / f"{n}.c") for n in ("chores", "duel", "turns", "hunt"))
+MEDLEY = str(ENVS / "medley.c")
 PUFFER = [sys.executable, "-m", "puffer"]
 
 # The probe's observation.
@@ -114,8 +115,17 @@ def in_shell(script, *arguments, **options):
     return run(["bash", "-c", script, "bash", *PUFFER, *arguments], **options)
 
 
-def random_actions(envs, rng):
-    space = envs.single_action_space
+def as_array(obs):
+    """An observation in parts becomes rows of their numbers."""
+    if not isinstance(obs, dict):
+        return obs
+    return np.hstack([x.reshape(len(x), np.prod(x.shape[1:])) for x in obs.values()])
+
+
+def random_actions(envs, rng, space=None):
+    space = envs.single_action_space if space is None else space
+    if hasattr(space, "values"):
+        return np.column_stack([random_actions(envs, rng, each) for each in space.values()])
     if hasattr(space, "low"):
         return rng.uniform(space.low, space.high, (envs.num_agents, *space.shape))
     return rng.integers(
@@ -137,15 +147,15 @@ def trajectory(envs, steps=40, split=False):
             results = [envs.step(actions)]
         for field in range(4):
             for result in results:
-                digest.update(result[field].tobytes())
+                digest.update(as_array(result[field]).tobytes())
         for _, _, terminated, truncated, info in results:
-            digest.update(info["final_obs"][terminated | truncated].tobytes())
+            digest.update(as_array(info["final_obs"])[terminated | truncated].tobytes())
     return digest.hexdigest(), envs.log()
 
 
 def record(env, split=False, steps=40, **options):
     with puffer.make(env, **options) as envs:
-        return envs.reset()[0].tobytes(), trajectory(envs, steps, split)
+        return as_array(envs.reset()[0]).tobytes(), trajectory(envs, steps, split)
 
 
 def weights_of(run_dir):

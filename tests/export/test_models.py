@@ -1,6 +1,5 @@
 """The C header and the ONNX model, against the policy in torch, on recorded episodes."""
 
-import ctypes
 import dataclasses
 import shutil
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from exported import STRICT, compiled, in_onnx, onnx_runtime
 from support import MASKED_QUIZ, QUIZ, SMALL, cli, collected, run
 
 import puffer
@@ -16,16 +16,6 @@ from puffer.export.header import c_header
 from puffer.export.onnx_model import onnx_model
 from puffer.policy.module import loaded_policy
 
-STRICT = [
-    "-Wall",
-    "-Wextra",
-    "-Wshadow",
-    "-Wconversion",
-    "-Wdouble-promotion",
-    "-pedantic",
-    "-Werror",
-    "-O2",
-]
 PICTURE = {"policy.encoder": "conv", "env.obs_size": 7 * 9 * 3, "env.rows": 7, "env.columns": 9}
 CASES = {
     "mlp, masked": (MASKED_QUIZ, {"env.dims": 2, "train.normalize_obs": True}),
@@ -71,7 +61,7 @@ class Recorded:
         sizes = {"policy.hidden_size": 19, "vec.total_agents": 16, "train.horizon": 20}
         trainer, rng = build_trainer(env, sizes | settings), np.random.default_rng(0)
         self.net = net = trainer.architecture
-        if net.continuous:
+        if net.has_numbers:
             self.net = net = dataclasses.replace(net, action_low=(1, -2), action_high=(4, 9))
         elif not net.masked:
             self.net = net = dataclasses.replace(net, action_starts=(-1,))
@@ -99,34 +89,10 @@ class Recorded:
         return np.array(actions)
 
 
-def compiled(recorded):
-    """Gives the library, and a function that acts for several rows."""
-    Path("policy.h").write_text(c_header(recorded.net, recorded.weights, "policy"))
-    Path("use.c").write_text(
-        '#include "policy.h"\n'
-        "int self_test(void) { return policy_self_test(); }\n"
-        "int state_size(void) { return POLICY_STATE_SIZE; }\n"
-        "void act(float *o, uint8_t *m, float *s, uint64_t *r, float *a) {\n"
-        "    policy_act(o, m, s, r, a);\n}\n"
-    )
-    result = run(["cc", "-std=c99", *STRICT, "-shared", "-fPIC", "use.c", "-o", "use.so", "-lm"])
-    assert result.returncode == 0, result.stderr
-    library = ctypes.CDLL(str(Path("use.so").absolute()))
-
-    def act(obs, mask, state, rng=None):
-        actions = np.zeros((len(obs), len(recorded.net.action_sizes)), "f")
-        for row in range(len(obs)):
-            given = obs[row], None if mask is None else mask[row], state[row], rng, actions[row]
-            library.act(*(None if each is None else each.ctypes for each in given))
-        return actions, state
-
-    return library, act
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_the_header_gives_the_greedy_actions(build_trainer, case):
     recorded = Recorded(build_trainer, *CASES[case])
-    library, act = compiled(recorded)
+    library, act = compiled(recorded.net, recorded.weights)
     assert library.self_test() == 1
     np.testing.assert_allclose(
         recorded.replay(act, library.state_size()), recorded.actions, atol=1e-3
@@ -152,7 +118,7 @@ def test_the_header_gives_the_greedy_actions(build_trainer, case):
 @pytest.mark.parametrize("case", ["mlp, masked", "mingru, norm, box"])
 def test_the_header_samples_as_the_policy_does(build_trainer, case):
     recorded, rows = Recorded(build_trainer, *CASES[case]), 4000
-    library, act = compiled(recorded)
+    library, act = compiled(recorded.net, recorded.weights)
     obs = recorded.obs[0, :1].repeat(rows, 0)
     mask = recorded.masks[0, :1].repeat(rows, 0) if recorded.net.masked else None
     ours, _ = act(obs, mask, np.zeros((rows, library.state_size()), "f"), np.ones(1, np.uint64))
@@ -165,26 +131,16 @@ def test_the_header_samples_as_the_policy_does(build_trainer, case):
 
 @pytest.fixture
 def runtime():
-    """Torch's exporter is slow, so .ci/run installs these apart from the test extra."""
-    pytest.importorskip("onnxscript")
-    return pytest.importorskip("onnxruntime")
+    return onnx_runtime()
 
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.slow
 def test_onnx_gives_the_greedy_actions_at_any_batch_size(build_trainer, case, runtime):
     recorded = Recorded(build_trainer, *CASES[case])
-    content = onnx_model(recorded.net, recorded.weights)
+    content, session, act = in_onnx(recorded.net, recorded.weights)
     model = pytest.importorskip("onnx").load_from_string(content)
     assert (model.ir_version, [each.version for each in model.opset_import]) == (8, [18])
-    session = runtime.InferenceSession(content)
-    names = [each.name for each in session.get_inputs()]
-
-    def act(obs, mask, state):
-        given = {"obs": obs, "mask": mask, "state": state}
-        actions, _, *following = session.run(None, {name: given[name] for name in names})
-        return actions, following[0] if following else state
-
     size = recorded.policy.state_size // recorded.policy.architecture.towers
     np.testing.assert_allclose(recorded.replay(act, size), recorded.actions, atol=1e-3)
     mask = recorded.masks[0][:1] if recorded.net.masked else None

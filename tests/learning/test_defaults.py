@@ -131,7 +131,7 @@ def test_the_spread_of_an_action_that_changes_nothing_is_bounded(backend):
 
 def test_ids_reach_an_embedding_whole(build_trainer):
     trainer = build_trainer("gym:FrozenLake-v1", {"policy.encoder": "embedding"})
-    assert (trainer.architecture.obs_shape, trainer.architecture.ids) == ((1,), 16)
+    assert (trainer.architecture.obs_shape, trainer.architecture.encoders[0].ids) == ((1,), 16)
     assert {0, 1, 4} <= set(collected(trainer).obs.ravel()) <= set(range(16))
 
 

@@ -23,6 +23,10 @@ every_encoder = pytest.mark.parametrize("encoder", ENCODERS.values(), ids=ENCODE
 every_trunk = pytest.mark.parametrize("trunk", ["mlp", "mingru", "lstm"])
 
 
+def features(trunk, obs):
+    return trunk(obs.flatten(1), obs.flatten(1), torch.zeros(len(obs), 0))[0]
+
+
 def test_the_settings_give_the_network_that_one_would_write_in_torch():
     settings = ENCODERS["conv"] | {"policy.conv_channels": "4,6", "policy.conv_strides": "2,1"}
     settings |= {
@@ -40,7 +44,7 @@ def test_the_settings_give_the_network_that_one_would_write_in_torch():
     for index, name in names.items():
         written[index].load_state_dict(policy.trunk.get_submodule(name).state_dict())
     obs = torch.rand(4, 7, 5, 3, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(policy.trunk(obs), written(obs.permute(0, 3, 1, 2)))
+    torch.testing.assert_close(features(policy.trunk, obs), written(obs.permute(0, 3, 1, 2)))
 
 
 def test_padding_and_residual_blocks_are_those_that_one_would_write_in_torch():
@@ -48,13 +52,14 @@ def test_padding_and_residual_blocks_are_those_that_one_would_write_in_torch():
     settings |= {"policy.conv_padding": True, "policy.conv_blocks": 1} | ENCODERS["conv"]
     trunk = puffer.load_policy(puffer.train(QUIZ, SMALL | settings)["run_dir"]).trunk
 
-    def conv(module, picture):
+    def conv(name, picture):
+        module = trunk.get_submodule(name)
         return nn.functional.conv2d(picture, module.weight, module.bias, padding="same")
 
     obs = torch.rand(4, 7, 5, 3, generator=torch.Generator().manual_seed(0))
-    first = conv(trunk.convs[0], obs.permute(0, 3, 1, 2)).relu()
-    block = (first + conv(trunk.blocks[1], conv(trunk.blocks[0], first).relu())).relu()
-    torch.testing.assert_close(trunk(obs), trunk.encoder(block.flatten(1)).relu())
+    first = conv("convs.0", obs.permute(0, 3, 1, 2)).relu()
+    block = (first + conv("blocks.1", conv("blocks.0", first).relu())).relu()
+    torch.testing.assert_close(features(trunk, obs), trunk.encoder(block.flatten(1)).relu())
 
 
 @every_encoder
@@ -120,8 +125,8 @@ def test_a_users_network_may_have_a_critic_of_its_own():
         ("sokoban", {"encoder": "conv", "conv_channels": "16,0"}, "conv_channels must be a list"),
         ("sokoban", {"encoder": "conv", "conv_channels": "16;x"}, "conv_channels must be a list"),
         ("sokoban", {"conv_channels": "16"}, "conv_channels needs policy.encoder = conv"),
-        ("cartpole", {"encoder": "embedding"}, "embedding needs observations that are ids"),
-        ("pendulum", {"encoder": "embedding"}, "embedding needs observations that are ids"),
+        ("cartpole", {"encoder": "embedding"}, "embedding needs ids"),
+        ("pendulum", {"encoder": "embedding"}, "embedding needs ids"),
         ("cartpole", {"critic_only_inputs": 4}, "leaves the actor none"),
         ("cartpole", {"critic_only_inputs": 1, "critic": "shared"}, "needs policy.critic = sep"),
         ("squared", {"network": SmallConv, "layer_norm": True}, "layer_norm needs policy.network"),
@@ -151,3 +156,15 @@ def test_no_built_in_network_imports_torch():
         puffer.evaluate(puffer.train("squared", settings)["run_dir"], episodes=4)
         assert "torch" not in sys.modules
     """)
+
+
+@pytest.mark.parametrize("chosen", [{"encoder": "linear"}, {"encoder": "conv", "conv_strides": 1}])
+def test_a_warm_start_takes_the_encoder_that_is_left_to_auto(chosen):
+    """Either was the default once, and `auto` would now shrink this picture."""
+    settings = SMALL | PICTURE | {"env.obs_size": 17 * 17, "env.rows": 17, "env.columns": 17}
+    settings |= {"train.total_timesteps": 256}
+    expected = trained(
+        QUIZ, settings | {f"policy.{k}": x for k, x in chosen.items()}, run_dir="run"
+    )
+    frozen = {"base.load_model_path": "run", "train.learning_rate": 0}
+    assert trained(QUIZ, settings | frozen) == expected

@@ -20,8 +20,8 @@ CLAIMS = {
     "a source": ("env", {"name": "probe", "reference": PROBE, "parameters": {}}),
     "a bundled source": ("env", {"name": "mujoco-ant", "reference": "mujoco:ant"}),
     "wrappers": ("env", CART | {"parameters": {"wrappers": ["marker:make"]}}),
-    "a network": ("architecture", {"network": "marker:make"}),
-    "C as an activation": ("architecture", {"activation": "relu(0), system"}),
+    "a network": ("settings", {"network": "marker:make"}),
+    "C as an activation": ("settings", {"activation": "relu(0), system"}),
     "C as a number": ("architecture", {"action_starts": ['system("true")']}),
 }
 USES = [
@@ -44,7 +44,7 @@ def marker(in_empty_folder, monkeypatch):
 
 def claiming(path, part, claims):
     about, weights = read_weights(Path("run/policy.safetensors"))
-    about[part] |= claims
+    (about["architecture"] if part == "settings" else about)[part] |= claims
     safetensors.numpy.save_file(weights, path, {"puffer": json.dumps(about)})
 
 

@@ -67,6 +67,11 @@ RUNS = {
         "squared",
         {"policy.encoder": "conv", "policy.conv_channels": 4, "env.size": 5},
     ),
+    "large_picture": (
+        "squared",
+        {"policy.encoder": "conv", "policy.conv_channels": 1, "env.size": 17}
+        | {"train.normalize_obs": False},
+    ),
     "embedding": ("squared", {"policy.encoder": "embedding", "env.size": 5}),
     "critic": ("pendulum", {"policy.critic_only_inputs": 1, "env.max_steps": 20}),
     "level_file": ("sokoban", {"env.levels": "one.xsb", "env.max_steps": 9}),

@@ -135,7 +135,7 @@ def test_a_mishap_loses_nothing_and_the_next_try_works(command, mishap, tmp_path
 def test_a_start_that_fails_leaves_no_folder():
     Path("mine").mkdir()
     for folder in ("new", "mine"):
-        with pytest.raises(ValueError, match="needs observations that are ids"):
+        with pytest.raises(ValueError, match="embedding needs ids"):
             puffer.train(fractions, SMALL | {"policy.encoder": "embedding"}, run_dir=folder)
     assert not Path("new").exists() and list(Path("mine").iterdir()) == []
 

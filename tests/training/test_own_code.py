@@ -14,6 +14,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from support import PUFFER, SMALL, cli, spawn
 
 import puffer
+from puffer.config.schema import PolicySettings
 from puffer.envs.python.gym_spaces import spaces_of
 from puffer.networks import SmallConv
 
@@ -59,7 +60,7 @@ def test_observations_flatten_as_gymnasium_flattens_them(kind):
     space, batched = OBSERVATIONS[kind], batch_space(OBSERVATIONS[kind], 5)
     batch = batched.sample()
     assert np.array_equal(
-        spaces_of(space, spaces.Discrete(2)).views[0].observation_rows(batch),
+        spaces_of(space, spaces.Discrete(2), PolicySettings()).views[0].observation_rows(batch),
         [spaces.flatten(space, each) for each in iterate(batched, batch)],
     )
 
