@@ -17,11 +17,17 @@ def main(arguments: list[str]) -> int:
     parser = Parser("new", "Write a small working env and its INI into the folder NAME.")
     parser.add_argument("name")
     parser.add_argument("--cpp", action="store_true", help="in C++, with a [build] section")
+    parser.add_argument(
+        "--kind", choices=["arena"], help="a real-time game, with things and an aim"
+    )
     parser.add_number("players", PLAYERS)
     options = parser.parse_args(arguments)
     if (options.players, options.cpp) not in STEMS:
         raise BadInput("the two-player env comes only in C: leave out --cpp, or --players=2")
-    name, templates = options.name, TEMPLATE.glob(f"{STEMS[options.players, options.cpp]}.*")
+    if options.kind and (options.cpp or options.players > 1):
+        raise BadInput(f"--kind={options.kind} is in C, for one player: leave out the other option")
+    stem = options.kind or STEMS[options.players, options.cpp]
+    name, templates = options.name, TEMPLATE.glob(f"{stem}.*")
     if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise BadInput(f"{name!r} is no name for an env: use letters, digits and _, a letter first")
     files = {

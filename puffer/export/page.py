@@ -40,8 +40,8 @@ def _sliders(spaces: Spaces) -> list[dict[str, Any]]:
     sliders = []
     for dim, (low, high) in enumerate(np.transpose(spaces.action_bounds).tolist()):
         low, high = (low, high) if high - low < WIDEST_SLIDER else (-1, 1)
-        if spaces.action_kinds[dim] != CHOICE:
-            sliders.append({"dim": dim, "name": names[dim].strip(), "min": low, "max": high})
+        if (kind := spaces.action_kinds[dim]) != CHOICE:
+            sliders.append({"dim": dim, "kind": kind, "name": names[dim].strip(), "min": low, "max": high})
     return sliders
 
 

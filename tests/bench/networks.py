@@ -179,4 +179,32 @@ def convolution(bench):
     bench.compare(f"training convolutions on sokoban, {flops:,} FLOP a step", jobs, "GFLOP/s", 1e-9)
 
 
-SUITES = (pendulum, purejaxrl, minatar, networks, convolution)
+def sets(bench):
+    """Each rate is all of a run's products over all of its time, counted as for convolutions."""
+    crowd = str(Path(__file__).with_name("crowd.c"))
+    plain = batch(2048, 16, 4096, 1, 64) | {"policy.num_layers": 2, "train.precision": "float32"}
+
+    def rate(env, settings, first, rest):
+        job = bench.job("puffer", "puffer_train", env=env, settings=plain | settings, seconds=3)
+        return unversioned(lambda index: 2 * (3 * first + 4 * rest) * job(index))
+
+    dense = {"policy.hidden_size": 256, "policy.num_layers": 3}
+    jobs = {"dense, 3 x 256": rate("cartpole", dense, 4 * 256, 2 * 256 * 256 + 256 * 3)}
+    for size, things in (32, 8), (32, 16), (32, 64), (64, 8), (64, 16), (64, 64):
+        first = (things + 1) * 8 * size
+        rest = things * size * size + (8 + 2 * size) * 64 + 64 * 64 + 64 * 5
+        settings = {"env.things": things, "policy.set_size": size}
+        jobs[f"{things} things of {size} features"] = rate(crowd, settings, first, rest)
+    bench.compare("training on a set of 64 slots", jobs, "GFLOP/s", 1e-9)
+
+
+def arena(_):
+    print("\narena by reward alone, by seed: greedy score (median seconds for the whole process)")
+    by_hand = ["--env.sorted=true", "--policy.encoder=linear"]
+    for label, own in ("unsorted, set encoder", []), ("sorted, MLP", by_hand):
+        runs = [Process("arena", f"--seed={n}", *own, evaluate=["--greedy"]) for n in (11, 12, 13)]
+        scores = " ".join(f"{run.evaluation['score']:.1f}" for run in runs)
+        print(f"  {label}: {scores} ({statistics.median(run.seconds for run in runs):.0f} s)")
+
+
+SUITES = (pendulum, purejaxrl, minatar, networks, convolution, sets, arena)

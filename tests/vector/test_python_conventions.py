@@ -64,6 +64,15 @@ def test_a_reward_may_be_an_array_of_one_number():
     assert puffer.train(plain_but(reward=np.float32([2])), SYNC)["env/score"] == 2
 
 
+def test_a_reward_and_a_flag_for_each_player_are_the_teams():
+    def step(self, action):
+        self.steps = getattr(self, "steps", 0) % 3 + 1
+        return self.obs, [1, 2], [self.steps > 1, self.steps > 2], [False, False], {}
+
+    team = plain_but(action_space=spaces.Tuple([spaces.Discrete(2)] * 2), step=step)
+    assert puffer.train(team, SYNC)["env/score"] == 9
+
+
 @pytest.mark.parametrize(
     ("members", "message"),
     [

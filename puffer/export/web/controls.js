@@ -17,10 +17,10 @@ class Controls {
       return own.map((choice) => this.withButton(choice, row));
     });
     this.latest = choices.map(() => 0);
-    this.sliders = sliders.map(({ dim, name, min, max }) => {
+    this.sliders = sliders.map(({ dim, kind, name, min, max }) => {
       const label = element(element(panel, "div", { className: "row" }), "label");
       label.append(`${name} `);
-      return element(label, "input", { type: "range", min, max, step: "any", value: (min + max) / 2, dim });
+      return element(label, "input", { type: "range", min, max, step: "any", value: (min + max) / 2, dim, kind });
     });
     this.listen(panel, canvas);
   }
@@ -39,7 +39,7 @@ class Controls {
       if (panel.hidden || event.ctrlKey || event.metaKey || event.altKey) return;
       const choice = this.dims.flat().find(({ keys }) => keys.includes(name(event)));
       const [slider, end] = PUSHES[event.key] ?? [];
-      if (!choice && !this.sliders[slider]) return;
+      if (!choice && this.sliders[slider]?.kind !== "box") return;
       event.preventDefault();
       if (!event.repeat) this.press(name(event), choice ?? { slider, end });
     });
@@ -48,7 +48,15 @@ class Controls {
     for (const type of ["pointerup", "pointercancel"]) {
       addEventListener(type, (event) => this.held.delete(event.pointerId));
     }
+    canvas.onpointermove = ({ offsetX, offsetY }) => {
+      const input = this.sliders.find(({ kind }) => kind === "angle");
+      if (!input) return;
+      const turns = Math.atan2(offsetY - canvas.clientHeight / 2, offsetX - canvas.clientWidth / 2) / (2 * Math.PI);
+      const [low, turn] = [Number(input.min), input.max - input.min];
+      input.value = low + turn * ((((turns - low / turn) % 1) + 1) % 1);
+    };
     canvas.onpointerdown = (event) => {
+      canvas.onpointermove(event);
       const choice = this.choiceAt(event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight);
       if (choice && !panel.hidden) this.press(event.pointerId, choice);
     };

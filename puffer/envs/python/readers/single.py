@@ -4,6 +4,8 @@ import inspect
 import math
 from typing import Any
 
+import numpy as np
+from gymnasium.spaces import Tuple
 from gymnasium.wrappers import RecordEpisodeStatistics
 
 from puffer.config.schema import PolicySettings
@@ -78,7 +80,10 @@ class SingleReader(Reader):
         traits, (rows, _, scores, _, resting) = self.traits, self.exchange
         seen, rewards, enter, masked = [], rows.rewards, self.enter, traits.spaces.masked
         rows.terminated[:] = rows.truncated[:] = False
-        rests = resting.tolist()
+        rests, players = (
+            resting.tolist(),
+            len(traits.action) if isinstance(traits.action, Tuple) else 0,
+        )
         for index, action in enumerate(self.view.each_action(self.actions())):
             if rests[index]:
                 seen.append(self._seen[index])
@@ -87,6 +92,12 @@ class SingleReader(Reader):
             if len(result := self.envs[index].step(action)) == 4:
                 raise _old_interface(self.envs[index])
             obs, reward, terminated, truncated, info = result
+            if players and np.size(reward) == players:  # one policy plays them all, as a team
+                reward, terminated, truncated = (
+                    np.sum(reward),
+                    np.all(terminated),
+                    np.all(truncated),
+                )
             rewards[index] = as_reward(reward)
             if terminated or truncated:
                 (rows.terminated if terminated else rows.truncated)[index] = True
