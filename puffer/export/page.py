@@ -41,7 +41,9 @@ def _sliders(spaces: Spaces) -> list[dict[str, Any]]:
     for dim, (low, high) in enumerate(np.transpose(spaces.action_bounds).tolist()):
         low, high = (low, high) if high - low < WIDEST_SLIDER else (-1, 1)
         if (kind := spaces.action_kinds[dim]) != CHOICE:
-            sliders.append({"dim": dim, "kind": kind, "name": names[dim].strip(), "min": low, "max": high})
+            sliders.append(
+                {"dim": dim, "kind": kind, "name": names[dim].strip(), "min": low, "max": high}
+            )
     return sliders
 
 

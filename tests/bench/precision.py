@@ -4,13 +4,26 @@ import math
 import statistics
 
 from gauntlet import BUDGET, rows_without_an_ini, scores_of, source_of
+from harness import Process, flags
 
 import puffer
 
 PRECISIONS = ("float32", "bfloat16")
+# Twenty whole runs of each of these take from several minutes to an hour.
+CUT_SHORT = dict.fromkeys(
+    ("arena", "connect4", "g2048", "leduc", "minatar_breakout", "sokoban"), BUDGET
+)
+CUT_SHORT |= {
+    f"mujoco:{task}": {"train.total_timesteps": 100_000}
+    for task in ("hopper", "halfcheetah", "walker2d", "ant", "humanoid")
+}
 
 
 def compare(label, env, settings):
+    probe = settings | {"train.precision": "bfloat16", "train.total_timesteps": 1}
+    if Process(env, *flags(probe)).summary["precision"] == "float32":
+        print(f"| {label} | no layer is rounded | | |", flush=True)
+        return
     sides = [scores_of(env, settings | {"train.precision": each}) for each in PRECISIONS]
     means, spreads = map(statistics.mean, sides), [*map(statistics.stdev, sides)]
     (plain, rounded), error = means, math.hypot(*spreads) / math.sqrt(len(sides[0]))
@@ -29,8 +42,8 @@ def precision_by_default(_):
 
 def precision_in_stock_runs(_):
     print("\nstock settings: mean (spread) in each precision, and the gain in standard errors")
-    for env in puffer.env_names():
-        compare(env, env, {})
+    for env in dict.fromkeys([*puffer.env_names(), *CUT_SHORT]):
+        compare(env, env, CUT_SHORT.get(env, {}))
 
 
 SUITES = (precision_by_default, precision_in_stock_runs)

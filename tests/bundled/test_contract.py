@@ -2,9 +2,10 @@
 
 import contextlib
 
+import gymnasium
 import numpy as np
 import pytest
-from support import random_actions, record, trajectory
+from support import as_array, random_actions, record, trajectory
 
 import puffer
 from puffer.envs.vector.contract import Contract, NotApplicable
@@ -28,7 +29,8 @@ def test_a_seeded_reset_and_a_snapshot_both_replay(name):
         envs.reset()
         trajectory(envs)
         snapshot, expected = envs.snapshot(), trajectory(envs)
-        assert (envs.reset(seed=0)[0].tobytes(), trajectory(envs)) == record(name, num_envs=19)
+        first = as_array(envs.reset(seed=0)[0]).tobytes()
+        assert (first, trajectory(envs)) == record(name, num_envs=19)
         envs.restore(snapshot)
         assert trajectory(envs) == expected
 
@@ -37,11 +39,12 @@ def test_a_seeded_reset_and_a_snapshot_both_replay(name):
 def test_it_stays_in_its_spaces_and_logs_what_it_flags(name, autoreset):
     rng, flags = np.random.default_rng(0), 0
     with puffer.make(name, num_envs=9, max_steps=150, autoreset=autoreset) as envs:
-        space = envs.single_observation_space
+        space = gymnasium.spaces.flatten_space(envs.single_observation_space)
         envs.reset()
         for _ in range(310):
             obs, rewards, terminated, truncated, _ = envs.step(random_actions(envs, rng))
-            assert np.all((space.low <= obs) & (obs <= space.high)) and np.isfinite(rewards).all()
+            rows = as_array(obs).reshape(len(rewards), -1)
+            assert np.all((space.low <= rows) & (rows <= space.high)) and np.isfinite(rewards).all()
             flags += np.count_nonzero(terminated | truncated)
         log = envs.log()
     assert log["n"] == flags and 0 <= log["perf"] <= 1 and "score" in log

@@ -166,6 +166,22 @@ def test_a_users_env_gets_buttons_and_its_text_stays_text(open_page):
     assert hostile in page.locator("dt").all_text_contents() and not page.locator("img").count()
 
 
+def test_an_env_in_parts_scores_as_in_evaluation_and_is_aimed_with_the_pointer(open_page):
+    assert (
+        cli("new", "ghosts", "--kind=arena").returncode == cli("check", "./ghosts").returncode == 0
+    )
+    puffer.train("./ghosts", {"train.total_timesteps": 1_000_000}, run_dir="run")
+    evaluated = puffer.evaluate("run")["score"]
+    assert evaluated > 10  # random play scores 1.3
+    page = open_page()
+    play_fast(page, 100)
+    assert number(page, "mean score") == pytest.approx(evaluated, rel=0.2)
+    page.select_option("#seat", "0")
+    box = page.locator("canvas").first.bounding_box()
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] * 0.9)
+    assert float(page.get_by_label("aim").input_value()) == pytest.approx(np.pi / 2, abs=0.05)
+
+
 def test_play_prints_the_path_where_there_is_no_browser():
     puffer.train("pendulum", SMALL)
     result = cli(
