@@ -1,5 +1,8 @@
 #include "spaces.h"
 
+#include <math.h>
+#include <string.h>
+
 // Far above real use; they keep every product of sizes within its type.
 #define MAX_OBS_SIZE (1 << 24)
 #define MAX_CHOICES (1 << 16)
@@ -35,11 +38,14 @@ const char *puf_measure_obs(PufVariant *variant) {
     for (int i = 0; i < PUF_MAX_OBS_PARTS; i++) {
         const PufObsPart *part = &spec->obs_parts[i];
         if (!part->name && !part->shape[0]) continue;
-        if (!part->name || i > variant->run_count) return "obs_parts has a gap, or lacks a name";
+        variant->faulty_part = part->name;
+        if (!part->name) return "each of obs_parts needs a name";
+        if (i > variant->run_count) return "obs_parts has a gap before it";
         const char *error = add_obs_part(variant, part);
         if (error) return error;
         has_floats |= part->type == PUF_FLOAT32;
     }
+    variant->faulty_part = NULL;
     if (!variant->run_count) {
         PufObsPart whole = {.type = spec->obs_type};
         memcpy(whole.shape, spec->obs_shape, sizeof whole.shape);
@@ -78,6 +84,24 @@ static const char *take_whole_action(PufVariant *variant) {
     return NULL;
 }
 
+static const char *check_dimension(PufActionPart part) {
+    switch (part.type) {
+        case PUF_DISCRETE:
+            if (part.size >= 1 && part.size <= MAX_CHOICES) return NULL;
+            return part.name ? "a choice must be among 1 to 65,536"
+                             : "each of action_sizes must be 1 to 65,536";
+        case PUF_BOX:
+            if (part.low <= part.high) return NULL;
+            return part.name ? "its low bound is above its high one"
+                             : "action_low is above action_high";
+        case PUF_ANGLE:
+            return part.low < part.high && isfinite(part.high - part.low)
+                       ? NULL
+                       : "an angle's bounds must be one turn";
+    }
+    return "unknown action_type";
+}
+
 // Fills in the spec's fields for each dimension.
 static const char *take_action_parts(PufVariant *variant) {
     PufSpec *spec = &variant->spec;
@@ -90,6 +114,9 @@ static const char *take_action_parts(PufVariant *variant) {
     for (int i = 0; i < PUF_MAX_ACTION_DIMS && spec->action_parts[i].name; i++) {
         const PufActionPart part = spec->action_parts[i];
         const int32_t dims = part.type == PUF_DISCRETE ? 1 : part.size;
+        const char *error = check_dimension(part);
+        variant->faulty_part = part.name;
+        if (error) return error;
         if (dims < 1 || dims > PUF_MAX_ACTION_DIMS - spec->action_dims) {
             return "each of action_parts needs a dimension, and all may have 64";
         }
@@ -100,22 +127,8 @@ static const char *take_action_parts(PufVariant *variant) {
             spec->action_low[dim] = part.low, spec->action_high[dim] = part.high;
         }
     }
+    variant->faulty_part = NULL;
     return NULL;
-}
-
-static const char *check_dimension(const PufSpec *spec, PufActionType type, int dim) {
-    const float low = spec->action_low[dim], high = spec->action_high[dim];
-    switch (type) {
-        case PUF_DISCRETE:
-            return spec->action_sizes[dim] < 1 || spec->action_sizes[dim] > MAX_CHOICES
-                       ? "each of action_sizes must be 1 to 65,536"
-                       : NULL;
-        case PUF_BOX:
-            return low <= high ? NULL : "action_low is above action_high";
-        case PUF_ANGLE:
-            return low < high && isfinite(high - low) ? NULL : "an angle's bounds must be one turn";
-    }
-    return "unknown action_type";
 }
 
 const char *puf_measure_actions(PufVariant *variant) {
@@ -130,7 +143,10 @@ const char *puf_measure_actions(PufVariant *variant) {
         spec->action_parts->name ? take_action_parts(variant) : take_whole_action(variant);
     int32_t choices = 0;
     for (int dim = 0; !error && dim < spec->action_dims; dim++) {
-        error = check_dimension(spec, variant->action_types[dim], dim);
+        error = check_dimension((PufActionPart){.type = variant->action_types[dim],
+                                                .size = spec->action_sizes[dim],
+                                                .low = spec->action_low[dim],
+                                                .high = spec->action_high[dim]});
         if (!error && variant->action_types[dim] == PUF_DISCRETE)
             choices += spec->action_sizes[dim];
     }

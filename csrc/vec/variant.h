@@ -4,7 +4,6 @@
 
 #include "levels.h"
 
-// An env with one choice of parameters. Constant while any block uses it.
 // Where one part lies in an observation.
 typedef struct {
     PufObsType type;
@@ -12,6 +11,7 @@ typedef struct {
     int32_t first, size;  // in elements
 } PufObsRun;
 
+// An env with one choice of parameters. Constant while any block uses it.
 typedef struct {
     const PufEnv *env;
     void *config;
@@ -22,6 +22,7 @@ typedef struct {
     int32_t obs_size, obs_bytes, mask_bytes, metric_count, run_count;
     PufObsRun runs[PUF_MAX_OBS_PARTS];
     PufActionType action_types[PUF_MAX_ACTION_DIMS];
+    const char *faulty_part;  // the name of the one that its reason is about, or NULL
 } PufVariant;
 
 // Has the env describe `variant->config`, and checks what it says. Gives NULL or a reason.

@@ -132,6 +132,7 @@ cdef extern from "vec/vec.h" nogil:
         PufSpec spec
         int32_t max_steps, obs_size, obs_bytes, mask_bytes, metric_count, run_count
         PufActionType action_types[64]
+        const char *faulty_part
     const char *puf_variant_describe(PufVariant *variant, const PufSetting *settings)
     void puf_variant_describe_obs(const PufVariant *variant, PufObsInfo *infos)
 

@@ -96,7 +96,8 @@ cdef class Variant:
         cdef const char *error = c.puf_variant_describe(&self.variant, self.settings)
         self.release = library.env.release
         if error:
-            raise ValueError(text(error))
+            part = f"{text(self.variant.faulty_part)}: " if self.variant.faulty_part else ""
+            raise ValueError(part + text(error))
         if max_steps > 0:
             self.variant.max_steps = max_steps
 

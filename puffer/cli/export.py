@@ -6,12 +6,12 @@ from pathlib import Path
 from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
 from puffer.cli.policy_options import add_run_argument, locate_weights
-from puffer.config.entries import Entry, last_value
+from puffer.config.entries import Entry
 from puffer.errors import BadInput
 from puffer.export.header import c_header, check_name
 from puffer.export.page import web_page
 from puffer.playing.saved_player import saved_player
-from puffer.policy.files import read_policy
+from puffer.policy.files import SLOTS, read_as_given
 from puffer.report import formats
 from puffer.store.files import user_path
 from puffer.store.outputs import Output
@@ -32,9 +32,9 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
     path, env = locate_weights(options.run, settings)
     if kind == "web":
         return web_page(saved_player(path, env, settings, greedy=options.greedy)).encode()
-    if idle := [entry.key for entry in settings if entry.key != "policy.network"]:
+    if idle := [entry.key for entry in settings if entry.key not in ("policy.network", SLOTS)]:
         raise BadInput(f"{idle[0]} would change nothing: settings apply to --format=web")
-    _, net, weights, *_ = read_policy(path, last_value(settings, "policy.network"))
+    _, net, weights, *_ = read_as_given(path, settings)
     if kind == "c":
         return c_header(net, weights, options.name).encode()
     from puffer.export.onnx_model import onnx_model

@@ -56,11 +56,18 @@ def _parts(net: Architecture) -> list[str]:
         for (part, elements, _), encoder in net.encoded()
         if part.name
     ]
+    for each in (x for x in net.views[0].observation if x.fields) if net.views else ():
+        fields = (f"{_path(x.path) or 'thing'} [{x.numbers}]" for x in each.fields)
+        lines.append(f"  a row of {_path(each.path) or 'obs'}: {', '.join(fields)}, and then a 1")
     dim = 0
     for each in net.views[0].action if net.views and net.views[0].action[0].path else ():
-        lines.append(f"  actions + {dim}: {_word('.'.join(map(str, each.path)))} [{each.size}]")
+        lines.append(f"  actions + {dim}: {_path(each.path)} [{each.size}]")
         dim += each.size
     return ["Its parts start at:", *lines] if lines else []
+
+
+def _path(keys: tuple[str | int, ...]) -> str:
+    return _word(".".join(map(str, keys)))
 
 
 def _word(name: str) -> str:

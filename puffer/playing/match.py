@@ -4,12 +4,12 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
-from puffer.config.entries import Entry, last_value
+from puffer.config.entries import Entry
 from puffer.playing.episodes import play_until, share_rounds
 from puffer.playing.player import Player
 from puffer.playing.saved_player import saved_player
 from puffer.playing.scripted import SCRIPTS, scripted_player
-from puffer.policy.files import read_policy
+from puffer.policy.files import read_as_given
 from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.selfplay.ratings import lead_of
@@ -30,7 +30,7 @@ def pair_up(first: str, second: str, overrides: Sequence[Entry], greedy: bool) -
     if second in SCRIPTS:
         host.rival = Rival(second, host.architecture, unskilled, False, second == "expert")
     else:
-        file = read_policy(find_weights(second), last_value(overrides, "policy.network"))
+        file = read_as_given(find_weights(second), overrides)
         host.rival = Rival(str(file.path), file.architecture, file.weights, greedy)
     if first not in SCRIPTS:
         return host

@@ -13,7 +13,7 @@ from puffer.envs.opening import env_name, is_python, resolve
 from puffer.envs.saved_settings import following_moves, levels_named_by, saved_entries, using_copy
 from puffer.errors import BadInput
 from puffer.playing.player import Player, with_env
-from puffer.policy.files import PolicyFile, read_policy, unnamed
+from puffer.policy.files import PolicyFile, read_as_given, unnamed
 from puffer.policy.weights import Version
 from puffer.store.checkpoints import read_run
 from puffer.store.run_folder import RUNS, RunFolder
@@ -71,7 +71,7 @@ def saved_player(
     tasks: str | None = None,
 ) -> Player:
     given = [*(read_ini(config_file) if config_file else ()), *overrides]
-    file = read_policy(target, last_value(given, "policy.network"))
+    file = read_as_given(target, given)
     saved = _saved_settings(file, env or last_value(given, *ENV_KEYS), given)
     trained_on = {levels_named_by(e) for e in saved if not e.key.startswith("eval.")}
     if tasks and tasks.startswith("file:"):  # its own levels are not needed, and may be gone

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from puffer.config.schema import BUILT_IN_NETWORKS, Config, PolicySettings
-from puffer.envs.vector.interface import ANGLE, BOX, Interface, Placed
+from puffer.envs.vector.interface import ANGLE, BOX, PICTURE_SIDE, Interface, Placed
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 from puffer.policy.encoders import Encoder, are_whole, encoders_of
@@ -23,6 +23,9 @@ _ENCODER_KEYS = {
     ),
     "embedding": ("embedding_size",),
     "set": ("set_size",),
+}
+_WHEN_CHOSEN = {
+    "conv": f", which auto takes only for a picture of {PICTURE_SIDE} pixels a side or more"
 }
 
 
@@ -124,15 +127,22 @@ def _refuse_built_in_keys(policy: PolicySettings) -> None:
         _refuse_changed(policy, ("arguments",), "a network of your own")
         return
     needed = f"policy.network = {', '.join(BUILT_IN_NETWORKS[:-1])} or {BUILT_IN_NETWORKS[-1]}"
-    _refuse_changed(policy, ("activation", "layer_norm", "set_size"), needed)
+    advice = f"{needed}: if the env's INI sets it, give its default as a flag"
+    _refuse_changed(policy, ("activation", "layer_norm", "set_size"), advice)
     for kind in {policy.encoder, *policy.encoder_of_part.values()} & {"conv", "embedding"}:
         key = "encoder" if kind == policy.encoder else "encoders"
-        raise BadInput(f"policy.{key} needs {needed}, to be {kind}")
+        raise BadInput(
+            f"policy.{key} needs {needed} for {kind}: a network of your own has its own layers"
+        )
 
 
 def _refuse_unused(net: Architecture) -> None:
     for kind in _ENCODER_KEYS.keys() - {each.kind for each in net.encoders}:
-        _refuse_changed(net.settings, _ENCODER_KEYS[kind], f"policy.encoder = {kind}")
+        _refuse_changed(
+            net.settings,
+            _ENCODER_KEYS[kind],
+            f"policy.encoder = {kind}{_WHEN_CHOSEN.get(kind, '')}",
+        )
 
 
 def _check_critic(net: Architecture) -> None:

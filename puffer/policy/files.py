@@ -9,23 +9,25 @@ import dataclasses
 import os
 import types
 import typing
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from puffer._core.bindings import OBS_TYPES
-from puffer.config.entries import Entry
+from puffer.config.entries import Entry, last_value
 from puffer.config.ini import parse_ini
 from puffer.config.schema import BUILT_IN_NETWORKS, ENCODERS, PARAMETERS
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import tensors_of
+from puffer.policy.slots import with_slots
 from puffer.policy.weights import Weights
 from puffer.store.migrations import FORMAT
 from puffer.store.run_folder import RunFolder
 from puffer.store.weights import read_weights
 
+SLOTS = "policy.set_slots"
 WRAPPERS = "env.wrappers"  # the one parameter of an env that names code
 
 
@@ -84,8 +86,9 @@ def describe_policy(architecture: Architecture, origin: Origin) -> dict[str, Any
     return {"format": FORMAT, "architecture": net, "env": env}
 
 
-def read_policy(target: Path, network: str | None = None) -> PolicyFile:
-    """Takes a run's folder, a weights file or a checkpoint, and any network that the user named."""
+def read_policy(target: Path, network: str | None = None, slots: int | None = None) -> PolicyFile:
+    """Takes a run's folder, a weights file or a checkpoint, and any network and policy.set_slots
+    that the user named."""
     by_folder = os.path.isdir(target)
     run = RunFolder(target) if by_folder else RunFolder.around(target)
     path = run.policy if by_folder else target
@@ -98,6 +101,8 @@ def read_policy(target: Path, network: str | None = None) -> PolicyFile:
         raise BadInput(f"{path} does not describe a policy: {error}") from None
     if unlike := [k for k in shapes if k not in weights or weights[k].shape != shapes[k]]:
         raise BadInput(f"{path} does not hold the network that it describes: see {unlike[0]}")
+    if slots:
+        net, weights = with_slots(net, weights, slots)
     file = PolicyFile(path, net, weights, origin, run, by_folder)
     if net.is_built_in:
         return file
@@ -109,6 +114,11 @@ def read_policy(target: Path, network: str | None = None) -> PolicyFile:
             path, "the network", net.settings.network, "--policy.network, or network= in Python"
         )
     return file
+
+
+def read_as_given(target: Path, given: Sequence[Entry]) -> PolicyFile:
+    slots = [each.parse(PARAMETERS[SLOTS]) for each in given if each.key == SLOTS]
+    return read_policy(target, last_value(given, "policy.network"), slots[-1] if slots else None)
 
 
 def _check_values(net: Architecture) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from puffer.envs.vector.parts import MASK_KEYS, Part, View
+from puffer.envs.vector.parts import MASK_KEYS, Misfit, Part, View
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 
@@ -108,6 +108,13 @@ def _flat_rows(net: Architecture, obs: Any) -> tuple[Tensor, bool]:
     return given.reshape(-1, net.obs_size), is_one
 
 
+def _mask_parts(view: View, mask: Any) -> Any:
+    try:
+        return view.mask_parts(mask)
+    except Misfit as error:
+        raise BadInput(str(error)) from None
+
+
 def read_mask(net: Architecture, given: Given, obs: Any, mask: Any) -> Tensor | None:
     """Gives [rows, logits]. Without a `mask`, it takes one that is in the observation."""
     view, rows = given.view, len(given.rows)
@@ -119,7 +126,9 @@ def read_mask(net: Architecture, given: Given, obs: Any, mask: Any) -> Tensor | 
     if mask is None and is_needed:
         raise BadInput("this policy was trained with an action mask: give the env's as mask=")
     logits = sum(net.choice_sizes)
-    own, mask = (view.choices, view.mask_parts(mask)) if view else (logits, mask)
+    if view and isinstance(mask, list) and mask and isinstance(mask[0], Mapping):
+        mask = np.array([np.hstack(_mask_parts(view, each)) for each in mask])
+    own, mask = (view.choices, _mask_parts(view, mask)) if view else (logits, mask)
     if mask is None and own == logits:
         return None
     if isinstance(mask, tuple) and any(map(np.ndim, mask)):  # one for each dimension

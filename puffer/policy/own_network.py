@@ -62,7 +62,11 @@ def build_own(net: Interface, settings: PolicySettings) -> tuple[nn.Module, int]
             result = trunk.eval()(*inputs)
         _, features = (result[0] if state_size else result).shape
     except Exception as error:
-        hint = f" (with takes_parts = True, it gets {by_name} by name)" if net.has_parts else ""
+        hint = (
+            f" (with takes_parts = True, it gets {by_name} by name)"
+            if net.has_parts or takes_parts(kind)
+            else ""
+        )
         raise BadInput(
             f"policy.network {settings.network} must be an nn.Module built from (obs_shape, "
             f"hidden_size, num_layers{', **arguments' * bool(arguments)}) that maps "

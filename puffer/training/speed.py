@@ -10,6 +10,7 @@ import numpy as np
 from puffer.config.schema import Config
 from puffer.envs.batch import open_envs
 from puffer.envs.vector.actions import random_actions
+from puffer.envs.vector.native import NativeEnvs
 from puffer.system.sizes import round_up
 from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
@@ -27,7 +28,10 @@ def stepping_speed(config: Config, agents: int, seconds: float) -> float:
         drawn = [random_actions(envs.spaces, envs.layout.rows, rng) for _ in range(ACTION_BATCHES)]
         envs.start(config.base.seed)
         steps, began = 0, time.perf_counter()
+        is_strict = envs.spaces.masked and not isinstance(envs, NativeEnvs)  # it may refuse others
         for actions in itertools.cycle(drawn):
+            if is_strict:
+                actions = random_actions(envs.spaces, envs.layout.rows, rng, envs.rows.masks)
             envs.step(actions)
             steps += envs.layout.rows
             if (elapsed := time.perf_counter() - began) >= seconds:

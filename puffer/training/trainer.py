@@ -22,7 +22,7 @@ from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite, explain
 from puffer.policy.architecture import Architecture, check_ids
-from puffer.policy.files import check_shapes
+from puffer.policy.files import check_shapes, read_policy
 from puffer.policy.initial import initial_weights
 from puffer.policy.precision import precision_of
 from puffer.policy.weights import Weights
@@ -34,7 +34,6 @@ from puffer.selfplay.seating import Seating
 from puffer.store.files import Folder
 from puffer.store.migrations import with_layout
 from puffer.store.state import State
-from puffer.store.weights import read_weights
 from puffer.system.crowding import Crowding
 from puffer.system.stalls import StallClock
 from puffer.training.env_state import save_envs, start_or_restore_envs
@@ -145,7 +144,8 @@ class Trainer:
         if self._saved:
             loaded, origin = self._saved["learner"]["weights"], "the checkpoint"
         elif base.load_model_path:
-            loaded, origin = read_weights(Path(base.load_model_path))[1], base.load_model_path
+            policy, origin = self.config.policy, base.load_model_path
+            loaded = read_policy(Path(origin), policy.network, policy.set_slots).weights
         else:
             return weights
         check_shapes(loaded, weights, origin)

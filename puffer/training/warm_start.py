@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from puffer.config import pufferlib
 from puffer.config.definition import EnvDefinition
-from puffer.config.entries import Entry, last_value
+from puffer.config.entries import Entry
 from puffer.config.ini import format_value
 from puffer.config.schema import Config, PolicySettings
-from puffer.policy.files import PolicyFile, read_policy
+from puffer.policy.files import SLOTS, PolicyFile, read_as_given
 from puffer.store.run_folder import find_weights
 
 logger = logging.getLogger("puffer")
@@ -19,7 +19,7 @@ def _left_to_auto(policy: PolicySettings, trained: PolicySettings) -> dict[str, 
     """`auto` takes the weights' encoders, which it might not choose by itself."""
     if policy.encoder not in ("auto", trained.encoder):
         return {}
-    keys = ("encoder", "encoders", "conv_channels", "conv_kernels", "conv_strides")
+    keys = ("encoder", "encoders", "conv_channels", "conv_kernels", "conv_strides", "set_slots")
     left = (key for key in keys if getattr(policy, key) == getattr(PolicySettings, key))
     return {f"policy.{key}": getattr(trained, key) for key in left}
 
@@ -32,8 +32,7 @@ class WarmStart:
         self._file: PolicyFile | None = None
 
     def env_settings(self, reference: str, env: EnvDefinition) -> list[Entry]:
-        network = last_value(self._given, "policy.network")
-        file = self._file = read_policy(find_weights(reference, env.name), network)
+        file = self._file = read_as_given(find_weights(reference, env.name), self._given)
         return file.env_settings(self._keys) if file.origin.name == env.name else []
 
     def applied_to(self, config: Config) -> Config:
@@ -43,7 +42,9 @@ class WarmStart:
         self._name_differences(file, config)
         net, origin, train, keys = file.architecture, file.origin, config.train, self._keys
         settings: dict[str, object] = {"base.load_model_path": str(file.path)}
-        shapes_it = any(key.startswith("policy.") and key != "policy.network" for key in keys)
+        shapes_it = any(
+            key.startswith("policy.") and key not in ("policy.network", SLOTS) for key in keys
+        )
         names_another = "policy.network" in keys and config.policy.network != net.settings.network
         if not (pufferlib.is_theirs(self._given) or shapes_it or names_another):
             config = replace(config, policy=net.settings)

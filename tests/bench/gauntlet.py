@@ -48,9 +48,11 @@ def source_of(name):
 def scores_of(env, settings, seeds=FRESH_SEEDS):
     """A run of self-play is scored by its rating."""
 
+    episodes = 16 if str(env).startswith("mujoco:") else 128  # or it takes longer than training
+
     def score(seed):
         given = settings | {"seed": seed, "vec.num_threads": 1}
-        run = Process(env, *flags(given), evaluate=["--episodes=128"])
+        run = Process(env, *flags(given), evaluate=[f"--episodes={episodes}"])
         return run.summary.get("selfplay/elo", run.evaluation["score"])
 
     with ThreadPoolExecutor(usable_cpus().usable) as pool:

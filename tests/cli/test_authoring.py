@@ -115,7 +115,7 @@ PLANTED = {
         "writes all",
         "element 1 of obs",
     ),
-    "nan observation": (OBSERVE, "obs[1] = NAN +", "finite", "observation 1 is nan"),
+    "nan observation": (OBSERVE, "obs[1] = NAN +", "finite", "element 1 of obs is nan"),
     "nan reward": (
         ".reward = ",
         ".reward = maze->agent.y == 3 ? NAN : ",

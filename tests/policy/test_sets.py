@@ -98,3 +98,18 @@ def test_too_many_things_name_the_setting():
     assert all(policy.act({"crowd": (1,) * count})[0] in (0, 1) for count in range(5))
     with pytest.raises(ValueError, match=r"has 5 things, and policy\.set_slots is 4"):
         policy.act({"crowd": (1,) * 5})
+
+
+def test_trained_weights_take_more_slots():
+    settings = {"vec.num_threads": 1, "vec.total_agents": 2, "train.total_timesteps": 64}
+    first = puffer.train(Growing, settings | {"policy.set_slots": 4, "policy.set_size": 8})
+    again = {"load_model_path": first["run_dir"], "train.learning_rate": 0, "policy.set_slots": 9}
+    narrow, wide = (
+        puffer.load_policy(each["run_dir"])
+        for each in (first, puffer.train(Growing, settings | again))
+    )
+    seen = {"crowd": (0, 1, 1)}
+    np.testing.assert_allclose(wide.probabilities(seen)[0], narrow.probabilities(seen)[0], 1e-6)
+    assert wide.act({"crowd": (1,) * 9})[0] in (0, 1)
+    with pytest.raises(RunFailed, match=r"policy\.set_slots is 3"):
+        puffer.evaluate(first["run_dir"], settings={"policy.set_slots": 3})

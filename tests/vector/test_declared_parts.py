@@ -10,14 +10,17 @@ from support import KEEP_ALL, MEDLEY, SMALL, rewind, trained, weights_of
 
 import puffer
 from puffer.adapters.gymnasium import PufferEnv, PufferVectorEnv
+from puffer.envs.vector.contract import Contract
+from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput
 from puffer.spaces import Angle
 
 FAULTS = [
     *["leave obs_shape and obs_type alone"] * 2,
-    *["obs_parts has a gap, or lacks a name"] * 2,
+    "late: obs_parts has a gap before it",
+    "each of obs_parts needs a name",
     "each of obs_parts needs a shape",
-    "a 0 before its end",
+    "taken: .* a 0 before its end",
     r"1 to 2\^24 elements",
     "its slots and its fields",
     "unknown obs_type",
@@ -27,8 +30,8 @@ FAULTS = [
     "leave the other action fields alone",
     "action_parts has a gap",
     *["needs a dimension, and all may have 64"] * 2,
-    "action_low is above action_high",
-    "must be one turn",
+    "push: its low bound is above its high one",
+    "aim: .* must be one turn",
     "1 to 65,536",
     "unknown action_type",
     "two parts named tool",
@@ -60,6 +63,10 @@ def test_each_part_has_its_own_type_and_place():
         assert final["tail"].dtype == np.uint8 and final["tail"].tolist() == [[201, 255]] * 3
         with pytest.raises(BadInput, match=r"whole number from 0 to 2, not 0\.5"):
             envs.step([[0.5, 3, 0, 0]] * 3)
+
+
+def test_neither_padding_nor_one_byte_of_a_float_is_taken_for_unwritten():
+    assert Contract(EnvLibrary(MEDLEY), {}).writes_everything() is None
 
 
 def test_an_angle_from_outside_wraps():

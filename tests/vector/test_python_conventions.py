@@ -78,7 +78,7 @@ def test_a_reward_and_a_flag_for_each_player_are_the_teams():
     [
         ({"reward": np.zeros(2)}, "a reward must be one number"),
         ({"reward": None}, "a reward must be one number"),
-        ({"obs": np.zeros(1)}, "has 1 numbers, and its space 2"),
+        ({"obs": np.zeros(1)}, r"has the shape \(1,\), and its space \(2,\)"),
         (
             {"observation_space": spaces.Box(0, 255, (2,), np.uint8), "obs": np.full(2, 0.5)},
             "is of uint8",
@@ -240,5 +240,5 @@ def test_the_one_env_with_a_wrong_observation_is_the_one_that_is_named():
     def make():
         return plain_but(obs=np.zeros(3 if next(made) == 5 else 2))()
 
-    with pytest.raises(RunFailed, match=r"has 3 numbers, and its space 2.*\(env 5\)"):
+    with pytest.raises(RunFailed, match=r"shape \(3,\), and its space \(2,\).*\(env 5\)"):
         puffer.train(make, SYNC)

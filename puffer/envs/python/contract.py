@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -10,6 +11,7 @@ from puffer.config.schema import Config
 from puffer.envs.batch import open_envs
 from puffer.envs.vector.actions import random_actions
 from puffer.envs.vector.contract import NotApplicable
+from puffer.envs.vector.parts import OutsideSpace
 from puffer.envs.vector.protocol import Envs
 from puffer.errors import RunFailed
 
@@ -48,10 +50,15 @@ class PythonContract:
 
     def _steps(self) -> str | None:
         try:
-            for step, envs in enumerate(self._play(STEPS)):
-                self._look_at(envs, step)
+            with warnings.catch_warnings(record=True) as said:
+                warnings.simplefilter("always", OutsideSpace)
+                for step, envs in enumerate(self._play(STEPS)):
+                    self._look_at(envs, step)
         except RunFailed as error:
             return str(error)
+        for each in said:
+            if each.category is OutsideSpace:
+                self._found.setdefault("bounds", str(each.message))
         self._has_played = True
         return None
 
@@ -65,7 +72,7 @@ class PythonContract:
         outside = (obs < low - ROUNDING * abs(low)) | (obs > high + ROUNDING * abs(high))
         for row, at in np.argwhere(outside)[:1]:
             bounds = f"its space says {low[at]:g} to {high[at]:g}"
-            problem = f"element {at} is {obs[row, at]:g} at step {step}, and {bounds}"
+            problem = f"{envs.spaces.name_of(at)} is {obs[row, at]:g} at step {step}, and {bounds}"
             self._found.setdefault("bounds", problem)
 
     def _result_of(self, kind: str) -> str | None:

@@ -11,7 +11,6 @@ import select
 import signal
 import sys
 import time
-import traceback
 import weakref
 from collections.abc import Callable
 from multiprocessing import reduction
@@ -19,7 +18,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from puffer._core import bindings
-from puffer.envs.python.hosts import NewReader, Share, carry_out
+from puffer.envs.python.hosts import NewReader, Share, account_of, carry_out
 from puffer.errors import BadInput, RunFailed
 from puffer.system.children import die_with
 from puffer.system.shared import Fields, SharedArrays
@@ -147,8 +146,7 @@ class ForkedHost:
                 except BadInput as error:
                     answer = BadInput(str(error))
                 except BaseException as error:
-                    what, lines = f"raised {error!r}", traceback.format_exc()
-                    answer = self.share.failure(self._index[0], what, lines)
+                    answer = self.share.failure(self._index[0], *account_of(error, reader))
                 _send(pipe, answer)
         with contextlib.suppress(Exception):
             reader.close()

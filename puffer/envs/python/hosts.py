@@ -5,8 +5,11 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from puffer._core import bindings
 from puffer.envs.python.readers.base import Reader
+from puffer.envs.vector.parts import Misfit
 from puffer.errors import BadInput, RunFailed
 
 NewReader = Callable[[Callable[[int], None]], Reader]  # given its `enter`
@@ -47,14 +50,25 @@ class LocalHost:
         except BadInput:
             raise
         except Exception as error:
-            trace = traceback.format_exc()
-            raise self.share.failure(self._index, f"raised {error!r}", trace) from error
+            what, trace = account_of(error, self._reader)
+            raise self.share.failure(self._index, what, trace) from error
         finally:
             bindings.mark_progress()
 
     def close(self) -> None:
         with contextlib.suppress(Exception):
             self._reader.close()
+
+
+def account_of(error: BaseException, reader: Reader | None = None) -> tuple[str, str]:
+    """What an env did, and the trace of the error that is being handled, where that would help."""
+    if isinstance(error, Misfit):
+        return f"does not keep to its spaces: {error}", ""
+    seen = reader.traits.spaces.as_numbers(reader.exchange.rows.obs) if reader else 0
+    cause = (
+        "" if np.isfinite(seen).all() else "gave an observation that is NaN or infinite, and then "
+    )
+    return f"{cause}raised {error!r}", traceback.format_exc()
 
 
 def carry_out(call: tuple[Any, ...], reader: Reader, make: Callable[[int], Any]) -> Any:

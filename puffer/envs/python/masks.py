@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from puffer.envs.python.definitions import wrapper_chain
-from puffer.envs.vector.parts import MASK_KEYS
+from puffer.envs.vector.parts import MASK_KEYS, Misfit
 
 MASK, METHOD = MASK_KEYS[0], "action_masks"  # the method is sb3-contrib's
 
@@ -39,7 +39,7 @@ def flat_mask(mask: Any) -> np.ndarray:
 def store_mask(into: np.ndarray, mask: Any) -> None:
     flags = flat_mask(mask)
     if mask is not None and len(flags) != len(into):
-        raise ValueError(f"its mask has {len(flags)} flags for {len(into)} choices")
+        raise Misfit(f"its mask has {len(flags)} flags for {len(into)} choices")
     into[:] = flags
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import time
-import traceback
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from puffer.config.schema import PolicySettings
 from puffer.envs.python.definitions import has_agents, is_vector, wrapper_chain
+from puffer.envs.python.hosts import account_of
 from puffer.envs.python.readers.base import Exchange, Reader, Traits, with_masks
 from puffer.envs.python.readers.parallel import ParallelReader
 from puffer.envs.python.readers.single import SingleReader
@@ -55,9 +55,8 @@ def survey(name: str, env: Any, policy: PolicySettings, obeys_masks: bool) -> Su
     except BadInput:
         raise
     except Exception as error:
-        raise RunFailed(
-            f"env {name} raised {error!r}\n{traceback.format_exc()}".rstrip()
-        ) from error
+        what, trace = account_of(error)
+        raise RunFailed(f"env {name} {what}\n{trace}".rstrip()) from error
     if not obeys_masks:
         unmasked = with_masks(traits.spaces, False)
         traits = traits._replace(spaces=dataclasses.replace(unmasked, masked=traits.needs_masks))

@@ -113,12 +113,15 @@ class Contract:
                 else:
                     envs.start(0)
                 for name, array in arrays.items():
-                    octets = array.view(np.uint8).reshape(*array.shape, array.itemsize)
-                    kept[name] = kept[name] & (octets == fill).all(axis=-1)
-            for name, unwritten in kept.items():
-                if unwritten.any():
-                    index = np.argwhere(unwritten)[0, 1]
-                    return f"element {index} of {name} is unwritten at step {step}"
+                    kept[name] = kept[name] & (array.view(np.uint8) == fill)
+            for part, elements, stored in envs.spaces.placed:
+                octets = kept["obs"][:, stored].reshape(envs.layout.rows, part.size, -1)
+                for _, index in np.argwhere(octets.all(axis=-1))[:1]:
+                    return (
+                        f"{envs.spaces.name_of(elements.start + index)} is unwritten at step {step}"
+                    )
+            for _, index in np.argwhere(kept["masks"])[:1]:
+                return f"element {index} of masks is unwritten at step {step}"
         return None
 
     def gives_sound_values(self) -> str | None:
@@ -131,7 +134,7 @@ class Contract:
             if (bad := ~(np.isfinite(obs) & (low <= obs) & (obs <= high))).any():
                 row, index = np.argwhere(bad)[0]
                 rule = f"it must be finite, in [{low[index]:g}, {high[index]:g}]"
-                return f"observation {index} is {obs[row, index]:g} at step {step}; {rule}"
+                return f"{envs.spaces.name_of(index)} is {obs[row, index]:g} at step {step}; {rule}"
             if (bad := ~np.isfinite(rows.rewards)).any():
                 return f"a reward is {rows.rewards[bad][0]} at step {step}"
         return None

@@ -105,6 +105,10 @@ class Interface:
     def as_numbers(self, stored: np.ndarray) -> np.ndarray:
         return np.concatenate([*self._arrays(stored)], -1) if self.is_mixed else stored
 
+    def name_of(self, element: int) -> str:
+        part, own, _ = next(each for each in self.placed if element < each.elements.stop)
+        return f"element {element - own.start} of {part.name or 'obs'}"
+
     def as_stored(self, numbers: np.ndarray) -> np.ndarray:
         """Raises ValueError rather than wrap what is no byte."""
         stored = np.zeros((*numbers.shape[:-1], math.prod(self.stored_shape)), self.obs_dtype)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,14 @@ import numpy as np
 
 Path = tuple[str | int, ...]  # a key for each dict, and an index for each tuple
 MASK_KEYS = "action_mask", "legal_action_mask"  # the second is EnvPool's
+
+
+class Misfit(ValueError):
+    """An env gave something that does not fit its spaces. The message says all there is to say."""
+
+
+class OutsideSpace(UserWarning):
+    """Some envs end their episodes so, and the policy can still tell it from any other value."""
 
 
 @dataclass(frozen=True)
@@ -38,32 +47,45 @@ class Part:
     def numbers(self) -> int:
         return sum(self.choices) or self.size
 
-    def rows(self, batch: Any) -> np.ndarray:
+    def rows(self, batch: Any, owner: str = "obs") -> np.ndarray:
         """Gives [envs, numbers], each row as gymnasium.spaces.flatten would."""
+        name = owner + self.name if self.path else owner
+        try:
+            given = self.within(batch)
+        except (LookupError, TypeError):
+            raise Misfit(f"it gave no {name}") from None
         if self.fields:
-            return self._things(self.within(batch))
-        rows = _rows(self.within(batch))
+            return self._things(given, name)
+        try:
+            array = np.asarray(given)
+        except ValueError:
+            raise Misfit(f"{name} does not always have its space's shape, {self.shape}") from None
+        if array.shape[1:] != self.shape and not _is_same_layout(array.shape[1:], self.shape):
+            raise Misfit(f"{name} has the shape {array.shape[1:]}, and its space {self.shape}")
+        rows = array.reshape(len(array), -1)
         if not self.choices:
             return rows
         each = zip((rows - self.starts).T, self.choices, strict=True)
-        return np.hstack([column[:, None] == np.arange(count) for column, count in each])
+        flags = np.hstack([column[:, None] == np.arange(count) for column, count in each])
+        if np.count_nonzero(flags) < rows.size:
+            warnings.warn(
+                f"{name} lies outside its space, and is read as none of its values", OutsideSpace, 1
+            )
+        return flags
 
-    def _things(self, sequences: Sequence[Any]) -> np.ndarray:
+    def _things(self, sequences: Sequence[Any], name: str) -> np.ndarray:
         slots = np.zeros((len(sequences), *self.shape), np.float32)
         for own, given in zip(slots, sequences, strict=True):
-            things = given if self.is_stacked else list(given)
-            count = len(self.fields[0].within(things))
+            try:
+                things = given if self.is_stacked else list(given)
+                count = len(self.fields[0].within(things))
+            except (LookupError, TypeError):
+                raise Misfit(f"{name} is no sequence of its space's things") from None
             if count > len(own):
-                raise ValueError(
-                    f"obs{self.name} has {count:,} things, and policy.set_slots is {len(own):,}"
-                )
+                raise Misfit(f"{name} has {count:,} things, and policy.set_slots is {len(own):,}")
             if count:
-                rows = np.hstack(
-                    [*(part.rows(things) for part in self.fields), np.ones((count, 1))]
-                )
-                if rows.shape[1] != own.shape[1]:
-                    raise ValueError(f"the things of obs{self.name} do not fit their space")
-                own[:count] = rows
+                fields = (part.rows(things, f"{name}[i]") for part in self.fields)
+                own[:count] = np.hstack([*fields, np.ones((count, 1))])
         return slots.reshape(len(slots), -1)
 
     def within(self, whole: Any) -> Any:
@@ -115,12 +137,8 @@ class View:
         for part in self.observation:
             rows = part.rows(batch)
             typed = np.ascontiguousarray(rows, np.uint8 if part.as_bytes else np.float32)
-            if rows.shape[1] != part.numbers:
-                raise ValueError(
-                    f"obs{part.name} has {rows.shape[1]} numbers, and its space {part.numbers}"
-                )
             if part.as_bytes and rows.dtype != np.uint8 and not np.array_equal(typed, rows):
-                raise ValueError(f"the space of obs{part.name} is of uint8, and it has others")
+                raise Misfit(f"the space of obs{part.name} is of uint8, and it has others")
             columns += [] if part.as_bytes else [_padding(columns, len(rows))]
             columns.append(typed.view(np.uint8))
         is_mixed = len(columns) > len(self.observation)
@@ -130,7 +148,12 @@ class View:
         """A dict of masks becomes a tuple, in the order of the choices."""
         if not isinstance(mask, Mapping):
             return mask
-        return tuple(part.within(mask) for part in self.action if part.choices)
+        choices = [part for part in self.action if part.choices]
+        try:
+            return tuple(part.within(mask) for part in choices)
+        except (LookupError, TypeError):
+            names = ", ".join(f"mask{part.name}" for part in choices)
+            raise Misfit(f"a mask that is a dict must have {names}") from None
 
     def action_rows(self, batch: Any) -> np.ndarray:
         """Takes actions in either of those ways. Gives [envs, dims], with choices from 0."""
@@ -168,6 +191,13 @@ def _item(holder: Any, key: str | int) -> Any:
     except KeyError:
         named = {str(each): each for each in holder} if isinstance(holder, Mapping) else {}
         return holder[named.get(str(key), key)]
+
+
+def _is_same_layout(given: tuple[int, ...], declared: tuple[int, ...]) -> bool:
+    """One of them may be flat, and axes of 1 move nothing."""
+    first, second = ([side for side in shape if side != 1] for shape in (given, declared))
+    is_flat = min(len(first), len(second)) < 2
+    return first == second or (is_flat and math.prod(first) == math.prod(second))
 
 
 def _padding(columns: Sequence[np.ndarray], rows: int) -> np.ndarray:

@@ -16,7 +16,7 @@ from puffer.envs.python.definitions import wrapper_chain
 from puffer.envs.python.gym_spaces import spaces_of, with_whole_ids, without_text
 from puffer.envs.python.masks import MASK, flat_mask
 from puffer.envs.python.scheduled import set_attributes
-from puffer.envs.vector.parts import View
+from puffer.envs.vector.parts import Misfit, View
 from puffer.envs.vector.rows import Rows
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
@@ -203,19 +203,17 @@ def as_reward(given: Any) -> float:
     if isinstance(given, SCALARS):
         return float(given)
     if given is None or np.size(given) != 1:
-        raise ValueError(f"a reward must be one number, not {given!r:.200}")
+        raise Misfit(f"a reward must be one number, not {given!r:.200}")
     return float(np.ravel(given)[0])
 
 
 def store_observations(into: np.ndarray, rows: np.ndarray) -> None:
     """Assigning alone would broadcast a wrong shape, and wrap what is no byte."""
     if rows.shape != into.shape:
-        raise ValueError(
-            f"an observation has {rows.shape[-1]} numbers, and its space {into.shape[-1]}"
-        )
+        raise Misfit(f"an observation has {rows.shape[-1]} numbers, and its space {into.shape[-1]}")
     into[:] = rows
     if into.dtype == np.uint8 != rows.dtype and not np.array_equal(into, rows):
-        raise ValueError("its observation space is of uint8, and it gave other numbers")
+        raise Misfit("its observation space is of uint8, and it gave other numbers")
 
 
 def with_masks(spaces: Spaces, masked: bool) -> Spaces:

@@ -19,6 +19,7 @@ from puffer.envs.python.readers.base import (
     store_observations,
     traits_of,
 )
+from puffer.envs.vector.parts import Misfit
 from puffer.errors import BadInput
 
 
@@ -64,7 +65,7 @@ class SingleReader(Reader):
         self._seen, as_rows = seen, self.view.stored_rows
         try:
             store_observations(self.obs, as_rows(seen))
-        except (ValueError, LookupError):
+        except Misfit:
             for index, obs in enumerate(seen):  # again one by one, to blame the right env
                 self.enter(index)
                 store_observations(self.obs[index : index + 1], as_rows([obs]))

@@ -1,0 +1,92 @@
+"""A Python env that does not keep to its spaces."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from support import configure
+
+import puffer
+from puffer.envs.python.contract import PythonContract
+from puffer.errors import RunFailed
+from puffer.training.speed import stepping_speed
+
+BRIEF = {"vec.total_agents": 2, "train.total_timesteps": 256, "vec.num_threads": 1}
+THING = {"size": np.zeros(1, np.float32), "kind": 1}
+FAULTS = {
+    "turned": {"view": np.zeros((3, 4, 4), np.uint8)},
+    "late": {"day": 7},
+    "large": {"things": (THING | {"size": np.zeros(2)},)},
+    "nothing": {"things": None},
+    "nan": {"things": (THING | {"size": np.float32([np.nan])},)},
+}
+
+
+class Shop(gymnasium.Env):
+    observation_space = spaces.Dict(
+        view=spaces.Box(0, 255, (4, 4, 3), np.uint8),
+        day=spaces.Discrete(7),
+        things=spaces.Sequence(spaces.Dict(size=spaces.Box(0, 1), kind=spaces.Discrete(2))),
+    )
+    action_space = spaces.Dict(pick=spaces.Discrete(3), pay=spaces.Box(0, 1))
+
+    def __init__(self, fault=""):
+        self.fault = fault
+
+    def seen(self, fault=""):
+        obs = {"view": np.zeros((4, 4, 3), np.uint8), "day": 0, "things": (THING,)}
+        obs |= FAULTS.get(fault, {})
+        obs.pop(fault, None)
+        return obs, {"action_mask": {"pik" if fault == "typo" else "pick": np.array([0, 1, 1])}}
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return self.seen()
+
+    def step(self, action):
+        assert action["pick"], "masked"
+        self.steps += 1
+        assert self.fault != "nan" or self.steps < 2
+        obs, info = self.seen(self.fault)
+        return obs, 0.0, self.steps == 5, False, info
+
+
+SHOP = f"python:{__name__}:Shop"
+
+
+@pytest.mark.parametrize("vectorizer", ["sync", "workers"])
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("turned", "obs['view'] has the shape (3, 4, 4), and its space (4, 4, 3)"),
+        ("day", "it gave no obs['day']"),
+        ("large", "obs['things'][i]['size'] has the shape (2,), and its space (1,)"),
+        ("nothing", "obs['things'] is no sequence"),
+        ("typo", "must have mask['pick']"),
+    ],
+)
+def test_the_error_names_the_part_and_has_no_trace(fault, message, vectorizer):
+    with pytest.raises(RunFailed) as refusal:
+        puffer.train(Shop, BRIEF | {"env.fault": fault, "env.vectorizer": vectorizer})
+    assert message in str(refusal.value) and "Traceback" not in str(refusal.value)
+
+
+def test_a_nan_is_named_before_the_error_that_follows_it():
+    with pytest.raises(RunFailed, match="NaN or infinite, and then raised AssertionError"):
+        puffer.train(Shop, BRIEF | {"env.fault": "nan"})
+
+
+def test_the_check_finds_a_choice_outside_its_space():
+    checks = PythonContract(configure(SHOP, {"env.fault": "late"}), lambda: None).checks()
+    assert checks["steps"]() is None
+    assert "obs['day'] lies outside its space" in checks["observations in bounds"]()
+
+
+def test_timing_an_env_obeys_its_mask():
+    assert stepping_speed(configure(SHOP, BRIEF), 16, 0.05) > 0
+
+
+def test_a_batch_of_masks_may_be_a_list_of_dicts():
+    policy = puffer.load_policy(puffer.train(Shop, BRIEF)["run_dir"])
+    masks = [{"pick": np.array(flags)} for flags in ([0, 0, 1], [0, 1, 0])]
+    assert policy.act([Shop().seen()[0]] * 2, mask=masks)[0]["pick"].tolist() == [2, 1]
