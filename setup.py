@@ -1,7 +1,7 @@
 """Builds the C core, its bindings and every bundled env. Unchanged sources come from build/cache.
 
 PUFFER_OPENMP=1 and PUFFER_DEBUG=1 select those builds, and PUFFER_SIMDE=1 one that emulates the
-AVX-512 and NEON kernels. CC and CFLAGS are honoured.
+AVX-512 and NEON kernels. CC and CFLAGS are honoured, but the core's -O is PUFFER_OPTIMIZE.
 """
 
 import importlib.util
@@ -23,6 +23,7 @@ CSRC = ROOT / "csrc"
 INCLUDE, KERNELS, LISTING = CSRC / "include", CSRC / "isa/kernels.c", CSRC / "isa/listing.c"
 OPENMP = os.environ.get("PUFFER_OPENMP") == "1"
 DEBUG = os.environ.get("PUFFER_DEBUG") == "1"
+OPTIMIZE = "-O" + os.environ.get("PUFFER_OPTIMIZE", "3")
 DEBUG_FLAGS = ["-Og", "-g"] if DEBUG else []
 
 
@@ -40,7 +41,7 @@ ISAS = isa_table.built_isas(emulated=os.environ.get("PUFFER_SIMDE") == "1")
 
 
 def compile_object(source: Path, *flags: str) -> str:
-    common = [*compiler.COMMON_FLAGS, "-O3", "-pthread", f"-I{INCLUDE}", f"-I{CSRC}", "-c"]
+    common = [*compiler.COMMON_FLAGS, OPTIMIZE, "-pthread", f"-I{INCLUDE}", f"-I{CSRC}", "-c"]
     return str(compiler.compile_cached(source, [*common, *flags, *DEBUG_FLAGS], CACHE, ".o").path)
 
 

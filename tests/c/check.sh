@@ -12,7 +12,8 @@ chosen='not leaks and not importing and not imports and not torch'
 export CC=gcc
 case $1 in
     asan)
-        flags+=' -g -fsanitize=address,undefined -fno-sanitize-recover=all'
+        export PUFFER_OPTIMIZE=1  # at 3, the kernels take twice as long to compile
+        flags+=' -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
         preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
         tests+=(tests/bundled/test_contract.py tests/learning/test_{kernels,precision}.py tests/experience/test_collectors.py)
         tests+=(tests/selfplay/test_self_play.py)
@@ -20,7 +21,8 @@ case $1 in
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
         ;;
     tsan)
-        flags+=' -g -fsanitize=thread'
+        export PUFFER_OPTIMIZE=1
+        flags+=' -g1 -fsanitize=thread'
         preload=$(gcc -print-file-name=libtsan.so)
         tests+=(tests/training/test_determinism.py tests/experience/test_feeds.py)
         tests+=(tests/selfplay/test_self_play.py::test_threads_change_neither_weights_nor_pool_nor_ratings)
