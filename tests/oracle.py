@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support import MASKED_QUIZ, QUIZ, collected
+from support import MASKED_QUIZ, PLAIN, QUIZ, collected
 
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.learning.autograd import TorchBackend
@@ -67,6 +67,12 @@ class Case:
         sizes = {"policy.hidden_size": 13, "policy.num_layers": 2, "train.horizon": 11}
         agents = {"vec.total_agents": 39, "env.agents": 3, "env.idle": 0.2}
         agents |= {"train.normalize_rewards": False, "train.precision": "float32"}
+        sizes |= PLAIN | {
+            "train.learning_rate": 0.003,
+            "train.momentum": 0.9,
+            "train.ent_coef": 0.003,
+        }
+        sizes |= {} if "policy.critic_only_inputs" in more else {"policy.critic": "shared"}
         self.take(
             build_trainer(env, {"policy.network": network} | settings | sizes | agents | more)
         )

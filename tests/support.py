@@ -36,9 +36,12 @@ SMALL = {
     "vec.total_agents": 32,
     "train.horizon": 8,
     "train.minibatch_size": 128,
+    "train.replay_ratio": 1,
     "policy.hidden_size": 16,
     "train.total_timesteps": 2048,
 }
+# For tests that add each kind of layer by itself.
+PLAIN = {"policy.layer_norm": False, "train.optimizer": "adam"}
 ENDLESS = SMALL | {"train.total_timesteps": 10**12, "run-dir": "run"}
 
 

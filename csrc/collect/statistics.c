@@ -89,7 +89,8 @@ void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed pa
 }
 
 static void add_strip_of_returns(const PufRollout *rollout, size_t segment, size_t first,
-                                 double gamma, double *sums) {
+                                 PufDiscount discount, double *sums) {
+    const float clip = discount.reward_clip;
     const size_t rows = (size_t)rollout->rows, horizon = (size_t)rollout->horizon;
     double carried[PUF_STRIP_ROWS] = {0}, squares[PUF_STRIP_ROWS] = {0};
     int32_t count = 0;
@@ -97,10 +98,12 @@ static void add_strip_of_returns(const PufRollout *rollout, size_t segment, size
         const size_t at = (segment * horizon + step) * rows + first;
         const uint8_t *active = rollout->active + at + segment * rows;
         for (size_t i = 0; i < PUF_STRIP_ROWS; i++) {
-            const double so_far = carried[i] + rollout->rewards[at + i];
+            const float scaled = rollout->rewards[at + i] * discount.reward_scale;
+            const float raised = -clip > scaled ? -clip : scaled;  // a NaN stays a NaN
+            const double so_far = carried[i] + (clip < raised ? clip : raised);
             const int goes_on = 1 ^ (rollout->terminated[at + i] | rollout->truncated[at + i]);
             squares[i] += so_far * so_far * active[i];
-            carried[i] = so_far * gamma * goes_on;
+            carried[i] = so_far * discount.gamma * goes_on;
             count += active[i];
         }
     }
@@ -108,11 +111,11 @@ static void add_strip_of_returns(const PufRollout *rollout, size_t segment, size
     for (size_t i = 0; i < PUF_STRIP_ROWS; i++) sums[1] += squares[i];
 }
 
-void puf_sum_returns(const PufRollout *rollout, double gamma, double *sums) {
+void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount, double *sums) {
     for (size_t segment = 0; segment < (size_t)rollout->segments; segment++, sums += 2) {
         sums[0] = sums[1] = 0;
         for (size_t row = 0; row < (size_t)rollout->rows; row += PUF_STRIP_ROWS) {
-            add_strip_of_returns(rollout, segment, row, gamma, sums);
+            add_strip_of_returns(rollout, segment, row, *discount, sums);
         }
     }
 }

@@ -22,8 +22,8 @@ typedef struct {
 void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
                           const double *origin, int stride, double *sums);
 
-// Writes sums[segments][2] over active rows: their count, and the square of the discounted rewards
-// so far in their episode and segment.
-void puf_sum_returns(const PufRollout *rollout, double gamma, double *sums);
+// Writes sums[segments][2] over active rows: their count, and the square of the discounted rewards,
+// scaled and clipped, so far in their episode and segment.
+void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount, double *sums);
 
 #endif

@@ -36,6 +36,7 @@ static const char *describe(Config *config, PufSpec *spec) {
 static void describe_obs(const Config *config, int index, PufObsInfo *info) {
     (void)config, (void)index;
     info->high = TARGET;
+    info->scale = 3;  // only two cells are ever set
 }
 
 // The agent's index in the grid, or -1 once it has left.

@@ -12,6 +12,8 @@ MOST_SUMS: int
 MAX_ACTION_DIMS: int
 PANEL_WIDTH: int
 STRIP_ROWS: int
+MOST_POOLS: int
+RECENT_CELLS: int
 ACTIVATIONS: tuple[str, ...]
 OBS_TYPES: tuple[str, ...]
 LAYER_KINDS: tuple[str, ...]
@@ -169,6 +171,7 @@ class Segments:
         reward_clip: float,
         advantages: np.ndarray,
         sums: np.ndarray,
+        rewards: np.ndarray | None = None,
     ) -> None: ...
     def sum_observations(
         self,
@@ -180,7 +183,28 @@ class Segments:
         stride: int,
         sums: np.ndarray,
     ) -> None: ...
-    def sum_returns(self, gamma: float, sums: np.ndarray) -> None: ...
+    def sum_returns(
+        self, gamma: float, reward_scale: float, reward_clip: float, sums: np.ndarray
+    ) -> None: ...
+    def find_cells(
+        self,
+        pool: Pool,
+        dtype: str,
+        offset: int,
+        size: int,
+        pools: np.ndarray | None,
+        origins: np.ndarray | None,
+        scales: np.ndarray | None,
+        cells: np.ndarray,
+    ) -> None: ...
+    def count_visits(
+        self,
+        blocks: np.ndarray,
+        cells: np.ndarray,
+        counts: np.ndarray,
+        recent: np.ndarray,
+        novelty: np.ndarray,
+    ) -> None: ...
 
 class Seats:
     def __init__(

@@ -341,7 +341,24 @@ cdef extern from "collect/statistics.h" nogil:
         size_t row_bytes, offset, size, slots
     void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
                               const double *origin, int stride, double *sums)
-    void puf_sum_returns(const PufRollout *rollout, double gamma, double *sums)
+    void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount, double *sums)
+
+cdef extern from "collect/novelty.h" nogil:
+    enum: PUF_MOST_POOLS, PUF_RECENT_CELLS
+    ctypedef struct PufGrid:
+        PufObsType type
+        size_t row_bytes, offset, size
+        const uint8_t *pools
+        size_t sides
+        const float *origins
+        const float *scales
+    void puf_find_cells(PufPool *pool, const PufRollout *rollout, PufGrid grid, uint64_t *cells)
+    ctypedef struct PufVisits:
+        uint32_t *counts
+        size_t slots
+        void *recent
+    void puf_count_visits(const PufRollout *rollout, const int32_t *blocks, const uint64_t *cells,
+                          PufVisits visits, float *novelty)
 
 cdef extern from "collect/stepped.h" nogil:
     ctypedef struct PufSteppedBuffer:

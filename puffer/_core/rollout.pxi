@@ -1,3 +1,6 @@
+MOST_POOLS, RECENT_CELLS = c.PUF_MOST_POOLS, c.PUF_RECENT_CELLS
+
+
 @cython.final
 cdef class Segments:
     """A rollout's arrays, checked against the network that reads them."""
@@ -76,13 +79,17 @@ cdef class Segments:
             raise MemoryError
 
     def estimate_advantages(self, Pool pool not None, float gamma, float gae_lambda,
-                            float reward_scale, float reward_clip, advantages, sums):
-        """Fills float32 advantages, shaped as the rewards, and float64 sums[segments][5]."""
+                            float reward_scale, float reward_clip, advantages, sums, rewards=None):
+        """Fills float32 advantages, shaped as the rewards, and float64 sums[segments][5].
+        `rewards` take the place of the rollout's own."""
+        cdef c.PufRollout rollout = self.rollout
+        if rewards is not None:
+            rollout.rewards = <float *>address(rewards, 4 * self.steps)
         cdef c.PufDiscount discount = c.PufDiscount(gamma, gae_lambda, reward_scale, reward_clip)
         cdef float *c_advantages = <float *>address(advantages, 4 * self.steps)
         cdef void *c_sums = address(sums, self.rollout.segments * sizeof(c.PufAdvantageSums))
         with nogil:
-            c.puf_estimate_advantages(pool.pool, self.network.kernels, &self.rollout, &discount,
+            c.puf_estimate_advantages(pool.pool, self.network.kernels, &rollout, &discount,
                                       c_advantages, <c.PufAdvantageSums *>c_sums)
 
     def sum_observations(self, Pool pool not None, str dtype, size_t offset, size_t slots, origin,
@@ -98,8 +105,40 @@ cdef class Segments:
             c.puf_sum_observations(pool.pool, &self.rollout, part, <double *>c_origin,
                                    max(stride, 1), <double *>c_sums)
 
-    def sum_returns(self, double gamma, sums):
+    def sum_returns(self, float gamma, float reward_scale, float reward_clip, sums):
         """Fills float64 sums[segments][2]."""
+        cdef c.PufDiscount discount = c.PufDiscount(gamma, 1, reward_scale, reward_clip)
         cdef void *c_sums = address(sums, 16 * <size_t>self.rollout.segments)
         with nogil:
-            c.puf_sum_returns(&self.rollout, gamma, <double *>c_sums)
+            c.puf_sum_returns(&self.rollout, &discount, <double *>c_sums)
+
+    def find_cells(self, Pool pool not None, str dtype, size_t offset, size_t size, pools, origins,
+                   scales, cells):
+        """Takes a PufGrid's fields, and mixes into uint64 cells, shaped as the rewards."""
+        cdef c.PufGrid grid = c.PufGrid(<c.PufObsType><int>OBS_TYPES.index(dtype),
+                                        self.network.obs_bytes, offset, size, NULL, size, NULL, NULL)
+        if offset + size * (1 if dtype == "uint8" else 4) > grid.row_bytes:
+            raise ValueError("a part must lie within the observation")
+        if pools is not None:
+            grid.pools, grid.sides = <uint8_t *>address(pools, size, 0), min(len(scales), MOST_POOLS)
+        if pools is not None or dtype != "uint8":
+            grid.origins = <float *>address(origins, 4 * grid.sides, 0)
+            grid.scales = <float *>address(scales, 4 * grid.sides, 0)
+        cdef void *c_cells = address(cells, 8 * self.steps)
+        with nogil:
+            c.puf_find_cells(pool.pool, &self.rollout, grid, <uint64_t *>c_cells)
+
+    def count_visits(self, blocks, cells, counts, recent, novelty):
+        """Takes a PufVisits' arrays, and fills float32 novelty, shaped as the rewards."""
+        cdef c.PufVisits visits
+        visits.slots = len(counts)
+        if len(counts).bit_count() != 1 or not 0 <= blocks.min() <= blocks.max() < len(recent):
+            raise ValueError("visits need a power of two of counts, and a memory for each block")
+        visits.counts = <uint32_t *>address(counts, 4 * visits.slots)
+        visits.recent = address(recent, 2 * len(recent) * self.rollout.rows * RECENT_CELLS)
+        cdef void *c_blocks = address(blocks, 4 * <size_t>self.rollout.segments)
+        cdef void *c_cells = address(cells, 8 * self.steps)
+        cdef void *c_novelty = address(novelty, 4 * self.steps)
+        with nogil:
+            c.puf_count_visits(&self.rollout, <int32_t *>c_blocks, <uint64_t *>c_cells, visits,
+                               <float *>c_novelty)

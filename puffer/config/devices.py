@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from puffer.config.defaults import WIDTH
 from puffer.config.schema import Config, TrainSettings
 
 # Up to about this many weights in its hidden layers, a network acts sooner in C, beside its envs,
@@ -25,6 +26,6 @@ def acting_place(config: Config) -> Place:
         return Place("train.acting_device", config.train.acting_device)
     if policy.is_built_in and "conv" not in (policy.encoder, *policy.encoder_of_part.values()):
         matrices = policy.num_layers * MATRICES_IN_A_LAYER[policy.network]
-        if matrices * policy.hidden_size**2 <= SMALL_NETWORK:
+        if matrices * (policy.hidden_size or WIDTH) ** 2 <= SMALL_NETWORK:
             return Place("train.acting_device", "cpu")
     return learning_place(config.train)

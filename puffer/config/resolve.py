@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from puffer.config import pufferlib
+from puffer.config.defaults import by_budget
 from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry
 from puffer.config.ini import read_ini
@@ -179,10 +180,10 @@ class Settings:
         if any(counts):
             factors = (counts[0] or self.default_vec_envs, counts[1] or 1, agents)
             self.values["vec.total_agents"] = math.prod(factors)
-        total = self.values.get("vec.total_agents", PARAMETERS["vec.total_agents"].default)
-        if total % agents:
-            self.values["vec.total_agents"] = round_up(total, agents)
+        if self.values.get("vec.total_agents") and self.values["vec.total_agents"] % agents:
             self.notes.append(f"rounded vec.total_agents up to whole envs of {agents}")
+        self.values |= by_budget(self.values, is_python=self.definition.binary is None)
+        self.values["vec.total_agents"] = round_up(self.values["vec.total_agents"], agents)
         self.values["base.env"] = self.definition.reference
         # Sorted, since blocks follow this order and a resume may name the sets in another.
         set_names = sorted({m[1] for m in map(_SET_KEY.fullmatch, self.values) if m})

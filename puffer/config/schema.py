@@ -1,4 +1,7 @@
-"""Every setting, with its type, range, default and help. INI files and flags derive from these."""
+"""Every setting, with its type, range, default and help. INI files and flags derive from these.
+
+A setting that may be `auto`, and whose type has no None, is filled in by defaults.py.
+"""
 
 import dataclasses
 import math
@@ -80,7 +83,9 @@ class BaseSettings:
 
 @dataclass(frozen=True)
 class VecSettings:
-    total_agents: int = _whole(256, 1, math.inf, "agents over all envs and ranks", fixed=True)
+    total_agents: int = _whole(
+        None, 1, math.inf, "agents over all envs and ranks", "auto", fixed=True
+    )
     num_buffers: int | None = _field(BUFFERS)
     num_threads: int | None = _field(THREADS)
     min_blocks: int | None = _whole(
@@ -96,7 +101,7 @@ class VecSettings:
 @dataclass(frozen=True)
 class PolicySettings:
     network: str = _text("mlp", "mlp, mingru, lstm, or module:Class", fixed=True)
-    hidden_size: int = _whole(64, 1, 2**20, "units in a hidden layer", fixed=True)
+    hidden_size: int = _whole(None, 1, 2**20, "units in a hidden layer", "auto", fixed=True)
     num_layers: int = _whole(2, 1, 1024, "hidden layers in the trunk", fixed=True)
     arguments: str | None = _text(
         None, "for a network of your own, as heads=4, act='gelu'", fixed=True
@@ -130,12 +135,12 @@ class PolicySettings:
         help="auto is relu, but gelu before an lstm and none before a mingru",
         fixed=True,
     )
-    layer_norm: bool = _flag(False, "normalize each hidden layer", fixed=True)
+    layer_norm: bool = _flag(None, "normalize each hidden layer; auto does", fixed=True)
     critic: str = _choice(
         "auto",
         "shared",
         "separate",
-        help="its trunk; auto is shared unless it has inputs of its own",
+        help="its trunk; auto is separate for box actions, or inputs of its own",
         fixed=True,
     )
     critic_only_inputs: int = _whole(
@@ -178,38 +183,56 @@ class TrainSettings:
         Parameter(str, None, "where it acts; auto is the CPU for a small network", unset="auto")
     )
     torch_threads: int = _whole(1, 1, 1024, "torch's own threads, which use OpenMP")
-    horizon: int = _whole(32, 1, 2**24, "steps of each agent in a rollout", fixed=True)
-    minibatch_size: int = _whole(1024, 1, 2**62, "samples in a gradient step, over all ranks")
-    replay_ratio: float = _real(1.0, 1e-6, 10**4, "passes over a rollout; may be fractional")
-    optimizer: str = _choice("adam", "muon", help="muon leaves vectors to adam", fixed=True)
-    learning_rate: float = _real(0.003, 0, 100, "at the start")
+    horizon: int = _whole(None, 1, 2**24, "steps of each agent in a rollout", "auto", fixed=True)
+    minibatch_size: int = _whole(
+        None, 1, 2**62, "samples in a gradient step, over all ranks", "auto"
+    )
+    replay_ratio: float = _real(
+        None, 1e-6, 10**4, "passes over a rollout; may be fractional", "auto"
+    )
+    optimizer: str = _choice("auto", "muon", "adam", help="muon leaves vectors to adam", fixed=True)
+    learning_rate: float = _real(None, 0, 100, "at the start", "auto")
     anneal_lr: bool = _flag(True, "lower the learning rate along a cosine")
     min_lr_ratio: float = _real(0.0, 0, 1, "the share of the learning rate left at the end")
-    momentum: float = _real(0.9, 0, 0.999999, "muon's momentum, and adam's beta1")
+    momentum: float = _real(None, 0, 0.999999, "muon's momentum, and adam's beta1", "auto")
     beta2: float = _real(0.999, 0, 0.999999, "adam's beta2")
     eps: float = _real(1e-8, 1e-30, 1, "adam's epsilon")
     max_grad_norm: float | None = _real(0.5, 1e-12, 1e30, "bounds the gradient's norm", "none")
     gamma: float = _real(0.99, 0, 1, "the discount")
-    gae_lambda: float = _real(0.95, 0, 1, "GAE's lambda")
+    gae_lambda: float | None = _real(
+        None, 0, 1, "GAE's lambda; auto goes by when reward is paid", "auto"
+    )
     clip_coef: float = _real(0.2, 0, 1e30, "how far the policy's ratio may move from 1")
     target_kl: float | None = _real(None, 0, 1e30, "ends an update that has moved this far", "none")
+    max_kl: float = _real(
+        None, 0, 1e30, "the rate falls while updates move further than this; 0 is no limit", "auto"
+    )
     warm_start_kl: float | None = _real(
         0.002, 0, 1e30, "loaded weights learn slowly enough to move about this far", "none"
     )
     vf_coef: float = _real(0.5, 0, 1e30, "the weight of the value loss")
     vf_clip_coef: float | None = _real(None, 0, 1e30, "how far a value may move", "none")
-    ent_coef: float = _real(0.003, 0, 1e30, "the weight of the entropy bonus, at the start")
+    ent_coef: float | None = _real(
+        None, 0, 1e30, "the weight of the entropy bonus, at the start; auto steers it", "auto"
+    )
     anneal_ent_coef: bool = _flag(False, "lower the entropy bonus along a cosine")
     min_ent_coef_ratio: float = _real(0.0, 0, 1, "the share of the entropy bonus left at the end")
     normalize_advantages: bool = _flag(True, "give each rollout's advantages mean 0 and spread 1")
     normalize_obs: bool | None = _flag(
         None, "by running statistics; auto does unless the env has scaled them", fixed=True
     )
-    normalize_rewards: bool | None = _flag(
-        None, "by their running size; auto does unless you scale or clip them", fixed=True
+    normalize_rewards: bool = _flag(
+        None, "by their running size, after any scale and clip; auto does", fixed=True
     )
     reward_scale: float = _real(1.0, 0, 1e30, "multiplies rewards for learning; logs stay raw")
     reward_clip: float | None = _real(None, 0, 1e30, "bounds the scaled rewards", "none")
+    exploration: float | None = _real(
+        None,
+        0,
+        100,
+        "the weight of a bonus for new observations; auto ends once reward comes",
+        "auto",
+    )
     obey_masks: bool = _flag(True, "choose only what a Python env's mask allows")
     imitate: str | None = _text(None, "a teacher: expert, FILE.npz or minari:ID")
     imitate_share: float = _real(
@@ -220,11 +243,6 @@ class TrainSettings:
     @property
     def imitates_expert(self) -> bool:
         return self.imitate == "expert"
-
-    @property
-    def normalizes_rewards(self) -> bool:
-        untouched = self.reward_scale == 1 and self.reward_clip is None
-        return untouched if self.normalize_rewards is None else self.normalize_rewards
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ import math
 from typing import NamedTuple
 
 from puffer._core import bindings
+from puffer.config.defaults import by_spaces
 from puffer.config.devices import acting_place
 from puffer.config.schema import Config
 from puffer.envs.tasks.dealer import Dealer
 from puffer.envs.tasks.plan import plan_blocks
 from puffer.envs.tasks.sources import Shard
+from puffer.envs.vector.interface import BOX
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
@@ -23,7 +25,9 @@ WHOLE = Shard()
 
 
 class EnvBatch(NamedTuple):
-    config: Config  # with the env's extent, and a vector env's size, settled
+    config: (
+        Config  # with the env's extent, a vector env's size, and what goes by the spaces settled
+    )
     shard: Shard
     pool: bindings.Pool
     envs: Envs
@@ -71,7 +75,7 @@ def open_envs(
     if not isinstance(config.definition, EnvLibrary):
         envs: Envs = _python_envs(config, count, shard, pool.threads, recording)
         config = config.with_settings({"vec.total_agents": envs.layout.rows * shard.ranks})
-        return EnvBatch(config, shard, pool, envs, None)
+        return EnvBatch(_fitted(config, envs), shard, pool, envs, None)
     if config.train.imitates_expert and not config.definition.core.has_expert:
         raise BadInput(f"{config.definition.name} has no expert: give PUF_ENV an .expert function")
     if not config.train.obey_masks:
@@ -83,7 +87,11 @@ def open_envs(
     if dealer:
         hands = dealer.hands
         envs.core.set_hands(hands.counts, hands.waiting, hands.running, hands.finished)
-    return EnvBatch(config, shard, pool, envs, dealer)
+    return EnvBatch(_fitted(config, envs), shard, pool, envs, dealer)
+
+
+def _fitted(config: Config, envs: Envs) -> Config:
+    return by_spaces(config, envs.spaces.obs_size, set(envs.spaces.action_kinds) == {BOX})
 
 
 def _python_envs(config: Config, count: int, shard: Shard, threads: int, recording: bool) -> Envs:

@@ -157,9 +157,9 @@ class TorchBackend:
         self.policy.obs_offset.copy_(torch.from_numpy(offset))
         self.policy.obs_scale.copy_(torch.from_numpy(scale))
 
-    def clamp(self, name: str, low: float, high: float | np.ndarray) -> None:
+    def clamp(self, name: str, low: float | np.ndarray, high: float | np.ndarray) -> None:
         tensor = self._trained[name].data
-        tensor.clamp_(min=low).clamp_(max=tensor.new_tensor(high))
+        tensor.clamp_(min=tensor.new_tensor(low)).clamp_(max=tensor.new_tensor(high))
 
     def weights(self) -> Weights:
         return self.policy.weights()

@@ -106,7 +106,7 @@ class Backend(Protocol):
         """
 
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None: ...
-    def clamp(self, name: str, low: float, high: float | np.ndarray) -> None:
+    def clamp(self, name: str, low: float | np.ndarray, high: float | np.ndarray) -> None:
         """Brings one trained tensor within bounds."""
 
     def weights(self) -> Weights: ...

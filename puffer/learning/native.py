@@ -103,7 +103,7 @@ class NativeBackend:
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None:
         self._weights.set_scaling(offset, scale)
 
-    def clamp(self, name: str, low: float, high: float | np.ndarray) -> None:
+    def clamp(self, name: str, low: float | np.ndarray, high: float | np.ndarray) -> None:
         array, places = self._weights.array, self._weights.packing.places[name]
         array[places] = np.minimum(np.maximum(array[places], low), high)  # `clip` is slower
 

@@ -1,23 +1,24 @@
 """Running statistics of observations and rewards, as arrays of sums that ranks can add."""
 
+import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from puffer._core import bindings
-from puffer.config.schema import TrainSettings
-from puffer.envs.vector.interface import Placed
+from puffer.config.schema import Config, TrainSettings
+from puffer.envs.vector.interface import ObsPart, Placed
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import NotFinite
 from puffer.policy.architecture import Architecture
+from puffer.policy.encoders import Encoder
 from puffer.policy.weights import SCALING, Weights
 
-VARIANCE_FLOOR = 1e-8
-# These four hold under `auto`.
 SAMPLED_STEPS = 2  # of each rollout after the first
 SETTLING_UPDATES, SETTLED_INTERVAL = 32, 8  # after the former, few rollouts are sampled
+MISFIT = 8.0  # a scaling that leaves numbers this many times too large or small is not kept
 NORMALIZED_REWARD_CLIP = 10.0  # the first of a sparse reward is huge beside the rest
 # Between sparse rewards, advantages are only the critic's errors, and must stay small.
 NORMALIZED_SPREAD = 0.3
@@ -27,137 +28,177 @@ Sum = Callable[[np.ndarray], np.ndarray]  # over the ranks
 Scaling = tuple[np.ndarray, np.ndarray]  # offset and scale
 
 
-class _Columns:
-    """The elements that are normalized. All of a set's slots share its fields' columns."""
+class Columns:
+    """The elements of the named parts. All of a set's slots share its fields' columns."""
 
-    def __init__(self, net: Architecture, weights: Weights) -> None:
-        self._declared, self.count = np.array([weights[name] for name in SCALING], float), 0
+    def __init__(
+        self, net: Architecture, pool: bindings.Pool, over_ranks: Sum, names: Collection[str]
+    ) -> None:
+        self._pool, self._over_ranks, self.count = pool, over_ranks, 0
         self._parts: list[tuple[Placed, int, slice]] = []  # with its slots, or 0, and its columns
         for placed, encoder in net.encoded():
             slots = placed.part.shape[0] if encoder.kind == "set" else 0
-            if encoder.normalized:
+            if placed.part.name in names:
                 first, self.count = self.count, self.count + placed.part.size // (slots or 1)
                 self._parts.append((placed, slots, slice(first, self.count)))
 
-    def sums(
-        self, rollout: Rollout, pool: bindings.Pool, origin: np.ndarray, stride: int
-    ) -> np.ndarray:
-        """[4, count], as puf_sum_observations."""
-        total = np.empty((4, self.count))
-        for (part, _, stored), slots, columns in self._parts:
-            sums = np.empty((len(rollout), *total[:, columns].shape))
+    def sums(self, seen: Sequence[Rollout], origin: np.ndarray, stride: int = 1) -> np.ndarray:
+        """[4, count], as puf_sum_observations, over all ranks."""
+        total = np.zeros((4, self.count))
+        for rollout, ((part, _, stored), slots, own) in itertools.product(seen, self._parts):
+            sums = np.empty((len(rollout), *total[:, own].shape))
             rollout.core.sum_observations(
-                pool, part.dtype, stored.start, slots, origin[columns], stride, sums
+                self._pool, part.dtype, stored.start, slots, origin[own], stride, sums
             )
-            total[:, columns] = sums.sum(axis=0)
+            total[:, own] += sums.sum(axis=0)
+        if not np.isfinite(total := self._over_ranks(total)).all():  # clipping may have hidden it
+            raise NotFinite("the observations' statistics")
         return total
 
-    def scaling(self, offset: np.ndarray, scale: np.ndarray) -> Scaling:
-        """Of all the elements."""
-        both = self._declared.copy()
-        for placed, slots, columns in self._parts:
-            both[:, placed.elements] = np.tile([offset[columns], scale[columns]], slots or 1)
-        return both[0], both[1]
+    def mean(self, seen: Sequence[Rollout], stride: int = 1) -> np.ndarray:
+        count, total, *_ = self.sums(seen, np.zeros(self.count), stride)
+        return np.asarray(total / np.maximum(count, 1))
+
+    def read(self, scaling: np.ndarray) -> np.ndarray:
+        """From [2, elements] to [2, count]."""
+        each = (scaling[:, p.elements][:, : own.stop - own.start] for p, _, own in self._parts)
+        return np.hstack([*each])
+
+    def write(self, scaling: np.ndarray, offset: np.ndarray, scale: np.ndarray) -> None:
+        for placed, slots, own in self._parts:
+            scaling[:, placed.elements] = np.tile([offset[own], scale[own]], slots or 1)
 
 
-class Standardizer:
-    """normalize_obs = true: mean 0 and standard deviation 1."""
-
-    SUMS = 3  # the count, the sum and the squares
-
-    def __init__(
-        self, net: Architecture, weights: Weights, pool: bindings.Pool, over_ranks: Sum
-    ) -> None:
-        self._pool, self._over_ranks, self._columns = pool, over_ranks, _Columns(net, weights)
-        self.sums = np.zeros((self.SUMS, self._columns.count))
-
-    def first_scaling(self, seen: Sequence[Rollout]) -> Scaling | None:
-        """To learn from the first rollout with."""
-        return None
-
-    def _sums_of(self, seen: Sequence[Rollout], origin: np.ndarray, stride: int = 1) -> np.ndarray:
-        sums = self._over_ranks(
-            reduce(np.add, (self._columns.sums(each, self._pool, origin, stride) for each in seen))
-        )
-        if not np.isfinite(sums).all():  # clipping has hidden it until now
-            raise NotFinite("the observations' statistics")
-        return sums
-
-    def next_scaling(self, seen: Sequence[Rollout], update: int) -> Scaling | None:
-        self.sums += self._sums_of(seen, np.zeros(self.sums.shape[1]))[:3]
-        mean, square = self.sums[1:] / np.maximum(self.sums[0], 1)
-        return self._columns.scaling(
-            mean, 1 / np.sqrt(np.maximum(square - mean**2, 0) + VARIANCE_FLOOR)
-        )
-
-
-class AutoStandardizer(Standardizer):
-    """normalize_obs = auto: mean 0, and deviations of about 1 when there are any.
+def inverse_spread(
+    count: np.ndarray, origin: np.ndarray, squares: np.ndarray, sizes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """With whether each element has varied. One that has not is scaled by its own size.
 
     The spread is the mean squared deviation over the mean absolute one. For a bell curve that is
     1.25 standard deviations; but for a flag it is 0.5, however rarely the flag is set. It needs no
     floor, and so is the same at any scale.
     """
+    varies = squares > np.square(1e-7 * origin) * count
+    usual = 1 / np.where(origin, abs(origin), 1)
+    return np.divide(sizes, squares, out=usual, where=varies).clip(max=1e30), varies
 
-    SUMS = 4  # the count, the mean, and the deviations' squares and sizes
+
+def _stride(rollout: Rollout) -> int:
+    return math.ceil(rollout.shape.horizon / SAMPLED_STEPS) | 1
+
+
+class Standardizer:
+    """Gives normalized parts a mean of 0, and deviations of about 1 when there are any.
+
+    Other parts keep the scaling that the env declares, and loaded weights the one that they were
+    trained with, except where the first rollout shows that it does not fit.
+    """
+
+    def __init__(
+        self,
+        net: Architecture,
+        config: Config,
+        weights: Weights,
+        pool: bindings.Pool,
+        over_ranks: Sum,
+    ) -> None:
+        self._net, self._is_warm = net, bool(config.base.load_model_path)
+        self._columns_of = functools.partial(Columns, net, pool, over_ranks)
+        self._checks_declared = net.is_built_in and config.train.normalize_obs is None
+        running = [p.part.name for p, x in net.encoded() if x.normalized and not self._is_warm]
+        self._running = self._columns_of(running)
+        self._scaling = np.array([weights[name] for name in SCALING], float)
+        # The count, the mean, and the deviations' squares and sizes.
+        self.sums = np.zeros((4, self._running.count))
 
     def first_scaling(self, seen: Sequence[Rollout]) -> Scaling | None:
-        if self.sums[0].any():
-            return None
-        count, total, *_ = self._sums_of(seen, np.zeros(self.sums.shape[1]))
-        self.sums[1] = total / np.maximum(count, 1)
-        return self._add(seen, 1)
+        """To learn from the first rollout with."""
+        before = self._scaling.copy()
+        for placed, encoder in self._net.encoded():
+            is_kept = self._is_warm if encoder.normalized else self._checks_declared
+            if is_kept and encoder.kind != "embedding":
+                self._refit(placed.part, encoder, seen)
+        if self._running.count:
+            self.sums[1] = self._running.mean(seen)
+            self._add(seen, 1)
+        return None if np.array_equal(before, self._scaling) else (*self._scaling,)
 
     def next_scaling(self, seen: Sequence[Rollout], update: int) -> Scaling | None:
         interval = 1 if update < SETTLING_UPDATES else SETTLED_INTERVAL
-        if update % interval:
+        if update % interval or not self._running.count:
             return None
-        return self._add(seen, math.ceil(seen[0].shape.horizon / SAMPLED_STEPS) | 1, interval)
+        self._add(seen, _stride(seen[0]), interval)
+        return self._scaling[0], self._scaling[1]
 
-    def _add(self, seen: Sequence[Rollout], stride: int, weight: int = 1) -> Scaling:
+    def _add(self, seen: Sequence[Rollout], stride: int, weight: int = 1) -> None:
         count, mean, squares, sizes = self.sums
-        more = weight * self._sums_of(seen, mean, stride)
+        more = weight * self._running.sums(seen, mean, stride)
         count += more[0]
         mean += more[1] / np.maximum(count, 1)
         self.sums[2:] += more[2:]
-        # What has never varied is scaled by its own size. It is 0 until it does.
-        usual = 1 / np.where(mean, abs(mean), 1)
-        varies = squares > np.square(1e-7 * mean) * count
-        return self._columns.scaling(
-            mean, np.divide(sizes, squares, out=usual, where=varies).clip(max=1e30)
-        )
+        self._running.write(self._scaling, mean, inverse_spread(count, mean, squares, sizes)[0])
+
+    def _refit(self, part: ObsPart, encoder: Encoder, seen: Sequence[Rollout]) -> None:
+        columns, stride = self._columns_of([part.name]), _stride(seen[0])
+        offset, scale = columns.read(self._scaling)
+        count, _, squares, sizes = columns.sums(seen, offset, stride)
+        inverse, varies = inverse_spread(count, offset, squares, sizes)
+        size = np.where(varies, abs(scale) / inverse, 0)  # of each element, as it is scaled now
+        is_off = size > MISFIT
+        if self._is_warm:  # the old values still give 0
+            was_constant = np.isclose(scale, 1 / np.where(offset, abs(offset), 1))
+            is_off |= was_constant & varies & (size < 1 / MISFIT) & encoder.normalized
+            scale = np.where(is_off, inverse, scale)
+        elif part.dtype == "uint8" or encoder.kind == "conv":  # zeros stay zeros, and pixels alike
+            is_faint = part.dtype == "uint8" and 0 < size.max() < 1 / MISFIT
+            scale = scale / size.max() if is_faint or is_off.any() else scale
+        elif is_off.any():
+            mean = columns.mean(seen, stride)
+            inverse, _ = inverse_spread(count, mean, *columns.sums(seen, mean, stride)[2:])
+            offset, scale = np.where(is_off, [mean, inverse], [offset, scale])
+        columns.write(self._scaling, offset, scale)
 
 
 class RewardScaler:
+    """The settings' scale and clip come first. What they give is then normalized."""
+
     def __init__(self, settings: TrainSettings, over_ranks: Sum) -> None:
         self._settings, self._over_ranks = settings, over_ranks
-        self._normalizes = settings.normalizes_rewards
-        self.automatic = self._normalizes and settings.normalize_rewards is None
-        given = math.inf if settings.reward_clip is None else settings.reward_clip
-        self.clip = NORMALIZED_REWARD_CLIP if self.automatic else given
-        self.least_spread = NORMALIZED_SPREAD if self.automatic else 1e-8  # of the advantages
+        self._normalizes = settings.normalize_rewards
+        self._clip = math.inf if settings.reward_clip is None else settings.reward_clip
+        self.least_spread = NORMALIZED_SPREAD if self._normalizes else 1e-8  # of the advantages
         self.sums = np.zeros(2)  # as puf_sum_returns
 
-    def scale_after(self, rollout: Rollout) -> float:
+    def add(self, rollout: Rollout) -> None:
         if self._normalizes:
-            sums = np.empty((len(rollout), 2))
-            rollout.core.sum_returns(self._settings.gamma, sums)
+            sums, settings = np.empty((len(rollout), 2)), self._settings
+            rollout.core.sum_returns(settings.gamma, settings.reward_scale, self._clip, sums)
             self.sums += self._over_ranks(sums.sum(axis=0))
-        return self.scale
+
+    @property
+    def _factor(self) -> float:
+        count, squares = self.sums.tolist()
+        return math.sqrt(count / squares) if self._normalizes and squares > 0 else 1
 
     @property
     def scale(self) -> float:
         """Of the critic's values, over the env's own units."""
-        if not self._normalizes:
-            return self._settings.reward_scale
-        count, squares = self.sums.tolist()
-        return self._settings.reward_scale * (math.sqrt(count / squares) if squares > 0 else 1)
+        return self._settings.reward_scale * self._factor
 
-    def constant_value(self, rollout: Rollout, scale: float) -> float:
+    @property
+    def clip(self) -> float:
+        """Bounds the rewards after `scale`."""
+        given = self._clip * self._factor
+        return min(given, NORMALIZED_REWARD_CLIP) if self._normalizes else given
+
+    def scaled(self, rollout: Rollout) -> np.ndarray:
+        return np.asarray(np.clip(rollout.rewards * np.float32(self.scale), -self.clip, self.clip))
+
+    def constant_value(self, rollout: Rollout) -> float:
         """The one value that fits this rollout's rewards and endings. On its way there from 0, the
         critic's errors would drown a rare reward under a steady cost."""
         counts = np.count_nonzero(rollout.active[:, :-1]), np.count_nonzero(rollout.terminated)
-        sums = self._over_ranks(np.array([*counts, rollout.rewards.sum(dtype=float)]))
+        sums = self._over_ranks(np.array([*counts, self.scaled(rollout).sum(dtype=float)]))
         steps, endings, earned = sums.tolist()
         fading = max(steps - self._settings.gamma * (steps - endings), steps / LONGEST_EPISODE)
-        return float(scale * earned / fading) if steps and math.isfinite(earned) else 0.0
+        return float(earned / fading) if steps and math.isfinite(earned) else 0.0

@@ -128,7 +128,9 @@ def _refuse_built_in_keys(policy: PolicySettings) -> None:
         return
     needed = f"policy.network = {', '.join(BUILT_IN_NETWORKS[:-1])} or {BUILT_IN_NETWORKS[-1]}"
     advice = f"{needed}: if the env's INI sets it, give its default as a flag"
-    _refuse_changed(policy, ("activation", "layer_norm", "set_size"), advice)
+    _refuse_changed(policy, ("activation", "set_size"), advice)
+    if policy.layer_norm:
+        raise BadInput(f"policy.layer_norm needs {advice}")
     for kind in {policy.encoder, *policy.encoder_of_part.values()} & {"conv", "embedding"}:
         key = "encoder" if kind == policy.encoder else "encoders"
         raise BadInput(

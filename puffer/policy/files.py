@@ -42,6 +42,7 @@ class Origin:
     source: int  # which of the run's copies of that source
     bonus: float | None  # for entropy, by then
     reward_scale: float | None  # by which the critic's values exceed the env's own, if known
+    exploration: float  # the weight of its bonus, by then
 
 
 class PolicyFile(NamedTuple):

@@ -6,10 +6,12 @@ import numpy as np
 
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
-from puffer.policy.weights import SCALING, Weights
+from puffer.policy.weights import SCALING
 
 
-def with_slots(net: Architecture, weights: Weights, slots: int) -> tuple[Architecture, Weights]:
+def with_slots(
+    net: Architecture, weights: dict[str, np.ndarray], slots: int
+) -> tuple[Architecture, dict[str, np.ndarray]]:
     """For each of its Gymnasium Sequences."""
     sequences = any(part.fields for view in net.views for part in view.observation)
     if slots == net.settings.set_slots or not sequences:

@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +38,7 @@ _ORIGIN = {
     "source": 0,
     "bonus": None,
     "reward_scale": None,
+    "exploration": 0.0,
 }
 _FIXED_SETTINGS = {
     **{"vec.min_blocks": 4, "selfplay.teams": None, "policy.encoder": "linear"},
@@ -51,8 +52,11 @@ _INI_LINES = (
     ("vec", "min_blocks", "4"),
     ("policy", "scale_actions", "false"),
     ("policy", "encoder", "linear"),
+    ("policy", "layer_norm", "false"),
+    ("policy", "critic", "auto"),
     ("train", "warm_start_kl", "none"),
 )
+_LATER_INI_LINES = (("train", "exploration", "0"), ("train", "max_kl", "0"))
 _FIRST_SECTIONS = ("base", "vec", "policy", "train", "collector", "tasks")
 _SYMPTOMS = {"streaks": {}, "first": {}, "high_kls": 0.0, "rewarded": True, "improved": True}
 
@@ -77,7 +81,7 @@ def _in_parts(old: State) -> State:
     settings |= {f"conv_{key}": each or None for key, each in sizes.items()} | {
         "conv_layout": layout if old["encoder"] == "conv" else "auto",
         "embedding_size": old["embedding_size"] or 8,
-        "critic": "separate" if old["separate_critic"] else "auto",
+        "critic": "separate" if old["separate_critic"] else "shared",
     }
     encoder = {key: old[key] for key in ("channels_first", "first_id", "ids")} | sizes
     normalized = bool(old["obs_clip"]) and old["encoder"] != "embedding"
@@ -131,6 +135,15 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
     if net.get("encoder") == "conv" and not state["settings"]["policy.conv_strides"]:
         state["settings"]["policy.conv_strides"] = [1]  # as `auto` was, whatever the picture
         ini = _pin(ini, state, "conv_strides", "1")
+    if state["settings"]["policy.critic"] == "auto":
+        critic = "separate" if state["settings"]["policy.critic_only_inputs"] else "shared"
+        ini, state["settings"]["policy.critic"] = _pin(ini, state, "critic", critic), critic
+    ini = _with_one_way_to_normalize(ini, state)
+    ini, state["config"] = (_with_lines(text, _LATER_INI_LINES) for text in (ini, state["config"]))
+    symptoms = state["symptoms"]
+    said = [name for name, streak in symptoms["streaks"].items() if streak >= 3]
+    state["symptoms"] = symptoms | {"said": said}
+    state["learner"] |= {"entropy": {}, "paid": np.zeros(2), "is_as_new": False}
     state["learner"]["rate_share"] = state["learner"].pop("warmth", 1.0)
     epoch, recent = state["progress"]["counts"][0], len(state["progress"]["recent"])
     state["progress"]["recent_epochs"] = list(range(epoch - recent + 1, epoch + 1))
@@ -139,15 +152,36 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
         is_played = steps == state["progress"]["counts"][1]
         state["evaluation"] = {"steps": steps, "epoch": epoch if is_played else 0}
     state["ranks"] = [
-        {"seating": None, "pending": None, "teacher": None} | each for each in state["ranks"]
+        dict.fromkeys(("seating", "pending", "teacher", "explorer")) | each
+        for each in state["ranks"]
     ]
     return ini, state | {"format": FORMAT}
 
 
-def _pin(ini: str, state: State, key: str, value: str) -> str:
-    """Writes what `auto` used to mean, in the checkpoint's settings too."""
+def _with_one_way_to_normalize(ini: str, state: State) -> str:
+    """A scale or a clip turned off the rewards' `auto`. Under `true` they came after normalizing,
+    and observations had a standard deviation of 1."""
+    settings, learner = state["settings"], state["learner"]
+    if settings["train.normalize_rewards"] is None:
+        lines = set(state["config"].splitlines())
+        is_on = settings["train.normalize_rewards"] = {
+            "reward_scale = 1.0",
+            "reward_clip = none",
+        } <= lines
+        ini = _pin(ini, state, "normalize_rewards", str(is_on).lower())
+    elif settings["train.normalize_rewards"]:
+        ini = _pin(ini, state, "reward_clip", "none", r"\S+")
+    if len(sums := learner["obs_sums"]) == 3:  # the count, the sum and the squares
+        mean, square = sums[1:] / np.maximum(sums[0], 1)
+        variance = np.maximum(square - mean**2, 0)
+        learner["obs_sums"] = np.array([sums[0], mean, *(sums[0] * [variance, np.sqrt(variance)])])
+    return ini
+
+
+def _pin(ini: str, state: State, key: str, value: str, old: str = "auto") -> str:
+    """Writes what the `old` value used to mean, in the checkpoint's settings too."""
     ini, state["config"] = (
-        re.sub(rf"(?m)^{key} = auto$", f"{key} = {value}", text) for text in (ini, state["config"])
+        re.sub(rf"(?m)^{key} = {old}$", f"{key} = {value}", text) for text in (ini, state["config"])
     )
     return ini
 
@@ -158,7 +192,12 @@ def _first_ini(text: str, path: Path) -> str:
             f"{path.parents[1] / 'config.ini'} has lost some of its sections, and {path.name} does "
             "not hold them: put the file back, or start a new run with --load-model-path"
         )
-    for section, key, value in _INI_LINES:
+    return _with_lines(text, _INI_LINES)
+
+
+def _with_lines(text: str, lines: Sequence[tuple[str, str, str]]) -> str:
+    """Of a section, a key and a value each, where the text lacks that key."""
+    for section, key, value in lines:
         if not re.search(rf"^\s*{key.replace('_', '[_-]')}\b", text, re.MULTILINE | re.IGNORECASE):
             text += f"\n[{section}]\n{key} = {value}"
     return text

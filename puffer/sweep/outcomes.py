@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 MIN_TRIALS_TO_PRUNE = 5
-HALF_WAY = 0.5
+QUARTER_WAY, HALF_WAY = 0.25, 0.5
 NEAR_BEST = 0.01  # of the best score; the quickest trial this near to it wins
 Curve = Sequence[tuple[float, float, float]]
 
@@ -19,10 +19,11 @@ class Outcome:
     detail: str = ""
     half_way: float | None = None  # its score when half its budget was spent
     evaluated: bool = False  # or else the score is training's own
+    quarter_way: float | None = None
 
 
-def score_half_way(curve: Curve) -> float | None:
-    return next((value for share, _, value in curve if share >= HALF_WAY), None)
+def score_at(curve: Curve, share_of_budget: float) -> float | None:
+    return next((value for share, _, value in curve if share >= share_of_budget), None)
 
 
 def winner(done: Sequence[Outcome], sign: int) -> Outcome:
@@ -32,14 +33,18 @@ def winner(done: Sequence[Outcome], sign: int) -> Outcome:
 
 
 def is_hopeless(curve: Curve, done: Sequence[Outcome], sign: int) -> bool:
-    """It was in the worst quarter half way, or it is behind the winner after thrice its time.
+    """Among the trials that have finished, it was in the worst quarter after a quarter of its
+    budget, or in the worse half after half; or it is behind the winner after thrice its time.
 
     Optuna's own pruners take one objective, and there are two here.
     """
-    marks = [sign * each.half_way for each in done if each.half_way is not None]
-    if len(marks) < MIN_TRIALS_TO_PRUNE or not curve:
+    if len(done) < MIN_TRIALS_TO_PRUNE or not curve:
         return False
-    best, half_way, (_, seconds, value) = winner(done, sign), score_half_way(curve), curve[-1]
-    if half_way is not None and sign * half_way < statistics.quantiles(marks)[0]:
-        return True
+    earlier = [each.quarter_way for each in done], [each.half_way for each in done]
+    for quartile, share in enumerate((QUARTER_WAY, HALF_WAY)):
+        own, marks = score_at(curve, share), [sign * x for x in earlier[quartile] if x is not None]
+        is_known = len(marks) >= MIN_TRIALS_TO_PRUNE
+        if own is not None and is_known and sign * own < statistics.quantiles(marks)[quartile]:
+            return True
+    best, (_, seconds, value) = winner(done, sign), curve[-1]
     return seconds > 3 * (best.seconds or 0) and sign * value < sign * (best.score or 0)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from puffer.config import pufferlib
+from puffer.config.defaults import MINIBATCHES
 from puffer.config.entries import Entry
 from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config
@@ -135,7 +136,8 @@ def _value_of(key: str, config: Config) -> float | None:
 def _usual_ranges(config: Config) -> Iterator[Range]:
     """Around the present settings, for when there are no [sweep.*] sections."""
     train = config.train
-    rate, steps, batch = train.learning_rate or 1e-3, train.total_timesteps, train.minibatch_size
+    rate, steps = train.learning_rate or 1e-3, train.total_timesteps
+    batch = train.minibatch_size or config.vec.total_agents * train.horizon / MINIBATCHES
     for key, distribution, low, high in (
         ("total_timesteps", "log_normal", max(steps / 4, 1), 1.5 * steps),
         ("learning_rate", "log_normal", rate / 4, rate * 4),
@@ -144,5 +146,6 @@ def _usual_ranges(config: Config) -> Iterator[Range]:
         ("gae_lambda", "logit_normal", 0.5, 0.99),
         ("ent_coef", "log_normal", 1e-4, 0.1),
     ):
-        whole = PARAMETERS[f"train.{key}"].kind is int
-        yield Range(f"train.{key}", distribution, low, high, whole, getattr(train, key))
+        whole, present = PARAMETERS[f"train.{key}"].kind is int, getattr(train, key)
+        if present is not None or key == "minibatch_size":  # the others steer themselves
+            yield Range(f"train.{key}", distribution, low, high, whole, present)

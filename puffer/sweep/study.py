@@ -17,7 +17,7 @@ from puffer.errors import BadInput, RunFailed, import_extra
 from puffer.report.announce import quietly
 from puffer.store.files import Appender
 from puffer.store.run_folder import RunFolder
-from puffer.sweep.outcomes import Outcome, is_hopeless, score_half_way, winner
+from puffer.sweep.outcomes import HALF_WAY, QUARTER_WAY, Outcome, is_hopeless, score_at, winner
 from puffer.sweep.space import SearchSpace
 from puffer.sweep.trial import TrialProcess
 from puffer.system.machine import usable_cpus
@@ -151,6 +151,8 @@ class Sweep:
         base = self._config.base
         entries.append(Entry("base.seed", (base.seed + trial.number) % 2**64, "sweep"))
         entries.append(Entry("base.load_model_path", base.load_model_path, "sweep"))
+        if all(each.key != "train.max_kl" for each in self.space.ranges):  # a rate would unset it
+            entries.append(Entry("train.max_kl", self._config.train.max_kl, "sweep"))
         with quietly():  # the settings have given their notices once
             config = self._configure(entries)
         threads = config.vec.num_threads or max(usable_cpus().usable // self._workers, 1)
@@ -174,9 +176,8 @@ class Sweep:
         evaluated = child.evaluated(self.space.metric) if is_alike else None
         score = score if evaluated is None else evaluated
         ending = "pruned" if status is None else "done"
-        return Outcome(
-            number, ending, score, seconds, "", score_half_way(curve), evaluated is not None
-        )
+        half, quarter = score_at(curve, HALF_WAY), score_at(curve, QUARTER_WAY)
+        return Outcome(number, ending, score, seconds, "", half, evaluated is not None, quarter)
 
     def _tell(self, trial: Any, outcome: Outcome) -> Outcome:
         if not outcome.detail:

@@ -1,4 +1,4 @@
-"""Noticing that a run is going wrong. docs/when-it-does-not-learn.md explains each notice."""
+"""Saying why a run has learned nothing. docs/when-it-does-not-learn.md explains each notice."""
 
 import logging
 
@@ -12,9 +12,9 @@ from puffer.training.progress import Progress
 
 EVERY = 4  # epochs
 LASTING = 3  # checks in a row at which a symptom must show
-PATIENCE_STEPS, PATIENCE_SHARE = 1_000_000, 0.25  # whichever comes first
 LEAST_STEPS = 20_000
 LONGEST_EPISODE = 10_000  # steps, unless the env has a limit
+RISE = 0.1  # of its first size, by which a score or the reward of a step counts as better
 COLLAPSED_SHARE, COLLAPSED_NATS = 0.03, 3.0  # of the first entropy; below it, in each dimension
 HIGH_KL, KL_MEMORY, KL_BURST = 0.3, 0.95, 2.0  # a burst is a few such updates in twenty
 STUCK_SHARE = 0.98
@@ -22,7 +22,7 @@ STUCK_SHARE = 0.98
 NOTICES = {
     "reward": "no reward yet: every step has paid the same, and no goal has been reached. Try an "
     "easier start (--schedule.env.KEY=A..B), a longer --env.max-steps, or a reward for progress",
-    "entropy": "entropy collapsed before the score moved: try a larger --train.ent-coef, or a "
+    "entropy": "entropy collapsed before the score moved: try --train.ent-coef=auto, or a "
     "smaller --train.learning-rate",
     "kl": "KL is far too high, so each update undoes the last: try a smaller "
     "--train.learning-rate, or --train.target-kl=0.02",
@@ -35,17 +35,18 @@ logger = logging.getLogger("puffer")
 
 
 class Symptoms:
-    """Says each once in a run, over all its resumes."""
+    """A run may yet recover from most, so they wait for its end, and are said only if it ends no
+    better than it began. Each is said once, over all its resumes."""
 
     def __init__(self, config: Config, progress: Progress, time_limit: int) -> None:
         self._config, self._progress, self._time_limit = config, progress, time_limit
         self.state: State = {
             "streaks": {},
-            "first": {},  # the reward, entropy and score
+            "said": [],
+            "first": {},  # the reward, its mean over a rollout, the entropy and the score
             "high_kls": 0.0,
             "rewarded": False,
-            # Against itself a policy's score stands still.
-            "improved": bool(config.base.load_model_path) or config.selfplay.enabled,
+            "improved": False,
         }
 
     def observe(self, rollout: Rollout, log: Log) -> None:
@@ -60,30 +61,50 @@ class Symptoms:
         is_high = dict_get_default(log, "loss/approx_kl", 0) > HIGH_KL
         if state["high_kls"] < KL_BURST:  # one is enough: a wrecked policy soon stops moving
             state["high_kls"] = KL_MEMORY * state["high_kls"] + is_high
-        if self._progress.epoch % EVERY:
+        if self._progress.epoch % EVERY and "mean_reward" in first:
             return
-        if not state["improved"] and (score := self._progress.score) is not None:
-            start = first.setdefault("score", score)
-            state["improved"] = score > start + 0.1 * abs(start)
+        state["improved"] = self._has_improved(rollout)
         for name, shows in self._symptoms(rollout, log).items():
             streak = state["streaks"].get(name, 0)
-            state["streaks"][name] = streak + 1 if shows or streak >= LASTING else 0
-            if state["streaks"][name] == LASTING:
+            state["streaks"][name] = streak + 1 if shows else 0
+        self._say("episodes")
+
+    def conclude(self) -> None:
+        config = self._config
+        # Against itself a policy's score stands still, and loaded weights may be at their best.
+        is_judged = not (config.base.load_model_path or config.selfplay.enabled)
+        if not self.state["rewarded"]:
+            self._say("reward")
+        if not self.state["improved"]:
+            self._say("kl", *(("entropy", "bound") if is_judged else ()))
+
+    def _say(self, *names: str) -> None:
+        for name in names:
+            if self.state["streaks"].get(name, 0) >= LASTING and name not in self.state["said"]:
+                self.state["said"].append(name)
                 logger.warning("%s", NOTICES[name])
+
+    def _has_improved(self, rollout: Rollout) -> bool:
+        """The first episodes to end may be the easy ones, so the reward of a step counts too."""
+        steps = max(int(np.count_nonzero(rollout.active[:, :-1])), 1)
+        mean = float(rollout.rewards.sum(dtype=float)) / steps
+        now, first = {"mean_reward": mean, "score": self._progress.score}, self.state["first"]
+        starts = {key: first.setdefault(key, x) for key, x in now.items() if x is not None}
+        return any(now[key] > start + RISE * abs(start) for key, start in starts.items())
 
     def _symptoms(self, rollout: Rollout, log: Log) -> dict[str, bool]:
         progress, state, net = self._progress, self.state, rollout.shape.architecture
         budget, agents = self._config.train.total_timesteps, self._config.vec.total_agents
-        waited = progress.steps >= max(min(PATIENCE_STEPS, PATIENCE_SHARE * budget), LEAST_STEPS)
         entropy, fresh = dict_get_default(log, "loss/entropy"), state["first"]["entropy"]
         numbers = len(net.action_sizes) - len(net.choice_sizes)
         of_choices = np.log(net.choice_sizes).sum() if numbers else fresh
         least = fresh - COLLAPSED_NATS * numbers - (1 - COLLAPSED_SHARE) * of_choices
         due = min(LONGEST_EPISODE, max(budget / agents / 2, 1000))
+        is_given = self._config.train.ent_coef is not None
         will_end = 1 < self._time_limit <= budget / agents
         return {
-            "reward": waited and not state["rewarded"],
-            "entropy": entropy < least and "score" in state["first"] and not state["improved"],
+            "reward": progress.steps >= LEAST_STEPS and not state["rewarded"],
+            "entropy": is_given and entropy < least and "score" in state["first"],
             "kl": state["high_kls"] >= KL_BURST,
             "bound": net.has_numbers and _is_stuck(rollout),
             "episodes": not (progress.episodes or will_end) and progress.steps / agents >= due,

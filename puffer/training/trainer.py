@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from puffer.algorithms.exploration.explorer import Explorer
 from puffer.algorithms.ppo.update import Learner
 from puffer.config.resuming import check_resumable
 from puffer.config.schema import Config, TrainSettings
@@ -79,14 +80,17 @@ class Trainer:
         self._teacher = self._open_teacher(shape, saved["ranks"] if saved else [])
         announce("building the policy")
         backend = open_backend(shape, self._first_weights(), config.train, batch.pool)
-        self.learner = Learner(backend, self.architecture, config, batch.pool, ranks, self._teacher)
+        self.explorer = self._open_explorer(saved["ranks"] if saved else [])
+        self.learner = Learner(
+            backend, self.architecture, config, batch.pool, ranks, self._teacher, self.explorer
+        )
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
         self._carried = CollectorState(batch, shape, seating=seating, learns=True)
         self.make_collector = collector_factory(batch, self._carried)
         self.progress = Progress(config.train, self.envs.metrics, self.envs.shortest_limit)
         self.timings = Timings()
         self.league = seating and League(config, seating, ranks)
-        self._symptoms = Symptoms(config, self.progress, self.envs.shortest_limit)
+        self.symptoms = Symptoms(config, self.progress, self.envs.shortest_limit)
         self.feed, self._out_of_tasks = Feed(), False
         self._stopped_by = ""
         self._idle = StallClock(config.base.stall_timeout)
@@ -117,6 +121,17 @@ class Trainer:
             teacher.restore(state)
         return teacher
 
+    def _open_explorer(self, saved: list[State]) -> Explorer | None:
+        """A teacher shows the way, and an opponent brings new positions by itself."""
+        config, weight = self.config, self.config.train.exploration
+        if weight == 0 or (weight is None and (self._teacher or config.selfplay.enabled)):
+            return None
+        blocks = len(self.envs.layout.block_envs)
+        explorer = Explorer(weight, blocks, self.batch.pool, self.ranks.sum)
+        if saved and (state := saved[self.ranks.rank % len(saved)]["explorer"]):
+            explorer.restore(state)
+        return explorer
+
     def _take_up_tasks(self, saved: State) -> None:
         """Refuses settings, tasks and levels that are not the checkpoint's."""
         check_resumable(self.config, saved["settings"])
@@ -133,13 +148,13 @@ class Trainer:
         """The envs follow in `start`."""
         self.learner.restore(saved["learner"])
         self.progress.restore(saved["progress"])
-        self._symptoms.state = saved["symptoms"]
+        self.symptoms.state = saved["symptoms"]
         self.schedule.move_to(self.progress.fraction)
         self.timings.restore(saved["timings"] | ({"evicted": 0} if self.ranks.rank else {}))
 
     def _first_weights(self) -> Weights:
         base = self.config.base
-        flat = self.config.train.normalizes_rewards or self.config.selfplay.enabled
+        flat = self.config.train.normalize_rewards or self.config.selfplay.enabled
         weights = initial_weights(self.architecture, self.envs.spaces, base.seed, flat_critic=flat)
         if self._saved:
             loaded, origin = self._saved["learner"]["weights"], "the checkpoint"
@@ -196,7 +211,7 @@ class Trainer:
         update = self._learn(rollout)
         progress.advance(update, self.ranks.sum(rollout.logs.sum(axis=0)))
         if self.ranks.rank == 0:
-            self._symptoms.observe(rollout, update)
+            self.symptoms.observe(rollout, update)
         if self.league:
             with feed.at_rest():
                 self.league.after_epoch(learner.version.weights, progress.steps, progress.epoch)
@@ -249,16 +264,19 @@ class Trainer:
     def state(self, queued: State) -> State:
         """Every rank must call this together, inside `feed.at_rest`. The arrays are lent."""
         (evicted,) = self.ranks.sum(np.array([self.feed.evicted])).tolist()
-        teacher = {"teacher": self._teacher and self._teacher.state()}
+        own = save_envs(self.batch, self._carried, queued) | {
+            "teacher": self._teacher and self._teacher.state(),
+            "explorer": self.explorer and self.explorer.state(),
+        }
         return {
             "settings": self.config.fixed_settings(),
             "levels": list(self.batch.level_digests().values()),
             "learner": self.learner.state(),
             "progress": self.progress.state(),
-            "symptoms": self._symptoms.state,
+            "symptoms": self.symptoms.state,
             "league": self.league and self.league.state(),
             "timings": self.timings.state(evicted),
-            "ranks": self.ranks.gather(save_envs(self.batch, self._carried, queued) | teacher),
+            "ranks": self.ranks.gather(own),
         }
 
     def close(self) -> None:

@@ -12,6 +12,8 @@ from puffer.config.schema import Config, PolicySettings
 from puffer.policy.files import SLOTS, PolicyFile, read_as_given
 from puffer.store.run_folder import find_weights
 
+STILL_EXPLORING = 0.5
+
 logger = logging.getLogger("puffer")
 
 
@@ -50,15 +52,20 @@ class WarmStart:
             config = replace(config, policy=net.settings)
         else:
             settings |= _left_to_auto(config.policy, net.settings)
-            if "policy.scale_actions" not in keys:
-                settings["policy.scale_actions"] = net.settings.scale_actions
+            kept = (
+                "scale_actions",
+                *(() if names_another else ("hidden_size", "layer_norm", "critic")),
+            )
+            for key in (each for each in kept if f"policy.{each}" not in keys):
+                settings[f"policy.{key}"] = getattr(net.settings, key)
         if "train.normalize_obs" not in keys or train.normalize_obs is None:
             normalized = {each.normalized for each in net.encoders if each.kind != "embedding"}
             # Only `auto` treats parts differently.
             settings["train.normalize_obs"] = any(normalized) if len(normalized) < 2 else None
-        if (
-            train.anneal_ent_coef and "train.ent_coef" not in keys
-        ):  # its first bonus would undo them
+        if origin.exploration > STILL_EXPLORING and "train.warm_start_kl" not in keys:
+            settings["train.warm_start_kl"] = None  # they have no skill to lose
+        # An annealed bonus starts so high that it would undo them.
+        if train.ent_coef and train.anneal_ent_coef and "train.ent_coef" not in keys:
             last = (
                 train.ent_coef * train.min_ent_coef_ratio if origin.bonus is None else origin.bonus
             )

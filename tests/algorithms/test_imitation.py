@@ -18,6 +18,7 @@ from puffer.learning.backend import Term
 MAZE = str(ENVS / "labyrinth.c")
 EXPERT, RECORDED = {"train.imitate": "expert"}, {"train.imitate": "shown.npz"}
 SHORT = {"env.size": 13, "vec.total_agents": 64, "train.total_timesteps": 300_000}
+SHORT |= {"train.minibatch_size": 1024, "train.replay_ratio": 1}
 
 
 def random_demonstrations(obs_size=26, choices=4, steps=300, **changes):
@@ -82,7 +83,8 @@ def test_a_maze_that_chance_never_solves_is_learned_and_stays_so(backend):
     puffer.train(MAZE, settings, callback=lambda log: scores.append(log.get("eval/score")))
     scores = [each for each in scores if each is not None]
     assert scores == sorted(scores) and scores[-4:] == [1] * 4
-    assert puffer.evaluate(puffer.train(MAZE, SHORT)["run_dir"], greedy=True)["score"] == 0
+    by_chance = puffer.train(MAZE, SHORT | {"train.exploration": 0})
+    assert puffer.evaluate(by_chance["run_dir"], greedy=True)["score"] == 0
 
 
 def test_reward_leads_past_the_teacher():

@@ -28,6 +28,8 @@ OTHERS = {
     "masked": ("nim", {}, 0.9),
     "quadrotor": ("quadrotor", {}, 0.75),
     "badly scaled": ("boiler", {}, 0.9),
+    "key and door": ("maze", {}, 0.9),
+    "Deep Sea 20": ("deep_sea", {}, 0.9),
 }
 UNITS = {
     "as it is": {},
@@ -72,7 +74,8 @@ def rows_without_an_ini():
     with tempfile.TemporaryDirectory() as folder:
         for name, target in BUNDLED.items():
             binary = find_env(name).path.with_name(f"{ISAS[current_isa()].envs}.so")
-            yield name, shutil.copy(binary, Path(folder, f"{name}.so")), BUDGET, target
+            given = BUDGET | ({"policy.network": "lstm"} if name == "memory" else {})
+            yield name, shutil.copy(binary, Path(folder, f"{name}.so")), given, target
 
 
 def gauntlet(_):

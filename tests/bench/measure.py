@@ -132,9 +132,19 @@ def puffer_train(env, settings, seconds=2.0, isa=None):
     from pathlib import Path
 
     os.environ |= {"PUFFER_ISA": isa} if isa else {}
-    endless = settings | {"train.total_timesteps": 2**60, "run-dir": "run"}
     command = [sys.executable, "-m", "puffer", "train", env]
-    command += [f"--{key}={value}" for key, value in endless.items()]
+    given = [f"--{key}={value}" for key, value in settings.items()]
+    # Sizes follow the budget, so a run under the env's own budget settles them.
+    with subprocess.Popen([*command, *given, "--run-dir=sized"], stdout=subprocess.PIPE) as process:
+        while not Path("sized/config.ini").exists() and process.poll() is None:
+            time.sleep(0.01)
+        process.kill()
+    command += [
+        "--config=sized/config.ini",
+        *given,
+        f"--train.total_timesteps={2**60}",
+        "--run-dir=run",
+    ]
     metrics = Path("run/metrics.jsonl")
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         assert any("SPS" in line for line in process.stdout)
@@ -257,8 +267,9 @@ def share_of_defaults(env):
     """Of training's time, that in normalising and in watching for symptoms. Two runs, with and
     without, would differ by less than the machine's noise."""
     import puffer
+    from puffer.algorithms.exploration.explorer import Explorer
     from puffer.learning.native import NativeBackend
-    from puffer.learning.normalizers import AutoStandardizer, RewardScaler
+    from puffer.learning.normalizers import RewardScaler, Standardizer
     from puffer.training.symptoms import Symptoms
 
     inside = []
@@ -272,9 +283,9 @@ def share_of_defaults(env):
 
         return call
 
-    added = {RewardScaler: ["scale_after"], Symptoms: ["observe"]}
+    added = {RewardScaler: ["add"], Symptoms: ["observe"], Explorer: ["bonus"]}
     added |= {
-        AutoStandardizer: ["first_scaling", "next_scaling"],
+        Standardizer: ["first_scaling", "next_scaling"],
         NativeBackend: ["set_scaling", "clamp"],
     }
     for kind, names in added.items():

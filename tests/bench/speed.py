@@ -78,9 +78,7 @@ def scores(bench):
             ("breakout", "sokoban", "minatar", "connect4", "leduc")
         ):  # those have suites
             continue
-        # Its INI also trains on an easier car.
-        evaluate = ["--tasks=seeds:0..999"] if env == "mountaincar" else []
-        runs = [Process(env, f"--seed={seed}", evaluate=evaluate) for seed in range(3)]
+        runs = [Process(env, f"--seed={seed}", evaluate=[]) for seed in range(3)]
         print(
             f"  {env:12}",
             *(f"{r.evaluation['score']:.4g} ({r.seconds:.1f})" for r in runs),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from exported import STRICT, compiled, in_onnx, onnx_runtime
-from support import MASKED_QUIZ, QUIZ, SMALL, cli, collected, run
+from support import MASKED_QUIZ, PLAIN, QUIZ, SMALL, cli, collected, run
 
 import puffer
 from puffer.errors import BadInput
@@ -59,7 +59,7 @@ class Recorded:
 
     def __init__(self, build_trainer, env, settings):
         sizes = {"policy.hidden_size": 19, "vec.total_agents": 16, "train.horizon": 20}
-        trainer, rng = build_trainer(env, sizes | settings), np.random.default_rng(0)
+        trainer, rng = build_trainer(env, PLAIN | sizes | settings), np.random.default_rng(0)
         self.net = net = trainer.architecture
         if net.has_numbers:
             self.net = net = dataclasses.replace(net, action_low=(1, -2), action_high=(4, 9))

@@ -33,7 +33,7 @@ def test_a_sparse_reward_is_waited_for_and_then_learned():
     entropies = []
     puffer.train(
         VAULT,
-        steps(1e5) | {"env.arm": 40},
+        steps(1e5) | {"env.arm": 40, "train.exploration": 0},
         callback=lambda log: entropies.append(log["loss/entropy"]),
     )
     assert min(entropies) == pytest.approx(np.log(4), abs=1e-3)
@@ -46,7 +46,7 @@ def test_a_sparse_reward_is_waited_for_and_then_learned():
         ({}, True),
         ({"train.normalize_rewards": True, "train.reward_clip": 5}, True),
         ({"train.normalize_rewards": False}, False),
-        ({"train.reward_scale": 0.1}, False),
+        ({"train.reward_scale": 0.1}, True),
     ],
 )
 def test_the_critic_starts_flat_for_normalised_rewards(build_trainer, rewards, is_flat):
@@ -56,7 +56,7 @@ def test_the_critic_starts_flat_for_normalised_rewards(build_trainer, rewards, i
 
 def test_the_critic_starts_flat_in_self_play(build_trainer):
     trainer = build_trainer("leduc", SMALL)
-    assert not trainer.config.train.normalizes_rewards
+    assert not trainer.config.train.normalize_rewards
     assert not trainer.learner.version.weights["critic.weight"].any()
 
 
@@ -113,6 +113,7 @@ def test_a_rare_flag_is_not_blown_up():
 def test_a_loaded_policy_acts_as_its_env_was_told(actions, network):
     given = []
     settings = SMALL | {"env.vectorizer": "sync", "policy.network": network}
+    settings |= {"train.ent_coef": 0, "train.learning_rate": 1e-4}  # so that its spread stays
     puffer.train(lambda: Echo(actions, given), settings)
     policy, sampled, obs = puffer.load_policy(), np.array(given), np.zeros((2048, 1), np.float32)
     again = policy.act(obs)[0].numpy()
@@ -120,6 +121,79 @@ def test_a_loaded_policy_acts_as_its_env_was_told(actions, network):
     np.testing.assert_allclose(again.std(axis=0), sampled.std(axis=0), rtol=0.15)
     puffer.evaluate(episodes=1, greedy=True)
     np.testing.assert_allclose(policy.act(obs[:1], greedy=True)[0][0], given[-1], 1e-4, 1e-5)
+
+
+def test_a_boxs_spread_narrows_though_nothing_asks_for_it():
+    summary = puffer.train(lambda: Echo(spaces.Box(0, 8), []), SMALL)
+    assert np.exp(load_file(f"{summary['run_dir']}/policy.safetensors")["log_std"]) < 0.2
+
+
+def test_the_entropy_bonus_rises_against_certainty_and_falls_to_the_end():
+    logs = []
+    settings = SMALL | steps(50_000) | {"env.terminate_at": 1, "log_interval": 1}
+    puffer.train(PROBE, settings | {"env.first_arm": 5}, callback=logs.append)
+    bonuses = [log["ent_coef"] for log in logs]
+    assert max(bonuses) > 5 * bonuses[0] and bonuses[-1] < 0.002
+    puffer.train(
+        PROBE,
+        settings | {"env.first_arm": 0, "env.second_arm": 0, "train.exploration": 0},
+        callback=logs.append,
+    )
+    assert max(log["ent_coef"] for log in logs[len(bonuses) :]) == bonuses[0]
+
+
+def test_a_verdict_at_the_end_reaches_the_first_deeds():
+    settings = steps(1e6) | {"env.questions": 30, "env.delayed": True, "train.replay_ratio": 1}
+    exam = ENVS / "gauntlet" / "exam.c"
+    auto, short = (puffer.train(exam, settings | {"train.gae_lambda": x}) for x in ("auto", 0.85))
+    assert auto["env/score"] > short["env/score"] + 0.05
+
+
+def test_a_reward_scale_leaves_normalizing_on():
+    plain, scaled = (
+        weights_of(puffer.train(QUIZ, SMALL | {"train.reward_scale": scale})["run_dir"])
+        for scale in (1, 1 / 64)
+    )
+    assert plain == scaled
+
+
+class Shown(Echo):
+    """Whatever its space says, its first element is from `low` to `high`, and its second 1."""
+
+    def __init__(self, space, low, high):
+        super().__init__(spaces.Discrete(2), [])
+        self.observation_space, self.range = space, (low, high + 1)
+
+    def reset(self, seed=None, options=None):
+        gymnasium.Env.reset(self, seed=seed)
+        return np.array([self.np_random.integers(*self.range), 1], self.observation_space.dtype), {}
+
+    def step(self, action):
+        return self.reset()[0], 0, True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("space", "low", "high", "offset", "scale"),
+    [
+        (spaces.Box(0, 255, (2,), np.uint8), 4, 4, [0, 0], [1 / 4, 1 / 4]),
+        (spaces.Box(0, 255, (2,), np.uint8), 0, 255, [0, 0], [1 / 255, 1 / 255]),
+        (spaces.Box(-1, 1, (2,)), 900, 1100, [1000, 0], [3 / 200, 1]),
+        (spaces.Box(-1, 1, (2,)), -1, 1, [0, 0], [1, 1]),
+    ],
+)
+def test_declared_bounds_give_way_to_what_is_seen(space, low, high, offset, scale):
+    summary = puffer.train(lambda: Shown(space, low, high), SMALL)
+    np.testing.assert_allclose(scaling_of(summary), [offset, scale], rtol=0.15)
+
+
+def test_a_warm_start_rescales_an_input_that_was_constant_and_learns_at_full_rate():
+    space = spaces.Box(-100, 100, (2,))
+    warm = {"load_model_path": puffer.train(lambda: Shown(space, 0, 0), SMALL)["run_dir"]}
+    same, other = (
+        puffer.train(lambda x=x: Shown(space, x, x), SMALL | warm | steps(1)) for x in (0, 50)
+    )
+    assert (scaling_of(same)[1], same["learning_rate"]) == ([1, 1], pytest.approx(3e-5))
+    assert (scaling_of(other)[1], other["learning_rate"]) == (pytest.approx([0.02, 1]), 0.01)
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
@@ -168,8 +242,8 @@ def test_a_warm_start_keeps_its_scaling(normalize):
 
 def test_the_sums_of_returns_match_their_definition(build_trainer):
     rollout = collected(build_trainer(QUIZ, SMALL | {"env.agents": 2, "env.idle": 0.3}))
-    sums, so_far = np.empty((len(rollout), 2)), rollout.rewards.astype(float)
-    rollout.core.sum_returns(0.9, sums)
+    sums, so_far = np.empty((len(rollout), 2)), np.clip(3.0 * rollout.rewards, -2, 2)
+    rollout.core.sum_returns(0.9, 3, 2, sums)
     for t in range(1, 8):
         so_far[:, t] += 0.9 * so_far[:, t - 1] * ~(rollout.terminated | rollout.truncated)[:, t - 1]
     counted = so_far[rollout.active[:, :-1]]

@@ -12,6 +12,7 @@ from pettingzoo import AECEnv
 from support import (
     DUEL,
     HUNT,
+    PLAIN,
     PROBE,
     SMALL,
     TURNS,
@@ -186,7 +187,7 @@ def test_a_metric_of_the_game_is_read_at_its_end(returns, episodes, caught):
 def test_in_self_play_the_best_is_judged_against_opponents():
     """Both seats earn alike against itself, whatever it has learned."""
     settings = SMALL | EVAL | {"selfplay.enabled": True, "train.total_timesteps": 8192}
-    summary = puffer.train(DUEL, settings | {"train.learning_rate": 0.02}, run_dir="run")
+    summary = puffer.train(DUEL, settings | PLAIN | {"train.learning_rate": 0.02}, run_dir="run")
     assert summary["eval/win_rate"] > 0.9 and best_of("run")["steps"] > 4096
     worse = {"train.ent_coef": 100, "train.anneal_lr": False, "train.total_timesteps": 16384}
     assert puffer.train(None, worse, resume="run")["eval/win_rate"] < 0.8

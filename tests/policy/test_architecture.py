@@ -5,7 +5,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import KEEP_ALL, QUIZ, SMALL, collected, configure, python, rewind, trained, weights_of
+from support import (
+    KEEP_ALL,
+    PLAIN,
+    QUIZ,
+    SMALL,
+    collected,
+    configure,
+    python,
+    rewind,
+    trained,
+    weights_of,
+)
 from torch import nn
 
 import puffer
@@ -50,7 +61,7 @@ def test_the_settings_give_the_network_that_one_would_write_in_torch():
 def test_padding_and_residual_blocks_are_those_that_one_would_write_in_torch():
     settings = {"policy.conv_channels": "4", "policy.conv_kernels": 4, "policy.num_layers": 1}
     settings |= {"policy.conv_padding": True, "policy.conv_blocks": 1} | ENCODERS["conv"]
-    trunk = puffer.load_policy(puffer.train(QUIZ, SMALL | settings)["run_dir"]).trunk
+    trunk = puffer.load_policy(puffer.train(QUIZ, SMALL | PLAIN | settings)["run_dir"]).trunk
 
     def conv(name, picture):
         module = trunk.get_submodule(name)

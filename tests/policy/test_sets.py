@@ -65,12 +65,12 @@ def test_an_empty_set_gives_nothing_and_every_slot_of_a_full_one_counts(build_tr
         assert (values(case.weights) != before).all()
 
 
-@pytest.mark.parametrize(("normalize", "spread"), [(True, 3**-0.5), ("auto", 2 / 3)])
-def test_all_slots_share_statistics_that_leave_out_the_empty_ones(normalize, spread):
+@pytest.mark.parametrize("normalize", [True, "auto"])
+def test_all_slots_share_statistics_that_leave_out_the_empty_ones(normalize):
     """Its fields are uniform from 10 to 12."""
     run = puffer.train(MEDLEY, SMALL | {"train.normalize_obs": normalize})["run_dir"]
     weights = puffer.load_policy(run).weights()
-    for name, expected in ("obs_offset", 11), ("obs_scale", 1 / spread):
+    for name, expected in ("obs_offset", 11), ("obs_scale", 3 / 2):
         slots = weights[name][THINGS].reshape(5, 3)
         assert (slots == slots[0]).all() and slots[0] == pytest.approx(expected, abs=0.08)
 

@@ -81,7 +81,7 @@ def test_a_bad_range_names_its_line(text, message):
 
 
 DONE = [
-    Outcome(i, "done", score, seconds, half_way=score / 2)
+    Outcome(i, "done", score, seconds, half_way=score / 2, quarter_way=score / 4)
     for i, (score, seconds) in enumerate([(100, 9), (99.5, 4), (90, 1), (80, 5), (70, 5)])
 ]
 
@@ -91,7 +91,7 @@ def test_the_quickest_trial_near_the_best_wins():
 
 
 def test_pruning_needs_evidence_and_a_poor_or_slow_trial():
-    poor, early, good, slow = [(0.5, 1, 30)], [(0.4, 1, 0)], [(0.5, 1, 45)], [(0.1, 13, 95)]
+    poor, early, good, slow = [(0.5, 1, 30)], [(0.2, 1, 0)], [(0.5, 1, 45)], [(0.1, 13, 95)]
     assert [is_hopeless(curve, DONE, 1) for curve in (poor, early, good, slow, [])] == [
         True,
         False,
@@ -100,6 +100,8 @@ def test_pruning_needs_evidence_and_a_poor_or_slow_trial():
         False,
     ]
     assert not is_hopeless(poor, DONE[:4], 1)
+    assert is_hopeless([(0.25, 1, 17)], DONE, 1) and not is_hopeless([(0.25, 1, 20)], DONE, 1)
+    assert is_hopeless([(0.25, 1, 20), (0.5, 1, 44)], DONE, 1)
 
 
 # The probe pays its first arm, and emits NaN unless fault_after is beyond the run.

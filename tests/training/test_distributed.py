@@ -68,7 +68,7 @@ def test_the_averaged_gradient_is_one_processs_and_the_weights_stay_identical():
         ranks = TorchRanks(60)
         for backend in ("native", "torch"):
             settings = {"train.backend": backend, "train.minibatch_size": 10**6}
-            settings["train.normalize_obs"] = True
+            settings |= {"train.normalize_obs": True, "train.normalize_rewards": False}
             settings = support.SMALL | settings
             shared, alone = (support.new_trainer("cartpole", settings, r) for r in (ranks, None))
             for trainer in (shared, alone):

@@ -61,6 +61,7 @@ def test_evaluation_has_its_own_parameters_and_ends_the_run():
 
 def test_the_best_policy_is_kept_over_a_resume():
     settings = SMALL | KEEP_ALL | EVAL | {"eval.interval": 256, "train.learning_rate": 1}
+    settings |= {"train.normalize_rewards": False}
     puffer.train("cartpole", settings, run_dir="run")
     scores, best = column("run", "eval/score"), Path("run/best.safetensors").read_bytes()
     highest = max(score for _, score in scores)
@@ -75,7 +76,9 @@ def test_the_best_policy_is_kept_over_a_resume():
 
 
 def test_greedy_play_takes_the_likeliest_action():
-    settings = BANDIT | EVAL | {"env.second_arm": 5, "eval.greedy": True}
+    settings = (
+        BANDIT | EVAL | {"env.second_arm": 5, "eval.greedy": True, "train.learning_rate": 0.001}
+    )
     assert puffer.train(PROBE, settings)["eval/score"] == 5 == puffer.evaluate(greedy=True)["score"]
     assert puffer.evaluate()["score"] < 4
 

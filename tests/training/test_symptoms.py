@@ -11,22 +11,30 @@ LONGER = SMALL | {"train.total_timesteps": 80_000}
 
 
 class Greedy(gymnasium.Env):
-    """Pays for pushing, and so for leaving its box."""
+    """Pays for pushing, but less with every step."""
 
     observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    steps = 0
 
     def reset(self, seed=None, options=None):
         return np.float32([0]), {}
 
     def step(self, action):
-        return np.float32([0]), action[0], True, False, {}
+        self.steps += 1
+        return np.float32([0]), action[0] - self.steps / 500, True, False, {}
 
 
 CASES = {
     "no reward yet": (ENVS / "gauntlet/vault.c", {"env.arm": 40, "env.max_steps": 20}),
     "entropy collapsed": (
         "acrobot",
-        {"train.ent_coef": 0, "train.learning_rate": 0.3, "env.max_steps": 10},
+        {
+            "train.ent_coef": 0,
+            "train.learning_rate": 0.3,
+            "env.max_steps": 10,
+            "train.exploration": 0,
+        },
     ),
     "KL is far too high": ("cartpole", {"train.learning_rate": 0.3, "train.replay_ratio": 8}),
     "stuck at a bound": (Greedy, {"train.learning_rate": 0.03}),
@@ -41,3 +49,9 @@ def test_each_is_said_once_in_a_run_with_a_setting_to_try(notice, caplog):
     puffer.train(None, {"train.total_timesteps": 100_000}, resume="run")
     (said,) = [message for message in caplog.messages if notice in message]
     assert " --" in said
+
+
+def test_a_run_that_has_solved_its_task_gets_none(caplog):
+    settings = {"env.terminate_at": 1, "env.first_arm": 5, "train.learning_rate": 0.3}
+    summary = puffer.train(PROBE, LONGER | settings | {"train.ent_coef": 0})
+    assert summary["loss/entropy"] < 0.01 and summary["env/score"] == 5 and not caplog.messages

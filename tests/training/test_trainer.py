@@ -92,6 +92,8 @@ CHANGES = {
     "normalize_advantages": False,
     "normalize_obs": True,
     "normalize_rewards": True,
+    "exploration": 1,
+    "max_kl": 1e-9,
     "reward_scale": 0.5,
     "reward_clip": 0.01,
 }
@@ -111,6 +113,7 @@ def test_every_training_setting_changes_the_run(backend):
         ),  # these have their own tests
     }
     settings = backend | {"train.anneal_ent_coef": True, "env.max_steps": 4}
+    settings |= {"train.normalize_rewards": False}
     control = trained("cartpole", settings)
     changes = {f"train.{k}": v for k, v in CHANGES.items()} | {
         "policy.num_layers": 3,
@@ -135,7 +138,7 @@ QUIZZES = {
         QUIZ,
         {"env.obs_offset": 1000, "train.normalize_obs": True, "train.normalize_rewards": True},
     ),
-    "muon": (QUIZ, {"train.optimizer": "muon"}),
+    "adam": (QUIZ, {"train.optimizer": "adam"}),
 }
 
 

@@ -8,39 +8,29 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from puffer._core import bindings
+from puffer.algorithms.ppo import credit
+from puffer.algorithms.ppo.entropy import GivenBonus, SteeredBonus, cosine
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
-from puffer.config.schema import Config, TrainSettings
-from puffer.envs.vector.interface import BOX
+from puffer.config.schema import Config
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Backend, Peers, Step, Term, sums_of
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.minibatches import Shuffler
-from puffer.learning.normalizers import AutoStandardizer, RewardScaler, Scaling, Standardizer
+from puffer.learning.normalizers import RewardScaler, Scaling, Standardizer
 from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.store.state import State
 
 if TYPE_CHECKING:
+    from puffer.algorithms.exploration.explorer import Explorer
     from puffer.algorithms.imitation.teachers import Teacher
 
 MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory
-# An action that changes nothing would otherwise grow in spread without end.
-LEAST_LOG_STD, MOST_LOG_STD, MOST_LOG_STD_IN_BOX = -15.0, 10.0, 1.0
 # A new optimizer's first steps are as long as the learning rate, whatever the gradient.
 FIRST_RATE_SHARE, RATE_GROWTH, RATE_CUT = 0.003, 1.2, 0.5
 TAUGHT_KL = 0.005  # reward's part of an update, once it starts to take over from a teacher
-
-
-def cosine(fraction: float, floor: float) -> float:
-    """From 1 at the start of a run to `floor` at its end."""
-    return floor + (1 - floor) * (1 + math.cos(math.pi * min(fraction, 1))) / 2
-
-
-def entropy_bonus(settings: TrainSettings, fraction: float) -> float:
-    annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
-    return settings.ent_coef * annealed
 
 
 class Learner:
@@ -52,37 +42,42 @@ class Learner:
         pool: bindings.Pool,
         ranks: Peers,
         teacher: "Teacher | None" = None,
+        explorer: "Explorer | None" = None,
     ) -> None:
-        self._teacher = teacher
+        self._teacher, self._explorer = teacher, explorer
         self.backend, self._config, self._pool, self._ranks = backend, config, pool, ranks
         self._settings = settings = config.train
         self.version = Version(0, backend.weights())
         self._shuffler, self._gradient_steps = Shuffler(config, ranks.rank, ranks.size), 0
-        is_warm = bool(config.base.load_model_path)  # it keeps the scaling that it was trained with
-        kind = Standardizer if settings.normalize_obs else AutoStandardizer
-        self._observations = (
-            kind(net, backend.weights(), pool, ranks.sum) if net.obs_clip and not is_warm else None
-        )
+        is_warm = bool(config.base.load_model_path)
+        self._observations = Standardizer(net, config, backend.weights(), pool, ranks.sum)
         self.rewards = RewardScaler(settings, ranks.sum)
-        self._guesses_value = self.rewards.automatic and not is_warm
-        self._most_log_std = np.where(
-            net.spans_box[net.dims_of(BOX)], MOST_LOG_STD_IN_BOX, MOST_LOG_STD
+        self._guesses_value = settings.normalize_rewards and not is_warm
+        self._net, self._has_boxes, self._is_as_new = net, bool(net.output_sizes[1]), False
+        self.entropy = (
+            SteeredBonus(settings, net, is_new=not (is_warm or teacher))
+            if settings.ent_coef is None
+            else GivenBonus(settings, net)
         )
         self._warm_start_kl = settings.warm_start_kl if is_warm else None
         self._rate_share = 1.0 if self._warm_start_kl is None else FIRST_RATE_SHARE
-        self._advantages = np.empty(0, np.float32)
+        self._advantages, self._paid = np.empty(0, np.float32), np.zeros(2)
 
     def update(self, rollout: Rollout, fraction: float) -> Log:
         """`fraction` is the share of the run that is over. The log has `steps`, over all ranks."""
         settings, teacher = self._settings, self._teacher
         shown = teacher.prepare(rollout, self.version.number, self.backend) if teacher else []
-        if self._observations and (first := self._observations.first_scaling([rollout, *shown])):
+        if not self._gradient_steps and (
+            first := self._observations.first_scaling([rollout, *shown])
+        ):
             self._rescale_before_learning(first, rollout)
-        scale = self.rewards.scale_after(rollout)
+            if self._config.base.load_model_path:
+                self._learn_as_new()
+        self.rewards.add(rollout)
         if self._guesses_value and not self._gradient_steps:
-            self._start_critic_at(self.rewards.constant_value(rollout, scale), rollout)
+            self._start_critic_at(self.rewards.constant_value(rollout), rollout)
         taught = teacher.weight(rollout, fraction, self._ranks) if teacher else 0
-        loss, log = self._loss(rollout, fraction, scale, 1 - taught)
+        loss, log = self._loss(rollout, fraction, 1 - taught)
         if not log["steps"]:
             self.version = Version(self.version.number + 1, self.version.weights)
             return {"steps": 0}
@@ -93,24 +88,33 @@ class Learner:
             terms, log["imitation_weight"] = teacher.join(terms[0], rollout, taught), taught
         log |= self._descend(rollout, terms, log["learning_rate"])
         self._adjust_rate_share(log["loss/approx_kl"], taught)
-        self._settle([rollout, *shown])
+        log_std = self.version.weights["log_std"] if self._has_boxes else np.zeros(0)
+        self.entropy.observe(log["loss/entropy"], log_std, fraction)
+        self._settle([rollout, *shown], fraction)
         self.version = Version(self.version.number + 1, self.backend.weights())
         return log
 
+    def _learn_as_new(self) -> None:
+        """Loaded weights meet inputs that they never saw, so their certainty is worth nothing."""
+        self._is_as_new, self._warm_start_kl, self._rate_share = True, None, 1.0
+        if self._settings.ent_coef is None and not self._teacher:
+            self.entropy = SteeredBonus(self._settings, self._net, is_new=True, from_uniform=True)
+
     def _adjust_rate_share(self, kl: float, taught: float) -> None:
-        """A policy that is already good, from a file or a teacher, is easily undone by reward."""
-        target = self._warm_start_kl
+        """A policy that is already good, from a file or a teacher, is easily undone by reward, and
+        so has a lower limit."""
+        target = (
+            (self._settings.max_kl or None) if self._warm_start_kl is None else self._warm_start_kl
+        )
         if self._teacher and taught < 1:
             target = TAUGHT_KL / (1 - taught) ** 2  # the teacher's part of a move is no risk
         change = RATE_CUT if target is not None and kl > target else RATE_GROWTH
         self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), 1)
 
-    def _settle(self, seen: list[Rollout]) -> None:
+    def _settle(self, seen: list[Rollout], fraction: float) -> None:
         """The changes to the weights that follow a descent."""
-        if len(self._most_log_std):
-            self.backend.clamp("log_std", LEAST_LOG_STD, self._most_log_std)
-        if not self._observations:
-            return
+        if self._has_boxes:
+            self.backend.clamp("log_std", *self.entropy.log_std_bounds(fraction))
         if scaling := self._observations.next_scaling(seen, self.version.number):
             self.backend.set_scaling(*scaling)
 
@@ -123,18 +127,19 @@ class Learner:
         self.backend.set_scaling(*scaling)
         self.backend.reassess(rollout)
 
-    def _loss(
-        self, rollout: Rollout, fraction: float, scale: float, weight: float
-    ) -> tuple[PpoLoss, Log]:
+    def _loss(self, rollout: Rollout, fraction: float, weight: float) -> tuple[PpoLoss, Log]:
         """`weight` is that of all but the value loss."""
         settings = self._settings
         importance = self._correct_staleness(rollout)
-        sums = self._estimate_advantages(rollout, scale)
+        bonus = self._explorer.bonus(rollout, fraction) if self._explorer else None
+        sums = self._estimate_advantages(rollout, bonus)
         if not all(map(math.isfinite, sums)):
             raise NotFinite("the advantages")
         mean, square, target_mean, target_square = (x / max(sums[0], 1) for x in sums[1:])
         variance, target_variance = max(square - mean**2, 0), target_square - target_mean**2
-        log: Log = {"steps": round(sums[0])}
+        log: Log = {"steps": round(sums[0]), "ent_coef": self.entropy.bonus(fraction)}
+        if self._explorer:
+            log["exploration"] = self._explorer.weight
         if target_variance > 0:
             log["loss/explained_variance"] = 1 - variance / target_variance
         shift, spread = 0.0, 1.0
@@ -146,7 +151,7 @@ class Learner:
             clip=settings.clip_coef,
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
             value_coef=settings.vf_coef,
-            entropy_coef=weight * entropy_bonus(settings, fraction),
+            entropy_coef=weight * log["ent_coef"],
         )
         played = rollout.actions, rollout.log_probs, rollout.values
         return PpoLoss(PpoArrays(*played, self._advantages, importance), numbers), log
@@ -163,14 +168,19 @@ class Learner:
         importance: np.ndarray = np.exp(np.minimum(log_ratio, math.log(settings.importance_cap)))
         return importance
 
-    def _estimate_advantages(self, rollout: Rollout, scale: float) -> list[float]:
+    def _estimate_advantages(self, rollout: Rollout, bonus: np.ndarray | None) -> list[float]:
         """Gives PufAdvantageSums, over all ranks."""
-        settings, clip = self._settings, self.rewards.clip
+        settings, scale, clip, rewards = self._settings, self.rewards.scale, self.rewards.clip, None
+        if bonus is not None:
+            scale, clip, rewards = 1, math.inf, self.rewards.scaled(rollout) + bonus
         if self._advantages.shape != rollout.rewards.shape:
             self._advantages = aligned_zeros(rollout.rewards.shape, np.float32)
+        if (trace := settings.gae_lambda) is None:
+            self._paid = credit.MEMORY * self._paid + self._ranks.sum(credit.paid(rollout))
+            trace = credit.lambda_for(self._paid, self._has_boxes)
         sums = np.empty((len(rollout), 5))
         rollout.core.estimate_advantages(
-            self._pool, settings.gamma, settings.gae_lambda, scale, clip, self._advantages, sums
+            self._pool, settings.gamma, trace, scale, clip, self._advantages, sums, rewards
         )
         totals: list[float] = self._ranks.sum(sums.sum(axis=0)).tolist()
         return totals
@@ -200,8 +210,11 @@ class Learner:
             "weights": dict(self.version.weights),
             "moments": self.backend.moments(),
             "gradient_steps": self._gradient_steps,
-            "obs_sums": self._observations.sums if self._observations else np.zeros(0),
+            "obs_sums": self._observations.sums,
+            "entropy": self.entropy.state(),
             "return_sums": self.rewards.sums,
+            "paid": self._paid,
+            "is_as_new": self._is_as_new,
             "rate_share": self._rate_share,
         }
 
@@ -210,8 +223,11 @@ class Learner:
         self.version = Version(state["version"], self.version.weights)
         self.backend.load_moments(state["moments"])
         self._gradient_steps = state["gradient_steps"]
-        if self._observations:
-            self._observations.sums = state["obs_sums"].copy()
+        self._observations.sums = state["obs_sums"].copy()
+        self._paid = state["paid"]
+        if state["is_as_new"]:
+            self._learn_as_new()
+        self.entropy.restore(state["entropy"])
         self.rewards.sums = state["return_sums"].copy()
-        is_steered = self._teacher or self._warm_start_kl is not None
+        is_steered = self._teacher or self._settings.max_kl or self._warm_start_kl is not None
         self._rate_share = state["rate_share"] if is_steered else 1.0

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from puffer._core import bindings
-from puffer.algorithms.ppo.update import entropy_bonus
 from puffer.config.ini import format_ini
 from puffer.envs.vector.library import EnvLibrary
 from puffer.policy.files import Origin, describe_policy
@@ -22,11 +21,12 @@ def description(trainer: Trainer, source: int) -> dict[str, Any]:
     """Of the newest weights, whose env is the run's copy of that number."""
     config, env = trainer.config, trainer.config.definition
     reference = "" if isinstance(env, EnvLibrary) and env.binary.own_files else env.reference
-    bonus = entropy_bonus(config.train, trainer.progress.fraction)
+    bonus = trainer.learner.entropy.bonus(trainer.progress.fraction)
     attributes = {} if isinstance(env, EnvLibrary) else config.last_scheduled
     parameters = config.env if attributes else config.env | config.last_scheduled
     scale = trainer.learner.rewards.scale
-    origin = Origin(env.name, reference, parameters, attributes, source, bonus, scale)
+    exploration = trainer.explorer.weight if trainer.explorer else 0.0
+    origin = Origin(env.name, reference, parameters, attributes, source, bonus, scale, exploration)
     return describe_policy(trainer.architecture, origin)
 
 

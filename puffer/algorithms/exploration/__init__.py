@@ -1,0 +1,1 @@
+"""A bonus for new observations, until real reward comes."""

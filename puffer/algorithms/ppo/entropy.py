@@ -1,0 +1,97 @@
+"""How random the policy stays: the entropy bonus, and the bounds on a box's spread."""
+
+import math
+
+import numpy as np
+
+from puffer.config.schema import TrainSettings
+from puffer.envs.vector.interface import ANGLE, BOX
+from puffer.policy.architecture import Architecture
+from puffer.store.state import State
+
+# An action that changes nothing would otherwise grow in spread without end.
+LEAST_LOG_STD, MOST_LOG_STD, MOST_LOG_STD_IN_BOX = -15.0, 10.0, 1.0
+NORMAL_ENTROPY = 0.5 * math.log(math.tau * math.e)  # at a spread of 1
+
+# The rest hold under `auto`.
+FIRST_BONUS, LEAST_BONUS, MOST_BONUS, BONUS_STEP = 0.01, 0.001, 0.08, 0.1
+FIRST_TARGET = 0.85  # of the first entropy; it falls to 0, and so does the most bonus
+ANGLE_NATS = 3.0  # from uniform to sharp
+LEAST_STD, MOST_STD = (0.3, 0.01), (1.0, 0.15)  # at the start and the end, in a box of -1 to 1
+
+
+def cosine(fraction: float, floor: float) -> float:
+    """From 1 at the start of a run to `floor` at its end."""
+    return floor + (1 - floor) * (1 + math.cos(math.pi * min(fraction, 1))) / 2
+
+
+class GivenBonus:
+    """train.ent_coef is a number."""
+
+    def __init__(self, settings: TrainSettings, net: Architecture) -> None:
+        self._settings, self._spans = settings, net.spans_box[net.dims_of(BOX)]
+        self._most = np.where(self._spans, MOST_LOG_STD_IN_BOX, MOST_LOG_STD)
+
+    def bonus(self, fraction: float) -> float:
+        settings = self._settings
+        annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
+        return (settings.ent_coef or 0) * annealed
+
+    def log_std_bounds(self, fraction: float) -> tuple[float | np.ndarray, np.ndarray]:
+        return LEAST_LOG_STD, self._most
+
+    def observe(self, entropy: float, log_std: np.ndarray, fraction: float) -> None:
+        """Takes an update's mean entropy, and the spreads that it began with."""
+
+    def state(self) -> State:
+        return {}
+
+    def restore(self, state: State) -> None: ...
+
+
+class SteeredBonus(GivenBonus):
+    """The bonus grows while the entropy of choices and angles is under a falling target, and
+    shrinks while it is over. A box's spread follows its own gradient, between falling bounds.
+
+    Weights that were loaded or taught are as random as they should be, so nothing lifts them.
+    """
+
+    def __init__(
+        self, settings: TrainSettings, net: Architecture, is_new: bool, from_uniform: bool = False
+    ) -> None:
+        super().__init__(settings, net)
+        self._angles, self._is_new = len(net.dims_of(ANGLE)), is_new
+        self._steers = is_new and len(self._spans) < len(net.action_kinds)
+        self._bonus = FIRST_BONUS if self._steers else LEAST_BONUS
+        uniform = float(np.log(net.choice_sizes).sum()) + self._angles * math.log(math.tau)
+        self._first = (
+            uniform if from_uniform else None
+        )  # or else the first policy's, under its masks
+
+    def bonus(self, fraction: float) -> float:
+        return self._bonus
+
+    def log_std_bounds(self, fraction: float) -> tuple[float | np.ndarray, np.ndarray]:
+        if not self._is_new:
+            return super().log_std_bounds(fraction)
+        least, most = (np.interp(fraction, (0, 1), np.log(ends)) for ends in (LEAST_STD, MOST_STD))
+        return np.where(self._spans, least, LEAST_LOG_STD), np.where(self._spans, most, self._most)
+
+    def observe(self, entropy: float, log_std: np.ndarray, fraction: float) -> None:
+        if not self._steers:
+            return
+        entropy -= float(log_std.sum()) + NORMAL_ENTROPY * len(log_std)
+        first = self._first = entropy if self._first is None else max(self._first, entropy)
+        span = first + self._angles * (ANGLE_NATS - math.log(math.tau))
+        share = 1 - (first - entropy) / max(span, 1e-6)
+        target = FIRST_TARGET * (1 - fraction)
+        lack = math.log(max(target, 1e-3) / max(share, 1e-3))
+        steered = self._bonus * math.exp(BONUS_STEP * min(max(3 * lack, -1), 1))
+        self._bonus = max(min(steered, MOST_BONUS * (1 - fraction)), LEAST_BONUS)
+
+    def state(self) -> State:
+        return {"bonus": self._bonus, "first": self._first}
+
+    def restore(self, state: State) -> None:
+        """A run that had a number for its bonus has no state."""
+        self._bonus, self._first = state.get("bonus", self._bonus), state.get("first")
