@@ -187,8 +187,8 @@ def test_declared_bounds_give_way_to_what_is_seen(space, low, high, offset, scal
 
 
 def test_a_warm_start_rescales_an_input_that_was_constant_and_learns_at_full_rate():
-    space = spaces.Box(-100, 100, (2,))
-    warm = {"load_model_path": puffer.train(lambda: Shown(space, 0, 0), SMALL)["run_dir"]}
+    space, settled = spaces.Box(-100, 100, (2,)), SMALL | {"train.exploration": 0}
+    warm = {"load_model_path": puffer.train(lambda: Shown(space, 0, 0), settled)["run_dir"]}
     same, other = (
         puffer.train(lambda x=x: Shown(space, x, x), SMALL | warm | steps(1)) for x in (0, 50)
     )

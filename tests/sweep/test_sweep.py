@@ -111,7 +111,8 @@ SEARCH |= {"sweep.env.fault_after.min": 0, "sweep.env.fault_after.max": 128}
 
 
 def test_a_sweep_outlives_failures_resumes_and_writes_the_best_ini():
-    first = cli("sweep", PROBE, *flags(SEARCH), "--sweep.max-runs=3", "--workers=2")
+    doomed = "--sweep.env.fault_after.mean=10"  # a later one might be pruned before it fails
+    first = cli("sweep", PROBE, *flags(SEARCH), doomed, "--sweep.max-runs=3", "--workers=2")
     second = cli("sweep", PROBE, *flags(SEARCH), "--sweep.max-runs=8", "--workers=2")
     assert (first.returncode, second.returncode) == (0, 0), second.stderr
     lines = [
