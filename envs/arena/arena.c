@@ -121,7 +121,8 @@ static void move_bullets(Arena *arena, bool fires) {
         if (!bullet->kind) continue;
         bullet->at.x += bullet->velocity.x, bullet->at.y += bullet->velocity.y, bullet->kind--;
         for (Body *thing = arena->things; thing < arena->things + SLOTS; thing++) {
-            if (squared(between(bullet->at, thing->at)) > 14 * 14 || !is_enemy(thing->kind)) continue;
+            if (squared(between(bullet->at, thing->at)) > 14 * 14 || !is_enemy(thing->kind))
+                continue;
             thing->kind = NONE, bullet->kind = 0, arena->kills++;
             break;
         }
@@ -221,7 +222,8 @@ static void render(const Config *config, const Arena *arena, PufFrame frame) {
     puf_draw_fill(frame, PUF_BACKGROUND);
     for (const Body *thing = arena->things; thing < arena->things + SLOTS; thing++) {
         const float radius = is_enemy(thing->kind) ? 10 : 6;
-        if (thing->kind) puf_draw_disc(frame, thing->at.x, thing->at.y, radius, colors[thing->kind]);
+        if (thing->kind)
+            puf_draw_disc(frame, thing->at.x, thing->at.y, radius, colors[thing->kind]);
     }
     for (const Body *bullet = arena->bullets; bullet < arena->bullets + BULLETS; bullet++) {
         if (bullet->kind) puf_draw_disc(frame, bullet->at.x, bullet->at.y, 3, PUF_WHITE);

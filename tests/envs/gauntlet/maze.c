@@ -63,7 +63,7 @@ static PufOutcome step(const Config *config, State *state, PufRng *rng, PufActio
 
 static void observe(const Config *config, const State *state, void *obs) {
     (void)config;
-    uint8_t(*grid)[SIDE][PLANES] = obs;
+    uint8_t (*grid)[SIDE][PLANES] = obs;
     for (int row = 0; row < SIDE; row++) {
         for (int column = 0; column < SIDE; column++) {
             const char cell = MAP[row][column];
