@@ -39,13 +39,14 @@ static float *learn(const PufKernels *kernels) {
         layer(0, PUF_LINEAR, PUF_RELU, OBS, WIDTH, 0, BIASES),
         layer(1, PUF_LINEAR, PUF_TANH, WIDTH, WIDTH, 2048, BIASES + 80),
         layer(2, PUF_OUTPUT, PUF_IDENTITY, WIDTH, ACTIONS + 1, 8192, BIASES + 160)};
-    PufNetwork net = {.obs_size = OBS,
-                      .obs_type = PUF_FLOAT32,
-                      .obs_clip = 10,
-                      .head = {.dims = 1, .sizes = {ACTIONS}, .outputs = ACTIONS},
-                      .layers = layers,
-                      .layer_count = 4,
-                      .parameters = PARAMETERS};
+    PufNetwork net = {
+        .obs_size = OBS,
+        .obs_bytes = OBS * sizeof(float),
+        .obs_clip = 10,
+        .head = {.dims = 1, .sizes = {ACTIONS}, .outputs = ACTIONS, .logits = ACTIONS},
+        .layers = layers,
+        .layer_count = 4,
+        .parameters = PARAMETERS};
     kernels->lay_out(&net);
     float *weights = random_floats(2 * FLOATS, 0.3f), *gradient = weights + FLOATS;
     float *transposed = random_floats(net.transposed_floats, 0);
