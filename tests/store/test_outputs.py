@@ -115,7 +115,11 @@ def full_disk():
     resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
 
 
+# ONNX's bytes are written as a header's are, and take far longer to make.
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "command", [pytest.param(x, id=k) for k, x in COMMANDS.items() if k != "onnx"], indirect=True
+)
 @pytest.mark.parametrize("mishap", ["full disk", "kill"])
 def test_a_mishap_loses_nothing_and_the_next_try_works(command, mishap, tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
