@@ -36,7 +36,10 @@ CASES = {
             "train.exploration": 0,
         },
     ),
-    "KL is far too high": ("cartpole", {"train.learning_rate": 0.3, "train.replay_ratio": 8}),
+    "KL is far too high": (
+        "cartpole",
+        {"train.learning_rate": 0.3, "train.replay_ratio": 8, "train.normalize_rewards": True},
+    ),
     "stuck at a bound": (Greedy, {"train.learning_rate": 0.03}),
     "no episode has ended": (PROBE, {}),
 }
