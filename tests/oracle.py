@@ -121,7 +121,7 @@ class Case:
     def terms(self):
         shape = self.rollout.rewards.shape
         advantages, importance = self.rng.normal(size=shape), self.rng.uniform(0, 2, shape)
-        numbers = 0.1, 1.3, 0.1, 0.15, 0.7, 0.05
+        numbers = 0.1, 1.3, 0.1, 0.15, 0.7, 0.05, 0.3
         return self.ppo(advantages.astype("f"), importance.astype("f"), *numbers)
 
     def gradient(self, backend, terms, pieces):

@@ -10,6 +10,7 @@ typedef struct {
 
 typedef struct {
     float advantage_shift, advantage_scale, clip, value_clip, value_coef, entropy_coef;
+    float overshoot_coef;
 } PpoNumbers;
 
 enum { PPO_POLICY, PPO_VALUE, PPO_ENTROPY, PPO_KL, PPO_CLIPPED };
@@ -35,6 +36,15 @@ static puf_f32 ppo_value_slope(const LossGroup *group, const PpoNumbers *ppo, pu
     return puf_where(~(plain < clipped), ppo->value_coef * error);
 }
 
+static void pull_means_into_box(const LossGroup *group, float coef) {
+    const PufHead *head = group->policy.head;
+    for (int dim = 0; dim < head->dims; dim++) {
+        if (head->types[dim] != PUF_BOX) continue;
+        const puf_f32 mean = group->policy.numbers[head->firsts[dim]];
+        group->policy_gradient.outputs[head->firsts[dim]] += coef * (mean - puf_clamp(mean, -1, 1));
+    }
+}
+
 static void differentiate_ppo(const PufLoss *loss, const LossGroup *group) {
     PpoArrays arrays;
     PpoNumbers ppo;
@@ -50,6 +60,7 @@ static void differentiate_ppo(const PufLoss *loss, const LossGroup *group) {
                            puf_where(group->active, puf_splat(-ppo.entropy_coef))};
     add_to_sum(group, PPO_ENTROPY,
                differentiate(d, group->actions, group->active, slopes, group->policy_gradient));
+    if (ppo.overshoot_coef) pull_means_into_box(group, ppo.overshoot_coef);
     const puf_f32 change = group->value - load_lanes(group->observations, arrays.values);
     *group->value_gradient += ppo_value_slope(group, &ppo, advantage, change);
 }

@@ -31,10 +31,13 @@ class Head:
 
     def _split(self, actions: Tensor) -> list[Tensor | None]:
         """The choices, the boxes and the angles, or None for a kind that it lacks."""
-        return [
-            None if not dims else actions if len(dims) == actions.shape[1] else actions[:, dims]
-            for dims in self._dims
-        ]
+
+        def columns(dims: list[int]) -> Tensor:
+            if len(dims) == actions.shape[1]:
+                return actions
+            return torch.stack([actions[:, each] for each in dims], 1)  # an index would be uploaded
+
+        return [columns(dims) if dims else None for dims in self._dims]
 
     def _log_probabilities(self) -> list[Tensor]:
         """[choices, rows] for each dimension, since torch's CPU kernels then work across rows."""
@@ -58,7 +61,7 @@ class Head:
         assert self._log_std is not None
         precision, normalizer = (-self._log_std).exp(), (self._log_std + LOG_TAU / 2).sum()
         z = (boxes.to(self._means) - self._means) * precision
-        squares = z.square().sum(1) + ((spread * precision).square().sum() if spread else 0)
+        squares = z.square().sum(1) + (spread * precision).square().sum()
         return 0.5 * squares + normalizer, (normalizer + 0.5 * z.shape[1]).expand(len(z))
 
     def assess(self, actions: Tensor) -> tuple[Tensor, Tensor]:
@@ -76,6 +79,12 @@ class Head:
             log_prob = log_prob - (self._miss(angles).log() + LOG_TAU).sum(1)
             entropy = entropy + (LOG_TAU - (0.5 + 0.5 * self._s).log()).sum(1)
         return log_prob, entropy
+
+    def overshoot(self) -> Tensor:
+        """Half the squared distance of the boxes' means from -1 to 1."""
+        if not self._dims[1]:
+            return self._means.new_zeros(())
+        return 0.5 * (self._means.abs() - 1).relu().square().sum(1)
 
     def cross_entropy(self, targets: Tensor, smoothing: float, spread: float) -> Tensor:
         """With a teacher that is a little unsure; see ImitationNumbers."""

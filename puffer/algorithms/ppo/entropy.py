@@ -16,6 +16,7 @@ NORMAL_ENTROPY = 0.5 * math.log(math.tau * math.e)  # at a spread of 1
 # The rest hold under `auto`.
 FIRST_BONUS, LEAST_BONUS, MOST_BONUS, BONUS_STEP = 0.01, 0.001, 0.08, 0.1
 FIRST_TARGET = 0.85  # of the first entropy; it falls to 0, and so does the most bonus
+OVERSHOOT_COEF = 0.01
 ANGLE_NATS = 3.0  # from uniform to sharp
 LEAST_STD, MOST_STD = (0.3, 0.01), (1.0, 0.15)  # at the start and the end, in a box of -1 to 1
 
@@ -27,6 +28,8 @@ def cosine(fraction: float, floor: float) -> float:
 
 class GivenBonus:
     """train.ent_coef is a number."""
+
+    overshoot_coef = 0.0
 
     def __init__(self, settings: TrainSettings, net: Architecture) -> None:
         self._settings, self._spans = settings, net.spans_box[net.dims_of(BOX)]
@@ -60,6 +63,7 @@ class SteeredBonus(GivenBonus):
         self, settings: TrainSettings, net: Architecture, is_new: bool, from_uniform: bool = False
     ) -> None:
         super().__init__(settings, net)
+        self.overshoot_coef = OVERSHOOT_COEF if self._spans.all() else 0
         self._angles, self._is_new = len(net.dims_of(ANGLE)), is_new
         self._steers = is_new and len(self._spans) < len(net.action_kinds)
         self._bonus = FIRST_BONUS if self._steers else LEAST_BONUS

@@ -1,6 +1,5 @@
 """PPO's loss (Schulman et al., 2017). csrc/losses/ppo.h is its native form."""
 
-import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -26,6 +25,9 @@ class PpoNumbers(NamedTuple):
     value_clip: float
     value_coef: float
     entropy_coef: float
+    # On how far a box's means lie beyond -1 to 1. Out there every sample is clipped alike, so
+    # reward could never bring them back.
+    overshoot_coef: float = 0
 
 
 class PpoLoss:
@@ -49,11 +51,11 @@ class PpoLoss:
 
         change = outputs.values - old_values
         error = (change - advantages).square()
-        if ppo.value_clip < math.inf:
-            limited = change.detach().clamp(-ppo.value_clip, ppo.value_clip)
-            clipped_error = (limited - advantages).square()
-            error = clipped_error.where(error < clipped_error, error)
+        limited = change.detach().clamp(-ppo.value_clip, ppo.value_clip)
+        clipped_error = (limited - advantages).square()
+        error = clipped_error.where(error < clipped_error, error)
 
         loss = policy + ppo.value_coef * (0.5 * error) - ppo.entropy_coef * entropy
+        loss = loss + ppo.overshoot_coef * outputs.head.overshoot()
         kl, is_clipped = ratio - 1 - log_ratio, (ratio - 1).abs() > ppo.clip
         return loss, [policy, 0.5 * error, entropy, kl, is_clipped]

@@ -152,6 +152,7 @@ class Learner:
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
             value_coef=settings.vf_coef,
             entropy_coef=weight * log["ent_coef"],
+            overshoot_coef=weight * self.entropy.overshoot_coef,
         )
         played = rollout.actions, rollout.log_probs, rollout.values
         return PpoLoss(PpoArrays(*played, self._advantages, importance), numbers), log
