@@ -154,7 +154,7 @@ def load_policy(run: StrPath = "latest", *, network: type | str | None = None) -
     named = network if isinstance(network, str | None) else name_of(network)
     file = read_policy(find_weights(os.fspath(run)), named)
     policy = loaded_policy(file.architecture, file.weights)
-    policy.reward_scale = file.origin.reward_scale
+    policy.origin = file.origin
     return policy
 
 

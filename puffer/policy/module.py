@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
-from puffer.policy.files import check_shapes
+from puffer.policy.files import Origin, check_shapes
 from puffer.policy.given import read_mask, read_observation
 from puffer.policy.head import Head
 from puffer.policy.layers import graph_of, leading_to
@@ -35,7 +35,7 @@ class Policy(nn.Module):
 
     obs_offset: Tensor
     obs_scale: Tensor
-    reward_scale: float | None = None  # as its file records
+    origin: Origin | None = None  # as its file records
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -126,13 +126,18 @@ class Policy(nn.Module):
     @torch.no_grad()
     def value(self, obs: object, state: Tensor | None = None, agent: object = None) -> Tensor:
         """The discounted return that the critic expects, in the units of the env's rewards."""
-        if not self.reward_scale:
+        if not (self.origin and self.origin.reward_scale):
             raise BadInput(
                 "this file does not record how its rewards were scaled: resume its run, which "
                 "writes it again, or take the scaled values from policy(obs)"
             )
+        if self.origin.exploration:
+            raise BadInput(
+                "these weights were still exploring, so their critic expects a bonus that the env "
+                "does not pay: train them further, or with train.exploration = 0"
+            )
         given = read_observation(self.architecture, obs, agent)
-        values: Tensor = self(given.rows, state)[1] / self.reward_scale
+        values: Tensor = self(given.rows, state)[1] / self.origin.reward_scale
         return values[0] if given.is_one else values
 
     def load(self, weights: Weights) -> None:

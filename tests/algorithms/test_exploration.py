@@ -140,3 +140,9 @@ def test_a_larger_budget_brings_it_back():
 def test_weights_that_were_still_exploring_start_at_the_full_rate():
     warm = {"load_model_path": puffer.train(VAULT, LOST)["run_dir"], "train.total_timesteps": 1}
     assert puffer.train(VAULT, LOST | warm)["learning_rate"] == 0.01
+
+
+def test_a_value_that_includes_the_bonus_is_not_given():
+    policy = puffer.load_policy(puffer.train("mountaincar", SMALL)["run_dir"])
+    with pytest.raises(ValueError, match="still exploring"):
+        policy.value([-0.5, 0])
