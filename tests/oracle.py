@@ -86,7 +86,7 @@ class Case:
 
     def take(self, trainer):
         self.config, self.architecture = trainer.config, trainer.architecture
-        self.precision = trainer.precision
+        self.precision, self.batch = trainer.precision, trainer.batch
         self.pool, self.rng = trainer.batch.pool, np.random.default_rng(0)
         self.behaviour = self.shaken(trainer.learner.version.weights, 0.2)
         self.rollout = collected(trainer, self.behaviour, rollouts=2)

@@ -59,7 +59,7 @@ static bool copy_part(const void *context, int part) {
     return true;
 }
 
-static void update_copies(PufTeam *team, const PufDescent *descent) {
+void puf_refresh_copies(PufTeam *team, const PufDescent *descent) {
     run_parts(team, copy_part, &(Minibatch){.descent = descent},
               descent->network->transposed_floats / PART_FLOATS);
 }
@@ -244,6 +244,30 @@ static void take_step(PufTeam *team, Minibatch *batch) {
 
 // ---- The update
 
+bool puf_descend_in(PufTeam *team, const PufDescent *descent, PufDescended *result) {
+    const size_t chunks = puf_gradient_chunks(descent->network);
+    const float *sums = descent->trained.gradient + descent->network->parameters;
+    for (*result = (PufDescended){.finite = true}; result->steps < descent->minibatches;
+         result->steps++) {
+        Minibatch batch = cut_minibatch(descent, result->steps, puf_team_size(team));
+        if (!compute_gradient(team, &batch)) return false;
+
+        double squares = 0;
+        for (size_t chunk = 0; chunk < chunks; chunk++) squares += descent->squares[chunk];
+        const double rows = fmax(sums[0], 1), norm = sqrt(squares) / rows;
+        result->finite = isfinite(norm);
+        if (!result->finite) break;
+        if (result->steps && sums[descent->limited_sum] / rows > descent->limit) break;
+        batch.step.step += result->steps;
+        batch.step.gradient_scale = (float)(fmin(1, descent->max_norm / (norm + 1e-6)) / rows);
+        take_step(team, &batch);
+        puf_refresh_copies(team, descent);
+        result->norms += norm;
+        for (int i = 0; i < PUF_MOST_SUMS; i++) result->sums[i] += sums[i];
+    }
+    return true;
+}
+
 typedef struct {
     const PufDescent *descent;
     PufDescended *result;
@@ -252,34 +276,12 @@ typedef struct {
 
 static void lead_update(PufTeam *team, void *context) {
     Update *update = context;
-    const PufDescent *descent = update->descent;
-    PufDescended *result = update->result;
-    const size_t chunks = puf_gradient_chunks(descent->network);
-    const float *sums = descent->trained.gradient + descent->network->parameters;
-    update_copies(team, descent);
-    for (; result->steps < descent->minibatches; result->steps++) {
-        Minibatch batch = cut_minibatch(descent, result->steps, puf_team_size(team));
-        update->failed = !compute_gradient(team, &batch);
-        if (update->failed) return;
-
-        double squares = 0;
-        for (size_t chunk = 0; chunk < chunks; chunk++) squares += descent->squares[chunk];
-        const double rows = fmax(sums[0], 1), norm = sqrt(squares) / rows;
-        result->finite = isfinite(norm);
-        if (!result->finite) return;
-        if (result->steps && sums[descent->limited_sum] / rows > descent->limit) return;
-        batch.step.step += result->steps;
-        batch.step.gradient_scale = (float)(fmin(1, descent->max_norm / (norm + 1e-6)) / rows);
-        take_step(team, &batch);
-        update_copies(team, descent);
-        result->norms += norm;
-        for (int i = 0; i < PUF_MOST_SUMS; i++) result->sums[i] += sums[i];
-    }
+    puf_refresh_copies(team, update->descent);
+    update->failed = !puf_descend_in(team, update->descent, update->result);
 }
 
 // A worker joins the team only when a loop has an item for it.
 bool puf_descend(const PufDescent *descent, PufDescended *result) {
-    *result = (PufDescended){.finite = true};
     Update update = {.descent = descent, .result = result};
     puf_team_lead(descent->pool, PUF_MAX_TEAM, lead_update, &update);
     return !update.failed;

@@ -4,7 +4,7 @@
 #define PUFFER_DESCENT_DESCENT_H
 
 #include "nn/kernels.h"
-#include "system/pool.h"
+#include "system/team.h"
 #include "terms.h"
 
 // Adds the gradient over the ranks, on the caller's thread. Gives 0 to end the update.
@@ -52,5 +52,10 @@ size_t puf_gradient_chunks(const PufNetwork *network);
 // For each minibatch: averages the gradient over its rows, clips it and takes a step.
 // Gives false when out of memory, or when `reduce` ends it.
 bool puf_descend(const PufDescent *descent, PufDescended *result);
+
+// The same for the leader of a team. If anything else has changed the weights since the last
+// descent, their copies must first be refreshed.
+bool puf_descend_in(PufTeam *team, const PufDescent *descent, PufDescended *result);
+void puf_refresh_copies(PufTeam *team, const PufDescent *descent);
 
 #endif

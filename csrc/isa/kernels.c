@@ -4,6 +4,7 @@
 #include "descent/gradient.h"
 #include "nn/muon.h"
 #include "nn/policy.h"
+#include "sac/passes.h"
 
 const PufKernels PUF_KERNELS = {
     .has_bfloat16 = HAS_PAIRS,
@@ -17,8 +18,11 @@ const PufKernels PUF_KERNELS = {
     .find_loss = find_loss,
     .gradient = add_gradient,
     .add_floats = add_floats,
+    .blend_floats = blend_floats,
     .squared_norm = squared_norm,
     .adam = adam,
     .muon_workspace_bytes = muon_workspace_bytes,
     .muon = muon,
+    .sac_targets = find_sac_targets,
+    .sac_gains = find_sac_gains,
 };

@@ -4,6 +4,7 @@
 
 #include "imitation.h"
 #include "ppo.h"
+#include "sac.h"
 
 static const struct {
     const char *name;
@@ -11,6 +12,8 @@ static const struct {
 } LOSSES[] = {
     {"imitation", differentiate_imitation},
     {"ppo", differentiate_ppo},
+    {"soft_policy", differentiate_soft_policy},
+    {"twin_error", differentiate_twin_error},
 };
 
 static int find_loss(const char *name) {

@@ -4,10 +4,10 @@
 #define PUFFER_NN_HEADS_H
 
 #include "angles.h"
+#include "squashed.h"
 
 #define MASKED_LOGIT (-1e9f)  // finite, so that a row with every action masked is uniform
 #define NEGLIGIBLE_LOG (-80.f)
-#define HALF_LOG_TAU 0.918938533f
 
 // Each array has a vector for each of the head's outputs.
 typedef struct {
@@ -97,6 +97,17 @@ static puf_f32 standard_normal(const puf_f32 uniforms[2]) {
     return puf_sqrt(puf_abs(2 * puf_log(1 - uniforms[0]))) * cosine;
 }
 
+// A standard normal that drifts, as pink noise does (Eberhard et al., 2023): the sum of draws that
+// are held for 1, 2, 4 and more steps. Each step alone is distributed as a fresh draw is.
+static puf_f32 drifting_normal(PufDraw draw, puf_u32 rows, int dim, int octaves) {
+    puf_f32 sum = {0}, uniforms[2];
+    for (int octave = 0; octave <= octaves; octave++, draw.step /= 2) {
+        draw_uniforms(draw, rows, dim, uniforms);
+        sum += standard_normal(uniforms), draw.seed = puf_mix64(draw.seed + 1);
+    }
+    return sum / sqrtf((float)(octaves + 1));
+}
+
 // A choice, as its action holds it and back.
 PUF_INLINE puf_f32 as_action(const PufHead *head, puf_i32 choice) {
     return head->has_numbers ? puf_to_float(choice) : (puf_f32)choice;
@@ -109,7 +120,13 @@ PUF_INLINE puf_i32 as_choice(const PufHead *head, puf_f32 action) {
 // Writes actions[PUF_LANES][dims] for those rows of the draw.
 static void sample_actions(Distribution d, PufDraw draw, puf_u32 rows, float *actions) {
     const PufHead *head = d.head;
-    for (int dim = 0; dim < head->dims; dim++) {
+    for (int dim = 0; head->is_squashed && dim < head->dims; dim++) {
+        const puf_f32 noise =
+            draw.greedy ? puf_splat(0) : drifting_normal(draw, rows, dim, head->drift_octaves);
+        const Squashed s = squash(d.numbers[dim], d.numbers[head->dims + dim], noise);
+        store_column(actions + dim, (size_t)head->dims, s.action);
+    }
+    for (int dim = 0; !head->is_squashed && dim < head->dims; dim++) {
         puf_f32 uniforms[2], action;
         draw_uniforms(draw, rows, dim, uniforms);
         const int first = head->firsts[dim], size = head->sizes[dim];
@@ -129,10 +146,11 @@ static void sample_actions(Distribution d, PufDraw draw, puf_u32 rows, float *ac
     }
 }
 
+// Of squashed actions it gives 0: nothing learns from them by their probability.
 static puf_f32 log_probability(Distribution d, const float *actions) {
     const PufHead *head = d.head;
     puf_f32 total = {0};
-    for (int dim = 0; dim < head->dims; dim++) {
+    for (int dim = 0; !head->is_squashed && dim < head->dims; dim++) {
         const puf_f32 action = load_column(actions + dim, (size_t)head->dims);
         const int first = head->firsts[dim];
         if (head->types[dim] == PUF_DISCRETE) {

@@ -5,10 +5,11 @@
 
 #include "nn.h"
 
-// In collect/rollout.h, and in descent/terms.h.
+// In collect/rollout.h, descent/terms.h and sac/sac.h.
 struct PufRollout;
 struct PufDiscount;
 struct PufShard;
+struct PufSacBatch;
 
 typedef struct {
     bool has_bfloat16;  // which the CPU must have too
@@ -35,6 +36,7 @@ typedef struct {
     void (*gradient)(const struct PufShard *shard, void *workspace);
     // `sum` may be `a`. `size` is a multiple of PUF_PANEL_WIDTH.
     void (*add_floats)(float *sum, const float *a, const float *b, size_t size);
+    void (*blend_floats)(float *trailing, const float *leading, float share, size_t size);
     double (*squared_norm)(const float *values, size_t size);
 
     void (*adam)(const PufTrained *trained, size_t first, size_t end, const PufStep *step);
@@ -42,6 +44,12 @@ typedef struct {
     // Every share of a stage must be done before any of the next.
     void (*muon)(const PufTrained *trained, const PufTensor *tensor, const PufStep *step, int stage,
                  PufShare share);
+
+    // For whole strips of a batch's rows, that fit in either network's tile.
+    void (*sac_targets)(const struct PufSacBatch *batch, size_t first, size_t count,
+                        void *workspace);
+    void (*sac_gains)(const struct PufSacBatch *batch, size_t first, size_t count, float *slopes,
+                      void *workspace);
 } PufKernels;
 
 // Those of a set in puffer/envs/building/isa_table.py. Gives NULL where this CPU cannot run them.

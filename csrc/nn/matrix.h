@@ -83,6 +83,7 @@ PUF_INLINE Product gradient_product(const LayerPass *pass, const PufMatrix *matr
 
 static void add_matrix_gradient(const LayerPass *pass, const PufMatrix *matrix, Rows in,
                                 Rows delta) {
+    if (!pass->gradient) return;
     const size_t outputs = padded(matrix->outputs);
     if (matrix->bias >= 0)
         add_column_sums(pass->gradient + matrix->bias, delta, pass->rows, outputs);

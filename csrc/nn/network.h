@@ -116,7 +116,11 @@ static void assign_deltas(PufNetwork *net) {
 static void lay_out(PufNetwork *net) {
     assign_deltas(net);
     net->has_own_critic = true;
-    for (const PufLayer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
+    for (PufLayer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
+        layer->leads_to_input = layer->kind == PUF_INPUT && layer->has_gradient;
+        for (int i = 0; i < source_count(layer); i++) {
+            layer->leads_to_input |= net->layers[layer->sources[i]].leads_to_input;
+        }
         net->has_own_critic &=
             layer->kind == PUF_INPUT || layer->serves != (PUF_ACTOR | PUF_CRITIC);
     }
@@ -251,9 +255,12 @@ static void backward_to_source(const NetworkPass *pass, Tile *tile, int index, i
     const Rows delta = delta_in(pass, layer->delta, layer);
     own.delta =
         layer->kind == PUF_OUTPUT ? own.out : from_column(delta, column_of(pass->net, layer, i));
-    if (source->has_gradient) own.in_delta = delta_in(pass, adds ? 0 : source->delta, source);
+    const bool is_unasked =
+        source->kind == PUF_INPUT && layer->kind == PUF_LINEAR && !pass->obs_gradient;
+    if (source->has_gradient && !is_unasked)
+        own.in_delta = delta_in(pass, adds ? 0 : source->delta, source);
     kind->backward(&own);
-    if (!source->has_gradient) return;
+    if (!own.in_delta.at) return;
     const size_t width = padded(source->outputs);
     if (source->activation && !(own.after_relu && kind->reverses_relu)) {
         reverse_activation(source->activation, own.in, slopes_of(tile, source), own.in_delta,
@@ -267,6 +274,7 @@ static void backward(const NetworkPass *pass, Tile *tile) {
     const PufNetwork *net = pass->net;
     for (int index = net->layer_count - 1; index >= 0; index--) {
         const PufLayer *layer = &net->layers[index];
+        if (!pass->gradient && !layer->leads_to_input) continue;
         for (int i = 0; i < source_count(layer); i++) backward_to_source(pass, tile, index, i);
         if (layer->kind != PUF_INPUT || !layer->has_gradient || !pass->obs_gradient) continue;
         store_gradient(inputs_of(net, pass->weights, layer, pass->obs, NULL), tile,

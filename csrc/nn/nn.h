@@ -14,8 +14,10 @@ enum {
 // covers the first of them, and a box's log_std is at its output's place less `logits`.
 typedef struct {
     int32_t dims, outputs, logits;
-    int32_t mask_bytes;  // `logits`, or 0 without masks
-    bool has_numbers;    // a box or an angle: actions are then floats, and so are their choices
+    int32_t mask_bytes;     // `logits`, or 0 without masks
+    bool has_numbers;       // a box or an angle: actions are then floats, and so are their choices
+    bool is_squashed;       // all are boxes, and their means are followed by their log spreads
+    int32_t drift_octaves;  // of a squashed action's noise; with 0, each step's is fresh
     PufActionType types[PUF_MAX_ACTION_DIMS];
     int32_t sizes[PUF_MAX_ACTION_DIMS];   // of a choice
     int32_t firsts[PUF_MAX_ACTION_DIMS];  // of its outputs
@@ -76,7 +78,8 @@ typedef struct {
     // Set by `lay_out`:
     size_t out, kept, slopes;  // places among a tile's floats
     int32_t last_reader;
-    int32_t delta;  // the buffer that holds the gradient at `out`
+    bool leads_to_input;  // going backward, to one that has a gradient
+    int32_t delta;        // the buffer that holds the gradient at `out`
 } PufLayer;
 
 // Its weights are one array: the `parameters` that are trained, what PufScaling points to, and

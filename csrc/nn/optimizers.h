@@ -10,6 +10,11 @@ static void add_floats(float *sum, const float *a, const float *b, size_t size) 
     }
 }
 
+static void blend_floats(float *restrict trailing, const float *restrict leading, float share,
+                         size_t size) {
+    for (size_t i = 0; i < size; i++) trailing[i] += share * (leading[i] - trailing[i]);
+}
+
 // Floats are summed a few hundred at a time, and those sums in double.
 static double squared_norm(const float *values, size_t size) {
     double total = 0;

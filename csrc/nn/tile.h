@@ -40,7 +40,7 @@ typedef struct {
     float *pairs;              // [pair_words] for a rounded matrix's operands
     // Going backward:
     const float *transposed;
-    float *gradient;
+    float *gradient;  // NULL: only the gradient at the inputs is wanted
     Rows delta;       // the gradient at `out`, before its activation; it may be overwritten
     Rows in_delta;    // receives the gradient at `in`; NULL if that is not wanted
     bool after_relu;  // `in` came from a ReLU

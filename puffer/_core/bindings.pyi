@@ -123,6 +123,8 @@ class Network:
         state_size: int,
         parameters: int,
         log_std: int,
+        is_squashed: bool,
+        drift_octaves: int,
     ) -> None: ...
     @property
     def weight_floats(self) -> int: ...
@@ -259,3 +261,20 @@ class Descent:
         limit: tuple[int, float],
         reduce: Callable[[], object] | None,
     ) -> tuple[int, float, list[float], bool]: ...
+
+def update_sac(
+    actor: Descent,
+    critic: Descent,
+    target: np.ndarray,
+    records: np.ndarray,
+    rewards: np.ndarray,
+    discounts: np.ndarray,
+    noise: np.ndarray,
+    batch_size: int,
+    offsets: tuple[int, int],
+    shards: tuple[int, int],
+    steps: tuple[tuple, tuple | None],
+    max_norm: float,
+    tau: float,
+    temperature: tuple[float, float, float],
+) -> tuple[int, float, float, float, float]: ...

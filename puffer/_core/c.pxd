@@ -192,6 +192,8 @@ cdef extern from "collect/statistics.h" nogil:
     ctypedef struct PufHead:
         int32_t dims, outputs, logits, mask_bytes
         bint has_numbers
+        bint is_squashed
+        int32_t drift_octaves
         PufActionType types[64]
         int32_t sizes[64]
         int32_t firsts[64]
@@ -434,6 +436,26 @@ cdef extern from "descent/descent.h" nogil:
 
     size_t puf_gradient_chunks(const PufNetwork *network)
     bint puf_descend(const PufDescent *descent, PufDescended *result)
+
+cdef extern from "sac/sac.h" nogil:
+    ctypedef struct PufSac:
+        PufDescent actor, critic
+        float *target_weights
+        float tau
+        bint trains_actor
+        int updates, rows, batch_size
+        char *records
+        size_t record_bytes, next_offset, action_offset
+        const float *rewards
+        const float *discounts
+        const float *noise
+        double log_temperature, temperature_rate, target_entropy
+
+    ctypedef struct PufSacResult:
+        int updates
+        double log_temperature, error, estimate, entropy
+
+    bint puf_update_sac(const PufSac *sac, PufSacResult *result)
 
 cdef extern from "watchdog.h" nogil:
     void puf_watchdog_start()

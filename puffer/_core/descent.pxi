@@ -85,16 +85,22 @@ cdef class Descent:
             free(self.tensors[i].workspace)
         free(self.tensors)
 
+    cdef c.PufDescent prepared(self, int shards, step, float max_norm) except *:
+        cdef c.PufDescent d = self.descent
+        if not 0 < shards <= d.shard_count or shards & (shards - 1):
+            raise ValueError(f"shards must be a power of two, up to {d.shard_count}")
+        d.shard_count, d.max_norm = shards, max_norm
+        d.step.learning_rate, d.step.momentum, d.step.beta2, d.step.eps, d.step.step = step
+        return d
+
     def descend(self, terms, pieces, starts, int shards, step, float max_norm, limit, reduce):
         """Gives the fields of a Descended."""
-        cdef c.PufDescent d = self.descent
+        cdef c.PufDescent d = self.prepared(shards, step, max_norm)
         cdef c.PufTerm c_terms[2]
         cdef c.PufDescended result
         cdef list call = [reduce]
         cdef bint done
         cdef int i, j, sums = 1
-        if not 0 < shards <= d.shard_count or shards & (shards - 1):
-            raise ValueError(f"shards must be a power of two, up to {d.shard_count}")
         for i, (source, losses) in enumerate(terms):
             if i > 1 or not 0 < len(losses) <= 2 or source.active.shape != terms[0][0].active.shape:
                 raise ValueError("a descent takes one or two terms, alike, of one or two losses")
@@ -103,13 +109,12 @@ cdef class Descent:
             for j, loss in enumerate(losses):
                 point_at_loss(&c_terms[i].losses[j], loss, source, self.network)
                 c_terms[i].losses[j].first_sum, sums = sums, sums + len(loss.sums)
-        d.terms, d.term_count, d.shard_count, d.max_norm = c_terms, len(terms), shards, max_norm
+        d.terms, d.term_count = c_terms, len(terms)
         d.limited_sum, d.limit = limit
         if not d.limited_sum < sums <= c.PUF_MOST_SUMS:
             raise ValueError(f"the losses may have {c.PUF_MOST_SUMS - 1} sums in all")
         d.pieces = <int32_t *>address(pieces, 4 * starts[-1], 0)
         d.starts, d.minibatches = <int64_t *>address(starts, 8 * len(starts), 0), len(starts) - 1
-        d.step.learning_rate, d.step.momentum, d.step.beta2, d.step.eps, d.step.step = step
         if reduce is not None:
             d.reduce, d.context = <c.Reduce>call_reduce, <void *>call
         with nogil:

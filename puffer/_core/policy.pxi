@@ -22,7 +22,8 @@ cdef class Network:
 
     def __cinit__(self, str isa, int32_t obs_size, size_t obs_bytes, float obs_clip,
                   list action_types, tuple action_sizes, bint masked, action_units, list layers,
-                  int32_t state_size, size_t parameters, size_t log_std):
+                  int32_t state_size, size_t parameters, size_t log_std, bint is_squashed,
+                  int32_t drift_octaves):
         cdef int index
         self.kernels = c.puf_find_kernels(isa.encode())
         if not self.kernels:
@@ -36,6 +37,11 @@ cdef class Network:
         net.state_size = state_size
         net.parameters, net.log_std, net.layer_count = parameters, log_std, len(layers)
         self.describe_head(action_types, action_sizes, masked, action_units)
+        if is_squashed:
+            if self.boxes != net.head.dims:
+                raise ValueError("only boxes can be squashed")
+            net.head.is_squashed, net.head.drift_octaves = True, drift_octaves
+            net.head.outputs, self.boxes = 2 * net.head.dims, 0
         self.obs_bytes, self.state_size = obs_bytes, state_size
         net.layers = <c.PufLayer *>allocate(len(layers) * sizeof(c.PufLayer))
         for index, layer in enumerate(layers):

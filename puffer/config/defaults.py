@@ -21,6 +21,9 @@ LEAST_MUON_RATE = 0.005  # a lower one was meant for Adam, as other libraries' a
 MAX_KL = 0.02
 WIDTH, LARGE_OBSERVATION = 64, 2048
 MOMENTUM, MOMENTUM_IN_BOXES = 0.9, 0.7  # with more, a box's mean overshoots
+SAC_FULL_RATE_STEPS = 100_000  # up to this budget, every step earns an update
+SAC_BUFFER, SAC_BUFFER_NUMBERS = 1_000_000, 1 << 27  # steps; and the most numbers that they see
+HINDSIGHT = 4
 
 
 def _power_of_two(wanted: float, low: int, high: int) -> int:
@@ -38,6 +41,15 @@ def by_budget(given: Mapping[str, Any], is_python: bool) -> dict[str, Any]:
     def settle(key: str, chosen: object) -> Any:
         return settled.setdefault(key, chosen if value(key) is None else value(key))
 
+    settle("train.normalize_rewards", True)
+    settle("policy.layer_norm", value("policy.network") in BUILT_IN_NETWORKS)
+    if value("train.algorithm") == "sac":
+        for key, chosen in _for_sac(value("train.total_timesteps")).items():
+            settle(key, chosen)
+        # Envs step while the learner works, and the run still repeats.
+        settled["collector.mode"] = given.get("collector.mode", "fixed_lag")
+        settled["train.optimizer"] = "muon" if value("train.optimizer") == "muon" else "adam"
+        return settled
     root = math.sqrt(min(value("train.total_timesteps"), ENDLESS) / USUAL_STEPS)
     steps, most = USUAL_ROLLOUT * root, MOST_PYTHON_AGENTS if is_python else MOST_AGENTS
     wanted = steps / (value("train.horizon") or LEAST_HORIZON)
@@ -50,14 +62,44 @@ def by_budget(given: Mapping[str, Any], is_python: bool) -> dict[str, Any]:
         optimizer = settled["train.optimizer"] = "adam" if is_adams else "muon"
     settle("train.learning_rate", RATES[optimizer])
     settle("train.max_kl", MAX_KL if rate is None else 0.0)
-    settle("train.normalize_rewards", True)
-    settle("policy.layer_norm", value("policy.network") in BUILT_IN_NETWORKS)
     return settled
 
 
-def by_spaces(config: Config, obs_size: int, has_only_boxes: bool) -> Config:
-    """The rest, once the envs are open."""
-    policy, train = config.policy, config.train
+def _for_sac(steps: int) -> dict[str, Any]:
+    """A run of any length costs about as much as its budget's root."""
+    root = math.sqrt(min(steps, ENDLESS) / SAC_FULL_RATE_STEPS)
+    return {
+        "vec.total_agents": _power_of_two(8 * root, 4, 256),
+        "train.horizon": 8,
+        "train.learning_rate": 0.001,
+        "train.momentum": MOMENTUM,
+        "sac.updates_per_step": float(f"{min(1 / root, 1):.2g}"),
+        "sac.learning_starts": min(steps // 20, 5000),
+    }
+
+
+def _sac_by_spaces(config: Config, obs_size: int, dims: int, has_goals: bool) -> Config:
+    policy, sac = config.policy, config.sac
+    hindsight = HINDSIGHT * has_goals if sac.hindsight is None else sac.hindsight
+    transitions = min(config.train.total_timesteps, SAC_BUFFER) * (1 + hindsight)
+    critic = "separate" if policy.critic_only_inputs else "shared"
+    return config.with_settings(
+        {
+            "policy.hidden_size": policy.hidden_size
+            or _power_of_two(16 * (obs_size + dims), WIDTH, 256),
+            "policy.critic": critic if policy.critic == "auto" else policy.critic,
+            "sac.hindsight": hindsight,
+            "sac.buffer_size": sac.buffer_size
+            or max(min(max(transitions, SAC_BUFFER), SAC_BUFFER_NUMBERS // obs_size), 1),
+        }
+    )
+
+
+def by_spaces(config: Config, obs_size: int, boxes: int, has_goals: bool = False) -> Config:
+    """The rest, once the envs are open. `boxes` is 0 unless all the action's dimensions are."""
+    policy, train, has_only_boxes = config.policy, config.train, bool(boxes)
+    if train.algorithm == "sac":
+        return _sac_by_spaces(config, obs_size, boxes, has_goals)
     rows = config.vec.total_agents * train.horizon / MINIBATCHES
     minibatch = _power_of_two(rows, LEAST_MINIBATCH, MOST_MINIBATCH)
     doublings = (obs_size >= LARGE_OBSERVATION) + (train.total_timesteps >= LONG_RUN)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from puffer.config import pufferlib
+from puffer.config.algorithms import refuse_foreign_keys
 from puffer.config.defaults import by_budget
 from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry
@@ -182,6 +183,7 @@ class Settings:
             self.values["vec.total_agents"] = math.prod(factors)
         if self.values.get("vec.total_agents") and self.values["vec.total_agents"] % agents:
             self.notes.append(f"rounded vec.total_agents up to whole envs of {agents}")
+        refuse_foreign_keys(self.values, self.origins)
         self.values |= by_budget(self.values, is_python=self.definition.binary is None)
         self.values["vec.total_agents"] = round_up(self.values["vec.total_agents"], agents)
         self.values["base.env"] = self.definition.reference

@@ -169,6 +169,9 @@ class PolicySettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
+    algorithm: str = _choice(
+        "ppo", "sac", help="sac is for box actions, where steps are dear", fixed=True
+    )
     total_timesteps: int = _whole(10_000_000, 1, 2**62, "agent steps to learn from")
     stop_score: float | None = _real(
         None, -math.inf, math.inf, "stop once 100 whole episodes average this", "none"
@@ -246,6 +249,19 @@ class TrainSettings:
 
 
 @dataclass(frozen=True)
+class SacSettings:
+    buffer_size: int = _whole(None, 1, 2**40, "the newest transitions, to learn from", "auto")
+    batch_size: int = _whole(256, 1, 2**20, "transitions in an update")
+    updates_per_step: float = _real(None, 1e-6, 1000, "auto is 1, and fewer in a long run", "auto")
+    tau: float = _real(0.01, 1e-9, 1, "how far the target critics follow, in an update")
+    learning_starts: int = _whole(None, 0, 2**62, "steps before the first update", "auto")
+    target_entropy: float = _real(-1.0, -8, 0.6, "the temperature aims at this, in each dimension")
+    hindsight: int = _whole(
+        None, 0, 64, "copies of a step with other goals; auto is 4 in a goal env", "auto"
+    )
+
+
+@dataclass(frozen=True)
 class CollectorSettings:
     mode: str = _choice("sync", "fixed_lag", "window", help="how collecting overlaps learning")
     max_staleness: int = _whole(1, 0, 1000, "how many weight versions old experience may be")
@@ -305,6 +321,7 @@ SECTIONS: dict[str, type] = {
     "vec": VecSettings,
     "policy": PolicySettings,
     "train": TrainSettings,
+    "sac": SacSettings,
     "collector": CollectorSettings,
     "tasks": TasksSettings,
     "eval": EvalSettings,
@@ -331,6 +348,7 @@ class Config:
     vec: VecSettings
     policy: PolicySettings
     train: TrainSettings
+    sac: SacSettings
     collector: CollectorSettings
     tasks: TasksSettings
     eval: EvalSettings

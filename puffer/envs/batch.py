@@ -91,7 +91,9 @@ def open_envs(
 
 
 def _fitted(config: Config, envs: Envs) -> Config:
-    return by_spaces(config, envs.spaces.obs_size, set(envs.spaces.action_kinds) == {BOX})
+    kinds, names = envs.spaces.action_kinds, {part.name for part in envs.spaces.obs_parts}
+    has_goals = names >= {"achieved_goal", "desired_goal"} and not isinstance(envs, NativeEnvs)
+    return by_spaces(config, envs.spaces.obs_size, len(kinds) * (set(kinds) == {BOX}), has_goals)
 
 
 def _python_envs(config: Config, count: int, shard: Shard, threads: int, recording: bool) -> Envs:

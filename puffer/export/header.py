@@ -9,10 +9,12 @@ from puffer.envs.vector.interface import ANGLE, BOX, CHOICE
 from puffer.errors import BadInput
 from puffer.export.c_layers import ForwardPass
 from puffer.export.c_source import CSource, literal
-from puffer.policy.architecture import Architecture
+from puffer.policy.architecture import LOG_SPREADS, Architecture
 from puffer.policy.layers import graph_of, leading_to
 from puffer.policy.weights import Weights
 
+OUTPUTS = "the choices' logits, then the boxes' means, then a direction's x and y for each angle"
+SQUASHED_OUTPUTS = "the boxes' means, and then their log spreads, both before the tanh"
 TOLERANCE = 1e-3  # of the self-test, relative to the largest output
 
 
@@ -39,6 +41,7 @@ def c_header(net: Architecture, weights: Weights, name: str, self_test: bool = T
         state_size=sum(layer.state_size for layer in leading_to(graph_of(net), "actor")),
         action_dims=len(net.action_sizes),
         outputs=net.outputs,
+        meaning=SQUASHED_OUTPUTS if net.is_squashed else OUTPUTS,
         mask_size=sum(net.choice_sizes),
         parts="".join(f"// {line}\n" for line in _parts(net)),
         kernels=source.kernels().rstrip() + "\n",
@@ -85,7 +88,13 @@ def _actions(source: CSource, net: Architecture, weights: Weights) -> list[str]:
                 lines.append(f"actions[{dim}] = (float)({start} + {chosen});")
                 first += size
                 continue
-            if kind == BOX:
+            if net.is_squashed:
+                bounded = source.call(
+                    "clamp", f"outputs[{len(net.action_sizes) + dim}]", *map(literal, LOG_SPREADS)
+                )
+                noise = f"expf({bounded}) * {source.call('normal', 'rng')}"
+                own = f"tanhf(outputs[{dim}] + (rng ? {noise} : 0))"
+            elif kind == BOX:
                 noise = (
                     f"{literal(np.exp(weights['log_std'][index]))} * {source.call('normal', 'rng')}"
                 )

@@ -55,7 +55,7 @@ class NativeBackend:
         settings: TrainSettings,
         pool: bindings.Pool,
     ) -> None:
-        self._settings, self._pool = settings, pool
+        self.packing, self._settings, self._pool = packing, settings, pool
         self._weights = PackedWeights.of(packing, weights).copy()
         self._moments = {n: PackedWeights(packing, scaling=False) for n in ("momentum", "variance")}
         floats = packing.parameters + bindings.CACHE_LINE  # the sums, and a line apart
@@ -63,7 +63,7 @@ class NativeBackend:
             (most_shards(floats), floats - floats % LINE_FLOATS), np.float32
         )
         uses_muon = settings.optimizer == "muon"
-        self._core = bindings.Descent(
+        self.core = bindings.Descent(
             pool,
             packing.core,
             self._weights.array,
@@ -74,6 +74,13 @@ class NativeBackend:
             packing.first_vector if uses_muon else 0,
         )
 
+    def shards_for(self, rows: int) -> int:
+        return min(_shards(rows, self.packing.parameters), len(self._shards))
+
+    def in_c(self, step: Step) -> tuple[float, float, float, float, int]:
+        settings = self._settings
+        return step.learning_rate, settings.momentum, settings.beta2, settings.eps, step.number
+
     def descend(
         self,
         terms: Sequence[Term],
@@ -82,15 +89,15 @@ class NativeBackend:
         reduce: Reduce | None = None,
     ) -> Descended:
         source, settings, sums = terms[0].source, self._settings, sums_of(terms)
-        gradient = self._shards[0, : self._weights.packing.parameters + len(sums)]
+        gradient = self._shards[0, : self.packing.parameters + len(sums)]
         steps = source.terminated.shape[1] if source.initial_state.size else 1
         rows = len(minibatches[0]) * min(int(source.used_rows.max()), bindings.STRIP_ROWS) * steps
-        done = self._core.descend(
+        done = self.core.descend(
             terms,
             np.concatenate(minibatches),
             np.array([0, *itertools.accumulate(map(len, minibatches))], np.int64),
-            min(_shards(rows, gradient.size), len(self._shards)),
-            (step.learning_rate, settings.momentum, settings.beta2, settings.eps, step.number),
+            self.shards_for(rows),
+            self.in_c(step),
             settings.max_grad_norm or math.inf,
             (sums.index(step.limit[0]), step.limit[1]),
             reduce and (lambda: reduce(gradient)),
@@ -104,7 +111,7 @@ class NativeBackend:
         self._weights.set_scaling(offset, scale)
 
     def clamp(self, name: str, low: float | np.ndarray, high: float | np.ndarray) -> None:
-        array, places = self._weights.array, self._weights.packing.places[name]
+        array, places = self._weights.array, self.packing.places[name]
         array[places] = np.minimum(np.maximum(array[places], low), high)  # `clip` is slower
 
     def weights(self) -> Weights:

@@ -191,14 +191,14 @@ class RewardScaler:
         given = self._clip * self._factor
         return min(given, NORMALIZED_REWARD_CLIP) if self._normalizes else given
 
-    def scaled(self, rollout: Rollout) -> np.ndarray:
-        return np.asarray(np.clip(rollout.rewards * np.float32(self.scale), -self.clip, self.clip))
+    def scaled(self, rewards: np.ndarray) -> np.ndarray:
+        return np.asarray(np.clip(rewards * np.float32(self.scale), -self.clip, self.clip))
 
     def constant_value(self, rollout: Rollout) -> float:
         """The one value that fits this rollout's rewards and endings. On its way there from 0, the
         critic's errors would drown a rare reward under a steady cost."""
         counts = np.count_nonzero(rollout.active[:, :-1]), np.count_nonzero(rollout.terminated)
-        sums = self._over_ranks(np.array([*counts, self.scaled(rollout).sum(dtype=float)]))
+        sums = self._over_ranks(np.array([*counts, self.scaled(rollout.rewards).sum(dtype=float)]))
         steps, endings, earned = sums.tolist()
         fading = max(steps - self._settings.gamma * (steps - endings), steps / LONGEST_EPISODE)
         return float(earned / fading) if steps and math.isfinite(earned) else 0.0

@@ -17,6 +17,7 @@ from puffer.policy.encoders import Encoder, are_whole, encoders_of
 NORMALIZED_OBS_CLIP = 10.0
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # stands for no bound, which JSON cannot spell
 WIDEST_BOX = 1e9  # a wider one is taken to be unbounded
+LOG_SPREADS = -10.0, 2.0  # the bounds of a squashed action's, as in squashed.h
 _ENCODER_KEYS = {
     "conv": tuple(
         f"conv_{key}" for key in ["channels", "kernels", "strides", "padding", "blocks", "layout"]
@@ -36,6 +37,10 @@ class Architecture(Interface):
     # The env's bounds, if its actions have numbers. See `action_units`.
     action_low: tuple[float, ...] = ()
     action_high: tuple[float, ...] = ()
+    # An action is the tanh of a Gaussian. The outputs are then the means, and their log spreads.
+    is_squashed: bool = False
+
+    differentiates_last_part = False  # a backward pass may ask for the gradient there
 
     @classmethod
     def of(cls, config: Config, spaces: Spaces) -> "Architecture":
@@ -55,6 +60,15 @@ class Architecture(Interface):
 
     def encoded(self) -> Iterator[tuple[Placed, Encoder]]:
         return zip(self.placed, self.encoders, strict=True)
+
+    @property
+    def outputs(self) -> int:
+        return sum(self.output_sizes) * (2 if self.is_squashed else 1)
+
+    @property
+    def spreads(self) -> int:
+        """Those that are weights of their own, in `log_std`."""
+        return 0 if self.is_squashed else self.output_sizes[1]
 
     @property
     def obs_clip(self) -> float | None:

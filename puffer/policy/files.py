@@ -43,6 +43,7 @@ class Origin:
     bonus: float | None  # for entropy, by then
     reward_scale: float | None  # by which the critic's values exceed the env's own, if known
     exploration: float  # the weight of its bonus, by then
+    algorithm: str
 
 
 class PolicyFile(NamedTuple):

@@ -1,4 +1,4 @@
-"""The distribution of actions, in torch. csrc/nn/heads.h and angles.h are its native form."""
+"""The distribution of actions, in torch. csrc/nn/heads.h is its native form."""
 
 import math
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from puffer.envs.vector.interface import ACTION_KINDS
-from puffer.policy.architecture import Architecture
+from puffer.policy.architecture import LOG_SPREADS, Architecture
 
 MASKED_LOGIT = -1e9  # as in the C kernels
 LOG_TAU = math.log(math.tau)
@@ -24,6 +24,9 @@ class Head:
         logits, self._means, aims = outputs, outputs, outputs
         if len(set(net.action_kinds)) > 1:
             logits, self._means, aims = outputs.split(net.output_sizes, 1)
+        if net.is_squashed:
+            self._means, log_spreads = outputs.split(len(net.action_sizes), 1)
+            self._log_std = log_spreads.clamp(*LOG_SPREADS)
         self._logits = logits if allowed is None else logits.masked_fill(~allowed, MASKED_LOGIT)
         if self._dims[2]:
             self._x, self._y = aims[:, 0::2], aims[:, 1::2]
@@ -80,6 +83,15 @@ class Head:
             entropy = entropy + (LOG_TAU - (0.5 + 0.5 * self._s).log()).sum(1)
         return log_prob, entropy
 
+    def squash(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The actions that standard normal draws give, and their log-probability."""
+        assert self._log_std is not None
+        noise = noise.to(self._means)
+        drawn = self._means + self._log_std.exp() * noise
+        log_slope = 2 * (math.log(2) - drawn - torch.nn.functional.softplus(-2 * drawn))
+        density = -0.5 * (noise.square() + LOG_TAU) - self._log_std - log_slope
+        return drawn.tanh(), density.sum(1)
+
     def overshoot(self) -> Tensor:
         """Half the squared distance of the boxes' means from -1 to 1."""
         if not self._dims[1]:
@@ -119,9 +131,8 @@ class Head:
             return chosen + chosen.new_tensor(net.action_starts or 0)
         if boxes:
             assert self._log_std is not None
-            columns.append(
-                self._means if greedy else torch.normal(self._means, self._log_std.exp())
-            )
+            drawn = self._means if greedy else torch.normal(self._means, self._log_std.exp())
+            columns.append(drawn.tanh() if net.is_squashed else drawn)
         if angles:
             columns.append(self._angles(greedy))
         places = [(choices + boxes + angles).index(dim) for dim in range(len(net.action_kinds))]

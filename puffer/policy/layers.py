@@ -133,7 +133,7 @@ def roundable(graph: Graph) -> set[str]:
 def tensors_of(net: Architecture) -> dict[str, Shape]:
     """All that are trained."""
     tensors = {name: shape for layer in graph_of(net) for name, shape in layer.tensors.items()}
-    return tensors | ({"log_std": (boxes,)} if (boxes := net.output_sizes[1]) else {})
+    return tensors | ({"log_std": (boxes,)} if (boxes := net.spreads) else {})
 
 
 def _inputs(net: Architecture, hidden: int) -> Iterator[tuple[Layer, Encoder]]:
@@ -155,7 +155,8 @@ def _inputs(net: Architecture, hidden: int) -> Iterator[tuple[Layer, Encoder]]:
         is_last = encoder.kind == "conv" and len(part.shape) == 3 and not encoder.channels_first
         if seen:
             layer = Layer("input", name, shape, shape, elements=seen, part=index)
-            yield replace(layer, channels_last=is_last), encoder
+            is_asked = net.differentiates_last_part and end == net.obs_size
+            yield replace(layer, channels_last=is_last, wants_gradient=is_asked), encoder
 
 
 def _encode(net: Architecture, trunk: str, hidden: int, layers: dict[str, Layer]) -> Layer:

@@ -49,7 +49,7 @@ class Policy(nn.Module):
         self.state_size: int = getattr(self.trunk, "state_size", 0) * architecture.towers
         self.actor = nn.Linear(features, architecture.outputs)
         self.critic = nn.Linear(features, 1)
-        boxes = architecture.output_sizes[1]
+        boxes = architecture.spreads
         self.log_std = nn.Parameter(torch.zeros(boxes)) if boxes else None
         self.eval()  # PPO's ratio needs the same function in collecting and in learning
         for module in self.modules():
@@ -126,6 +126,8 @@ class Policy(nn.Module):
     @torch.no_grad()
     def value(self, obs: object, state: Tensor | None = None, agent: object = None) -> Tensor:
         """The discounted return that the critic expects, in the units of the env's rewards."""
+        if self.architecture.is_squashed:
+            raise BadInput("a policy of SAC has no value: its critics stay in its checkpoints")
         if not (self.origin and self.origin.reward_scale):
             raise BadInput(
                 "this file does not record how its rewards were scaled: resume its run, which "

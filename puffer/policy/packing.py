@@ -93,7 +93,7 @@ def _row_after(layer: Layer, given: list[_Row], unit: int) -> _Row:
 class Packing:
     """All the matrices come first, so that under Muon the rest is one run for Adam."""
 
-    def __init__(self, net: Architecture, isa: str, precision: str) -> None:
+    def __init__(self, net: Architecture, isa: str, precision: str, drift_octaves: int) -> None:
         self.architecture, self._unit = net, ISAS[isa].width_unit
         graph = graph_of(net) if net.is_built_in else ()
         self.places: dict[str, np.ndarray] = {}  # int32, shaped as each tensor
@@ -103,7 +103,7 @@ class Packing:
         self.matrices: list[Tensor] = []
         self.parameters = self.state_size = 0
         layers, spread = self._describe(graph), {"log_std": 0}
-        if graph and (boxes := net.output_sizes[1]):
+        if graph and (boxes := net.spreads):
             self._shapes["log_std"] = (boxes,)
             self._place("log_std", np.arange(boxes))
             self._vectors.append((spread, "log_std", boxes, ["log_std"]))
@@ -126,6 +126,8 @@ class Packing:
             self.state_size,
             self.parameters,
             spread["log_std"],
+            net.is_squashed,
+            drift_octaves,
         )
 
     def _take(self, floats: int, unit: int = PANEL_WIDTH) -> int:
@@ -273,5 +275,7 @@ class Packing:
 _cached = functools.lru_cache(maxsize=4)(Packing)
 
 
-def packing_of(architecture: Architecture, precision: str = "float32") -> Packing:
-    return _cached(architecture, current_isa(), precision)
+def packing_of(
+    architecture: Architecture, precision: str = "float32", drift_octaves: int = 0
+) -> Packing:
+    return _cached(architecture, current_isa(), precision, drift_octaves)

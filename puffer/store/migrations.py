@@ -39,9 +39,15 @@ _ORIGIN = {
     "bonus": None,
     "reward_scale": None,
     "exploration": 0.0,
+    "algorithm": "ppo",
 }
 _FIXED_SETTINGS = {
-    **{"vec.min_blocks": 4, "selfplay.teams": None, "policy.encoder": "linear"},
+    **{
+        "vec.min_blocks": 4,
+        "selfplay.teams": None,
+        "train.algorithm": "ppo",
+        "policy.encoder": "linear",
+    },
     **{"policy.embedding_size": 8, "policy.critic_only_inputs": 0},
     **{f"policy.{key}": value for key, value in _ADDED_POLICY_SETTINGS.items()},
     **dict.fromkeys(("policy.layer_norm", "policy.scale_actions"), False),
@@ -93,6 +99,7 @@ def _in_parts(old: State) -> State:
         "obs_parts": [part],
         "action_kinds": ["box" if old["continuous"] else "choice"] * len(old["action_sizes"]),
         "views": (),
+        "is_squashed": False,
     }
 
 

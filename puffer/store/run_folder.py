@@ -14,11 +14,19 @@ from puffer.system.text import MAX_INI_BYTES, read_utf8
 RUNS = Path("runs")
 CONFIG, SUMMARY, POLICY = "config.ini", "summary.json", "policy.safetensors"
 METRICS, TRACE, BEST = "metrics.jsonl", "episodes.jsonl", "best.safetensors"
-CHECKPOINTS, SOURCES = "checkpoints", "env"
+CHECKPOINTS, SOURCES, REPLAY = "checkpoints", "env", "replay"
 STARTING = ".starting"  # until the first checkpoint, it alone shows that the files are a run's
 
 _SIGNS_OF_A_RUN = (CONFIG, METRICS, SUMMARY, POLICY, CHECKPOINTS)
-_WRITTEN = (*_SIGNS_OF_A_RUN, TRACE, BEST, SOURCES, "env.[0-9]*", "tasks/*.[0-9]*.jsonl")
+_WRITTEN = (
+    *_SIGNS_OF_A_RUN,
+    TRACE,
+    BEST,
+    SOURCES,
+    "env.[0-9]*",
+    "tasks/*.[0-9]*.jsonl",
+    f"{REPLAY}/[0-9]*-[0-9]*.safetensors",
+)
 
 
 class RunFolder:

@@ -147,5 +147,8 @@ def _usual_ranges(config: Config) -> Iterator[Range]:
         ("ent_coef", "log_normal", 1e-4, 0.1),
     ):
         whole, present = PARAMETERS[f"train.{key}"].kind is int, getattr(train, key)
-        if present is not None or key == "minibatch_size":  # the others steer themselves
+        is_open = key == "minibatch_size" and train.algorithm == "ppo"
+        if present is not None or is_open:  # the others steer themselves, or are not its own
             yield Range(f"train.{key}", distribution, low, high, whole, present)
+    if ratio := config.sac.updates_per_step:
+        yield Range("sac.updates_per_step", "log_normal", ratio / 4, ratio * 2, False, ratio)

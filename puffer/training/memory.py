@@ -53,7 +53,9 @@ def _network(net: Architecture) -> tuple[int, str]:
     return 4 * size * (WEIGHT_COPIES + most_shards(size)) + tile, what
 
 
-def check_run_fits(batch: EnvBatch, shape: SegmentShape, resuming: bool) -> None:
+def check_run_fits(
+    batch: EnvBatch, shape: SegmentShape, resuming: bool, learners: list[tuple[int, str]]
+) -> None:
     """Counts all that comes after the envs, and names the largest part.
 
     A run must have room to be resumed, when its checkpoint lies beside its state.
@@ -77,6 +79,7 @@ def check_run_fits(batch: EnvBatch, shape: SegmentShape, resuming: bool) -> None
     plays = config.eval.interval or config.train.stop_score is not None
     parts = [
         _network(shape.architecture),
+        *learners,
         (bool(plays) * max(one_batch, PLAYING_BYTES), "evaluating beside training"),
         (_pool_bytes(config, shape.architecture), "the opponents of selfplay.pool_size"),
         (

@@ -5,7 +5,9 @@ import logging
 import numpy as np
 
 from puffer.config.schema import Config
+from puffer.envs.vector.interface import BOX
 from puffer.experience.rollout import Rollout
+from puffer.policy.architecture import Architecture
 from puffer.report.log import Log, dict_get_default
 from puffer.store.state import State
 from puffer.training.progress import Progress
@@ -18,6 +20,7 @@ RISE = 0.1  # of its first size, by which a score or the reward of a step counts
 COLLAPSED_SHARE, COLLAPSED_NATS = 0.03, 3.0  # of the first entropy; below it, in each dimension
 HIGH_KL, KL_MEMORY, KL_BURST = 0.3, 0.95, 2.0  # a burst is a few such updates in twenty
 STUCK_SHARE = 0.98
+SLOW_SECONDS, SLOW_SHARE = 10.0, 0.75  # of collecting
 
 NOTICES = {
     "reward": "no reward yet: every step has paid the same, and no goal has been reached. Try an "
@@ -30,6 +33,7 @@ NOTICES = {
     "wider box, or a smaller --train.learning-rate",
     "episodes": "no episode has ended, so there is no score: try --env.max-steps=1000",
 }
+SLOW_ENV = "the learner mostly waits for this env: --train.algorithm=sac learns more from each step"
 
 logger = logging.getLogger("puffer")
 
@@ -68,6 +72,23 @@ class Symptoms:
             streak = state["streaks"].get(name, 0)
             state["streaks"][name] = streak + 1 if shows else 0
         self._say("episodes")
+
+    def observe_waiting(self, net: Architecture, collecting: float, learning: float) -> None:
+        """Takes the seconds of each so far."""
+        config, is_slow = (
+            self._config,
+            collecting > max(SLOW_SECONDS, SLOW_SHARE * (collecting + learning)),
+        )
+        if not is_slow or config.train.algorithm != "ppo" or "slow" in self.state["said"]:
+            return
+        if (
+            net.spans_box.all()
+            and set(net.action_kinds) == {BOX}
+            and config.policy.network == "mlp"
+            and not config.selfplay.enabled
+        ):
+            self.state["said"].append("slow")
+            logger.info("%s", SLOW_ENV)
 
     def conclude(self) -> None:
         config = self._config

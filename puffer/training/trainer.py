@@ -3,14 +3,12 @@
 import logging
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from puffer.algorithms.exploration.explorer import Explorer
-from puffer.algorithms.ppo.update import Learner
+from puffer.algorithms.base import Setup, algorithm_of
 from puffer.config.resuming import check_resumable
-from puffer.config.schema import Config, TrainSettings
+from puffer.config.schema import Config
 from puffer.envs.batch import open_envs
 from puffer.envs.tasks.sources import Shard
 from puffer.envs.vector.native import NativeEnvs
@@ -19,10 +17,9 @@ from puffer.experience.collectors.base import CollectorState
 from puffer.experience.collectors.choice import collector_factory, segment_shape
 from puffer.experience.feeds.base import Feed
 from puffer.experience.feeds.choice import open_feed
-from puffer.experience.rollout import Rollout, SegmentShape
-from puffer.learning.choice import open_backend
+from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import NotFinite, explain
-from puffer.policy.architecture import Architecture, check_ids
+from puffer.policy.architecture import check_ids
 from puffer.policy.files import check_shapes, read_policy
 from puffer.policy.initial import initial_weights
 from puffer.policy.precision import precision_of
@@ -45,11 +42,6 @@ from puffer.training.schedule import Schedule
 from puffer.training.symptoms import Symptoms
 from puffer.training.timings import Timings
 
-if TYPE_CHECKING:
-    from puffer.algorithms.imitation.teachers import Teacher
-
-TEACHING = ("imitate_share", "imitate_coef")
-
 logger = logging.getLogger("puffer")
 
 
@@ -67,23 +59,20 @@ class Trainer:
 
     def _build(self, saved: State | None) -> None:
         batch, config, ranks = self.batch, self.config, self.ranks
-        self.architecture = Architecture.of(config, self.envs.spaces)
+        algorithm = algorithm_of(config)
+        self.architecture = algorithm.policy_for(config, self.envs.spaces)
         check_network_fits(self.architecture)
         self.schedule = Schedule(config.schedule, self.envs)  # it may shorten the time limit
         # Ranks that round otherwise would drift apart.
         is_plain = precision_of(self.architecture, config) == "float32"
         self.precision = "float32" if ranks.sum(np.array([int(is_plain)]))[0] else "bfloat16"
-        shape = segment_shape(batch, self.architecture, self.precision)
-        check_run_fits(batch, shape, resuming=bool(saved))
+        shape = segment_shape(batch, self.architecture, self.precision, algorithm.drift_octaves)
+        check_run_fits(batch, shape, bool(saved), algorithm.memory(config, self.architecture))
         if saved:
             self._take_up_tasks(with_layout(saved, self.envs.state_layout))
-        self._teacher = self._open_teacher(shape, saved["ranks"] if saved else [])
         announce("building the policy")
-        backend = open_backend(shape, self._first_weights(), config.train, batch.pool)
-        self.explorer = self._open_explorer(saved["ranks"] if saved else [])
-        self.learner = Learner(
-            backend, self.architecture, config, batch.pool, ranks, self._teacher, self.explorer
-        )
+        own = saved["ranks"][ranks.rank % len(saved["ranks"])] if saved else None
+        self.learner = algorithm(Setup(batch, shape, self._first_weights(), ranks, own))
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
         self._carried = CollectorState(batch, shape, seating=seating, learns=True)
         self.make_collector = collector_factory(batch, self._carried)
@@ -100,37 +89,6 @@ class Trainer:
         if self.league:
             now = self.progress.steps, self.progress.epoch
             self.league.begin(self.learner.version.weights, *now, saved and saved["league"])
-
-    def _open_teacher(self, shape: SegmentShape, saved: list[State]) -> "Teacher | None":
-        settings, teacher = self.config.train, None
-        if settings.imitate:
-            announce("opening the teacher")
-            from puffer.algorithms.imitation.teachers import Expert, Recording
-
-            teacher = (Expert if settings.imitates_expert else Recording)(self.batch, shape)
-        elif tuned := [k for k in TEACHING if getattr(settings, k) != getattr(TrainSettings, k)]:
-            raise BadInput(f"train.{tuned[0]} needs a teacher: name one with train.imitate")
-        state = saved[self.ranks.rank % len(saved)]["teacher"] if saved else None
-        if saved and (state and state["identity"]) != (teacher and teacher.identity):
-            raise BadInput(
-                f"train.imitate = {settings.imitate or 'none'} is not the same teacher, with the "
-                "same content, as at the checkpoint: put that back, or start a new run with "
-                "--load-model-path"
-            )
-        if teacher and state:
-            teacher.restore(state)
-        return teacher
-
-    def _open_explorer(self, saved: list[State]) -> Explorer | None:
-        """A teacher shows the way, and an opponent brings new positions by itself."""
-        config, weight = self.config, self.config.train.exploration
-        if weight == 0 or (weight is None and (self._teacher or config.selfplay.enabled)):
-            return None
-        blocks = len(self.envs.layout.block_envs)
-        explorer = Explorer(weight, blocks, self.batch.pool, self.ranks.sum)
-        if saved and (state := saved[self.ranks.rank % len(saved)]["explorer"]):
-            explorer.restore(state)
-        return explorer
 
     def _take_up_tasks(self, saved: State) -> None:
         """Refuses settings, tasks and levels that are not the checkpoint's."""
@@ -160,7 +118,13 @@ class Trainer:
             loaded, origin = self._saved["learner"]["weights"], "the checkpoint"
         elif base.load_model_path:
             policy, origin = self.config.policy, base.load_model_path
-            loaded = read_policy(Path(origin), policy.network, policy.set_slots).weights
+            file = read_policy(Path(origin), policy.network, policy.set_slots)
+            if (wanted := self.config.train.algorithm) != file.origin.algorithm:
+                raise BadInput(
+                    f"{origin} was trained by {file.origin.algorithm}, and {wanted} "
+                    "needs another kind of policy"
+                )
+            loaded = file.weights
         else:
             return weights
         check_shapes(loaded, weights, origin)
@@ -177,8 +141,7 @@ class Trainer:
         is_python = not isinstance(self.envs, NativeEnvs)
         if is_python and self.architecture.masked and self.config.train.obey_masks:
             logger.info("the policy obeys the env's action mask (train.obey_masks)")
-        if self._teacher:
-            self._teacher.check_start()
+        self.learner.start(folder)
         self.progress.start_clock()
         self.feed = open_feed(
             self.config, self.make_collector, self.envs.layout.buffers, self.learner.version, queued
@@ -212,6 +175,7 @@ class Trainer:
         progress.advance(update, self.ranks.sum(rollout.logs.sum(axis=0)))
         if self.ranks.rank == 0:
             self.symptoms.observe(rollout, update)
+            self.symptoms.observe_waiting(self.architecture, *timings.log().values())
         if self.league:
             with feed.at_rest():
                 self.league.after_epoch(learner.version.weights, progress.steps, progress.epoch)
@@ -264,10 +228,7 @@ class Trainer:
     def state(self, queued: State) -> State:
         """Every rank must call this together, inside `feed.at_rest`. The arrays are lent."""
         (evicted,) = self.ranks.sum(np.array([self.feed.evicted])).tolist()
-        own = save_envs(self.batch, self._carried, queued) | {
-            "teacher": self._teacher and self._teacher.state(),
-            "explorer": self.explorer and self.explorer.state(),
-        }
+        own = save_envs(self.batch, self._carried, queued) | self.learner.own_state()
         return {
             "settings": self.config.fixed_settings(),
             "levels": list(self.batch.level_digests().values()),
@@ -281,4 +242,5 @@ class Trainer:
 
     def close(self) -> None:
         self.feed.close()
+        self.learner.close()
         self.batch.close()

@@ -35,7 +35,8 @@ class WarmStart:
 
     def env_settings(self, reference: str, env: EnvDefinition) -> list[Entry]:
         file = self._file = read_as_given(find_weights(reference, env.name), self._given)
-        return file.env_settings(self._keys) if file.origin.name == env.name else []
+        own = [Entry("train.algorithm", file.origin.algorithm, str(file.path))]
+        return own + (file.env_settings(self._keys) if file.origin.name == env.name else [])
 
     def applied_to(self, config: Config) -> Config:
         """`env_settings` has gone into the config, if it names any weights."""

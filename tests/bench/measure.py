@@ -226,6 +226,18 @@ def sb3_cartpole(seed):
     return time.perf_counter() - began
 
 
+def sb3_sac(env, threads, steps=1000):
+    """Steps a second with its default settings, once it has begun to learn."""
+    import torch
+    from stable_baselines3 import SAC
+
+    torch.set_num_threads(threads)
+    model = SAC("MlpPolicy", env, seed=0).learn(200)
+    began = time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    return steps / (time.perf_counter() - began)
+
+
 def rltools_headers():
     (folder,) = importlib.util.find_spec("rltools").submodule_search_locations
     return f"{folder}/external/rl_tools/include"

@@ -77,13 +77,13 @@ WIDER |= {"sokoban, convolutions": ("sokoban", CONV), "sokoban, stock": ("sokoba
 WIDER |= {"MinAtar Breakout, stock": ("minatar_breakout", {})}
 
 
-def build_rltools(bench, folder):
+def build_rltools(bench, source, folder):
     """With OpenBLAS, which the system must have; without a BLAS it is ten times slower."""
     headers = bench.measure("rltools", "rltools_headers")
     command = ["c++", "-std=c++17", "-Ofast", "-march=native", "-w", f"-I{headers}"]
     command += [
         "-DRL_TOOLS_BACKEND_ENABLE_OPENBLAS",
-        Path(__file__).with_name("rltools_pendulum.cpp"),
+        Path(__file__).with_name(source),
     ]
     subprocess.run(
         [*command, "-lopenblas", "-o", f"{folder}/peer"], check=True, capture_output=True
@@ -92,11 +92,15 @@ def build_rltools(bench, folder):
 
 
 def pendulum(bench):
+    race_rltools(bench, "rltools_pendulum.cpp", RLTOOLS, {}, [])
+
+
+def race_rltools(bench, source, theirs, stock, evaluate):
     returns, whole = {}, []
 
     def ours(label, settings):
         def job(seed):
-            run = Process("pendulum", *flags(settings), f"--seed={seed}", evaluate=[])
+            run = Process("pendulum", *flags(settings), f"--seed={seed}", evaluate=evaluate)
             returns.setdefault(label, []).append(run.evaluation["score"])
             whole.extend([run.seconds] if "train.horizon" not in settings else [])
             return run.summary["uptime"]
@@ -110,12 +114,10 @@ def pendulum(bench):
         return float(seconds)
 
     with tempfile.TemporaryDirectory() as folder:
-        binary = "rltools" in bench.interpreters and build_rltools(bench, folder)
-        jobs = {"RLtools": binary and unversioned(peer)} | ours(
-            "puffer, RLtools' settings", RLTOOLS
-        )
-        jobs |= ours("the same in float32", RLTOOLS | {"train.precision": "float32"})
-        jobs |= ours("puffer, stock", {"vec.num_threads": 1})
+        binary = "rltools" in bench.interpreters and build_rltools(bench, source, folder)
+        jobs = {"RLtools": binary and unversioned(peer)} | ours("puffer, RLtools' settings", theirs)
+        jobs |= ours("the same in float32", theirs | {"train.precision": "float32"})
+        jobs |= ours("puffer, stock", stock | {"vec.num_threads": 1})
         bench.compare("training pendulum on one thread", jobs, "s", 1, SEEDS)
     print(f"  stock, the whole process: {statistics.median(whole):.3g} s")
     for label, scores in returns.items():

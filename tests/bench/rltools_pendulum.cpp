@@ -15,20 +15,9 @@
 #include <rl_tools/rl/loop/steps/evaluation/operations_generic.h>
 // clang-format on
 
-#include <chrono>
-#include <cstdio>
-#include <cstdlib>
+#include "rltools_timing.h"
 
-namespace rlt = rl_tools;
 namespace ppo = rlt::rl::algorithms::ppo;
-namespace evaluation = rlt::rl::utils::evaluation;
-namespace pendulum = rlt::rl::environments::pendulum;
-
-using Device = rlt::devices::DEVICE_FACTORY<>;
-using Index = Device::index_t;
-using Types = rlt::numeric_types::Policy<float>;
-using Rng = Device::SPEC::RANDOM::ENGINE<>;
-using Env = rlt::rl::environments::Pendulum<pendulum::Specification<float, Index>>;
 
 struct Settings : ppo::loop::core::DefaultParameters<Types, Index, Env> {
     static constexpr Index N_ENVIRONMENTS = 4, ON_POLICY_RUNNER_STEPS_PER_ENV = 1024;
@@ -40,22 +29,7 @@ struct Settings : ppo::loop::core::DefaultParameters<Types, Index, Env> {
         static constexpr Index N_EPOCHS = 2;
     };
 };
-using Loop = ppo::loop::core::Config<Types, Index, Rng, Env, Settings>;
 
 int main(int, char **arguments) {
-    Device device;
-    static Loop::State<Loop> run;
-    rlt::malloc(device, run);
-    rlt::init(device, run, std::atoi(arguments[1]));
-    const auto began = std::chrono::steady_clock::now();
-    while (!rlt::step(device, run)) continue;
-    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - began;
-
-    static evaluation::Result<evaluation::Specification<Types, Index, Env, 256, 200>> result;
-    Env env;
-    rlt::rl::environments::DummyUI no_display;
-    rlt::init(device, env);
-    rlt::evaluate(device, env, no_display, rlt::get_actor(run), result, run.rng,
-                  rlt::Mode<rlt::mode::Evaluation<>>{});
-    std::printf("%f %f\n", seconds.count(), result.returns_mean);
+ train_and_report<ppo::loop::core::Config<Types, Index, Rng, Env, Settings>>(arguments[1]);
 }

@@ -14,6 +14,7 @@ import machine
 import modes
 import networks
 import precision
+import sac
 import self_play
 import speed
 import task_sets
@@ -30,6 +31,7 @@ SUITES = {
         elsewhere,
         gauntlet,
         precision,
+        sac,
         task_sets,
         modes,
         machine,

@@ -8,7 +8,8 @@ import pytest
 import torch
 from oracle import HEADS, NETWORKS, Case, close, random_stack
 
-from puffer.algorithms.ppo.update import Learner
+from puffer.algorithms.base import Setup
+from puffer.algorithms.ppo.learner import Learner
 from puffer.learning.backend import Step
 from puffer.learning.choice import open_backend
 from puffer.learning.minibatches import pieces_of
@@ -199,8 +200,10 @@ def test_the_staleness_correction_matches_decoupled_ppo(new_case, backend):
         -(weights.clamp(max=1.1) * (advantages * log_probs)[given["active"][:, :-1]]).mean()
     ).backward()
 
-    learner = Learner(case.native, case.architecture, case.config, case.pool, Ranks())
+    learner = Learner(Setup(case.batch, rollout.shape, case.weights, Ranks(), None))
     learner.version = Version(1, case.weights)
     learner.update(rollout, 0)
     for name in ("trunk.encoder.weight", "actor.weight"):
-        close(10 * case.native.moments()["momentum"][name], policy.get_parameter(name).grad, name)
+        close(
+            10 * learner.backend.moments()["momentum"][name], policy.get_parameter(name).grad, name
+        )

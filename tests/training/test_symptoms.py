@@ -6,6 +6,7 @@ import pytest
 from support import ENVS, PROBE, SMALL
 
 import puffer
+from puffer.training.timings import Timings
 
 LONGER = SMALL | {"train.total_timesteps": 80_000}
 
@@ -58,3 +59,11 @@ def test_a_run_that_has_solved_its_task_gets_none(caplog):
     settings = {"env.terminate_at": 1, "env.first_arm": 5, "train.learning_rate": 0.3}
     summary = puffer.train(PROBE, LONGER | settings | {"train.ent_coef": 0})
     assert summary["loss/entropy"] < 0.01 and summary["env/score"] == 5 and not caplog.messages
+
+
+@pytest.mark.parametrize(("env", "times"), [("pendulum", 1), ("cartpole", 0)])
+def test_ppo_says_once_that_sac_suits_a_slow_env_with_box_actions(monkeypatch, caplog, env, times):
+    monkeypatch.setattr(Timings, "log", lambda _: {"perf/collect": 60.0, "perf/learn": 5.0})
+    with caplog.at_level("INFO", "puffer"):
+        puffer.train(env, SMALL)
+    assert caplog.text.count("--train.algorithm=sac") == times

@@ -102,6 +102,7 @@ static void norm_backward(const LayerPass *pass) {
             puf_store(row_of(in_delta, row) + i, puf_where(real, across * moments.inverses[row]));
             of_gains = puf_fma(d, normal, of_gains), of_bias += d;
         }
+        if (!pass->gradient) continue;
         add_to(pass->gradient + matrix->weights + i, puf_where(real, of_gains));
         add_to(pass->gradient + matrix->bias + i, of_bias);
     }

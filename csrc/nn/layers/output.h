@@ -18,7 +18,7 @@ static void output_forward(const LayerPass *pass) {
     }
 }
 
-static void output_backward(const LayerPass *pass) {
+static void add_output_gradient(const LayerPass *pass) {
     const PufMatrix *matrix = pass->layer->matrices;
     const size_t width = padded(matrix->inputs), outputs = (size_t)matrix->outputs;
     const Rows delta = pass->delta;
@@ -39,6 +39,13 @@ static void output_backward(const LayerPass *pass) {
         }
         pass->gradient[(size_t)matrix->bias + j] += puf_sum(sum);
     }
+}
+
+static void output_backward(const LayerPass *pass) {
+    const PufMatrix *matrix = pass->layer->matrices;
+    const size_t width = padded(matrix->inputs), outputs = (size_t)matrix->outputs;
+    const Rows delta = pass->delta;
+    if (pass->gradient) add_output_gradient(pass);
     multiply(&(Product){
         .rows = pass->rows,
         .columns = width,

@@ -17,6 +17,7 @@ from puffer.errors import BadInput, explained, import_extra, suggestion
 from puffer.system.machine import check_fits
 
 REQUIRED, OPTIONAL = ("observations", "actions"), ("episode_starts", "action_masks")
+OUTCOMES = "rewards", "terminations"
 JOIN = " (join episodes end to end, with np.concatenate)"
 COPIES = 3  # of the data, while it is checked and converted
 
@@ -28,24 +29,34 @@ class Demonstrations(NamedTuple):
     actions: np.ndarray  # float32 [steps, dims] in the env's units, but that choices count from 0
     masks: np.ndarray
     ends: np.ndarray  # the step is its episode's last
+    outcomes: (
+        tuple[np.ndarray, np.ndarray] | None
+    )  # rewards and terminations, if they were asked for
 
     def digest(self) -> str:
         digest = hashlib.sha256()
-        for array in self:
+        for array in *self[:-1], *(self.outcomes or ()):
             digest.update(np.ascontiguousarray(array).ravel().data)
         return digest.hexdigest()
 
 
-def read_demonstrations(name: str, envs: Envs, recurrent: bool) -> Demonstrations:
+def read_demonstrations(
+    name: str, envs: Envs, recurrent: bool, with_outcomes: bool = False
+) -> Demonstrations:
     is_dataset = name.startswith("minari:")
-    given = _read_minari(name.removeprefix("minari:")) if is_dataset else _read_npz(name)
+    given = (
+        _read_minari(name.removeprefix("minari:"))
+        if is_dataset
+        else _read_npz(name, OPTIONAL + OUTCOMES * with_outcomes)
+    )
     try:
-        return _fitted(given, envs, recurrent)
+        data = _fitted(given, envs, recurrent)
+        return data._replace(outcomes=_outcomes(given, data.ends)) if with_outcomes else data
     except BadInput as error:
         raise BadInput(f"{name} does not fit {envs.name}: {error}") from None
 
 
-def _read_npz(path: str) -> dict[str, Any]:
+def _read_npz(path: str, optional: tuple[str, ...]) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             check_fits(COPIES * sum(each.file_size for each in archive.infolist()), path)
@@ -53,10 +64,10 @@ def _read_npz(path: str) -> dict[str, Any]:
             if missing := next((key for key in REQUIRED if key not in file), None):
                 held = ", ".join(file) or "nothing"
                 raise BadInput(f"{path} has no array named {missing}: it has {held}")
-            for key in (key for key in OPTIONAL if key not in file):
+            for key in (key for key in optional if key not in file):
                 if near := difflib.get_close_matches(key, list(file), cutoff=0.85):
                     raise BadInput(f"{path} has an array named {near[0]}: name it {key}")
-            return {key: _array(path, file, key) for key in REQUIRED + OPTIONAL if key in file}
+            return {key: _array(path, file, key) for key in REQUIRED + optional if key in file}
     except BadInput:
         raise
     except OSError as error:
@@ -75,12 +86,15 @@ def _array(path: str, file: Mapping[str, np.ndarray], key: str) -> np.ndarray:
 def _read_minari(name: str) -> dict[str, Any]:
     """Only a dataset that is on this machine: nothing is downloaded."""
     minari, observations, actions, starts = import_extra("minari", "minari"), [], [], []
+    outcomes: dict[str, list[np.ndarray]] = {key: [] for key in OUTCOMES}
     try:
         dataset = minari.load_dataset(name)
         for episode in dataset:
             observations.append(episode.observations)
             actions.append(episode.actions)
             starts.append(np.arange(len(episode)) == 0)
+            for key, each in outcomes.items():
+                each.append(getattr(episode, key))
             mark_progress()
         if not starts:
             raise ValueError("it has no episodes")
@@ -91,7 +105,8 @@ def _read_minari(name: str) -> dict[str, Any]:
         raise BadInput(f"there is no Minari dataset {name!r} in {folder}{hint}") from None
     except (OSError, ValueError, KeyError, ImportError) as error:
         raise BadInput(f"cannot read the Minari dataset {name}: {error}") from None
-    return dict(zip(("observations", "actions", "episode_starts"), arrays, strict=True))
+    played = dict(zip(("observations", "actions", "episode_starts"), arrays, strict=True))
+    return played | {key: np.concatenate(each) for key, each in outcomes.items()}
 
 
 def _joined(episodes: list[Any]) -> Any:
@@ -146,8 +161,17 @@ def _fitted(given: Mapping[str, Any], envs: Envs, recurrent: bool) -> Demonstrat
     if spaces.obs_size > 1 < steps and (obs.min(axis=0) == obs.max(axis=0)).all():
         raise BadInput("all its observations are the same (copy each one as you record it)")
     return Demonstrations(
-        obs, actions, masks, np.append(_starts(given, steps, recurrent)[1:], True)
+        obs, actions, masks, np.append(_starts(given, steps, recurrent)[1:], True), None
     )
+
+
+def _outcomes(given: Mapping[str, Any], ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if missing := [key for key in (*OUTCOMES, "episode_starts") if key not in given]:
+        raise BadInput(f"learning from its rewards needs an array named {missing[0]}")
+    terminations = _flags("terminations", given["terminations"], len(ends), ())[:, 0]
+    if len(early := np.flatnonzero(terminations & ~ends)):
+        raise BadInput(f"terminations[{early[0]}] is true, but no episode starts after it")
+    return _rows("rewards", given["rewards"], len(ends), ())[:, 0].astype(np.float32), terminations
 
 
 def _starts(given: Mapping[str, Any], steps: int, is_needed: bool) -> np.ndarray:

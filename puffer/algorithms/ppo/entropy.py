@@ -6,6 +6,7 @@ import numpy as np
 
 from puffer.config.schema import TrainSettings
 from puffer.envs.vector.interface import ANGLE, BOX
+from puffer.learning.backend import cosine
 from puffer.policy.architecture import Architecture
 from puffer.store.state import State
 
@@ -19,11 +20,7 @@ FIRST_TARGET = 0.85  # of the first entropy; it falls to 0, and so does the most
 OVERSHOOT_COEF = 0.01
 ANGLE_NATS = 3.0  # from uniform to sharp
 LEAST_STD, MOST_STD = (0.3, 0.01), (1.0, 0.15)  # at the start and the end, in a box of -1 to 1
-
-
-def cosine(fraction: float, floor: float) -> float:
-    """From 1 at the start of a run to `floor` at its end."""
-    return floor + (1 - floor) * (1 + math.cos(math.pi * min(fraction, 1))) / 2
+MOST_SHARERS = 8  # dimensions share that much noise: with all of it in each, a body only flails
 
 
 class GivenBonus:
@@ -78,7 +75,9 @@ class SteeredBonus(GivenBonus):
     def log_std_bounds(self, fraction: float) -> tuple[float | np.ndarray, np.ndarray]:
         if not self._is_new:
             return super().log_std_bounds(fraction)
-        least, most = (np.interp(fraction, (0, 1), np.log(ends)) for ends in (LEAST_STD, MOST_STD))
+        share = min(len(self._spans), MOST_SHARERS) ** -0.5
+        bounds = np.log(share * np.array([LEAST_STD, MOST_STD]))
+        least, most = (np.interp(fraction, (0, 1), ends) for ends in bounds)
         return np.where(self._spans, least, LEAST_LOG_STD), np.where(self._spans, most, self._most)
 
     def observe(self, entropy: float, log_std: np.ndarray, fraction: float) -> None:

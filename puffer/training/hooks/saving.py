@@ -21,12 +21,21 @@ def description(trainer: Trainer, source: int) -> dict[str, Any]:
     """Of the newest weights, whose env is the run's copy of that number."""
     config, env = trainer.config, trainer.config.definition
     reference = "" if isinstance(env, EnvLibrary) and env.binary.own_files else env.reference
-    bonus = trainer.learner.entropy.bonus(trainer.progress.fraction)
+    bonus, exploration = trainer.learner.bonuses(trainer.progress.fraction)
     attributes = {} if isinstance(env, EnvLibrary) else config.last_scheduled
     parameters = config.env if attributes else config.env | config.last_scheduled
     scale = trainer.learner.rewards.scale
-    exploration = trainer.explorer.weight if trainer.explorer else 0.0
-    origin = Origin(env.name, reference, parameters, attributes, source, bonus, scale, exploration)
+    origin = Origin(
+        env.name,
+        reference,
+        parameters,
+        attributes,
+        source,
+        bonus,
+        scale,
+        exploration,
+        config.train.algorithm,
+    )
     return describe_policy(trainer.architecture, origin)
 
 
@@ -56,5 +65,6 @@ class Saving(Hook):
     def _write(self, folder: Folder, state: State) -> None:
         config, about = self._trainer.config, description(self._trainer, state["source"])
         state |= {"config": format_ini(config), "policy": about}
+        self._trainer.learner.save_beside(folder)
         save_checkpoint(folder, self._trainer.progress.epoch, state, config.base.keep_checkpoints)
         folder.write(POLICY, *weights_file(about, state["learner"]["weights"]))

@@ -1,31 +1,27 @@
-"""One PPO update from a rollout, on either backend."""
+"""PPO: one update from each rollout, on either backend."""
 
 import itertools
 import math
 import operator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from puffer._core import bindings
+from puffer.algorithms.base import Algorithm, Setup
 from puffer.algorithms.ppo import credit
-from puffer.algorithms.ppo.entropy import GivenBonus, SteeredBonus, cosine
+from puffer.algorithms.ppo.entropy import GivenBonus, SteeredBonus
+from puffer.algorithms.ppo.guides import open_explorer, open_teacher
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
-from puffer.config.schema import Config
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Backend, Peers, Step, Term, sums_of
+from puffer.learning.backend import Step, Term, cosine, sums_of
+from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.minibatches import Shuffler
 from puffer.learning.normalizers import RewardScaler, Scaling, Standardizer
-from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Version
 from puffer.report.log import Log
+from puffer.store.files import Folder
 from puffer.store.state import State
-
-if TYPE_CHECKING:
-    from puffer.algorithms.exploration.explorer import Explorer
-    from puffer.algorithms.imitation.teachers import Teacher
 
 MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory
 # A new optimizer's first steps are as long as the learning rate, whatever the gradient.
@@ -33,20 +29,14 @@ FIRST_RATE_SHARE, RATE_GROWTH, RATE_CUT = 0.003, 1.2, 0.5
 TAUGHT_KL = 0.005  # reward's part of an update, once it starts to take over from a teacher
 
 
-class Learner:
-    def __init__(
-        self,
-        backend: Backend,
-        net: Architecture,
-        config: Config,
-        pool: bindings.Pool,
-        ranks: Peers,
-        teacher: "Teacher | None" = None,
-        explorer: "Explorer | None" = None,
-    ) -> None:
-        self._teacher, self._explorer = teacher, explorer
-        self.backend, self._config, self._pool, self._ranks = backend, config, pool, ranks
+class Learner(Algorithm):
+    def __init__(self, setup: Setup) -> None:
+        config, pool, ranks = setup.batch.config, setup.batch.pool, setup.ranks
+        self._config, self._pool, self._ranks, net = config, pool, ranks, setup.shape.architecture
+        self._teacher = teacher = open_teacher(setup)
+        self._explorer = open_explorer(setup)
         self._settings = settings = config.train
+        self.backend = backend = open_backend(setup.shape, setup.weights, settings, pool)
         self.version = Version(0, backend.weights())
         self._shuffler, self._gradient_steps = Shuffler(config, ranks.rank, ranks.size), 0
         is_warm = bool(config.base.load_model_path)
@@ -63,8 +53,11 @@ class Learner:
         self._rate_share = 1.0 if self._warm_start_kl is None else FIRST_RATE_SHARE
         self._advantages, self._paid = np.empty(0, np.float32), np.zeros(2)
 
+    def start(self, folder: Folder | None) -> None:
+        if self._teacher:
+            self._teacher.check_start()
+
     def update(self, rollout: Rollout, fraction: float) -> Log:
-        """`fraction` is the share of the run that is over. The log has `steps`, over all ranks."""
         settings, teacher = self._settings, self._teacher
         shown = teacher.prepare(rollout, self.version.number, self.backend) if teacher else []
         if not self._gradient_steps and (
@@ -173,7 +166,7 @@ class Learner:
         """Gives PufAdvantageSums, over all ranks."""
         settings, scale, clip, rewards = self._settings, self.rewards.scale, self.rewards.clip, None
         if bonus is not None:
-            scale, clip, rewards = 1, math.inf, self.rewards.scaled(rollout) + bonus
+            scale, clip, rewards = 1, math.inf, self.rewards.scaled(rollout.rewards) + bonus
         if self._advantages.shape != rollout.rewards.shape:
             self._advantages = aligned_zeros(rollout.rewards.shape, np.float32)
         if (trace := settings.gae_lambda) is None:
@@ -205,6 +198,15 @@ class Learner:
         means = {f"loss/{k}": x / max(rows, 1) for k, x in zip(names[1:], sums, strict=True)}
         return means | {"loss/grad_norm": norms / (self._gradient_steps - first_step)}
 
+    def bonuses(self, fraction: float) -> tuple[float | None, float]:
+        return self.entropy.bonus(fraction), self._explorer.weight if self._explorer else 0.0
+
+    def own_state(self) -> State:
+        return {
+            "teacher": self._teacher and self._teacher.state(),
+            "explorer": self._explorer and self._explorer.state(),
+        }
+
     def state(self) -> State:
         return {
             "version": self.version.number,
@@ -220,7 +222,6 @@ class Learner:
         }
 
     def restore(self, state: State) -> None:
-        """The backend was built with the state's weights."""
         self.version = Version(state["version"], self.version.weights)
         self.backend.load_moments(state["moments"])
         self._gradient_steps = state["gradient_steps"]

@@ -1,0 +1,92 @@
+// What SAC works out for some of a batch's rows, before each of its two descents.
+#ifndef PUFFER_SAC_PASSES_H
+#define PUFFER_SAC_PASSES_H
+
+#include "nn/workspace.h"
+#include "sac.h"
+
+typedef struct {
+    NetworkPass pass;
+    Tile *tile;
+    Rows outputs;
+} Evaluation;
+
+// Of `count` rows from `first` on, which must fit in a tile.
+static Evaluation evaluate(const PufNetwork *net, const float *weights, const char *obs,
+                           size_t first, size_t count, uint32_t wanted, void *workspace) {
+    Workspace space;
+    place_workspace(net, workspace, &space);
+    Tile *tile = (Tile *)(void *)space.tiles;
+    tile->rows = count;
+    for (size_t row = 0; row < count; row++) tile->places[row] = row;
+    const NetworkPass pass = {.net = net,
+                              .weights = weights,
+                              .obs = obs + first * net->obs_bytes,
+                              .scratch = space.scratch,
+                              .pairs = space.pairs,
+                              .deltas = space.deltas};
+    forward(&pass, tile, wanted);
+    return (Evaluation){pass, tile, outputs_of(net, tile)};
+}
+
+// Writes an action after each observation.
+static void draw_actions(const PufSacBatch *batch, char *obs, const float *noise, size_t first,
+                         size_t count, float *log_probs, void *workspace) {
+    const PufNetwork *net = batch->actor;
+    const size_t dims = (size_t)net->head.dims, record_floats = net->obs_bytes / sizeof(float);
+    const Rows outputs =
+        evaluate(net, batch->actor_weights, obs, first, count, PUF_ACTOR, workspace).outputs;
+    float *actions = (float *)(void *)(obs + batch->action_offset) + first * record_floats;
+    for (size_t row = 0; row < count; row += PUF_LANES) {
+        puf_f32 log_prob = {0};
+        for (size_t dim = 0; dim < dims; dim++) {
+            const Squashed s = squash(puf_load(row_of(outputs, dim) + row),
+                                      puf_load(row_of(outputs, dims + dim) + row),
+                                      load_column(noise + (first + row) * dims + dim, dims));
+            store_column(actions + row * record_floats + dim, record_floats, s.action);
+            log_prob += s.log_prob;
+        }
+        puf_store(log_probs + row, log_prob);
+    }
+}
+
+static void find_sac_targets(const PufSacBatch *batch, size_t first, size_t count,
+                             void *workspace) {
+    float log_probs[PUF_MOST_TILE_ROWS];
+    draw_actions(batch, batch->next, batch->noise, first, count, log_probs, workspace);
+    const Rows twins = evaluate(batch->critic, batch->target_weights, batch->next, first, count,
+                                PUF_ACTOR | PUF_CRITIC, workspace)
+                           .outputs;
+    for (size_t row = 0, at = first; row < count; row += PUF_LANES, at += PUF_LANES) {
+        const puf_f32 least =
+            puf_min(puf_load(row_of(twins, 0) + row), puf_load(row_of(twins, 1) + row));
+        const puf_f32 soft = least - batch->temperature * puf_load(log_probs + row);
+        puf_store(batch->targets + at,
+                  puf_load(batch->rewards + at) + puf_load(batch->discounts + at) * soft);
+    }
+}
+
+// `slopes` is scratch for [count][the critic's obs_size].
+static void find_sac_gains(const PufSacBatch *batch, size_t first, size_t count, float *slopes,
+                           void *workspace) {
+    const size_t dims = (size_t)batch->actor->head.dims, size = (size_t)batch->critic->obs_size;
+    float log_probs[PUF_MOST_TILE_ROWS];
+    draw_actions(batch, batch->seen, batch->noise + batch->rows * dims, first, count, log_probs,
+                 workspace);
+    Evaluation critics = evaluate(batch->critic, batch->critic_weights, batch->seen, first, count,
+                                  PUF_ACTOR | PUF_CRITIC, workspace);
+    for (size_t row = 0; row < count; row += PUF_LANES) {
+        float *one = row_of(critics.outputs, 0) + row, *other = row_of(critics.outputs, 1) + row;
+        const puf_i32 is_lesser = puf_load(one) <= puf_load(other);
+        puf_store(one, puf_where(is_lesser, puf_splat(1)));
+        puf_store(other, puf_where(~is_lesser, puf_splat(1)));
+    }
+    critics.pass.transposed = batch->critic_transposed, critics.pass.obs_gradient = slopes;
+    backward(&critics.pass, critics.tile);
+    for (size_t row = 0; row < count; row++) {
+        memcpy(batch->gains + (first + row) * dims, slopes + (row + 1) * size - dims,
+               dims * sizeof(float));
+    }
+}
+
+#endif

@@ -1,0 +1,33 @@
+def update_sac(Descent actor not None, Descent critic not None, target, records, rewards, discounts,
+               noise, int batch_size, offsets, shards, steps, float max_norm, float tau, temperature):
+    """See PufSac. `shards` and `steps` have the critic's and then the actor's, whose step may be
+    None. Gives the fields of a PufSacResult."""
+    cdef c.PufSac sac
+    cdef c.PufSacResult result
+    cdef bint done
+    cdef size_t dims = actor.network.network.head.dims
+    sac.updates, sac.rows = records.shape
+    cdef size_t rows = <size_t>sac.updates * sac.rows, seen = critic.network.obs_bytes
+    sac.record_bytes, sac.batch_size, sac.tau = records.itemsize, batch_size, tau
+    sac.next_offset, sac.action_offset = offsets
+    if sac.rows % c.PUF_STRIP_ROWS or not 0 < batch_size <= sac.rows:
+        raise ValueError("a batch needs whole strips of rows")
+    if sac.record_bytes % 4 or max(sac.action_offset + 4 * dims, actor.network.obs_bytes) > seen \
+            or sac.next_offset + seen > sac.record_bytes:
+        raise ValueError("a record needs room for two of the critic's observations")
+    if not actor.network.network.head.is_squashed or critic.network.network.head.outputs != 1:
+        raise ValueError("SAC needs a squashed actor, and a critic with two outputs")
+    sac.trains_actor = steps[1] is not None
+    sac.critic = critic.prepared(shards[0], steps[0], max_norm)
+    sac.actor = actor.prepared(shards[1], steps[1] or steps[0], max_norm)
+    sac.target_weights = <float *>address(target, 4 * critic.network.network.weight_floats)
+    sac.records = <char *>address(records, rows * sac.record_bytes)
+    sac.rewards = <float *>address(rewards, 4 * rows, 0)
+    sac.discounts = <float *>address(discounts, 4 * rows, 0)
+    sac.noise = <float *>address(noise, 8 * rows * dims, 0)
+    sac.log_temperature, sac.temperature_rate, sac.target_entropy = temperature
+    with nogil:
+        done = c.puf_update_sac(&sac, &result)
+    if not done:
+        raise MemoryError
+    return result.updates, result.log_temperature, result.error, result.estimate, result.entropy

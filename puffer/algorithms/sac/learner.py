@@ -1,0 +1,236 @@
+"""SAC's share of an epoch: a rollout joins the replay buffer, and earns some updates from it."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from puffer._core.bindings import STRIP_ROWS
+from puffer.algorithms.base import Algorithm, Setup
+from puffer.algorithms.imitation.demonstrations import check_units, read_demonstrations
+from puffer.algorithms.imitation.identity import check_same_teacher
+from puffer.algorithms.sac.critics import Critics
+from puffer.algorithms.sac.limits import check_trainable, refusal
+from puffer.algorithms.sac.replay import Replay
+from puffer.algorithms.sac.transitions import played_in, shown_in
+from puffer.algorithms.sac.updates import Batches, NativeUpdates, Updates
+from puffer.config.schema import Config
+from puffer.envs.vector.spaces import Spaces
+from puffer.experience.rollout import Rollout
+from puffer.learning.backend import Step, cosine
+from puffer.learning.choice import open_backend
+from puffer.learning.diagnosis import NotFinite
+from puffer.learning.native import NativeBackend
+from puffer.learning.normalizers import RewardScaler, Scaling, Standardizer
+from puffer.policy.architecture import Architecture
+from puffer.policy.initial import initial_weights
+from puffer.policy.layers import tensors_of
+from puffer.policy.weights import Version, Weights
+from puffer.report.log import Log
+from puffer.store.files import Folder
+from puffer.store.state import State
+from puffer.system.sizes import round_up
+
+FIRST_TEMPERATURE = 0.1
+# Loaded weights wait for critics that know something, and start about as sure as they ended.
+WARM_SHARE, WARM_TEMPERATURE = 0.1, 0.005
+BYTES_A_CALL = 1 << 20  # of sampled records, so that they stay in cache
+CRITIC_COPIES = 16  # with moments, gradients, the target and a checkpoint
+
+
+class Learner(Algorithm):
+    drift_octaves = 6
+
+    @classmethod
+    def policy_for(cls, config: Config, spaces: Spaces) -> Architecture:
+        check_trainable(config, net := Architecture.of(config, spaces))
+        return dataclasses.replace(net, is_squashed=True)
+
+    @classmethod
+    def memory(cls, config: Config, net: Architecture) -> list[tuple[int, str]]:
+        critics, sac = Critics.for_policy(net), config.sac
+        weights, record = sum(map(math.prod, tensors_of(critics).values())), critics.record.itemsize
+        return [
+            (sac.buffer_size * record, f"sac.buffer_size = {sac.buffer_size:,}"),
+            (4 * sac.batch_size * record, f"sac.batch_size = {sac.batch_size:,}"),
+            (
+                4 * CRITIC_COPIES * weights,
+                f"critics of policy.hidden_size = {net.settings.hidden_size:,}",
+            ),
+        ]
+
+    def __init__(self, setup: Setup) -> None:
+        batch, net, config = setup.batch, setup.shape.architecture, setup.batch.config
+        if setup.ranks.size > 1:
+            raise refusal("on several ranks", "run it without torchrun")
+        self._batch, self._shape, self._config = batch, setup.shape, config
+        self._net = Critics.for_policy(net)
+        self.backend = open_backend(setup.shape, setup.weights, config.train, batch.pool)
+        self.version = Version(0, self.backend.weights())
+        self._observations = Standardizer(net, config, setup.weights, batch.pool, setup.ranks.sum)
+        self.rewards = RewardScaler(config.train, setup.ranks.sum)
+        first = initial_weights(
+            self._net, batch.envs.spaces, config.base.seed + 1, flat_critic=True
+        )
+        self._open_critics(*[self._net.scaled_as(first, setup.weights)] * 2)
+        self._replay = Replay(
+            self._net.record, config.sac.buffer_size, config.base.keep_checkpoints
+        )
+        self._open_demonstrations(setup)
+        self._hindsight = None
+        if config.sac.hindsight:
+            from puffer.algorithms.sac.hindsight import Hindsight
+
+            self._hindsight = Hindsight(config, self._net)
+        self._is_warm = bool(config.base.load_model_path)
+        self._log_temperature = math.log(WARM_TEMPERATURE if self._is_warm else FIRST_TEMPERATURE)
+        self._steps, self._owed, self._critic_steps, self._actor_steps = 0, 0.0, 0, 0
+
+    def _open_critics(self, weights: Weights, target: Weights) -> None:
+        is_native, train = isinstance(self.backend, NativeBackend), self._config.train
+        shape = dataclasses.replace(self._shape, architecture=self._net)
+        settings = train if is_native else dataclasses.replace(train, backend="torch")
+        self._critics = open_backend(shape, weights, settings, self._batch.pool)
+        kind: Any = NativeUpdates
+        if not is_native:
+            from puffer.algorithms.sac.in_torch import TorchUpdates as kind
+        self._updates: Updates = kind(self._config, self._net, self.backend, self._critics, target)
+
+    def _open_demonstrations(self, setup: Setup) -> None:
+        settings = self._config.train
+        self._data, self._shown, self._teacher = None, np.zeros(0, self._net.record), None
+        if name := settings.imitate:
+            self._data = read_demonstrations(
+                name, setup.batch.envs, recurrent=False, with_outcomes=True
+            )
+            self._shown = shown_in(self._data, name, setup.shape.architecture, self._net)
+            self._teacher = self._data.digest()
+        check_same_teacher(settings, self._teacher, setup.saved)
+
+    def start(self, folder: Folder | None) -> None:
+        if self._data:
+            check_units(str(self._config.train.imitate), self._data, self._batch.envs)
+        if folder:
+            self._replay.load(folder)
+
+    def update(self, rollout: Rollout, fraction: float) -> Log:
+        sac, number = self._config.sac, self.version.number
+        rng = np.random.default_rng([self._config.base.seed, number, 3])
+        steps = self._take_in(rollout, rng)
+        self._steps += steps
+        self._owed += sac.updates_per_step * min(steps, max(self._steps - sac.learning_starts, 0))
+        count, self._owed = divmod(self._owed, 1)
+        log = self._learn(int(count), fraction, rng) if count and len(self._replay) else {}
+        self.version = Version(number + 1, self.backend.weights())
+        return log | {"steps": steps}
+
+    def _take_in(self, rollout: Rollout, rng: np.random.Generator) -> int:
+        """Gives its number of steps."""
+        played = played_in(rollout, self._net)
+        records = played.records
+        numbers = (
+            self._net.as_numbers(records[x].view(self._net.obs_dtype)) for x in ("seen", "next")
+        )
+        if not all(np.isfinite(each).all() for each in (*numbers, records["reward"])):
+            raise NotFinite("the transitions")
+        if not self._steps:
+            self._rescale(self._observations.first_scaling([rollout]))
+        self._rescale(self._observations.next_scaling([rollout], self.version.number))
+        self.rewards.add(rollout)
+        self._replay.add(records)
+        for each in self._hindsight.relabelled(played, rng) if self._hindsight else ():
+            self._replay.add(each)
+        return len(records)
+
+    def _rescale(self, scaling: Scaling | None) -> None:
+        if scaling:
+            self.backend.set_scaling(*scaling)
+            self._critics.set_scaling(*self._net.scaling(*scaling))
+            self._updates.scale_target(*self._net.scaling(*scaling))
+
+    def _learn(self, count: int, fraction: float, rng: np.random.Generator) -> Log:
+        train, sums = self._config.train, np.zeros(3)
+        rate = train.learning_rate * (
+            cosine(fraction, train.min_lr_ratio) if train.anneal_lr else 1
+        )
+        trains_actor = bool(self._actor_steps) or not self._is_warm or fraction >= WARM_SHARE
+        rows = round_up(self._config.sac.batch_size, STRIP_ROWS)
+        most = max(BYTES_A_CALL // (rows * self._net.record.itemsize), 1)
+        for first in range(0, count, most):
+            batches = self._sample((min(most, count - first), rows), fraction, rng)
+            actor_step = Step(rate, self._actor_steps + 1) if trains_actor else None
+            done = self._updates.run(
+                batches, Step(rate, self._critic_steps + 1), actor_step, self._log_temperature
+            )
+            if done.updates < len(batches.records):
+                raise NotFinite("the gradient")
+            self._critic_steps += done.updates
+            self._actor_steps += done.updates * trains_actor
+            self._log_temperature = done.log_temperature
+            sums += done.error, done.estimate, done.entropy
+        error, estimate, entropy = (sums / count).tolist()
+        scale = self.rewards.scale or 1
+        log: Log = {"learning_rate": rate, "loss/value": error, "sac/q": estimate / scale}
+        log |= {
+            "sac/temperature": math.exp(self._log_temperature) / scale,
+            "sac/updates": self._critic_steps,
+        }
+        return log | ({"loss/entropy": entropy} if trains_actor else {})
+
+    def _sample(self, shape: tuple[int, int], fraction: float, rng: np.random.Generator) -> Batches:
+        train, records = self._config.train, self._replay.sample(rng, shape)
+        if shown := len(self._shown):
+            rows = round(train.imitate_share * max(1 - fraction, 0) * self._config.sac.batch_size)
+            records[:, :rows] = self._shown.take(rng.integers(shown, size=(shape[0], rows)))
+        dims = self._net.obs_parts[-1].size
+        return Batches(
+            records,
+            self.rewards.scaled(records["reward"]),
+            np.float32(train.gamma) * records["goes_on"],
+            rng.standard_normal((shape[0], 2, shape[1], dims), np.float32),
+        )
+
+    def bonuses(self, fraction: float) -> tuple[float | None, float]:
+        return None, 0.0
+
+    def state(self) -> State:
+        return {
+            "version": self.version.number,
+            "weights": dict(self.version.weights),
+            "moments": self.backend.moments(),
+            "critics": dict(self._critics.weights()),
+            "critic_moments": self._critics.moments(),
+            "target": dict(self._updates.target()),
+            "counts": [self._steps, self._owed, self._critic_steps, self._actor_steps],
+            "log_temperature": self._log_temperature,
+            "obs_sums": self._observations.sums,
+            "return_sums": self.rewards.sums,
+            "replay": self._replay.state(),
+            "episodes": self._hindsight.state() if self._hindsight else {},
+        }
+
+    def own_state(self) -> State:
+        return {"teacher": self._teacher and {"identity": self._teacher}}
+
+    def restore(self, state: State) -> None:
+        self.version = Version(state["version"], self.version.weights)
+        self.backend.load_moments(state["moments"])
+        self._open_critics(state["critics"], state["target"])
+        self._critics.load_moments(state["critic_moments"])
+        self._steps, self._owed, self._critic_steps, self._actor_steps = state["counts"]
+        self._log_temperature = state["log_temperature"]
+        self._observations.sums, self.rewards.sums = (
+            state["obs_sums"].copy(),
+            state["return_sums"].copy(),
+        )
+        self._replay.restore(state["replay"])
+        if self._hindsight:
+            self._hindsight.restore(state["episodes"])
+
+    def save_beside(self, folder: Folder) -> None:
+        self._replay.save(folder)
+
+    def close(self) -> None:
+        if self._hindsight:
+            self._hindsight.close()

@@ -1,0 +1,107 @@
+"""The replay buffer. A checkpoint only counts its records, and writes the new ones as a piece,
+replay/FIRST-END.safetensors. So saving costs the same however many came before."""
+
+import contextlib
+import logging
+import re
+from pathlib import PurePath
+
+import numpy as np
+
+from puffer._core.bindings import mark_progress
+from puffer.errors import RunFailed
+from puffer.store.files import Folder
+from puffer.store.run_folder import REPLAY
+from puffer.store.state import State
+from puffer.store.tensors import Damaged, read_tensors, tensor_file
+
+PIECE_BYTES = 1 << 26  # at most, so that reading one takes little memory
+
+logger = logging.getLogger("puffer")
+
+
+def _name(first: int, end: int) -> PurePath:
+    return PurePath(REPLAY, f"{first:012}-{end:012}.safetensors")
+
+
+def _pieces(folder: Folder) -> list[tuple[int, int]]:
+    found = (re.fullmatch(r"(\d{12,})-(\d{12,})\.safetensors", x) for x in folder.names(REPLAY))
+    return [(int(each[1]), int(each[2])) for each in found if each]
+
+
+class Replay:
+    """Records are numbered as they come, and number n lies at n % capacity."""
+
+    def __init__(self, record: np.dtype, capacity: int, kept_checkpoints: int) -> None:
+        self._records, self._kept_checkpoints = np.zeros(capacity, record), kept_checkpoints
+        self._first = self._end = self._saved = 0
+        self._needed: list[int] = []  # the first record of each checkpoint that is still kept
+
+    def __len__(self) -> int:
+        return self._end - self._first
+
+    def _put(self, first: int, records: np.ndarray) -> None:
+        self._records[np.arange(first, first + len(records)) % len(self._records)] = records
+
+    def add(self, records: np.ndarray) -> None:
+        self._end += len(records)
+        self._first, kept = (
+            max(self._first, self._end - len(self._records)),
+            records[-len(self._records) :],
+        )
+        self._put(self._end - len(kept), kept)
+
+    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return self._records.take(rng.integers(self._first, self._end, shape) % len(self._records))
+
+    def state(self) -> State:
+        """As it will stand after `save`. A checkpoint that is written again counts once."""
+        earlier = self._needed[:-1] if self._saved == self._end else self._needed
+        return {"end": self._end, "needed": [*earlier, self._first][-self._kept_checkpoints :]}
+
+    def restore(self, state: State) -> None:
+        """`load` brings the records."""
+        self._first = self._end = self._saved = state["end"]
+        self._needed = state["needed"]
+
+    def save(self, folder: Folder) -> None:
+        """Until the checkpoint is written, a resume may need what any earlier one does."""
+        for first, end in _pieces(folder):
+            if end > self._saved or end <= min(self._needed, default=0):
+                folder.remove(_name(first, end))
+        most = max(PIECE_BYTES // self._records.itemsize, 1)
+        for first in range(max(self._saved, self._first), self._end, most):
+            end = min(first + most, self._end)
+            records = self._records.take(np.arange(first, end) % len(self._records))
+            folder.write(_name(first, end), *tensor_file({"records": records.view(np.uint8)}, {}))
+            mark_progress()
+        self._saved, self._needed = self._end, self.state()["needed"]
+
+    def load(self, folder: Folder) -> None:
+        """From the newest back. A piece that is lost takes the older ones with it."""
+        starts = {end: first for first, end in _pieces(folder)}
+        wanted = max(self._needed[-1] if self._needed else 0, self._end - len(self._records))
+        with contextlib.suppress(KeyError, Damaged):
+            while self._first > wanted:
+                records = self._read(folder, starts[self._first], self._first)[
+                    wanted - self._first :
+                ]
+                self._first -= len(records)
+                self._put(self._first, records)
+        if self._first > wanted:
+            logger.warning(
+                "%s is missing or damaged before transition %s: going on with the newest %s",
+                *(folder.path / REPLAY, f"{self._first:,}", f"{len(self):,}"),
+            )
+
+    def _read(self, folder: Folder, first: int, end: int) -> np.ndarray:
+        name = _name(first, end)
+        mark_progress()
+        try:
+            with folder.open(name, "rb") as file:
+                stored = read_tensors(file)[0]["records"]
+        except OSError as error:
+            raise RunFailed(f"cannot read {folder.path / name}: {error.strerror}") from None
+        if stored.size != (end - first) * self._records.itemsize:
+            raise Damaged("it holds other records than its name says")
+        return stored.view(self._records.dtype)

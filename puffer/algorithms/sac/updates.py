@@ -1,0 +1,92 @@
+"""A series of updates: what either backend is given, and the native one."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from puffer._core import bindings
+from puffer.algorithms.sac.critics import Critics
+from puffer.config.schema import Config
+from puffer.learning.backend import Step
+from puffer.learning.native import NativeBackend
+from puffer.policy.weights import PackedWeights, Weights
+
+TEMPERATURE_RATE = 0.002  # of its logarithm, in an update that lacks a nat in each dimension
+
+
+class Batches(NamedTuple):
+    """Each is [updates, rows, ...], in whole strips. Only sac.batch_size of the rows count."""
+
+    records: np.ndarray  # the updates overwrite their actions
+    rewards: np.ndarray  # scaled
+    discounts: np.ndarray
+    noise: np.ndarray  # [updates, 2, rows, dims] for the next actions, and for new ones
+
+
+class Updated(NamedTuple):
+    updates: int  # fewer than were given if a gradient was not finite
+    log_temperature: float
+    error: float  # these three are each update's mean, summed
+    estimate: float
+    entropy: float
+
+
+class Updates(ABC):
+    """It owns the target critics, which trail the others."""
+
+    def __init__(self, config: Config, net: Critics) -> None:
+        self._train, self._sac, self._net = config.train, config.sac, net
+        self._target_entropy = config.sac.target_entropy * net.obs_parts[-1].size
+
+    @abstractmethod
+    def run(
+        self, batches: Batches, critic_step: Step, actor_step: Step | None, log_temperature: float
+    ) -> Updated:
+        """Without a step for the actor, it and the temperature stay as they are."""
+
+    @abstractmethod
+    def target(self) -> Weights: ...
+
+    @abstractmethod
+    def scale_target(self, offset: np.ndarray, scale: np.ndarray) -> None: ...
+
+
+class NativeUpdates(Updates):
+    def __init__(
+        self,
+        config: Config,
+        net: Critics,
+        actor: NativeBackend,
+        critics: NativeBackend,
+        target: Weights,
+    ) -> None:
+        super().__init__(config, net)
+        self._actor, self._critics = actor, critics
+        self._target = PackedWeights.of(critics.packing, target).copy()
+        self._offsets = net.obs_bytes, net.action_bytes.start
+
+    def run(
+        self, batches: Batches, critic_step: Step, actor_step: Step | None, log_temperature: float
+    ) -> Updated:
+        actor, critics, rows = self._actor, self._critics, batches.records.shape[1]
+        done = bindings.update_sac(
+            actor.core,
+            critics.core,
+            self._target.array,
+            *batches,
+            self._sac.batch_size,
+            self._offsets,
+            (critics.shards_for(rows), actor.shards_for(rows)),
+            (critics.in_c(critic_step), actor_step and actor.in_c(actor_step)),
+            self._train.max_grad_norm or np.inf,
+            self._sac.tau,
+            (log_temperature, TEMPERATURE_RATE, self._target_entropy),
+        )
+        return Updated(*done)
+
+    def target(self) -> Weights:
+        return self._target
+
+    def scale_target(self, offset: np.ndarray, scale: np.ndarray) -> None:
+        self._target.set_scaling(offset, scale)
