@@ -80,7 +80,7 @@ static bool descend(PufTeam *team, Updating *u, PufDescent descent, const PufNet
     const int64_t starts[] = {0, sac->rows / PUF_STRIP_ROWS};
     descent.network = net, descent.terms = &term, descent.term_count = 1;
     descent.pieces = u->pieces, descent.starts = starts, descent.minibatches = 1;
-    descent.step.step += u->result->updates;
+    descent.step.step += net == &u->actor ? u->result->actor_updates : u->result->updates;
     u->failed = !puf_descend_in(team, &descent, done);
     return !u->failed && done->finite;
 }
@@ -106,7 +106,8 @@ static bool update_once(PufTeam *team, Updating *u) {
         result->estimate += done.sums[2] / sac->batch_size;
     spread_in(team, trail_part, u, u->parts);
     spread_in(team, copy_target_part, u, u->parts);
-    if (!sac->trains_actor) return true;
+    const int64_t number = sac->critic.step.step + result->updates;
+    if (!sac->actor_interval || number % sac->actor_interval) return true;
 
     if ((u->failed = !spread_in(team, gains_of_tile, u, tiles))) return false;
     const PufLoss cost = {sac->actor.kernels->find_loss("soft_policy"), 1,
@@ -116,7 +117,7 @@ static bool update_once(PufTeam *team, Updating *u) {
     const double entropy = done.sums[1] / sac->batch_size,
                  lack = (sac->target_entropy - entropy) / (double)dims;
     result->log_temperature += sac->temperature_rate * fmax(-1, fmin(lack, 1));
-    result->entropy += entropy;
+    result->entropy += entropy, result->actor_updates++;
     return true;
 }
 

@@ -24,7 +24,7 @@ typedef struct {
     PufDescent actor, critic;  // but for their terms and minibatches; `step` is the first
     float *target_weights;     // the critic's, trailing it
     float tau;
-    bool trains_actor;
+    int actor_interval;  // it steps when the critic's step is a multiple of this; with 0, never
     int updates, rows, batch_size;  // of those rows, in each update
     char *records;                  // [updates][rows][record_bytes]
     size_t record_bytes, next_offset, action_offset;
@@ -35,6 +35,7 @@ typedef struct {
 
 typedef struct {
     int updates;  // fewer than were asked if a gradient was not finite
+    int actor_updates;
     double log_temperature;
     double error, estimate, entropy;  // each update's mean, summed
 } PufSacResult;

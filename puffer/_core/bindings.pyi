@@ -273,8 +273,9 @@ def update_sac(
     batch_size: int,
     offsets: tuple[int, int],
     shards: tuple[int, int],
-    steps: tuple[tuple, tuple | None],
+    steps: tuple[tuple, tuple],
+    actor_interval: int,
     max_norm: float,
     tau: float,
     temperature: tuple[float, float, float],
-) -> tuple[int, float, float, float, float]: ...
+) -> tuple[int, int, float, float, float, float]: ...

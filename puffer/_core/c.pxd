@@ -442,8 +442,7 @@ cdef extern from "sac/sac.h" nogil:
         PufDescent actor, critic
         float *target_weights
         float tau
-        bint trains_actor
-        int updates, rows, batch_size
+        int actor_interval, updates, rows, batch_size
         char *records
         size_t record_bytes, next_offset, action_offset
         const float *rewards
@@ -452,7 +451,7 @@ cdef extern from "sac/sac.h" nogil:
         double log_temperature, temperature_rate, target_entropy
 
     ctypedef struct PufSacResult:
-        int updates
+        int updates, actor_updates
         double log_temperature, error, estimate, entropy
 
     bint puf_update_sac(const PufSac *sac, PufSacResult *result)

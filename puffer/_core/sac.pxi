@@ -1,7 +1,8 @@
 def update_sac(Descent actor not None, Descent critic not None, target, records, rewards, discounts,
-               noise, int batch_size, offsets, shards, steps, float max_norm, float tau, temperature):
-    """See PufSac. `shards` and `steps` have the critic's and then the actor's, whose step may be
-    None. Gives the fields of a PufSacResult."""
+               noise, int batch_size, offsets, shards, steps, int actor_interval, float max_norm,
+               float tau, temperature):
+    """See PufSac. `shards` and `steps` have the critic's and then the actor's. Gives the fields
+    of a PufSacResult."""
     cdef c.PufSac sac
     cdef c.PufSacResult result
     cdef bint done
@@ -17,9 +18,9 @@ def update_sac(Descent actor not None, Descent critic not None, target, records,
         raise ValueError("a record needs room for two of the critic's observations")
     if not actor.network.network.head.is_squashed or critic.network.network.head.outputs != 1:
         raise ValueError("SAC needs a squashed actor, and a critic with two outputs")
-    sac.trains_actor = steps[1] is not None
+    sac.actor_interval = actor_interval
     sac.critic = critic.prepared(shards[0], steps[0], max_norm)
-    sac.actor = actor.prepared(shards[1], steps[1] or steps[0], max_norm)
+    sac.actor = actor.prepared(shards[1], steps[1], max_norm)
     sac.target_weights = <float *>address(target, 4 * critic.network.network.weight_floats)
     sac.records = <char *>address(records, rows * sac.record_bytes)
     sac.rewards = <float *>address(rewards, 4 * rows, 0)
@@ -30,4 +31,5 @@ def update_sac(Descent actor not None, Descent critic not None, target, records,
         done = c.puf_update_sac(&sac, &result)
     if not done:
         raise MemoryError
-    return result.updates, result.log_temperature, result.error, result.estimate, result.entropy
+    return (result.updates, result.actor_updates, result.log_temperature, result.error,
+            result.estimate, result.entropy)

@@ -253,6 +253,7 @@ class SacSettings:
     buffer_size: int = _whole(None, 1, 2**40, "the newest transitions, to learn from", "auto")
     batch_size: int = _whole(256, 1, 2**20, "transitions in an update")
     updates_per_step: float = _real(None, 1e-6, 1000, "auto is 1, and fewer in a long run", "auto")
+    actor_interval: int = _whole(2, 1, 1000, "updates for each one in which the policy steps too")
     tau: float = _real(0.01, 1e-9, 1, "how far the target critics follow, in an update")
     learning_starts: int = _whole(None, 0, 2**62, "steps before the first update", "auto")
     target_entropy: float = _real(-1.0, -8, 0.6, "the temperature aims at this, in each dimension")

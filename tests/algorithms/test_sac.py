@@ -47,7 +47,7 @@ TINY |= {"train.total_timesteps": 320, "vec.total_agents": 4}
 BOXES = TINY | {"env.continuous": True, "env.dims": 3}
 PICTURE = {"policy.encoder": "conv", "env.obs_size": 72, "env.rows": 6, "env.columns": 6}
 NETWORKS = {
-    "plain": {"policy.layer_norm": False, "policy.hidden_size": 21},
+    "plain": {"policy.layer_norm": False, "policy.hidden_size": 21, "sac.actor_interval": 1},
     "normed": {"train.normalize_obs": True, "env.obs_size": 37, "sac.batch_size": 150},
     "bytes": {"env.bytes": True, "env.density": 0.1, "policy.activation": "tanh"},
     "conv": PICTURE | {"env.bytes": True, "policy.conv_channels": 5},
@@ -64,7 +64,7 @@ def random_weights(net, rng):
 
 
 def by_the_paper(config, actor, critics, target, numbers, batches, rate):
-    """With torch's own distributions and optimizer. Gives the last losses."""
+    """With torch's own distributions and optimizer. Yields each update's figures."""
     size, dims = config.sac.batch_size, len(actor.architecture.action_sizes)
     optimizers = {x: torch.optim.Adam(x.parameters(), rate) for x in (actor, critics)}
     log_temperature = math.log(0.3)
@@ -85,7 +85,7 @@ def by_the_paper(config, actor, critics, target, numbers, batches, rate):
         loss.backward()
         optimizers[net].step()
 
-    for records, *arrays in zip(*batches, strict=True):
+    for number, (records, *arrays) in enumerate(zip(*batches, strict=True), 1):
         seen, following = (
             torch.tensor(numbers(records[x][:size])).double() for x in ("seen", "next")
         )
@@ -104,6 +104,9 @@ def by_the_paper(config, actor, critics, target, numbers, batches, rate):
         minimize(critics, error := 0.5 * errors.square().sum(0).mean())
         for trailing, leading in zip(target.parameters(), critics.parameters(), strict=True):
             trailing.data.lerp_(leading.data, config.sac.tau)
+        if number % config.sac.actor_interval:
+            yield error.item(), 0, log_temperature, optimizers
+            continue
         actions, log_probs = drawn(obs, noise[1])
         minimize(actor, (temperature * log_probs - twins(critics, obs, actions).amin(0)).mean())
         log_temperature += 0.002 * np.clip(log_probs.mean().item() / dims - 1, -1, 1)
@@ -116,9 +119,9 @@ def check_updates(build_trainer, network, backend):
     config, rng = trainer.config, np.random.default_rng(0)
     nets = trainer.architecture, (net := Critics.for_policy(trainer.architecture))
     weights = [random_weights(each, rng) for each in (*nets, net)]
-    shape = 3, -(-config.sac.batch_size // 16) * 16
+    shape = 4, -(-config.sac.batch_size // 16) * 16
     records = rng.choice(played_in(collected(trainer), net).records, shape)
-    noise = rng.normal(size=(3, 2, shape[1], 3)).astype("f")
+    noise = rng.normal(size=(4, 2, shape[1], 3)).astype("f")
     batches = Batches(records, records["reward"].copy(), 0.9 * records["goes_on"], noise)
 
     modules = [loaded_policy(*each).double() for each in zip((*nets, net), weights, strict=True)]
@@ -141,7 +144,7 @@ def check_updates(build_trainer, network, backend):
         *by_the_paper(config, *modules, numbers, batches, 1e-4), strict=True
     )
     done = updates.run(batches, Step(1e-4, 1), Step(1e-4, 1), math.log(0.3))
-    expected = 3, temperatures[-1], sum(errors), sum(entropies)
+    expected = 4, temperatures[-1], sum(errors), sum(entropies)
     assert (done.updates, done.log_temperature, done.error, done.entropy) == pytest.approx(
         expected, rel=2e-4
     )

@@ -18,6 +18,7 @@ SAC = {"train.algorithm": "sac"}
 PLAIN_SAC = SAC | {"vec.total_agents": 1, "train.horizon": 32, "collector.mode": "sync"}
 PLAIN_SAC |= {"policy.layer_norm": False, "train.anneal_lr": False, "train.max_grad_norm": None}
 PLAIN_SAC |= {"sac.updates_per_step": 1, "sac.learning_starts": 100, "sac.tau": 0.005}
+PLAIN_SAC |= {"sac.actor_interval": 1}
 RLTOOLS = PLAIN_SAC | {
     "policy.hidden_size": 64,
     "sac.batch_size": 100,

@@ -42,7 +42,7 @@ class TorchUpdates(Updates):
     def run(
         self, batches: Batches, critic_step: Step, actor_step: Step | None, log_temperature: float
     ) -> Updated:
-        count, sums, size = 0, np.zeros(3), self._sac.batch_size
+        count, actor_count, sums, size = 0, 0, np.zeros(3), self._sac.batch_size
         for records, rewards, discounts, noise in zip(*batches, strict=True):
             seen, following = (self._numbers(records[name]) for name in ("seen", "next"))
             dims, temperature = noise.shape[2], math.exp(log_temperature)
@@ -52,18 +52,21 @@ class TorchUpdates(Updates):
                 break
             sums[:2] += done.sums[1:]
             self._trail()
-            if actor_step:
+            if actor_step and (critic_step.number + count) % self._sac.actor_interval == 0:
                 obs = np.ascontiguousarray(seen[:, :-dims])
                 cost = SoftPolicy(
                     noise[1, None, None], self._gains(obs, noise[1])[None, None], temperature
                 )
-                if not (done := self._descend(self._actor, obs, cost, actor_step, count)).finite:
+                if not (
+                    done := self._descend(self._actor, obs, cost, actor_step, actor_count)
+                ).finite:
                     break
                 lack = (self._target_entropy - done.sums[1] / size) / dims
                 log_temperature += TEMPERATURE_RATE * min(max(lack, -1), 1)
                 sums[2] += done.sums[1]
+                actor_count += 1
             count += 1
-        return Updated(count, log_temperature, *(sums / size).tolist())
+        return Updated(count, actor_count, log_temperature, *(sums / size).tolist())
 
     def _numbers(self, rows: np.ndarray) -> np.ndarray:
         return self._net.as_numbers(np.ascontiguousarray(rows).view(self._net.obs_dtype))

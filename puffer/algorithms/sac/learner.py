@@ -150,7 +150,7 @@ class Learner(Algorithm):
             self._updates.scale_target(*self._net.scaling(*scaling))
 
     def _learn(self, count: int, fraction: float, rng: np.random.Generator) -> Log:
-        train, sums = self._config.train, np.zeros(3)
+        train, sums, earlier = self._config.train, np.zeros(3), self._actor_steps
         rate = train.learning_rate * (
             cosine(fraction, train.min_lr_ratio) if train.anneal_lr else 1
         )
@@ -166,17 +166,18 @@ class Learner(Algorithm):
             if done.updates < len(batches.records):
                 raise NotFinite("the gradient")
             self._critic_steps += done.updates
-            self._actor_steps += done.updates * trains_actor
+            self._actor_steps += done.actor_updates
             self._log_temperature = done.log_temperature
             sums += done.error, done.estimate, done.entropy
-        error, estimate, entropy = (sums / count).tolist()
+        taken = self._actor_steps - earlier
+        error, estimate, entropy = (sums / [count, count, max(taken, 1)]).tolist()
         scale = self.rewards.scale or 1
         log: Log = {"learning_rate": rate, "loss/value": error, "sac/q": estimate / scale}
         log |= {
             "sac/temperature": math.exp(self._log_temperature) / scale,
             "sac/updates": self._critic_steps,
         }
-        return log | ({"loss/entropy": entropy} if trains_actor else {})
+        return log | ({"loss/entropy": entropy} if taken else {})
 
     def _sample(self, shape: tuple[int, int], fraction: float, rng: np.random.Generator) -> Batches:
         train, records = self._config.train, self._replay.sample(rng, shape)

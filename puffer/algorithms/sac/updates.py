@@ -26,6 +26,7 @@ class Batches(NamedTuple):
 
 class Updated(NamedTuple):
     updates: int  # fewer than were given if a gradient was not finite
+    actor_updates: int
     log_temperature: float
     error: float  # these three are each update's mean, summed
     estimate: float
@@ -78,7 +79,8 @@ class NativeUpdates(Updates):
             self._sac.batch_size,
             self._offsets,
             (critics.shards_for(rows), actor.shards_for(rows)),
-            (critics.in_c(critic_step), actor_step and actor.in_c(actor_step)),
+            (critics.in_c(critic_step), actor.in_c(actor_step or critic_step)),
+            self._sac.actor_interval if actor_step else 0,
             self._train.max_grad_norm or np.inf,
             self._sac.tau,
             (log_temperature, TEMPERATURE_RATE, self._target_entropy),
