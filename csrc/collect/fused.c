@@ -82,7 +82,7 @@ static void collect_block(PufVec *vec, int buffer, int index, void *context) {
         take_step(
             &cursor, block, step,
             (PufDraw){collection->seed, collection->steps[segment] + (uint64_t)step,
-                      collection->first_agent + (uint32_t)block->first_row, collection->greedy});
+                      collection->first_agent + (uint32_t)block->first_row, collection->noise});
         if (step == horizon - 1) finish_values(&cursor);
     }
     collection->progress[segment] = step;

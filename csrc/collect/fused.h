@@ -18,7 +18,7 @@ typedef struct {
     const PufRollout *rollout;
     const PufSeating *seating;  // may be NULL
     uint64_t seed;
-    bool greedy;
+    PufNoise noise;
     uint32_t first_agent;   // the vec's first row, among all that share the seed
     const uint64_t *steps;  // [segments] steps taken before this rollout
     float *state;           // [segments][rollout->rows][state_size] carried between rollouts

@@ -37,7 +37,7 @@ static inline void decide_for_opponents(const Cursor *cursor, int step, PufDraw 
     for (size_t row = 0; row < rows; row++) {
         waiting[row] = players[row] && seating->acting[first_seat(cursor) + row];
     }
-    draw.greedy = seating->greedy;
+    draw.noise = seating->greedy ? PUF_GREEDY : PUF_FRESH;
     for (const uint8_t *next; (next = memchr(waiting, 1, rows));) {
         const int32_t player = players[next - waiting];
         for (size_t row = 0; row < rows; row++) {

@@ -59,7 +59,7 @@ static bool turn_of_segment(const void *context, int index) {
         return true;
     }
     const PufDraw draw = {buffer->draw.seed, buffer->draw.step + (uint64_t)step,
-                          buffer->draw.first_agent + (uint32_t)first, buffer->draw.greedy};
+                          buffer->draw.first_agent + (uint32_t)first, buffer->draw.noise};
     decide(&cursor, step, &draw);
     if (cursor.seating) decide_for_opponents(&cursor, step, draw);
     const size_t row_bytes = (size_t)buffer->policy.network->head.dims * sizeof(float);

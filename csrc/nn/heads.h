@@ -9,6 +9,8 @@
 #define MASKED_LOGIT (-1e9f)  // finite, so that a row with every action masked is uniform
 #define NEGLIGIBLE_LOG (-80.f)
 
+enum { DRIFT_OCTAVES = 6 };
+
 // Each array has a vector for each of the head's outputs.
 typedef struct {
     const PufHead *head;
@@ -120,9 +122,12 @@ PUF_INLINE puf_i32 as_choice(const PufHead *head, puf_f32 action) {
 // Writes actions[PUF_LANES][dims] for those rows of the draw.
 static void sample_actions(Distribution d, PufDraw draw, puf_u32 rows, float *actions) {
     const PufHead *head = d.head;
+    const bool is_greedy = draw.noise == PUF_GREEDY;
     for (int dim = 0; head->is_squashed && dim < head->dims; dim++) {
         const puf_f32 noise =
-            draw.greedy ? puf_splat(0) : drifting_normal(draw, rows, dim, head->drift_octaves);
+            is_greedy
+                ? puf_splat(0)
+                : drifting_normal(draw, rows, dim, draw.noise == PUF_DRIFTING ? DRIFT_OCTAVES : 0);
         const Squashed s = squash(d.numbers[dim], d.numbers[head->dims + dim], noise);
         store_column(actions + dim, (size_t)head->dims, s.action);
     }
@@ -132,15 +137,15 @@ static void sample_actions(Distribution d, PufDraw draw, puf_u32 rows, float *ac
         const int first = head->firsts[dim], size = head->sizes[dim];
         if (head->types[dim] == PUF_DISCRETE) {
             action = as_action(
-                head, draw.greedy ? likeliest(d.log_probs + first, size)
-                                  : sample_categorical(d.chances + first, size, uniforms[0]));
+                head, is_greedy ? likeliest(d.log_probs + first, size)
+                                : sample_categorical(d.chances + first, size, uniforms[0]));
         } else if (head->types[dim] == PUF_BOX) {
             const puf_f32 spread = puf_exp(puf_splat(d.log_std[first - head->logits]));
             const puf_f32 noise = spread * standard_normal(uniforms);
-            action = draw.greedy ? d.numbers[first] : d.numbers[first] + noise;
+            action = is_greedy ? d.numbers[first] : d.numbers[first] + noise;
         } else {
             action =
-                sample_angle(aim_of(d.numbers + first), draw.greedy ? puf_splat(.5f) : uniforms[0]);
+                sample_angle(aim_of(d.numbers + first), is_greedy ? puf_splat(.5f) : uniforms[0]);
         }
         store_column(actions + dim, (size_t)head->dims, action);
     }

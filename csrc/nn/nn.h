@@ -14,10 +14,9 @@ enum {
 // covers the first of them, and a box's log_std is at its output's place less `logits`.
 typedef struct {
     int32_t dims, outputs, logits;
-    int32_t mask_bytes;     // `logits`, or 0 without masks
-    bool has_numbers;       // a box or an angle: actions are then floats, and so are their choices
-    bool is_squashed;       // all are boxes, and their means are followed by their log spreads
-    int32_t drift_octaves;  // of a squashed action's noise; with 0, each step's is fresh
+    int32_t mask_bytes;  // `logits`, or 0 without masks
+    bool has_numbers;    // a box or an angle: actions are then floats, and so are their choices
+    bool is_squashed;    // all are boxes, and their means are followed by their log spreads
     PufActionType types[PUF_MAX_ACTION_DIMS];
     int32_t sizes[PUF_MAX_ACTION_DIMS];   // of a choice
     int32_t firsts[PUF_MAX_ACTION_DIMS];  // of its outputs
@@ -112,11 +111,17 @@ static inline PufScaling puf_scaling(const PufNetwork *net, const float *weights
     return (PufScaling){first, first + size, first + 2 * size, (const uint8_t *)(first + 3 * size)};
 }
 
+typedef enum {
+    PUF_FRESH,
+    PUF_GREEDY,    // nothing is drawn: the likeliest action is taken
+    PUF_DRIFTING,  // a squashed action's noise changes slowly. Any other's is fresh
+} PufNoise;
+
 // Names one random draw of each row. A draw is a hash of these, so sampling carries no state.
 typedef struct {
     uint64_t seed, step;
     uint32_t first_agent;
-    bool greedy;  // nothing is drawn: the likeliest action is taken
+    PufNoise noise;
 } PufDraw;
 
 // One step of some rows. Inactive rows cost nothing: their results are 0, and their state stays.

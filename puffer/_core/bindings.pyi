@@ -3,6 +3,9 @@ from typing import Any
 
 import numpy as np
 
+FRESH: int
+GREEDY: int
+DRIFTING: int
 ALL_BUFFERS: int
 CACHE_LINE: int
 COMPUTING: int
@@ -124,7 +127,6 @@ class Network:
         parameters: int,
         log_std: int,
         is_squashed: bool,
-        drift_octaves: int,
     ) -> None: ...
     @property
     def weight_floats(self) -> int: ...
@@ -137,7 +139,7 @@ class Network:
         seed: int,
         step: int,
         first_agent: int,
-        greedy: bool,
+        noise: int,
         actions: np.ndarray,
         log_probs: np.ndarray,
     ) -> None: ...
@@ -157,7 +159,7 @@ class Segments:
         weights: np.ndarray,
         seed: int,
         first_agent: int,
-        greedy: bool,
+        noise: int,
         steps: np.ndarray,
         state: np.ndarray,
         progress: np.ndarray,
@@ -231,7 +233,7 @@ class SteppedBuffer:
         actions: np.ndarray,
         weights: np.ndarray | None,
         state: np.ndarray,
-        draw: tuple[int, int, int, bool],
+        draw: tuple[int, int, int, int],
         seats: Seats | None,
         first_row: int = 0,
         row_by_row: bool = False,

@@ -26,6 +26,7 @@ LAYER_KINDS = ("input", "join", "linear", "conv", "embedding", "norm", "mingru",
                "pad", "sum", "set")
 OBS_TYPES = ("float32", "uint8")  # as PufObsType
 ACTIVATIONS = ("", "relu", "tanh", "gelu")  # as PufActivation
+FRESH, GREEDY, DRIFTING = c.PUF_FRESH, c.PUF_GREEDY, c.PUF_DRIFTING
 ALL_BUFFERS = c.PUF_ALL_BUFFERS
 COMPUTING = c.PUF_COMPUTING
 HAS_OPENMP = c.puf_built_with_openmp()

@@ -193,7 +193,6 @@ cdef extern from "collect/statistics.h" nogil:
         int32_t dims, outputs, logits, mask_bytes
         bint has_numbers
         bint is_squashed
-        int32_t drift_octaves
         PufActionType types[64]
         int32_t sizes[64]
         int32_t firsts[64]
@@ -230,10 +229,13 @@ cdef extern from "collect/statistics.h" nogil:
         int32_t layer_count, state_size
         size_t parameters, log_std, weight_floats, transposed_floats
 
+    ctypedef enum PufNoise:
+        PUF_FRESH, PUF_GREEDY, PUF_DRIFTING
+
     ctypedef struct PufDraw:
         uint64_t seed, step
         uint32_t first_agent
-        bint greedy
+        PufNoise noise
 
     ctypedef struct PufDecision:
         int rows
@@ -322,7 +324,7 @@ cdef extern from "collect/statistics.h" nogil:
         PufPolicy policy
         const PufRollout *rollout
         uint64_t seed
-        bint greedy
+        PufNoise noise
         uint32_t first_agent
         const uint64_t *steps
         float *state

@@ -22,8 +22,7 @@ cdef class Network:
 
     def __cinit__(self, str isa, int32_t obs_size, size_t obs_bytes, float obs_clip,
                   list action_types, tuple action_sizes, bint masked, action_units, list layers,
-                  int32_t state_size, size_t parameters, size_t log_std, bint is_squashed,
-                  int32_t drift_octaves):
+                  int32_t state_size, size_t parameters, size_t log_std, bint is_squashed):
         cdef int index
         self.kernels = c.puf_find_kernels(isa.encode())
         if not self.kernels:
@@ -40,8 +39,7 @@ cdef class Network:
         if is_squashed:
             if self.boxes != net.head.dims:
                 raise ValueError("only boxes can be squashed")
-            net.head.is_squashed, net.head.drift_octaves = True, drift_octaves
-            net.head.outputs, self.boxes = 2 * net.head.dims, 0
+            net.head.is_squashed, net.head.outputs, self.boxes = True, 2 * net.head.dims, 0
         self.obs_bytes, self.state_size = obs_bytes, state_size
         net.layers = <c.PufLayer *>allocate(len(layers) * sizeof(c.PufLayer))
         for index, layer in enumerate(layers):
@@ -85,11 +83,11 @@ cdef class Network:
         self.kernels.update_copies(&self.network, start, NULL, c.PufShare(0, 1))
 
     def sample(self, outputs, log_std, masks, uint64_t seed, uint64_t step, uint32_t first_agent,
-               bint greedy, actions, log_probs):
+               c.PufNoise noise, actions, log_probs):
         """Samples from float32 outputs[rows][logits or means], as the fused collector would."""
         cdef c.PufHead *head = &self.network.head
         cdef size_t rows = len(outputs)
-        cdef c.PufDraw draw = c.PufDraw(seed, step, first_agent, greedy)
+        cdef c.PufDraw draw = c.PufDraw(seed, step, first_agent, noise)
         cdef c.PufDecision decision
         decision.rows, decision.draw = rows, &draw
         decision.masks = <uint8_t *>address(masks, rows * self.mask_bytes, 0)

@@ -42,12 +42,12 @@ cdef class Segments:
             r.last_state = <float *>address(last_state, 4 * rows * network.state_size)
 
     def collect(self, Vec vec not None, int buffer, weights, uint64_t seed, uint32_t first_agent,
-                bint greedy, steps, state, progress, Seats seats):
+                c.PufNoise noise, steps, state, progress, Seats seats):
         """Runs the fused collector. The three arrays have an entry for each of these segments."""
         cdef c.PufCollection collection
         cdef size_t segments = self.rollout.segments
         collection.policy, collection.rollout = self.network.policy(weights), &self.rollout
-        collection.seed, collection.first_agent, collection.greedy = seed, first_agent, greedy
+        collection.seed, collection.first_agent, collection.noise = seed, first_agent, noise
         collection.steps = <uint64_t *>address(steps, 8 * segments, 0)
         collection.progress = <int32_t *>address(progress, 4 * segments)
         collection.state = <float *>address(

@@ -29,7 +29,6 @@ class Algorithm(ABC):
     backend: Backend  # the policy's
     version: Version
     rewards: RewardScaler
-    drift_octaves = 0  # of the noise with which it collects; see PufHead
 
     @classmethod
     def policy_for(cls, config: Config, spaces: Spaces) -> Architecture:

@@ -256,7 +256,9 @@ class SacSettings:
     actor_interval: int = _whole(2, 1, 1000, "updates for each one in which the policy steps too")
     tau: float = _real(0.01, 1e-9, 1, "how far the target critics follow, in an update")
     learning_starts: int = _whole(None, 0, 2**62, "steps before the first update", "auto")
-    target_entropy: float = _real(-1.0, -8, 0.6, "the temperature aims at this, in each dimension")
+    target_entropy: float = _real(
+        -1.0, -8, 0.6, "the temperature comes to aim at this, in each dimension"
+    )
     hindsight: int = _whole(
         None, 0, 64, "copies of a step with other goals; auto is 4 in a goal env", "auto"
     )

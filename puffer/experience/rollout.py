@@ -22,11 +22,10 @@ class SegmentShape:
     final_period: int  # a row is truncated at most once in this many steps
     has_expert: bool = False
     precision: str = "float32"  # of the products that play it, and learn from it
-    drift_octaves: int = 0  # of the noise that plays it; see PufHead
 
     @property
     def packing(self) -> Packing:
-        return packing_of(self.architecture, self.precision, self.drift_octaves)
+        return packing_of(self.architecture, self.precision)
 
     def fields(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and dtype of each array of one segment."""

@@ -93,7 +93,7 @@ def _row_after(layer: Layer, given: list[_Row], unit: int) -> _Row:
 class Packing:
     """All the matrices come first, so that under Muon the rest is one run for Adam."""
 
-    def __init__(self, net: Architecture, isa: str, precision: str, drift_octaves: int) -> None:
+    def __init__(self, net: Architecture, isa: str, precision: str) -> None:
         self.architecture, self._unit = net, ISAS[isa].width_unit
         graph = graph_of(net) if net.is_built_in else ()
         self.places: dict[str, np.ndarray] = {}  # int32, shaped as each tensor
@@ -127,7 +127,6 @@ class Packing:
             self.parameters,
             spread["log_std"],
             net.is_squashed,
-            drift_octaves,
         )
 
     def _take(self, floats: int, unit: int = PANEL_WIDTH) -> int:
@@ -275,7 +274,5 @@ class Packing:
 _cached = functools.lru_cache(maxsize=4)(Packing)
 
 
-def packing_of(
-    architecture: Architecture, precision: str = "float32", drift_octaves: int = 0
-) -> Packing:
-    return _cached(architecture, current_isa(), precision, drift_octaves)
+def packing_of(architecture: Architecture, precision: str = "float32") -> Packing:
+    return _cached(architecture, current_isa(), precision)

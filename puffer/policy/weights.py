@@ -19,6 +19,7 @@ class Version(NamedTuple):
 
     number: int
     weights: Weights
+    drifts: bool = False  # the noise with which they collect; see PufNoise
 
 
 class PackedWeights(Weights):

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from puffer._core.bindings import FRESH, GREEDY
 from puffer.experience.collectors.stepped import BufferView
 from puffer.policy.architecture import Architecture
 from puffer.policy.module import Policy, loaded_policy
@@ -24,7 +25,8 @@ class TorchOpponents:
         device: torch.device,
     ) -> None:
         """The list and the arrays are a Seating's own, which it goes on changing."""
-        self._net, self._opponents, self._greedy, self._device = net, opponents, greedy, device
+        self._net, self._opponents, self._device = net, opponents, device
+        self._noise = GREEDY if greedy else FRESH
         self._seats = [arrays[name][blocks] for name in ("players", "acting", "open", "state")]
         self._built: dict[int, tuple[Weights, Policy]] = {}  # by player
 
@@ -56,7 +58,7 @@ class TorchOpponents:
             outputs[own], _, state[at] = (each.cpu().numpy() for each in policy(*given))
             log_std = weights.get("log_std", log_probs[:0])
             packing_of(net).core.sample(
-                outputs, log_std, view.rows.masks, *draw, self._greedy, actions, log_probs
+                outputs, log_std, view.rows.masks, *draw, self._noise, actions, log_probs
             )
             chosen = actions[own]
             view.actions[own] = (

@@ -66,7 +66,7 @@ class Trainer:
         # Ranks that round otherwise would drift apart.
         is_plain = precision_of(self.architecture, config) == "float32"
         self.precision = "float32" if ranks.sum(np.array([int(is_plain)]))[0] else "bfloat16"
-        shape = segment_shape(batch, self.architecture, self.precision, algorithm.drift_octaves)
+        shape = segment_shape(batch, self.architecture, self.precision)
         check_run_fits(batch, shape, bool(saved), algorithm.memory(config, self.architecture))
         if saved:
             self._take_up_tasks(with_layout(saved, self.envs.state_layout))

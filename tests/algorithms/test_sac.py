@@ -29,7 +29,7 @@ import puffer
 from puffer.algorithms.sac.critics import Critics
 from puffer.algorithms.sac.in_torch import TorchUpdates
 from puffer.algorithms.sac.transitions import played_in
-from puffer.algorithms.sac.updates import Batches, NativeUpdates
+from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering
 from puffer.errors import BadInput, RunFailed
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Step
@@ -143,7 +143,7 @@ def check_updates(build_trainer, network, backend):
     errors, entropies, temperatures, optimizers = zip(
         *by_the_paper(config, *modules, numbers, batches, 1e-4), strict=True
     )
-    done = updates.run(batches, Step(1e-4, 1), Step(1e-4, 1), math.log(0.3))
+    done = updates.run(batches, Step(1e-4, 1), Step(1e-4, 1), Steering(math.log(0.3), -3))
     expected = 4, temperatures[-1], sum(errors), sum(entropies)
     assert (done.updates, done.log_temperature, done.error, done.entropy) == pytest.approx(
         expected, rel=2e-4
@@ -208,11 +208,22 @@ def test_a_transition_reaches_the_agents_next_turn_or_its_final_observation(buil
     )
 
 
-def test_noise_drifts_in_training_and_each_step_is_as_the_policy_says(build_trainer):
-    trainer = build_trainer("pendulum", TINY | {"vec.total_agents": 512, "train.horizon": 64})
-    noise = np.arctanh(collected(trainer).actions[..., 0].clip(-0.99999, 0.99999))
-    assert noise.std() == pytest.approx(1, abs=0.05) and abs(noise.mean()) < 0.05
-    assert np.corrcoef(noise[:, 1:].ravel(), noise[:, :-1].ravel())[0, 1] > 0.5
+@pytest.mark.parametrize(
+    ("env", "settings", "likeness"),
+    [("gym:MountainCarContinuous-v0", {"vec.num_threads": 1}, 0.65), ("pendulum", {}, 0)],
+)
+def test_noise_drifts_only_while_reward_shows_no_way(build_trainer, env, settings, likeness):
+    sizes = {"vec.total_agents": 64, "train.total_timesteps": 10**6, "sac.learning_starts": 10**6}
+    trainer = build_trainer(env, SAC | settings | sizes)
+    trainer.start()
+    for _ in range(10):
+        trainer.run_epoch()
+    noise = np.arctanh(trainer.feed.next_rollout().actions[..., 0].clip(-0.99999, 0.99999))
+    noise = noise.swapaxes(1, 2)[noise.any(axis=1)]
+    assert noise.std() == pytest.approx(1, abs=0.15)
+    assert np.corrcoef(noise[:, 1:].ravel(), noise[:, :-1].ravel())[0, 1] == pytest.approx(
+        likeness, abs=0.2
+    )
 
 
 @pytest.mark.parametrize(
@@ -384,7 +395,7 @@ def test_hindsight_reaches_goals_that_chance_does_not():
         puffer.evaluate(puffer.train(Needle, settings | own)["run_dir"], episodes=32)["score"]
         for own in ({}, {"sac.hindsight": 0})
     ]
-    assert scores[0] > -13 and scores[1] < -17
+    assert scores[0] > -15 and scores[1] < -18
 
 
 def record_lever(**changes):

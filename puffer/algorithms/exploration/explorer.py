@@ -6,6 +6,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.algorithms.exploration.cells import Grid, grids_of
+from puffer.algorithms.exploration.signs import SHAPED, count_finds, likeness
 from puffer.experience.rollout import Rollout
 from puffer.learning.normalizers import Sum
 from puffer.store.state import State
@@ -16,7 +17,6 @@ MEMORY = 0.8  # of the running sums, from one rollout to the next
 ENOUGH_FINDS = 0.5  # in an episode, at which the bonus is 0
 PATIENCE = 32  # rollouts with that many, before it ends: the first finds may be lost again
 LONGEST_EPISODE = 1000  # a longer one counts as several
-SHAPED = 0.5  # a cost that is this like the last step's depends on the state, and shows the way
 LAST_SHARE = 0.6  # of the run, by which the bonus has faded if there is anything else to learn
 
 
@@ -73,14 +73,10 @@ class Explorer:
         return novelty
 
     def _need_after(self, rollout: Rollout, acted: np.ndarray) -> float:
-        """A find is a reward above 0; or, where every step costs, an ending that costs no more."""
-        rewards, ends = rollout.rewards, rollout.terminated
-        usual = rewards[acted & ~ends]
-        best = usual.max() if len(usual) else 0
-        finds = np.count_nonzero((rewards > 0) | (ends & (best < 0) & (rewards >= best)))
+        rewards, ends, finds = rollout.rewards, rollout.terminated, count_finds(rollout)
         episodes = np.count_nonzero(ends | rollout.truncated) + acted.sum() / LONGEST_EPISODE
         varies = acted.any() and np.ptp(rewards[acted]) > 0
-        is_shaped = not self._finds[1] and _likeness(rollout) > SHAPED  # under the first policy
+        is_shaped = not self._finds[1] and likeness(rollout) > SHAPED  # under the first policy
         *found, varies, is_shaped = self._over_ranks(np.array([finds, episodes, varies, is_shaped]))
         self._finds, self._has_varied = MEMORY * self._finds + found, self._has_varied or varies > 0
         need = (
@@ -107,13 +103,3 @@ class Explorer:
         self._grids, self._has_varied = [Grid(*x) for x in state["grids"]], state["has_varied"]
         self._counts, self._recent = state["counts"].copy(), state["recent"].copy()
         self._finds, self._squares = state["finds"], state["squares"]
-
-
-def _likeness(rollout: Rollout) -> float:
-    """The correlation of each reward with the next, within episodes."""
-    goes_on = rollout.active[:, :-1] & ~(rollout.terminated | rollout.truncated)
-    pairs = goes_on[:, :-1] & goes_on[:, 1:]
-    now, then = (x[pairs].astype(float) for x in (rollout.rewards[:, :-1], rollout.rewards[:, 1:]))
-    if not (len(now) and np.isfinite(now + then).all() and np.ptp(now) and np.ptp(then)):
-        return 0
-    return float(np.mean((now - now.mean()) * (then - then.mean())) / (now.std() * then.std()))

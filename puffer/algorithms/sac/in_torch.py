@@ -12,7 +12,7 @@ from torch import Tensor
 from puffer._core.bindings import STRIP_ROWS
 from puffer.algorithms.sac.critics import Critics
 from puffer.algorithms.sac.losses import SoftPolicy, TwinError
-from puffer.algorithms.sac.updates import TEMPERATURE_RATE, Batches, Updated, Updates
+from puffer.algorithms.sac.updates import TEMPERATURE_RATE, Batches, Steering, Updated, Updates
 from puffer.config.schema import Config
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Descended, Loss, Source, Step, Term
@@ -40,8 +40,9 @@ class TorchUpdates(Updates):
 
     @denormals_flushed()
     def run(
-        self, batches: Batches, critic_step: Step, actor_step: Step | None, log_temperature: float
+        self, batches: Batches, critic_step: Step, actor_step: Step | None, steering: Steering
     ) -> Updated:
+        log_temperature, target_entropy = steering
         count, actor_count, sums, size = 0, 0, np.zeros(3), self._sac.batch_size
         for records, rewards, discounts, noise in zip(*batches, strict=True):
             seen, following = (self._numbers(records[name]) for name in ("seen", "next"))
@@ -61,7 +62,7 @@ class TorchUpdates(Updates):
                     done := self._descend(self._actor, obs, cost, actor_step, actor_count)
                 ).finite:
                     break
-                lack = (self._target_entropy - done.sums[1] / size) / dims
+                lack = (target_entropy - done.sums[1] / size) / dims
                 log_temperature += TEMPERATURE_RATE * min(max(lack, -1), 1)
                 sums[2] += done.sums[1]
                 actor_count += 1

@@ -13,8 +13,9 @@ from puffer.algorithms.imitation.identity import check_same_teacher
 from puffer.algorithms.sac.critics import Critics
 from puffer.algorithms.sac.limits import check_trainable, refusal
 from puffer.algorithms.sac.replay import Replay
+from puffer.algorithms.sac.search import Search
 from puffer.algorithms.sac.transitions import played_in, shown_in
-from puffer.algorithms.sac.updates import Batches, NativeUpdates, Updates
+from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering, Updates
 from puffer.config.schema import Config
 from puffer.envs.vector.spaces import Spaces
 from puffer.experience.rollout import Rollout
@@ -40,8 +41,6 @@ CRITIC_COPIES = 16  # with moments, gradients, the target and a checkpoint
 
 
 class Learner(Algorithm):
-    drift_octaves = 6
-
     @classmethod
     def policy_for(cls, config: Config, spaces: Spaces) -> Architecture:
         check_trainable(config, net := Architecture.of(config, spaces))
@@ -84,6 +83,8 @@ class Learner(Algorithm):
 
             self._hindsight = Hindsight(config, self._net)
         self._is_warm = bool(config.base.load_model_path)
+        is_guided = config.sac.hindsight or config.train.imitate
+        self._search = Search(config.sac.target_entropy, not is_guided, self._is_warm)
         self._log_temperature = math.log(WARM_TEMPERATURE if self._is_warm else FIRST_TEMPERATURE)
         self._steps, self._owed, self._critic_steps, self._actor_steps = 0, 0.0, 0, 0
 
@@ -118,11 +119,12 @@ class Learner(Algorithm):
         sac, number = self._config.sac, self.version.number
         rng = np.random.default_rng([self._config.base.seed, number, 3])
         steps = self._take_in(rollout, rng)
+        self._search.observe(rollout, fraction)
         self._steps += steps
         self._owed += sac.updates_per_step * min(steps, max(self._steps - sac.learning_starts, 0))
         count, self._owed = divmod(self._owed, 1)
         log = self._learn(int(count), fraction, rng) if count and len(self._replay) else {}
-        self.version = Version(number + 1, self.backend.weights())
+        self.version = Version(number + 1, self.backend.weights(), self._search.drifts)
         return log | {"steps": steps}
 
     def _take_in(self, rollout: Rollout, rng: np.random.Generator) -> int:
@@ -155,13 +157,17 @@ class Learner(Algorithm):
             cosine(fraction, train.min_lr_ratio) if train.anneal_lr else 1
         )
         trains_actor = bool(self._actor_steps) or not self._is_warm or fraction >= WARM_SHARE
+        entropy = self._search.entropy(fraction) * self._net.obs_parts[-1].size
         rows = round_up(self._config.sac.batch_size, STRIP_ROWS)
         most = max(BYTES_A_CALL // (rows * self._net.record.itemsize), 1)
         for first in range(0, count, most):
             batches = self._sample((min(most, count - first), rows), fraction, rng)
             actor_step = Step(rate, self._actor_steps + 1) if trains_actor else None
             done = self._updates.run(
-                batches, Step(rate, self._critic_steps + 1), actor_step, self._log_temperature
+                batches,
+                Step(rate, self._critic_steps + 1),
+                actor_step,
+                Steering(self._log_temperature, entropy),
             )
             if done.updates < len(batches.records):
                 raise NotFinite("the gradient")
@@ -207,6 +213,7 @@ class Learner(Algorithm):
             "log_temperature": self._log_temperature,
             "obs_sums": self._observations.sums,
             "return_sums": self.rewards.sums,
+            "search": self._search.state(),
             "replay": self._replay.state(),
             "episodes": self._hindsight.state() if self._hindsight else {},
         }
@@ -215,7 +222,8 @@ class Learner(Algorithm):
         return {"teacher": self._teacher and {"identity": self._teacher}}
 
     def restore(self, state: State) -> None:
-        self.version = Version(state["version"], self.version.weights)
+        self._search.restore(state["search"])
+        self.version = Version(state["version"], self.version.weights, self._search.drifts)
         self.backend.load_moments(state["moments"])
         self._open_critics(state["critics"], state["target"])
         self._critics.load_moments(state["critic_moments"])

@@ -24,6 +24,11 @@ class Batches(NamedTuple):
     noise: np.ndarray  # [updates, 2, rows, dims] for the next actions, and for new ones
 
 
+class Steering(NamedTuple):
+    log_temperature: float
+    target_entropy: float  # of the whole action
+
+
 class Updated(NamedTuple):
     updates: int  # fewer than were given if a gradient was not finite
     actor_updates: int
@@ -38,11 +43,10 @@ class Updates(ABC):
 
     def __init__(self, config: Config, net: Critics) -> None:
         self._train, self._sac, self._net = config.train, config.sac, net
-        self._target_entropy = config.sac.target_entropy * net.obs_parts[-1].size
 
     @abstractmethod
     def run(
-        self, batches: Batches, critic_step: Step, actor_step: Step | None, log_temperature: float
+        self, batches: Batches, critic_step: Step, actor_step: Step | None, steering: Steering
     ) -> Updated:
         """Without a step for the actor, it and the temperature stay as they are."""
 
@@ -68,7 +72,7 @@ class NativeUpdates(Updates):
         self._offsets = net.obs_bytes, net.action_bytes.start
 
     def run(
-        self, batches: Batches, critic_step: Step, actor_step: Step | None, log_temperature: float
+        self, batches: Batches, critic_step: Step, actor_step: Step | None, steering: Steering
     ) -> Updated:
         actor, critics, rows = self._actor, self._critics, batches.records.shape[1]
         done = bindings.update_sac(
@@ -83,7 +87,7 @@ class NativeUpdates(Updates):
             self._sac.actor_interval if actor_step else 0,
             self._train.max_grad_norm or np.inf,
             self._sac.tau,
-            (log_temperature, TEMPERATURE_RATE, self._target_entropy),
+            (steering.log_temperature, TEMPERATURE_RATE, steering.target_entropy),
         )
         return Updated(*done)
 

@@ -86,6 +86,12 @@ class Collector(ABC):
         return seating.in_c(rollout, self.blocks, decides) if seating else None
 
     @property
+    def _noise(self) -> int:
+        if self.carried.greedy:
+            return bindings.GREEDY
+        return bindings.DRIFTING if self._loaded and self._loaded.drifts else bindings.FRESH
+
+    @property
     def out_of_tasks(self) -> bool:
         """The whole run is."""
         return bool(self.dealer and self.dealer.ending)

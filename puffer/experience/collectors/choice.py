@@ -20,13 +20,13 @@ from puffer.system.sizes import round_up
 
 
 def segment_shape(
-    batch: EnvBatch, architecture: Architecture, precision: str = "float32", drift_octaves: int = 0
+    batch: EnvBatch, architecture: Architecture, precision: str = "float32"
 ) -> SegmentShape:
     envs, settings = batch.envs, batch.config.train
     rows = round_up(int(envs.layout.block_rows.max()), STRIP_ROWS)
     state = state_size(architecture, settings)
     sizes = settings.horizon, rows, state, envs.shortest_limit
-    return SegmentShape(architecture, *sizes, settings.imitates_expert, precision, drift_octaves)
+    return SegmentShape(architecture, *sizes, settings.imitates_expert, precision)
 
 
 def _in_c(batch: EnvBatch, carried: CollectorState) -> type[Collector]:

@@ -26,7 +26,7 @@ class FusedCollector(Collector):
                 self._weights.array,
                 carried.seed,
                 carried.first_agent,
-                carried.greedy,
+                self._noise,
                 carried.steps[self.blocks],
                 carried.state[self.blocks],
                 progress,

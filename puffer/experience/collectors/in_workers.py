@@ -28,7 +28,7 @@ class Order(NamedTuple):
     rows: slice  # among the collector's
     segments: np.ndarray  # [rows] where each lies in the rollout
     places: np.ndarray  # [rows] and within its segment
-    draw: tuple[int, int, int, bool]
+    draw: tuple[int, int, int, int]
 
 
 def play(
@@ -92,7 +92,7 @@ class WorkersCollector(Collector):
         own = slice(rows.start - first, rows.stop - first)
         segments, places = (each[own] for each in self._places)
         step = int(carried.steps[self.blocks][segments[0]])
-        draw = carried.seed, step, carried.first_agent + rows.start, carried.greedy
+        draw = carried.seed, step, carried.first_agent + rows.start, self._noise
         return Order(self.shape, own, segments, places, draw)
 
     def _fill(self, rollout: Rollout) -> None:

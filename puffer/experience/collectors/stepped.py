@@ -104,13 +104,13 @@ class SteppedCollector(Collector):
             row_by_row=not isinstance(self.envs, NativeEnvs),  # as workers would
         )
 
-    def _draw(self, view: BufferView, step: int) -> tuple[int, int, int, bool]:
+    def _draw(self, view: BufferView, step: int) -> tuple[int, int, int, int]:
         carried = self.carried
         return (
             carried.seed,
             int(carried.steps[view.blocks.start]) + step,
             view.first_agent,
-            carried.greedy,
+            self._noise,
         )
 
     def _after_turn(self, rollout: Rollout, view: BufferView, step: int) -> None:
