@@ -19,6 +19,7 @@ case $1 in
         tests+=(tests/selfplay/test_self_play.py)
         chosen+=' and not baseline and (not test_self_play or between_games or team)'
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
+        tests+=(tests/algorithms/test_sac.py::test_updates_match_the_paper_in_float64)
         ;;
     tsan)
         export PUFFER_OPTIMIZE=1
@@ -26,6 +27,7 @@ case $1 in
         preload=$(gcc -print-file-name=libtsan.so)
         tests+=(tests/training/test_determinism.py tests/experience/test_feeds.py)
         tests+=(tests/selfplay/test_self_play.py::test_threads_change_neither_weights_nor_pool_nor_ratings)
+        tests+=('tests/algorithms/test_sac.py::test_neither_threads_nor_a_resume_change_it[settings0]')
         ;;
     clang)
         CC=clang
