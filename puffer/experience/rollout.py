@@ -64,7 +64,8 @@ class Rollout:
     """Each array leads with the segment. Step t acts on obs[t], and earns rewards[t]."""
 
     obs: np.ndarray  # raw
-    final_obs: np.ndarray  # of a row truncated at step t, in slot t // final_period
+    # Of a row truncated at step t, in slot t // final_period. A Python env's terminated rows too.
+    final_obs: np.ndarray
     masks: np.ndarray
     active: np.ndarray
     values: np.ndarray

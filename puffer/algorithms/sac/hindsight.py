@@ -18,6 +18,15 @@ ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 LONGEST_EPISODE = 1000  # a longer one counts as several
 
 
+def _is_abstract(method: Callable[..., Any], goal: np.ndarray) -> bool:
+    """Any other failure shows later, on real goals."""
+    try:
+        method(goal, goal, {})
+    except Exception as error:
+        return isinstance(error, NotImplementedError)
+    return False
+
+
 class Hindsight:
     """It has an env of its own, which it never steps."""
 
@@ -42,6 +51,9 @@ class Hindsight:
             raise BadInput(
                 f"{self._name} has goals but no compute_reward: add it, or set sac.hindsight = 0"
             )
+        blank = np.zeros(*shapes[ACHIEVED])
+        if self._is_over and _is_abstract(self._is_over, blank):
+            self._is_over = None
         self._waiting: dict[int, np.ndarray] = {}  # by agent: its episode so far
 
     def _method(self, name: str) -> Callable[..., Any] | None:
@@ -87,9 +99,10 @@ class Hindsight:
             if not np.isfinite(found).all():
                 raise ValueError("it gave NaN or infinity")
         except Exception as error:
+            advice = "Set sac.hindsight = 0 to train without it"
             raise RunFailed(
                 f"{self._name}'s {method.__name__} failed on two goals and an empty info: "
-                f"{error!r}. Set sac.hindsight = 0 to train without it"
+                f"{type(error).__name__}: {error}. {advice}"
             ) from error
         return found
 

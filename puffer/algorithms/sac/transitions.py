@@ -19,8 +19,11 @@ class Played(NamedTuple):
     ends: np.ndarray  # it is its episode's last
 
 
-def played_in(rollout: Rollout, critics: Critics) -> Played:
-    """What an agent earns while it is idle, and any ending then, count toward its last action."""
+def played_in(rollout: Rollout, critics: Critics, needs_endings: bool = False) -> Played:
+    """What an agent earns while it is idle, and any ending then, count toward its last action.
+
+    Unless it `needs_endings`, a terminated transition has the next episode's first observation.
+    """
     horizon, ended = rollout.shape.horizon, rollout.terminated | rollout.truncated
     outcomes = np.where(ended | rollout.active[:, 1:], np.arange(horizon)[:, None], horizon)
     outcomes = np.minimum.accumulate(outcomes[:, ::-1], axis=1)[:, ::-1]  # the step of each one's
@@ -31,7 +34,7 @@ def played_in(rollout: Rollout, critics: Critics) -> Played:
     last = segments, outcomes[acted], rows
     earned = rollout.rewards.cumsum(axis=1, dtype=float)
     following = rollout.obs[segments, last[1] + 1, rows]
-    if len(cut := np.flatnonzero(rollout.truncated[last])):
+    if len(cut := np.flatnonzero((ended if needs_endings else rollout.truncated)[last])):
         slots = last[1][cut] // rollout.shape.final_period
         following[cut] = rollout.final_obs[segments[cut], slots, rows[cut]]
     records = critics.records(
