@@ -29,6 +29,10 @@ static Evaluation evaluate(const PufNetwork *net, const float *weights, const ch
     return (Evaluation){pass, tile, outputs_of(net, tile)};
 }
 
+static float *action_in(const PufSacBatch *batch, char *obs, size_t row) {
+    return (float *)(void *)(obs + row * batch->actor->obs_bytes + batch->action_offset);
+}
+
 // Writes an action after each observation.
 static void draw_actions(const PufSacBatch *batch, char *obs, const float *noise, size_t first,
                          size_t count, float *log_probs, void *workspace) {
@@ -36,7 +40,7 @@ static void draw_actions(const PufSacBatch *batch, char *obs, const float *noise
     const size_t dims = (size_t)net->head.dims, record_floats = net->obs_bytes / sizeof(float);
     const Rows outputs =
         evaluate(net, batch->actor_weights, obs, first, count, PUF_ACTOR, workspace).outputs;
-    float *actions = (float *)(void *)(obs + batch->action_offset) + first * record_floats;
+    float *actions = action_in(batch, obs, first);
     for (size_t row = 0; row < count; row += PUF_LANES) {
         puf_f32 log_prob = {0};
         for (size_t dim = 0; dim < dims; dim++) {
@@ -71,6 +75,9 @@ static void find_sac_gains(const PufSacBatch *batch, size_t first, size_t count,
                            void *workspace) {
     const size_t dims = (size_t)batch->actor->head.dims, size = (size_t)batch->critic->obs_size;
     float log_probs[PUF_MOST_TILE_ROWS];
+    for (size_t row = first; row < first + count; row++) {  // they are about to be overwritten
+        memcpy(batch->gains + row * dims, action_in(batch, batch->seen, row), dims * sizeof(float));
+    }
     draw_actions(batch, batch->seen, batch->noise + batch->rows * dims, first, count, log_probs,
                  workspace);
     Evaluation critics = evaluate(batch->critic, batch->critic_weights, batch->seen, first, count,
@@ -84,8 +91,11 @@ static void find_sac_gains(const PufSacBatch *batch, size_t first, size_t count,
     critics.pass.transposed = batch->critic_transposed, critics.pass.obs_gradient = slopes;
     backward(&critics.pass, critics.tile);
     for (size_t row = 0; row < count; row++) {
-        memcpy(batch->gains + (first + row) * dims, slopes + (row + 1) * size - dims,
-               dims * sizeof(float));
+        const float *drawn = action_in(batch, batch->seen, first + row),
+                    *own = slopes + (row + 1) * size - dims;
+        float *gains = batch->gains + (first + row) * dims;
+        for (size_t dim = 0; dim < dims; dim++)
+            gains[dim] = own[dim] + batch->anchor * (gains[dim] - drawn[dim]);
     }
 }
 

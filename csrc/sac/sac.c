@@ -152,6 +152,7 @@ bool puf_update_sac(const PufSac *sac, PufSacResult *result) {
                             .critic_transposed = sac->critic.transposed,
                             .target_weights = sac->target_weights,
                             .action_offset = sac->action_offset,
+                            .anchor = sac->anchor,
                             .rows = (size_t)sac->rows};
     char *memory = puf_allocate(place_scratch(&u, NULL));
     if (!memory) return false;

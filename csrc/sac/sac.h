@@ -15,15 +15,16 @@ typedef struct PufSacBatch {
     const float *rewards, *discounts;  // [rows]
     const float *noise;                // [2][rows][dims] for the next actions, and the new ones
     size_t rows;                       // whole strips
-    float temperature;
+    float temperature, anchor;
     float *targets;  // [rows] of the critics
-    float *gains;    // [rows][dims] the lesser critic's slope in a new action
+    float *gains;    // [rows][dims] the lesser critic's slope in a new action, and the anchor's
 } PufSacBatch;
 
 typedef struct {
     PufDescent actor, critic;  // but for their terms and minibatches; `step` is the first
     float *target_weights;     // the critic's, trailing it
     float tau;
+    float anchor;        // the cost of half the squared distance from the action that was taken
     int actor_interval;  // it steps when the critic's step is a multiple of this; with 0, never
     int updates, rows, batch_size;  // of those rows, in each update
     char *records;                  // [updates][rows][record_bytes]

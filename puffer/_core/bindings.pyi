@@ -280,4 +280,5 @@ def update_sac(
     max_norm: float,
     tau: float,
     temperature: tuple[float, float, float],
+    anchor: float,
 ) -> tuple[int, int, float, float, float, float]: ...

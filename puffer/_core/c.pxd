@@ -443,7 +443,7 @@ cdef extern from "sac/sac.h" nogil:
     ctypedef struct PufSac:
         PufDescent actor, critic
         float *target_weights
-        float tau
+        float tau, anchor
         int actor_interval, updates, rows, batch_size
         char *records
         size_t record_bytes, next_offset, action_offset

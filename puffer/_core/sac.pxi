@@ -1,6 +1,6 @@
 def update_sac(Descent actor not None, Descent critic not None, target, records, rewards, discounts,
                noise, int batch_size, offsets, shards, steps, int actor_interval, float max_norm,
-               float tau, temperature):
+               float tau, temperature, float anchor):
     """See PufSac. `shards` and `steps` have the critic's and then the actor's. Gives the fields
     of a PufSacResult."""
     cdef c.PufSac sac
@@ -18,7 +18,7 @@ def update_sac(Descent actor not None, Descent critic not None, target, records,
         raise ValueError("a record needs room for two of the critic's observations")
     if not actor.network.network.head.is_squashed or critic.network.network.head.outputs != 1:
         raise ValueError("SAC needs a squashed actor, and a critic with two outputs")
-    sac.actor_interval = actor_interval
+    sac.actor_interval, sac.anchor = actor_interval, anchor
     sac.critic = critic.prepared(shards[0], steps[0], max_norm)
     sac.actor = actor.prepared(shards[1], steps[1], max_norm)
     sac.target_weights = <float *>address(target, 4 * critic.network.network.weight_floats)

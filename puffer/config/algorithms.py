@@ -5,6 +5,7 @@ from typing import Any
 
 from puffer.config.entries import Entry, last_value
 from puffer.config.schema import PARAMETERS
+from puffer.errors import BadInput
 
 KEY = "train.algorithm"
 
@@ -42,6 +43,13 @@ def fitting_algorithm(ini: list[Entry], later: Sequence[Entry]) -> list[Entry]:
         return ini
     dropped = {*TUNING, *OWN_KEYS.get(tuned_for, ())}
     return [entry for entry in ini if entry.key not in dropped]
+
+
+def keeping_algorithm(saved: list[Entry], later: Sequence[Entry]) -> list[Entry]:
+    """A run's own settings."""
+    if (before := _named_in(saved)) != (now := _named_in([*saved, *later])):
+        raise BadInput(f"a run's {KEY} cannot change: it was {before}, and is now {now[:200]}")
+    return saved
 
 
 def refuse_foreign_keys(values: Mapping[str, Any], origins: Mapping[str, Entry]) -> None:

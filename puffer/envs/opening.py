@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from puffer.config import pufferlib
-from puffer.config.algorithms import fitting_algorithm
+from puffer.config.algorithms import fitting_algorithm, keeping_algorithm
 from puffer.config.definition import ENV_KEYS, EnvDefinition
 from puffer.config.entries import Entry
 from puffer.config.ini import read_ini
@@ -49,7 +49,9 @@ def resolve(
     start = starts[-1].parse(PARAMETERS[starts[-1].key]) if starts else None
     inherited = inherit(start, definition) if inherit and start else []
     inherited = list(filter(settings.still_applies, inherited))
-    first = first if saved else fitting_algorithm(first, [*inherited, *from_file, *overrides])
+    first = (keeping_algorithm if saved else fitting_algorithm)(
+        first, [*inherited, *from_file, *overrides]
+    )
     for layer in (first, inherited, from_file, list(overrides)):
         settings.apply(layer)
     config = settings.finish()

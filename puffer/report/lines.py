@@ -9,7 +9,13 @@ from typing import IO, TextIO
 from puffer.report import formats
 from puffer.report.log import Log, RunInfo, finite
 
-_SCORES_WHERE_PRESENT = ("selfplay/elo", "selfplay/win_rate", "eval/score", "imitation_weight")
+_SCORES_WHERE_PRESENT = (
+    "selfplay/elo",
+    "selfplay/win_rate",
+    "eval/score",
+    "imitation_weight",
+    "sac/q",
+)
 _LOSSES = ("loss/policy", "loss/value", "loss/entropy")
 
 
@@ -40,13 +46,14 @@ class Lines:
         if log is None:
             return
         present = [key for key in _SCORES_WHERE_PRESENT if finite(log, key) is not None]
+        losses = [key for key in _LOSSES if key in log] or _LOSSES
         fields = [
             f"steps {formats.count(finite(log, 'agent_steps'))}",
             f"SPS {formats.count(finite(log, 'SPS'))}",
             f"uptime {formats.duration(finite(log, 'uptime'))}",
             f"left {formats.duration(formats.seconds_left(log, self._info.total_steps))}",
             f"score {formats.number(finite(log, 'env/score'))}",
-            *(f"{key} {formats.number(finite(log, key))}" for key in (*present, *_LOSSES)),
+            *(f"{key} {formats.number(finite(log, key))}" for key in (*present, *losses)),
         ]
         with contextlib.suppress(OSError):  # a reader that went away must not end the run
             print("  ".join(fields), file=self._stream, flush=True)

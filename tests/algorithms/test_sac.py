@@ -10,6 +10,7 @@ import pytest
 import torch
 from exported import compiled, in_onnx
 from gymnasium import spaces
+from safetensors.numpy import load_file
 from support import (
     KEEP_ALL,
     MEDLEY,
@@ -108,7 +109,10 @@ def by_the_paper(config, actor, critics, target, numbers, batches, rate):
             yield error.item(), 0, log_temperature, optimizers
             continue
         actions, log_probs = drawn(obs, noise[1])
-        minimize(actor, (temperature * log_probs - twins(critics, obs, actions).amin(0)).mean())
+        worth = twins(critics, obs, actions).amin(0) - 0.2 * (
+            actions - seen[:, -dims:]
+        ).square().sum(1)
+        minimize(actor, (temperature * log_probs - worth).mean())
         log_temperature += 0.002 * np.clip(log_probs.mean().item() / dims - 1, -1, 1)
         yield error.item(), -log_probs.mean().item(), log_temperature, optimizers
 
@@ -143,7 +147,7 @@ def check_updates(build_trainer, network, backend):
     errors, entropies, temperatures, optimizers = zip(
         *by_the_paper(config, *modules, numbers, batches, 1e-4), strict=True
     )
-    done = updates.run(batches, Step(1e-4, 1), Step(1e-4, 1), Steering(math.log(0.3), -3))
+    done = updates.run(batches, Step(1e-4, 1), Step(1e-4, 1), Steering(math.log(0.3), -3, 0.4))
     expected = 4, temperatures[-1], sum(errors), sum(entropies)
     assert (done.updates, done.log_temperature, done.error, done.entropy) == pytest.approx(
         expected, rel=2e-4
@@ -213,7 +217,7 @@ def test_a_transition_reaches_the_agents_next_turn_or_its_final_observation(buil
     [("gym:MountainCarContinuous-v0", {"vec.num_threads": 1}, 0.65), ("pendulum", {}, 0)],
 )
 def test_noise_drifts_only_while_reward_shows_no_way(build_trainer, env, settings, likeness):
-    sizes = {"vec.total_agents": 64, "train.total_timesteps": 10**6, "sac.learning_starts": 10**6}
+    sizes = {"vec.total_agents": 64, "train.total_timesteps": 10**6, "sac.learning_starts": 10**5}
     trainer = build_trainer(env, SAC | settings | sizes)
     trainer.start()
     for _ in range(10):
@@ -231,7 +235,7 @@ def test_noise_drifts_only_while_reward_shows_no_way(build_trainer, env, setting
     [{}, {"train.backend": "torch"}, {"train.optimizer": "muon", "policy.hidden_size": 200}],
 )
 def test_neither_threads_nor_a_resume_change_it(settings):
-    settings = BOXES | KEEP_ALL | settings | {"sac.buffer_size": 100, "sac.batch_size": 200}
+    settings = BOXES | KEEP_ALL | settings | {"sac.buffer_size": 210, "sac.batch_size": 200}
     expected = trained(QUIZ, settings | {"vec.num_threads": 1}, run_dir="run")
     for epoch in 7, 0:
         rewind("run", epoch)
@@ -353,6 +357,8 @@ def test_loaded_weights_bring_their_algorithm_and_keep_their_skill():
     assert puffer.evaluate(f"{run}/best.safetensors", greedy=True, episodes=64)["score"] > -0.7
     with pytest.raises(BadInput, match="was trained by sac, and ppo needs"):
         puffer.train(Lever, settings | {"train.algorithm": "ppo"})
+    with pytest.raises(BadInput, match="algorithm cannot change: it was sac"):
+        puffer.train(Lever, {"train.algorithm": "ppo"}, resume=run)
 
 
 class Needle(gymnasium.Env):
@@ -398,6 +404,26 @@ def test_hindsight_reaches_goals_that_chance_does_not():
     assert scores[0] > -15 and scores[1] < -18
 
 
+@pytest.mark.parametrize("vectorizer", ["sync", "workers"])
+def test_a_relabelled_step_is_one_that_the_env_could_take(vectorizer):
+    class Wide(Needle):
+        def compute_terminated(self, achieved, desired, info):
+            return bool(np.linalg.norm(achieved - desired) < 0.8)
+
+    puffer.train(Wide, TINY | {"env.vectorizer": vectorizer, "vec.num_threads": 2}, run_dir="run")
+    rows = (
+        np.concatenate([load_file(each)["records"] for each in pieces()]).view("f").reshape(-1, 26)
+    )
+    (at, goal, _, action, after, same_goal, *_), (reward, goes_on) = (
+        np.split(rows[:, :24], 8, 1),
+        rows.T[24:],
+    )
+    is_there = np.linalg.norm(after - goal, axis=1) < 0.8
+    np.testing.assert_allclose(after, (at + 0.2 * action).clip(-1, 1), atol=1e-6)
+    np.testing.assert_equal((same_goal, reward, goes_on), (goal, is_there - 1.0, ~is_there))
+    assert len(rows) > 1000 and is_there.any()
+
+
 def record_lever(**changes):
     rng = np.random.default_rng(0)
     obs, actions = rng.uniform(12, 28, (2, 500, 1))
@@ -436,6 +462,8 @@ def test_demonstrations_teach_where_its_own_steps_are_too_few():
         ("pong", {"env.continuous": True, "env.players": 2, "selfplay.enabled": True}, "self-play"),
         ("pendulum", {"train.clip_coef": 0.1}, "train.clip_coef needs train.algorithm = ppo"),
         ("pendulum", {"train.algorithm": "ppo"}, "needs train.algorithm = sac"),
+        ("pendulum", {"sac.learning_starts": 320}, "leaves none of the 320 steps"),
+        ("pendulum", {"sac.buffer_size": 10}, "cannot fill a batch"),
         ("pendulum", {"sac.hindsight": 2}, "achieved_goal and desired_goal"),
         ("pendulum", {"sac.buffer_size": 10**12}, r"sac.buffer_size = 1,000,000,000,000"),
     ],

@@ -42,7 +42,7 @@ class TorchUpdates(Updates):
     def run(
         self, batches: Batches, critic_step: Step, actor_step: Step | None, steering: Steering
     ) -> Updated:
-        log_temperature, target_entropy = steering
+        log_temperature, target_entropy, anchor = steering
         count, actor_count, sums, size = 0, 0, np.zeros(3), self._sac.batch_size
         for records, rewards, discounts, noise in zip(*batches, strict=True):
             seen, following = (self._numbers(records[name]) for name in ("seen", "next"))
@@ -56,7 +56,9 @@ class TorchUpdates(Updates):
             if actor_step and (critic_step.number + count) % self._sac.actor_interval == 0:
                 obs = np.ascontiguousarray(seen[:, :-dims])
                 cost = SoftPolicy(
-                    noise[1, None, None], self._gains(obs, noise[1])[None, None], temperature
+                    noise[1, None, None],
+                    self._gains(seen, noise[1], anchor)[None, None],
+                    temperature,
                 )
                 if not (
                     done := self._descend(self._actor, obs, cost, actor_step, actor_count)
@@ -83,11 +85,18 @@ class TorchUpdates(Updates):
         values: np.ndarray = (first[:, 0].minimum(second) - temperature * log_probs).cpu().numpy()
         return values
 
-    def _gains(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        actions = self._draw(given := self._tensor(obs), noise)[0].requires_grad_()
+    def _gains(self, seen: np.ndarray, noise: np.ndarray, anchor: float) -> np.ndarray:
+        given, taken = self._tensor(seen).tensor_split([-noise.shape[1]], 1)
+        actions = self._draw(given, noise)[0].requires_grad_()
         first, second, _ = self._critics.policy(torch.cat([given, actions], 1))
         least = first[:, 0].where(first[:, 0] <= second, second)
-        return torch.autograd.grad(least.sum(), actions)[0].cpu().numpy()
+        return (
+            torch.autograd.grad(
+                least.sum() - 0.5 * anchor * (actions - taken).square().sum(), actions
+            )[0]
+            .cpu()
+            .numpy()
+        )
 
     def _descend(
         self, backend: TorchBackend, obs: np.ndarray, loss: Loss, first: Step, earlier: int

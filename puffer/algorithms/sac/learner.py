@@ -34,10 +34,18 @@ from puffer.store.state import State
 from puffer.system.sizes import round_up
 
 FIRST_TEMPERATURE = 0.1
-# Loaded weights wait for critics that know something, and start about as sure as they ended.
-WARM_SHARE, WARM_TEMPERATURE = 0.1, 0.005
+# Loaded weights wait for critics that know something, and soon become sure again.
+WARM_SHARE, WARM_TEMPERATURE, WARM_LOG_SPREAD = 0.1, 0.005, 0.3
+FIRST_ANCHOR = 1.0  # new critics give poor advice, so they keep near what they did
 BYTES_A_CALL = 1 << 20  # of sampled records, so that they stay in cache
 CRITIC_COPIES = 16  # with moments, gradients, the target and a checkpoint
+
+
+def _widened(weights: Weights) -> Weights:
+    """With the same means, and wide spreads: new critics can judge only actions that are tried."""
+    matrix, bias = np.array(weights["actor.weight"]), np.array(weights["actor.bias"])
+    matrix[len(bias) // 2 :], bias[len(bias) // 2 :] = 0, WARM_LOG_SPREAD
+    return dict(weights) | {"actor.weight": matrix, "actor.bias": bias}
 
 
 class Learner(Algorithm):
@@ -65,7 +73,9 @@ class Learner(Algorithm):
             raise refusal("on several ranks", "run it without torchrun")
         self._batch, self._shape, self._config = batch, setup.shape, config
         self._net = Critics.for_policy(net)
-        self.backend = open_backend(setup.shape, setup.weights, config.train, batch.pool)
+        self._is_warm = bool(config.base.load_model_path)
+        weights = _widened(setup.weights) if self._is_warm and not setup.saved else setup.weights
+        self.backend = open_backend(setup.shape, weights, config.train, batch.pool)
         self.version = Version(0, self.backend.weights())
         self._observations = Standardizer(net, config, setup.weights, batch.pool, setup.ranks.sum)
         self.rewards = RewardScaler(config.train, setup.ranks.sum)
@@ -82,7 +92,6 @@ class Learner(Algorithm):
             from puffer.algorithms.sac.hindsight import Hindsight
 
             self._hindsight = Hindsight(config, self._net)
-        self._is_warm = bool(config.base.load_model_path)
         is_guided = config.sac.hindsight or config.train.imitate
         self._search = Search(config.sac.target_entropy, not is_guided, self._is_warm)
         self._log_temperature = math.log(WARM_TEMPERATURE if self._is_warm else FIRST_TEMPERATURE)
@@ -129,7 +138,7 @@ class Learner(Algorithm):
 
     def _take_in(self, rollout: Rollout, rng: np.random.Generator) -> int:
         """Gives its number of steps."""
-        played = played_in(rollout, self._net)
+        played = played_in(rollout, self._net, needs_endings=bool(self._hindsight))
         records = played.records
         numbers = (
             self._net.as_numbers(records[x].view(self._net.obs_dtype)) for x in ("seen", "next")
@@ -158,6 +167,7 @@ class Learner(Algorithm):
         )
         trains_actor = bool(self._actor_steps) or not self._is_warm or fraction >= WARM_SHARE
         entropy = self._search.entropy(fraction) * self._net.obs_parts[-1].size
+        anchor = self._is_warm * FIRST_ANCHOR * max(1 - fraction, 0)
         rows = round_up(self._config.sac.batch_size, STRIP_ROWS)
         most = max(BYTES_A_CALL // (rows * self._net.record.itemsize), 1)
         for first in range(0, count, most):
@@ -167,7 +177,7 @@ class Learner(Algorithm):
                 batches,
                 Step(rate, self._critic_steps + 1),
                 actor_step,
-                Steering(self._log_temperature, entropy),
+                Steering(self._log_temperature, entropy, anchor),
             )
             if done.updates < len(batches.records):
                 raise NotFinite("the gradient")

@@ -26,5 +26,14 @@ def check_trainable(config: Config, net: Architecture) -> None:
         raise refusal(f"a recurrent network (policy.network = {net.settings.network})")
     if config.selfplay.enabled:
         raise refusal("by self-play (selfplay.enabled)")
+    sac, steps = config.sac, config.train.total_timesteps
+    if sac.learning_starts >= steps:
+        raise BadInput(
+            f"sac.learning_starts = {sac.learning_starts:,} leaves none of the {steps:,} steps"
+        )
+    if sac.buffer_size < sac.batch_size:
+        raise BadInput(
+            f"sac.buffer_size = {sac.buffer_size:,} cannot fill a batch of {sac.batch_size:,}"
+        )
     if config.train.imitates_expert:
         raise refusal("with train.imitate = expert", "give it recorded episodes, or use ppo")

@@ -27,6 +27,7 @@ class Batches(NamedTuple):
 class Steering(NamedTuple):
     log_temperature: float
     target_entropy: float  # of the whole action
+    anchor: float = 0  # the cost of half the squared distance from the action that was taken
 
 
 class Updated(NamedTuple):
@@ -88,6 +89,7 @@ class NativeUpdates(Updates):
             self._train.max_grad_norm or np.inf,
             self._sac.tau,
             (steering.log_temperature, TEMPERATURE_RATE, steering.target_entropy),
+            steering.anchor,
         )
         return Updated(*done)
 
