@@ -87,6 +87,15 @@ def test_a_maze_that_chance_never_solves_is_learned_and_stays_so(backend):
     assert puffer.evaluate(by_chance["run_dir"], greedy=True)["score"] == 0
 
 
+@pytest.mark.slow
+def test_reward_never_undoes_a_clone():
+    copied = EXPERT | {"env.dawdle": 0.3, "train.imitate_share": 1, "train.total_timesteps": 10**6}
+    settings = {"load_model_path": puffer.train(MAZE, copied)["run_dir"], "log_interval": 1}
+    logs = []
+    puffer.train(MAZE, settings | {"train.total_timesteps": 3 * 10**6}, callback=logs.append)
+    assert min(log.get("env/score", 1) for log in logs) > 0.9
+
+
 def test_reward_leads_past_the_teacher():
     settings = {"env.size": 13, "env.dawdle": 0.4}
     teacher = puffer.evaluate("expert", settings, env=MAZE)["episode_length"]

@@ -26,6 +26,8 @@ from puffer.store.state import State
 MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory
 # A new optimizer's first steps are as long as the learning rate, whatever the gradient.
 FIRST_RATE_SHARE, RATE_GROWTH, RATE_CUT = 0.003, 1.2, 0.5
+# A sure policy shows no KL until a choice flips, and Muon's steps do not shrink with the gradient.
+LOADED_RATE_SHARE = 0.2
 TAUGHT_KL = 0.005  # reward's part of an update, once it starts to take over from a teacher
 
 
@@ -101,8 +103,10 @@ class Learner(Algorithm):
         )
         if self._teacher and taught < 1:
             target = TAUGHT_KL / (1 - taught) ** 2  # the teacher's part of a move is no risk
+        is_loaded = self._warm_start_kl is not None and self._settings.optimizer == "muon"
+        most = LOADED_RATE_SHARE if is_loaded else 1
         change = RATE_CUT if target is not None and kl > target else RATE_GROWTH
-        self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), 1)
+        self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), most)
 
     def _settle(self, seen: list[Rollout], fraction: float) -> None:
         """The changes to the weights that follow a descent."""
