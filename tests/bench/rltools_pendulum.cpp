@@ -31,5 +31,5 @@ struct Settings : ppo::loop::core::DefaultParameters<Types, Index, Env> {
 };
 
 int main(int, char **arguments) {
- train_and_report<ppo::loop::core::Config<Types, Index, Rng, Env, Settings>>(arguments[1]);
+    train_and_report<ppo::loop::core::Config<Types, Index, Rng, Env, Settings>>(arguments[1]);
 }

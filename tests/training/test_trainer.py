@@ -105,6 +105,7 @@ def test_every_training_setting_changes_the_run(backend):
         *CHANGES,
         *placement,
         *(
+            "algorithm",
             "warm_start_kl",
             "imitate",
             "imitate_share",
