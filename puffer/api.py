@@ -65,7 +65,9 @@ def _make_python(reference: str, count: int, settings: dict[str, object]) -> Vec
     config = resolve(reference, None, _entries(settings))
     agents = count * config.definition.agents_per_env(config.env)
     envs = open_envs(
-        config.with_settings({"vec.total_agents": agents, "policy.encoder": "linear"}),
+        config.with_settings(
+            {"vec.total_agents": agents, "policy.encoder": "linear", "policy.sharing": "all"}
+        ),
         recording=draws,
     ).envs
     assert isinstance(envs, PythonEnvs)
@@ -117,6 +119,7 @@ def evaluate(
     tasks: str | None = None,
     greedy: bool = False,
     env: StrPath | Callable[..., Any] | None = None,
+    team: int | str | None = None,
 ) -> dict[str, Any]:
     """Does what `puffer eval` does.
 
@@ -134,6 +137,7 @@ def evaluate(
         player = saved_player(
             weights, _reference(env), _entries(settings), greedy=greedy, tasks=tasks
         )
+    player.team = team
     scores: list[float] = []
     if tasks is not None:
         result = play_tasks(player, tasks, scores)
@@ -142,10 +146,13 @@ def evaluate(
     return {**result, "scores": scores} if "score_std" in result else dict(result)
 
 
-def load_policy(run: StrPath = "latest", *, network: type | str | None = None) -> "Policy":
+def load_policy(
+    run: StrPath = "latest", *, network: type | str | None = None, team: int | str | None = None
+) -> "Policy":
     """Gives the policy of a run, a checkpoint or a weights file, as a torch module on the CPU.
 
     A file outside its run imports nothing: if it has a network of your own, give that class.
+    Where each team has a policy, `team` is the number or the name of one.
     """
     from puffer.policy.files import read_policy
     from puffer.policy.module import loaded_policy
@@ -153,8 +160,9 @@ def load_policy(run: StrPath = "latest", *, network: type | str | None = None) -
 
     named = network if isinstance(network, str | None) else name_of(network)
     file = read_policy(find_weights(os.fspath(run)), named)
-    policy = loaded_policy(file.architecture, file.weights)
-    policy.origin = file.origin
+    net, weights, origin = file.one_policy(team, "team=")
+    policy = loaded_policy(net, weights)
+    policy.origin = origin
     return policy
 
 

@@ -40,7 +40,11 @@ static void take_step(const Cursor *cursor, PufVecBlock *block, int step, PufDra
     const bool has_numbers = cursor->policy->network->head.has_numbers;
     PufRows rows = rows_after(cursor, step);
     uint8_t over[cursor->rows];
-    if (cursor->seating) rows.over = memset(over, 0, sizeof over);
+    int32_t verdict[cursor->rows];
+    if (cursor->seating) {
+        rows.over = memset(over, 0, sizeof over);
+        rows.verdict = memset(verdict, 0, sizeof verdict);
+    }
     if (cursor->rollout->expert_actions) {
         const size_t dims = (size_t)cursor->policy->network->head.dims;
         puf_ask_expert(block, cursor->rollout->expert_actions + step_index(cursor, step) * dims);
@@ -51,7 +55,7 @@ static void take_step(const Cursor *cursor, PufVecBlock *block, int step, PufDra
     puf_stage_actions(block, outgoing_actions(cursor, step),
                       has_numbers ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
     puf_block_step(block, &rows);
-    if (cursor->seating) follow_games(cursor, step, over);
+    if (cursor->seating) follow_opponents(cursor, step, over, verdict);
     record_active(cursor, block, step + 1);
     close_episodes(cursor, step);
 }

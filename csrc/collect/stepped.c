@@ -50,7 +50,10 @@ static bool turn_of_segment(const void *context, int index) {
         cursor.state += cursor.first_row * cursor.state_size;
     }
     if (step > 0) record_outcome(&cursor, &buffer->rows, first, step - 1);
-    if (step > 0 && cursor.seating) follow_games(&cursor, step - 1, buffer->rows.over + first);
+    if (step > 0 && cursor.seating) {
+        follow_opponents(&cursor, step - 1, buffer->rows.over + first,
+                         buffer->rows.verdict + first);
+    }
     record_observation(&cursor, buffer, first, step);
     if (cursor.seating) hide_opponents(&cursor, step);
     if (!buffer->policy.weights) return true;

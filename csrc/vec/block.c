@@ -4,6 +4,7 @@
 #define TASK_STREAM UINT64_MAX
 
 enum { YET_TO_ACT = -1 };  // in `lengths`
+enum { NO_AGENT = -1 };    // an env's own log does not tell them apart
 
 void puf_block_lay_out(PufVecBlock *block, PufArena *saved, PufArena *scratch) {
     const PufVariant *variant = block->variant;
@@ -160,20 +161,28 @@ void puf_block_observe(PufVecBlock *block, const PufRows *out) {
     for (int env = 0; env < block->view.envs; env++) observe(block, env);
 }
 
-static inline void add_to_log(PufVecBlock *block, double count, double total_reward, double length,
-                              const PufReport *report) {
-    double *log = block->log;
+static inline void add_sums(double *log, int metrics, double count, double total_reward,
+                            double length, const PufReport *report) {
     log[PUF_LOG_COUNT] += count;
     log[PUF_LOG_RETURN] += count * total_reward;
     log[PUF_LOG_LENGTH] += count * length;
     log[PUF_LOG_SCORE] += count * report->score;
     log[PUF_LOG_PERF] += count * report->perf;
-    for (int i = 0; i < block->variant->metric_count; i++) {
-        log[PUF_LOG_OWN + i] += count * report->metrics[i];
+    for (int i = 0; i < metrics; i++) log[PUF_LOG_OWN + i] += count * report->metrics[i];
+}
+
+static inline void add_to_log(PufVecBlock *block, int agent, double count, double total_reward,
+                              double length, const PufReport *report) {
+    const int metrics = block->variant->metric_count;
+    add_sums(block->log, metrics, count, total_reward, length, report);
+    if (block->agent_logs && agent != NO_AGENT) {
+        add_sums(block->agent_logs + agent * PUF_LOG_SIZE, metrics, count, total_reward, length,
+                 report);
     }
     const PufScores *kept = &block->scores;
     for (int i = 0; i < count && kept->values && *kept->count < kept->room; i++) {
-        kept->values[(*kept->count)++] = count == 1 ? report->score : NAN;  // a mean hides each
+        float *pair = kept->values + 2 * (*kept->count)++;
+        pair[0] = (float)agent, pair[1] = count == 1 ? report->score : NAN;  // a mean hides each
     }
 }
 
@@ -186,7 +195,7 @@ void puf_block_take_own_logs(PufVecBlock *block) {
         PufOwnLog own;
         if (!functions->take_log(&block->view, env, &own)) continue;
         if (block->quota && block->rounds[env] >= block->quota) continue;
-        add_to_log(block, own.count, own.total_reward, own.length, &own.report);
+        add_to_log(block, NO_AGENT, own.count, own.total_reward, own.length, &own.report);
         if (!block->quota) continue;
         block->finished[env * agents] += (int32_t)ceilf(own.count);
         block->rounds[env] = block->finished[env * agents] / agents;
@@ -211,7 +220,7 @@ static inline void log_episode(PufVecBlock *block, int env, int row, const PufEp
                                const PufReport *report) {
     if (!block->variant->env->take_log && (!block->quota || is_under_quota(block, env, row))) {
         block->finished[row] += block->quota > 0;
-        add_to_log(block, 1, episode->total_reward, episode->length, report);
+        add_to_log(block, episode->agent, 1, episode->total_reward, episode->length, report);
     }
     if (!block->hand.counts) return;
     PufRecord *record = &block->hand.running[env];
@@ -334,12 +343,23 @@ __attribute__((flatten)) static void settle_single_agents(PufVecBlock *block, co
     }
 }
 
+// A number that is no team's counts as a draw.
+static int32_t verdict_of(const PufVecBlock *block, int env) {
+    const PufSpec *spec = &block->variant->spec;
+    const int winner = block->variant->env->winner(&block->view, env);
+    for (int agent = 0; agent < spec->agents; agent++) {
+        if ((spec->teams ? spec->teams[agent] : agent) == winner) return PUF_WON_BY + agent;
+    }
+    return PUF_DRAWN;
+}
+
 // An agent's episode opens with its first action, or with its first reward in a new game. From then
 // on it is paid and can end, whether it acts or waits for its turn.
 static void settle_env(PufVecBlock *block, const PufRows *out, int env) {
     const int agents = block->variant->spec.agents, first = env * agents;
     const bool done = agents == 1 ? out->terminated[env] : block->view.done[env];
     const bool out_of_time = ++block->env_steps[env] >= block->variant->max_steps;
+    bool has_ending = done || out_of_time;
     for (int row = first; row < first + agents; row++) {
         int32_t *length = &block->lengths[row];
         if (block->acted[row]) *length = *length > 0 ? *length + 1 : 1;
@@ -351,8 +371,11 @@ static void settle_env(PufVecBlock *block, const PufRows *out, int env) {
         out->truncated[row] = open && out_of_time && !out->terminated[row];
         if (out->terminated[row] || out->truncated[row]) {
             end_episode(block, out, env, row - first, row);
+            has_ending = true;
         }
     }
+    if (has_ending && out->verdict && block->variant->env->winner)
+        out->verdict[first] = verdict_of(block, env);
     if (out->over) out->over[first] = done || out_of_time;
     if (!done && !out_of_time) return;
     for (int row = first; block->held && row < first + agents; row++)
@@ -400,6 +423,6 @@ void puf_block_cut_episodes(PufVecBlock *block) {
         const PufEpisode episode = episode_of(block, row % agents, row, false);
         PufReport report;
         ask_for_report(block, env, &episode, &report);
-        add_to_log(block, 1, episode.total_reward, episode.length, &report);
+        add_to_log(block, episode.agent, 1, episode.total_reward, episode.length, &report);
     }
 }

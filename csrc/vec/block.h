@@ -15,6 +15,9 @@ typedef enum { PUF_SAME_STEP, PUF_NEXT_STEP, PUF_NO_AUTORESET } PufAutoreset;
 enum { PUF_LOG_COUNT, PUF_LOG_RETURN, PUF_LOG_LENGTH, PUF_LOG_SCORE, PUF_LOG_PERF, PUF_LOG_OWN };
 enum { PUF_LOG_SIZE = PUF_LOG_OWN + PUF_MAX_METRICS };
 
+// A verdict of PUF_WON_BY + n says that agent n's team has won.
+enum { PUF_NO_VERDICT, PUF_DRAWN, PUF_WON_BY };
+
 // Where a call writes. Borrowed; every array has room for the block's padded rows.
 typedef struct {
     char *obs;            // [rows][obs_bytes]
@@ -23,8 +26,9 @@ typedef struct {
     float *rewards;       // [rows]
     uint8_t *terminated;  // [rows] the task ended: do not bootstrap
     uint8_t *truncated;   // [rows] time ran out: bootstrap from the final observation
-    uint8_t
-        *over;  // [rows] at an env's first row: the whole env ended. For several agents; or NULL
+    // For several agents, at each env's first row; or both NULL.
+    uint8_t *over;          // [rows] the whole env ended
+    int32_t *verdict;       // [rows] set where an episode ended, if the env names winners
     bool truncations_only;  // leave final_obs alone where the episode terminated
 } PufRows;
 
@@ -41,7 +45,7 @@ typedef struct {
 
 // Where the score of each logged episode goes, if anywhere. Its owner empties it.
 typedef struct {
-    float *values;  // [room]
+    float *values;  // [room][2] the agent within its env, and the score
     int32_t *count;
     int room;
 } PufScores;
@@ -53,6 +57,7 @@ typedef struct {
     PufHand hand;   // with same-step autoreset only; an env that finds it empty rests
     int32_t quota;  // if positive, only each agent's first `quota` episodes are logged
     PufScores scores;
+    double *agent_logs;  // [agents][PUF_LOG_SIZE] as `log`, or NULL. Its owner empties it
     int first_row, rows, padded_rows;
     bool initialised;  // the env's `close` is due
     void *actions;     // [padded_rows][action_dims] for the next step

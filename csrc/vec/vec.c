@@ -149,7 +149,8 @@ static PufRows callers_rows(const PufVec *vec, const PufVecBlock *block) {
                      .rewards = all->rewards + row,
                      .terminated = all->terminated + row,
                      .truncated = all->truncated + row,
-                     .over = all->over ? all->over + row : NULL};
+                     .over = all->over ? all->over + row : NULL,
+                     .verdict = all->verdict ? all->verdict + row : NULL};
 }
 
 // A block that needs padding works in its spare rows, lest it write over the next block's.
@@ -157,7 +158,7 @@ static PufRows working_rows(const PufVec *vec, const PufVecBlock *block) {
     const PufRows callers = callers_rows(vec, block);
     if (block->rows == block->padded_rows) return callers;
     PufRows spare = block->spare;
-    spare.final_obs = callers.final_obs, spare.over = callers.over;
+    spare.final_obs = callers.final_obs, spare.over = callers.over, spare.verdict = callers.verdict;
     return spare;
 }
 
@@ -287,7 +288,14 @@ void puf_vec_set_quota(PufVec *vec, int32_t episodes) {
 
 void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room) {
     for (int i = 0; i < vec->plan.block_count; i++) {
-        vec->blocks[i].scores = (PufScores){scores + (size_t)i * room, &counts[i], room};
+        vec->blocks[i].scores = (PufScores){scores + 2 * (size_t)i * room, &counts[i], room};
+    }
+}
+
+void puf_vec_keep_agent_logs(PufVec *vec, double *logs) {
+    for (int i = 0; i < vec->plan.block_count; i++) {
+        vec->blocks[i].agent_logs = logs;
+        logs += (size_t)vec->blocks[i].variant->spec.agents * PUF_LOG_SIZE;
     }
 }
 

@@ -83,8 +83,10 @@ void puf_vec_set_hands(PufVec *vec, PufHand first, int max_envs);
 // The block's envs go on under other parameters, with the same spaces and sizes.
 void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant);
 void puf_vec_set_quota(PufVec *vec, int32_t episodes);
-// Blocks append the scores that they log to scores[block_count][room], and count them in counts.
+// Blocks append the scores that they log to scores[block_count][room][2], and count them in counts.
 void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room);
+// Blocks add each agent's episodes to logs[block_count][agents][PUF_LOG_SIZE] too.
+void puf_vec_keep_agent_logs(PufVec *vec, double *logs);
 void puf_vec_cut_episodes(PufVec *vec);
 int64_t puf_vec_count_resting(const PufVec *vec);
 bool puf_vec_met_quota(const PufVec *vec);

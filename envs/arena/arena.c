@@ -58,6 +58,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->action_parts[1] = puf_angle("aim");
     spec->action_parts[2] = puf_choice("button", BUTTONS);
     spec->controls = CONTROLS;
+    spec->action_names[0] = "across", spec->action_names[1] = "down";
     spec->max_steps = 600;
     spec->frame_width = spec->frame_height = SIDE;
     spec->metrics[0] = "kills", spec->metrics[1] = "coins";
@@ -237,6 +238,11 @@ static void render(const Config *config, const Arena *arena, PufFrame frame) {
     }
 }
 
+static PufPoint locate(const Config *config, const Arena *arena, int agent) {
+    (void)config, (void)agent;
+    return (PufPoint){arena->at.x, arena->at.y};
+}
+
 PUF_ENV(Config, Arena, .name = "arena", .summary = "Shoot enemies and collect coins",
         .state_version = 1, .params = PARAMS, .describe = describe, .reset = reset, .step = step,
-        .observe = observe, .expert = expert, .report = report, .render = render)
+        .observe = observe, .expert = expert, .report = report, .render = render, .locate = locate)

@@ -251,7 +251,14 @@ static void render(const PufBlock *block, int env, PufFrame frame) {
                  (float)config->ball_height, INFINITY, PUF_WHITE);
 }
 
+static PufPoint locate(const PufBlock *block, int env, int agent) {
+    (void)agent;
+    const Games *games = block->state;
+    return (PufPoint){games->paddle_x[env] + games->paddle_width[env] / 2,
+                      ((const Config *)block->config)->paddle_y};
+}
+
 PUF_BLOCK_ENV(.name = "breakout", .summary = "Knock down two walls of bricks with six balls",
               .state_version = 1, .config_size = sizeof(Config), .params = PARAMS,
               .describe = describe, .describe_obs = describe_obs, .reset = reset, .step = step,
-              .observe = observe, .report = report, .render = render)
+              .observe = observe, .report = report, .render = render, .locate = locate)

@@ -102,8 +102,10 @@ static void report(const PufBlock *block, int env, const PufEpisode *episode, Pu
     report->perf = (float)episode->length / (float)episode->max_steps;
 }
 
+enum { METRE = 105, RAIL = 220 };  // in pixels
+
 static void render(const PufBlock *block, int env, PufFrame frame) {
-    const float metre = 105, middle = (float)frame.width / 2, rail = 220;
+    const float metre = METRE, middle = (float)frame.width / 2, rail = RAIL;
     const float x = middle + metre * puf_column(block, POSITION)[env], pivot = rail - 34;
     const float angle = puf_column(block, ANGLE)[env];
     const float pole = fminf(2.6f * metre * ((const Config *)block->config)->pole_length, 170);
@@ -121,7 +123,13 @@ static void render(const PufBlock *block, int env, PufFrame frame) {
     puf_draw_disc(frame, x, pivot, 6, PUF_WHITE);
 }
 
+static PufPoint locate(const PufBlock *block, int env, int agent) {
+    (void)agent;
+    return (PufPoint){
+        (float)block->spec->frame_width / 2 + METRE * puf_column(block, POSITION)[env], RAIL};
+}
+
 PUF_BLOCK_ENV(.name = "cartpole", .summary = "Balance a pole on a cart (CartPole-v1)",
               .state_version = 1, .config_size = sizeof(Config), .params = PARAMS,
               .describe = describe, .describe_obs = describe_obs, .reset = reset, .step = step,
-              .observe = observe, .report = report, .render = render)
+              .observe = observe, .report = report, .render = render, .locate = locate)

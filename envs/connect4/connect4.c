@@ -254,7 +254,18 @@ static void render(const Config *config, const Game *game, PufFrame frame) {
     }
 }
 
+static void describe_seat(const Config *config, int agent, PufSeat *seat) {
+    seat->name = config->opponent ? NULL : agent ? "yellow" : "red";
+}
+
+static int winner(const Config *config, const Game *game) {
+    (void)config;
+    const bool has_won = completing_cells(game->position.other) & game->position.other;
+    return has_won ? game->mover ^ 1 ^ game->seat : PUF_DRAW;
+}
+
 PUF_ENV(Config, Game, .name = "connect4", .summary = "Four in a row, for two agents who take turns",
         .state_version = 1, .params = PARAMS, .describe = describe, .describe_obs = describe_obs,
         .reset = reset, .step_agents = step_agents, .observe = observe, .mask = mask,
-        .active = active, .report = report, .render = render)
+        .active = active, .report = report, .render = render, .describe_seat = describe_seat,
+        .winner = winner)

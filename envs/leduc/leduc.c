@@ -225,7 +225,13 @@ static void render(const Config *config, const Game *game, PufFrame frame) {
     render_for(config, game, -1, frame);
 }
 
+static void describe_seat(const Config *config, int agent, PufSeat *seat) {
+    (void)config;
+    seat->name = agent ? "the player on the right" : "the player on the left";
+}
+
 PUF_ENV(Config, Game, .name = "leduc", .summary = "Leduc poker: two agents bet on hidden cards",
         .state_version = 1, .describe = describe, .describe_obs = describe_obs, .reset = reset,
         .step_agents = step_agents, .observe = observe, .mask = mask, .active = active,
-        .report = report, .render = render, .render_for = render_for)
+        .report = report, .render = render, .render_for = render_for,
+        .describe_seat = describe_seat)

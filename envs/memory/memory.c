@@ -16,9 +16,14 @@ typedef struct {
 
 enum { FIRST_CUE, SECOND_CUE, ELAPSED, OBSERVATIONS };
 
+// Either steps along the corridor, and the last one opens that door.
+static const PufControl CONTROLS[] = {{"Orange door", "o ArrowUp", 0, 0, 1, .5f},
+                                      {"Blue door", "b ArrowDown", 0, .5f, 1, 1}};
+
 static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[0] = OBSERVATIONS;
     spec->action_sizes[0] = 2;
+    spec->controls = CONTROLS;
     spec->max_steps = config->length;
     spec->frame_width = 480;
     spec->frame_height = 240;

@@ -160,7 +160,12 @@ static void render(const Config *config, const Game *game, PufFrame frame) {
     draw_eyes(frame, game->x, game->y - .08f);
 }
 
+static PufPoint locate(const Config *config, const Game *game, int agent) {
+    (void)config, (void)agent;
+    return (PufPoint){pixel_x(game->x), pixel_y(game->y)};
+}
+
 PUF_ENV(Config, Game, .name = "minatar_asterix",
         .summary = "MinAtar: collect gold and dodge enemies", .state_version = 1,
         .describe = describe, .describe_obs = describe_obs, .reset = reset, .step = step,
-        .observe = observe, .report = report, .render = render)
+        .observe = observe, .report = report, .render = render, .locate = locate)

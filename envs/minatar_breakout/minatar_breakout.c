@@ -115,6 +115,11 @@ static void render(const Config *config, const Game *game, PufFrame frame) {
     draw_disc(frame, game->x, game->y, .3f, PUF_WHITE);
 }
 
+static PufPoint locate(const Config *config, const Game *game, int agent) {
+    (void)config, (void)agent;
+    return (PufPoint){pixel_x(game->paddle), pixel_y(LAST)};
+}
+
 PUF_ENV(Config, Game, .name = "minatar_breakout", .summary = "MinAtar: break bricks with one ball",
         .state_version = 1, .describe = describe, .describe_obs = describe_obs, .reset = reset,
-        .step = step, .observe = observe, .report = report, .render = render)
+        .step = step, .observe = observe, .report = report, .render = render, .locate = locate)

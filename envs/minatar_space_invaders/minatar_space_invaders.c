@@ -180,6 +180,11 @@ static void render(const Config *config, const Game *game, PufFrame frame) {
     }
 }
 
+static PufPoint locate(const Config *config, const Game *game, int agent) {
+    (void)config, (void)agent;
+    return (PufPoint){pixel_x(game->x), pixel_y(LAST)};
+}
+
 PUF_ENV(Config, Game, .name = "minatar_space_invaders", .summary = "MinAtar: shoot waves of aliens",
         .state_version = 1, .describe = describe, .describe_obs = describe_obs, .reset = reset,
-        .step = step, .observe = observe, .report = report, .render = render)
+        .step = step, .observe = observe, .report = report, .render = render, .locate = locate)

@@ -27,6 +27,7 @@ static const char *describe(void *config, PufSpec *spec) {
     spec->action_high[0] = MAX_TORQUE;
     spec->max_steps = 200;
     spec->block_bytes = sizeof(PufColumn[VARIABLES]);
+    spec->action_names[0] = "torque";
     spec->frame_width = spec->frame_height = 320;
     spec->frame_rate = 25;
     return NULL;

@@ -274,7 +274,26 @@ static void render(const PufBlock *block, int env, PufFrame frame) {
                  (float)config->ball_width, (float)config->ball_height, INFINITY, PUF_WHITE);
 }
 
+static PufPoint locate(const PufBlock *block, int env, int agent) {
+    const Config *config = block->config;
+    const float bottom = puf_column(block, agent ? OPPONENT : PADDLE)[env];
+    return (PufPoint){agent ? 0 : (float)block->spec->frame_width,
+                      (float)config->height - bottom - (float)config->paddle_height / 2};
+}
+
+static void describe_seat(const void *config, int agent, PufSeat *seat) {
+    (void)config;
+    seat->name = agent ? "the red paddle, on the left" : "the blue paddle, on the right";
+}
+
+// Returns would not tell, since they pay for each ball that is hit too.
+static int winner(const PufBlock *block, int env) {
+    const float lead = puf_column(block, WON)[env] - puf_column(block, LOST)[env];
+    return lead > 0 ? 0 : lead < 0 ? 1 : PUF_DRAW;
+}
+
 PUF_BLOCK_ENV(.name = "pong", .summary = "Beat a paddle that follows the ball, to 21",
               .state_version = 1, .config_size = sizeof(Config), .params = PARAMS,
               .describe = describe, .describe_obs = describe_obs, .reset = reset, .step = step,
-              .observe = observe, .report = report, .render = render)
+              .observe = observe, .report = report, .render = render, .locate = locate,
+              .describe_seat = describe_seat, .winner = winner)

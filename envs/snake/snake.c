@@ -244,6 +244,24 @@ static void render(const Config *config, const World *world, PufFrame frame) {
     }
 }
 
+static PufPoint locate(const Config *config, const World *world, int agent) {
+    const Point head = centre_of(config, *part(config, world, agent, 0));
+    return (PufPoint){head.x, head.y};
+}
+
+static void render_for(const Config *config, const World *world, int agent, PufFrame frame) {
+    const PufPoint head = locate(config, world, agent);
+    render(config, world, frame);
+    puf_draw_disc(frame, head.x, head.y, (float)config->cell_size, PUF_WHITE);
+    draw_snake(config, world, agent, frame);
+}
+
+static void describe_seat(const Config *config, int agent, PufSeat *seat) {
+    (void)config, (void)agent;
+    seat->name = "a snake, the one with a white ring round its head";
+}
+
 PUF_ENV(Config, World, .name = "snake", .summary = "Many snakes share one grid (multi-agent)",
         .state_version = 1, .params = PARAMS, .describe = describe, .describe_obs = describe_obs,
-        .reset = reset, .step_agents = step, .observe = observe, .report = report, .render = render)
+        .reset = reset, .step_agents = step, .observe = observe, .report = report, .render = render,
+        .locate = locate, .render_for = render_for, .describe_seat = describe_seat)

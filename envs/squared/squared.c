@@ -87,6 +87,14 @@ static void render(const Config *config, const Walk *walk, PufFrame frame) {
     }
 }
 
+static PufPoint locate(const Config *config, const Walk *walk, int agent) {
+    (void)agent;
+    const int cell = cell_pixels(config), at = place(config, walk);
+    return (PufPoint){(float)cell * ((float)(at % config->size) + .5f),
+                      (float)cell * ((float)(at / config->size) + .5f)};
+}
+
 PUF_ENV(Config, Walk, .name = "squared", .summary = "Walk to the target on a grid",
         .state_version = 1, .params = PARAMS, .describe = describe, .describe_obs = describe_obs,
-        .reset = reset, .step = step, .observe = observe, .report = report, .render = render)
+        .reset = reset, .step = step, .observe = observe, .report = report, .render = render,
+        .locate = locate)

@@ -3,7 +3,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 cdef extern from "puffer/abi.h":
     enum:
-        PUF_MAX_OBS_RANK, PUF_MAX_OBS_PARTS, PUF_MAX_ACTION_DIMS
+        PUF_MAX_OBS_RANK, PUF_MAX_OBS_PARTS, PUF_MAX_ACTION_DIMS, PUF_MAX_TEAM_SPECS
         PUF_MASKS, PUF_IDLE_AGENTS, PUF_OPEN_PARAMS, PUF_RESETS_ITSELF, PUF_NO_SNAPSHOT
     ctypedef enum PufActionType:
         PUF_DISCRETE, PUF_BOX, PUF_ANGLE
@@ -29,6 +29,15 @@ cdef extern from "puffer/abi.h":
         const char *keys
         float left, top, right, bottom
 
+    ctypedef struct PufSeat:
+        const char *name
+        PufControl *controls
+
+    ctypedef struct PufTeamSpec:
+        const char *name
+        const char *obs
+        const char *actions
+
     ctypedef struct PufObsPart:
         const char *name
         PufObsType type
@@ -43,6 +52,8 @@ cdef extern from "puffer/abi.h":
     ctypedef struct PufSpec:
         PufObsPart obs_parts[32]
         PufActionPart action_parts[64]
+        PufTeamSpec team_specs[16]
+        const char *action_names[64]
         const PufControl *controls
         int32_t agents
         PufObsType obs_type
@@ -71,6 +82,9 @@ cdef extern from "puffer/abi.h":
         const PufParam *params
         void *render
         void *expert
+        void *winner
+        void *locate
+        void (*describe_seat)(const void *config, int agent, PufSeat *seat) noexcept
         void *read_level
         void (*release)(void *config) noexcept
         const char *(*take_notice)(const void *config) noexcept
@@ -144,6 +158,7 @@ cdef extern from "vec/vec.h" nogil:
         uint8_t *terminated
         uint8_t *truncated
         uint8_t *over
+        int32_t *verdict
 
     ctypedef struct PufSeed:
         pass
@@ -181,6 +196,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room)
     void puf_vec_set_quota(PufVec *vec, int32_t episodes)
     int64_t puf_vec_count_resting(const PufVec *vec)
+    void puf_vec_keep_agent_logs(PufVec *vec, double *logs)
     void puf_vec_cut_episodes(PufVec *vec)
     bint puf_vec_met_quota(const PufVec *vec)
     void puf_vec_ask_expert(PufVec *vec, int buffer, float *actions)
@@ -301,22 +317,32 @@ cdef extern from "collect/statistics.h" nogil:
         const PufNetwork *network
         const float *weights
 
-    enum: PUF_RESULTS
+    enum: PUF_GAME_RETURNS
+
+    ctypedef struct PufSeats:
+        int32_t rows
+        int32_t *players
+        uint8_t *acting
+        uint8_t *open
+
+    ctypedef struct PufGames:
+        PufSeats seats
+        int32_t agents, team_count, first_team, quota, room
+        const uint8_t *teams
+        const int32_t *upcoming
+        int32_t *games
+        double *returns
+        double *records
+        int32_t *recorded
+    void puf_follow_games(const PufGames *games, size_t segment, int rows, const PufRows *outcome)
 
     ctypedef struct PufSeating:
-        int32_t agents, team_count, quota, player_count
-        const uint8_t *teams
+        PufSeats seats
+        const PufGames *games
         bint greedy
         const PufNetwork *network
         const float **weights
-        const int32_t *upcoming
-        int32_t *players
-        int32_t *games
-        uint8_t *acting
-        uint8_t *open
-        double *returns
         float *state
-        double *results
 
     ctypedef struct PufCollection:
         const PufSeating *seating

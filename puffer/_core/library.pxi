@@ -7,7 +7,7 @@ cdef class Library:
     cdef readonly size_t config_size, handle
     cdef readonly int state_version
     cdef readonly bint masked, idles, open_parameters, resets_itself, snapshots, renders, reads_levels
-    cdef readonly bint has_expert
+    cdef readonly bint has_expert, names_winner, locates
 
     def __cinit__(self, bytes path, bint links_libraries):
         cdef void *handle
@@ -24,6 +24,7 @@ cdef class Library:
         self.snapshots = not self.env.flags & c.PUF_NO_SNAPSHOT
         self.renders = self.env.render != NULL
         self.has_expert = self.env.expert != NULL
+        self.names_winner, self.locates = self.env.winner != NULL, self.env.locate != NULL
         self.reads_levels = self.env.read_level != NULL
         self.parameters = []
         cdef const c.PufParam *p = self.env.params
@@ -114,9 +115,13 @@ cdef class Variant:
                          spec.obs_parts[i].is_set)
                 for i in range(c.PUF_MAX_OBS_PARTS) if spec.obs_parts[i].name]
         cdef c.PufActionPart *moves = spec.action_parts
+        cdef c.PufTeamSpec *teams = spec.team_specs
         return {
             "agents": spec.agents,
             "teams": tuple([spec.teams[i] for i in range(spec.agents if spec.teams else 0)]),
+            "team_specs": [(text(teams[i].name), text(teams[i].obs), text(teams[i].actions))
+                           for i in range(c.PUF_MAX_TEAM_SPECS)],
+            "action_names": [text(spec.action_names[i]) for i in range(spec.action_dims)],
             "has_obs_parts": bool(seen),
             "obs_parts": seen or [obs_part("", spec.obs_shape, spec.obs_type, False)],
             "action_parts": [(text(moves[i].name), moves[i].type, moves[i].size)
@@ -133,13 +138,26 @@ cdef class Variant:
             "metrics": tuple([text(spec.metrics[i]) for i in range(self.variant.metric_count)]),
         }
 
-    def control(self, int choice):
-        """Gives PufControl's fields, or None if the env names no controls."""
-        if not self.variant.spec.controls or not 0 <= choice < sum(self.spec["action_sizes"]):
-            return None
-        cdef const c.PufControl *own = self.variant.spec.controls + choice
-        area = [own.left, own.top, own.right, own.bottom]
-        return text(own.label) if own.label else None, text(own.keys) if own.keys else "", area
+    def seat(self, int agent, int choices):
+        """Gives its name, and PufControl's fields for each choice; or None where the env has none."""
+        cdef const c.PufEnv *env = self.variant.env
+        cdef c.PufControl *own = <c.PufControl *>allocate((choices + 1) * sizeof(c.PufControl))
+        cdef c.PufSeat seat = c.PufSeat(NULL, own)
+        cdef const char *unset = "unset"
+        for i in range(choices):
+            own[i].label = unset
+        if self.variant.spec.controls:
+            memcpy(own, self.variant.spec.controls, choices * sizeof(c.PufControl))
+        if env.describe_seat:
+            env.describe_seat(self.variant.config, agent, &seat)
+        try:
+            return text(seat.name), [
+                None if own[i].label == unset else
+                (text(own[i].label) if own[i].label else None, text(own[i].keys),
+                 [own[i].left, own[i].top, own[i].right, own[i].bottom])
+                for i in range(choices)]
+        finally:
+            free(own)
 
     def draw_from(self, levels, offsets):
         """Takes uint8 levels and int64 offsets, before any block uses the variant."""

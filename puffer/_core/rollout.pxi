@@ -38,7 +38,7 @@ cdef class Segments:
         if "expert_actions" in arrays:
             r.expert_actions = <float *>address(
                 arrays["expert_actions"], 4 * acted * network.network.head.dims)
-        if last_state.size:
+        if last_state.size and network.state_size:  # torch keeps that of a user's network
             r.last_state = <float *>address(last_state, 4 * rows * network.state_size)
 
     def collect(self, Vec vec not None, int buffer, weights, uint64_t seed, uint32_t first_agent,

@@ -25,6 +25,7 @@ cdef int point_at_rows(c.PufRows *to, rows, size_t agents, size_t obs_bytes,
     to.terminated = <uint8_t *>address(rows.terminated, agents)
     to.truncated = <uint8_t *>address(rows.truncated, agents)
     to.over = <uint8_t *>address(rows.over, agents)
+    to.verdict = <int32_t *>address(rows.verdict, agents * sizeof(int32_t))
     return 0
 
 
@@ -239,12 +240,19 @@ cdef class Vec:
         c.puf_vec_set_quota(self.vec, episodes)
 
     def keep_scores(self, scores, counts):
-        """Takes float32 scores[blocks][room] and int32 counts[blocks]."""
+        """Takes float32 scores[blocks][room][2] and int32 counts[blocks]."""
         self.check_idle(started=False)
         cdef size_t blocks = self.vec.plan.block_count, room = scores.shape[1]
         self.borrowed += (scores, counts)
-        c.puf_vec_keep_scores(self.vec, <float *>address(scores, blocks * room * sizeof(float)),
+        c.puf_vec_keep_scores(self.vec, <float *>address(scores, 2 * blocks * room * sizeof(float)),
                               <int32_t *>address(counts, blocks * sizeof(int32_t)), room)
+
+    def keep_agent_logs(self, logs):
+        """Takes float64 logs[blocks][agents][LOG_SIZE]."""
+        self.check_idle(started=False)
+        cdef size_t rows = <size_t>self.vec.plan.block_count * self.variants[0].spec.agents
+        self.borrowed += (logs,)
+        c.puf_vec_keep_agent_logs(self.vec, <double *>address(logs, 8 * rows * c.PUF_LOG_SIZE))
 
     def cut_episodes(self):
         self.check_idle(started=True)

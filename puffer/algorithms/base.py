@@ -2,6 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from puffer.config.schema import Config
@@ -29,6 +30,11 @@ class Algorithm(ABC):
     backend: Backend  # the policy's
     version: Version
     rewards: RewardScaler
+
+    @property
+    def teams(self) -> Sequence["Algorithm"]:
+        """One for each policy that learns."""
+        return [self]
 
     @classmethod
     def policy_for(cls, config: Config, spaces: Spaces) -> Architecture:

@@ -2,7 +2,13 @@
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result, stdout_reserved
-from puffer.cli.policy_options import add_gif_options, add_run_argument, gif_output, locate_weights
+from puffer.cli.policy_options import (
+    add_gif_options,
+    add_run_argument,
+    add_team_option,
+    gif_output,
+    locate_weights,
+)
 from puffer.config.parameters import EPISODES
 from puffer.playing.episodes import play_episodes, play_tasks
 from puffer.playing.gif import record_gif
@@ -21,6 +27,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "--tasks", metavar="SOURCE", help="play each of seeds:A..B or file:GLOB once"
     )
+    add_team_option(parser, "score only this team")
     add_gif_options(parser)
     parser.add_json()
     parser.add_config("an INI laid over the run's own")
@@ -33,6 +40,7 @@ def main(arguments: list[str]) -> int:
         else:
             found = locate_weights(options.run, settings)
             player = saved_player(*found, settings, options.config, options.greedy, options.tasks)
+        player.team = options.team
         recording = record_gif(player, options.frames, options.every) if gif else b""
         if options.tasks is None:
             result = play_episodes(player, options.episodes)

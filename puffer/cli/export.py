@@ -5,7 +5,7 @@ from pathlib import Path
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
-from puffer.cli.policy_options import add_run_argument, locate_weights
+from puffer.cli.policy_options import add_run_argument, add_team_option, locate_weights
 from puffer.config.entries import Entry
 from puffer.errors import BadInput
 from puffer.export.header import c_header, check_name
@@ -25,16 +25,18 @@ def add_export_options(parser: Parser) -> None:
     parser.add_argument(
         "--greedy", action="store_true", help="a page starts with the likeliest actions"
     )
+    add_team_option(parser, "the team whose policy is written, or whose seat a page starts in")
     parser.add_force()
 
 
 def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> bytes:
     path, env = locate_weights(options.run, settings)
     if kind == "web":
-        return web_page(saved_player(path, env, settings, greedy=options.greedy)).encode()
+        player = saved_player(path, env, settings, greedy=options.greedy)
+        return web_page(player, options.team).encode()
     if idle := [entry.key for entry in settings if entry.key not in ("policy.network", SLOTS)]:
         raise BadInput(f"{idle[0]} would change nothing: settings apply to --format=web")
-    _, net, weights, *_ = read_as_given(path, settings)
+    net, weights, _ = read_as_given(path, settings).one_policy(options.team, "--team")
     if kind == "c":
         return c_header(net, weights, options.name).encode()
     from puffer.export.onnx_model import onnx_model

@@ -2,7 +2,7 @@
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import show_result, stdout_reserved
-from puffer.cli.policy_options import add_gif_options, gif_output
+from puffer.cli.policy_options import add_gif_options, add_team_option, gif_output
 from puffer.config.parameters import Parameter
 from puffer.playing.gif import record_gif
 from puffer.playing.match import pair_up, play_match
@@ -21,12 +21,14 @@ def main(arguments: list[str]) -> int:
         )
     parser.add_number("games", GAMES)
     parser.add_argument("--greedy", action="store_true", help="both take their likeliest actions")
+    add_team_option(parser, "give only the games in which A plays this team")
     add_gif_options(parser)
     parser.add_json()
     options, settings = parser.parse_with_settings(arguments)
     gif = gif_output(options)
     with stdout_reserved():
         player = pair_up(options.a, options.b, settings, options.greedy)
+        player.team = options.team
         recording = record_gif(player, options.frames, options.every) if gif else b""
         result = play_match(player, options.games)
     if gif:

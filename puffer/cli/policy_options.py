@@ -23,6 +23,10 @@ def add_run_argument(parser: Parser) -> None:
     parser.add_argument("run", nargs="?", default="latest", help=help)
 
 
+def add_team_option(parser: Parser, help: str) -> None:
+    parser.add_argument("--team", metavar="N", help=f"{help}, by its number or its name")
+
+
 def add_gif_options(parser: Parser) -> None:
     parser.add_argument("--gif", type=user_path, metavar="FILE.gif", help="also record the play")
     parser.add_number("frames", FRAMES)

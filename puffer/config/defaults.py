@@ -23,6 +23,7 @@ WIDTH, LARGE_OBSERVATION = 64, 2048
 MOMENTUM, MOMENTUM_IN_BOXES = 0.9, 0.7  # with more, a box's mean overshoots
 SAC_FULL_RATE_STEPS = 100_000  # up to this budget, every step earns an update
 SAC_BUFFER, SAC_BUFFER_NUMBERS = 1_000_000, 1 << 27  # steps; and the most numbers that they see
+SAC_LARGE_OBSERVATION = 256  # a smaller one gets more updates in place of more width
 HINDSIGHT = 4
 
 
@@ -43,6 +44,9 @@ def by_budget(given: Mapping[str, Any], is_python: bool) -> dict[str, Any]:
 
     settle("train.normalize_rewards", True)
     settle("policy.layer_norm", value("policy.network") in BUILT_IN_NETWORKS)
+    is_recorded = value("train.imitate") not in (None, "expert")
+    if value("policy.sharing") == "auto" and (is_recorded or value("train.algorithm") != "ppo"):
+        settled["policy.sharing"] = "all"  # teams could not learn so
     if value("train.algorithm") == "sac":
         for key, chosen in _for_sac(value("train.total_timesteps")).items():
             settle(key, chosen)
@@ -66,14 +70,14 @@ def by_budget(given: Mapping[str, Any], is_python: bool) -> dict[str, Any]:
 
 
 def _for_sac(steps: int) -> dict[str, Any]:
-    """A run of any length costs about as much as its budget's root."""
-    root = math.sqrt(min(steps, ENDLESS) / SAC_FULL_RATE_STEPS)
+    """A larger budget says that steps are cheaper, so ten times as many each earn half."""
+    size = min(steps, ENDLESS) / SAC_FULL_RATE_STEPS
     return {
-        "vec.total_agents": _power_of_two(8 * root, 4, 256),
+        "vec.total_agents": _power_of_two(8 * math.sqrt(size), 4, 256),
         "train.horizon": 8,
         "train.learning_rate": 0.001,
         "train.momentum": MOMENTUM,
-        "sac.updates_per_step": float(f"{min(1 / root, 1):.2g}"),
+        "sac.updates_per_step": float(f"{min(0.5 ** math.log10(size), 1):.2g}"),
         "sac.learning_starts": min(steps // 20, 5000),
     }
 
@@ -86,7 +90,9 @@ def _sac_by_spaces(config: Config, obs_size: int, dims: int, has_goals: bool) ->
     return config.with_settings(
         {
             "policy.hidden_size": policy.hidden_size
-            or _power_of_two(16 * (obs_size + dims), WIDTH, 256),
+            or _power_of_two(
+                16 * (obs_size + dims), WIDTH, 256 if obs_size >= SAC_LARGE_OBSERVATION else 128
+            ),
             "policy.critic": critic if policy.critic == "auto" else policy.critic,
             "sac.hindsight": hindsight,
             "sac.buffer_size": sac.buffer_size

@@ -147,6 +147,13 @@ class PolicySettings:
         0, 0, 2**24, "the observation's last elements, hidden from the actor", fixed=True
     )
     scale_actions: bool = _flag(True, "the policy's -1 to 1 spans the action box", fixed=True)
+    sharing: str = _choice(
+        "auto",
+        "all",
+        "team",
+        help="who shares a policy; auto is team if their spaces differ",
+        fixed=True,
+    )
 
     @property
     def is_built_in(self) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from puffer._core import bindings
 from puffer.config.defaults import by_spaces
@@ -12,10 +12,13 @@ from puffer.config.schema import Config
 from puffer.envs.tasks.dealer import Dealer
 from puffer.envs.tasks.plan import plan_blocks
 from puffer.envs.tasks.sources import Shard
+from puffer.envs.teams import TeamEnvs, teams_of
 from puffer.envs.vector.interface import BOX
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
+from puffer.envs.vector.roles import are_alike
+from puffer.envs.vector.spaces import Spaces
 from puffer.envs.vector.threads import start_pool
 from puffer.errors import BadInput
 from puffer.report.announce import announce
@@ -25,13 +28,33 @@ WHOLE = Shard()
 
 
 class EnvBatch(NamedTuple):
-    config: (
-        Config  # with the env's extent, a vector env's size, and what goes by the spaces settled
-    )
+    config: Config  # with the env's extent, its size, and what goes by its spaces settled
     shard: Shard
     pool: bindings.Pool
     envs: Envs
     dealer: Dealer | None
+    teams: tuple["EnvBatch", ...] = ()  # if each has a policy. Their envs are TeamEnvs
+
+    def by_team(self) -> "EnvBatch":
+        """Before the envs start. A team has its share of the agents, and of a minibatch."""
+        config, batches = self.config, []
+        for team in teams_of(config, self.envs):
+            share = len(team.agents) / self.envs.layout.agents
+            own = {
+                "vec.total_agents": round(share * config.vec.total_agents),
+                "train.minibatch_size": math.ceil(share * (config.train.minibatch_size or 0)),
+            }
+            envs = cast(Envs, TeamEnvs(self.envs, team))
+            batches.append(EnvBatch(config.with_settings(own), self.shard, self.pool, envs, None))
+        return self._replace(teams=tuple(batches))
+
+    @property
+    def policy_spaces(self) -> list[Spaces]:
+        return [each.envs.spaces for each in self.teams or [self]]
+
+    @property
+    def team_envs(self) -> list[TeamEnvs]:
+        return [cast(TeamEnvs, each.envs) for each in self.teams]
 
     def start(self, first_stream: int = 0) -> None:
         if self.dealer:
@@ -75,7 +98,7 @@ def open_envs(
     if not isinstance(config.definition, EnvLibrary):
         envs: Envs = _python_envs(config, count, shard, pool.threads, recording)
         config = config.with_settings({"vec.total_agents": envs.layout.rows * shard.ranks})
-        return EnvBatch(_fitted(config, envs), shard, pool, envs, None)
+        return _fitted(EnvBatch(config, shard, pool, envs, None))
     if config.train.imitates_expert and not config.definition.core.has_expert:
         raise BadInput(f"{config.definition.name} has no expert: give PUF_ENV an .expert function")
     if not config.train.obey_masks:
@@ -87,13 +110,27 @@ def open_envs(
     if dealer:
         hands = dealer.hands
         envs.core.set_hands(hands.counts, hands.waiting, hands.running, hands.finished)
-    return EnvBatch(_fitted(config, envs), shard, pool, envs, dealer)
+    return _fitted(EnvBatch(config, shard, pool, envs, dealer))
 
 
-def _fitted(config: Config, envs: Envs) -> Config:
-    kinds, names = envs.spaces.action_kinds, {part.name for part in envs.spaces.obs_parts}
-    has_goals = names >= {"achieved_goal", "desired_goal"} and not isinstance(envs, NativeEnvs)
-    return by_spaces(config, envs.spaces.obs_size, len(kinds) * (set(kinds) == {BOX}), has_goals)
+def _fitted(batch: EnvBatch) -> EnvBatch:
+    config, envs = batch.config, batch.envs
+    if config.policy.sharing == "auto":
+        config = config.with_settings(
+            {"policy.sharing": "all" if are_alike(envs.roles) else "team"}
+        )
+    is_shared = config.policy.sharing == "all"
+    spaces = [envs.spaces] if is_shared or not envs.roles else [x.spaces for x in envs.roles]
+    has_only_boxes = all(set(each.action_kinds) == {BOX} for each in spaces)
+    names = {part.name for part in envs.spaces.obs_parts}
+    has_goals = names >= {"achieved_goal", "desired_goal"} and not envs.is_native
+    sizes = max(x.obs_size for x in spaces), has_only_boxes * len(spaces[0].action_kinds)
+    batch = batch._replace(config=by_spaces(config, *sizes, has_goals))
+    with contextlib.ExitStack() as undo:
+        undo.callback(batch.close)
+        batch = batch if is_shared else batch.by_team()
+        undo.pop_all()
+    return batch
 
 
 def _python_envs(config: Config, count: int, shard: Shard, threads: int, recording: bool) -> Envs:

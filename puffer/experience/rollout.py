@@ -56,6 +56,15 @@ class SegmentShape:
     def bytes(self) -> int:
         return sum(math.prod(s) * np.dtype(dtype).itemsize for s, dtype in self.fields().values())
 
+    @property
+    def teams(self) -> Sequence["SegmentShape"]:
+        """One for each policy that plays."""
+        return [self]
+
+    def new_rollout(self, segments: int, keeps_last_state: bool = False) -> "Rollout":
+        fields = Rollout.fields(self, segments, keeps_last_state)
+        return Rollout(self, {name: aligned_zeros(*field) for name, field in fields.items()})
+
 
 Segment = dict[str, np.ndarray]
 
@@ -96,10 +105,10 @@ class Rollout:
         kept = segments * keeps_last_state, shape.rows, shape.state_size
         return own | {"last_state": (kept, "float32")}
 
-    @classmethod
-    def empty(cls, shape: SegmentShape, segments: int, keeps_last_state: bool = False) -> "Rollout":
-        fields = cls.fields(shape, segments, keeps_last_state)
-        return cls(shape, {name: aligned_zeros(*field) for name, field in fields.items()})
+    @property
+    def teams(self) -> Sequence["Rollout"]:
+        """One for each policy that played."""
+        return [self]
 
     def __len__(self) -> int:
         return len(self.blocks)

@@ -1,79 +1,112 @@
 """One HTML file in which a policy plays its env, and a person may too."""
 
 import base64
-import itertools
+import contextlib
 import json
 import string
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from puffer.envs.vector.interface import CHOICE
+from puffer.envs.teams import MAX_TEAMS, Team, number_of, teams_of
 from puffer.envs.vector.library import EnvLibrary, Variant
-from puffer.envs.vector.spaces import Spaces
+from puffer.envs.vector.roles import Role, are_alike
 from puffer.errors import BadInput
+from puffer.export.c_source import wrapped
 from puffer.export.header import c_header
+from puffer.export.seats import MAX_SEATS, seats_of
 from puffer.export.wasm import WEB, check_portable, compile_module
 from puffer.playing.player import Player
+from puffer.policy.lineup import Lineup, each_network, each_weights
 
-WIDEST_SLIDER = 1e6  # a wider box gets one from -1 to 1
-
-
-def _choices(variant: Variant) -> list[list[dict[str, Any]]]:
-    """For each discrete dimension. Where the env names none, the digits work the first."""
-    numbers = itertools.count()
-
-    def choice(index: int) -> dict[str, Any]:
-        number = next(numbers)
-        digit = str(index) if number == index and index < 10 else ""
-        label, keys, area = variant.core.control(number) or (str(index), digit, [0, 0, 0, 0])
-        return {"label": label, "keys": keys.split(), "area": area}
-
-    return [[choice(index) for index in range(size)] for size in variant.spaces.choice_sizes]
+SCRIPTS = ("system.js", "game.js", "controls.js", "pointer.js", "page.js")
 
 
-def _sliders(spaces: Spaces) -> list[dict[str, Any]]:
-    """For each dimension that is no choice."""
-    names = [f"Action {dim + 1}" for dim in range(len(spaces.action_kinds))]
-    if spaces.views and (parts := spaces.views[0].action)[0].path:
-        names = [f"{x.path[0]} {i + 1 if x.size > 1 else ''}" for x in parts for i in range(x.size)]
-    sliders = []
-    for dim, (low, high) in enumerate(np.transpose(spaces.action_bounds).tolist()):
-        low, high = (low, high) if high - low < WIDEST_SLIDER else (-1, 1)
-        if (kind := spaces.action_kinds[dim]) != CHOICE:
-            sliders.append(
-                {"dim": dim, "kind": kind, "name": names[dim].strip(), "min": low, "max": high}
-            )
-    return sliders
+def _ints(numbers: Iterable[int]) -> str:
+    """C has no empty array."""
+    return f"(const int[]){{{wrapped(map(str, [*numbers, 0]))}}}"
 
 
-def _facts(variant: Variant) -> dict[str, Any]:
-    height, width, _ = variant.frame_shape
-    return {
+def _policies_header(player: Player, variant: Variant, teams: Sequence[Team]) -> str:
+    """As host.c takes it."""
+    row, net, policy_of = variant.spaces, player.architecture, np.zeros(variant.agents, int)
+    teams = teams if isinstance(net, Lineup) else [Team("", (), Role.whole("", row))]
+    headers, entries = [], []
+    each = zip(teams, each_network(net), each_weights(net, player.version.weights), strict=True)
+    for number, ((_, agents, role), own, weights) in enumerate(each):
+        policy_of[list(agents)] = number
+        headers.append(c_header(own, weights, f"team{number}", self_test=False))
+        placed = (x.elements for x in row.placed if x.part in role.spaces.obs_parts)
+        elements = "NULL" if own.obs_size == row.obs_size else _ints(np.r_[tuple(placed)])
+        sizes = own.obs_size, role.spaces.mask_size, len(role.dims)
+        lists = elements, _ints(role.mask_columns(row)), _ints(role.dims)
+        entries.append(f"{{team{number}_act, {', '.join(map(str, (*sizes, *lists)))}}}")
+    states = " + ".join(f"TEAM{number}_STATE_SIZE" for number in range(len(teams)))
+    return "".join(headers) + (
+        f"static const Policy POLICIES[] = {{{', '.join(entries)}}};\n"
+        f"static const int *const POLICY_OF = {_ints(policy_of)};\n"
+        f"enum {{ MOST_OBS = {row.obs_size}, MOST_MASK = {row.mask_size}, "
+        f"MOST_STATE = {states} }};\n"
+    )
+
+
+def _sides(variant: Variant, seats: list[dict[str, Any]]) -> dict[str, Any]:
+    """By the env's own numbers, in which it names a winner."""
+    is_declared = len(set(variant.teams)) > 1
+    teams, names = list(variant.teams if is_declared else range(variant.agents)), {}
+    for agent, seat in reversed(list(enumerate(seats))):
+        role = variant.roles[agent].name if variant.roles else ""
+        own = seat["name"].partition(",")[0].removeprefix("in ")
+        names[teams[agent]] = f"the {role}" if role else own or "the policy"
+    sizes = set(np.unique(teams, return_counts=True)[1].tolist())
+    are_equal = variant.agents > 1 and len(sizes) == 1 and are_alike(variant.roles)
+    return {"teams": teams, "teamNames": names, "areEqual": are_equal}
+
+
+def _facts(variant: Variant, teams: Sequence[Team]) -> dict[str, Any]:
+    (height, width, _), core, seats = (
+        variant.frame_shape,
+        variant.library.core,
+        seats_of(variant, teams),
+    )
+    return _sides(variant, seats) | {
         "name": variant.library.name,
-        "summary": variant.library.core.summary,
+        "summary": core.summary,
         "agents": variant.agents,
         "width": width,
         "height": height,
         "frameRate": variant.frame_rate,
         "metrics": variant.metrics,
-        "masked": variant.spaces.masked,
-        "choices": _choices(variant),
-        "sliders": _sliders(variant.spaces),
+        "maskSize": variant.spaces.mask_size,
+        "actionDims": len(variant.spaces.action_kinds),
+        "namesWinner": core.names_winner,
+        "locates": core.locates,
+        "seats": seats,
     }
 
 
-def web_page(player: Player) -> str:
+def web_page(player: Player, team: str | None = None) -> str:
+    """With a `team`, it opens with the person in that team's first seat."""
     config, library = player.config, player.config.definition
     if not isinstance(library, EnvLibrary):
         raise BadInput(f"{library.reference} cannot run in a page: it is written in Python")
     variant = library.configure(config.env | config.last_scheduled)
     check_portable(variant)
-    player.open_envs(1, {}).close()  # this refuses a policy that does not fit
-    header = c_header(player.architecture, player.version.weights, "policy", self_test=False)
-    module = base64.b64encode(compile_module(variant, header)).decode()
-    facts = json.dumps(_facts(variant) | {"greedy": player.greedy, "module": module})
-    script = "\n".join((WEB / name).read_text() for name in ("controls.js", "page.js"))
+    with contextlib.closing(
+        player.open_envs(1, {})
+    ) as batch:  # it refuses a policy that does not fit
+        has_teams = batch.teams or team is not None or 1 < variant.agents <= MAX_TEAMS
+        teams = teams_of(batch.config, batch.envs) if has_teams else []
+    seat = -1 if team is None else teams[number_of(team, [x.name for x in teams])].agents[0]
+    if seat >= MAX_SEATS:
+        raise BadInput(
+            f"a page offers the first {MAX_SEATS} seats, and team {team} has none of them"
+        )
+    code = compile_module(variant, _policies_header(player, variant, teams))
+    own = {"greedy": player.greedy, "firstSeat": seat, "module": base64.b64encode(code).decode()}
+    facts = json.dumps(_facts(variant, teams) | own)
+    script = "\n".join((WEB / name).read_text() for name in SCRIPTS)
     # Without a `<`, no text of the env's can end its element.
     return string.Template((WEB / "page.html").read_text()).substitute(
         facts=facts.replace("<", "\\u003c"), script=script

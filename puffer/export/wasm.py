@@ -26,7 +26,11 @@ RUNTIME_SOURCES = [
     RUNTIME / "vec" / f"{name}.c" for name in ("actions", "block", "spaces", "variant")
 ]
 FLAGS = ["-target", "wasm32-wasi", "-mexec-model=reactor", "-O2", "-s", "-ffp-contract=off"]
-FLAGS += ["-Wl,-z,stack-size=8388608"]
+FLAGS += [
+    "-Wl,-z,stack-size=8388608",
+    "-D_WASI_EMULATED_PROCESS_CLOCKS",
+    "-lwasi-emulated-process-clocks",
+]
 CXX_FLAGS = ["-fno-exceptions", "-lc++"]
 MAX_LEVELS = 1000
 PROGRESS_SECONDS = 5
@@ -81,7 +85,7 @@ def _game_header(variant: Variant) -> str:
     )
 
 
-def compile_module(variant: Variant, policy_header: str) -> bytes:
+def compile_module(variant: Variant, policies_header: str) -> bytes:
     import_extra("ziglang", "web")
     library, recipe = variant.library, variant.library.binary.recipe
     own = [library.source.path, *recipe.sources]
@@ -89,7 +93,7 @@ def compile_module(variant: Variant, policy_header: str) -> bytes:
     cache = str(writable_cache(None) / "zig")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "game.h").write_text(_game_header(variant))
-        Path(folder, "policy.h").write_text(policy_header)
+        Path(folder, "policies.h").write_text(policies_header)
         command = [sys.executable, "-m", "ziglang", "cc", *FLAGS, "-o", f"{folder}/out.wasm"]
         command += [f"-I{each}" for each in (INCLUDE, RUNTIME, folder, *recipe.include)]
         command += [*recipe.flags, *(CXX_FLAGS if is_cxx else [])]
@@ -97,7 +101,12 @@ def compile_module(variant: Variant, policy_header: str) -> bytes:
         caches = {"ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache}
         if failure := _run(command, os.environ | caches, library.name):
             raise BadInput(f"{library.name} cannot be compiled to WebAssembly:\n{failure}")
-        return Path(folder, "out.wasm").read_bytes()
+        module = Path(folder, "out.wasm").read_bytes()
+    if (
+        b"wasi_snapshot_preview1\x09path_open" in module
+    ):  # an import: two names, each after its length
+        raise BadInput(f"{library.name} cannot run in a page: it opens files, and a page has none")
+    return module
 
 
 def _run(command: list[str], variables: dict[str, str], name: str) -> str:

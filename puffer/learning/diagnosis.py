@@ -19,11 +19,14 @@ def explain(error: NotFinite, rollout: Rollout, envs: Envs, epoch: int, ranks: i
 
 def blame_env(rollout: Rollout, envs: Envs, when: str) -> str:
     """Empty if all that the env emitted is finite."""
-    if not (blamed := _first_not_finite(rollout)):
+    found = ((each, _first_not_finite(each)) for each in rollout.teams)
+    own, blamed = next((each for each in found if each[1]), (rollout, None))
+    if not blamed:
         return ""
     what, block, row = blamed
+    agents = max(int(own.used_rows[0]) // int(envs.layout.block_envs[own.blocks[0]]), 1)
     buffer = np.searchsorted(envs.layout.buffer_starts, block, side="right") - 1
-    place = f"env {envs.layout.first_envs[block] + row // envs.layout.agents}, buffer {buffer}"
+    place = f"env {envs.layout.first_envs[block] + row // agents}, buffer {buffer}"
     return f"env {envs.name} emitted NaN or infinity in {what} {when} ({place})"
 
 

@@ -13,6 +13,7 @@ from puffer.config.entries import Entry
 from puffer.config.schema import TaskSetSettings
 from puffer.config.task_sets import checked_set
 from puffer.envs.batch import EnvBatch
+from puffer.envs.teams import number_of
 from puffer.envs.vector.episodes import episode_means
 from puffer.errors import BadInput, RunFailed
 from puffer.experience.collectors.base import Collector
@@ -35,6 +36,15 @@ def share_rounds(rounds: int, most_envs: int) -> tuple[int, int]:
     return math.ceil(rounds / quota), quota
 
 
+def _scored_agents(player: Player) -> int:
+    """In one env."""
+    if player.team is None:
+        return player.agents_per_env
+    with player.borrowed_envs(1) as sample:
+        teams = [each.team for each in sample.team_envs]
+    return len(teams[number_of(player.team, [team.name for team in teams])].agents)
+
+
 def play_episodes(
     player: Player,
     episodes: int,
@@ -49,7 +59,7 @@ def play_episodes(
     sets, scored = player.task_sets(), player.config.scored_sets
     weights = {name: each.weight for name, each in sets.items()}
     share = sum(weights.get(name, 0) for name in scored) / sum(weights.values()) if sets else 1
-    rounds = math.ceil(episodes / (share or 1) / player.agents_per_env)
+    rounds = math.ceil(episodes / (share or 1) / _scored_agents(player))
     envs, quota = share_rounds(rounds, player.most_envs)
     with player.borrowed_envs(envs) as batch:
         batch.envs.set_quota(quota)
@@ -84,18 +94,35 @@ def _play(
     scored = [name for name in played if name in player.config.scored_sets] or list(played)
     kept = [] if scores is None else scores
 
+    teams = {each.team.name: each for each in batch.team_envs}
+    chosen = None if player.team is None else number_of(player.team, list(teams))
+    agents = (
+        range(batch.envs.layout.agents) if chosen is None else [*teams.values()][chosen].team.agents
+    )
+
     def take_scores() -> None:
         by_block = batch.envs.take_scores()
-        kept.extend(score for name in scored for block in played[name] for score in by_block[block])
+        pairs = (pair for name in scored for block in played[name] for pair in by_block[block])
+        kept.extend(score for agent, score in pairs if agent in agents)
 
     batch.envs.keep_scores(batch.config.train.horizon)
     sums = play_until(finished, player, batch, player.start(batch), take_scores)
     batch.envs.cut_episodes()
-    batch.envs.drain_logs(bindings.ALL_BUFFERS, cut := np.zeros_like(sums))
+    for each, own in zip((batch, *batch.teams), sums, strict=True):
+        each.envs.drain_logs(bindings.ALL_BUFFERS, cut := np.zeros_like(own))
+        own += cut
     take_scores()
     kept.sort()  # they came in an order that follows the horizon and the blocks
-    parts = {name: (sums + cut)[blocks].sum(axis=0) for name, blocks in played.items()}
+    wanted = sums[0 if chosen is None else 1 + chosen]
+    parts = {name: wanted[blocks].sum(axis=0) for name, blocks in played.items()}
     means = episode_means(np.sum([parts[name] for name in scored], axis=0), batch.envs.metrics)
+    for team, own in zip(teams, sums[1:], strict=True) if chosen is None else ():
+        total = np.sum([own[played[name]].sum(axis=0) for name in scored], axis=0)
+        means |= {
+            f"{team}/{k}": x
+            for k, x in episode_means(total, batch.envs.metrics).items()
+            if k != "n"
+        }
     if means and "score" not in means and "max_steps" in batch.config.definition.parameters:
         raise RunFailed(f"env {batch.envs.name} reported NaN as its score")
     for name in parts if len(parts) > 1 else ():
@@ -117,17 +144,20 @@ def play_until(
     collector: Collector,
     after_rollout: Callable[[], None] = lambda: None,
 ) -> np.ndarray:
-    """`finished` is asked with the steps taken. Gives the logs, summed for each block."""
-    rollout, sums = collector.new_rollout(), np.zeros((collector.segments, bindings.LOG_SIZE))
+    """`finished` is asked with the steps taken. Gives the logs by block, of all and each team."""
+    rollout, sums = (
+        collector.new_rollout(),
+        np.zeros((1 + len(batch.teams), collector.segments, bindings.LOG_SIZE)),
+    )
     steps, wait, spoke_at = 0, QUIET_SECONDS, time.monotonic()
     while not finished(steps):
         collector.collect(rollout, player.version)
         _check_finite(rollout, batch, player)
-        sums += rollout.logs
+        sums += [each.logs for each in (rollout, *rollout.teams)[: len(sums)]]
         after_rollout()
         steps += rollout.shape.horizon
         if time.monotonic() - spoke_at > wait:
-            _show_progress(batch, int(sums[:, 0].sum()), steps)
+            _show_progress(batch, int(sums[0, :, 0].sum()), steps)
             wait, spoke_at = min(2 * wait, 60), time.monotonic()
     return sums
 
@@ -135,7 +165,7 @@ def play_until(
 def _check_finite(rollout: Rollout, batch: EnvBatch, player: Player) -> None:
     if blamed := blame_env(rollout, batch.envs, "in evaluation"):
         raise RunFailed(blamed)
-    if not np.isfinite(rollout.log_probs[rollout.active[:, :-1]]).all():
+    if not all(np.isfinite(x.log_probs[x.active[:, :-1]]).all() for x in rollout.teams):
         raise RunFailed(f"the policy in {player.name} gave NaN or infinity")
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 from puffer._core import bindings
-from puffer.config.schema import Config, TaskSetSettings
+from puffer.config.schema import Config, PolicySettings, TaskSetSettings
 from puffer.envs.batch import EnvBatch, open_envs
+from puffer.envs.teams import number_of
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import memory_needed
 from puffer.errors import BadInput
@@ -18,6 +19,7 @@ from puffer.experience.collectors.choice import collector_factory, segment_shape
 from puffer.policy.architecture import Architecture
 from puffer.policy.files import check_shapes
 from puffer.policy.initial import initial_weights
+from puffer.policy.lineup import Lineup, Networks, each_network, each_weights, for_each_team
 from puffer.policy.weights import Version, Weights
 from puffer.report.announce import announce
 from puffer.selfplay.seating import Rival, Seating
@@ -40,7 +42,7 @@ class Player:
 
     name: str
     config: Config
-    architecture: Architecture
+    architecture: Networks
     version: Version
     greedy: bool = False
     pool: bindings.Pool | None = None  # or else it starts its own
@@ -49,6 +51,7 @@ class Player:
     replays_seeds: bool = False  # or else new seeds stand in for a task set's range
     training_levels: frozenset[str] = frozenset()  # patterns of files
     is_expert: bool = False  # the env's script acts in place of the weights
+    team: int | str | None = None  # the one whose results are wanted
     # Where Python envs wait between games, by their number. Its owner closes them.
     shelf: dict[int, EnvBatch] | None = None
 
@@ -66,8 +69,8 @@ class Player:
 
     @functools.cached_property
     def _bytes_an_env(self) -> int:
-        net, env = self.architecture, self.config.definition
-        seen = self.agents_per_env * net.obs_bytes
+        nets, env = each_network(self.architecture), self.config.definition
+        seen = self.agents_per_env * max(net.obs_bytes for net in nets)
         own = memory_needed(env.configure(self.config.env), 1) if isinstance(env, EnvLibrary) else 0
         return own + 2 * (HORIZON + 1) * seen  # any step may have a final observation
 
@@ -78,6 +81,13 @@ class Player:
     @property
     def _expert_seats(self) -> tuple[bool, bool]:
         return self.is_expert, bool(self.rival and self.rival.is_expert)
+
+    @property
+    def _settings(self) -> PolicySettings:
+        """Teams have spaces of their own unless both players have one policy for all."""
+        if self.rival and self.rival.architecture.settings.sharing == "team":
+            return dataclasses.replace(self.architecture.settings, sharing="team")
+        return self.architecture.settings
 
     def task_sets(self) -> dict[str, TaskSetSettings]:
         """The run's own, endless and unfiltered, but for live ones. The scored ones come first."""
@@ -109,13 +119,13 @@ class Player:
         }
         config = dataclasses.replace(
             self.config.with_settings(settings),
-            policy=self.architecture.settings,
+            policy=self._settings,
             task_sets=task_sets,
             schedule={key: (last, last) for key, last in self.config.last_scheduled.items()},
         )
         batch = open_envs(config, recording=recording, pool=self.pool)
         try:
-            self._check_fits(batch)
+            batch = self._fitted_to(batch)
             if config.schedule:
                 batch.envs.set_parameters(config.last_scheduled)
         except BadInput:
@@ -130,16 +140,25 @@ class Player:
             with contextlib.closing(self.open_envs(envs)) as batch:
                 yield batch
             return
-        batch = self.shelf[envs] = self.shelf.get(envs) or self.open_envs(envs)
-        self._check_fits(batch)
+        batch = self.shelf[envs] = self._fitted_to(self.shelf.get(envs) or self.open_envs(envs))
         cast("PythonEnvs", batch.envs).forget_episodes()
         yield batch
 
-    def _check_fits(self, batch: EnvBatch) -> None:
-        self.architecture = _fitted(self.name, self.architecture, self.version.weights, batch)
+    def _fitted_to(self, batch: EnvBatch) -> EnvBatch:
+        """Gives it split by team, if that is how it will be played or scored."""
+        is_split = isinstance(self.architecture, Lineup) or (
+            self.team is not None and not self.rival
+        )
+        if is_split and not batch.teams:
+            batch = batch.by_team()
+        self.architecture, weights = _fitted(
+            self.name, self.architecture, self.version.weights, batch
+        )
+        self.version = self.version._replace(weights=weights)
         if rival := self.rival:
-            fitted = _fitted(rival.name, rival.architecture, rival.weights, batch)
-            self.rival = rival._replace(architecture=fitted)
+            net, weights = _fitted(rival.name, rival.architecture, rival.weights, batch)
+            self.rival = rival._replace(architecture=net, weights=weights)
+        return batch
 
     def seating(self, batch: EnvBatch) -> Seating | None:
         """A rival plays every game."""
@@ -148,20 +167,38 @@ class Player:
         seating = Seating(batch, segment_shape(batch, self.architecture), self.rival.architecture)
         seating.set_opponent(1, self.rival.weights)
         seating.upcoming[:], seating.greedy = 1, self.rival.greedy
+        seating.first_team = number_of(self.team or 0, [team.name for team in seating.teams])
         seating.seat_first_games()
         return seating
 
     def start(self, batch: EnvBatch, seating: Seating | None = None) -> Collector:
         shape, seating = segment_shape(batch, self.architecture), seating or self.seating(batch)
-        carried = CollectorState(batch, shape, self.greedy, seating)
-        carried.expert_plays = self._expert_seats if shape.has_expert else ()
+        experts = self._expert_seats if shape.has_expert else ()
+        carried = CollectorState(batch, shape, self.greedy, seating, expert_plays=experts)
         collector = collector_factory(batch, carried)(bindings.ALL_BUFFERS)
         announce(f"playing {self.name}")
         batch.start()
         return collector
 
 
-def _fitted(name: str, net: Architecture, weights: Weights, batch: EnvBatch) -> Architecture:
+def _fitted(
+    name: str, net: Networks, weights: Weights, batch: EnvBatch
+) -> tuple[Networks, Weights]:
+    if not batch.teams:
+        assert isinstance(net, Architecture)
+        return _fitted_policy(name, net, weights, batch), weights
+    names = tuple(each.team.name for each in batch.team_envs)
+    net, weights = for_each_team(net, weights, names)
+    if len(net.teams) != len(names):
+        raise BadInput(f"{name} has {len(net.teams)} teams, and {batch.envs.name} {len(names)}")
+    each = zip(names, net.teams, each_weights(net, weights), batch.teams, strict=True)
+    teams = tuple(
+        _fitted_policy(f"{name} (team {team})", own, its, envs) for team, own, its, envs in each
+    )
+    return Lineup(net.settings, names, teams), weights
+
+
+def _fitted_policy(name: str, net: Architecture, weights: Weights, batch: EnvBatch) -> Architecture:
     wanted = batch.envs.spaces
     if wanted.masked:  # a policy that learned without masks can play under them
         net = dataclasses.replace(net, masked=True)

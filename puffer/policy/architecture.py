@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from puffer.config.schema import BUILT_IN_NETWORKS, Config, PolicySettings
 from puffer.envs.vector.interface import ANGLE, BOX, PICTURE_SIDE, Interface, Placed
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
-from puffer.policy.encoders import Encoder, are_whole, encoders_of
+from puffer.policy.encoders import Encoder, are_whole, encoders_of, suits
 
 NORMALIZED_OBS_CLIP = 10.0
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # stands for no bound, which JSON cannot spell
@@ -128,6 +128,28 @@ def _leaving_ids(net: Architecture, spaces: Spaces) -> Architecture:
     each = zip(net.encoders, whole, strict=True)
     encoders = (dataclasses.replace(x, normalized=x.normalized and not ids) for x, ids in each)
     return dataclasses.replace(net, encoders=tuple(encoders))
+
+
+def settings_of_teams(policy: PolicySettings, teams: Sequence[Spaces]) -> list[PolicySettings]:
+    """A team leaves out what is meant for parts, or kinds of encoder, that only others have."""
+    names = [{part.name for part in each.obs_parts} for each in teams]
+    named, everyone, found = policy.encoder_of_part, set[str]().union(*names), []
+    for own, spaces in zip(names, teams, strict=True):
+        kept = [
+            f"{name}:{kind}" for name, kind in named.items() if name in own or name not in everyone
+        ]
+        is_for_others = not suits(policy.encoder, spaces) and any(
+            suits(policy.encoder, x) for x in teams
+        )
+        encoder = "auto" if is_for_others else policy.encoder
+        found.append(dataclasses.replace(policy, encoder=encoder, encoders=", ".join(kept) or None))
+    kinds = [{x.kind for x in encoders_of(*each, None)} for each in zip(found, teams, strict=True)]
+    used = set[str]().union(*kinds)
+    idle = ([key for kind in used - own for key in _ENCODER_KEYS.get(kind, ())] for own in kinds)
+    return [
+        dataclasses.replace(each, **{key: getattr(PolicySettings, key) for key in keys})
+        for each, keys in zip(found, idle, strict=True)
+    ]
 
 
 def _refuse_changed(policy: PolicySettings, keys: tuple[str, ...], needed: str) -> None:

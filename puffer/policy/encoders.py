@@ -53,13 +53,17 @@ def _kinds(policy: PolicySettings, spaces: Spaces) -> list[str]:
                 f"policy.encoders: {kind} needs {_SHAPES[kind]}, and the shape of {part.name} is "
                 f"{part.shape}"
             )
-    if not any(_fits(policy.encoder, part) for part in parts):
+    if not suits(policy.encoder, spaces):
         shapes = ", ".join(f"{part.name} {part.shape}".lstrip() for part in parts)[:500]
         raise BadInput(
             f"policy.encoder = {policy.encoder} needs {_SHAPES[policy.encoder]}, and the "
             f"observation's shape is {shapes}"
         )
     return [_kind(policy, part, named.get(part.name, policy.encoder)) for part in parts]
+
+
+def suits(kind: str, spaces: Spaces) -> bool:
+    return any(_fits(kind, part) for part in spaces.obs_parts)
 
 
 def _fits(kind: str, part: ObsPart) -> bool:

@@ -16,11 +16,13 @@ from typing import Any, NamedTuple
 from puffer._core.bindings import OBS_TYPES
 from puffer.config.entries import Entry, last_value
 from puffer.config.ini import parse_ini
-from puffer.config.schema import BUILT_IN_NETWORKS, ENCODERS, PARAMETERS
+from puffer.config.schema import BUILT_IN_NETWORKS, ENCODERS, PARAMETERS, PolicySettings
+from puffer.envs.teams import listed, number_of
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import tensors_of
+from puffer.policy.lineup import Lineup, Networks, each_network, each_weights, joined
 from puffer.policy.slots import with_slots
 from puffer.policy.weights import Weights
 from puffer.store.migrations import FORMAT
@@ -48,11 +50,29 @@ class Origin:
 
 class PolicyFile(NamedTuple):
     path: Path
-    architecture: Architecture
+    architecture: Networks
     weights: Weights
-    origin: Origin
+    origins: tuple[Origin, ...]  # of each policy
     run: RunFolder  # where its run is, if it is still in one
     by_folder: bool  # the user named that folder, and not the file
+
+    @property
+    def origin(self) -> Origin:
+        return self.origins[0]
+
+    def one_policy(
+        self, team: int | str | None, option: str
+    ) -> tuple[Architecture, Weights, Origin]:
+        """A policy that all share is every team's."""
+        if not isinstance(net := self.architecture, Lineup):
+            return net, self.weights, self.origin
+        if team is None:
+            raise BadInput(
+                f"{self.path} has a policy for each team: name one with {option} "
+                f"({listed(net.names)})"
+            )
+        number = number_of(team, net.names)
+        return net.teams[number], each_weights(net, self.weights)[number], self.origins[number]
 
     def run_settings(self) -> dict[str, Entry]:
         """Those of the config.ini beside it, which may be some other program's."""
@@ -82,10 +102,11 @@ def unnamed(path: Path, what: str, value: object, option: str) -> BadInput:
     )
 
 
-def describe_policy(architecture: Architecture, origin: Origin) -> dict[str, Any]:
+def describe_policy(architecture: Networks, origins: Sequence[Origin]) -> dict[str, Any]:
     """A checkpoint holds this too, under the key "policy"."""
-    net, env = dataclasses.asdict(architecture), dataclasses.asdict(origin)
-    return {"format": FORMAT, "architecture": net, "env": env}
+    net, envs = dataclasses.asdict(architecture), [*map(dataclasses.asdict, origins)]
+    teams = {"teams": envs} if isinstance(architecture, Lineup) else {}
+    return {"format": FORMAT, "architecture": net, "env": envs[0]} | teams
 
 
 def read_policy(target: Path, network: str | None = None, slots: int | None = None) -> PolicyFile:
@@ -96,16 +117,15 @@ def read_policy(target: Path, network: str | None = None, slots: int | None = No
     path = run.policy if by_folder else target
     about, weights = read_weights(path)
     try:
-        net, origin = _typed(Architecture, about["architecture"]), _typed(Origin, about["env"])
-        _check_values(net)
-        shapes = tensors_of(net) if net.is_built_in else {}
+        net, origins = _described(about)
+        shapes: Any = joined(net, [*map(_shapes_of, each_network(net))])
     except (TypeError, ValueError, KeyError, AttributeError, ArithmeticError) as error:
         raise BadInput(f"{path} does not describe a policy: {error}") from None
     if unlike := [k for k in shapes if k not in weights or weights[k].shape != shapes[k]]:
         raise BadInput(f"{path} does not hold the network that it describes: see {unlike[0]}")
-    if slots:
-        net, weights = with_slots(net, weights, slots)
-    file = PolicyFile(path, net, weights, origin, run, by_folder)
+    file = PolicyFile(path, net, weights, origins, run, by_folder)
+    file = _with_slots(file, slots) if slots else file
+    net = file.architecture
     if net.is_built_in:
         return file
     if network and network.lower() not in BUILT_IN_NETWORKS:
@@ -118,14 +138,46 @@ def read_policy(target: Path, network: str | None = None, slots: int | None = No
     return file
 
 
+def _described(about: dict[str, Any]) -> tuple[Networks, tuple[Origin, ...]]:
+    if "teams" not in about:
+        return _typed(Architecture, about["architecture"]), (_typed(Origin, about["env"]),)
+    net, origins = (
+        _typed(Lineup, about["architecture"]),
+        tuple(_typed(Origin, x) for x in about["teams"]),
+    )
+    if not 1 < len(net.teams) == len(net.names) == len(origins):
+        raise ValueError("its teams do not add up")
+    if any(each.settings.network != net.settings.network for each in net.teams):
+        raise ValueError("its teams name different networks")
+    _check_settings(net.settings)
+    return net, origins
+
+
+def _with_slots(file: PolicyFile, slots: int) -> PolicyFile:
+    net = file.architecture
+    each = zip(each_network(net), each_weights(net, file.weights), strict=True)
+    nets, weights = zip(*(with_slots(own, dict(its), slots) for own, its in each), strict=True)
+    net = (
+        dataclasses.replace(net.with_settings(set_slots=slots), teams=nets)
+        if isinstance(net, Lineup)
+        else nets[0]
+    )
+    return file._replace(architecture=net, weights=joined(net, weights))
+
+
 def read_as_given(target: Path, given: Sequence[Entry]) -> PolicyFile:
     slots = [each.parse(PARAMETERS[SLOTS]) for each in given if each.key == SLOTS]
     return read_policy(target, last_value(given, "policy.network"), slots[-1] if slots else None)
 
 
-def _check_values(net: Architecture) -> None:
-    for key, value in dataclasses.asdict(net.settings).items():
+def _check_settings(settings: PolicySettings) -> None:
+    for key, value in dataclasses.asdict(settings).items():
         PARAMETERS[f"policy.{key}"].check(key, value)
+
+
+def _shapes_of(net: Architecture) -> Any:
+    """Once it has checked the description. A user's network has none that are known."""
+    _check_settings(net.settings)
     words = (
         (ENCODERS, [encoder.kind for _, encoder in net.encoded()]),
         (OBS_TYPES, [part.dtype for part in net.obs_parts]),
@@ -134,6 +186,7 @@ def _check_values(net: Architecture) -> None:
     for known, given in words:
         if not given or set(given) - set(known):
             raise ValueError(f"{str(given)[:200]} must be among {', '.join(known)}")
+    return tensors_of(net) if net.is_built_in else {}
 
 
 def _typed(kind: Any, fields: dict[str, Any]) -> Any:

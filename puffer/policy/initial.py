@@ -1,12 +1,14 @@
 """A new policy's weights."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from puffer.envs.vector.spaces import Spaces
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import graph_of, tensors_of
+from puffer.policy.lineup import Networks, each_network, joined
 from puffer.policy.weights import SCALING, Weights
 
 ACTOR_GAIN = 0.01  # the first policy is nearly uniform
@@ -17,6 +19,16 @@ GAINS = {
     "lstm": 2.0,
 }  # an LSTM has 1 for each gate
 GAINS["conv"] = 0.25  # one without an activation ends a residual block, which should start small
+
+
+def first_weights(
+    net: Networks, spaces: Sequence[Spaces], seed: int, *, flat_critic: bool = False
+) -> Weights:
+    """`spaces` has those of each policy."""
+    each = enumerate(zip(each_network(net), spaces, strict=True))
+    return joined(
+        net, [initial_weights(*own, seed ^ n << 32, flat_critic=flat_critic) for n, own in each]
+    )
 
 
 def initial_weights(

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from puffer.report import formats
 from puffer.report.lines import drains
-from puffer.report.log import Log, RunInfo, finite
+from puffer.report.log import Log, RunInfo, finite, team_scores
 
 WIDTH = 96
 MAX_ROWS = 12
@@ -130,7 +130,9 @@ class Dashboard:
 
     def _numbers(self, prefix: str, always: Sequence[str]) -> RenderableType:
         present = (key.removeprefix(prefix) for key in self._log if key.startswith(prefix))
-        names = list(dict.fromkeys([*always, *present]))[:MAX_ROWS]
+        teams = (key.removeprefix(prefix) for key in team_scores(self._log, prefix))
+        own = (name for name in present if "/" not in name or not team_scores(self._log, prefix))
+        names = list(dict.fromkeys([*always, *teams, *own]))[:MAX_ROWS]
         return _table(
             prefix[:-1], ((n, formats.number(finite(self._log, prefix + n))) for n in names)
         )

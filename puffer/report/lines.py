@@ -7,7 +7,7 @@ import time
 from typing import IO, TextIO
 
 from puffer.report import formats
-from puffer.report.log import Log, RunInfo, finite
+from puffer.report.log import Log, RunInfo, finite, team_scores
 
 _SCORES_WHERE_PRESENT = (
     "selfplay/elo",
@@ -16,6 +16,7 @@ _SCORES_WHERE_PRESENT = (
     "imitation_weight",
     "sac/q",
 )
+MOST_TEAMS = 4
 _LOSSES = ("loss/policy", "loss/value", "loss/entropy")
 
 
@@ -46,6 +47,7 @@ class Lines:
         if log is None:
             return
         present = [key for key in _SCORES_WHERE_PRESENT if finite(log, key) is not None]
+        present = [*team_scores(log)[:MOST_TEAMS], *present]
         losses = [key for key in _LOSSES if key in log] or _LOSSES
         fields = [
             f"steps {formats.count(finite(log, 'agent_steps'))}",
@@ -56,7 +58,7 @@ class Lines:
             *(f"{key} {formats.number(finite(log, key))}" for key in (*present, *losses)),
         ]
         with contextlib.suppress(OSError):  # a reader that went away must not end the run
-            print("  ".join(fields), file=self._stream, flush=True)
+            print(formats.printable("  ".join(fields)), file=self._stream, flush=True)
 
     def close(self) -> None:
         self._show()

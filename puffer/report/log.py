@@ -1,6 +1,7 @@
 """Logs, and what reads them. Any key may be missing from any log."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,11 @@ def dict_get_default(log: Mapping[str, Any] | None, key: str, default: Any = Non
 def finite(log: Mapping[str, Any], key: str) -> float | None:
     value = dict_get_default(log, key)
     return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def team_scores(log: Mapping[str, Any], prefix: str = "env/") -> list[str]:
+    """The keys of those that it has."""
+    return [key for key in log if re.fullmatch(f"{prefix}.+/score", key)]
 
 
 def recordable(log: Mapping[str, Any]) -> Log:

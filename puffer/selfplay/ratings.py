@@ -4,8 +4,11 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 SCALE = 400 / math.log(10)
 PRECISION = 0.01
+MOST_STEPS = 100
 
 
 class Record(NamedTuple):
@@ -13,6 +16,15 @@ class Record(NamedTuple):
 
     rating: float  # the opponent's
     points: float
+    games: float
+
+
+class Pairing(NamedTuple):
+    """Some games between two players."""
+
+    player: int
+    opponent: int
+    points: float  # the first's
     games: float
 
 
@@ -40,3 +52,22 @@ def likeliest_rating(records: Iterable[Record], guess: float) -> float:
         step = SCALE * surplus / max(slope, abs(surplus), 1e-300)
         rating += step
     return rating
+
+
+def fitted_ratings(pairings: Iterable[Pairing], anchor: int) -> dict[int, float]:
+    """The likeliest for all at once (Bradley and Terry, 1952), with the anchor's at 0.
+
+    Draws, even imagined ones, must link every player to the anchor.
+    """
+    first, second, points, games = map(np.array, zip(*pairings, strict=True))
+    players = np.setdiff1d([*first, *second], [anchor])
+    sides = (first[:, None] == players).astype(float) - (second[:, None] == players)
+    ratings = np.zeros(len(players))
+    for _ in range(MOST_STEPS):
+        expected = (1 + np.tanh(sides @ ratings / 2)) / 2
+        curvature = np.einsum("gi,g,gj->ij", sides, games * expected * (1 - expected), sides)
+        step = np.linalg.solve(curvature, (points - games * expected) @ sides)
+        ratings += step / max(abs(step).max(), 1)
+        if SCALE * abs(step).max() < PRECISION:
+            break
+    return dict(zip(players.tolist(), (SCALE * ratings).tolist(), strict=True)) | {anchor: 0.0}

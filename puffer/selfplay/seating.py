@@ -6,98 +6,126 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.envs.batch import EnvBatch
+from puffer.envs.teams import teams_of
 from puffer.envs.vector.rows import aligned_zeros
-from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.policy.architecture import Architecture
+from puffer.policy.lineup import Networks, each_network, each_weights, joined
 from puffer.policy.packing import packing_of
 from puffer.policy.placement import state_size
 from puffer.policy.weights import PackedWeights, Weights
+from puffer.selfplay.referee import RETURNS
 from puffer.store.state import State
 
 LEARNER = 0
-WINS, DRAWS, LOSSES, EARNED = RESULTS = range(4)  # as in seating.h
-MAX_TEAMS = 256
+SEATS = {"players": np.int32, "acting": bool, "open": np.uint8}  # as PufSeats
 
 
 class Rival(NamedTuple):
     """One opponent, for a match."""
 
     name: str
-    architecture: Architecture
+    architecture: Networks
     weights: Weights
     greedy: bool
     is_expert: bool = False  # the env's script acts in place of the weights
 
 
 def random_player(weights: Weights) -> Weights:
-    """Of the same network. Every legal action is as likely, or it draws from N(0, 1)."""
+    """Of the same networks. Every legal action is as likely, or it draws from N(0, 1)."""
     heads = ("actor.weight", "actor.bias", "log_std")
-    return {name: np.zeros_like(each) if name in heads else each for name, each in weights.items()}
+    is_head = {name: name.rpartition("/")[2] in heads for name in weights}
+    return {name: np.zeros_like(each) if is_head[name] else each for name, each in weights.items()}
 
 
-def teams_of(batch: EnvBatch) -> np.ndarray:
-    """Numbered from 0. An env that names no teams, or one for all, has a team for each agent."""
-    name, agents, given = batch.envs.name, batch.envs.layout.agents, batch.config.selfplay.teams
-    if agents < 2:
-        raise BadInput(
-            f"{name} has one agent with these settings, so it has no seat for an opponent"
+class Pool:
+    """The frozen versions of one policy, and the rows that they may play."""
+
+    def __init__(
+        self, seating: "Seating", batch: EnvBatch, shape: SegmentShape, net: Architecture
+    ) -> None:
+        self.architecture, self._seating = net, seating
+        self._packing = packing_of(net, shape.precision)
+        self.weights: list[Weights] = []  # player 1 comes first
+        seats = len(batch.envs.layout.block_envs), shape.rows
+        self.arrays = {name: aligned_zeros(seats, dtype) for name, dtype in SEATS.items()}
+        self.arrays["state"] = aligned_zeros((*seats, state_size(net, batch.config.train)), "f")
+
+    def put(self, player: int, weights: Weights) -> None:
+        is_packed = self.architecture.is_built_in
+        self.weights[player - 1 : player] = [
+            PackedWeights.of(self._packing, weights) if is_packed else weights
+        ]
+
+    def in_c(self, rollout: Rollout, blocks: slice, decides: bool) -> bindings.Seats:
+        packed = [each.array for each in self.weights if isinstance(each, PackedWeights)]
+        return bindings.Seats(
+            rollout.core,
+            self._packing.core,
+            packed if decides else None,
+            None if self._seating.is_by_team else self._seating.in_c(blocks),
+            self._seating.greedy,
+            {name: array[blocks] for name, array in self.arrays.items()},
         )
-    if given and (len(given) != agents or len(set(given)) < 2):
-        raise BadInput(
-            f"selfplay.teams must put the {agents} agents of {name} in two or more teams"
-        )
-    declared = batch.envs.teams if len(set(batch.envs.teams)) > 1 else range(agents)
-    teams: np.ndarray = np.unique(given or declared, return_inverse=True)[1]
-    if teams.max() >= MAX_TEAMS:
-        raise BadInput(
-            f"there can be at most {MAX_TEAMS} teams: group the agents with selfplay.teams"
-        )
-    return teams
+
+    def in_torch(self, blocks: slice, device: Any) -> Any:
+        from puffer.selfplay.in_torch import TorchOpponents
+
+        greedy = self._seating.greedy
+        return TorchOpponents(self.architecture, self.weights, greedy, self.arrays, blocks, device)
 
 
 class Seating:
-    """Change it only while nothing is collected. Every opponent has the one `architecture`."""
+    """Change it only while nothing is collected. Every opponent has the same `networks`."""
 
-    def __init__(self, batch: EnvBatch, shape: SegmentShape, architecture: Architecture) -> None:
-        self.architecture, self._teams = architecture, teams_of(batch)
-        self._packing = packing_of(architecture, shape.precision)
-        self.team_count = int(self._teams.max()) + 1
-        self.opponents: list[Weights] = []  # player 1 comes first
-        self.quota, self.greedy = 0, False
-        layout = batch.envs.layout
-        seats = (len(layout.block_envs), shape.rows)
+    def __init__(self, batch: EnvBatch, shape: SegmentShape, networks: Networks) -> None:
+        layout, self.teams = batch.envs.layout, teams_of(batch.config, batch.envs)
+        self._networks, self.is_by_team = networks, bool(batch.teams)
+        self._team_of = np.zeros(layout.agents, np.uint8)
+        for number, team in enumerate(self.teams):
+            self._team_of[list(team.agents)] = number
+        each = zip(batch.teams or [batch], shape.teams, each_network(networks), strict=True)
+        self.pools = [Pool(self, *own) for own in each]
+        self.quota, self.greedy, self.first_team = 0, False, 0
+        seats, envs = (len(layout.block_envs), shape.rows), int(layout.block_envs.max())
         self._envs = np.arange(shape.rows) < layout.block_envs[:, None]
         self._rows = np.arange(shape.rows) < layout.block_rows[:, None]
-        remembered = state_size(architecture, batch.config.train)
-        self.arrays = {
+        firsts = layout.agents * np.arange(envs)[:, None]
+        self._rows_of = [(firsts + team.agents).ravel() for team in self.teams]
+        self.rollout_games = envs * shape.horizon  # the most that a block may finish in one
+        record = RETURNS + len(self.teams)
+        self._arrays = {
+            name: aligned_zeros(seats, dtype) if batch.teams else self.pools[0].arrays[name]
+            for name, dtype in SEATS.items()
+        } | {
             "upcoming": np.zeros(seats[0], np.int32),
-            "players": aligned_zeros(seats, np.int32),
             "games": aligned_zeros(seats, np.int32),
-            "acting": aligned_zeros(seats, bool),
-            "open": aligned_zeros(seats, np.uint8),
             "returns": aligned_zeros(seats, np.float64),
-            "state": aligned_zeros((*seats, remembered), np.float32),
-            "results": np.zeros((seats[0], 1, len(RESULTS))),
+            "records": np.zeros((seats[0], 2 * self.rollout_games, record)),
+            "recorded": np.zeros(seats[0], np.int32),
         }
-        self.upcoming, self.players = self.arrays["upcoming"], self.arrays["players"]
+        self.upcoming, self.players = self._arrays["upcoming"], self._arrays["players"]
+        self.recorded = self._arrays["recorded"]
+
+    @property
+    def opponents(self) -> list[Weights]:
+        """Player 1 comes first."""
+        by_player = zip(*(pool.weights for pool in self.pools), strict=True)
+        return [joined(self._networks, each) for each in by_player]
 
     def set_opponent(self, player: int, weights: Weights) -> None:
         """A new player takes the next number, or one that is not `in_play`."""
-        if self.architecture.is_built_in:
-            weights = PackedWeights.of(self._packing, weights)
-        self.opponents[player - 1 : player] = [weights]
-        missing = 1 + len(self.opponents) - self.arrays["results"].shape[1]
-        self.arrays["results"] = np.pad(self.arrays["results"], [(0, 0), (0, missing), (0, 0)])
+        for pool, own in zip(self.pools, each_weights(self._networks, weights), strict=True):
+            pool.put(player, own)
 
     def seat_first_games(self) -> None:
-        env, agent = np.divmod(np.arange(self.players.shape[1]), len(self._teams))
-        frozen = self._rows & (self._teams[agent] != env % self.team_count)
+        env, agent = np.divmod(np.arange(self.players.shape[1]), len(self._team_of))
+        frozen = self._rows & (self._team_of[agent] != (self.first_team + env) % len(self.teams))
         self.players[:] = self.upcoming[:, None] * frozen
 
     def settled_blocks(self) -> np.ndarray:
         """True where every game under way is against the block's upcoming opponent."""
-        blocks, agents = len(self.players), len(self._teams)
+        blocks, agents = len(self.players), len(self._team_of)
         envs = self.players.shape[1] // agents
         opponents = self.players[:, : envs * agents].reshape(blocks, envs, agents).max(axis=2)
         settled: np.ndarray = ((opponents == self.upcoming[:, None]) | ~self._envs[:, :envs]).all(1)
@@ -106,37 +134,43 @@ class Seating:
     def in_play(self) -> np.ndarray:
         """[players] how many seats each has, or is promised."""
         seated = np.concatenate([self.players.ravel(), self.upcoming])
-        return np.bincount(seated, minlength=1 + len(self.opponents))
+        return np.bincount(seated, minlength=1 + len(self.pools[0].weights))
 
     def envs_short_of_quota(self) -> int:
-        return int(np.count_nonzero(self.arrays["games"][self._envs] < self.quota))
+        return int(np.count_nonzero(self._arrays["games"][self._envs] < self.quota))
 
-    def take_results(self) -> np.ndarray:
-        """[players, RESULTS] since the last call."""
-        results: np.ndarray = self.arrays["results"].sum(axis=0)
-        self.arrays["results"][:] = 0
-        return results
+    def _records(self) -> np.ndarray:
+        each = zip(self._arrays["records"], self.recorded.tolist(), strict=True)
+        return np.concatenate([own[:count] for own, count in each])
 
-    def in_c(self, rollout: Rollout, blocks: slice, decides: bool) -> bindings.Seats:
-        packed = [each.array for each in self.opponents if isinstance(each, PackedWeights)]
-        return bindings.Seats(
-            rollout.core,
-            self._packing.core,
-            packed if decides else None,
-            self._teams.astype(np.uint8).tobytes(),
-            self.quota,
-            self.greedy,
-            {name: array[blocks] for name, array in self.arrays.items()},
-        )
+    def take_records(self) -> np.ndarray:
+        """Of the games against an opponent that have ended since the last call."""
+        records, self.recorded[:] = self._records(), 0
+        return records
 
-    def in_torch(self, blocks: slice, device: Any) -> Any:
-        from puffer.selfplay.in_torch import TorchOpponents
+    def in_c(self, blocks: slice) -> bindings.Games:
+        arrays = {name: array[blocks] for name, array in self._arrays.items()}
+        return bindings.Games(self._team_of.tobytes(), self.first_team, self.quota, arrays)
 
-        return TorchOpponents(
-            self.architecture, self.opponents, self.greedy, self.arrays, blocks, device
-        )
+    def hand_out(self, blocks: slice) -> None:
+        for pool, rows in zip(self.pools, self._rows_of, strict=True):
+            for name in "players", "open":
+                pool.arrays[name][blocks, : len(rows)] = self._arrays[name][blocks, rows]
 
-    def restore(self, arrays: State) -> None:
+    def take_back(self, blocks: slice) -> None:
+        for pool, rows in zip(self.pools, self._rows_of, strict=True):
+            self._arrays["acting"][blocks, rows] = pool.arrays["acting"][blocks, : len(rows)]
+
+    def state(self) -> State:
+        memories = [pool.arrays["state"] for pool in self.pools]
+        return self._arrays | {"records": self._records(), "memories": memories}
+
+    def restore(self, state: State) -> None:
         """The opponents are already set."""
-        for name, array in self.arrays.items():
-            array[:] = arrays[name]
+        for name in self._arrays.keys() - {"records"}:
+            self._arrays[name][:] = state[name]
+        records = self._arrays["records"]
+        is_kept = np.arange(records.shape[1]) < self.recorded[:, None]
+        records[is_kept] = np.reshape(state["records"], (-1, records.shape[2]))
+        for pool, memory in zip(self.pools, state["memories"], strict=True):
+            pool.arrays["state"][:] = memory

@@ -28,7 +28,7 @@ _ARCHITECTURE = {
 }
 _ADDED_POLICY_SETTINGS = {
     **{"conv_padding": False, "conv_blocks": 0, "set_size": 32, "set_slots": 64},
-    **{"encoders": None, "arguments": None},
+    **{"encoders": None, "arguments": None, "sharing": "all"},
 }
 _ORIGIN = {
     "name": "",
@@ -62,7 +62,11 @@ _INI_LINES = (
     ("policy", "critic", "auto"),
     ("train", "warm_start_kl", "none"),
 )
-_LATER_INI_LINES = (("train", "exploration", "0"), ("train", "max_kl", "0"))
+_LATER_INI_LINES = (
+    ("train", "exploration", "0"),
+    ("train", "max_kl", "0"),
+    ("policy", "sharing", "all"),
+)
 _FIRST_SECTIONS = ("base", "vec", "policy", "train", "collector", "tasks")
 _SYMPTOMS = {"streaks": {}, "first": {}, "high_kls": 0.0, "rewarded": True, "improved": True}
 
@@ -149,20 +153,37 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
     ini, state["config"] = (_with_lines(text, _LATER_INI_LINES) for text in (ini, state["config"]))
     symptoms = state["symptoms"]
     said = [name for name, streak in symptoms["streaks"].items() if streak >= 3]
-    state["symptoms"] = symptoms | {"said": said}
+    state["symptoms"] = [symptoms | {"said": said}]
     state["learner"] |= {"entropy": {}, "paid": np.zeros(2), "is_as_new": False}
     state["learner"]["rate_share"] = state["learner"].pop("warmth", 1.0)
     epoch, recent = state["progress"]["counts"][0], len(state["progress"]["recent"])
     state["progress"]["recent_epochs"] = list(range(epoch - recent + 1, epoch + 1))
+    state["progress"]["teams"] = []
+    if state["league"]:
+        state["league"] = _with_pairings(state["league"], state["progress"]["counts"][1])
     if "evaluated" in state:
         steps = state.pop("evaluated")
         is_played = steps == state["progress"]["counts"][1]
         state["evaluation"] = {"steps": steps, "epoch": epoch if is_played else 0}
     state["ranks"] = [
-        dict.fromkeys(("seating", "pending", "teacher", "explorer")) | each
+        dict.fromkeys(("seating", "pending", "teacher", "explorer")) | {"teams": []} | each
         for each in state["ranks"]
     ]
+    for seating in filter(None, (each["seating"] for each in state["ranks"])):
+        seating |= {"records": [], "recorded": 0, "memories": [seating["state"]]}
     return ini, state | {"format": FORMAT}
+
+
+def _with_pairings(league: State, steps: int) -> State:
+    """It kept ratings, and not their games. These are games that would give them again."""
+    ratings = [member.pop("rating") for member in league["members"]]
+    scores = (1 / (1 + 10 ** ((a - b) / 400)) for a, b in itertools.pairwise(ratings))
+    return league | {
+        "members": [each | {"version": n} for n, each in enumerate(league["members"])],
+        "pairings": [(n + 1, n, 16 * score, 16) for n, score in enumerate(scores)],
+        "judged_at": steps,
+        "evidence": 0,
+    }
 
 
 def _with_one_way_to_normalize(ini: str, state: State) -> str:

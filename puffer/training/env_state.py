@@ -11,13 +11,9 @@ logger = logging.getLogger("puffer")
 
 def save_envs(batch: EnvBatch, carried: CollectorState, queued: State) -> State:
     layout = batch.envs.state_layout
-    return {
+    return carried.saved() | {
         "layout": layout,
         "envs": batch.envs.save() if layout else None,
-        "steps": carried.steps,
-        "recurrent_state": carried.state,
-        "seating": carried.seating and carried.seating.arrays,
-        "pending": carried.pending and carried.pending.arrays,
         "tasks": batch.dealer and batch.dealer.state(),
         "segment_bytes": carried.shape.bytes,
         "queued": queued,
@@ -32,17 +28,13 @@ def start_or_restore_envs(
     own = saved[rank] if len(saved) == ranks else None
     if own and envs.can_load(own["layout"]):
         envs.load(own["envs"])
-        carried.steps[:], carried.state[:] = own["steps"], own["recurrent_state"]
-        if carried.seating and own["seating"]:
-            carried.seating.restore(own["seating"])
-        if carried.pending and own["pending"]:
-            carried.pending.arrays = own["pending"]
+        carried.restore(own)
         if dealer and not own["tasks"]:
             dealer.adopt_running_episodes()
         queued: State = own["queued"] if own["segment_bytes"] == carried.shape.bytes else {}
         return queued
-    if saved:
-        carried.steps[:] = max(each["steps"].max() for each in saved)
+    for state in (carried, *carried.teams) if saved else ():
+        state.steps[:] = max(each["steps"].max() for each in saved)
     if saved and epoch and rank == 0:
         logger.warning("%s; all else is restored", _what_restarts(batch, len(saved)))
     if dealer:

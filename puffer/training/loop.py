@@ -25,8 +25,8 @@ def run_epochs(trainer: Trainer, hooks: Sequence[Hook], stop_signal: Callable[[]
             for hook in itertools.compress(hooks, votes):
                 hook.after_epoch()
         if trainer.stop_reason:  # a hook may have given one
-            if trainer.stop_reason != "stop_score":
-                trainer.symptoms.conclude()
+            for symptoms in trainer.symptoms if trainer.stop_reason != "stop_score" else ():
+                symptoms.conclude()
             with trainer.feed.at_rest():
                 for hook in hooks:
                     hook.after_epoch()

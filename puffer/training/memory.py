@@ -65,11 +65,10 @@ def check_run_fits(
     blocks = len(batch.envs.layout.block_envs)
     queues = {"sync": 0, "fixed_lag": blocks * (collector.max_staleness + 1)}
     queued = queues.get(collector.mode, collector.capacity or 2 * blocks) * shape.bytes
-    working = shape.rows * (shape.horizon * WORKING_BYTES + 4 * shape.state_size)
+    state_size = max(each.state_size for each in shape.teams)
+    working = shape.rows * (shape.horizon * WORKING_BYTES + 4 * state_size)
     # Each thread keeps what a strip went through, for the way back in time.
-    unrolled = (
-        min(batch.pool.threads, 4 * blocks) * STRIP_ROWS * shape.horizon * 24 * shape.state_size
-    )
+    unrolled = min(batch.pool.threads, 4 * blocks) * STRIP_ROWS * shape.horizon * 24 * state_size
     rollouts = blocks * (shape.bytes + working) + queued + unrolled + 2 * batch.envs.rows.obs.nbytes
     filtered = sum(
         len(s.pools.pool) for s in (batch.dealer.sets if batch.dealer else ()) if s.pools
@@ -78,10 +77,13 @@ def check_run_fits(
     one_batch = blocks * shape.bytes + batch.envs.state_bytes + 2 * batch.envs.rows.obs.nbytes
     plays = config.eval.interval or config.train.stop_score is not None
     parts = [
-        _network(shape.architecture),
+        *(_network(each.architecture) for each in shape.teams),
         *learners,
         (bool(plays) * max(one_batch, PLAYING_BYTES), "evaluating beside training"),
-        (_pool_bytes(config, shape.architecture), "the opponents of selfplay.pool_size"),
+        (
+            sum(_pool_bytes(config, x.architecture) for x in shape.teams),
+            "the opponents of selfplay.pool_size",
+        ),
         (
             rollouts + copies * (queued + batch.envs.state_bytes),
             f"rollouts of vec.total_agents = {agents:,} by train.horizon = {shape.horizon:,}",

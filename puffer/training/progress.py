@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,8 +16,46 @@ LONGEST_SPAN = 8  # epochs
 SPS_WINDOW_SECONDS = 10.0
 
 
+class RecentEpisodes:
+    """The sums of the newest epochs: the fewest that cover a span of them, and RECENT_EPISODES."""
+
+    def __init__(self, span: int) -> None:
+        self._span, self.count = span, 0.0
+        self._sums: deque[np.ndarray] = deque()
+        self._epochs: deque[int] = deque()
+
+    def add(self, epoch: int, sums: np.ndarray) -> None:
+        if not sums[0]:
+            return
+        self._sums.append(sums)
+        self._epochs.append(epoch)
+        self.count += sums[0]
+        while (
+            self.count - self._sums[0][0] >= RECENT_EPISODES
+            and epoch - self._epochs[0] >= self._span
+        ):
+            self._epochs.popleft()
+            self.count -= self._sums.popleft()[0]
+
+    def means(self, metrics: tuple[str, ...]) -> Log:
+        return episode_means(np.sum(self._sums, axis=0), metrics) if self._sums else {}
+
+    def state(self) -> State:
+        return {"recent": np.array(self._sums), "recent_epochs": list(self._epochs)}
+
+    def restore(self, state: State) -> None:
+        self._sums, self._epochs = deque(state["recent"]), deque(state["recent_epochs"])
+        self.count = sum(sums[0] for sums in self._sums)
+
+
 class Progress:
-    def __init__(self, settings: TrainSettings, metrics: tuple[str, ...], time_limit: int) -> None:
+    def __init__(
+        self,
+        settings: TrainSettings,
+        metrics: tuple[str, ...],
+        time_limit: int,
+        teams: Sequence[str] = (),
+    ) -> None:
         self._settings, self._metrics = settings, metrics
         self.epoch = self.steps = self.episodes = 0
         self._update: Log = {}
@@ -24,10 +63,8 @@ class Progress:
         # So a mean spans that limit, unless it would then lag far behind the policy.
         span = math.ceil(time_limit / settings.horizon)
         self._span = span if span <= LONGEST_SPAN else 1
-        # Episode sums of the newest epochs: the fewest that cover that, and RECENT_EPISODES.
-        self._recent: deque[np.ndarray] = deque()
-        self._recent_epochs: deque[int] = deque()
-        self._recent_count = 0.0
+        self._recent = RecentEpisodes(self._span)
+        self._teams = {name: RecentEpisodes(self._span) for name in teams}
         self._earlier_uptime = 0.0
         self.start_clock()
 
@@ -54,30 +91,24 @@ class Progress:
         return self.steps >= self._settings.total_timesteps
 
     def has_reached(self, target: float) -> bool:
-        score = self.score if self._recent_count >= RECENT_EPISODES else None
+        score = self.score if self._recent.count >= RECENT_EPISODES else None
         return score is not None and score >= target
 
     def advance(self, update: Log, episode_sums: np.ndarray) -> None:
+        """The sums are of all agents, and then of each team."""
         self.epoch += 1
         self.steps += int(update.pop("steps"))
         self._update = update or self._update
-        if not (count := episode_sums[0]):
-            return
-        self.episodes += int(count)
-        self._recent.append(episode_sums)
-        self._recent_epochs.append(self.epoch)
-        self._recent_count += count
-        while (
-            self._recent_count - self._recent[0][0] >= RECENT_EPISODES
-            and self.epoch - self._recent_epochs[0] >= self._span
-        ):
-            self._recent_epochs.popleft()
-            self._recent_count -= self._recent.popleft()[0]
+        self.episodes += int(episode_sums[0, 0])
+        for recent, sums in zip((self._recent, *self._teams.values()), episode_sums, strict=True):
+            recent.add(self.epoch, sums)
 
     def _episode_means(self, is_last: bool = False) -> Log:
-        if not self._recent or (self.epoch < self._span and not is_last):
+        if self.epoch < self._span and not is_last:
             return {}
-        return episode_means(np.sum(self._recent, axis=0), self._metrics)
+        each = ((name, recent.means(self._metrics)) for name, recent in self._teams.items())
+        named = {f"{name}/{key}": mean for name, own in each for key, mean in own.items()}
+        return self._recent.means(self._metrics) | named
 
     def log(self, is_last: bool = False) -> Log:
         log = {"agent_steps": self.steps, "epoch": self.epoch, "uptime": self.uptime}
@@ -92,16 +123,17 @@ class Progress:
         return log | {"episodes": self.episodes} | episodes | self._update
 
     def state(self) -> State:
-        return {
+        return self._recent.state() | {
             "counts": [self.epoch, self.steps, self.episodes],
             "uptime": self.uptime,
             "update": self._update,
-            "recent": np.array(self._recent),
-            "recent_epochs": list(self._recent_epochs),
+            "teams": [each.state() for each in self._teams.values()],
         }
 
     def restore(self, state: State) -> None:
         self.epoch, self.steps, self.episodes = state["counts"]
         self._earlier_uptime, self._update = state["uptime"], state["update"]
-        self._recent, self._recent_epochs = deque(state["recent"]), deque(state["recent_epochs"])
-        self._recent_count = sum(sums[0] for sums in self._recent)
+        for recent, own in zip(
+            (self._recent, *self._teams.values()), (state, *state["teams"]), strict=True
+        ):
+            recent.restore(own)

@@ -22,6 +22,7 @@ from puffer.training.hooks.base import Hook
 from puffer.training.hooks.best import Best
 from puffer.training.hooks.callback import Callback
 from puffer.training.hooks.evaluation import Confirming, Evaluating, Playing, check_evaluable
+from puffer.training.hooks.expert_games import ExpertGames
 from puffer.training.hooks.logs import Logging
 from puffer.training.hooks.saving import Saving
 from puffer.training.hooks.source import KeepingSource
@@ -86,6 +87,8 @@ def _build_hooks(
     target, playing = trainer.config.train.stop_score, list[Playing]()
     if target is not None:
         playing.append(Confirming(trainer, target))
+    if trainer.league and trainer.envs.has_expert:
+        playing.append(ExpertGames(trainer, trainer.league))
     if trainer.config.eval.interval:
         playing.append(Evaluating(trainer, Best(trainer, folder, source)))
     for hook in playing:

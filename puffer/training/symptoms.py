@@ -42,7 +42,8 @@ class Symptoms:
     """A run may yet recover from most, so they wait for its end, and are said only if it ends no
     better than it began. Each is said once, over all its resumes."""
 
-    def __init__(self, config: Config, progress: Progress, time_limit: int) -> None:
+    def __init__(self, config: Config, progress: Progress, time_limit: int, team: str = "") -> None:
+        self._prefix, self._whose = (f"{team}/", f"team {team}: ") if team else ("", "")
         self._config, self._progress, self._time_limit = config, progress, time_limit
         self.state: State = {
             "streaks": {},
@@ -56,6 +57,8 @@ class Symptoms:
     def observe(self, rollout: Rollout, log: Log) -> None:
         """After each update."""
         state, first = self.state, self.state["first"]
+        if prefix := self._prefix:
+            log = {k.removeprefix(prefix): x for k, x in log.items() if k.startswith(prefix)}
         if not state["rewarded"] and len(rewards := rollout.rewards[rollout.active[:, :-1]]):
             same = (rewards == first.setdefault("reward", float(rewards[0]))).all()
             state["rewarded"] = not same or bool(rewards[0] and rollout.terminated.any())
@@ -85,7 +88,7 @@ class Symptoms:
             net.spans_box.all()
             and set(net.action_kinds) == {BOX}
             and config.policy.network == "mlp"
-            and not config.selfplay.enabled
+            and not (config.selfplay.enabled or self._prefix)
         ):
             self.state["said"].append("slow")
             logger.info("%s", SLOW_ENV)
@@ -103,7 +106,7 @@ class Symptoms:
         for name in names:
             if self.state["streaks"].get(name, 0) >= LASTING and name not in self.state["said"]:
                 self.state["said"].append(name)
-                logger.warning("%s", NOTICES[name])
+                logger.warning("%s%s", self._whose, NOTICES[name])
 
     def _has_improved(self, rollout: Rollout) -> bool:
         """The first episodes to end may be the easy ones, so the reward of a step counts too."""

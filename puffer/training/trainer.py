@@ -1,5 +1,6 @@
 """One epoch of training, and the state that lets a run go on after a restart."""
 
+import itertools
 import logging
 from contextlib import ExitStack
 from pathlib import Path
@@ -7,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from puffer.algorithms.base import Setup, algorithm_of
+from puffer.algorithms.by_team import TeamLearners, lineup_for
 from puffer.config.resuming import check_resumable
 from puffer.config.schema import Config
 from puffer.envs.batch import open_envs
 from puffer.envs.tasks.sources import Shard
-from puffer.envs.vector.native import NativeEnvs
 from puffer.errors import BadInput, RunFailed
 from puffer.experience.collectors.base import CollectorState
 from puffer.experience.collectors.choice import collector_factory, segment_shape
@@ -19,9 +20,10 @@ from puffer.experience.feeds.base import Feed
 from puffer.experience.feeds.choice import open_feed
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import NotFinite, explain
-from puffer.policy.architecture import check_ids
+from puffer.policy.architecture import Architecture, check_ids
 from puffer.policy.files import check_shapes, read_policy
-from puffer.policy.initial import initial_weights
+from puffer.policy.initial import first_weights
+from puffer.policy.lineup import Lineup, Networks, each_network, for_each_team
 from puffer.policy.precision import precision_of
 from puffer.policy.weights import Weights
 from puffer.report.announce import announce
@@ -59,27 +61,28 @@ class Trainer:
 
     def _build(self, saved: State | None) -> None:
         batch, config, ranks = self.batch, self.config, self.ranks
-        algorithm = algorithm_of(config)
-        self.architecture = algorithm.policy_for(config, self.envs.spaces)
-        check_network_fits(self.architecture)
+        algorithm, networks = algorithm_of(config), self._choose_networks()
         self.schedule = Schedule(config.schedule, self.envs)  # it may shorten the time limit
         # Ranks that round otherwise would drift apart.
-        is_plain = precision_of(self.architecture, config) == "float32"
+        is_plain = any(precision_of(net, config) == "float32" for net in networks)
         self.precision = "float32" if ranks.sum(np.array([int(is_plain)]))[0] else "bfloat16"
         shape = segment_shape(batch, self.architecture, self.precision)
-        check_run_fits(batch, shape, bool(saved), algorithm.memory(config, self.architecture))
+        needs = [part for net in networks for part in algorithm.memory(config, net)]
+        check_run_fits(batch, shape, bool(saved), needs)
         if saved:
             self._take_up_tasks(with_layout(saved, self.envs.state_layout))
         announce("building the policy")
         own = saved["ranks"][ranks.rank % len(saved["ranks"])] if saved else None
-        self.learner = algorithm(Setup(batch, shape, self._first_weights(), ranks, own))
+        setup = Setup(batch, shape, self._first_weights(), ranks, own)
+        self.learner = TeamLearners(setup) if batch.teams else algorithm(setup)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
-        self._carried = CollectorState(batch, shape, seating=seating, learns=True)
+        self._carried = CollectorState(batch, shape, games=seating, learns=True)
         self.make_collector = collector_factory(batch, self._carried)
-        self.progress = Progress(config.train, self.envs.metrics, self.envs.shortest_limit)
+        teams, limit = [each.team.name for each in batch.team_envs], self.envs.shortest_limit
+        self.progress = Progress(config.train, self.envs.metrics, limit, teams)
         self.timings = Timings()
         self.league = seating and League(config, seating, ranks)
-        self.symptoms = Symptoms(config, self.progress, self.envs.shortest_limit)
+        self.symptoms = [Symptoms(config, self.progress, limit, team) for team in teams or [""]]
         self.feed, self._out_of_tasks = Feed(), False
         self._stopped_by = ""
         self._idle = StallClock(config.base.stall_timeout)
@@ -89,6 +92,17 @@ class Trainer:
         if self.league:
             now = self.progress.steps, self.progress.epoch
             self.league.begin(self.learner.version.weights, *now, saved and saved["league"])
+
+    def _choose_networks(self) -> tuple[Architecture, ...]:
+        batch, config = self.batch, self.config
+        self.architecture: Networks = (
+            lineup_for(batch)
+            if batch.teams
+            else algorithm_of(config).policy_for(config, self.envs.spaces)
+        )
+        for net in each_network(self.architecture):
+            check_network_fits(net)
+        return each_network(self.architecture)
 
     def _take_up_tasks(self, saved: State) -> None:
         """Refuses settings, tasks and levels that are not the checkpoint's."""
@@ -106,14 +120,17 @@ class Trainer:
         """The envs follow in `start`."""
         self.learner.restore(saved["learner"])
         self.progress.restore(saved["progress"])
-        self.symptoms.state = saved["symptoms"]
+        for symptoms, state in zip(self.symptoms, saved["symptoms"], strict=True):
+            symptoms.state = state
         self.schedule.move_to(self.progress.fraction)
         self.timings.restore(saved["timings"] | ({"evicted": 0} if self.ranks.rank else {}))
 
     def _first_weights(self) -> Weights:
         base = self.config.base
         flat = self.config.train.normalize_rewards or self.config.selfplay.enabled
-        weights = initial_weights(self.architecture, self.envs.spaces, base.seed, flat_critic=flat)
+        weights = first_weights(
+            self.architecture, self.batch.policy_spaces, base.seed, flat_critic=flat
+        )
         if self._saved:
             loaded, origin = self._saved["learner"]["weights"], "the checkpoint"
         elif base.load_model_path:
@@ -125,6 +142,12 @@ class Trainer:
                     "needs another kind of policy"
                 )
             loaded = file.weights
+            if isinstance(self.architecture, Lineup):
+                loaded = for_each_team(file.architecture, loaded, self.architecture.names)[1]
+            elif isinstance(file.architecture, Lineup):
+                raise BadInput(
+                    f"{origin} has a policy for each team: it needs policy.sharing = team"
+                )
         else:
             return weights
         check_shapes(loaded, weights, origin)
@@ -137,9 +160,15 @@ class Trainer:
             self.dealer.open_journals(folder, self.ranks.rank)
         saved, self._saved = self._saved["ranks"] if self._saved else [], None
         queued = start_or_restore_envs(self.batch, self._carried, saved, self.progress.epoch)
-        check_ids(self.architecture, self.envs.rows.obs)
-        is_python = not isinstance(self.envs, NativeEnvs)
-        if is_python and self.architecture.masked and self.config.train.obey_masks:
+        for team, buffer in itertools.product(
+            self.batch.team_envs, range(self.envs.layout.buffers)
+        ):
+            team.gather(buffer)
+        for net, own in zip(
+            each_network(self.architecture), self.batch.teams or [self.batch], strict=True
+        ):
+            check_ids(net, own.envs.rows.obs)
+        if not self.envs.is_native and self.envs.spaces.masked and self.config.train.obey_masks:
             logger.info("the policy obeys the env's action mask (train.obey_masks)")
         self.learner.start(folder)
         self.progress.start_clock()
@@ -172,10 +201,13 @@ class Trainer:
         timings.enter("learning")
         timings.note_lags(learner.version.number - rollout.versions)
         update = self._learn(rollout)
-        progress.advance(update, self.ranks.sum(rollout.logs.sum(axis=0)))
-        if self.ranks.rank == 0:
-            self.symptoms.observe(rollout, update)
-            self.symptoms.observe_waiting(self.architecture, *timings.log().values())
+        logged = [rollout, *rollout.teams] if self.batch.teams else [rollout]
+        progress.advance(update, self.ranks.sum(np.array([x.logs.sum(axis=0) for x in logged])))
+        for symptoms, own in (
+            zip(self.symptoms, rollout.teams, strict=True) if self.ranks.rank == 0 else ()
+        ):
+            symptoms.observe(own, update)
+            symptoms.observe_waiting(own.shape.architecture, *timings.log().values())
         if self.league:
             with feed.at_rest():
                 self.league.after_epoch(learner.version.weights, progress.steps, progress.epoch)
@@ -234,7 +266,7 @@ class Trainer:
             "levels": list(self.batch.level_digests().values()),
             "learner": self.learner.state(),
             "progress": self.progress.state(),
-            "symptoms": self.symptoms.state,
+            "symptoms": [each.state for each in self.symptoms],
             "league": self.league and self.league.state(),
             "timings": self.timings.state(evicted),
             "ranks": self.ranks.gather(own),

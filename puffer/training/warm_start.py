@@ -10,6 +10,7 @@ from puffer.config.entries import Entry
 from puffer.config.ini import format_value
 from puffer.config.schema import Config, PolicySettings
 from puffer.policy.files import SLOTS, PolicyFile, read_as_given
+from puffer.policy.lineup import each_network
 from puffer.store.run_folder import find_weights
 
 STILL_EXPLORING = 0.5
@@ -45,22 +46,24 @@ class WarmStart:
         self._name_differences(file, config)
         net, origin, train, keys = file.architecture, file.origin, config.train, self._keys
         settings: dict[str, object] = {"base.load_model_path": str(file.path)}
-        shapes_it = any(
-            key.startswith("policy.") and key not in ("policy.network", SLOTS) for key in keys
-        )
+        others = "policy.network", "policy.sharing", SLOTS
+        shapes_it = any(key.startswith("policy.") and key not in others for key in keys)
         names_another = "policy.network" in keys and config.policy.network != net.settings.network
         if not (pufferlib.is_theirs(self._given) or shapes_it or names_another):
-            config = replace(config, policy=net.settings)
+            sharing = config.policy.sharing if "policy.sharing" in keys else net.settings.sharing
+            config = replace(config, policy=replace(net.settings, sharing=sharing))
         else:
             settings |= _left_to_auto(config.policy, net.settings)
             kept = (
                 "scale_actions",
+                "sharing",
                 *(() if names_another else ("hidden_size", "layer_norm", "critic")),
             )
             for key in (each for each in kept if f"policy.{each}" not in keys):
                 settings[f"policy.{key}"] = getattr(net.settings, key)
         if "train.normalize_obs" not in keys or train.normalize_obs is None:
-            normalized = {each.normalized for each in net.encoders if each.kind != "embedding"}
+            encoders = (each for own in each_network(net) for each in own.encoders)
+            normalized = {each.normalized for each in encoders if each.kind != "embedding"}
             # Only `auto` treats parts differently.
             settings["train.normalize_obs"] = any(normalized) if len(normalized) < 2 else None
         if origin.exploration > STILL_EXPLORING and "train.warm_start_kl" not in keys:

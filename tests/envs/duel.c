@@ -5,7 +5,7 @@
 typedef struct {
     int32_t agents, steps;
     float noise;
-    bool turns, paired, continuous;
+    bool turns, paired, continuous, cyclic;
 } Config;
 
 static const PufParam PARAMS[] = {
@@ -15,6 +15,7 @@ static const PufParam PARAMS[] = {
     PUF_BOOL(turns, false, ""),
     PUF_BOOL(paired, false, "it declares the teams 0,1,1,0"),
     PUF_BOOL(continuous, false, "actions are from 0 to 4"),
+    PUF_BOOL(cyclic, false, "agent 0 is paid 1 for being one or two ahead of agent 1, of five"),
     {0},
 };
 
@@ -47,6 +48,10 @@ static bool step(const Config *config, Duel *duel, PufRng *rng, PufAgents agents
         if (!acts(config, duel, agent)) continue;
         agents.rewards[agent] =
             config->continuous ? agents.actions.box[agent] : (float)agents.actions.discrete[agent];
+    }
+    if (config->cyclic) {
+        const int lead = (5 + agents.actions.discrete[0] - agents.actions.discrete[1]) % 5;
+        agents.rewards[0] = lead > 2 ? -1 : lead > 0, agents.rewards[1] = 0;
     }
     const float chance = puf_rng_uniform(rng, 1e-6f, 1 - 1e-6f);
     agents.rewards[0] += config->noise * logf(chance / (1 - chance));

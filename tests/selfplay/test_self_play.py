@@ -29,10 +29,17 @@ from support import (
 
 import puffer
 from puffer._core.bindings import ALL_BUFFERS
+from puffer.envs.teams import teams_of
 from puffer.errors import BadInput
 from puffer.policy.weights import Version
-from puffer.selfplay.ratings import Record, expected_score, likeliest_rating
-from puffer.selfplay.seating import teams_of
+from puffer.selfplay.ratings import (
+    Pairing,
+    Record,
+    expected_score,
+    fitted_ratings,
+    likeliest_rating,
+)
+from puffer.selfplay.referee import Referee
 from puffer.store.checkpoints import read_run
 from puffer.store.run_folder import RunFolder
 from puffer.store.weights import read_weights, weights_file
@@ -78,6 +85,9 @@ class Table:
         self.collector.collect(rollout, self.version)
         return rollout
 
+    def results(self):
+        return Referee(self.seating.teams).results(self.seating.take_records(), 4).sum(axis=(0, 1))
+
 
 @pytest.mark.parametrize("collector", COLLECTORS)
 @pytest.mark.parametrize("turns", [False, True])
@@ -98,7 +108,7 @@ def test_opponents_change_only_between_games_and_seats_alternate(build_trainer, 
         numbers = np.where(np.arange(2) == ours, 4, opponent)
         assert (paid[block, game, :, env] == acts * numbers).all()
         assert (learned[block, game, :, env] == acts * (numbers == 4)).all()
-    wins, draws, losses, _ = table.seating.take_results().sum(axis=0)
+    wins, draws, losses = table.results()
     assert wins + draws + losses == 2 * 8 * 8 and (turns or wins == 128)
 
 
@@ -138,7 +148,7 @@ def test_the_learner_plays_each_team_in_turn(build_trainer, settings, sides):
     table = Table(build_trainer(DUEL, ON | {"env.agents": 4, "env.steps": 1} | settings))
     seats = [np.flatnonzero(step[:4]).tolist() for step in table.play().active[0, :8]]
     assert seats == sides * (8 // len(sides))
-    assert table.seating.take_results()[1].tolist() == pytest.approx([64, 0, 0, 4 * 64])
+    assert table.results().tolist() == pytest.approx([64, 0, 0])
 
 
 def test_a_frozen_seat_has_its_own_memory(build_trainer):
@@ -162,11 +172,39 @@ def test_a_frozen_seat_has_its_own_memory(build_trainer):
         np.testing.assert_allclose(paid(1, settings), paid(0, settings), atol=1e-5)
 
 
+def test_a_users_recurrent_network_takes_turns():
+    settings = {"env.turns": True, "policy.network": f"{__name__}:Counter"}
+    assert puffer.train(DUEL, ON | settings)["env/episode_length"] == 2.5
+
+
 def test_the_likeliest_rating_is_the_true_one():
     for truth, guess in itertools.product([-300, 50, 2500], [-4000, 0, 4000]):
         records = [Record(each, 100 * expected_score(truth - each), 100) for each in (0, 200, 900)]
         assert likeliest_rating(records, guess) == pytest.approx(truth, abs=0.1)
     assert expected_score(400) == pytest.approx(10 / 11)
+
+
+def test_fitted_ratings_are_the_true_ones():
+    truths = [0, -300, 50, 900, 2500]
+    pairs = itertools.combinations(range(5), 2)
+    games = [Pairing(a, b, 9 * expected_score(truths[a] - truths[b]), 9) for a, b in pairs]
+    assert fitted_ratings(games, 0) == pytest.approx(dict(enumerate(truths)), abs=0.1)
+
+
+def test_going_round_in_circles_earns_no_rating(build_trainer):
+    """Each version mostly beats the one before it, and loses to the one before that."""
+    settings = {"env.steps": 1, "env.cyclic": True, "env.noise": 0.5, "vec.total_agents": 1024}
+    trainer = build_trainer(DUEL, ON | settings | {"selfplay.snapshot_interval": 16})
+    league, weights, logged = trainer.league, trainer.learner.version.weights, []
+    trainer.batch.start()
+    collector = trainer.make_collector(ALL_BUFFERS)
+    rollout = collector.new_rollout()
+    for step in range(32 * 16):
+        version = Version(0, always(weights, 2 * (step // 16) % 5))
+        collector.collect(rollout, version)
+        league.after_epoch(version.weights, step + 1, step + 1)
+        logged.append(league.log().get("selfplay/elo", 0))
+    assert np.abs(logged[8 * 16 + 15 :: 16]).max() < 150  # by symmetry, a round robin gives all 0
 
 
 def test_ratings_recover_known_strengths(build_trainer):
@@ -185,19 +223,21 @@ def test_ratings_recover_known_strengths(build_trainer):
             trainer.progress.epoch += 1
             league.after_epoch(version.weights, trainer.progress.steps, trainer.progress.epoch)
     unit = 400 / math.log(10) / 4
-    assert [each.rating for each in league.members] == pytest.approx(
-        [0, -2 * unit, unit, -unit, 2 * unit], abs=10
+    assert [league.ratings[each.version] for each in league.members] == pytest.approx(
+        [0, -2 * unit, unit, -unit, 2 * unit], abs=25
     )
 
 
-def test_the_pool_is_bounded_and_favours_those_that_still_win(build_trainer):
+def test_the_pool_is_bounded_and_spread_over_the_run_and_favours_those_that_still_win(
+    build_trainer,
+):
     settings = {"vec.total_agents": 1024, "selfplay.pool_size": 3, "selfplay.snapshot_interval": 10}
     trainer = build_trainer(DUEL, ON | settings | {"selfplay.pool_share": 0.5})
     league, weights = trainer.league, trainer.learner.version.weights
     trainer.batch.start()
     collector = trainer.make_collector(ALL_BUFFERS)
     rollout, met = collector.new_rollout(), []
-    for number, steps in [(4, 10), (0, 10), (1, 10), (0, 10), (0, 10), *[(3, 0)] * 40]:
+    for number, steps in [(0, 10), (4, 10), (1, 10), (0, 10), (0, 10), (0, 10), *[(3, 0)] * 40]:
         version = Version(0, always(weights, number))
         for step in 0, 0, 0, 0, steps:
             collector.collect(rollout, version)
@@ -207,14 +247,15 @@ def test_the_pool_is_bounded_and_favours_those_that_still_win(build_trainer):
             met.append(league._seating.upcoming.copy())
     assert league.log()["selfplay/pool_size"] == 3 and len(league._seating.opponents) <= 5
     shares = np.bincount(np.ravel(met[-100:])) / np.size(met[-100:])
-    assert shares[0] == pytest.approx(0.5, abs=0.02) and shares[league.members[1].player] > 0.4
+    assert shares[0] == pytest.approx(0.5, abs=0.02) and shares[league.members[1].player] > 0.25
+    assert [member.version for member in league.members] == [0, 2, 4, 6]
     assert league._seating.opponents[league.members[1].player - 1]["actor.bias"].argmax() == 4
 
 
 def outcome_of(run):
     league = read_run(RunFolder(Path(run))).state["league"]
     pool = [{name: array.tobytes() for name, array in each.items()} for each in league["opponents"]]
-    return weights_of(run), pool, league["members"], league["rating"]
+    return weights_of(run), pool, league["members"], league["pairings"]
 
 
 GAME = SMALL | {"vec.total_agents": 128, "train.total_timesteps": 30_000, "selfplay.pool_size": 3}
@@ -290,7 +331,7 @@ def test_pufferlibs_keys_and_policies_map_onto_this(build_trainer):
         10**6,
         0.1,
     )
-    assert teams_of(trainer.batch).tolist() == [1, 0, 0]
+    assert [team.agents for team in teams_of(trainer.config, trainer.envs)] == [(1, 2), (0,)]
 
 
 @pytest.mark.parametrize(
@@ -336,6 +377,38 @@ def test_a_match_plays_both_seats_between_different_networks():
     assert match(b, a, "--games=2400")["losses"] == 2400
     assert match("random", a, "--env.steps=1")["score"] == pytest.approx(0.3, abs=0.04)
     assert match("random", "random", "--env=leduc")["score"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_unequal_sides_are_compared_in_the_same_seat():
+    """The first seat has two moves and the second one, so it earns more whoever plays it."""
+    a, b = player_of(4), player_of(3)
+    noisy = "--env.turns=true", "--env.steps=3", "--env.noise=0.01"
+    found = match(a, b, "--games=100", *noisy)
+    assert (
+        found["by_seat"] and found["score"] == found["seat/0/score"] == found["seat/1/score"] == 1
+    )
+    assert [found["seat/1/mean_return"], found["seat/1/rival_return"]] == [4, 3]
+    assert match(a, a, *noisy)["score"] == pytest.approx(0.5, abs=0.04)
+    alone = match(b, a, "--team=1", "--games=30", *noisy)
+    assert [alone[key] for key in ("games", "losses", "mean_return")] == [30, 30, 3]
+
+
+@pytest.mark.parametrize("collector", ["fused", "stepped"])
+def test_an_envs_own_verdict_outweighs_the_returns(collector):
+    Path("judged.c").write_text(
+        Path(DUEL)
+        .read_text()
+        .replace(
+            "PUF_ENV(",
+            "static int second(const Config *c, const Duel *d) "
+            "{ (void)d; return c->paired ? 1 : PUF_DRAW; }\nPUF_ENV(",
+        )
+        .replace(".active =", ".winner = second, .active =")
+    )
+    given = "random", "random", "--env=judged.c", "--games=40", f"--train.collector={collector}"
+    assert match(*given)["draws"] == 40
+    found = match(*given, "--env.agents=4", "--env.paired=true")
+    assert [found["seat/0/losses"], found["seat/1/wins"], found["by_seat"]] == [20, 20, False]
 
 
 def test_a_users_network_can_be_either_side():

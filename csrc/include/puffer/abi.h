@@ -18,6 +18,7 @@ enum {
     PUF_MAX_OBS_RANK = 4,
     PUF_MAX_OBS_PARTS = 32,
     PUF_MAX_ACTION_DIMS = 64,
+    PUF_MAX_TEAM_SPECS = 16,
     PUF_MAX_METRICS = 30,  // besides score and perf
     PUF_BLOCK_ENVS = 64,   // the most envs in a block
 };
@@ -72,9 +73,15 @@ typedef struct {
     float low, high;  // a box clips to these. An angle wraps: they are one turn apart
 } PufActionPart;
 
+// A team's own policy sees only the parts that are listed here, and sets only those of the action.
+typedef struct {
+    const char *name;           // letters, digits and underscores; all must outlast `describe`
+    const char *obs, *actions;  // the names of parts, with spaces between. NULL: all of them
+} PufTeamSpec;
+
 // How a person makes one discrete choice, on the page that `puffer play` builds.
 typedef struct {
-    const char *label;  // of its button. NULL: it is chosen while nothing is pressed
+    const char *label;  // of its button; "" has none. NULL: it is chosen while nothing is pressed
     const char *keys;   // as the browser's KeyboardEvent.key, with spaces between; or NULL
     float left, top, right, bottom;  // an area to click or touch, in shares of the picture; or 0s
 } PufControl;
@@ -84,6 +91,12 @@ typedef struct {
 #define PUF_CONTROL_RIGHT {"Right", "ArrowRight d", .6f, 0, 1, 1}
 #define PUF_CONTROL_UP {"Up", "ArrowUp w", .2f, 0, .8f, .4f}
 #define PUF_CONTROL_DOWN {"Down", "ArrowDown s", .2f, .6f, .8f, 1}
+
+// What the page offers a person who plays one agent.
+typedef struct {
+    const char *name;      // as "the hunter, ringed in white"; it must outlast the call. Optional
+    PufControl *controls;  // [sum of action_sizes] they start as the spec's
+} PufSeat;
 
 // The runtime fills in the defaults named here, and `describe` the rest.
 typedef struct {
@@ -108,6 +121,8 @@ typedef struct {
     const PufControl *controls;  // [sum of action_sizes] must outlast it too. NULL: buttons
     PufObsPart obs_parts[PUF_MAX_OBS_PARTS];          // in place of obs_type and obs_shape
     PufActionPart action_parts[PUF_MAX_ACTION_DIMS];  // in place of the other action fields
+    PufTeamSpec team_specs[PUF_MAX_TEAM_SPECS];       // by the numbers in `teams`; optional
+    const char *action_names[PUF_MAX_ACTION_DIMS];    // for the page's sliders; optional
 } PufSpec;
 
 // One element of an observation. Policies see (value - offset) * scale; users see the value.
@@ -137,6 +152,8 @@ typedef struct {
     float perf;                      // 0 to 1
     float metrics[PUF_MAX_METRICS];  // one for each name in PufSpec.metrics
 } PufReport;
+
+enum { PUF_DRAW = -1 };  // in place of a winner
 
 // Means over `count` episodes. NaN stands for what the env does not keep.
 typedef struct {
@@ -246,6 +263,12 @@ typedef struct {
     // A script's action for an active agent. It may draw from the env's stream, and changes no
     // more.
     void (*expert)(const PufBlock *block, int env, int agent, PufChoice action);
+    // The team that has won, or PUF_DRAW. It is asked whenever an agent's episode ends, and only
+    // the answer at the game's end counts. Without `teams`, each agent's number is its team's.
+    int (*winner)(const PufBlock *block, int env);
+    void (*describe_seat)(const void *config, int agent, PufSeat *seat);
+    // Where `render` draws what that agent moves. On the page, it then follows a pointer.
+    PufPoint (*locate)(const PufBlock *block, int env, int agent);
 } PufEnv;
 
 // The one symbol that an env exports.

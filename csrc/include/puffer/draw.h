@@ -11,6 +11,10 @@ typedef struct {
     int32_t width, height;
 } PufFrame;
 
+typedef struct {
+    float x, y;
+} PufPoint;
+
 typedef uint32_t PufColor;  // 0xRRGGBB
 
 // The bundled envs' palette.

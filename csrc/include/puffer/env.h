@@ -70,6 +70,9 @@ typedef struct {
     void (*render)(const Config *, const State *, PufFrame);                                     \
     void (*render_for)(const Config *, const State *, int agent, PufFrame);                      \
     void (*expert)(const Config *, const State *, PufRng *, int agent, PufChoice);               \
+    int (*winner)(const Config *, const State *);                                                \
+    void (*describe_seat)(const Config *, int agent, PufSeat *);                                 \
+    PufPoint (*locate)(const Config *, const State *, int agent);                                \
     bool (*read_level)(PufLevelReader *);
 
 static inline void *puf_env_state(const PufBlock *block, int env) {
@@ -159,6 +162,18 @@ static inline PufAgents puf_cleared_agents(const PufBlock *block, int env) {
         puf_one.expert((const Config *)b->config, (State *)puf_env_state(b, env), &b->rngs[env], \
                        agent, action);                                                           \
     }                                                                                            \
+    static int puf_one_winner_(const PufBlock *b, int env) {                                     \
+        if (!puf_one.winner) return PUF_DRAW;                                                    \
+        return puf_one.winner((const Config *)b->config, (State *)puf_env_state(b, env));        \
+    }                                                                                            \
+    static void puf_one_describe_seat_(const void *config, int agent, PufSeat *seat) {           \
+        if (puf_one.describe_seat) puf_one.describe_seat((const Config *)config, agent, seat);   \
+    }                                                                                            \
+    static PufPoint puf_one_locate_(const PufBlock *b, int env, int agent) {                     \
+        const PufPoint nowhere = {0, 0};                                                         \
+        if (!puf_one.locate) return nowhere;                                                     \
+        return puf_one.locate((const Config *)b->config, (State *)puf_env_state(b, env), agent); \
+    }                                                                                            \
     PUF_BLOCK_ENV(.name = puf_one.name, .summary = puf_one.summary,                              \
                   .flags = (puf_one.mask ? PUF_MASKS : 0) |                                      \
                            (puf_one.active ? PUF_IDLE_AGENTS : 0) | PUF_STATE_FLAGS_(State),     \
@@ -172,6 +187,9 @@ static inline PufAgents puf_cleared_agents(const PufBlock *block, int env) {
                   .render = puf_one.render ? puf_one_render : NULL,                              \
                   .render_for = puf_one.render_for ? puf_one_render_for_ : NULL,                 \
                   .expert = puf_one.expert ? puf_one_expert_ : NULL,                             \
+                  .winner = puf_one.winner ? puf_one_winner_ : NULL,                             \
+                  .describe_seat = puf_one_describe_seat_,                                       \
+                  .locate = puf_one.locate ? puf_one_locate_ : NULL,                             \
                   .read_level = puf_one.read_level, PUF_LIFETIMES_(Config, State))
 
 #endif

@@ -1,4 +1,4 @@
-// Named parts of an observation or an action, for PufSpec.obs_parts and PufSpec.action_parts.
+// Named parts of an observation or an action, and the teams that use them, for PufSpec.
 #ifndef PUFFER_PARTS_H
 #define PUFFER_PARTS_H
 
@@ -41,6 +41,11 @@ static inline PufActionPart puf_box(const char *name, int32_t dims, float low, f
 static inline PufActionPart puf_angle(const char *name) {
     const PufActionPart part = {name, PUF_ANGLE, 1, -3.14159265f, 3.14159265f};
     return part;
+}
+
+static inline PufTeamSpec puf_team(const char *name, const char *obs, const char *actions) {
+    const PufTeamSpec team = {name, obs, actions};
+    return team;
 }
 
 #endif

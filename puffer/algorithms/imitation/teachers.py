@@ -11,7 +11,6 @@ from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.expert import check_expert, no_answer
 from puffer.envs.vector.interface import ANGLE
-from puffer.envs.vector.native import NativeEnvs
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.backend import Backend, Peers, Term
 from puffer.store.state import State
@@ -93,7 +92,7 @@ class Expert(Teacher):
 
     def check_start(self) -> None:
         envs = self._envs
-        if isinstance(envs, NativeEnvs):  # it always answers, and asking would draw from its stream
+        if envs.is_native:  # it always answers, and asking would draw from its stream
             return
         actions = np.empty((envs.layout.rows, len(envs.spaces.action_sizes)), np.float32)
         for buffer in range(envs.layout.buffers):
@@ -121,8 +120,8 @@ class Recording(Teacher):
             data._replace(actions=self._targets(data.actions)),
         )
         segments = len(batch.envs.layout.block_envs)
-        rows = self._rows = Rollout.empty(
-            dataclasses.replace(shape, final_period=shape.horizon), segments
+        rows = self._rows = dataclasses.replace(shape, final_period=shape.horizon).new_rollout(
+            segments
         )
         rng = np.random.default_rng([batch.config.base.seed, batch.shard.rank, 2])
         firsts = rng.integers(len(data.obs), size=(segments, 1, shape.rows))

@@ -26,6 +26,8 @@ def check_trainable(config: Config, net: Architecture) -> None:
         raise refusal(f"a recurrent network (policy.network = {net.settings.network})")
     if config.selfplay.enabled:
         raise refusal("by self-play (selfplay.enabled)")
+    if config.policy.sharing == "team":
+        raise refusal("a policy for each team (policy.sharing)")
     sac, steps = config.sac, config.train.total_timesteps
     if sac.learning_starts >= steps:
         raise BadInput(

@@ -46,6 +46,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->action_parts[1] = puf_angle("aim");
     spec->action_parts[2] = puf_choice("throw", 2);
     spec->controls = CONTROLS;  // for the choices
+    spec->action_names[MOVE_X] = "across", spec->action_names[MOVE_Y] = "down";
     spec->max_steps = 400;
     spec->frame_width = spec->frame_height = SIDE;
     return NULL;  // or why these parameters cannot work
@@ -150,6 +151,12 @@ static void render(const Config *config, const Field *field, PufFrame frame) {
     puf_draw_disc(frame, field->x, field->y, 8, PUF_WHITE);
 }
 
+// On the page, it then aims at the pointer from here.
+static PufPoint locate(const Config *config, const Field *field, int agent) {
+    (void)config, (void)agent;
+    return (PufPoint){field->x, field->y};
+}
+
 PUF_ENV(Config, Field, .name = "NAME", .summary = "Run for the coins, and hit the ghosts",
         .state_version = 1, .params = PARAMS, .describe = describe, .reset = reset, .step = step,
-        .observe = observe, .expert = expert, .render = render)
+        .observe = observe, .expert = expert, .render = render, .locate = locate)

@@ -28,6 +28,8 @@ typedef struct {
 } Game;
 
 static int agent_count(const Config *config) { return config->opponent ? 1 : 2; }
+static int frame_width(const Config *config) { return CELL_PIXELS * (3 * config->size + 3) / 2; }
+static int frame_height(const Config *config) { return CELL_PIXELS * (config->size + 1); }
 
 static const char *describe(Config *config, PufSpec *spec) {
     spec->agents = agent_count(config);
@@ -35,8 +37,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[1] = spec->obs_shape[2] = config->size;
     spec->action_sizes[0] = config->size * config->size;
     spec->max_steps = 4 * config->size * config->size;  // only masked actions make a game this long
-    spec->frame_width = CELL_PIXELS * (3 * config->size + 3) / 2;
-    spec->frame_height = CELL_PIXELS * (config->size + 1);
+    spec->frame_width = frame_width(config), spec->frame_height = frame_height(config);
     spec->frame_rate = 2;
     return NULL;  // or why these parameters cannot work
 }
@@ -162,27 +163,58 @@ static void report(const Config *config, const Game *game, const PufEpisode *epi
     report->perf = episode->total_reward > 0;
 }
 
-// Each row is half a cell to the right of the one above. Dots show whose edge is whose.
-static void draw_cell(PufFrame frame, int x, int y, float radius, PufColor color) {
-    puf_draw_disc(frame, CELL_PIXELS * ((float)x + (float)y / 2 + 1.5f),
-                  CELL_PIXELS * (0.87f * (float)y + 1.25f), CELL_PIXELS * radius, color);
+// Without this, the higher return would win.
+static int winner(const Config *config, const Game *game) {
+    (void)config;
+    return game->over ? game->mover != game->seat : PUF_DRAW;
 }
 
+// ---- The picture, and the page
+
+// Each row is half a cell to the right of the one above. Dots show whose edge is whose.
+static PufPoint middle_of(int x, int y) {
+    return (PufPoint){CELL_PIXELS * ((float)x + (float)y / 2 + 1.5f),
+                      CELL_PIXELS * (0.87f * (float)y + 1.25f)};
+}
+
+static void draw_cell(PufFrame frame, int x, int y, float radius, PufColor color) {
+    puf_draw_disc(frame, middle_of(x, y).x, middle_of(x, y).y, CELL_PIXELS * radius, color);
+}
+
+// Agent 0 is red, and joins top and bottom.
 static void render(const Config *config, const Game *game, PufFrame frame) {
-    const int size = config->size;
+    const int size = config->size, red = player_of(game, 0);
     puf_draw_fill(frame, PUF_BACKGROUND);
     for (int i = 0; i < size; i++) {
         draw_cell(frame, i, -1, 0.1f, PUF_RED), draw_cell(frame, i, size, 0.1f, PUF_RED);
         draw_cell(frame, -1, i, 0.1f, PUF_CYAN), draw_cell(frame, size, i, 0.1f, PUF_CYAN);
     }
     for (int cell = 0; cell < size * size; cell++) {
-        PufColor color = game->stones[0][cell] ? PUF_RED : PUF_PANEL;
-        if (game->stones[1][flipped(size, cell)]) color = PUF_CYAN;
+        PufColor color = game->stones[red][cell] ? PUF_RED : PUF_PANEL;
+        if (game->stones[1 - red][flipped(size, cell)]) color = PUF_CYAN;
         draw_cell(frame, cell % size, cell / size, 0.46f, color);
+    }
+}
+
+// A click on a cell plays it. Agent 1's actions have x and y swapped, as its observation has.
+static void describe_seat(const Config *config, int agent, PufSeat *seat) {
+    const float width = (float)frame_width(config), height = (float)frame_height(config),
+                reach = CELL_PIXELS / 2;
+    seat->name = agent ? "blue, and join left and right" : "red, and join top and bottom";
+    for (int action = 0; action < config->size * config->size; action++) {
+        const int cell = agent ? flipped(config->size, action) : action;
+        const PufPoint at = middle_of(cell % config->size, cell / config->size);
+        seat->controls[action] = (PufControl){"",
+                                              NULL,
+                                              (at.x - reach) / width,
+                                              (at.y - reach) / height,
+                                              (at.x + reach) / width,
+                                              (at.y + reach) / height};
     }
 }
 
 PUF_ENV(Config, Game, .name = "NAME", .summary = "Join your two edges before the other player does",
         .state_version = 1, .params = PARAMS, .describe = describe, .reset = reset,
         .step_agents = step_agents, .observe = observe, .mask = mask, .active = active,
-        .expert = expert, .report = report, .render = render)
+        .expert = expert, .report = report, .render = render, .winner = winner,
+        .describe_seat = describe_seat)

@@ -64,7 +64,7 @@ def _outcome_in(exchange: Exchange) -> Outcome:
 
 class PythonEnvs:
     metrics: tuple[str, ...] = ()
-    shortest_limit = 1
+    is_native, shortest_limit = False, 1
     state_layout, state_bytes = None, 0
 
     def __init__(
@@ -74,6 +74,7 @@ class PythonEnvs:
             raise BadInput(f"vec.total_agents may be at most {MAX_ENVS:,} for a Python env")
         self.name = env.reference
         self._hosts: list[list[LocalHost | ForkedHost]] = []  # by buffer
+        self._agent_logs: np.ndarray | None = None
         bindings.trace_faults()
         self._scheduled = sort_keys(lambda more: env.make({**values, **more}, 1), options.schedule)
         first = {**values, **self._scheduled.arguments}
@@ -95,6 +96,7 @@ class PythonEnvs:
             self.spaces, self.frame_rate = found.traits.spaces, found.frame_rate
             self.action_space = found.traits.action
             self.teams, self.agents_wait = found.traits.teams, found.reader is TurnReader
+            self.roles, self.has_expert = found.traits.roles, found.traits.has_expert
             count = int(sample.num_envs) if is_vector(sample) else options.envs
             workers = 0 if is_vector(sample) else self._workers(sample, mode, options)
             blocks = split(count, block_size(count, found.traits.agents))
@@ -242,7 +244,19 @@ class PythonEnvs:
         for each in self._buffers_of(buffer):
             blocks = layout.blocks_of(each)
             firsts = (layout.first_envs[blocks] - layout.first_envs[blocks.start]) * layout.agents
-            self._tallies[each].drain(firsts, logs[blocks] if everything else logs)
+            by_row = self._tallies[each].drain()
+            own = logs[blocks] if everything else logs
+            own[:, : by_row.shape[1]] = np.add.reduceat(by_row, firsts)
+            if self._agent_logs is not None:
+                by_env = by_row.reshape(-1, layout.agents, by_row.shape[1])
+                sums = np.add.reduceat(by_env, firsts // layout.agents)
+                self._agent_logs[blocks, :, : by_row.shape[1]] += sums
+
+    def agent_logs(self) -> np.ndarray:
+        if self._agent_logs is None:
+            shape = len(self.layout.block_envs), self.layout.agents, bindings.LOG_SIZE
+            self._agent_logs = np.zeros(shape)
+        return self._agent_logs
 
     def set_parameters(self, values: Mapping[str, float]) -> None:
         for host in itertools.chain(*self._hosts):
@@ -257,13 +271,15 @@ class PythonEnvs:
         for tally in self._tallies:
             tally.keeps_episodes = True
 
-    def take_scores(self) -> list[list[float]]:
+    def take_scores(self) -> list[list[tuple[int, float]]]:
         layout = self.layout
-        scores: list[list[float]] = [[] for _ in layout.block_rows]
+        scores: list[list[tuple[int, float]]] = [[] for _ in layout.block_rows]
         block_of = np.repeat(np.arange(len(scores)), layout.block_rows)
         for buffer, tally in enumerate(self._tallies):
             for episode in tally.drained:
-                scores[block_of[layout.rows_of(buffer)][episode.row]].append(episode.score)
+                scores[block_of[layout.rows_of(buffer)][episode.row]].append(
+                    (episode.row % layout.agents, episode.score)
+                )
         return scores
 
     def info_means(self, of_drained: bool = False) -> dict[str, float]:

@@ -18,6 +18,7 @@ from puffer.envs.python.readers.single import SingleReader
 from puffer.envs.python.readers.turns import TurnReader
 from puffer.envs.python.readers.vector import VectorReader
 from puffer.envs.vector.actions import random_actions
+from puffer.envs.vector.roles import are_alike
 from puffer.envs.vector.rows import Rows, aligned_zeros
 from puffer.errors import BadInput, RunFailed
 
@@ -59,7 +60,13 @@ def survey(name: str, env: Any, policy: PolicySettings, obeys_masks: bool) -> Su
         raise RunFailed(f"env {name} {what}\n{trace}".rstrip()) from error
     if not obeys_masks:
         unmasked = with_masks(traits.spaces, False)
-        traits = traits._replace(spaces=dataclasses.replace(unmasked, masked=traits.needs_masks))
+        spaces = dataclasses.replace(unmasked, masked=traits.needs_masks)
+        alike = are_alike(traits.roles)
+        roles = (
+            x._replace(spaces=spaces if alike else with_masks(x.spaces, False))
+            for x in traits.roles
+        )
+        traits = traits._replace(spaces=spaces, roles=tuple(roles))
     traits = traits._replace(ignores_masks=not obeys_masks)
     if any(type(each).__name__ == "NormalizeObservation" for each in wrapper_chain(env)):
         logger.warning(

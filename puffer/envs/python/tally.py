@@ -8,7 +8,7 @@ import numpy as np
 
 from puffer.config.parameters import INT32_MAX
 from puffer.envs.python.readers.base import Infos
-from puffer.envs.vector.episodes import RECENT_EPISODES
+from puffer.envs.vector.episodes import LOG_KEYS, RECENT_EPISODES
 
 
 class Outcome(NamedTuple):
@@ -105,12 +105,16 @@ class Tally:
         for row in np.flatnonzero(self._lengths).tolist() if self.quota < INT32_MAX else ():
             self._end(row, True, np.nan)
 
-    def drain(self, first_rows: np.ndarray, logs: np.ndarray) -> None:
-        logs[:, :4] = np.add.reduceat(self._sums + self._doubtful, first_rows)
-        logs[:, 4] = np.nan  # it has no perf
+    def drain(
+        self,
+    ) -> np.ndarray:
+        """Gives each row's sums, as LOG_KEYS."""
+        sums = np.full((len(self._sums), len(LOG_KEYS)), np.nan)  # it has no perf
+        sums[:, :-1] = self._sums + self._doubtful
         self._sums[:] = self._doubtful[:] = 0
         self.drained, self._undrained = self._undrained, []
         self.infos.extend(each.info for each in self.drained if each.info)
+        return sums
 
     def met_quota(self) -> bool:
         """An agent that sits out whole rounds of its env is not waited for."""

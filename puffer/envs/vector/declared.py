@@ -1,4 +1,4 @@
-"""The spaces that a C env has declared."""
+"""The spaces and the teams that a C env has declared."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.envs.vector.interface import ACTION_KINDS, CHOICE, ObsPart
 from puffer.envs.vector.parts import Part, View
+from puffer.envs.vector.roles import Role, role_in
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 
@@ -48,6 +49,29 @@ def declared_spaces(env: str, core: bindings.Variant, masked: bool) -> Spaces:
     return spaces
 
 
+def declared_roles(env: str, core: bindings.Variant, row: Spaces) -> tuple[Role, ...]:
+    """Each agent's; or none, if the env describes no team."""
+    spec = core.spec
+    described = {team: each for team, each in enumerate(spec["team_specs"]) if any(each)}
+    if not described:
+        return ()
+    teams = spec["teams"] or range(spec["agents"])
+    if missing := set(teams) - described.keys():
+        raise BadInput(f"{env}: team_specs must describe every team, and lacks {min(missing)}")
+    _check_names(env, [name for name, *_ in described.values()], "team")
+    known = [part.name for part in row.obs_parts], [name for name, *_ in spec["action_parts"]]
+    for name, *lists in described.values():
+        for field, listed, own in zip(("obs_parts", "action_parts"), lists, known, strict=True):
+            if unknown := set(listed.split()) - set(own):
+                raise BadInput(
+                    f"{env}: team {name} lists {min(unknown)[:200]!r}, which is not in {field}"
+                )
+    roles = {
+        team: role_in(row, name, a.split(), b.split()) for team, (name, a, b) in described.items()
+    }
+    return tuple(roles[team] for team in teams)
+
+
 def _action_part(name: str, kind: int, size: int) -> Part:
     if ACTION_KINDS[kind] == CHOICE:
         return Part((name,), (), "int64", (size,), (0,))
@@ -61,11 +85,12 @@ def _whole_action(kind: str, sizes: Sequence[int]) -> Part:
     return Part((), (dims,), "float32")
 
 
-def _check_names(env: str, names: Sequence[str]) -> None:
+def _check_names(env: str, names: Sequence[str], kind: str = "part") -> None:
     for name in names:
         if not re.fullmatch(r"\w{1,100}", name, re.ASCII):
             raise BadInput(
-                f"{env}: a part's name must be letters, digits and underscores, not {name[:200]!r}"
+                f"{env}: a {kind}'s name must be letters, digits and underscores, "
+                f"not {name[:200]!r}"
             )
         if names.count(name) > 1:
-            raise BadInput(f"{env} has two parts named {name}")
+            raise BadInput(f"{env} has two {kind}s named {name}")

@@ -3,7 +3,6 @@
 import numpy as np
 
 from puffer.envs.vector.interface import CHOICE
-from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
@@ -29,7 +28,7 @@ def check_expert(
     envs: Envs, actions: np.ndarray, masks: np.ndarray, asked: np.ndarray
 ) -> np.ndarray:
     """Gives the rows, of those `asked`, for which it has an answer. A Python env's may not."""
-    answered = asked if isinstance(envs, NativeEnvs) else asked & ~np.isnan(actions[..., 0])
+    answered = asked if envs.is_native else asked & ~np.isnan(actions[..., 0])
     given = masks[answered] if envs.spaces.masked else masks
     if fault := first_illegal(envs.spaces, actions[answered], given):
         raise BadInput(f"the expert of {envs.name} gave an illegal action: {fault[1]}")

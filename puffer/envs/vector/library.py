@@ -14,10 +14,11 @@ from puffer.envs.building.binaries import BuildOptions, binary_of
 from puffer.envs.building.catalog import find_env
 from puffer.envs.building.isa import current_isa
 from puffer.envs.building.mujoco import MODELS, model_path
-from puffer.envs.vector.declared import declared_spaces
+from puffer.envs.vector.declared import declared_roles, declared_spaces
 from puffer.envs.vector.layout import FEW_BLOCKS, block_size
 from puffer.envs.vector.levels import Levels, load_levels
 from puffer.envs.vector.loading import load
+from puffer.envs.vector.roles import Role
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput, suggestion
 
@@ -36,6 +37,7 @@ class Variant:
     spaces: Spaces
     agents: int  # per env
     teams: tuple[int, ...]  # each agent's; empty if the env does not say
+    roles: tuple[Role, ...]  # each agent's; empty if the env describes no team
     max_steps: int
     frame_shape: tuple[int, int, int]
     frame_rate: int
@@ -185,7 +187,8 @@ class EnvLibrary:
         keys = ("agents", "max_steps", "frame_shape", "frame_rate", "state_bytes", "metrics")
         described = {key: core.spec[key] for key in (*keys, "block_envs", "teams")}
         spaces = declared_spaces(self.name, core, self.core.masked)
-        return Variant(self, core, values, spaces, levels=levels, **described)
+        roles = declared_roles(self.name, core, spaces)
+        return Variant(self, core, values, spaces, roles=roles, levels=levels, **described)
 
 
 def _as_number(value: Any) -> float:

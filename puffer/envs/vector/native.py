@@ -13,7 +13,7 @@ from puffer._core import bindings
 from puffer.envs.vector.layout import FEW_BLOCKS, MAX_AGENTS, Layout, split
 from puffer.envs.vector.library import Variant
 from puffer.envs.vector.openmp import openmp_threads
-from puffer.envs.vector.rows import Rows
+from puffer.envs.vector.rows import Rows, aligned_zeros
 from puffer.errors import BadInput
 from puffer.store.state import State
 from puffer.system.machine import check_fits
@@ -21,7 +21,7 @@ from puffer.system.machine import check_fits
 AUTORESET_MODES = ("same_step", "next_step", "disabled")  # as PufAutoreset
 SEED_BYTES = 16  # an env's, at a reset
 STATE_VERSION = 1  # of the runtime's own part of a block's memory
-UNCHANGING = ("spaces", "agents", "state_bytes", "metrics")
+UNCHANGING = ("spaces", "agents", "teams", "state_bytes", "metrics")
 RESETS_ITSELF = (
     "resets itself, so it gives no truncation, final observation or snapshot: "
     "a time limit counts as an ending, and a resume restarts its episodes"
@@ -53,6 +53,8 @@ def _say_once(env: str, notice: str) -> None:
 
 
 class NativeEnvs:
+    is_native = True
+
     def __init__(
         self,
         blocks: Sequence[tuple[Variant, int]],
@@ -65,6 +67,8 @@ class NativeEnvs:
         self.library, self.spaces, self.metrics = first.library, first.spaces, first.metrics
         self.name, self.autoreset = self.library.name, autoreset
         self.teams, self.agents_wait = first.teams, self.library.core.idles
+        self.roles, self.has_expert = first.roles, self.library.core.has_expert
+        self._agent_logs: np.ndarray | None = None
         self.frame_rate: float = first.frame_rate
         if self.library.core.resets_itself:
             _say_once(self.library.reference, RESETS_ITSELF)
@@ -140,14 +144,21 @@ class NativeEnvs:
     def keep_scores(self, steps: int) -> None:
         # Beside one for each step, a row may log an episode that was held, and one that is cut.
         blocks, room = len(self.variants), int(self.layout.block_rows.max()) * (steps + 2)
-        self._scores = np.empty((blocks, room), np.float32), np.zeros(blocks, np.int32)
+        self._scores = np.empty((blocks, room, 2), np.float32), np.zeros(blocks, np.int32)
         self.core.keep_scores(*self._scores)
 
-    def take_scores(self) -> list[list[float]]:
+    def take_scores(self) -> list[list[tuple[int, float]]]:
         scores, counts = self._scores
         taken = [each[:count].tolist() for each, count in zip(scores, counts, strict=True)]
         counts[:] = 0
-        return taken
+        return [[(int(agent), score) for agent, score in pairs] for pairs in taken]
+
+    def agent_logs(self) -> np.ndarray:
+        if self._agent_logs is None:
+            shape = len(self.variants), self.layout.agents, bindings.LOG_SIZE
+            self._agent_logs = aligned_zeros(shape, np.float64)
+            self.core.keep_agent_logs(self._agent_logs)
+        return self._agent_logs
 
     def info_means(self) -> dict[str, float]:
         return {}

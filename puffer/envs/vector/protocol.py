@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from puffer.envs.vector.layout import Layout
+from puffer.envs.vector.roles import Role
 from puffer.envs.vector.rows import Rows
 from puffer.envs.vector.spaces import Spaces
 from puffer.store.state import State
@@ -18,6 +19,9 @@ class Envs(Protocol):
     spaces: Spaces
     metrics: tuple[str, ...]
     teams: tuple[int, ...]  # of an env's agents; empty if it does not say
+    roles: tuple[Role, ...]  # of an env's agents; empty if it names no team
+    is_native: bool  # it is written in C
+    has_expert: bool
     agents_wait: bool  # one may sit out a step in the middle of its episode
     layout: Layout
     rows: Rows
@@ -38,8 +42,11 @@ class Envs(Protocol):
     def keep_scores(self, steps: int) -> None:
         """From now on, with at most this many steps between one `take_scores` and the next."""
 
-    def take_scores(self) -> list[list[float]]:
-        """Call it after each draining of the logs. Gives those episodes' scores, by block."""
+    def take_scores(self) -> list[list[tuple[int, float]]]:
+        """After each draining of the logs, gives those episodes' agents and scores, by block."""
+
+    def agent_logs(self) -> np.ndarray:
+        """[blocks, agents, LOG_SIZE], to which each draining adds from the first call on."""
 
     def info_means(self) -> dict[str, float]:
         """Of the numbers in the last infos of the newest episodes, or of all under a quota."""

@@ -10,6 +10,8 @@ from numpy.typing import DTypeLike
 from puffer._core import bindings
 from puffer.envs.vector.spaces import Spaces
 
+NO_VERDICT, DRAWN, WON_BY = range(3)  # as in block.h
+
 
 def aligned_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
     """Starts on a cache line, so that threads writing whole blocks share none."""
@@ -30,6 +32,7 @@ class Rows(NamedTuple):
     truncated: np.ndarray
     active: np.ndarray  # the agent acts on `obs`
     over: np.ndarray  # at an env's first row: the whole env ended, where it has several agents
+    verdict: np.ndarray  # there too, once an episode ends: WON_BY + n if agent n's team has won
 
     @classmethod
     def allocate(
@@ -39,9 +42,10 @@ class Rows(NamedTuple):
         zeros: Callable[[tuple[int, ...], DTypeLike], np.ndarray] = aligned_zeros,
     ) -> "Rows":
         obs, final_obs = (zeros((rows, *spaces.stored_shape), spaces.obs_dtype) for _ in range(2))
-        flags = (zeros((rows,), bool) for _ in range(4))
+        terminated, truncated, active, over = (zeros((rows,), bool) for _ in range(4))
+        rewards, verdict = zeros((rows,), np.float32), zeros((rows,), np.int32)
         masks = zeros((rows, spaces.mask_size), bool)
-        return cls(obs, final_obs, masks, zeros((rows,), np.float32), *flags)
+        return cls(obs, final_obs, masks, rewards, terminated, truncated, active, over, verdict)
 
     def select(self, rows: slice) -> "Rows":
         return Rows(*(array[rows] for array in self))

@@ -1,6 +1,7 @@
 """What the collectors share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,18 +13,36 @@ from puffer.experience.pending import Pending
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Version, Weights
+from puffer.store.state import State
 
 
 class Opponents(Protocol):
-    """Frozen policies that hold some of the seats."""
+    """Frozen policies of one network, which hold some of the seats."""
 
     architecture: Architecture
     arrays: dict[str, np.ndarray]  # [blocks, ...] as PufSeating
 
-    def restore(self, arrays: dict[str, Any]) -> None: ...
     def in_c(self, rollout: Rollout, blocks: slice, decides: bool) -> bindings.Seats: ...
     def in_torch(self, blocks: slice, device: Any) -> Any:
         """Gives something that can `decide` for them."""
+
+
+class Games(Protocol):
+    """Who plays whom in a batch's envs."""
+
+    @property
+    def pools(self) -> Sequence[Opponents]:
+        """One for each policy that learns."""
+
+    def in_c(self, blocks: slice) -> bindings.Games: ...
+    def hand_out(self, blocks: slice) -> None:
+        """Tells each team's pool how its seats now stand."""
+
+    def take_back(self, blocks: slice) -> None:
+        """Learns from each team's pool who acts."""
+
+    def state(self) -> State: ...
+    def restore(self, state: State) -> None: ...
 
 
 class CollectorState:
@@ -34,18 +53,44 @@ class CollectorState:
         batch: EnvBatch,
         shape: SegmentShape,
         greedy: bool = False,
-        seating: Opponents | None = None,
+        games: Games | None = None,
         learns: bool = False,
+        expert_plays: tuple[bool, ...] = (),  # if it does: the policy's seats, and opponents'
     ) -> None:
-        layout, self.seating = batch.envs.layout, seating
+        layout, self.games, self.expert_plays = batch.envs.layout, games, expert_plays
         self.shape, self.seed, self.greedy = shape, batch.config.base.seed, greedy
         self.first_agent = batch.shard.rank * layout.rows  # among all ranks
         self.steps = np.zeros(len(layout.block_envs), np.uint64)  # [blocks] taken so far
         self.state = aligned_zeros((len(self.steps), shape.rows, shape.state_size), np.float32)
-        self.expert_plays: tuple[bool, ...] = ()  # if it does: the policy's seats, and opponents'
-        self.pending = (
-            Pending(shape, len(self.steps)) if learns and batch.envs.agents_wait else None
-        )
+        self.awaits_turns = learns and batch.envs.agents_wait
+        is_own = not batch.teams
+        self.pending = Pending(shape, len(self.steps)) if self.awaits_turns and is_own else None
+        self.opponents = games.pools[0] if games and is_own else None
+        self.teams: list[CollectorState] = []
+        first_agent = self.first_agent
+        for index, team in enumerate(batch.teams):
+            own = CollectorState(team, shape.teams[index], greedy, None, learns, expert_plays)
+            own.opponents = games.pools[index] if games else None
+            own.first_agent, first_agent = first_agent, first_agent + team.envs.layout.rows
+            self.teams.append(own)
+
+    def saved(self) -> State:
+        return {
+            "steps": self.steps,
+            "recurrent_state": self.state,
+            "seating": self.games and self.games.state(),
+            "pending": self.pending and self.pending.arrays,
+            "teams": [each.saved() for each in self.teams],
+        }
+
+    def restore(self, saved: State) -> None:
+        self.steps[:], self.state[:] = saved["steps"], saved["recurrent_state"]
+        if self.games and saved["seating"]:
+            self.games.restore(saved["seating"])
+        if self.pending and saved["pending"]:
+            self.pending.arrays = saved["pending"]
+        for each, own in zip(self.teams, saved["teams"], strict=True):
+            each.restore(own)
 
 
 class Collector(ABC):
@@ -59,19 +104,25 @@ class Collector(ABC):
         self._loaded: Version | None = None
 
     def new_rollout(self) -> Rollout:
-        rollout = self._allocate(keeps_last_state=bool(self.carried.pending))
-        rollout.blocks[:] = range(self.blocks.start, self.blocks.stop)
-        rollout.used_rows[:] = self.envs.layout.block_rows[self.blocks]
+        rollout = self._allocate()
+        self.label(rollout)
         return rollout
 
-    def _allocate(self, keeps_last_state: bool) -> Rollout:
-        return Rollout.empty(self.shape, self.segments, keeps_last_state)
+    def _allocate(self) -> Rollout:
+        return self.shape.new_rollout(self.segments, self.carried.awaits_turns)
+
+    def label(self, rollout: Rollout) -> None:
+        rollout.blocks[:] = range(self.blocks.start, self.blocks.stop)
+        rollout.used_rows[:] = self.envs.layout.block_rows[self.blocks]
 
     def collect(self, rollout: Rollout, version: Version) -> None:
         if version is not self._loaded:
-            self._load(version.weights)
+            self.load(version.weights)
             self._loaded = version
         self._fill(rollout)
+        self.finish(rollout, version)
+
+    def finish(self, rollout: Rollout, version: Version) -> None:
         if self.carried.pending:
             self.carried.pending.exchange(rollout, self.blocks)
         self.carried.steps[self.blocks] += np.uint64(self.shape.horizon)
@@ -82,8 +133,8 @@ class Collector(ABC):
         rollout.versions[:] = version.number
 
     def _seats(self, rollout: Rollout, decides: bool = True) -> bindings.Seats | None:
-        seating = self.carried.seating
-        return seating.in_c(rollout, self.blocks, decides) if seating else None
+        opponents = self.carried.opponents
+        return opponents.in_c(rollout, self.blocks, decides) if opponents else None
 
     @property
     def _noise(self) -> int:
@@ -102,7 +153,7 @@ class Collector(ABC):
         return bool(self.dealer and self.dealer.lacks_tasks(self.blocks))
 
     @abstractmethod
-    def _load(self, weights: Weights) -> None: ...
+    def load(self, weights: Weights) -> None: ...
 
     @abstractmethod
     def _fill(self, rollout: Rollout) -> None: ...

@@ -11,7 +11,7 @@ from puffer.policy.weights import PackedWeights, Weights
 class FusedCollector(Collector):
     envs: NativeEnvs
 
-    def _load(self, weights: Weights) -> None:
+    def load(self, weights: Weights) -> None:
         self._weights = PackedWeights.of(self.shape.packing, weights)
 
     def _fill(self, rollout: Rollout) -> None:

@@ -21,25 +21,23 @@ class TorchCollector(SteppedCollector):
         super().__init__(batch, carried, buffer)
         self._device = device
         self._policy = build_policy(self.shape.architecture).to(device)
-        self._opponents = carried.seating and carried.seating.in_torch(self.blocks, device)
+        self._opponents = carried.opponents and carried.opponents.in_torch(self.blocks, device)
         self._log_std = np.zeros(0, np.float32)
         self._states: dict[int, torch.Tensor] = {}  # by buffer: [agents, state_size]
 
-    def _load(self, weights: Weights) -> None:
+    def load(self, weights: Weights) -> None:
         self._policy.load(weights)
         self._log_std = weights.get("log_std", self._log_std)
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self._device)
 
-    @torch.no_grad()
-    def _fill(self, rollout: Rollout) -> None:
+    def begin(self, rollout: Rollout) -> None:
+        super().begin(rollout)
         state = self.carried.state[self.blocks]
-        self._states = {view.buffer: self._tensor(state[view.places]) for view in self._views}
-        super()._fill(rollout)
-        for view in self._views:
-            state[view.places] = self._states[view.buffer].cpu().numpy()
+        self._states = {n: self._tensor(state[view.places]) for n, view in self._views.items()}
 
+    @torch.no_grad()
     def _after_turn(self, rollout: Rollout, view: BufferView, step: int) -> None:
         if step:
             self._close_episodes(rollout, view, step - 1)
@@ -52,6 +50,7 @@ class TorchCollector(SteppedCollector):
         answer = torch.cat([outputs, values[:, None]], 1).cpu().numpy()  # one wait for the device
         rollout.values[at] = answer[:, -1]
         if step == self.shape.horizon:
+            self.carried.state[self.blocks][view.places] = self._states[view.buffer].cpu().numpy()
             return
         if rollout.last_state.size:
             acts, before = rollout.active[at], self._states[view.buffer].cpu().numpy()

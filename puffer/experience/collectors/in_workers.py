@@ -78,13 +78,13 @@ class WorkersCollector(Collector):
         )
         self._memories = weakref.WeakKeyDictionary[Rollout, SharedArrays]()
 
-    def _allocate(self, keeps_last_state: bool) -> Rollout:
-        memory = SharedArrays(Rollout.fields(self.shape, self.segments, keeps_last_state))
+    def _allocate(self) -> Rollout:
+        memory = SharedArrays(Rollout.fields(self.shape, self.segments, self.carried.awaits_turns))
         rollout = Rollout(self.shape, memory.arrays)
         self._memories[rollout] = memory
         return rollout
 
-    def _load(self, weights: Weights) -> None:
+    def load(self, weights: Weights) -> None:
         self._beside.arrays["weights"][:] = PackedWeights.of(self.shape.packing, weights).array
 
     def _order(self, rows: slice) -> Order:

@@ -1,5 +1,6 @@
 """The stepped collector: the policy decides for one buffer while the others step."""
 
+from abc import abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,6 @@ import numpy as np
 from puffer._core import bindings
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.expert import check_expert, no_answer
-from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.rows import Rows
 from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.rollout import Rollout
@@ -27,16 +27,45 @@ class BufferView(NamedTuple):
     places: tuple[np.ndarray, np.ndarray]  # each agent's segment and row in a rollout
 
 
-class SteppedCollector(Collector):
+class TurnCollector(Collector):
+    """The loop: each buffer takes its turn, and then steps."""
+
+    def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
+        super().__init__(batch, carried, buffer)
+        everything = buffer == bindings.ALL_BUFFERS
+        self.buffers = range(self.envs.layout.buffers) if everything else range(buffer, buffer + 1)
+
+    def _fill(self, rollout: Rollout) -> None:
+        envs, dealer, horizon = self.envs, self.dealer, self.shape.horizon
+        blocks = {buffer: envs.layout.blocks_of(buffer) for buffer in self.buffers}
+        self.begin(rollout)
+        for step in range(horizon + 1):
+            for buffer, own in blocks.items():
+                if step:
+                    envs.recv(buffer)
+                actions = self.take_turn(rollout, buffer, step)
+                if step == horizon:
+                    continue
+                if dealer and (step == 0 or dealer.hands.any_short(own)):
+                    dealer.refill(own)
+                envs.send(buffer, actions)
+
+    @abstractmethod
+    def begin(self, rollout: Rollout) -> None: ...
+
+    @abstractmethod
+    def take_turn(self, rollout: Rollout, buffer: int, step: int) -> np.ndarray:
+        """Records the step before, and gives the actions. At the horizon it only values."""
+
+
+class SteppedCollector(TurnCollector):
     """Records and decides in C."""
 
     def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
         super().__init__(batch, carried, buffer)
         self._pool = batch.pool
         self._weights: np.ndarray | None = None
-        everything = buffer == bindings.ALL_BUFFERS
-        buffers = range(self.envs.layout.buffers) if everything else [buffer]
-        self._views = [self._view(each) for each in buffers]
+        self._views = {each: self._view(each) for each in self.buffers}
 
     def _view(self, buffer: int) -> BufferView:
         layout = self.envs.layout
@@ -55,26 +84,20 @@ class SteppedCollector(Collector):
             (segments + blocks.start - self.blocks.start, own),
         )
 
-    def _load(self, weights: Weights) -> None:
+    def load(self, weights: Weights) -> None:
         self._weights = PackedWeights.of(self.shape.packing, weights).array
 
-    def _fill(self, rollout: Rollout) -> None:
-        envs, dealer, horizon = self.envs, self.dealer, self.shape.horizon
+    def begin(self, rollout: Rollout) -> None:
         rollout.initial_state[:] = self.carried.state[self.blocks]
-        views = [(view, self._in_c(view, rollout)) for view in self._views]
-        for step in range(horizon + 1):
-            for view, core in views:
-                if step:
-                    envs.recv(view.buffer)
-                core.take_turn(step)
-                self._after_turn(rollout, view, step)
-                if step == horizon:
-                    continue
-                if self.shape.has_expert:
-                    self._ask_expert(rollout, view, step)
-                if dealer and (step == 0 or dealer.hands.any_short(view.blocks)):
-                    dealer.refill(view.blocks)
-                envs.send(view.buffer, view.actions)
+        self._cores = {buffer: self._in_c(view, rollout) for buffer, view in self._views.items()}
+
+    def take_turn(self, rollout: Rollout, buffer: int, step: int) -> np.ndarray:
+        view = self._views[buffer]
+        self._cores[buffer].take_turn(step)
+        self._after_turn(rollout, view, step)
+        if self.shape.has_expert and step < self.shape.horizon:
+            self._ask_expert(rollout, view, step)
+        return view.actions
 
     def _ask_expert(self, rollout: Rollout, view: BufferView, step: int) -> None:
         actions, (segments, rows) = np.empty(view.actions.shape, np.float32), view.places
@@ -82,8 +105,8 @@ class SteppedCollector(Collector):
         rollout.expert_actions[segments, step, rows] = actions
         if not (seats := self.carried.expert_plays):
             return
-        seating = self.carried.seating
-        is_opponent = seating.arrays["players"][self.blocks][view.places] > 0 if seating else False
+        pool = self.carried.opponents
+        is_opponent = pool.arrays["players"][self.blocks][view.places] > 0 if pool else False
         plays = view.rows.active & np.where(is_opponent, seats[1], seats[0])
         if not check_expert(self.envs, actions, view.rows.masks, plays)[plays].all():
             raise no_answer(self.envs)
@@ -101,7 +124,7 @@ class SteppedCollector(Collector):
             self.carried.state[self.blocks],
             self._draw(view, 0),
             self._seats(rollout, decides=self._weights is not None),
-            row_by_row=not isinstance(self.envs, NativeEnvs),  # as workers would
+            row_by_row=not self.envs.is_native,  # as workers would
         )
 
     def _draw(self, view: BufferView, step: int) -> tuple[int, int, int, int]:

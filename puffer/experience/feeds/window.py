@@ -47,7 +47,7 @@ class WindowFeed(Feed):
         )
         for segment in saved.get("segments", ()):
             self.buffer.add(int(segment["versions"]), segment)
-        self._rollout = Rollout.empty(collectors[0].shape, self._batch)
+        self._rollout = collectors[0].shape.new_rollout(self._batch)
         self.in_flight = 0
         self._evictions: Counter[int] = Counter()  # by block
         self._reported: set[int] = set()
@@ -117,8 +117,9 @@ class WindowFeed(Feed):
             self._starving = False
         rollout = self._rollout
         if len(segments) < self._batch:
-            rollout = Rollout.empty(rollout.shape, max(len(segments), 1))
-            rollout.versions[:] = self._version.number
+            rollout = rollout.shape.new_rollout(max(len(segments), 1))
+            for each in rollout, *rollout.teams:
+                each.versions[:] = self._version.number
         if segments:
             rollout.assemble(segments)
         rollout.logs[0] += self._evicted_logs  # those episodes were played all the same

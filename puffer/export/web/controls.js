@@ -1,79 +1,59 @@
-// What a person is pressing, as one action. Each dimension has buttons, or a slider if it is a number.
+// What a person in one seat is pressing, as an action. A choice has a button, and a number a slider.
 
-// The keys that push the first two sliders to their ends, as in a picture, where down is more.
-const PUSHES = { ArrowLeft: [0, "min"], ArrowRight: [0, "max"], ArrowUp: [1, "min"], ArrowDown: [1, "max"] };
+const DIRECTIONS = { Up: [0, -1], Left: [-1, 0], Down: [0, 1], Right: [1, 0] };
+const ARROWS = { Up: "\u2191", Left: "\u2190", Down: "\u2193", Right: "\u2192" };
+const PUSH_KEYS = { Up: ["ArrowUp", "w"], Left: ["ArrowLeft", "a"], Down: ["ArrowDown", "s"], Right: ["ArrowRight", "d"] };
+const REPEAT_MS = 400; // before a held direction moves a piece again, in a game that waits
+const MOST_KEYS_SHOWN = 12;
 
 function element(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
 }
 
+const rounded = (value) => String(Number(value.toFixed(2)));
+
 class Controls {
-  // `choices` has a list for each discrete dimension, of {label, keys, area}.
-  constructor({ choices, sliders }, panel, canvas) {
-    this.held = new Map(); // by key or pointer: the choice, or for a slider's key its end
+  // `dims` has a list of {dim, index, flag, label, keys, area} for each discrete dimension.
+  constructor({ dims, sliders }, { panel, locates, onPress }) {
+    Object.assign(this, { dims, locates, onPress, latest: dims.map(() => 0) });
+    this.held = new Map(); // by a key's code or a pointer's id
     this.tapped = []; // pressed since the last step, however briefly
-    this.dims = choices.map((own) => {
-      const row = element(panel, "div", { className: "row" });
-      return own.map((choice) => this.withButton(choice, row));
-    });
-    this.latest = choices.map(() => 0);
-    this.sliders = sliders.map(({ dim, kind, name, min, max }) => {
-      const label = element(element(panel, "div", { className: "row" }), "label");
-      label.append(`${name} `);
-      return element(label, "input", { type: "range", min, max, step: "any", value: (min + max) / 2, dim, kind });
-    });
-    this.listen(panel, canvas);
-  }
-
-  withButton(choice, row) {
-    if (choice.label === null) return choice;
-    choice.button = element(row, "button", { textContent: choice.label, title: choice.keys.join(", ") });
-    choice.button.onpointerdown = (event) => this.press(event.pointerId, choice);
-    choice.button.onclick = (event) => event.detail === 0 && this.tapped.push(choice); // by keyboard
-    return choice;
-  }
-
-  listen(panel, canvas) {
-    const name = ({ key }) => (key === " " ? "Space" : key.length === 1 ? key.toLowerCase() : key);
-    addEventListener("keydown", (event) => {
-      if (panel.hidden || event.ctrlKey || event.metaKey || event.altKey) return;
-      const choice = this.dims.flat().find(({ keys }) => keys.includes(name(event)));
-      const [slider, end] = PUSHES[event.key] ?? [];
-      if (!choice && this.sliders[slider]?.kind !== "box") return;
-      event.preventDefault();
-      if (!event.repeat) this.press(name(event), choice ?? { slider, end });
-    });
-    addEventListener("keyup", (event) => this.held.delete(name(event)));
-    addEventListener("blur", () => this.held.clear());
-    for (const type of ["pointerup", "pointercancel"]) {
-      addEventListener(type, (event) => this.held.delete(event.pointerId));
+    this.boxes = sliders.filter(({ kind }) => kind === "box").slice(0, 2);
+    this.choices = [...dims.flat(), ...this.pushes()];
+    for (const choice of this.choices) {
+      choice.direction = Object.hasOwn(DIRECTIONS, choice.label) ? DIRECTIONS[choice.label] : null;
     }
-    canvas.onpointermove = ({ offsetX, offsetY }) => {
-      const input = this.sliders.find(({ kind }) => kind === "angle");
-      if (!input) return;
-      const turns = Math.atan2(offsetY - canvas.clientHeight / 2, offsetX - canvas.clientWidth / 2) / (2 * Math.PI);
-      const [low, turn] = [Number(input.min), input.max - input.min];
-      input.value = low + turn * ((((turns - low / turn) % 1) + 1) % 1);
-    };
-    canvas.onpointerdown = (event) => {
-      canvas.onpointermove(event);
-      const choice = this.choiceAt(event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight);
-      if (choice && !panel.hidden) this.press(event.pointerId, choice);
-    };
+    panel.replaceChildren();
+    const row = element(panel, "div", { className: "row" }), pad = element(row, "div", { className: "pad" });
+    for (const choice of this.choices.filter(({ label }) => label)) this.addButton(choice, choice.direction ? pad : row);
+    this.sliders = sliders.map((slider) => this.addSlider(slider, element(panel, "div", { className: "row" })));
   }
 
-  // Where areas overlap, that with the nearest middle.
-  choiceAt(x, y) {
-    const distance = ({ area: [left, top, right, bottom] }) =>
-      left <= x && x < right && top <= y && y < bottom
-        ? Math.hypot(x - (left + right) / 2, y - (top + bottom) / 2)
-        : Infinity;
-    return this.dims.flat().filter((each) => distance(each) < Infinity).sort((a, b) => distance(a) - distance(b))[0];
+  // The directions that push the first two boxes to their ends. As in a picture, down is more.
+  pushes() {
+    const taken = this.dims.flat().flatMap(({ keys }) => keys);
+    return Object.entries(DIRECTIONS).flatMap(([label, way]) => {
+      const box = this.boxes[way[0] ? 0 : 1], keys = PUSH_KEYS[label];
+      if (!box || keys.some((key) => taken.includes(key))) return [];
+      return { label, keys, area: [0, 0, 0, 0], box, value: way[0] + way[1] < 0 ? box.min : box.max };
+    });
   }
 
-  press(source, choice) {
-    this.held.set(source, { choice, since: performance.now() });
-    this.tapped.push(choice);
+  addButton(choice, parent) {
+    const { label, direction, keys } = choice;
+    choice.button = element(parent, "button", { textContent: direction ? ARROWS[label] : label, ariaLabel: label, title: keys.join(", ") });
+    if (direction) choice.button.style.gridArea = label;
+    choice.button.onpointerdown = (event) => event.button === 0 && this.press(event.pointerId, choice);
+    choice.button.onclick = (event) => event.detail === 0 && this.press(null, choice); // by keyboard
+  }
+
+  addSlider(slider, row) {
+    const { name, min, max, dim } = slider;
+    element(row, "label", { textContent: name, htmlFor: `slider${dim}` });
+    slider.input = element(row, "input", { id: `slider${dim}`, type: "range", min, max, step: "any", value: (min + max) / 2 });
+    slider.output = element(row, "output", { value: rounded(slider.input.valueAsNumber) });
+    slider.input.oninput = () => ((slider.output.value = rounded(slider.input.valueAsNumber)), this.onPress());
+    return slider;
   }
 
   // Without a choice for doing nothing, the game waits for each move.
@@ -81,27 +61,70 @@ class Controls {
     return !this.sliders.length && this.dims.some((own) => own.every(({ label }) => label !== null));
   }
 
-  allow(mask) {
-    this.dims.flat().forEach((choice, index) => {
-      choice.masked = mask?.[index] === 0;
-      if (choice.button) choice.button.disabled = choice.masked;
-    });
+  get directions() {
+    return this.choices.filter(({ direction }) => direction);
   }
 
-  // Gives null while it waits. One long click must not make two moves.
-  take() {
-    const repeats = ({ since }) => !this.waits || performance.now() - since > 400;
+  // Gives false for a key that means nothing here.
+  pressKey({ key, code, repeat }) {
+    const name = key === " " ? "Space" : key.length === 1 ? key.toLowerCase() : key;
+    const choice = this.choices.find(({ keys }) => keys.includes(name));
+    if (choice && !repeat) this.press(code, choice);
+    return Boolean(choice);
+  }
+
+  // It is held until its `source` is released, if it has one.
+  press(source, choice) {
+    if (!choice || choice.masked || !this.onPress()) return;
+    if (source !== null) this.held.set(source, { choice, since: performance.now() });
+    this.tapped.push(choice);
+  }
+
+  release(source) {
+    this.held.delete(source);
+  }
+
+  clear() {
+    this.held.clear();
+    this.tapped.length = 0;
+  }
+
+  // `mask` is null where all is allowed.
+  allow(isTheirTurn, mask) {
+    for (const choice of this.choices) {
+      choice.masked = !isTheirTurn || mask?.[choice.flag] === 0;
+      if (choice.button) choice.button.disabled = choice.masked;
+    }
+  }
+
+  // Fills in its own dimensions, or gives false while it waits. `steered` are a pointer's choices.
+  write(action, steered) {
+    const repeats = ({ choice, since }) =>
+      !this.waits || (this.locates && choice.direction && performance.now() - since > REPEAT_MS);
     const held = [...this.held.values()].filter(repeats).map(({ choice }) => choice);
-    const pressed = [...this.tapped.splice(0).reverse(), ...held.reverse()].filter(({ masked }) => !masked);
-    if (this.waits && !pressed.length) return null;
-    this.latest = this.dims.map((own, dim) => {
+    const fresh = this.tapped.splice(0, this.waits && this.dims.length === 1 ? 1 : Infinity);
+    const pressed = [...fresh.reverse(), ...held.reverse(), ...steered].filter(({ masked }) => !masked);
+    if (this.waits && !pressed.length) return false;
+    this.dims.forEach((own, place) => {
       const chosen = pressed.find((each) => own.includes(each)) ?? own.find(({ label }) => label === null);
-      return chosen ? own.indexOf(chosen) : this.latest[dim];
+      action[own[0].dim] = this.latest[place] = chosen?.index ?? this.latest[place];
     });
-    const action = [...this.latest];
-    this.sliders.forEach((input, index) => {
-      action.splice(input.dim, 0, Number(input[pressed.find(({ slider }) => slider === index)?.end ?? "value"]));
-    });
-    return action;
+    for (const slider of this.sliders) {
+      action[slider.dim] = pressed.find(({ box }) => box === slider)?.value ?? slider.input.valueAsNumber;
+      slider.output.value = rounded(action[slider.dim]);
+    }
+    return true;
+  }
+
+  // As "\u2190 \u2192 to move, Space for Fire".
+  keysInWords() {
+    const shown = (key) => ARROWS[key.replace("Arrow", "")] ?? (key.length === 1 ? key.toUpperCase() : key);
+    const keyed = this.choices.filter(({ keys, label }) => keys.length && label !== null);
+    const listed = (choices) => choices.map(({ keys }) => shown(keys[0])).join(" ");
+    const moves = keyed.filter(({ direction }) => direction), others = keyed.filter(({ direction }) => !direction);
+    const plain = others.filter(({ keys, label }) => keys[0] === label || !label);
+    const named = others.filter((each) => !plain.includes(each)).map((each) => `${listed([each])} for ${each.label}`);
+    const words = [moves.length && `${listed(moves)} to move`, listed(plain), ...named];
+    return words.filter(Boolean).slice(0, MOST_KEYS_SHOWN).join(", ");
   }
 }

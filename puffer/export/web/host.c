@@ -1,11 +1,19 @@
 // One env and its policy, for page.js. The env is stepped by the runtime's own block, so its
-// episodes are those of training. game.h gives SETTINGS, LEVELS and MAX_STEPS, and policy.h the
-// policy.
+// episodes are those of training. game.h gives SETTINGS, LEVELS and MAX_STEPS, and policies.h the
+// POLICIES, the MOST that any needs of each array, and each agent's in POLICY_OF.
 #include "game.h"
-#include "policy.h"
 #include "vec/actions.h"
 
-#define EXPORT(name) __attribute__((export_name(#name))) name
+// Its lists say where each of its numbers lies in an agent's row.
+typedef struct {
+    void (*act)(const float *obs, const uint8_t *mask, float *state, uint64_t *rng, float *actions);
+    int obs_size, mask_size, action_dims;
+    const int *elements, *flags, *dims;
+} Policy;
+
+#include "policies.h"
+
+#define EXPORT(name) __attribute__((export_name(#name))) puf_page_##name
 
 static PufVariant variant;
 static PufVecBlock block;
@@ -72,15 +80,15 @@ const char *EXPORT(open_env)(void) {
                      .truncated = zeros(count, 1)};
     frame = (PufFrame){.width = variant.spec.frame_width, .height = variant.spec.frame_height};
     frame.pixels = zeros((size_t)frame.width * (size_t)frame.height, 3);
-    obs = zeros(POLICY_OBS_SIZE, sizeof(float));
-    states = zeros(count * POLICY_STATE_SIZE, sizeof(float));
-    actions = zeros(count * POLICY_ACTION_DIMS, sizeof(float));
+    obs = zeros((size_t)variant.obs_size, sizeof(float));
+    states = zeros(count * MOST_STATE, sizeof(float));
+    actions = zeros(count * (size_t)variant.spec.action_dims, sizeof(float));
     return variant.env->open_batch ? variant.env->open_batch(variant.config, 1, &block.view.batch)
                                    : NULL;
 }
 
 const char *EXPORT(start)(uint32_t seed) {
-    memset(states, 0, (size_t)block.rows * POLICY_STATE_SIZE * sizeof(float));
+    memset(states, 0, (size_t)block.rows * MOST_STATE * sizeof(float));
     rng = seed;
     return puf_block_reset(&block, &rows, NULL, &(PufSeed){seed, 0});
 }
@@ -94,9 +102,17 @@ static void decide(int agent, bool greedy) {
                 run->type == PUF_UINT8 ? ((const uint8_t *)own)[i] : ((const float *)own)[i];
         }
     }
-    policy_act(obs, variant.mask_bytes ? rows.masks + agent * variant.mask_bytes : NULL,
-               states + agent * POLICY_STATE_SIZE, greedy ? NULL : &rng,
-               actions + agent * POLICY_ACTION_DIMS);
+    const Policy *policy = &POLICIES[POLICY_OF[agent]];
+    static float own[MOST_OBS], chosen[PUF_MAX_ACTION_DIMS];
+    static uint8_t mask[MOST_MASK + 1];
+    for (int i = 0; i < policy->obs_size; i++)
+        own[i] = obs[policy->elements ? policy->elements[i] : i];
+    for (int i = 0; i < policy->mask_size; i++)
+        mask[i] = rows.masks[agent * variant.mask_bytes + policy->flags[i]];
+    policy->act(own, policy->mask_size ? mask : NULL, states + agent * MOST_STATE,
+                greedy ? NULL : &rng, chosen);
+    for (int i = 0; i < policy->action_dims; i++)
+        actions[agent * variant.spec.action_dims + policy->dims[i]] = chosen[i];
 }
 
 // The page has written the actions of `person`, who is an agent or -1.
@@ -109,7 +125,7 @@ void EXPORT(step)(int person, bool greedy) {
     puf_block_take_own_logs(&block);
     for (int agent = 0; agent < block.rows; agent++) {
         if (!(rows.terminated[agent] | rows.truncated[agent])) continue;
-        memset(states + agent * POLICY_STATE_SIZE, 0, POLICY_STATE_SIZE * sizeof(float));
+        memset(states + agent * MOST_STATE, 0, MOST_STATE * sizeof(float));
     }
 }
 
@@ -122,7 +138,15 @@ uint8_t *EXPORT(draw)(int person) {
     return frame.pixels;
 }
 
+PufPoint *EXPORT(locate)(int agent) {
+    static PufPoint place;
+    place = variant.env->locate(&block.view, 0, agent);
+    return &place;
+}
+
 bool EXPORT(is_over)(void) { return !block.running[0]; }
+bool EXPORT(has_ended)(int agent) { return rows.terminated[agent] | rows.truncated[agent]; }
+int EXPORT(winner)(void) { return variant.env->winner(&block.view, 0); }
 float *EXPORT(actions_at)(void) { return actions; }
 uint8_t *EXPORT(active_at)(void) { return block.active; }
 uint8_t *EXPORT(masks_at)(void) { return rows.masks; }

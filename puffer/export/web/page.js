@@ -1,51 +1,49 @@
-// Runs host.c's module, and shows it. The env's own text only ever becomes textContent.
+// Paces the game, and shows it. The env's own text only ever becomes textContent.
 
-const LAST_STATE_MS = 900; // that an episode's end stays in view
+const LAST_STATE_MS = 1200; // that an episode's end stays in view for one who watches
 const FRAME_BUDGET_MS = 12;
-const LOG_COUNT = 0, LOG_SCORE = 3, LOG_OWN = 5; // as in block.h
-const NOT_SUPPORTED = 52; // WASI's ENOSYS
+const FASTEST_FOR_PEOPLE = 12; // steps a second, above which a seat starts at half speed
 
 const byId = (id) => document.getElementById(id);
-const facts = JSON.parse(byId("facts").textContent);
+addEventListener("error", ({ message }) => (byId("status").textContent = `It stopped: ${message}`));
+const facts = JSON.parse(byId("facts").textContent), game = await Game.open(facts);
 const canvas = Object.assign(byId("picture"), { width: facts.width, height: facts.height });
-const controls = new Controls(facts, byId("controls"), canvas);
-const game = { person: -1, playing: true, dueAt: 0, returns: [], last: null, total: 0, episodes: 0 };
-let env;
+const pointer = new Pointer(canvas, () => game.place);
+let controls = null, dueAt = 0;
+let phase = "playing"; // or "paused"; or "ready" and "ended", which wait for the person
 
-const view = (Type, address, length) => new Type(env.memory.buffer, address, length);
-
-function check(error) {
-  if (!error) return;
-  const bytes = new Uint8Array(env.memory.buffer, error);
-  throw new Error(new TextDecoder().decode(bytes.slice(0, bytes.indexOf(0))));
+function setPhase(next) {
+  phase = next;
+  if (next !== "playing") controls?.clear(), (pointer.touch = null);
+  if (next === "ended") byId("again").hidden = false, byId("again").focus({ preventScroll: true });
 }
 
-function restart() {
-  check(env.start(Math.random() * 2 ** 32));
-  Object.assign(game, { returns: Array(facts.agents).fill(0), last: null, total: 0, episodes: 0, dueAt: 0 });
-  controls.tapped.length = 0;
+// A game that would not wait for each move waits for the first.
+function begin() {
+  dueAt = performance.now() + (controls ? 1000 / facts.frameRate : 0);
+  controls?.clear();
+  setPhase(controls && !controls.waits ? "ready" : "playing");
+  show();
 }
 
-const personMoves = () => game.person >= 0 && view(Uint8Array, env.active_at(), facts.agents)[game.person];
+function takeSeat() {
+  const person = Number(byId("seat").value), seat = facts.seats[person];
+  const onPress = () => phase !== "ended" && (setPhase("playing"), true);
+  pointer.controls = controls = seat && new Controls(seat, { panel: byId("controls"), locates: facts.locates, onPress });
+  byId("speed").value = controls && !controls.waits && facts.frameRate > FASTEST_FOR_PEOPLE ? "0.5" : "1";
+  byId("controls").hidden = !seat;
+  canvas.classList.toggle("played", Boolean(seat));
+  game.seat(person);
+  begin();
+}
 
 // Gives false if the game waits for the person.
 function step() {
-  if (personMoves()) {
-    const size = controls.dims.flat().length;
-    controls.allow(facts.masked ? view(Uint8Array, env.masks_at() + game.person * size, size) : null);
-    const action = controls.take();
-    if (!action) return false;
-    view(Float32Array, env.actions_at() + 4 * game.person * action.length, action.length).set(action);
-  }
-  controls.tapped.length = 0;
-  if (env.is_over()) game.returns.fill(0);
-  env.step(game.person, byId("greedy").checked);
-  view(Float32Array, env.rewards_at(), facts.agents).forEach((reward, agent) => (game.returns[agent] += reward));
-  if (env.is_over()) {
-    game.last = game.returns[Math.max(game.person, 0)];
-    game.total += game.last;
-    game.episodes++;
-  }
+  controls?.allow(game.personMoves, game.mask);
+  if (game.personMoves && !controls.write(game.action, pointer.steering())) return false;
+  const hasEnded = game.step(byId("greedy").checked);
+  if (!game.personMoves) controls?.clear();
+  if (controls && (game.isOver || (hasEnded && !game.isOut))) setPhase("ended");
   return true;
 }
 
@@ -53,82 +51,110 @@ function step() {
 function advance(now) {
   const speed = Number(byId("speed").value), deadline = performance.now() + FRAME_BUDGET_MS;
   const interval = 1000 / facts.frameRate / speed;
-  game.dueAt = Math.max(game.dueAt, now - 100);
-  if (controls.waits && controls.tapped.length && personMoves()) game.dueAt = now;
-  while (game.dueAt <= now && performance.now() < deadline) {
-    if (!step()) return void (game.dueAt = now);
-    game.dueAt += env.is_over() ? Math.max(interval, LAST_STATE_MS / speed) : interval;
+  dueAt = controls?.waits && controls.tapped.length ? now : Math.max(dueAt, now - Math.min(interval, 100));
+  while (phase === "playing" && dueAt <= now && performance.now() < deadline) {
+    if (!step()) return void (dueAt = now);
+    dueAt += game.isOver ? Math.max(interval, LAST_STATE_MS / speed) : interval;
   }
 }
 
-function numbers() {
-  const log = view(Float64Array, env.log_at(), LOG_OWN + facts.metrics.length);
-  const mean = (index) => (log[LOG_COUNT] ? log[index] / log[LOG_COUNT] : null);
-  const own = [["return", game.returns[Math.max(game.person, 0)]], ["last return", game.last], ["episodes", game.episodes]];
-  // Over all seats, a game's mean score says nothing of who wins.
-  if (facts.agents > 1) return [...own, ["mean return", game.episodes ? game.total / game.episodes : null]];
-  return [...own, ["mean score", mean(LOG_SCORE)], ...facts.metrics.map((name, i) => [name, mean(LOG_OWN + i)])];
+function outcome() {
+  const winner = game.isOver ? game.winner : null, ours = facts.teams[game.agent];
+  if (winner === DRAW) return "A draw.";
+  if (winner !== null && !controls) return `The winner: ${facts.teamNames[winner] ?? "the other side"}.`;
+  if (winner !== null) return winner === ours ? "You won!" : "You lost.";
+  if (facts.agents > 1) return `Game over, with a return of ${rounded(game.last)}.`;
+  const verdict = game.latest?.[LOG_PERF] >= 1 ? "Solved" : "Game over";
+  return `${verdict}, with a score of ${rounded(game.latest?.[LOG_SCORE] ?? game.last)}.`;
 }
 
 function status() {
-  if (env.is_over()) return "The episode is over.";
-  if (game.person < 0) return facts.summary;
-  return personMoves() ? (controls.waits ? "Your move." : "You are playing.") : "The policy moves.";
+  if (phase === "ended" || game.isOver) return outcome();
+  if (phase === "paused") return controls ? "Paused. Any move goes on." : "Paused.";
+  if (!controls) return "The policy is playing. Choose a seat above to play yourself.";
+  if (phase === "ready") return "Ready. It starts with your first move.";
+  if (game.personMoves) return controls.waits ? "Your move." : "You are playing.";
+  return game.isOut ? "You are out, and the game goes on." : "The policy moves.";
 }
 
-function show() {
+function help() {
+  if (!controls) return "";
+  const { name } = facts.seats[game.person], keys = controls.keysInWords(), gesture = pointer.inWords();
+  const tab = document.activeElement === byId("seat") && keys ? " (press Tab first)" : "";
+  const ways = [keys && `Keys${tab}: ${keys}.`, gesture && `${keys ? "Or" : "To play,"} ${gesture}.`];
+  return [name && `You are ${name}.`, ...ways].filter(Boolean).join(" ");
+}
+
+function draw() {
   const context = canvas.getContext("2d"), image = context.createImageData(facts.width, facts.height);
-  const rgb = view(Uint8Array, env.draw(game.person), 3 * facts.width * facts.height), rgba = image.data.fill(255);
+  const rgb = game.pixels, rgba = image.data.fill(255);
   for (let from = 0, to = 0; from < rgb.length; to++) {
     for (let channel = 0; channel < 3; channel++) rgba[to++] = rgb[from++];
   }
   context.putImageData(image, 0, 0);
-  byId("numbers").replaceChildren();
-  for (const [name, value] of numbers()) {
-    const pair = element(byId("numbers"), "div");
-    element(pair, "dt", { textContent: name });
-    element(pair, "dd", { textContent: value === null ? "\u2013" : Number(value.toFixed(2)) });
-  }
-  if (byId("status").textContent !== status()) byId("status").textContent = status();
+}
+
+function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
+function show() {
+  draw();
+  controls?.allow(game.personMoves && phase !== "ended", game.mask);
+  byId("again").hidden = phase !== "ended";
+  setText(byId("status"), status());
+  setText(byId("help"), help());
+  setText(byId("play"), phase === "playing" ? "Pause" : "Play");
+  byId("play").disabled = byId("step").disabled = phase === "ended";
+  game.numbers().forEach(([name, value], index) => {
+    const pair = byId("numbers").children[index] ?? element(byId("numbers"), "div");
+    setText(pair.children[0] ?? element(pair, "dt"), name);
+    setText(pair.children[1] ?? element(pair, "dd"), value === null ? "\u2013" : rounded(value));
+  });
 }
 
 function frame(now) {
-  if (game.playing) advance(now);
+  advance(now);
   show();
   requestAnimationFrame(frame);
 }
 
-function setPlaying(playing) {
-  game.playing = playing;
-  byId("play").textContent = playing ? "Pause" : "Play";
+function listenToPerson() {
+  addEventListener("keydown", (event) => {
+    if (!controls || event.ctrlKey || event.metaKey || event.altKey || event.target.tagName === "SELECT") return;
+    if (controls.pressKey(event)) event.preventDefault();
+  });
+  addEventListener("keyup", ({ code }) => controls?.release(code));
+  addEventListener("pointerup", ({ pointerId }) => controls?.release(pointerId));
+  addEventListener("pointercancel", ({ pointerId }) => controls?.release(pointerId));
+  addEventListener("blur", () => controls && phase === "playing" && (controls.waits ? controls.clear() : setPhase("paused")));
 }
 
-function wire() {
-  document.title = byId("name").textContent = facts.name;
-  canvas.style.setProperty("--aspect", facts.width / facts.height);
-  byId("greedy").checked = facts.greedy;
-  for (let seat = 0; seat < facts.agents; seat++) {
-    byId("seat").add(new Option(facts.agents > 1 ? `Play seat ${seat + 1}` : "Play yourself", seat));
-  }
-  byId("play").onclick = () => setPlaying(!game.playing);
-  byId("step").onclick = () => (setPlaying(false), step());
-  byId("restart").onclick = restart;
-  byId("speed").onchange = () => (game.dueAt = 0);
-  byId("seat").onchange = ({ target }) => {
-    game.person = Number(target.value);
-    byId("controls").hidden = game.person < 0;
-    canvas.classList.toggle("played", game.person >= 0);
-    target.blur(); // so that the arrow keys go to the game
-    restart();
-  };
+// One who went through a list with the keys stays in it. Otherwise the keys go back to the game.
+function onChoosing(list, work) {
+  let byKey = false;
+  list.onkeydown = () => (byKey = true);
+  list.onpointerdown = () => (byKey = false);
+  list.onchange = () => (byKey || canvas.focus({ preventScroll: true }), work());
 }
 
-addEventListener("error", ({ message }) => (byId("status").textContent = `It stopped: ${message}`));
-wire();
-const system = new Proxy({}, { get: () => () => NOT_SUPPORTED });
-const code = Uint8Array.from(atob(facts.module), (letter) => letter.charCodeAt(0));
-env = (await WebAssembly.instantiate(code, { wasi_snapshot_preview1: system })).instance.exports;
-env._initialize();
-check(env.open_env());
-restart();
+function onClick(id, work) {
+  byId(id).onclick = ({ detail }) => (work(), (detail || id === "again") && canvas.focus({ preventScroll: true }));
+}
+
+document.title = byId("name").textContent = facts.name;
+byId("summary").textContent = facts.summary;
+canvas.style.setProperty("--aspect", facts.width / facts.height);
+byId("greedy").checked = facts.greedy;
+facts.seats.forEach(({ option }, seat) => byId("seat").add(new Option(option, seat)));
+byId("seat").value = facts.firstSeat;
+onChoosing(byId("seat"), takeSeat);
+onChoosing(byId("speed"), () => (dueAt = 0));
+onClick("play", () => setPhase(phase === "playing" ? "paused" : "playing"));
+onClick("step", () => (setPhase("paused"), step()));
+onClick("restart", () => (game.restart(), begin()));
+onClick("again", () => (game.isOver && game.restart(), begin()));
+addEventListener("pageshow", () => (byId("seat").value = game.person));
+listenToPerson();
+takeSeat();
 requestAnimationFrame(frame);

@@ -3,6 +3,8 @@
 import logging
 import os
 
+import numpy as np
+
 from puffer.errors import BadInput
 from puffer.policy.files import check_shapes
 from puffer.policy.weights import Weights
@@ -27,7 +29,7 @@ class Best:
         found = trainer.ranks.broadcast(self._read())
         self.weights: Weights | None = found["weights"]
         self.steps: float = found["steps"]
-        self.merit: float | None = None  # until this process has played them
+        self.merit: np.ndarray | None = None  # until this process has played them
 
     def _read(self) -> State:
         if self._folder and os.path.lexists(path := self._folder.path / BEST):
@@ -39,7 +41,7 @@ class Best:
                 self._fault = str(error)
         return {"weights": None, "steps": 0}
 
-    def replace(self, weights: Weights, merit: float, score: float) -> None:
+    def replace(self, weights: Weights, merit: np.ndarray, score: float) -> None:
         self.weights, self.merit, self.steps = weights, merit, self._trainer.progress.steps
         if not (folder := self._folder):
             return

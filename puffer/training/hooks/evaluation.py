@@ -16,6 +16,7 @@ from puffer.envs.vector.episodes import RECENT_EPISODES
 from puffer.playing.episodes import play_episodes
 from puffer.playing.match import play_match
 from puffer.playing.player import JUDGING_SEEDS, Player, with_env
+from puffer.policy.lineup import Lineup, TeamWeights, each_weights
 from puffer.policy.weights import Version, Weights
 from puffer.report.announce import quietly
 from puffer.report.log import Log, dict_get_default
@@ -31,7 +32,7 @@ LONGEST_EPISODE = 100_000  # steps; then it is cut, and counts as it stands
 logger = logging.getLogger("puffer")
 
 
-def _player(
+def newest_player(
     trainer: Trainer, env: dict[str, object], shelf: dict[int, EnvBatch] | None = None
 ) -> Player:
     config, net = with_env(trainer.config, env), trainer.architecture
@@ -44,9 +45,9 @@ def _player(
 def check_evaluable(trainer: Trainer) -> None:
     if trainer.config.eval.interval and trainer.config.eval.env:
         with _leaving_no_trace():
-            dataclasses.replace(_player(trainer, trainer.config.eval.env), name="[eval]").open_envs(
-                1
-            ).close()
+            dataclasses.replace(
+                newest_player(trainer, trainer.config.eval.env), name="[eval]"
+            ).open_envs(1).close()
 
 
 @contextlib.contextmanager
@@ -90,19 +91,26 @@ class Playing(Hook):
 
     def _play(
         self, weights: Weights, opponent: Weights | None = None, episodes: int = 0
-    ) -> tuple[Log, float]:
-        """Gives the number by which the best is chosen too."""
+    ) -> tuple[Log, np.ndarray]:
+        """Gives the merit by which the best is chosen too: one, or each team's in a game of two."""
         trainer, settings = self._trainer, self._trainer.config.eval
-        player = _player(trainer, settings.env, self._shelf)
+        player = newest_player(trainer, settings.env, self._shelf)
         player.version, player.greedy = Version(0, weights), settings.greedy
         if not trainer.league or player.agents_per_env == 1:
             result = play_episodes(player, episodes or settings.episodes, self._gives_up)
-            return result, dict_get_default(result, "score", -math.inf)
+            return result, np.array([dict_get_default(result, "score", -math.inf)])
         is_greedy = settings.greedy and opponent is not None
         player.rival = Rival("", player.architecture, opponent or random_player(weights), is_greedy)
         match = play_match(player, episodes or settings.episodes, self._gives_up)
-        result = {"episodes": match["games"], "score": match["mean_return"]}
-        return result | {"win_rate": match["score"]}, match["score"]
+        result = {
+            "episodes": match["games"],
+            "score": match["mean_return"],
+            "win_rate": match["score"],
+        }
+        names = player.architecture.names if isinstance(player.architecture, Lineup) else ()
+        teams = {f"{name}/score": match[f"seat/{name}/mean_return"] for name in names}
+        # Among more teams some may be allies, whose versions must stay together.
+        return result | teams, np.array([*teams.values()] if len(teams) == 2 else [match["score"]])
 
     def _was_interrupted(self) -> bool:
         arrived = np.array([self.stop_signal() == number for number in STOP_SIGNALS], float)
@@ -149,7 +157,9 @@ class Confirming(Playing):
             if trainer.league:
                 result, _ = self._play(trainer.learner.version.weights, episodes=RECENT_EPISODES)
             else:
-                player = dataclasses.replace(_player(trainer, {}, self._shelf), replays_seeds=True)
+                player = dataclasses.replace(
+                    newest_player(trainer, {}, self._shelf), replays_seeds=True
+                )
                 result = play_episodes(player, RECENT_EPISODES, self._gives_up)
         if self._was_interrupted():
             return
@@ -199,7 +209,7 @@ class Evaluating(Playing):
             to_beat = (
                 self._play(best.weights)[1] if best.weights and best.merit is None else best.merit
             )
-            lead = self._lead_over_best(newest) if "win_rate" in result else 0.0
+            lead = self._lead_over_best(newest, len(merit)) if "win_rate" in result else 0.0
         if self._was_interrupted():
             return
         if self._has_cut and not had_cut:
@@ -207,14 +217,31 @@ class Evaluating(Playing):
         self._interval.mark()
         self._played_at, best.merit = trainer.progress.epoch, to_beat
         self._log = {f"eval/{key}": value for key, value in result.items()}
-        if merit > -math.inf and (to_beat is None or merit + lead >= to_beat):
+        is_better = (merit > -math.inf) & (to_beat is None or merit + lead >= to_beat)
+        if is_better.all():
             best.replace(newest, merit, result["score"])
+        elif is_better.any():
+            assert best.weights and to_beat is not None
+            each = zip(
+                *(each_weights(trainer.architecture, x) for x in (best.weights, newest)),
+                is_better,
+                strict=True,
+            )
+            merit = np.where(is_better, merit, to_beat)
+            best.replace(
+                TeamWeights([new if takes else old for old, new, takes in each]),
+                merit,
+                merit.mean(),
+            )
 
-    def _lead_over_best(self, newest: Weights) -> float:
+    def _lead_over_best(self, newest: Weights, merits: int) -> float | np.ndarray:
         best = self._best
         if best.steps >= self._trainer.progress.steps:  # a resume goes over old ground
             return -math.inf
-        return self._play(newest, best.weights)[1] - 0.5 if best.weights else 0.0
+        if not best.weights:
+            return 0.0
+        level = 0.5 if merits == 1 else self._play(best.weights, best.weights)[1]
+        return np.asarray(self._play(newest, best.weights)[1] - level)
 
     def take_log(self) -> Log:
         log, self._log = self._log, {}

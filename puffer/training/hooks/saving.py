@@ -21,22 +21,14 @@ def description(trainer: Trainer, source: int) -> dict[str, Any]:
     """Of the newest weights, whose env is the run's copy of that number."""
     config, env = trainer.config, trainer.config.definition
     reference = "" if isinstance(env, EnvLibrary) and env.binary.own_files else env.reference
-    bonus, exploration = trainer.learner.bonuses(trainer.progress.fraction)
     attributes = {} if isinstance(env, EnvLibrary) else config.last_scheduled
     parameters = config.env if attributes else config.env | config.last_scheduled
-    scale = trainer.learner.rewards.scale
-    origin = Origin(
-        env.name,
-        reference,
-        parameters,
-        attributes,
-        source,
-        bonus,
-        scale,
-        exploration,
-        config.train.algorithm,
-    )
-    return describe_policy(trainer.architecture, origin)
+    origins = []
+    for learner in trainer.learner.teams:
+        bonus, exploration = learner.bonuses(trainer.progress.fraction)
+        learned = bonus, learner.rewards.scale, exploration, config.train.algorithm
+        origins.append(Origin(env.name, reference, parameters, attributes, source, *learned))
+    return describe_policy(trainer.architecture, origins)
 
 
 class Saving(Hook):

@@ -17,11 +17,13 @@ from puffer.envs.python.gym_spaces import spaces_of, with_whole_ids, without_tex
 from puffer.envs.python.masks import MASK, flat_mask
 from puffer.envs.python.scheduled import set_attributes
 from puffer.envs.vector.parts import Misfit, View
+from puffer.envs.vector.roles import Role
 from puffer.envs.vector.rows import Rows
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 
 EXPERT = "expert_action"
+EVERY = slice(None)
 SCALARS = float, int, np.number
 
 Make = Callable[..., Any]  # takes a number of envs, and then any arguments beyond the run's own
@@ -38,6 +40,8 @@ class Traits(NamedTuple):
     action: gymnasium.Space
     agents: int = 1
     teams: tuple[int, ...] = ()
+    roles: tuple[Role, ...] = ()
+    has_expert: bool = False
     asks_expert: bool = False
     ignores_masks: bool = False  # the env's own
     needs_masks: bool = False  # for the choices that some agents lack
@@ -120,9 +124,9 @@ class Reader(ABC):
         if numbers:
             self._infos[row] = numbers
 
-    def note_expert(self, row: int, action: Any, view: View) -> None:
+    def note_expert(self, row: int, action: Any, view: View, dims: slice = EVERY) -> None:
         """`action` may be None."""
-        into = self.exchange.expert_actions[row]
+        into = self.exchange.expert_actions[row, dims]
         try:
             given = np.nan if action is None else view.action_rows([action])[0].astype(float)
             into[:] = given

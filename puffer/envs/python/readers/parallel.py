@@ -1,12 +1,16 @@
 """PettingZoo's parallel envs. Each possible agent has a row, which is active while it lives.
 
-One policy plays them all. Where their spaces differ, observations are padded with zeros and end in
-a flag for each kind of agent, and the choices that an agent lacks are masked.
+Where their spaces differ, a row has room for any of them, and each has a role in it. But for one
+policy that plays them all, observations are padded with zeros and end in a flag for each kind of
+agent, and the choices that an agent lacks are masked.
 """
 
 import dataclasses
+import functools
+import logging
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -22,12 +26,30 @@ from puffer.envs.python.readers.base import (
     store_observations,
     traits_of,
 )
+from puffer.envs.vector.parts import View
+from puffer.envs.vector.roles import Role, are_alike, row_for
+from puffer.envs.vector.rows import DRAWN, WON_BY
 from puffer.errors import BadInput
 
 LINGERING_STEPS = 3
+WINNER = "winner"
 
 Kind = tuple[spaces.Space, spaces.Space]  # an agent's observation and action
 Seen = tuple[dict[Any, Any], dict[Any, Any]]  # observations and infos, by agent
+
+logger = logging.getLogger("puffer")
+
+
+class Place(NamedTuple):
+    """Where one agent lies in its env's rows."""
+
+    seat: int
+    kind: int
+    view: View
+    dtype: str  # of its observation as it is stored, like the size
+    size: int
+    dims: slice
+    choices: slice  # in the mask
 
 
 def _kinds(env: Any) -> tuple[list[Kind], dict[Any, int]]:
@@ -44,7 +66,9 @@ def _common_traits(kinds: list[Traits]) -> Traits:
     actions = [traits.action for traits in kinds]
     alike = all(action == actions[0] for action in actions)
     if not alike and not all(isinstance(action, spaces.Discrete) for action in actions):
-        raise BadInput(f"agents whose actions differ must all have Discrete ones, not {actions}")
+        raise BadInput(
+            f"agents that share a policy need the same actions, or Discrete ones: not {actions}"
+        )
     size = max(traits.spaces.obs_size for traits in kinds) + len(kinds)
     widest = max(kinds, key=lambda traits: sum(traits.spaces.action_sizes))
     common = spaces_of(spaces.Box(-np.inf, np.inf, (size,)), widest.action, PolicySettings())
@@ -54,10 +78,39 @@ def _common_traits(kinds: list[Traits]) -> Traits:
     return widest._replace(spaces=common, needs_masks=not alike)
 
 
-def _teams(agents: list[Any]) -> tuple[int, ...]:
-    """Those whose names differ only by a number, as red_0 and red_1 do, are a team."""
-    names = [re.sub(r"\d+", "", str(agent)) for agent in agents]
-    return tuple(map(names.index, names))
+def _teams(kind_of: dict[Any, int], by_kind: bool) -> tuple[tuple[int, ...], list[str]]:
+    """Each agent's number and name. Those whose names differ only by a number, as red_0 and red_1
+    do, are a team; or `by_kind`, those of them whose spaces are alike."""
+    agents = [str(agent)[:100] for agent in kind_of]
+    stems = [re.sub(r"\d+", "", agent) for agent in agents]
+    keys = [(stem, kind * by_kind) for stem, kind in zip(stems, kind_of.values(), strict=True)]
+    teams = tuple(map(keys.index, keys))
+    if len(set(teams)) == 1:
+        return teams, agents
+    short = {team: stems[team].strip("_- ") for team in teams}
+    is_clear = {team: name and [*short.values()].count(name) == 1 for team, name in short.items()}
+    return teams, [short[team] if is_clear[team] else agents[team] for team in teams]
+
+
+def _with_agents(traits: Traits, names: tuple[str, ...]) -> Traits:
+    view = dataclasses.replace(traits.spaces.views[0], agents=names)
+    return traits._replace(spaces=dataclasses.replace(traits.spaces, views=(view,)))
+
+
+def _places(traits: Traits, kind_of: dict[Any, int]) -> dict[Any, Place]:
+    places, row, is_apart = {}, traits.spaces, not are_alike(traits.roles)
+    for seat, ((agent, kind), role) in enumerate(zip(kind_of.items(), traits.roles, strict=True)):
+        view, own = row.views[kind], role.spaces
+        size = view.obs_size if len(own.views) > 1 else int(np.prod(own.stored_shape))
+        first = sum(each.choices for each in row.views[:kind]) if is_apart else 0
+        dims, choices = slice(role.dims[0], role.dims[-1] + 1), slice(first, first + view.choices)
+        places[agent] = Place(seat, kind, view, own.obs_dtype, size, dims, choices)
+    return places
+
+
+@functools.cache
+def _note_unknown_winner(names: str) -> None:
+    logger.warning('info["%s"] is ignored where it is neither None nor one of %s', WINNER, names)
 
 
 class ParallelReader(Reader):
@@ -75,23 +128,38 @@ class ParallelReader(Reader):
         (obs, infos), (kinds, kind_of) = cls.begin(env, 0), _kinds(env)
         masks = {kind_of[a]: mask_in(obs[a], infos.get(a, {})) for a in env.agents if a in obs}
         some = next((mask for mask in masks.values() if mask is not None), None)
-        if len(kinds) == 1:
-            traits = traits_of(*kinds[0], some, policy)
-        else:
-            flat = PolicySettings(encoder="linear", set_slots=policy.set_slots)
-            traits = _common_traits(
-                [traits_of(*kind, masks.get(i), flat) for i, kind in enumerate(kinds)]
+        is_apart = len(kinds) > 1 and policy.sharing != "all"
+        if len(kinds) > 1 and not is_apart:
+            policy = PolicySettings(encoder="linear", set_slots=policy.set_slots)
+        own = [
+            _with_agents(
+                traits_of(*kind, masks.get(index) if len(kinds) > 1 else some, policy),
+                tuple(str(agent) for agent in kind_of if kind_of[agent] == index),
             )
-        views = tuple(
-            dataclasses.replace(view, agents=tuple(str(a) for a in kind_of if kind_of[a] == kind))
-            for kind, view in enumerate(traits.spaces.views)
+            for index, kind in enumerate(kinds)
+        ]
+        if is_apart:
+            row, roles = row_for([each.spaces for each in own])
+            traits = own[0]._replace(spaces=row)
+        else:
+            traits = own[0] if len(own) == 1 else _common_traits(own)
+            roles = [Role.whole("", traits.spaces)] * len(own)
+        teams, names = _teams(kind_of, is_apart)
+        named = zip(kind_of.values(), names, strict=True)
+        return traits._replace(
+            agents=len(kind_of),
+            teams=teams,
+            roles=tuple(roles[kind]._replace(name=name) for kind, name in named),
+            has_expert=any(EXPERT in infos.get(agent, {}) for agent in env.agents),
         )
-        named = dataclasses.replace(traits.spaces, views=views)
-        return traits._replace(spaces=named, agents=len(kind_of), teams=_teams(list(kind_of)))
 
     def _reset(self, seeds: list[int]) -> None:
-        self._views, self._kind_of = self.traits.spaces.views, _kinds(self.envs[0])[1]
-        self._seats = {agent: seat for seat, agent in enumerate(self._kind_of)}
+        self._places = _places(self.traits, _kinds(self.envs[0])[1])
+        self._kinds = {place.kind: place for place in self._places.values()}
+        self._is_padded = len(self._kinds) > 1 and are_alike(self.traits.roles)
+        self._seats = {agent: place.seat for agent, place in self._places.items()}
+        named = {role.name: seat for seat, role in enumerate(self.traits.roles)}
+        self._winners = named | {str(agent): seat for agent, seat in self._seats.items()}
         self._endings = np.zeros(len(self.obs), int)  # in a row, of an agent that stays listed
         self._respawns = False
         for index, seed in enumerate(seeds):
@@ -99,44 +167,59 @@ class ParallelReader(Reader):
             self._observe(index, *self.begin(self.envs[index], seed))
 
     def _write(self, into: np.ndarray, agent: Any, obs: Any) -> None:
-        kind = self._kind_of[agent]
-        view = self._views[kind]
-        if len(self._views) == 1:
-            store_observations(into, view.stored_rows([obs])[0])
-        else:
-            store_observations(into[: view.obs_size], view.stored_rows([obs])[0])
-            into[kind - len(self._views)] = 1
+        place = self._places[agent]
+        store_observations(into.view(place.dtype)[: place.size], place.view.stored_rows([obs])[0])
+        if self._is_padded:
+            into[place.kind - len(self._kinds)] = 1
 
     def _observe(self, index: int, obs: dict[Any, Any], infos: dict[Any, Any]) -> None:
         rows, first = self.exchange.rows, index * self.traits.agents
         rows.active[first : first + self.traits.agents] = False
         for agent in self.movers(self.envs[index]):
-            row = first + self._seats[agent]
+            place, info = self._places[agent], infos.get(agent, {})
+            row = first + place.seat
             rows.active[row] = True
             self._write(self.obs[row], agent, obs[agent])
             if self.traits.asks_expert:
-                action = infos.get(agent, {}).get(EXPERT)
-                self.note_expert(row, action, self._views[self._kind_of[agent]])
-            if self.traits.spaces.masked:
-                view = self._views[self._kind_of[agent]]
-                given = view.mask_parts(mask_in(obs[agent], infos.get(agent, {})))
+                self.note_expert(row, info.get(EXPERT), place.view, place.dims)
+            if self.traits.roles[place.seat].spaces.masked:
+                given = place.view.mask_parts(mask_in(obs[agent], info))
                 store_mask(
-                    rows.masks[row, : view.choices], None if self.traits.ignores_masks else given
+                    rows.masks[row, place.choices], None if self.traits.ignores_masks else given
                 )
+
+    def _begin_step(self) -> dict[int, Any]:
+        """Gives every row's action, as each kind of agent would take it."""
+        rows, actions = self.exchange.rows, self.actions()
+        rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = rows.verdict[
+            :
+        ] = 0
+        return {k: x.view.each_action(actions[:, x.dims]) for k, x in self._kinds.items()}
+
+    def note_last_info(self, row: int, info: Mapping[Any, Any]) -> None:
+        super().note_last_info(row, info)
+        if WINNER not in info:
+            return
+        first, winner = row - row % self.traits.agents, info[WINNER]
+        if winner is None or str(winner) in self._winners:
+            verdict = DRAWN if winner is None else WON_BY + self._winners[str(winner)]
+            self.exchange.rows.verdict[first] = verdict
+        else:
+            _note_unknown_winner(", ".join(self._winners)[:500])
 
     def _awake(self) -> list[tuple[int, Any]]:
         rests: Any = self.exchange.resting.reshape(len(self.envs), -1).all(axis=1).tolist()
         return [(index, env) for index, env in enumerate(self.envs) if not rests[index]]
 
     def _step(self) -> None:
-        rows, actions = self.exchange.rows, self.actions()
-        rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = 0
-        by_kind = [view.each_action(actions) for view in self._views]
+        rows, by_kind = self.exchange.rows, self._begin_step()
         for index, env in self._awake():
             self.enter(index)
             first = index * self.traits.agents
             playing = {agent: first + self._seats[agent] for agent in env.agents}
-            chosen = {agent: by_kind[self._kind_of[agent]][row] for agent, row in playing.items()}
+            chosen = {
+                agent: by_kind[self._places[agent].kind][row] for agent, row in playing.items()
+            }
             obs, rewards, terminated, truncated, infos = env.step(chosen)
             goes_on = bool(set(env.agents) - playing.keys())
             for agent, row in playing.items():

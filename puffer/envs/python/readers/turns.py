@@ -31,15 +31,13 @@ class TurnReader(ParallelReader):
         super()._reset(seeds)
 
     def _step(self) -> None:
-        rows, actions = self.exchange.rows, self.actions()
-        rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = 0
+        rows, by_kind = self.exchange.rows, self._begin_step()
         self._is_open |= rows.active
-        by_kind = [view.each_action(actions) for view in self._views]
         for index, env in self._awake():
             self.enter(index)
             first, mover = index * self.traits.agents, env.agent_selection
             owed = {**getattr(env, "_cumulative_rewards", {}), mover: 0}
-            env.step(by_kind[self._kind_of[mover]][first + self._seats[mover]])
+            env.step(by_kind[self._places[mover].kind][first + self._seats[mover]])
             rewards = self._rewards(index, owed)
             for agent in env.agents:
                 self._settle(env, agent, first + self._seats[agent], rewards.get(agent, 0))

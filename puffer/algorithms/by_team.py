@@ -1,0 +1,93 @@
+"""A learner for each team. Each knows only its own rows, as if the others were part of the env."""
+
+import dataclasses
+import statistics
+from collections.abc import Sequence
+
+from puffer.algorithms.base import Algorithm, Setup, algorithm_of
+from puffer.envs.batch import EnvBatch
+from puffer.errors import BadInput
+from puffer.experience.rollout import Rollout
+from puffer.policy.architecture import settings_of_teams
+from puffer.policy.lineup import Lineup, TeamWeights, each_weights
+from puffer.policy.weights import Version
+from puffer.report.log import Log
+from puffer.store.files import Folder
+from puffer.store.state import State
+
+
+def lineup_for(batch: EnvBatch) -> Lineup:
+    config, teams = batch.config, batch.team_envs
+    if config.train.imitate and not config.train.imitates_expert:
+        raise BadInput(
+            "a recording cannot teach policy.sharing = team: use all, or imitate the expert"
+        )
+    settings, networks = settings_of_teams(config.policy, [each.spaces for each in teams]), []
+    for own, envs in zip(settings, teams, strict=True):
+        networks.append(
+            algorithm_of(config).policy_for(dataclasses.replace(config, policy=own), envs.spaces)
+        )
+    return Lineup(config.policy, tuple(each.team.name for each in teams), tuple(networks))
+
+
+class TeamLearners(Algorithm):
+    def __init__(self, setup: Setup) -> None:
+        batch, shape, weights, ranks, saved = setup
+        self._names = [each.team.name for each in batch.team_envs]
+        states = saved["learners"] if saved else [None] * len(batch.teams)
+        each = zip(
+            batch.teams, shape.teams, each_weights(shape.architecture, weights), states, strict=True
+        )
+        self._teams = [
+            algorithm_of(batch.config)(Setup(team, own, first, ranks, state))
+            for team, own, first, state in each
+        ]
+        self.backend = self._teams[0].backend
+        self._join_versions()
+
+    @property
+    def teams(self) -> Sequence[Algorithm]:
+        return self._teams
+
+    def _join_versions(self) -> None:
+        weights = TeamWeights([each.version.weights for each in self._teams])
+        self.version = Version(self._teams[0].version.number, weights)
+
+    def start(self, folder: Folder | None) -> None:
+        for each in self._teams:
+            each.start(folder)
+
+    def update(self, rollout: Rollout, fraction: float) -> Log:
+        """Its log has each team's as TEAM/KEY, and their mean as KEY."""
+        pairs = zip(self._teams, rollout.teams, strict=True)
+        logs = [each.update(own, fraction) for each, own in pairs]
+        self._join_versions()
+        steps = sum(log.pop("steps") for log in logs)
+        keys = dict.fromkeys(key for log in logs for key in log)
+        means = {key: statistics.fmean(log[key] for log in logs if key in log) for key in keys}
+        named = zip(self._names, logs, strict=True)
+        return (
+            means
+            | {f"{name}/{k}": x for name, log in named for k, x in log.items()}
+            | {"steps": steps}
+        )
+
+    def bonuses(self, fraction: float) -> tuple[float | None, float]:
+        raise TypeError("each team has its own")
+
+    def state(self) -> State:
+        """The weights lie where one learner's would."""
+        own = [{k: x for k, x in each.state().items() if k != "weights"} for each in self._teams]
+        return {"weights": dict(self.version.weights), "teams": own}
+
+    def own_state(self) -> State:
+        return {"learners": [each.own_state() for each in self._teams]}
+
+    def restore(self, state: State) -> None:
+        for each, own in zip(self._teams, state["teams"], strict=True):
+            each.restore(own)
+        self._join_versions()
+
+    def close(self) -> None:
+        for each in self._teams:
+            each.close()

@@ -1,0 +1,131 @@
+"""An env's teams, and each team's rows as a batch of their own."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from puffer.config.schema import Config
+from puffer.envs.vector.layout import Layout
+from puffer.envs.vector.protocol import Envs
+from puffer.envs.vector.roles import Role, are_alike
+from puffer.envs.vector.rows import Rows
+from puffer.errors import BadInput
+
+MAX_TEAMS = 256
+
+
+class Team(NamedTuple):
+    name: str
+    agents: tuple[int, ...]  # within an env
+    role: Role
+
+
+def teams_of(config: Config, envs: Envs) -> list[Team]:
+    """An env that names no teams, or one for all, has a team for each agent."""
+    agents, given = envs.layout.agents, config.selfplay.teams
+    if agents < 2:
+        raise BadInput(f"{envs.name} has one agent with these settings, so it has no other team")
+    if given and (len(given) != agents or len(set(given)) < 2):
+        raise BadInput(
+            f"selfplay.teams must put the {agents} agents of {envs.name} in two or more teams"
+        )
+    declared = envs.teams if len(set(envs.teams)) > 1 else range(agents)
+    distinct, numbers = np.unique(given or declared, return_inverse=True)
+    if len(distinct) > MAX_TEAMS:
+        raise BadInput(
+            f"there can be at most {MAX_TEAMS} teams: group the agents with selfplay.teams"
+        )
+    whole = Role.whole("", envs.spaces)
+    roles, teams = envs.roles or [whole] * agents, []
+    for number in range(len(distinct)):
+        own = np.flatnonzero(numbers == number).tolist()
+        first, is_apart = roles[own[0]], config.policy.sharing != "all"
+        if is_apart and not are_alike([roles[agent] for agent in own]):
+            raise BadInput(
+                f"selfplay.teams puts agents with unlike spaces in team {number}, "
+                "which needs policy.sharing = all"
+            )
+        namesakes = [agent for agent, role in enumerate(roles) if role.name == first.name]
+        name = first.name if first.name and namesakes == own else str(number)
+        teams.append(Team(name, tuple(own), first if is_apart else whole))
+    return teams
+
+
+def number_of(team: int | str, names: list[str] | tuple[str, ...]) -> int:
+    """Takes a team's name, or its number."""
+    known = {str(number): number for number in range(len(names))}
+    known |= {name: number for number, name in enumerate(names)}
+    if str(team) not in known:
+        raise BadInput(f"there is no team {str(team)[:200]}: {listed(names)}")
+    return known[str(team)]
+
+
+def listed(names: list[str] | tuple[str, ...]) -> str:
+    each = (name if name == str(n) else f"{n} ({name})" for n, name in enumerate(names))
+    return f"the teams are {', '.join(each)[:500]}"
+
+
+def _index(numbers: tuple[int, ...] | np.ndarray) -> slice | np.ndarray:
+    """A slice copies nothing."""
+    is_run = len(numbers) and (np.diff(numbers) == 1).all()
+    return slice(numbers[0], numbers[-1] + 1) if is_run else np.array(numbers, int)
+
+
+class TeamEnvs:
+    """As much of `Envs` as a collector's turn and a learner need. Its blocks and buffers are the
+    whole batch's, and threads may use different buffers at once."""
+
+    def __init__(self, whole: Envs, team: Team) -> None:
+        self._whole, self.team, self.spaces = whole, team, team.role.spaces
+        self.name, self.is_native, self.agents_wait = whole.name, whole.is_native, whole.agents_wait
+        self.layout = Layout(
+            whole.layout.block_envs.tolist(), len(team.agents), whole.layout.buffers
+        )
+        self.rows = Rows.allocate(self.layout.rows, self.spaces)
+        self._agents, self._dims = _index(team.agents), _index(team.role.dims)
+        self._choices = _index(team.role.mask_columns(whole.spaces))
+        self._logs, buffers = whole.agent_logs(), range(whole.layout.buffers)
+        self._by_env = [[_by_env(envs, each) for envs in (whole, self)] for each in buffers]
+
+    @property
+    def shortest_limit(self) -> int:
+        return self._whole.shortest_limit
+
+    def gather(self, buffer: int) -> None:
+        """Takes what the last step left."""
+        (theirs, ours), agents = self._by_env[buffer], self._agents
+        for field in "rewards", "terminated", "truncated", "active":
+            getattr(ours, field)[:] = getattr(theirs, field)[:, agents]
+        if ours.masks.size:
+            ours.masks[:] = theirs.masks[:, agents][:, :, self._choices]
+        for field in ("obs", "final_obs") if ours.truncated.any() else ("obs",):
+            into, given = getattr(ours, field), getattr(theirs, field)[:, agents]
+            for in_row, in_own, size in self.team.role.pieces:
+                into[:, :, in_own : in_own + size] = given[:, :, in_row : in_row + size]
+
+    def scatter(self, own: np.ndarray, actions: np.ndarray) -> None:
+        """From its [rows, dims] into the whole's [envs, agents, dims]."""
+        own, agents = own.reshape(len(actions), self.layout.agents, -1), self._agents
+        is_scattered = not isinstance(agents, slice) and not isinstance(self._dims, slice)
+        actions[:, np.c_[agents] if is_scattered else agents, self._dims] = own
+
+    def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
+        whole = self._whole
+        shape = -1, whole.layout.agents, len(whole.spaces.action_sizes)
+        given = np.empty((self._by_env[buffer][0].active.size, shape[2]), np.float32)
+        whole.ask_expert(buffer, given)
+        actions[:] = given.reshape(shape)[:, self._agents][:, :, self._dims].reshape(actions.shape)
+
+    def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
+        """After the whole's."""
+        own = self.layout.blocks_of(buffer), self._agents
+        logs[:] = self._logs[own].sum(axis=1)
+        self._logs[own] = 0
+
+
+def _by_env(envs: Envs | TeamEnvs, buffer: int) -> Rows:
+    """Views of a buffer's rows as [envs, agents, ...], with observations in bytes."""
+    rows = envs.rows.select(envs.layout.rows_of(buffer))
+    leading = len(rows.active) // envs.layout.agents, envs.layout.agents
+    seen = (each.reshape(*leading, -1).view(np.uint8) for each in rows[:2])
+    return Rows(*seen, *(each.reshape(*leading, *each.shape[1:]) for each in rows[2:]))

@@ -1,0 +1,73 @@
+"""A policy for each team. Their weights lie side by side, as 0/actor.weight and 1/actor.weight."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from puffer.config.schema import PolicySettings
+from puffer.policy.architecture import Architecture
+from puffer.policy.weights import Weights
+
+
+@dataclasses.dataclass(frozen=True)
+class Lineup:
+    settings: PolicySettings
+    names: tuple[str, ...]
+    teams: tuple[Architecture, ...]
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.settings.is_built_in
+
+    def with_settings(self, **changes: Any) -> "Lineup":
+        teams = tuple(each.with_settings(**changes) for each in self.teams)
+        return Lineup(dataclasses.replace(self.settings, **changes), self.names, teams)
+
+
+Networks = Architecture | Lineup
+
+
+class TeamWeights(Weights):
+    """Keeps each team's as they were given, so that packed ones stay packed."""
+
+    def __init__(self, teams: Sequence[Weights]) -> None:
+        self.teams = teams
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        team, _, own = name.partition("/")
+        if not (team.isdecimal() and int(team) < len(self.teams)):
+            raise KeyError(name)
+        return self.teams[int(team)][own]
+
+    def __iter__(self) -> Iterator[str]:
+        return (f"{team}/{name}" for team, own in enumerate(self.teams) for name in own)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.teams))
+
+
+def each_network(net: Networks) -> tuple[Architecture, ...]:
+    return net.teams if isinstance(net, Lineup) else (net,)
+
+
+def each_weights(net: Networks, weights: Weights) -> Sequence[Weights]:
+    if not isinstance(net, Lineup):
+        return [weights]
+    if isinstance(weights, TeamWeights):
+        return weights.teams
+    prefixes = (f"{team}/" for team in range(len(net.teams)))
+    return [{k.removeprefix(x): weights[k] for k in weights if k.startswith(x)} for x in prefixes]
+
+
+def joined(net: Networks, weights: Sequence[Weights]) -> Weights:
+    return TeamWeights(weights) if isinstance(net, Lineup) else weights[0]
+
+
+def for_each_team(net: Networks, weights: Weights, names: Sequence[str]) -> tuple[Lineup, Weights]:
+    """A policy that all share plays every team."""
+    if isinstance(net, Lineup):
+        return net, weights
+    lineup = Lineup(net.settings, tuple(names), (net,) * len(names))
+    return lineup, TeamWeights([weights] * len(names))

@@ -1,0 +1,79 @@
+"""From the records of games to wins, draws and losses."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from puffer.envs.teams import Team
+from puffer.envs.vector.roles import are_alike
+from puffer.envs.vector.rows import NO_VERDICT, WON_BY
+
+OPPONENT, SEAT, VERDICT, RETURNS = range(4)  # a record's columns, as in seating.h
+LEAST_GAMES = 16  # that show a seat to be better paid
+MARGIN_DIGITS = 5
+
+
+class Referee:
+    """An env's own verdict holds. Without one, the higher return wins; but between unequal sides,
+    each player's returns are compared with the other's in the same seat.
+
+    Sides are unequal if they differ in size or in spaces, or if one nearly always earns the most.
+    Returns that always differ by the same margin are verdicts, and so fair to any sides.
+    """
+
+    def __init__(self, teams: Sequence[Team]) -> None:
+        sizes = {len(team.agents) for team in teams}
+        self._are_unlike = len(sizes) > 1 or not are_alike([team.role for team in teams])
+        # The games in which each seat earned the most; and last, the batches with unlike margins.
+        self.evidence = np.zeros(len(teams) + 1)
+
+    def observe(
+        self, records: np.ndarray, over_ranks: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> None:
+        returns = records[records[:, VERDICT] == NO_VERDICT, RETURNS:].T.copy()
+        margins = returns.max(axis=0) - returns.min(axis=0)
+        decided, margins = margins > 0, margins[margins > 0]
+        leads = np.bincount(returns.argmax(axis=0)[decided], minlength=len(returns))
+        is_graded = len(margins) and np.ptp(margins) > margins.max() / 10**MARGIN_DIGITS
+        self.evidence = self.evidence + over_ranks(np.append(leads, float(is_graded)))
+
+    @property
+    def goes_by_seat(self) -> bool:
+        leads, is_graded = self.evidence[:-1], self.evidence[-1]
+        most = (1 + 1 / len(leads)) / 2 * leads.sum()  # halfway from a fair share to all
+        is_lopsided = leads.sum() >= LEAST_GAMES and leads.max() > most
+        return bool(is_graded and (self._are_unlike or is_lopsided))
+
+    def results(self, records: np.ndarray, players: int) -> np.ndarray:
+        """[players, seats, 3]: the learner's wins, draws and losses against each, in each seat.
+
+        With more than two teams, each of the others counts for a part of a game.
+        """
+        seats, is_judged = len(self.evidence) - 1, records[:, VERDICT] != NO_VERDICT
+        opponent, seat, verdict = records[:, :RETURNS].astype(int).T
+        won = verdict[:, None] == WON_BY + np.arange(seats)
+        merits = np.where(is_judged[:, None], won, records[:, RETURNS:])
+        own = merits[np.arange(len(merits)), seat]
+        wins = sum(own > theirs for theirs in merits.T) / (seats - 1)
+        losses = sum(own < theirs for theirs in merits.T) / (seats - 1)
+        shares = np.array([wins, 1 - wins - losses, losses])
+        cells = opponent * seats + seat
+        for cell in np.unique(cells[~is_judged]).tolist() if self.goes_by_seat else ():
+            player, where = divmod(cell, seats)
+            met = ~is_judged & (opponent == player)
+            ours, theirs = met & (seat == where), merits[met & (seat != where), where]
+            shares[:, ours] = _compared(own[ours], theirs)
+        sums = [np.bincount(cells, each, players * seats) for each in shares]
+        return np.transpose(sums).reshape(players, seats, 3)
+
+
+def _compared(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """[3, ours]: the shares of theirs that each is above, level with and below; or 0s."""
+    ranked = np.sort(theirs)
+    below, level = (np.searchsorted(ranked, ours, side) for side in ("left", "right"))
+    return np.array([below, level - below, len(ranked) - level]) / max(len(ranked), 1)
+
+
+def points_of(results: np.ndarray) -> np.ndarray:
+    """From wins, draws and losses on the last axis. A draw is half a win."""
+    return np.asarray(results[..., 0] + results[..., 1] / 2)
