@@ -11,7 +11,7 @@ from puffer.envs.opening import is_python, open_library, resolve
 from puffer.envs.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks
 from puffer.envs.vector.threads import start_pool
 from puffer.envs.vector.vecenv import VecEnv
-from puffer.errors import BadInput
+from puffer.errors import BadInput, require_torch
 from puffer.store.files import user_path
 from puffer.system.imports import distinct_name_of, name_of
 
@@ -154,6 +154,7 @@ def load_policy(
     A file outside its run imports nothing: if it has a network of your own, give that class.
     Where each team has a policy, `team` is the number or the name of one.
     """
+    require_torch("load_policy")
     from puffer.policy.files import read_policy
     from puffer.policy.module import loaded_policy
     from puffer.store.run_folder import find_weights

@@ -1,7 +1,7 @@
 """The two ways in which puffer refuses to go on. Each message is meant for the user."""
 
 import errno
-import importlib
+import importlib.util
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -40,6 +40,11 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise MissingExtra(f"{error}: run pip install 'puffer-runtime[{extra}]'") from error
+
+
+def require_torch(purpose: str) -> None:
+    if not importlib.util.find_spec("torch"):
+        raise MissingExtra(f"{purpose} needs torch, which is not installed: run pip install torch")
 
 
 class MissingExtra(BadInput, ImportError):

@@ -15,6 +15,15 @@ bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *out
     return true;
 }
 
+bool puf_decide(const PufPolicy *policy, const PufDecision *decision) {
+    void *workspace = puf_scratch(policy->kernels->workspace_bytes(policy->network, 1));
+    if (!workspace) return false;
+    const PufFloatMode callers = puf_enter_float_mode();
+    policy->kernels->decide(policy->network, policy->weights, decision, workspace);
+    puf_set_float_mode(callers);
+    return true;
+}
+
 static void record_active(const Cursor *cursor, const PufVecBlock *block, int step) {
     memcpy(cursor->rollout->active + observation_index(cursor, step), block->active,
            (size_t)block->rows);

@@ -34,6 +34,9 @@ bool puf_collect(const PufCollection *collection, int buffer);
 bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
                 const float *log_std, const PufDecision *decision);
 
+// PufKernels.decide, in the runtime's float mode. Gives false when out of memory.
+bool puf_decide(const PufPolicy *policy, const PufDecision *decision);
+
 // Overwrites the rollout's log-probabilities and values with those of another policy. `final_state`
 // is shaped as the initial one, or is NULL.
 bool puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout,

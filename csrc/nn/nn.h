@@ -135,6 +135,7 @@ typedef struct {
     void *actions;          // [rows][dims] NULL: give the values alone, and keep the state
     float *log_probs;       // [rows]
     float *values;          // [rows] NULL: a critic of its own does not run
+    float *outputs;         // [rows][head.outputs] from which it acted; or NULL
     bool row_by_row;  // no row's result depends on which come with it, so none is taken as sparse
 } PufDecision;
 

@@ -39,6 +39,11 @@ static void decide_tile(const NetworkPass *pass, const Workspace *space, Tile *t
     for (size_t row = 0; decision->values && row < tile->rows; row++) {
         decision->values[tile->places[row]] = values[row];
     }
+    const size_t size = (size_t)net->head.outputs;
+    for (size_t at = 0; decision->outputs && at < tile->rows * size; at++) {
+        decision->outputs[tile->places[at / size] * size + at % size] =
+            row_of(outputs_of(net, tile), at % size)[at / size];
+    }
     for (size_t row = 0; decision->actions && row < tile->rows; row += PUF_LANES) {
         act_on_group(pass, space, tile, row, decision);
     }

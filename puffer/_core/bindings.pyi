@@ -136,6 +136,9 @@ class Network:
     @property
     def weight_floats(self) -> int: ...
     def update_copies(self, weights: np.ndarray) -> None: ...
+    def run(
+        self, weights: np.ndarray, obs: np.ndarray, state: np.ndarray, outputs: np.ndarray
+    ) -> None: ...
     def sample(
         self,
         outputs: np.ndarray,

@@ -256,9 +256,15 @@ cdef extern from "collect/statistics.h" nogil:
     ctypedef struct PufDecision:
         int rows
         const uint8_t *masks
+        const void *obs
+        const uint8_t *active
+        float *state
         const PufDraw *draw
         void *actions
         float *log_probs
+        float *values
+        float *outputs
+        bint row_by_row
 
     ctypedef struct PufRollout:
         int32_t segments, horizon, rows, final_period, final_slots
@@ -318,6 +324,8 @@ cdef extern from "collect/statistics.h" nogil:
         const float *weights
 
     enum: PUF_GAME_RETURNS
+    bint puf_decide(const PufPolicy *policy, const PufDecision *decision)
+
 
     ctypedef struct PufSeats:
         int32_t rows

@@ -82,6 +82,23 @@ cdef class Network:
         cdef float *start = <float *>address(weights, 4 * self.network.weight_floats)
         self.kernels.update_copies(&self.network, start, NULL, c.PufShare(0, 1))
 
+    def run(self, weights, obs, state, outputs):
+        """Fills float32 outputs for one stored observation, and advances the state."""
+        cdef c.PufPolicy policy = self.policy(weights)
+        cdef c.PufDraw draw = c.PufDraw(0, 0, 0, c.PUF_GREEDY)
+        cdef bytes allowed = b"\1" * (self.mask_bytes + 1)
+        cdef float actions[c.PUF_MAX_ACTION_DIMS]
+        cdef float log_prob
+        cdef c.PufDecision decision
+        decision.rows, decision.draw, decision.values, decision.row_by_row = 1, &draw, NULL, True
+        decision.obs = address(obs, self.obs_bytes, 0)
+        decision.masks = decision.active = <const uint8_t *><char *>allowed
+        decision.state = <float *>address(state, 4 * self.state_size)
+        decision.outputs = <float *>address(outputs, 4 * self.network.head.outputs)
+        decision.actions, decision.log_probs = actions, &log_prob
+        if not c.puf_decide(&policy, &decision):
+            raise MemoryError
+
     def sample(self, outputs, log_std, masks, uint64_t seed, uint64_t step, uint32_t first_agent,
                c.PufNoise noise, actions, log_probs):
         """Samples from float32 outputs[rows][logits or means], as the fused collector would."""

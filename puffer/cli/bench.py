@@ -1,6 +1,7 @@
 """puffer bench"""
 
 import json
+from importlib.util import find_spec
 
 from puffer._core import bindings
 from puffer.cli.arguments import Parser
@@ -29,7 +30,7 @@ def main(arguments: list[str]) -> int:
         bindings.watch_env(config.definition.name, config.base.stall_timeout)
         stepping = stepping_speed(config, options.agents, options.seconds)
         training = dict([training_speed(config, options.seconds)])
-        if config.train.backend == "auto" and "torch" not in training:
+        if config.train.backend == "auto" and "torch" not in training and find_spec("torch"):
             in_torch = config.with_settings({"train.backend": "torch"})
             training |= [training_speed(in_torch, options.seconds)]
     env, isa = config.definition.name, current_isa()

@@ -7,7 +7,7 @@ from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
 from puffer.cli.policy_options import add_run_argument, add_team_option, locate_weights
 from puffer.config.entries import Entry
-from puffer.errors import BadInput
+from puffer.errors import BadInput, require_torch
 from puffer.export.header import c_header, check_name
 from puffer.export.page import web_page
 from puffer.playing.saved_player import saved_player
@@ -39,6 +39,7 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
     net, weights, _ = read_as_given(path, settings).one_policy(options.team, "--team")
     if kind == "c":
         return c_header(net, weights, options.name).encode()
+    require_torch("an ONNX model")
     from puffer.export.onnx_model import onnx_model
 
     return onnx_model(net, weights)

@@ -11,7 +11,8 @@ from puffer.export.c_layers import ForwardPass
 from puffer.export.c_source import CSource, literal
 from puffer.policy.architecture import LOG_SPREADS, Architecture
 from puffer.policy.layers import graph_of, leading_to
-from puffer.policy.weights import Weights
+from puffer.policy.packing import packing_of
+from puffer.policy.weights import PackedWeights, Weights
 
 OUTPUTS = "the choices' logits, then the boxes' means, then a direction's x and y for each angle"
 SQUASHED_OUTPUTS = "the boxes' means, and then their log spreads, both before the tanh"
@@ -121,21 +122,19 @@ def _example_obs(net: Architecture, weights: Weights) -> np.ndarray:
     for (part, elements, _), encoder in net.encoded():
         if encoder.kind == "embedding":
             obs[elements] = encoder.first_id + rng.integers(encoder.ids, size=part.size)
-    return obs
+        if part.dtype == "uint8":
+            obs[elements] = obs[elements].round().clip(0, 255)
+    return obs.astype(np.float32)
 
 
 def _self_test(name: str, net: Architecture, weights: Weights) -> str:
-    """The expected outputs come from torch, after two steps on the example."""
-    import torch
-
-    from puffer.policy.module import loaded_policy
-
-    policy, source = loaded_policy(net, weights), CSource(name)
-    example = torch.tensor(_example_obs(net, weights)[None], dtype=torch.float32)
-    with torch.no_grad():
-        *_, state = policy(example)
-        outputs, *_ = policy(example, state)
+    """The expected outputs come from the kernels that train, after two steps on the example."""
+    packing, source, example = packing_of(net), CSource(name), _example_obs(net, weights)
+    packed, outputs = PackedWeights.of(packing, weights), np.empty(net.outputs, np.float32)
+    state = np.zeros(sum(layer.state_size for layer in graph_of(net)), np.float32)
+    for _ in range(2):
+        packing.core.run(packed.array, net.as_stored(example), state, outputs)
     source.array("example_obs", example)
     source.array("example_outputs", outputs)
-    tolerance = literal(TOLERANCE * float(outputs.abs().max()) + 1e-6)
+    tolerance = literal(TOLERANCE * float(abs(outputs).max()) + 1e-6)
     return source.fill("self_test.h.in", tolerance=tolerance)

@@ -11,7 +11,7 @@ import numpy as np
 from puffer.config.schema import BUILT_IN_NETWORKS, Config, PolicySettings
 from puffer.envs.vector.interface import ANGLE, BOX, PICTURE_SIDE, Interface, Placed
 from puffer.envs.vector.spaces import Spaces
-from puffer.errors import BadInput
+from puffer.errors import BadInput, require_torch
 from puffer.policy.encoders import Encoder, are_whole, encoders_of, suits
 
 NORMALIZED_OBS_CLIP = 10.0
@@ -121,6 +121,7 @@ def _leaving_ids(net: Architecture, spaces: Spaces) -> Architecture:
         each.part.name in spaces.whole_floats or are_whole(spaces.obs_info[each.elements, :2])
         for each in net.placed
     ]
+    require_torch(f"policy.network = {net.settings.network}")
     from puffer.policy.own_network import has_embedding
 
     if not (any(whole) and has_embedding(net, net.settings)):

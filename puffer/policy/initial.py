@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from puffer.envs.vector.spaces import Spaces
+from puffer.errors import require_torch
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import graph_of, tensors_of
 from puffer.policy.lineup import Networks, each_network, joined
@@ -53,6 +54,7 @@ def initial_weights(
             if layer.kind == "embedding":  # its entries are the next layer's inputs, of size 1
                 gains[first] = math.sqrt(max(weights[first].shape))
     else:
+        require_torch(f"policy.network = {architecture.settings.network}")
         from puffer.policy.module import build_policy
 
         weights = build_policy(architecture, seed).weights()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from puffer.config.devices import Place, learning_place
 from puffer.config.schema import TrainSettings
+from puffer.errors import require_torch
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import graph_of
 from puffer.report.announce import announce
@@ -21,6 +22,7 @@ def obstacle_to_c(architecture: Architecture, place: Place) -> str:
 
 
 def torch_device(place: Place, settings: TrainSettings) -> "torch.device":
+    require_torch("a network of your own, a GPU or train.backend = torch")
     if "torch" not in sys.modules:
         announce("importing torch")
     from puffer.policy.torch_setup import prepare_torch
