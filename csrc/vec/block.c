@@ -343,14 +343,13 @@ __attribute__((flatten)) static void settle_single_agents(PufVecBlock *block, co
     }
 }
 
-// A number that is no team's counts as a draw.
 static int32_t verdict_of(const PufVecBlock *block, int env) {
     const PufSpec *spec = &block->variant->spec;
     const int winner = block->variant->env->winner(&block->view, env);
     for (int agent = 0; agent < spec->agents; agent++) {
         if ((spec->teams ? spec->teams[agent] : agent) == winner) return PUF_WON_BY + agent;
     }
-    return PUF_DRAWN;
+    return winner == PUF_DRAW ? PUF_DRAWN : PUF_NO_SUCH_TEAM;
 }
 
 // An agent's episode opens with its first action, or with its first reward in a new game. From then

@@ -16,7 +16,7 @@ enum { PUF_LOG_COUNT, PUF_LOG_RETURN, PUF_LOG_LENGTH, PUF_LOG_SCORE, PUF_LOG_PER
 enum { PUF_LOG_SIZE = PUF_LOG_OWN + PUF_MAX_METRICS };
 
 // A verdict of PUF_WON_BY + n says that agent n's team has won.
-enum { PUF_NO_VERDICT, PUF_DRAWN, PUF_WON_BY };
+enum { PUF_NO_SUCH_TEAM = -1, PUF_NO_VERDICT, PUF_DRAWN, PUF_WON_BY };
 
 // Where a call writes. Borrowed; every array has room for the block's padded rows.
 typedef struct {

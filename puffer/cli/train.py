@@ -13,8 +13,8 @@ from puffer.config.ini import format_value
 from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config, TaskSetSettings, parameters_of
 from puffer.report import formats
-from puffer.report.lines import Lines
-from puffer.report.log import Reporter, RunInfo, dict_get_default, finite
+from puffer.report.lines import MOST_TEAMS, Lines
+from puffer.report.log import Reporter, RunInfo, dict_get_default, finite, team_scores
 from puffer.store.files import user_path
 from puffer.training.ranks import under_torchrun
 from puffer.training.request import Request
@@ -69,6 +69,10 @@ def farewell(summary: Summary) -> str:
     why = dict_get_default(summary, "stop_detail", dict_get_default(summary, "stop_reason"))
     steps = formats.count(finite(summary, "agent_steps"))
     score = formats.number(finite(summary, "env/score"))
+    if teams := team_scores(summary)[:MOST_TEAMS]:
+        score = ", ".join(
+            f"{formats.number(finite(summary, key))} for {key.split('/')[1]}" for key in teams
+        )
     folder = dict_get_default(summary, "run_dir")
     return f"stopped ({why}) after {steps} steps with score {score}; the run is in {folder}"
 

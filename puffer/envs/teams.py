@@ -12,6 +12,7 @@ from puffer.envs.vector.rows import Rows
 from puffer.errors import BadInput
 
 MAX_TEAMS = 256
+MOST_NAMES = 4  # that a team's own may join, as alice+bob
 
 
 class Team(NamedTuple):
@@ -45,8 +46,13 @@ def teams_of(config: Config, envs: Envs) -> list[Team]:
                 f"selfplay.teams puts agents with unlike spaces in team {number}, "
                 "which needs policy.sharing = all"
             )
-        namesakes = [agent for agent, role in enumerate(roles) if role.name == first.name]
-        name = first.name if first.name and namesakes == own else str(number)
+        names = dict.fromkeys(roles[agent].name for agent in own)
+        namesakes = [agent for agent, role in enumerate(roles) if role.name in names]
+        name = (
+            "+".join(names)
+            if all(names) and namesakes == own and len(names) <= MOST_NAMES
+            else str(number)
+        )
         teams.append(Team(name, tuple(own), first if is_apart else whole))
     return teams
 

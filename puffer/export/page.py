@@ -82,6 +82,7 @@ def _facts(variant: Variant, teams: Sequence[Team]) -> dict[str, Any]:
         "actionDims": len(variant.spaces.action_kinds),
         "namesWinner": core.names_winner,
         "locates": core.locates,
+        "idles": core.idles,
         "seats": seats,
     }
 

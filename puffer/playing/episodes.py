@@ -103,7 +103,7 @@ def _play(
     def take_scores() -> None:
         by_block = batch.envs.take_scores()
         pairs = (pair for name in scored for block in played[name] for pair in by_block[block])
-        kept.extend(score for agent, score in pairs if agent in agents)
+        kept.extend(score for agent, score in pairs if chosen is None or agent in agents)
 
     batch.envs.keep_scores(batch.config.train.horizon)
     sums = play_until(finished, player, batch, player.start(batch), take_scores)

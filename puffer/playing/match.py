@@ -71,6 +71,8 @@ def play_match(
     figures = functools.partial(_figures, by_seat=referee.goes_by_seat, is_whole=len(teams) == 2)
     each = [figures(*own) for own in zip(results, earned, strict=True)]
     if chosen is not None:
+        if not referee.goes_by_seat:
+            del each[chosen]["elo"]  # it would credit the player with the seat's advantage
         return each[chosen] | {"by_seat": referee.goes_by_seat}
     named = {
         f"seat/{name}/{key}": own[key]

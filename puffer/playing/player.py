@@ -188,9 +188,7 @@ def _fitted(
         assert isinstance(net, Architecture)
         return _fitted_policy(name, net, weights, batch), weights
     names = tuple(each.team.name for each in batch.team_envs)
-    net, weights = for_each_team(net, weights, names)
-    if len(net.teams) != len(names):
-        raise BadInput(f"{name} has {len(net.teams)} teams, and {batch.envs.name} {len(names)}")
+    net, weights = for_each_team(net, weights, names, name)
     each = zip(names, net.teams, each_weights(net, weights), batch.teams, strict=True)
     teams = tuple(
         _fitted_policy(f"{name} (team {team})", own, its, envs) for team, own, its, envs in each

@@ -50,7 +50,7 @@ def _is_one_sequence(view: View, obs: Any) -> bool:
 
 
 def _view_of(net: Architecture, agent: object) -> View | None:
-    if len(net.views) < 2:
+    if len(net.views) < 2 and (agent is None or not any(view.agents for view in net.views)):
         return net.views[0] if net.views else None
     found = next((view for view in net.views if str(agent) in view.agents), None)
     if agent is not None and not found:
@@ -118,6 +118,8 @@ def _mask_parts(view: View, mask: Any) -> Any:
 def read_mask(net: Architecture, given: Given, obs: Any, mask: Any) -> Tensor | None:
     """Gives [rows, logits]. Without a `mask`, it takes one that is in the observation."""
     view, rows = given.view, len(given.rows)
+    if not net.choice_sizes:  # a mask is for some other team
+        return None
     is_needed = view.masked if view else net.masked
     if mask is None and is_needed and view:
         holders = (part for part in view.observation if part.path[:1] and part.path[0] in MASK_KEYS)

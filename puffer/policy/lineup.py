@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from puffer.config.schema import PolicySettings
+from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Weights
 
@@ -65,9 +66,16 @@ def joined(net: Networks, weights: Sequence[Weights]) -> Weights:
     return TeamWeights(weights) if isinstance(net, Lineup) else weights[0]
 
 
-def for_each_team(net: Networks, weights: Weights, names: Sequence[str]) -> tuple[Lineup, Weights]:
+def for_each_team(
+    net: Networks, weights: Weights, names: Sequence[str], origin: str
+) -> tuple[Lineup, Weights]:
     """A policy that all share plays every team."""
     if isinstance(net, Lineup):
+        if len(net.teams) != len(names):
+            raise BadInput(
+                f"{origin}: there are policies for {len(net.teams)} teams, "
+                f"and with these settings the env has {len(names)}"
+            )
         return net, weights
     lineup = Lineup(net.settings, tuple(names), (net,) * len(names))
     return lineup, TeamWeights([weights] * len(names))

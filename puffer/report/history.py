@@ -6,6 +6,7 @@ from pathlib import Path
 
 from puffer.report.log import Log, finite
 
+GROUPS = ("env", "eval", "tasks")  # that have scores
 UNGROUPED = ("SPS", "episodes", "epoch", "learning_rate", "agent_steps", "uptime")
 
 
@@ -26,5 +27,10 @@ def series(rows: list[Log], x_key: str, y_key: str) -> list[tuple[float, float]]
 
 
 def metric_key(name: str) -> str:
-    """`score` stands for `env/score`."""
-    return name if "/" in name or name in UNGROUPED else f"env/{name}"
+    """`score` stands for `env/score`, and `TEAM/score` for `env/TEAM/score`."""
+    group, _, rest = name.rpartition("/")
+    is_teams = (
+        rest in ("score", "perf", "episode_return", "episode_length")
+        and group.split("/")[0] not in GROUPS
+    )
+    return f"env/{name}" if is_teams or not (group or name in UNGROUPED) else name

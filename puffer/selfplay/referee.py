@@ -6,7 +6,8 @@ import numpy as np
 
 from puffer.envs.teams import Team
 from puffer.envs.vector.roles import are_alike
-from puffer.envs.vector.rows import NO_VERDICT, WON_BY
+from puffer.envs.vector.rows import NO_SUCH_TEAM, NO_VERDICT, WINNER_RULE, WON_BY
+from puffer.errors import BadInput
 
 OPPONENT, SEAT, VERDICT, RETURNS = range(4)  # a record's columns, as in seating.h
 LEAST_GAMES = 16  # that show a seat to be better paid
@@ -30,6 +31,8 @@ class Referee:
     def observe(
         self, records: np.ndarray, over_ranks: Callable[[np.ndarray], np.ndarray] = np.asarray
     ) -> None:
+        if (records[:, VERDICT] == NO_SUCH_TEAM).any():
+            raise BadInput(f"the env's winner named a team that it does not have: {WINNER_RULE}")
         returns = records[records[:, VERDICT] == NO_VERDICT, RETURNS:].T.copy()
         margins = returns.max(axis=0) - returns.min(axis=0)
         decided, margins = margins > 0, margins[margins > 0]

@@ -169,8 +169,9 @@ class Seating:
         """The opponents are already set."""
         for name in self._arrays.keys() - {"records"}:
             self._arrays[name][:] = state[name]
-        records = self._arrays["records"]
-        is_kept = np.arange(records.shape[1]) < self.recorded[:, None]
-        records[is_kept] = np.reshape(state["records"], (-1, records.shape[2]))
+        saved = np.split(state["records"], np.cumsum(self.recorded)[:-1])
+        for own, records in zip(self._arrays["records"], saved, strict=True):
+            own[: len(records), : records.shape[1]] = records[: len(own)]
+        self.recorded.clip(max=self._arrays["records"].shape[1], out=self.recorded)
         for pool, memory in zip(self.pools, state["memories"], strict=True):
             pool.arrays["state"][:] = memory

@@ -158,7 +158,7 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
     state["learner"]["rate_share"] = state["learner"].pop("warmth", 1.0)
     epoch, recent = state["progress"]["counts"][0], len(state["progress"]["recent"])
     state["progress"]["recent_epochs"] = list(range(epoch - recent + 1, epoch + 1))
-    state["progress"]["teams"] = []
+    state["progress"]["recent"] = state["progress"]["recent"][:, None]
     if state["league"]:
         state["league"] = _with_pairings(state["league"], state["progress"]["counts"][1])
     if "evaluated" in state:
@@ -170,8 +170,17 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
         for each in state["ranks"]
     ]
     for seating in filter(None, (each["seating"] for each in state["ranks"])):
-        seating |= {"records": [], "recorded": 0, "memories": [seating["state"]]}
+        seating |= _as_records(seating.pop("results")) | {"memories": [seating["state"]]}
     return ini, state | {"format": FORMAT}
+
+
+def _as_records(results: np.ndarray) -> State:
+    """It counted wins, draws and losses for each block and opponent. Each becomes a game in the
+    first seat, with that verdict and no returns."""
+    counts = results[..., :3].round().astype(int)
+    _, opponents, kinds = np.indices(counts.shape).reshape(3, -1).repeat(counts.ravel(), axis=1)
+    records = np.stack([opponents, 0 * opponents, np.array([2, 1, 3])[kinds]], axis=1)
+    return {"records": records, "recorded": counts.sum(axis=(1, 2))}
 
 
 def _with_pairings(league: State, steps: int) -> State:

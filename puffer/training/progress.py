@@ -17,35 +17,38 @@ SPS_WINDOW_SECONDS = 10.0
 
 
 class RecentEpisodes:
-    """The sums of the newest epochs: the fewest that cover a span of them, and RECENT_EPISODES."""
+    """The sums of the newest epochs: the fewest that cover a span of them, and enough episodes.
 
-    def __init__(self, span: int) -> None:
-        self._span, self.count = span, 0.0
+    An epoch's are of all agents, and then of each team.
+    """
+
+    def __init__(self, span: int, enough: int) -> None:
+        self._span, self._enough, self.count = span, enough, 0.0
         self._sums: deque[np.ndarray] = deque()
         self._epochs: deque[int] = deque()
 
     def add(self, epoch: int, sums: np.ndarray) -> None:
-        if not sums[0]:
+        if not sums[0, 0]:
             return
         self._sums.append(sums)
         self._epochs.append(epoch)
-        self.count += sums[0]
+        self.count += sums[0, 0]
         while (
-            self.count - self._sums[0][0] >= RECENT_EPISODES
+            self.count - self._sums[0][0, 0] >= self._enough
             and epoch - self._epochs[0] >= self._span
         ):
             self._epochs.popleft()
-            self.count -= self._sums.popleft()[0]
+            self.count -= self._sums.popleft()[0, 0]
 
-    def means(self, metrics: tuple[str, ...]) -> Log:
-        return episode_means(np.sum(self._sums, axis=0), metrics) if self._sums else {}
+    def means(self, metrics: tuple[str, ...]) -> list[Log]:
+        return [episode_means(x, metrics) for x in np.sum(self._sums, axis=0)] if self._sums else []
 
     def state(self) -> State:
         return {"recent": np.array(self._sums), "recent_epochs": list(self._epochs)}
 
     def restore(self, state: State) -> None:
         self._sums, self._epochs = deque(state["recent"]), deque(state["recent_epochs"])
-        self.count = sum(sums[0] for sums in self._sums)
+        self.count = sum(sums[0, 0] for sums in self._sums)
 
 
 class Progress:
@@ -63,8 +66,8 @@ class Progress:
         # So a mean spans that limit, unless it would then lag far behind the policy.
         span = math.ceil(time_limit / settings.horizon)
         self._span = span if span <= LONGEST_SPAN else 1
-        self._recent = RecentEpisodes(self._span)
-        self._teams = {name: RecentEpisodes(self._span) for name in teams}
+        self._recent = RecentEpisodes(self._span, RECENT_EPISODES * max(len(teams), 1))
+        self._prefixes = ["", *(f"{team}/" for team in teams)]
         self._earlier_uptime = 0.0
         self.start_clock()
 
@@ -100,15 +103,13 @@ class Progress:
         self.steps += int(update.pop("steps"))
         self._update = update or self._update
         self.episodes += int(episode_sums[0, 0])
-        for recent, sums in zip((self._recent, *self._teams.values()), episode_sums, strict=True):
-            recent.add(self.epoch, sums)
+        self._recent.add(self.epoch, episode_sums)
 
     def _episode_means(self, is_last: bool = False) -> Log:
         if self.epoch < self._span and not is_last:
             return {}
-        each = ((name, recent.means(self._metrics)) for name, recent in self._teams.items())
-        named = {f"{name}/{key}": mean for name, own in each for key, mean in own.items()}
-        return self._recent.means(self._metrics) | named
+        each = zip(self._prefixes, self._recent.means(self._metrics), strict=False)
+        return {prefix + key: mean for prefix, own in each for key, mean in own.items()}
 
     def log(self, is_last: bool = False) -> Log:
         log = {"agent_steps": self.steps, "epoch": self.epoch, "uptime": self.uptime}
@@ -127,13 +128,9 @@ class Progress:
             "counts": [self.epoch, self.steps, self.episodes],
             "uptime": self.uptime,
             "update": self._update,
-            "teams": [each.state() for each in self._teams.values()],
         }
 
     def restore(self, state: State) -> None:
         self.epoch, self.steps, self.episodes = state["counts"]
         self._earlier_uptime, self._update = state["uptime"], state["update"]
-        for recent, own in zip(
-            (self._recent, *self._teams.values()), (state, *state["teams"]), strict=True
-        ):
-            recent.restore(own)
+        self._recent.restore(state)

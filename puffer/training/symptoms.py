@@ -61,7 +61,10 @@ class Symptoms:
             log = {k.removeprefix(prefix): x for k, x in log.items() if k.startswith(prefix)}
         if not state["rewarded"] and len(rewards := rollout.rewards[rollout.active[:, :-1]]):
             same = (rewards == first.setdefault("reward", float(rewards[0]))).all()
-            state["rewarded"] = not same or bool(rewards[0] and rollout.terminated.any())
+            is_paid_waiting = bool(rollout.rewards[~rollout.active[:, :-1]].any())
+            state["rewarded"] = (
+                not same or is_paid_waiting or bool(rewards[0] and rollout.terminated.any())
+            )
         if "loss/entropy" not in log:
             return
         first.setdefault("entropy", log["loss/entropy"])

@@ -143,7 +143,9 @@ class Trainer:
                 )
             loaded = file.weights
             if isinstance(self.architecture, Lineup):
-                loaded = for_each_team(file.architecture, loaded, self.architecture.names)[1]
+                loaded = for_each_team(file.architecture, loaded, self.architecture.names, origin)[
+                    1
+                ]
             elif isinstance(file.architecture, Lineup):
                 raise BadInput(
                     f"{origin} has a policy for each team: it needs policy.sharing = team"

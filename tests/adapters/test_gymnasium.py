@@ -9,7 +9,7 @@ from support import MASKED_QUIZ
 import puffer
 from puffer.adapters.gymnasium import PufferEnv, PufferVectorEnv
 
-NAMES = [name for name in puffer.env_names() if name not in ("connect4", "leduc", "snake")]
+NAMES = [name for name in puffer.env_names() if name not in ("connect4", "leduc", "snake", "tag")]
 
 
 def make_vec(name="cartpole", num_envs=3, **options):

@@ -433,6 +433,30 @@ def record_lever(**changes):
     return {"train.imitate": "shown.npz"}
 
 
+def test_a_minari_dataset_teaches_as_the_same_npz_does(monkeypatch):
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("datasets").absolute()))
+    given, shown = record_lever(), dict(np.load("shown.npz"))
+    steps = zip(*(shown[key][:40] for key in ("observations", "actions", "rewards")), strict=True)
+    record_lever(**{key: array[:40] for key, array in shown.items()})
+    ends = {"terminations": [True], "truncations": [False]}
+    episodes = [
+        EpisodeBuffer(observations=np.array([a, a]), actions=b[None], rewards=[c], **ends)
+        for a, b, c in steps
+    ]
+    with pytest.warns(UserWarning):  # of the author and the like, which it is not told
+        minari.create_dataset_from_buffers(
+            "lever/shown-v0",
+            episodes,
+            observation_space=Lever().observation_space,
+            action_space=Lever().action_space,
+        )
+    theirs = trained(Lever, QUICK | {"train.imitate": "minari:lever/shown-v0"})
+    assert theirs == trained(Lever, QUICK | given) != trained(Lever, QUICK)
+
+
 def test_demonstrations_teach_where_its_own_steps_are_too_few():
     settings = QUICK | {
         "train.total_timesteps": 32,

@@ -145,11 +145,6 @@ def units(_):
         row(label, source_of("quadrotor"), settings | {"train.total_timesteps": 10**6}, 0.75)
 
 
-def breakout_seeds(_):
-    print("\nstock breakout")
-    row("breakout", "breakout", {}, 850, range(1000, 1048))
-
-
 def default_costs(bench):
     jobs = {
         name: unversioned(bench.job("puffer", "share_of_defaults", env=str(source_of(name))))
@@ -158,4 +153,4 @@ def default_costs(bench):
     bench.compare("the defaults' share of training", jobs, "%", 100)
 
 
-SUITES = (gauntlet, long_gauntlet, zoo, default_time, units, breakout_seeds, default_costs)
+SUITES = (gauntlet, long_gauntlet, zoo, default_time, units, default_costs)

@@ -18,6 +18,7 @@ import sac
 import self_play
 import speed
 import task_sets
+import teams
 from harness import Bench, Commit
 
 from puffer.envs.building.isa import current_isa
@@ -32,6 +33,7 @@ SUITES = {
         gauntlet,
         precision,
         sac,
+        teams,
         task_sets,
         modes,
         machine,

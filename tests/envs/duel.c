@@ -15,7 +15,7 @@ static const PufParam PARAMS[] = {
     PUF_BOOL(turns, false, ""),
     PUF_BOOL(paired, false, "it declares the teams 0,1,1,0"),
     PUF_BOOL(continuous, false, "actions are from 0 to 4"),
-    PUF_BOOL(cyclic, false, "agent 0 is paid 1 for being one or two ahead of agent 1, of five"),
+    PUF_BOOL(cyclic, false, "a number beats the two before it, round a circle of five"),
     {0},
 };
 
@@ -51,7 +51,7 @@ static bool step(const Config *config, Duel *duel, PufRng *rng, PufAgents agents
     }
     if (config->cyclic) {
         const int lead = (5 + agents.actions.discrete[0] - agents.actions.discrete[1]) % 5;
-        agents.rewards[0] = lead > 2 ? -1 : lead > 0, agents.rewards[1] = 0;
+        agents.rewards[0] = lead > 2 ? -1 : lead > 0, agents.rewards[1] = -agents.rewards[0];
     }
     const float chance = puf_rng_uniform(rng, 1e-6f, 1 - 1e-6f);
     agents.rewards[0] += config->noise * logf(chance / (1 - chance));

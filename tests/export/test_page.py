@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import SMALL, cli, wait_until
+from support import DUEL, SMALL, cli, wait_until
 
 import puffer
 from puffer.export.page import web_page
@@ -290,6 +290,31 @@ def test_a_slider_shows_its_name_and_value(open_page):
     page.select_option("#seat", "0")
     page.get_by_label("torque").fill("1.5")
     assert page.text_content("output") == "1.5" and status(page) == "You are playing."
+
+
+def test_a_seat_with_a_slider_waits_for_its_move_to_be_confirmed(open_page):
+    drawn = "static void render(const Config *c, const Duel *d, PufFrame f) {}\nPUF_ENV("
+    source = (
+        Path(DUEL)
+        .read_text()
+        .replace("PUF_ENV(", drawn)
+        .replace(".active", ".render = render, .active")
+    )
+    Path("duel.c").write_text(
+        source.replace(
+            "    return NULL;", "spec->frame_width = spec->frame_height = 99; return NULL;"
+        )
+    )
+    puffer.train("./duel.c", SMALL | {"env.continuous": True, "env.turns": True}, run_dir="run")
+    page = open_page("--team=1")
+    for value in "1", "3":
+        until(page, "Your move.")
+        page.get_by_label("action 1").fill(value)
+        page.wait_for_timeout(200)
+        assert status(page) == "Your move."
+        page.get_by_label("Make the move").click()
+    page.wait_for_selector("#again")
+    assert number(page, "return") == number(page, "last return") == 4
 
 
 def test_an_env_that_opens_files_is_refused():

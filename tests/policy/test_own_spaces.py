@@ -124,7 +124,7 @@ class Unlike(ParallelEnv):
 
 
 def test_each_kind_of_agent_acts_in_its_own_spaces():
-    run = puffer.train(Unlike, QUICK)["run_dir"]
+    run = puffer.train(Unlike, QUICK | {"policy.sharing": "all"})["run_dir"]
     puffer.evaluate(run, episodes=8, greedy=True)
     policy = puffer.load_policy(run)
     for agent, obs, action in SEEN[-8:]:

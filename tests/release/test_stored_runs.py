@@ -14,6 +14,7 @@ from safetensors.numpy import load_file
 from support import ROOT, checkpoints_of, cli, rows_of
 
 import puffer
+from puffer.selfplay.ratings import fitted_ratings
 from puffer.store.state import decode_state
 
 DATA = ROOT / "tests/data"
@@ -73,8 +74,20 @@ def test_a_resume_takes_up_all_that_was_stored(run):
     kinds += "|league/|symptoms/" + ("" if run in RESTARTING else r"|ranks/0/(?!layout|.*hands)")
     kept = [key for key in old if re.match(f"/({kinds})", key)]
     assert (old["/format"], new["/format"]) == (1, 2) and len(kept) > 20
+    league = decode_state(checkpoints_of(run)[-1].read_bytes())["league"]
+    ratings = fitted_ratings(league["pairings"], 0) if league else {}
     for key in kept:
-        np.testing.assert_equal(new[key], old[key], key)
+        if member := re.fullmatch(r"/league/members/(\d+)/rating", key):
+            assert ratings[int(member[1])] == pytest.approx(old[key], abs=0.1)
+        elif key.endswith("seating/results"):
+            verdicts = new["/ranks/0/seating/records"][:, 2]
+            assert [sum(verdicts == x) for x in (2, 1, 3)] == old[key].sum(axis=(0, 1))[:3].tolist()
+        else:
+            moved = key.replace("symptoms/", "symptoms/0/").replace(
+                "seating/state", "seating/memories/0"
+            )
+            now = new[moved][:, 0] if key == "/progress/recent" and len(old[key]) else new[moved]
+            np.testing.assert_equal(now, old[key], key)
 
 
 def test_a_resume_goes_on_from_there(run, caplog):

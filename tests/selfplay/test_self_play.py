@@ -193,7 +193,7 @@ def test_fitted_ratings_are_the_true_ones():
 
 def test_going_round_in_circles_earns_no_rating(build_trainer):
     """Each version mostly beats the one before it, and loses to the one before that."""
-    settings = {"env.steps": 1, "env.cyclic": True, "env.noise": 0.5, "vec.total_agents": 1024}
+    settings = {"env.steps": 1, "env.cyclic": True, "env.noise": 1, "vec.total_agents": 1024}
     trainer = build_trainer(DUEL, ON | settings | {"selfplay.snapshot_interval": 16})
     league, weights, logged = trainer.league, trainer.learner.version.weights, []
     trainer.batch.start()

@@ -27,6 +27,8 @@ from support import (
 )
 
 import puffer
+from puffer.envs.vector.contract import Contract
+from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput
 from puffer.store.weights import read_weights, weights_file
 
@@ -272,7 +274,7 @@ def test_a_team_is_exported_by_itself():
 )
 def test_unlike_agents_from_pettingzoo_learn_to_cooperate(env, settings):
     """Without the call, the mover can do no better than -0.67."""
-    puffer.train(env, settings | {"train.total_timesteps": 40_000}, run_dir="run")
+    puffer.train(env, settings | {"train.total_timesteps": 24_000}, run_dir="run")
     assert puffer.evaluate("run", greedy=True)["caller/score"] > -0.25
     caller, mover = (puffer.load_policy("run", team=team) for team in ("caller", "mover"))
     obs, infos = (relay := Relay()).reset(seed=0)
@@ -328,3 +330,36 @@ def test_the_template_is_checked(old, new, message):
     Path("chase/chase.c").write_text(Path("chase/chase.c").read_text().replace(old, new))
     with pytest.raises(BadInput, match=message):
         puffer.make("./chase")
+
+
+def test_a_winner_that_is_no_team_is_an_error_and_a_part_that_a_team_lacks_is_not_checked():
+    assert cli("new", "chase", "--kind=teams").returncode == 0
+    source = Path("chase/chase.c").read_text().replace("? HIDERS : HUNTER", "? 2 : 1")
+    masks = "static void mask(const Config *c, const Field *f, uint8_t *allowed) {"
+    masks += "for (int i = 0; i < 8 * (1 + c->hiders); i++) allowed[i] = i < 8 || i % 8 != 6; }"
+    Path("chase/chase.c").write_text(
+        source.replace("PUF_ENV(", masks + "PUF_ENV(").replace(".locate", ".mask = mask, .locate")
+    )
+    contract = Contract(EnvLibrary("./chase"), {"steps": 9})
+    assert "a team that the env does not have" in contract.names_sound_winners()
+    assert contract.has_sound_expert() is None
+    with pytest.raises(BadInput, match="winner named a team that it does not have"):
+        puffer.train("./chase", TAG)
+
+
+def test_a_team_that_is_paid_only_while_it_waits_gets_no_notice_of_no_reward(caplog):
+    source = (
+        Path(DUEL).read_text().replace("agents.rewards[agent] =", "agents.rewards[1 - agent] =")
+    )
+    Path("crossed.c").write_text(source)
+    settings = {
+        "env.turns": True,
+        "env.steps": 4,
+        "policy.sharing": "team",
+        "train.total_timesteps": 30_000,
+    }
+    summary = puffer.train("./crossed.c", SMALL | settings)
+    assert "no reward" not in caplog.text
+    assert summary["env/score"] == pytest.approx(
+        (summary["env/0/score"] + summary["env/1/score"]) / 2
+    )

@@ -271,7 +271,11 @@ class Relay(pettingzoo.ParallelEnv):
 
 
 def test_agents_come_and_go_with_spaces_and_masks_of_their_own(build_trainer):
-    rollout = collected(build_trainer(reference(Relay), SMALL))
+    first, second = collected(build_trainer(reference(Relay), SMALL)).teams
+    assert [x.active[0, :7, 0].sum() for x in (first, second)] == [4, 5] and second.obs[
+        0, 2, 0
+    ].tolist() == [2, 2]
+    rollout = collected(build_trainer(reference(Relay), SMALL | {"policy.sharing": "all"}))
     assert rollout.active[0, :7, :2].T.tolist() == [[1, 1, 1, 0, 0, 0, 1], [0, 1, 1, 1, 1, 1, 0]]
     assert rollout.obs[0, 2, :2].tolist() == [[2, 0, 1, 0], [2, 2, 0, 1]]
     assert rollout.terminated[0, 2, 0] and rollout.truncated[0, 5, 1]
@@ -279,7 +283,8 @@ def test_agents_come_and_go_with_spaces_and_masks_of_their_own(build_trainer):
     puffer.train(Relay, SMALL | {"env.vectorizer": "workers"})
     means = dict.fromkeys(("episode_return", "episode_length", "score"), 4)
     spread = {"score_std": 1, "scores": [3] * 4 + [5] * 4}
-    assert puffer.evaluate(episodes=8) == {"episodes": 8} | means | spread
+    teams = {f"{team}/{key}": x for team, x in (("first", 3), ("second", 5)) for key in means}
+    assert puffer.evaluate(episodes=8) == {"episodes": 8} | means | spread | teams
 
 
 def test_pettingzoo_takes_a_module():

@@ -75,7 +75,7 @@ class Explorer:
     def _need_after(self, rollout: Rollout, acted: np.ndarray) -> float:
         rewards, ends, finds = rollout.rewards, rollout.terminated, count_finds(rollout)
         episodes = np.count_nonzero(ends | rollout.truncated) + acted.sum() / LONGEST_EPISODE
-        varies = acted.any() and np.ptp(rewards[acted]) > 0
+        varies = (acted.any() and np.ptp(rewards[acted]) > 0) or rewards[~acted].any()
         is_shaped = not self._finds[1] and likeness(rollout) > SHAPED  # under the first policy
         *found, varies, is_shaped = self._over_ranks(np.array([finds, episodes, varies, is_shaped]))
         self._finds, self._has_varied = MEMORY * self._finds + found, self._has_varied or varies > 0

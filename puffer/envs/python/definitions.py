@@ -194,9 +194,9 @@ class PettingZooDefinition(PythonDefinition):
         if re.search(r"/|-v\d+$", name):
             return self._call(_registered_with_pettingzoo(name), options, values)
         if ":" not in name:
-            is_parallel = "parallel_env" in vars(import_module(name, "pettingzoo:MODULE"))
+            is_parallel = "parallel_env" in vars(import_module(name, "the env"))
             name += ":parallel_env" if is_parallel else ":env"
-        return self._call(import_object(name, "pettingzoo:MODULE"), options, values)
+        return self._call(import_object(name, "the env"), options, values)
 
 
 def _registered_with_pettingzoo(name: str) -> Callable[..., Any]:

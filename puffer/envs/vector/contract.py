@@ -10,6 +10,8 @@ from puffer.envs.vector.actions import random_actions
 from puffer.envs.vector.expert import first_illegal
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import NativeEnvs, plain_blocks
+from puffer.envs.vector.roles import Role
+from puffer.envs.vector.rows import NO_SUCH_TEAM, WINNER_RULE
 
 AGENTS = 128
 STEPS = 300
@@ -43,6 +45,7 @@ class Contract:
             "does not depend on threads": self.ignores_threads,
             "replays from a snapshot": self.replays,
             "has an expert that keeps the rules": self.has_sound_expert,
+            "names a team as the winner": self.names_sound_winners,
         }
 
     def _make(
@@ -179,6 +182,9 @@ class Contract:
         envs = self._make(short=False)
         rows, layout = envs.rows, envs.layout
         actions = np.empty((layout.rows, len(envs.spaces.action_sizes)), np.float32)
+        each = envs.roles or [Role.whole("", envs.spaces)] * layout.agents
+        names = np.tile([role.name for role in each], layout.envs)
+        roles = {role.name: (role, names == role.name) for role in each}
 
         def ask() -> bytes:
             for buffer in range(layout.buffers):
@@ -193,6 +199,19 @@ class Contract:
                     return "it gave two actions in one state: draw from its rng, and keep nothing"
             else:
                 ask()
-            if fault := first_illegal(envs.spaces, actions[rows.active], rows.masks[rows.active]):
-                return f"at step {step}, its action {fault[1]}"
+            for role, own in roles.values():
+                asked, columns = rows.active & own, role.mask_columns(envs.spaces)
+                given = actions[asked][:, role.dims], rows.masks[asked][:, columns]
+                if fault := first_illegal(role.spaces, *given):
+                    whose = role.name and f", for team {role.name}"
+                    return f"at step {step}, its action {fault[1]}{whose}"
+        return None
+
+    def names_sound_winners(self) -> str | None:
+        envs = self._make()
+        if not self._library.core.names_winner or envs.layout.agents == 1:
+            raise NotApplicable("it names no winner among several agents")
+        for step in self._play(envs, 4 * STEPS):
+            if (envs.rows.verdict[envs.rows.over] == NO_SUCH_TEAM).any():
+                return f"at step {step}, it named a team that the env does not have: {WINNER_RULE}"
         return None

@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 from puffer._core import bindings
 from puffer.envs.vector.spaces import Spaces
 
-NO_VERDICT, DRAWN, WON_BY = range(3)  # as in block.h
+NO_SUCH_TEAM, NO_VERDICT, DRAWN, WON_BY = range(-1, 3)  # as in block.h
+WINNER_RULE = "give PUF_DRAW, or a number from spec->teams; without those, an agent's, from 0"
 
 
 def aligned_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:

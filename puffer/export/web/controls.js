@@ -14,12 +14,18 @@ const rounded = (value) => String(Number(value.toFixed(2)));
 
 class Controls {
   // `dims` has a list of {dim, index, flag, label, keys, area} for each discrete dimension.
-  constructor({ dims, sliders }, { panel, locates, onPress }) {
+  constructor({ dims, sliders }, { panel, locates, takesTurns, onPress }) {
     Object.assign(this, { dims, locates, onPress, latest: dims.map(() => 0) });
     this.held = new Map(); // by a key's code or a pointer's id
     this.tapped = []; // pressed since the last step, however briefly
-    this.boxes = sliders.filter(({ kind }) => kind === "box").slice(0, 2);
-    this.choices = [...dims.flat(), ...this.pushes()];
+    // Without a choice for doing nothing, the game waits for each move. So it does where players take
+    // turns; and there a move that one press cannot make is put together, and then confirmed.
+    const needsPress = !sliders.length && dims.some((own) => own.every(({ label }) => label !== null));
+    this.waits = needsPress || takesTurns;
+    this.confirm = takesTurns && !(needsPress && dims.length === 1) ? { label: "Make the move", keys: ["Enter"], area: [0, 0, 0, 0] } : null;
+    this.selected = new Set();
+    this.boxes = this.confirm ? [] : sliders.filter(({ kind }) => kind === "box").slice(0, 2);
+    this.choices = [...dims.flat(), ...this.pushes(), ...(this.confirm ? [this.confirm] : [])];
     for (const choice of this.choices) {
       choice.direction = Object.hasOwn(DIRECTIONS, choice.label) ? DIRECTIONS[choice.label] : null;
     }
@@ -56,11 +62,6 @@ class Controls {
     return slider;
   }
 
-  // Without a choice for doing nothing, the game waits for each move.
-  get waits() {
-    return !this.sliders.length && this.dims.some((own) => own.every(({ label }) => label !== null));
-  }
-
   get directions() {
     return this.choices.filter(({ direction }) => direction);
   }
@@ -76,8 +77,16 @@ class Controls {
   // It is held until its `source` is released, if it has one.
   press(source, choice) {
     if (!choice || choice.masked || !this.onPress()) return;
+    if (this.confirm && choice !== this.confirm) return this.select(choice);
     if (source !== null) this.held.set(source, { choice, since: performance.now() });
     this.tapped.push(choice);
+  }
+
+  // A second press takes it back.
+  select(choice) {
+    const isNew = !this.selected.has(choice);
+    for (const other of this.dims.find((own) => own.includes(choice))) this.selected.delete(other);
+    if (isNew) this.selected.add(choice);
   }
 
   release(source) {
@@ -94,6 +103,7 @@ class Controls {
     for (const choice of this.choices) {
       choice.masked = !isTheirTurn || mask?.[choice.flag] === 0;
       if (choice.button) choice.button.disabled = choice.masked;
+      if (choice.button && this.confirm) choice.button.ariaPressed = this.selected.has(choice);
     }
   }
 
@@ -105,9 +115,11 @@ class Controls {
     const fresh = this.tapped.splice(0, this.waits && this.dims.length === 1 ? 1 : Infinity);
     const pressed = [...fresh.reverse(), ...held.reverse(), ...steered].filter(({ masked }) => !masked);
     if (this.waits && !pressed.length) return false;
+    pressed.push(...[...this.selected].filter(({ masked }) => !masked));
+    this.selected.clear();
     this.dims.forEach((own, place) => {
       const chosen = pressed.find((each) => own.includes(each)) ?? own.find(({ label }) => label === null);
-      action[own[0].dim] = this.latest[place] = chosen?.index ?? this.latest[place];
+      action[own[0].dim] = this.latest[place] = (chosen ?? [own[this.latest[place]], ...own].find(({ masked }) => !masked) ?? own[0]).index;
     });
     for (const slider of this.sliders) {
       action[slider.dim] = pressed.find(({ box }) => box === slider)?.value ?? slider.input.valueAsNumber;

@@ -37,18 +37,23 @@ class Game {
   restart() {
     this.check(this.env.start(Math.random() * 2 ** 32));
     this.beginGame();
+    this.takesTurns = this.facts.idles && this.view(Uint8Array, this.env.active_at(), this.facts.agents).includes(0);
   }
 
   beginGame() {
-    Object.assign(this, { returns: Array(this.facts.agents).fill(0), earned: 0, isOut: false });
+    Object.assign(this, { returns: Array(this.facts.agents).fill(0), earned: 0, isOut: false, hasEnded: false });
   }
 
   get isOver() {
     return Boolean(this.env.is_over());
   }
 
+  get isActive() {
+    return Boolean(this.view(Uint8Array, this.env.active_at() + this.agent, 1)[0]);
+  }
+
   get personMoves() {
-    return this.person >= 0 && Boolean(this.view(Uint8Array, this.env.active_at() + this.person, 1)[0]);
+    return this.person >= 0 && this.isActive;
   }
 
   get mask() {
@@ -73,6 +78,7 @@ class Game {
   // Gives true if the agent's episode has ended.
   step(greedy) {
     if (this.isOver) this.beginGame();
+    if (this.hasEnded && this.isActive) Object.assign(this, { earned: 0, isOut: false, hasEnded: false });
     this.env.step(this.person, greedy);
     const rewards = this.view(Float32Array, this.env.rewards_at(), this.facts.agents);
     rewards.forEach((reward, agent) => (this.returns[agent] += reward));
@@ -84,8 +90,8 @@ class Game {
       log.fill(0);
     }
     if (!this.env.has_ended(this.agent) && !(this.isOver && !this.isOut)) return false;
-    Object.assign(this, { last: this.earned, total: this.total + this.earned, earned: 0 });
-    this.isOut = !this.view(Uint8Array, this.env.active_at() + this.agent, 1)[0];
+    Object.assign(this, { last: this.earned, total: this.total + this.earned, hasEnded: true });
+    this.isOut = !this.isActive;
     this.episodes++;
     return true;
   }

@@ -28,12 +28,12 @@ function begin() {
 
 function takeSeat() {
   const person = Number(byId("seat").value), seat = facts.seats[person];
+  game.seat(person);
   const onPress = () => phase !== "ended" && (setPhase("playing"), true);
-  pointer.controls = controls = seat && new Controls(seat, { panel: byId("controls"), locates: facts.locates, onPress });
+  pointer.controls = controls = seat && new Controls(seat, { panel: byId("controls"), locates: facts.locates, takesTurns: game.takesTurns, onPress });
   byId("speed").value = controls && !controls.waits && facts.frameRate > FASTEST_FOR_PEOPLE ? "0.5" : "1";
   byId("controls").hidden = !seat;
   canvas.classList.toggle("played", Boolean(seat));
-  game.seat(person);
   begin();
 }
 

@@ -25,6 +25,7 @@ from puffer.envs.python.readers.base import (
     as_reward,
     store_observations,
     traits_of,
+    with_masks,
 )
 from puffer.envs.vector.parts import View
 from puffer.envs.vector.roles import Role, are_alike, row_for
@@ -67,7 +68,8 @@ def _common_traits(kinds: list[Traits]) -> Traits:
     alike = all(action == actions[0] for action in actions)
     if not alike and not all(isinstance(action, spaces.Discrete) for action in actions):
         raise BadInput(
-            f"agents that share a policy need the same actions, or Discrete ones: not {actions}"
+            "agents that share one policy, as they do for SAC and for a recording, need the same "
+            f"actions or Discrete ones, and not {actions}"
         )
     size = max(traits.spaces.obs_size for traits in kinds) + len(kinds)
     widest = max(kinds, key=lambda traits: sum(traits.spaces.action_sizes))
@@ -139,7 +141,14 @@ class ParallelReader(Reader):
             for index, kind in enumerate(kinds)
         ]
         if is_apart:
-            row, roles = row_for([each.spaces for each in own])
+            # An agent that has yet to join is taken to have masks if the others do.
+            each = [x.spaces for x in own]
+            is_late = [
+                k not in masks and some is not None and x.choice_sizes for k, x in enumerate(each)
+            ]
+            row, roles = row_for(
+                [with_masks(x, True) if late else x for x, late in zip(each, is_late, strict=True)]
+            )
             traits = own[0]._replace(spaces=row)
         else:
             traits = own[0] if len(own) == 1 else _common_traits(own)
