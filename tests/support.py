@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import random
+import signal
 import subprocess
 import sys
 import textwrap
@@ -111,6 +113,17 @@ def wait_until(condition, seconds=60):
 
 def wait_for_line(process, text):
     assert any(text in line for line in process.stdout)
+
+
+def kill_three_times(arguments, most_seconds):
+    """Each at a seeded moment after training has begun."""
+    rng = random.Random(0)
+    for _ in range(3):
+        with spawn(*arguments) as process:
+            wait_for_line(process, "training in")
+            time.sleep(rng.uniform(0, most_seconds))
+            process.kill()
+        assert process.returncode == -signal.SIGKILL
 
 
 def in_shell(script, *arguments, **options):

@@ -181,9 +181,9 @@ static void expert(const Config *config, const Field *field, PufRng *rng, int ag
     float best = -INFINITY;
     for (int way = 0; way < 9; way++) {
         const PufPoint place = moved(field->places[agent], way % 3 - 1, way / 3 - 1, BODY);
-        const float worth = agent ? safety(field, place) : -nearest_hider(config, field, place);
-        if (worth <= best) continue;
-        best = worth, action.discrete[ACROSS] = way % 3, action.discrete[DOWN] = way / 3;
+        const float merit = agent ? safety(field, place) : -nearest_hider(config, field, place);
+        if (merit <= best) continue;
+        best = merit, action.discrete[ACROSS] = way % 3, action.discrete[DOWN] = way / 3;
     }
     action.discrete[DASH] = !agent && -best < 3.5f * BODY;
 }

@@ -27,13 +27,13 @@ def lineup_for(batch: EnvBatch) -> Lineup:
         networks.append(
             algorithm_of(config).policy_for(dataclasses.replace(config, policy=own), envs.spaces)
         )
-    return Lineup(config.policy, tuple(each.team.name for each in teams), tuple(networks))
+    return Lineup(config.policy, tuple(batch.team_names), tuple(networks))
 
 
 class TeamLearners(Algorithm):
     def __init__(self, setup: Setup) -> None:
         batch, shape, weights, ranks, saved = setup
-        self._names = [each.team.name for each in batch.team_envs]
+        self._names = batch.team_names
         states = saved["learners"] if saved else [None] * len(batch.teams)
         each = zip(
             batch.teams, shape.teams, each_weights(shape.architecture, weights), states, strict=True

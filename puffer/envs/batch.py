@@ -49,8 +49,22 @@ class EnvBatch(NamedTuple):
         return self._replace(teams=tuple(batches))
 
     @property
+    def by_policy(self) -> tuple["EnvBatch", ...]:
+        return self.teams or (self,)
+
+    @property
     def policy_spaces(self) -> list[Spaces]:
-        return [each.envs.spaces for each in self.teams or [self]]
+        return [each.envs.spaces for each in self.by_policy]
+
+    @property
+    def team_names(self) -> list[str]:
+        return [each.team.name for each in self.team_envs]
+
+    def gather_teams(self) -> None:
+        """Brings their rows up to date, outside a collector."""
+        for team in self.team_envs:
+            for buffer in range(self.envs.layout.buffers):
+                team.gather(buffer)
 
     @property
     def team_envs(self) -> list[TeamEnvs]:

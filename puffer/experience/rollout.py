@@ -110,6 +110,10 @@ class Rollout:
         """One for each policy that played."""
         return [self]
 
+    def all_logs(self) -> np.ndarray:
+        """Those of all agents, and then of each team if it has a policy."""
+        return self.logs[None]
+
     def __len__(self) -> int:
         return len(self.blocks)
 

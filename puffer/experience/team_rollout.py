@@ -43,3 +43,6 @@ class TeamRollout(Rollout):
     @property
     def teams(self) -> Sequence[Rollout]:
         return self._teams
+
+    def all_logs(self) -> np.ndarray:
+        return np.array([each.logs for each in (self, *self._teams)])

@@ -41,8 +41,7 @@ def _scored_agents(player: Player) -> int:
     if player.team is None:
         return player.agents_per_env
     with player.borrowed_envs(1) as sample:
-        teams = [each.team for each in sample.team_envs]
-    return len(teams[number_of(player.team, [team.name for team in teams])].agents)
+        return sample.teams[number_of(player.team, sample.team_names)].envs.layout.agents
 
 
 def play_episodes(
@@ -94,35 +93,23 @@ def _play(
     scored = [name for name in played if name in player.config.scored_sets] or list(played)
     kept = [] if scores is None else scores
 
-    teams = {each.team.name: each for each in batch.team_envs}
-    chosen = None if player.team is None else number_of(player.team, list(teams))
-    agents = (
-        range(batch.envs.layout.agents) if chosen is None else [*teams.values()][chosen].team.agents
-    )
+    chosen = None if player.team is None else number_of(player.team, batch.team_names)
+    team = None if chosen is None else batch.team_envs[chosen].team
+    counted = [block for name in scored for block in played[name]]
 
     def take_scores() -> None:
         by_block = batch.envs.take_scores()
-        pairs = (pair for name in scored for block in played[name] for pair in by_block[block])
-        kept.extend(score for agent, score in pairs if chosen is None or agent in agents)
+        pairs = (pair for block in counted for pair in by_block[block])
+        kept.extend(score for agent, score in pairs if not team or agent in team.agents)
 
     batch.envs.keep_scores(batch.config.train.horizon)
-    sums = play_until(finished, player, batch, player.start(batch), take_scores)
-    batch.envs.cut_episodes()
-    for each, own in zip((batch, *batch.teams), sums, strict=True):
-        each.envs.drain_logs(bindings.ALL_BUFFERS, cut := np.zeros_like(own))
-        own += cut
+    sums = play_until(finished, player, batch, player.start(batch), take_scores) + _cut(batch)
     take_scores()
     kept.sort()  # they came in an order that follows the horizon and the blocks
     wanted = sums[0 if chosen is None else 1 + chosen]
     parts = {name: wanted[blocks].sum(axis=0) for name, blocks in played.items()}
     means = episode_means(np.sum([parts[name] for name in scored], axis=0), batch.envs.metrics)
-    for team, own in zip(teams, sums[1:], strict=True) if chosen is None else ():
-        total = np.sum([own[played[name]].sum(axis=0) for name in scored], axis=0)
-        means |= {
-            f"{team}/{k}": x
-            for k, x in episode_means(total, batch.envs.metrics).items()
-            if k != "n"
-        }
+    means |= {} if team else _means_by_team(batch, sums[1:, counted].sum(axis=1))
     if means and "score" not in means and "max_steps" in batch.config.definition.parameters:
         raise RunFailed(f"env {batch.envs.name} reported NaN as its score")
     for name in parts if len(parts) > 1 else ():
@@ -137,6 +124,20 @@ def _play(
     return result | {k: mean for k, mean in batch.envs.info_means().items() if k not in result}
 
 
+def _cut(batch: EnvBatch) -> np.ndarray:
+    """Ends the episodes under way. Gives their logs, as `play_until` does."""
+    batch.envs.cut_episodes()
+    logs = np.zeros((1 + len(batch.teams), len(batch.envs.layout.block_envs), bindings.LOG_SIZE))
+    for each, own in zip((batch, *batch.teams), logs, strict=True):
+        each.envs.drain_logs(bindings.ALL_BUFFERS, own)
+    return logs
+
+
+def _means_by_team(batch: EnvBatch, sums: np.ndarray) -> Log:
+    each = zip(batch.team_names, (episode_means(x, batch.envs.metrics) for x in sums), strict=True)
+    return {f"{team}/{key}": x for team, means in each for key, x in means.items() if key != "n"}
+
+
 def play_until(
     finished: Callable[[int], bool],
     player: Player,
@@ -145,15 +146,13 @@ def play_until(
     after_rollout: Callable[[], None] = lambda: None,
 ) -> np.ndarray:
     """`finished` is asked with the steps taken. Gives the logs by block, of all and each team."""
-    rollout, sums = (
-        collector.new_rollout(),
-        np.zeros((1 + len(batch.teams), collector.segments, bindings.LOG_SIZE)),
-    )
+    rollout = collector.new_rollout()
+    sums = np.zeros_like(rollout.all_logs())
     steps, wait, spoke_at = 0, QUIET_SECONDS, time.monotonic()
     while not finished(steps):
         collector.collect(rollout, player.version)
         _check_finite(rollout, batch, player)
-        sums += [each.logs for each in (rollout, *rollout.teams)[: len(sums)]]
+        sums += rollout.all_logs()
         after_rollout()
         steps += rollout.shape.horizon
         if time.monotonic() - spoke_at > wait:

@@ -187,7 +187,7 @@ def _fitted(
     if not batch.teams:
         assert isinstance(net, Architecture)
         return _fitted_policy(name, net, weights, batch), weights
-    names = tuple(each.team.name for each in batch.team_envs)
+    names = tuple(batch.team_names)
     net, weights = for_each_team(net, weights, names, name)
     each = zip(names, net.teams, each_weights(net, weights), batch.teams, strict=True)
     teams = tuple(

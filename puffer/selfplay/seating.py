@@ -84,7 +84,7 @@ class Seating:
         self._team_of = np.zeros(layout.agents, np.uint8)
         for number, team in enumerate(self.teams):
             self._team_of[list(team.agents)] = number
-        each = zip(batch.teams or [batch], shape.teams, each_network(networks), strict=True)
+        each = zip(batch.by_policy, shape.teams, each_network(networks), strict=True)
         self.pools = [Pool(self, *own) for own in each]
         self.quota, self.greedy, self.first_team = 0, False, 0
         seats, envs = (len(layout.block_envs), shape.rows), int(layout.block_envs.max())

@@ -1,9 +1,7 @@
 """One epoch of training, and the state that lets a run go on after a restart."""
 
-import itertools
 import logging
 from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
 
@@ -21,11 +19,8 @@ from puffer.experience.feeds.choice import open_feed
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import NotFinite, explain
 from puffer.policy.architecture import Architecture, check_ids
-from puffer.policy.files import check_shapes, read_policy
-from puffer.policy.initial import first_weights
-from puffer.policy.lineup import Lineup, Networks, each_network, for_each_team
+from puffer.policy.lineup import Networks, each_network
 from puffer.policy.precision import precision_of
-from puffer.policy.weights import Weights
 from puffer.report.announce import announce
 from puffer.report.formats import several
 from puffer.report.log import Log
@@ -43,6 +38,7 @@ from puffer.training.ranks import Ranks, merge_logs
 from puffer.training.schedule import Schedule
 from puffer.training.symptoms import Symptoms
 from puffer.training.timings import Timings
+from puffer.training.warm_start import starting_weights
 
 logger = logging.getLogger("puffer")
 
@@ -73,12 +69,12 @@ class Trainer:
             self._take_up_tasks(with_layout(saved, self.envs.state_layout))
         announce("building the policy")
         own = saved["ranks"][ranks.rank % len(saved["ranks"])] if saved else None
-        setup = Setup(batch, shape, self._first_weights(), ranks, own)
+        setup = Setup(batch, shape, starting_weights(batch, self.architecture, saved), ranks, own)
         self.learner = TeamLearners(setup) if batch.teams else algorithm(setup)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
         self._carried = CollectorState(batch, shape, games=seating, learns=True)
         self.make_collector = collector_factory(batch, self._carried)
-        teams, limit = [each.team.name for each in batch.team_envs], self.envs.shortest_limit
+        teams, limit = batch.team_names, self.envs.shortest_limit
         self.progress = Progress(config.train, self.envs.metrics, limit, teams)
         self.timings = Timings()
         self.league = seating and League(config, seating, ranks)
@@ -125,36 +121,6 @@ class Trainer:
         self.schedule.move_to(self.progress.fraction)
         self.timings.restore(saved["timings"] | ({"evicted": 0} if self.ranks.rank else {}))
 
-    def _first_weights(self) -> Weights:
-        base = self.config.base
-        flat = self.config.train.normalize_rewards or self.config.selfplay.enabled
-        weights = first_weights(
-            self.architecture, self.batch.policy_spaces, base.seed, flat_critic=flat
-        )
-        if self._saved:
-            loaded, origin = self._saved["learner"]["weights"], "the checkpoint"
-        elif base.load_model_path:
-            policy, origin = self.config.policy, base.load_model_path
-            file = read_policy(Path(origin), policy.network, policy.set_slots)
-            if (wanted := self.config.train.algorithm) != file.origin.algorithm:
-                raise BadInput(
-                    f"{origin} was trained by {file.origin.algorithm}, and {wanted} "
-                    "needs another kind of policy"
-                )
-            loaded = file.weights
-            if isinstance(self.architecture, Lineup):
-                loaded = for_each_team(file.architecture, loaded, self.architecture.names, origin)[
-                    1
-                ]
-            elif isinstance(file.architecture, Lineup):
-                raise BadInput(
-                    f"{origin} has a policy for each team: it needs policy.sharing = team"
-                )
-        else:
-            return weights
-        check_shapes(loaded, weights, origin)
-        return dict(loaded)
-
     def start(self, folder: Folder | None = None) -> None:
         """Live task sources record their pulls in the run's `folder`."""
         announce(f"starting {several(self.envs.layout.envs, 'env')}")
@@ -162,13 +128,8 @@ class Trainer:
             self.dealer.open_journals(folder, self.ranks.rank)
         saved, self._saved = self._saved["ranks"] if self._saved else [], None
         queued = start_or_restore_envs(self.batch, self._carried, saved, self.progress.epoch)
-        for team, buffer in itertools.product(
-            self.batch.team_envs, range(self.envs.layout.buffers)
-        ):
-            team.gather(buffer)
-        for net, own in zip(
-            each_network(self.architecture), self.batch.teams or [self.batch], strict=True
-        ):
+        self.batch.gather_teams()
+        for net, own in zip(each_network(self.architecture), self.batch.by_policy, strict=True):
             check_ids(net, own.envs.rows.obs)
         if not self.envs.is_native and self.envs.spaces.masked and self.config.train.obey_masks:
             logger.info("the policy obeys the env's action mask (train.obey_masks)")
@@ -203,13 +164,11 @@ class Trainer:
         timings.enter("learning")
         timings.note_lags(learner.version.number - rollout.versions)
         update = self._learn(rollout)
-        logged = [rollout, *rollout.teams] if self.batch.teams else [rollout]
-        progress.advance(update, self.ranks.sum(np.array([x.logs.sum(axis=0) for x in logged])))
-        for symptoms, own in (
-            zip(self.symptoms, rollout.teams, strict=True) if self.ranks.rank == 0 else ()
-        ):
-            symptoms.observe(own, update)
-            symptoms.observe_waiting(own.shape.architecture, *timings.log().values())
+        progress.advance(update, self.ranks.sum(rollout.all_logs().sum(axis=1)))
+        if self.ranks.rank == 0:
+            for symptoms, own in zip(self.symptoms, rollout.teams, strict=True):
+                symptoms.observe(own, update)
+                symptoms.observe_waiting(own.shape.architecture, *timings.log().values())
         if self.league:
             with feed.at_rest():
                 self.league.after_epoch(learner.version.weights, progress.steps, progress.epoch)

@@ -1,21 +1,56 @@
-"""Starting a new run from saved weights."""
+"""The weights that a run starts from, and the settings that saved ones bring."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from puffer.config import pufferlib
 from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry
 from puffer.config.ini import format_value
 from puffer.config.schema import Config, PolicySettings
-from puffer.policy.files import SLOTS, PolicyFile, read_as_given
-from puffer.policy.lineup import each_network
+from puffer.envs.batch import EnvBatch
+from puffer.errors import BadInput
+from puffer.policy.files import SLOTS, PolicyFile, check_shapes, read_as_given, read_policy
+from puffer.policy.initial import first_weights
+from puffer.policy.lineup import Lineup, Networks, each_network, for_each_team
+from puffer.policy.weights import Weights
 from puffer.store.run_folder import find_weights
+from puffer.store.state import State
 
 STILL_EXPLORING = 0.5
 
 logger = logging.getLogger("puffer")
+
+
+def starting_weights(batch: EnvBatch, net: Networks, saved: State | None) -> Weights:
+    """The checkpoint's; or else those of base.load_model_path; or else new ones."""
+    config, path = batch.config, batch.config.base.load_model_path
+    flat = config.train.normalize_rewards or config.selfplay.enabled
+    new = first_weights(net, batch.policy_spaces, config.base.seed, flat_critic=flat)
+    if saved:
+        loaded, origin = saved["learner"]["weights"], "the checkpoint"
+    elif path:
+        loaded, origin = _loaded(path, config, net), path
+    else:
+        return new
+    check_shapes(loaded, new, origin)
+    return dict(loaded)
+
+
+def _loaded(path: str, config: Config, net: Networks) -> Weights:
+    file = read_policy(Path(path), config.policy.network, config.policy.set_slots)
+    if (wanted := config.train.algorithm) != file.origin.algorithm:
+        raise BadInput(
+            f"{path} was trained by {file.origin.algorithm}, "
+            f"and {wanted} needs another kind of policy"
+        )
+    if isinstance(net, Lineup):
+        return for_each_team(file.architecture, file.weights, net.names, path)[1]
+    if isinstance(file.architecture, Lineup):
+        raise BadInput(f"{path} has a policy for each team: it needs policy.sharing = team")
+    return file.weights
 
 
 def _left_to_auto(policy: PolicySettings, trained: PolicySettings) -> dict[str, object]:

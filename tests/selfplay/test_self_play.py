@@ -3,9 +3,6 @@
 import itertools
 import json
 import math
-import random
-import signal
-import time
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +15,11 @@ from support import (
     SMALL,
     cli,
     flags,
+    kill_three_times,
     plain_collector,
     rewind,
     rows_of,
-    spawn,
     trained,
-    wait_for_line,
     weights_of,
 )
 
@@ -272,14 +268,9 @@ def test_threads_change_neither_weights_nor_pool_nor_ratings(mode):
 
 
 def test_nor_do_kills():
-    settings, rng = GAME | {"policy.network": "mingru", "checkpoint_interval": 1}, random.Random(0)
+    settings = GAME | {"policy.network": "mingru", "checkpoint_interval": 1}
     arguments = ["train", "connect4", *flags(settings), "--run-dir=run", "--resume=auto"]
-    for _ in range(3):
-        with spawn(*arguments) as process:
-            wait_for_line(process, "training in")
-            time.sleep(rng.uniform(0, 0.04))
-            process.kill()
-        assert process.returncode == -signal.SIGKILL
+    kill_three_times(arguments, 0.04)
     assert "selfplay/elo" in cli(*arguments).stdout
     puffer.train("connect4", settings, run_dir="whole")
     assert outcome_of("run") == outcome_of("whole")

@@ -1,9 +1,6 @@
 """A policy for each team, in C and from PettingZoo."""
 
 import json
-import random
-import signal
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +14,11 @@ from support import (
     SMALL,
     cli,
     flags,
+    kill_three_times,
     plain_collector,
     rewind,
     run,
-    spawn,
     trained,
-    wait_for_line,
     weights_of,
 )
 
@@ -175,16 +171,8 @@ def test_nor_do_kills():
         "eval.interval": 3000,
         "train.total_timesteps": 30_000,
     }
-    arguments, rng = (
-        ["train", "tag", *flags(settings), "--run-dir=run", "--resume=auto"],
-        random.Random(0),
-    )
-    for _ in range(3):
-        with spawn(*arguments) as process:
-            wait_for_line(process, "training in")
-            time.sleep(rng.uniform(0, 0.15))
-            process.kill()
-        assert process.returncode == -signal.SIGKILL
+    arguments = ["train", "tag", *flags(settings), "--run-dir=run", "--resume=auto"]
+    kill_three_times(arguments, 0.15)
     assert "env/hunter/score" in cli(*arguments).stdout
     assert weights_of("run") == trained("tag", settings, run_dir="whole")
     ours, theirs = (json.loads(Path(x, "summary.json").read_text()) for x in ("run", "whole"))

@@ -67,7 +67,7 @@ typedef struct {
 
 // An action in parts has their dimensions one after another. A choice has one.
 typedef struct {
-    const char *name;  // likewise
+    const char *name;  // letters, digits and underscores; it must outlast `describe`
     PufActionType type;
     int32_t size;     // a choice's choices, or else the dimensions
     float low, high;  // a box clips to these. An angle wraps: they are one turn apart

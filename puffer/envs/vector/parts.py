@@ -130,7 +130,7 @@ class View:
         return columns[0] if len(columns) == 1 else np.hstack(columns)
 
     def stored_rows(self, batch: Any) -> np.ndarray:
-        """Likewise, but as an Interface stores them."""
+        """Takes what `observation_rows` does. Gives the rows as an Interface stores them."""
         if not self._has_bytes:
             return self.observation_rows(batch)
         columns: list[np.ndarray] = []

@@ -7,6 +7,7 @@ import numpy as np
 
 from puffer.errors import BadInput
 from puffer.policy.files import check_shapes
+from puffer.policy.lineup import TeamWeights, each_weights
 from puffer.policy.weights import Weights
 from puffer.report.log import finite
 from puffer.store.files import Folder
@@ -40,6 +41,14 @@ class Best:
             except BadInput as error:
                 self._fault = str(error)
         return {"weights": None, "steps": 0}
+
+    def replace_teams(self, chosen: np.ndarray, weights: Weights, returns: np.ndarray) -> None:
+        """The other teams keep theirs."""
+        assert self.weights and self.merit is not None
+        old, new = (each_weights(self._trainer.architecture, x) for x in (self.weights, weights))
+        mixed = [(new if is_chosen else old)[team] for team, is_chosen in enumerate(chosen)]
+        merit = np.where(chosen, returns, self.merit)
+        self.replace(TeamWeights(mixed), merit, float(merit.mean()))
 
     def replace(self, weights: Weights, merit: np.ndarray, score: float) -> None:
         self.weights, self.merit, self.steps = weights, merit, self._trainer.progress.steps

@@ -16,7 +16,7 @@ from puffer.envs.vector.episodes import RECENT_EPISODES
 from puffer.playing.episodes import play_episodes
 from puffer.playing.match import play_match
 from puffer.playing.player import JUDGING_SEEDS, Player, with_env
-from puffer.policy.lineup import Lineup, TeamWeights, each_weights
+from puffer.policy.lineup import Lineup
 from puffer.policy.weights import Version, Weights
 from puffer.report.announce import quietly
 from puffer.report.log import Log, dict_get_default
@@ -45,9 +45,9 @@ def newest_player(
 def check_evaluable(trainer: Trainer) -> None:
     if trainer.config.eval.interval and trainer.config.eval.env:
         with _leaving_no_trace():
-            dataclasses.replace(
-                newest_player(trainer, trainer.config.eval.env), name="[eval]"
-            ).open_envs(1).close()
+            player = newest_player(trainer, trainer.config.eval.env)
+            player.name = "[eval]"
+            player.open_envs(1).close()
 
 
 @contextlib.contextmanager
@@ -221,18 +221,7 @@ class Evaluating(Playing):
         if is_better.all():
             best.replace(newest, merit, result["score"])
         elif is_better.any():
-            assert best.weights and to_beat is not None
-            each = zip(
-                *(each_weights(trainer.architecture, x) for x in (best.weights, newest)),
-                is_better,
-                strict=True,
-            )
-            merit = np.where(is_better, merit, to_beat)
-            best.replace(
-                TeamWeights([new if takes else old for old, new, takes in each]),
-                merit,
-                merit.mean(),
-            )
+            best.replace_teams(is_better, newest, merit)
 
     def _lead_over_best(self, newest: Weights, merits: int) -> float | np.ndarray:
         best = self._best

@@ -5,7 +5,7 @@ import logging
 from puffer.errors import BadInput
 from puffer.playing.match import play_match
 from puffer.policy.weights import Version
-from puffer.selfplay.league import PAIR_GAMES, League
+from puffer.selfplay.league import PAIR_GAMES, League, Member
 from puffer.selfplay.seating import Rival, random_player
 from puffer.store.state import State
 from puffer.training.hooks.evaluation import Playing, newest_player
@@ -42,25 +42,35 @@ class ExpertGames(Playing):
     def after_epoch(self) -> None:
         if self._trainer.was_signalled or not self.is_due():
             return
-        member, player = self._league.members[-1], newest_player(self._trainer, {}, self._shelf)
-        player.version, lengths = Version(0, self._league.weights_of(member)), [0]
-        player.rival = Rival(
-            "expert", player.architecture, random_player(player.version.weights), False, True
+        member = self._league.members[-1]
+        with self._between_epochs():
+            played = self._meet_expert(member)
+        if self._was_interrupted():
+            return
+        played = self._trainer.ranks.broadcast(played)  # a Python env may not repeat itself
+        if "error" in played:
+            self._has_failed = True
+            logger.warning("the ratings go on without the expert: %s", played["error"])
+            return
+        self._version, self._steps = member.version, self._steps + played["steps"]
+        self._league.add_expert_games(member.version, played["score"], played["games"])
+
+    def _meet_expert(self, member: Member) -> State:
+        player, weights = (
+            newest_player(self._trainer, {}, self._shelf),
+            self._league.weights_of(member),
         )
-        player.seeds ^= member.version << 32
+        player.version, player.seeds = Version(0, weights), player.seeds ^ member.version << 32
+        player.rival = Rival("expert", player.architecture, random_player(weights), False, True)
+        lengths = [0]  # of a game, so far
 
         def gives_up(steps: int) -> bool:
             lengths.append(steps)
             return self._gives_up(steps)
 
         try:
-            with self._between_epochs():
-                match = play_match(player, PAIR_GAMES, gives_up)
+            match = play_match(player, PAIR_GAMES, gives_up)
         except BadInput as error:
-            self._has_failed = True
-            logger.warning("the ratings go on without the expert: %s", error)
-            return
-        if not self._was_interrupted():
-            self._version = member.version
-            self._steps += lengths[-1] * int(match["games"]) * player.agents_per_env
-            self._league.add_expert_games(member.version, match["score"], int(match["games"]))
+            return {"error": str(error)}
+        steps = lengths[-1] * match["games"] * player.agents_per_env
+        return {"score": match["score"], "games": match["games"], "steps": steps}
