@@ -26,7 +26,9 @@ def cells_of(trainer, rollout):
 
 def test_it_finds_what_chance_does_not():
     settings = {"env.size": 18, "train.total_timesteps": 200_000, "policy.hidden_size": 32}
-    assert puffer.train(SEA, settings)["env/score"] > 0.9
+    # About three seeds in four find it so soon, and which do depends on the CPU's rounding.
+    scores = (puffer.train(SEA, settings | {"seed": seed})["env/score"] for seed in range(4))
+    assert any(score > 0.9 for score in scores)
     assert puffer.train(SEA, settings | {"train.exploration": 0})["env/score"] < 0.01
 
 

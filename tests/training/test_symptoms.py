@@ -33,6 +33,8 @@ CASES = {
         {
             "train.ent_coef": 0,
             "train.learning_rate": 0.3,
+            "train.optimizer": "adam",
+            "train.normalize_rewards": False,
             "env.max_steps": 10,
             "train.exploration": 0,
         },
