@@ -30,6 +30,11 @@ def test_no_import_runs_upward():
     assert not [(a, b) for a in MODULES for b in imports_of(a) if depth(b) < depth(a)]
 
 
+def test_an_algorithms_defaults_need_only_the_config_that_looks_them_up():
+    modules = [name for name in MODULES if re.fullmatch(r"puffer.algorithms.\w+.defaults", name)]
+    assert {b.split(".")[1] for a in modules for b in imports_of(a)} == {"config"}
+
+
 def test_no_imports_form_a_circle():
     order = graphlib.TopologicalSorter({module: set(imports_of(module)) for module in MODULES})
     assert set(order.static_order()) >= set(MODULES)

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple, cast
 
 from puffer._core import bindings
-from puffer.config.defaults import by_spaces
+from puffer.config.defaults import Sizes, defaults_of
 from puffer.config.devices import acting_place
 from puffer.config.schema import Config
 from puffer.envs.tasks.dealer import Dealer
@@ -138,8 +138,9 @@ def _fitted(batch: EnvBatch) -> EnvBatch:
     has_only_boxes = all(set(each.action_kinds) == {BOX} for each in spaces)
     names = {part.name for part in envs.spaces.obs_parts}
     has_goals = names >= {"achieved_goal", "desired_goal"} and not envs.is_native
-    sizes = max(x.obs_size for x in spaces), has_only_boxes * len(spaces[0].action_kinds)
-    batch = batch._replace(config=by_spaces(config, *sizes, has_goals))
+    boxes = has_only_boxes * len(spaces[0].action_kinds)
+    sizes = Sizes(max(x.obs_size for x in spaces), boxes, has_goals)
+    batch = batch._replace(config=defaults_of(config.train.algorithm).by_spaces(config, sizes))
     with contextlib.ExitStack() as undo:
         undo.callback(batch.close)
         batch = batch if is_shared else batch.by_team()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from puffer.config import pufferlib
-from puffer.config.defaults import MINIBATCHES
+from puffer.config.defaults import defaults_of
 from puffer.config.entries import Entry
 from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config
@@ -137,18 +137,11 @@ def _usual_ranges(config: Config) -> Iterator[Range]:
     """Around the present settings, for when there are no [sweep.*] sections."""
     train = config.train
     rate, steps = train.learning_rate or 1e-3, train.total_timesteps
-    batch = train.minibatch_size or config.vec.total_agents * train.horizon / MINIBATCHES
     for key, distribution, low, high in (
-        ("total_timesteps", "log_normal", max(steps / 4, 1), 1.5 * steps),
-        ("learning_rate", "log_normal", rate / 4, rate * 4),
-        ("minibatch_size", "uniform_pow2", max(batch / 4, 1), batch * 4),
-        ("gamma", "logit_normal", 0.85, 0.999),
-        ("gae_lambda", "logit_normal", 0.5, 0.99),
-        ("ent_coef", "log_normal", 1e-4, 0.1),
+        ("train.total_timesteps", "log_normal", max(steps / 4, 1), 1.5 * steps),
+        ("train.learning_rate", "log_normal", rate / 4, rate * 4),
+        ("train.gamma", "logit_normal", 0.85, 0.999),
+        *defaults_of(train.algorithm).swept(config),
     ):
-        whole, present = PARAMETERS[f"train.{key}"].kind is int, getattr(train, key)
-        is_open = key == "minibatch_size" and train.algorithm == "ppo"
-        if present is not None or is_open:  # the others steer themselves, or are not its own
-            yield Range(f"train.{key}", distribution, low, high, whole, present)
-    if ratio := config.sac.updates_per_step:
-        yield Range("sac.updates_per_step", "log_normal", ratio / 4, ratio * 2, False, ratio)
+        whole = PARAMETERS[key].kind is int
+        yield Range(key, distribution, low, high, whole, _value_of(key, config))
