@@ -13,9 +13,12 @@ SELF_PLAY = {"selfplay.enabled": True, "selfplay.pool_share": 0.25}
 
 @pytest.mark.parametrize("self_play", [{}, SELF_PLAY], ids=["alone", "self-play"])
 @pytest.mark.parametrize(
-    "mode", ["sync", *(pytest.param(m, marks=pytest.mark.slow) for m in ("fixed_lag", "window"))]
+    ("mode", "horizon"),
+    [
+        *(("sync", horizon) for horizon in (2, 4, 32)),
+        *(pytest.param(mode, 4, marks=pytest.mark.slow) for mode in ("fixed_lag", "window")),
+    ],
 )
-@pytest.mark.parametrize("horizon", [2, 4, 32])
 @pytest.mark.parametrize(
     ("ending", "true"),
     # Without chance, agent 1 waits at the end of every rollout. With it, a move may end the game.

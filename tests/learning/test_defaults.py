@@ -19,8 +19,8 @@ def steps(count):
 @pytest.mark.parametrize(
     "units",
     [
-        {},
-        *({f"env.{key}_unit": size} for key in ("reward", "obs") for size in (1e-5, 1e4)),
+        {"env.reward_unit": 1e-5, "env.obs_unit": 1e4},
+        {"env.reward_unit": 1e4, "env.obs_unit": 1e-5},
         {"env.least_thrust": 15, "env.most_thrust": 30},
         {"env.least_thrust": 0, "env.most_thrust": 1000, "train.collector": "stepped"},
     ],

@@ -115,10 +115,12 @@ def full_disk():
     resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
 
 
-# ONNX's bytes are written as a header's are, and take far longer to make.
+# ONNX's bytes are written as a header's are, and play's as a page's. Both are slow to make.
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "command", [pytest.param(x, id=k) for k, x in COMMANDS.items() if k != "onnx"], indirect=True
+    "command",
+    [pytest.param(x, id=k) for k, x in COMMANDS.items() if k not in ("onnx", "play")],
+    indirect=True,
 )
 @pytest.mark.parametrize("mishap", ["full disk", "kill"])
 def test_a_mishap_loses_nothing_and_the_next_try_works(command, mishap, tmp_path_factory):
