@@ -91,10 +91,10 @@ static bool update_once(PufTeam *team, Updating *u) {
     PufSacResult *result = u->result;
     const size_t first = (size_t)result->updates * batch->rows, dims = (size_t)u->actor.head.dims;
     const int tiles = (int)(puf_round_up(batch->rows, u->tile_rows) / u->tile_rows);
-    batch->seen = sac->records + first * sac->record_bytes,
+    batch->seen = sac->records + first * sac->record_bytes;
     batch->next = batch->seen + sac->next_offset;
     batch->rewards = sac->rewards + first, batch->discounts = sac->discounts + first;
-    batch->noise = sac->noise + 2 * first * dims,
+    batch->noise = sac->noise + 2 * first * dims;
     batch->temperature = (float)exp(result->log_temperature);
 
     PufDescended done;
@@ -102,8 +102,8 @@ static bool update_once(PufTeam *team, Updating *u) {
     const PufLoss error = {sac->critic.kernels->find_loss("twin_error"), 1,
                            .arrays = {batch->targets}};
     if (!descend(team, u, sac->critic, &u->critic, error, &done)) return false;
-    result->error += done.sums[1] / sac->batch_size,
-        result->estimate += done.sums[2] / sac->batch_size;
+    result->error += done.sums[1] / sac->batch_size;
+    result->estimate += done.sums[2] / sac->batch_size;
     spread_in(team, trail_part, u, u->parts);
     spread_in(team, copy_target_part, u, u->parts);
     const int64_t number = sac->critic.step.step + result->updates;

@@ -36,10 +36,8 @@ def main(arguments: list[str]) -> int:
     name, templates = options.name, TEMPLATE.glob(f"{stem}.*")
     placeholder = b'"NAME"'
     if options.kind == "teams":
-        templates, placeholder = (
-            find_env(TEAMS).path.parent.glob(f"{TEAMS}.*[ci]"),
-            f'"{TEAMS}"'.encode(),
-        )
+        templates = find_env(TEAMS).path.parent.glob(f"{TEAMS}.*[ci]")
+        placeholder = f'"{TEAMS}"'.encode()
     if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
         raise BadInput(f"{name!r} is no name for an env: use letters, digits and _, a letter first")
     files = {

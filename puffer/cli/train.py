@@ -23,7 +23,7 @@ from puffer.training.stop_signals import deferred_by_watchdog
 
 
 def new_parser() -> Parser:
-    parser = Parser("train", "Train a policy with PPO.", add_help=False)
+    parser = Parser("train", "Train a policy.", add_help=False)
     parser.add_argument(
         "env",
         nargs="?",

@@ -49,9 +49,8 @@ def resolve(
     start = starts[-1].parse(PARAMETERS[starts[-1].key]) if starts else None
     inherited = inherit(start, definition) if inherit and start else []
     inherited = list(filter(settings.still_applies, inherited))
-    first = (keeping_algorithm if saved else fitting_algorithm)(
-        first, [*inherited, *from_file, *overrides]
-    )
+    later = [*inherited, *from_file, *overrides]
+    first = keeping_algorithm(first, later) if saved else fitting_algorithm(first, later)
     for layer in (first, inherited, from_file, list(overrides)):
         settings.apply(layer)
     config = settings.finish()

@@ -65,11 +65,9 @@ def _sides(variant: Variant, seats: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _facts(variant: Variant, teams: Sequence[Team]) -> dict[str, Any]:
-    (height, width, _), core, seats = (
-        variant.frame_shape,
-        variant.library.core,
-        seats_of(variant, teams),
-    )
+    height, width, _ = variant.frame_shape
+    core = variant.library.core
+    seats = seats_of(variant, teams)
     return _sides(variant, seats) | {
         "name": variant.library.name,
         "summary": core.summary,

@@ -1,1 +1,1 @@
-"""PPO, and the two backends that compute and apply its gradients."""
+"""What algorithms share: the two backends, minibatches, optimizers and normalizers."""

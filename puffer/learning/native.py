@@ -29,20 +29,20 @@ LARGE_GRADIENT, LARGE_SHARD_ROWS = 1 << 17, 128
 LINE_FLOATS = bindings.CACHE_LINE // 4
 
 
-def _power_of_two(wanted: float, low: int, high: int) -> int:
+def _power_of_two_below(wanted: float, low: int, high: int) -> int:
     return 1 << int(math.log2(min(max(wanted, low), high)))
 
 
 def most_shards(parameters: int) -> int:
-    return _power_of_two(SHARD_FLOATS / parameters, 2, MAX_SHARDS)
+    return _power_of_two_below(SHARD_FLOATS / parameters, 2, MAX_SHARDS)
 
 
 @functools.lru_cache(maxsize=4)
 def _shards(rows: int, parameters: int) -> int:
-    fine_rows = _power_of_two(2 * FINE_SHARD_PRODUCTS / parameters, *FINE_SHARD_ROWS)
+    fine_rows = _power_of_two_below(2 * FINE_SHARD_PRODUCTS / parameters, *FINE_SHARD_ROWS)
     fine_rows = LARGE_SHARD_ROWS if parameters > LARGE_GRADIENT else fine_rows
     wanted = max(min(rows / fine_rows, FINE_SHARDS), rows / SHARD_ROWS)
-    return _power_of_two(wanted, 1, MAX_SHARDS)
+    return _power_of_two_below(wanted, 1, MAX_SHARDS)
 
 
 class NativeBackend:

@@ -141,10 +141,8 @@ def read_policy(target: Path, network: str | None = None, slots: int | None = No
 def _described(about: dict[str, Any]) -> tuple[Networks, tuple[Origin, ...]]:
     if "teams" not in about:
         return _typed(Architecture, about["architecture"]), (_typed(Origin, about["env"]),)
-    net, origins = (
-        _typed(Lineup, about["architecture"]),
-        tuple(_typed(Origin, x) for x in about["teams"]),
-    )
+    net = _typed(Lineup, about["architecture"])
+    origins = tuple(_typed(Origin, x) for x in about["teams"])
     if not 1 < len(net.teams) == len(net.names) == len(origins):
         raise ValueError("its teams do not add up")
     if any(each.settings.network != net.settings.network for each in net.teams):

@@ -38,7 +38,7 @@ def random_player(weights: Weights) -> Weights:
     return {name: np.zeros_like(each) if is_head[name] else each for name, each in weights.items()}
 
 
-class Pool:
+class OpponentPool:
     """The frozen versions of one policy, and the rows that they may play."""
 
     def __init__(
@@ -85,7 +85,7 @@ class Seating:
         for number, team in enumerate(self.teams):
             self._team_of[list(team.agents)] = number
         each = zip(batch.by_policy, shape.teams, each_network(networks), strict=True)
-        self.pools = [Pool(self, *own) for own in each]
+        self.pools = [OpponentPool(self, *own) for own in each]
         self.quota, self.greedy, self.first_team = 0, False, 0
         seats, envs = (len(layout.block_envs), shape.rows), int(layout.block_envs.max())
         self._envs = np.arange(shape.rows) < layout.block_envs[:, None]

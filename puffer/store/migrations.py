@@ -111,10 +111,8 @@ def description(about: State, path: Path) -> State:
     """Of a policy, as a weights file and a checkpoint both hold it."""
     if _is_current(about, path):
         return about
-    architecture, origin = (
-        _in_parts(_ARCHITECTURE | about["architecture"]),
-        _ORIGIN | about.get("env", {}),
-    )
+    architecture = _in_parts(_ARCHITECTURE | about["architecture"])
+    origin = _ORIGIN | about.get("env", {})
     if _took_any_vector_form(origin["reference"], origin["parameters"].get("vectorizer")):
         origin["parameters"] = origin["parameters"] | {"vectorizer": "vector"}
     return about | {"format": FORMAT, "architecture": architecture, "env": origin}

@@ -21,11 +21,13 @@ from puffer.store.state import State
 from puffer.training.hooks.base import Hook
 from puffer.training.hooks.best import Best
 from puffer.training.hooks.callback import Callback
-from puffer.training.hooks.evaluation import Confirming, Evaluating, Playing, check_evaluable
+from puffer.training.hooks.evaluation import Evaluating
 from puffer.training.hooks.expert_games import ExpertGames
 from puffer.training.hooks.logs import Logging
+from puffer.training.hooks.playing import Playing, check_evaluable
 from puffer.training.hooks.saving import Saving
 from puffer.training.hooks.source import KeepingSource
+from puffer.training.hooks.stop_score import Confirming
 from puffer.training.loop import run_epochs
 from puffer.training.ranks import Ranks, under_torchrun
 from puffer.training.request import Request

@@ -79,12 +79,11 @@ class Symptoms:
             state["streaks"][name] = streak + 1 if shows else 0
         self._say("episodes")
 
-    def observe_waiting(self, net: Architecture, collecting: float, learning: float) -> None:
-        """Takes the seconds of each so far."""
-        config, is_slow = (
-            self._config,
-            collecting > max(SLOW_SECONDS, SLOW_SHARE * (collecting + learning)),
-        )
+    def observe_waiting(self, net: Architecture, seconds: Log) -> None:
+        config = self._config
+        collecting = dict_get_default(seconds, "perf/collect", 0)
+        learning = dict_get_default(seconds, "perf/learn", 0)
+        is_slow = collecting > max(SLOW_SECONDS, SLOW_SHARE * (collecting + learning))
         if not is_slow or config.train.algorithm != "ppo" or "slow" in self.state["said"]:
             return
         if (

@@ -13,6 +13,8 @@ class Timings:
     def __init__(self) -> None:
         self._seconds = {"collecting": 0.0, "learning": 0.0, "logging": 0.0}
         self._phase, self._since = "logging", time.monotonic()
+        self._epoch_ended = self._since
+        self.epoch_seconds = 0.0  # of the last, with the hooks before it
         self._lags: list[np.ndarray] = []  # since the last log
         self._evicted_earlier = 0
 
@@ -21,6 +23,10 @@ class Timings:
         now = time.monotonic()
         self._seconds[self._phase] += now - self._since
         self._phase, self._since = phase, now
+
+    def end_epoch(self) -> None:
+        self.enter("logging")
+        self.epoch_seconds, self._epoch_ended = self._since - self._epoch_ended, self._since
 
     def note_lags(self, lags: np.ndarray) -> None:
         self._lags.append(lags)

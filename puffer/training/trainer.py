@@ -168,7 +168,7 @@ class Trainer:
         if self.ranks.rank == 0:
             for symptoms, own in zip(self.symptoms, rollout.teams, strict=True):
                 symptoms.observe(own, update)
-                symptoms.observe_waiting(own.shape.architecture, *timings.log().values())
+                symptoms.observe_waiting(own.shape.architecture, timings.log())
         if self.league:
             with feed.at_rest():
                 self.league.after_epoch(learner.version.weights, progress.steps, progress.epoch)
@@ -178,7 +178,7 @@ class Trainer:
                 self.schedule.move_to(progress.fraction)
         self._agree_on_tasks()
         self.batch.pool.limit_teams(self._crowding.team_size())
-        timings.enter("logging")
+        timings.end_epoch()
 
     def _agree_on_tasks(self) -> None:
         """A rank that has run out goes on with empty rollouts until all have."""

@@ -93,11 +93,9 @@ def by_the_paper(config, actor, critics, target, numbers, batches, rate):
         rewards, discounts, noise = map(
             torch.tensor, (arrays[0][:size], arrays[1][:size], arrays[2][:, :size])
         )
-        obs, following, temperature = (
-            seen[:, :-dims],
-            following[:, :-dims],
-            math.exp(log_temperature),
-        )
+        obs = seen[:, :-dims]
+        following = following[:, :-dims]
+        temperature = math.exp(log_temperature)
         with torch.no_grad():
             actions, log_probs = drawn(following, noise[0])
             soft = twins(target, following, actions).amin(0) - temperature * log_probs
@@ -189,10 +187,8 @@ def test_a_transition_reaches_the_agents_next_turn_or_its_final_observation(buil
                     if rollout.truncated[at]
                     else rollout.obs[after]
                 )
-                earned, own = (
-                    rollout.rewards[segment, step : last + 1, row].sum(),
-                    (segment, step, row),
-                )
+                earned = rollout.rewards[segment, step : last + 1, row].sum()
+                own = (segment, step, row)
                 expected.append(
                     [
                         *rollout.obs[own],
@@ -289,10 +285,8 @@ class Lever(gymnasium.Env):
 
     def __init__(self, unit=1.0, poisoned=False):
         self.unit, self.poisoned = unit, poisoned
-        self.observation_space, self.action_space = (
-            spaces.Box(-np.inf, np.inf, (1,)),
-            spaces.Box(10, 30, (1,)),
-        )
+        self.observation_space = spaces.Box(-np.inf, np.inf, (1,))
+        self.action_space = spaces.Box(10, 30, (1,))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -316,10 +310,8 @@ QUICK = SAC | {
 def test_it_learns_in_any_units_and_its_exports_act_alike(unit):
     run = puffer.train(Lever, QUICK | {"env.unit": unit})["run_dir"]
     assert puffer.evaluate(run, greedy=True, episodes=64)["score"] / unit > -0.7
-    policy, obs = (
-        puffer.load_policy(run),
-        np.linspace(12, 28, 9, dtype="f")[:, None] * np.float32(unit),
-    )
+    policy = puffer.load_policy(run)
+    obs = np.linspace(12, 28, 9, dtype="f")[:, None] * np.float32(unit)
     library, act = compiled(policy.architecture, policy.weights())
     expected = policy.act(obs, greedy=True)[0].numpy()
     assert library.self_test() and np.allclose(act(obs, None, obs)[0], expected, atol=1e-3)
@@ -414,10 +406,8 @@ def test_a_relabelled_step_is_one_that_the_env_could_take(vectorizer):
     rows = (
         np.concatenate([load_file(each)["records"] for each in pieces()]).view("f").reshape(-1, 26)
     )
-    (at, goal, _, action, after, same_goal, *_), (reward, goes_on) = (
-        np.split(rows[:, :24], 8, 1),
-        rows.T[24:],
-    )
+    at, goal, _, action, after, same_goal, *_ = np.split(rows[:, :24], 8, 1)
+    reward, goes_on = rows.T[24:]
     is_there = np.linalg.norm(after - goal, axis=1) < 0.8
     np.testing.assert_allclose(after, (at + 0.2 * action).clip(-1, 1), atol=1e-6)
     np.testing.assert_equal((same_goal, reward, goes_on), (goal, is_there - 1.0, ~is_there))

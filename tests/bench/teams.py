@@ -14,7 +14,7 @@ from puffer.envs.opening import resolve
 from puffer.playing.match import pair_up, play_match
 from puffer.policy.weights import Version
 from puffer.selfplay.seating import Rival, random_player
-from puffer.training.hooks.evaluation import newest_player
+from puffer.training.hooks.playing import newest_player
 from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
 
@@ -88,10 +88,8 @@ def round_robin(player, versions, games=200):
     """By Zermelo's iteration, with the first at 0. A twentieth of a draw keeps each finite."""
     points = np.zeros((len(versions), len(versions)))
     for a, b in itertools.combinations(range(len(versions)), 2):
-        player.version, player.rival = (
-            Version(0, versions[a]),
-            Rival("", player.architecture, versions[b], False),
-        )
+        player.version = Version(0, versions[a])
+        player.rival = Rival("", player.architecture, versions[b], False)
         points[a, b] = games * play_match(player, games)["score"] + 0.025
         points[b, a] = games + 0.05 - points[a, b]
     strengths = np.ones(len(versions))

@@ -167,10 +167,8 @@ def test_snakes_die_one_at_a_time_and_score_their_length():
         rng, lengths, deaths, most_at_once = np.random.default_rng(0), np.ones(6), [], set()
         for _ in range(200):
             obs, rewards, terminated, _, _ = envs.step(rng.integers(4, size=6))
-            deaths, most_at_once = (
-                [*deaths, *lengths[terminated]],
-                most_at_once | {terminated.sum()},
-            )
+            deaths = [*deaths, *lengths[terminated]]
+            most_at_once = most_at_once | {terminated.sum()}
             lengths = np.where(terminated, 1, lengths + (rewards > 0))
             assert np.all((obs == SNAKE).sum(axis=(1, 2)) == lengths.sum())
         assert envs.log()["score"] == pytest.approx(np.mean(deaths)) and 1 in most_at_once

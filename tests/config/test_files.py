@@ -107,10 +107,8 @@ def test_huge_binary_and_missing_files_are_refused():
 
 
 def test_layers_apply_in_order():
-    stock, config = (
-        configure("cartpole"),
-        load("[train]\ngamma = 0.1\neps = 0.1\n", "--train.eps=0.2"),
-    )
+    stock = configure("cartpole")
+    config = load("[train]\ngamma = 0.1\neps = 0.1\n", "--train.eps=0.2")
     assert (config.train.gamma, config.train.eps) == (0.1, 0.2)
     assert (
         config.train.learning_rate == stock.train.learning_rate != type(stock.train)().learning_rate

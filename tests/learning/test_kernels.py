@@ -182,10 +182,8 @@ def test_the_staleness_correction_matches_decoupled_ppo(new_case, backend):
     given = {name: torch.tensor(array) for name, array in rollout.arrays.items()}
 
     logits, values, _ = policy(given["obs"].flatten(0, 2))
-    logits, values = (
-        logits.view(*rollout.values.shape, 3),
-        values.detach().view(rollout.values.shape),
-    )
+    logits = logits.view(*rollout.values.shape, 3)
+    values = values.detach().view(rollout.values.shape)
     final = (
         policy(given["final_obs"][:, np.arange(11) // 6].flatten(0, 2))[1]
         .detach()

@@ -253,10 +253,8 @@ def test_every_way_of_running_a_policy_agrees(build_trainer, seed):
     case = Case.of(build_trainer(env, draw.settings))
     check_gradients(case)
 
-    weights, trainer = (
-        trained_and_shaken(env, draw.settings, case),
-        build_trainer(env, draw.settings),
-    )
+    weights = trained_and_shaken(env, draw.settings, case)
+    trainer = build_trainer(env, draw.settings)
     EPISODES.clear()
     trainer.batch.start()
     collector = trainer.make_collector(ALL_BUFFERS)

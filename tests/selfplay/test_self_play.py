@@ -88,10 +88,8 @@ class Table:
 @pytest.mark.parametrize("collector", COLLECTORS)
 @pytest.mark.parametrize("turns", [False, True])
 def test_opponents_change_only_between_games_and_seats_alternate(build_trainer, collector, turns):
-    table, rollouts = (
-        Table(build_trainer(DUEL, ON | COLLECTORS[collector] | {"env.turns": turns})),
-        [],
-    )
+    table = Table(build_trainer(DUEL, ON | COLLECTORS[collector] | {"env.turns": turns}))
+    rollouts = []
     for index in range(5):  # of 8 steps, so games of 5 straddle them
         rollouts.append(table.play())
         table.seating.upcoming[:] = 1 + (index + 1) % 3

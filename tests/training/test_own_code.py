@@ -37,10 +37,8 @@ ACTIONS = {
 
 class Strict(gymnasium.Env):
     def __init__(self, kind="box", pay=1):
-        self.observation_space, self.action_space = (
-            OBSERVATIONS.get(kind, spaces.Text(3)),
-            ACTIONS.get(kind, ACTIONS["box"]),
-        )
+        self.observation_space = OBSERVATIONS.get(kind, spaces.Text(3))
+        self.action_space = ACTIONS.get(kind, ACTIONS["box"])
         self.pay = pay
 
     def reset(self, seed=None, options=None):

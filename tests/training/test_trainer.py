@@ -58,10 +58,8 @@ def test_inactive_rows_are_not_counted(backend):
 
 @pytest.mark.parametrize("network", ["mlp", "lstm"])
 def test_torch_training_repeats_and_leaves_torchs_stream_alone(network):
-    settings, stream = (
-        SMALL | {"train.backend": "torch", "policy.network": network},
-        torch.get_rng_state(),
-    )
+    settings = SMALL | {"train.backend": "torch", "policy.network": network}
+    stream = torch.get_rng_state()
     assert trained("cartpole", settings) == trained("cartpole", settings)
     assert torch.equal(stream, torch.get_rng_state()) and torch.get_num_threads() == 1
 

@@ -29,9 +29,7 @@ class Demonstrations(NamedTuple):
     actions: np.ndarray  # float32 [steps, dims] in the env's units, but that choices count from 0
     masks: np.ndarray
     ends: np.ndarray  # the step is its episode's last
-    outcomes: (
-        tuple[np.ndarray, np.ndarray] | None
-    )  # rewards and terminations, if they were asked for
+    outcomes: tuple[np.ndarray, np.ndarray] | None  # rewards and terminations, if asked for
 
     def digest(self) -> str:
         digest = hashlib.sha256()

@@ -16,9 +16,7 @@ class ImitationNumbers(NamedTuple):
 
     weight: float
     smoothing: float = 0.02  # the chance that it picks any legal choice
-    spread: float = (
-        0.1  # a box's standard deviation in the policy's units; about an angle's half-width
-    )
+    spread: float = 0.1  # a box's standard deviation, or about an angle's half-width
 
 
 class ImitationLoss:

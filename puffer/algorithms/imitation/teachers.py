@@ -115,10 +115,8 @@ class Recording(Teacher):
     def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
         super().__init__(batch, shape)
         data = read_demonstrations(str(self._settings.imitate), batch.envs, bool(shape.state_size))
-        self.identity, self._data = (
-            data.digest(),
-            data._replace(actions=self._targets(data.actions)),
-        )
+        self.identity = data.digest()
+        self._data = data._replace(actions=self._targets(data.actions))
         segments = len(batch.envs.layout.block_envs)
         rows = self._rows = dataclasses.replace(shape, final_period=shape.horizon).new_rollout(
             segments
@@ -135,10 +133,8 @@ class Recording(Teacher):
         rows, data = self._rows, self._data
         steps = (self._steps + update * rows.shape.horizon) % len(data.obs)
         data.obs.take(steps, 0, rows.obs, "clip")  # the default mode would make a copy
-        rows.masks[:], rows.used_rows[:] = (
-            data.masks[steps],
-            -(-rollout.used_rows // STRIP_ROWS) * STRIP_ROWS,
-        )
+        rows.masks[:] = data.masks[steps]
+        rows.used_rows[:] = (rollout.used_rows + STRIP_ROWS - 1) // STRIP_ROWS * STRIP_ROWS
         rows.actions[:], rows.terminated[:] = data.actions[steps[:, :-1]], data.ends[steps[:, :-1]]
         rows.active[:] = np.arange(rows.shape.rows) < rows.used_rows[:, None, None]
         if self._state.size:

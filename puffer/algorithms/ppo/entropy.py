@@ -65,9 +65,7 @@ class SteeredBonus(GivenBonus):
         self._steers = is_new and len(self._spans) < len(net.action_kinds)
         self._bonus = FIRST_BONUS if self._steers else LEAST_BONUS
         uniform = float(np.log(net.choice_sizes).sum()) + self._angles * math.log(math.tau)
-        self._first = (
-            uniform if from_uniform else None
-        )  # or else the first policy's, under its masks
+        self._first = uniform if from_uniform else None  # or the first policy's, under masks
 
     def bonus(self, fraction: float) -> float:
         return self._bonus

@@ -62,14 +62,13 @@ class Learner(Algorithm):
     def update(self, rollout: Rollout, fraction: float) -> Log:
         settings, teacher = self._settings, self._teacher
         shown = teacher.prepare(rollout, self.version.number, self.backend) if teacher else []
-        if not self._gradient_steps and (
-            first := self._observations.first_scaling([rollout, *shown])
-        ):
+        is_first = not self._gradient_steps
+        if is_first and (first := self._observations.first_scaling([rollout, *shown])):
             self._rescale_before_learning(first, rollout)
             if self._config.base.load_model_path:
                 self._learn_as_new()
         self.rewards.add(rollout)
-        if self._guesses_value and not self._gradient_steps:
+        if self._guesses_value and is_first:
             self._start_critic_at(self.rewards.constant_value(rollout), rollout)
         taught = teacher.weight(rollout, fraction, self._ranks) if teacher else 0
         loss, log = self._loss(rollout, fraction, 1 - taught)
@@ -90,7 +89,7 @@ class Learner(Algorithm):
         return log
 
     def _learn_as_new(self) -> None:
-        """Loaded weights meet inputs that they never saw, so their certainty is worth nothing."""
+        """Loaded weights meet inputs that they never saw, so they have no skill to protect."""
         self._is_as_new, self._warm_start_kl, self._rate_share = True, None, 1.0
         if self._settings.ent_coef is None and not self._teacher:
             self.entropy = SteeredBonus(self._settings, self._net, is_new=True, from_uniform=True)

@@ -31,11 +31,9 @@ class Hindsight:
     """It has an env of its own, which it never steps."""
 
     def __init__(self, config: Config, critics: Critics) -> None:
-        self._critics, self._copies, self._name = (
-            critics,
-            config.sac.hindsight,
-            config.definition.name,
-        )
+        self._critics = critics
+        self._copies = config.sac.hindsight
+        self._name = config.definition.name
         shapes = {part.name: (part.shape, part.dtype) for part in critics.obs_parts}
         is_python = isinstance(definition := config.definition, PythonDefinition)
         if not is_python or ACHIEVED not in shapes or shapes[ACHIEVED] != shapes.get(DESIRED):

@@ -239,10 +239,8 @@ class Learner(Algorithm):
         self._critics.load_moments(state["critic_moments"])
         self._steps, self._owed, self._critic_steps, self._actor_steps = state["counts"]
         self._log_temperature = state["log_temperature"]
-        self._observations.sums, self.rewards.sums = (
-            state["obs_sums"].copy(),
-            state["return_sums"].copy(),
-        )
+        self._observations.sums = state["obs_sums"].copy()
+        self.rewards.sums = state["return_sums"].copy()
         self._replay.restore(state["replay"])
         if self._hindsight:
             self._hindsight.restore(state["episodes"])

@@ -45,10 +45,8 @@ class Replay:
 
     def add(self, records: np.ndarray) -> None:
         self._end += len(records)
-        self._first, kept = (
-            max(self._first, self._end - len(self._records)),
-            records[-len(self._records) :],
-        )
+        self._first = max(self._first, self._end - len(self._records))
+        kept = records[-len(self._records) :]
         self._put(self._end - len(kept), kept)
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

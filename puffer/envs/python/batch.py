@@ -132,10 +132,8 @@ class PythonEnvs:
             self._hosts.append([])
             for first, end in self._shares(buffer, workers):
                 own = exchange.select(slice(first * traits.agents, end * traits.agents))
-                share, new_reader = (
-                    Share(self.name, buffer, first, end),
-                    partial(reader, traits, own),
-                )
+                share = Share(self.name, buffer, first, end)
+                new_reader = partial(reader, traits, own)
                 self._hosts[-1].append(
                     ForkedHost(share, new_reader, make, options.stall_timeout, has_a_core)
                     if workers

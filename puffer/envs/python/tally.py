@@ -105,9 +105,7 @@ class Tally:
         for row in np.flatnonzero(self._lengths).tolist() if self.quota < INT32_MAX else ():
             self._end(row, True, np.nan)
 
-    def drain(
-        self,
-    ) -> np.ndarray:
+    def drain(self) -> np.ndarray:
         """Gives each row's sums, as LOG_KEYS."""
         sums = np.full((len(self._sums), len(LOG_KEYS)), np.nan)  # it has no perf
         sums[:, :-1] = self._sums + self._doubtful

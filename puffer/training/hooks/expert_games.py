@@ -8,7 +8,7 @@ from puffer.policy.weights import Version
 from puffer.selfplay.league import PAIR_GAMES, League, Member
 from puffer.selfplay.seating import Rival, random_player
 from puffer.store.state import State
-from puffer.training.hooks.evaluation import Playing, newest_player
+from puffer.training.hooks.playing import Playing, newest_player
 from puffer.training.trainer import Trainer
 
 EVERY = 4  # versions
@@ -56,10 +56,8 @@ class ExpertGames(Playing):
         self._league.add_expert_games(member.version, played["score"], played["games"])
 
     def _meet_expert(self, member: Member) -> State:
-        player, weights = (
-            newest_player(self._trainer, {}, self._shelf),
-            self._league.weights_of(member),
-        )
+        player = newest_player(self._trainer, {}, self._shelf)
+        weights = self._league.weights_of(member)
         player.version, player.seeds = Version(0, weights), player.seeds ^ member.version << 32
         player.rival = Rival("expert", player.architecture, random_player(weights), False, True)
         lengths = [0]  # of a game, so far

@@ -36,11 +36,11 @@ class Saving(Hook):
 
     def __init__(self, trainer: Trainer, folder: Folder | None, others: Sequence[Hook]) -> None:
         self._trainer, self._folder, self._others = trainer, folder, others
-        self._saved_at = self._asked_at = time.monotonic()
+        self._saved_at = time.monotonic()
 
     def is_due(self) -> bool:
         base, now = self._trainer.config.base, time.monotonic()
-        next_chance, self._asked_at = 2 * now - self._asked_at, now  # if epochs keep their length
+        next_chance = now + self._trainer.timings.epoch_seconds  # if epochs keep their length
         overdue = next_chance - self._saved_at >= base.checkpoint_seconds
         return overdue or self._trainer.progress.epoch % base.checkpoint_interval == 0
 

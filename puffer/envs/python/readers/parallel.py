@@ -200,9 +200,8 @@ class ParallelReader(Reader):
     def _begin_step(self) -> dict[int, Any]:
         """Gives every row's action, as each kind of agent would take it."""
         rows, actions = self.exchange.rows, self.actions()
-        rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = rows.over[:] = rows.verdict[
-            :
-        ] = 0
+        for array in rows.rewards, rows.terminated, rows.truncated, rows.over, rows.verdict:
+            array[:] = 0
         return {k: x.view.each_action(actions[:, x.dims]) for k, x in self._kinds.items()}
 
     def note_last_info(self, row: int, info: Mapping[Any, Any]) -> None:

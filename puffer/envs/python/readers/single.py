@@ -81,10 +81,8 @@ class SingleReader(Reader):
         traits, (rows, _, scores, _, resting) = self.traits, self.exchange
         seen, rewards, enter, masked = [], rows.rewards, self.enter, traits.spaces.masked
         rows.terminated[:] = rows.truncated[:] = False
-        rests, players = (
-            resting.tolist(),
-            len(traits.action) if isinstance(traits.action, Tuple) else 0,
-        )
+        rests = resting.tolist()
+        players = len(traits.action) if isinstance(traits.action, Tuple) else 0
         for index, action in enumerate(self.view.each_action(self.actions())):
             if rests[index]:
                 seen.append(self._seen[index])
@@ -94,11 +92,9 @@ class SingleReader(Reader):
                 raise _old_interface(self.envs[index])
             obs, reward, terminated, truncated, info = result
             if players and np.size(reward) == players:  # one policy plays them all, as a team
-                reward, terminated, truncated = (
-                    np.sum(reward),
-                    np.all(terminated),
-                    np.all(truncated),
-                )
+                reward = np.sum(reward)
+                terminated = np.all(terminated)
+                truncated = np.all(truncated)
             rewards[index] = as_reward(reward)
             if terminated or truncated:
                 (rows.terminated if terminated else rows.truncated)[index] = True

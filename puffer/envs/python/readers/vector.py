@@ -27,13 +27,10 @@ class VectorReader(Reader):
     def traits_of(env: Any, policy: PolicySettings) -> Traits:
         obs, info = env.reset(seed=0)
         masks = mask_in(obs, info, env)
-        mask = (
-            _row_of(masks, 0)
-            if isinstance(masks, dict)
-            else None
-            if masks is None
-            else _masks_as_rows(masks)[0]
-        )
+        if isinstance(masks, dict):
+            mask = _row_of(masks, 0)
+        else:
+            mask = None if masks is None else _masks_as_rows(masks)[0]
         return traits_of(env.single_observation_space, env.single_action_space, mask, policy)
 
     def _open(self, make: Make) -> None:
