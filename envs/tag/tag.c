@@ -110,7 +110,8 @@ static bool step_agents(const Config *config, Field *field, PufRng *rng, PufAgen
             moved(field->places[agent], action[ACROSS] - 1, action[DOWN] - 1, speed);
         if (!agent) continue;
         const bool is_caught = distance(field->places[agent], field->places[0]) < 2 * BODY;
-        field->is_caught[agent] = agents.terminated[agent] = is_caught;
+        field->is_caught[agent] = is_caught;
+        agents.terminated[agent] = is_caught;
         agents.rewards[0] += is_caught;
         agents.rewards[agent] = is_caught ? -1 : is_time;
     }

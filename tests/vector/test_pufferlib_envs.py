@@ -84,13 +84,7 @@ def raylib(monkeypatch):
 def test_raylib_is_asked_for_then_used_and_remembered_by_the_run(raylib):
     missing = cli("train", DIAL)
     assert missing.returncode == 2 and "--raylib=DIR" in missing.stderr
-    settings = {
-        "raylib": raylib,
-        "train.gamma": 0,
-        "train.ent_coef": 0,
-        "train.total_timesteps": 400_000,
-    }
-    puffer.train(DIAL, settings | {"train.learning_rate": 0.02})
+    puffer.train(DIAL, {"raylib": raylib, "train.gamma": 0, "train.total_timesteps": 100_000})
     result = puffer.evaluate(episodes=100)
     assert result["episodes"] == 100 and 4 < result["score"] <= 5
 
@@ -209,7 +203,7 @@ def test_a_broken_env_is_an_error_though_one_of_ours_has_its_name():
 @pytest.mark.parametrize(("kind", "seen"), [("bf16", -1), ("uint16_t", 0xBF80)])
 def test_observations_in_bf16_are_read_as_numbers(kind, seen):
     source = Path(DIAL).read_text().replace('#include "raylib.h"', "#define IsKeyDown(key) 0")
-    source = source.replace("(float)(rand() % 3 - 1) / 2", "f32_to_bf16(-1)")
+    source = source.replace("(float)(rand_r(&env->rng) % 3 - 1) / 2", "f32_to_bf16(-1)")
     types = f"#include <stdint.h>\ntypedef uint16_t bf16;\ntypedef {kind} obs_t;"
     Path("half.h").write_text(source.replace("typedef float obs_t;", types))
     assert puffer.make("half.h").reset()[0].item() == seen

@@ -23,7 +23,9 @@ void puf_init(Env *env, Dict *kwargs) {
     env->num_agents = 1;
 }
 
-void puf_reset(Env *env) { env->agents[0].observations[0] = (float)(rand() % 3 - 1) / 2; }
+void puf_reset(Env *env) {
+    env->agents[0].observations[0] = (float)(rand_r(&env->rng) % 3 - 1) / 2;
+}
 
 void puf_step(Env *env) {
     Agent *agent = &env->agents[0];
