@@ -2,6 +2,7 @@
 
 PUFFER_OPENMP=1 and PUFFER_DEBUG=1 select those builds, and PUFFER_SIMDE=1 one that emulates the
 AVX-512 and NEON kernels. CC and CFLAGS are honoured, but the core's -O is PUFFER_OPTIMIZE.
+PUFFER_KERNELS names the only instruction sets whose kernels are built, for the slow checks.
 """
 
 import importlib.util
@@ -38,6 +39,7 @@ def import_alone(name: str) -> ModuleType:
 
 compiler, isa_table = import_alone("compiler"), import_alone("isa_table")
 ISAS = isa_table.built_isas(emulated=os.environ.get("PUFFER_SIMDE") == "1")
+KERNEL_ISAS = {name: ISAS[name] for name in os.environ.get("PUFFER_KERNELS", "").split() or ISAS}
 
 
 def compile_object(source: Path, *flags: str) -> str:
@@ -55,9 +57,9 @@ def compile_bindings() -> str:
 
 def compile_core(workers: ThreadPoolExecutor) -> list[str]:
     jobs = [workers.submit(compile_bindings)]
-    for name, isa in ISAS.items():
+    for name, isa in KERNEL_ISAS.items():
         jobs.append(workers.submit(compile_object, KERNELS, *isa_table.kernel_flags(name, isa)))
-    jobs.append(workers.submit(compile_object, LISTING, isa_table.listing_flag(ISAS)))
+    jobs.append(workers.submit(compile_object, LISTING, isa_table.listing_flag(KERNEL_ISAS)))
     for source in sorted(
         {*CSRC.glob("*/*.c"), *ROOT.glob("puffer/_core/*.c")} - {KERNELS, LISTING}
     ):

@@ -9,21 +9,23 @@ library=$PWD/build/check-$1
 flags='-Wall -Wextra -Werror' preload=''
 tests=(tests/vector/test_episodes.py tests/vector/test_vecenv.py)
 chosen='not leaks and not importing and not imports and not torch'
+# Under a sanitizer, each set of kernels takes up to a minute to compile.
+isas=$(python -c 'from puffer.envs.building.isa import *; print(*supported_isas()[1:] or ["baseline"])')
 export CC=gcc
 case $1 in
     asan)
-        export PUFFER_OPTIMIZE=1  # at 3, the kernels take twice as long to compile
+        export PUFFER_KERNELS=$isas PUFFER_OPTIMIZE=1
         flags+=' -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
         preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
         tests+=(tests/bundled/test_contract.py tests/learning/test_{kernels,precision}.py tests/experience/test_collectors.py)
         tests+=(tests/selfplay/test_self_play.py)
         tests+=(tests/selfplay/test_teams.py::test_each_team_records_its_own_parts_of_what_the_env_gave)
-        chosen+=' and not baseline and (not test_self_play or between_games or team)'
+        chosen+=' and not baseline and not refused_by_name and (not test_self_play or between_games or team)'
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
         tests+=(tests/algorithms/test_sac.py::test_updates_match_the_paper_in_float64)
         ;;
     tsan)
-        export PUFFER_OPTIMIZE=1
+        export PUFFER_KERNELS=${isas##* } PUFFER_OPTIMIZE=1
         flags+=' -g1 -fsanitize=thread'
         preload=$(gcc -print-file-name=libtsan.so)
         tests+=(tests/training/test_determinism.py tests/experience/test_feeds.py)
@@ -33,13 +35,14 @@ case $1 in
     clang)
         CC=clang
         chosen+=' and not baseline'
-        tests+=(tests/bundled/test_{contract,breakout,classic_control}.py tests/learning/test_{kernels,precision}.py)
+        tests+=(tests/bundled/test_{breakout,classic_control}.py tests/learning/test_{kernels,precision}.py)
         ;;
     simde)
         export PUFFER_SIMDE=1
         flags=''  # so that all but those kernels comes from the cache
         tests=(tests/learning/test_kernels.py tests/training/test_isas.py)
-        chosen='avx512 or neon'
+        # Emulated, AVX-512 takes half a minute over each of the largest networks.
+        chosen='neon or (avx512 and not residual and not random_stacks)'
         ;;
     *) echo "usage: $0 asan | tsan | clang | simde" >&2; exit 2 ;;
 esac

@@ -39,8 +39,9 @@ ISAS = {
 
 def built_isas(emulated: bool = False) -> dict[str, Isa]:
     """With `emulated`, the sets that are for kernels alone run through SIMDe, on any x86 CPU."""
+    flags = "-DPUF_SIMDE", "-Wno-psabi", "-O1"  # at -O3 they take minutes to compile
     stand_ins = {
-        name: isa._replace(machines=(), flags=("-DPUF_SIMDE", "-Wno-psabi"), features=())
+        name: isa._replace(machines=(), flags=flags, features=())
         for name, isa in ISAS.items()
         if emulated and isa.envs != name
     }
