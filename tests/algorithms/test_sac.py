@@ -29,6 +29,7 @@ from support import (
 import puffer
 from puffer.algorithms.sac.critics import Critics
 from puffer.algorithms.sac.in_torch import TorchUpdates
+from puffer.algorithms.sac.search import Search
 from puffer.algorithms.sac.transitions import played_in
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering
 from puffer.errors import BadInput, RunFailed
@@ -351,6 +352,21 @@ def test_loaded_weights_bring_their_algorithm_and_keep_their_skill():
         puffer.train(Lever, settings | {"train.algorithm": "ppo"})
     with pytest.raises(BadInput, match="algorithm cannot change: it was sac"):
         puffer.train(Lever, {"train.algorithm": "ppo"}, resume=run)
+
+
+@pytest.mark.parametrize(
+    ("pay", "ends", "is_hurried"), [(-1, True, True), (1, True, False), (-1, False, False)]
+)
+def test_it_settles_sooner_where_random_play_costs_and_ends_episodes(
+    build_trainer, pay, ends, is_hurried
+):
+    rollout = collected(build_trainer(QUIZ, BOXES))
+    rollout.rewards[:], rollout.terminated[:] = pay, False
+    rollout.rewards[:, 0], rollout.terminated[:, -1] = 0.5, ends  # finds, which end the search
+    search, resumed = (Search(-1, is_needed=True, is_warm=False) for _ in range(2))
+    search.observe(rollout, 0)
+    resumed.restore(search.state())
+    assert resumed.entropy(0.05) == (-1 if is_hurried else pytest.approx(0.6 - 1.6 / 6))
 
 
 class Needle(gymnasium.Env):
