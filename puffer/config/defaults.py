@@ -13,6 +13,8 @@ from puffer.config.schema import BUILT_IN_NETWORKS, PARAMETERS, Config
 
 ENDLESS = 160_000_000  # a larger budget may only mean that something else will stop the run
 WIDTH, MOMENTUM = 64, 0.9
+# Of self-play's games. A team that is outmatched sees how to finish only against earlier versions.
+POOL_SHARE, TEAMS_POOL_SHARE = 0.25, 0.75
 
 
 class Settling:

@@ -299,7 +299,13 @@ class SelfPlaySettings:
     snapshot_interval: int | None = _whole(
         None, 1, 2**62, "steps between additions to the pool; auto is 1/32 of the run", "auto"
     )
-    pool_share: float = _real(0.25, 0, 1, "the share of games against the pool")
+    pool_share: float = _real(
+        None,
+        0,
+        1,
+        "the share of games against the pool; auto is 0.25, or 0.75 between teams",
+        "auto",
+    )
     teams: tuple[int, ...] | None = _field(
         Parameter(
             tuple, None, "each agent's, as in 0,0,1,1; auto asks the env", 0, 255, unset="auto"

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple, cast
 
 from puffer._core import bindings
-from puffer.config.defaults import Sizes, defaults_of
+from puffer.config.defaults import POOL_SHARE, TEAMS_POOL_SHARE, Sizes, defaults_of
 from puffer.config.devices import acting_place
 from puffer.config.schema import Config
 from puffer.envs.tasks.dealer import Dealer
@@ -134,6 +134,9 @@ def _fitted(batch: EnvBatch) -> EnvBatch:
             {"policy.sharing": "all" if are_alike(envs.roles) else "team"}
         )
     is_shared = config.policy.sharing == "all"
+    if config.selfplay.pool_share is None:
+        share = POOL_SHARE if is_shared else TEAMS_POOL_SHARE
+        config = config.with_settings({"selfplay.pool_share": share})
     spaces = [envs.spaces] if is_shared or not envs.roles else [x.spaces for x in envs.roles]
     has_only_boxes = all(set(each.action_kinds) == {BOX} for each in spaces)
     names = {part.name for part in envs.spaces.obs_parts}

@@ -18,8 +18,8 @@ from puffer.training.hooks.playing import newest_player
 from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
 
-SEEDS = (101, 102, 103)
-TAG_STEPS, MPE_STEPS = 150_000_000, 500_000
+SEEDS = (102, 103, 104)
+TAG_STEPS, MPE_STEPS = 70_000_000, 500_000
 CYCLING = {"env.cyclic": True, "env.steps": 1, "selfplay.enabled": True, "train.ent_coef": 0}
 CYCLING |= {"train.anneal_lr": False, "train.total_timesteps": 2_000_000}
 RATED = {

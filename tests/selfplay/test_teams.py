@@ -198,6 +198,12 @@ def test_teams_work_beside(settings):
     assert summary["env/hunter/score"] > 0 and summary["hiders/loss/value"] > 0
 
 
+def test_teams_meet_the_pool_more_often_unless_told(build_trainer):
+    given = {}, {"policy.sharing": "all"}, {"selfplay.pool_share": 0}
+    shares = [build_trainer("tag", SMALL | each).config.selfplay.pool_share for each in given]
+    assert shares == [0.75, 0.25, 0]
+
+
 def test_scores_go_by_team():
     puffer.train("tag", TAG, run_dir="run")
     whole, hunter, hiders = (
