@@ -19,6 +19,7 @@ def steps(count):
 @pytest.mark.parametrize(
     "units",
     [
+        {},
         {"env.reward_unit": 1e-5, "env.obs_unit": 1e4},
         {"env.reward_unit": 1e4, "env.obs_unit": 1e-5},
         {"env.least_thrust": 15, "env.most_thrust": 30},
