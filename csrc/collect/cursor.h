@@ -169,13 +169,13 @@ static inline void close_episodes(const Cursor *cursor, int step) {
 // Where the block writes when it takes `step`; -1 stands for its first observation.
 static inline PufRows rows_after(const Cursor *cursor, int step) {
     const PufRollout *rollout = cursor->rollout;
-    const int acted = step < 0 ? 0 : step;
+    const int outcome_step = step < 0 ? 0 : step;
     return (PufRows){.obs = rollout->obs + observation_index(cursor, step + 1) * cursor->obs_bytes,
                      .masks = masks_at(cursor, step + 1),
-                     .final_obs = final_obs_at(cursor, acted),
-                     .rewards = rollout->rewards + step_index(cursor, acted),
-                     .terminated = rollout->terminated + step_index(cursor, acted),
-                     .truncated = rollout->truncated + step_index(cursor, acted),
+                     .final_obs = final_obs_at(cursor, outcome_step),
+                     .rewards = rollout->rewards + step_index(cursor, outcome_step),
+                     .terminated = rollout->terminated + step_index(cursor, outcome_step),
+                     .truncated = rollout->truncated + step_index(cursor, outcome_step),
                      .truncations_only = true};
 }
 

@@ -3,7 +3,7 @@
 #include "opponents.h"
 #include "system/activity.h"
 
-enum { CLAIMED_BYTES = 1 << 15 };
+enum { PREFETCHED_BYTES = 1 << 15 };
 
 bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
                 const float *log_std, const PufDecision *decision) {
@@ -39,8 +39,9 @@ static void begin_segment(const Cursor *cursor, PufVecBlock *block) {
 
 // A rollout is too large to stay in a core's cache. The lines that the envs are about to write can
 // arrive while the policy runs. Unless it is inlined, GCC drops the call.
-__attribute__((always_inline)) static inline void claim_lines(const char *first, size_t bytes) {
-    for (size_t at = 0; at < bytes && at < CLAIMED_BYTES; at += 64) {
+__attribute__((always_inline)) static inline void prefetch_for_writing(const char *first,
+                                                                       size_t bytes) {
+    for (size_t at = 0; at < bytes && at < PREFETCHED_BYTES; at += 64) {
         __builtin_prefetch(first + at, 1, 2);
     }
 }
@@ -58,7 +59,7 @@ static void take_step(const Cursor *cursor, PufVecBlock *block, int step, PufDra
         const size_t dims = (size_t)cursor->policy->network->head.dims;
         puf_ask_expert(block, cursor->rollout->expert_actions + step_index(cursor, step) * dims);
     }
-    claim_lines(rows.obs, cursor->obs_bytes * (size_t)cursor->rows);
+    prefetch_for_writing(rows.obs, cursor->obs_bytes * (size_t)cursor->rows);
     decide(cursor, step, &draw);
     if (cursor->seating) decide_for_opponents(cursor, step, draw);
     puf_stage_actions(block, outgoing_actions(cursor, step),
@@ -90,7 +91,7 @@ static void collect_block(PufVec *vec, int buffer, int index, void *context) {
     const int horizon = cursor.rollout->horizon;
     int step = collection->progress[segment];
     if (step == 0) begin_segment(&cursor, block);
-    for (; step < horizon && !puf_hand_is_short(&block->hand, block->view.envs); step++) {
+    for (; step < horizon && !puf_queue_is_short(&block->queue, block->view.envs); step++) {
         puf_activity_mark(buffer);
         take_step(
             &cursor, block, step,

@@ -26,7 +26,7 @@ typedef struct {
 } PufCollection;
 
 // Fills the segments of one buffer, on the caller, or of all, on the pool. Leaves the vec's own
-// rows stale. A block stops early when its hand runs short, and goes on in the next call.
+// rows stale. A block stops early when its queue runs short, and goes on in the next call.
 // Gives false when out of memory.
 bool puf_collect(const PufCollection *collection, int buffer);
 

@@ -89,13 +89,13 @@ void puf_count_visits(const PufRollout *rollout, const int32_t *blocks, const ui
                       PufVisits visits, float *novelty) {
     const size_t rows = (size_t)rollout->rows;
     for (size_t segment = 0, at = 0; segment < (size_t)rollout->segments; segment++) {
-        const uint8_t *is_seen = rollout->active + (segment + 1) * rows;
+        const uint8_t *active = rollout->active + (segment + 1) * rows;
         for (int step = 0; step < rollout->horizon; step++) {
             uint16_t *recent = visits.recent + (size_t)blocks[segment] * rows * PUF_RECENT_CELLS;
             for (size_t row = 0; row < rows; row++, at++, recent += PUF_RECENT_CELLS) {
                 const bool has_ended = rollout->terminated[at] | rollout->truncated[at];
                 if (has_ended) memset(recent, 0, PUF_RECENT_CELLS * sizeof *recent);
-                const float earned = is_seen[at] ? visit(visits, recent, cells[at]) : 0;
+                const float earned = active[at] ? visit(visits, recent, cells[at]) : 0;
                 novelty[at] = has_ended ? 0 : earned;  // no action led to the next episode's start
             }
         }

@@ -23,7 +23,8 @@ static puf_f32 imitate_choice(const LossGroup *group, int first, int size, puf_i
     for (int i = first; i < first + size; i++) {
         const puf_f32 wanted = share + puf_where(target == i - first, puf_splat(1 - smoothing));
         cost -= if_allowed(d, i, wanted * d.log_probs[i]);
-        group->policy_gradient.outputs[i] += if_allowed(d, i, weight * (d.chances[i] - wanted));
+        group->policy_gradient.outputs[i] +=
+            if_allowed(d, i, weight * (d.probabilities[i] - wanted));
     }
     return cost;
 }
@@ -44,12 +45,12 @@ static puf_f32 imitate_number(const LossGroup *group, int output, puf_f32 target
 static puf_f32 imitate_angle(const LossGroup *group, int first, puf_f32 target, float spread,
                              puf_f32 weight) {
     const Aim v = aim_of(group->policy.numbers + first);
-    const Miss miss = miss_of(v, target);
+    const InverseDensity inverse = inverse_density(v, target);
     const float near = 1 - spread, blur = .5f * spread * spread;
-    const puf_f32 size = near * miss.size + blur * v.s + (spread - blur), pull = weight / size;
+    const puf_f32 size = near * inverse.size + blur * v.s + (spread - blur), pull = weight / size;
     puf_f32 *gradient = group->policy_gradient.outputs + first;
-    gradient[0] += puf_where(group->active, pull * (near * miss.x + blur * v.x / v.s));
-    gradient[1] += puf_where(group->active, pull * (near * miss.y + blur * v.y / v.s));
+    gradient[0] += puf_where(group->active, pull * (near * inverse.x + blur * v.x / v.s));
+    gradient[1] += puf_where(group->active, pull * (near * inverse.y + blur * v.y / v.s));
     return puf_log(size) + LOG_TAU;
 }
 

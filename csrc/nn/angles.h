@@ -18,18 +18,18 @@ PUF_INLINE Aim aim_of(const puf_f32 *outputs) {
     return (Aim){x, y, puf_sqrt(1 + x * x + y * y)};
 }
 
-// s - v . u, and its slopes in v.
+// s - v . u, which is 1 / (2 pi) over the density, and its slopes in v.
 typedef struct {
     puf_f32 size, x, y;
-} Miss;
+} InverseDensity;
 
-static Miss miss_of(Aim v, puf_f32 action) {
+static InverseDensity inverse_density(Aim v, puf_f32 action) {
     puf_f32 sine, cosine;
     puf_sincos(HALF_TURN * action, &sine, &cosine);
     const puf_f32 along = v.x * cosine + v.y * sine, across = v.x * sine - v.y * cosine;
     const puf_f32 sum = v.s + puf_abs(along);  // a difference would lose a sharp aim's digits
     const puf_f32 size = puf_select(along > 0, (1 + across * across) / sum, sum);
-    return (Miss){size, v.x / v.s - cosine, v.y / v.s - sine};
+    return (InverseDensity){size, v.x / v.s - cosine, v.y / v.s - sine};
 }
 
 // A `uniform` of one half gives the likeliest angle.

@@ -14,10 +14,10 @@ enum { DRIFT_OCTAVES = 6 };
 // Each array has a vector for each of the head's outputs.
 typedef struct {
     const PufHead *head;
-    const puf_f32 *numbers;              // of boxes and angles
-    const float *log_std;                // [boxes]
-    const puf_f32 *log_probs, *chances;  // of choices
-    const puf_i32 *allowed;              // if masked
+    const puf_f32 *numbers;                    // of boxes and angles
+    const float *log_std;                      // [boxes]
+    const puf_f32 *log_probs, *probabilities;  // of choices
+    const puf_i32 *allowed;                    // if masked
 } Distribution;
 
 // Threefry-2x32 with 13 rounds (Salmon et al., 2011): two uniform numbers in [0, 1) for each row.
@@ -41,10 +41,10 @@ PUF_INLINE void draw_uniforms(PufDraw draw, puf_u32 rows, int dim, puf_f32 unifo
     uniforms[1] = puf_to_float((puf_i32)(y >> 8)) * 0x1p-24f;
 }
 
-// It takes over the network's `outputs`, and fills `chances`.
-static Distribution distribution_of(const PufHead *head, puf_f32 *outputs, puf_f32 *chances,
+// It takes over the network's `outputs`, and fills `probabilities`.
+static Distribution distribution_of(const PufHead *head, puf_f32 *outputs, puf_f32 *probabilities,
                                     const float *log_std, const puf_i32 *allowed) {
-    const Distribution d = {head, outputs, log_std, outputs, chances, allowed};
+    const Distribution d = {head, outputs, log_std, outputs, probabilities, allowed};
     puf_f32 *logits = outputs;
     for (int i = 0; i < head->mask_bytes; i++) {
         logits[i] = puf_select(allowed[i], logits[i], puf_splat(MASKED_LOGIT));
@@ -56,11 +56,12 @@ static Distribution distribution_of(const PufHead *head, puf_f32 *outputs, puf_f
         for (int i = 1; i < size; i++) largest = puf_max(largest, logits[i]);
         for (int i = 0; i < size; i++) {
             logits[i] -= largest;
-            total += chances[i] = puf_where(~(logits[i] < NEGLIGIBLE_LOG), puf_exp(logits[i]));
+            total += probabilities[i] =
+                puf_where(~(logits[i] < NEGLIGIBLE_LOG), puf_exp(logits[i]));
         }
         const puf_f32 log_total = puf_log(total), share = 1 / total;
-        for (int i = 0; i < size; i++) logits[i] -= log_total, chances[i] *= share;
-        logits += size, chances += size;
+        for (int i = 0; i < size; i++) logits[i] -= log_total, probabilities[i] *= share;
+        logits += size, probabilities += size;
     }
     return d;
 }
@@ -72,12 +73,13 @@ PUF_INLINE puf_f32 if_allowed(Distribution d, int output, puf_f32 x) {
 
 // Takes the last possible action that starts at or below `uniform`, so that rounding can never
 // pick a masked one.
-static puf_i32 sample_categorical(const puf_f32 *chances, int size, puf_f32 uniform) {
+static puf_i32 sample_categorical(const puf_f32 *probabilities, int size, puf_f32 uniform) {
     puf_i32 action = {0};
     puf_f32 below = {0};
     for (int i = 0; i < size; i++) {
-        action = puf_select_int((chances[i] > 0) & (below <= uniform), puf_splat_int(i), action);
-        below += chances[i];
+        action =
+            puf_select_int((probabilities[i] > 0) & (below <= uniform), puf_splat_int(i), action);
+        below += probabilities[i];
     }
     return action;
 }
@@ -138,7 +140,7 @@ static void sample_actions(Distribution d, PufDraw draw, puf_u32 rows, float *ac
         if (head->types[dim] == PUF_DISCRETE) {
             action = as_action(
                 head, is_greedy ? likeliest(d.log_probs + first, size)
-                                : sample_categorical(d.chances + first, size, uniforms[0]));
+                                : sample_categorical(d.probabilities + first, size, uniforms[0]));
         } else if (head->types[dim] == PUF_BOX) {
             const puf_f32 spread = puf_exp(puf_splat(d.log_std[first - head->logits]));
             const puf_f32 noise = spread * standard_normal(uniforms);
@@ -168,7 +170,7 @@ static puf_f32 log_probability(Distribution d, const float *actions) {
             const puf_f32 z = (action - d.numbers[first]) * puf_exp(puf_splat(-log_std));
             total -= .5f * z * z + (log_std + HALF_LOG_TAU);
         } else {
-            const puf_f32 size = miss_of(aim_of(d.numbers + first), action).size;
+            const puf_f32 size = inverse_density(aim_of(d.numbers + first), action).size;
             total -= puf_log(size) + LOG_TAU + 0 * size;  // the last keeps a NaN
         }
     }
@@ -189,21 +191,21 @@ typedef struct {
 static puf_f32 differentiate_categorical(Distribution d, int first, int size, puf_i32 action,
                                          Slopes slopes, puf_f32 *gradient) {
     puf_f32 entropy = {0};
-    for (int i = first; i < first + size; i++) entropy -= d.chances[i] * d.log_probs[i];
+    for (int i = first; i < first + size; i++) entropy -= d.probabilities[i] * d.log_probs[i];
     for (int i = first; i < first + size; i++) {
         const puf_f32 shared = slopes.log_prob + slopes.entropy * (d.log_probs[i] + entropy);
         const puf_f32 taken = puf_where(action == i - first, slopes.log_prob);
-        gradient[i] += if_allowed(d, i, taken - d.chances[i] * shared);
+        gradient[i] += if_allowed(d, i, taken - d.probabilities[i] * shared);
     }
     return entropy;
 }
 
 static puf_f32 differentiate_angle(Aim v, puf_f32 action, puf_i32 active, Slopes slopes,
                                    puf_f32 *gradient) {
-    const Miss miss = miss_of(v, action);
-    const puf_f32 pull = slopes.log_prob / miss.size, blur = slopes.entropy / (v.s * (1 + v.s));
-    gradient[0] -= puf_where(active, pull * miss.x + blur * v.x);
-    gradient[1] -= puf_where(active, pull * miss.y + blur * v.y);
+    const InverseDensity inverse = inverse_density(v, action);
+    const puf_f32 pull = slopes.log_prob / inverse.size, blur = slopes.entropy / (v.s * (1 + v.s));
+    gradient[0] -= puf_where(active, pull * inverse.x + blur * v.x);
+    gradient[1] -= puf_where(active, pull * inverse.y + blur * v.y);
     return LOG_TAU - puf_log(.5f + .5f * v.s);
 }
 

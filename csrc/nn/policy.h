@@ -83,7 +83,8 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
     }
 }
 
-// A group's outputs, chances and masks as lanes; then padded copies of its outputs and actions.
+// A group's outputs, probabilities and masks as lanes; then padded copies of its outputs and
+// actions.
 static size_t sample_workspace_bytes(const PufHead *head) {
     return (4 * (size_t)head->outputs + (size_t)head->dims) * sizeof(puf_f32);
 }
@@ -92,8 +93,8 @@ static void sample(const PufHead *head, const float *outputs, const float *log_s
                    const PufDecision *decision, void *workspace) {
     const size_t size = (size_t)head->outputs, dims = (size_t)head->dims;
     const size_t flags = (size_t)head->mask_bytes;
-    puf_f32 *lanes = workspace, *chances = lanes + size;
-    puf_i32 *allowed = (puf_i32 *)(chances + size);
+    puf_f32 *lanes = workspace, *probabilities = lanes + size;
+    puf_i32 *allowed = (puf_i32 *)(probabilities + size);
     float *as_rows = (float *)(allowed + size), *actions = as_rows + PUF_LANES * size;
     memset(workspace, 0, sample_workspace_bytes(head));
     for (size_t row = 0; row < (size_t)decision->rows; row += PUF_LANES) {
@@ -103,7 +104,7 @@ static void sample(const PufHead *head, const float *outputs, const float *log_s
             load_mask(allowed, lane, decision->masks + (row + lane) * flags, flags);
         }
         load_group(as_rows, size, lanes);
-        const Distribution d = distribution_of(head, lanes, chances, log_std, allowed);
+        const Distribution d = distribution_of(head, lanes, probabilities, log_std, allowed);
         sample_actions(d, *decision->draw, (puf_u32)puf_lane_numbers() + (uint32_t)row, actions);
         const puf_f32 log_probs = log_probability(d, actions);
         memcpy((float *)decision->actions + row * dims, actions, rows * dims * sizeof(float));

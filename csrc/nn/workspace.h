@@ -10,10 +10,10 @@ typedef struct {
     float *scratch, *pairs, *deltas;  // see NetworkPass
     float *state;                     // [tile_rows][state_size]
     // One group's:
-    puf_f32 *outputs, *chances;  // [outputs]
-    puf_i32 *allowed;            // [mask_bytes]
-    puf_f32 *slopes;             // [outputs + 1] the sum of its losses' gradients
-    float *actions;              // [PUF_LANES][dims]
+    puf_f32 *outputs, *probabilities;  // [outputs]
+    puf_i32 *allowed;                  // [mask_bytes]
+    puf_f32 *slopes;                   // [outputs + 1] the sum of its losses' gradients
+    float *actions;                    // [PUF_LANES][dims]
     char *tiles;
 } Workspace;
 
@@ -27,7 +27,7 @@ static size_t place_workspace(const PufNetwork *net, char *memory, Workspace *sp
         puf_carve(&arena, (size_t)net->delta_buffers * rows * net->widest * sizeof(float));
     space->state = puf_carve(&arena, rows * (size_t)net->state_size * sizeof(float));
     space->outputs = puf_carve(&arena, outputs * sizeof(puf_f32));
-    space->chances = puf_carve(&arena, outputs * sizeof(puf_f32));
+    space->probabilities = puf_carve(&arena, outputs * sizeof(puf_f32));
     space->allowed = puf_carve(&arena, outputs * sizeof(puf_i32));
     space->slopes = puf_carve(&arena, (outputs + 1) * sizeof(puf_f32));
     space->actions = puf_carve(&arena, (size_t)net->head.dims * sizeof(puf_f32));
@@ -49,8 +49,8 @@ static Distribution load_distribution(const NetworkPass *pass, const Workspace *
     for (size_t lane = 0; flags && lane < smaller(PUF_LANES, tile->rows - first); lane++) {
         load_mask(space->allowed, lane, masks + tile->places[first + lane] * flags, flags);
     }
-    return distribution_of(head, space->outputs, space->chances, pass->weights + pass->net->log_std,
-                           space->allowed);
+    return distribution_of(head, space->outputs, space->probabilities,
+                           pass->weights + pass->net->log_std, space->allowed);
 }
 
 // Where a group's rows lie in some arrays.

@@ -57,8 +57,8 @@ static void draw_actions(const PufSacBatch *batch, char *obs, const float *noise
 static void find_sac_targets(const PufSacBatch *batch, size_t first, size_t count,
                              void *workspace) {
     float log_probs[PUF_MOST_TILE_ROWS];
-    draw_actions(batch, batch->next, batch->noise, first, count, log_probs, workspace);
-    const Rows twins = evaluate(batch->critic, batch->target_weights, batch->next, first, count,
+    draw_actions(batch, batch->next_obs, batch->noise, first, count, log_probs, workspace);
+    const Rows twins = evaluate(batch->critic, batch->target_weights, batch->next_obs, first, count,
                                 PUF_ACTOR | PUF_CRITIC, workspace)
                            .outputs;
     for (size_t row = 0, at = first; row < count; row += PUF_LANES, at += PUF_LANES) {
@@ -76,11 +76,11 @@ static void find_sac_gains(const PufSacBatch *batch, size_t first, size_t count,
     const size_t dims = (size_t)batch->actor->head.dims, size = (size_t)batch->critic->obs_size;
     float log_probs[PUF_MOST_TILE_ROWS];
     for (size_t row = first; row < first + count; row++) {  // they are about to be overwritten
-        memcpy(batch->gains + row * dims, action_in(batch, batch->seen, row), dims * sizeof(float));
+        memcpy(batch->gains + row * dims, action_in(batch, batch->obs, row), dims * sizeof(float));
     }
-    draw_actions(batch, batch->seen, batch->noise + batch->rows * dims, first, count, log_probs,
+    draw_actions(batch, batch->obs, batch->noise + batch->rows * dims, first, count, log_probs,
                  workspace);
-    Evaluation critics = evaluate(batch->critic, batch->critic_weights, batch->seen, first, count,
+    Evaluation critics = evaluate(batch->critic, batch->critic_weights, batch->obs, first, count,
                                   PUF_ACTOR | PUF_CRITIC, workspace);
     for (size_t row = 0; row < count; row += PUF_LANES) {
         float *one = row_of(critics.outputs, 0) + row, *other = row_of(critics.outputs, 1) + row;
@@ -91,7 +91,7 @@ static void find_sac_gains(const PufSacBatch *batch, size_t first, size_t count,
     critics.pass.transposed = batch->critic_transposed, critics.pass.obs_gradient = slopes;
     backward(&critics.pass, critics.tile);
     for (size_t row = 0; row < count; row++) {
-        const float *drawn = action_in(batch, batch->seen, first + row),
+        const float *drawn = action_in(batch, batch->obs, first + row),
                     *own = slopes + (row + 1) * size - dims;
         float *gains = batch->gains + (first + row) * dims;
         for (size_t dim = 0; dim < dims; dim++)

@@ -73,7 +73,7 @@ static bool descend(PufTeam *team, Updating *u, PufDescent descent, const PufNet
     const PufTerm term = {.source = {.steps = 1,
                                      .rows = sac->rows,
                                      .observations = 1,
-                                     .obs = u->batch.seen,
+                                     .obs = u->batch.obs,
                                      .active = u->active},
                           .losses = {loss},
                           .loss_count = 1};
@@ -91,8 +91,8 @@ static bool update_once(PufTeam *team, Updating *u) {
     PufSacResult *result = u->result;
     const size_t first = (size_t)result->updates * batch->rows, dims = (size_t)u->actor.head.dims;
     const int tiles = (int)(puf_round_up(batch->rows, u->tile_rows) / u->tile_rows);
-    batch->seen = sac->records + first * sac->record_bytes;
-    batch->next = batch->seen + sac->next_offset;
+    batch->obs = sac->records + first * sac->record_bytes;
+    batch->next_obs = batch->obs + sac->next_offset;
     batch->rewards = sac->rewards + first, batch->discounts = sac->discounts + first;
     batch->noise = sac->noise + 2 * first * dims;
     batch->temperature = (float)exp(result->log_temperature);

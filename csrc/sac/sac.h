@@ -10,7 +10,7 @@
 typedef struct PufSacBatch {
     const PufNetwork *actor, *critic;  // their obs_bytes is a record's
     const float *actor_weights, *critic_weights, *critic_transposed, *target_weights;
-    char *seen, *next;                 // in the first record
+    char *obs, *next_obs;              // in the first record
     size_t action_offset;              // in bytes, from either
     const float *rewards, *discounts;  // [rows]
     const float *noise;                // [2][rows][dims] for the next actions, and the new ones

@@ -78,7 +78,7 @@ static void observe(PufVecBlock *block, int env) {
     if (!block->running[env]) set_running(block, env, false);  // whatever the env said of `active`
 }
 
-// Resets an env that has a hand of tasks, or levels to draw from.
+// Resets an env that has a queue of tasks, or levels to draw from.
 static void reset_to_task(PufVecBlock *block, int env, const PufDealt *dealt) {
     const PufLevels *levels = &block->variant->levels;
     const bool given = dealt && dealt->kind != PUF_ORDINARY_EPISODE;
@@ -97,7 +97,7 @@ static void reset_to_task(PufVecBlock *block, int env, const PufDealt *dealt) {
 }
 
 static inline bool lacks_task(const PufVecBlock *block) {
-    return block->hand.counts && puf_hand_is_empty(&block->hand);
+    return block->queue.counts && puf_queue_is_empty(&block->queue);
 }
 
 // An env that lacks a task is reset all the same, so that it has a state to show while it rests.
@@ -110,9 +110,9 @@ static inline void begin_episode(PufVecBlock *block, int env) {
         const int agents = block->variant->spec.agents;
         for (int i = 0; i < agents; i++) block->lengths[env * agents + i] = YET_TO_ACT;
     }
-    if (block->hand.counts || block->variant->levels.count) {
+    if (block->queue.counts || block->variant->levels.count) {
         reset_to_task(block, env,
-                      block->hand.counts && plays ? puf_hand_take(&block->hand, env) : NULL);
+                      block->queue.counts && plays ? puf_queue_take(&block->queue, env) : NULL);
     } else {
         functions->reset(&block->view, env, NULL);
     }
@@ -222,8 +222,8 @@ static inline void log_episode(PufVecBlock *block, int env, int row, const PufEp
         block->finished[row] += block->quota > 0;
         add_to_log(block, episode->agent, 1, episode->total_reward, episode->length, report);
     }
-    if (!block->hand.counts) return;
-    PufRecord *record = &block->hand.running[env];
+    if (!block->queue.counts) return;
+    PufRecord *record = &block->queue.running[env];
     record->episodes += 1;
     record->total_reward += episode->total_reward;
     record->length += episode->length;
@@ -275,10 +275,10 @@ static inline void end_episode(PufVecBlock *block, const PufRows *out, int env, 
 }
 
 static inline void end_env(PufVecBlock *block, int env) {
-    if (block->hand.counts) puf_hand_finish(&block->hand, env);
+    if (block->queue.counts) puf_queue_finish(&block->queue, env);
     if (block->variant->env->flags & PUF_RESETS_ITSELF) {
         block->env_steps[env] = 0;
-        if (block->hand.counts && !lacks_task(block)) puf_hand_take(&block->hand, env);
+        if (block->queue.counts && !lacks_task(block)) puf_queue_take(&block->queue, env);
     } else if (block->autoreset == PUF_SAME_STEP && !lacks_task(block)) {
         begin_episode(block, env);
     } else {

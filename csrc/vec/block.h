@@ -3,8 +3,8 @@
 #ifndef PUFFER_BLOCK_H
 #define PUFFER_BLOCK_H
 
-#include "hand.h"
 #include "system/system.h"
+#include "task_queue.h"
 #include "variant.h"
 
 enum { PUF_ROW_PADDING = 16 };
@@ -54,8 +54,8 @@ typedef struct {
     _Alignas(PUF_CACHE_LINE) PufBlock view;  // what the env sees
     const PufVariant *variant;
     PufAutoreset autoreset;
-    PufHand hand;   // with same-step autoreset only; an env that finds it empty rests
-    int32_t quota;  // if positive, only each agent's first `quota` episodes are logged
+    PufTaskQueue queue;  // with same-step autoreset only; an env that finds it empty rests
+    int32_t quota;       // if positive, only each agent's first `quota` episodes are logged
     PufScores scores;
     double *agent_logs;  // [agents][PUF_LOG_SIZE] as `log`, or NULL. Its owner empties it
     int first_row, rows, padded_rows;

@@ -265,13 +265,13 @@ void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs) {
     }
 }
 
-void puf_vec_set_hands(PufVec *vec, PufHand hand, int max_envs) {
+void puf_vec_set_queues(PufVec *vec, PufTaskQueue queue, int max_envs) {
     for (int i = 0; i < vec->plan.block_count; i++) {
-        vec->blocks[i].hand = hand;
-        hand.counts++;
-        hand.waiting += hand.capacity;
-        hand.running += max_envs;
-        hand.finished += hand.capacity + max_envs;
+        vec->blocks[i].queue = queue;
+        queue.counts++;
+        queue.waiting += queue.capacity;
+        queue.running += max_envs;
+        queue.finished += queue.capacity + max_envs;
     }
 }
 

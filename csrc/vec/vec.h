@@ -78,8 +78,8 @@ void puf_vec_visit(PufVec *vec, int buffer, PufBlockWork work, void *context);
 
 // Moves the logs of the buffer's blocks, or of all, to logs[blocks][PUF_LOG_SIZE].
 void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs);
-// Gives the blocks hands, from arrays [block_count][...] whose first rows `first` points to.
-void puf_vec_set_hands(PufVec *vec, PufHand first, int max_envs);
+// Gives the blocks queues, from arrays [block_count][...] whose first rows `first` points to.
+void puf_vec_set_queues(PufVec *vec, PufTaskQueue first, int max_envs);
 // The block's envs go on under other parameters, with the same spaces and sizes.
 void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant);
 void puf_vec_set_quota(PufVec *vec, int32_t episodes);

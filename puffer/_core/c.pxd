@@ -126,14 +126,14 @@ cdef extern from "vec/vec.h" nogil:
     const char *puf_read_levels(const PufEnv *env, const char *text, size_t size,
                                 int32_t skip_beyond, PufReading *reading)
 
-    ctypedef struct PufHandCounts:
+    ctypedef struct PufQueueCounts:
         pass
     ctypedef struct PufDealt:
         pass
     ctypedef struct PufRecord:
         pass
-    ctypedef struct PufHand:
-        PufHandCounts *counts
+    ctypedef struct PufTaskQueue:
+        PufQueueCounts *counts
         int64_t capacity
         PufDealt *waiting
         PufRecord *running
@@ -191,7 +191,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_send(PufVec *vec, int buffer)
     void puf_vec_recv(PufVec *vec, int buffer)
     void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs)
-    void puf_vec_set_hands(PufVec *vec, PufHand first, int max_envs)
+    void puf_vec_set_queues(PufVec *vec, PufTaskQueue first, int max_envs)
     void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant)
     void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room)
     void puf_vec_set_quota(PufVec *vec, int32_t episodes)

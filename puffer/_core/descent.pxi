@@ -13,16 +13,16 @@ cdef void point_at_source(c.PufSource *to, source, Network network) except *:
     to.observations = source.active.shape[1]
     if to.rows % c.PUF_STRIP_ROWS or to.observations < to.steps:
         raise ValueError("a source needs whole strips of rows, and an observation for each step")
-    cdef size_t agents = segments * to.rows, seen = agents * to.observations
-    to.obs = <char *>address(source.obs, seen * network.obs_bytes, 0)
-    to.masks = <uint8_t *>address(source.masks, seen * network.mask_bytes, 0)
-    to.active = <uint8_t *>address(source.active, seen, 0)
+    cdef size_t agents = segments * to.rows, observations = agents * to.observations
+    to.obs = <char *>address(source.obs, observations * network.obs_bytes, 0)
+    to.masks = <uint8_t *>address(source.masks, observations * network.mask_bytes, 0)
+    to.active = <uint8_t *>address(source.active, observations, 0)
     to.terminated = <uint8_t *>address(source.terminated, agents * to.steps, 0)
     to.truncated = <uint8_t *>address(source.truncated, agents * to.steps, 0)
     to.initial_state = <float *>address(source.initial_state, 4 * agents * network.state_size, 0)
     to.obs_gradient = NULL
     if (gradient := getattr(source, "obs_gradient", None)) is not None:
-        to.obs_gradient = <float *>address(gradient, 4 * seen * network.network.obs_size)
+        to.obs_gradient = <float *>address(gradient, 4 * observations * network.network.obs_size)
 
 
 cdef void point_at_loss(c.PufLoss *to, loss, source, Network network) except *:

@@ -111,10 +111,10 @@ cdef class Variant:
     @property
     def spec(self):
         cdef c.PufSpec *spec = &self.variant.spec
-        seen = [obs_part(spec.obs_parts[i].name, spec.obs_parts[i].shape, spec.obs_parts[i].type,
-                         spec.obs_parts[i].is_set)
-                for i in range(c.PUF_MAX_OBS_PARTS) if spec.obs_parts[i].name]
-        cdef c.PufActionPart *moves = spec.action_parts
+        obs_parts = [obs_part(spec.obs_parts[i].name, spec.obs_parts[i].shape,
+                              spec.obs_parts[i].type, spec.obs_parts[i].is_set)
+                     for i in range(c.PUF_MAX_OBS_PARTS) if spec.obs_parts[i].name]
+        cdef c.PufActionPart *actions = spec.action_parts
         cdef c.PufTeamSpec *teams = spec.team_specs
         return {
             "agents": spec.agents,
@@ -122,10 +122,10 @@ cdef class Variant:
             "team_specs": [(text(teams[i].name), text(teams[i].obs), text(teams[i].actions))
                            for i in range(c.PUF_MAX_TEAM_SPECS)],
             "action_names": [text(spec.action_names[i]) for i in range(spec.action_dims)],
-            "has_obs_parts": bool(seen),
-            "obs_parts": seen or [obs_part("", spec.obs_shape, spec.obs_type, False)],
-            "action_parts": [(text(moves[i].name), moves[i].type, moves[i].size)
-                             for i in range(c.PUF_MAX_ACTION_DIMS) if moves[i].name],
+            "has_obs_parts": bool(obs_parts),
+            "obs_parts": obs_parts or [obs_part("", spec.obs_shape, spec.obs_type, False)],
+            "action_parts": [(text(actions[i].name), actions[i].type, actions[i].size)
+                             for i in range(c.PUF_MAX_ACTION_DIMS) if actions[i].name],
             "action_types": [<int>self.variant.action_types[i] for i in range(spec.action_dims)],
             "action_sizes": tuple([spec.action_sizes[i] for i in range(spec.action_dims)]),
             "action_low": tuple([spec.action_low[i] for i in range(spec.action_dims)]),

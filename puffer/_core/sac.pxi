@@ -8,13 +8,14 @@ def update_sac(Descent actor not None, Descent critic not None, target, records,
     cdef bint done
     cdef size_t dims = actor.network.network.head.dims
     sac.updates, sac.rows = records.shape
-    cdef size_t rows = <size_t>sac.updates * sac.rows, seen = critic.network.obs_bytes
+    cdef size_t rows = <size_t>sac.updates * sac.rows, obs_bytes = critic.network.obs_bytes
     sac.record_bytes, sac.batch_size, sac.tau = records.itemsize, batch_size, tau
     sac.next_offset, sac.action_offset = offsets
     if sac.rows % c.PUF_STRIP_ROWS or not 0 < batch_size <= sac.rows:
         raise ValueError("a batch needs whole strips of rows")
-    if sac.record_bytes % 4 or max(sac.action_offset + 4 * dims, actor.network.obs_bytes) > seen \
-            or sac.next_offset + seen > sac.record_bytes:
+    if sac.record_bytes % 4 \
+            or max(sac.action_offset + 4 * dims, actor.network.obs_bytes) > obs_bytes \
+            or sac.next_offset + obs_bytes > sac.record_bytes:
         raise ValueError("a record needs room for two of the critic's observations")
     if not actor.network.network.head.is_squashed or critic.network.network.head.outputs != 1:
         raise ValueError("SAC needs a squashed actor, and a critic with two outputs")

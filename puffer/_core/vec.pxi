@@ -210,21 +210,21 @@ cdef class Vec:
         finally:
             self.mark(buffer, IDLE)
 
-    def set_hands(self, counts, waiting, running, finished):
-        """Takes arrays of hand.h's structs, each with one row for each block."""
+    def set_queues(self, counts, waiting, running, finished):
+        """Takes arrays of task_queue.h's structs, each with one row for each block."""
         self.check_idle(started=False)
-        cdef c.PufHand hand
+        cdef c.PufTaskQueue queue
         cdef size_t blocks = self.vec.plan.block_count, envs = running.shape[1]
         if any([self.vec.plan.block_envs[i] > envs for i in range(blocks)]):
             raise ValueError("every env needs a record")
-        hand.capacity = waiting.shape[1]
-        hand.counts = <c.PufHandCounts *>address(counts, blocks * sizeof(c.PufHandCounts))
-        hand.waiting = <c.PufDealt *>address(waiting, blocks * hand.capacity * sizeof(c.PufDealt))
-        hand.running = <c.PufRecord *>address(running, blocks * envs * sizeof(c.PufRecord))
-        hand.finished = <c.PufRecord *>address(
-            finished, blocks * (hand.capacity + envs) * sizeof(c.PufRecord))
+        queue.capacity = waiting.shape[1]
+        queue.counts = <c.PufQueueCounts *>address(counts, blocks * sizeof(c.PufQueueCounts))
+        queue.waiting = <c.PufDealt *>address(waiting, blocks * queue.capacity * sizeof(c.PufDealt))
+        queue.running = <c.PufRecord *>address(running, blocks * envs * sizeof(c.PufRecord))
+        queue.finished = <c.PufRecord *>address(
+            finished, blocks * (queue.capacity + envs) * sizeof(c.PufRecord))
         self.borrowed += (counts, waiting, running, finished)
-        c.puf_vec_set_hands(self.vec, hand, envs)
+        c.puf_vec_set_queues(self.vec, queue, envs)
 
     def set_variants(self, list variants):
         """One for each block. The caller has seen that their spaces and sizes are the same."""

@@ -122,8 +122,8 @@ def open_envs(
     autoreset = "next_step" if recording else "same_step"
     envs = NativeEnvs(blocks, pool, _buffers(config, len(blocks), pool.threads), autoreset)
     if dealer:
-        hands = dealer.hands
-        envs.core.set_hands(hands.counts, hands.waiting, hands.running, hands.finished)
+        queues = dealer.queues
+        envs.core.set_queues(queues.counts, queues.waiting, queues.running, queues.finished)
     return _fitted(EnvBatch(config, shard, pool, envs, dealer))
 
 

@@ -51,11 +51,11 @@ class ForwardPass:
         return [f"float {', '.join(f'{name}[{size}]' for name, size in sizes.items())};", *lines]
 
     def _input(self, layer: Layer) -> list[str]:
-        first, seen, size = layer.elements.start, len(layer.elements), math.prod(layer.outputs)
+        first, count, size = layer.elements.start, len(layer.elements), math.prod(layer.outputs)
         if self._net.encoders[layer.part].kind in ("embedding", "set"):
-            return [f"{_loop(seen)}{self._out}[i] = obs[{first} + i];"]
-        lines = [self._scale(layer, f"obs + {first}", seen, self._out)]
-        return lines + ([f"{_loop(size, first=seen)}{self._out}[i] = 0;"] if seen < size else [])
+            return [f"{_loop(count)}{self._out}[i] = obs[{first} + i];"]
+        lines = [self._scale(layer, f"obs + {first}", count, self._out)]
+        return lines + ([f"{_loop(size, first=count)}{self._out}[i] = 0;"] if count < size else [])
 
     def _scale(self, layer: Layer, given: str, count: int, out: str) -> str:
         """The first `count` elements of an input."""

@@ -35,7 +35,7 @@ class _Actor(nn.Module):
 
 
 @contextlib.contextmanager
-def _hushed() -> Iterator[None]:
+def _without_warnings() -> Iterator[None]:
     """The exporter reports on its own internals, which a user cannot act on."""
     logging.disable(logging.WARNING)
     try:
@@ -58,7 +58,7 @@ def onnx_model(net: Architecture, weights: Weights) -> bytes:
         inputs["mask"] = torch.ones(EXAMPLE_ROWS, net.mask_size, dtype=torch.bool)
     batch = torch.export.Dim("batch")
     try:
-        with _hushed():
+        with _without_warnings():
             program = torch.onnx.export(
                 _Actor(policy).eval(),
                 kwargs=inputs,

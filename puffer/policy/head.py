@@ -49,10 +49,11 @@ class Head:
             for each in self._logits.T.contiguous().split(self._net.choice_sizes)
         ]
 
-    def chances(self) -> Tensor:
+    def probabilities(self) -> Tensor:
         return torch.cat([x.softmax(1) for x in self._logits.split(self._net.choice_sizes, 1)], 1)
 
-    def _miss(self, angles: Tensor) -> Tensor:
+    def _inverse_density(self, angles: Tensor) -> Tensor:
+        """Of a wrapped Cauchy distribution, divided by tau. See csrc/nn/angles.h."""
         turned = math.pi * angles.to(self._x)
         along = self._x * turned.cos() + self._y * turned.sin()
         across = self._x * turned.sin() - self._y * turned.cos()
@@ -79,7 +80,7 @@ class Head:
             cost, own = self._gaussian(boxes)
             log_prob, entropy = log_prob - cost, entropy + own
         if angles is not None:
-            log_prob = log_prob - (self._miss(angles).log() + LOG_TAU).sum(1)
+            log_prob = log_prob - (self._inverse_density(angles).log() + LOG_TAU).sum(1)
             entropy = entropy + (LOG_TAU - (0.5 + 0.5 * self._s).log()).sum(1)
         return log_prob, entropy
 
@@ -115,7 +116,11 @@ class Head:
         if boxes is not None:
             cost = cost + self._gaussian(boxes, spread)[0]
         if angles is not None:
-            size = (1 - spread) * self._miss(angles) + spread**2 / 2 * (self._s - 1) + spread
+            size = (
+                (1 - spread) * self._inverse_density(angles)
+                + spread**2 / 2 * (self._s - 1)
+                + spread
+            )
             cost = cost + (size.log() + LOG_TAU).sum(1)
         return cost
 

@@ -13,13 +13,13 @@ from puffer.policy.lineup import Networks, each_network, joined
 from puffer.policy.weights import SCALING, Weights
 
 ACTOR_GAIN = 0.01  # the first policy is nearly uniform
-GAINS = {
+GAINS = {  # by a layer's activation, or else by its kind
     "relu": math.sqrt(2),
     "gelu": math.sqrt(2),
     "set": math.sqrt(2),
-    "lstm": 2.0,
-}  # an LSTM has 1 for each gate
-GAINS["conv"] = 0.25  # one without an activation ends a residual block, which should start small
+    "lstm": 2.0,  # 1 for each gate
+    "conv": 0.25,  # one without an activation ends a residual block, which should start small
+}
 
 
 def first_weights(

@@ -147,14 +147,14 @@ def _inputs(net: Architecture, hidden: int) -> Iterator[tuple[Layer, Encoder]]:
         while encoder.kind == "linear" and kinds[last + 1 : last + 2] == [kinds[index]]:
             last += 1
         end = net.placed[last].elements.stop
-        seen = range(elements.start, min(end, net.obs_size - hidden))
-        shape = part.shape if encoder.kind == "set" else (len(seen),)
+        visible = range(elements.start, min(end, net.obs_size - hidden))
+        shape = part.shape if encoder.kind == "set" else (len(visible),)
         if encoder.kind == "conv":
             shape = picture_of(part.shape, encoder.channels_first)
-        name = ("actor_obs" if seen.stop < end else "obs") + (f".{index}" if index else "")
+        name = ("actor_obs" if visible.stop < end else "obs") + (f".{index}" if index else "")
         is_last = encoder.kind == "conv" and len(part.shape) == 3 and not encoder.channels_first
-        if seen:
-            layer = Layer("input", name, shape, shape, elements=seen, part=index)
+        if visible:
+            layer = Layer("input", name, shape, shape, elements=visible, part=index)
             is_asked = net.differentiates_last_part and end == net.obs_size
             yield replace(layer, channels_last=is_last, wants_gradient=is_asked), encoder
 

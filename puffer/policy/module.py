@@ -91,7 +91,7 @@ class Policy(nn.Module):
         given = read_observation(net, obs, agent)
         allowed = read_mask(net, given, obs, mask)
         outputs, _, state = self(given.rows, state)
-        actions = Head(net, outputs, self.log_std, _beside(allowed, outputs)).choose(greedy)
+        actions = Head(net, outputs, self.log_std, _on_device_of(allowed, outputs)).choose(greedy)
         in_numpy, view = given.is_one and not isinstance(obs, Tensor), given.view
         if view and (in_numpy or view.action[0].path or len(net.views) > 1):
             rows = actions.cpu().numpy() - np.array(net.action_starts or 0)
@@ -119,8 +119,8 @@ class Policy(nn.Module):
             raise BadInput("a box of actions has no choices: the policy itself gives their means")
         given = read_observation(net, obs, agent)
         outputs = self(given.rows, state)[0]
-        allowed = _beside(read_mask(net, given, obs, mask), outputs)
-        chances = Head(net, outputs, self.log_std, allowed).chances()
+        allowed = _on_device_of(read_mask(net, given, obs, mask), outputs)
+        chances = Head(net, outputs, self.log_std, allowed).probabilities()
         return chances[0] if given.is_one else chances
 
     @torch.no_grad()
@@ -149,7 +149,7 @@ class Policy(nn.Module):
         return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
 
 
-def _beside(mask: Tensor | None, outputs: Tensor) -> Tensor | None:
+def _on_device_of(mask: Tensor | None, outputs: Tensor) -> Tensor | None:
     return None if mask is None else mask.to(outputs.device)
 
 

@@ -24,7 +24,7 @@ def with_slots(
             "Sequence through the set encoder"
         )
     (view,) = net.views
-    seen = (replace(x, shape=(slots, x.shape[1])) if x.fields else x for x in view.observation)
+    arrays = (replace(x, shape=(slots, x.shape[1])) if x.fields else x for x in view.observation)
     parts = tuple(replace(x, shape=(slots, x.shape[1])) if x.is_set else x for x in net.obs_parts)
     scaling = {
         name: np.concatenate(
@@ -35,5 +35,5 @@ def with_slots(
         )
         for name in SCALING
     }
-    net = replace(net, obs_parts=parts, views=(replace(view, observation=tuple(seen)),))
+    net = replace(net, obs_parts=parts, views=(replace(view, observation=tuple(arrays)),))
     return net.with_settings(set_slots=slots), dict(weights) | scaling

@@ -163,7 +163,7 @@ class Sweep:
     def _inspect(self, number: int, child: TrialProcess, judging: bool) -> Outcome | None:
         status = child.process.poll()
         if status:
-            return Outcome(number, "failed", detail=child.last_words())
+            return Outcome(number, "failed", detail=child.error_message())
         if status is None and not judging:
             return None
         curve = child.curve(self.space.metric)

@@ -41,7 +41,7 @@ class TrialProcess:
         rows = read_history(self._run.metrics)
         return finite(rows[-1], metric.replace("env/", "eval/", 1)) if rows else None
 
-    def last_words(self) -> str:
+    def error_message(self) -> str:
         lines = self._output.read_text(errors="replace").splitlines()
         complaints = [line for line in lines if line.startswith("puffer: ")]
         return (complaints or lines or [f"status {self.process.returncode}"])[-1].removeprefix(

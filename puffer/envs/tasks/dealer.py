@@ -9,14 +9,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from puffer.envs.tasks import records
-from puffer.envs.tasks.hands import Hands
 from puffer.envs.tasks.live import Live
 from puffer.envs.tasks.pools import recycle_oldest
+from puffer.envs.tasks.queues import TaskQueues
 from puffer.envs.tasks.sets import TaskSet
 from puffer.envs.tasks.sources import Finite, Ordinary
 from puffer.errors import BadInput
 from puffer.store.files import Folder
 from puffer.store.state import State
+
+QUEUES_KEY = "hands"  # in a checkpoint
 
 logger = logging.getLogger("puffer")
 
@@ -27,7 +29,7 @@ class Dealer:
     def __init__(
         self, sets: Sequence[TaskSet], block_envs: np.ndarray, floor: int = 0, trace: bool = False
     ) -> None:
-        self.sets, self.hands = sets, Hands(block_envs)
+        self.sets, self.queues = sets, TaskQueues(block_envs)
         self._weighted = [each for each in sets if each.blocks]
         self.unscored = np.array(
             [not each.scored for each in sets for _ in each.blocks]
@@ -46,7 +48,7 @@ class Dealer:
                     )
                 each.source.open(folder, f"tasks/{each.name}.{rank}.jsonl")
 
-    def _parts(self, blocks: slice) -> Iterator[tuple[TaskSet, slice]]:
+    def _sets_in(self, blocks: slice) -> Iterator[tuple[TaskSet, slice]]:
         for each in self._weighted:
             first, end = max(blocks.start, each.blocks.start), min(blocks.stop, each.blocks.stop)
             if first < end:
@@ -55,23 +57,23 @@ class Dealer:
     def refill(self, blocks: slice) -> None:
         self.fold(blocks)
         with self._lock:
-            for each, own in self._parts(blocks):
-                room = self.hands.room(own)
-                self.hands.give(own, each.draw(int(room.sum())), room)
-                self.hands.counts["closed"][own] = each.closed
+            for each, own in self._sets_in(blocks):
+                room = self.queues.room(own)
+                self.queues.give(own, each.draw(int(room.sum())), room)
+                self.queues.counts["closed"][own] = each.closed
 
     def fold(self, blocks: slice) -> None:
         with self._lock:
-            for each, own in self._parts(blocks):
-                if self.hands.counts["finished"][own].any():
-                    finished = self.hands.gather(own)
+            for each, own in self._sets_in(blocks):
+                if self.queues.counts["finished"][own].any():
+                    finished = self.queues.gather(own)
                     self._clock += 1
                     each.finish(finished, self._clock)
                     if self._tracing:
                         self._traced.append((each, finished))
-            self._guard()
+            self._keep_enough_normal_tasks()
 
-    def _guard(self) -> None:
+    def _keep_enough_normal_tasks(self) -> None:
         filtered = [(each.name, each.pools) for each in self._weighted if each.pools]
         for name, pools in filtered:
             if pools.starving:
@@ -86,10 +88,10 @@ class Dealer:
 
     def lacks_tasks(self, blocks: slice) -> bool:
         """These blocks have nothing to play, and will get nothing."""
-        counts = self.hands.counts[blocks]
-        playing = self.hands.running[blocks]["task"]["kind"].any()
+        counts = self.queues.counts[blocks]
+        playing = self.queues.running[blocks]["task"]["kind"].any()
         idle = not playing and (counts["taken"] == counts["dealt"]).all()
-        return bool(idle) and all(each.closed for each, _ in self._parts(blocks))
+        return bool(idle) and all(each.closed for each, _ in self._sets_in(blocks))
 
     @property
     def ending(self) -> str:
@@ -127,12 +129,12 @@ class Dealer:
         sets = {
             each.name: each.state() | {"open_epoch": self._open_epoch(each)} for each in self.sets
         }
-        return {"sets": sets, "hands": self.hands.state(), "clock": self._clock}
+        return {"sets": sets, QUEUES_KEY: self.queues.state(), "clock": self._clock}
 
     def _open_epoch(self, task_set: TaskSet) -> int:
         """The earliest that is not finished."""
         blocks = slice(task_set.blocks.start, task_set.blocks.stop)
-        unfinished = np.concatenate([self.hands.unfinished(blocks), task_set.returned])
+        unfinished = np.concatenate([self.queues.unfinished(blocks), task_set.returned])
         return int(unfinished["epoch"].min(initial=task_set.source.epoch))
 
     def restore(self, states: list[State], rank: int, ranks: int) -> None:
@@ -147,24 +149,24 @@ class Dealer:
                 )
                 each.dealt = each.finished = sum(s["finished"] for s in saved) if rank == 0 else 0
             return
-        hands, self._clock = self.hands, states[rank]["clock"]
-        hands.restore(states[rank]["hands"])
+        queues, self._clock = self.queues, states[rank]["clock"]
+        queues.restore(states[rank][QUEUES_KEY])
         for each in self.sets:
             each.restore(states[rank]["sets"][each.name])
-        for each, own in self._parts(slice(0, len(hands.counts))):
-            places = hands.waiting_places(own)
-            hands.waiting[own][places] = each.source.locate(hands.waiting[own][places])
-        self._guard()
+        for each, own in self._sets_in(slice(0, len(queues.counts))):
+            places = queues.waiting_places(own)
+            queues.waiting[own][places] = each.source.locate(queues.waiting[own][places])
+        self._keep_enough_normal_tasks()
 
     def adopt_running_episodes(self) -> None:
         """For when a resume turns tracing on, in a run without task sets."""
-        self.hands.running["task"]["kind"] = records.ORDINARY_EPISODE
+        self.queues.running["task"]["kind"] = records.ORDINARY_EPISODE
 
     def take_back(self) -> None:
         """For when the envs restart: unfinished tasks are dealt again, before any new ones."""
-        for each, own in self._parts(slice(0, len(self.hands.counts))):
+        for each, own in self._sets_in(slice(0, len(self.queues.counts))):
             each.returned = np.concatenate(
-                [each.source.locate(self.hands.withdraw(own)), each.returned]
+                [each.source.locate(self.queues.withdraw(own)), each.returned]
             )
 
     def close(self) -> None:

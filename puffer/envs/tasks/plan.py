@@ -49,7 +49,7 @@ def plan_blocks(config: Config, library: EnvLibrary, envs: int, shard: Shard) ->
 
 
 def _least_blocks(config: Config) -> int:
-    """A window's limits count blocks, so there the default must not move them."""
+    """The window collector counts its limits in blocks, and its defaults assume few."""
     return config.vec.min_blocks or (
         FEW_BLOCKS if config.collector.mode == "window" else MANY_BLOCKS
     )

@@ -1,4 +1,4 @@
-"""The structs of csrc/vec/hand.h, as numpy types."""
+"""The structs of csrc/vec/task_queue.h, as numpy types."""
 
 import numpy as np
 

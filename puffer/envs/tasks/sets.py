@@ -1,4 +1,4 @@
-"""One task set: its source, its blocks and its books."""
+"""One task set: its source, its blocks and its counts."""
 
 from collections.abc import Sequence
 

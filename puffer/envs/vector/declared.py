@@ -15,8 +15,8 @@ from puffer.errors import BadInput
 
 def declared_spaces(env: str, core: bindings.Variant, masked: bool) -> Spaces:
     spec = core.spec
-    seen = tuple(ObsPart(*each) for each in spec["obs_parts"])
-    info = np.empty((sum(part.size for part in seen), 4), np.float32)
+    obs_parts = tuple(ObsPart(*each) for each in spec["obs_parts"])
+    info = np.empty((sum(part.size for part in obs_parts), 4), np.float32)
     core.describe_obs(info)
     kinds = tuple(ACTION_KINDS[each] for each in spec["action_types"])
     sizes = [
@@ -25,18 +25,18 @@ def declared_spaces(env: str, core: bindings.Variant, masked: bool) -> Spaces:
     low = tuple(0 if k == CHOICE else x for k, x in zip(kinds, spec["action_low"], strict=True))
     each = zip(kinds, sizes, spec["action_high"], strict=True)
     high = tuple(n - 1 if kind == CHOICE else x for kind, n, x in each)
-    moves = [_action_part(*each) for each in spec["action_parts"]]
+    action_parts = [_action_part(*each) for each in spec["action_parts"]]
     if is_named := spec["has_obs_parts"]:
-        _check_names(env, [part.name for part in seen])
+        _check_names(env, [part.name for part in obs_parts])
     _check_names(env, [name for name, *_ in spec["action_parts"]])
-    arrays = tuple(Part((x.name,) if is_named else (), x.shape, x.dtype) for x in seen)
-    view = View(arrays, tuple(moves) or (_whole_action(kinds[0], sizes),), masked)
+    arrays = tuple(Part((x.name,) if is_named else (), x.shape, x.dtype) for x in obs_parts)
+    view = View(arrays, tuple(action_parts) or (_whole_action(kinds[0], sizes),), masked)
     spaces = Spaces(
-        obs_parts=seen,
+        obs_parts=obs_parts,
         action_kinds=kinds,
         action_sizes=tuple(sizes),
         masked=masked,
-        views=(view,) if is_named or moves else (),
+        views=(view,) if is_named or action_parts else (),
         action_bounds=((), ()) if set(kinds) == {CHOICE} else (low, high),
         obs_info=info,
     )

@@ -40,14 +40,14 @@ def are_alike(roles: Sequence[Role]) -> bool:
     return len({(role.pieces, role.dims) for role in roles}) < 2
 
 
-def role_in(row: Spaces, name: str, seen: Sequence[str], moves: Sequence[str]) -> Role:
+def role_in(row: Spaces, name: str, obs_parts: Sequence[str], action_parts: Sequence[str]) -> Role:
     """Of some parts of a C env's row. An empty list stands for all."""
-    if not (seen or moves):
+    if not (obs_parts or action_parts):
         return Role.whole(name, row)
     (view,) = row.views
-    placed = [each for each in row.placed if not seen or each.part.name in seen]
-    arrays = tuple(x for x in view.observation if not seen or x.path[0] in seen)
-    actions = tuple(x for x in view.action if not moves or x.path[0] in moves)
+    placed = [each for each in row.placed if not obs_parts or each.part.name in obs_parts]
+    arrays = tuple(x for x in view.observation if not obs_parts or x.path[0] in obs_parts)
+    actions = tuple(x for x in view.action if not action_parts or x.path[0] in action_parts)
     owners = [part for part in view.action for _ in range(part.size)]
     dims = tuple(dim for dim, part in enumerate(owners) if part in actions)
     kinds = tuple(row.action_kinds[dim] for dim in dims)

@@ -46,7 +46,7 @@ class TurnCollector(Collector):
                 actions = self.take_turn(rollout, buffer, step)
                 if step == horizon:
                     continue
-                if dealer and (step == 0 or dealer.hands.any_short(own)):
+                if dealer and (step == 0 or dealer.queues.any_short(own)):
                     dealer.refill(own)
                 envs.send(buffer, actions)
 

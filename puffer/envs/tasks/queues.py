@@ -1,4 +1,4 @@
-"""The arrays through which blocks take tasks and report on them. See csrc/vec/hand.h."""
+"""The arrays through which blocks take tasks and report on them. See csrc/vec/task_queue.h."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from puffer.store.state import State
 TASKS_PER_ENV = 7  # waiting; with the one that it plays, an env accounts for at most eight
 
 
-class Hands:
+class TaskQueues:
     """A method may be given only blocks that are idle."""
 
     def __init__(self, block_envs: np.ndarray) -> None:
@@ -39,7 +39,7 @@ class Hands:
         return finished
 
     def room(self, blocks: slice) -> np.ndarray:
-        """Hands follow demand, since a long queue delays the filter and claims work early."""
+        """It follows demand, since a long queue delays the filter and claims work early."""
         envs = self._envs[blocks]
         wanted = np.minimum(2 * (envs + self._demand[blocks]), TASKS_PER_ENV * envs)
         room: np.ndarray = np.maximum(wanted - self._held(blocks), 0)
@@ -48,7 +48,7 @@ class Hands:
     def give(self, blocks: slice, tasks: np.ndarray, room: np.ndarray) -> None:
         owners = np.repeat(np.arange(len(room)), room)
         places = np.arange(len(owners)) - (np.cumsum(room) - room)[owners]
-        if len(tasks) < len(owners):  # the last few go to the emptiest hands
+        if len(tasks) < len(owners):  # the last few go to the emptiest queues
             first = np.argsort(places + self._held(blocks)[owners], kind="stable")[: len(tasks)]
             owners, places = owners[first], places[first]
         dealt = self.counts["dealt"][blocks]

@@ -1,7 +1,7 @@
-// A block's hand of tasks, and its record of them. The caller owns the arrays, and touches them
+// A block's queue of tasks, and its record of them. The caller owns the arrays, and touches them
 // only while the block is idle: it fills `waiting` and empties `finished`.
-#ifndef PUFFER_HAND_H
-#define PUFFER_HAND_H
+#ifndef PUFFER_TASK_QUEUE_H
+#define PUFFER_TASK_QUEUE_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -30,35 +30,36 @@ typedef struct {
     int64_t finished;
     int64_t closed;  // no more will be dealt, so do not wait for them
     int64_t padding[12];
-} PufHandCounts;
+} PufQueueCounts;
 
 typedef struct {
-    PufHandCounts *counts;  // NULL without task sets
+    PufQueueCounts *counts;  // NULL without task sets
     int64_t capacity;
     PufDealt *waiting;    // [capacity]
     PufRecord *running;   // [envs]
     PufRecord *finished;  // [capacity + envs]
-} PufHand;
+} PufTaskQueue;
 
 // The next step could need more tasks than there are.
-static inline bool puf_hand_is_short(const PufHand *hand, int envs) {
-    const PufHandCounts *counts = hand->counts;
+static inline bool puf_queue_is_short(const PufTaskQueue *queue, int envs) {
+    const PufQueueCounts *counts = queue->counts;
     return counts && !counts->closed && counts->dealt - counts->taken < envs;
 }
 
-static inline bool puf_hand_is_empty(const PufHand *hand) {
-    return hand->counts->taken == hand->counts->dealt;
+static inline bool puf_queue_is_empty(const PufTaskQueue *queue) {
+    return queue->counts->taken == queue->counts->dealt;
 }
 
-static inline const PufDealt *puf_hand_take(const PufHand *hand, int env) {
-    hand->running[env] = (PufRecord){.task = hand->waiting[hand->counts->taken++ % hand->capacity]};
-    return &hand->running[env].task;
+static inline const PufDealt *puf_queue_take(const PufTaskQueue *queue, int env) {
+    queue->running[env] =
+        (PufRecord){.task = queue->waiting[queue->counts->taken++ % queue->capacity]};
+    return &queue->running[env].task;
 }
 
-static inline void puf_hand_finish(const PufHand *hand, int env) {
-    if (hand->running[env].task.kind == PUF_NO_TASK) return;
-    hand->finished[hand->counts->finished++] = hand->running[env];
-    hand->running[env].task.kind = PUF_NO_TASK;
+static inline void puf_queue_finish(const PufTaskQueue *queue, int env) {
+    if (queue->running[env].task.kind == PUF_NO_TASK) return;
+    queue->finished[queue->counts->finished++] = queue->running[env];
+    queue->running[env].task.kind = PUF_NO_TASK;
 }
 
 #endif
