@@ -165,9 +165,9 @@ def games_a_second(env, settings):
     return summary["episodes"] / 2 / summary["uptime"]
 
 
-def pufferlib_train(env):
-    """Its own trainer and default policy: MLP 1 x 128 with GELU, and Muon."""
-    os.environ["TORCHDYNAMO_DISABLE"] = "1"
+def pufferlib_train(env, compiles=False, workers=0):
+    """Its own trainer and default policy: MLP 1 x 128 with GELU, and Muon. Torch has every core."""
+    os.environ["TORCHDYNAMO_DISABLE"] = "0" if compiles else "1"
     sys.argv[1:] = []
     from pufferlib import pufferl
 
@@ -175,10 +175,14 @@ def pufferlib_train(env):
     arguments = pufferl.load_config(name)
     arguments["rnn_name"] = None
     arguments["vec"] |= {"backend": "Serial", "num_envs": 1}
-    arguments["env"]["num_envs"] = 4096
+    if workers:
+        arguments["vec"] |= {"backend": "Multiprocessing", "overwork": True}
+        arguments["vec"] |= dict.fromkeys(("num_envs", "num_workers", "batch_size"), workers)
+    arguments["env"]["num_envs"] = 4096 // max(workers, 1)
     arguments["policy"]["hidden_size"] = 128
     arguments["train"] |= {
         "device": "cpu",
+        "compile": compiles,
         "use_rnn": False,
         "update_epochs": 1,
         "batch_size": "auto",
@@ -193,7 +197,9 @@ def pufferlib_train(env):
         trainer.evaluate()
         trainer.train()
 
-    return rate(epoch, [None], 4096 * 64, seconds=2)
+    speed = rate(epoch, [None] * 2, 4096 * 64, seconds=2)  # the compiler needs two to warm up
+    envs.close()
+    return speed
 
 
 def sb3_cartpole(seed):
@@ -226,16 +232,30 @@ def sb3_cartpole(seed):
     return time.perf_counter() - began
 
 
-def sb3_sac(env, threads, steps=1000):
+def sb3_sac(env, threads, steps=500):
     """Steps a second with its default settings, once it has begun to learn."""
     import torch
     from stable_baselines3 import SAC
 
     torch.set_num_threads(threads)
-    model = SAC("MlpPolicy", env, seed=0).learn(200)
+    model = SAC("MlpPolicy", env, seed=0).learn(150)
     began = time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
     return steps / (time.perf_counter() - began)
+
+
+def sb3_sac_pendulum(seed):
+    """Seconds of training with the settings of RLtools' benchmark, and the return reached."""
+    import torch
+    from stable_baselines3 import SAC
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    torch.set_num_threads(1)
+    sizes = {"batch_size": 100, "policy_kwargs": {"net_arch": [64, 64]}}
+    model = SAC("MlpPolicy", "Pendulum-v1", learning_rate=0.001, seed=seed, **sizes)
+    began = time.perf_counter()
+    model.learn(10_000)
+    return time.perf_counter() - began, evaluate_policy(model, model.get_env(), 100)[0]
 
 
 def rltools_headers():
@@ -243,8 +263,8 @@ def rltools_headers():
     return f"{folder}/external/rl_tools/include"
 
 
-def rejax_minatar():
-    """Steps a second of PPO in pure JAX, with PureJaxRL's settings, once it is compiled.
+def rejax_minatar(seed, steps):
+    """Seconds of PPO in pure JAX, with PureJaxRL's settings, once it is compiled; and its score.
 
     rejax needs gymnax<1, and so an interpreter of its own.
     """
@@ -261,9 +281,16 @@ def rejax_minatar():
         learning_rate=0.005,
         max_grad_norm=0.5,
     )
-    epochs = jax.jit(lambda run: jax.lax.fori_loop(0, 8, lambda _, r: ppo.train_iteration(r), run))
-    start = ppo.init_state(jax.random.PRNGKey(0))
-    return rate(lambda run: jax.block_until_ready(epochs(run)), [start], 8 * 64 * 128, seconds=3)
+
+    def train(run):
+        return jax.lax.fori_loop(0, steps // (64 * 128), lambda _, r: ppo.train_iteration(r), run)
+
+    start = ppo.init_state(key := jax.random.PRNGKey(seed))
+    compiled = jax.jit(train).lower(start).compile()
+    began = time.perf_counter()
+    trained = jax.block_until_ready(compiled(start))
+    seconds, (_, returns) = time.perf_counter() - began, ppo.eval_callback(ppo, trained, key)
+    return seconds, float(returns.mean())
 
 
 def torch_mm():

@@ -38,11 +38,13 @@ PUREJAXRL = (
     | PLAIN_PPO
     | {
         "vec.total_agents": 64,
-        "train.total_timesteps": 10_000_000,
+        "train.total_timesteps": 1 << 20,  # a tenth of its benchmark's, for the peer's sake
         "train.horizon": 128,
         "train.minibatch_size": 1024,
         "train.replay_ratio": 4,
         "train.learning_rate": 0.005,
+        "train.anneal_lr": False,  # rejax cannot
+        "train.precision": "float32",
         "train.gamma": 0.99,
         "train.ent_coef": 0.01,
         "train.max_grad_norm": 0.5,
@@ -91,52 +93,58 @@ def build_rltools(bench, source, folder):
     return f"{folder}/peer"
 
 
+def trains(env, settings, evaluate=()):
+    def job(seed):
+        run = Process(env, *flags(settings), f"--seed={seed}", evaluate=evaluate)
+        return run.summary["uptime"], run.evaluation["score"]
+
+    return job
+
+
+def race(bench, title, jobs, seeds=None):
+    """Each job takes a seed, and gives its seconds of training and the score that it reached."""
+    scores = {label: [] for label, job in jobs.items() if job}
+
+    def timed(label, seed):
+        seconds, score = jobs[label](seed)
+        scores[label].append(score)
+        return seconds
+
+    timings = {label: unversioned(functools.partial(timed, label)) for label in scores}
+    bench.compare(title, timings, "s", 1, seeds)
+    for label, own in scores.items():
+        spread = f"{min(own):.4g} to {max(own):.4g}"
+        print(f"  {label}: median score {statistics.median(own):.4g} ({spread})", flush=True)
+
+
 def pendulum(bench):
     race_rltools(bench, "rltools_pendulum.cpp", RLTOOLS, {}, [])
 
 
 def race_rltools(bench, source, theirs, stock, evaluate):
-    returns, whole = {}, []
-
-    def ours(label, settings):
-        def job(seed):
-            run = Process("pendulum", *flags(settings), f"--seed={seed}", evaluate=evaluate)
-            returns.setdefault(label, []).append(run.evaluation["score"])
-            whole.extend([run.seconds] if "train.horizon" not in settings else [])
-            return run.summary["uptime"]
-
-        return {label: unversioned(job)}
-
     def peer(seed):
         variables = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        seconds, score = subprocess.check_output([binary, str(seed)], env=variables).split()[-2:]
-        returns.setdefault("RLtools", []).append(float(score))
-        return float(seconds)
+        return map(float, subprocess.check_output([binary, str(seed)], env=variables).split()[-2:])
 
+    ours = {
+        "puffer, RLtools' settings": theirs,
+        "the same in float32": theirs | {"train.precision": "float32"},
+        "puffer, stock": stock | {"vec.num_threads": 1},
+    }
     with tempfile.TemporaryDirectory() as folder:
         binary = "rltools" in bench.interpreters and build_rltools(bench, source, folder)
-        jobs = {"RLtools": binary and unversioned(peer)} | ours("puffer, RLtools' settings", theirs)
-        jobs |= ours("the same in float32", theirs | {"train.precision": "float32"})
-        jobs |= ours("puffer, stock", stock | {"vec.num_threads": 1})
-        bench.compare("training pendulum on one thread", jobs, "s", 1, SEEDS)
-    print(f"  stock, the whole process: {statistics.median(whole):.3g} s")
-    for label, scores in returns.items():
-        print(f"  {label}: median return {statistics.median(scores):.0f}, worst {min(scores):.0f}")
+        jobs = {label: trains("pendulum", each, evaluate) for label, each in ours.items()}
+        race(bench, "training pendulum on one thread", {"RLtools": binary and peer} | jobs, SEEDS)
 
 
 def purejaxrl(bench):
+    steps = PUREJAXRL["train.total_timesteps"]
     jobs = {
-        "puffer": unversioned(
-            bench.job(
-                "puffer", "puffer_train", env="minatar_breakout", settings=PUREJAXRL, seconds=4
-            )
-        ),
-        "rejax": bench.job("rejax", "rejax_minatar"),
+        "rejax": "rejax" in bench.interpreters
+        and (lambda seed: bench.measure("rejax", "rejax_minatar", seed=seed, steps=steps)),
+        "puffer": trains("minatar_breakout", PUREJAXRL),
     }
-    bench.compare("training MinAtar Breakout with PureJaxRL's settings", jobs, "K steps/s", 1e-3)
-    run = Process("minatar_breakout", *flags(PUREJAXRL), evaluate=[])
-    score, memory = run.evaluation["score"], run.summary["util/peak_memory_mb"]
-    print(f"  all 10M steps: {run.seconds:.1f} s and {memory:.0f} MB, to a score of {score:.1f}")
+    race(bench, f"{steps:,} steps of MinAtar Breakout with PureJaxRL's settings", jobs)
 
 
 def minatar(bench):

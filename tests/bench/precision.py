@@ -7,6 +7,8 @@ from gauntlet import BUDGET, rows_without_an_ini, scores_of, source_of
 from harness import Process, flags
 
 import puffer
+from puffer._core.bindings import bfloat16_on
+from puffer.envs.building.isa import current_isa
 
 PRECISIONS = ("float32", "bfloat16")
 # Twenty whole runs of each of these take from several minutes to an hour.
@@ -32,7 +34,15 @@ def compare(label, env, settings):
     print(f"| {label} | {' | '.join(cells)} |", flush=True)
 
 
+def has_bfloat16():
+    if not (found := bfloat16_on(current_isa())):
+        print("\nprecisions are not compared: this CPU has no bfloat16")
+    return found
+
+
 def precision_by_default(_):
+    if not has_bfloat16():
+        return
     print("\nwithout an INI: mean (spread) in each precision, and the gain in standard errors")
     for gap in 0.02, 0.002:
         compare(f"scales, gap {gap}", source_of("scales"), BUDGET | {"env.gap": gap})
@@ -41,6 +51,8 @@ def precision_by_default(_):
 
 
 def precision_in_stock_runs(_):
+    if not has_bfloat16():
+        return
     print("\nstock settings: mean (spread) in each precision, and the gain in standard errors")
     for env in dict.fromkeys([*puffer.env_names(), *CUT_SHORT]):
         compare(env, env, CUT_SHORT.get(env, {}))

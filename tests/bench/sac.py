@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import Process, flags, unversioned
-from networks import race_rltools
+from networks import race, race_rltools, trains
 
 from puffer.algorithms.sac.replay import Replay
 from puffer.store.files import Folder
@@ -46,6 +46,12 @@ def sac_rltools(bench):
 
 
 def sac_sb3(bench):
+    jobs = {
+        "Stable-Baselines3": "stable_baselines3" in bench.interpreters
+        and (lambda seed: bench.measure("stable_baselines3", "sb3_sac_pendulum", seed=seed)),
+        "puffer": trains("gym:Pendulum-v1", RLTOOLS | {"train.precision": "float32"}, ["--greedy"]),
+    }
+    race(bench, "SAC on Pendulum-v1, on one thread, with RLtools' settings", jobs)
     env = "HalfCheetah-v5"
 
     def ours(settings):

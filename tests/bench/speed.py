@@ -20,6 +20,11 @@ LARGE = {
     "train.learning_rate": 0.003,  # a better player's observations are denser, and cost more
     "policy.layer_norm": False,
 }
+PUFFERLIB_OPTIONS = {
+    "serial": {},
+    "two workers": {"workers": 2},
+    "serial, compiled": {"compiles": True},
+}
 SEEDS = 5
 
 
@@ -97,8 +102,11 @@ def training(bench):
             "puffer native, Adam": ours(optimizer="adam"),
             "puffer native, Muon": ours(optimizer="muon"),
             "puffer torch, Muon": ours(optimizer="muon", backend="torch"),
-            "PufferLib": bench.job("pufferlib", "pufferlib_train", env=env),
         }
+        for label, options in PUFFERLIB_OPTIONS.items():
+            jobs[f"PufferLib, {label}"] = bench.job(
+                "pufferlib", "pufferlib_train", env=env, **options
+            )
         bench.compare(f"training {env}: {' '.join(flags(LARGE))}", jobs)
 
 

@@ -22,7 +22,7 @@ case $1 in
         tests+=(tests/selfplay/test_teams.py::test_each_team_records_its_own_parts_of_what_the_env_gave)
         chosen+=' and not baseline and not refused_by_name and (not test_self_play or between_games or team)'
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
-        tests+=(tests/algorithms/test_sac.py::test_updates_match_the_paper_in_float64)
+        tests+=(tests/algorithms/test_sac_updates.py::test_updates_match_the_paper_in_float64)
         ;;
     tsan)
         export PUFFER_KERNELS=${isas##* } PUFFER_OPTIMIZE=1
