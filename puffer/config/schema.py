@@ -379,6 +379,10 @@ class Config:
         return {key: last for key, (_, last) in self.schedule.items()}
 
     @property
+    def tasks_may_run_out(self) -> bool:
+        return any(x.max_epochs or x.source.startswith("python:") for x in self.task_sets.values())
+
+    @property
     def scored_sets(self) -> list[str]:
         """A set with parameters of its own is another env, and counts only where all are so."""
         sets = {name: each for name, each in self.task_sets.items() if each.weight}

@@ -152,7 +152,7 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
     symptoms = state["symptoms"]
     said = [name for name, streak in symptoms["streaks"].items() if streak >= 3]
     state["symptoms"] = [symptoms | {"said": said}]
-    state["learner"] |= {"entropy": {}, "paid": np.zeros(2), "is_as_new": False}
+    state["learner"] |= {"entropy": {}, "paid": np.zeros(2), "is_as_new": False, "most_steps": 0}
     state["learner"]["rate_share"] = state["learner"].pop("warmth", 1.0)
     epoch, recent = state["progress"]["counts"][0], len(state["progress"]["recent"])
     state["progress"]["recent_epochs"] = list(range(epoch - recent + 1, epoch + 1))

@@ -27,14 +27,15 @@ class RecentEpisodes:
         self._sums: deque[np.ndarray] = deque()
         self._epochs: deque[int] = deque()
 
-    def add(self, epoch: int, sums: np.ndarray) -> None:
+    def add(self, epoch: int, sums: np.ndarray, keeps_all: bool = False) -> None:
         if not sums[0, 0]:
             return
         self._sums.append(sums)
         self._epochs.append(epoch)
         self.count += sums[0, 0]
         while (
-            self.count - self._sums[0][0, 0] >= self._enough
+            not keeps_all
+            and self.count - self._sums[0][0, 0] >= self._enough
             and epoch - self._epochs[0] >= self._span
         ):
             self._epochs.popleft()
@@ -100,10 +101,11 @@ class Progress:
     def advance(self, update: Log, episode_sums: np.ndarray) -> None:
         """The sums are of all agents, and then of each team."""
         self.epoch += 1
-        self.steps += int(update.pop("steps"))
+        self.steps += (steps := int(update.pop("steps")))
         self._update = update or self._update
         self.episodes += int(episode_sums[0, 0])
-        self._recent.add(self.epoch, episode_sums)
+        # Once tasks run out, only the longest episodes are left, which alone would mislead.
+        self._recent.add(self.epoch, episode_sums, keeps_all=2 * steps < self.steps / self.epoch)
 
     def _episode_means(self, is_last: bool = False) -> Log:
         if self.epoch < self._span and not is_last:

@@ -89,6 +89,13 @@ def test_each_task_is_played_once_an_epoch_across_two_resumes(mode, size, epochs
     assert puffer.train(resume="run")["epoch"] == summary["epoch"]
 
 
+def test_the_last_few_episodes_spoil_neither_the_policy_nor_its_score():
+    summary = puffer.train("sokoban", task_set(source="seeds:0..999", max_epochs=20))
+    played_well = puffer.evaluate(tasks="seeds:0..999")
+    assert summary["stop_reason"] == "out_of_tasks" and played_well["solved"] > 0.7
+    assert min(summary["env/perf"], summary["tasks/a/perf"]) > 0.5
+
+
 def test_more_epochs_extend_a_run_that_ran_out():
     puffer.train(CHORES, RUN | ENDLESS | task_set(source="seeds:0..2", max_epochs=1), run_dir="run")
     puffer.train(None, {"tasks.a.max_epochs": 2}, resume="run")

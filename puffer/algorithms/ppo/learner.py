@@ -54,6 +54,7 @@ class Learner(Algorithm):
         self._warm_start_kl = settings.warm_start_kl if is_warm else None
         self._rate_share = 1.0 if self._warm_start_kl is None else FIRST_RATE_SHARE
         self._advantages, self._paid = np.empty(0, np.float32), np.zeros(2)
+        self._most_steps = 0  # in any rollout
 
     def start(self, folder: Folder | None) -> None:
         if self._teacher:
@@ -77,6 +78,7 @@ class Learner(Algorithm):
             return {"steps": 0}
         annealed = cosine(fraction, settings.min_lr_ratio) if settings.anneal_lr else 1
         log["learning_rate"] = settings.learning_rate * annealed * self._rate_share
+        log["learning_rate"] *= self._fullness(log["steps"])
         terms = [Term(rollout, [loss])]
         if teacher:
             terms, log["imitation_weight"] = teacher.join(terms[0], rollout, taught), taught
@@ -87,6 +89,13 @@ class Learner(Algorithm):
         self._settle([rollout, *shown], fraction)
         self.version = Version(self.version.number + 1, self.backend.weights())
         return log
+
+    def _fullness(self, steps: int) -> float:
+        """As tasks run out, rollouts hold only the last few episodes, which are the worst. The
+        optimizer's steps do not shrink with their number, and would undo the policy."""
+        self._most_steps = max(self._most_steps, steps)
+        share = min(2 * steps / self._most_steps, 1)
+        return share**2 if self._config.tasks_may_run_out else 1
 
     def _learn_as_new(self) -> None:
         """Loaded weights meet inputs that they never saw, so they have no skill to protect."""
@@ -107,11 +116,11 @@ class Learner(Algorithm):
         change = RATE_CUT if target is not None and kl > target else RATE_GROWTH
         self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), most)
 
-    def _settle(self, seen: list[Rollout], fraction: float) -> None:
+    def _settle(self, rollouts: list[Rollout], fraction: float) -> None:
         """The changes to the weights that follow a descent."""
         if self._has_boxes:
             self.backend.clamp("log_std", *self.entropy.log_std_bounds(fraction))
-        if scaling := self._observations.next_scaling(seen, self.version.number):
+        if scaling := self._observations.next_scaling(rollouts, self.version.number):
             self.backend.set_scaling(*scaling)
 
     def _start_critic_at(self, value: float, rollout: Rollout) -> None:
@@ -222,6 +231,7 @@ class Learner(Algorithm):
             "paid": self._paid,
             "is_as_new": self._is_as_new,
             "rate_share": self._rate_share,
+            "most_steps": self._most_steps,
         }
 
     def restore(self, state: State) -> None:
@@ -229,7 +239,7 @@ class Learner(Algorithm):
         self.backend.load_moments(state["moments"])
         self._gradient_steps = state["gradient_steps"]
         self._observations.sums = state["obs_sums"].copy()
-        self._paid = state["paid"]
+        self._paid, self._most_steps = state["paid"], state["most_steps"]
         if state["is_as_new"]:
             self._learn_as_new()
         self.entropy.restore(state["entropy"])

@@ -64,7 +64,9 @@ class TaskSet:
         self.source.finish(finished, now)
         means = np.stack([records.mean_of(finished, name) for name in ("score", "perf")], axis=1)
         self.solved += int(np.count_nonzero(means[:, 1] >= 1))
-        self._recent = np.concatenate([self._recent, means])[-max(RECENT_TASKS, len(means)) :]
+        self._recent = np.concatenate([self._recent, means])
+        if not self.closed:  # or only the slowest of the last tasks would be left
+            self._recent = self._recent[-max(RECENT_TASKS, len(means)) :]
 
     def log(self) -> dict[str, float]:
         _, easy, hard = self.pools.sizes.tolist() if self.pools else (0, 0, 0)
