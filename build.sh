@@ -113,12 +113,18 @@ install_torch() {
     done
 }
 
+# A later `pip install .` leaves a copy in its place, which no build here would reach.
+imports_checkout() {
+    local code='import importlib.util as u; print(u.find_spec("puffer").origin)'
+    [[ $(cd / && "$python" -c "$code" 2>/dev/null) -ef $ROOT/puffer/__init__.py ]]
+}
+
 # The stamp says which checkout, requirements and extras this Python has.
 install() {
     local stamp wanted
     stamp=$scripts/.puffer-installed
     wanted="$ROOT $(cksum <"$ROOT/pyproject.toml")"
-    if is_ours "$scripts/puffer" && [[ -d $ROOT/puffer/_bundled ]] &&
+    if is_ours "$scripts/puffer" && [[ -d $ROOT/puffer/_bundled ]] && imports_checkout &&
         grep -qsxF -e "$wanted $extras" -e "$wanted [test]" "$stamp"; then
         return
     fi

@@ -48,6 +48,7 @@ def test_a_terminal_gets_a_dashboard_with_changing_losses(env):
         ("trian", "did you mean train"),
         ("train brekout", "did you mean breakout"),
         ("train cartpole breakout", "unrecognized arguments"),
+        ("train CartPole-v1", "as in gym:CartPole-v1"),
         ("train --train.learnig-rate=1", "--train.learnig-rate: unknown key"),
         ("train --train.gamma", "--train.gamma needs a value"),
         ("train --config=none.ini", "cannot read none.ini"),
@@ -148,6 +149,22 @@ def test_a_tilde_in_a_flag_is_the_home_folder(monkeypatch):
         == 0
     )
     assert [path.name for path in Path().iterdir()] == ["home"]
+
+
+@pytest.mark.parametrize("is_a_copy", [False, True])
+def test_build_sh_installs_the_checkout_again_over_a_copy_of_it(is_a_copy):
+    Path("python").write_text(
+        f"""#!/bin/sh
+        case "$*" in
+            *origin*) echo {ROOT / ("copy" if is_a_copy else "puffer")}/__init__.py;;
+            *--editable*) echo puffer.cli.main >puffer; echo >>installs;;
+            *scripts*) pwd;;
+        esac"""
+    )
+    Path("python").chmod(0o755)
+    for _ in range(2):
+        run([ROOT / "build.sh"], {"PYTHON": str(Path.cwd() / "python"), "PATH": "/usr/bin:/bin"})
+    assert len(Path("installs").read_text()) == 1 + is_a_copy
 
 
 @pytest.mark.parametrize("available", ["torch>=2.4,<3", "none"])
