@@ -10,6 +10,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.config.entries import Entry
+from puffer.config.parameters import INT32_MAX
 from puffer.config.schema import TaskSetSettings
 from puffer.config.task_sets import checked_set
 from puffer.envs.batch import EnvBatch
@@ -25,6 +26,7 @@ from puffer.report.log import Log, dict_get_default
 TASK_AGENTS = 256
 # Before the first word of progress. Each wait is twice the last, up to a minute.
 QUIET_SECONDS = 5.0
+LONGEST_EPISODE = 100_000  # steps, where no time limit is known; then it counts as it stands
 
 logger = logging.getLogger("puffer")
 
@@ -34,6 +36,24 @@ def share_rounds(rounds: int, most_envs: int) -> tuple[int, int]:
     quota = math.ceil(rounds / most_envs)
     quota = next((each for each in range(quota, 2 * quota) if rounds % each == 0), quota)
     return math.ceil(rounds / quota), quota
+
+
+def cutting_endless_episodes(batch: EnvBatch) -> Callable[[int], bool]:
+    """Serves as a `gives_up`."""
+    envs = batch.envs
+    if (envs.is_native and envs.shortest_limit < INT32_MAX) or batch.config.env.get("max_steps"):
+        return lambda _: False
+
+    def gives_up(steps: int) -> bool:
+        if steps >= LONGEST_EPISODE:
+            logger.warning(
+                "cut episodes at %s steps, and counted them as they stood (env.max_steps sets "
+                "another limit)",
+                f"{LONGEST_EPISODE:,}",
+            )
+        return steps >= LONGEST_EPISODE
+
+    return gives_up
 
 
 def _scored_agents(player: Player) -> int:
@@ -47,7 +67,7 @@ def _scored_agents(player: Player) -> int:
 def play_episodes(
     player: Player,
     episodes: int,
-    gives_up: Callable[[int], bool] = lambda steps: False,
+    gives_up: Callable[[int], bool] | None = None,
     scores: list[float] | None = None,
 ) -> Log:
     """Every agent plays as many as every other, so that short episodes are not favoured.
@@ -62,9 +82,10 @@ def play_episodes(
     envs, quota = share_rounds(rounds, player.most_envs)
     with player.borrowed_envs(envs) as batch:
         batch.envs.set_quota(quota)
+        stops = gives_up or cutting_endless_episodes(batch)
 
         def is_over(steps: int) -> bool:
-            return batch.envs.met_quota() or gives_up(steps // quota)
+            return batch.envs.met_quota() or stops(steps // quota)
 
         return _play(player, batch, is_over, scores)
 
@@ -171,7 +192,9 @@ def _check_finite(rollout: Rollout, batch: EnvBatch, player: Player) -> None:
 def _show_progress(batch: EnvBatch, episodes: int, steps: int) -> None:
     limits = "max_steps" in batch.config.definition.parameters
     advice = (
-        "--env.max-steps=N limits an episode" if limits else "this env alone can end an episode"
+        "the setting env.max_steps limits an episode"
+        if limits
+        else "this env alone can end an episode"
     )
     logger.warning(
         "episodes ended: %s, after %s steps of each env (%s)", f"{episodes:,}", f"{steps:,}", advice

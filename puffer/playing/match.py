@@ -9,7 +9,7 @@ import numpy as np
 
 from puffer.config.entries import Entry
 from puffer.envs.teams import number_of, teams_of
-from puffer.playing.episodes import play_until, share_rounds
+from puffer.playing.episodes import cutting_endless_episodes, play_until, share_rounds
 from puffer.playing.player import Player
 from puffer.playing.saved_player import saved_player
 from puffer.playing.scripted import SCRIPTS, scripted_player
@@ -45,9 +45,7 @@ def pair_up(first: str, second: str, overrides: Sequence[Entry], greedy: bool) -
     return dataclasses.replace(host, name=first, version=version, greedy=False, is_expert=is_expert)
 
 
-def play_match(
-    player: Player, games: int, gives_up: Callable[[int], bool] = lambda steps: False
-) -> Log:
+def play_match(player: Player, games: int, gives_up: Callable[[int], bool] | None = None) -> Log:
     """Every env plays as many games as every other, and as many in each seat. The results are of
     all seats, and then of each; or else only of the player's `team`.
 
@@ -85,7 +83,7 @@ def play_match(
 
 
 def _play_rounds(
-    player: Player, rounds: int, gives_up: Callable[[int], bool]
+    player: Player, rounds: int, gives_up: Callable[[int], bool] | None
 ) -> tuple[np.ndarray, int]:
     """Gives the games' records, and the number that were given up."""
     envs, rounds = share_rounds(rounds, player.most_envs)
@@ -94,9 +92,10 @@ def _play_rounds(
         assert seating
         collector, records = player.start(batch, seating), [seating.take_records()]
         quota = seating.quota = rounds * len(seating.teams)
+        stops = gives_up or cutting_endless_episodes(batch)
 
         def is_over(steps: int) -> bool:
-            return not seating.envs_short_of_quota() or gives_up(steps // quota)
+            return not seating.envs_short_of_quota() or stops(steps // quota)
 
         play_until(
             is_over, player, batch, collector, lambda: records.append(seating.take_records())

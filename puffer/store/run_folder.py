@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import os
 import time
 from pathlib import Path
@@ -27,6 +28,8 @@ _WRITTEN = (
     "tasks/*.[0-9]*.jsonl",
     f"{REPLAY}/[0-9]*-[0-9]*.safetensors",
 )
+
+logger = logging.getLogger("puffer")
 
 
 class RunFolder:
@@ -104,6 +107,14 @@ class RunFolder:
     def has_begun(self) -> bool:
         return os.path.lexists(self.policy) or self.has_checkpoints
 
+    def warn_if_unfinished(self) -> None:
+        """It is still training, or it was killed."""
+        names = (path.stem for path in (self.path / CHECKPOINTS).glob("[0-9]*.safetensors"))
+        epochs = [int(name) for name in names if name.isdecimal()]
+        if epochs and not os.path.lexists(self.path / SUMMARY):
+            when = f"after {max(epochs):,} epochs" if max(epochs) else "before any training"
+            logger.warning("%s has not finished: its weights were saved %s", self.path, when)
+
     def check_free(self, spared: tuple[str, ...] = ()) -> None:
         if self.has_begun:
             raise BadInput(
@@ -138,6 +149,7 @@ class RunFolder:
 
 def find_weights(reference: str, env: str | None = None) -> Path:
     """Gives a run's folder, or a weights file or checkpoint."""
-    return (
-        RunFolder.find(reference, env).path if reference == "latest" else user_path(reference)
-    ).absolute()
+    path = RunFolder.find(reference, env).path if reference == "latest" else user_path(reference)
+    if os.path.isdir(path):
+        RunFolder(path).warn_if_unfinished()
+    return path.absolute()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -38,6 +39,8 @@ Summary = dict[str, Any]
 
 HOW_TRAINED = ("backend", "threads", "isa", "precision", "ranks")
 
+logger = logging.getLogger("puffer")
+
 
 def train_run(
     request: Request,
@@ -49,13 +52,15 @@ def train_run(
     with ExitStack() as stack:
         ranks = stack.enter_context(closing(_join_ranks()))
         trainer, folder, saved = _prepare(request, ranks, stack)
-        own = folder if ranks.rank == 0 else None
+        own, is_resumed = folder if ranks.rank == 0 else None, bool(saved)
         listener = callback and Callback(callback, trainer)
         hooks = _build_hooks(trainer, own, listener, stack)
         trainer.start(folder)
         earlier = _how_it_was_trained(own) if own and trainer.stop_reason else {}
         _open_record(trainer, own, hooks, saved)
         announce(f"training in {folder.path}")
+        if is_resumed:
+            _say_where_it_resumes(trainer)
         info = _describe(trainer, folder.path)
         if own:
             hooks.logging.trackers = open_trackers(trainer.config, info, own)
@@ -95,10 +100,10 @@ def _build_hooks(
         playing.append(Evaluating(trainer, Best(trainer, folder, source)))
     for hook in playing:
         stack.callback(hook.close)
-    logging = stack.enter_context(closing(Logging(trainer, folder, playing, callback)))
-    saved = [*playing, logging, source]
+    logs = stack.enter_context(closing(Logging(trainer, folder, playing, callback)))
+    saved = [*playing, logs, source]
     saving = Saving(trainer, folder, saved)
-    return _Hooks([*saved, saving], playing, logging, saving)
+    return _Hooks([*saved, saving], playing, logs, saving)
 
 
 def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: State) -> None:
@@ -111,6 +116,19 @@ def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: 
         folder.write(CONFIG, format_ini(trainer.config).encode())
         folder.remove(SUMMARY)
         folder.remove(STARTING)
+
+
+def _say_where_it_resumes(trainer: Trainer) -> None:
+    steps, total = trainer.progress.steps, trainer.config.train.total_timesteps
+    if trainer.progress.is_over:
+        logger.warning(
+            "nothing is left to train: the run has made %s steps, and train.total_timesteps = %s "
+            "counts those",
+            f"{steps:,}",
+            f"{total:,}",
+        )
+    else:
+        logger.info("going on from step %s of %s", f"{steps:,}", f"{total:,}")
 
 
 def _prepare(request: Request, ranks: Ranks, stack: ExitStack) -> tuple[Trainer, Folder, State]:

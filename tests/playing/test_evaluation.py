@@ -30,10 +30,10 @@ def test_a_nan_is_named(fault, what):
 @pytest.mark.slow
 def test_an_endless_episode_shows_progress_and_the_way_out():
     puffer.train(PROBE, SMALL)
-    with spawn("eval", "--episodes=2") as process:
+    with spawn("eval", "--episodes=2", "--env.max-steps=2e9") as process:
         line = process.stderr.readline()
         process.kill()
-    assert "episodes ended: 0, after" in line and "--env.max-steps=N" in line
+    assert "episodes ended: 0, after" in line and "env.max_steps" in line
     assert puffer.evaluate(settings={"env.max_steps": 7})["episode_length"] == 7
 
 

@@ -12,12 +12,14 @@ from pettingzoo import AECEnv
 from support import (
     DUEL,
     HUNT,
+    KEEP_ALL,
     PLAIN,
     PROBE,
     SMALL,
     TURNS,
     cli,
     python,
+    rewind,
     rows_of,
     task_set,
 )
@@ -96,6 +98,32 @@ def test_episodes_that_never_end_count_as_they_stand(env, more, score, caplog, m
     summary = puffer.train(env, SMALL | EVAL | more)
     assert (summary["eval/episodes"], summary["eval/score"]) == (16, score)
     assert caplog.text.count("cut episodes at 64 steps") == 1
+
+
+def test_an_evaluation_cuts_endless_episodes_unless_it_is_given_a_limit(caplog, monkeypatch):
+    monkeypatch.setattr("puffer.playing.episodes.LONGEST_EPISODE", 64)
+    puffer.train(Coin, SMALL | {"env.vectorizer": "sync"}, run_dir="run")
+    assert puffer.evaluate("run", episodes=16)["episodes"] == 16
+    assert caplog.text.count("cut episodes at 64 steps") == 1
+    result = puffer.evaluate("run", {"env.max_steps": 200}, episodes=16)
+    assert result["episode_length"] > 80 and caplog.text.count("cut episodes") == 1
+
+
+def test_a_run_that_was_killed_says_how_old_its_weights_are(caplog):
+    puffer.train("cartpole", SMALL | KEEP_ALL, run_dir="run")
+    puffer.load_policy("run")
+    assert "has not finished" not in caplog.text
+    Path("run/summary.json").unlink()
+    for epoch, words in (2, "after 2 epochs"), (0, "before any training"):
+        rewind("run", epoch)
+        puffer.load_policy("run")
+        assert f"run has not finished: its weights were saved {words}" in caplog.text
+
+
+def test_a_resume_says_when_its_budget_is_spent_already(caplog):
+    steps = puffer.train("cartpole", SMALL, run_dir="run")["agent_steps"]
+    assert puffer.train(None, {"train.total_timesteps": 100}, resume="run")["agent_steps"] == steps
+    assert f"nothing is left to train: the run has made {steps:,} steps" in caplog.text
 
 
 def test_evaluation_plays_seeds_that_training_has_not_seen():

@@ -10,7 +10,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.envs.batch import EnvBatch
-from puffer.playing.episodes import play_episodes
+from puffer.playing.episodes import LONGEST_EPISODE, play_episodes
 from puffer.playing.match import play_match
 from puffer.playing.player import JUDGING_SEEDS, Player, with_env
 from puffer.policy.lineup import Lineup
@@ -21,8 +21,6 @@ from puffer.selfplay.seating import Rival, random_player
 from puffer.training.hooks.base import Hook
 from puffer.training.stop_signals import STOP_SIGNALS
 from puffer.training.trainer import Trainer
-
-LONGEST_EPISODE = 100_000  # steps; then it is cut, and counts as it stands
 
 
 def newest_player(
