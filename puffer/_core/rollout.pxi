@@ -18,26 +18,26 @@ cdef class Segments:
             raise ValueError("a rollout needs whole strips of rows, and a positive final_period")
         r.final_period, r.final_slots = final_period, (r.horizon - 1) // final_period + 1
         cdef size_t rows = <size_t>r.segments * r.rows
-        cdef size_t acted = rows * r.horizon, seen = acted + rows
-        self.steps = acted
-        r.obs = <char *>address(arrays["obs"], seen * network.obs_bytes)
+        cdef size_t steps = rows * r.horizon, observations = steps + rows
+        self.steps = steps
+        r.obs = <char *>address(arrays["obs"], observations * network.obs_bytes)
         r.final_obs = <char *>address(arrays["final_obs"], rows * r.final_slots * network.obs_bytes)
-        r.masks = <uint8_t *>address(arrays["masks"], seen * network.mask_bytes)
-        r.active = <uint8_t *>address(arrays["active"], seen)
-        r.values = <float *>address(arrays["values"], 4 * seen)
-        r.actions = <char *>address(arrays["actions"], 4 * acted * network.network.head.dims)
-        r.log_probs = <float *>address(arrays["log_probs"], 4 * acted)
-        r.rewards = <float *>address(arrays["rewards"], 4 * acted)
-        r.final_values = <float *>address(arrays["final_values"], 4 * acted)
-        r.terminated = <uint8_t *>address(arrays["terminated"], acted)
-        r.truncated = <uint8_t *>address(arrays["truncated"], acted)
+        r.masks = <uint8_t *>address(arrays["masks"], observations * network.mask_bytes)
+        r.active = <uint8_t *>address(arrays["active"], observations)
+        r.values = <float *>address(arrays["values"], 4 * observations)
+        r.actions = <char *>address(arrays["actions"], 4 * steps * network.network.head.dims)
+        r.log_probs = <float *>address(arrays["log_probs"], 4 * steps)
+        r.rewards = <float *>address(arrays["rewards"], 4 * steps)
+        r.final_values = <float *>address(arrays["final_values"], 4 * steps)
+        r.terminated = <uint8_t *>address(arrays["terminated"], steps)
+        r.truncated = <uint8_t *>address(arrays["truncated"], steps)
         if network.state_size:
             r.initial_state = <float *>address(arrays["initial_state"], 4 * rows * network.state_size)
         else:
             r.initial_state = r.values  # never read; but memcpy may not be given NULL
         if "expert_actions" in arrays:
             r.expert_actions = <float *>address(
-                arrays["expert_actions"], 4 * acted * network.network.head.dims)
+                arrays["expert_actions"], 4 * steps * network.network.head.dims)
         if last_state.size and network.state_size:  # torch keeps that of a user's network
             r.last_state = <float *>address(last_state, 4 * rows * network.state_size)
 

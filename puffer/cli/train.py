@@ -73,8 +73,10 @@ def farewell(summary: Summary) -> str:
         score = ", ".join(
             f"{formats.number(finite(summary, key))} for {key.split('/')[1]}" for key in teams
         )
-    folder = dict_get_default(summary, "run_dir")
-    return f"stopped ({why}) after {steps} steps with score {score}; the run is in {folder}"
+    result, folder = f"score {score}", dict_get_default(summary, "run_dir")
+    if (rating := finite(summary, "selfplay/elo")) is not None:
+        result += f" and rating {rating:.0f}"
+    return f"stopped ({why}) after {steps} steps with {result}; the run is in {folder}"
 
 
 def display(info: RunInfo) -> Reporter:

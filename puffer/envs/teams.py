@@ -25,7 +25,8 @@ def teams_of(config: Config, envs: Envs) -> list[Team]:
     """An env that names no teams, or one for all, has a team for each agent."""
     agents, given = envs.layout.agents, config.selfplay.teams
     if agents < 2:
-        raise BadInput(f"{envs.name} has one agent with these settings, so it has no other team")
+        advice = ": give --selfplay.enabled=false to train it so" if config.selfplay.enabled else ""
+        raise BadInput(f"{envs.name} has one agent with these settings, and no opponent{advice}")
     if given and (len(given) != agents or len(set(given)) < 2):
         raise BadInput(
             f"selfplay.teams must put the {agents} agents of {envs.name} in two or more teams"

@@ -30,21 +30,21 @@ class SegmentShape:
     def fields(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and dtype of each array of one segment."""
         net = self.architecture
-        acted, seen = (self.horizon, self.rows), (self.horizon + 1, self.rows)
+        by_step, by_observation = (self.horizon, self.rows), (self.horizon + 1, self.rows)
         final_slots = (self.horizon - 1) // self.final_period + 1
-        actions, width = (*acted, len(net.action_sizes)), math.prod(net.stored_shape)
+        actions, width = (*by_step, len(net.action_sizes)), math.prod(net.stored_shape)
         return ({"expert_actions": (actions, "float32")} if self.has_expert else {}) | {
-            "obs": ((*seen, width), net.obs_dtype),
+            "obs": ((*by_observation, width), net.obs_dtype),
             "final_obs": ((final_slots, self.rows, width), net.obs_dtype),
-            "masks": ((*seen, net.mask_size), "bool"),
-            "active": (seen, "bool"),
-            "values": (seen, "float32"),
+            "masks": ((*by_observation, net.mask_size), "bool"),
+            "active": (by_observation, "bool"),
+            "values": (by_observation, "float32"),
             "actions": (actions, net.action_dtype),
-            "log_probs": (acted, "float32"),
-            "rewards": (acted, "float32"),
-            "final_values": (acted, "float32"),
-            "terminated": (acted, "bool"),
-            "truncated": (acted, "bool"),
+            "log_probs": (by_step, "float32"),
+            "rewards": (by_step, "float32"),
+            "final_values": (by_step, "float32"),
+            "terminated": (by_step, "bool"),
+            "truncated": (by_step, "bool"),
             "initial_state": ((self.rows, self.state_size), "float32"),
             "logs": ((bindings.LOG_SIZE,), "float64"),
             "blocks": ((), "int32"),

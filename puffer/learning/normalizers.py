@@ -42,10 +42,10 @@ class Columns:
                 first, self.count = self.count, self.count + placed.part.size // (slots or 1)
                 self._parts.append((placed, slots, slice(first, self.count)))
 
-    def sums(self, seen: Sequence[Rollout], origin: np.ndarray, stride: int = 1) -> np.ndarray:
+    def sums(self, rollouts: Sequence[Rollout], origin: np.ndarray, stride: int = 1) -> np.ndarray:
         """[4, count], as puf_sum_observations, over all ranks."""
         total = np.zeros((4, self.count))
-        for rollout, ((part, _, stored), slots, own) in itertools.product(seen, self._parts):
+        for rollout, ((part, _, stored), slots, own) in itertools.product(rollouts, self._parts):
             sums = np.empty((len(rollout), *total[:, own].shape))
             rollout.core.sum_observations(
                 self._pool, part.dtype, stored.start, slots, origin[own], stride, sums
@@ -55,8 +55,8 @@ class Columns:
             raise NotFinite("the observations' statistics")
         return total
 
-    def mean(self, seen: Sequence[Rollout], stride: int = 1) -> np.ndarray:
-        count, total, *_ = self.sums(seen, np.zeros(self.count), stride)
+    def mean(self, rollouts: Sequence[Rollout], stride: int = 1) -> np.ndarray:
+        count, total, *_ = self.sums(rollouts, np.zeros(self.count), stride)
         return np.asarray(total / np.maximum(count, 1))
 
     def read(self, scaling: np.ndarray) -> np.ndarray:
@@ -111,37 +111,37 @@ class Standardizer:
         # The count, the mean, and the deviations' squares and sizes.
         self.sums = np.zeros((4, self._running.count))
 
-    def first_scaling(self, seen: Sequence[Rollout]) -> Scaling | None:
+    def first_scaling(self, rollouts: Sequence[Rollout]) -> Scaling | None:
         """To learn from the first rollout with."""
         before = self._scaling.copy()
         for placed, encoder in self._net.encoded():
             is_kept = self._is_warm if encoder.normalized else self._checks_declared
             if is_kept and encoder.kind != "embedding":
-                self._refit(placed.part, encoder, seen)
+                self._refit(placed.part, encoder, rollouts)
         if self._running.count:
-            self.sums[1] = self._running.mean(seen)
-            self._add(seen, 1)
+            self.sums[1] = self._running.mean(rollouts)
+            self._add(rollouts, 1)
         return None if np.array_equal(before, self._scaling) else (*self._scaling,)
 
-    def next_scaling(self, seen: Sequence[Rollout], update: int) -> Scaling | None:
+    def next_scaling(self, rollouts: Sequence[Rollout], update: int) -> Scaling | None:
         interval = 1 if update < SETTLING_UPDATES else SETTLED_INTERVAL
         if update % interval or not self._running.count:
             return None
-        self._add(seen, _stride(seen[0]), interval)
+        self._add(rollouts, _stride(rollouts[0]), interval)
         return self._scaling[0], self._scaling[1]
 
-    def _add(self, seen: Sequence[Rollout], stride: int, weight: int = 1) -> None:
+    def _add(self, rollouts: Sequence[Rollout], stride: int, weight: int = 1) -> None:
         count, mean, squares, sizes = self.sums
-        more = weight * self._running.sums(seen, mean, stride)
+        more = weight * self._running.sums(rollouts, mean, stride)
         count += more[0]
         mean += more[1] / np.maximum(count, 1)
         self.sums[2:] += more[2:]
         self._running.write(self._scaling, mean, inverse_spread(count, mean, squares, sizes)[0])
 
-    def _refit(self, part: ObsPart, encoder: Encoder, seen: Sequence[Rollout]) -> None:
-        columns, stride = self._columns_of([part.name]), _stride(seen[0])
+    def _refit(self, part: ObsPart, encoder: Encoder, rollouts: Sequence[Rollout]) -> None:
+        columns, stride = self._columns_of([part.name]), _stride(rollouts[0])
         offset, scale = columns.read(self._scaling)
-        count, _, squares, sizes = columns.sums(seen, offset, stride)
+        count, _, squares, sizes = columns.sums(rollouts, offset, stride)
         inverse, varies = inverse_spread(count, offset, squares, sizes)
         size = np.where(varies, abs(scale) / inverse, 0)  # of each element, as it is scaled now
         is_off = size > MISFIT
@@ -153,8 +153,8 @@ class Standardizer:
             is_faint = part.dtype == "uint8" and 0 < size.max() < 1 / MISFIT
             scale = scale / size.max() if is_faint or is_off.any() else scale
         elif is_off.any():
-            mean = columns.mean(seen, stride)
-            inverse, _ = inverse_spread(count, mean, *columns.sums(seen, mean, stride)[2:])
+            mean = columns.mean(rollouts, stride)
+            inverse, _ = inverse_spread(count, mean, *columns.sums(rollouts, mean, stride)[2:])
             offset, scale = np.where(is_off, [mean, inverse], [offset, scale])
         columns.write(self._scaling, offset, scale)
 

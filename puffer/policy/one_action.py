@@ -9,10 +9,16 @@ class _Choice(np.int64):
     def numpy(self) -> np.ndarray:
         return np.array(int(self))
 
+    def __repr__(self) -> str:
+        return repr(np.int64(self))
+
 
 class _Array(np.ndarray):
     def numpy(self) -> np.ndarray:
         return np.asarray(self)
+
+    def __repr__(self) -> str:
+        return repr(self.numpy())
 
     def __array_wrap__(self, result: Any, *_: Any) -> Any:
         """What an env computes from an action is plain numpy."""

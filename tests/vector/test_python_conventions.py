@@ -85,6 +85,7 @@ def test_a_reward_and_a_flag_for_each_player_are_the_teams():
         ),
         ({"reset": lambda self: self.obs}, "Changed has the old Gym"),
         ({"reset": lambda self, seed=None: self.obs}, "Changed has the old Gym"),
+        ({"reset": lambda self: self.obs, "step_wait": None}, "is a Stable-Baselines3 VecEnv"),
         ({"step": lambda self, action: (self.obs, 0, True, {})}, "Changed has the old Gym"),
         ({"__init__": lambda self: [][0]}, r"IndexError(.|\n)*test_python_conventions\.py"),
     ],

@@ -113,8 +113,8 @@ static void expert(const Config *config, const Maze *maze, PufRng *rng, int agen
 // The score starts as the episode's return. `perf` runs from 0 to 1.
 static void report(const Config *config, const Maze *maze, const PufEpisode *episode,
                    PufReport *report) {
-    (void)config, (void)episode;
-    report->perf = has_arrived(maze);
+    (void)config, (void)maze;
+    report->perf = episode->total_reward > 0;
 }
 
 static void draw_cell(PufFrame frame, Cell cell, float radius, PufColor color) {

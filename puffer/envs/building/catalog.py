@@ -72,6 +72,8 @@ def find_env(env: str | os.PathLike[str]) -> EnvSource:
         raise BadInput(
             f"no env at {text!r}: expected NAME.c, .cpp or .h, or a folder NAME with one"
         )
+    if re.fullmatch(r"[\w-]{1,200}-v\d+", text):
+        raise BadInput(f"unknown env {text!r}: Gymnasium's are named as in gym:{text}")
     hint = suggestion(name, env_names()) or f": give a path, or one of {', '.join(env_names())}"
     raise BadInput(f"unknown env {text[:200]!r}{hint}")
 

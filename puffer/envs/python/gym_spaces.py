@@ -24,21 +24,23 @@ def spaces_of(observation: spaces.Space, action: spaces.Space, policy: PolicySet
     """A box keeps its shape, and its bytes if it has them. So do a dict's or a tuple's, as its
     parts, unless one encoder is to read them all as flat floats."""
     leaves = list(_leaves(observation, "observations"))
-    seen = [_observation_part(*each, policy.set_slots) for each in leaves]
+    arrays = [_observation_part(*each, policy.set_slots) for each in leaves]
     is_box = isinstance(observation, spaces.Box | spaces.Sequence)
-    parts = [_stored_part(each, is_box) for each in seen]
-    info = np.concatenate([*map(_info, (space for _, space in leaves), seen, parts)])
-    whole = [not x.fields and np.dtype(x.dtype).kind in "biu" for x in seen]
-    if seen[0].path and policy.encoder in ("linear", "embedding") and not policy.encoders:
+    parts = [_stored_part(each, is_box) for each in arrays]
+    info = np.concatenate([*map(_info, (space for _, space in leaves), arrays, parts)])
+    whole = [not x.fields and np.dtype(x.dtype).kind in "biu" for x in arrays]
+    if arrays[0].path and policy.encoder in ("linear", "embedding") and not policy.encoders:
         parts, whole, info[:, 3] = [ObsPart("", (len(info),), "float32")], [all(whole)], 1
-    elif seen[0].path:
-        each = zip(seen, parts, strict=True)
-        seen = [replace(x, as_bytes=part.dtype == "uint8") for x, part in each]
+    elif arrays[0].path:
+        each = zip(arrays, parts, strict=True)
+        arrays = [replace(x, as_bytes=part.dtype == "uint8") for x, part in each]
     if len({part.name for part in parts}) < len(parts):
         raise BadInput(f"two parts of the observation have the same name: {observation}")
-    moves = list(_leaves(action, "actions"))
-    view = View(tuple(seen), tuple(_action_part(*each) for each in moves))
-    dims = [x for (_, s), part in zip(moves, view.action, strict=True) for x in _dims(s, part)]
+    action_leaves = list(_leaves(action, "actions"))
+    view = View(tuple(arrays), tuple(_action_part(*each) for each in action_leaves))
+    dims = [
+        x for (_, s), part in zip(action_leaves, view.action, strict=True) for x in _dims(s, part)
+    ]
     if not 0 < len(dims) <= MAX_ACTION_DIMS:
         raise BadInput(f"actions may have at most {MAX_ACTION_DIMS} dimensions, not {len(dims)}")
     (kinds, sizes, low, high), starts = zip(*dims, strict=True), view.action_starts

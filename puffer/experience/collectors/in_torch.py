@@ -41,11 +41,13 @@ class TorchCollector(SteppedCollector):
     def _after_turn(self, rollout: Rollout, view: BufferView, step: int) -> None:
         if step:
             self._close_episodes(rollout, view, step - 1)
-        seen, (segments, rows) = view.rows, view.places
+        latest, (segments, rows) = view.rows, view.places
         at = segments, step, rows
         with denormals_flushed():
             outputs, values, state = self._policy(
-                self._tensor(seen.obs), self._states[view.buffer], self._tensor(rollout.active[at])
+                self._tensor(latest.obs),
+                self._states[view.buffer],
+                self._tensor(rollout.active[at]),
             )
         answer = torch.cat([outputs, values[:, None]], 1).cpu().numpy()  # one wait for the device
         rollout.values[at] = answer[:, -1]
@@ -59,7 +61,7 @@ class TorchCollector(SteppedCollector):
         self.shape.packing.core.sample(
             np.ascontiguousarray(answer[:, :-1]),
             self._log_std,
-            seen.masks,
+            latest.masks,
             *self._draw(view, step),
             view.actions,
             log_probs,
@@ -71,11 +73,13 @@ class TorchCollector(SteppedCollector):
             self._opponents.decide(view, view.places, self._draw(view, step)[:3])
 
     def _close_episodes(self, rollout: Rollout, view: BufferView, step: int) -> None:
-        seen, state = view.rows, self._states[view.buffer]
-        if len(cut := np.flatnonzero(seen.truncated)):
+        latest, state = view.rows, self._states[view.buffer]
+        if len(cut := np.flatnonzero(latest.truncated)):
             segments, rows = (each[cut] for each in view.places)
-            _, values, _ = self._policy(self._tensor(seen.final_obs[cut]), state[self._tensor(cut)])
+            _, values, _ = self._policy(
+                self._tensor(latest.final_obs[cut]), state[self._tensor(cut)]
+            )
             rollout.final_values[segments, step, rows] = values.cpu().numpy()
         if self.shape.state_size:
-            ended = self._tensor(seen.terminated | seen.truncated)
+            ended = self._tensor(latest.terminated | latest.truncated)
             self._states[view.buffer] = state.masked_fill(ended[:, None], 0)

@@ -25,6 +25,11 @@ from puffer.errors import BadInput
 
 def _old_interface(env: Any) -> BadInput:
     *_, inner = wrapper_chain(env)
+    if hasattr(inner, "step_wait"):
+        return BadInput(
+            f"{type(inner).__name__} is a Stable-Baselines3 VecEnv: give a function that makes one "
+            "Gymnasium env, and puffer makes as many as it needs"
+        )
     return BadInput(
         f"env {type(inner).__name__} has the old Gym interface: reset must take a seed and return "
         "(obs, info), and step must return (obs, reward, terminated, truncated, info). "
@@ -45,28 +50,28 @@ class SingleReader(Reader):
             inspect.signature(env.reset).bind(seed=0)
         except TypeError:
             raise _old_interface(env) from None
-        seen = env.reset(seed=0)
-        if not (isinstance(seen, tuple | list) and len(seen) == 2 and isinstance(seen[1], dict)):
+        first = env.reset(seed=0)
+        if not (isinstance(first, tuple | list) and len(first) == 2 and isinstance(first[1], dict)):
             raise _old_interface(env)
         return traits_of(
-            env.observation_space, env.action_space, mask_in(seen[0], seen[1], env), policy
+            env.observation_space, env.action_space, mask_in(first[0], first[1], env), policy
         )
 
     def _reset(self, seeds: list[int]) -> None:
-        seen = []
+        observations = []
         for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
             self.enter(index)
             obs, info = env.reset(seed=seed)
             self._note_info(index, obs, info)
-            seen.append(obs)
-        self._store(seen)
+            observations.append(obs)
+        self._store(observations)
 
-    def _store(self, seen: list[Any]) -> None:
-        self._seen, as_rows = seen, self.view.stored_rows
+    def _store(self, observations: list[Any]) -> None:
+        self._observations, as_rows = observations, self.view.stored_rows
         try:
-            store_observations(self.obs, as_rows(seen))
+            store_observations(self.obs, as_rows(observations))
         except Misfit:
-            for index, obs in enumerate(seen):  # again one by one, to blame the right env
+            for index, obs in enumerate(observations):  # again one by one, to blame the right env
                 self.enter(index)
                 store_observations(self.obs[index : index + 1], as_rows([obs]))
 
@@ -79,13 +84,13 @@ class SingleReader(Reader):
 
     def _step(self) -> None:
         traits, (rows, _, scores, _, resting) = self.traits, self.exchange
-        seen, rewards, enter, masked = [], rows.rewards, self.enter, traits.spaces.masked
+        observations, rewards, enter, masked = [], rows.rewards, self.enter, traits.spaces.masked
         rows.terminated[:] = rows.truncated[:] = False
         rests = resting.tolist()
         players = len(traits.action) if isinstance(traits.action, Tuple) else 0
         for index, action in enumerate(self.view.each_action(self.actions())):
             if rests[index]:
-                seen.append(self._seen[index])
+                observations.append(self._observations[index])
                 continue
             enter(index)
             if len(result := self.envs[index].step(action)) == 4:
@@ -110,5 +115,5 @@ class SingleReader(Reader):
                 self._note_info(index, obs, info)
             if not masked and MASK in info and not traits.ignores_masks:
                 note_late_masks()
-            seen.append(obs)
-        self._store(seen)
+            observations.append(obs)
+        self._store(observations)
