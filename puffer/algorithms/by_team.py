@@ -1,8 +1,9 @@
 """A learner for each team. Each knows only its own rows, as if the others were part of the env."""
 
 import dataclasses
-import statistics
 from collections.abc import Sequence
+
+import numpy as np
 
 from puffer.algorithms.base import Algorithm, Setup, algorithm_of
 from puffer.envs.batch import EnvBatch
@@ -64,7 +65,7 @@ class TeamLearners(Algorithm):
         self._join_versions()
         steps = sum(log.pop("steps") for log in logs)
         keys = dict.fromkeys(key for log in logs for key in log)
-        means = {key: statistics.fmean(log[key] for log in logs if key in log) for key in keys}
+        means = {key: float(np.mean([log[key] for log in logs if key in log])) for key in keys}
         named = zip(self._names, logs, strict=True)
         return (
             means

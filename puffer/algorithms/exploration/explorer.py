@@ -6,7 +6,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.algorithms.exploration.cells import Grid, grids_of
-from puffer.algorithms.exploration.signs import SHAPED, count_finds, likeness
+from puffer.algorithms.exploration.signs import SHAPED, count_finds, likeness, rewards_vary
 from puffer.experience.rollout import Rollout
 from puffer.learning.normalizers import Sum
 from puffer.store.state import State
@@ -73,9 +73,9 @@ class Explorer:
         return novelty
 
     def _need_after(self, rollout: Rollout, acted: np.ndarray) -> float:
-        rewards, ends, finds = rollout.rewards, rollout.terminated, count_finds(rollout)
-        episodes = np.count_nonzero(ends | rollout.truncated) + acted.sum() / LONGEST_EPISODE
-        varies = (acted.any() and np.ptp(rewards[acted]) > 0) or rewards[~acted].any()
+        ended = np.count_nonzero(rollout.terminated | rollout.truncated)
+        finds, episodes = count_finds(rollout), ended + np.count_nonzero(acted) / LONGEST_EPISODE
+        varies = self._has_varied or rewards_vary(rollout)
         is_shaped = not self._finds[1] and likeness(rollout) > SHAPED  # under the first policy
         *found, varies, is_shaped = self._over_ranks(np.array([finds, episodes, varies, is_shaped]))
         self._finds, self._has_varied = MEMORY * self._finds + found, self._has_varied or varies > 0

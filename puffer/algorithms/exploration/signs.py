@@ -10,9 +10,19 @@ SHAPED = 0.5  # a cost that is this like the last step's depends on the state, a
 def count_finds(rollout: Rollout) -> int:
     """A find is a reward above 0; or, where every step costs, an ending that costs no more."""
     rewards, ends = rollout.rewards, rollout.terminated
+    if rewards.min() >= 0 or not ends.any():  # which saves picking out the steps
+        return int(np.count_nonzero(rewards > 0))
     usual = rewards[rollout.active[:, :-1] & ~ends]
     best = usual.max() if len(usual) else 0
     return int(np.count_nonzero((rewards > 0) | (ends & (best < 0) & (rewards >= best))))
+
+
+def rewards_vary(rollout: Rollout) -> bool:
+    """Any reward for an agent that did not act counts too."""
+    rewards, acted = rollout.rewards, rollout.active[:, :-1]
+    if acted.all():
+        return bool(np.ptp(rewards) > 0)
+    return bool((acted.any() and np.ptp(rewards[acted]) > 0) or rewards[~acted].any())
 
 
 def likeness(rollout: Rollout) -> float:
