@@ -55,15 +55,15 @@ PUF_INLINE uint64_t unusual_bits(PufScaling scaling, const void *obs, size_t fir
     uint64_t bits = 0;
 #ifdef PUF_X86
     if (bytes) {
-        const __m128i seen = _mm_loadu_si128((const void *)((const uint8_t *)obs + first));
+        const __m128i raw = _mm_loadu_si128((const void *)((const uint8_t *)obs + first));
         const __m128i usual = _mm_loadu_si128((const void *)(scaling.usual_bytes + first));
-        return (uint64_t)(_mm_movemask_epi8(_mm_cmpeq_epi8(seen, usual)) ^ 0xffff);
+        return (uint64_t)(_mm_movemask_epi8(_mm_cmpeq_epi8(raw, usual)) ^ 0xffff);
     }
 #endif
     UNROLLED for (size_t i = 0; i < 16; i += PUF_LANES) {
-        const puf_f32 seen = bytes ? puf_to_float(puf_load_bytes((const uint8_t *)obs + first + i))
-                                   : puf_load((const float *)obs + first + i);
-        bits |= (uint64_t)puf_mask_bits(seen != puf_load(scaling.usual + first + i)) << i;
+        const puf_f32 raw = bytes ? puf_to_float(puf_load_bytes((const uint8_t *)obs + first + i))
+                                  : puf_load((const float *)obs + first + i);
+        bits |= (uint64_t)puf_mask_bits(raw != puf_load(scaling.usual + first + i)) << i;
     }
     return bits;
 }

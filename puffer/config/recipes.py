@@ -53,8 +53,7 @@ def read_recipe(entries: Iterable[Entry]) -> Recipe:
     )
 
 
-def _is_list(entry: Entry) -> bool:
-    """It needs no splitting."""
+def _is_already_split(entry: Entry) -> bool:
     return not isinstance(entry.value, str) or entry.value.startswith('["')
 
 
@@ -65,7 +64,7 @@ def _path(entry: Entry, item: str) -> Path:
 def _items(entry: Entry) -> list[str]:
     """Commas part them, and so do spaces that are no part of a file's name."""
     texts: list[str] = entry.parse(PARAMETERS[entry.key]) or []
-    if _is_list(entry):
+    if _is_already_split(entry):
         return texts
     parts = [part.strip().strip("'\"") for text in texts for part in text.strip("[]").split(",")]
     split = ([p] if p and os.path.exists(_path(entry, p)) else p.split() for p in parts)
@@ -80,7 +79,7 @@ def _split_flags(entry: Entry | None) -> tuple[list[str], dict[str, list[str]]]:
         return flags, by_letter
     words = entry.parse(PARAMETERS[entry.key]) or []
     try:
-        if not _is_list(entry):
+        if not _is_already_split(entry):
             words = [word.rstrip(",") for word in shlex.split(" ".join(words).replace("\xa0", " "))]
         list(map(os.fsencode, words))  # this locale must be able to spell them
     except ValueError as error:

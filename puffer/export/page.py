@@ -92,9 +92,8 @@ def web_page(player: Player, team: str | None = None) -> str:
         raise BadInput(f"{library.reference} cannot run in a page: it is written in Python")
     variant = library.configure(config.env | config.last_scheduled)
     check_portable(variant)
-    with contextlib.closing(
-        player.open_envs(1, {})
-    ) as batch:  # it refuses a policy that does not fit
+    # Opening the envs refuses a policy that does not fit them.
+    with contextlib.closing(player.open_envs(1, {})) as batch:
         has_teams = batch.teams or team is not None or 1 < variant.agents <= MAX_TEAMS
         teams = teams_of(batch.config, batch.envs) if has_teams else []
     seat = -1 if team is None else teams[number_of(team, [x.name for x in teams])].agents[0]

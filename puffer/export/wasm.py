@@ -32,6 +32,7 @@ FLAGS += [
     "-lwasi-emulated-process-clocks",
 ]
 CXX_FLAGS = ["-fno-exceptions", "-lc++"]
+OPENS_FILES = b"wasi_snapshot_preview1\x09path_open"  # an import: two names, each after its length
 MAX_LEVELS = 1000
 PROGRESS_SECONDS = 5
 PROGRESS = "compiling %s to WebAssembly, %.0f s so far; the first page takes a minute or so"
@@ -102,9 +103,7 @@ def compile_module(variant: Variant, policies_header: str) -> bytes:
         if failure := _run(command, os.environ | caches, library.name):
             raise BadInput(f"{library.name} cannot be compiled to WebAssembly:\n{failure}")
         module = Path(folder, "out.wasm").read_bytes()
-    if (
-        b"wasi_snapshot_preview1\x09path_open" in module
-    ):  # an import: two names, each after its length
+    if OPENS_FILES in module:
         raise BadInput(f"{library.name} cannot run in a page: it opens files, and a page has none")
     return module
 

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import Process, flags
+from networks import batch
 
 PROBE = str(Path(__file__).resolve().parents[1] / "envs" / "probe.c")
 TORCHRUN = [
@@ -18,7 +19,7 @@ TORCHRUN = [
 def overlap(bench):
     cases = {"stock breakout": ("breakout", {})}
     for threads in (1, 2):
-        settings = {"policy.hidden_size": 512, "vec.num_threads": threads, "vec.total_agents": 64}
+        settings = batch(64, 32, 1024, 2, 512) | {"vec.num_threads": threads}
         trial = Process(PROBE, *flags(settings), "--train.total-timesteps=1e5").summary
         # 64 agents are four blocks in every mode and version. The threads share 32 steps of each,
         # and a sleep overruns by 50 us.

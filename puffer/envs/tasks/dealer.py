@@ -31,9 +31,8 @@ class Dealer:
     ) -> None:
         self.sets, self.queues = sets, TaskQueues(block_envs)
         self._weighted = [each for each in sets if each.blocks]
-        self.unscored = np.array(
-            [not each.scored for each in sets for _ in each.blocks]
-        )  # [blocks]
+        # [blocks]
+        self.unscored = np.array([not each.scored for each in sets for _ in each.blocks])
         self._floor, self._tracing = floor, trace
         self._traced: list[tuple[TaskSet, np.ndarray]] = []
         self._clock = 0
