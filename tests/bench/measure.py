@@ -278,7 +278,7 @@ def rejax_minatar(seed, steps):
         num_steps=128,
         num_minibatches=8,
         num_epochs=4,
-        learning_rate=0.005,
+        learning_rate=0.002,  # it scores far less at PureJaxRL's 0.005, and at 0.0005
         max_grad_norm=0.5,
     )
 
