@@ -94,7 +94,8 @@ def test_episodes_that_a_time_limit_cuts_count_in_the_envs_own_units(make):
     ],
 )
 def test_episodes_that_never_end_count_as_they_stand(env, more, score, caplog, monkeypatch):
-    monkeypatch.setattr("puffer.training.hooks.playing.LONGEST_EPISODE", 64)
+    for module in "playing", "evaluation":
+        monkeypatch.setattr(f"puffer.training.hooks.{module}.LONGEST_EPISODE", 64)
     summary = puffer.train(env, SMALL | EVAL | more)
     assert (summary["eval/episodes"], summary["eval/score"]) == (16, score)
     assert caplog.text.count("cut episodes at 64 steps") == 1

@@ -54,7 +54,7 @@ class Learner(Algorithm):
         self._warm_start_kl = settings.warm_start_kl if is_warm else None
         self._rate_share = 1.0 if self._warm_start_kl is None else FIRST_RATE_SHARE
         self._advantages, self._paid = np.empty(0, np.float32), np.zeros(2)
-        self._most_steps = 0  # in any rollout
+        self._most_steps = 0.0  # in any rollout
 
     def start(self, folder: Folder | None) -> None:
         if self._teacher:
@@ -90,7 +90,7 @@ class Learner(Algorithm):
         self.version = Version(self.version.number + 1, self.backend.weights())
         return log
 
-    def _fullness(self, steps: int) -> float:
+    def _fullness(self, steps: float) -> float:
         """As tasks run out, rollouts hold only the last few episodes, which are the worst. The
         optimizer's steps do not shrink with their number, and would undo the policy."""
         self._most_steps = max(self._most_steps, steps)

@@ -5,18 +5,19 @@ import math
 
 import numpy as np
 
+from puffer.playing.episodes import LONGEST_EPISODE
 from puffer.policy.weights import Weights
 from puffer.report.log import Log
 from puffer.store.state import State
-from puffer.training.hooks import playing
 from puffer.training.hooks.base import Interval
 from puffer.training.hooks.best import Best
+from puffer.training.hooks.playing import Playing
 from puffer.training.trainer import Trainer
 
 logger = logging.getLogger("puffer")
 
 
-class Evaluating(playing.Playing):
+class Evaluating(Playing):
     """[eval]. In self-play a policy's score against itself says nothing, so there it meets random
     play, and then the best so far."""
 
@@ -53,7 +54,7 @@ class Evaluating(playing.Playing):
         if self._was_interrupted():
             return
         if self._has_cut and not had_cut:
-            logger.warning("[eval] cut episodes at %s steps", f"{playing.LONGEST_EPISODE:,}")
+            logger.warning("[eval] cut episodes at %s steps", f"{LONGEST_EPISODE:,}")
         self._interval.mark()
         self._played_at, best.merit = trainer.progress.epoch, to_beat
         self._log = {f"eval/{key}": value for key, value in result.items()}
