@@ -77,7 +77,7 @@ class Trainer:
         teams, limit = batch.team_names, self.envs.shortest_limit
         self.progress = Progress(config.train, self.envs.metrics, limit, teams)
         self.timings = Timings()
-        self.league = seating and League(config, seating, ranks)
+        self.league = League(config, seating, ranks) if seating else None
         self.symptoms = [Symptoms(config, self.progress, limit, team) for team in teams or [""]]
         self.feed, self._out_of_tasks = Feed(), False
         self._stopped_by = ""
