@@ -25,31 +25,35 @@ logger = logging.getLogger("puffer")
 
 
 def open_trackers(config: Config, info: RunInfo, folder: Folder) -> list[Reporter]:
-    wanted: dict[str, Callable[[], Reporter]] = {}
+    wanted: dict[str, Callable[[Path], Reporter]] = {}
     if config.base.tensorboard:
-        wanted["TensorBoard"] = functools.partial(TensorBoard, info, folder.lasting_path)
+        wanted["TensorBoard"] = functools.partial(TensorBoard, info)
     if config.base.wandb:
-        wanted["Weights & Biases"] = functools.partial(
-            WeightsAndBiases, info, folder.lasting_path, config
-        )
-    return [Isolated(name, build) for name, build in wanted.items()]
+        wanted["Weights & Biases"] = functools.partial(WeightsAndBiases, info, config=config)
+    return [Isolated(name, build, folder) for name, build in wanted.items()]
 
 
 class Isolated:
     """Builds and feeds a reporter on its own thread, so that it can neither raise nor block."""
 
-    def __init__(self, name: str, build: Callable[[], Reporter]) -> None:
+    def __init__(self, name: str, build: Callable[[Path], Reporter], folder: Folder) -> None:
         self._name, self._build = name, build
+        # The thread may outlive the run's descriptor, whose number another run would then take.
+        self._folder = Folder(folder.lasting_path)
         self._rows: queue.SimpleQueue[Log | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         try:
             self._thread.start()
         except RuntimeError as error:
+            self._folder.close()
             logger.warning("going on without %s: %s", name, error)
 
     def _serve(self) -> None:
         try:
-            with contextlib.closing(self._build()) as reporter:
+            with (
+                contextlib.closing(self._folder) as folder,
+                contextlib.closing(self._build(folder.lasting_path)) as reporter,
+            ):
                 while (log := self._rows.get()) is not None:
                     reporter.report(log)
         except (Exception, SystemExit) as error:

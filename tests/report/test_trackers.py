@@ -61,6 +61,18 @@ def test_a_failing_tracker_never_stops_a_run(monkeypatch, caplog, fault, notice)
     release.set()
 
 
+def test_a_tracker_that_outlives_its_run_still_writes_in_that_runs_folder(monkeypatch):
+    release, report = threading.Event(), trackers.TensorBoard.report
+    monkeypatch.setattr(trackers, "CLOSE_SECONDS", 0.1)
+    monkeypatch.setattr(trackers.TensorBoard, "report", lambda *a: release.wait() and report(*a))
+    earlier = set(threading.enumerate())
+    puffer.train("cartpole", SMALL | {"tensorboard": True}, run_dir="run")
+    (late,) = (x for x in set(threading.enumerate()) - earlier if x.name == "TensorBoard")
+    release.set()
+    late.join()
+    assert EventAccumulator("run/tensorboard").Reload().Scalars("epoch")[-1].value == 8
+
+
 def test_tensorboard_and_plots_take_rows_with_any_key_missing():
     row = {"agent_steps": 5, "uptime": 1.0, "env/score": 2.0}
     rows = [{k: v for k, v in row.items() if k != key} for key in row]
