@@ -151,39 +151,30 @@ def test_a_tilde_in_a_flag_is_the_home_folder(monkeypatch):
     assert [path.name for path in Path().iterdir()] == ["home"]
 
 
+def build_with_a_python_that_answers(cases):
+    """`cases` are of a shell's `case` over its arguments."""
+    Path("python").write_text(f'#!/bin/sh\ncase "$*" in {cases} *scripts*) pwd;; esac')
+    Path("python").chmod(0o755)
+    return run([ROOT / "build.sh"], {"PYTHON": str(Path.cwd() / "python"), "PATH": "/usr/bin:/bin"})
+
+
 @pytest.mark.parametrize("is_a_copy", [False, True])
 def test_build_sh_installs_the_checkout_again_over_a_copy_of_it(is_a_copy):
-    Path("python").write_text(
-        f"""#!/bin/sh
-        case "$*" in
-            *origin*) echo {ROOT / ("copy" if is_a_copy else "puffer")}/__init__.py;;
-            *--editable*) echo puffer.cli.main >puffer; echo >>installs;;
-            *scripts*) pwd;;
-        esac"""
-    )
-    Path("python").chmod(0o755)
     for _ in range(2):
-        run([ROOT / "build.sh"], {"PYTHON": str(Path.cwd() / "python"), "PATH": "/usr/bin:/bin"})
+        build_with_a_python_that_answers(f"""
+            *origin*) echo {ROOT / ("copy" if is_a_copy else "puffer")}/__init__.py;;
+            *--editable*) echo puffer.cli.main >puffer; echo >>installs;;""")
     assert len(Path("installs").read_text()) == 1 + is_a_copy
 
 
 @pytest.mark.parametrize("available", ["torch>=2.4,<3", "none"])
 def test_build_sh_falls_back_from_the_tested_torch(available):
-    Path("python").write_text(
-        f"""#!/bin/sh
-        case "$*" in
-            *find_spec*torch) test -e torch;;
-            *install*"{available}") touch torch;;
-            *install*torch*) exit 1;;
-            *install*/dev/stdin) cat >>installed;;
-            *install*) echo "$*" >>installed;;
-            *scripts*) pwd;;
-        esac"""
-    )
-    Path("python").chmod(0o755)
-    result = run(
-        [ROOT / "build.sh"], {"PYTHON": str(Path.cwd() / "python"), "PATH": "/usr/bin:/bin"}
-    )
+    result = build_with_a_python_that_answers(f"""
+        *find_spec*torch) test -e torch;;
+        *install*"{available}") touch torch;;
+        *install*torch*) exit 1;;
+        *install*/dev/stdin) cat >>installed;;
+        *install*) echo "$*" >>installed;;""")
     installed = Path("installed").read_text()
     assert result.returncode == 0 and "--editable" in installed
     assert (
