@@ -420,7 +420,7 @@ def test_an_env_in_parts_scores_as_in_evaluation_and_is_aimed_with_the_pointer(o
     assert (
         cli("new", "ghosts", "--kind=arena").returncode == cli("check", "./ghosts").returncode == 0
     )
-    puffer.train("./ghosts", {"train.total_timesteps": 1_000_000}, run_dir="run")
+    puffer.train("./ghosts", {"train.total_timesteps": 2_000_000}, run_dir="run")
     evaluated = puffer.evaluate("run")["score"]
     assert evaluated > 10  # random play scores 1.3
     page = open_page()
