@@ -30,7 +30,7 @@ from puffer.training.request import START, Request
 
 MAX_SEEDS = 10_000
 POLL_SECONDS = 0.02
-SCORES = ("env/score", "eval/score", "selfplay/elo")
+OTHER_SCORES = ("eval/score", "selfplay/elo")
 
 
 def parse_seeds(text: str) -> list[int]:
@@ -60,7 +60,8 @@ def train_seeds(request: Request, seeds: Sequence[int]) -> int:
     if number := bindings.deferred_signal():
         return 128 + number
     summaries = [_summary(folder, seed) for seed in seeds if statuses[seed] == 0]
-    for key in SCORES:
+    is_behind = any("score_lags" in each for each in summaries)  # the rest would be a biased few
+    for key in OTHER_SCORES if is_behind else ("env/score", *OTHER_SCORES):
         _report_mean(key, [score for each in summaries if (score := finite(each, key)) is not None])
     if len(summaries) == len(seeds):
         return 0
@@ -154,8 +155,13 @@ def _report(folder: Path, seed: int, status: int, notices_from: int) -> None:
     notices = (folder / f"seed-{seed}.txt").read_bytes()[notices_from:]
     for line in notices.decode(errors="replace").splitlines():
         complain(f"seed {seed}: {line.removeprefix('puffer: ')}")
-    score = status or formats.number(finite(_summary(folder, seed), SCORES[0]))
-    print(f"seed {seed}: {'ended with status' if status else 'score'} {score}", flush=True)
+    if status:
+        result = f"ended with status {status}"
+    elif "score_lags" in (summary := _summary(folder, seed)):
+        result = "done"
+    else:
+        result = f"score {formats.number(finite(summary, 'env/score'))}"
+    print(f"seed {seed}: {result}", flush=True)
 
 
 def _report_mean(key: str, scores: list[float]) -> None:

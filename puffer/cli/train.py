@@ -73,10 +73,12 @@ def farewell(summary: Summary) -> str:
         score = ", ".join(
             f"{formats.number(finite(summary, key))} for {key.split('/')[1]}" for key in teams
         )
-    result, folder = f"score {score}", dict_get_default(summary, "run_dir")
+    results = [] if "score_lags" in summary else [f"score {score}"]
     if (rating := finite(summary, "selfplay/elo")) is not None:
-        result += f" and rating {rating:.0f}"
-    return f"stopped ({why}) after {steps} steps with {result}; the run is in {folder}"
+        results.append(f"rating {rating:.0f}")
+    result = f" with {' and '.join(results)}" if results else ""
+    folder = dict_get_default(summary, "run_dir")
+    return f"stopped ({why}) after {steps} steps{result}; the run is in {folder}"
 
 
 def display(info: RunInfo) -> Reporter:

@@ -11,11 +11,12 @@ import numpy as np
 from puffer._core import bindings
 from puffer.config.entries import Entry
 from puffer.config.parameters import INT32_MAX
-from puffer.config.schema import TaskSetSettings
+from puffer.config.schema import Config, TaskSetSettings
 from puffer.config.task_sets import checked_set
 from puffer.envs.batch import EnvBatch
 from puffer.envs.teams import number_of
 from puffer.envs.vector.episodes import episode_means
+from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput, RunFailed
 from puffer.experience.collectors.base import Collector
 from puffer.experience.rollout import Rollout
@@ -40,18 +41,16 @@ def share_rounds(rounds: int, most_envs: int) -> tuple[int, int]:
 
 def cutting_endless_episodes(batch: EnvBatch) -> Callable[[int], bool]:
     """Serves as a `gives_up`."""
-    envs = batch.envs
-    if (envs.is_native and envs.shortest_limit < INT32_MAX) or batch.config.env.get("max_steps"):
-        return lambda _: False
 
     def gives_up(steps: int) -> bool:
-        if steps >= LONGEST_EPISODE:
-            logger.warning(
-                "cut episodes at %s steps, and counted them as they stood (env.max_steps sets "
-                "another limit)",
-                f"{LONGEST_EPISODE:,}",
-            )
-        return steps >= LONGEST_EPISODE
+        if batch.envs.has_time_limit or steps < LONGEST_EPISODE:
+            return False
+        logger.warning(
+            "cut the episodes under way, after %s steps for each that was due, and counted them as "
+            "they stood (env.max_steps sets a limit of your own)",
+            f"{LONGEST_EPISODE:,}",
+        )
+        return True
 
     return gives_up
 
@@ -97,13 +96,30 @@ def play_tasks(player: Player, source: str, scores: list[float] | None = None) -
     if not source.startswith(("seeds:", "file:")):
         raise BadInput("--tasks must be finite: seeds:A..B or file:GLOB")
     envs = min(max(TASK_AGENTS // player.agents_per_env, 1), player.most_envs)
-    batch = player.open_envs(envs, {"held_out": TaskSetSettings(source, max_epochs=1)})
+    limit = _limit_if_endless(player.config)
+    batch = player.open_envs(envs, {"held_out": TaskSetSettings(source, max_epochs=1, env=limit)})
     dealer = batch.dealer
     assert dealer
     with contextlib.closing(batch):
         result = _play(player, batch, lambda _: bool(dealer.ending), scores)
+    if limit and result["episode_length"] * result["episodes"] >= LONGEST_EPISODE:
+        logger.warning(
+            "any episode that lasted %s steps was cut (env.max_steps sets a limit of your own)",
+            f"{LONGEST_EPISODE:,}",
+        )
     (played,) = dealer.sets
     return result | {"tasks": played.finished, "solved": played.solved / played.finished}
+
+
+def _limit_if_endless(config: Config) -> dict[str, object]:
+    """An env that never finished a task would keep the rest waiting."""
+    env = config.definition
+    is_endless = (
+        isinstance(env, EnvLibrary)
+        and "max_steps" in env.parameters
+        and env.configure(config.env).max_steps == INT32_MAX
+    )
+    return {"max_steps": LONGEST_EPISODE} if is_endless else {}
 
 
 def _play(

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from puffer.store.state import State
 
 LONGEST_SPAN = 8  # epochs
 SPS_WINDOW_SECONDS = 10.0
+LAG_FACTOR = 2
+LAG_DEVIATIONS = 3  # of a Poisson count: with few agents, long gaps come by chance
 
 
 class RecentEpisodes:
@@ -41,6 +43,13 @@ class RecentEpisodes:
             self._epochs.popleft()
             self.count -= self._sums.popleft()[0, 0]
 
+    def counts_since(self) -> Iterator[tuple[int, float]]:
+        """Each epoch that is kept, and how many episodes have ended after it."""
+        later = self.count
+        for epoch, sums in zip(self._epochs, self._sums, strict=True):
+            later -= sums[0, 0]
+            yield epoch, later
+
     def means(self, metrics: tuple[str, ...]) -> list[Log]:
         return [episode_means(x, metrics) for x in np.sum(self._sums, axis=0)] if self._sums else []
 
@@ -59,8 +68,10 @@ class Progress:
         metrics: tuple[str, ...],
         time_limit: int,
         teams: Sequence[str] = (),
+        scored_share: float = 1.0,
     ) -> None:
         self._settings, self._metrics = settings, metrics
+        self._scored_share = scored_share  # of the steps: those whose episodes are counted
         self.epoch = self.steps = self.episodes = 0
         self._update: Log = {}
         # Episodes that run to the time limit end in waves, and those in between are the short ones.
@@ -89,6 +100,21 @@ class Progress:
     def score(self) -> float | None:
         score: float | None = dict_get_default(self._episode_means(), "score")
         return score
+
+    @property
+    def score_lags(self) -> bool:
+        """If far fewer episodes have ended of late than their mean length predicts, the steps
+        went into longer ones that have no score yet."""
+        if not (length := dict_get_default(self._episode_means(), "episode_length", 0)):
+            return False
+        for epoch, ended in self._recent.counts_since():
+            epochs = self.epoch - epoch
+            if epochs * self._settings.horizon < length:
+                break  # so short a time may lie between two waves of endings
+            due = epochs * self._scored_share * self.steps / self.epoch / length
+            if due > LAG_FACTOR * ended and due - ended > LAG_DEVIATIONS * math.sqrt(due):
+                return True
+        return False
 
     @property
     def is_over(self) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import shlex
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -74,6 +75,7 @@ def train_run(
             summary = hooks.logging.latest | _outcome(trainer, info, folder) | earlier
             if own:
                 own.write(SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
+                _say_if_score_lags(summary)
             bindings.enter_phase("closing, with the run saved")
         if listener and listener.error:
             raise listener.error
@@ -131,6 +133,15 @@ def _say_where_it_resumes(trainer: Trainer) -> None:
         logger.info("going on from step %s of %s", f"{steps:,}", f"{total:,}")
 
 
+def _say_if_score_lags(summary: Summary) -> None:
+    if "score_lags" in summary:
+        logger.warning(
+            "env/score is out of date, since episodes now last far longer than those that it "
+            "covers: `puffer eval %s` gives the policy's score",
+            shlex.quote(summary["run_dir"]),
+        )
+
+
 def _prepare(request: Request, ranks: Ranks, stack: ExitStack) -> tuple[Trainer, Folder, State]:
     """Gives the checkpoint too, or an empty one. Bad input is refused before a folder is made."""
     folder, found = request.claim_earlier_run(stack) if ranks.rank == 0 else (None, None)
@@ -184,4 +195,6 @@ def _outcome(trainer: Trainer, info: RunInfo, folder: Folder) -> Summary:
     facts |= {"ranks": trainer.ranks.size, "run_dir": str(path)}
     if reason == "out_of_tasks" and trainer.dealer:
         facts["stop_detail"] = trainer.dealer.ending
+    if reason != "stop_score" and trainer.progress.score_lags:
+        facts["score_lags"] = True
     return facts

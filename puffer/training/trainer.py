@@ -75,7 +75,8 @@ class Trainer:
         self._carried = CollectorState(batch, shape, games=seating, learns=True)
         self.make_collector = collector_factory(batch, self._carried)
         teams, limit = batch.team_names, self.envs.shortest_limit
-        self.progress = Progress(config.train, self.envs.metrics, limit, teams)
+        scored = sum(each.share for each in self.dealer.sets if each.scored) if self.dealer else 1
+        self.progress = Progress(config.train, self.envs.metrics, limit, teams, scored)
         self.timings = Timings()
         self.league = League(config, seating, ranks) if seating else None
         self.symptoms = [Symptoms(config, self.progress, limit, team) for team in teams or [""]]

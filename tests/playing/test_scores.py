@@ -25,7 +25,9 @@ from support import (
 )
 
 import puffer
+from puffer.config.schema import TrainSettings
 from puffer.store.weights import read_weights
+from puffer.training.progress import Progress
 
 EVAL = {"eval.interval": 512, "eval.episodes": 16}
 # Half the envs lose 2 and start again, while the others take 100 steps to lose 100.
@@ -98,16 +100,72 @@ def test_episodes_that_never_end_count_as_they_stand(env, more, score, caplog, m
         monkeypatch.setattr(f"puffer.training.hooks.{module}.LONGEST_EPISODE", 64)
     summary = puffer.train(env, SMALL | EVAL | more)
     assert (summary["eval/episodes"], summary["eval/score"]) == (16, score)
-    assert caplog.text.count("cut episodes at 64 steps") == 1
+    assert caplog.text.count("cut the episodes under way, after 64 steps") == 1
 
 
 def test_an_evaluation_cuts_endless_episodes_unless_it_is_given_a_limit(caplog, monkeypatch):
     monkeypatch.setattr("puffer.playing.episodes.LONGEST_EPISODE", 64)
     puffer.train(Coin, SMALL | {"env.vectorizer": "sync"}, run_dir="run")
     assert puffer.evaluate("run", episodes=16)["episodes"] == 16
-    assert caplog.text.count("cut episodes at 64 steps") == 1
+    assert caplog.text.count("cut the episodes under way, after 64 steps") == 1
     result = puffer.evaluate("run", {"env.max_steps": 200}, episodes=16)
-    assert result["episode_length"] > 80 and caplog.text.count("cut episodes") == 1
+    assert result["episode_length"] > 80 and caplog.text.count("cut the episodes") == 1
+
+
+def test_an_evaluation_keeps_to_a_python_envs_own_time_limit(caplog, monkeypatch):
+    monkeypatch.setattr("puffer.playing.episodes.LONGEST_EPISODE", 64)
+    puffer.train("gym:Pendulum-v1", SMALL | {"env.vectorizer": "sync"}, run_dir="run")
+    assert puffer.evaluate("run", episodes=4)["episode_length"] == 200 and not caplog.messages
+
+
+@pytest.mark.parametrize(("limit", "length"), [({}, 64), ({"env.max_steps": 90}, 90)])
+def test_tasks_that_never_end_are_cut(limit, length, caplog, monkeypatch):
+    monkeypatch.setattr("puffer.playing.episodes.LONGEST_EPISODE", 64)
+    puffer.train(PROBE, SMALL, run_dir="run")
+    result = puffer.evaluate("run", limit, tasks="seeds:0..599")
+    assert (result["tasks"], result["episode_length"]) == (600, length)
+    assert ("lasted 64 steps was cut" in caplog.text) == (not limit)
+
+
+def test_a_run_gives_no_last_score_that_is_far_behind_its_policy():
+    brief = "train", "breakout", "--train.total-timesteps=3e5", "--train.precision=float32"
+    said = cli(*brief, "--run-dir=a run").stderr
+    summary = json.loads(Path("a run/summary.json").read_text())
+    assert puffer.evaluate("a run", episodes=16)["score"] > 2 * summary["env/score"]
+    assert summary["score_lags"] and "`puffer eval 'a run'`" in said and "with score" not in said
+    assert cli(*brief, "--seeds=0..0").stdout.splitlines()[1:] == ["seed 0: done"]
+
+
+def test_a_score_is_not_behind_between_two_waves_of_endings():
+    """A thousand episodes of about 400 steps begin together, and end over ten epochs."""
+    progress = Progress(TrainSettings(horizon=10), (), time_limit=1)
+    for epoch in range(1, 76):
+        ended = 100 * (36 <= epoch <= 45)
+        sums = ended * np.array([[1, 1, 10 * epoch, 1, 1]], float)
+        progress.advance({"steps": 10 * 1000}, sums)
+        assert not progress.score_lags
+    for _ in range(100):
+        progress.advance({"steps": 10 * 1000}, np.zeros((1, 5)))
+    assert progress.score_lags
+
+
+@pytest.mark.parametrize(("agents", "lags"), [(2, False), (200, True)])
+def test_a_score_is_behind_once_endings_dry_up_by_more_than_chance(agents, lags):
+    """Episodes of 100 steps end at an even rate, and then none does for 120 steps."""
+    progress = Progress(TrainSettings(horizon=10), (), time_limit=1)
+    for epoch in range(1, 113):
+        ended = agents / 10 * (epoch <= 100)
+        progress.advance({"steps": 10 * agents}, ended * np.array([[1, 1, 100, 1, 1]], float))
+        assert epoch > 100 or not progress.score_lags
+    assert progress.score_lags == lags
+
+
+def test_the_steps_of_unscored_sets_do_not_put_a_score_behind():
+    sets = task_set(source="procedural") | task_set(
+        "b", source="procedural", weight=7, scored=False
+    )
+    summary = puffer.train("pendulum", sets | {"train.total_timesteps": 1e5})
+    assert summary["env/n"] and "score_lags" not in summary
 
 
 def test_a_run_that_was_killed_says_how_old_its_weights_are(caplog):

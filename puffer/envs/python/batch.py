@@ -86,6 +86,7 @@ class PythonEnvs:
             undo.callback(self.close)
             self._open(*self._plan(make, values["vectorizer"], options), options)
             undo.pop_all()
+        self.has_time_limit = self._found.has_time_limit or bool(values["max_steps"])
 
     def _plan(self, make: Make, mode: str, options: BatchOptions) -> tuple[Make, int]:
         """Gives what makes the envs, and the number of workers."""

@@ -33,6 +33,7 @@ class Survey(NamedTuple):
     traits: Traits
     frame_rate: float
     reports_scores: bool  # it has a wrapper that is known to
+    has_time_limit: bool
 
 
 def new_exchange(
@@ -76,7 +77,8 @@ def survey(name: str, env: Any, policy: PolicySettings, obeys_masks: bool) -> Su
     frame_rate = getattr(env, "metadata", {}).get("render_fps") or 30
     inner = [env, *getattr(env, "envs", ())[:1]] if is_vector(env) else [env]
     names = {type(each).__name__ for outer in inner for each in wrapper_chain(outer)}
-    return Survey(reader, traits, frame_rate, not has_agents(env) and bool(names & RECORDERS))
+    reports_scores = not has_agents(env) and bool(names & RECORDERS)
+    return Survey(reader, traits, frame_rate, reports_scores, "TimeLimit" in names)
 
 
 def seconds_a_step(env: Any, found: Survey) -> float:

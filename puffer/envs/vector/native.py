@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from puffer._core import bindings
+from puffer.config.parameters import INT32_MAX
 from puffer.envs.vector.layout import FEW_BLOCKS, MAX_AGENTS, Layout, split
 from puffer.envs.vector.library import Variant
 from puffer.envs.vector.openmp import openmp_threads
@@ -76,6 +77,7 @@ class NativeEnvs:
             _say_once(self.library.reference, NO_SNAPSHOTS)
         self._distinct = list({id(variant): variant for variant in self.variants}.values())
         self.shortest_limit = min(variant.max_steps for variant in self.variants)
+        self.has_time_limit = all(variant.max_steps < INT32_MAX for variant in self.variants)
         self.layout = Layout([size for _, size in blocks], first.agents, buffers or pool.threads)
         self.rows = Rows.allocate(self.layout.rows, self.spaces)
         self.core = bindings.Vec(

@@ -27,6 +27,7 @@ class Envs(Protocol):
     rows: Rows
     frame_rate: float
     shortest_limit: int  # no row is truncated twice within this many steps
+    has_time_limit: bool  # every episode is known to end
 
     def start(self, seed: int, first_env: int = 0) -> None: ...
     def step(self, actions: np.ndarray) -> bool: ...

@@ -54,7 +54,10 @@ class Evaluating(Playing):
         if self._was_interrupted():
             return
         if self._has_cut and not had_cut:
-            logger.warning("[eval] cut episodes at %s steps", f"{LONGEST_EPISODE:,}")
+            logger.warning(
+                "[eval] cut the episodes under way, after %s steps for each that was due",
+                f"{LONGEST_EPISODE:,}",
+            )
         self._interval.mark()
         self._played_at, best.merit = trainer.progress.epoch, to_beat
         self._log = {f"eval/{key}": value for key, value in result.items()}
