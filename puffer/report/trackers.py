@@ -14,7 +14,7 @@ from typing import Any
 
 from puffer._core.bindings import mark_progress
 from puffer.config.schema import Config
-from puffer.errors import import_extra
+from puffer.errors import BadInput, import_extra
 from puffer.report.log import Log, Reporter, RunInfo, dict_get_default, recordable
 from puffer.store.files import Folder
 
@@ -38,14 +38,15 @@ class Isolated:
 
     def __init__(self, name: str, build: Callable[[Path], Reporter], folder: Folder) -> None:
         self._name, self._build = name, build
-        # The thread may outlive the run's descriptor, whose number another run would then take.
-        self._folder = Folder(folder.lasting_path)
         self._rows: queue.SimpleQueue[Log | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         try:
-            self._thread.start()
-        except RuntimeError as error:
-            self._folder.close()
+            with contextlib.ExitStack() as undo:
+                # The thread may outlive the run's descriptor, whose number another run may take.
+                self._folder = undo.enter_context(contextlib.closing(Folder(folder.lasting_path)))
+                self._thread.start()
+                undo.pop_all()
+        except (RuntimeError, BadInput) as error:
             logger.warning("going on without %s: %s", name, error)
 
     def _serve(self) -> None:

@@ -1,5 +1,6 @@
 """Trackers and plots."""
 
+import errno
 import sys
 import threading
 from pathlib import Path
@@ -10,6 +11,7 @@ from support import KEEP_ALL, SMALL, cli, flags, rewind, rows_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import puffer
+from puffer.errors import explained
 from puffer.report import trackers
 from puffer.report.log import RunInfo
 from puffer.report.plots import plot_runs
@@ -59,6 +61,15 @@ def test_a_failing_tracker_never_stops_a_run(monkeypatch, caplog, fault, notice)
     assert puffer.train("cartpole", SMALL | {"tensorboard": True})["epoch"] == 8
     assert notice in caplog.text
     release.set()
+
+
+def test_a_run_goes_on_where_its_tracker_gets_no_descriptor(monkeypatch, caplog):
+    def refuse(path):
+        raise explained(OSError(errno.EMFILE, "Too many open files"), f"cannot make {path}")
+
+    monkeypatch.setattr(trackers, "Folder", refuse)
+    assert puffer.train("cartpole", SMALL | {"tensorboard": True})["epoch"] == 8
+    assert "going on without TensorBoard" in caplog.text
 
 
 def test_a_tracker_that_outlives_its_run_still_writes_in_that_runs_folder(monkeypatch):
