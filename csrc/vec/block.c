@@ -206,7 +206,7 @@ static inline void ask_for_report(const PufVecBlock *block, int env, const PufEp
                                   PufReport *report) {
     const PufVariant *variant = block->variant;
     report->score = (float)episode->total_reward;
-    report->perf = 0;
+    report->perf = variant->env->report ? 0 : NAN;
     for (int i = 0; i < variant->metric_count; i++) report->metrics[i] = 0;
     if (variant->env->report) variant->env->report(&block->view, env, episode, report);
 }

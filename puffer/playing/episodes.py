@@ -108,7 +108,8 @@ def play_tasks(player: Player, source: str, scores: list[float] | None = None) -
             f"{LONGEST_EPISODE:,}",
         )
     (played,) = dealer.sets
-    return result | {"tasks": played.finished, "solved": played.solved / played.finished}
+    solved = {"solved": played.solved / played.finished} if "perf" in result else {}
+    return result | {"tasks": played.finished} | solved
 
 
 def _limit_if_endless(config: Config) -> dict[str, object]:

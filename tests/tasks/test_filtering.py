@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import CHORES, KEEP_ALL, SMALL, checkpoints_of, played, rewind, task_set, trained
+from support import CHORES, ENVS, KEEP_ALL, SMALL, checkpoints_of, played, rewind, task_set, trained
 
 import puffer
 from puffer.envs.tasks.pools import EASY, HARD, NORMAL, Filter, Pools, recycle_oldest
@@ -65,6 +65,16 @@ def test_a_set_that_scores_zero_for_45_updates_is_recycled_and_recovers(caplog, 
     recovered = puffer.train(None, epochs(60), resume="run")
     assert recovered["tasks/a/score"] == 0.5 and recovered["tasks/a/normal"] > 1
     assert books(recovered, "healthy") == books(recovered, "off") == [20, 0, 0, 0]
+
+
+def test_an_env_without_a_report_has_no_perf_to_log_filter_or_solve_by(caplog):
+    exam, hard = str(ENVS / "gauntlet" / "exam.c"), task_set(source="seeds:0..9", hard_threshold=0)
+    summary = puffer.train(exam, SMALL | hard, run_dir="run")
+    result = puffer.evaluate("run", tasks="seeds:10..19")
+    assert summary["tasks/a/score"] > 0 == summary["tasks/a/hard"] == summary["tasks/a/recycled"]
+    assert not {"env/perf", "tasks/a/perf"} & summary.keys()
+    assert result["tasks"] == 10 and not {"perf", "solved"} & result.keys()
+    assert caplog.text.count("tasks.a is not filtered") == 1
 
 
 def test_an_all_easy_set_is_recycled():

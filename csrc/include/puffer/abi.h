@@ -149,7 +149,7 @@ typedef struct {
 
 typedef struct {
     float score;                     // starts as the episode's return
-    float perf;                      // 0 to 1
+    float perf;                      // 0 to 1, and starts at 0. NaN if the env has none
     float metrics[PUF_MAX_METRICS];  // one for each name in PufSpec.metrics
 } PufReport;
 

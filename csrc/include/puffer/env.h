@@ -147,6 +147,8 @@ static inline PufAgents puf_cleared_agents(const PufBlock *block, int env) {
     static void puf_one_report(const PufBlock *b, int env, const PufEpisode *e, PufReport *r) {  \
         if (puf_one.report)                                                                      \
             puf_one.report((const Config *)b->config, (State *)puf_env_state(b, env), e, r);     \
+        else                                                                                     \
+            r->perf = __builtin_nanf(""); /* math.h would take names such as y1 from an env */   \
     }                                                                                            \
     static void puf_one_render(const PufBlock *b, int env, PufFrame frame) {                     \
         if (puf_one.render)                                                                      \

@@ -1,5 +1,7 @@
 """One task set: its source, its blocks and its counts."""
 
+import logging
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +13,8 @@ from puffer.errors import BadInput
 from puffer.store.state import State
 
 RECENT_TASKS = 100
+
+logger = logging.getLogger("puffer")
 
 
 def share_out(weights: Sequence[float], envs: int) -> list[int]:
@@ -60,9 +64,11 @@ class TaskSet:
         return np.concatenate([again, fresh]) if len(again) else fresh
 
     def finish(self, finished: np.ndarray, now: int) -> None:
+        means = np.stack([records.mean_of(finished, name) for name in ("score", "perf")], axis=1)
+        if self.pools and not self.finished and np.isnan(means[:, 1]).any():
+            logger.warning("tasks.%s is not filtered, since the env reports no perf", self.name)
         self.finished += len(finished)
         self.source.finish(finished, now)
-        means = np.stack([records.mean_of(finished, name) for name in ("score", "perf")], axis=1)
         self.solved += int(np.count_nonzero(means[:, 1] >= 1))
         self._recent = np.concatenate([self._recent, means])
         if not self.closed:  # or only the slowest of the last tasks would be left
@@ -75,7 +81,7 @@ class TaskSet:
         log["recycled"] = self.pools.recycled if self.pools else 0
         if len(self._recent):
             log["score"], log["perf"] = self._recent.mean(axis=0).tolist()
-        return {f"tasks/{self.name}/{key}": value for key, value in log.items()}
+        return {f"tasks/{self.name}/{key}": x for key, x in log.items() if not math.isnan(x)}
 
     def state(self) -> State:
         return {
