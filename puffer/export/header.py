@@ -16,6 +16,7 @@ from puffer.policy.weights import PackedWeights, Weights
 
 OUTPUTS = "the choices' logits, then the boxes' means, then a direction's x and y for each angle"
 SQUASHED_OUTPUTS = "the boxes' means, and then their log spreads, both before the tanh"
+ONE_HOT = "Each discrete value is one-hot: a 1 in its own place, and a 0 for each other value."
 TOLERANCE = 1e-3  # of the self-test, relative to the largest output
 
 
@@ -61,13 +62,27 @@ def _parts(net: Architecture) -> list[str]:
         if part.name
     ]
     for each in (x for x in net.views[0].observation if x.fields) if net.views else ():
-        fields = (f"{_path(x.path) or 'thing'} [{x.numbers}]" for x in each.fields)
+        fields = (
+            f"{_path(x.path) or 'thing'} [{x.numbers}]{' one-hot' * bool(x.choices)}"
+            for x in each.fields
+        )
         lines.append(f"  a row of {_path(each.path) or 'obs'}: {', '.join(fields)}, and then a 1")
     dim = 0
     for each in net.views[0].action if net.views and net.views[0].action[0].path else ():
         lines.append(f"  actions + {dim}: {_path(each.path)} [{each.size}]")
         dim += each.size
-    return ["Its parts start at:", *lines] if lines else []
+    return (["Its parts start at:", *lines] if lines else []) + _one_hot_codes(net)
+
+
+def _one_hot_codes(net: Architecture) -> list[str]:
+    lines, first = [], 0
+    for part in net.views[0].observation if net.views else ():
+        if part.choices:
+            counts, starts = (", ".join(map(str, x[:16])) for x in (part.choices, part.starts))
+            more = ", ..." * (len(part.choices) > 16)
+            lines.append(f"  obs + {first}: of {counts}{more} values, from {starts}{more}")
+        first += part.numbers
+    return [ONE_HOT, *lines] if lines else []
 
 
 def _path(keys: tuple[str | int, ...]) -> str:

@@ -4,10 +4,12 @@ import dataclasses
 import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 from exported import STRICT, compiled, in_onnx, onnx_runtime
+from gymnasium import spaces
 from support import MASKED_QUIZ, PLAIN, QUIZ, SMALL, cli, collected, run
 
 import puffer
@@ -177,6 +179,28 @@ def test_a_users_network_goes_to_onnx_unless_it_fixes_the_batch(runtime):
     policy = network(len)
     with pytest.raises(BadInput, match="fixes the batch size"):
         onnx_model(policy.architecture, policy.weights())
+
+
+class Locker(gymnasium.Env):
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Tuple([spaces.Box(0, 1, (2,)), spaces.Discrete(3, start=5)])
+
+    def reset(self, seed=None, options=None):
+        return (np.zeros(2, np.float32), 6), {}
+
+    def step(self, action):
+        return self.reset()[0], 0.0, True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("env", "line"),
+    [("gym:FrozenLake-v1", "obs + 0: of 16 values, from 0"), (Locker, "+ 2: of 3 values, from 5")],
+)
+def test_the_header_says_which_numbers_are_one_hot(env, line):
+    puffer.train(env, SMALL | {"env.vectorizer": "sync"}, run_dir="run")
+    assert cli("export", "run", "--out=a.h").returncode == 0
+    opening = Path("a.h").read_text().partition("#ifndef")[0]
+    assert "is one-hot" in opening and line in opening
 
 
 def test_two_policies_share_a_program_and_a_damaged_one_fails_its_self_test():
