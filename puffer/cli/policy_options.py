@@ -49,5 +49,6 @@ def locate_weights(target: str, settings: list[Entry]) -> tuple[Path, str | None
     try:
         name = env_name(target)
     except BadInput as error:
+        RunFolder(path).refuse_several()
         raise BadInput(f"there is no run in {target}, and {error}") from None
     return find_weights(named or "latest", name), target

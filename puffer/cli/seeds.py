@@ -1,6 +1,5 @@
 """puffer train --seeds: a process for each seed, side by side on the usable CPUs."""
 
-import json
 import re
 import subprocess
 import sys
@@ -22,7 +21,7 @@ from puffer.report.intervals import mean_with_margin
 from puffer.report.log import finite
 from puffer.store.checkpoints import read_run
 from puffer.store.files import user_path, writing
-from puffer.store.run_folder import SUMMARY, RunFolder
+from puffer.store.run_folder import RunFolder
 from puffer.system.children import start_child
 from puffer.system.machine import usable_cpus
 from puffer.training.ranks import under_torchrun
@@ -147,8 +146,7 @@ def _start(command: list[str], folder: Path, seed: int) -> "tuple[subprocess.Pop
 
 
 def _summary(folder: Path, seed: int) -> dict[str, float]:
-    summary: dict[str, float] = json.loads((folder / f"seed-{seed}" / SUMMARY).read_text())
-    return summary
+    return RunFolder(folder / f"seed-{seed}").summary()
 
 
 def _report(folder: Path, seed: int, status: int, notices_from: int) -> None:

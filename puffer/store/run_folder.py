@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import json
 import logging
 import os
 import time
 from pathlib import Path
+from typing import Any
 
 from puffer.errors import BadInput, explained
 from puffer.store.files import Folder, user_path
@@ -61,6 +63,7 @@ class RunFolder:
         if run != "latest":
             folder = cls(user_path(run))
             if not folder.holds_run:
+                folder.refuse_several()
                 raise BadInput(f"there is no run in {run}: it has no config.ini")
             return folder
         patterns = [f"{env}/*", f"{env}/*/seed-*"] if env else ["*", "*/*", "*/*/seed-*"]
@@ -85,10 +88,23 @@ class RunFolder:
         is_there = os.path.lexists(self.config)
         return read_utf8(self.config, MAX_INI_BYTES).decode() if is_there else ""
 
+    def summary(self) -> dict[str, Any]:
+        """Empty if the run has not finished."""
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return dict(json.loads((self.path / SUMMARY).read_bytes()))
+        return {}
+
     def seeds(self) -> list["RunFolder"]:
         """The runs in a folder of them, as --seeds makes one."""
         inside = sorted(self.path.iterdir()) if os.path.isdir(self.path) else []
         return [] if self.holds_run else [run for run in map(RunFolder, inside) if run.holds_run]
+
+    def refuse_several(self) -> None:
+        if runs := self.seeds():
+            raise BadInput(
+                f"{self.path} is a folder of runs: give one, such as {runs[0].path}. To resume all "
+                "those of --seeds, give that command again with --run-dir and --resume=auto"
+            )
 
     def files_in_the_way(self) -> list[Path]:
         """Those that a run would write, and that no run which never got going has left."""

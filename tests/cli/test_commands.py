@@ -151,6 +151,13 @@ def test_a_tilde_in_a_flag_is_the_home_folder(monkeypatch):
     assert [path.name for path in Path().iterdir()] == ["home"]
 
 
+@pytest.mark.parametrize("command", ["eval", "export --out=a.h", "train --resume"])
+def test_a_folder_of_seeds_is_not_said_to_hold_no_run(command):
+    puffer.train("cartpole", SMALL, run_dir="all/seed-3")
+    result = cli(*command.split(), "all")
+    assert result.returncode == 2 and "give one, such as all/seed-3" in result.stderr
+
+
 def build_with_a_python_that_answers(cases):
     """`cases` are of a shell's `case` over its arguments."""
     Path("python").write_text(f'#!/bin/sh\ncase "$*" in {cases} *scripts*) pwd;; esac')
