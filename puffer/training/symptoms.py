@@ -24,7 +24,8 @@ SLOW_SECONDS, SLOW_SHARE = 10.0, 0.75  # of collecting
 
 NOTICES = {
     "reward": "no reward yet: every step has paid the same, and no goal has been reached. Try an "
-    "easier start (--schedule.env.KEY=A..B), a longer --env.max-steps, or a reward for progress",
+    "easier start (--schedule.env.KEY=A..B), a reward for progress, or, if episodes run out of "
+    "time, a longer --env.max-steps",
     "entropy": "entropy collapsed before the score moved: try --train.ent-coef=auto, or a "
     "smaller --train.learning-rate",
     "kl": "KL is far too high, so each update undoes the last: try a smaller "

@@ -210,7 +210,7 @@ class Contract:
     def names_sound_winners(self) -> str | None:
         envs = self._make()
         if not self._library.core.names_winner or envs.layout.agents == 1:
-            raise NotApplicable("it names no winner among several agents")
+            raise NotApplicable("it has one agent, or no `winner` function")
         for step in self._play(envs, 4 * STEPS):
             if (envs.rows.verdict[envs.rows.over] == NO_SUCH_TEAM).any():
                 return f"at step {step}, it named a team that the env does not have: {WINNER_RULE}"
