@@ -68,17 +68,25 @@ def main(arguments: list[str]) -> int:
 def farewell(summary: Summary) -> str:
     why = dict_get_default(summary, "stop_detail", dict_get_default(summary, "stop_reason"))
     steps = formats.count(finite(summary, "agent_steps"))
-    score = formats.number(finite(summary, "env/score"))
-    if teams := team_scores(summary)[:MOST_TEAMS]:
-        score = ", ".join(
-            f"{formats.number(finite(summary, key))} for {key.split('/')[1]}" for key in teams
-        )
-    results = [] if "score_lags" in summary else [f"score {score}"]
+    results = [f"score {score}"] if (score := _last_score(summary)) else []
     if (rating := finite(summary, "selfplay/elo")) is not None:
         results.append(f"rating {rating:.0f}")
     result = f" with {' and '.join(results)}" if results else ""
     folder = dict_get_default(summary, "run_dir")
     return f"stopped ({why}) after {steps} steps{result}; the run is in {folder}"
+
+
+def _last_score(summary: Summary) -> str:
+    """Empty where there is none to trust."""
+    if dict_get_default(summary, "stop_reason") == "stop_score" and "checked_score" in summary:
+        return formats.number(finite(summary, "checked_score"))
+    if "score_lags" in summary or finite(summary, "env/score") is None:
+        return ""
+    each = (
+        f"{formats.number(finite(summary, key))} for {key.split('/')[1]}"
+        for key in team_scores(summary)[:MOST_TEAMS]
+    )
+    return ", ".join(each) or formats.number(finite(summary, "env/score"))
 
 
 def display(info: RunInfo) -> Reporter:

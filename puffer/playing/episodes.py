@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,13 @@ LONGEST_EPISODE = 100_000  # steps, where no time limit is known; then it counts
 logger = logging.getLogger("puffer")
 
 
+class _Played(NamedTuple):
+    result: Log
+    episodes: int  # of every team and task set, as are the other counts
+    given_up: int
+    truncations: list[int]  # in each rollout
+
+
 def share_rounds(rounds: int, most_envs: int) -> tuple[int, int]:
     """Gives a number of envs, and the rounds of each: exactly enough, where that is easy."""
     quota = math.ceil(rounds / most_envs)
@@ -41,18 +49,16 @@ def share_rounds(rounds: int, most_envs: int) -> tuple[int, int]:
 
 def cutting_endless_episodes(batch: EnvBatch) -> Callable[[int], bool]:
     """Serves as a `gives_up`."""
+    return lambda steps: not batch.envs.has_time_limit and steps >= LONGEST_EPISODE
 
-    def gives_up(steps: int) -> bool:
-        if batch.envs.has_time_limit or steps < LONGEST_EPISODE:
-            return False
+
+def say_if_cut(cut: int, total: int, noun: str = "episodes") -> None:
+    if cut:
         logger.warning(
-            "cut the episodes under way, after %s steps for each that was due, and counted them as "
-            "they stood (env.max_steps sets a limit of your own)",
-            f"{LONGEST_EPISODE:,}",
+            "cut %s of %s %s short. With no time limit known, each is allowed %s steps: "
+            "env.max_steps sets another limit",
+            *(f"{cut:,}", f"{total:,}", noun, f"{LONGEST_EPISODE:,}"),
         )
-        return True
-
-    return gives_up
 
 
 def _scored_agents(player: Player) -> int:
@@ -86,7 +92,10 @@ def play_episodes(
         def is_over(steps: int) -> bool:
             return batch.envs.met_quota() or stops(steps // quota)
 
-        return _play(player, batch, is_over, scores)
+        played = _play(player, batch, is_over, scores)
+    if not gives_up:
+        say_if_cut(played.given_up, played.episodes)
+    return played.result
 
 
 def play_tasks(player: Player, source: str, scores: list[float] | None = None) -> Log:
@@ -101,15 +110,13 @@ def play_tasks(player: Player, source: str, scores: list[float] | None = None) -
     dealer = batch.dealer
     assert dealer
     with contextlib.closing(batch):
-        result = _play(player, batch, lambda _: bool(dealer.ending), scores)
-    if limit and result["episode_length"] * result["episodes"] >= LONGEST_EPISODE:
-        logger.warning(
-            "any episode that lasted %s steps was cut (env.max_steps sets a limit of your own)",
-            f"{LONGEST_EPISODE:,}",
-        )
-    (played,) = dealer.sets
-    solved = {"solved": played.solved / played.finished} if "perf" in result else {}
-    return result | {"tasks": played.finished} | solved
+        played = _play(player, batch, lambda _: bool(dealer.ending), scores)
+    if limit:  # what was truncated sooner than the limit allows, the env itself ended
+        first = (LONGEST_EPISODE - 1) // batch.config.train.horizon
+        say_if_cut(sum(played.truncations[first:]), played.episodes)
+    (tasks,) = dealer.sets
+    solved = {"solved": tasks.solved / tasks.finished} if "perf" in played.result else {}
+    return played.result | {"tasks": tasks.finished} | solved
 
 
 def _limit_if_endless(config: Config) -> dict[str, object]:
@@ -125,11 +132,11 @@ def _limit_if_endless(config: Config) -> dict[str, object]:
 
 def _play(
     player: Player, batch: EnvBatch, finished: Callable[[int], bool], scores: list[float] | None
-) -> Log:
+) -> _Played:
     played = {each.name: each.blocks for each in batch.dealer.sets} if batch.dealer else {}
     played = played or {"": range(len(batch.envs.layout.block_rows))}
     scored = [name for name in played if name in player.config.scored_sets] or list(played)
-    kept = [] if scores is None else scores
+    kept, truncations = [] if scores is None else scores, list[int]()
 
     chosen = None if player.team is None else number_of(player.team, batch.team_names)
     team = None if chosen is None else batch.team_envs[chosen].team
@@ -140,8 +147,14 @@ def _play(
         pairs = (pair for block in counted for pair in by_block[block])
         kept.extend(score for agent, score in pairs if not team or agent in team.agents)
 
+    def observe(rollout: Rollout) -> None:
+        truncations.append(sum(int(each.truncated.sum()) for each in rollout.teams))
+        take_scores()
+
     batch.envs.keep_scores(batch.config.train.horizon)
-    sums = play_until(finished, player, batch, player.start(batch), take_scores) + _cut(batch)
+    sums = play_until(finished, player, batch, player.start(batch), observe)
+    is_given_up, last = not batch.envs.met_quota(), _cut(batch)
+    sums += last
     take_scores()
     kept.sort()  # they came in an order that follows the horizon and the blocks
     wanted = sums[0 if chosen is None else 1 + chosen]
@@ -159,7 +172,9 @@ def _play(
         means["training_levels"] = sum(float(parts[name][0]) for name in seen) / means["n"]
         logger.warning("it played levels that it trained on: give others with --tasks=file:GLOB")
     result = {"episodes": int(means.pop("n", 0))} | means | spread
-    return result | {k: mean for k, mean in batch.envs.info_means().items() if k not in result}
+    result |= {k: mean for k, mean in batch.envs.info_means().items() if k not in result}
+    ended, cut = (int(each[0, :, 0].sum()) for each in (sums, last))
+    return _Played(result, ended, cut * is_given_up, truncations)
 
 
 def _cut(batch: EnvBatch) -> np.ndarray:
@@ -181,7 +196,7 @@ def play_until(
     player: Player,
     batch: EnvBatch,
     collector: Collector,
-    after_rollout: Callable[[], None] = lambda: None,
+    after_rollout: Callable[[Rollout], None],
 ) -> np.ndarray:
     """`finished` is asked with the steps taken. Gives the logs by block, of all and each team."""
     rollout = collector.new_rollout()
@@ -191,7 +206,7 @@ def play_until(
         collector.collect(rollout, player.version)
         _check_finite(rollout, batch, player)
         sums += rollout.all_logs()
-        after_rollout()
+        after_rollout(rollout)
         steps += rollout.shape.horizon
         if time.monotonic() - spoke_at > wait:
             _show_progress(batch, int(sums[0, :, 0].sum()), steps)

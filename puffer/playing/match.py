@@ -9,7 +9,7 @@ import numpy as np
 
 from puffer.config.entries import Entry
 from puffer.envs.teams import number_of, teams_of
-from puffer.playing.episodes import cutting_endless_episodes, play_until, share_rounds
+from puffer.playing.episodes import cutting_endless_episodes, play_until, say_if_cut, share_rounds
 from puffer.playing.player import Player
 from puffer.playing.saved_player import saved_player
 from puffer.playing.scripted import SCRIPTS, scripted_player
@@ -57,6 +57,8 @@ def play_match(player: Player, games: int, gives_up: Callable[[int], bool] | Non
     chosen = None if player.team is None else number_of(player.team, names)
     rounds = math.ceil(games / len(teams)) if chosen is None else games
     records, unfinished = _play_rounds(player, rounds, gives_up)
+    if not gives_up:
+        say_if_cut(unfinished, len(records) + unfinished, "games")
     referee = Referee(teams)
     referee.observe(records)
     results = referee.results(records, 2)[1]
@@ -98,7 +100,7 @@ def _play_rounds(
             return not seating.envs_short_of_quota() or stops(steps // quota)
 
         play_until(
-            is_over, player, batch, collector, lambda: records.append(seating.take_records())
+            is_over, player, batch, collector, lambda _: records.append(seating.take_records())
         )
     return np.concatenate(records), seating.envs_short_of_quota()
 

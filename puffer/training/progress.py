@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from puffer.config.schema import TrainSettings
-from puffer.envs.vector.episodes import RECENT_EPISODES, episode_means
+from puffer.envs.vector.episodes import LOG_KEYS, RECENT_EPISODES, episode_means
 from puffer.report.log import Log, dict_get_default
 from puffer.store.state import State
 
 LONGEST_SPAN = 8  # epochs
 SPS_WINDOW_SECONDS = 10.0
 LAG_FACTOR = 2
-LAG_DEVIATIONS = 3  # of a Poisson count: with few agents, long gaps come by chance
+LAG_DEVIATIONS = 3.5  # of a Poisson count: with few agents, long gaps come by chance
 
 
 class RecentEpisodes:
@@ -49,6 +49,12 @@ class RecentEpisodes:
         for epoch, sums in zip(self._epochs, self._sums, strict=True):
             later -= sums[0, 0]
             yield epoch, later
+
+    def lengths(self) -> tuple[float, float]:
+        """The episodes' mean length, and its spread from epoch to epoch."""
+        counts, sums = np.array(self._sums)[:, 0, [0, LOG_KEYS.index("episode_length")]].T
+        mean = float(sums.sum() / counts.sum())
+        return mean, math.sqrt(np.average((sums / counts - mean) ** 2, weights=counts))
 
     def means(self, metrics: tuple[str, ...]) -> list[Log]:
         return [episode_means(x, metrics) for x in np.sum(self._sums, axis=0)] if self._sums else []
@@ -102,27 +108,31 @@ class Progress:
         return score
 
     @property
-    def score_lags(self) -> bool:
-        """If far fewer episodes have ended of late than their mean length predicts, the steps
-        went into longer ones that have no score yet."""
-        if not (length := dict_get_default(self._episode_means(), "episode_length", 0)):
-            return False
+    def lag(self) -> float:
+        """How many times longer episodes now last than those of the score; 1 unless that is sure.
+
+        If far fewer have ended of late than their mean length predicts, the steps went into longer
+        ones that have no score yet.
+        """
+        if not dict_get_default(self._episode_means(), "episode_length", 0):
+            return 1
+        (length, spread), lag = self._recent.lengths(), 1.0
         for epoch, ended in self._recent.counts_since():
             epochs = self.epoch - epoch
-            if epochs * self._settings.horizon < length:
-                break  # so short a time may lie between two waves of endings
+            if epochs * self._settings.horizon < length - spread:
+                break  # episodes of like length end in waves, and so short a time may lie between
             due = epochs * self._scored_share * self.steps / self.epoch / length
             if due > LAG_FACTOR * ended and due - ended > LAG_DEVIATIONS * math.sqrt(due):
-                return True
-        return False
+                lag = max(lag, due / max(ended, 1))
+        return lag
 
     @property
     def is_over(self) -> bool:
         return self.steps >= self._settings.total_timesteps
 
-    def has_reached(self, target: float) -> bool:
+    def has_reached(self, target: float, factor: float = 1) -> bool:
         score = self.score if self._recent.count >= RECENT_EPISODES else None
-        return score is not None and score >= target
+        return score is not None and factor * score >= target
 
     def advance(self, update: Log, episode_sums: np.ndarray) -> None:
         """The sums are of all agents, and then of each team."""

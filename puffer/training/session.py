@@ -73,6 +73,8 @@ def train_run(
                 hook.stop_signal = stop_signal
             run_epochs(trainer, hooks.in_order, stop_signal)
             summary = hooks.logging.latest | _outcome(trainer, info, folder) | earlier
+            for hook in hooks.playing:
+                summary |= hook.outcome
             if own:
                 own.write(SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
                 _say_if_score_lags(summary)
@@ -134,7 +136,7 @@ def _say_where_it_resumes(trainer: Trainer) -> None:
 
 
 def _say_if_score_lags(summary: Summary) -> None:
-    if "score_lags" in summary:
+    if "score_lags" in summary and summary["stop_reason"] != "stop_score":
         logger.warning(
             "env/score is out of date, since episodes now last far longer than those that it "
             "covers: `puffer eval %s` gives the policy's score",
@@ -195,6 +197,7 @@ def _outcome(trainer: Trainer, info: RunInfo, folder: Folder) -> Summary:
     facts |= {"ranks": trainer.ranks.size, "run_dir": str(path)}
     if reason == "out_of_tasks" and trainer.dealer:
         facts["stop_detail"] = trainer.dealer.ending
-    if reason != "stop_score" and trainer.progress.score_lags:
+    target = trainer.config.train.stop_score if reason == "stop_score" else None
+    if trainer.progress.lag > 1 and (target is None or not trainer.progress.has_reached(target)):
         facts["score_lags"] = True
     return facts

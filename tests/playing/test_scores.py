@@ -100,16 +100,16 @@ def test_episodes_that_never_end_count_as_they_stand(env, more, score, caplog, m
         monkeypatch.setattr(f"puffer.training.hooks.{module}.LONGEST_EPISODE", 64)
     summary = puffer.train(env, SMALL | EVAL | more)
     assert (summary["eval/episodes"], summary["eval/score"]) == (16, score)
-    assert caplog.text.count("cut the episodes under way, after 64 steps") == 1
+    assert caplog.text.count("cut episodes short: each is allowed 64 steps") == 1
 
 
 def test_an_evaluation_cuts_endless_episodes_unless_it_is_given_a_limit(caplog, monkeypatch):
     monkeypatch.setattr("puffer.playing.episodes.LONGEST_EPISODE", 64)
     puffer.train(Coin, SMALL | {"env.vectorizer": "sync"}, run_dir="run")
     assert puffer.evaluate("run", episodes=16)["episodes"] == 16
-    assert caplog.text.count("cut the episodes under way, after 64 steps") == 1
+    assert caplog.text.count("cut 8 of 16 episodes short") == 1
     result = puffer.evaluate("run", {"env.max_steps": 200}, episodes=16)
-    assert result["episode_length"] > 80 and caplog.text.count("cut the episodes") == 1
+    assert result["episode_length"] > 80 and caplog.text.count("episodes short") == 1
 
 
 def test_an_evaluation_keeps_to_a_python_envs_own_time_limit(caplog, monkeypatch):
@@ -124,16 +124,44 @@ def test_tasks_that_never_end_are_cut(limit, length, caplog, monkeypatch):
     puffer.train(PROBE, SMALL, run_dir="run")
     result = puffer.evaluate("run", limit, tasks="seeds:0..599")
     assert (result["tasks"], result["episode_length"]) == (600, length)
-    assert ("lasted 64 steps was cut" in caplog.text) == (not limit)
+    assert ("cut 600 of 600 episodes short" in caplog.text) == (not limit)
+    caplog.clear()
+    puffer.evaluate("run", {"env.terminate_at": 50}, tasks="seeds:0..599")
+    assert not caplog.messages
 
 
 def test_a_run_gives_no_last_score_that_is_far_behind_its_policy():
     brief = "train", "breakout", "--train.total-timesteps=3e5", "--train.precision=float32"
-    said = cli(*brief, "--run-dir=a run").stderr
+    said = cli(*brief, "--run-dir=a run")
     summary = json.loads(Path("a run/summary.json").read_text())
     assert puffer.evaluate("a run", episodes=16)["score"] > 2 * summary["env/score"]
-    assert summary["score_lags"] and "`puffer eval 'a run'`" in said and "with score" not in said
+    assert summary["score_lags"] and "`puffer eval 'a run'`" in said.stderr
+    assert "stopped (" in said.stdout and "with score" not in said.stdout
     assert cli(*brief, "--seeds=0..0").stdout.splitlines()[1:] == ["seed 0: done"]
+    assert "env/score of a run is out of date" in cli("plot", "a run").stderr
+
+
+def test_a_run_stops_at_a_score_that_its_own_is_still_far_behind():
+    brief = "--train.total-timesteps=3e5", "--train.precision=float32", "--run-dir=run"
+    said = cli("train", "breakout", *brief, "--train.stop-score=60")
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert summary["stop_reason"] == "stop_score"
+    assert summary["env/score"] < 60 <= summary["checked_score"]
+    assert f"with score {summary['checked_score']:.4g};" in said.stdout and not said.stderr
+
+
+def test_a_score_of_unlike_lengths_is_seen_to_be_behind_within_one_of_them():
+    """128 agents die at random: after 3,000 steps on average, and at last after 15,000."""
+    rng, ages, false_alarms = np.random.default_rng(0), np.zeros(128), []
+    progress = Progress(TrainSettings(horizon=10), (), time_limit=1)
+    for epoch in range(12_240):
+        ages += 10
+        ended = rng.random(128) < 10 / (15_000 if epoch >= 12_000 else 3000)
+        sums = np.array([[ended.sum(), 0, ages[ended].sum(), 0, 0]])
+        progress.advance({"steps": 1280}, sums)
+        ages[ended] = 0
+        false_alarms += [progress.lag > 1] if epoch in range(2000, 12_000, 10) else []
+    assert np.mean(false_alarms) < 0.01 and progress.lag > 2
 
 
 def test_a_score_is_not_behind_between_two_waves_of_endings():
@@ -143,10 +171,10 @@ def test_a_score_is_not_behind_between_two_waves_of_endings():
         ended = 100 * (36 <= epoch <= 45)
         sums = ended * np.array([[1, 1, 10 * epoch, 1, 1]], float)
         progress.advance({"steps": 10 * 1000}, sums)
-        assert not progress.score_lags
+        assert progress.lag == 1
     for _ in range(100):
         progress.advance({"steps": 10 * 1000}, np.zeros((1, 5)))
-    assert progress.score_lags
+    assert progress.lag > 2
 
 
 @pytest.mark.parametrize(("agents", "lags"), [(2, False), (200, True)])
@@ -156,8 +184,8 @@ def test_a_score_is_behind_once_endings_dry_up_by_more_than_chance(agents, lags)
     for epoch in range(1, 113):
         ended = agents / 10 * (epoch <= 100)
         progress.advance({"steps": 10 * agents}, ended * np.array([[1, 1, 100, 1, 1]], float))
-        assert epoch > 100 or not progress.score_lags
-    assert progress.score_lags == lags
+        assert epoch > 100 or progress.lag == 1
+    assert (progress.lag > 1) == lags
 
 
 def test_the_steps_of_unscored_sets_do_not_put_a_score_behind():

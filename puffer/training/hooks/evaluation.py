@@ -55,8 +55,7 @@ class Evaluating(Playing):
             return
         if self._has_cut and not had_cut:
             logger.warning(
-                "[eval] cut the episodes under way, after %s steps for each that was due",
-                f"{LONGEST_EPISODE:,}",
+                "[eval] cut episodes short: each is allowed %s steps", f"{LONGEST_EPISODE:,}"
             )
         self._interval.mark()
         self._played_at, best.merit = trainer.progress.epoch, to_beat

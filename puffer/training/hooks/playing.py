@@ -61,6 +61,7 @@ class Playing(Hook):
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._has_cut = trainer, False
         self.stop_signal: Callable[[], int] = lambda: 0
+        self.outcome = Log()  # for the run's summary
         self._shelf: dict[int, EnvBatch] = {}
 
     def close(self) -> None:

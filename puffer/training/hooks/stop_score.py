@@ -32,6 +32,8 @@ class Confirming(Playing):
 
     def is_due(self) -> bool:
         trainer, progress = self._trainer, self._trainer.progress
+        if progress.steps < self._retry_at:
+            return False
         is_near = progress.has_reached(self._target)
         if not self._is_live and progress.episodes >= RECENT_EPISODES:
             # Self-play's own score says nothing, and that of sets favours the shorter episodes.
@@ -39,7 +41,8 @@ class Confirming(Playing):
             log = trainer.dealer.log() if trainer.dealer and len(scored) > 1 else {}
             scores = (log.get(f"tasks/{name}/score", -math.inf) for name in scored)
             is_near |= bool(trainer.league) or any(score >= self._target for score in scores)
-        return progress.steps >= self._retry_at and is_near
+            is_near |= progress.has_reached(self._target, progress.lag)  # it may grow with length
+        return is_near
 
     def after_epoch(self) -> None:
         trainer = self._trainer
@@ -60,10 +63,11 @@ class Confirming(Playing):
             return
         score = dict_get_default(result, "score", -math.inf)
         if trainer.ranks.broadcast({"passed": score >= self._target})["passed"]:
+            self.outcome = {"checked_score": score}
             trainer.stop("stop_score")
             return
         if not self._retry_at:
-            logger.info("going on past train.stop_score: whole games average only %.4g", score)
+            logger.info("train.stop_score is not reached yet: whole episodes average %.4g", score)
         # Looking again takes no more steps than training has taken in between.
         played = dict_get_default(result, "episode_length", 1) * result["episodes"]
         if trainer.league:  # it always has a reason to look
