@@ -3,13 +3,19 @@ import os
 import pty
 import re
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from support import PUFFER, ROOT, SMALL, cli, flags, run, weights_of
 
 import puffer
+from puffer.config.entries import entries_from
 from puffer.config.schema import PARAMETERS
+from puffer.envs.opening import resolve
+from puffer.training import speed
+from puffer.training.ranks import Ranks
+from puffer.training.trainer import Trainer
 
 
 def test_train_prints_phases_then_plain_lines():
@@ -106,6 +112,18 @@ def test_eval_refuses_weights_of_another_env():
 def test_bench_reports_stepping_and_both_backends():
     result = json.loads(cli("bench", "cartpole", "--json", "--seconds=0.02", *flags(SMALL)).stdout)
     assert result["env_sps"] > 0 and sorted(result["train_sps"]) == ["native", "torch"]
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"), [("acrobot", {}), ("tag", {}), ("pendulum", {"train.algorithm": "sac"})]
+)
+def test_bench_times_the_sizes_that_train_would_take(env, settings, monkeypatch):
+    config, timed = resolve(env, overrides=entries_from(settings)), []
+    monkeypatch.setattr(speed, "Trainer", lambda *a: timed.append(Trainer(*a)) or timed[0])
+    speed.training_speed(config, 0.001)
+    with closing(Trainer(config, Ranks())) as trainer:
+        budget = {"train.total_timesteps": config.train.total_timesteps}
+        assert timed[0].config.with_settings(budget).sections() == trainer.config.sections()
 
 
 def test_envs_lists_them_all():
