@@ -9,7 +9,7 @@ import numpy as np
 
 from puffer.config.schema import TrainSettings
 from puffer.envs.vector.episodes import LOG_KEYS, RECENT_EPISODES, episode_means
-from puffer.report.log import Log, dict_get_default
+from puffer.report.log import Log
 from puffer.store.state import State
 
 LONGEST_SPAN = 8  # epochs
@@ -50,11 +50,17 @@ class RecentEpisodes:
             later -= sums[0, 0]
             yield epoch, later
 
-    def lengths(self) -> tuple[float, float]:
-        """The episodes' mean length, and its spread from epoch to epoch."""
-        counts, sums = np.array(self._sums)[:, 0, [0, LOG_KEYS.index("episode_length")]].T
-        mean = float(sums.sum() / counts.sum())
-        return mean, math.sqrt(np.average((sums / counts - mean) ** 2, weights=counts))
+    def mean(self, key: str) -> float:
+        """One of LOG_KEYS, over all agents; NaN if there is none. Far cheaper than `means`."""
+        column = LOG_KEYS.index(key)
+        total: float = sum(sums.item(0, column) for sums in self._sums)
+        return total / self.count if self._sums else math.nan
+
+    def spread(self, key: str) -> float:
+        """Of that mean, from epoch to epoch."""
+        column, mean = LOG_KEYS.index(key), self.mean(key)
+        each = ((sums.item(0, 0), sums.item(0, column)) for sums in self._sums)
+        return math.sqrt(sum(n * (total / n - mean) ** 2 for n, total in each) / self.count)
 
     def means(self, metrics: tuple[str, ...]) -> list[Log]:
         return [episode_means(x, metrics) for x in np.sum(self._sums, axis=0)] if self._sums else []
@@ -104,8 +110,8 @@ class Progress:
 
     @property
     def score(self) -> float | None:
-        score: float | None = dict_get_default(self._episode_means(), "score")
-        return score
+        score = float(self._recent.mean("score"))
+        return None if self.epoch < self._span or math.isnan(score) else score
 
     @property
     def lag(self) -> float:
@@ -114,9 +120,9 @@ class Progress:
         If far fewer have ended of late than their mean length predicts, the steps went into longer
         ones that have no score yet.
         """
-        if not dict_get_default(self._episode_means(), "episode_length", 0):
+        if self.score is None or not (length := self._recent.mean("episode_length")) > 0:
             return 1
-        (length, spread), lag = self._recent.lengths(), 1.0
+        spread, lag = self._recent.spread("episode_length"), 1.0
         for epoch, ended in self._recent.counts_since():
             epochs = self.epoch - epoch
             if epochs * self._settings.horizon < length - spread:
@@ -143,7 +149,7 @@ class Progress:
         # Once tasks run out, only the longest episodes are left, which alone would mislead.
         self._recent.add(self.epoch, episode_sums, keeps_all=2 * steps < self.steps / self.epoch)
 
-    def _episode_means(self, is_last: bool = False) -> Log:
+    def _episode_means(self, is_last: bool) -> Log:
         if self.epoch < self._span and not is_last:
             return {}
         each = zip(self._prefixes, self._recent.means(self._metrics), strict=False)

@@ -1,5 +1,6 @@
 """What the collectors share."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -12,6 +13,7 @@ from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.pending import Pending
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.policy.architecture import Architecture
+from puffer.policy.packing import Packing
 from puffer.policy.weights import Version, Weights
 from puffer.store.state import State
 
@@ -135,6 +137,11 @@ class Collector(ABC):
     def _seats(self, rollout: Rollout, decides: bool = True) -> bindings.Seats | None:
         opponents = self.carried.opponents
         return opponents.in_c(rollout, self.blocks, decides) if opponents else None
+
+    @functools.cached_property
+    def _packing(self) -> Packing:
+        """Finding it hashes the whole network, which shows in a small env's epoch."""
+        return self.shape.packing
 
     @property
     def _noise(self) -> int:

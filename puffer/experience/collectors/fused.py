@@ -12,7 +12,7 @@ class FusedCollector(Collector):
     envs: NativeEnvs
 
     def load(self, weights: Weights) -> None:
-        self._weights = PackedWeights.of(self.shape.packing, weights)
+        self._weights = PackedWeights.of(self._packing, weights)
 
     def _fill(self, rollout: Rollout) -> None:
         carried, progress = self.carried, np.zeros(self.segments, np.int32)

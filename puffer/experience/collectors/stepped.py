@@ -85,7 +85,7 @@ class SteppedCollector(TurnCollector):
         )
 
     def load(self, weights: Weights) -> None:
-        self._weights = PackedWeights.of(self.shape.packing, weights).array
+        self._weights = PackedWeights.of(self._packing, weights).array
 
     def begin(self, rollout: Rollout) -> None:
         rollout.initial_state[:] = self.carried.state[self.blocks]

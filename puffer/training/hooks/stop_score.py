@@ -41,7 +41,8 @@ class Confirming(Playing):
             log = trainer.dealer.log() if trainer.dealer and len(scored) > 1 else {}
             scores = (log.get(f"tasks/{name}/score", -math.inf) for name in scored)
             is_near |= bool(trainer.league) or any(score >= self._target for score in scores)
-            is_near |= progress.has_reached(self._target, progress.lag)  # it may grow with length
+            # A score may grow with the episodes' length.
+            is_near = is_near or progress.has_reached(self._target, progress.lag)
         return is_near
 
     def after_epoch(self) -> None:
