@@ -78,7 +78,7 @@ def farewell(summary: Summary) -> str:
 
 def _last_score(summary: Summary) -> str:
     """Empty where there is none to trust."""
-    if dict_get_default(summary, "stop_reason") == "stop_score" and "checked_score" in summary:
+    if "checked_score" in summary:
         return formats.number(finite(summary, "checked_score"))
     if "score_lags" in summary or finite(summary, "env/score") is None:
         return ""

@@ -51,6 +51,8 @@ def test_evaluation_gives_its_recorded_result(run):
         settings = {f"tasks.{name}.source": source for name, source in sets.items()}
         settings |= {"tasks.filtered.env.even": 1, "tasks.filtered.scored": True}
     expected, result = facts_of(run)["evaluation"], puffer.evaluate(run, settings, episodes=64)
+    if run == "recipe":  # its env has no `report`, for which a perf of 0 was recorded
+        assert expected.pop("perf") == 0 and "perf" not in result
     assert {key: result[key] for key in expected} == pytest.approx(expected, rel=1e-3)
 
 
