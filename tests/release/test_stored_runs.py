@@ -11,14 +11,16 @@ import pytest
 import safetensors
 import torch
 from safetensors.numpy import load_file
-from support import ROOT, checkpoints_of, cli, rows_of
+from support import ROOT, checkpoints_of, cli, contents, rows_of, weights_of
 
 import puffer
 from puffer.selfplay.ratings import fitted_ratings
+from puffer.store.migrations import FORMAT
 from puffer.store.state import decode_state
 
 DATA = ROOT / "tests/data"
-RESTARTING = ("gym", "pettingzoo", "recipe")  # their envs have no saved state
+# Their envs have no saved state.
+RESTARTING = ("gym", "pettingzoo", "recipe", "hindsight", "parts", "taught")
 
 
 def unpack(release):
@@ -36,12 +38,20 @@ def facts_of(run):
         return json.loads(file.metadata()["facts"])
 
 
+def resumed(run, steps):
+    moved = {"train.imitate": "swings.npz"} if run.endswith("recording") else {}
+    return puffer.train(None, {"train.total_timesteps": steps} | moved, resume=run)
+
+
 def test_the_policy_gives_its_recorded_outputs(run):
-    policy, state, expected = puffer.load_policy(run), None, load_file(f"{run}.expected")
-    for obs in expected["obs"]:
-        outputs, values, state = policy(torch.tensor(obs), state)
-    np.testing.assert_allclose(outputs.detach(), expected["outputs"], atol=1e-5)
-    np.testing.assert_allclose(values.detach(), expected["values"], atol=1e-5)
+    expected = load_file(f"{run}.expected")
+    for team in {key.rpartition("/")[0] for key in expected}:
+        own = {key.removeprefix(f"{team}/"): array for key, array in expected.items()}
+        policy, state = puffer.load_policy(run, team=team or None), None
+        for obs in own["obs"]:
+            outputs, values, state = policy(torch.tensor(obs), state)
+        np.testing.assert_allclose(outputs.detach(), own["outputs"], atol=1e-5)
+        np.testing.assert_allclose(values.detach(), own["values"], atol=1e-5)
 
 
 def test_evaluation_gives_its_recorded_result(run):
@@ -53,7 +63,8 @@ def test_evaluation_gives_its_recorded_result(run):
     expected, result = facts_of(run)["evaluation"], puffer.evaluate(run, settings, episodes=64)
     if run == "recipe":  # its env has no `report`, for which a perf of 0 was recorded
         assert expected.pop("perf") == 0 and "perf" not in result
-    assert {key: result[key] for key in expected} == pytest.approx(expected, rel=1e-3)
+    for key, value in expected.items():
+        assert result[key] == pytest.approx(value, rel=1e-3), key
 
 
 def test_a_checkpoint_plays_as_its_run_does(run):
@@ -70,16 +81,19 @@ def leaves(tree, path=""):
 def test_a_resume_takes_up_all_that_was_stored(run):
     """With nothing left to do, it writes what it has read, in today's format."""
     old = leaves(decode_state(checkpoints_of(run)[-1].read_bytes()))
-    puffer.train(resume=run)
+    resumed(run, old["/progress/counts/1"])
     new = leaves(decode_state(checkpoints_of(run)[-1].read_bytes()))
-    kinds = "learner/(weights|moments|version|gradient_steps|return_sums)|progress/(counts|recent)"
+    kinds = r"learner/(teams/\d/)?(weights|moments|version|gradient_steps|return_sums|critics"
+    kinds += "|target|counts|log_temperature|replay/end)|progress/(counts|recent)"
     kinds += "|league/|symptoms/" + ("" if run in RESTARTING else r"|ranks/0/(?!layout|.*hands)")
     kept = [key for key in old if re.match(f"/({kinds})", key)]
-    assert (old["/format"], new["/format"]) == (1, 2) and len(kept) > 20
+    assert new["/format"] == FORMAT and len(kept) > 20
     league = decode_state(checkpoints_of(run)[-1].read_bytes())["league"]
     ratings = fitted_ratings(league["pairings"], 0) if league else {}
     for key in kept:
-        if member := re.fullmatch(r"/league/members/(\d+)/rating", key):
+        if old["/format"] > 1:
+            np.testing.assert_equal(new[key], old[key], key)
+        elif member := re.fullmatch(r"/league/members/(\d+)/rating", key):
             assert ratings[int(member[1])] == pytest.approx(old[key], abs=0.1)
         elif key.endswith("seating/results"):
             verdicts = new["/ranks/0/seating/records"][:, 2]
@@ -95,14 +109,33 @@ def test_a_resume_takes_up_all_that_was_stored(run):
 def test_a_resume_goes_on_from_there(run, caplog):
     history, expected = rows_of(f"{run}/metrics.jsonl"), facts_of(run)["resumed"]
     before, last = load_file(f"{run}/policy.safetensors"), history[-1]
-    summary = puffer.train(None, {"train.total_timesteps": last["agent_steps"] + 200}, resume=run)
+    summary = resumed(run, last["agent_steps"] + 200)
     assert rows_of(f"{run}/metrics.jsonl")[: len(history)] == history
     assert ("restart" in caplog.text) == (run in RESTARTING)
     assert "dropped" not in caplog.text and "lacks" not in caplog.text
-    assert summary["epoch"] == expected["epoch"] and expected.keys() <= summary.keys()
+    assert summary["agent_steps"] >= last["agent_steps"] + 200 and summary["epoch"] > last["epoch"]
+    assert summary["episodes"] >= last["episodes"] and expected.keys() <= summary.keys()
     after = load_file(f"{run}/policy.safetensors")
-    assert (after["actor.weight"] != before["actor.weight"]).any()
-    np.testing.assert_allclose(after["obs_scale"], before["obs_scale"], rtol=0.5)
+    for team in ("0/", "1/") if run == "teams" else ("",):
+        assert (after[f"{team}actor.weight"] != before[f"{team}actor.weight"]).any()
+        np.testing.assert_allclose(after[f"{team}obs_scale"], before[f"{team}obs_scale"], rtol=0.5)
+
+
+def test_a_stopped_run_goes_on_to_its_end():
+    unpack("format-2")
+    summary = puffer.train(resume="stopped")
+    assert summary["stop_reason"] == "total_timesteps" and summary["agent_steps"] >= 1536
+    assert sum("eval/score" in row for row in rows_of("stopped/metrics.jsonl")) == 3
+
+
+@pytest.mark.parametrize("run", ["sac", "hindsight"])
+def test_a_resume_learns_from_the_stored_buffer(run):
+    unpack("format-2")
+    shutil.copytree(run, "emptied")
+    shutil.rmtree("emptied/replay")
+    for each in (run, "emptied"):
+        resumed(each, 384)
+    assert weights_of(run) != weights_of("emptied")
 
 
 def test_a_network_of_ones_own_goes_on_reading_whole_numbers_unscaled():
@@ -176,4 +209,14 @@ def test_a_sweep_goes_on():
     assert result.returncode == 0 and result.stdout.startswith("trial 2 "), result.stderr
     summary = json.loads(Path("sweep/trials/0002/run/summary.json").read_text())
     assert float(result.stdout.split()[3]) == pytest.approx(summary["env/score"], rel=0.005)
+    assert puffer.evaluate("sweep/trials/0001/run")["score"] > 10
+
+
+def test_a_sweep_keeps_its_trials():
+    unpack("format-2")
+    trials, study = contents("sweep/trials"), Path("sweep/study.log").read_bytes()
+    result = cli("sweep", "--config=sweep/best.ini", "--sweep-dir=sweep", "--sweep.max-runs=3")
+    assert result.returncode == 0 and result.stdout.startswith("trial 2 "), result.stderr
+    assert trials.items() < contents("sweep/trials").items()
+    assert Path("sweep/study.log").read_bytes().startswith(study)
     assert puffer.evaluate("sweep/trials/0001/run")["score"] > 10
