@@ -1,7 +1,8 @@
 """Bringing what earlier releases stored into today's form, in memory, as it is read.
 
-No other module knows that there was a past. Format 1 was written by two releases, of which the
-second added keys without raising the number: so its migrations fill in whatever is missing.
+No other module knows that there was a past. A file goes through each format in turn, and a step is
+named for the format that it gives. Format 1 was written by two releases, of which the second added
+keys without raising the number: so its steps fill in whatever is missing.
 """
 
 import hashlib
@@ -16,7 +17,86 @@ import numpy as np
 from puffer.errors import BadInput
 from puffer.store.state import State
 
-FORMAT = 2
+FORMAT = 3
+
+
+def description(about: State, path: Path) -> State:
+    """Of a policy, as a weights file and a checkpoint both hold it."""
+    stored = _format_of(about, path)
+    about = _description_2(about) if stored < 2 else about
+    return (_description_3(about) if stored < 3 else about) | {"format": FORMAT}
+
+
+def checkpoint_description(state: State, path: Path, of_run: Callable[[], State]) -> State:
+    """`of_run` gives the description in the weights file of the checkpoint's run."""
+    if _format_of(state, path) > 1 or "policy" in state:
+        return description(state["policy"], path)
+    return of_run() | {"env": _origin_3(_ORIGIN)}
+
+
+def run(ini: str, state: State, path: Path) -> tuple[str, State]:
+    """A run's config.ini, and its checkpoint at `path`. `with_layout` does the rest."""
+    stored = _format_of(state, path)
+    if stored < 2:
+        ini, state = _run_2(ini, state, path)
+    if stored < 3:
+        ini = _run_3(ini, state)
+    if "policy" in state:
+        state["policy"] = description(state["policy"], path)
+    return ini, state | {"format": FORMAT}
+
+
+def _format_of(stored: State, path: Path) -> int:
+    if stored["format"] > FORMAT:
+        raise BadInput(f"{path} has format {stored['format']}: upgrade puffer to read it")
+    return int(stored["format"])
+
+
+# From format 2 to 3. The steps of a checkpoint change it in place.
+
+
+def _description_3(about: State) -> State:
+    teams = {"teams": [*map(_origin_3, about["teams"])]} if "teams" in about else {}
+    return about | {"env": _origin_3(about["env"])} | teams
+
+
+def _origin_3(origin: State) -> State:
+    """Of one policy."""
+    return origin
+
+
+def _run_3(ini: str, state: State) -> str:
+    is_sac = state["settings"]["train.algorithm"] == "sac"
+    for learner in state["learner"].get("teams", [state["learner"]]):
+        (_sac_learner_3 if is_sac else _ppo_learner_3)(learner, state)
+    for rank in state["ranks"]:
+        _rank_3(rank, state)
+    _progress_3(state)
+    return _settings_3(ini, state)
+
+
+def _settings_3(ini: str, state: State) -> str:
+    """Of config.ini, and of the checkpoint's "config" and "settings". See `_pin`, `_with_lines`."""
+    return ini
+
+
+def _ppo_learner_3(learner: State, state: State) -> None:
+    """Of one team."""
+
+
+def _sac_learner_3(learner: State, state: State) -> None:
+    """Of one team."""
+
+
+def _rank_3(rank: State, state: State) -> None:
+    """What one rank has to itself: envs, tasks, seats, teachers and explorers."""
+
+
+def _progress_3(state: State) -> None:
+    """The progress, the symptoms, the league and the hooks' parts."""
+
+
+# From format 1 to 2.
 
 # What the second release added, at the values that behave as the first did.
 _ARCHITECTURE = {
@@ -71,12 +151,6 @@ _FIRST_SECTIONS = ("base", "vec", "policy", "train", "collector", "tasks")
 _SYMPTOMS = {"streaks": {}, "first": {}, "high_kls": 0.0, "rewarded": True, "improved": True}
 
 
-def _is_current(stored: State, path: Path) -> bool:
-    if stored["format"] > FORMAT:
-        raise BadInput(f"{path} has format {stored['format']}: upgrade puffer to read it")
-    return bool(stored["format"] == FORMAT)
-
-
 def _took_any_vector_form(env: str, vectorizer: object) -> bool:
     """As `auto` did for a registered env. It now takes only those that are known to be the same."""
     return str(env).startswith("gym:") and vectorizer == "auto"
@@ -107,28 +181,15 @@ def _in_parts(old: State) -> State:
     }
 
 
-def description(about: State, path: Path) -> State:
-    """Of a policy, as a weights file and a checkpoint both hold it."""
-    if _is_current(about, path):
-        return about
+def _description_2(about: State) -> State:
     architecture = _in_parts(_ARCHITECTURE | about["architecture"])
     origin = _ORIGIN | about.get("env", {})
     if _took_any_vector_form(origin["reference"], origin["parameters"].get("vectorizer")):
         origin["parameters"] = origin["parameters"] | {"vectorizer": "vector"}
-    return about | {"format": FORMAT, "architecture": architecture, "env": origin}
+    return about | {"architecture": architecture, "env": origin}
 
 
-def checkpoint_description(state: State, path: Path, of_run: Callable[[], State]) -> State:
-    """`of_run` gives the description in the weights file of the checkpoint's run."""
-    if _is_current(state, path) or "policy" in state:
-        return description(state["policy"], path)
-    return of_run() | {"env": _ORIGIN}
-
-
-def run(ini: str, state: State, path: Path) -> tuple[str, State]:
-    """A run's config.ini, and its checkpoint at `path`. `with_layout` does the rest."""
-    if _is_current(state, path):
-        return ini, state
+def _run_2(ini: str, state: State, path: Path) -> tuple[str, State]:
     if "config" not in state:
         ini = state["config"] = _first_ini(ini, path)
     state = {"symptoms": _SYMPTOMS, "league": None, "source": 0, "levels": None} | state
@@ -169,7 +230,7 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
     ]
     for seating in filter(None, (each["seating"] for each in state["ranks"])):
         seating |= _as_records(seating.pop("results")) | {"memories": [seating["state"]]}
-    return ini, state | {"format": FORMAT}
+    return ini, state
 
 
 def _as_records(results: np.ndarray) -> State:
