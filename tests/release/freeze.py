@@ -96,7 +96,7 @@ RUNS = {
     "teams": ("./chase", SELF_PLAY | {"policy.set_size": 4, "env.max_steps": 12}),
     "sets": ("./ghosts", SMALL_SETS | {"env.max_steps": 20, "train.exploration": 0}),
     "exploring": ("mountaincar", {"env.max_steps": 20}),
-    "bfloat16": ("cartpole", {"train.precision": "bfloat16", "policy.hidden_size": 32}),
+    "bfloat16": ("cartpole", {"train.precision": "bfloat16", "policy.num_layers": 2}),
     "parts": ("python:frozen_envs:Panel", PANEL | {"env.gain": 2.0, "env.label": "left"}),
     "warm": ("pendulum", SHORT_SWINGS | {"load_model_path": "recording"}),
     "stopped": ("cartpole", {"eval.interval": 512, "eval.episodes": 16, "train.anneal_lr": True}),

@@ -10,13 +10,14 @@ from support import ROOT, run
 
 SHOWN = ROOT / "tests/data/shown"
 QUICK = ("configuration", "python", "tasks")
-NEEDS = {"readme": "ziglang", "export": "onnxscript"}
+NEEDS = {"readme": "ziglang", "export": "onnxscript", "simulators": "envpool"}
 
 # The commands are the docs' own, but that each run is cut short.
 PRELUDE = """
 set -e
+STEPS=20000
 puffer() {
-    case $1 in train | sweep) set -- "$@" --train.total-timesteps=20000 ;; esac
+    case $1 in train | sweep) set -- "$@" --train.total-timesteps=$STEPS ;; esac
     python -m puffer "$@"
 }
 torchrun() { python -m torch.distributed.run "$@" --train.total-timesteps=20000; }

@@ -40,6 +40,7 @@ def facts_of(run):
 
 def resumed(run, steps):
     moved = {"train.imitate": "swings.npz"} if run.endswith("recording") else {}
+    moved |= {"train.precision": "auto"} if run == "bfloat16" else {}  # any CPU may take it up
     return puffer.train(None, {"train.total_timesteps": steps} | moved, resume=run)
 
 

@@ -1,0 +1,2 @@
+cp -r "$ENVS"/../templates/* .
+for env in maze puck hex ghosts chase; do puffer train ./$env; done
