@@ -6,6 +6,7 @@ import math
 import mmap
 import statistics
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from puffer.envs.python.definitions import PythonDefinition, is_vector
 from puffer.envs.python.forked import ForkedHost
 from puffer.envs.python.gym_spaces import observations_as_rows
 from puffer.envs.python.hosts import LocalHost, Share
-from puffer.envs.python.readers.base import Exchange, Infos, Make
+from puffer.envs.python.readers.base import Exchange, Infos, Make, Reader, Watcher
 from puffer.envs.python.readers.turns import TurnReader
 from puffer.envs.python.scheduled import Ranges, sort_keys
 from puffer.envs.python.survey import new_exchange, seconds_a_step, survey
@@ -75,6 +76,7 @@ class PythonEnvs:
         self.name = env.reference
         self._hosts: list[list[LocalHost | ForkedHost]] = []  # by buffer
         self._agent_logs: np.ndarray | None = None
+        self._watched: list[deque[list[Any]]] = []
         bindings.trace_faults()
         self._scheduled = sort_keys(lambda more: env.make({**values, **more}, 1), options.schedule)
         first = {**values, **self._scheduled.arguments}
@@ -148,12 +150,24 @@ class PythonEnvs:
         count = max(math.ceil(workers * (end - first) / self.layout.envs), 1)
         return itertools.pairwise(first + (end - first) * i // count for i in range(count + 1))
 
-    def _ask_all(self, method: str, seed: int, first_env: int) -> None:
+    def _ask_all(self, method: str, argument: object, first_env: int) -> None:
         hosts = list(itertools.chain(*self._hosts))
         for host in hosts:
-            host.send(method, seed, first_env + host.share.first_env)
+            host.send(method, argument, first_env + host.share.first_env)
         for host in hosts:
             host.recv()
+
+    def watch(self, new_watcher: Callable[[Reader, int], Watcher]) -> list[deque[list[Any]]]:
+        """Before `start`. A watcher is given its reader and that one's first env. Gives a queue for
+        each buffer, to which every `drain_logs` adds a list of what its watchers have seen."""
+        self._ask_all("watch", new_watcher, 0)
+        self._watched = [deque() for _ in self._hosts]
+        return self._watched
+
+    def _drain_watchers(self, buffer: int) -> None:
+        for host in self._hosts[buffer]:
+            host.send("drain_watcher")
+        self._watched[buffer].append([x for host in self._hosts[buffer] for x in host.recv()])
 
     def start(self, seed: int, first_env: int = 0) -> None:
         self._ask_all("reset", seed, first_env)
@@ -241,6 +255,8 @@ class PythonEnvs:
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
         layout, everything = self.layout, buffer == bindings.ALL_BUFFERS
         for each in self._buffers_of(buffer):
+            if self._watched:
+                self._drain_watchers(each)
             blocks = layout.blocks_of(each)
             firsts = (layout.first_envs[blocks] - layout.first_envs[blocks.start]) * layout.agents
             by_row = self._tallies[each].drain()

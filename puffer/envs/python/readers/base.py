@@ -6,7 +6,7 @@ import random
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
@@ -60,6 +60,13 @@ class Exchange(NamedTuple):
         return Exchange(self.rows.select(rows), *(array[rows] for array in self[1:]))
 
 
+class Watcher(Protocol):
+    """Sees each step of a reader's envs in their own form, in the process that has them."""
+
+    def wrap(self, index: int, env: Any) -> Any: ...
+    def drain(self) -> list[Any]: ...
+
+
 class Reader(ABC):
     """Steps envs that it has made. `enter` is told which of them it is about to call."""
 
@@ -71,6 +78,7 @@ class Reader(ABC):
         self._attributes: Mapping[str, float] = {}
         self._made_with: dict[int, Mapping[str, float]] = {}
         self._infos: Infos = {}
+        self._watcher: Watcher | None = None
         self._bounds = np.array(traits.spaces.action_bounds)
         self.count = len(exchange.scores) // traits.agents
         self.obs, self.final_obs = (each.reshape(len(each), -1) for each in exchange.rows[:2])
@@ -88,6 +96,13 @@ class Reader(ABC):
             self.envs.append(make(1))
             if index and _innermost(self.envs[index]) is _innermost(self.envs[0]):
                 raise BadInput("each call must give a new env, and not only a new wrapper")
+
+    def watch(self, new_watcher: Callable[["Reader", int], Watcher], first: int) -> None:
+        self._watcher = new_watcher(self, first)
+        self.envs = [self._watcher.wrap(*each) for each in enumerate(self.envs)]
+
+    def drain_watcher(self) -> list[Any]:
+        return self._watcher.drain() if self._watcher else []
 
     def reset(self, seed: int, first: int) -> None:
         """Env i gets stream `first + i` of the seed."""
@@ -151,6 +166,8 @@ class Reader(ABC):
         getattr(self.envs[index], "close", lambda: None)()
         self.envs[index], self._made_with[index] = self._make(1, self._arguments), self._arguments
         set_attributes(self.envs[index], self._attributes)
+        if self._watcher:
+            self.envs[index] = self._watcher.wrap(index, self.envs[index])
         return True
 
     def next_episode(self, index: int) -> tuple[Any, int | None]:
