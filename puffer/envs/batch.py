@@ -120,15 +120,28 @@ def open_envs(
     config, blocks, dealer = plan_blocks(config, config.definition, count, shard)
     # With the reset in a step of its own, a recording shows the last state of each episode.
     autoreset = "next_step" if recording else "same_step"
-    envs = NativeEnvs(blocks, pool, _buffers(config, len(blocks), pool.threads), autoreset)
+    # One buffer steps while a device decides for the other. More would only shrink its batches.
+    is_on_cpu = acting_place(config, blocks[0][0].spaces.obs_parts).device == "cpu"
+    buffers = _buffers(config, len(blocks), pool.threads if is_on_cpu else min(pool.threads, 2))
+    envs = NativeEnvs(blocks, pool, buffers, autoreset)
     if dealer:
         queues = dealer.queues
         envs.core.set_queues(queues.counts, queues.waiting, queues.running, queues.finished)
     return _fitted(EnvBatch(config, shard, pool, envs, dealer))
 
 
+def is_two_player_game(batch: EnvBatch) -> bool:
+    """By the env's own declaration: it names a winner, and its two agents are no allies."""
+    env, envs = batch.config.definition, batch.envs
+    names_winner = isinstance(env, EnvLibrary) and env.core.names_winner
+    return names_winner and envs.layout.agents == 2 and len(set(envs.teams)) != 1
+
+
 def _fitted(batch: EnvBatch) -> EnvBatch:
     config, envs = batch.config, batch.envs
+    if config.selfplay.enabled is None:
+        is_on = is_two_player_game(batch) and config.train.algorithm == "ppo"
+        config = config.with_settings({"selfplay.enabled": is_on})
     if config.policy.sharing == "auto":
         config = config.with_settings(
             {"policy.sharing": "all" if are_alike(envs.roles) else "team"}
@@ -175,9 +188,6 @@ def _python_envs(config: Config, count: int, shard: Shard, threads: int, recordi
 
 
 def _buffers(config: Config, blocks: int, usual: int) -> int:
-    if acting_place(config).device != "cpu":
-        # One steps while the device decides for the other. More would only shrink its batches.
-        usual = min(usual, 2)
     buffers, settings = config.vec.num_buffers or usual, config.collector
     if settings.mode != "window":
         return buffers

@@ -17,7 +17,7 @@ def precision_of(architecture: Architecture, config: Config) -> str:
     wanted, speed = config.train.precision, bindings.bfloat16_on(current_isa())
     needs_torch = (
         obstacle_to_c(architecture, learning_place(config.train))
-        or obstacle_to_c(architecture, acting_place(config))
+        or obstacle_to_c(architecture, acting_place(config, architecture.obs_parts))
         or ("train.backend = torch" if config.train.backend == "torch" else "")
     )
     if wanted == "bfloat16" and needs_torch:

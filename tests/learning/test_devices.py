@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import puffer
 from puffer.config.devices import acting_place
+from puffer.envs.vector.interface import ObsPart
 from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.collectors.in_torch import TorchCollector
 from puffer.learning import autograd
@@ -107,7 +108,23 @@ def test_whole_sequences_give_what_single_steps_do(build_trainer, network):
     ],
 )
 def test_a_small_network_acts_on_the_cpu_whatever_learns(settings, device):
-    assert acting_place(configure("cartpole", {"train.device": "cuda"} | settings)).device == device
+    config = configure("cartpole", {"train.device": "cuda"} | settings)
+    assert acting_place(config, [ObsPart("", (4,), "float32")]).device == device
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings", "device"),
+    [
+        ((3, 64, 64), {}, "cuda"),
+        ((3, 6, 7), {}, "cpu"),
+        ((3, 6, 7), {"policy.encoder": "conv"}, "cuda"),
+        ((3, 64, 64), {"policy.encoder": "linear"}, "cpu"),
+        ((3, 64, 64), {"policy.encoders": "screen:linear"}, "cpu"),
+    ],
+)
+def test_a_convolution_acts_where_it_learns_whoever_chose_it(shape, settings, device):
+    config = configure("cartpole", {"train.device": "cuda"} | settings)
+    assert acting_place(config, [ObsPart("screen", shape, "uint8")]).device == device
 
 
 def test_acting_and_learning_are_placed_apart(build_trainer):

@@ -78,6 +78,7 @@ class EnvLibrary:
         self.models = tuple(MODELS) if self.source.is_mujoco else ()
         self.ini = self.source.ini
         self.open_parameters = self.core.open_parameters
+        self.takes_time_limit = not self.core.resets_itself
         self.extent_parameter: str | None = None  # no level may exceed it
         self._levels: dict[str, Levels] = {}
         self._agents: dict[str, int] = {}  # by parameters, since describing may load a world

@@ -56,7 +56,7 @@ def collector_factory(batch: EnvBatch, carried: CollectorState) -> Callable[[int
     """Gives a function of the buffer."""
     if batch.teams:
         return _by_team(batch, carried)
-    settings, place = batch.config.train, acting_place(batch.config)
+    settings, place = batch.config.train, acting_place(batch.config, batch.envs.spaces.obs_parts)
     needs_torch = obstacle_to_c(carried.shape.architecture, place)
     if carried.opponents:
         needs_torch = needs_torch or obstacle_to_c(carried.opponents.architecture, place)
