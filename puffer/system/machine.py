@@ -48,9 +48,9 @@ def usable_memory(root: Path = Path("/")) -> int:
 def _resident_limit(root: Path) -> int:
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for folder in _cgroup_folders(root, "memory"):
-        limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
-        if limit.isdecimal():
-            limits.append(int(limit))
+        # Beyond memory.high a process is not killed, but it is throttled almost to a halt.
+        given = (_read(folder / f"memory.{name}") for name in ("max", "high", "limit_in_bytes"))
+        limits += [int(limit) for limit in given if limit.isdecimal()]
     return min(limits)
 
 

@@ -77,10 +77,16 @@ def test_the_pool_follows_the_affinity_mask(monkeypatch):
         assert (len(default.buffers), len(asked.buffers)) == (1, 3)
 
 
-def test_memory_follows_the_cgroup(tmp_path):
-    assert (
-        usable_memory(machine(tmp_path, "0::/a", V2.format("/"), {"a/memory.max": "4096"})) == 4096
-    )
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a/memory.max": "4096", "a/memory.high": "max"},
+        {"a/memory.max": "8192", "a/memory.high": "4096"},
+        {"a/memory.max": "max", "memory.high": "4096"},
+    ],
+)
+def test_memory_follows_the_cgroup(tmp_path, files):
+    assert usable_memory(machine(tmp_path, "0::/a", V2.format("/"), files)) == 4096
 
 
 def test_an_unknown_isa_is_refused(monkeypatch):
