@@ -17,6 +17,8 @@ from puffer.store.files import user_path
 from puffer.store.outputs import Output
 
 SUFFIXES = {"c": ".h", "onnx": ".onnx", "web": ".html"}
+KINDS = {suffix: kind for kind, suffix in SUFFIXES.items()} | {".htm": "web"}
+KINDS |= dict.fromkeys((".c", ".hpp"), "c")
 
 
 def add_export_options(parser: Parser) -> None:
@@ -46,9 +48,7 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
 
 
 def write_export(kind: str, out: Path, options: argparse.Namespace, settings: list[Entry]) -> None:
-    if out.suffix in (".safetensors", ".ini", ".jsonl", ".json"):
-        raise BadInput(f"{out} is named as a run's own files are: end it in {SUFFIXES[kind]}")
-    if out.suffix.lower() in set(SUFFIXES.values()) - {SUFFIXES[kind]}:
+    if out.suffix and KINDS.get(out.suffix.lower()) != kind:
         raise BadInput(f"{out} is named as another format's files are: end it in {SUFFIXES[kind]}")
     output = Output(out, SUFFIXES[kind], options.force)
     with stdout_reserved():
@@ -64,7 +64,10 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--name", default="policy", help="begins every name in a C header")
     options, settings = parser.parse_with_settings(arguments)
     check_name(options.name)
-    by_suffix = {suffix: kind for kind, suffix in SUFFIXES.items()}
-    kind = options.format or by_suffix.get(options.out and options.out.suffix.lower(), "c")
+    ending = options.out.suffix.lower() if options.out else ""
+    if not (kind := options.format or KINDS.get(ending or ".h")):
+        raise BadInput(
+            f"there is no export to {ending}: end {options.out} in .h for C, in .onnx, or in .html"
+        )
     write_export(kind, options.out or Path(options.name + SUFFIXES[kind]), options, settings)
     return 0

@@ -226,7 +226,11 @@ def test_two_policies_share_a_program_and_a_damaged_one_fails_its_self_test():
     [
         ("cartpole", ["--name=my policy"], "must be a C identifier"),
         ("cartpole", ["--out=nowhere/policy.h"], "in a folder that exists"),
-        ("cartpole", ["--out=run/policy.safetensors"], "a run's own files"),
+        ("cartpole", ["--out=run/policy.safetensors"], "no export to .safetensors"),
+        ("cartpole", ["--out=bot.cs"], "no export to .cs"),
+        ("cartpole", ["--out=bot.js", "--format=c"], "end it in .h"),
+        ("cartpole", ["--out=bot.h.gz"], "no export to .gz"),
+        ("cartpole", ["--out=bot.wasm", "--format=web"], "end it in .html"),
         ("gym:CartPole-v1", ["--format=web"], "it is written in Python"),
         (QUIZ, ["--format=web"], "it has no `render`"),
     ],
