@@ -30,6 +30,7 @@ class EnvDefinition(Protocol):
     parameters: dict[str, Parameter]
     aliases: dict[str, str]
     open_parameters: bool  # it takes undeclared ones too
+    takes_time_limit: bool  # env.max_steps can set one; known once an env has been made
     models: tuple[str, ...]  # the bundled ones, if its `xml_file` names a MuJoCo model
 
     @property

@@ -10,7 +10,7 @@ from typing import Any
 from puffer.config import pufferlib
 from puffer.config.algorithms import fitting_algorithm, keeping_algorithm
 from puffer.config.definition import ENV_KEYS, EnvDefinition
-from puffer.config.entries import Entry
+from puffer.config.entries import Entry, last_value
 from puffer.config.ini import read_ini
 from puffer.config.recipes import is_recipe, read_recipe
 from puffer.config.resolve import Settings, read_layer
@@ -110,6 +110,12 @@ def _open_named_env(
         return open_python_env(name)
 
     named = [entry for entry in (*saved, *given) if entry.key in ENV_KEYS]
+    teacher = str(last_value(given, "train.imitate")).lower()
+    if not (env or named) and (teacher.endswith(".npz") or teacher.startswith("minari:")):
+        raise BadInput(
+            "train.imitate needs an env as well as a recording, and none was named: "
+            "give the one in which it was recorded"
+        )
     if env or not named:
         return opened(env or default_env())
     entry = named[-1]

@@ -146,6 +146,7 @@ _LATER_INI_LINES = (
     ("train", "exploration", "0"),
     ("train", "max_kl", "0"),
     ("policy", "sharing", "all"),
+    ("selfplay", "enabled", "false"),
 )
 _FIRST_SECTIONS = ("base", "vec", "policy", "train", "collector", "tasks")
 _SYMPTOMS = {"streaks": {}, "first": {}, "high_kls": 0.0, "rewarded": True, "improved": True}
@@ -297,6 +298,24 @@ def _with_lines(text: str, lines: Sequence[tuple[str, str, str]]) -> str:
         if not re.search(rf"^\s*{key.replace('_', '[_-]')}\b", text, re.MULTILINE | re.IGNORECASE):
             text += f"\n[{section}]\n{key} = {value}"
     return text
+
+
+def sweep(stored: State, outcomes: list[State], path: Path) -> tuple[State, list[State]]:
+    """What a study keeps of itself: its terms, which are empty if it is new, and its outcomes.
+
+    Up to format 2 it kept only the env's settings, and at first it went by training's own score.
+    """
+    is_evaluated = all(x.get("evaluated") for x in outcomes if x["status"] == "done")
+    outcomes = [{key: x for key, x in each.items() if key != "evaluated"} for each in outcomes]
+    if "terms" in stored or "aim" not in stored:
+        terms = stored.get("terms", {"format": FORMAT})
+        _format_of(terms, path)
+        return {key: x for key, x in terms.items() if key != "format"}, outcomes
+    env, metric, sign = stored["aim"]
+    aim = {"base.env": env, "sweep.metric": metric}
+    aim["sweep.goal"] = "maximize" if sign > 0 else "minimize"
+    judge = metric.replace("env/", "eval/", 1) if is_evaluated else metric
+    return {"aim": aim, "settings": stored.get("env", {}), "judge": judge, "threads": 0}, outcomes
 
 
 def with_layout(state: State, layout: State | None) -> State:

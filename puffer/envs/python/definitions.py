@@ -56,7 +56,7 @@ def wrapper_chain(env: Any) -> Iterator[Any]:
 class PythonDefinition(ABC):
     """Undeclared parameters go to the env's constructor."""
 
-    open_parameters, binary = True, None
+    open_parameters, binary, takes_time_limit = True, None, True
     models: tuple[str, ...] = ()
     ini: Path | None = Path(__file__).with_name("gym.ini")
 
@@ -117,7 +117,9 @@ class PythonDefinition(ABC):
     def _call(self, make: Callable[..., Any], options: dict[str, Any], values: Values) -> Any:
         options, steps = _for_constructor(options, values, make), values["max_steps"]
         env = make(**options)
-        if steps and not (is_vector(env) or has_agents(env)):
+        is_single = not (is_vector(env) or has_agents(env))
+        self.takes_time_limit = is_single or "max_steps" in inspect.signature(make).parameters
+        if steps and is_single:
             return gymnasium.wrappers.TimeLimit(env, steps)
         if steps and "max_steps" not in options:
             raise BadInput(f"env.max_steps cannot limit {self.reference}: use a key of its own")
