@@ -9,6 +9,7 @@ import numpy as np
 
 from puffer.config.schema import TrainSettings
 from puffer.envs.vector.episodes import LOG_KEYS, RECENT_EPISODES, episode_means
+from puffer.learning.backend import cosine
 from puffer.report.log import Log
 from puffer.store.state import State
 
@@ -102,6 +103,11 @@ class Progress:
     @property
     def fraction(self) -> float:
         return self.steps / self._settings.total_timesteps
+
+    def learning_rate(self) -> float:
+        settings = self._settings
+        annealed = cosine(self.fraction, settings.min_lr_ratio) if settings.anneal_lr else 1
+        return settings.learning_rate * annealed
 
     @property
     def uptime(self) -> float:
