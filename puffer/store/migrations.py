@@ -86,6 +86,7 @@ def _ppo_learner_3(learner: State, state: State) -> None:
 
 def _sac_learner_3(learner: State, state: State) -> None:
     """Of one team."""
+    learner["hindsight"] = None
 
 
 def _rank_3(rank: State, state: State) -> None:
