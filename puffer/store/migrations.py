@@ -95,6 +95,9 @@ def _rank_3(rank: State, state: State) -> None:
 
 def _progress_3(state: State) -> None:
     """The progress, the symptoms, the league and the hooks' parts."""
+    budget = re.search(r"(?m)^total_timesteps = (\d+)$", state["config"])
+    last = int(budget[1]) if budget else max(state["progress"]["counts"][1], 1)
+    state["progress"]["leg"] = [0, last, 0.0, 0.0]  # schedules ran over the whole budget
 
 
 # From format 1 to 2.
