@@ -58,6 +58,7 @@ class PythonDefinition(ABC):
 
     open_parameters, binary, takes_time_limit = True, None, True
     models: tuple[str, ...] = ()
+    reports_scores: bool | None = None  # in info["episode"]; None until its play has shown
     ini: Path | None = Path(__file__).with_name("gym.ini")
 
     def __init__(self, reference: str) -> None:
