@@ -152,8 +152,8 @@ def _fitted(batch: EnvBatch) -> EnvBatch:
         config = config.with_settings({"selfplay.pool_share": share})
     spaces = [envs.spaces] if is_shared or not envs.roles else [x.spaces for x in envs.roles]
     has_only_boxes = all(set(each.action_kinds) == {BOX} for each in spaces)
-    names = {part.name for part in envs.spaces.obs_parts}
-    has_goals = names >= {"achieved_goal", "desired_goal"} and not envs.is_native
+    keys = {key for view in envs.spaces.views for x in view.observation for key in x.path[:1]}
+    has_goals = keys >= {"achieved_goal", "desired_goal"} and not envs.is_native
     boxes = has_only_boxes * len(spaces[0].action_kinds)
     sizes = Sizes(max(x.obs_size for x in spaces), boxes, has_goals)
     batch = batch._replace(config=defaults_of(config.train.algorithm).by_spaces(config, sizes))
