@@ -70,11 +70,18 @@ def free_address_space() -> float:
     return _address_space_limit() - _in_use()[0]
 
 
+def free_memory() -> tuple[float, float]:
+    """The resident bytes, and the address space, that this process may still take."""
+    return _resident_limit(Path("/")) - _in_use()[1], free_address_space()
+
+
 def check_fits(size: int, what: str) -> None:
     """`size` is in bytes, beyond what this process already has."""
-    if size <= 1 << 26:
-        return
-    free = min(_resident_limit(Path("/")) - _in_use()[1], free_address_space())
+    if size > 1 << 26:
+        check_room(size, min(free_memory()), what)
+
+
+def check_room(size: float, free: float, what: str) -> None:
     if size > free:
         raise BadInput(
             f"{what} would need {size / 2**30:,.1f} GiB of memory, "
