@@ -1,10 +1,12 @@
 """The functions that `import puffer` offers. Stepping envs does not load the trainer."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from puffer.config.arguments import as_call, is_constant
 from puffer.config.entries import Entry, entries_from
 from puffer.config.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter, WrongType
 from puffer.envs.opening import is_python, open_library, resolve
@@ -13,7 +15,7 @@ from puffer.envs.vector.threads import start_pool
 from puffer.envs.vector.vecenv import VecEnv
 from puffer.errors import BadInput, require_torch
 from puffer.store.files import user_path
-from puffer.system.imports import distinct_name_of, name_of
+from puffer.system.imports import name_of
 
 if TYPE_CHECKING:
     from puffer.policy.module import Policy
@@ -43,12 +45,13 @@ def make(
     threads = THREADS.check("num_threads", num_threads)
     buffers = BUFFERS.check("num_buffers", num_buffers)
     autoreset = _AUTORESET.check("autoreset", autoreset)
-    if is_python(reference := _reference(env) or ""):
+    given = _given(env, {})
+    if is_python(reference := given.env or ""):
         if autoreset != "same_step":
             raise BadInput("for a Python env, autoreset must be same_step")
         settings = {f"env.{key}": value for key, value in parameters.items()}
         settings |= {"base.seed": seed, "vec.num_threads": threads, "vec.num_buffers": buffers}
-        return _make_python(reference, num_envs, settings)
+        return _make_python(given, num_envs, settings)
     library, defaults = open_library(reference)
     if library.core.resets_itself and autoreset != "same_step":
         raise BadInput(f"{library.name} resets itself, so autoreset must be same_step")
@@ -56,13 +59,13 @@ def make(
     return VecEnv(NativeEnvs(blocks, start_pool(threads), buffers, autoreset), seed)
 
 
-def _make_python(reference: str, count: int, settings: dict[str, object]) -> VecEnv:
+def _make_python(given: "_Given", count: int, settings: dict[str, object]) -> VecEnv:
     from puffer.envs.batch import open_envs
     from puffer.envs.python.batch import PythonEnvs
     from puffer.envs.python.vecenv import PythonVecEnv
 
     draws = settings.pop("env.render_mode", None) == "rgb_array"
-    config = resolve(reference, None, _entries(settings))
+    config = resolve(given.env, None, [*given.entries, *_entries(settings)])
     agents = count * config.definition.agents_per_env(config.env)
     envs = open_envs(
         config.with_settings(
@@ -97,10 +100,11 @@ def train(
     from puffer.training.session import train_run
     from puffer.training.stop_signals import deferred_in_python
 
+    given = _given(env, settings)
     request = Request(
-        env=_reference(env),
+        env=given.env,
         config_file=user_path(config) if config else None,
-        overrides=_entries(settings),
+        overrides=given.entries,
         run_dir=user_path(run_dir) if run_dir else None,
         resume=os.fspath(resume) if resume else None,
     )
@@ -130,13 +134,12 @@ def evaluate(
     from puffer.playing.scripted import SCRIPTS, scripted_player
     from puffer.store.run_folder import find_weights
 
+    given = _given(env, settings)
     if run in SCRIPTS:
-        player = scripted_player(str(run), _reference(env), _entries(settings))
+        player = scripted_player(str(run), given.env, given.entries)
     else:
         weights = find_weights(os.fspath(run))
-        player = saved_player(
-            weights, _reference(env), _entries(settings), greedy=greedy, tasks=tasks
-        )
+        player = saved_player(weights, given.env, given.entries, greedy=greedy, tasks=tasks)
     player.team = team
     scores: list[float] = []
     if tasks is not None:
@@ -167,20 +170,44 @@ def load_policy(
     return policy
 
 
-def _reference(env: StrPath | Callable[..., Any] | None) -> str | None:
+class _Given(NamedTuple):
+    env: str | None
+    entries: list[Entry]
+    function: object = None  # `env` finds it only while this is kept
+
+
+def _given(
+    env: StrPath | Callable[..., Any] | None, settings: Mapping[str, object] | None
+) -> _Given:
     if isinstance(env, str | os.PathLike | None):
-        return os.fspath(env) if env else None
+        return _Given(os.fspath(env) if env else None, _entries(settings))
     if not callable(env):
         raise WrongType(
             "env must be a name, a path or a function: for an env, give one that makes it"
         )
-    return f"python:{distinct_name_of(env)}"
+    from puffer.envs.python.definitions import recorded
+
+    reference, arguments, function = recorded(env)
+    own = entries_from({f"env.{key}": value for key, value in arguments.items()})
+    return _Given(reference, own + _entries(settings), function)
 
 
 def _entries(settings: Mapping[str, object] | None) -> list[Entry]:
-    def named(value: Any) -> Any:
-        if isinstance(value, list | tuple) and any(map(callable, value)):
-            return [distinct_name_of(each) if callable(each) else each for each in value]
-        return name_of(value) if isinstance(value, type) else value
+    """A network and wrappers may be given as themselves."""
+    entries = entries_from(settings or {})
+    for index, entry in enumerate(entries):
+        if entry.key == "policy.network" and callable(entry.value):
+            entries[index] = entry.renamed(entry.key, name_of(entry.value))
+        elif entry.key.endswith("env.wrappers") and entry.value:
+            items = entry.value if isinstance(entry.value, list | tuple) else [entry.value]
+            if any(map(callable, items)):
+                entries[index] = entry.renamed(entry.key, [*map(_wrapper_name, items)])
+    return entries
 
-    return entries_from({key: named(value) for key, value in (settings or {}).items()})
+
+def _wrapper_name(wrapper: Any) -> Any:
+    if type(wrapper) is functools.partial and not wrapper.args:
+        call = as_call((), wrapper.keywords)
+        if call and is_constant((*wrapper.keywords.values(),)):
+            return name_of(wrapper.func) + call
+    return name_of(wrapper) if callable(wrapper) else wrapper

@@ -20,6 +20,7 @@ from puffer.config.entries import entries_from
 from puffer.envs.opening import resolve
 from puffer.policy.weights import Version
 from puffer.system.children import start_child
+from puffer.system.imports import name_of
 from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
 
@@ -46,9 +47,17 @@ SMALL = {
 PLAIN = {"policy.layer_norm": False, "train.optimizer": "adam"}
 ENDLESS = SMALL | {"train.total_timesteps": 10**12, "run-dir": "run"}
 
+_KEPT = []
+
 
 def configure(env, settings=None):
     return resolve(env, overrides=entries_from(settings or {}))
+
+
+def reference(make):
+    """To a function that makes an env. puffer keeps none, so this does."""
+    _KEPT.append(make)
+    return f"python:{name_of(make)}"
 
 
 def new_trainer(env, settings, ranks=None):

@@ -1,14 +1,13 @@
 """One setting as the user gave it, and how its text becomes a value."""
 
-import contextlib
 import decimal
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from puffer.config.arguments import as_plain, from_literal
 from puffer.config.parameters import Parameter
 from puffer.errors import BadInput
 
@@ -23,6 +22,7 @@ class Entry:
     origin: str  # starts an error message: "file.ini:12" or "--flag"
     file: Path | None = None
     typed: str = ""  # the key before it was made canonical
+    is_quoted: bool = False  # or a Python value: so text is text, wherever text may stand
 
     @property
     def spelled_key(self) -> str:
@@ -43,26 +43,27 @@ class Entry:
         if not isinstance(self.value, str):
             return self.value
         word = self.value.strip()
-        if self.file and (bare := re.split("[#;]", word)[0].strip()) and _literal(bare) != bare:
+        bare = re.split("[#;]", word)[0].strip()
+        if self.file and not self.is_quoted and _literal(bare) != bare:
             word = bare  # a comment may follow these without a space
         literal = _literal(word)
         return self.value if literal == word else literal
 
-    def as_json(self) -> Any:
+    @property
+    def argument(self) -> Any:
         """For a parameter of no declared type. It must survive being saved."""
-        value = self.literal
-        if isinstance(value, str) and value.startswith(("[", "{")):
-            with contextlib.suppress(ValueError, RecursionError):
-                return json.loads(value)
+        if isinstance(self.value, str) and not self.is_quoted:
+            is_bracketed = self.value.startswith(("[", "{", "(", '"'))
+            return from_literal(self.value) if is_bracketed else self.literal
         try:
-            return json.loads(json.dumps(value))
-        except (TypeError, ValueError):
+            return as_plain(self.value)
+        except (TypeError, ValueError, RecursionError):
             raise self.error(
-                f"{self.key} must be text, a number, or a list or dict of those"
+                f"{self.key} must be text, a number, or a list, tuple or dict of those"
             ) from None
 
     def parse(self, parameter: Parameter) -> Any:
-        is_text = parameter.kind in (str, list) and self.literal is not None
+        is_text = parameter.kind in (str, list) and not (parameter.unset and self.literal is None)
         value = self.value if is_text else self.literal
         if isinstance(value, str) and parameter.unset:
             value = None if value.strip().lower() == parameter.unset else value
@@ -98,6 +99,6 @@ def _literal(word: str) -> Any:
 
 def entries_from(settings: Mapping[str, object]) -> list[Entry]:
     return [
-        Entry(canonical_key(key), value, f"settings[{key!r}]", typed=key)
+        Entry(canonical_key(key), value, f"settings[{key!r}]", typed=key, is_quoted=True)
         for key, value in settings.items()
     ]

@@ -9,11 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from puffer.config.arguments import as_literal
 from puffer.config.entries import Entry, canonical_key
 from puffer.config.recipes import format_recipe
 from puffer.config.schema import Config, parameters_of
 from puffer.errors import BadInput
+from puffer.store import migrations
 from puffer.system.text import MAX_INI_BYTES, read_utf8
+
+HEADING = f"# Written by puffer, at format {migrations.FORMAT}"
 
 _SECTION = re.compile(r"\[([^\[\]]*)\]\s*([#;].*)?")
 _SETTING = re.compile(r"([\w.\- \t\xa0]+)[=:](.*)")
@@ -29,7 +33,7 @@ def read_ini(path: Path) -> list[Entry]:
 def parse_ini(text: str, path: Path) -> Iterator[Entry]:
     section = ""
     first_lines: dict[str, int] = {}
-    for number, line in enumerate(map(str.strip, text.split("\n")), start=1):
+    for number, line in enumerate(map(str.strip, migrations.settings(text).split("\n")), start=1):
         origin = f"{path}:{number}"
         if not line or line[0] in "#;":
             continue
@@ -45,18 +49,19 @@ def parse_ini(text: str, path: Path) -> Iterator[Entry]:
             if key in first_lines:
                 raise BadInput(f"{origin}: {key} is already set on line {first_lines[key]}")
             first_lines[key] = number
-            yield Entry(key, _unquoted(setting[2].strip()), origin, path, setting[1])
+            value, is_quoted = _unquoted(setting[2].strip())
+            yield Entry(key, value, origin, path, setting[1], is_quoted)
         else:
             raise BadInput(f"{origin}: expected [section] or key = value, not {line[:60]!r}")
 
 
-def _unquoted(value: str) -> str:
+def _unquoted(value: str) -> tuple[str, bool]:
     if not (quoted := _QUOTED.fullmatch(value)):
-        return re.split(r"(?:^|\s)[#;]", value)[0].strip()
+        return re.split(r"(?:^|\s)[#;]", value)[0].strip(), False
     try:
-        return str(json.loads(quoted[1]))
+        return str(json.loads(quoted[1])), True
     except ValueError:
-        return quoted[1][1:-1]
+        return quoted[1][1:-1], True
 
 
 def format_value(value: Any, unset: str = "") -> str:
@@ -66,11 +71,19 @@ def format_value(value: Any, unset: str = "") -> str:
         return str(value).lower()
     if isinstance(value, tuple):
         return ",".join(map(str, value))
-    if isinstance(value, list | dict):
+    if isinstance(value, list):
         value = json.dumps(value)
-    if isinstance(value, str) and not re.fullmatch(r"[\w./:*+-]+", value, re.ASCII):
-        return json.dumps(value)
+    if isinstance(value, str):
+        is_word = re.fullmatch(r"[\w./:*+-]+", value, re.ASCII)
+        return value if is_word and Entry("", value, "").literal is value else json.dumps(value)
     return str(value)
+
+
+def format_argument(value: Any) -> str:
+    """Of no declared type, so that `Entry.argument` gives it back with its own."""
+    text = format_value(value) if not isinstance(value, list | tuple | dict) else ""
+    is_kept = isinstance(value, str) or repr(Entry("", text, "").literal) == repr(value)
+    return text if is_kept else as_literal(value)
 
 
 def format_ini(config: Config) -> str:
@@ -78,10 +91,11 @@ def format_ini(config: Config) -> str:
 
     def env_lines(values: dict[str, Any], prefix: str) -> Iterator[str]:
         for key, value in values.items():
-            parameter = config.definition.parameters.get(key)
-            yield f"{prefix}{key} = {format_value(value, parameter.unset if parameter else '')}"
+            declared = config.definition.parameters.get(key)
+            text = format_value(value, declared.unset) if declared else format_argument(value)
+            yield f"{prefix}{key} = {text}"
 
-    lines = []
+    lines = [HEADING]
     for name, section in config.sections().items():
         lines.append(f"[{name}]")
         for key, parameter in parameters_of(type(section)).items():

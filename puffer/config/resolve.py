@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from puffer.config import pufferlib
+from puffer.config import arguments, pufferlib
 from puffer.config.algorithms import refuse_foreign_keys
 from puffer.config.defaults import by_budget
 from puffer.config.definition import EnvDefinition
@@ -76,6 +76,9 @@ class Settings:
                 self.values = {
                     k: v for k, v in self.values.items() if k not in pufferlib.ENV_COUNTS
                 }
+            if entry.value is dataclasses.MISSING:  # the env's function has that argument already
+                self._forget(entry.key)
+                continue
             key, value = self._parse(entry)
             self.values[key], self.origins[key] = value, entry
 
@@ -115,9 +118,10 @@ class Settings:
         if (name := env.aliases.get(given, given)) not in env.parameters:
             if not env.open_parameters:
                 raise self._unknown(entry, prefix)
-            for earlier in [key for key in self.values if key.lower() == entry.key.lower()]:
-                del self.values[earlier]
-            return entry.spelled_key, self._from_source(entry.as_json(), entry)
+            if not arguments.KEY.fullmatch(given):
+                raise entry.error(f"{given[:200]!r} cannot be the name of an env's argument")
+            self._forget(entry.key)
+            return entry.spelled_key, self._from_source(entry.argument, entry)
         value = self._from_source(entry.parse(env.parameters[name]), entry)
         if name == "levels" and value and isinstance(value, str):
             value = absolute_pattern(value, entry)
@@ -125,6 +129,9 @@ class Settings:
             found = absolute_pattern(value, entry)
             value = found if Path(found).is_absolute() else value
         return f"{prefix}env.{name}", value
+
+    def _forget(self, key: str) -> None:
+        self.values = {k: v for k, v in self.values.items() if k.lower() != key.lower()}
 
     def _unknown(self, entry: Entry, prefix: str) -> BadInput:
         known = [*(_SET_PARAMETERS if prefix else PARAMETERS)]
@@ -140,7 +147,8 @@ class Settings:
         if entry.literal is None:
             return entry.key, None
         key = entry.key.removeprefix("schedule.")
-        pairs = [self._parse(entry.renamed(key, e)) for e in ends if len(ends) == 2]
+        bare = dataclasses.replace(entry, is_quoted=False)
+        pairs = [self._parse(bare.renamed(key, e)) for e in ends if len(ends) == 2]
         if len(pairs) != 2 or any(type(value) not in (int, float) for _, value in pairs):
             raise entry.error(f"{entry.key} must be two numbers, as in 0.5..2")
         return f"schedule.{pairs[0][0]}", tuple(value for _, value in pairs)

@@ -1,34 +1,84 @@
 """Which settings a resumed run must keep."""
 
+import dataclasses
 import json
+import logging
+import os
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from puffer.config.ini import format_value
+from puffer.config.arguments import from_json, to_json
+from puffer.config.definition import EnvDefinition
+from puffer.config.ini import format_argument, format_value
 from puffer.config.schema import PARAMETERS, Config
 from puffer.errors import BadInput
+from puffer.store.migrations import with_details
+from puffer.system.imports import apart_from_edits
+
+MAKER, MODEL = "base.env's maker", "env.xml_file's checksum"
+
+logger = logging.getLogger("puffer")
 
 
-def _has_changed(key: str, before: dict[str, Any], now: dict[str, Any]) -> bool:
-    old, new = before.get(key), now.get(key)
-    if key.startswith("env.") and not (key in before and key in now):
-        return False  # the env has gained or lost the parameter, which is no change by the user
-    if key.endswith("env.levels") and old and new:
-        return False  # levels go by their content
-    if key == "env.xml_file" and f"{key}'s checksum" in before.keys() & now.keys():
-        return False
-    if key == "env.xml_file" and str(new).endswith(f"/{Path(str(old)).name}"):
-        return False  # without a checksum, a model goes by its file's name
-    return bool(old != new)
+def making_of(name: str, reference: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """How an env is made, as JSON. A C env's path is no part of that, since it may move."""
+    making = {"base.env": name, MAKER: "" if Path(reference).is_absolute() else reference}
+    return making | {f"env.{key}": to_json(value) for key, value in parameters.items()}
+
+
+def fixed_settings(config: Config) -> dict[str, Any]:
+    settings = making_of(config.definition.name, config.definition.reference, config.env)
+    if (model := Path(str(config.env.get("xml_file")))).is_absolute() and os.path.isfile(model):
+        settings[MODEL] = zlib.crc32(model.read_bytes())
+    for name, section in config.sections().items():
+        fixed = (f.name for f in dataclasses.fields(section) if f.metadata.get("fixed"))
+        settings |= {f"{name}.{key}": getattr(section, key) for key in fixed}
+    for name, each in config.task_sets.items():
+        settings |= {f"tasks.{name}.env.{key}": to_json(value) for key, value in each.env.items()}
+    return settings
+
+
+def changes(
+    before: Mapping[str, Any], now: Mapping[str, Any], env: EnvDefinition
+) -> Iterator[tuple[str, str, str]]:
+    """Each key that differs, with its old value and its new one as the user would write them."""
+    for key in dict.fromkeys(["base.env", MAKER, *before, *now]):
+        own = key.removeprefix("env.") if key.startswith("env.") and key != MODEL else ""
+        if own and env.open_parameters and own not in env.parameters:
+            old, new = (
+                format_argument(from_json(x[key])) if key in x else "not given"
+                for x in (before, now)
+            )
+        elif own and not (key in before and key in now):
+            continue  # the env has gained or lost the parameter, which is no change by the user
+        elif before.get(key) != now.get(key):
+            declared = PARAMETERS.get(key) or env.parameters.get(own)
+            unset = declared.unset if declared else "unset"
+            old, new = (format_value(_as_given(x.get(key)), unset) for x in (before, now))
+        else:
+            continue
+        if old != new:
+            yield key, old, new
+
+
+def _as_given(value: Any) -> Any:
+    """JSON has made a list of each tuple of numbers."""
+    return tuple(value) if isinstance(value, list) and str not in map(type, value) else value
 
 
 def check_resumable(config: Config, before: dict[str, Any]) -> None:
-    now = json.loads(json.dumps(config.fixed_settings()))  # as a checkpoint would hold them
-    for key in "base.env", *before, *now:
-        if _has_changed(key, before, now):
-            unset = PARAMETERS[key].unset if key in PARAMETERS else "unset"
-            old, new = (format_value(side.get(key), unset) for side in (before, now))
+    now = json.loads(json.dumps(fixed_settings(config)))  # as a checkpoint would hold them
+    before = with_details(before, now)
+    for key, old, new in changes(before, now, config.definition):
+        if key.endswith("env.levels") and before.get(key) and now.get(key):
+            continue  # levels go by their content
+        if key == "env.xml_file" and MODEL in before.keys() & now.keys():
+            continue
+        if apart_from_edits(old) != apart_from_edits(new):
             raise BadInput(
                 f"{key} cannot change when a run resumes: it was {old}, and is now {new} "
                 "(to reuse the weights, start a new run with --load-model-path)"
             )
+        logger.warning("%s is not the code that the run was trained with", apart_from_edits(new))

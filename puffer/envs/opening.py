@@ -96,7 +96,7 @@ def open_library(env: str) -> tuple[EnvLibrary, dict[str, Any]]:
     library = EnvLibrary(env, build_options(find_env(env)))
     entries = read_ini(library.ini) if library.open_parameters and library.ini else []
     own = (e for e in entries if e.key.startswith("env.") and e.key not in pufferlib.ENV_COUNTS)
-    return library, {entry.key.removeprefix("env."): entry.literal for entry in own}
+    return library, {entry.key.removeprefix("env."): entry.argument for entry in own}
 
 
 def _open_named_env(

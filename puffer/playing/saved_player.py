@@ -7,15 +7,15 @@ from puffer._core import bindings
 from puffer.config.definition import ENV_KEYS
 from puffer.config.entries import Entry, last_value
 from puffer.config.ini import read_ini
-from puffer.config.schema import PARAMETERS, Config
+from puffer.config.schema import Config
 from puffer.envs.building.catalog import env_names
 from puffer.envs.opening import env_name, is_python, resolve
-from puffer.envs.saved_settings import following_moves, levels_named_by, saved_entries, using_copy
+from puffer.envs.saved_settings import following_moves, levels_named_by, using_copy
 from puffer.errors import BadInput
 from puffer.playing.player import Player, with_env
 from puffer.policy.files import PolicyFile, read_as_given, unnamed
+from puffer.policy.trained_on import Trained
 from puffer.policy.weights import Version
-from puffer.store.checkpoints import read_run
 from puffer.store.run_folder import RUNS, RunFolder
 
 # A run trained on a GPU can be played anywhere.
@@ -25,10 +25,7 @@ OF_THE_ENV = ("env.", "build.", "eval.env.", "schedule.", "tasks.")
 
 def _settings_of_run(file: PolicyFile) -> list[Entry]:
     """Empty unless the weights lie in a run of their own env."""
-    beside = file.run_settings()
-    asks_checkpoint = file.by_folder and PARAMETERS.keys() - beside.keys()
-    saved = saved_entries(read_run(file.run)) if asks_checkpoint else list(beside.values())
-    saved = using_copy(saved, file.run.path, file.origin.source)
+    saved = using_copy([*file.run_settings().values()], file.run.path, file.origin.source)
     env = last_value(saved, "base.env")
     return (
         following_moves(saved, file.run) if env and file.origin.name in ("", env_name(env)) else []
@@ -60,6 +57,12 @@ def with_given_env(config: Config, given: Sequence[Entry]) -> Config:
 
 def names_seeds(given: Sequence[Entry]) -> bool:
     return any(e.key.startswith("tasks.") and e.key.endswith(".source") for e in given)
+
+
+def as_asked(file: PolicyFile, given: Sequence[Entry], names_env: bool) -> Trained:
+    """The result says by itself which levels were played."""
+    keys = {entry.key for entry in given} | {"env.levels"}
+    return Trained(file.origin, keys | ({"base.env"} if names_env else set()))
 
 
 def saved_player(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,7 @@ class Architecture(Interface):
     action_high: tuple[float, ...] = ()
     # An action is the tanh of a Gaussian. The outputs are then the means, and their log spreads.
     is_squashed: bool = False
+    obs_bounds: tuple[str, ...] = ()  # of each of `obs_arrays`, in words; empty if not known
 
     differentiates_last_part = False  # a backward pass may ask for the gradient there
 
@@ -46,17 +48,16 @@ class Architecture(Interface):
     def of(cls, config: Config, spaces: Spaces) -> "Architecture":
         """Refuses a network that does not fit the observation."""
         policy, wanted = config.policy, config.train.normalize_obs
-        fields = {
-            field.name: getattr(spaces, field.name) for field in dataclasses.fields(Interface)
-        }
-        low, high = np.clip(spaces.action_bounds, -FLOAT32_MAX, FLOAT32_MAX).tolist()
-        fields |= {"action_low": tuple(low), "action_high": tuple(high)}
         _refuse_built_in_keys(policy)
         encoders = tuple(encoders_of(policy, spaces, wanted))
-        net = cls(settings=policy, encoders=encoders, **fields)
+        net = cls(settings=policy, encoders=encoders, **_fields_of(spaces))
         _refuse_unused(net)
         _check_critic(net)
         return net if net.is_built_in or wanted is not None else _leaving_ids(net, spaces)
+
+    def with_spaces(self, spaces: Spaces) -> "Architecture":
+        """Unchecked: it is for comparing."""
+        return dataclasses.replace(self, **_fields_of(spaces))
 
     def encoded(self) -> Iterator[tuple[Placed, Encoder]]:
         return zip(self.placed, self.encoders, strict=True)
@@ -113,6 +114,32 @@ class Architecture(Interface):
 
     def with_settings(self, **changes: Any) -> "Architecture":
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
+
+
+def obs_arrays(env: Interface) -> list[tuple[str, int, int]]:
+    """As the env gives them: the name, the numbers, and those that are left without more slots."""
+    if len(env.views) != 1:
+        return [("", env.obs_size, env.obs_size)]
+    return [
+        (x.name, x.numbers, x.shape[1] if x.fields else x.numbers) for x in env.views[0].observation
+    ]
+
+
+def _fields_of(spaces: Spaces) -> dict[str, Any]:
+    fields = {field.name: getattr(spaces, field.name) for field in dataclasses.fields(Interface)}
+    low, high = np.clip(spaces.action_bounds, -FLOAT32_MAX, FLOAT32_MAX).tolist()
+    words, first = [], 0
+    for _, numbers, distinct in obs_arrays(spaces):
+        bounds, first = spaces.obs_info[first : first + distinct, :2] + 0, first + numbers  # no -0
+        uneven = f" (unevenly: {zlib.crc32(bounds.tobytes()):08x})" * bool(
+            (bounds != bounds[0]).any()
+        )
+        words.append(f"{bounds[:, 0].min()!s} to {bounds[:, 1].max()!s}{uneven}")
+    return fields | {
+        "action_low": tuple(low),
+        "action_high": tuple(high),
+        "obs_bounds": tuple(words),
+    }
 
 
 def _leaving_ids(net: Architecture, spaces: Spaces) -> Architecture:

@@ -6,17 +6,20 @@ nothing in it chooses what is imported or built.
 
 import contextlib
 import dataclasses
-import os
+import importlib.util
+import re
 import types
 import typing
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from puffer._core.bindings import OBS_TYPES
-from puffer.config.entries import Entry, last_value
+from puffer.config import arguments
+from puffer.config.entries import Entry, entries_from, last_value
 from puffer.config.ini import parse_ini
 from puffer.config.schema import BUILT_IN_NETWORKS, ENCODERS, PARAMETERS, PolicySettings
+from puffer.envs.saved_settings import saved_entries
 from puffer.envs.teams import listed, number_of
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.errors import BadInput
@@ -25,12 +28,14 @@ from puffer.policy.layers import tensors_of
 from puffer.policy.lineup import Lineup, Networks, each_network, each_weights, joined
 from puffer.policy.slots import with_slots
 from puffer.policy.weights import Weights
+from puffer.store.checkpoints import read_run
 from puffer.store.migrations import FORMAT
 from puffer.store.run_folder import RunFolder
 from puffer.store.weights import read_weights
+from puffer.system.imports import look_in_working_directory
 
 SLOTS = "policy.set_slots"
-WRAPPERS = "env.wrappers"  # the one parameter of an env that names code
+WRAPPERS = "env.wrappers"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +59,7 @@ class PolicyFile(NamedTuple):
     weights: Weights
     origins: tuple[Origin, ...]  # of each policy
     run: RunFolder  # where its run is, if it is still in one
-    by_folder: bool  # the user named that folder, and not the file
+    by_folder: bool  # the user named that folder, or its own policy.safetensors
 
     @property
     def origin(self) -> Origin:
@@ -76,22 +81,35 @@ class PolicyFile(NamedTuple):
 
     def run_settings(self) -> dict[str, Entry]:
         """Those of the config.ini beside it, which may be some other program's."""
+        beside = {}
         with contextlib.suppress(*(() if self.run.has_checkpoints else (BadInput,))):
-            return {entry.key: entry for entry in parse_ini(self.run.settings(), self.run.config)}
-        return {}
+            beside = {entry.key: entry for entry in parse_ini(self.run.settings(), self.run.config)}
+        if self.by_folder and self.run.has_checkpoints and PARAMETERS.keys() - beside.keys():
+            return {entry.key: entry for entry in saved_entries(read_run(self.run))}
+        return beside
 
     def env_settings(self, given: Collection[str]) -> list[Entry]:
-        """The parameters that it was trained with, but for those whose keys are `given`."""
+        """The parameters that it was trained with, but for those whose keys are `given`. Any that
+        names code is taken from its run."""
         recorded = {f"env.{key}": value for key, value in self.origin.parameters.items()}
         recorded |= {f"schedule.env.{key}": (x, x) for key, x in self.origin.attributes.items()}
-        entries = {
-            k: Entry(k, v, str(self.path)) for k, v in recorded.items() if k.lower() not in given
-        }
-        if WRAPPERS in entries and recorded[WRAPPERS] and not self.by_folder:
-            if WRAPPERS not in (beside := self.run_settings()):
-                raise unnamed(self.path, "the wrappers", recorded[WRAPPERS], f"--{WRAPPERS}")
-            entries[WRAPPERS] = beside[WRAPPERS]
-        return list(entries.values())
+        entries = []
+        for entry in (each for each in entries_from(recorded) if each.key not in given):
+            if not (entry.value if entry.key == WRAPPERS else _names_module(entry.value)):
+                entries.append(dataclasses.replace(entry, origin=str(self.path)))
+            elif own := self.run_settings().get(entry.key):
+                entries.append(own)
+            else:
+                what = "the wrappers" if entry.key == WRAPPERS else f"{entry.key} ="
+                raise unnamed(self.path, what, entry.value, f"--{entry.key}")
+        return entries
+
+
+def _names_module(value: object) -> bool:
+    """As module:thing, which Gymnasium imports when it is an env's id."""
+    look_in_working_directory()
+    modules = re.findall(r"(\w+)[\w.]*:\w", repr(value))
+    return any(name != "__main__" and importlib.util.find_spec(name) for name in modules)
 
 
 def unnamed(path: Path, what: str, value: object, option: str) -> BadInput:
@@ -104,51 +122,65 @@ def unnamed(path: Path, what: str, value: object, option: str) -> BadInput:
 
 def describe_policy(architecture: Networks, origins: Sequence[Origin]) -> dict[str, Any]:
     """A checkpoint holds this too, under the key "policy"."""
-    net, envs = dataclasses.asdict(architecture), [*map(dataclasses.asdict, origins)]
+    net = dataclasses.asdict(architecture)
+    envs = [dataclasses.asdict(_with_parameters(each, arguments.to_json)) for each in origins]
     teams = {"teams": envs} if isinstance(architecture, Lineup) else {}
     return {"format": FORMAT, "architecture": net, "env": envs[0]} | teams
+
+
+def _with_parameters(origin: Origin, convert: Callable[[Any], Any]) -> Origin:
+    converted = {key: convert(value) for key, value in origin.parameters.items()}
+    return dataclasses.replace(origin, parameters=converted)
 
 
 def read_policy(target: Path, network: str | None = None, slots: int | None = None) -> PolicyFile:
     """Takes a run's folder, a weights file or a checkpoint, and any network and policy.set_slots
     that the user named."""
-    by_folder = os.path.isdir(target)
-    run = RunFolder(target) if by_folder else RunFolder.around(target)
-    path = run.policy if by_folder else target
+    folder = RunFolder.standing_for(target)
+    run, path = (folder, folder.policy) if folder else (RunFolder.around(target), target)
     about, weights = read_weights(path)
     try:
-        net, origins = _described(about)
+        net, origins = described(about)
         shapes: Any = joined(net, [*map(_shapes_of, each_network(net))])
     except (TypeError, ValueError, KeyError, AttributeError, ArithmeticError) as error:
         raise BadInput(f"{path} does not describe a policy: {error}") from None
     if unlike := [k for k in shapes if k not in weights or weights[k].shape != shapes[k]]:
         raise BadInput(f"{path} does not hold the network that it describes: see {unlike[0]}")
-    file = PolicyFile(path, net, weights, origins, run, by_folder)
+    file = PolicyFile(path, net, weights, origins, run, bool(folder))
     file = _with_slots(file, slots) if slots else file
     net = file.architecture
     if net.is_built_in:
         return file
     if network and network.lower() not in BUILT_IN_NETWORKS:
         return file._replace(architecture=net.with_settings(network=network))
-    beside = None if by_folder else file.run_settings().get("policy.network")
-    if not by_folder and not (beside and beside.value == net.settings.network):
+    beside = file.run_settings().get("policy.network")
+    if not (beside and beside.value == net.settings.network):
         raise unnamed(
             path, "the network", net.settings.network, "--policy.network, or network= in Python"
         )
     return file
 
 
-def _described(about: dict[str, Any]) -> tuple[Networks, tuple[Origin, ...]]:
+def described(about: dict[str, Any]) -> tuple[Networks, tuple[Origin, ...]]:
     if "teams" not in about:
-        return _typed(Architecture, about["architecture"]), (_typed(Origin, about["env"]),)
+        return _typed(Architecture, about["architecture"]), (_origin(about["env"]),)
     net = _typed(Lineup, about["architecture"])
-    origins = tuple(_typed(Origin, x) for x in about["teams"])
+    origins = tuple(_origin(x) for x in about["teams"])
     if not 1 < len(net.teams) == len(net.names) == len(origins):
         raise ValueError("its teams do not add up")
     if any(each.settings.network != net.settings.network for each in net.teams):
         raise ValueError("its teams name different networks")
     _check_settings(net.settings)
     return net, origins
+
+
+def _origin(fields: dict[str, Any]) -> Origin:
+    origin = _typed(Origin, fields)
+    for key in (*origin.parameters, *origin.attributes):
+        if not arguments.KEY.fullmatch(key):
+            raise ValueError(f"{key[:200]!r} cannot be the name of an env's argument")
+    PARAMETERS["train.algorithm"].check("train.algorithm", origin.algorithm)
+    return _with_parameters(origin, arguments.from_json)
 
 
 def _with_slots(file: PolicyFile, slots: int) -> PolicyFile:

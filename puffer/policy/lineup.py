@@ -69,13 +69,22 @@ def joined(net: Networks, weights: Sequence[Weights]) -> Weights:
 def for_each_team(
     net: Networks, weights: Weights, names: Sequence[str], origin: str
 ) -> tuple[Lineup, Weights]:
-    """A policy that all share plays every team."""
+    """By name, or by place where either side has only numbers. A policy that all share plays every
+    team."""
     if isinstance(net, Lineup):
-        if len(net.teams) != len(names):
+        is_numbered = any(all(map(str.isdecimal, side)) for side in (net.names, names))
+        if set(names) <= set(net.names) and not (is_numbered and len(names) < len(net.names)):
+            order = [*map(net.names.index, names)]
+        elif is_numbered and len(names) == len(net.names):
+            order = [*range(len(names))]
+        else:
             raise BadInput(
-                f"{origin}: there are policies for {len(net.teams)} teams, "
-                f"and with these settings the env has {len(names)}"
+                f"{origin}: there are policies for {len(net.teams)} teams "
+                f"({', '.join(net.names)[:500]}), and with these settings the env has "
+                f"{len(names)} ({', '.join(names)[:500]})"
             )
-        return net, weights
+        own = each_weights(net, weights)
+        lineup = Lineup(net.settings, tuple(names), tuple(net.teams[each] for each in order))
+        return lineup, TeamWeights([own[each] for each in order])
     lineup = Lineup(net.settings, tuple(names), (net,) * len(names))
     return lineup, TeamWeights([weights] * len(names))

@@ -5,12 +5,15 @@ named for the format that it gives. Format 1 was written by two releases, of whi
 keys without raising the number: so its steps fill in whatever is missing.
 """
 
+import ast
+import contextlib
 import hashlib
 import itertools
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +21,8 @@ from puffer.errors import BadInput
 from puffer.store.state import State
 
 FORMAT = 3
+
+_MAKER, _MODEL = "base.env's maker", "env.xml_file's checksum"
 
 
 def description(about: State, path: Path) -> State:
@@ -46,6 +51,45 @@ def run(ini: str, state: State, path: Path) -> tuple[str, State]:
     return ini, state | {"format": FORMAT}
 
 
+def settings(ini: str) -> str:
+    """Any INI. Up to format 2, puffer wrote no heading, and quoted an env's lists and dicts."""
+
+    def unquoted(line: re.Match[str]) -> str:
+        with contextlib.suppress(ValueError, RecursionError):
+            json.loads(text := json.loads(line[2]))
+            return line[1] + str(text).replace("#", r"\u0023").replace(";", r"\u003b")
+        return line[0]
+
+    if not re.match(r"\[base\]\nenv = .*\nseed = \d+\nload_model_path = ", ini):
+        return ini
+    own = r'(?m)^((?!wrappers |sources |include |libraries |flags |data )[\w.]+ = )("[\[{].*")$'
+    return re.sub(own, unquoted, ini)
+
+
+def with_details(before: State, now: State) -> State:
+    """A checkpoint's fixed settings. Up to format 2 they held less, and `now` gives the rest."""
+    if _MAKER in before:
+        return before
+    added = {k: v for k, v in now.items() if k.startswith(("env.", _MAKER))}  # as a partial's
+    if _MODEL in added and _MODEL not in before:  # a model then went by its file's name
+        name = Path(str(before.get("env.xml_file"))).name
+        added[_MODEL] = now[_MODEL] if name == Path(now["env.xml_file"]).name else None
+    return {
+        key: now[key] if key in now and _may_be(key, old, now[key]) else old
+        for key, old in (added | before).items()
+    }
+
+
+def _may_be(key: str, old: Any, new: Any) -> bool:
+    if key in ("policy.network", "env.wrappers") and old and new:  # no digests, no partials
+        old, new = (re.sub(r"[\w.]*locals_?\.|_*__[0-9a-f]+\b|_\b", "", str(x)) for x in (old, new))
+        return old in (new, re.sub(r"\(.*?\)", "", new))
+    if isinstance(new, dict) and "$literal" in new:  # a tuple became a list
+        with contextlib.suppress(ValueError, SyntaxError):
+            new = json.loads(json.dumps(ast.literal_eval(new["$literal"])))
+    return bool(old == new)
+
+
 def _format_of(stored: State, path: Path) -> int:
     if stored["format"] > FORMAT:
         raise BadInput(f"{path} has format {stored['format']}: upgrade puffer to read it")
@@ -57,6 +101,8 @@ def _format_of(stored: State, path: Path) -> int:
 
 def _description_3(about: State) -> State:
     teams = {"teams": [*map(_origin_3, about["teams"])]} if "teams" in about else {}
+    for net in about["architecture"]["teams"] if teams else [about["architecture"]]:
+        net["obs_bounds"] = ()  # not known
     return about | {"env": _origin_3(about["env"])} | teams
 
 

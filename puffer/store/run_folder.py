@@ -79,6 +79,14 @@ class RunFolder:
         """Where the run of these weights, or of this checkpoint, would be."""
         return cls(file.parent.parent if file.parent.name == CHECKPOINTS else file.parent)
 
+    @classmethod
+    def standing_for(cls, path: Path) -> "RunFolder | None":
+        """A run's own policy.safetensors is as good as its folder."""
+        if os.path.isdir(path):
+            return cls(path)
+        run = cls(path.parent)
+        return run if path.name == POLICY and run.has_checkpoints else None
+
     @property
     def holds_run(self) -> bool:
         return any(os.path.lexists(self.path / name) for name in _SIGNS_OF_A_RUN)
@@ -166,6 +174,6 @@ class RunFolder:
 def find_weights(reference: str, env: str | None = None) -> Path:
     """Gives a run's folder, or a weights file or checkpoint."""
     path = RunFolder.find(reference, env).path if reference == "latest" else user_path(reference)
-    if os.path.isdir(path):
-        RunFolder(path).warn_if_unfinished()
+    if run := RunFolder.standing_for(path):
+        run.warn_if_unfinished()
     return path.absolute()

@@ -1,39 +1,76 @@
-"""Importing what a user names as module:attribute."""
+"""Importing what a user names as module:attribute, and naming what a user gives as itself.
 
+What no import finds, such as a lambda, has a name that ends in a digest. So has what a program
+defines at its top, since another program's `__main__` is another module.
+"""
+
+import ast
 import contextlib
 import functools
 import importlib
-import itertools
+import inspect
 import re
 import sys
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from puffer.errors import BadInput
+from puffer.system.digests import LENGTH, digest_of
 
-_registered: dict[str, object] = {}
+_DIGEST = rf"__[0-9a-f]{{{LENGTH}}}\b"
+
+_named = weakref.WeakValueDictionary[str, Any]()  # for as long as the user keeps each
 
 
 def name_of(value: Any) -> str:
-    """A name that `import_object` finds in this process, even for a class local to a function."""
-    name = f"{value.__module__}:{value.__qualname__.replace('<locals>', 'locals')}"
-    _registered[name] = value
+    """For a function, a class or any other callable. The caller keeps it while it needs it."""
+    home = _home_of(value)
+    if home and not home.startswith("__main__:"):
+        return home
+    if known := next((name for name, each in list(_named.items()) if each is value), None):
+        return known
+
+    def by_name(other: Any) -> str | None:
+        name = _home_of(other)
+        return None if home and name and name.startswith("__main__:") else name
+
+    inner = getattr(value, "func", value)
+    inner = inner if hasattr(inner, "__qualname__") else type(inner)
+    local = f"{inner.__module__}:locals_.{inner.__name__.strip('<>')}"
+    name = f"{home or local}__{digest_of(value, by_name)}"
+    try:
+        _named[name] = value
+    except TypeError:
+        raise BadInput(f"{inner.__name__} has __slots__: give a function that calls it") from None
     return name
 
 
-def distinct_name_of(function: Any) -> str:
-    """As `name_of`, for any callable, and never the name of another: lambdas share theirs."""
-    named = getattr(function, "func", function)
-    named = named if hasattr(named, "__qualname__") else type(named)
-    inside = re.sub("<(.*?)>", r"\1_", named.__qualname__)
-    first = name = f"{named.__module__}:{inside}"
-    for number in itertools.count(2):
-        if _registered.setdefault(name, function) is function:
-            break
-        name = f"{first}__{number}"
-    return name
+def lend(name: str, value: Any) -> None:
+    """Until the caller drops it, `import_call` gives it in place of what the name spells out."""
+    _named[name] = value
+
+
+def _home_of(value: Any) -> str | None:
+    """The name by which its module has this very thing."""
+    if not (inspect.isclass(value) or inspect.isroutine(value)):
+        return None
+    name = f"{getattr(value, '__module__', None)}:{value.__qualname__}"
+    return name if _loaded(name) == value else None
+
+
+def _loaded(name: str) -> Any:
+    module, _, path = name.partition(":")
+    return functools.reduce(
+        lambda owner, key: getattr(owner, key, None), path.split("."), sys.modules.get(module)
+    )
+
+
+def apart_from_edits(text: str) -> str:
+    """Drops the digests of what a program defines at its top, which its name is enough to tell."""
+    return re.sub(rf"(__main__:(?!locals_\.)[\w.]+){_DIGEST}", r"\1", text)
 
 
 def look_in_working_directory() -> None:
@@ -42,21 +79,41 @@ def look_in_working_directory() -> None:
         sys.path.append(str(Path.cwd()))
 
 
-def can_import(name: str) -> bool:
-    """False for a lambda, a local function, or what another program defined at its top."""
-    module, _, attribute = re.sub(r"__\d+$", "", name).partition(":")
-    is_others = module == "__main__" and not hasattr(sys.modules[module], attribute.split(".")[0])
-    return name in _registered or not (
-        is_others or {"lambda_", "locals_"} & {*attribute.split(".")}
-    )
+def is_lost(name: str) -> bool:
+    """It was made inside a program, and this one does not have it."""
+    if name in _named:
+        return False
+    if not name.startswith("__main__:"):
+        return bool(re.search(r"[:.](locals|lambda)_", name))
+    found = _loaded(re.sub(_DIGEST, "", name))
+    return found is None or bool(re.search(_DIGEST, name) and name_of(found) != name)
 
 
 def import_object(name: str, setting: str) -> Any:
-    if name in _registered:
-        return _registered[name]
-    module, _, attribute = re.sub(r"__\d+$", "", name).partition(":")
+    if is_lost(name):
+        raise BadInput(
+            f"{name} was made inside the program that trained, and cannot be imported: "
+            f"give it again as {setting}"
+        )
+    if (known := _named.get(name)) is not None:
+        return known
+    module, _, attribute = name.partition(":")
     with _importing(name, setting):
         return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
+
+
+def import_call(text: str, setting: str) -> tuple[Any, list[Any], dict[str, Any]]:
+    """Takes module:function, with any literal arguments in brackets. Gives it and them."""
+    if (lent := _named.get(text)) is not None:
+        return lent, [], {}
+    name, bracket, rest = text.partition("(")
+    try:
+        call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
+        arguments = [ast.literal_eval(each) for each in call.args]
+        keywords = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+    except (SyntaxError, ValueError, AttributeError, TypeError, RecursionError, MemoryError):
+        raise BadInput(f"{setting} must read like module:make(4), not {text[:200]!r}") from None
+    return import_object(name, setting), arguments, keywords
 
 
 def import_module(name: str, setting: str) -> ModuleType:
@@ -71,3 +128,12 @@ def _importing(name: str, setting: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise BadInput(f"{setting}: cannot import {name}: {error!r}") from error
+
+
+_kept: list[Any] = []
+
+
+def distinct_name_of(value: Any) -> str:
+    """For tests: it is kept for good."""
+    _kept.append(value)
+    return name_of(value)

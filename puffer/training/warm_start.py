@@ -1,6 +1,5 @@
 """The weights that a run starts from, and the settings that saved ones bring."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,20 +7,25 @@ from pathlib import Path
 from puffer.config import pufferlib
 from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry
-from puffer.config.ini import format_value
 from puffer.config.schema import Config, PolicySettings
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput
-from puffer.policy.files import SLOTS, PolicyFile, check_shapes, read_as_given, read_policy
+from puffer.policy.files import (
+    SLOTS,
+    PolicyFile,
+    check_shapes,
+    described,
+    read_as_given,
+    read_policy,
+)
 from puffer.policy.initial import first_weights
-from puffer.policy.lineup import Lineup, Networks, each_network, for_each_team
+from puffer.policy.lineup import Networks, each_network
+from puffer.policy.trained_on import Description, check_unchanged, fitted_to_train
 from puffer.policy.weights import Weights
 from puffer.store.run_folder import find_weights
 from puffer.store.state import State
 
 STILL_EXPLORING = 0.5
-
-logger = logging.getLogger("puffer")
 
 
 def starting_weights(batch: EnvBatch, net: Networks, saved: State | None) -> Weights:
@@ -30,27 +34,27 @@ def starting_weights(batch: EnvBatch, net: Networks, saved: State | None) -> Wei
     flat = config.train.normalize_rewards or config.selfplay.enabled
     new = first_weights(net, batch.policy_spaces, config.base.seed, flat_critic=flat)
     if saved:
+        if "policy" in saved:
+            check_unchanged(described(saved["policy"])[0], config, net)
         loaded, origin = saved["learner"]["weights"], "the checkpoint"
     elif path:
-        loaded, origin = _loaded(path, config, net), path
+        loaded, origin = _loaded(path, batch, net), path
     else:
         return new
     check_shapes(loaded, new, origin)
     return dict(loaded)
 
 
-def _loaded(path: str, config: Config, net: Networks) -> Weights:
+def _loaded(path: str, batch: EnvBatch, net: Networks) -> Weights:
+    config = batch.config
     file = read_policy(Path(path), config.policy.network, config.policy.set_slots)
     if (wanted := config.train.algorithm) != file.origin.algorithm:
         raise BadInput(
             f"{path} was trained by {file.origin.algorithm}, "
             f"and {wanted} needs another kind of policy"
         )
-    if isinstance(net, Lineup):
-        return for_each_team(file.architecture, file.weights, net.names, path)[1]
-    if isinstance(file.architecture, Lineup):
-        raise BadInput(f"{path} has a policy for each team: it needs policy.sharing = team")
-    return file.weights
+    trained = Description.recorded(file.origin, file.architecture)
+    return fitted_to_train(path, trained, file.weights, batch, net)
 
 
 def _left_to_auto(policy: PolicySettings, trained: PolicySettings) -> dict[str, object]:
@@ -78,7 +82,6 @@ class WarmStart:
         """`env_settings` has gone into the config, if it names any weights."""
         if not (file := self._file):
             return config
-        self._name_differences(file, config)
         net, origin, train, keys = file.architecture, file.origin, config.train, self._keys
         settings: dict[str, object] = {"base.load_model_path": str(file.path)}
         others = "policy.network", "policy.sharing", SLOTS
@@ -110,16 +113,3 @@ class WarmStart:
             )
             settings["train.ent_coef"] = min(train.ent_coef, last)
         return config.with_settings(settings)
-
-    @staticmethod
-    def _name_differences(file: PolicyFile, config: Config) -> None:
-        origin, env = file.origin, config.definition.name
-        changes = [
-            f"env.{key} = {format_value(old)}, not {format_value(config.env[key])}"
-            for key, old in origin.parameters.items()
-            if config.env.get(key, old) != old
-        ]
-        if origin.name not in ("", env):
-            logger.warning("the weights were trained on %s, not %s", origin.name, env)
-        elif changes:
-            logger.warning("the weights were trained with %s", "; ".join(changes))

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import create_empty_array, iterate
 from oracle import Case
 from safetensors.numpy import load_file, save_file
+from support import reference
 
 import puffer
 from puffer._core.bindings import ALL_BUFFERS
@@ -19,7 +20,6 @@ from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.learning.backend import Term
 from puffer.policy.weights import Version
 from puffer.spaces import Angle
-from puffer.system.imports import distinct_name_of
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
@@ -249,7 +249,7 @@ def trained_and_shaken(env, settings, case):
     "seed", [*QUICK, *(pytest.param(each, marks=pytest.mark.slow) for each in SLOW)]
 )
 def test_every_way_of_running_a_policy_agrees(build_trainer, seed):
-    draw, env = Draw(seed), f"python:{distinct_name_of(functools.partial(Drawn, seed))}"
+    draw, env = Draw(seed), reference(functools.partial(Drawn, seed))
     case = Case.of(build_trainer(env, draw.settings))
     check_gradients(case)
 

@@ -1,5 +1,7 @@
 """Making a Python env from its reference: gym:, pettingzoo:, envpool: or python:."""
 
+import copy
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -8,20 +10,24 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
+from puffer.config.arguments import as_call, is_constant
 from puffer.config.parameters import MAX_STEPS, Parameter
 from puffer.envs.building import mujoco
 from puffer.envs.python.wrappers import parse_wrappers
 from puffer.errors import BadInput, import_extra
 from puffer.system.imports import (
-    can_import,
+    import_call,
     import_module,
     import_object,
+    is_lost,
+    lend,
     look_in_working_directory,
+    name_of,
 )
 
 VECTORIZER = Parameter(
@@ -95,7 +101,8 @@ class PythonDefinition(ABC):
         """Gives one env, or a vector env: of `count` if it can be told."""
         if (key := repr(values)) in self._unused:
             return self._unused.pop(key)
-        options = {key: value for key, value in values.items() if key not in self.parameters}
+        # The env may change what it is given, and the run's record must not follow.
+        options = {k: copy.deepcopy(v) for k, v in values.items() if k not in self.parameters}
         wrappers = parse_wrappers(values["wrappers"] or ())
         try:
             with mujoco.warnings_taken_over():
@@ -242,29 +249,67 @@ class _Reseeded(gymnasium.vector.VectorWrapper):
 
 
 class FunctionDefinition(PythonDefinition):
-    """python:module:function. It is given `num_envs` and `render_mode` if it names them."""
+    """python:module:function, with any literal arguments in brackets. It is given `num_envs` and
+    `render_mode` if it names them."""
 
     def __init__(self, reference: str) -> None:
         super().__init__(reference)
-        self.name = re.sub(r".*[.:]|_*__\d+$|_+$|\W", "", self.id) or "env"
+        self._called = self.id.partition("(")[0]
+        self.name = re.sub(r".*[.:]|_*__[0-9a-f]+$|_+$|\W", "", self._called) or "env"
 
     def agents_per_env(self, given: Mapping[str, object]) -> int:
         return 1 if "num_envs" in self._takes() else self._count_agents(given)
 
-    def _takes(self) -> Mapping[str, inspect.Parameter]:
-        if not can_import(self.id):
+    @functools.cached_property
+    def _function(self) -> Callable[..., Any]:
+        if is_lost(self._called):
             raise BadInput(
-                f"{self.id} was made inside the program that trained, and cannot be imported: "
+                f"{self._called} was made inside the program that trained, and cannot be imported: "
                 "give it to puffer.evaluate or puffer.train as env=, or name another with --env"
             )
-        if not callable(function := import_object(self.id, "base.env")):
+        function, arguments, keywords = import_call(self.id, "base.env")
+        if not callable(function):
             raise BadInput(f"{self.id} must be a function that makes an env")
-        return inspect.signature(function).parameters
+        return functools.partial(function, *arguments, **keywords)
+
+    def _takes(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self._function).parameters
 
     def _make(self, values: Values, options: dict[str, Any], count: int, recording: bool) -> Any:
         offered = _drawing(recording) | {"num_envs": count}
         options |= {key: value for key, value in offered.items() if key in self._takes()}
-        return self._call(import_object(self.id, "base.env"), options, values)
+        return self._call(self._function, options, values)
+
+
+class Recorded(NamedTuple):
+    """A function that makes an env, as settings."""
+
+    reference: str
+    arguments: dict[str, Any]  # MISSING for one that the reference has, and no earlier run may set
+    function: Callable[..., Any]  # the reference finds it while this is kept
+
+
+def recorded(function: Callable[..., Any]) -> Recorded:
+    """A partial's arguments become the env's own if they can, or else part of its reference."""
+    if type(function) is not functools.partial:
+        return Recorded(f"python:{name_of(function)}", {}, function)
+    inner, given, keywords = function.func, function.args, function.keywords
+    takes = inspect.signature(inner).parameters.values()
+    names = [each.name for each in takes if each.kind is each.POSITIONAL_OR_KEYWORD]
+    if names[: len(given)] == [each.name for each in takes][: len(given)] and len(names) >= len(
+        given
+    ):
+        given, keywords = (), dict(zip(names, given, strict=False)) | keywords
+    taken = ("max_steps", "max_episode_steps", "vectorizer", "wrappers", "num_envs")
+    free = {k.lower(): k for k in keywords if k.isidentifier() and k.lower() not in taken}
+    if not given and len(free) == len(keywords) and is_constant((*keywords.values(),)):
+        return Recorded(f"python:{name_of(inner)}", keywords, function)
+    bound = dict.fromkeys(free.values(), dataclasses.MISSING)
+    if not (call := as_call(given, keywords)):
+        return Recorded(f"python:{name_of(function)}", bound, function)
+    # This call shares the user's own lists and dicts. Later ones get them as they now stand.
+    lend(name := name_of(inner) + call, function := copy.copy(function))
+    return Recorded(f"python:{name}", bound, function)
 
 
 DEFINITIONS: dict[str, type[PythonDefinition]] = {

@@ -1,0 +1,90 @@
+"""Arguments that an env does not declare: plain data, which keeps its types in an INI and in JSON.
+
+Plain data is None, booleans, numbers and text, and lists, tuples and dicts of those.
+"""
+
+import ast
+import contextlib
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+KEY = re.compile(r"\w[\w.]*")
+_SCALARS = (bool, int, float, str)
+_LITERAL = "$literal"  # in JSON, the one key of a value that is written as Python writes it
+
+
+def is_plain(value: Any) -> bool:
+    """Exactly: an enum or a numpy number is not."""
+    if type(value) in (list, tuple, dict):
+        return all(map(is_plain, value.items() if type(value) is dict else value))
+    return value is None or type(value) in _SCALARS
+
+
+def as_plain(value: Any) -> Any:
+    """A subclass, or a numpy number, becomes the type that it stands for. Raises TypeError."""
+    if isinstance(value, dict):
+        return dict(map(as_plain, value.items()))
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(as_plain, value))
+    if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
+        value = value.item()
+    return value if is_plain(value) else json.loads(json.dumps(value))
+
+
+class _Floats(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(float(node.id)) if node.id in ("inf", "nan") else node
+
+
+def from_literal(text: str) -> Any:
+    """Reads JSON, or what Python prints of plain data. Any other text stays as it is."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)
+    with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        value = ast.literal_eval(_Floats().visit(ast.parse(text, mode="eval")))
+        return value if is_plain(value) else text
+    return text
+
+
+def as_literal(value: Any) -> str:
+    """One line, in brackets, in which no comment can start."""
+    text = ascii(value).replace("#", r"\x23").replace(";", r"\x3b")
+    return text if isinstance(value, list | tuple | dict) else f"({text})"
+
+
+def as_call(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> str | None:
+    """In brackets, as `ast.literal_eval` reads each. None if it cannot."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if is_plain([*arguments, *keywords.values()]) and all(map(str.isidentifier, keywords)):
+            ast.literal_eval(ascii([*arguments, *keywords.values()]))  # not inf
+            each = [*map(ascii, arguments), *(f"{k}={v!a}" for k, v in sorted(keywords.items()))]
+            return f"({', '.join(each)})"
+    return None
+
+
+def is_constant(value: Any) -> bool:
+    """Plain data that nothing can change, so that a copy serves as well."""
+    if type(value) is tuple:
+        return all(map(is_constant, value))
+    return value is None or type(value) in _SCALARS
+
+
+def to_json(value: Any) -> Any:
+    return value if _json_keeps(value) else {_LITERAL: as_literal(value)}
+
+
+def from_json(value: Any) -> Any:
+    is_literal = isinstance(value, dict) and list(value) == [_LITERAL]
+    return from_literal(str(value[_LITERAL])) if is_literal else value
+
+
+def _json_keeps(value: Any) -> bool:
+    if isinstance(value, dict):
+        keys = all(isinstance(key, str) and not key.startswith("$") for key in value)
+        return keys and all(map(_json_keeps, value.values()))
+    if isinstance(value, list):
+        return all(map(_json_keeps, value))
+    return math.isfinite(value) if isinstance(value, float) else not isinstance(value, tuple)
