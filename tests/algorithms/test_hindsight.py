@@ -1,18 +1,25 @@
 """SAC in goal envs, whose steps are stored again with other goals."""
 
+import copy
+import random
+from functools import partial
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from pettingzoo import ParallelEnv
 from safetensors.numpy import load_file
+from support import checkpoints_of, trained
 
 import puffer
+from puffer.store.state import read_state
 
 SAC = {"train.algorithm": "sac"}
-TINY = SAC | {"policy.hidden_size": 16, "sac.batch_size": 40, "sac.updates_per_step": 0.125}
-TINY |= {"train.total_timesteps": 320, "vec.total_agents": 4}
+TINY = SAC | {"policy.hidden_size": 16, "sac.batch_size": 16, "sac.updates_per_step": 0.01}
+TINY |= {"train.total_timesteps": 800, "vec.total_agents": 4, "vec.num_threads": 1}
 QUICK = SAC | {
     "policy.hidden_size": 32,
     "sac.batch_size": 64,
@@ -64,23 +71,233 @@ def test_hindsight_reaches_goals_that_chance_does_not():
     assert scores[0] > -15 and scores[1] < -18
 
 
-@pytest.mark.parametrize("vectorizer", ["sync", "workers"])
-def test_a_relabelled_step_is_one_that_the_env_could_take(vectorizer):
-    class Wide(Needle):
-        def compute_terminated(self, achieved, desired, info):
-            return bool(np.linalg.norm(achieved - desired) < 0.8)
+CHOICES = {
+    "form": ["float32", "float64", "dict", "tuple"],
+    "pay": ["cost", "prize", "distance"],
+    "at_goal": ["stays", "ends", "says it ends", "replaces"],
+    "bonus": [0, 0, 3],  # which `step` adds
+    "effort": [None, "info", "attribute", "step"],  # where its cost is taken from
+    "crashes": [False, True],
+    "shows_offset": [False, False, True],
+    "wrapper": [None, "scales", "squashes", "scales in step", "scales goals"],
+    "host": ["single", "workers", "async", "agents", "batched", *AutoresetMode],
+    "encoder": ["auto", "linear"],
+    "is_scheduled": [False, True],
+}
+PLAIN = {key: each[0] for key, each in CHOICES.items()}
+PLANE = spaces.Box(-9, 9, (2,))
 
-    puffer.train(Wide, TINY | {"env.vectorizer": vectorizer, "vec.num_threads": 2}, run_dir="run")
-    rows = (
-        np.concatenate(
-            [load_file(each)["records"] for each in sorted(Path("run/replay").iterdir())]
+
+class Drawn(gymnasium.Env):
+    """A point has 8 steps to near its goal. It writes into the arrays that it has given."""
+
+    action_space = spaces.Box(0, 4, (2,))
+    radius = 0.4
+
+    def __init__(self, kind):
+        self.kind, dtype = kind, "float64" if kind["form"] == "float64" else "float32"
+        self.at, self.goal = np.zeros((2, 2), dtype)
+        goal = self.formed(spaces.Box(-9, 9, (2,), dtype), spaces.Dict, spaces.Tuple)
+        self.observation_space = spaces.Dict(
+            {"achieved_goal": goal, "desired_goal": goal, "rest": spaces.Box(-9, 9, (3,))}
         )
-        .view("f")
-        .reshape(-1, 26)
+
+    def formed(self, place, as_dict=dict, as_tuple=tuple):
+        form = self.kind["form"]
+        return (
+            as_dict({"at": place})
+            if form == "dict"
+            else as_tuple([place])
+            if form == "tuple"
+            else place
+        )
+
+    def distance(self, *goals):
+        key = {"dict": "at", "tuple": 0}.get(self.kind["form"], ...)
+        achieved, desired = (each[key] for each in goals)
+        assert achieved.dtype == desired.dtype == self.at.dtype
+        return np.linalg.norm(achieved - desired)
+
+    def seen(self):
+        rest = np.append(self.kind["shows_offset"] * self.goal - self.at, self.radius).astype("f")
+        goals = {"achieved_goal": self.formed(self.at), "desired_goal": self.formed(self.goal)}
+        is_kept = self.kind["host"] == AutoresetMode.SAME_STEP  # by Gymnasium, over a reset
+        return (copy.deepcopy(goals) if is_kept else goals) | {"rest": rest}
+
+    def compute_reward(self, achieved, desired, info):
+        distance = self.distance(achieved, desired)
+        pay = {"cost": -1.0 * (distance > self.radius), "prize": 1.0 * (distance <= self.radius)}
+        effort = {"info": info["effort"], "attribute": getattr(self, "effort", None)}
+        return pay.get(self.kind["pay"], -distance) - effort.get(self.kind["effort"], 0)
+
+    def compute_terminated(self, achieved, desired, info):
+        if self.kind["at_goal"] != "says it ends":
+            raise NotImplementedError
+        return self.distance(achieved, desired) <= self.radius
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.at[:], self.goal[:]), self.steps = self.np_random.uniform(-1, 1, (2, 2)), 0
+        return self.seen(), {}
+
+    def step(self, action):
+        kind, self.steps = self.kind, self.steps + 1
+        self.at += 0.2 * (action - 2)
+        self.effort = 0.02 * float(action[0])
+        info, goals = {"effort": self.effort}, (self.formed(self.at), self.formed(self.goal))
+        is_there, crashes = (
+            self.distance(*goals) <= self.radius,
+            kind["crashes"] and action[1] > 3.8,
+        )
+        reward = self.compute_reward(*goals, info) + kind["bonus"] * is_there - 2 * crashes
+        reward -= self.effort * (kind["effort"] == "step")
+        if is_there and kind["at_goal"] == "replaces":
+            self.goal[:] = self.np_random.uniform(-1, 1, 2)
+        ends = crashes or (is_there and "ends" in kind["at_goal"])
+        return self.seen(), reward, bool(ends), self.steps >= 8, info
+
+
+class InStep(gymnasium.Wrapper):
+    def step(self, action):
+        obs, reward, *rest = self.env.step(action)
+        return obs, 0.1 * reward, *rest
+
+
+def wrapped(kind):
+    env, name = Drawn(kind), kind["wrapper"]
+    if name == "scales goals":
+        space = spaces.Dict(
+            achieved_goal=PLANE, desired_goal=PLANE, rest=env.observation_space["rest"]
+        )
+
+        def shown(obs):
+            flat = {k: spaces.flatten(env.observation_space[k], x) for k, x in obs.items()}
+            return {k: (x if k == "rest" else 2 * x).astype("f") for k, x in flat.items()}
+
+        return gymnasium.wrappers.TransformObservation(env, shown, space)
+    change = {"scales": lambda reward: 0.01 * reward - 1, "squashes": np.tanh}.get(name)
+    if change:
+        return gymnasium.wrappers.TransformReward(env, change)
+    return InStep(env) if name else env
+
+
+class Pair(ParallelEnv):
+    """Two agents, each in an env of its own."""
+
+    possible_agents = ("a_0", "a_1")
+
+    def __init__(self, kind):
+        self.own = {agent: Drawn(kind) for agent in self.possible_agents}
+
+    def observation_space(self, agent):
+        return self.own[agent].observation_space
+
+    def action_space(self, agent):
+        return Drawn.action_space
+
+    def compute_reward(self, *given):
+        return self.own["a_0"].compute_reward(*given)
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.own)
+        seeds = [None, None] if seed is None else [seed, seed + 1]
+        return {a: self.own[a].reset(seed=x)[0] for a, x in zip(self.own, seeds, strict=True)}, {}
+
+    def step(self, actions):
+        steps = {agent: self.own[agent].step(each) for agent, each in actions.items()}
+        self.agents = [agent for agent, step in steps.items() if not any(step[2:4])]
+        return [{agent: step[i] for agent, step in steps.items()} for i in range(5)]
+
+
+class Batched(SyncVectorEnv):
+    def compute_reward(self, achieved, desired, info):
+        pairs = (
+            gymnasium.vector.utils.iterate(self.observation_space["desired_goal"], x)
+            for x in (achieved, desired)
+        )
+        each = zip(self.envs, *pairs, info["effort"], strict=True)
+        return np.array([env.compute_reward(*goals, {"effort": x}) for env, *goals, x in each])
+
+
+def hosted(kind):
+    host, one = kind["host"], partial(wrapped, kind)
+    if host in ("single", "workers", "agents"):
+        return partial(Pair, kind) if host == "agents" else one
+    vector = {"async": AsyncVectorEnv, "batched": Batched}.get(host)
+    vector = vector or partial(SyncVectorEnv, autoreset_mode=host)
+    wrap = (lambda envs: envs) if kind["is_scheduled"] else gymnasium.vector.VectorWrapper
+    return lambda num_envs: wrap(vector([one] * num_envs))
+
+
+def draw(seed):
+    """Leaves out what no real step can show exactly, and what a host has no way to do."""
+    rng = random.Random(seed)
+    kind = {key: rng.choice(each) for key, each in CHOICES.items()}
+    kind["host"] = CHOICES["host"][seed % len(CHOICES["host"])]
+    is_hidden, is_learned = (
+        kind["host"] in ("async", "agents", "batched"),
+        kind["pay"] == "distance",
     )
-    at, goal, _, action, after, same_goal, *_ = np.split(rows[:, :24], 8, 1)
-    reward, goes_on = rows.T[24:]
-    is_there = np.linalg.norm(after - goal, axis=1) < 0.8
-    np.testing.assert_allclose(after, (at + 0.2 * action).clip(-1, 1), atol=1e-6)
-    np.testing.assert_equal((same_goal, reward, goes_on), (goal, is_there - 1.0, ~is_there))
-    assert len(rows) > 1000 and is_there.any()
+    if kind["bonus"]:
+        kind |= {"effort": None, "crashes": False}
+    if is_hidden:
+        kind["effort"] = kind["effort"] and "info"
+    if (is_hidden and kind["host"] != "async") or (is_hidden and kind["wrapper"] != "scales"):
+        kind["wrapper"] = None
+    if kind["bonus"] and kind["wrapper"] == "squashes":
+        kind["wrapper"] = "scales"
+    kind["is_scheduled"] &= not is_hidden and not is_learned
+    return kind
+
+
+def buffer_of(run):
+    """The achieved and desired goals and the rest, before and after; actions, rewards, goes_on."""
+    with checkpoints_of(run)[-1].open("rb") as file:
+        replay = read_state(file)["learner"]["replay"]
+    pieces = [load_file(each)["records"] for each in sorted(Path(run, "replay").iterdir())]
+    rows = np.concatenate(pieces).view("f").reshape(-1, 20)[replay["needed"][-1] - replay["end"] :]
+    return rows[:, :7], rows[:, 9:16], 2 + 2 * rows[:, 7:9], *rows.T[18:]
+
+
+def check_buffer(run, kind):
+    """Puts an env in each stored state, and has it take the stored action. Gives their number."""
+    outer = wrapped(kind)
+    outer.reset(seed=0)
+    env, zoom = outer.unwrapped, 2 if kind["wrapper"] == "scales goals" else 1
+    stored, reached = list(zip(*buffer_of(run), strict=True)), 0
+    for seen, following, action, reward, goes_on in stored:
+        env.at[:], env.goal[:], env.radius = seen[:2] / zoom, seen[2:4] / zoom, following[6]
+        assert abs(env.seen()["rest"][:2] - seen[4:6]).max() < 1e-4
+        _, paid, has_ended, *_ = outer.step(action)
+        assert (reward, goes_on) == (pytest.approx(paid, abs=1e-4), not has_ended)
+        is_there = np.linalg.norm(env.at - seen[2:4] / zoom) <= env.radius
+        reached += is_there
+        if goes_on:
+            assert (following[2:4] != seen[2:4]).any() == (
+                is_there and kind["at_goal"] == "replaces"
+            )
+            env.goal[:] = following[2:4] / zoom
+            assert (
+                abs(np.r_[zoom * env.at, env.seen()["rest"][:2]] - following[[0, 1, 4, 5]]).max()
+                < 1e-4
+            )
+    return len(stored), reached
+
+
+def settings_for(kind):
+    settings = TINY | {"policy.encoder": kind["encoder"]}
+    settings |= {"schedule.env.radius": "0.5..0.3"} if kind["is_scheduled"] else {}
+    workers = {"env.vectorizer": "workers", "vec.num_threads": 2}
+    return settings | (workers if kind["host"] == "workers" else {})
+
+
+SEEDS = [*range(16), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 48))]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_each_copy_is_what_the_env_gives_for_that_goal(seed, caplog):
+    kind = draw(seed)
+    print(kind)  # shown if it fails
+    stored, reached = check_buffer(puffer.train(hosted(kind), settings_for(kind))["run_dir"], kind)
+    assert "without hindsight" not in caplog.text
+    assert stored > 2400 and reached > 800

@@ -103,7 +103,7 @@ def check_updates(build_trainer, network, backend):
     nets = trainer.architecture, (net := Critics.for_policy(trainer.architecture))
     weights = [random_weights(each, rng) for each in (*nets, net)]
     shape = 4, -(-config.sac.batch_size // 16) * 16
-    records = rng.choice(played_in(collected(trainer), net).records, shape)
+    records = rng.choice(played_in(collected(trainer), net), shape)
     noise = rng.normal(size=(4, 2, shape[1], 3)).astype("f")
     batches = Batches(records, records["reward"].copy(), 0.9 * records["goes_on"], noise)
 
@@ -185,7 +185,7 @@ def test_a_transition_reaches_the_agents_next_turn_or_its_final_observation(buil
                 break
     assert rollout.truncated.any() and rollout.terminated.any()
     np.testing.assert_allclose(
-        played_in(rollout, net).records.view("f").reshape(-1, 22), expected, atol=1e-6
+        played_in(rollout, net).view("f").reshape(-1, 22), expected, atol=1e-6
     )
 
 

@@ -34,6 +34,9 @@ from puffer.store.state import State
 from puffer.system.sizes import round_up
 
 FIRST_TEMPERATURE = 0.1
+# The most that a nat is worth, beside a goal. A narrow goal allows less entropy than the target.
+# If the temperature rose for that, uniform play would come to pay better than reaching the goal.
+STAKE_SHARE = 0.1
 # Loaded weights wait for critics that know something, and soon become sure again.
 WARM_SHARE, WARM_TEMPERATURE, WARM_LOG_SPREAD = 0.1, 0.005, 0.3
 FIRST_ANCHOR = 1.0  # new critics give poor advice, so they keep near what they did
@@ -91,11 +94,14 @@ class Learner(Algorithm):
         if config.sac.hindsight:
             from puffer.algorithms.sac.hindsight import Hindsight
 
-            self._hindsight = Hindsight(config, self._net)
-        is_guided = config.sac.hindsight or config.train.imitate
-        self._search = Search(config.sac.target_entropy, not is_guided, self._is_warm)
+            self._hindsight = Hindsight(batch, net, self._replay)
+        self._search = self._new_search()
         self._log_temperature = math.log(WARM_TEMPERATURE if self._is_warm else FIRST_TEMPERATURE)
         self._steps, self._owed, self._critic_steps, self._actor_steps = 0, 0.0, 0, 0
+
+    def _new_search(self) -> Search:
+        is_guided = (self._hindsight and self._hindsight.is_on) or self._config.train.imitate
+        return Search(self._config.sac.target_entropy, not is_guided, self._is_warm)
 
     def _open_critics(self, weights: Weights, target: Weights) -> None:
         is_native, train = isinstance(self.backend, NativeBackend), self._config.train
@@ -138,8 +144,7 @@ class Learner(Algorithm):
 
     def _take_in(self, rollout: Rollout, rng: np.random.Generator) -> int:
         """Gives its number of steps."""
-        played = played_in(rollout, self._net, needs_endings=bool(self._hindsight))
-        records = played.records
+        records = played_in(rollout, self._net)
         numbers = (
             self._net.as_numbers(records[x].view(self._net.obs_dtype)) for x in ("seen", "next")
         )
@@ -150,8 +155,8 @@ class Learner(Algorithm):
         self._rescale(self._observations.next_scaling([rollout], self.version.number))
         self.rewards.add(rollout)
         self._replay.add(records)
-        for each in self._hindsight.relabelled(played, rng) if self._hindsight else ():
-            self._replay.add(each)
+        if self._hindsight and self._hindsight.add_copies(rng):
+            self._search = self._new_search()
         return len(records)
 
     def _rescale(self, scaling: Scaling | None) -> None:
@@ -171,6 +176,8 @@ class Learner(Algorithm):
         rows = round_up(self._config.sac.batch_size, STRIP_ROWS)
         most = max(BYTES_A_CALL // (rows * self._net.record.itemsize), 1)
         for first in range(0, count, most):
+            if self._hindsight and (stake := self._hindsight.stake * self.rewards.scale):
+                self._log_temperature = min(self._log_temperature, math.log(STAKE_SHARE * stake))
             batches = self._sample((min(most, count - first), rows), fraction, rng)
             actor_step = Step(rate, self._actor_steps + 1) if trains_actor else None
             done = self._updates.run(
@@ -225,13 +232,16 @@ class Learner(Algorithm):
             "return_sums": self.rewards.sums,
             "search": self._search.state(),
             "replay": self._replay.state(),
-            "episodes": self._hindsight.state() if self._hindsight else {},
+            "hindsight": self._hindsight and self._hindsight.state(),
         }
 
     def own_state(self) -> State:
         return {"teacher": self._teacher and {"identity": self._teacher}}
 
     def restore(self, state: State) -> None:
+        if self._hindsight and state["hindsight"]:
+            self._hindsight.restore(state["hindsight"])
+        self._search = self._new_search()
         self._search.restore(state["search"])
         self.version = Version(state["version"], self.version.weights, self._search.drifts)
         self.backend.load_moments(state["moments"])
@@ -242,12 +252,6 @@ class Learner(Algorithm):
         self._observations.sums = state["obs_sums"].copy()
         self.rewards.sums = state["return_sums"].copy()
         self._replay.restore(state["replay"])
-        if self._hindsight:
-            self._hindsight.restore(state["episodes"])
 
     def save_beside(self, folder: Folder) -> None:
         self._replay.save(folder)
-
-    def close(self) -> None:
-        if self._hindsight:
-            self._hindsight.close()

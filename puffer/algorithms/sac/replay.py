@@ -4,6 +4,7 @@ replay/FIRST-END.safetensors. So saving costs the same however many came before.
 import contextlib
 import logging
 import re
+from collections.abc import Callable
 from pathlib import PurePath
 
 import numpy as np
@@ -48,6 +49,13 @@ class Replay:
         self._first = max(self._first, self._end - len(self._records))
         kept = records[-len(self._records) :]
         self._put(self._end - len(kept), kept)
+
+    def keep(self, is_kept: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Drops the others. Those that stay get new numbers, and so are saved again."""
+        places = np.arange(self._first, self._end) % len(self._records)
+        if not (flags := is_kept(self._records)[places]).all():
+            self._first = self._end
+            self.add(self._records.take(places[flags]))
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         return self._records.take(rng.integers(self._first, self._end, shape) % len(self._records))

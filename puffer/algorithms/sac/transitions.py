@@ -1,7 +1,5 @@
 """Records, from a rollout or from demonstrations."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from puffer.algorithms.imitation.demonstrations import Demonstrations
@@ -11,18 +9,10 @@ from puffer.experience.rollout import Rollout
 from puffer.policy.architecture import Architecture
 
 
-class Played(NamedTuple):
-    """Each agent's transitions follow each other, in their order."""
-
-    records: np.ndarray
-    agents: np.ndarray
-    ends: np.ndarray  # it is its episode's last
-
-
-def played_in(rollout: Rollout, critics: Critics, needs_endings: bool = False) -> Played:
+def played_in(rollout: Rollout, critics: Critics) -> np.ndarray:
     """What an agent earns while it is idle, and any ending then, count toward its last action.
 
-    Unless it `needs_endings`, a terminated transition has the next episode's first observation.
+    A terminated transition has the next episode's first observation.
     """
     horizon, ended = rollout.shape.horizon, rollout.terminated | rollout.truncated
     outcomes = np.where(ended | rollout.active[:, 1:], np.arange(horizon)[:, None], horizon)
@@ -34,25 +24,29 @@ def played_in(rollout: Rollout, critics: Critics, needs_endings: bool = False) -
     last = segments, outcomes[acted], rows
     earned = rollout.rewards.cumsum(axis=1, dtype=float)
     following = rollout.obs[segments, last[1] + 1, rows]
-    if len(cut := np.flatnonzero((ended if needs_endings else rollout.truncated)[last])):
+    if len(cut := np.flatnonzero(rollout.truncated[last])):
         slots = last[1][cut] // rollout.shape.final_period
         following[cut] = rollout.final_obs[segments[cut], slots, rows[cut]]
-    records = critics.records(
+    return critics.records(
         rollout.obs[acted],
         rollout.actions[acted],
         following,
         rollout.rewards[acted] + (earned[last] - earned[acted]),
         ~rollout.terminated[last],
     )
-    return Played(records, rollout.blocks[segments] * rollout.shape.rows + rows, ended[last])
+
+
+def unit_actions(actions: np.ndarray, net: Architecture) -> np.ndarray:
+    """From the env's units to those from -1 to 1."""
+    centre, radius = net.action_units.T
+    return np.asarray(((actions - centre) / np.where(radius, radius, 1)).clip(-1, 1))
 
 
 def shown_in(data: Demonstrations, name: str, net: Architecture, critics: Critics) -> np.ndarray:
     """An episode that was cut off has no observation after its last step, which is left out."""
     assert data.outcomes
     rewards, terminations = data.outcomes
-    centre, radius = net.action_units.T
-    actions = ((data.actions - centre) / np.where(radius, radius, 1)).clip(-1, 1)
+    actions = unit_actions(data.actions, net)
     records = critics.records(data.obs, actions, np.roll(data.obs, -1, 0), rewards, ~terminations)
     if not len(kept := records[terminations | ~data.ends]):
         raise BadInput(f"{name} has no step that another follows, or that ends its episode")
