@@ -12,7 +12,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from pettingzoo import ParallelEnv
 from safetensors.numpy import load_file
-from support import checkpoints_of, trained
+from support import checkpoints_of
 
 import puffer
 from puffer.store.state import read_state
