@@ -14,8 +14,11 @@ from safetensors.numpy import load_file
 from support import ROOT, checkpoints_of, cli, contents, rows_of, weights_of
 
 import puffer
+from puffer.playing.episodes import play_episodes
+from puffer.playing.saved_player import saved_player
 from puffer.selfplay.ratings import fitted_ratings
 from puffer.store.migrations import FORMAT
+from puffer.store.run_folder import find_weights
 from puffer.store.state import decode_state
 
 DATA = ROOT / "tests/data"
@@ -62,6 +65,8 @@ def test_evaluation_gives_its_recorded_result(run):
         settings = {f"tasks.{name}.source": source for name, source in sets.items()}
         settings |= {"tasks.filtered.env.even": 1, "tasks.filtered.scored": True}
     expected, result = facts_of(run)["evaluation"], puffer.evaluate(run, settings, episodes=64)
+    if "opponent" in result:  # it was recorded against itself
+        result = play_episodes(saved_player(find_weights(run)), 64)
     if run == "recipe":  # its env has no `report`, for which a perf of 0 was recorded
         assert expected.pop("perf") == 0 and "perf" not in result
     for key, value in expected.items():
