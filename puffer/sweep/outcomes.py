@@ -18,7 +18,6 @@ class Outcome:
     seconds: float | None = None
     detail: str = ""
     half_way: float | None = None  # its score when half its budget was spent
-    evaluated: bool = False  # or else the score is training's own
     quarter_way: float | None = None
 
 

@@ -55,13 +55,27 @@ class Range:
 
     def suggest(self, trial: Any) -> Entry:
         suggest = trial.suggest_int if self._discrete else trial.suggest_float
-        value = DISTRIBUTIONS[self.distribution][1](
-            suggest(self.key, self._searched(self.low), self._searched(self.high))
-        )
-        value = min(max(value, self.low), self.high)
-        if self.whole or self._discrete:
-            return Entry(self.key, round(value), f"sweep.{self.key}")
-        return Entry(self.key, float(f"{value:.5g}"), f"sweep.{self.key}")
+        searched = suggest(self.key, self._searched(self.low), self._searched(self.high))
+        value = min(max(DISTRIBUTIONS[self.distribution][1](searched), self.low), self.high)
+        return Entry(self.key, self._rounded(value), f"sweep.{self.key}")
+
+    def _rounded(self, value: float) -> float:
+        return round(value) if self.whole or self._discrete else float(f"{value:.5g}")
+
+    def would_give(self, searched: float, value: str | None) -> bool:
+        """Whether a trial's searched value stands for its setting, if it got as far as one."""
+        if isinstance(searched, int) != self._discrete:
+            return False
+        if value is None:
+            return True
+        try:
+            given = self._rounded(DISTRIBUTIONS[self.distribution][1](searched))
+            # A bound stands in for a power of two that lies beyond it.
+            return math.isclose(given, float(value), rel_tol=1e-4) or (
+                self._discrete and self._searched(float(value)) == searched
+            )
+        except (ValueError, OverflowError):
+            return False
 
 
 @dataclass(frozen=True)

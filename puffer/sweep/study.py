@@ -15,16 +15,21 @@ from puffer.config.entries import Entry
 from puffer.config.schema import Config
 from puffer.errors import BadInput, RunFailed, import_extra
 from puffer.report.announce import quietly
+from puffer.report.formats import several
+from puffer.store import migrations
 from puffer.store.files import Appender
 from puffer.store.run_folder import RunFolder
 from puffer.sweep.outcomes import HALF_WAY, QUARTER_WAY, Outcome, is_hopeless, score_at, winner
 from puffer.sweep.space import SearchSpace
+from puffer.sweep.terms import Terms, changes
 from puffer.sweep.trial import TrialProcess
 from puffer.system.machine import usable_cpus
 
 JOURNAL, JOURNAL_START = "study.log", b'{"op_code"'
 POLL_SECONDS = 0.05
 JUDGE_SECONDS = 0.5
+
+logger = logging.getLogger("puffer")
 
 
 def _trial_folder(number: int) -> Path:
@@ -68,9 +73,19 @@ class Sweep:
         self.folder = folder or Path("sweeps", self._config.definition.name)
         _check_free(self.folder)
         self._claimed = RunFolder(self.folder).claim(stack)
-        self._study = self._open_study()
-        told = (trial.user_attrs.get("outcome") for trial in self._study.trials)
-        self.outcomes = [Outcome(**outcome) for outcome in told if outcome]
+        self._study = study = self._open_study()
+        told = [x.user_attrs["outcome"] for x in study.trials if "outcome" in x.user_attrs]
+        stored, told = migrations.sweep(study.user_attrs, told, self.folder / JOURNAL)
+        self.outcomes = [Outcome(**outcome) for outcome in told]
+        self._threads = self._config.vec.num_threads or max(usable_cpus().usable // workers, 1)
+        self._terms = Terms.of(self._config, self.space, self._threads)
+        if stored:
+            self._go_on_from(Terms(**stored))
+        study.set_user_attr("terms", vars(self._terms) | {"format": migrations.FORMAT})
+        seed = (self._config.base.seed + len(study.trials)) % 2**32
+        study.sampler = optuna.samplers.TPESampler(seed=seed)
+        for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):  # it was killed
+            study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
 
     def _open_study(self) -> Any:
         """The folder's own, if it has one."""
@@ -80,37 +95,43 @@ class Sweep:
             str(self._claimed.lasting_path / JOURNAL), _NoLock()
         )
         directions = ["maximize" if self.space.sign > 0 else "minimize", "minimize"]
-        study = optuna.create_study(
+        return optuna.create_study(
             study_name="sweep",
             storage=optuna.storages.JournalStorage(journal),
             directions=directions,
             load_if_exists=True,
         )
-        aim = [self._config.definition.name, self.space.metric, self.space.sign]
-        if study.user_attrs.get("aim", aim) != aim:
-            raise BadInput(
-                f"{self.folder} holds a sweep of another env, metric or goal: "
-                "give another --sweep-dir"
-            )
-        swept = {each.key for each in self.space.ranges}
-        env = {f"env.{key}": repr(value) for key, value in self._config.env.items()}
-        env = {key: value for key, value in env.items() if key not in swept}
-        for key, old in study.user_attrs.get("env", {}).items():
-            if env.get(key, old) != old and study.best_trials:
+
+    def _go_on_from(self, earlier: Terms) -> None:
+        """Refuses whatever would make the earlier trials mean something else."""
+        now = self._terms
+        for what, changed in (
+            ("of another env, metric or goal", changes(earlier.aim, now.aim)),
+            ("over another distribution", self._changed_distribution()),
+            ("with other settings", self.done and changes(earlier.settings, now.settings)),
+        ):
+            if changed:
                 raise BadInput(
-                    f"{self.folder} holds a sweep with {key} = {old}: give another --sweep-dir"
+                    f"{self.folder} holds a sweep {what} ({changed}): undo that, or give another "
+                    "--sweep-dir"
                 )
-        study.set_user_attr("aim", aim)
-        study.set_user_attr("env", env)
-        seed = (self._config.base.seed + len(study.trials)) % 2**32
-        study.sampler = optuna.samplers.TPESampler(seed=seed)
-        for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):  # it was killed
-            study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
-        if not study.trials:
-            study.enqueue_trial(
-                {k: v for each in self.space.ranges for k, v in each.first_guess().items()}
+        if not self.done:
+            return
+        self._terms = dataclasses.replace(now, judge=earlier.judge)
+        if earlier.threads not in (0, now.threads):
+            logger.warning(
+                "a trial now has %s, and had %d before: their seconds do not compare",
+                *(several(now.threads, "thread"), earlier.threads),
             )
-        return study
+
+    def _changed_distribution(self) -> str:
+        """Optuna knows only the searched values, which stand for others under another one."""
+        for trial in self._study.trials:
+            values = dict(x.split("=") for x in trial.user_attrs.get("settings", "").split())
+            for each in (each for each in self.space.ranges if each.key in trial.params):
+                if not each.would_give(trial.params[each.key], values.get(each.key)):
+                    return f"that of {each.key} was not {each.distribution}"
+        return ""
 
     @property
     def done(self) -> list[Outcome]:
@@ -125,7 +146,7 @@ class Sweep:
                 if self._claimed.has_moved:  # trials find their folders by name
                     raise RunFailed(f"{self.folder} has been moved: continue with --sweep-dir")
                 if len(running) < min(self._workers, self.space.max_runs - len(self.outcomes)):
-                    trial = self._study.ask()
+                    trial = self._ask()
                     try:
                         running[trial] = self._launch(trial)
                     except BadInput as error:
@@ -144,6 +165,13 @@ class Sweep:
             for child in running.values():
                 child.stop()
 
+    def _ask(self) -> Any:
+        if not self._study.get_trials(deepcopy=False):
+            self._study.enqueue_trial(
+                {k: v for each in self.space.ranges for k, v in each.first_guess().items()}
+            )
+        return self._study.ask()
+
     def _launch(self, trial: Any) -> TrialProcess:
         entries = [each.suggest(trial) for each in self.space.ranges]
         trial.set_user_attr("settings", " ".join(f"{e.key}={e.value}" for e in entries))
@@ -155,10 +183,8 @@ class Sweep:
             entries.append(Entry("train.max_kl", self._config.train.max_kl, "sweep"))
         with quietly():  # the settings have given their notices once
             config = self._configure(entries)
-        threads = config.vec.num_threads or max(usable_cpus().usable // self._workers, 1)
-        return TrialProcess(
-            config, self._claimed, _trial_folder(trial.number), threads, self.space.metric
-        )
+        folder, threads = _trial_folder(trial.number), config.vec.num_threads or self._threads
+        return TrialProcess(config, self._claimed, folder, threads, self._terms.judge)
 
     def _inspect(self, number: int, child: TrialProcess, judging: bool) -> Outcome | None:
         status = child.process.poll()
@@ -172,12 +198,11 @@ class Sweep:
         if not curve:
             return Outcome(number, "failed", detail=f"it logged no {self.space.metric}")
         _, seconds, score = curve[-1]
-        is_alike = status is not None and all(each.evaluated for each in self.done)
-        evaluated = child.evaluated(self.space.metric) if is_alike else None
-        score = score if evaluated is None else evaluated
+        if status is not None and (judged := child.last_score()) is not None:
+            score = judged
         ending = "pruned" if status is None else "done"
         half, quarter = score_at(curve, HALF_WAY), score_at(curve, QUARTER_WAY)
-        return Outcome(number, ending, score, seconds, "", half, evaluated is not None, quarter)
+        return Outcome(number, ending, score, seconds, "", half, quarter)
 
     def _tell(self, trial: Any, outcome: Outcome) -> Outcome:
         if not outcome.detail:

@@ -13,17 +13,16 @@ from puffer.system.children import start_child
 
 
 class TrialProcess:
-    def __init__(
-        self, config: Config, sweep: Folder, name: Path, threads: int, metric: str
-    ) -> None:
-        folder = sweep.path / name
+    def __init__(self, config: Config, sweep: Folder, name: Path, threads: int, judge: str) -> None:
+        """`judge` is the metric that gives its score at the end."""
+        folder, self._judge = sweep.path / name, judge
         self._budget, self._run = config.train.total_timesteps, RunFolder(folder / "run")
         self.settings, self._output = folder / "settings.ini", folder / "output.txt"
         sweep.write(name / "settings.ini", format_ini(config).encode())
         with writing(folder):
             command = [sys.executable, "-m", "puffer", "train", f"--config={self.settings}"]
             command += [f"--run-dir={self._run.path}", f"--vec.num-threads={threads}"]
-            if metric.startswith(("env/", "eval/")) and not config.eval.interval:
+            if judge.startswith("eval/") and not config.eval.interval:
                 command.append(f"--eval.interval={2**62}")  # at its end alone
             with self._output.open("ab") as output:
                 self.process = start_child(command, stdout=output, stderr=output)
@@ -31,15 +30,16 @@ class TrialProcess:
     def curve(self, metric: str) -> list[tuple[float, float, float]]:
         """The share of its budget, the seconds and the metric, at each row so far."""
         rows = read_history(self._run.metrics)
+        if metric == "env/score" and rows and "selfplay/pool_size" in rows[0]:
+            metric = self._judge  # against itself a policy's score says nothing
         pairs = zip(
             series(rows, "agent_steps", metric), series(rows, "uptime", metric), strict=False
         )
         return [(steps / self._budget, seconds, value) for (steps, value), (seconds, _) in pairs]
 
-    def evaluated(self, metric: str) -> float | None:
-        """An env's metric over whole games on unseen seeds, where training's favours short ones."""
+    def last_score(self) -> float | None:
         rows = read_history(self._run.metrics)
-        return finite(rows[-1], metric.replace("env/", "eval/", 1)) if rows else None
+        return finite(rows[-1], self._judge) if rows else None
 
     def error_message(self) -> str:
         lines = self._output.read_text(errors="replace").splitlines()

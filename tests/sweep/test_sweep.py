@@ -5,9 +5,11 @@ import optuna
 import pytest
 from support import PROBE, SMALL, cli, flags, spawn
 
+from puffer.cli.sweep import main
 from puffer.envs.opening import resolve
 from puffer.sweep.outcomes import Outcome, is_hopeless, winner
 from puffer.sweep.space import SearchSpace
+from puffer.system.machine import usable_cpus
 
 RANGES = """
 [sweep]
@@ -153,10 +155,37 @@ def test_a_journal_that_was_cut_mid_line_goes_on():
     assert cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=2").returncode == 0
 
 
-def test_a_sweep_keeps_its_envs_parameters():
-    assert cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=1").returncode == 0
-    result = cli("sweep", "cartpole", *flags(SMALL), "--sweep.max-runs=2", "--env.gravity=0.1")
-    assert result.returncode == 2 and "env.gravity" in result.stderr
+def test_a_sweep_goes_on_only_where_its_trials_still_compare(caplog, monkeypatch):
+    monkeypatch.setattr("puffer._core.bindings.defer_signals", lambda _: None)
+    source = Path("probe.c")
+    source.write_text(Path(PROBE).read_text())
+    first = SMALL | {"env.terminate_at": 1, "sweep.max_runs": 1}
+    first |= {"sweep.train.gamma.min": 0.5, "sweep.train.gamma.max": 0.9}
+    first |= {"sweep.policy.num_layers.min": 1, "sweep.policy.num_layers.max": 4}
+
+    def sweep(settings):
+        return main(["./probe.c", *flags(first | settings)])
+
+    assert sweep({}) == 0
+    for settings, cause in [
+        ({"env.first_arm": 3}, "env.first_arm was 1.0, and is now 3.0"),
+        ({"eval.env.first_arm": 3}, r"\[eval\] env was"),
+        ({"eval.greedy": True}, "eval.greedy was False"),
+        ({"schedule.env.first_arm": "1..2"}, r"\[schedule\] was"),
+        ({"tasks.a.source": "seeds:0..3"}, r"\[tasks.\*\] was"),
+        ({"policy.hidden_size": 8}, "policy.hidden_size was 16"),
+        ({"sweep.goal": "minimize"}, "sweep.goal was maximize"),
+        ({"sweep.train.gamma.distribution": "log_normal"}, "train.gamma was not log_normal"),
+        ({"sweep.policy.num_layers.distribution": "int_uniform"}, "layers was not int_uniform"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            sweep(settings)
+    wider = {"sweep.train.gamma.max": 0.99, "sweep.env.first_arm.min": 1, "seed": 5}
+    wider |= {"sweep.env.first_arm.max": 2, "vec.num_threads": usable_cpus().usable + 1}
+    assert sweep(wider | {"sweep.max_runs": 2}) == 0 and "seconds do not compare" in caplog.text
+    source.write_text(source.read_text() + "// other rules\n")
+    with pytest.raises(ValueError, match="the env's source was"):
+        sweep({})
 
 
 def test_an_edited_best_ini_is_kept():
