@@ -5,12 +5,14 @@ import logging
 import numpy as np
 
 from puffer.config.schema import Config
+from puffer.envs.vector.episodes import LOG_KEYS
 from puffer.envs.vector.interface import BOX
 from puffer.experience.rollout import Rollout
 from puffer.policy.architecture import Architecture
 from puffer.report.log import Log, dict_get_default
 from puffer.store.state import State
 from puffer.training.progress import Progress
+from puffer.training.ranks import under_torchrun
 
 EVERY = 4  # epochs
 LASTING = 3  # checks in a row at which a symptom must show
@@ -21,22 +23,38 @@ COLLAPSED_SHARE, COLLAPSED_NATS = 0.03, 3.0  # of the first entropy; below it, i
 HIGH_KL, KL_MEMORY, KL_BURST = 0.3, 0.95, 2.0  # a burst is a few such updates in twenty
 STUCK_SHARE = 0.98
 SLOW_SECONDS, SLOW_SHARE = 10.0, 0.75  # of collecting
+# About what SAC spends on learning from a step, up to an observation of this size.
+SAC_SECONDS, SAC_OBSERVATION = 5e-4, 64
+TARGET_KL = 0.02
 
-NOTICES = {
-    "reward": "no reward yet: every step has paid the same, and no goal has been reached. Try an "
-    "easier start (--schedule.env.KEY=A..B), a reward for progress, or, if episodes run out of "
-    "time, a longer --env.max-steps",
-    "entropy": "entropy collapsed before the score moved: try --train.ent-coef=auto, or a "
-    "smaller --train.learning-rate",
-    "kl": "KL is far too high, so each update undoes the last: try a smaller "
-    "--train.learning-rate, or --train.target-kl=0.02",
-    "bound": "an action is stuck at a bound of its box, where small changes do nothing: try a "
-    "wider box, or a smaller --train.learning-rate",
-    "episodes": "no episode has ended, so there is no score: try --env.max-steps=1000",
-}
-SLOW_ENV = "the learner mostly waits for this env: --train.algorithm=sac learns more from each step"
+SLOW_ENV = (
+    "the learner mostly waits for this env: a run with --train.algorithm=sac would learn more from "
+    "each step"
+)
 
 logger = logging.getLogger("puffer")
+
+
+def _notices(config: Config) -> dict[str, str]:
+    """Each names only settings that this run could change for the better."""
+    limit = "--env.max-steps" if config.definition.takes_time_limit else ""
+    target = config.train.target_kl
+    stop = "" if target and target <= TARGET_KL else f", or --train.target-kl={TARGET_KL}"
+    return {
+        "reward": "no reward yet: every step has paid the same, and no goal has been reached. Try "
+        "an easier start (--schedule.env.KEY=A..B), a reward for progress, or, if episodes run out "
+        f"of time, a longer {limit or 'time limit in the env'}",
+        "entropy": "entropy collapsed before the score moved: try --train.ent-coef=auto, or a "
+        "smaller --train.learning-rate",
+        "kl": "KL is far too high, so each update undoes the last: try a smaller "
+        f"--train.learning-rate{stop}",
+        "bound": "an action is stuck at a bound of its box, where small changes do nothing: try a "
+        "wider box, or a smaller --train.learning-rate",
+        "episodes": "no episode has ended, so there is no score: "
+        + (f"try {limit}=1000" if limit else "give the env a time limit of its own"),
+        "contest": "what one agent wins another loses, so the score is always 0: "
+        "--selfplay.enabled rates the policy against its earlier versions",
+    }
 
 
 class Symptoms:
@@ -46,6 +64,9 @@ class Symptoms:
     def __init__(self, config: Config, progress: Progress, time_limit: int, team: str = "") -> None:
         self._prefix, self._whose = (f"{team}/", f"team {team}: ") if team else ("", "")
         self._config, self._progress, self._time_limit = config, progress, time_limit
+        has_rivals = config.definition.agents_per_env(config.env) > 1 and not team
+        could_rate = config.train.algorithm == "ppo" and not config.selfplay.enabled
+        self._may_be_contest = has_rivals and could_rate
         self.state: State = {
             "streaks": {},
             "said": [],
@@ -66,6 +87,8 @@ class Symptoms:
             state["rewarded"] = (
                 not same or is_paid_waiting or bool(rewards[0] and rollout.terminated.any())
             )
+        if self._may_be_contest:
+            self._observe_sides(rollout)
         if "loss/entropy" not in log:
             return
         first.setdefault("entropy", log["loss/entropy"])
@@ -80,18 +103,34 @@ class Symptoms:
             state["streaks"][name] = streak + 1 if shows else 0
         self._say("episodes")
 
+    def _observe_sides(self, rollout: Rollout) -> None:
+        """One block whose episodes' scores do not cancel settles it."""
+        ended, paid = rollout.logs[:, LOG_KEYS.index("n")], np.abs(rollout.rewards).max()
+        if not (ended.any() and paid):
+            return
+        scores, streaks = rollout.logs[:, LOG_KEYS.index("score")], self.state["streaks"]
+        cancels = (np.abs(scores) <= 1e-5 * paid * ended).all()
+        self._may_be_contest = bool(cancels)
+        if cancels and rollout.rewards.min() < 0 < rollout.rewards.max():
+            streaks["contest"] = streaks.get("contest", 0) + 1
+            self._say("contest")
+
     def observe_waiting(self, net: Architecture, seconds: Log) -> None:
-        config = self._config
+        """SAC repays its arithmetic only where a step takes longer than that does."""
+        config, train = self._config, self._config.train
         collecting = dict_get_default(seconds, "perf/collect", 0)
         learning = dict_get_default(seconds, "perf/learn", 0)
         is_slow = collecting > max(SLOW_SECONDS, SLOW_SHARE * (collecting + learning))
-        if not is_slow or config.train.algorithm != "ppo" or "slow" in self.state["said"]:
+        if not is_slow or train.algorithm != "ppo" or "slow" in self.state["said"]:
             return
+        in_sac = self._progress.steps * SAC_SECONDS * max(net.obs_size / SAC_OBSERVATION, 1)
+        is_refused = config.selfplay.enabled or self._prefix or under_torchrun()
         if (
-            net.spans_box.all()
+            collecting > in_sac
+            and net.spans_box.all()
             and set(net.action_kinds) == {BOX}
             and config.policy.network == "mlp"
-            and not (config.selfplay.enabled or self._prefix)
+            and not (is_refused or train.imitate or config.base.load_model_path)
         ):
             self.state["said"].append("slow")
             logger.info("%s", SLOW_ENV)
@@ -109,7 +148,7 @@ class Symptoms:
         for name in names:
             if self.state["streaks"].get(name, 0) >= LASTING and name not in self.state["said"]:
                 self.state["said"].append(name)
-                logger.warning("%s%s", self._whose, NOTICES[name])
+                logger.warning("%s%s", self._whose, _notices(self._config)[name])
 
     def _has_improved(self, rollout: Rollout) -> bool:
         """The first episodes to end may be the easy ones, so the reward of a step counts too."""

@@ -3,7 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
-from support import ENVS, PROBE, SMALL
+from support import DUEL, ENVS, PROBE, SMALL
 
 import puffer
 from puffer.training.timings import Timings
@@ -63,9 +63,46 @@ def test_a_run_that_has_solved_its_task_gets_none(caplog):
     assert summary["loss/entropy"] < 0.01 and summary["env/score"] == 5 and not caplog.messages
 
 
-@pytest.mark.parametrize(("env", "times"), [("pendulum", 1), ("cartpole", 0)])
-def test_ppo_says_once_that_sac_suits_a_slow_env_with_box_actions(monkeypatch, caplog, env, times):
+@pytest.mark.parametrize(
+    ("env", "settings", "times"),
+    [
+        ("pendulum", {}, 1),
+        ("cartpole", {}, 0),
+        ("pendulum", {"vec.total_agents": 1 << 14, "train.minibatch_size": 1 << 14}, 0),  # quick
+        ("pendulum", {"load_model_path": "start"}, 0),  # SAC would refuse those weights
+    ],
+)
+def test_ppo_says_once_that_sac_suits_a_slow_env_with_box_actions(
+    monkeypatch, caplog, env, settings, times
+):
+    puffer.train(env, SMALL, run_dir="start")
     monkeypatch.setattr(Timings, "log", lambda _: {"perf/collect": 60.0, "perf/learn": 5.0})
     with caplog.at_level("INFO", "puffer"):
-        puffer.train(env, SMALL)
+        puffer.train(env, SMALL | settings)
     assert caplog.text.count("--train.algorithm=sac") == times
+
+
+def endless_vector():
+    return gymnasium.vector.SyncVectorEnv([Endless] * 2)
+
+
+class Endless(Greedy):
+    def step(self, action):
+        return np.float32([0]), float(action[0]), False, False, {}
+
+
+@pytest.mark.parametrize(("env", "is_advised"), [(Endless, True), (endless_vector, False)])
+def test_a_time_limit_is_advised_only_where_it_can_be_set(env, is_advised, caplog):
+    settings = SMALL | {"vec.total_agents": 2, "train.horizon": 64, "train.total_timesteps": 4000}
+    puffer.train(env, settings)
+    assert "no episode has ended" in caplog.text
+    assert ("--env.max-steps" in caplog.text) == is_advised
+
+
+@pytest.mark.parametrize(
+    ("settings", "times"),
+    [({"env.cyclic": True}, 1), ({}, 0), ({"env.cyclic": True, "selfplay.enabled": True}, 0)],
+)
+def test_self_play_is_advised_where_the_scores_cancel(settings, times, caplog):
+    puffer.train(DUEL, SMALL | settings)
+    assert caplog.text.count("--selfplay.enabled") == times
