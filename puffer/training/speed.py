@@ -32,8 +32,9 @@ def stepping_speed(config: Config, agents: int, seconds: float) -> float:
         for actions in itertools.cycle(drawn):
             if is_strict:
                 actions = random_actions(envs.spaces, envs.layout.rows, rng, envs.rows.masks)
+            # As in training, an agent that waits takes no step.
+            steps += np.count_nonzero(envs.rows.active) if per_env > 1 else envs.layout.rows
             envs.step(actions)
-            steps += envs.layout.rows
             if (elapsed := time.perf_counter() - began) >= seconds:
                 break
     return steps / elapsed
