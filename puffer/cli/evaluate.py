@@ -10,7 +10,7 @@ from puffer.cli.policy_options import (
     locate_weights,
 )
 from puffer.config.parameters import EPISODES
-from puffer.playing.episodes import play_episodes, play_tasks
+from puffer.playing.evaluation import evaluation
 from puffer.playing.gif import record_gif
 from puffer.playing.saved_player import saved_player
 from puffer.playing.scripted import SCRIPTS, scripted_player
@@ -41,15 +41,11 @@ def main(arguments: list[str]) -> int:
             found = locate_weights(options.run, settings)
             player = saved_player(*found, settings, options.config, options.greedy, options.tasks)
         player.team = options.team
-        recording = record_gif(player, options.frames, options.every) if gif else b""
-        if options.tasks is None:
-            result = play_episodes(player, options.episodes)
-        else:
-            result = play_tasks(player, options.tasks)
+        recording = record_gif(player, options.frames, options.every, options.tasks) if gif else b""
+        result = evaluation(player, options.episodes, options.tasks)
     if gif:
         gif.write(recording)
-    show_result(
-        {"env": player.config.definition.name, "policy": player.name} | recordable(result),
-        options.json,
-    )
+    names = {"env": player.config.definition.name, "policy": player.name}
+    names |= {"opponent": result["opponent"]} if "opponent" in result else {}
+    show_result(names | recordable(result), options.json)
     return 0

@@ -6,6 +6,7 @@ from puffer.cli.policy_options import add_gif_options, add_team_option, gif_outp
 from puffer.config.parameters import Parameter
 from puffer.playing.gif import record_gif
 from puffer.playing.match import pair_up, play_match
+from puffer.playing.repeats import say_if_repeated
 from puffer.report.log import recordable
 
 GAMES = Parameter(int, 1000, "to play, in all seats together", 1, 10**9)
@@ -31,6 +32,7 @@ def main(arguments: list[str]) -> int:
         player.team = options.team
         recording = record_gif(player, options.frames, options.every) if gif else b""
         result = play_match(player, options.games)
+    say_if_repeated(int(result["effective_games"]), int(result["games"]), "games")
     if gif:
         gif.write(recording)
     assert player.rival

@@ -1,6 +1,7 @@
 """Playing a policy, to measure it."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import time
@@ -23,6 +24,7 @@ from puffer.experience.collectors.base import Collector
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import blame_env
 from puffer.playing.player import Player
+from puffer.playing.repeats import Repeats, say_if_repeated
 from puffer.report.log import Log, dict_get_default
 
 TASK_AGENTS = 256
@@ -52,18 +54,18 @@ def cutting_endless_episodes(batch: EnvBatch) -> Callable[[int], bool]:
     return lambda steps: not batch.envs.has_time_limit and steps >= LONGEST_EPISODE
 
 
-def say_if_cut(cut: int, total: int, noun: str = "episodes") -> None:
+def say_if_cut(player: Player, cut: int, total: int, noun: str = "episodes") -> None:
     if cut:
+        advice = ": env.max_steps sets another limit" * player.config.definition.takes_time_limit
         logger.warning(
-            "cut %s of %s %s short. With no time limit known, each is allowed %s steps: "
-            "env.max_steps sets another limit",
-            *(f"{cut:,}", f"{total:,}", noun, f"{LONGEST_EPISODE:,}"),
+            "cut %s of %s %s short. With no time limit known, each is allowed %s steps%s",
+            *(f"{cut:,}", f"{total:,}", noun, f"{LONGEST_EPISODE:,}", advice),
         )
 
 
 def _scored_agents(player: Player) -> int:
     """In one env."""
-    if player.team is None:
+    if player.team is None or player.agents_per_env == 1:
         return player.agents_per_env
     with player.borrowed_envs(1) as sample:
         return sample.teams[number_of(player.team, sample.team_names)].envs.layout.agents
@@ -85,6 +87,7 @@ def play_episodes(
     share = sum(weights.get(name, 0) for name in scored) / sum(weights.values()) if sets else 1
     rounds = math.ceil(episodes / (share or 1) / _scored_agents(player))
     envs, quota = share_rounds(rounds, player.most_envs)
+    repeats = None if gives_up else Repeats(player.draws_actions)
     with player.borrowed_envs(envs) as batch:
         batch.envs.set_quota(quota)
         stops = gives_up or cutting_endless_episodes(batch)
@@ -92,28 +95,41 @@ def play_episodes(
         def is_over(steps: int) -> bool:
             return batch.envs.met_quota() or stops(steps // quota)
 
-        played = _play(player, batch, is_over, scores)
-    if not gives_up:
-        say_if_cut(played.given_up, played.episodes)
+        played = _play(player, batch, is_over, scores, repeats)
+    if repeats:
+        say_if_cut(player, played.given_up, played.episodes)
+        total = int(played.result["episodes"])
+        effective = math.ceil(round(total * repeats.effective_share(quota), 2))
+        if say_if_repeated(effective, total, "episodes"):
+            played.result["effective_episodes"] = effective
     return played.result
 
 
-def play_tasks(player: Player, source: str, scores: list[float] | None = None) -> Log:
-    """Plays each task of a finite source once. `solved` is the share that reached a perf of 1."""
+def held_out(player: Player, source: str) -> dict[str, TaskSetSettings]:
+    """The one set of a finite source."""
     entry = Entry("tasks.held_out.source", source, "--tasks")
     source = checked_set("tasks.held_out", TaskSetSettings(source), {entry.key: entry})
     if not source.startswith(("seeds:", "file:")):
         raise BadInput("--tasks must be finite: seeds:A..B or file:GLOB")
+    return {"held_out": TaskSetSettings(source, env=_limit_if_endless(player.config))}
+
+
+def task_envs(player: Player, source: str) -> contextlib.closing[EnvBatch]:
+    """Envs that play each task once."""
+    sets = {k: dataclasses.replace(x, max_epochs=1) for k, x in held_out(player, source).items()}
     envs = min(max(TASK_AGENTS // player.agents_per_env, 1), player.most_envs)
-    limit = _limit_if_endless(player.config)
-    batch = player.open_envs(envs, {"held_out": TaskSetSettings(source, max_epochs=1, env=limit)})
-    dealer = batch.dealer
-    assert dealer
-    with contextlib.closing(batch):
+    return contextlib.closing(player.open_envs(envs, sets))
+
+
+def play_tasks(player: Player, source: str, scores: list[float] | None = None) -> Log:
+    """`solved` is the share of the tasks that reached a perf of 1."""
+    with task_envs(player, source) as batch:
+        dealer = batch.dealer
+        assert dealer
         played = _play(player, batch, lambda _: bool(dealer.ending), scores)
-    if limit:  # what was truncated sooner than the limit allows, the env itself ended
+    if _limit_if_endless(player.config):  # what was truncated sooner, the env itself ended
         first = (LONGEST_EPISODE - 1) // batch.config.train.horizon
-        say_if_cut(sum(played.truncations[first:]), played.episodes)
+        say_if_cut(player, sum(played.truncations[first:]), played.episodes)
     (tasks,) = dealer.sets
     solved = {"solved": tasks.solved / tasks.finished} if "perf" in played.result else {}
     return played.result | {"tasks": tasks.finished} | solved
@@ -131,7 +147,11 @@ def _limit_if_endless(config: Config) -> dict[str, object]:
 
 
 def _play(
-    player: Player, batch: EnvBatch, finished: Callable[[int], bool], scores: list[float] | None
+    player: Player,
+    batch: EnvBatch,
+    finished: Callable[[int], bool],
+    scores: list[float] | None,
+    repeats: Repeats | None = None,
 ) -> _Played:
     played = {each.name: each.blocks for each in batch.dealer.sets} if batch.dealer else {}
     played = played or {"": range(len(batch.envs.layout.block_rows))}
@@ -150,6 +170,8 @@ def _play(
     def observe(rollout: Rollout) -> None:
         truncations.append(sum(int(each.truncated.sum()) for each in rollout.teams))
         take_scores()
+        if repeats:
+            repeats.observe(rollout)
 
     batch.envs.keep_scores(batch.config.train.horizon)
     sums = play_until(finished, player, batch, player.start(batch), observe)
@@ -222,12 +244,12 @@ def _check_finite(rollout: Rollout, batch: EnvBatch, player: Player) -> None:
 
 
 def _show_progress(batch: EnvBatch, episodes: int, steps: int) -> None:
-    limits = "max_steps" in batch.config.definition.parameters
     advice = (
-        "the setting env.max_steps limits an episode"
-        if limits
-        else "this env alone can end an episode"
+        " (the setting env.max_steps limits an episode)"
+        if batch.config.definition.takes_time_limit
+        else " (this env alone can end an episode)"
     )
     logger.warning(
-        "episodes ended: %s, after %s steps of each env (%s)", f"{episodes:,}", f"{steps:,}", advice
+        "episodes ended: %s, after %s steps of each env%s",
+        *(f"{episodes:,}", f"{steps:,}", "" if episodes else advice),
     )

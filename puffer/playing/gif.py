@@ -6,6 +6,7 @@ import io
 import numpy as np
 
 from puffer.errors import import_extra
+from puffer.playing.episodes import held_out
 from puffer.playing.player import Player
 from puffer.system.machine import check_fits
 
@@ -13,10 +14,11 @@ PALETTE_SAMPLES = 8
 FASTEST_DELAY = 20  # ms; viewers slow down anything faster
 
 
-def record_gif(player: Player, frames: int, every: int = 1) -> bytes:
+def record_gif(player: Player, frames: int, every: int = 1, tasks: str | None = None) -> bytes:
     """One frame for each `every` steps of one env, over as many episodes as that takes."""
     image = import_extra("PIL.Image", "gif")
-    with contextlib.closing(player.open_envs(1, horizon=every, recording=True)) as batch:
+    sets = held_out(player, tasks) if tasks else None
+    with contextlib.closing(player.open_envs(1, sets, every, recording=True)) as batch:
         collector = player.start(batch)
         rollout, pictures = collector.new_rollout(), [batch.envs.render(0)]
         check_fits(2 * frames * pictures[0].nbytes, f"{frames:,} frames")

@@ -1,16 +1,24 @@
 """Playing two policies against each other."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from puffer.config.entries import Entry
-from puffer.envs.teams import number_of, teams_of
-from puffer.playing.episodes import cutting_endless_episodes, play_until, say_if_cut, share_rounds
+from puffer.envs.teams import Team, number_of, teams_of
+from puffer.experience.rollout import Rollout
+from puffer.playing.episodes import (
+    cutting_endless_episodes,
+    play_until,
+    say_if_cut,
+    share_rounds,
+    task_envs,
+)
 from puffer.playing.player import Player
+from puffer.playing.repeats import Repeats
 from puffer.playing.saved_player import saved_player
 from puffer.playing.scripted import SCRIPTS, scripted_player
 from puffer.policy.files import read_as_given
@@ -45,81 +53,101 @@ def pair_up(first: str, second: str, overrides: Sequence[Entry], greedy: bool) -
     return dataclasses.replace(host, name=first, version=version, greedy=False, is_expert=is_expert)
 
 
+class Games(NamedTuple):
+    teams: list[Team]
+    records: np.ndarray  # as in seating.h
+    effective_share: float = 1.0  # of their number, for their repeats
+    mean_length: float = math.nan  # in the player's own steps
+
+
 def play_match(player: Player, games: int, gives_up: Callable[[int], bool] | None = None) -> Log:
-    """Every env plays as many games as every other, and as many in each seat. The results are of
-    all seats, and then of each; or else only of the player's `team`.
+    """The results are of all seats, and then of each; or else only of the player's `team`."""
+    return figures_of(play_games(player, games, gives_up), player.team)
+
+
+def play_games(
+    player: Player,
+    games: int,
+    gives_up: Callable[[int], bool] | None = None,
+    tasks: str | None = None,
+) -> Games:
+    """Every env plays as many as every other, and as many in each seat; or each task is one game.
 
     `gives_up` is as for `play_episodes`. A game that is then under way is a draw.
     """
     with player.borrowed_envs(1) as sample:
         teams = teams_of(sample.config, sample.envs)
-    names = [team.name for team in teams]
-    chosen = None if player.team is None else number_of(player.team, names)
-    rounds = math.ceil(games / len(teams)) if chosen is None else games
-    records, unfinished = _play_rounds(player, rounds, gives_up)
-    if not gives_up:
-        say_if_cut(unfinished, len(records) + unfinished, "games")
-    referee = Referee(teams)
+    rounds = math.ceil(games / len(teams)) if player.team is None else games
+    envs, rounds = share_rounds(rounds, player.most_envs)
+    quota, repeats = 0 if tasks else rounds * len(teams), Repeats(player.draws_actions)
+    with task_envs(player, tasks) if tasks else player.borrowed_envs(envs) as batch:
+        seating = player.seating(batch)
+        assert seating and player.rival
+        collector, records = player.start(batch, seating), [seating.take_records()]
+        seating.quota, stops = quota, gives_up or cutting_endless_episodes(batch)
+
+        def is_over(steps: int) -> bool:
+            if tasks and batch.dealer:
+                return bool(batch.dealer.ending)
+            return not seating.envs_short_of_quota() or stops(steps // quota)
+
+        def observe(rollout: Rollout) -> None:
+            records.append(seating.take_records())
+            if not gives_up:
+                repeats.observe(rollout)
+
+        play_until(is_over, player, batch, collector, observe)
+    unfinished = seating.unfinished_records()
+    played = np.concatenate([*records, unfinished])
+    if gives_up:
+        return Games(teams, played)
+    say_if_cut(player, len(unfinished), len(played), "games")
+    # Random play might have made any game another.
+    share = 1 if player.rival.name == "random" else repeats.effective_share(quota)
+    return Games(teams, played, share, repeats.mean_length(quota or math.inf))
+
+
+def figures_of(games: Games, team: int | str | None = None) -> Log:
+    teams, records = games.teams, games.records
+    referee, names = Referee(teams), [each.name for each in teams]
     referee.observe(records)
-    results = referee.results(records, 2)[1]
-    results[:, 1] += unfinished / len(teams)
+    results, by_seat = referee.results(records, 2)[1], referee.goes_by_seat
     seats, returns = records[:, SEAT].astype(int), records[:, RETURNS:]
     is_own = seats[:, None] == np.arange(len(teams))
     earned = np.array(
         [(returns * is_own).sum(axis=0), (returns * ~is_own).sum(axis=0) / (len(teams) - 1)]
     ).T
-    figures = functools.partial(_figures, by_seat=referee.goes_by_seat, is_whole=len(teams) == 2)
-    each = [figures(*own) for own in zip(results, earned, strict=True)]
-    if chosen is not None:
-        if not referee.goes_by_seat:
-            del each[chosen]["elo"]  # it would credit the player with the seat's advantage
-        return each[chosen] | {"by_seat": referee.goes_by_seat}
+    each = [_figures(games, by_seat, *own) for own in zip(results, earned, strict=True)]
+    if team is not None:
+        chosen = each[number_of(team, names)]
+        if not by_seat:
+            del chosen["elo"]  # it would credit the player with the seat's advantage
+        return chosen
     named = {
         f"seat/{name}/{key}": own[key]
         for name, own in zip(names, each, strict=True)
         for key in OF_A_SEAT
     }
-    return (
-        figures(results.sum(axis=0), earned.sum(axis=0)) | {"by_seat": referee.goes_by_seat} | named
-    )
+    return _figures(games, by_seat, results.sum(axis=0), earned.sum(axis=0)) | named
 
 
-def _play_rounds(
-    player: Player, rounds: int, gives_up: Callable[[int], bool] | None
-) -> tuple[np.ndarray, int]:
-    """Gives the games' records, and the number that were given up."""
-    envs, rounds = share_rounds(rounds, player.most_envs)
-    with player.borrowed_envs(envs) as batch:
-        seating = player.seating(batch)
-        assert seating
-        collector, records = player.start(batch, seating), [seating.take_records()]
-        quota = seating.quota = rounds * len(seating.teams)
-        stops = gives_up or cutting_endless_episodes(batch)
-
-        def is_over(steps: int) -> bool:
-            return not seating.envs_short_of_quota() or stops(steps // quota)
-
-        play_until(
-            is_over, player, batch, collector, lambda _: records.append(seating.take_records())
-        )
-    return np.concatenate(records), seating.envs_short_of_quota()
-
-
-def _figures(results: np.ndarray, earned: np.ndarray, by_seat: bool, is_whole: bool) -> Log:
+def _figures(games: Games, by_seat: bool, results: np.ndarray, earned: np.ndarray) -> Log:
     """`earned` is the sum of the player's returns, and of its rival's in the same seats."""
-    games = max(float(results.sum()), 1e-9)
-    score = float(points_of(results)) / games
-    low, high = interval(score, games * (SEAT_GAME_WORTH if by_seat else 1))
-    counts = [round(x) if is_whole and not by_seat else x for x in results.tolist()]
-    own, rivals = (earned / games).tolist()
+    count = max(float(results.sum()), 1e-9)
+    score, effective = float(points_of(results)) / count, games.effective_share * count
+    low, high = interval(score, effective * (SEAT_GAME_WORTH if by_seat else 1))
+    counts = [round(x) if len(games.teams) == 2 and not by_seat else x for x in results.tolist()]
+    own, rivals = (earned / count).tolist()
     return dict(zip(("wins", "draws", "losses"), counts, strict=True)) | {
-        "games": round(games),
+        "games": round(count),
+        "effective_games": math.ceil(round(effective, 2)),
         "score": score,
         "score_low": low,
         "score_high": high,
         "elo": lead_of(score),
         "mean_return": own,
         "rival_return": rivals,
+        "by_seat": by_seat,
     }
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from puffer._core import bindings
 from puffer.config.schema import Config, PolicySettings, TaskSetSettings
-from puffer.envs.batch import EnvBatch, open_envs
+from puffer.envs.batch import EnvBatch, is_two_player_game, open_envs
 from puffer.envs.teams import number_of
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import memory_needed
@@ -60,6 +60,18 @@ class Player:
         return self.config.definition.agents_per_env(self.config.env)
 
     @property
+    def draws_actions(self) -> bool:
+        return not (self.greedy or self.is_expert)
+
+    @property
+    def is_in_contest(self) -> bool:
+        """By the run's settings, or by what the env declares."""
+        if self.config.selfplay.enabled or not isinstance(self.config.definition, EnvLibrary):
+            return bool(self.config.selfplay.enabled)
+        with self.borrowed_envs(1) as sample:
+            return is_two_player_game(sample)
+
+    @property
     def most_envs(self) -> int:
         """More than the run had only where they are small. A Python env may be a simulator."""
         config = self.config
@@ -85,6 +97,8 @@ class Player:
     @property
     def _settings(self) -> PolicySettings:
         """Teams have spaces of their own unless both players have one policy for all."""
+        if self.agents_per_env == 1:
+            return dataclasses.replace(self.architecture.settings, sharing="all")
         if self.rival and self.rival.architecture.settings.sharing == "team":
             return dataclasses.replace(self.architecture.settings, sharing="team")
         return self.architecture.settings
@@ -115,6 +129,7 @@ class Player:
             "vec.total_agents": envs * self.agents_per_env,
             "train.horizon": horizon or self._horizon(envs),
             "collector.mode": "sync",
+            "selfplay.enabled": False,
             "train.imitate": "expert" if any(self._expert_seats) else None,
         }
         config = dataclasses.replace(
@@ -146,6 +161,8 @@ class Player:
 
     def _fitted_to(self, batch: EnvBatch) -> EnvBatch:
         """Gives it split by team, if that is how it will be played or scored."""
+        if self.agents_per_env == 1 and not self.rival:
+            self._choose_team(batch)
         is_split = isinstance(self.architecture, Lineup) or (
             self.team is not None and not self.rival
         )
@@ -159,6 +176,25 @@ class Player:
             net, weights = _fitted(rival.name, rival.architecture, rival.weights, batch)
             self.rival = rival._replace(architecture=net, weights=weights)
         return batch
+
+    def _choose_team(self, batch: EnvBatch) -> None:
+        """An env's only agent gets the policy of `team`, or else the first that fits."""
+        net, team, self.team = self.architecture, self.team, None
+        names = net.names if isinstance(net, Lineup) else ("0",)
+        numbers = range(len(names)) if team is None else [number_of(team, names)]
+        if not isinstance(net, Lineup):
+            return
+        weights, refusals = each_weights(net, self.version.weights), []
+        for number in numbers:
+            name = f"{self.name} (team {names[number]})"
+            try:
+                self.architecture = _fitted_policy(name, net.teams[number], weights[number], batch)
+            except BadInput as refusal:
+                refusals.append(refusal)
+                continue
+            self.name, self.version = name, self.version._replace(weights=weights[number])
+            return
+        raise refusals[0]
 
     def seating(self, batch: EnvBatch) -> Seating | None:
         """A rival plays every game."""

@@ -7,7 +7,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.envs.batch import EnvBatch
 from puffer.envs.teams import teams_of
-from puffer.envs.vector.rows import aligned_zeros
+from puffer.envs.vector.rows import DRAWN, aligned_zeros
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.policy.architecture import Architecture
 from puffer.policy.lineup import Networks, each_network, each_weights, joined
@@ -138,6 +138,15 @@ class Seating:
 
     def envs_short_of_quota(self) -> int:
         return int(np.count_nonzero(self._arrays["games"][self._envs] < self.quota))
+
+    def unfinished_records(self) -> np.ndarray:
+        """Of the games that the quota still waits for: draws, with the returns as they stand."""
+        games, agents = self._arrays["games"], len(self._team_of)
+        blocks, envs = np.nonzero(self._envs & (games < self.quota))
+        seats = (self.first_team + envs + games[blocks, envs]) % len(self.teams)
+        returns = self._arrays["returns"][blocks[:, None], agents * envs[:, None] + range(agents)]
+        means = (returns[:, team.agents].mean(axis=1) for team in self.teams)
+        return np.column_stack([self.upcoming[blocks], seats, np.full_like(seats, DRAWN), *means])
 
     def _records(self) -> np.ndarray:
         each = zip(self._arrays["records"], self.recorded.tolist(), strict=True)

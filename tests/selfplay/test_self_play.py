@@ -337,6 +337,14 @@ def test_an_env_without_two_sides_is_refused(env, settings, message):
     assert not Path("run").exists()
 
 
+def with_winner():
+    text = "c->paired ? 1 : PUF_DRAW"
+    function = f"static int winner(const Config *c, const Duel *d) {{ (void)d; return {text}; }}\n"
+    source = Path(DUEL).read_text().replace("PUF_ENV(", function + "PUF_ENV(")
+    Path("judged.c").write_text(source.replace(".active =", ".winner = winner, .active ="))
+    return "judged.c"
+
+
 # ---- Matches
 
 
@@ -361,7 +369,8 @@ def test_a_match_plays_both_seats_between_different_networks():
     a, b = player_of(3, {"policy.network": "lstm"}), player_of(2, {"policy.hidden_size": 40})
     found = match(a, b, "--games=50", "--env.turns=true")
     assert [found[key] for key in ("wins", "draws", "losses", "games")] == [25, 25, 0, 50]
-    assert (found["score_low"], found["score_high"]) == pytest.approx((0.6153, 0.8491), abs=1e-3)
+    assert found["effective_games"] == 2  # each seat has only one
+    assert (found["score_low"], found["score_high"]) == pytest.approx((0.1979, 0.9733), abs=1e-3)
     assert found["mean_return"] == 7.5 and found["elo"] == pytest.approx(190.8, abs=0.1)
     assert match(b, a, "--games=2400")["losses"] == 2400
     assert match("random", a, "--env.steps=1")["score"] == pytest.approx(0.3, abs=0.04)
@@ -384,16 +393,7 @@ def test_unequal_sides_are_compared_in_the_same_seat():
 
 @pytest.mark.parametrize("collector", ["fused", "stepped"])
 def test_an_envs_own_verdict_outweighs_the_returns(collector):
-    Path("judged.c").write_text(
-        Path(DUEL)
-        .read_text()
-        .replace(
-            "PUF_ENV(",
-            "static int second(const Config *c, const Duel *d) "
-            "{ (void)d; return c->paired ? 1 : PUF_DRAW; }\nPUF_ENV(",
-        )
-        .replace(".active =", ".winner = second, .active =")
-    )
+    with_winner()
     given = "random", "random", "--env=judged.c", "--games=40", f"--train.collector={collector}"
     assert match(*given)["draws"] == 40
     found = match(*given, "--env.agents=4", "--env.paired=true")

@@ -297,7 +297,7 @@ def test_a_python_env_names_its_winner(winner, results):
         ("tag", {"train.collector": "fused"}, "fused cannot run policy.sharing = team"),
         ("tag", {"train.imitate": "shown.npz"}, "a recording cannot teach"),
         ("tag", {"policy.encoders": "ghosts:set"}, "has no part 'ghosts'"),
-        ("connect4", {}, "connect4 has one agent"),
+        ("connect4", {"env.opponent": 1}, "connect4 has one agent"),
         (
             DUEL,
             {"env.continuous": True, "train.algorithm": "sac"},

@@ -1,0 +1,69 @@
+"""What `puffer eval` reports: a policy's score, which in a contest is against random play."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from puffer.playing.episodes import play_episodes, play_tasks
+from puffer.playing.match import figures_of, play_games
+from puffer.playing.player import Player
+from puffer.policy.lineup import Lineup
+from puffer.selfplay.referee import RETURNS, SEAT
+from puffer.selfplay.seating import Rival, random_player
+
+TRIAL_GAMES, TRIAL_LENGTHS = 32, 20  # each may last so many times an agent's mean episode
+PRECISION = 1e-4  # of the largest return
+
+
+def evaluation(player: Player, episodes: int, tasks: str | None = None) -> dict[str, Any]:
+    """With each episode's `scores`, sorted, where they are known."""
+    has_sides = player.team is None and player.agents_per_env > 1
+    if has_sides and not isinstance(player.architecture, Lineup) and player.is_in_contest:
+        return _against_random_play(player, episodes, tasks)
+    scores: list[float] = []
+    if tasks is None:
+        result = play_episodes(player, episodes, scores=scores)
+    else:
+        result = play_tasks(player, tasks, scores)
+    if "score_std" not in result:
+        return result
+    if has_sides and _may_cancel(scores) and _shares_one_prize(player, result["episode_length"]):
+        return _against_random_play(player, episodes, tasks)
+    return result | {"scores": scores}
+
+
+def _may_cancel(scores: list[float]) -> bool:
+    """Sorted scores do, if their mean is 0, or if each has a counterpart about their mean."""
+    values = np.array(scores)
+    deviation = min(abs(values.mean()), np.ptp(values + values[::-1]))
+    return bool(deviation <= PRECISION * np.abs(values).max())
+
+
+def _with_random_rival(player: Player) -> Player:
+    rival = Rival("random", player.architecture, random_player(player.version.weights), False)
+    return dataclasses.replace(player, rival=rival)
+
+
+def _shares_one_prize(player: Player, length: float) -> bool:
+    """The teams' returns vary and their sum does not, so against itself any policy scores alike."""
+    games = play_games(
+        _with_random_rival(player), TRIAL_GAMES, lambda steps: steps > TRIAL_LENGTHS * length
+    )
+    returns = games.records[:, RETURNS:] * [len(team.agents) for team in games.teams]
+    least = PRECISION * np.abs(returns).max()
+    return bool(np.ptp(returns.sum(axis=1)) <= least < np.ptp(returns, axis=0).max())
+
+
+def _against_random_play(player: Player, episodes: int, tasks: str | None) -> dict[str, Any]:
+    games = play_games(_with_random_rival(player), episodes, tasks=tasks)
+    match, records = figures_of(games), games.records
+    scores = np.sort(records[np.arange(len(records)), RETURNS + records[:, SEAT].astype(int)])
+    result: dict[str, Any] = {"opponent": "random", "episodes": match["games"]}
+    result |= dict.fromkeys(("score", "episode_return"), match["mean_return"])
+    result |= {"episode_length": games.mean_length, "score_std": float(scores.std())}
+    result |= {f"win_rate{end}": match[f"score{end}"] for end in ("", "_low", "_high")}
+    for number, team in enumerate(games.teams):
+        if number in records[:, SEAT]:
+            result[f"{team.name}/score"] = match[f"seat/{team.name}/mean_return"]
+    return result | ({"tasks": len(records)} if tasks else {}) | {"scores": scores.tolist()}
