@@ -19,7 +19,7 @@ from puffer.playing.episodes import (
 )
 from puffer.playing.player import Player
 from puffer.playing.repeats import Repeats
-from puffer.playing.saved_player import saved_player
+from puffer.playing.saved_player import as_asked, saved_player
 from puffer.playing.scripted import SCRIPTS, scripted_player
 from puffer.policy.files import read_as_given
 from puffer.policy.weights import Version
@@ -47,6 +47,7 @@ def pair_up(first: str, second: str, overrides: Sequence[Entry], greedy: bool) -
     else:
         file = read_as_given(find_weights(second), overrides)
         host.rival = Rival(str(file.path), file.architecture, file.weights, greedy)
+        host.trained.setdefault(str(file.path), as_asked(file, overrides, names_env=False))
     if first not in SCRIPTS:
         return host
     version, is_expert = Version(0, unskilled), first == "expert"

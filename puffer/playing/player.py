@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
 from puffer._core import bindings
@@ -16,10 +16,8 @@ from puffer.envs.vector.native import memory_needed
 from puffer.errors import BadInput
 from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.collectors.choice import collector_factory, segment_shape
-from puffer.policy.architecture import Architecture
-from puffer.policy.files import check_shapes
-from puffer.policy.initial import initial_weights
-from puffer.policy.lineup import Lineup, Networks, each_network, each_weights, for_each_team
+from puffer.policy.lineup import Lineup, Networks, each_network, each_weights
+from puffer.policy.trained_on import Trained, fitted_to_play
 from puffer.policy.weights import Version, Weights
 from puffer.report.announce import announce
 from puffer.selfplay.seating import Rival, Seating
@@ -54,6 +52,8 @@ class Player:
     team: int | str | None = None  # the one whose results are wanted
     # Where Python envs wait between games, by their number. Its owner closes them.
     shelf: dict[int, EnvBatch] | None = None
+    # Of its weights and its rival's, by their names, until they first meet an env.
+    trained: dict[str, Trained] = field(default_factory=dict)
 
     @property
     def agents_per_env(self) -> int:
@@ -168,12 +168,22 @@ class Player:
         )
         if is_split and not batch.teams:
             batch = batch.by_team()
-        self.architecture, weights = _fitted(
-            self.name, self.architecture, self.version.weights, batch
+        self.architecture, weights = fitted_to_play(
+            self.name,
+            self.architecture,
+            self.version.weights,
+            batch,
+            self.trained.pop(self.name, None),
         )
         self.version = self.version._replace(weights=weights)
         if rival := self.rival:
-            net, weights = _fitted(rival.name, rival.architecture, rival.weights, batch)
+            net, weights = fitted_to_play(
+                rival.name,
+                rival.architecture,
+                rival.weights,
+                batch,
+                self.trained.pop(rival.name, None),
+            )
             self.rival = rival._replace(architecture=net, weights=weights)
         return batch
 
@@ -188,11 +198,13 @@ class Player:
         for number in numbers:
             name = f"{self.name} (team {names[number]})"
             try:
-                self.architecture = _fitted_policy(name, net.teams[number], weights[number], batch)
+                self.architecture, own = fitted_to_play(
+                    name, net.teams[number], weights[number], batch, self.trained.get(self.name)
+                )
             except BadInput as refusal:
                 refusals.append(refusal)
                 continue
-            self.name, self.version = name, self.version._replace(weights=weights[number])
+            self.name, self.version = name, self.version._replace(weights=own)
             return
         raise refusals[0]
 
@@ -215,45 +227,6 @@ class Player:
         announce(f"playing {self.name}")
         batch.start()
         return collector
-
-
-def _fitted(
-    name: str, net: Networks, weights: Weights, batch: EnvBatch
-) -> tuple[Networks, Weights]:
-    if not batch.teams:
-        assert isinstance(net, Architecture)
-        return _fitted_policy(name, net, weights, batch), weights
-    names = tuple(batch.team_names)
-    net, weights = for_each_team(net, weights, names, name)
-    each = zip(names, net.teams, each_weights(net, weights), batch.teams, strict=True)
-    teams = tuple(
-        _fitted_policy(f"{name} (team {team})", own, its, envs) for team, own, its, envs in each
-    )
-    return Lineup(net.settings, names, teams), weights
-
-
-def _fitted_policy(name: str, net: Architecture, weights: Weights, batch: EnvBatch) -> Architecture:
-    wanted = batch.envs.spaces
-    if wanted.masked:  # a policy that learned without masks can play under them
-        net = dataclasses.replace(net, masked=True)
-    for field in (
-        "obs_shape",
-        "obs_dtype",
-        "stored_shape",
-        "action_sizes",
-        "action_kinds",
-        "masked",
-    ):
-        there, here = getattr(net, field), getattr(wanted, field)
-        if there != here:
-            raise BadInput(
-                f"{name} does not fit {batch.envs.name}: {field} is {there} there, {here} here"
-            )
-    if net.has_parts and wanted.has_parts and net.obs_parts != wanted.obs_parts:
-        there, here = (", ".join(f"{x.name} {x.shape}" for x in y.obs_parts) for y in (net, wanted))
-        raise BadInput(f"{name} does not fit {batch.envs.name}: it sees {there}, and not {here}")
-    check_shapes(weights, initial_weights(net, wanted, 0), name)
-    return net
 
 
 def with_env(config: Config, values: dict[str, object]) -> Config:

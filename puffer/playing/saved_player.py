@@ -75,7 +75,7 @@ def saved_player(
 ) -> Player:
     given = [*(read_ini(config_file) if config_file else ()), *overrides]
     file = read_as_given(target, given)
-    saved = _saved_settings(file, env or last_value(given, *ENV_KEYS), given)
+    saved = _saved_settings(file, named := env or last_value(given, *ENV_KEYS), given)
     trained_on = {levels_named_by(e) for e in saved if not e.key.startswith("eval.")}
     if tasks and tasks.startswith("file:"):  # its own levels are not needed, and may be gone
         saved = [entry for entry in saved if entry.key != "env.levels"]
@@ -91,4 +91,5 @@ def saved_player(
         greedy,
         replays_seeds=names_seeds(given),
         training_levels=frozenset(trained_on - {""}),
+        trained={str(file.path): as_asked(file, given, bool(named))},
     )
