@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from puffer.envs.batch import is_two_player_game
 from puffer.playing.episodes import play_episodes, play_tasks
 from puffer.playing.match import figures_of, play_games
 from puffer.playing.player import Player
@@ -19,7 +20,7 @@ PRECISION = 1e-4  # of the largest return
 def evaluation(player: Player, episodes: int, tasks: str | None = None) -> dict[str, Any]:
     """With each episode's `scores`, sorted, where they are known."""
     has_sides = player.team is None and player.agents_per_env > 1
-    if has_sides and not isinstance(player.architecture, Lineup) and player.is_in_contest:
+    if has_sides and not isinstance(player.architecture, Lineup) and _is_contest(player):
         return _against_random_play(player, episodes, tasks)
     scores: list[float] = []
     if tasks is None:
@@ -31,6 +32,15 @@ def evaluation(player: Player, episodes: int, tasks: str | None = None) -> dict[
     if has_sides and _may_cancel(scores) and _shares_one_prize(player, result["episode_length"]):
         return _against_random_play(player, episodes, tasks)
     return result | {"scores": scores}
+
+
+def _is_contest(player: Player) -> bool:
+    """By the run's settings, or by what a C env declares."""
+    config = player.config
+    if not (config.selfplay.enabled or config.definition.binary):
+        return False
+    with player.borrowed_envs(1) as sample:  # which also fits the network that a rival will share
+        return config.selfplay.enabled or is_two_player_game(sample)
 
 
 def _may_cancel(scores: list[float]) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from puffer._core import bindings
 from puffer.config.schema import Config, PolicySettings, TaskSetSettings
-from puffer.envs.batch import EnvBatch, is_two_player_game, open_envs
+from puffer.envs.batch import EnvBatch, open_envs
 from puffer.envs.teams import number_of
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import memory_needed
@@ -18,7 +18,7 @@ from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.collectors.choice import collector_factory, segment_shape
 from puffer.policy.lineup import Lineup, Networks, each_network, each_weights
 from puffer.policy.trained_on import Trained, fitted_to_play
-from puffer.policy.weights import Version, Weights
+from puffer.policy.weights import Version
 from puffer.report.announce import announce
 from puffer.selfplay.seating import Rival, Seating
 
@@ -62,14 +62,6 @@ class Player:
     @property
     def draws_actions(self) -> bool:
         return not (self.greedy or self.is_expert)
-
-    @property
-    def is_in_contest(self) -> bool:
-        """By the run's settings, or by what the env declares."""
-        if self.config.selfplay.enabled or not isinstance(self.config.definition, EnvLibrary):
-            return bool(self.config.selfplay.enabled)
-        with self.borrowed_envs(1) as sample:
-            return is_two_player_game(sample)
 
     @property
     def most_envs(self) -> int:
