@@ -1,13 +1,14 @@
 """What a user gives a loaded policy, checked and turned into its rows."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from puffer.envs.vector.parts import MASK_KEYS, Misfit, Part, View
+from puffer.envs.vector.parts import Misfit, Part, View, mask_in
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 
@@ -22,19 +23,30 @@ def read_observation(net: Architecture, obs: Any, agent: object = None) -> Given
     view = _view_of(net, agent)
     if not view or _is_flat(net, view, obs):
         return Given(*_flat_rows(net, obs), view)
-    arrays = {part: _array_of(part, obs) for part in view.observation if not part.fields}
-    first, array = next(iter(arrays.items()), (None, np.empty(0)))
-    is_one = array.shape == first.shape if first else _is_one_sequence(view, obs)
-    for part, own in arrays.items():
-        _check_part(part, own, () if is_one else array.shape[:1])
+    is_one = _is_one(view, obs)
     try:
-        rows = view.observation_rows([obs] if is_one else obs)
-    except (LookupError, TypeError, ValueError) as error:
+        rows = view.given_rows([obs] if is_one else obs)
+    except Misfit as error:
         raise BadInput(f"the observation does not fit the policy: {error}") from None
     if len(net.views) > 1:
         rows = np.pad(rows, ((0, 0), (0, net.obs_size - view.obs_size)))
         rows[:, net.views.index(view) - len(net.views)] = 1
     return Given(torch.tensor(rows.astype(np.float32)), is_one, view)
+
+
+def _is_one(view: View, obs: Any) -> bool:
+    """Any part of just its space's shape shows it. But a list is a batch, unless all show it."""
+    alone = [_is_alone(part, obs) for part in view.observation if not part.fields]
+    if not alone:
+        return _is_one_sequence(view, obs)
+    return all(alone) if isinstance(obs, list) else any(alone)
+
+
+def _is_alone(part: Part, obs: Any) -> bool:
+    try:
+        return np.asarray(part.within([obs])[0], float).shape in (part.shape, ())
+    except (LookupError, TypeError, ValueError):
+        return False
 
 
 def _is_one_sequence(view: View, obs: Any) -> bool:
@@ -65,30 +77,12 @@ def _is_flat(net: Architecture, view: View, obs: Any) -> bool:
     if len(net.views) > 1:
         return False
     if view.is_nested:
-        return isinstance(obs, np.ndarray | Tensor)
+        return isinstance(obs, Tensor) or (isinstance(obs, np.ndarray) and obs.dtype.kind in "biuf")
     if part.fields:
         return isinstance(obs, Tensor)
     shape = np.shape(obs)
-    return not part.choices or part.shape not in (shape, shape[1:])
-
-
-def _array_of(part: Part, obs: Any) -> np.ndarray:
-    try:
-        return np.asarray(part.within(obs))
-    except (LookupError, TypeError, ValueError):
-        raise BadInput(f"the observation must have an array at obs{part.name}") from None
-
-
-def _check_part(part: Part, array: np.ndarray, batch: tuple[int, ...]) -> None:
-    if array.shape != (*batch, *part.shape) or array.dtype.kind not in "biuf":
-        raise BadInput(
-            f"obs{part.name} must be numbers of shape {part.shape}, alone or in a batch like the "
-            f"rest, not {array.dtype} of shape {array.shape}"
-        )
-    if part.choices:
-        counted = array.reshape(-1, part.size) - part.starts
-        if ((counted < 0) | (counted >= part.choices) | (counted % 1 != 0)).any():
-            raise BadInput(f"obs{part.name} lies outside the space that the policy was trained on")
+    is_box = not part.choices and part.shape == net.obs_shape
+    return is_box or part.shape not in (shape, shape[1:])
 
 
 def _flat_rows(net: Architecture, obs: Any) -> tuple[Tensor, bool]:
@@ -108,34 +102,32 @@ def _flat_rows(net: Architecture, obs: Any) -> tuple[Tensor, bool]:
     return given.reshape(-1, net.obs_size), is_one
 
 
-def _mask_parts(view: View, mask: Any) -> Any:
-    try:
-        return view.mask_parts(mask)
-    except Misfit as error:
-        raise BadInput(str(error)) from None
-
-
 def read_mask(net: Architecture, given: Given, obs: Any, mask: Any) -> Tensor | None:
     """Gives [rows, logits]. Without a `mask`, it takes one that is in the observation."""
-    view, rows = given.view, len(given.rows)
-    if not net.choice_sizes:  # a mask is for some other team
+    rows, sizes = len(given.rows), net.choice_sizes
+    if not sizes:  # a mask is for some other team
         return None
-    is_needed = view.masked if view else net.masked
-    if mask is None and is_needed and view:
-        holders = (part for part in view.observation if part.path[:1] and part.path[0] in MASK_KEYS)
-        found = [] if isinstance(obs, np.ndarray | Tensor) else [p.within(obs) for p in holders]
-        mask = tuple(found) or None
-    if mask is None and is_needed:
-        raise BadInput("this policy was trained with an action mask: give the env's as mask=")
-    logits = sum(net.choice_sizes)
-    if view and isinstance(mask, list) and mask and isinstance(mask[0], Mapping):
-        mask = np.array([np.hstack(_mask_parts(view, each)) for each in mask])
-    own, mask = (view.choices, _mask_parts(view, mask)) if view else (logits, mask)
-    if mask is None and own == logits:
+    view = given.view or View((), (Part((), (len(sizes),), "int32", sizes),), net.masked)
+    if mask is None and view.masked:
+        found = [*map(mask_in, obs if isinstance(obs, list) else [obs])]
+        if any(each is None for each in found):
+            raise BadInput("this policy was trained with an action mask: give the env's as mask=")
+        mask = found if isinstance(obs, list) else found[0]
+    if mask is None and view.choices == sum(sizes):
         return None
-    if isinstance(mask, tuple) and any(map(np.ndim, mask)):  # one for each dimension
-        mask = np.concatenate([each for each in mask if each is not None], axis=-1)
-    flags = torch.as_tensor(np.ones(own) if mask is None else mask).bool()
-    if flags.shape not in ((rows, own), (own,), (1, own)):
-        raise BadInput(f"mask must have shape {(rows, own)}, not {tuple(flags.shape)}")
-    return torch.nn.functional.pad(flags, (0, logits - own))
+    flags = _mask_rows(view, mask.cpu().numpy() if isinstance(mask, Tensor) else mask, rows)
+    return torch.nn.functional.pad(torch.tensor(flags).bool(), (0, sum(sizes) - view.choices))
+
+
+def _mask_rows(view: View, mask: Any, rows: int) -> np.ndarray:
+    """There may be one for each row, or one for all."""
+    readers: list[Callable[[Any], np.ndarray]]
+    readers = [functools.partial(view.mask_rows, count=rows), view.mask_flags]
+    errors = []
+    for read in readers if rows > 1 else reversed(readers):
+        try:
+            return read(mask)
+        except Misfit as error:
+            errors.append(error)
+    wanted = f"mask must have shape {(rows, view.choices)}, or be nested as the action is"
+    raise BadInput(f"{wanted}: {errors[0]}")

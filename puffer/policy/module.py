@@ -12,7 +12,6 @@ from puffer.policy.files import Origin, check_shapes
 from puffer.policy.given import read_mask, read_observation
 from puffer.policy.head import Head
 from puffer.policy.layers import graph_of, leading_to
-from puffer.policy.one_action import one_action
 from puffer.policy.own_network import build_own, own_inputs
 from puffer.policy.recurrent import Timeline
 from puffer.policy.trunk import Trunk
@@ -98,7 +97,7 @@ class Policy(nn.Module):
             if net.action_low:  # a float64 bound may lie just within its nearest float32
                 rows = rows.clip(net.action_low, net.action_high)
             if in_numpy:
-                return one_action(view.each_action(rows)[0]), state
+                return view.each_action(rows)[0], state
             which = 0 if given.is_one else ...
             return view.action_batch(rows, lambda each: torch.tensor(each)[which]), state
         if net.action_shape:
@@ -106,7 +105,7 @@ class Policy(nn.Module):
         elif not net.has_numbers:
             actions = actions.squeeze(1)
         if in_numpy:
-            return one_action(actions.cpu().numpy()[0]), state
+            return actions.cpu().numpy()[0], state
         return actions[0] if given.is_one else actions, state
 
     @torch.no_grad()

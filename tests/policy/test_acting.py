@@ -22,7 +22,7 @@ def test_one_observation_gets_its_own_action(env):
         action, state = policy.act(each, greedy=True)
         assert action.shape == together[row].shape
         assert isinstance(action, np.integer | np.ndarray) and np.isscalar((action * 2).sum())
-        np.testing.assert_allclose(action.numpy(), together[row].numpy(), atol=1e-5)
+        np.testing.assert_allclose(action, together[row].numpy(), atol=1e-5)
         np.testing.assert_allclose(state[0], states[row], atol=1e-5)
     assert policy(obs)[1].shape == (6,)
 

@@ -72,9 +72,9 @@ def test_act_gives_the_env_what_evaluation_gave_it(pair):
     ("obs", "message"),
     [
         ({"goal": [0, 0]}, r"obs\['more'\]\[0\]"),
-        ({"goal": [0, 0, 0], "more": (2, {7: [0, 1]})}, r"obs\['goal'\] must be numbers of shape"),
-        ({"goal": [0, 0], "more": (5, {7: [0, 1]})}, "outside the space"),
-        ({"goal": [[0, 0]], "more": (2, {7: [0, 1]})}, "in a batch like the rest"),
+        ({"goal": [0, 0, 0], "more": (2, {7: [0, 1]})}, r"obs\['goal'\] has the shape \(3,\)"),
+        ({"goal": [0, 0], "more": (5, {7: [0, 1]})}, "holds 5, outside its space of 2 to 4"),
+        ({"goal": np.eye(2), "more": ([2], {7: [[0, 1]]})}, "in a batch like the rest"),
     ],
 )
 def test_an_observation_of_another_space_is_refused_by_its_part(obs, message):

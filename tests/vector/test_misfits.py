@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from support import configure
 
 import puffer
@@ -60,6 +61,7 @@ SHOP = f"python:{__name__}:Shop"
     [
         ("turned", "obs['view'] has the shape (3, 4, 4), and its space (4, 4, 3)"),
         ("day", "it gave no obs['day']"),
+        ("late", "obs['day'] holds 7, outside its space of 0 to 6"),
         ("large", "obs['things'][i]['size'] has the shape (2,), and its space (1,)"),
         ("nothing", "obs['things'] is no sequence"),
         ("typo", "must have mask['pick']"),
@@ -78,8 +80,44 @@ def test_a_nan_is_named_before_the_error_that_follows_it():
 
 def test_the_check_finds_a_choice_outside_its_space():
     checks = PythonContract(configure(SHOP, {"env.fault": "late"}), lambda: None).checks()
-    assert checks["steps"]() is None
-    assert "obs['day'] lies outside its space" in checks["observations in bounds"]()
+    assert "obs['day'] holds 7, outside its space of 0 to 6" in checks["steps"]()
+
+
+class Week(gymnasium.Env):
+    """Its last observation lies outside its space."""
+
+    observation_space, action_space = spaces.Discrete(7, start=1), spaces.Discrete(2)
+
+    def __init__(self, terminates=True):
+        self.terminates = terminates
+
+    def reset(self, *, seed=None, options=None):
+        self.day = 1
+        return self.day, {}
+
+    def step(self, action):
+        self.day += 1
+        is_over = self.day == 8
+        return self.day, 1.0, is_over and self.terminates, is_over and not self.terminates, {}
+
+
+@pytest.mark.parametrize("mode", [None, *AutoresetMode])
+def test_only_an_observation_that_nothing_reads_may_lie_outside_its_space(mode):
+    def make(terminates):
+        if mode is None:
+            return Week(terminates)
+        return SyncVectorEnv([lambda: Week(terminates)] * 2, autoreset_mode=mode)
+
+    assert puffer.train(make, BRIEF | {"env.terminates": True})["env/score"] == 7
+    with pytest.raises(RunFailed, match="obs holds 8, outside its space of 1 to 7"):
+        puffer.train(make, BRIEF | {"env.terminates": False})
+
+
+def test_an_embeddings_id_outside_its_space_fails_the_run():
+    settings = BRIEF | {"policy.encoders": "day:embedding"}
+    assert puffer.train(Shop, settings)["episodes"]
+    with pytest.raises(RunFailed, match="day holds 7, outside its space of 0 to 6"):
+        puffer.train(Shop, settings | {"env.fault": "late"})
 
 
 def test_timing_an_env_obeys_its_mask():

@@ -12,6 +12,7 @@ import pettingzoo
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
+from pettingzoo.utils.conversions import parallel_to_aec
 from support import SMALL, cli, python
 
 import puffer
@@ -87,6 +88,14 @@ def test_a_reward_and_a_flag_for_each_player_are_the_teams():
         ({"reset": lambda self, seed=None: self.obs}, "Changed has the old Gym"),
         ({"reset": lambda self: self.obs, "step_wait": None}, "is a Stable-Baselines3 VecEnv"),
         ({"step": lambda self, action: (self.obs, 0, True, {})}, "Changed has the old Gym"),
+        ({"reset": lambda self, seed=None: (self.obs, None)}, "an info must be a dict, not None"),
+        ({"step": lambda self, action: (self.obs, 0, False, False, [])}, "an info must be a dict"),
+        ({"obs": None}, r"obs must be numbers, not \[None\]"),
+        ({"action_space": None}, "has no action_space"),
+        ({"action_space": [2, 3]}, "builtins.list, which is no space of Gymnasium"),
+        ({"observation_space": lambda self, agent: None}, "no possible_agents"),
+        ({"action_masks": lambda self: [0, 1]}, "its mask has 2 flags for 3 choices"),
+        ({"action_masks": lambda self: [0, -np.inf, 0]}, "must be true where a choice is allowed"),
         ({"__init__": lambda self: [][0]}, r"IndexError(.|\n)*test_python_conventions\.py"),
     ],
 )
@@ -160,6 +169,82 @@ def test_an_agent_that_has_ended_must_leave_or_start_a_new_life():
     with pytest.raises(BadInput, match="ann has ended, and must leave"):
         puffer.train(Race, SYNC)
     assert puffer.train(Race, SYNC | {"env.respawns": True})["episodes"]
+
+
+class Latecomer(Pair, pettingzoo.ParallelEnv):
+    """A step pays each agent 1, and Bob 5 as he joins. Only one of them has a mask."""
+
+    render_mode = None
+
+    def __init__(self, joins=2, masked="ann", since=0):
+        self.joins, self.masked, self.since = joins, masked, since
+
+    def seen(self, agents):
+        mask = {"action_mask": np.int8([1, 0, 0])} if self.clock >= self.since else {}
+        return dict.fromkeys(agents, Plain.obs), {
+            a: mask if a == self.masked else {} for a in agents
+        }
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.clock = ["ann", "bob"] if self.joins == 0 else ["ann"], 0
+        return self.seen(self.agents)
+
+    def step(self, actions):
+        assert self.clock < self.since or not actions.get(self.masked), "forbidden"
+        self.clock += 1
+        paid = dict.fromkeys(self.agents, 1) | ({"bob": 5} if self.clock == self.joins else {})
+        self.agents, (obs, infos) = [] if self.clock == 6 else list(paid), self.seen(paid)
+        return obs, paid, dict.fromkeys(paid, self.clock == 6), dict.fromkeys(paid, False), infos
+
+
+JOININGS = [
+    (0, "ann", 0, 6),
+    (0, "bob", 0, 6),
+    (2, "bob", 0, 9),
+    (2, "ann", 3, 9),
+    (6, "ann", 0, 5),
+]
+
+
+@pytest.mark.parametrize(  # PettingZoo cannot convert an env in which one joins only to end
+    ("in_turns", "joins", "masked", "since", "bobs"),
+    [*((False, *x) for x in JOININGS), *((True, *x) for x in JOININGS[:-1])],
+)
+def test_each_agent_gets_its_own_mask_and_its_pay_for_joining(in_turns, joins, masked, since, bobs):
+    def make():
+        env = Latecomer(joins, masked, since)
+        return parallel_to_aec(env) if in_turns else env
+
+    run = puffer.train(make, SYNC | {"train.total_timesteps": 512})["run_dir"]
+    assert set(puffer.evaluate(run, episodes=8)["scores"]) == {6, bobs}
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"possible_agents": ("ann",)}, "'bob' is among its agents, and not among its possible"),
+        ({"reset": lambda self, seed=None: {"ann": Plain.obs}}, r"must return \(observations, inf"),
+        ({"step": lambda self, actions: ({}, {}, {}, {})}, "must return five dicts"),
+        ({"seen": lambda self, agents: ({}, {})}, "gave no observation for it"),
+        ({"action_space": Plain.action_space}, r"methods observation_space\(agent\)"),
+    ],
+)
+def test_a_parallel_env_is_refused_by_its_cause(members, message):
+    with pytest.raises((BadInput, RunFailed), match=message):
+        puffer.train(type("Changed", (Latecomer,), members), SYNC)
+
+
+class Lives(Race):
+    """Its infos give each agent's score at the end of the game."""
+
+    def step(self, actions):
+        *result, infos = super().step(actions)
+        return *result, self.each({"episode": {"r": 40}}) if self.clock == 12 else infos
+
+
+def test_agents_may_report_their_whole_games():
+    found = puffer.evaluate("random", {"env.respawns": True}, env=Lives, episodes=4)
+    assert (found["scores"], found["episode_return"]) == ([40] * 4, 12)
 
 
 class Round(Pair, pettingzoo.AECEnv):

@@ -1,5 +1,6 @@
 """Envs written in Python: every interface, in this process and in workers."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -15,10 +16,20 @@ import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from PIL import Image
-from support import SMALL, cli, collected, flags, in_shell, python, run, trained, weights_of
+from support import (
+    SMALL,
+    cli,
+    collected,
+    flags,
+    in_shell,
+    python,
+    reference,
+    run,
+    trained,
+    weights_of,
+)
 
 import puffer
-from puffer.system.imports import distinct_name_of
 
 
 class Counter(gymnasium.Env):
@@ -55,10 +66,6 @@ class Counter(gymnasium.Env):
 
 gymnasium.register("Counter-v0", Counter)
 THE_ONLY_ONE = Counter()
-
-
-def reference(make):
-    return f"python:{distinct_name_of(make)}"
 
 
 def vector_of(mode, make=Counter, size=20):
@@ -111,6 +118,41 @@ class Lives(gymnasium.Wrapper):
 def test_a_score_is_a_whole_games():
     summary = puffer.train(lambda: Lives(wrappers.RecordEpisodeStatistics(Counter())), SMALL)
     assert (summary["env/score"], summary["env/episode_length"]) == (10, 5)
+
+
+class Arcade(Counter):
+    """A game is three lives of five steps, which only its info says."""
+
+    def reset(self, seed=None, options=None):
+        self.lives = 3 if seed is not None or not self.lives else self.lives
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        obs, reward, _, is_lost, _ = super().step(action)
+        self.lives -= is_lost
+        return obs, reward, is_lost, False, {} if self.lives else {"episode": {"r": 99.0}}
+
+
+def listed_arcades():
+    return wrappers.vector.DictInfoToList(vector_of(AutoresetMode.SAME_STEP, Arcade)())
+
+
+@pytest.mark.parametrize(
+    ("make", "vectorizer"),
+    [
+        (Arcade, "sync"),
+        (Arcade, "workers"),
+        (vector_of(AutoresetMode.NEXT_STEP, Arcade), "auto"),
+        (listed_arcades, "auto"),
+    ],
+)
+def test_an_evaluation_scores_whole_games_that_only_the_info_marks(make, vectorizer):
+    settings = {"env.vectorizer": vectorizer, "vec.num_threads": 2}
+    run = puffer.train(make, SMALL | settings | {"train.total_timesteps": 1})["run_dir"]
+    for player, episodes in (run, 20), (run, 60), ("random", 20):
+        found = puffer.evaluate(player, settings, env=make, episodes=episodes)
+        assert found["scores"] == [99] * episodes
+        assert (found["episode_return"], found["episode_length"]) == (30, 15)
 
 
 def test_a_vector_env_is_made_once_and_sets_the_number_of_agents():
@@ -379,13 +421,63 @@ def test_a_worker_that_is_killed_is_named(build_trainer):
         collected(trainer)
 
 
-def test_a_mask_that_no_reset_gives_is_not_ignored_in_silence(caplog):
-    class Late(Counter):
-        def step(self, action):
-            return *super().step(action)[:4], {"action_mask": np.ones(4)}
+class Late(Counter):
+    """Its reset gives no mask. Each later step allows two choices, and the episode pays for any."""
 
-    puffer.train(Late, SMALL | {"env.vectorizer": "sync"})
-    assert caplog.text.count("action_mask is ignored") == 1
+    def step(self, action):
+        assert not self.steps or action % 2 == self.steps % 2, "forbidden"
+        mask = np.int8(np.arange(4) % 2 == (self.steps + 1) % 2)
+        return *super().step(action)[:4], {"action_mask": mask}
+
+
+@pytest.mark.parametrize("make", [Late, vector_of(AutoresetMode.NEXT_STEP, Late)])
+def test_a_mask_that_no_reset_gives_is_obeyed(make):
+    assert puffer.train(make, SMALL | {"env.vectorizer": "sync"})["env/score"] == 10
+    with pytest.raises(RuntimeError, match="forbidden"):
+        puffer.train(make, SMALL | {"train.obey_masks": False})
+
+
+def test_envs_that_are_dropped_end_their_workers():
+    def held():
+        return len(multiprocessing.active_children()), len([*Path("/proc/self/fd").iterdir()])
+
+    gc.collect()
+    before = held()
+    envs = puffer.make("gym:Counter-v0", 4, num_threads=2, vectorizer="workers")
+    envs.reset()
+    assert held()[0] == before[0] + 2
+    del envs
+    assert held() == before
+
+
+HEAVY = """
+import gymnasium, numpy as np
+class Heavy(gymnasium.Env):
+    observation_space, action_space = gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(2)
+    def __init__(self, made=0, reset=0):
+        self.kept, self.more = np.ones(made), reset
+        with open("made", "a") as file: file.write(".")
+    def reset(self, seed=None, options=None):
+        self.later = np.ones(self.more)
+        return 0, {}
+    def step(self, action): return 0, 0, True, False, {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "most_made"),
+    [
+        ({"vec.total_agents": 100_000, "env.made": 10_000}, 200),
+        ({"vec.total_agents": 100_000, "env.made": 10_000, "env.vectorizer": "workers"}, 400),
+        ({"vec.total_agents": 500, "env.reset": 1_000_000}, 502),
+    ],
+)
+def test_envs_that_cannot_fit_in_memory_are_refused_from_the_first_few(settings, most_made):
+    Path("heavy.py").write_text(HEAVY)
+    settings = {"env.vectorizer": "sync", "vec.num_threads": 2, "train.horizon": 8} | settings
+    result = in_shell('ulimit -v 2000000; "$@"', "train", "python:heavy:Heavy", *flags(settings))
+    assert "envs of python:heavy:Heavy would need" in result.stderr
+    assert len(Path("made").read_text()) <= most_made
 
 
 def test_workers_train_under_a_limit_on_files_that_their_rollout_exceeds():

@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -12,13 +13,16 @@ import numpy as np
 
 from puffer._core.bindings import mark_progress
 from puffer.envs.vector.expert import first_illegal
+from puffer.envs.vector.parts import MASK_KEYS, Misfit, View, mask_in
 from puffer.envs.vector.protocol import Envs
+from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput, explained, import_extra, suggestion
 from puffer.system.machine import check_fits
 
 REQUIRED, OPTIONAL = ("observations", "actions"), ("episode_starts", "action_masks")
 OUTCOMES = "rewards", "terminations"
 JOIN = " (join episodes end to end, with np.concatenate)"
+SEPARATOR = "[./]"  # in the name of a part's array, as observations.arm.joints
 COPIES = 3  # of the data, while it is checked and converted
 
 
@@ -50,7 +54,7 @@ def read_demonstrations(
     try:
         data = _fitted(given, envs, recurrent)
         return data._replace(outcomes=_outcomes(given, data.ends)) if with_outcomes else data
-    except BadInput as error:
+    except (BadInput, Misfit) as error:
         raise BadInput(f"{name} does not fit {envs.name}: {error}") from None
 
 
@@ -59,13 +63,15 @@ def _read_npz(path: str, optional: tuple[str, ...]) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             check_fits(COPIES * sum(each.file_size for each in archive.infolist()), path)
         with np.load(path, allow_pickle=False) as file:
-            if missing := next((key for key in REQUIRED if key not in file), None):
+            stems = {name: re.split(SEPARATOR, name)[0] for name in file}
+            if missing := next((key for key in REQUIRED if key not in stems.values()), None):
                 held = ", ".join(file) or "nothing"
                 raise BadInput(f"{path} has no array named {missing}: it has {held}")
-            for key in (key for key in optional if key not in file):
-                if near := difflib.get_close_matches(key, list(file), cutoff=0.85):
+            for key in (key for key in optional if key not in stems.values()):
+                if near := difflib.get_close_matches(key, list(stems.values()), cutoff=0.85):
                     raise BadInput(f"{path} has an array named {near[0]}: name it {key}")
-            return {key: _array(path, file, key) for key in REQUIRED + optional if key in file}
+            wanted = (name for name, stem in stems.items() if stem in REQUIRED + optional)
+            return _by_part(path, {name: _array(path, file, name) for name in wanted})
     except BadInput:
         raise
     except OSError as error:
@@ -78,42 +84,65 @@ def _array(path: str, file: Mapping[str, np.ndarray], key: str) -> np.ndarray:
     try:
         return file[key]
     except ValueError:
-        raise BadInput(f"in {path}, {key} is no array of numbers{JOIN}") from None
+        raise BadInput(
+            f"in {path}, {key} is no array of numbers, but of Python objects, which only pickle "
+            f"could read. Save each part of a dict or a tuple as an array named {key}.NAME, or "
+            "flatten them; and join episodes end to end, with np.concatenate"
+        ) from None
+
+
+def _by_part(path: str, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """The arrays of one thing's parts become a dict, by their labels."""
+    found: dict[str, Any] = {}
+    for name, array in arrays.items():
+        stem, *label = re.split(SEPARATOR, name, maxsplit=1)
+        if not label:
+            found[stem] = array
+        elif stem in arrays:
+            raise BadInput(f"{path} has both {stem} and {name}: keep the whole, or its parts")
+        else:
+            own = found.setdefault(stem, {})
+            own[label[0]] = own[label[0].replace("/", ".")] = array
+    return found
 
 
 def _read_minari(name: str) -> dict[str, Any]:
     """Only a dataset that is on this machine: nothing is downloaded."""
-    minari, observations, actions, starts = import_extra("minari", "minari"), [], [], []
-    outcomes: dict[str, list[np.ndarray]] = {key: [] for key in OUTCOMES}
+    minari, episodes = import_extra("minari", "minari"), []
     try:
-        dataset = minari.load_dataset(name)
-        for episode in dataset:
-            observations.append(episode.observations)
-            actions.append(episode.actions)
-            starts.append(np.arange(len(episode)) == 0)
-            for key, each in outcomes.items():
-                each.append(getattr(episode, key))
+        for episode in minari.load_dataset(name):
+            steps = len(episode)
+            own = {key: getattr(episode, key) for key in REQUIRED + OUTCOMES}
+            own |= {"episode_starts": np.arange(steps) == 0}
+            if (masks := mask_in(episode.infos)) is not None:
+                own["action_masks"] = masks
+            episodes.append(_first(steps, own))
             mark_progress()
-        if not starts:
+        if not episodes:
             raise ValueError("it has no episodes")
-        arrays = _joined(observations), np.concatenate(actions), np.concatenate(starts)
+        played: dict[str, Any] = _joined(episodes)
     except FileNotFoundError:
         hint = suggestion(name, minari.list_local_datasets()) or ": get it with minari download"
         folder = minari.storage.get_dataset_path()
         raise BadInput(f"there is no Minari dataset {name!r} in {folder}{hint}") from None
     except (OSError, ValueError, KeyError, ImportError) as error:
         raise BadInput(f"cannot read the Minari dataset {name}: {error}") from None
-    played = dict(zip(("observations", "actions", "episode_starts"), arrays, strict=True))
-    return played | {key: np.concatenate(each) for key, each in outcomes.items()}
+    return played
+
+
+def _first(steps: int, given: Any) -> Any:
+    """Nobody acted on an episode's last observation."""
+    if isinstance(given, dict):
+        return {key: _first(steps, each) for key, each in given.items()}
+    return tuple(_first(steps, x) for x in given) if isinstance(given, tuple) else given[:steps]
 
 
 def _joined(episodes: list[Any]) -> Any:
-    """Without each episode's last observation, on which nobody acted."""
     if isinstance(first := episodes[0], dict):
         return {key: _joined([each[key] for each in episodes]) for key in first}
     if isinstance(first, tuple):
         return tuple(_joined(list(part)) for part in zip(*episodes, strict=True))
-    return np.concatenate([each[:-1] for each in episodes])
+    return np.concatenate(episodes)
 
 
 def _rows(key: str, array: Any, steps: int, *shapes: tuple[int, ...]) -> np.ndarray:
@@ -131,28 +160,25 @@ def _rows(key: str, array: Any, steps: int, *shapes: tuple[int, ...]) -> np.ndar
     return rows
 
 
-def _flags(key: str, array: Any, steps: int, shape: tuple[int, ...]) -> np.ndarray:
-    rows = _rows(key, array, steps, shape)
+def _flags(key: str, array: Any, steps: int, *shapes: tuple[int, ...]) -> np.ndarray:
+    rows = _rows(key, array, steps, *shapes)
     if not np.array_equal(rows, flags := rows.astype(bool)):
         raise BadInput(f"{key} must be true or false")
     return flags
 
 
 def _fitted(given: Mapping[str, Any], envs: Envs, recurrent: bool) -> Demonstrations:
-    spaces, dims = envs.spaces, len(envs.spaces.action_sizes)
-    if not (steps := len(np.atleast_1d(given["actions"]))):
-        raise BadInput("it has no steps")
-    own_shape = spaces.action_shape or ((dims,) if dims > 1 or spaces.has_numbers else ())
-    actions = _rows("actions", given["actions"], steps, own_shape).astype(np.float32)
-    actions -= np.array(spaces.action_starts or 0, np.float32)
-    raw = _rows("observations", envs.as_rows(given["observations"]), steps, spaces.obs_shape)
+    spaces = envs.spaces
+    # Agents of several kinds that share a policy have padded rows, which no one view describes.
+    view = spaces.views[0] if len(spaces.views) == 1 else None
+    actions = _actions(given["actions"], spaces, view)
+    steps, seen = len(actions), given["observations"]
+    raw = _rows("observations", _observations(seen, view), steps, spaces.obs_shape)
     try:
         obs = spaces.as_stored(raw)
     except ValueError as error:
         raise BadInput(f"{error}, as the env's are") from None
-    masks = np.ones((steps, spaces.mask_size), bool)
-    if spaces.masked and "action_masks" in given:
-        masks = _flags("action_masks", given["action_masks"], steps, (spaces.mask_size,))
+    masks = _masks(given.get("action_masks"), raw, spaces, view)
     stray = _far_outside(actions, *np.array(spaces.action_bounds)) if spaces.has_numbers else None
     if fault := first_illegal(spaces, actions, masks) or stray:
         raise BadInput(f"in actions[{fault[0]}], {fault[1]}")
@@ -161,6 +187,61 @@ def _fitted(given: Mapping[str, Any], envs: Envs, recurrent: bool) -> Demonstrat
     return Demonstrations(
         obs, actions, masks, np.append(_starts(given, steps, recurrent)[1:], True), None
     )
+
+
+def _is_plain(given: Any) -> bool:
+    return isinstance(given, np.ndarray) and not given.dtype.names
+
+
+def _actions(given: Any, spaces: Spaces, view: View | None) -> np.ndarray:
+    """Gives [steps, dims], with choices from 0."""
+    dims, starts = len(spaces.action_sizes), np.array(spaces.action_starts or 0)
+    if not _is_plain(given):
+        if not (view and view.action[0].path):
+            raise BadInput("its actions are in parts, and the env's are one array")
+        given, starts = view.action_rows(given), np.array(0)
+    if not (steps := len(np.atleast_1d(given))):
+        raise BadInput("it has no steps")
+    shapes = [spaces.action_shape or ((dims,) if dims > 1 or spaces.has_numbers else ())]
+    if view and view.action[0].path:  # numpy stacks a tuple whose parts are alike
+        shapes += [given.shape[1:]] * (math.prod(given.shape[1:]) == dims)
+    counted: np.ndarray = _rows("actions", given, steps, *shapes) - starts
+    return counted.astype(np.float32)
+
+
+def _observations(given: Any, view: View | None) -> Any:
+    """Gives their numbers as the policy reads them."""
+    if not (_is_plain(given) or (view and view.is_nested)):
+        raise BadInput("its observations are in parts, and the env's are one array")
+    if not view or (_is_plain(given) and (given.dtype.kind not in "biuf" or not given.ndim)):
+        return given
+    is_box = not (view.is_nested or view.observation[0].choices or view.observation[0].fields)
+    return given if is_box else view.given_rows(given)
+
+
+def _masks(masks: Any, obs: np.ndarray, spaces: Spaces, view: View | None) -> np.ndarray:
+    """They may lie in the observations. Without any, every choice counts as allowed."""
+    steps = len(obs)
+    if masks is None and spaces.masked and view:
+        masks = _masks_among(obs, view)
+    if masks is None or not spaces.masked:
+        return np.ones((steps, spaces.mask_size), bool)
+    if _is_plain(masks) and (not view or masks.size == steps * spaces.mask_size):
+        return _flags("action_masks", masks, steps, (spaces.mask_size,), masks.shape[1:])
+    if not view:
+        raise BadInput("action_masks must be one array")
+    return view.mask_rows(masks, steps)
+
+
+def _masks_among(rows: np.ndarray, view: View) -> Any:
+    """The parts of the observations that are masks, by the labels of the action's."""
+    ends = np.cumsum([part.numbers for part in view.observation])[:-1]
+    own = {
+        part.label.partition(".")[2]: (flags[:, 1::2] if part.choices else flags).astype(part.dtype)
+        for part, flags in zip(view.observation, np.split(rows, ends, axis=1), strict=True)
+        if part.path and part.path[0] in MASK_KEYS
+    }
+    return own.get("", own or None)
 
 
 def _outcomes(given: Mapping[str, Any], ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,8 @@ import math
 import mmap
 import statistics
 import sys
+import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -18,9 +20,8 @@ from puffer._core import bindings
 from puffer.config.schema import PolicySettings
 from puffer.envs.python.definitions import PythonDefinition, is_vector
 from puffer.envs.python.forked import ForkedHost
-from puffer.envs.python.gym_spaces import observations_as_rows
 from puffer.envs.python.hosts import LocalHost, Share
-from puffer.envs.python.readers.base import Exchange, Infos, Make, Reader, Watcher
+from puffer.envs.python.readers.base import Exchange, Growth, Infos, Make, Reader, Watcher
 from puffer.envs.python.readers.turns import TurnReader
 from puffer.envs.python.scheduled import Ranges, sort_keys
 from puffer.envs.python.survey import new_exchange, seconds_a_step, survey
@@ -32,6 +33,8 @@ from puffer.system.machine import check_fits
 from puffer.system.shared import SharedArrays
 
 MAX_ENVS = 1 << 20
+STEP_BYTES = 60  # the least that training keeps for a step of a row, beside its observations
+WORKER_BYTES = 1 << 21  # the least
 MAX_INFO_KEYS = 64  # that are logged
 # Workers repay their hand-offs when a step of one env, and of each worker's envs, takes this long.
 SLOW_ENV_SECONDS, SLOW_WORKER_SECONDS = 25e-6, 250e-6
@@ -49,6 +52,7 @@ class BatchOptions(NamedTuple):
     asks_expert: bool
     obeys_masks: bool
     schedule: Ranges
+    horizon: int = 1
 
 
 def shared_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
@@ -63,6 +67,12 @@ def _outcome_in(exchange: Exchange) -> Outcome:
     return Outcome(np.zeros_like(rows.active), rows.rewards, *ends, exchange.scores)
 
 
+def _close_hosts(hosts: list[list[LocalHost | ForkedHost]]) -> None:
+    while hosts:
+        for host in hosts.pop(0):
+            host.close()
+
+
 class PythonEnvs:
     metrics: tuple[str, ...] = ()
     is_native, shortest_limit = False, 1
@@ -73,8 +83,9 @@ class PythonEnvs:
     ) -> None:
         if options.envs > MAX_ENVS:
             raise BadInput(f"vec.total_agents may be at most {MAX_ENVS:,} for a Python env")
-        self.name = env.reference
+        self.name, self._definition = env.reference, env
         self._hosts: list[list[LocalHost | ForkedHost]] = []  # by buffer
+        weakref.finalize(self, _close_hosts, self._hosts).atexit = False
         self._agent_logs: np.ndarray | None = None
         self._watched: list[deque[list[Any]]] = []
         bindings.trace_faults()
@@ -123,20 +134,27 @@ class PythonEnvs:
 
     def _open(self, make: Make, workers: int, options: BatchOptions) -> None:
         layout, (reader, traits, *_) = self.layout, self._found
-        check_fits(8 * layout.rows * self.spaces.obs_size, f"{layout.envs:,} envs of {self.name}")
+        # What is still to come must fit beside the envs. A step may have a final observation too.
+        beside = layout.rows * options.horizon * (2 * self.spaces.obs_bytes + STEP_BYTES)
+        what = f"{layout.envs:,} envs of {self.name}"
+        check_fits(beside + 2 * layout.rows * self.spaces.obs_bytes, f"the steps of {what}")
+        if workers > options.threads:
+            check_fits(workers * WORKER_BYTES, f"{workers:,} workers")
         traits = traits._replace(asks_expert=options.asks_expert)
         exchange = new_exchange(traits, layout.rows, shared_zeros)
         self.rows, self.workers = exchange.rows, workers
         self._exchanges = [exchange.select(layout.rows_of(each)) for each in range(layout.buffers)]
         self.forget_episodes()
         self._outcomes = [_outcome_in(each) for each in self._exchanges]
-        has_a_core = workers <= options.threads
+        has_a_core, growth = workers <= options.threads, Growth(what, layout.envs, 0, beside)
         for buffer in range(layout.buffers):
             self._hosts.append([])
             for first, end in self._shares(buffer, workers):
                 own = exchange.select(slice(first * traits.agents, end * traits.agents))
                 share = Share(self.name, buffer, first, end)
-                new_reader = partial(reader, traits, own)
+                if workers:
+                    growth = Growth(what, end - first, layout.envs, beside)
+                new_reader = partial(reader, traits, own, growth=growth)
                 self._hosts[-1].append(
                     ForkedHost(share, new_reader, make, options.stall_timeout, has_a_core)
                     if workers
@@ -177,10 +195,14 @@ class PythonEnvs:
 
     def forget_episodes(self) -> None:
         """And any quota, so that after `start` they count as new envs would."""
-        reports = self._found.reports_scores
+        self._reported = threading.Event()
+        if self._found.reports_scores:
+            self._reported.set()
         for array in self.rows.rewards, self.rows.terminated, self.rows.truncated, self.rows.over:
             array[:] = 0
-        self._tallies = [Tally(each.resting, reports) for each in self._exchanges]
+        self._tallies = [
+            Tally(x.resting, self.layout.agents, self._reported) for x in self._exchanges
+        ]
 
     def step(self, actions: np.ndarray) -> bool:
         for buffer in range(self.layout.buffers):
@@ -247,11 +269,6 @@ class PythonEnvs:
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
         actions[:] = self._exchanges[buffer].expert_actions
 
-    def as_rows(self, observations: Any) -> np.ndarray:
-        return observations_as_rows(
-            self._found.traits.observation, self.spaces.views[0], observations
-        )
-
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
         layout, everything = self.layout, buffer == bindings.ALL_BUFFERS
         for each in self._buffers_of(buffer):
@@ -266,6 +283,10 @@ class PythonEnvs:
                 by_env = by_row.reshape(-1, layout.agents, by_row.shape[1])
                 sums = np.add.reduceat(by_env, firsts // layout.agents)
                 self._agent_logs[blocks, :, : by_row.shape[1]] += sums
+            if self._reported.is_set():
+                self._definition.reports_scores = True
+            elif self._definition.reports_scores is None and self._tallies[each].shows_no_reports():
+                self._definition.reports_scores = False
 
     def agent_logs(self) -> np.ndarray:
         if self._agent_logs is None:
@@ -280,7 +301,7 @@ class PythonEnvs:
 
     def set_quota(self, episodes: int) -> None:
         for tally in self._tallies:
-            tally.set_quota(episodes)
+            tally.set_quota(episodes, self._definition.reports_scores)
 
     def keep_scores(self, steps: int) -> None:
         for tally in self._tallies:
@@ -334,6 +355,4 @@ class PythonEnvs:
         raise TypeError("a Python env's state cannot be loaded")
 
     def close(self) -> None:
-        hosts, self._hosts = self._hosts, []
-        for host in itertools.chain(*hosts):
-            host.close()
+        _close_hosts(self._hosts)

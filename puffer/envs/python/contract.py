@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -11,7 +10,6 @@ from puffer.config.schema import Config
 from puffer.envs.batch import open_envs
 from puffer.envs.vector.actions import random_actions
 from puffer.envs.vector.contract import NotApplicable
-from puffer.envs.vector.parts import OutsideSpace
 from puffer.envs.vector.protocol import Envs
 from puffer.errors import RunFailed
 
@@ -50,15 +48,10 @@ class PythonContract:
 
     def _steps(self) -> str | None:
         try:
-            with warnings.catch_warnings(record=True) as said:
-                warnings.simplefilter("always", OutsideSpace)
-                for step, envs in enumerate(self._play(STEPS)):
-                    self._look_at(envs, step)
+            for step, envs in enumerate(self._play(STEPS)):
+                self._look_at(envs, step)
         except RunFailed as error:
             return str(error)
-        for each in said:
-            if each.category is OutsideSpace:
-                self._found.setdefault("bounds", str(each.message))
         self._has_played = True
         return None
 

@@ -205,6 +205,8 @@ class ForkedHost:
         return self.share.failure(self._index[0], what, trace.decode(errors="replace"))
 
     def close(self) -> None:
+        if os.getpid() != self._parent:  # a later fork has only a copy
+            return
         atexit.unregister(self.close)
         if not self._busy:  # or it may never answer
             self.send()

@@ -1,6 +1,5 @@
 """Between Gymnasium's spaces and ours."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,7 @@ from gymnasium import spaces
 from puffer._core.bindings import MAX_ACTION_DIMS
 from puffer.config.schema import PolicySettings
 from puffer.envs.vector.interface import ANGLE, BOX, CHOICE, ObsPart
-from puffer.envs.vector.parts import Part, Path, View
+from puffer.envs.vector.parts import Part, Path, View, label_of
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 from puffer.spaces import Angle
@@ -58,15 +57,11 @@ def spaces_of(observation: spaces.Space, action: spaces.Space, policy: PolicySet
     )
 
 
-def _name(path: Path) -> str:
-    return ".".join(map(str, path)) or "_" * len(path)
-
-
 def _stored_part(part: Part, is_box: bool) -> ObsPart:
     keeps_shape = (is_box or part.path) and part.shape and not part.choices
     dtype = "uint8" if keeps_shape and part.dtype == "uint8" else "float32"
     shape = part.shape if keeps_shape else (part.numbers,)
-    return ObsPart(_name(part.path), shape, dtype, bool(part.fields))
+    return ObsPart(part.label, shape, dtype, bool(part.fields))
 
 
 def _info(space: Any, part: Part, stored: ObsPart) -> np.ndarray:
@@ -102,7 +97,12 @@ def _leaves(space: spaces.Space, what: str, path: Path = ()) -> Iterator[tuple[P
     elif isinstance(space, NUMERIC) or (what, type(space)) == ("observations", spaces.Sequence):
         yield path, space
     else:
-        raise BadInput(f"{what} must be boxes, discrete, or dicts or tuples of those, not {space}")
+        is_foreign = not isinstance(space, spaces.Space)
+        kind = f"a {type(space).__module__}.{type(space).__name__}, which is no space of Gymnasium"
+        raise BadInput(
+            f"{what} must be boxes, discrete, or dicts or tuples of those, and "
+            f"{label_of(path) or 'this'} is {kind if is_foreign else space}"
+        )
 
 
 def _observation_part(path: Path, space: Any, slots: int = 0) -> Part:
@@ -158,7 +158,7 @@ def with_whole_ids(space: spaces.Space, policy: PolicySettings, path: Path = ())
         return spaces.Dict([(k, with_whole_ids(x, policy, (*path, k))) for k, x in space.items()])
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple(with_whole_ids(x, policy, (*path, i)) for i, x in enumerate(space))
-    is_embedded = policy.encoder_of_part.get(_name(path), policy.encoder) == "embedding"
+    is_embedded = policy.encoder_of_part.get(label_of(path), policy.encoder) == "embedding"
     if is_embedded and isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         first = np.asarray(space.start)
         last = np.asarray(first + _choices(space).reshape(first.shape) - 1)
@@ -168,21 +168,3 @@ def with_whole_ids(space: spaces.Space, policy: PolicySettings, path: Path = ())
 
 def _choices(space: spaces.Discrete | spaces.MultiDiscrete) -> np.ndarray:
     return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-
-
-def observations_as_rows(space: spaces.Space, view: View, given: Any) -> np.ndarray:
-    """Of recorded ones, which may be flat already, or of another space altogether."""
-    is_array = isinstance(given, np.ndarray)
-    if is_array and (isinstance(space, spaces.Box) or given.shape[1:] == (view.obs_size,)):
-        return np.asarray(given)
-    try:
-        rows = view.observation_rows(given)
-    except (LookupError, TypeError, ValueError):
-        raise BadInput(
-            f"its observations must be of {space}, or rows of the {view.obs_size} numbers "
-            "that gymnasium.spaces.flatten gives"
-        ) from None
-    is_choice = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-    if is_choice and (rows.sum(axis=1) != math.prod(space.shape or ())).any():
-        raise BadInput(f"some of its observations lie outside {space}")
-    return rows

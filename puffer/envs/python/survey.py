@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +12,13 @@ from numpy.typing import DTypeLike
 from puffer.config.schema import PolicySettings
 from puffer.envs.python.definitions import has_agents, is_vector, wrapper_chain
 from puffer.envs.python.hosts import account_of
-from puffer.envs.python.readers.base import Exchange, Reader, Traits, with_masks
+from puffer.envs.python.readers.base import Exchange, Growth, Reader, Traits, with_masks
 from puffer.envs.python.readers.parallel import ParallelReader
 from puffer.envs.python.readers.single import SingleReader
 from puffer.envs.python.readers.turns import TurnReader
 from puffer.envs.python.readers.vector import VectorReader
 from puffer.envs.vector.actions import random_actions
+from puffer.envs.vector.interface import Placed
 from puffer.envs.vector.roles import are_alike
 from puffer.envs.vector.rows import Rows, aligned_zeros
 from puffer.errors import BadInput, RunFailed
@@ -68,7 +69,7 @@ def survey(name: str, env: Any, policy: PolicySettings, obeys_masks: bool) -> Su
             for x in traits.roles
         )
         traits = traits._replace(spaces=spaces, roles=tuple(roles))
-    traits = traits._replace(ignores_masks=not obeys_masks)
+    traits = traits._replace(ignores_masks=not obeys_masks, ids=(*_ids(traits, policy),))
     if any(type(each).__name__ == "NormalizeObservation" for each in wrapper_chain(env)):
         logger.warning(
             "NormalizeObservation's statistics are not saved, so evaluation and a resume start "
@@ -81,13 +82,20 @@ def survey(name: str, env: Any, policy: PolicySettings, obeys_masks: bool) -> Su
     return Survey(reader, traits, frame_rate, reports_scores, "TimeLimit" in names)
 
 
+def _ids(traits: Traits, policy: PolicySettings) -> Iterator[tuple[int, Placed, np.ndarray]]:
+    for seat, spaces in enumerate([role.spaces for role in traits.roles] or [traits.spaces]):
+        for each in spaces.placed:
+            if policy.encoder_of_part.get(each.part.name, policy.encoder) == "embedding":
+                yield seat, each, spaces.obs_info[each.elements, :2].T
+
+
 def seconds_a_step(env: Any, found: Survey) -> float:
     """The median, under random legal actions. It is 0 for an env that fails, which the run will
     then name."""
     traits, rng = found.traits, np.random.default_rng(0)
     exchange = new_exchange(traits, traits.agents)
     times: list[float] = []
-    reader = found.reader(traits, exchange, lambda index: None)
+    reader = found.reader(traits, exchange, lambda index: None, Growth("", 1, 0, 0))
     reader.envs = [env]
     try:
         reader.reset(0, 0)

@@ -1,5 +1,6 @@
 """The episodes of Python envs, as a block of C envs would log them."""
 
+import threading
 from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,6 +10,10 @@ import numpy as np
 from puffer.config.parameters import INT32_MAX
 from puffer.envs.python.readers.base import Infos
 from puffer.envs.vector.episodes import LOG_KEYS, RECENT_EPISODES
+
+# An evaluation believes that an env reports no scores once a row has ended this often without one.
+# It goes by whether that env was known to report them.
+MOST_LIVES = {False: 0, None: 10, True: 200}
 
 
 class Outcome(NamedTuple):
@@ -33,47 +38,72 @@ class Tally:
     """Of one buffer. Where an env reports scores, a termination without one is a lost life, and
     its game goes on. A truncation always ends the game."""
 
-    def __init__(self, resting: np.ndarray, reports: bool) -> None:
-        rows, self._resting = len(resting), resting
+    def __init__(self, resting: np.ndarray, agents: int, reported: threading.Event) -> None:
+        """All of a batch's tallies share `reported`."""
+        rows, self._resting, self._reported = len(resting), resting.reshape(-1, agents), reported
         resting[:] = False
         self._returns, self._lengths = np.zeros(rows), np.zeros(rows, int)
+        self._earlier = np.zeros(
+            (rows, 2)
+        )  # the return and length of what may be its earlier lives
         # Count, return, length and score; apart for terminations that may yet prove lost lives.
         self._sums, self._doubtful = np.zeros((2, rows, 4))
         self._finished, self._doubts, self._rounds = np.zeros((3, rows), int)
-        self._reports, self.quota = reports, INT32_MAX
+        self.quota, self._lives = INT32_MAX, 0
         self._undrained: list[Episode] = []
         self.drained: list[Episode] = []  # by the last `drain`
         self.infos: deque[Mapping[str, float]] = deque(maxlen=RECENT_EPISODES)
         self.keeps_episodes = False
 
     def restart(self) -> None:
-        self._returns[:] = self._lengths[:] = 0
+        self._returns[:] = self._lengths[:] = self._earlier[:] = 0
 
-    def set_quota(self, episodes: int) -> None:
-        self.quota, self.infos = episodes, deque()
+    def set_quota(self, episodes: int, reports: bool | None) -> None:
+        self.quota, self._lives, self.infos = episodes, MOST_LIVES[reports], deque()
 
     def rest_finished(self) -> None:
-        """Between steps. Rows that have met the quota are told so."""
+        """Between steps. Envs that have met the quota are told so."""
         if self.quota < INT32_MAX:
-            self._resting[:] = np.maximum(self._finished, self._rounds) >= self.quota
+            self._resting[:] = self._are_done().reshape(self._resting.shape).all(1, keepdims=True)
+
+    def _are_done(self) -> np.ndarray:
+        """An agent that sits out whole rounds of its env is not waited for. While terminations are
+        in doubt, one row plays on, to see whether a score follows."""
+        self._settle_doubts()
+        done: np.ndarray = np.maximum(self._finished, self._rounds) >= self.quota
+        if self._doubts.any() and not self.shows_no_reports(self._lives):
+            done[self._doubts.argmax()] = False
+        return done
+
+    def shows_no_reports(self, lives: int = MOST_LIVES[None]) -> bool:
+        return bool(self._rounds.any() or self._finished.max() >= lives)
+
+    def _settle_doubts(self) -> None:
+        """They were lost lives, if any row has since reported a score."""
+        if self._reported.is_set() and self._doubts.any():
+            self._finished -= self._doubts
+            self._returns += self._earlier[:, 0]
+            self._lengths += self._earlier[:, 1].astype(int)
+            self._doubts[:] = self._doubtful[:] = self._earlier[:] = 0
+            self._undrained = [each for each in self._undrained if each.is_sure]
 
     def add(self, step: Outcome, infos: Infos) -> None:
         if self.quota < INT32_MAX:
-            awake = ~self._resting
+            awake = ~self._resting.ravel()
             step = step._replace(acted=step.acted * awake, rewards=step.rewards * awake)
         self._lengths += step.acted
         self._returns += step.rewards
         if not np.count_nonzero(ended := step.terminated | step.truncated):
             return
-        reported = ~np.isnan(step.scores)
-        if not self._reports and reported.any():
-            self._reports, self._doubtful[:] = True, 0
-            self._finished -= self._doubts
-            self._undrained = [each for each in self._undrained if each.is_sure]
-        is_sure = reported | step.truncated
-        for row in np.flatnonzero(is_sure if self._reports else ended).tolist():
-            self._end(row, is_sure[row], step.scores[row], infos.get(row))
+        if (reported := ~np.isnan(step.scores)).any():
+            self._reported.set()
+        self._settle_doubts()
+        is_sure = reported | step.truncated | step.over & (ended | (self._lengths > 0))
+        for row in np.flatnonzero(is_sure if self._reported.is_set() else ended).tolist():
+            self._earlier[row] += self._returns[row], self._lengths[row]
+            self._earlier[row] *= not is_sure[row]
             self._doubts[row] += not is_sure[row]
+            self._end(row, is_sure[row], step.scores[row], infos.get(row))
         self._rounds += step.over
         step.scores.fill(np.nan)
 
@@ -102,18 +132,24 @@ class Tally:
         self._returns[row] = self._lengths[row] = 0
 
     def cut_episodes(self) -> None:
+        self._settle_doubts()
+        self._lives = 0
         for row in np.flatnonzero(self._lengths).tolist() if self.quota < INT32_MAX else ():
             self._end(row, True, np.nan)
 
     def drain(self) -> np.ndarray:
-        """Gives each row's sums, as LOG_KEYS."""
+        """Gives each row's sums, as LOG_KEYS. Under a quota, those in doubt are held back."""
+        self._settle_doubts()
+        waits = not self.shows_no_reports(self._lives)
         sums = np.full((len(self._sums), len(LOG_KEYS)), np.nan)  # it has no perf
-        sums[:, :-1] = self._sums + self._doubtful
-        self._sums[:] = self._doubtful[:] = 0
-        self.drained, self._undrained = self._undrained, []
+        sums[:, :-1] = self._sums if waits else self._sums + self._doubtful
+        self._sums[:] = 0
+        if not waits:
+            self._doubtful[:] = 0
+        self.drained = [each for each in self._undrained if each.is_sure or not waits]
+        self._undrained = [each for each in self._undrained if waits and not each.is_sure]
         self.infos.extend(each.info for each in self.drained if each.info)
         return sums
 
     def met_quota(self) -> bool:
-        """An agent that sits out whole rounds of its env is not waited for."""
-        return bool(np.maximum(self._finished, self._rounds).min() >= self.quota)
+        return bool(self._are_done().all())

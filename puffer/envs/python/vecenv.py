@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from puffer.config.parameters import SEED
 from puffer.envs.python.batch import PythonEnvs
 from puffer.envs.vector.actions import checked_actions
+from puffer.envs.vector.parts import Misfit
 from puffer.envs.vector.vecenv import Info, Step, VecEnv
 from puffer.errors import BadInput
 
@@ -59,8 +60,9 @@ class PythonVecEnv(VecEnv):
         view = max(spaces.views, key=lambda each: sum(each.action[0].choices))
         try:
             counted = view.action_rows(actions)
-        except (TypeError, ValueError, LookupError):
-            raise BadInput(f"actions must be a batch of {self.single_action_space}") from None
+        except Misfit as error:
+            wanted = f"actions must be a batch of {self.single_action_space}"
+            raise BadInput(f"{wanted}: {error}") from None
         return checked_actions(counted, rows, spaces)
 
     def step(self, actions: Any) -> Step:

@@ -14,16 +14,19 @@ import numpy as np
 from puffer.config.schema import PolicySettings
 from puffer.envs.python.definitions import wrapper_chain
 from puffer.envs.python.gym_spaces import spaces_of, with_whole_ids, without_text
-from puffer.envs.python.masks import MASK, flat_mask
+from puffer.envs.python.masks import LateMasks
 from puffer.envs.python.scheduled import set_attributes
-from puffer.envs.vector.parts import Misfit, View
+from puffer.envs.vector.interface import Placed
+from puffer.envs.vector.parts import Misfit, View, mask_in
 from puffer.envs.vector.roles import Role
 from puffer.envs.vector.rows import Rows
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
+from puffer.system.machine import check_room, free_memory
 
 EXPERT = "expert_action"
 EVERY = slice(None)
+TELLING_BYTES = 1 << 22  # a smaller growth may be the allocator's own
 SCALARS = float, int, np.number
 
 Make = Callable[..., Any]  # takes a number of envs, and then any arguments beyond the run's own
@@ -45,6 +48,7 @@ class Traits(NamedTuple):
     asks_expert: bool = False
     ignores_masks: bool = False  # the env's own
     needs_masks: bool = False  # for the choices that some agents lack
+    ids: tuple[tuple[int, Placed, np.ndarray], ...] = ()  # an embedding's seat, part and bounds
 
 
 class Exchange(NamedTuple):
@@ -67,10 +71,40 @@ class Watcher(Protocol):
     def drain(self) -> list[Any]: ...
 
 
+class Growth:
+    """Refuses envs that will not fit in memory, from what the first of them take: as they are made,
+    and again at their first reset. A worker has `count` of `in_all`, which is 0 without workers."""
+
+    def __init__(self, what: str, count: int, in_all: int, beside: int) -> None:
+        self._what, self._count, self._in_all, self._beside = what, count, in_all, beside
+        self._calls, self._free = 0, list[Any]()
+
+    def count_one(self) -> None:
+        rounds, before = divmod(self._calls, self._count)
+        self._calls, done = self._calls + 1, before + 1
+        if rounds > 1 or done & before:  # it looks at each power of 2
+            return
+        self._free = [*(self._free[-2:] if before else []), np.array(free_memory(), float)]
+        if len(self._free) < 3:
+            return
+        # A growth that does not last for two doublings is no env's.
+        with np.errstate(invalid="ignore"):  # where there is no limit
+            earlier, later = np.nan_to_num(-np.diff(self._free, axis=0))
+        each = np.minimum(2 * earlier, later) * (later >= TELLING_BYTES) / (done // 2)
+        # Workers share the machine's memory, and each has an address space of its own.
+        left = max(self._in_all, self._count) - done, self._count - done
+        for size, count, free in zip(each, left, self._free[-1], strict=True):
+            if size > 0:
+                check_room(size * count + self._beside * (not rounds), free, self._what)
+
+
 class Reader(ABC):
     """Steps envs that it has made. `enter` is told which of them it is about to call."""
 
-    def __init__(self, traits: Traits, exchange: Exchange, enter: Callable[[int], None]) -> None:
+    def __init__(
+        self, traits: Traits, exchange: Exchange, enter: Callable[[int], None], growth: Growth
+    ) -> None:
+        self.growth = growth
         self.traits, self.exchange, self.enter = traits, exchange, enter
         self.envs: list[Any] = []
         self.view = traits.spaces.views[0]
@@ -94,6 +128,7 @@ class Reader(ABC):
         for index in range(self.count):
             self.enter(index)
             self.envs.append(make(1))
+            self.growth.count_one()
             if index and _innermost(self.envs[index]) is _innermost(self.envs[0]):
                 raise BadInput("each call must give a new env, and not only a new wrapper")
 
@@ -112,23 +147,45 @@ class Reader(ABC):
         for index in range(len(self.envs)):
             self.enter(index)
             self._renew(index)
+        self._late_masks = LateMasks(self._seeds.copy(), self.traits.agents)
         self._reset(self._seeds)
+        self._check_ids()
 
     @abstractmethod
     def _reset(self, seeds: list[int]) -> None: ...
 
     def step(self) -> Infos | None:
         self._step()
+        self._check_ids()
         infos, self._infos = self._infos, {}
         return infos or None
 
     @abstractmethod
     def _step(self) -> None: ...
 
+    def _check_ids(self) -> None:
+        """An embedding would take the nearest that it has."""
+        agents, active = self.traits.agents, self.exchange.rows.active
+        for seat, (part, _, stored), (low, high) in self.traits.ids:
+            ids = self.obs[seat::agents].view(np.uint8)[:, stored].view(part.dtype)
+            for env, at in np.argwhere(((ids < low) | (ids > high)) & active[seat::agents, None]):
+                self.enter(int(env))
+                raise Misfit(
+                    f"{part.name or 'obs'} holds {ids[env, at]:g}, outside its space of "
+                    f"{low[at]:g} to {high[at]:g}"
+                )
+
     def actions(self) -> np.ndarray:
-        """The policy's, within their bounds."""
-        spaces, chosen = self.traits.spaces, self.exchange.actions
-        return chosen.clip(*self._bounds) if spaces.has_numbers else chosen
+        """The policy's, within their bounds. It is called once a step."""
+        chosen = self._late_masks.obey(self.exchange.actions)
+        return chosen.clip(*self._bounds) if self.traits.spaces.has_numbers else chosen
+
+    def note_late_mask(
+        self, row: int, obs: Any, info: Mapping[str, Any], view: View, dims: slice = EVERY
+    ) -> None:
+        """For a row whose policy takes no mask."""
+        if not self.traits.ignores_masks:
+            self._late_masks.add(row, mask_in(info, obs), view, dims)
 
     def note_last_info(self, row: int, info: Mapping[Any, Any]) -> None:
         numbers = {
@@ -138,6 +195,8 @@ class Reader(ABC):
         }
         if numbers:
             self._infos[row] = numbers
+        if isinstance(episode := info.get("episode"), dict) and "r" in episode:
+            self.exchange.scores[row : row + 1] = episode["r"]
 
     def note_expert(self, row: int, action: Any, view: View, dims: slice = EVERY) -> None:
         """`action` may be None."""
@@ -145,7 +204,7 @@ class Reader(ABC):
         try:
             given = np.nan if action is None else view.action_rows([action])[0].astype(float)
             into[:] = given
-        except (TypeError, ValueError, LookupError):
+        except Misfit:
             space = self.traits.action
             raise BadInput(f'info["{EXPERT}"] must be of {space}, not {action!r:.200}') from None
         if action is not None and np.isnan(given).any():
@@ -228,6 +287,12 @@ def as_reward(given: Any) -> float:
     return float(np.ravel(given)[0])
 
 
+def as_info(given: Any) -> Mapping[Any, Any]:
+    if not isinstance(given, dict | Mapping):
+        raise Misfit(f"an info must be a dict, not {given!r:.200}")
+    return given
+
+
 def store_observations(into: np.ndarray, rows: np.ndarray) -> None:
     """Assigning alone would broadcast a wrong shape, and wrap what is no byte."""
     if rows.shape != into.shape:
@@ -243,17 +308,11 @@ def with_masks(spaces: Spaces, masked: bool) -> Spaces:
 
 
 def traits_of(
-    observation: gymnasium.Space, action: gymnasium.Space, mask: Any, policy: PolicySettings
+    observation: gymnasium.Space, action: gymnasium.Space, is_masked: bool, policy: PolicySettings
 ) -> Traits:
-    """`mask` is one that the env gave, if any."""
     observation, dropped = without_text(observation)
     if dropped:
         logger.warning("the policy cannot read text, so it does not see %s", ", ".join(dropped))
     observation = with_whole_ids(observation, policy)
     spaces = spaces_of(observation, action, policy)
-    if mask is not None and spaces.choice_sizes:
-        size, choices = len(flat_mask(spaces.views[0].mask_parts(mask))), sum(spaces.choice_sizes)
-        spaces = with_masks(spaces, size == choices)
-        if not spaces.masked:
-            logger.warning("%s is ignored: it has %d flags for %d choices", MASK, size, choices)
-    return Traits(spaces, observation, action)
+    return Traits(with_masks(spaces, is_masked and bool(spaces.choice_sizes)), observation, action)

@@ -17,17 +17,17 @@ from gymnasium import spaces
 
 from puffer.config.schema import PolicySettings
 from puffer.envs.python.gym_spaces import spaces_of
-from puffer.envs.python.masks import mask_in, store_mask
 from puffer.envs.python.readers.base import (
     EXPERT,
     Reader,
     Traits,
+    as_info,
     as_reward,
     store_observations,
     traits_of,
     with_masks,
 )
-from puffer.envs.vector.parts import View
+from puffer.envs.vector.parts import MASK_KEYS, Misfit, View, mask_in
 from puffer.envs.vector.roles import Role, are_alike, row_for
 from puffer.envs.vector.rows import DRAWN, WON_BY
 from puffer.errors import BadInput
@@ -36,7 +36,7 @@ LINGERING_STEPS = 3
 WINNER = "winner"
 
 Kind = tuple[spaces.Space, spaces.Space]  # an agent's observation and action
-Seen = tuple[dict[Any, Any], dict[Any, Any]]  # observations and infos, by agent
+Seen = tuple[Mapping[Any, Any], Mapping[Any, Any]]  # observations and infos, by agent
 
 logger = logging.getLogger("puffer")
 
@@ -56,11 +56,26 @@ class Place(NamedTuple):
 def _kinds(env: Any) -> tuple[list[Kind], dict[Any, int]]:
     """Those that there are, and each agent's."""
     kinds: list[Kind] = []
+    if not all(callable(getattr(env, x, None)) for x in ("observation_space", "action_space")):
+        raise BadInput(
+            "an env with possible_agents needs PettingZoo's methods observation_space(agent) and "
+            "action_space(agent)"
+        )
     each = {a: (env.observation_space(a), env.action_space(a)) for a in env.possible_agents}
     for kind in each.values():
         if kind not in kinds:
             kinds.append(kind)
     return kinds, {agent: kinds.index(kind) for agent, kind in each.items()}
+
+
+def check_listed(agents: Any, possible: Mapping[Any, int]) -> None:
+    for agent in agents:
+        if agent not in possible:
+            raise Misfit(f"{agent!r} is among its agents, and not among its possible_agents")
+
+
+def _declares_mask(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Dict) and not space.keys().isdisjoint(MASK_KEYS)
 
 
 def _common_traits(kinds: list[Traits]) -> Traits:
@@ -118,8 +133,9 @@ def _note_unknown_winner(names: str) -> None:
 class ParallelReader(Reader):
     @staticmethod
     def begin(env: Any, seed: int | None) -> Seen:
-        seen: Seen = env.reset(seed=seed)
-        return seen
+        if not (isinstance(seen := env.reset(seed=seed), tuple | list) and len(seen) == 2):
+            raise BadInput("a parallel env's reset must return (observations, infos)")
+        return seen[0], as_info(seen[1])
 
     @staticmethod
     def movers(env: Any) -> list[Any]:
@@ -128,26 +144,29 @@ class ParallelReader(Reader):
     @classmethod
     def traits_of(cls, env: Any, policy: PolicySettings) -> Traits:
         (obs, infos), (kinds, kind_of) = cls.begin(env, 0), _kinds(env)
-        masks = {kind_of[a]: mask_in(obs[a], infos.get(a, {})) for a in env.agents if a in obs}
-        some = next((mask for mask in masks.values() if mask is not None), None)
+        if not env.agents:
+            raise BadInput("the env's list of agents is empty after a reset")
+        check_listed(env.agents, kind_of)
+        masked = {kind for kind, (space, _) in enumerate(kinds) if _declares_mask(space)}
+        masked |= {kind_of[a] for a in env.agents if mask_in(infos.get(a), obs.get(a)) is not None}
         is_apart = len(kinds) > 1 and policy.sharing != "all"
         if len(kinds) > 1 and not is_apart:
             policy = PolicySettings(encoder="linear", set_slots=policy.set_slots)
         own = [
             _with_agents(
-                traits_of(*kind, masks.get(index) if len(kinds) > 1 else some, policy),
+                traits_of(*kind, index in masked, policy),
                 tuple(str(agent) for agent in kind_of if kind_of[agent] == index),
             )
             for index, kind in enumerate(kinds)
         ]
         if is_apart:
             # An agent that has yet to join is taken to have masks if the others do.
-            each = [x.spaces for x in own]
-            is_late = [
-                k not in masks and some is not None and x.choice_sizes for k, x in enumerate(each)
-            ]
+            late = set(kind_of.values()) - {kind_of[a] for a in env.agents if a in obs}
             row, roles = row_for(
-                [with_masks(x, True) if late else x for x, late in zip(each, is_late, strict=True)]
+                [
+                    with_masks(x, True) if masked and kind in late and x.choice_sizes else x
+                    for kind, (x, *_) in enumerate(own)
+                ]
             )
             traits = own[0]._replace(spaces=row)
         else:
@@ -170,10 +189,12 @@ class ParallelReader(Reader):
         named = {role.name: seat for seat, role in enumerate(self.traits.roles)}
         self._winners = named | {str(agent): seat for agent, seat in self._seats.items()}
         self._endings = np.zeros(len(self.obs), int)  # in a row, of an agent that stays listed
+        self._has_played = np.zeros(len(self.obs), bool)  # since its env's reset
         self._respawns = False
         for index, seed in enumerate(seeds):
             self.enter(index)
             self._observe(index, *self.begin(self.envs[index], seed))
+            self.growth.count_one()
 
     def _write(self, into: np.ndarray, agent: Any, obs: Any) -> None:
         place = self._places[agent]
@@ -181,21 +202,24 @@ class ParallelReader(Reader):
         if self._is_padded:
             into[place.kind - len(self._kinds)] = 1
 
-    def _observe(self, index: int, obs: dict[Any, Any], infos: dict[Any, Any]) -> None:
+    def _observe(self, index: int, obs: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
         rows, first = self.exchange.rows, index * self.traits.agents
         rows.active[first : first + self.traits.agents] = False
+        check_listed(self.envs[index].agents, self._seats)
         for agent in self.movers(self.envs[index]):
-            place, info = self._places[agent], infos.get(agent, {})
+            if agent not in obs:
+                raise Misfit(f"{agent!r} is among its agents, and it gave no observation for it")
+            place, info = self._places[agent], as_info(infos.get(agent, {}))
             row = first + place.seat
             rows.active[row] = True
             self._write(self.obs[row], agent, obs[agent])
             if self.traits.asks_expert:
                 self.note_expert(row, info.get(EXPERT), place.view, place.dims)
             if self.traits.roles[place.seat].spaces.masked:
-                given = place.view.mask_parts(mask_in(obs[agent], info))
-                store_mask(
-                    rows.masks[row, place.choices], None if self.traits.ignores_masks else given
-                )
+                given = None if self.traits.ignores_masks else mask_in(info, obs[agent])
+                rows.masks[row, place.choices] = place.view.mask_flags(given)
+            else:
+                self.note_late_mask(row, obs[agent], info, place.view, place.dims)
 
     def _begin_step(self) -> dict[int, Any]:
         """Gives every row's action, as each kind of agent would take it."""
@@ -228,9 +252,17 @@ class ParallelReader(Reader):
             chosen = {
                 agent: by_kind[self._places[agent].kind][row] for agent, row in playing.items()
             }
-            obs, rewards, terminated, truncated, infos = env.step(chosen)
-            goes_on = bool(set(env.agents) - playing.keys())
+            result = env.step(chosen)
+            if len(result) != 5 or not all(isinstance(x, dict | Mapping) for x in result):
+                raise BadInput(
+                    "a parallel env's step must return five dicts by agent: observations, rewards, "
+                    "terminations, truncations and infos"
+                )
+            obs, rewards, terminated, truncated, infos = result
+            playing |= self._joining(env, first, playing, rewards, terminated, truncated)
+            goes_on = False
             for agent, row in playing.items():
+                self._has_played[row] = True
                 rows.rewards[row] = as_reward(rewards.get(agent, 0))
                 if truncated.get(agent) and not terminated.get(agent) and agent in obs:
                     rows.truncated[row] = True
@@ -243,9 +275,22 @@ class ParallelReader(Reader):
                 self.note_last_info(row, infos.get(agent, {}))
             self._check_leaving(env, playing, goes_on)
             if not goes_on:
-                rows.over[first : first + self.traits.agents] = True
+                own = slice(first, first + self.traits.agents)
+                rows.over[own], self._has_played[own] = True, False
                 obs, infos = self.begin(*self.next_episode(index))
             self._observe(index, obs, infos)
+
+    def _joining(
+        self, env: Any, first: int, playing: dict[Any, int], rewards: Any, *endings: Any
+    ) -> dict[Any, int]:
+        """Gives the rows of the agents that a step brought in, even if only to be paid and end."""
+        new = [agent for agent in env.agents if agent not in playing]
+        check_listed(new, self._seats)
+        for agent in (rewards.keys() & self._seats.keys()) - playing.keys():
+            is_new = not self._has_played[first + self._seats[agent]]
+            if is_new and as_reward(rewards[agent]) and any(each.get(agent) for each in endings):
+                new.append(agent)
+        return {agent: first + self._seats[agent] for agent in new}
 
     def _check_leaving(self, env: Any, playing: dict[Any, int], goes_on: bool) -> None:
         """An agent that ends and stays may be starting a new life, but not at every step."""

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from gymnasium.wrappers import RecordEpisodeStatistics
 
 from puffer.config.schema import PolicySettings
 from puffer.envs.python.definitions import wrapper_chain
-from puffer.envs.python.masks import MASK, mask_in, note_late_masks, store_mask
+from puffer.envs.python.masks import mask_of
 from puffer.envs.python.readers.base import (
     EXPERT,
     Reader,
     Traits,
+    as_info,
     as_reward,
     store_observations,
     traits_of,
@@ -46,22 +48,31 @@ def _recorded_so_far(env: Any) -> float:
 class SingleReader(Reader):
     @staticmethod
     def traits_of(env: Any, policy: PolicySettings) -> Traits:
+        if callable(getattr(env, "observation_space", None)):
+            raise BadInput(
+                "the env has a space for each agent, and no possible_agents: set that in its "
+                "constructor, to a list of every agent that may ever play"
+            )
         try:
             inspect.signature(env.reset).bind(seed=0)
         except TypeError:
             raise _old_interface(env) from None
         first = env.reset(seed=0)
-        if not (isinstance(first, tuple | list) and len(first) == 2 and isinstance(first[1], dict)):
+        is_pair = isinstance(first, tuple | list) and len(first) == 2
+        if not (is_pair and isinstance(first[1], Mapping | None)):
             raise _old_interface(env)
-        return traits_of(
-            env.observation_space, env.action_space, mask_in(first[0], first[1], env), policy
-        )
+        for name in "observation_space", "action_space":
+            if getattr(env, name, None) is None:
+                raise BadInput(f"the env has no {name}: set it in its constructor")
+        is_masked = mask_of(first[0], as_info(first[1]), env) is not None
+        return traits_of(env.observation_space, env.action_space, is_masked, policy)
 
     def _reset(self, seeds: list[int]) -> None:
         observations = []
         for index, (env, seed) in enumerate(zip(self.envs, seeds, strict=True)):
             self.enter(index)
             obs, info = env.reset(seed=seed)
+            self.growth.count_one()
             self._note_info(index, obs, info)
             observations.append(obs)
         self._store(observations)
@@ -75,16 +86,20 @@ class SingleReader(Reader):
                 self.enter(index)
                 store_observations(self.obs[index : index + 1], as_rows([obs]))
 
-    def _note_info(self, index: int, obs: Any, info: dict[str, Any]) -> None:
+    def _note_info(self, index: int, obs: Any, info: Any) -> None:
+        as_info(info)
         if self.traits.asks_expert:
             self.note_expert(index, info.get(EXPERT), self.view)
         if self.traits.spaces.masked:
-            mask = self.view.mask_parts(mask_in(obs, info, self.envs[index]))
-            store_mask(self.exchange.rows.masks[index], mask)
+            mask = mask_of(obs, info, self.envs[index])
+            self.exchange.rows.masks[index] = self.view.mask_flags(mask)
+        else:
+            self.note_late_mask(index, obs, info, self.view)
 
     def _step(self) -> None:
         traits, (rows, _, scores, _, resting) = self.traits, self.exchange
-        observations, rewards, enter, masked = [], rows.rewards, self.enter, traits.spaces.masked
+        observations, rewards, enter = [], rows.rewards, self.enter
+        reads_all = traits.spaces.masked or traits.asks_expert
         rows.terminated[:] = rows.truncated[:] = False
         rests = resting.tolist()
         players = len(traits.action) if isinstance(traits.action, Tuple) else 0
@@ -103,17 +118,13 @@ class SingleReader(Reader):
             rewards[index] = as_reward(reward)
             if terminated or truncated:
                 (rows.terminated if terminated else rows.truncated)[index] = True
-                self.final_obs[index] = self.view.stored_rows([obs])[0]
-                self.note_last_info(index, info)
-                if isinstance(episode := info.get("episode"), dict) and "r" in episode:
-                    scores[index : index + 1] = episode["r"]
-                elif not terminated:
+                self.final_obs[index] = self.view.stored_rows([obs], bool(terminated))[0]
+                self.note_last_info(index, as_info(info))
+                if not terminated and math.isnan(scores[index]):
                     scores[index] = _recorded_so_far(self.envs[index])
                 env, seed = self.next_episode(index)
                 obs, info = env.reset(seed=seed)
-            if masked or traits.asks_expert:
+            if reads_all or info != {}:
                 self._note_info(index, obs, info)
-            if not masked and MASK in info and not traits.ignores_masks:
-                note_late_masks()
             observations.append(obs)
         self._store(observations)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from puffer.envs.python.readers.base import as_reward
-from puffer.envs.python.readers.parallel import ParallelReader, Seen
+from puffer.envs.python.readers.parallel import ParallelReader, Seen, check_listed
 
 
 def _seen(env: Any) -> Seen:
@@ -38,6 +38,7 @@ class TurnReader(ParallelReader):
             first, mover = index * self.traits.agents, env.agent_selection
             owed = {**getattr(env, "_cumulative_rewards", {}), mover: 0}
             env.step(by_kind[self._places[mover].kind][first + self._seats[mover]])
+            check_listed(env.agents, self._seats)
             rewards = self._rewards(index, owed)
             for agent in env.agents:
                 self._settle(env, agent, first + self._seats[agent], rewards.get(agent, 0))

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from puffer.config.schema import PolicySettings
-from puffer.envs.python.masks import MASK, flat_mask, mask_in, note_late_masks
+from puffer.envs.python.masks import mask_of
 from puffer.envs.python.readers.base import (
     EXPERT,
     Make,
@@ -15,6 +15,7 @@ from puffer.envs.python.readers.base import (
     store_observations,
     traits_of,
 )
+from puffer.envs.vector.parts import MASK_KEYS, Misfit, row_of
 from puffer.errors import BadInput
 
 FINAL_KEYS = ("final_obs", "final_observation")
@@ -25,13 +26,11 @@ class VectorReader(Reader):
 
     @staticmethod
     def traits_of(env: Any, policy: PolicySettings) -> Traits:
-        obs, info = env.reset(seed=0)
-        masks = mask_in(obs, info, env)
-        if isinstance(masks, dict):
-            mask = _row_of(masks, 0)
-        else:
-            mask = None if masks is None else _masks_as_rows(masks)[0]
-        return traits_of(env.single_observation_space, env.single_action_space, mask, policy)
+        if not (isinstance(first := env.reset(seed=0), tuple | list) and len(first) == 2):
+            raise BadInput("a vector env's reset must return (obs, info)")
+        masks = mask_of(first[0], _as_columns(first[1], env.num_envs), env)
+        is_masked = masks is not None and any(each is not None for each in masks)
+        return traits_of(env.single_observation_space, env.single_action_space, is_masked, policy)
 
     def _open(self, make: Make) -> None:
         self.enter(-1)
@@ -45,31 +44,42 @@ class VectorReader(Reader):
         self.enter(-1)
         self._observe(*self.envs[0].reset(seed=seeds[0]))
 
-    def _observe(self, obs: Any, info: dict[str, Any], rows: Any = slice(None)) -> None:
+    def _observe(self, obs: Any, info: Any, rows: Any = slice(None), unread: Any = False) -> None:
         is_tuple = isinstance(obs, list) and self.view.is_nested
-        seen = self.view.stored_rows(tuple(obs) if is_tuple else obs)
+        seen = self.view.stored_rows(tuple(obs) if is_tuple else obs, unread)
         if isinstance(rows, slice):
             store_observations(self.obs, seen)
         else:
             self.obs[rows] = seen[rows]
-        for row in np.arange(self.count)[rows] if self.traits.asks_expert else ():
-            is_given = EXPERT in info and (f"_{EXPERT}" not in info or info[f"_{EXPERT}"][row])
-            self.note_expert(row, _row_of(info[EXPERT], row) if is_given else None, self.view)
+        info = _as_columns(info, self.count)
+        is_late = not (self.traits.spaces.masked or info.keys().isdisjoint(MASK_KEYS))
+        for row in np.arange(self.count)[rows] if is_late or self.traits.asks_expert else ():
+            keys = (x for key in (EXPERT, *MASK_KEYS) for x in (key, f"_{key}"))
+            own = row_of({key: info[key] for key in keys if key in info}, row)
+            if self.traits.asks_expert:
+                self.note_expert(row, own.get(EXPERT), self.view)
+            if is_late:
+                self.note_late_mask(row, None, own, self.view)
         if self.traits.spaces.masked:
-            given, masks = mask_in(obs, info, self.envs[0]), self.exchange.rows.masks
-            masks[rows] = (
-                True if given is None else _masks_as_rows(self.view.mask_parts(given))[rows]
-            )
-            if f"_{MASK}" in info:
-                masks[rows] |= ~info[f"_{MASK}"][rows, None]
-        elif MASK in info and not self.traits.ignores_masks:
-            note_late_masks()
+            self.exchange.rows.masks[rows] = self._masks(obs, info)[rows]
+
+    def _masks(self, obs: Any, info: dict[str, Any]) -> np.ndarray:
+        masks = mask_of(obs, info, self.envs[0])
+        for key in MASK_KEYS:
+            if not np.all(has := info.get(f"_{key}", True)):
+                masks = [row_of(info[key], row) if each else None for row, each in enumerate(has)]
+        return self.view.mask_rows(masks, self.count)
 
     def _step(self) -> None:
         self.enter(-1)
         rows, (env,) = self.exchange.rows, self.envs
-        result = env.step(self.view.action_batch(self.actions()))
+        self.exchange.resting[:] = False  # none can
+        if len(result := env.step(self.view.action_batch(self.actions()))) != 5:
+            raise BadInput("step must return (obs, rewards, terminations, truncations, infos)")
         obs, rewards, rows.terminated[:], rows.truncated[:], info = result
+        info = _as_columns(info, self.count)
+        if np.size(rewards) != self.count:
+            raise Misfit(f"it gave rewards of shape {np.shape(rewards)} for {self.count} envs")
         rows.rewards[:] = np.asarray(rewards).reshape(self.count)
         rows.active[:], ended = True, rows.terminated | rows.truncated
         if not np.count_nonzero(ended):  # quicker than `any`, and this runs every step
@@ -83,7 +93,7 @@ class VectorReader(Reader):
             self.final_obs[ended] = self._final_rows(finals, ended)
             self._observe(obs, info)
             return
-        self._observe(obs, info)
+        self._observe(obs, info, unread=rows.terminated)
         self.final_obs[ended] = self.obs[ended]
         if self._mode is AutoresetMode.DISABLED:
             obs, info = env.reset(options={"reset_mask": ended})
@@ -94,25 +104,23 @@ class VectorReader(Reader):
     def _final_rows(self, finals: Any, ended: np.ndarray) -> Any:
         if finals is None:  # the one before is the nearest there is
             return self.obs[ended]
+        unread = self.exchange.rows.terminated
         if isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object):
-            return self.view.stored_rows([finals[i] for i in ended.nonzero()[0]])
-        return self.view.stored_rows(finals)[ended]
+            return self.view.stored_rows([finals[i] for i in ended.nonzero()[0]], unread[ended])
+        return self.view.stored_rows(finals, unread | ~ended)[ended]
 
     def _note_scores(self, info: dict[str, Any], ended: np.ndarray) -> None:
-        for source in (info.get("final_info"), info):
-            episode = source.get("episode") if isinstance(source, dict) else None
+        for source in (_as_columns(info.get("final_info", {}), self.count), info):
+            episode = source.get("episode")
             if isinstance(episode, dict) and "r" in episode:
-                reported = ended & source.get("_episode", True)  # type: ignore[union-attr]
+                reported = ended & source.get("_episode", True)
                 self.exchange.scores[reported] = episode["r"][reported]
                 return
 
     def _note_last_infos(self, info: dict[str, Any], ended: np.ndarray) -> None:
         """In same-step mode, `info` itself is the next episode's."""
         last = info.get("final_info", {} if self._mode is AutoresetMode.SAME_STEP else info)
-        if not isinstance(last, dict):  # one for each env
-            for row in np.flatnonzero(ended).tolist():
-                self.note_last_info(row, last[row] or {})
-            return
+        last = _as_columns(last, self.count)
         columns = {
             key: (column, last.get(f"_{key}", ended))
             for key, column in last.items()
@@ -126,17 +134,17 @@ class VectorReader(Reader):
         return None if frames is None else frames[env]
 
 
-def _row_of(batched: Any, row: int) -> Any:
-    """A vector env gives a dict in `info` as a dict of arrays."""
-    if isinstance(batched, dict):
-        return {key: _row_of(each, row) for key, each in batched.items()}
-    return batched[row]
-
-
-def _masks_as_rows(masks: Any) -> np.ndarray:
-    if isinstance(masks, tuple):
-        return np.hstack([_masks_as_rows(part) for part in masks])
-    if (masks := np.asarray(masks)).dtype == object:
-        return np.array(np.broadcast_arrays(*map(flat_mask, masks)))
-    rows: np.ndarray = masks.reshape(len(masks), -1)
-    return rows
+def _as_columns(info: Any, count: int) -> dict[Any, Any]:
+    """Infos may also come as a list, with one for each env."""
+    if isinstance(info, dict):
+        return info
+    is_list = isinstance(info, list | tuple | np.ndarray) and len(info) in (0, count)
+    if not (is_list and all(isinstance(each, dict | None) for each in info)):
+        raise Misfit(f"its infos must be a dict, or a list of one for each env, not {info!r:.200}")
+    columns = {}
+    for key in dict.fromkeys(key for each in info for key in each or ()):
+        own = np.fromiter(((each or {}).get(key) for each in info), object, count)
+        columns[f"_{key}"] = has = np.array([each is not None for each in own])
+        is_nested = key == "episode" and all(isinstance(each, dict) for each in own[has])
+        columns[key] = _as_columns(own, count) if is_nested else own
+    return columns
