@@ -9,7 +9,7 @@ import numpy as np
 
 from puffer.config.parameters import INT32_MAX
 from puffer.envs.python.readers.base import Infos
-from puffer.envs.vector.episodes import LOG_KEYS, RECENT_EPISODES
+from puffer.envs.vector.episodes import RECENT_EPISODES, RETRACTED
 
 # An evaluation believes that an env reports no scores once a row has ended this often without one.
 # It goes by whether that env was known to report them.
@@ -48,6 +48,7 @@ class Tally:
         )  # the return and length of what may be its earlier lives
         # Count, return, length and score; apart for terminations that may yet prove lost lives.
         self._sums, self._doubtful = np.zeros((2, rows, 4))
+        self._logged = np.zeros(rows)  # of those in doubt
         self._finished, self._doubts, self._rounds = np.zeros((3, rows), int)
         self.quota, self._lives = INT32_MAX, 0
         self._undrained: list[Episode] = []
@@ -86,6 +87,7 @@ class Tally:
             self._lengths += self._earlier[:, 1].astype(int)
             self._doubts[:] = self._doubtful[:] = self._earlier[:] = 0
             self._undrained = [each for each in self._undrained if each.is_sure]
+            self.infos.clear()
 
     def add(self, step: Outcome, infos: Infos) -> None:
         if self.quota < INT32_MAX:
@@ -141,10 +143,13 @@ class Tally:
         """Gives each row's sums, as LOG_KEYS. Under a quota, those in doubt are held back."""
         self._settle_doubts()
         waits = not self.shows_no_reports(self._lives)
-        sums = np.full((len(self._sums), len(LOG_KEYS)), np.nan)  # it has no perf
-        sums[:, :-1] = self._sums if waits else self._sums + self._doubtful
-        self._sums[:] = 0
-        if not waits:
+        sums = np.zeros((len(self._sums), RETRACTED + 1))
+        sums[:, :4], sums[:, 4], self._sums[:] = self._sums, np.nan, 0  # it has no perf
+        if self._reported.is_set():
+            sums[:, RETRACTED], self._logged[:] = self._logged, 0
+        elif not waits:
+            sums[:, :4] += self._doubtful
+            self._logged += self._doubtful[:, 0]
             self._doubtful[:] = 0
         self.drained = [each for each in self._undrained if each.is_sure or not waits]
         self._undrained = [each for each in self._undrained if waits and not each.is_sure]

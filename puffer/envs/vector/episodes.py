@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 LOG_KEYS = ("n", "episode_return", "episode_length", "score", "perf")  # as PUF_LOG_*
+# Where an env has no metrics: how many of the episodes logged so far have proved to be lost lives.
+RETRACTED = len(LOG_KEYS)
 RECENT_EPISODES = 100  # over which training logs a mean
 
 
