@@ -170,7 +170,7 @@ def _play(
     def observe(rollout: Rollout) -> None:
         truncations.append(sum(int(each.truncated.sum()) for each in rollout.teams))
         take_scores()
-        if repeats:
+        if repeats and not repeats.are_ruled_out:
             repeats.observe(rollout)
 
     batch.envs.keep_scores(batch.config.train.horizon)

@@ -8,6 +8,8 @@ import numpy as np
 from puffer.experience.rollout import Rollout
 
 NOTICED_SHARE = 0.5
+NAT = 1e6  # units in one
+UNLIKELY = 10 * NAT
 
 logger = logging.getLogger("puffer")
 
@@ -19,18 +21,25 @@ class Repeats:
     def __init__(self, draws_actions: bool) -> None:
         self._draws_actions, self._weights = draws_actions, np.zeros(0, np.uint64)
         # For each row, the sums over all its steps so far: of the hashes, of the steps at which it
-        # acted, and of their surprise in millionths of a nat. They wrap around.
+        # acted, and of their surprise in the draws. They wrap around.
         self._sums = np.zeros((1, 3), np.uint64)
         self._rows: list[np.ndarray] = []  # in which an episode ended
         self._marks: list[np.ndarray] = []  # their sums at that step
+
+    @property
+    def are_ruled_out(self) -> bool:
+        """Each agent's draws have already made its first episode unlike any other."""
+        _, acted, surprise = self._sums.T
+        return bool(not self._rows and acted.any() and (surprise[acted > 0] > UNLIKELY).all())
 
     def observe(self, rollout: Rollout) -> None:
         steps = np.concatenate([self._steps_of(each) for each in rollout.teams])
         sums = self._sums[:, None] + steps.cumsum(axis=1)
         ends = np.concatenate([_by_row(x.terminated | x.truncated) for x in rollout.teams])
         self._sums = sums[:, -1]
-        self._rows.append(ends.nonzero()[0])
-        self._marks.append(sums[ends])
+        if ends.any():
+            self._rows.append(ends.nonzero()[0])
+            self._marks.append(sums[ends])
 
     def _steps_of(self, rollout: Rollout) -> np.ndarray:
         """[rows, horizon, 3]"""
@@ -42,7 +51,7 @@ class Repeats:
         hashes += rollout.rewards.view(np.uint32) * self._weights[0]
         hashes = (hashes ^ hashes >> 32) * self._weights[0]  # or the sums would be linear
         surprise = np.where(acted & self._draws_actions, np.abs(rollout.log_probs), 0)
-        columns = hashes, acted, 1e6 * np.fmin(surprise, 100)
+        columns = hashes, acted, NAT * np.fmin(surprise, 100)
         return np.stack([_by_row(each).astype(np.uint64) for each in columns], axis=-1)
 
     def _episodes(self, quota: float) -> np.ndarray:
@@ -63,7 +72,7 @@ class Repeats:
         """What the episodes are worth, as a share of their number."""
         hashes, _, surprise = self._episodes(quota).T
         _, first, counts = np.unique(hashes, return_index=True, return_counts=True)
-        forced = (counts - 1) * np.exp(surprise[first] / -1e6)
+        forced = (counts - 1) * np.exp(surprise[first] / -NAT)
         return 1 - float(forced.sum()) / max(len(hashes), 1)
 
 
