@@ -183,6 +183,7 @@ def _python_envs(config: Config, count: int, shard: Shard, threads: int, recordi
         asks_expert=config.train.imitates_expert,
         obeys_masks=config.train.obey_masks,
         schedule=config.schedule,
+        horizon=config.train.horizon,
     )
     return PythonEnvs(config.definition, config.env, options)
 
