@@ -345,6 +345,19 @@ def with_winner():
     return "judged.c"
 
 
+def test_self_play_is_the_default_where_two_agents_have_a_winner():
+    def is_rated(env, settings):
+        return "selfplay/pool_size" in puffer.train(env, SMALL | settings)
+
+    judged, in_sac = with_winner(), {"train.algorithm": "sac", "env.continuous": True}
+    assert is_rated(judged, {}) and not is_rated(DUEL, {})
+    for settings in {"selfplay.enabled": False}, {"env.agents": 1}, {"env.agents": 4}:
+        assert not is_rated(judged, settings)
+    assert "selfplay/pool_size" not in puffer.train(judged, in_sac | {"train.total_timesteps": 64})
+    Path("allies.c").write_text(Path(judged).read_text().replace("{0, 1, 1, 0}", "{0, 0}"))
+    assert not is_rated("allies.c", {"env.paired": True})
+
+
 # ---- Matches
 
 
