@@ -11,7 +11,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from puffer.system.imports import read_call
+
 KEY = re.compile(r"\w[\w.]*")
+# As env.KEY, each means more than an argument.
+_OURS = ("max_steps", "max_episode_steps", "vectorizer", "wrappers", "num_envs")
 _SCALARS = (bool, int, float, str)
 _LITERAL = "$literal"  # in JSON, the one key of a value that is written as Python writes it
 
@@ -61,8 +65,24 @@ def as_call(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> str | None
         if is_plain([*arguments, *keywords.values()]) and all(map(str.isidentifier, keywords)):
             ast.literal_eval(ascii([*arguments, *keywords.values()]))  # not inf
             each = [*map(ascii, arguments), *(f"{k}={v!a}" for k, v in sorted(keywords.items()))]
-            return f"({', '.join(each)})"
+            return f"({', '.join(each)})" if each else ""
     return None
+
+
+def as_parameters(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that env.KEY can stand for."""
+    lowered = [*map(str.lower, keywords), *_OURS]
+    return {k: v for k, v in keywords.items() if k.isidentifier() and lowered.count(k.lower()) == 1}
+
+
+def split_reference(reference: str) -> tuple[str, dict[str, Any]]:
+    """python:module:make(size=3) is the env python:module:make, with env.size = 3."""
+    if not (reference.startswith("python:") and (call := read_call(reference))):
+        return reference, {}
+    name, arguments, keywords = call
+    own = {key: value for key, value in as_parameters(keywords).items() if is_plain(value)}
+    rest = as_call(arguments, {key: keywords[key] for key in keywords.keys() - own.keys()})
+    return (reference if rest is None else name + rest), own
 
 
 def is_constant(value: Any) -> bool:

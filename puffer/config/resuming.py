@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from puffer.config.arguments import from_json, to_json
+from puffer.config.arguments import from_json, split_reference, to_json
 from puffer.config.definition import EnvDefinition
 from puffer.config.ini import format_argument, format_value
 from puffer.config.schema import PARAMETERS, Config
@@ -24,8 +24,9 @@ logger = logging.getLogger("puffer")
 
 def making_of(name: str, reference: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
     """How an env is made, as JSON. A C env's path is no part of that, since it may move."""
+    reference, bound = split_reference(reference)
     making = {"base.env": name, MAKER: "" if Path(reference).is_absolute() else reference}
-    return making | {f"env.{key}": to_json(value) for key, value in parameters.items()}
+    return making | {f"env.{key}": to_json(value) for key, value in {**bound, **parameters}.items()}
 
 
 def fixed_settings(config: Config) -> dict[str, Any]:

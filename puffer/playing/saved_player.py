@@ -45,7 +45,7 @@ def _saved_settings(file: PolicyFile, env: str | None, given: Sequence[Entry]) -
     # A vector form of its own may be another env, so that choice goes with the weights.
     is_vector = origin.parameters.get("vectorizer") == "vector"
     saved = [entry for entry in saved if not (is_vector and entry.key == "env.vectorizer")]
-    return file.env_settings({entry.key for entry in (*saved, *given)}) + saved
+    return file.env_settings({entry.key for entry in (*saved, *given)}, env) + saved
 
 
 def with_given_env(config: Config, given: Sequence[Entry]) -> Config:

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import importlib.util
 import re
+import sys
 import types
 import typing
 from collections.abc import Callable, Collection, Sequence
@@ -88,11 +89,17 @@ class PolicyFile(NamedTuple):
             return {entry.key: entry for entry in saved_entries(read_run(self.run))}
         return beside
 
-    def env_settings(self, given: Collection[str]) -> list[Entry]:
+    def env_settings(self, given: Collection[str], env: str | None) -> list[Entry]:
         """The parameters that it was trained with, but for those whose keys are `given`. Any that
-        names code is taken from its run."""
-        recorded = {f"env.{key}": value for key, value in self.origin.parameters.items()}
-        recorded |= {f"schedule.env.{key}": (x, x) for key, x in self.origin.attributes.items()}
+        names code is taken from its run. `env` is the one that the user named."""
+        origin = self.origin
+        bound = (
+            {}
+            if env in (None, origin.reference)
+            else arguments.split_reference(origin.reference)[1]
+        )
+        recorded = {f"env.{key}": value for key, value in (bound | origin.parameters).items()}
+        recorded |= {f"schedule.env.{key}": (x, x) for key, x in origin.attributes.items()}
         entries = []
         for entry in (each for each in entries_from(recorded) if each.key not in given):
             if not (entry.value if entry.key == WRAPPERS else _names_module(entry.value)):
@@ -108,8 +115,8 @@ class PolicyFile(NamedTuple):
 def _names_module(value: object) -> bool:
     """As module:thing, which Gymnasium imports when it is an env's id."""
     look_in_working_directory()
-    modules = re.findall(r"(\w+)[\w.]*:\w", repr(value))
-    return any(name != "__main__" and importlib.util.find_spec(name) for name in modules)
+    modules = re.findall(r"""['"]([\w-]+)(?:\.[\w-]+)*:""", repr(value))
+    return any(name in sys.modules or importlib.util.find_spec(name) for name in modules)
 
 
 def unnamed(path: Path, what: str, value: object, option: str) -> BadInput:

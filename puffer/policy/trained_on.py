@@ -144,8 +144,9 @@ def _choices(part: Part) -> str:
 def _of_actions(then: Architecture, now: Architecture) -> Compared:
     for old_view, view in zip(then.views, now.views, strict=False):
         yield from _of_arrays("action", old_view.action, view.action)
-    yield Kind.MISFIT, "action_kinds", then.action_kinds, now.action_kinds
     yield Kind.MISFIT, "action_sizes", then.action_sizes, now.action_sizes
+    for dim, kinds in enumerate(zip(then.action_kinds, now.action_kinds, strict=False)):
+        yield Kind.MISFIT, f"the type of {_action_name(now, dim)}", *kinds
     if then.action_low and then.action_kinds == now.action_kinds:
         for dim in (*now.dims_of(BOX), *now.dims_of(ANGLE)):
             bounds = (

@@ -106,14 +106,20 @@ def import_call(text: str, setting: str) -> tuple[Any, list[Any], dict[str, Any]
     """Takes module:function, with any literal arguments in brackets. Gives it and them."""
     if (lent := _named.get(text)) is not None:
         return lent, [], {}
+    if not (call := read_call(text)):
+        raise BadInput(f"{setting} must read like module:make(4), not {text[:200]!r}")
+    return import_object(call[0], setting), *call[1:]
+
+
+def read_call(text: str) -> tuple[str, list[Any], dict[str, Any]] | None:
+    """Nothing in it is run or imported."""
     name, bracket, rest = text.partition("(")
     try:
         call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
-        arguments = [ast.literal_eval(each) for each in call.args]
-        keywords = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+        keywords = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
+        return name, [ast.literal_eval(each) for each in call.args], keywords
     except (SyntaxError, ValueError, AttributeError, TypeError, RecursionError, MemoryError):
-        raise BadInput(f"{setting} must read like module:make(4), not {text[:200]!r}") from None
-    return import_object(name, setting), arguments, keywords
+        return None
 
 
 def import_module(name: str, setting: str) -> ModuleType:

@@ -1,17 +1,15 @@
 """The weights that a run starts from, and the settings that saved ones bring."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 
-from puffer.config import pufferlib
 from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry
 from puffer.config.schema import Config, PolicySettings
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput
 from puffer.policy.files import (
-    SLOTS,
     PolicyFile,
     check_shapes,
     described,
@@ -26,6 +24,8 @@ from puffer.store.run_folder import find_weights
 from puffer.store.state import State
 
 STILL_EXPLORING = 0.5
+# Their `auto` takes the weights' encoders, which it might not choose by itself.
+FOLLOW_WEIGHTS = ("encoder", "encoders", "conv_channels", "conv_kernels", "conv_strides")
 
 
 def starting_weights(batch: EnvBatch, net: Networks, saved: State | None) -> Weights:
@@ -57,15 +57,6 @@ def _loaded(path: str, batch: EnvBatch, net: Networks) -> Weights:
     return fitted_to_train(path, trained, file.weights, batch, net)
 
 
-def _left_to_auto(policy: PolicySettings, trained: PolicySettings) -> dict[str, object]:
-    """`auto` takes the weights' encoders, which it might not choose by itself."""
-    if policy.encoder not in ("auto", trained.encoder):
-        return {}
-    keys = ("encoder", "encoders", "conv_channels", "conv_kernels", "conv_strides", "set_slots")
-    left = (key for key in keys if getattr(policy, key) == getattr(PolicySettings, key))
-    return {f"policy.{key}": getattr(trained, key) for key in left}
-
-
 class WarmStart:
     """What the weights were trained with replaces the INI's, but not what the user has `given`."""
 
@@ -76,7 +67,9 @@ class WarmStart:
     def env_settings(self, reference: str, env: EnvDefinition) -> list[Entry]:
         file = self._file = read_as_given(find_weights(reference, env.name), self._given)
         own = [Entry("train.algorithm", file.origin.algorithm, str(file.path))]
-        return own + (file.env_settings(self._keys) if file.origin.name == env.name else [])
+        return own + (
+            file.env_settings(self._keys, env.reference) if file.origin.name == env.name else []
+        )
 
     def applied_to(self, config: Config) -> Config:
         """`env_settings` has gone into the config, if it names any weights."""
@@ -84,21 +77,12 @@ class WarmStart:
             return config
         net, origin, train, keys = file.architecture, file.origin, config.train, self._keys
         settings: dict[str, object] = {"base.load_model_path": str(file.path)}
-        others = "policy.network", "policy.sharing", SLOTS
-        shapes_it = any(key.startswith("policy.") and key not in others for key in keys)
-        names_another = "policy.network" in keys and config.policy.network != net.settings.network
-        if not (pufferlib.is_theirs(self._given) or shapes_it or names_another):
-            sharing = config.policy.sharing if "policy.sharing" in keys else net.settings.sharing
-            config = replace(config, policy=replace(net.settings, sharing=sharing))
-        else:
-            settings |= _left_to_auto(config.policy, net.settings)
-            kept = (
-                "scale_actions",
-                "sharing",
-                *(() if names_another else ("hidden_size", "layer_norm", "critic")),
+        for key, trained in asdict(net.settings).items():
+            is_auto = key in FOLLOW_WEIGHTS and getattr(config.policy, key) == getattr(
+                PolicySettings, key
             )
-            for key in (each for each in kept if f"policy.{each}" not in keys):
-                settings[f"policy.{key}"] = getattr(net.settings, key)
+            if f"policy.{key}" not in keys or is_auto:
+                settings[f"policy.{key}"] = trained
         if "train.normalize_obs" not in keys or train.normalize_obs is None:
             encoders = (each for own in each_network(net) for each in own.encoders)
             normalized = {each.normalized for each in encoders if each.kind != "embedding"}

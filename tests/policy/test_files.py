@@ -60,6 +60,46 @@ def test_what_a_file_claims_is_never_run(claim, place):
         assert result.returncode == 2 and not Path("trace").exists(), (use, result.stderr)
 
 
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"parameters": {"a = 1\n[base]\nenv_name = python:marker:make\n[env]\nb": 1}},
+        {"attributes": {"a = 1..1\n[base]\nenv_name = python:marker:make\n[schedule]\nenv.b": 1}},
+        {"parameters": {"Wrappers": ["marker:make"]}},
+        {"parameters": {"wrappers ": "marker:make"}},
+        {"parameters": {"wrappers": {"$literal": "['(marker) :make']"}}},
+        {"parameters": {"id": "marker:A-v0"}},
+        {"reference": "python:mine:make(id='marker:A-v0')"},
+        {"algorithm": "marker:make"},
+    ],
+    ids=str,
+)
+def test_no_key_or_value_imports_by_way_of_a_new_run(claims, monkeypatch):
+    make = "def make(id='CartPole-v1', **others): return gymnasium.make(id)"
+    Path("mine.py").write_text(f"import gymnasium\n{make}")
+    monkeypatch.syspath_prepend(Path.cwd())
+    claiming("alone.safetensors", "env", {"name": "make", "parameters": {}} | claims)
+    with pytest.raises(ValueError, match=r"cannot choose what code runs|does not describe"):
+        puffer.train("python:mine:make", SMALL | {"load_model_path": "alone.safetensors"})
+    assert not Path("trace").exists()
+
+
+@pytest.mark.parametrize("folder", ["run", "downloads"])
+def test_a_folder_does_not_vouch_for_what_only_its_weights_name(folder):
+    Path(folder).mkdir(exist_ok=True)
+    claiming(f"{folder}/policy.safetensors", *CLAIMS["a network"])
+    with pytest.raises(ValueError, match="cannot choose what code runs"):
+        puffer.evaluate(folder)
+
+
+def test_a_killed_runs_own_weights_are_as_its_folder(caplog):
+    puffer.train("gym:CartPole-v1", SMALL, run_dir="killed")
+    for name in "summary.json", "config.ini":
+        Path("killed", name).unlink()
+    results = [puffer.evaluate(x, episodes=8) for x in ("killed", "killed/policy.safetensors")]
+    assert results[0] == results[1] and caplog.text.count("killed has not finished") == 2
+
+
 def test_a_checkpoints_settings_count_only_where_its_folder_is_named():
     state = decode_state(checkpoints_of("run")[-1].read_bytes())
     state["config"] = state["config"].replace("env = cartpole", "env = python:marker:cartpole")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from puffer.config.arguments import as_call, is_constant
+from puffer.config.arguments import as_call, as_parameters, is_constant
 from puffer.config.parameters import MAX_STEPS, Parameter
 from puffer.envs.building import mujoco
 from puffer.envs.python.wrappers import parse_wrappers
@@ -294,18 +294,14 @@ def recorded(function: Callable[..., Any]) -> Recorded:
     if type(function) is not functools.partial:
         return Recorded(f"python:{name_of(function)}", {}, function)
     inner, given, keywords = function.func, function.args, function.keywords
-    takes = inspect.signature(inner).parameters.values()
-    names = [each.name for each in takes if each.kind is each.POSITIONAL_OR_KEYWORD]
-    if names[: len(given)] == [each.name for each in takes][: len(given)] and len(names) >= len(
-        given
-    ):
-        given, keywords = (), dict(zip(names, given, strict=False)) | keywords
-    taken = ("max_steps", "max_episode_steps", "vectorizer", "wrappers", "num_envs")
-    free = {k.lower(): k for k in keywords if k.isidentifier() and k.lower() not in taken}
-    if not given and len(free) == len(keywords) and is_constant((*keywords.values(),)):
+    filled = list(inspect.signature(inner).parameters.values())[: len(given)]
+    if [each.kind for each in filled] == [inspect.Parameter.POSITIONAL_OR_KEYWORD] * len(given):
+        given, keywords = (), {x.name: v for x, v in zip(filled, given, strict=True)} | keywords
+    own = as_parameters(keywords)
+    if not given and len(own) == len(keywords) and is_constant((*own.values(),)):
         return Recorded(f"python:{name_of(inner)}", keywords, function)
-    bound = dict.fromkeys(free.values(), dataclasses.MISSING)
-    if not (call := as_call(given, keywords)):
+    bound = dict.fromkeys(own, dataclasses.MISSING)
+    if (call := as_call(given, keywords)) is None:
         return Recorded(f"python:{name_of(function)}", bound, function)
     # This call shares the user's own lists and dicts. Later ones get them as they now stand.
     lend(name := name_of(inner) + call, function := copy.copy(function))
