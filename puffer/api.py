@@ -129,7 +129,7 @@ def evaluate(
 
     Gives `episodes`, the means of `score` and the rest, `score_std`, and all the `scores`.
     """
-    from puffer.playing.episodes import play_episodes, play_tasks
+    from puffer.playing.evaluation import evaluation
     from puffer.playing.saved_player import saved_player
     from puffer.playing.scripted import SCRIPTS, scripted_player
     from puffer.store.run_folder import find_weights
@@ -141,12 +141,7 @@ def evaluate(
         weights = find_weights(os.fspath(run))
         player = saved_player(weights, given.env, given.entries, greedy=greedy, tasks=tasks)
     player.team = team
-    scores: list[float] = []
-    if tasks is not None:
-        result = play_tasks(player, tasks, scores)
-    else:
-        result = play_episodes(player, EPISODES.check("episodes", episodes), scores=scores)
-    return {**result, "scores": scores} if "score_std" in result else dict(result)
+    return evaluation(player, EPISODES.check("episodes", episodes), tasks)
 
 
 def load_policy(
