@@ -63,6 +63,8 @@ class Variant:
 
 
 class EnvLibrary:
+    reports_scores: bool | None = False  # it has no infos
+
     def __init__(self, env: str | os.PathLike[str], options: BuildOptions | None = None) -> None:
         self.source = find_env(env)
         self.isa = current_isa()
