@@ -33,7 +33,7 @@ def stepping_speed(config: Config, agents: int, seconds: float) -> float:
             if is_strict:
                 actions = random_actions(envs.spaces, envs.layout.rows, rng, envs.rows.masks)
             # As in training, an agent that waits takes no step.
-            steps += np.count_nonzero(envs.rows.active) if per_env > 1 else envs.layout.rows
+            steps += int(np.count_nonzero(envs.rows.active)) if per_env > 1 else envs.layout.rows
             envs.step(actions)
             if (elapsed := time.perf_counter() - began) >= seconds:
                 break
