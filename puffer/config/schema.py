@@ -5,10 +5,8 @@ A setting that may be `auto`, and whose type has no None, is filled in by defaul
 
 import dataclasses
 import math
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from puffer.config.parameters import BUFFERS, SEED, THREADS, Parameter
@@ -409,15 +407,3 @@ class Config:
     def sections(self) -> dict[str, Any]:
         named = {name: getattr(self, name) for name in SECTIONS}
         return named | {f"tasks.{name}": task_set for name, task_set in self.task_sets.items()}
-
-    def fixed_settings(self) -> dict[str, Any]:
-        """Those that a resumed run must keep."""
-        settings = {f"env.{key}": value for key, value in self.env.items()}
-        if (model := Path(str(self.env.get("xml_file")))).is_absolute() and model.is_file():
-            settings["env.xml_file's checksum"] = zlib.crc32(model.read_bytes())
-        for name, section in self.sections().items():
-            fixed = (f.name for f in dataclasses.fields(section) if f.metadata.get("fixed"))
-            settings |= {f"{name}.{key}": getattr(section, key) for key in fixed}
-            if isinstance(section, TaskSetSettings):
-                settings |= {f"{name}.env.{key}": value for key, value in section.env.items()}
-        return settings | {"base.env": self.definition.name}

@@ -7,7 +7,7 @@ import numpy as np
 
 from puffer.algorithms.base import Setup, algorithm_of
 from puffer.algorithms.by_team import TeamLearners, lineup_for
-from puffer.config.resuming import check_resumable
+from puffer.config.resuming import check_resumable, fixed_settings
 from puffer.config.schema import Config
 from puffer.envs.batch import open_envs
 from puffer.envs.tasks.sources import Shard
@@ -224,7 +224,7 @@ class Trainer:
         (evicted,) = self.ranks.sum(np.array([self.feed.evicted])).tolist()
         own = save_envs(self.batch, self._carried, queued) | self.learner.own_state()
         return {
-            "settings": self.config.fixed_settings(),
+            "settings": fixed_settings(self.config),
             "levels": list(self.batch.level_digests().values()),
             "learner": self.learner.state(),
             "progress": self.progress.state(),
