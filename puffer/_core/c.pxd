@@ -54,6 +54,10 @@ cdef extern from "puffer/abi.h":
         PufActionPart action_parts[64]
         PufTeamSpec team_specs[16]
         const char *action_names[64]
+        const char *rules
+        const char *score_name
+        const char *training_params
+        bint moves_are_public
         const PufControl *controls
         int32_t agents
         PufObsType obs_type
@@ -84,6 +88,7 @@ cdef extern from "puffer/abi.h":
         void *expert
         void *winner
         void *locate
+        void *render_for
         void (*describe_seat)(const void *config, int agent, PufSeat *seat) noexcept
         void *read_level
         void (*release)(void *config) noexcept
