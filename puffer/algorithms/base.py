@@ -2,7 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from puffer.config.schema import Config
@@ -24,6 +24,7 @@ class Setup(NamedTuple):
     weights: Weights  # the policy's first
     ranks: Peers
     saved: State | None  # on a resume, it holds a rank's `own_state`
+    learning_rate: Callable[[], float]  # by the run's schedule, as it now stands
 
 
 class Algorithm(ABC):

@@ -33,14 +33,14 @@ def lineup_for(batch: EnvBatch) -> Lineup:
 
 class TeamLearners(Algorithm):
     def __init__(self, setup: Setup) -> None:
-        batch, shape, weights, ranks, saved = setup
+        batch, shape, weights, ranks, saved, learning_rate = setup
         self._names = batch.team_names
         states = saved["learners"] if saved else [None] * len(batch.teams)
         each = zip(
             batch.teams, shape.teams, each_weights(shape.architecture, weights), states, strict=True
         )
         self._teams = [
-            algorithm_of(batch.config)(Setup(team, own, first, ranks, state))
+            algorithm_of(batch.config)(Setup(team, own, first, ranks, state, learning_rate))
             for team, own, first, state in each
         ]
         self.backend = self._teams[0].backend

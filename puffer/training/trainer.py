@@ -69,14 +69,15 @@ class Trainer:
             self._take_up_tasks(with_layout(saved, self.envs.state_layout))
         announce("building the policy")
         own = saved["ranks"][ranks.rank % len(saved["ranks"])] if saved else None
-        setup = Setup(batch, shape, starting_weights(batch, self.architecture, saved), ranks, own)
+        teams, limit = batch.team_names, self.envs.shortest_limit
+        scored = sum(each.share for each in self.dealer.sets if each.scored) if self.dealer else 1
+        self.progress = Progress(config.train, self.envs.metrics, limit, teams, scored)
+        weights = starting_weights(batch, self.architecture, saved)
+        setup = Setup(batch, shape, weights, ranks, own, self.progress.learning_rate)
         self.learner = TeamLearners(setup) if batch.teams else algorithm(setup)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
         self._carried = CollectorState(batch, shape, games=seating, learns=True)
         self.make_collector = collector_factory(batch, self._carried)
-        teams, limit = batch.team_names, self.envs.shortest_limit
-        scored = sum(each.share for each in self.dealer.sets if each.scored) if self.dealer else 1
-        self.progress = Progress(config.train, self.envs.metrics, limit, teams, scored)
         self.timings = Timings()
         self.league = League(config, seating, ranks) if seating else None
         self.symptoms = [Symptoms(config, self.progress, limit, team) for team in teams or [""]]

@@ -198,7 +198,8 @@ def test_the_staleness_correction_matches_decoupled_ppo(new_case, backend):
         -(weights.clamp(max=1.1) * (advantages * log_probs)[given["active"][:, :-1]]).mean()
     ).backward()
 
-    learner = Learner(Setup(case.batch, rollout.shape, case.weights, Ranks(), None))
+    rate = case.batch.config.train.learning_rate
+    learner = Learner(Setup(case.batch, rollout.shape, case.weights, Ranks(), None, lambda: rate))
     learner.version = Version(1, case.weights)
     learner.update(rollout, 0)
     for name in ("trunk.encoder.weight", "actor.weight"):

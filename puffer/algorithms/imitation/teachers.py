@@ -45,11 +45,12 @@ class Teacher(ABC):
             self._rewarded_at = fraction
         self._episodes += 0 if self._rewarded_at is None else episodes
         first, last = self._rewarded_at, self._settings.imitate_coef
-        share = 1 if first is None else first + self._settings.imitate_share * (1 - first)
-        if fraction < share or share >= 1:
+        if first is None or self._settings.imitate_share >= 1:
+            return 1.0
+        if fraction < (share := first + self._settings.imitate_share * (1 - first)):
             return 1.0
         # It reaches `last` halfway through the rest, while the learning rate can still use that.
-        progress = 2 * (fraction - share) / (1 - share)
+        progress = 2 * (fraction - share) / (1 - share) if fraction < 1 else 1
         planned = float(max(last, LEAST_WEIGHT) ** progress) if progress < 1 else last
         earned = TEACHERS_EPISODES / max(self._episodes, TEACHERS_EPISODES)
         return max(planned, earned) if last else planned

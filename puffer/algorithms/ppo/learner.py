@@ -13,7 +13,7 @@ from puffer.algorithms.ppo.guides import open_explorer, open_teacher
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Step, Term, cosine, sums_of
+from puffer.learning.backend import Step, Term, sums_of
 from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.minibatches import Shuffler
@@ -38,6 +38,7 @@ class Learner(Algorithm):
         self._teacher = teacher = open_teacher(setup)
         self._explorer = open_explorer(setup)
         self._settings = settings = config.train
+        self._learning_rate = setup.learning_rate
         self.backend = backend = open_backend(setup.shape, setup.weights, settings, pool)
         self.version = Version(0, backend.weights())
         self._shuffler, self._gradient_steps = Shuffler(config, ranks.rank, ranks.size), 0
@@ -61,7 +62,7 @@ class Learner(Algorithm):
             self._teacher.check_start()
 
     def update(self, rollout: Rollout, fraction: float) -> Log:
-        settings, teacher = self._settings, self._teacher
+        teacher = self._teacher
         shown = teacher.prepare(rollout, self.version.number, self.backend) if teacher else []
         is_first = not self._gradient_steps
         if is_first and (first := self._observations.first_scaling([rollout, *shown])):
@@ -76,8 +77,7 @@ class Learner(Algorithm):
         if not log["steps"]:
             self.version = Version(self.version.number + 1, self.version.weights)
             return {"steps": 0}
-        annealed = cosine(fraction, settings.min_lr_ratio) if settings.anneal_lr else 1
-        log["learning_rate"] = settings.learning_rate * annealed * self._rate_share
+        log["learning_rate"] = self._learning_rate() * self._rate_share
         log["learning_rate"] *= self._fullness(log["steps"])
         terms = [Term(rollout, [loss])]
         if teacher:
