@@ -292,7 +292,9 @@ class EvalSettings:
 
 @dataclass(frozen=True)
 class SelfPlaySettings:
-    enabled: bool = _flag(False, "play some games against earlier versions, and rate the policy")
+    enabled: bool | None = _flag(
+        None, "play and rate earlier versions; auto does if an env of two agents names a winner"
+    )
     pool_size: int = _whole(8, 1, 10**6, "earlier versions that are kept")
     snapshot_interval: int | None = _whole(
         None, 1, 2**62, "steps between additions to the pool; auto is 1/32 of the run", "auto"
