@@ -13,7 +13,7 @@ from typing import Any
 
 from puffer.system.imports import read_call
 
-KEY = re.compile(r"\w[\w.]*")
+KEY = re.compile(r"\w(?:[\w. ]*\w)?")
 # As env.KEY, each means more than an argument.
 _OURS = ("max_steps", "max_episode_steps", "vectorizer", "wrappers", "num_envs")
 _SCALARS = (bool, int, float, str)
@@ -45,10 +45,11 @@ class _Floats(ast.NodeTransformer):
 
 def from_literal(text: str) -> Any:
     """Reads JSON, or what Python prints of plain data. Any other text stays as it is."""
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(text)
+    for each in (text, spaced := text.replace("\xa0", " ")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(each)
     with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        value = ast.literal_eval(_Floats().visit(ast.parse(text, mode="eval")))
+        value = ast.literal_eval(_Floats().visit(ast.parse(spaced, mode="eval")))
         return value if is_plain(value) else text
     return text
 

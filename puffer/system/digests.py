@@ -71,6 +71,7 @@ def _parts(item: Any, words: Collection[Any]) -> Iterator[Any]:
 
 def _as_pickled(item: Any) -> list[Any]:
     try:
-        return [list(x) if isinstance(x, Iterator) else x for x in item.__reduce_ex__(4)]
+        recipe = item.__reduce_ex__(4)
+        return [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
     except Exception:  # it runs the user's code, and fails for a lock or a socket
         return list(getattr(item, "__dict__", {}).items())

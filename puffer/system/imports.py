@@ -57,7 +57,7 @@ def _home_of(value: Any) -> str | None:
     """The name by which its module has this very thing."""
     if not (inspect.isclass(value) or inspect.isroutine(value)):
         return None
-    name = f"{getattr(value, '__module__', None)}:{value.__qualname__}"
+    name = f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', '')}"
     return name if _loaded(name) == value else None
 
 
@@ -134,12 +134,3 @@ def _importing(name: str, setting: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise BadInput(f"{setting}: cannot import {name}: {error!r}") from error
-
-
-_kept: list[Any] = []
-
-
-def distinct_name_of(value: Any) -> str:
-    """For tests: it is kept for good."""
-    _kept.append(value)
-    return name_of(value)

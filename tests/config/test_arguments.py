@@ -64,7 +64,7 @@ def test_any_plain_value_reads_back_from_an_ini(value):
     [
         ("007", 7),
         ('"007"', "007"),
-        ("[1, null]", [1, None]),
+        ("[1,\xa0null]", [1, None]),
         ("(1, 'a')", (1, "a")),
         ("(a)", "(a)"),
     ],

@@ -13,9 +13,10 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from support import run
+from support import checkpoints_of, run
 
 import puffer
+from puffer.store.state import decode_state, encode_state
 
 TINY = {"train.total_timesteps": 1, "vec.total_agents": 1, "train.horizon": 2}
 
@@ -124,6 +125,19 @@ def test_what_cannot_be_recorded_is_not_taken_for_its_namesake(maker):
     with pytest.raises(ValueError, match="maker cannot change"):
         puffer.train(second, resume="run")
     assert puffer.train(maker(5), {"train.total_timesteps": 4}, resume="run")["env/score"] == 5
+
+
+def test_a_run_of_an_earlier_format_is_held_only_to_what_it_recorded():
+    def make(times=(), pay=1):
+        return Pays(pay, times)
+
+    puffer.train(make, TINY | {"env.times": [5]}, run_dir="run")
+    state = decode_state((last := checkpoints_of("run")[-1]).read_bytes())
+    del state["settings"]["base.env's maker"]
+    last.write_bytes(encode_state(state))
+    with pytest.raises(ValueError, match=r"env\.times cannot change"):
+        puffer.train(make, {"env.times": (4,)}, resume="run")
+    assert puffer.train(functools.partial(make, pay=1), {"env.times": (5,)}, resume="run")
 
 
 @pytest.mark.slow
