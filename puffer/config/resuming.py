@@ -78,8 +78,9 @@ def check_resumable(config: Config, before: dict[str, Any]) -> None:
         if key == "env.xml_file" and MODEL in before.keys() & now.keys():
             continue
         if apart_from_edits(old) != apart_from_edits(new):
+            reuse = " (to reuse the weights, start a new run with --load-model-path)"
             raise BadInput(
-                f"{key} cannot change when a run resumes: it was {old}, and is now {new} "
-                "(to reuse the weights, start a new run with --load-model-path)"
+                f"{key} cannot change when a run resumes: it was {old}, and is now {new}"
+                + ("" if key.startswith("policy.") else reuse)  # they would not fit
             )
         logger.warning("%s is not the code that the run was trained with", apart_from_edits(new))
