@@ -67,12 +67,9 @@ def _make_python(given: "_Given", count: int, settings: dict[str, object]) -> Ve
     draws = settings.pop("env.render_mode", None) == "rgb_array"
     config = resolve(given.env, None, [*given.entries, *_entries(settings)])
     agents = count * config.definition.agents_per_env(config.env)
-    envs = open_envs(
-        config.with_settings(
-            {"vec.total_agents": agents, "policy.encoder": "linear", "policy.sharing": "all"}
-        ),
-        recording=draws,
-    ).envs
+    own = {"vec.total_agents": agents, "train.horizon": 1}  # no rollout needs room beside them
+    own_policy = {"policy.encoder": "linear", "policy.sharing": "all"}
+    envs = open_envs(config.with_settings(own | own_policy), recording=draws).envs
     assert isinstance(envs, PythonEnvs)
     return PythonVecEnv(envs, config.base.seed)
 

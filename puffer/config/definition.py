@@ -32,6 +32,7 @@ class EnvDefinition(Protocol):
     open_parameters: bool  # it takes undeclared ones too
     takes_time_limit: bool  # env.max_steps can set one; known once an env has been made
     models: tuple[str, ...]  # the bundled ones, if its `xml_file` names a MuJoCo model
+    reports_scores: bool | None  # in info["episode"]; None until its play has shown
 
     @property
     def binary(self) -> Build | None: ...

@@ -52,6 +52,7 @@ class Origin:
     reward_scale: float | None  # by which the critic's values exceed the env's own, if known
     exploration: float  # the weight of its bonus, by then
     algorithm: str
+    reports_scores: bool | None = None  # in info["episode"], if the run has shown that
 
 
 class PolicyFile(NamedTuple):

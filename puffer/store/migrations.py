@@ -103,12 +103,28 @@ def _description_3(about: State) -> State:
     teams = {"teams": [*map(_origin_3, about["teams"])]} if "teams" in about else {}
     for net in about["architecture"]["teams"] if teams else [about["architecture"]]:
         net["obs_bounds"] = ()  # not known
+        net["settings"] |= _for_stacks([net])
+    if teams:
+        about["architecture"]["settings"] |= _for_stacks(about["architecture"]["teams"])
     return about | {"env": _origin_3(about["env"])} | teams
+
+
+def _for_stacks(nets: Sequence[State]) -> dict[str, str]:
+    """The policy's settings that keep its parts of four axes from the convolution, as they were."""
+    each = [pair for net in nets for pair in zip(net["obs_parts"], net["encoders"], strict=True)]
+    names = {x["name"] for x, y in each if len(x["shape"]) == 4 and y["kind"] == "linear"}
+    if not names or nets[0]["settings"]["encoder"] not in ("auto", "conv", "set"):
+        return {}
+    if "" in names:
+        return {"encoder": "linear"} if all(y["kind"] == "linear" for _, y in each) else {}
+    named = (x.strip() for net in nets for x in (net["settings"]["encoders"] or "").split(","))
+    pins = {*named, *(f"{name}:linear" for name in names)} - {""}
+    return {"encoders": ", ".join(sorted(pins))}
 
 
 def _origin_3(origin: State) -> State:
     """Of one policy."""
-    return origin
+    return origin | {"reports_scores": None}
 
 
 def _run_3(ini: str, state: State) -> str:
@@ -123,6 +139,9 @@ def _run_3(ini: str, state: State) -> str:
 
 def _settings_3(ini: str, state: State) -> str:
     """Of config.ini, and of the checkpoint's "config" and "settings". See `_pin`, `_with_lines`."""
+    net = state.get("policy", {}).get("architecture", {})
+    for key, value in _for_stacks([x for x in net.get("teams", [net]) if "obs_parts" in x]).items():
+        ini, state["settings"][f"policy.{key}"] = _pin(ini, state, key, value, ".*"), value
     return ini
 
 
