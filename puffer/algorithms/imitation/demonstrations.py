@@ -34,10 +34,12 @@ class Demonstrations(NamedTuple):
     masks: np.ndarray
     ends: np.ndarray  # the step is its episode's last
     outcomes: tuple[np.ndarray, np.ndarray] | None  # rewards and terminations, if asked for
+    has_own_masks: bool = True  # or else they were found in its observations or infos
 
     def digest(self) -> str:
         digest = hashlib.sha256()
-        for array in *self[:-1], *(self.outcomes or ()):
+        masks = self.masks if self.has_own_masks else np.ones_like(self.masks)
+        for array in self.obs, self.actions, masks, self.ends, *(self.outcomes or ()):
             digest.update(np.ascontiguousarray(array).ravel().data)
         return digest.hexdigest()
 
@@ -115,7 +117,7 @@ def _read_minari(name: str) -> dict[str, Any]:
             own = {key: getattr(episode, key) for key in REQUIRED + OUTCOMES}
             own |= {"episode_starts": np.arange(steps) == 0}
             if (masks := mask_in(episode.infos)) is not None:
-                own["action_masks"] = masks
+                own["in_infos"] = masks
             episodes.append(_first(steps, own))
             mark_progress()
         if not episodes:
@@ -178,15 +180,14 @@ def _fitted(given: Mapping[str, Any], envs: Envs, recurrent: bool) -> Demonstrat
         obs = spaces.as_stored(raw)
     except ValueError as error:
         raise BadInput(f"{error}, as the env's are") from None
-    masks = _masks(given.get("action_masks"), raw, spaces, view)
+    masks = _masks(given.get("action_masks", given.get("in_infos")), raw, spaces, view)
     stray = _far_outside(actions, *np.array(spaces.action_bounds)) if spaces.has_numbers else None
     if fault := first_illegal(spaces, actions, masks) or stray:
         raise BadInput(f"in actions[{fault[0]}], {fault[1]}")
     if spaces.obs_size > 1 < steps and (obs.min(axis=0) == obs.max(axis=0)).all():
         raise BadInput("all its observations are the same (copy each one as you record it)")
-    return Demonstrations(
-        obs, actions, masks, np.append(_starts(given, steps, recurrent)[1:], True), None
-    )
+    ends = np.append(_starts(given, steps, recurrent)[1:], True)
+    return Demonstrations(obs, actions, masks, ends, None, "action_masks" in given)
 
 
 def _is_plain(given: Any) -> bool:
