@@ -5,7 +5,6 @@ import json
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -113,9 +112,6 @@ class NativeEnvs:
 
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
         self.core.ask_expert(buffer, actions)
-
-    def as_rows(self, observations: Any) -> np.ndarray:
-        return np.asarray(observations)
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
         self.core.drain_logs(buffer, logs)

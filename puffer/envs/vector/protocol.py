@@ -1,7 +1,7 @@
 """What a collector needs of a batch of envs, whether they are written in C or in Python."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -35,9 +35,6 @@ class Envs(Protocol):
     def recv(self, buffer: int) -> None: ...
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
         """Fills float32 [rows, dims] for what is now seen, unchecked. NaN stands for no answer."""
-
-    def as_rows(self, observations: Any) -> np.ndarray:
-        """From many observations as the env itself gives them, to what the policy sees."""
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None: ...
     def keep_scores(self, steps: int) -> None:
