@@ -26,6 +26,7 @@ static const char *describe(void *config, PufSpec *spec) {
     spec->obs_shape[0] = OBSERVATIONS;
     spec->action_sizes[0] = 3;  // a torque of -1, 0 or 1
     spec->controls = CONTROLS;
+    spec->rules = "Turn the elbow to and fro, until the tip swings above the line.";
     spec->max_steps = 500;
     spec->block_bytes = sizeof(PufColumn[VARIABLES]);
     spec->frame_width = spec->frame_height = 360;

@@ -46,7 +46,7 @@ typedef struct {
 
 static const PufControl CONTROLS[BUTTONS] = {
     PUF_CONTROL_IDLE,
-    {"Fire", "Space", 0, 0, 0, 0},
+    {"Fire", "Space", 0, 0, 1, 1},
     {"Dash", "Shift", 0, 0, 0, 0},
 };
 
@@ -58,6 +58,9 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->action_parts[1] = puf_angle("aim");
     spec->action_parts[2] = puf_choice("button", BUTTONS);
     spec->controls = CONTROLS;
+    spec->rules =
+        "You are blue. Shoot red and purple, and collect yellow coins. Five hits end the game, "
+        "and green heals one.";
     spec->action_names[0] = "across", spec->action_names[1] = "down";
     spec->max_steps = 600;
     spec->frame_width = spec->frame_height = SIDE;

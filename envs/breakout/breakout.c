@@ -75,6 +75,7 @@ static const char *describe(void *untyped, PufSpec *spec) {
     spec->action_type = config->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_sizes[0] = ACTIONS;
     spec->controls = CONTROLS;
+    spec->rules = "Keep the ball up with the paddle, and knock down two walls.";
     spec->max_steps = 20000;
     spec->block_bytes =
         sizeof(Games) + (size_t)config->brick_rows * sizeof(uint32_t[PUF_BLOCK_ENVS]);

@@ -29,6 +29,7 @@ static const char *describe(void *config, PufSpec *spec) {
     spec->action_type = ((Config *)config)->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_sizes[0] = 2;
     spec->controls = CONTROLS;
+    spec->rules = "Keep the pole upright, and the cart on its rail. Move toward where it leans.";
     spec->max_steps = 500;
     spec->block_bytes = sizeof(PufColumn[VARIABLES]);
     spec->frame_width = 576;

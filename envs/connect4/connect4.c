@@ -43,6 +43,8 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[2] = COLUMNS;
     spec->action_sizes[0] = COLUMNS;
     spec->controls = CONTROLS;
+    spec->rules = "Take turns to drop a disc in a column. Four in a line wins.";
+    spec->training_params = "opening";
     spec->max_steps = 100;  // only masked actions can make a game this long
     if (config->opponent >= 6) spec->block_envs = 2;
     spec->frame_width = 380;

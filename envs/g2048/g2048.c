@@ -65,6 +65,9 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[2] = RANKS;  // one-hot
     spec->action_sizes[0] = MOVES;
     spec->controls = CONTROLS;
+    spec->rules =
+        "Slide the tiles, and equal ones merge. Try to make 2048 before the board is stuck.";
+    spec->score_name = "largest tile";
     spec->max_steps = 50000;
     spec->metrics[0] = "merge_score";
     spec->frame_width = 360;

@@ -36,6 +36,11 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[0] = sizeof(View);
     spec->action_sizes[0] = ACTIONS;
     spec->controls = CONTROLS;
+    spec->rules =
+        "Poker with two each of J, Q and K. Bet, see the shared card, and bet again. A pair with "
+        "it wins, or else the higher card. A call with no bet to match is a check.";
+    spec->score_name = "gain in chips";
+    spec->moves_are_public = true;
     spec->max_steps = 100;  // only masked actions can make a hand this long
     spec->frame_width = 420;
     spec->frame_height = 300;

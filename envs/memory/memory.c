@@ -24,6 +24,9 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[0] = OBSERVATIONS;
     spec->action_sizes[0] = 2;
     spec->controls = CONTROLS;
+    spec->rules =
+        "Remember the colour on the left. Every move is a step, and the last must choose the door "
+        "of that colour.";
     spec->max_steps = config->length;
     spec->frame_width = 480;
     spec->frame_height = 240;

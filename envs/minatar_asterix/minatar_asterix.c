@@ -31,6 +31,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     (void)config;
     describe_board(spec, CHANNELS, ACTIONS, 1000);
     spec->controls = CONTROLS;
+    spec->rules = "Collect the gold. Touching an enemy ends the game.";
     return NULL;
 }
 

@@ -25,6 +25,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     (void)config;
     describe_board(spec, CHANNELS, ACTIONS, 1000);
     spec->controls = CONTROLS;
+    spec->rules = "Break the bricks. The game ends when the ball gets past the paddle.";
     return NULL;
 }
 

@@ -26,6 +26,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     (void)config;
     describe_board(spec, CHANNELS, ACTIONS, MAX_STEPS);
     spec->controls = CONTROLS;
+    spec->rules = "Each walk to the top is a point. A car sends the chicken back.";
     return NULL;
 }
 
@@ -128,6 +129,11 @@ static void render(const Config *config, const Game *game, PufFrame frame) {
     draw_chicken(frame, game->y);
 }
 
+static PufPoint locate(const Config *config, const Game *game, int agent) {
+    (void)config, (void)agent;
+    return (PufPoint){pixel_x(COLUMN), pixel_y(game->y)};
+}
+
 PUF_ENV(Config, Game, .name = "minatar_freeway", .summary = "MinAtar: cross eight lanes of cars",
         .state_version = 1, .describe = describe, .describe_obs = describe_obs, .reset = reset,
-        .step = step, .observe = observe, .report = report, .render = render)
+        .step = step, .observe = observe, .report = report, .render = render, .locate = locate)

@@ -34,10 +34,8 @@ static int count(Cells cells) {
     return __builtin_popcountll((uint64_t)cells) + __builtin_popcountll((uint64_t)(cells >> 64));
 }
 
-static const PufControl CONTROLS[] = {PUF_CONTROL_IDLE,
-                                      PUF_CONTROL_LEFT,
-                                      PUF_CONTROL_RIGHT,
-                                      {"Fire", "Space ArrowUp w", .4f, 0, .6f, 1}};
+static const PufControl CONTROLS[] = {
+    PUF_CONTROL_IDLE, PUF_CONTROL_LEFT, PUF_CONTROL_RIGHT, {"Fire", "Space ArrowUp w", 0, 0, 1, 1}};
 
 static const char *describe(Config *config, PufSpec *spec) {
     memset(config->strips, 0, sizeof config->strips);
@@ -51,6 +49,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     }
     describe_board(spec, CHANNELS, ACTIONS, MAX_STEPS);
     spec->controls = CONTROLS;
+    spec->rules = "Shoot the aliens. The game ends when they land, or a bomb hits you.";
     return NULL;
 }
 

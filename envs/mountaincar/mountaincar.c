@@ -25,6 +25,7 @@ static const char *describe(void *config, PufSpec *spec) {
     spec->obs_shape[0] = VARIABLES;
     spec->action_sizes[0] = 3;  // left, coast, right
     spec->controls = CONTROLS;
+    spec->rules = "The car is too weak to climb. Rock it to and fro, up to the flag.";
     spec->max_steps = 200;
     spec->block_bytes = sizeof(PufColumn[VARIABLES]);
     spec->frame_width = 540;

@@ -28,6 +28,8 @@ static const char *describe(void *config, PufSpec *spec) {
     spec->max_steps = 200;
     spec->block_bytes = sizeof(PufColumn[VARIABLES]);
     spec->action_names[0] = "torque";
+    spec->rules =
+        "Swing it to and fro until it is upright, and hold it there. The best score is 0.";
     spec->frame_width = spec->frame_height = 320;
     spec->frame_rate = 25;
     return NULL;

@@ -51,6 +51,8 @@ static const char *describe(void *untyped, PufSpec *spec) {
     spec->action_type = config->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_sizes[0] = ACTIONS;
     spec->controls = CONTROLS;
+    spec->rules = config->max_score == 21 ? "Hit the ball past the other paddle. 21 points win."
+                                          : "Hit the ball past the other paddle.";
     spec->max_steps = 10000;
     spec->block_bytes = sizeof(PufColumn[VARIABLES]);
     spec->frame_width = config->width + 2 * config->paddle_width;

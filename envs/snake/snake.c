@@ -59,6 +59,8 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[0] = spec->obs_shape[1] = 2 * config->vision + 1;
     spec->action_sizes[0] = DIRECTIONS;
     spec->controls = CONTROLS;
+    spec->rules = "Eat the dots to grow. Hitting a wall or a snake ends your game.";
+    spec->score_name = "length";
     spec->max_steps = 10000;
     spec->frame_width = (config->width + 2) * config->cell_size;
     spec->frame_height = (config->height + 2) * config->cell_size;

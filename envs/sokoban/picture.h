@@ -59,16 +59,20 @@ static void draw_strip(PufFrame frame, const Board *board) {
 }
 
 // The level fills the frame, however small a part of the board it takes.
-static void draw_board(PufFrame frame, const Board *board) {
+static Tile tile_at(const Board *board, int x, int y) {
     const int extent = board->width > board->height ? board->width : board->height;
     const float size = (float)(BOARD_PIXELS / extent);
     const float left = (FRAME_WIDTH - size * (float)(board->width - 1)) / 2;
     const float top = STRIP + (FRAME_WIDTH - size * (float)(board->height - 1)) / 2;
+    return (Tile){left + size * (float)x, top + size * (float)y, size};
+}
+
+static void draw_board(PufFrame frame, const Board *board) {
     puf_draw_fill(frame, PUF_BACKGROUND);
     draw_strip(frame, board);
     for (int y = 0; y < board->height; y++) {
         for (int x = 0; x < board->width; x++) {
-            const Tile tile = {left + size * (float)x, top + size * (float)y, size};
+            const Tile tile = tile_at(board, x, y);
             const int cell = y * board->side + x;
             draw_cell(frame, tile, board->cells[cell]);
             if (cell == board->player) draw_player(frame, tile, board->facing);

@@ -36,6 +36,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[1] = spec->obs_shape[2] = side;
     spec->action_sizes[0] = DIRECTIONS;
     spec->controls = CONTROLS;
+    spec->rules = "Push every box onto a green goal. A box cannot be pulled back.";
     spec->max_steps = 120;
     spec->frame_width = FRAME_WIDTH;
     spec->frame_height = FRAME_HEIGHT;
@@ -84,7 +85,13 @@ static void render(const Config *config, const Board *board, PufFrame frame) {
     draw_board(frame, board);
 }
 
+static PufPoint locate(const Config *config, const Board *board, int agent) {
+    (void)config, (void)agent;
+    const Tile tile = tile_at(board, board->player % board->side, board->player / board->side);
+    return (PufPoint){tile.x, tile.y};
+}
+
 PUF_ENV(Config, Board, .name = "sokoban", .summary = "Push every box onto a goal",
         .state_version = 1, .params = PARAMS, .describe = describe, .describe_obs = describe_obs,
         .reset = reset, .step = step, .observe = observe, .report = report, .render = render,
-        .read_level = read_level)
+        .locate = locate, .read_level = read_level)

@@ -27,6 +27,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[0] = spec->obs_shape[1] = config->size;
     spec->action_sizes[0] = MOVES;
     spec->controls = CONTROLS;
+    spec->rules = "Walk the white disc to the green cell. Leaving the grid loses.";
     spec->max_steps = 3 * config->size;
     spec->frame_width = spec->frame_height = config->size * cell_pixels(config);
     spec->frame_rate = 8;

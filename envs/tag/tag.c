@@ -54,6 +54,9 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->team_specs[HUNTER] = puf_team("hunter", "self hiders", "across down dash");
     spec->team_specs[HIDERS] = puf_team("hiders", "self hunter", "across down");
     spec->controls = CONTROLS;
+    spec->rules =
+        "The hunter wins by catching every hider before the count reaches 0. If one stays free, "
+        "all the hiders win.";
     spec->frame_width = spec->frame_height = SIDE;
     spec->frame_rate = 12;
     return NULL;  // or why these parameters cannot work

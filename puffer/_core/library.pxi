@@ -122,6 +122,10 @@ cdef class Variant:
             "team_specs": [(text(teams[i].name), text(teams[i].obs), text(teams[i].actions))
                            for i in range(c.PUF_MAX_TEAM_SPECS)],
             "action_names": [text(spec.action_names[i]) for i in range(spec.action_dims)],
+            "rules": text(spec.rules),
+            "score_name": text(spec.score_name),
+            "training_params": text(spec.training_params).split(),
+            "moves_are_public": spec.moves_are_public or not self.variant.env.render_for,
             "has_obs_parts": bool(obs_parts),
             "obs_parts": obs_parts or [obs_part("", spec.obs_shape, spec.obs_type, False)],
             "action_parts": [(text(actions[i].name), actions[i].type, actions[i].size)

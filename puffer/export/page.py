@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from puffer.config.entries import Entry
+from puffer.config.parameters import INT32_MAX
 from puffer.envs.teams import MAX_TEAMS, Team, number_of, teams_of
 from puffer.envs.vector.library import EnvLibrary, Variant
 from puffer.envs.vector.roles import Role, are_alike
@@ -20,7 +22,7 @@ from puffer.export.wasm import WEB, check_portable, compile_module
 from puffer.playing.player import Player
 from puffer.policy.lineup import Lineup, each_network, each_weights
 
-SCRIPTS = ("system.js", "game.js", "controls.js", "pointer.js", "page.js")
+SCRIPTS = ("system.js", "game.js", "controls.js", "pointer.js", "words.js", "page.js")
 
 
 def _ints(numbers: Iterable[int]) -> str:
@@ -66,11 +68,14 @@ def _sides(variant: Variant, seats: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _facts(variant: Variant, teams: Sequence[Team]) -> dict[str, Any]:
     height, width, _ = variant.frame_shape
-    core = variant.library.core
+    core, spec = variant.library.core, variant.core.spec
     seats = seats_of(variant, teams)
     return _sides(variant, seats) | {
         "name": variant.library.name,
-        "summary": core.summary,
+        "summary": spec["rules"] or core.summary,
+        "scoreName": spec["score_name"],
+        "movesArePublic": spec["moves_are_public"],
+        "maxSteps": variant.max_steps if variant.max_steps < INT32_MAX else None,
         "agents": variant.agents,
         "width": width,
         "height": height,
@@ -85,12 +90,28 @@ def _facts(variant: Variant, teams: Sequence[Team]) -> dict[str, Any]:
     }
 
 
-def web_page(player: Player, team: str | None = None) -> str:
+def _as_played(library: EnvLibrary, values: dict[str, Any], given: Sequence[Entry]) -> Variant:
+    """A parameter that only helps training takes its default, unless it is given for the page."""
+    trained = library.configure(values)
+    aids = trained.core.spec["training_params"]
+    if unknown := [name for name in aids if name not in library.parameters]:
+        raise BadInput(f"{library.name}: training_params names {unknown[0]}, which is no parameter")
+    aids = [name for name in aids if f"env.{name}".lower() not in {entry.key for entry in given}]
+    played = library.configure({k: v for k, v in values.items() if k not in aids})
+    if played.spaces != trained.spaces:
+        raise BadInput(
+            f"{library.name}: the policy does not fit the default of {' or '.join(aids)}: "
+            "take it out of training_params"
+        )
+    return played
+
+
+def web_page(player: Player, team: str | None = None, given: Sequence[Entry] = ()) -> str:
     """With a `team`, it opens with the person in that team's first seat."""
     config, library = player.config, player.config.definition
     if not isinstance(library, EnvLibrary):
         raise BadInput(f"{library.reference} cannot run in a page: it is written in Python")
-    variant = library.configure(config.env | config.last_scheduled)
+    variant = _as_played(library, config.env | config.last_scheduled, given)
     check_portable(variant)
     # Opening the envs refuses a policy that does not fit them.
     with contextlib.closing(player.open_envs(1, {})) as batch:

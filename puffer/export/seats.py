@@ -14,11 +14,20 @@ MAX_SEATS = 64  # that are offered
 WIDEST_SLIDER = 1e6  # a wider box gets one from -1 to 1
 
 
+def _dim_names(variant: Variant) -> list[str]:
+    spaces, given = variant.spaces, variant.core.spec["action_names"]
+    names = [f"action {dim + 1}" for dim in range(len(spaces.action_kinds))]
+    if spaces.views and (parts := spaces.views[0].action)[0].path:
+        names = [f"{x.path[0]} {i + 1 if x.size > 1 else ''}" for x in parts for i in range(x.size)]
+    return [given[dim] or name.strip() for dim, name in enumerate(names)]
+
+
 def _choices(
     variant: Variant, controls: list[Any], dims: Sequence[int]
 ) -> list[list[dict[str, Any]]]:
     """For each discrete dimension. Where the env names none, the digits work the first."""
     spaces, flags, found = variant.spaces, itertools.count(), []
+    names = _dim_names(variant)
     for dim in spaces.dims_of(CHOICE):
         own = []
         for index, flag in zip(range(spaces.action_sizes[dim]), flags, strict=False):
@@ -27,10 +36,11 @@ def _choices(
             own.append(
                 {
                     "dim": dim,
+                    "name": names[dim],
                     "index": index,
                     "flag": flag,
                     "label": label,
-                    "keys": keys.split(),
+                    "keys": [key.lower() if len(key) == 1 else key for key in keys.split()],
                     "area": area,
                 }
             )
@@ -40,16 +50,11 @@ def _choices(
 
 def _sliders(variant: Variant, dims: Sequence[int]) -> list[dict[str, Any]]:
     """For each dimension that is no choice."""
-    spaces, given = variant.spaces, variant.core.spec["action_names"]
-    names = [f"action {dim + 1}" for dim in range(len(spaces.action_kinds))]
-    if spaces.views and (parts := spaces.views[0].action)[0].path:
-        names = [f"{x.path[0]} {i + 1 if x.size > 1 else ''}" for x in parts for i in range(x.size)]
-    sliders = []
+    spaces, names, sliders = variant.spaces, _dim_names(variant), []
     for dim, (low, high) in enumerate(np.transpose(spaces.action_bounds).tolist()):
         low, high = (low, high) if high - low < WIDEST_SLIDER else (-1, 1)
         if (kind := spaces.action_kinds[dim]) != CHOICE and dim in dims:
-            name = given[dim] or names[dim].strip()
-            sliders.append({"dim": dim, "kind": kind, "name": name, "min": low, "max": high})
+            sliders.append({"dim": dim, "kind": kind, "name": names[dim], "min": low, "max": high})
     return sliders
 
 

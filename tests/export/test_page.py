@@ -1,7 +1,8 @@
 """The page, opened from disk in headless Chromium. .ci/run installs what this needs."""
 
-import base64
-import io
+import fcntl
+import itertools
+import json
 import logging
 import shutil
 from functools import partial
@@ -9,10 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
-from support import DUEL, SMALL, cli, wait_until
+from support import DUEL, SMALL, cli
+from visitor import Fingers, Typist, Visitor
 
 import puffer
+from puffer.envs.building.catalog import find_env
+from puffer.errors import BadInput
 from puffer.export.page import web_page
 from puffer.playing.saved_player import saved_player
 from puffer.store.run_folder import find_weights
@@ -21,300 +24,608 @@ pytest.importorskip("ziglang")
 playwright = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="there is no chromium")]
-RED, CYAN, PURPLE = 0xE8615A, 0x4CC3D4, 0xA684E8  # as in draw.h
-PHONE = {"has_touch": True, "viewport": {"width": 360, "height": 700}}
+RED, CYAN, PURPLE, WHITE = 0xE8615A, 0x4CC3D4, 0xA684E8, 0xEEF1F6  # as in draw.h
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
     "--disable-quic",
+    "--disable-gpu",
 ]
+BUNDLED = [name for name in puffer.env_names() if not find_env(name).is_mujoco]
+# The template of --kind=teams is tag.
+TEMPLATES = {"maze": [], "puck": ["--cpp"], "hex": ["--players=2"], "ghosts": ["--kind=arena"]}
+# Those whose scores are checked. The others are hardly trained.
+SKILLED = {
+    "breakout": {},
+    "memory": {},
+    "puck": {},
+    "tag": {"train.total_timesteps": 1_000_000},
+    "ghosts": {"train.total_timesteps": 2_000_000},
+}
+ENDINGS = ("You won!", "You lost.", "A draw.", "Your team", "Solved", "Game over", "Out of", "Time")
+ARROWS = ["ArrowLeft", "ArrowUp", "ArrowRight", "ArrowDown"]
+
+
+def exported(*arguments):
+    result = cli("export", "run", "--out=page.html", *arguments, timeout=280)
+    assert result.returncode == 0, result.stderr
+    return Path("page.html")
 
 
 @pytest.fixture
-def open_page():
+def built(tmp_path_factory, worker_id, monkeypatch):
+    """Gives the folder with an env's run and page, which all tests and workers share."""
+    root = tmp_path_factory.getbasetemp()
+    pages = (root if worker_id == "master" else root.parent) / "pages"
+
+    def build(name):
+        (folder := pages / name).mkdir(parents=True, exist_ok=True)
+        with (folder / "lock").open("w") as lock, monkeypatch.context() as patch:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            patch.chdir(folder)
+            if not Path("page.html").exists():
+                assert name not in TEMPLATES or cli("new", name, *TEMPLATES[name]).returncode == 0
+                settings = SKILLED.get(name, SMALL | {"eval.interval": "none"})
+                puffer.train(f"./{name}" if name in TEMPLATES else name, settings, run_dir="run")
+                Path("page.html").write_text(web_page(saved_player(find_weights("run"))))
+        return folder
+
+    return build
+
+
+@pytest.fixture(scope="module")
+def tabs():
+    """A desktop's and a phone's. Every game in them has the same seed."""
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-        errors, requests = [], []
-
-        def opened(*arguments, **options):
-            result = cli("export", "run", "--out=page.html", *arguments, timeout=280)
-            assert result.returncode == 0, result.stderr
-            page = browser.new_page(offline=True, **options)
-            page.on("pageerror", lambda error: errors.append(error))
-            page.on("request", lambda request: requests.append(request.url))
-            page.goto(Path("page.html").absolute().as_uri())
-            page.wait_for_selector("dd")
-            return page
-
-        yield opened
-        assert not errors and all(url.startswith(("file:", "data:")) for url in requests)
+        desktop, phone = (browser.new_page(offline=True, **x.screen) for x in (Visitor, Fingers))
+        faults = []
+        for page in desktop, phone:
+            page.add_init_script("Math.random = () => 0.25")
+            page.on("pageerror", lambda error: faults.append(error))
+            page.on("request", lambda x: x.url.startswith(("file:", "data:")) or faults.append(x))
+        yield {Visitor: desktop, Typist: desktop, Fingers: phone}, faults
 
 
-def number(page, name):
-    return float(page.locator(f"dt:text-is('{name}') + dd").text_content())
+@pytest.fixture
+def visit(tabs, built):
+    """Takes the name of an env, or a page's path."""
+    pages, faults = tabs
+    faults.clear()
+
+    def opened(page, kind=Visitor, seat=None):
+        path = page if isinstance(page, Path) else built(page) / "page.html"
+        visitor = kind(pages[kind])
+        visitor.page.goto(path.absolute().as_uri())
+        visitor.page.wait_for_selector("dd")
+        if seat is not None:
+            visitor.choose("seat", seat)
+        return visitor
+
+    yield opened
+    for page in set(pages.values()):
+        if page.url != "about:blank":
+            page.goto("about:blank")
+    assert not faults
 
 
-def picture(page):
-    """After the next drawing."""
-    url = page.evaluate("""async () => {
-        await new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)));
-        return picture.toDataURL();
-    }""")
-    return np.array(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))))[..., :3]
+def watch_fast(visitor, episodes):
+    visitor.choose("speed", "Infinity")
+    visitor.wait_for(lambda: visitor.number("episodes") >= episodes)
+    visitor.press("#play")
 
 
-def until(page, start):
-    wait_for(page, lambda: page.text_content("#status").startswith(start))
+def stays(visitor, milliseconds=300):
+    before = visitor.picture()
+    visitor.page.wait_for_timeout(milliseconds)
+    return (visitor.picture() == before).all()
 
 
-def status(page):
-    picture(page)
-    return page.text_content("#status")
+def discs(visitor):
+    """Of connect4, the bottom row first."""
+    return (visitor.picture()[340:89:-50, 52::50] != [0x14, 0x18, 0x1F]).any(axis=2)
 
 
-def at(page, x, y):
-    """A place in the picture's own pixels, on the screen."""
-    box, width = page.locator("#picture").bounding_box(), page.evaluate("picture.width")
-    return box["x"] + x * box["width"] / width, box["y"] + y * box["width"] / width
+# ---- Whole games
 
 
-class Finger:
-    """It has a mouse's methods."""
-
-    def __init__(self, page):
-        self.session, self.place, self.is_down = page.context.new_cdp_session(page), None, False
-
-    def send(self, kind, *points):
-        self.session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
-
-    def move(self, x, y):
-        self.place = {"x": x, "y": y}
-        if self.is_down:
-            self.send("touchMove", self.place)
-
-    def down(self):
-        self.is_down = True
-        self.send("touchStart", self.place)
-
-    def up(self):
-        self.is_down = False
-        self.send("touchEnd")
+def hold_to_the_end(visitor, side):
+    """Toward the top left, the bottom right, or with None nowhere. Gives how it ended."""
+    visitor.until("Ready")
+    if side is None:
+        release = lambda: None  # noqa: E731
+        visitor.press("#play")
+    elif isinstance(visitor, Typist):
+        key = ARROWS[2 * side + ("\u2190" not in visitor.text("help"))]
+        release = partial(visitor.keys.up, key)
+        visitor.keys.down(key)
+    else:
+        release = visitor.up
+        visitor.down(visitor.share(*[(0.15, 0.2), (0.85, 0.95)][side]))
+    words = visitor.until(*ENDINGS)
+    release()
+    ending = words, visitor.number("last return"), visitor.picture().tobytes()
+    visitor.press("#again")
+    return ending
 
 
-def drag(page, hand, start, *rest):
-    """It leaves the hand down."""
-    hand.move(*at(page, *start))
-    hand.down()
-    for place in rest:
-        hand.move(*at(page, *place))
+def move_to_the_end(visitor):
+    """By the picture at first, if the help offers that; then by a button, if there is one."""
+    is_typist, has_buttons = isinstance(visitor, Typist), bool(visitor.text("controls"))
+    on_picture = 4 if visitor.text("gestures") else 0
+    places = [(0.1, 0.5), (0.5, 0.9), (0.9, 0.5), (0.5, 0.1)]
+    if not has_buttons:
+        places = [(x, y) for x in np.linspace(0.3, 0.8, 9) for y in np.linspace(0.2, 0.8, 5)]
+    places, rng = itertools.cycle([visitor.share(*x) for x in places]), np.random.default_rng(0)
+    visitor.until("Your move.")
+    first, has_changed = visitor.picture(), False
+    for move in range(1000):
+        if (buttons := visitor.await_turn()) is None:
+            break
+        keys, *place = buttons[move % len(buttons) if move < 8 else 0] if has_buttons else [""]
+        if is_typist:
+            for key in keys.split(", ")[:1] if has_buttons else [rng.choice(ARROWS), "Enter"]:
+                visitor.keys.press(key)
+        else:
+            visitor.tap(next(places) if move < on_picture or not has_buttons else place)
+        has_changed = has_changed or (visitor.picture() != first).any()
+    assert has_changed and visitor.until(*ENDINGS)
 
 
-def where(page, color):
-    """The middle of all that has it."""
-    rows, columns = np.nonzero((picture(page) == list(color.to_bytes(3, "big"))).all(axis=2))
-    return np.array([columns.mean(), rows.mean()])
+@pytest.mark.parametrize("name", [*BUNDLED, *TEMPLATES])
+def test_a_whole_game_is_played_by_clicks_alone_by_taps_alone_and_by_keys_alone(visit, name):
+    """A game that waits moves only by the visitor. Any other is compared with one left alone."""
+    untouched = set()
+    for kind in Visitor, Fingers, Typist:
+        visitor = visit(name, kind, seat=0)
+        visitor.choose("speed", "Infinity")
+        if visitor.until("Ready", "Your move.") == "Your move.":
+            assert stays(visitor, 100)
+            move_to_the_end(visitor)
+            assert stays(visitor, 100) and visitor.number("episodes") == 1
+            visitor.press("#again")
+            visitor.until("Your move.")
+        else:
+            untouched = untouched or {hold_to_the_end(visitor, None) for _ in range(2)}
+            assert len(untouched) == 1
+            assert any(hold_to_the_end(visitor, side) not in untouched for side in (0, 1)), kind
 
 
-def wait_for(page, condition):
-    wait_until(lambda: page.wait_for_timeout(30) or condition(), 20)
+@pytest.mark.parametrize("name", ["connect4", "hex", "leduc"])
+def test_the_second_seat_is_played_too_and_the_verdict_follows_the_return(visit, name):
+    visitor = visit(name, seat=1)
+    visitor.choose("speed", 8)
+    move_to_the_end(visitor)
+    verdicts = {1: "You won!", 0: "A draw.", -1: "You lost."}
+    assert visitor.text("status") == verdicts[np.sign(visitor.number("last return"))]
 
 
-def play_out(page, move):
-    """Gives how the game ended, which must stay in view."""
-    page.select_option("#speed", "8")
-    while not page.is_visible("#again"):
-        if page.text_content("#status") == "Your move.":
-            move()
-        page.wait_for_timeout(20)
-    ending, last = status(page), picture(page)
-    page.wait_for_timeout(400)  # at this speed, one who watches would have the next game by now
-    assert status(page) == ending and (picture(page) == last).all()
-    assert (
-        ending
-        == {1: "You won!", 0: "A draw.", -1: "You lost."}[np.sign(number(page, "last return"))]
-    )
-    page.click("#again")
-    assert number(page, "episodes") == 1 and not page.is_visible("#again")
+# ---- Lists, keys and pace
 
 
-def play_fast(page, episodes):
-    page.select_option("#speed", "Infinity")
-    while number(page, "episodes") < episodes:
-        page.wait_for_timeout(100)
-    page.click("#play")
+@pytest.mark.parametrize("kind", [Visitor, Fingers, Typist])
+def test_one_press_takes_a_seat_and_the_game_fits_the_screen(visit, kind):
+    visitor = visit("arena", kind)
+    visitor.press("#join")
+    visitor.until("Ready")
+    width, height = kind.screen["viewport"].values()
+    assert visitor.read("document.documentElement.scrollWidth") <= width
+    assert visitor.share(0, 0, "#status")[1] > 0 and visitor.share(1, 1, ".pad")[1] <= height
 
 
-def follows_every_hand(page, color, axis, keys):
+@pytest.mark.parametrize("kind", [Visitor, Typist])
+@pytest.mark.parametrize("name", ["seat", "speed"])
+def test_keys_go_back_to_the_game_when_a_list_is_closed(visit, kind, name):
+    visitor = visit("sokoban", kind, seat=0)
+    visitor.press(f"#{name}")
+    for key in "ArrowUp", "Escape", "ArrowUp", "w":  # W is also how "Watch the policy" starts
+        visitor.keys.press(key)
+    visitor.wait_for(lambda: visitor.text("detail") == "Moves left: 118.")
+    assert [visitor.page.input_value(x) for x in ("#seat", "#speed")] == ["0", "1"]
+
+
+def test_a_game_in_real_time_stops_for_a_list_whose_closing_is_no_move(visit):
+    visitor = visit("pendulum", seat=0)
+    visitor.keys.press("ArrowLeft")
+    visitor.until("You are playing.")
+    visitor.press("#speed")
+    assert visitor.until("Paused") and stays(visitor)
+    visitor.tap(visitor.share(0.1, 0.1))
+    assert stays(visitor)
+
+
+@pytest.mark.parametrize("speed", [0.25, 1, 8])
+def test_the_speed_is_as_labelled(visit, speed):
+    """Against the page's own clock, which the test turns. Each step of this env costs 1."""
+    page = visit("mountaincar", seat=0).page.context.browser.new_page()
+    page.clock.install()
+    page.goto(visit("mountaincar").page.url)
+    visitor = Visitor(page)
+    visitor.choose("seat", 0)
+    visitor.choose("speed", speed)
+    rate = json.loads(page.text_content("#facts"))["frameRate"]
+    page.clock.pause_at(page.evaluate("Date.now() / 1000 + 60"))
+    visitor.keys.press("ArrowLeft")
+    page.clock.run_for(640)
+    assert -visitor.number("return") == pytest.approx(0.64 * rate * speed, rel=0.03, abs=1)
+    page.close()
+
+
+def test_a_pause_says_truly_how_to_go_on(visit):
+    visitor = visit("connect4", seat=0)
+    visitor.press("#play")
+    assert visitor.text("status") == "Paused. Any move goes on."
+    visitor.choose("speed", 0.25)
+    visitor.keys.press("1")
+    visitor.wait_for(lambda: discs(visitor).sum() > 0)
+    visitor.press("#play")
+    is_ours = discs(visitor).sum() == 2  # on a machine too busy to pause in time
+    assert is_ours or visitor.text("status") == "Paused. Press Play to go on."
+    visitor.keys.press("2") if not is_ours else visitor.press("#play")
+    visitor.until("Your move.")
+    assert discs(visitor).sum() == 2
+
+
+def test_the_tally_outlasts_a_new_episode_and_the_seat_a_return_to_the_page(visit):
+    visitor = visit("snake", Typist, seat=2)
+    assert "white ring" in visitor.text("help")
+    visitor.keys.down("ArrowLeft")
+    assert visitor.until("Game over").startswith("Game over. Length: ")
+    visitor.keys.up("ArrowLeft")
+    visitor.press("#restart")
+    assert visitor.number("episodes") == 1 and visitor.number("last return") < 0
+    visitor.page.goto("data:,")
+    visitor.page.go_back()
+    visitor.page.wait_for_selector("dd")
+    assert (visitor.page.input_value("#seat") == "-1") == visitor.page.is_hidden("#controls")
+
+
+# ---- Steering and aiming
+
+
+def follows_every_hand(visit, page, seat, color, axis, keys):
     """The paddle of that color, in a game that waits for the first move."""
-    for way in "keys", page.mouse, Finger(page):
+    for kind in Typist, Visitor, Fingers:
+        visitor = visit(page, kind, seat)
         for sign, key in zip((-1, 1), keys, strict=True):
-            page.click("#restart")
-            start = where(page, color)
-            assert status(page).startswith("Ready") and (where(page, color) == start).all()
+            visitor.press("#restart")
+            visitor.until("Ready")
+            start = visitor.where(color)
             aim = start + sign * 130 * np.eye(2)[axis]
-            page.keyboard.down(key) if way == "keys" else drag(page, way, start, aim)
-            wait_for(page, lambda: sign * (where(page, color) - start)[axis] > 80)  # noqa: B023
-            if way != "keys":
-                page.wait_for_timeout(300)
-                assert abs(where(page, color) - aim)[axis] < 70
-            page.keyboard.up(key) if way == "keys" else way.up()
+            visitor.keys.down(key) if kind is Typist else visitor.down(visitor.at(*aim))
+            visitor.wait_for(lambda: sign * (visitor.where(color) - start)[axis] > 80)  # noqa: B023
+            if kind is not Typist:
+                visitor.page.wait_for_timeout(300)
+                assert abs(visitor.where(color) - aim)[axis] < 70
+            visitor.keys.up(key) if kind is Typist else visitor.up()
 
 
-def test_breakout_scores_as_in_evaluation_and_a_person_moves_the_paddle(open_page):
-    puffer.train("breakout", run_dir="run")
-    page = open_page(has_touch=True)
-    assert Path("page.html").stat().st_size < 300_000
-    play_fast(page, 40)
-    assert number(page, "mean score") == pytest.approx(puffer.evaluate("run")["score"], rel=0.1)
-    page.select_option("#seat", "0")
-    follows_every_hand(page, PURPLE, 0, ["ArrowLeft", "d"])
+def test_breakout_scores_as_in_evaluation_and_a_person_moves_the_paddle(visit, built):
+    assert (built("breakout") / "page.html").stat().st_size < 300_000
+    watch_fast(visitor := visit("breakout"), 40)
+    evaluated = puffer.evaluate(built("breakout") / "run")["score"]
+    assert visitor.number("mean score") == pytest.approx(evaluated, rel=0.1)
+    follows_every_hand(visit, "breakout", 0, PURPLE, 0, ["ArrowLeft", "d"])
 
 
-def test_each_paddle_of_pong_is_named_and_follows_its_person(open_page):
+def test_each_paddle_of_pong_is_named_and_follows_its_person(visit):
     puffer.train("pong", SMALL | {"env.players": 2, "env.ball_initial_speed_x": 0.1}, run_dir="run")
-    page = open_page(**PHONE)
+    page = exported()
     for seat, (color, side) in enumerate([(CYAN, "right"), (RED, "left")]):
-        page.select_option("#seat", str(seat))
-        assert f"on the {side}. Keys: \u2191 \u2193 to move" in page.text_content("#help")
-        follows_every_hand(page, color, 1, ["ArrowUp", "ArrowDown"])
+        assert f"on the {side}. Keys: \u2191 \u2193 to move" in visit(page, seat=seat).text("help")
+        follows_every_hand(visit, page, seat, color, 1, ["ArrowUp", "ArrowDown"])
 
 
-def test_g2048_slides_as_a_key_a_swipe_or_a_button_says(open_page):
-    puffer.train("g2048", SMALL, run_dir="run")
-    page = open_page(**PHONE)
-    page.evaluate("Math.random = () => 0.25")  # every game starts alike
-    page.select_option("#seat", "0")
+@pytest.mark.parametrize("kind", [Visitor, Fingers])
+def test_a_piece_goes_to_a_tap_and_stops_there(visit, kind):
+    visitor = visit("squared", kind, seat=0)
+    aim = visitor.where(WHITE) + np.array([3, 0]) * 32
+    visitor.tap(visitor.at(*aim))
+    visitor.until("Time is up")
+    assert visitor.where(WHITE) == pytest.approx(aim, abs=1)
 
-    def after(move):
-        page.click("#restart")
+
+def aim_of(visitor):
+    visitor.read("0")
+    return float(visitor.page.get_by_label("aim").input_value())
+
+
+def is_aimed(visitor, offset):
+    return np.cos(aim_of(visitor) - np.arctan2(offset[1], offset[0])) > 0.98
+
+
+def test_the_aim_follows_a_resting_mouse_and_a_press_walks(visit):
+    visitor = visit("ghosts", seat=0)
+    visitor.move(visitor.at(*(mouse := np.array([160, 260]))))
+    assert is_aimed(visitor, (0, 1))
+    visitor.keys.down("ArrowLeft")
+    visitor.wait_for(lambda: visitor.where(WHITE)[0] < 90)
+    visitor.keys.up("ArrowLeft")
+    visitor.page.wait_for_timeout(200)
+    assert is_aimed(visitor, mouse - visitor.where(WHITE))
+    visitor.down(visitor.at(*mouse))
+    visitor.wait_for(lambda: np.hypot(*(visitor.where(WHITE) - mouse)) < 12)
+    visitor.up()
+
+
+def test_keys_aim_where_the_piece_walks_until_they_aim_by_themselves(visit):
+    visitor = visit("arena", Typist, seat=0)
+    assert "I J K L to aim" in visitor.text("help")
+    for key, way in ("ArrowUp", (0, -1)), ("j", (-1, 0)), ("ArrowDown", (-1, 0)), ("l", (1, 0)):
+        visitor.keys.press(key)
+        visitor.page.wait_for_timeout(150)
+        visitor.wait_for(partial(is_aimed, visitor, way))
+
+
+def test_one_finger_walks_while_a_second_aims(visit):
+    visitor = visit("ghosts", Fingers, seat=0)
+    visitor.down(visitor.at(60, 160))
+    visitor.down(visitor.at(*(second := np.array([300, 300]))), finger=1)
+    visitor.wait_for(lambda: np.hypot(*(visitor.where(WHITE) - (60, 160))) < 12)
+    assert is_aimed(visitor, second - visitor.where(WHITE))
+    visitor.up(finger=1)
+    visitor.move(visitor.at(60, 100))
+    visitor.wait_for(lambda: visitor.where(WHITE)[1] < 120)
+    visitor.up()
+
+
+def test_a_direction_and_a_button_of_one_choice_both_count(visit):
+    visitor = visit("minatar_space_invaders", Fingers, seat=0)
+    start = visitor.where(CYAN)[0]
+    visitor.down(visitor.share(0.5, 0.5, "[aria-label=Left]"))
+    visitor.down(visitor.share(0.5, 0.5, "[aria-label=Fire]"), finger=1)
+    visitor.wait_for(lambda: visitor.number("return") > 0)
+    assert visitor.where(CYAN)[0] < start - 64
+    visitor.up(finger=1)
+    visitor.up()
+
+
+def test_g2048_slides_as_a_key_a_swipe_or_a_button_says_and_names_its_score(visit):
+    mouse, fingers = visit("g2048", seat=0), visit("g2048", Fingers, seat=0)
+
+    def after(visitor, move):
+        visitor.press("#restart")
         move()
-        page.wait_for_timeout(150)
-        return picture(page).tobytes()
-
-    def swipe(hand, x, y):
-        drag(page, hand, (160 - 100 * x, 160 - 100 * y), (160 - 30 * x, 160 - 30 * y))
-        hand.up()
+        return visitor.picture().tobytes()
 
     boards = set()
     for name, way in {"Right": (1, 0), "Left": (-1, 0), "Down": (0, 1), "Up": (0, -1)}.items():
-        if page.click("#restart") or page.get_by_label(name).is_disabled():
-            continue
-        boards.add(board := after(partial(page.keyboard.press, f"Arrow{name}")))
-        assert (
-            after(partial(swipe, page.mouse, *way))
-            == after(partial(swipe, Finger(page), *way))
-            == board
-        )
-        assert after(partial(page.get_by_label(name).click, delay=600)) == board
+        boards.add(board := after(mouse, partial(mouse.keys.press, f"Arrow{name}")))
+        for visitor in mouse, fingers:
+            start, end = (visitor.share(*(0.5 - back * np.array(way))) for back in (0.3, 0.1))
+            assert after(visitor, partial(visitor.drag, start, end)) == board
+        click = partial(mouse.page.get_by_label(name).click, delay=600, force=True)
+        assert after(mouse, click) == board
     assert len(boards) > 2
-    left, up, right = (page.get_by_label(x).bounding_box() for x in ("Left", "Up", "Right"))
+    left, up, right = (mouse.page.get_by_label(x).bounding_box() for x in ("Left", "Up", "Right"))
     assert left["x"] < up["x"] < right["x"] and up["y"] < left["y"] == right["y"]
+    while not mouse.has_ended():
+        for key in 5 * ARROWS:
+            mouse.keys.press(key)
+    tile, points = mouse.number("mean largest tile"), mouse.number("last return")
+    assert mouse.text("status") == f"Game over. Largest tile: {tile:g}, merge score: {points:g}."
 
 
-def test_the_templates_board_is_played_by_clicks_from_either_seat(open_page):
-    assert cli("new", "hex", "--players=2").returncode == 0
-    puffer.train("./hex", SMALL, run_dir="run")
-    page = open_page()
-    cells = [
-        (int(48 * (x + y / 2 + 1.5)), int(48 * (0.87 * y + 1.25))) for y, x in np.ndindex(5, 5)
-    ]
-
-    def stone_at(x, y):
-        return int.from_bytes(picture(page)[y, x].tobytes(), "big")
-
-    def click_an_empty_cell():
-        cell = next(cell for cell in cells[1:] + cells[:1] if stone_at(*cell) not in (RED, CYAN))
-        page.mouse.click(*at(page, *cell))
-        wait_for(page, lambda: stone_at(*cell) == (RED, CYAN)[int(page.input_value("#seat"))])
-
-    for seat in "01":
-        page.select_option("#seat", seat)
-        assert not page.locator("#controls button").count()
-        play_out(page, click_an_empty_cell)
+# ---- Scrolling and sliders
 
 
-def test_leduc_lights_the_legal_buttons_at_once_and_is_played_from_either_seat(open_page):
-    puffer.train("leduc", SMALL, run_dir="run")
-    page = open_page()
-    page.select_option("#seat", "0")
-    fold = page.get_by_label("Fold")
-    assert fold.is_disabled() and page.get_by_label("Call").is_enabled()
-    fold.click(force=True)
-    assert status(page) == "Your move."
-    page.select_option("#seat", "1")
-    assert page.locator("#controls button:enabled").count() in (0, 2, 3)
-    for seat in "01":
-        page.select_option("#seat", seat)
-        play_out(page, lambda: page.keyboard.press("c"))
+def scroll_from(visitor, place):
+    visitor.drag(place, (place[0] + 4, place[1] - 120))
+    visitor.wait_for(lambda: visitor.read("scrollY") > 0)
+    visitor.page.wait_for_timeout(200)
 
 
-def test_each_team_is_played_by_its_own_policy_and_offers_its_own_controls(open_page):
-    puffer.train("tag", {"train.total_timesteps": 1_000_000}, run_dir="run")
-    evaluated = puffer.evaluate("run", episodes=1000, team="hunter")["score"]
-    page = open_page("--team=hiders")
-    assert "hider" in page.text_content("#help") and not page.get_by_label("Dash").count()
-    page.select_option("#speed", "Infinity")
-    page.keyboard.press("ArrowUp")
-    until(page, "You")
-    page.wait_for_selector("#again")
-    assert number(page, "episodes") == 1 and abs(number(page, "last return")) == 1
-    page.select_option("#seat", "0")
-    assert page.get_by_label("Dash").is_enabled()
-    page.select_option("#seat", "-1")
-    play_fast(page, 300)
-    assert evaluated > 1 and number(page, "mean return") == pytest.approx(evaluated, abs=0.25)
+@pytest.mark.parametrize("start", ["#picture", "#controls button"])
+def test_a_scroll_is_no_move(visit, start):
+    visitor = visit("connect4", Fingers, seat=0)
+    scroll_from(visitor, visitor.share(0.5, 0.7, start))
+    assert not discs(visitor).any()
 
 
-def test_a_snakes_death_is_counted_and_the_tally_outlasts_a_new_episode(open_page):
-    puffer.train("snake", SMALL, run_dir="run")
-    page = open_page()
-    page.focus("#seat")
-    for _ in range(3):
-        page.keyboard.press("ArrowDown")
-    assert page.input_value("#seat") == "2" and "white ring" in page.text_content("#help")
-    page.keyboard.press("Tab")
-    page.keyboard.down("ArrowLeft")
-    until(page, "Game over")
-    page.click("#restart")
-    assert number(page, "episodes") == 1 and number(page, "last return") < 0
-    page.goto("data:,")
-    page.go_back()
-    page.wait_for_selector("dd")
-    assert (page.input_value("#seat") == "-1") == page.is_hidden("#controls")
+def test_a_slider_takes_a_tap_and_a_drag_but_no_scroll_and_a_push_leaves_it_at_rest(visit):
+    visitor = visit("pendulum", Fingers, seat=0)
+    slider, output = visitor.page.get_by_label("torque"), visitor.page.locator("output")
+    scroll_from(visitor, visitor.share(0.9, 0.5, "#slider0"))
+    assert visitor.text("status").startswith("Ready")
+    assert slider.input_value() == output.text_content() == "0"
+    visitor.tap(visitor.share(0.9, 0.5, "#slider0"))
+    visitor.until("You are playing.")
+    assert float(output.text_content()) == pytest.approx(float(slider.input_value()), abs=0.01)
+    assert float(output.text_content()) > 1.5
+    visitor.drag(visitor.share(0.9, 0.5, "#slider0"), visitor.share(0.1, 0.5, "#slider0"))
+    visitor.wait_for(lambda: float(output.text_content()) < -1.5)
+    visitor.press("[aria-label=Right]")
+    visitor.wait_for(lambda: output.text_content() == "0")
 
 
-def test_a_slider_shows_its_name_and_value(open_page):
-    puffer.train("pendulum", SMALL, run_dir="run")
-    page = open_page()
-    page.select_option("#seat", "0")
-    page.get_by_label("torque").fill("1.5")
-    assert page.text_content("output") == "1.5" and status(page) == "You are playing."
-
-
-def test_a_seat_with_a_slider_waits_for_its_move_to_be_confirmed(open_page):
+def drawn_duel(settings, *edits):
     drawn = "static void render(const Config *c, const Duel *d, PufFrame f) {}\nPUF_ENV("
-    source = (
-        Path(DUEL)
-        .read_text()
-        .replace("PUF_ENV(", drawn)
-        .replace(".active", ".render = render, .active")
+    source = Path(DUEL).read_text().replace("PUF_ENV(", drawn)
+    sized = "spec->frame_width = spec->frame_height = 99; return NULL;"
+    for old, new in (".active", ".render = render, .active"), ("return NULL;", sized), *edits:
+        source = source.replace(old, new)
+    Path("duel.c").write_text(source)
+    puffer.train("./duel.c", SMALL | settings, run_dir="run")
+
+
+def test_a_seat_with_a_slider_waits_for_its_move_to_be_confirmed(visit):
+    drawn_duel({"env.continuous": True, "env.turns": True})
+    visitor = visit(exported("--team=1"))
+    for share in 0, 1:
+        visitor.until("Your move.")
+        assert visitor.text("replies").startswith("The policy chose action 1 ")
+        visitor.tap(visitor.share(0.02 + 0.96 * share, 0.5, "#slider0"))
+        visitor.page.wait_for_timeout(200)
+        assert visitor.text("status") == "Your move."
+        visitor.press("[aria-label='Make the move']")
+        visitor.read("0")
+    visitor.until(*ENDINGS)
+    assert visitor.number("return") == visitor.number("last return") == 4
+
+
+def test_tab_reaches_a_slider_that_the_arrows_would_not_work(visit):
+    drawn_duel(
+        {"env.continuous": True, "env.agents": 1},
+        ("spec->action_sizes[0] = 5", "spec->action_dims = 3"),
     )
-    Path("duel.c").write_text(
-        source.replace(
-            "    return NULL;", "spec->frame_width = spec->frame_height = 99; return NULL;"
-        )
+    visitor = visit(exported(), Typist, seat=0)
+    assert "Tab to reach" in visitor.text("help")
+    visitor.press("#slider2")
+    visitor.keys.press("ArrowRight")
+    assert float(visitor.page.input_value("#slider2")) > 0
+
+
+# ---- Games in turns
+
+
+def test_connect_four_starts_empty_and_a_press_is_one_move(visit, built):
+    def leaves(count):
+        visitor.wait_for(lambda: discs(visitor).sum() >= count)
+        visitor.until("Your move.")
+        return stays(visitor, 600) and discs(visitor).sum() == count
+
+    visitor = visit("connect4", seat=0)
+    visitor.page.mouse.click(*visitor.at(40, 99), button="right")
+    assert leaves(0)
+    visitor.choose("speed", "Infinity")
+    visitor.page.mouse.dblclick(*visitor.at(340, 99), delay=40)
+    assert leaves(2) and discs(visitor)[0, 6]
+    (_, reply), *_ = np.argwhere(discs(visitor) & (np.arange(42) != 6).reshape(6, 7))
+    assert visitor.text("replies") == f"The policy chose {reply + 1}."
+    visitor.keys.down("Digit1")
+    visitor.keys.down("Shift")
+    visitor.keys.up("Digit1")
+    visitor.keys.up("Shift")
+    assert leaves(4) and discs(visitor)[0, 0]
+    shutil.copytree(built("connect4") / "run", "run")
+    assert discs(visit(exported("--env.opening=6"), seat=0)).any()
+
+
+@pytest.mark.parametrize(
+    ("names", "message"), [("agent", "agent, which is no parameter"), ("continuous", "not fit")]
+)
+def test_training_params_are_checked(names, message):
+    named = f'spec->training_params = "steps {names}"; return NULL;'
+    drawn_duel({"env.continuous": True}, ("return NULL;", named))
+    with pytest.raises(BadInput, match=message):
+        web_page(saved_player(find_weights("run")))
+
+
+def test_keys_choose_a_cell_of_the_templates_board_and_the_reply_is_ringed(visit):
+    def color_under(mark):
+        x, y = np.subtract(visitor.share(0.5, 0.5, mark), visitor.share(0, 0))
+        scale = visitor.read("picture.width / picture.clientWidth")
+        return int.from_bytes(visitor.picture()[int(y * scale), int(x * scale)].tobytes(), "big")
+
+    for seat, (ours, theirs) in enumerate([(RED, CYAN), (CYAN, RED)]):
+        visitor = visit("hex", Typist, seat)
+        visitor.until("Your move.")
+        for key in *5 * ["ArrowUp"], *5 * ["ArrowRight"], "Enter":
+            visitor.keys.press(key)
+        visitor.wait_for(lambda: color_under("#cursor div") == ours)  # noqa: B023
+        assert visitor.share(0.5, 0.5, "#cursor div") == pytest.approx(visitor.at(264, 60), abs=2)
+        visitor.until("Your move.")
+        assert color_under("#ringed div") == theirs
+
+
+def test_leduc_shows_a_person_their_own_card_their_legal_moves_and_the_policys(visit):
+    visitor = visit("leduc")
+
+    def faces_up(seat):
+        visitor.choose("seat", seat)
+        corners = visitor.picture()[55, [85 - 22, 335 - 22]]
+        return (corners.min(axis=1) > 200).tolist()  # a face is white, and a back blue
+
+    assert [faces_up(seat) for seat in (1, -1, 0)] == [[False, True], [True, True], [True, False]]
+    assert visitor.page.locator("#controls :enabled").all_text_contents() == ["Call", "Raise"]
+    visitor.tap(visitor.share(0.5, 0.5, "[aria-label=Fold]"))
+    assert stays(visitor) and visitor.text("status") == "Your move."
+    visitor.choose("seat", 1)
+    visitor.until("Your move.")
+    told = "Raise" if visitor.page.get_by_label("Fold").is_enabled() else "Call"
+    assert visitor.text("replies") == f"The policy chose {told}."
+
+
+def test_a_double_click_is_one_move_where_the_turn_stays(visit):
+    drawn_duel({"env.turns": True}, ("duel->step % config", "duel->step / 2 % config"))
+    visitor = visit(exported("--team=0"))
+    visitor.page.dblclick("[aria-label='3']", delay=40)
+    visitor.page.wait_for_timeout(700)
+    assert visitor.until("Your move.") and visitor.number("return") == 3
+
+
+def test_moves_are_not_told_where_the_env_hides_something(visit):
+    hidden = "static void seen(const Config *c, const Duel *d, int a, PufFrame f) {}\nPUF_ENV("
+    drawn_duel(
+        {"env.turns": True}, ("PUF_ENV(", hidden), (".active", ".render_for = seen, .active")
     )
-    puffer.train("./duel.c", SMALL | {"env.continuous": True, "env.turns": True}, run_dir="run")
-    page = open_page("--team=1")
-    for value in "1", "3":
-        until(page, "Your move.")
-        page.get_by_label("action 1").fill(value)
-        page.wait_for_timeout(200)
-        assert status(page) == "Your move."
-        page.get_by_label("Make the move").click()
-    page.wait_for_selector("#again")
-    assert number(page, "return") == number(page, "last return") == 4
+    visitor = visit(exported("--team=1"))
+    visitor.until("Your move.")
+    assert not visitor.text("replies")
+
+
+# ---- Endings and scores
+
+
+def test_a_limit_on_moves_is_counted_down_and_named_as_the_ending(visit):
+    Path("one.xsb").write_text("#######\n#@$  .#\n#######\n")
+    settings = {"env.levels": "one.xsb", "env.max_steps": 4}
+    puffer.train("sokoban", SMALL | settings, run_dir="run")
+    visitor = visit(exported(), seat=0)
+    for left in 4, 3, 2, 1:
+        assert visitor.text("detail") == f"Moves left: {left}."
+        visitor.keys.press("ArrowLeft")
+    assert visitor.until(*ENDINGS) == "Out of moves. Score: -0.4."
+    visitor.press("#again")
+    for _ in range(3):
+        visitor.tap(visitor.share(0.6, 0.55))  # anywhere to the right of the piece
+        visitor.read("0")
+    visitor.until("Solved")
+    assert visitor.number("last return") == pytest.approx(10 + 1 - 3 * 0.1)
+
+
+def test_each_team_is_played_by_its_own_policy_and_offers_its_own_controls(visit, built):
+    evaluated = puffer.evaluate(built("tag") / "run", episodes=1000, team="hunter")["score"]
+    shutil.copytree(built("tag") / "run", "run")
+    visitor = visit(exported("--team=hiders"))
+    assert "hider" in visitor.text("help") and not visitor.page.get_by_label("Dash").count()
+    visitor.choose("seat", 0)
+    assert visitor.page.get_by_label("Dash").is_enabled()
+    visitor.choose("seat", -1)
+    watch_fast(visitor, 300)
+    assert evaluated > 1 and visitor.number("mean return") == pytest.approx(evaluated, abs=0.25)
+
+
+def test_one_who_is_out_is_told_of_their_teams_result(visit, built):
+    """This hunter stands still and these hiders too, but for the person, who walks into it."""
+    Path("tag.c").write_text(
+        find_env("tag")
+        .path.read_text()
+        .replace("agent ? config->hider_speed :", "agent ? (agent == 1) * config->hider_speed :")
+    )
+    puffer.train("./tag.c", SMALL | {"env.hunter_speed": 0}, run_dir="run")
+    visitor = visit(exported(), seat=1)
+    visitor.choose("speed", 2)
+    visitor.tap(visitor.at(*visitor.where(RED)))
+    assert visitor.until("You are out") == "You are out, but your team plays on."
+    assert visitor.until(*ENDINGS) == "Your team won, although you were out."
+
+
+@pytest.mark.parametrize(
+    ("name", "least", "error"), [("memory", 0.95, 0.05), ("puck", 1, 0.1), ("ghosts", 10, 0.2)]
+)
+def test_memory_cxx_and_parts_score_as_in_evaluation(visit, built, name, least, error):
+    evaluated = puffer.evaluate(built(name) / "run")["score"]
+    watch_fast(visitor := visit(name), 200)
+    assert evaluated > least and visitor.number("mean score") == pytest.approx(evaluated, rel=error)
+
+
+# ---- Building
+
+
+def test_the_template_in_parts_passes_its_check(built):
+    assert cli("check", built("ghosts") / "ghosts").returncode == 0
 
 
 def test_an_env_that_opens_files_is_refused():
@@ -329,80 +640,12 @@ def test_an_env_that_opens_files_is_refused():
     assert "it opens files" in cli("export", "run", "--out=page.html", timeout=280).stderr
 
 
-def test_a_recurrent_policy_remembers(open_page):
-    puffer.train("memory", run_dir="run")
-    page = open_page()
-    play_fast(page, 200)
-    assert number(page, "mean score") > 0.95
-
-
-def test_connect_four_is_played_by_touch_from_either_seat_and_a_press_is_one_move(open_page):
-    puffer.train("connect4", SMALL | {"eval.interval": "none"}, run_dir="run")
-    page = open_page("--env.opening=0", **PHONE)
-
-    def discs():
-        holes = picture(page)[340:89:-50, 52::50]  # the bottom row first
-        return (holes != [0x14, 0x18, 0x1F]).any(axis=2)
-
-    def leaves(count):
-        wait_for(page, lambda: discs().sum() >= count)
-        page.wait_for_timeout(900)
-        return discs().sum() == count and status(page) == "Your move."
-
-    page.select_option("#seat", "0")
-    page.mouse.click(*at(page, 40, 99), button="right")
-    assert leaves(0) and page.evaluate("document.documentElement.scrollWidth") <= 360
-    page.click("#play")
-    assert status(page).startswith("Paused")
-    drag(page, finger := Finger(page), (340, 99))
-    assert leaves(2) and discs()[0, 6]
-    finger.up()
-    page.keyboard.down("Digit1")
-    page.keyboard.down("Shift")
-    page.keyboard.up("Digit1")
-    page.keyboard.up("Shift")
-    assert leaves(4) and discs()[0, 0]
-    for seat in "01":
-        page.select_option("#seat", seat)
-        play_out(page, lambda: page.touchscreen.tap(*at(page, 40 + 50 * discs()[-1].argmin(), 99)))
-
-
-def test_a_person_at_leduc_sees_only_their_own_card(open_page):
-    puffer.train("leduc", SMALL, run_dir="run")
-    page = open_page()
-
-    def faces_up(seat):
-        page.select_option("#seat", str(seat))
-        corners = picture(page)[55, [85 - 22, 335 - 22]]
-        return (corners.min(axis=1) > 200).tolist()  # a face is white, and a back blue
-
-    assert [faces_up(seat) for seat in (0, 1, -1)] == [[True, False], [False, True], [True, True]]
-
-
-def test_a_page_plays_the_levels_of_a_file(open_page):
-    Path("one.xsb").write_text("#######\n#@$  .#\n#######\n")
-    puffer.train("sokoban", SMALL | {"env.levels": "one.xsb"}, run_dir="run")
-    page = open_page()
-    page.select_option("#seat", "0")
-    for _ in range(3):
-        page.keyboard.press("ArrowRight")
-    until(page, "Solved")
-    assert number(page, "last return") == pytest.approx(10 + 1 - 3 * 0.1)
-
-
-def test_a_cxx_env_scores_as_in_evaluation(open_page):
-    assert cli("new", "mine", "--cpp").returncode == 0
-    puffer.train("mine/mine.cpp", run_dir="run")
-    page = open_page()
-    play_fast(page, 200)
-    assert number(page, "mean score") == pytest.approx(puffer.evaluate("run")["score"], rel=0.1)
-
-
-def test_a_users_env_gets_buttons_and_a_clock_and_its_text_stays_text(open_page):
+def test_a_users_env_gets_buttons_and_a_clock_and_its_text_stays_text(visit):
     hostile = "</script><img src=x onerror=alert(1)> $facts"
     assert cli("new", "mine").returncode == 0
     source = Path("mine/mine.c").read_text()
-    source = source.replace("spec->controls = CONTROLS;", f'spec->metrics[0] = "{hostile}";')
+    texts = f'spec->metrics[0] = spec->score_name = "{hostile}";'
+    source = source.replace("spec->controls = CONTROLS;", texts)
     asks = (
         '(getenv("UNSET") || time(0) < 1e9 || clock() < 0 || puts("hi") < 0) ? "no system" : NULL;'
     )
@@ -410,25 +653,9 @@ def test_a_users_env_gets_buttons_and_a_clock_and_its_text_stays_text(open_page)
     Path("mine/mine.c").write_text(source.replace("return NULL;", f"return {asks}", 1))
     puffer.train("mine/mine.c", SMALL, run_dir="run")
     shutil.rmtree("mine")
-    page = open_page()
-    page.select_option("#seat", "0")
+    page = visit(exported(), seat=0).page
     assert page.locator("#controls button").all_text_contents() == ["0", "1", "2", "3"]
     assert hostile in page.locator("dt").all_text_contents() and not page.locator("img").count()
-
-
-def test_an_env_in_parts_scores_as_in_evaluation_and_is_aimed_with_the_pointer(open_page):
-    assert (
-        cli("new", "ghosts", "--kind=arena").returncode == cli("check", "./ghosts").returncode == 0
-    )
-    puffer.train("./ghosts", {"train.total_timesteps": 2_000_000}, run_dir="run")
-    evaluated = puffer.evaluate("run")["score"]
-    assert evaluated > 10  # random play scores 1.3
-    page = open_page()
-    play_fast(page, 100)
-    assert number(page, "mean score") == pytest.approx(evaluated, rel=0.2)
-    page.select_option("#seat", "0")
-    page.mouse.move(*at(page, 160, 300))
-    assert float(page.get_by_label("aim").input_value()) == pytest.approx(np.pi / 2, abs=0.05)
 
 
 def test_play_prints_the_path_where_there_is_no_browser():

@@ -123,6 +123,12 @@ typedef struct {
     PufActionPart action_parts[PUF_MAX_ACTION_DIMS];  // in place of the other action fields
     PufTeamSpec team_specs[PUF_MAX_TEAM_SPECS];       // by the numbers in `teams`; optional
     const char *action_names[PUF_MAX_ACTION_DIMS];    // for the page's sliders; optional
+    // The rest is for the page too, and optional. Its texts must outlast `describe`.
+    const char *rules;       // a sentence or two for a visitor, in place of the summary
+    const char *score_name;  // as "largest tile"
+    // Names, with spaces between, of parameters that only help training. They take their defaults.
+    const char *training_params;
+    bool moves_are_public;  // a move in turn is told to the others, even with `render_for`
 } PufSpec;
 
 // One element of an observation. Policies see (value - offset) * scale; users see the value.

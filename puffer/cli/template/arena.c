@@ -46,6 +46,9 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->action_parts[1] = puf_angle("aim");
     spec->action_parts[2] = puf_choice("throw", 2);
     spec->controls = CONTROLS;  // for the choices
+    spec->rules =
+        "You are white. Run for the coins, and throw stones at the ghosts. A ghost's touch ends "
+        "the game.";
     spec->action_names[MOVE_X] = "across", spec->action_names[MOVE_Y] = "down";
     spec->max_steps = 400;
     spec->frame_width = spec->frame_height = SIDE;
@@ -151,7 +154,7 @@ static void render(const Config *config, const Field *field, PufFrame frame) {
     puf_draw_disc(frame, field->x, field->y, 8, PUF_WHITE);
 }
 
-// On the page, it then aims at the pointer from here.
+// On the page, it then aims at the pointer, and walks to a press.
 static PufPoint locate(const Config *config, const Field *field, int agent) {
     (void)config, (void)agent;
     return (PufPoint){field->x, field->y};

@@ -33,6 +33,8 @@ const char *describe(Config *, PufSpec *spec) {
     spec->obs_shape[0] = 4;
     spec->action_type = PUF_BOX;  // from -1 to 1
     spec->action_dims = 2;
+    spec->rules = "Push the white puck onto the green goal.";
+    spec->action_names[0] = "across", spec->action_names[1] = "down";
     spec->max_steps = 60;
     spec->frame_width = spec->frame_height = 2 * PIXELS;
     return nullptr;  // or why these parameters cannot work; throwing does the same
@@ -66,15 +68,20 @@ void report(const Config *, const Puck *puck, const PufEpisode *, PufReport *rep
     report->perf = puck->is_home();
 }
 
-void render(const Config *, const Puck *puck, PufFrame frame) {
-    const Point pixel = PIXELS * (puck->place + Point(1, 1));
+// On the page, it is then pushed toward the pointer.
+PufPoint locate(const Config *, const Puck *puck, int) {
+    return {PIXELS * (puck->place.real() + 1), PIXELS * (puck->place.imag() + 1)};
+}
+
+void render(const Config *config, const Puck *puck, PufFrame frame) {
+    const PufPoint pixel = locate(config, puck, 0);
     puf_draw_fill(frame, PUF_BACKGROUND);
     puf_draw_disc(frame, PIXELS, PIXELS, PIXELS * GOAL_RADIUS, PUF_GREEN);
-    puf_draw_disc(frame, pixel.real(), pixel.imag(), 6, PUF_WHITE);
+    puf_draw_disc(frame, pixel.x, pixel.y, 6, PUF_WHITE);
 }
 
 }  // namespace
 
 PUF_ENV(Config, Puck, .name = "NAME", .summary = "Push a puck to the middle", .state_version = 1,
         .params = PARAMS, .describe = describe, .reset = reset, .step = step, .observe = observe,
-        .expert = expert, .report = report, .render = render)
+        .expert = expert, .report = report, .render = render, .locate = locate)

@@ -34,6 +34,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[0] = 2 + MOVES;  // floats, unless obs_type is PUF_UINT8
     spec->action_sizes[0] = MOVES;
     spec->controls = CONTROLS;
+    spec->rules = "Walk the white disc around the pillars to the green goal.";
     spec->max_steps = 4 * config->size;
     spec->frame_width = spec->frame_height = CELL_PIXELS * config->size;
     spec->frame_rate = 10;
@@ -133,6 +134,13 @@ static void render(const Config *config, const Maze *maze, PufFrame frame) {
     draw_cell(frame, maze->agent, CELL_PIXELS, PUF_WHITE);
 }
 
+// On the page, it then steps toward a click or a tap.
+static PufPoint locate(const Config *config, const Maze *maze, int agent) {
+    (void)config, (void)agent;
+    return (PufPoint){CELL_PIXELS * ((float)maze->agent.x + .5f),
+                      CELL_PIXELS * ((float)maze->agent.y + .5f)};
+}
+
 PUF_ENV(Config, Maze, .name = "NAME", .summary = "Walk around the pillars to the goal",
         .state_version = 1, .params = PARAMS, .describe = describe, .reset = reset, .step = step,
-        .observe = observe, .expert = expert, .report = report, .render = render)
+        .observe = observe, .expert = expert, .report = report, .render = render, .locate = locate)

@@ -39,6 +39,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->max_steps = 4 * config->size * config->size;  // only masked actions make a game this long
     spec->frame_width = frame_width(config), spec->frame_height = frame_height(config);
     spec->frame_rate = 2;
+    spec->rules = "Take turns to fill a cell. The first to join their two edges with a chain wins.";
     return NULL;  // or why these parameters cannot work
 }
 
@@ -196,7 +197,8 @@ static void render(const Config *config, const Game *game, PufFrame frame) {
     }
 }
 
-// A click on a cell plays it. Agent 1's actions have x and y swapped, as its observation has.
+// A click on a cell plays it, and the page lets keys pick one. Agent 1's actions have x and y
+// swapped, as its observation has.
 static void describe_seat(const Config *config, int agent, PufSeat *seat) {
     const float width = (float)frame_width(config), height = (float)frame_height(config),
                 reach = CELL_PIXELS / 2;

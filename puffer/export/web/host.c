@@ -83,6 +83,7 @@ const char *EXPORT(open_env)(void) {
     obs = zeros((size_t)variant.obs_size, sizeof(float));
     states = zeros(count * MOST_STATE, sizeof(float));
     actions = zeros(count * (size_t)variant.spec.action_dims, sizeof(float));
+    block.agent_logs = zeros(count * PUF_LOG_SIZE, sizeof(double));
     return variant.env->open_batch ? variant.env->open_batch(variant.config, 1, &block.view.batch)
                                    : NULL;
 }
@@ -146,9 +147,11 @@ PufPoint *EXPORT(locate)(int agent) {
 
 bool EXPORT(is_over)(void) { return !block.running[0]; }
 bool EXPORT(has_ended)(int agent) { return rows.terminated[agent] | rows.truncated[agent]; }
+bool EXPORT(ran_out)(int agent) { return rows.truncated[agent]; }
 int EXPORT(winner)(void) { return variant.env->winner(&block.view, 0); }
 float *EXPORT(actions_at)(void) { return actions; }
 uint8_t *EXPORT(active_at)(void) { return block.active; }
 uint8_t *EXPORT(masks_at)(void) { return rows.masks; }
 float *EXPORT(rewards_at)(void) { return rows.rewards; }
 double *EXPORT(log_at)(void) { return block.log; }
+double *EXPORT(agent_log_at)(int agent) { return block.agent_logs + agent * PUF_LOG_SIZE; }

@@ -2,6 +2,8 @@
 
 const LAST_STATE_MS = 1200; // that an episode's end stays in view for one who watches
 const FRAME_BUDGET_MS = 12;
+const MOST_LAG_MS = 250; // that a late frame makes up for
+const DOUBLE_CLICK_MS = 500; // after a move in turn, in which no other is taken
 const FASTEST_FOR_PEOPLE = 12; // steps a second, above which a seat starts at half speed
 
 const byId = (id) => document.getElementById(id);
@@ -9,20 +11,39 @@ addEventListener("error", ({ message }) => (byId("status").textContent = `It sto
 const facts = JSON.parse(byId("facts").textContent), game = await Game.open(facts);
 const canvas = Object.assign(byId("picture"), { width: facts.width, height: facts.height });
 const pointer = new Pointer(canvas, () => game.place);
-let controls = null, dueAt = 0;
+let controls = null, dueAt = 0, mayMoveAt = 0, isDrawn = false, hasTabbed = false;
 let phase = "playing"; // or "paused"; or "ready" and "ended", which wait for the person
 
+const speed = () => Number(byId("speed").value);
+const mayMove = () => game.personMoves && phase !== "ended" && performance.now() >= mayMoveAt;
+
+// ---- Pace
+
 function setPhase(next) {
+  if (next !== phase) dueAt = performance.now();
   phase = next;
-  if (next !== "playing") controls?.clear(), (pointer.touch = null);
-  if (next === "ended") byId("again").hidden = false, byId("again").focus({ preventScroll: true });
+  if (next !== "playing") controls?.clear(), pointer.touches.clear();
+  if (next === "ended") byId("again").hidden = false, byId("again").focus();
+}
+
+// On a small screen, the page's own buttons are a scroll away from the game.
+function bringIntoView() {
+  if (controls) byId("state").scrollIntoView({ block: "nearest" });
+}
+
+// For when the person looks away, or their keys go elsewhere.
+function interrupt() {
+  if (controls && phase === "playing") controls.waits ? controls.clear() : setPhase("paused");
 }
 
 // A game that would not wait for each move waits for the first.
 function begin() {
-  dueAt = performance.now() + (controls ? 1000 / facts.frameRate : 0);
-  controls?.clear();
+  controls?.reset();
   setPhase(controls && !controls.waits ? "ready" : "playing");
+  dueAt = performance.now() + (controls ? 1000 / facts.frameRate : 0);
+  (mayMoveAt = 0), (isDrawn = false);
+  Object.assign(pointer, { lastPlace: null, stride: 0 });
+  bringIntoView();
   show();
 }
 
@@ -32,57 +53,53 @@ function takeSeat() {
   const onPress = () => phase !== "ended" && (setPhase("playing"), true);
   pointer.controls = controls = seat && new Controls(seat, { panel: byId("controls"), locates: facts.locates, takesTurns: game.takesTurns, onPress });
   byId("speed").value = controls && !controls.waits && facts.frameRate > FASTEST_FOR_PEOPLE ? "0.5" : "1";
-  byId("controls").hidden = !seat;
-  canvas.classList.toggle("played", Boolean(seat));
+  byId("controls").hidden = byId("help").hidden = !seat;
+  byId("join").hidden = Boolean(seat);
+  byId("controls").classList.toggle("held", Boolean(seat) && !controls.waits);
+  byId("you").textContent = seat?.name ? `You are ${seat.name}.` : "";
+  byId("keys").textContent = seat ? keysInWords(controls) : "";
+  byId("gestures").textContent = seat ? gesturesInWords(pointer) : "";
   begin();
 }
 
 // Gives false if the game waits for the person.
 function step() {
-  controls?.allow(game.personMoves, game.mask);
-  if (game.personMoves && !controls.write(game.action, pointer.steering())) return false;
+  controls?.allow(mayMove(), game.mask);
+  if (game.personMoves && !controls.write(game.actionOf(game.person), pointer.steering())) return false;
+  if (game.personMoves && controls.waits && facts.idles) mayMoveAt = performance.now() + DOUBLE_CLICK_MS;
   const hasEnded = game.step(byId("greedy").checked);
-  if (!game.personMoves) controls?.clear();
+  isDrawn = false;
+  if (controls?.waits && !mayMove()) controls.clear();
   if (controls && (game.isOver || (hasEnded && !game.isOut))) setPhase("ended");
   return true;
 }
 
 // Takes the steps that are due. A person's move is never kept waiting by the clock.
-function advance(now) {
-  const speed = Number(byId("speed").value), deadline = performance.now() + FRAME_BUDGET_MS;
-  const interval = 1000 / facts.frameRate / speed;
-  dueAt = controls?.waits && controls.tapped.length ? now : Math.max(dueAt, now - Math.min(interval, 100));
-  while (phase === "playing" && dueAt <= now && performance.now() < deadline) {
+function advance() {
+  const now = performance.now(), interval = 1000 / facts.frameRate / speed();
+  dueAt = controls?.waits && controls.tapped.length ? now : Math.max(dueAt, now - MOST_LAG_MS);
+  while (phase === "playing" && dueAt <= now && performance.now() < now + FRAME_BUDGET_MS) {
     if (!step()) return void (dueAt = now);
-    dueAt += game.isOver ? Math.max(interval, LAST_STATE_MS / speed) : interval;
+    dueAt += game.isOver ? Math.max(interval, LAST_STATE_MS / speed()) : interval;
   }
 }
 
-function outcome() {
-  const winner = game.isOver ? game.winner : null, ours = facts.teams[game.agent];
-  if (winner === DRAW) return "A draw.";
-  if (winner !== null && !controls) return `The winner: ${facts.teamNames[winner] ?? "the other side"}.`;
-  if (winner !== null) return winner === ours ? "You won!" : "You lost.";
-  if (facts.agents > 1) return `Game over, with a return of ${rounded(game.last)}.`;
-  const verdict = game.latest?.[LOG_PERF] >= 1 ? "Solved" : "Game over";
-  return `${verdict}, with a score of ${rounded(game.latest?.[LOG_SCORE] ?? game.last)}.`;
-}
+// ---- Showing
 
 function status() {
-  if (phase === "ended" || game.isOver) return outcome();
-  if (phase === "paused") return controls ? "Paused. Any move goes on." : "Paused.";
-  if (!controls) return "The policy is playing. Choose a seat above to play yourself.";
+  if (phase === "ended" || game.isOver) return outcomeInWords(game, controls?.waits);
+  if (phase === "paused") return game.personMoves ? "Paused. Any move goes on." : "Paused. Press Play to go on.";
+  if (!controls) return "The policy is playing.";
   if (phase === "ready") return "Ready. It starts with your first move.";
-  if (game.personMoves) return controls.waits ? "Your move." : "You are playing.";
-  return game.isOut ? "You are out, and the game goes on." : "The policy moves.";
+  if (mayMove()) return controls.waits ? "Your move." : "You are playing.";
+  if (game.isOut) return hasTeammates(game) ? "You are out, but your team plays on." : "You are out, and the game goes on.";
+  return game.personMoves && !game.replies.length ? "You have moved." : "The policy moves.";
 }
 
-function help() {
+function detail() {
   if (!controls) return "";
-  const { name } = facts.seats[game.person], keys = controls.keysInWords(), gesture = pointer.inWords();
-  const tab = document.activeElement === byId("seat") && keys ? " (press Tab first)" : "";
-  const ways = [keys && `Keys${tab}: ${keys}.`, gesture && `${keys ? "Or" : "To play,"} ${gesture}.`];
-  return [name && `You are ${name}.`, ...ways].filter(Boolean).join(" ");
+  if (phase !== "ended") return limitInWords(game, controls.waits, speed());
+  return game.winner !== null && facts.scoreName ? scoreInWords(game) : "";
 }
 
 function draw() {
@@ -92,6 +109,19 @@ function draw() {
     for (let channel = 0; channel < 3; channel++) rgba[to++] = rgb[from++];
   }
   context.putImageData(image, 0, 0);
+  isDrawn = true;
+}
+
+// Outlines, over the picture, of choices that have no button to show them.
+function mark(kind, choices) {
+  const areas = choices.filter((each) => each && !each.label && hasArea(each)).map(({ area }) => area);
+  const layer = byId(kind), state = String(areas);
+  if (layer.dataset.areas === state) return;
+  layer.dataset.areas = state;
+  layer.replaceChildren();
+  for (const [left, top, right, bottom] of areas) {
+    element(layer, "div").style.inset = [top, 1 - right, 1 - bottom, left].map((share) => `${100 * share}%`).join(" ");
+  }
 }
 
 function setText(node, text) {
@@ -99,11 +129,16 @@ function setText(node, text) {
 }
 
 function show() {
-  draw();
-  controls?.allow(game.personMoves && phase !== "ended", game.mask);
+  if (!isDrawn) draw();
+  controls?.allow(mayMove(), game.mask);
+  canvas.classList.toggle("played", Boolean(controls));
+  canvas.classList.toggle("held", Boolean(controls) && phase !== "ended" && pointer.takesDrags);
+  mark("cursor", [controls?.cursor]);
+  mark("ringed", [...game.replies.flatMap(({ choices }) => choices), ...(controls?.selected ?? [])]);
   byId("again").hidden = phase !== "ended";
   setText(byId("status"), status());
-  setText(byId("help"), help());
+  setText(byId("replies"), repliesInWords(game));
+  setText(byId("detail"), detail());
   setText(byId("play"), phase === "playing" ? "Pause" : "Play");
   byId("play").disabled = byId("step").disabled = phase === "ended";
   game.numbers().forEach(([name, value], index) => {
@@ -113,48 +148,75 @@ function show() {
   });
 }
 
-function frame(now) {
-  advance(now);
+function frame() {
+  advance();
   show();
   requestAnimationFrame(frame);
 }
 
-function listenToPerson() {
+// ---- Listening
+
+// Keys are the game's, wherever the focus is. The exceptions are an open list, Enter on a button, and
+// the keys that work a control which the person went to with Tab.
+function belongsToControl({ target, key }) {
+  if (key === "Tab" || target.matches("option") || (key === "Enter" && target.matches("button"))) return true;
+  if (!hasTabbed) return false;
+  if (target.matches("[type=range]")) return key.startsWith("Arrow");
+  return target.matches("select") || (key === " " && target.matches("button, input") && !target.closest("#controls"));
+}
+
+function listenToKeys() {
+  addEventListener("pointerdown", () => (hasTabbed = false));
   addEventListener("keydown", (event) => {
-    if (!controls || event.ctrlKey || event.metaKey || event.altKey || event.target.tagName === "SELECT") return;
-    if (controls.pressKey(event)) event.preventDefault();
+    hasTabbed = event.key === "Tab" || (hasTabbed && !event.target.matches("option"));
+    if (event.key === "Enter" && event.repeat) return event.preventDefault(); // or a last move would also play again
+    if (!controls || event.ctrlKey || event.metaKey || event.altKey || belongsToControl(event)) return;
+    const isInList = event.target.matches("select");
+    if (isInList) returnKeys();
+    if (controls.pressKey(event) || isInList) event.preventDefault();
   });
-  addEventListener("keyup", ({ code }) => controls?.release(code));
-  addEventListener("pointerup", ({ pointerId }) => controls?.release(pointerId));
-  addEventListener("pointercancel", ({ pointerId }) => controls?.release(pointerId));
-  addEventListener("blur", () => controls && phase === "playing" && (controls.waits ? controls.clear() : setPhase("paused")));
+  addEventListener("keyup", ({ key, code }) => {
+    hasTabbed &&= key !== "Escape"; // a system's own list keeps the keydown to itself
+    controls?.release(code);
+  });
 }
 
-// One who went through a list with the keys stays in it. Otherwise the keys go back to the game.
-function onChoosing(list, work) {
-  let byKey = false;
-  list.onkeydown = () => (byKey = true);
-  list.onpointerdown = () => (byKey = false);
-  list.onchange = () => (byKey || canvas.focus({ preventScroll: true }), work());
+function returnKeys() {
+  if (controls) (phase === "ended" ? byId("again") : canvas).focus({ preventScroll: true });
 }
 
-function onClick(id, work) {
-  byId(id).onclick = ({ detail }) => (work(), (detail || id === "again") && canvas.focus({ preventScroll: true }));
+function on(id, kind, work) {
+  byId(id).addEventListener(kind, () => {
+    work();
+    hasTabbed &&= !controls;
+    returnKeys();
+  });
 }
 
 document.title = byId("name").textContent = facts.name;
 byId("summary").textContent = facts.summary;
-canvas.style.setProperty("--aspect", facts.width / facts.height);
+byId("board").style.setProperty("--aspect", facts.width / facts.height);
 byId("greedy").checked = facts.greedy;
 facts.seats.forEach(({ option }, seat) => byId("seat").add(new Option(option, seat)));
 byId("seat").value = facts.firstSeat;
-onChoosing(byId("seat"), takeSeat);
-onChoosing(byId("speed"), () => (dueAt = 0));
-onClick("play", () => setPhase(phase === "playing" ? "paused" : "playing"));
-onClick("step", () => (setPhase("paused"), step()));
-onClick("restart", () => (game.restart(), begin()));
-onClick("again", () => (game.isOver && game.restart(), begin()));
+on("seat", "change", takeSeat);
+on("join", "click", () => ((byId("seat").value = 0), takeSeat()));
+on("speed", "change", () => (dueAt = performance.now()));
+on("greedy", "change", show);
+on("play", "click", () => setPhase(phase === "playing" ? "paused" : "playing"));
+on("step", "click", () => (setPhase("paused"), step()));
+on("restart", "click", () => (game.restart(), begin()));
+on("again", "click", () => (game.isOver && game.restart(), begin()));
+for (const list of [byId("seat"), byId("speed")]) {
+  list.addEventListener("pointerdown", interrupt);
+  list.addEventListener("focus", ({ relatedTarget }) => (list.contains(relatedTarget) ? returnKeys() : interrupt()));
+  // A list takes the focus back as it closes, which is after its change.
+  list.addEventListener("change", () => setTimeout(() => (returnKeys(), bringIntoView())));
+}
+for (const kind of ["pointerup", "pointercancel"]) addEventListener(kind, ({ pointerId }) => controls?.release(pointerId));
+addEventListener("blur", interrupt);
+addEventListener("visibilitychange", interrupt);
 addEventListener("pageshow", () => (byId("seat").value = game.person));
-listenToPerson();
+listenToKeys();
 takeSeat();
 requestAnimationFrame(frame);
