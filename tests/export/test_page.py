@@ -555,6 +555,19 @@ def test_a_double_click_is_one_move_where_the_turn_stays(visit):
     assert visitor.until("Your move.") and visitor.number("return") == 3
 
 
+def test_a_move_of_two_choices_is_put_together_first(visit):
+    sizes = "spec->action_dims = 2, spec->action_sizes[1] = 3, spec->action_sizes[0]"
+    paid = "(10 * agents.actions.discrete[1] + agents.actions.discrete[0])"
+    edits = ("spec->action_sizes[0]", sizes), ("agents.actions.discrete[agent]", paid)
+    drawn_duel({"env.agents": 1}, *edits)
+    visitor = visit(exported(), Fingers, seat=0)
+    for button in ":text('action 1') ~ [aria-label='4']", ":text('action 2') ~ [aria-label='2']":
+        visitor.press(button)
+    visitor.press("[aria-label='Make the move']")
+    visitor.wait_for(lambda: visitor.number("return") > 0)
+    assert visitor.number("return") == 24
+
+
 def test_moves_are_not_told_where_the_env_hides_something(visit):
     hidden = "static void seen(const Config *c, const Duel *d, int a, PufFrame f) {}\nPUF_ENV("
     drawn_duel(

@@ -29,10 +29,11 @@ class Controls {
     this.selected = new Set();
     this.target = this.goal = null; // places in the picture: to aim at, and to go to
     // Without a choice for doing nothing, the game waits for each move. So it does where players take
-    // turns; and there a move that one press cannot make is put together, and then confirmed.
-    const needsPress = !sliders.length && dims.some((own) => own.every(({ label }) => label !== null));
-    this.waits = needsPress || takesTurns;
-    this.confirm = takesTurns && !(needsPress && dims.length === 1) ? { label: "Make the move", keys: ["Enter"] } : null;
+    // turns. A move that one press cannot make is then put together, and confirmed.
+    const needed = sliders.length ? [] : dims.filter((own) => own.every(({ label }) => label !== null));
+    const isOnePress = needed.length === 1 && dims.length === 1;
+    this.waits = needed.length > 0 || takesTurns;
+    this.confirm = needed.length > 1 || (takesTurns && !isOnePress) ? { label: "Make the move", keys: ["Enter"] } : null;
     this.angle = sliders.find(({ kind }) => kind === "angle");
     this.choices = [...dims.flat(), ...(this.confirm ? [this.confirm] : [])];
     if (!this.confirm) this.choices.push(...this.pushes());
