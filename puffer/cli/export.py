@@ -35,7 +35,7 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
     path, env = locate_weights(options.run, settings)
     if kind == "web":
         player = saved_player(path, env, settings, greedy=options.greedy)
-        return web_page(player, options.team).encode()
+        return web_page(player, options.team, settings).encode()
     if idle := [entry.key for entry in settings if entry.key not in ("policy.network", SLOTS)]:
         raise BadInput(f"{idle[0]} would change nothing: settings apply to --format=web")
     net, weights, _ = read_as_given(path, settings).one_policy(options.team, "--team")
