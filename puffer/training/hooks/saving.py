@@ -1,5 +1,6 @@
 """The hook that writes checkpoints, and the policy beside them."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,10 @@ from puffer.store.weights import weights_file
 from puffer.training.hooks.base import Hook
 from puffer.training.trainer import Trainer
 
+# Between checkpoints lies a share of the process's age, but at least some seconds, and long enough
+# that saving takes only a share of the time.
+AGE_SHARE, LEAST_SECONDS, COST_SHARE = 0.05, 2.0, 0.02
+
 
 def description(trainer: Trainer, source: int) -> dict[str, Any]:
     """Of the newest weights, whose env is the run's copy of that number."""
@@ -27,7 +32,11 @@ def description(trainer: Trainer, source: int) -> dict[str, Any]:
     for learner in trainer.learner.teams:
         bonus, exploration = learner.bonuses(trainer.progress.fraction)
         learned = bonus, learner.rewards.scale, exploration, config.train.algorithm
-        origins.append(Origin(env.name, reference, parameters, attributes, source, *learned))
+        origins.append(
+            Origin(
+                env.name, reference, parameters, attributes, source, *learned, env.reports_scores
+            )
+        )
     return describe_policy(trainer.architecture, origins)
 
 
@@ -36,23 +45,27 @@ class Saving(Hook):
 
     def __init__(self, trainer: Trainer, folder: Folder | None, others: Sequence[Hook]) -> None:
         self._trainer, self._folder, self._others = trainer, folder, others
-        self._saved_at = time.monotonic()
+        self._started = self._saved_at = time.monotonic()
+        self._cost = math.inf  # seconds; it stays so on the ranks that write nothing
 
     def is_due(self) -> bool:
         base, now = self._trainer.config.base, time.monotonic()
         next_chance = now + self._trainer.timings.epoch_seconds  # if epochs keep their length
-        overdue = next_chance - self._saved_at >= base.checkpoint_seconds
+        gap = max(AGE_SHARE * (now - self._started), LEAST_SECONDS, self._cost / COST_SHARE)
+        overdue = next_chance - self._saved_at >= min(gap, base.checkpoint_seconds)
         return overdue or self._trainer.progress.epoch % base.checkpoint_interval == 0
 
     def after_epoch(self) -> None:
         bindings.enter_phase("writing a checkpoint")
         trainer, self._saved_at = self._trainer, time.monotonic()
         with trainer.feed.at_rest() as queued:
+            began = time.monotonic()
             state = trainer.state(queued)
             for hook in self._others:
                 state |= hook.state()
             if self._folder:
                 self._write(self._folder, state)
+                self._cost = min(time.monotonic() - began, 2 * self._cost)  # a disk may stall once
 
     def _write(self, folder: Folder, state: State) -> None:
         config, about = self._trainer.config, description(self._trainer, state["source"])
