@@ -1,6 +1,5 @@
 """puffer plot"""
 
-import logging
 from pathlib import Path
 
 from puffer.cli.arguments import Parser
@@ -27,21 +26,14 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     kind = options.out.suffix.lower()
     output = Output(options.out, kind, options.force)
-    histories, behind = {}, []
+    histories = {}
     for name in options.runs:
         seeds = RunFolder(user_path(name)).seeds() if name != "latest" else []
         runs = seeds or [RunFolder.find(name)]
         label = f"{name} ({formats.several(len(seeds), 'seed')})" if seeds else str(runs[0].path)
         histories[label] = [read_history(run.metrics) for run in runs]
-        behind += [run.path for run in runs if "score_lags" in run.summary()]
     rated = all(rows and "selfplay/elo" in rows[-1] for runs in histories.values() for rows in runs)
     metric = metric_key(options.metric or ("selfplay/elo" if rated else "score"))
     output.write(plot_runs(histories, metric, kind.removeprefix(".")))
-    if behind and metric.startswith("env/"):
-        logging.getLogger("puffer").warning(
-            "%s of %s is out of date, since it covers only episodes that had ended: "
-            "train with --eval.interval, and plot --metric=eval/score",
-            *(metric, ", ".join(map(str, behind))),
-        )
     print(formats.printable(f"wrote {options.out}"))
     return 0

@@ -59,8 +59,8 @@ def train_seeds(request: Request, seeds: Sequence[int]) -> int:
     if number := bindings.deferred_signal():
         return 128 + number
     summaries = [_summary(folder, seed) for seed in seeds if statuses[seed] == 0]
-    is_behind = any("score_lags" in each for each in summaries)  # the rest would be a biased few
-    for key in OTHER_SCORES if is_behind else ("env/score", *OTHER_SCORES):
+    is_rated = any("selfplay/elo" in each for each in summaries)  # env/score is against itself
+    for key in OTHER_SCORES if is_rated else ("env/score", *OTHER_SCORES):
         _report_mean(key, [score for each in summaries if (score := finite(each, key)) is not None])
     if len(summaries) == len(seeds):
         return 0
@@ -155,8 +155,8 @@ def _report(folder: Path, seed: int, status: int, notices_from: int) -> None:
         complain(f"seed {seed}: {line.removeprefix('puffer: ')}")
     if status:
         result = f"ended with status {status}"
-    elif "score_lags" in (summary := _summary(folder, seed)):
-        result = "done"
+    elif (rating := finite(summary := _summary(folder, seed), "selfplay/elo")) is not None:
+        result = f"rating {rating:.0f}"
     else:
         result = f"score {formats.number(finite(summary, 'env/score'))}"
     print(f"seed {seed}: {result}", flush=True)

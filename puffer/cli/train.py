@@ -77,16 +77,18 @@ def farewell(summary: Summary) -> str:
 
 
 def _last_score(summary: Summary) -> str:
-    """Empty where there is none to trust."""
     if "checked_score" in summary:
         return formats.number(finite(summary, "checked_score"))
-    if "score_lags" in summary or finite(summary, "env/score") is None:
+    is_against_itself = "selfplay/elo" in summary and not team_scores(summary)
+    if is_against_itself or finite(summary, "env/score") is None:
         return ""
     each = (
         f"{formats.number(finite(summary, key))} for {key.split('/')[1]}"
         for key in team_scores(summary)[:MOST_TEAMS]
     )
-    return ", ".join(each) or formats.number(finite(summary, "env/score"))
+    score = ", ".join(each) or formats.number(finite(summary, "env/score"))
+    is_unchecked = summary["stop_reason"].startswith("SIG")
+    return f"{score} in the episodes that had ended" if is_unchecked else score
 
 
 def display(info: RunInfo) -> Reporter:

@@ -10,14 +10,18 @@ GROUPS = ("env", "eval", "tasks")  # that have scores
 UNGROUPED = ("SPS", "episodes", "epoch", "learning_rate", "agent_steps", "uptime")
 
 
+def row_in(line: bytes) -> Log:
+    """Empty unless it is a whole row, which the last may not be while a run goes on."""
+    with contextlib.suppress(ValueError):
+        if isinstance(row := json.loads(line), dict):
+            return row
+    return {}
+
+
 def read_history(path: Path) -> list[Log]:
-    """Passes over any line that is not a whole row, as the last may be while a run goes on."""
-    rows = []
     with contextlib.suppress(FileNotFoundError), path.open("rb") as lines:
-        for line in lines:
-            with contextlib.suppress(ValueError):
-                rows.append(json.loads(line))
-    return [row for row in rows if isinstance(row, dict)]
+        return [row for line in lines if (row := row_in(line))]
+    return []
 
 
 def series(rows: list[Log], x_key: str, y_key: str) -> list[tuple[float, float]]:

@@ -32,7 +32,10 @@ def plot_runs(histories: Mapping[str, list[list[Log]]], metric: str, kind: str) 
         axes.set(xlabel=label, ylabel=_literal(metric), xlim=0)
         axes.grid(alpha=0.3)
     axes.legend(lines, list(map(_literal, histories)), fontsize="small")
-    figure.savefig(content := io.BytesIO(), format=kind, dpi=120)
+    try:
+        figure.savefig(content := io.BytesIO(), format=kind, dpi=120)
+    except RuntimeError as error:  # .pgf needs TeX
+        raise BadInput(f"cannot draw a .{kind} file: {error}") from None
     return content.getvalue()
 
 

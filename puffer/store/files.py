@@ -163,7 +163,7 @@ def _write_all(file: IO[bytes], content: bytes | memoryview) -> None:
 
 
 class Appender:
-    """A file that only grows. Opening it keeps the whole lines in its first `keep` bytes."""
+    """A file of lines. Opening it keeps the whole lines in its first `keep` bytes."""
 
     def __init__(self, folder: Folder, name: Name, keep: int) -> None:
         self._folder, self._path = folder, folder.path / name
@@ -171,7 +171,9 @@ class Appender:
             self._file = folder.open(name, "a+b")
             end = min(keep, self._file.seek(0, os.SEEK_END))
             start = self._file.seek(max(end - TAIL_BYTES, 0))
-            self.size = start + self._file.read(end - start).rfind(b"\n") + 1
+            lines, newline, _ = self._file.read(end - start).rpartition(b"\n")
+            self.size = start + len(lines + newline)
+            self.last = lines.rpartition(b"\n")[2] + newline  # a line, or what was last appended
             self._file.truncate(self.size)
         folder.sync(PurePath(name).parent)
 
@@ -184,7 +186,13 @@ class Appender:
             except OSError:
                 self._file.truncate(self.size)  # leave no half line
                 raise
-        self.size += len(content)
+        self.size, self.last = self.size + len(content), content
+
+    def replace_last(self, text: str) -> None:
+        with writing(self._path):
+            self._folder.renew_lock()
+            self.size = self._file.truncate(self.size - len(self.last))
+        self.append(text)
 
     def sync(self) -> None:
         with writing(self._path):

@@ -21,8 +21,8 @@ def run_epochs(trainer: Trainer, hooks: Sequence[Hook], stop_signal: Callable[[]
         votes = trainer.ranks.sum(np.array([*(hook.is_due() for hook in hooks), *signalled], float))
         if stop := next(itertools.compress(STOP_SIGNALS, votes[len(hooks) :]), None):
             trainer.stop(stop.name)
-        if not trainer.stop_reason:
-            for hook in itertools.compress(hooks, votes):
+        for hook in itertools.compress(hooks, votes):
+            if not trainer.stop_reason:
                 hook.after_epoch()
         if trainer.stop_reason:  # a hook may have given one
             for symptoms in trainer.symptoms if trainer.stop_reason != "stop_score" else ():

@@ -3,20 +3,43 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from puffer.config.schema import TrainSettings
-from puffer.envs.vector.episodes import LOG_KEYS, RECENT_EPISODES, episode_means
+from puffer.envs.vector.episodes import LOG_KEYS, RECENT_EPISODES, RETRACTED, episode_means
 from puffer.learning.backend import cosine
 from puffer.report.log import Log
 from puffer.store.state import State
 
 LONGEST_SPAN = 8  # epochs
 SPS_WINDOW_SECONDS = 10.0
-LAG_FACTOR = 2
-LAG_DEVIATIONS = 3.5  # of a Poisson count: with few agents, long gaps come by chance
+CURRENT_SHARE = 0.1  # of the run so far, and of the steps in a score's episodes
+RETURN_SHARE = 0.1  # of the steps left in an extended run, over which its learning rate comes back
+
+
+class Leg(NamedTuple):
+    """The steps over which the schedules now run. A resume with another budget starts a new one."""
+
+    first: int
+    last: int
+    fraction: float = 0.0  # where the schedules stood at the first
+    annealing: float = 0.0  # and the learning rate's
+
+    def share_at(self, steps: int) -> float:
+        return min((steps - self.first) / (self.last - self.first), 1)
+
+    def fraction_at(self, steps: int) -> float:
+        return self.fraction + (1 - self.fraction) * self.share_at(steps)
+
+    def annealing_at(self, steps: int) -> float:
+        """It alone goes back, to where it would be had the budget always been this: a rate near 0
+        would waste the steps that were added."""
+        share, start = self.share_at(steps), min(self.annealing, self.first / self.last)
+        returning = (self.annealing - start) * max(1 - share / RETURN_SHARE, 0)
+        return start + (1 - start) * share + returning
 
 
 class RecentEpisodes:
@@ -44,24 +67,15 @@ class RecentEpisodes:
             self._epochs.popleft()
             self.count -= self._sums.popleft()[0, 0]
 
-    def counts_since(self) -> Iterator[tuple[int, float]]:
-        """Each epoch that is kept, and how many episodes have ended after it."""
-        later = self.count
-        for epoch, sums in zip(self._epochs, self._sums, strict=True):
-            later -= sums[0, 0]
-            yield epoch, later
+    @property
+    def first_epoch(self) -> int:
+        return self._epochs[0]
 
     def mean(self, key: str) -> float:
         """One of LOG_KEYS, over all agents; NaN if there is none. Far cheaper than `means`."""
         column = LOG_KEYS.index(key)
         total: float = sum(sums.item(0, column) for sums in self._sums)
         return total / self.count if self._sums else math.nan
-
-    def spread(self, key: str) -> float:
-        """Of that mean, from epoch to epoch."""
-        column, mean = LOG_KEYS.index(key), self.mean(key)
-        each = ((sums.item(0, 0), sums.item(0, column)) for sums in self._sums)
-        return math.sqrt(sum(n * (total / n - mean) ** 2 for n, total in each) / self.count)
 
     def means(self, metrics: tuple[str, ...]) -> list[Log]:
         return [episode_means(x, metrics) for x in np.sum(self._sums, axis=0)] if self._sums else []
@@ -86,6 +100,7 @@ class Progress:
         self._settings, self._metrics = settings, metrics
         self._scored_share = scored_share  # of the steps: those whose episodes are counted
         self.epoch = self.steps = self.episodes = 0
+        self._leg, self._time_limit = Leg(0, settings.total_timesteps), time_limit
         self._update: Log = {}
         # Episodes that run to the time limit end in waves, and those in between are the short ones.
         # So a mean spans that limit, unless it would then lag far behind the policy.
@@ -102,11 +117,12 @@ class Progress:
 
     @property
     def fraction(self) -> float:
-        return self.steps / self._settings.total_timesteps
+        """Where the schedules stand, from 0 to 1. It never goes back."""
+        return self._leg.fraction_at(self.steps)
 
     def learning_rate(self) -> float:
-        settings = self._settings
-        annealed = cosine(self.fraction, settings.min_lr_ratio) if settings.anneal_lr else 1
+        settings, annealing = self._settings, self._leg.annealing_at(self.steps)
+        annealed = cosine(annealing, settings.min_lr_ratio) if settings.anneal_lr else 1
         return settings.learning_rate * annealed
 
     @property
@@ -120,37 +136,46 @@ class Progress:
         return None if self.epoch < self._span or math.isnan(score) else score
 
     @property
-    def lag(self) -> float:
-        """How many times longer episodes now last than those of the score; 1 unless that is sure.
+    def scored_episodes(self) -> float:
+        return self._recent.count
 
-        If far fewer have ended of late than their mean length predicts, the steps went into longer
-        ones that have no score yet.
-        """
-        if self.score is None or not (length := self._recent.mean("episode_length")) > 0:
-            return 1
-        spread, lag = self._recent.spread("episode_length"), 1.0
-        for epoch, ended in self._recent.counts_since():
-            epochs = self.epoch - epoch
-            if epochs * self._settings.horizon < length - spread:
-                break  # episodes of like length end in waves, and so short a time may lie between
-            due = epochs * self._scored_share * self.steps / self.epoch / length
-            if due > LAG_FACTOR * ended and due - ended > LAG_DEVIATIONS * math.sqrt(due):
-                lag = max(lag, due / max(ended, 1))
-        return lag
+    @property
+    def episode_length(self) -> float:
+        """Of the score's episodes, or else the time limit; infinite if nothing is known."""
+        if not self._recent.count:
+            return self._time_limit if self._time_limit > 1 else math.inf
+        length = self._recent.mean("episode_length")
+        return length if length > 0 else self.steps / self.episodes
+
+    @property
+    def score_is_current(self) -> bool:
+        """Its episodes began of late, and are about as long in all as the steps taken while they
+        were ending. If they fall short of that, the rest went into longer ones."""
+        if self.score is None:
+            return False
+        epochs, length = self.epoch + 1 - self._recent.first_epoch, self.episode_length
+        taken = epochs * self._scored_share * self.steps / self.epoch
+        return (
+            epochs + length / self._settings.horizon <= CURRENT_SHARE * self.epoch
+            and abs(self._recent.count * length - taken) <= CURRENT_SHARE * taken
+        )
 
     @property
     def is_over(self) -> bool:
         return self.steps >= self._settings.total_timesteps
 
-    def has_reached(self, target: float, factor: float = 1) -> bool:
+    def has_reached(self, target: float) -> bool:
         score = self.score if self._recent.count >= RECENT_EPISODES else None
-        return score is not None and factor * score >= target
+        return score is not None and score >= target
 
     def advance(self, update: Log, episode_sums: np.ndarray) -> None:
         """The sums are of all agents, and then of each team."""
         self.epoch += 1
         self.steps += (steps := int(update.pop("steps")))
         self._update = update or self._update
+        if not self._metrics and (lives := int(episode_sums[0, RETRACTED])):
+            self.episodes -= lives
+            self._recent.restore({"recent": [], "recent_epochs": []})
         self.episodes += int(episode_sums[0, 0])
         # Once tasks run out, only the longest episodes are left, which alone would mislead.
         self._recent.add(self.epoch, episode_sums, keeps_all=2 * steps < self.steps / self.epoch)
@@ -176,6 +201,7 @@ class Progress:
     def state(self) -> State:
         return self._recent.state() | {
             "counts": [self.epoch, self.steps, self.episodes],
+            "leg": list(self._leg),
             "uptime": self.uptime,
             "update": self._update,
         }

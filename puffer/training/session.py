@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import shlex
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -28,8 +27,8 @@ from puffer.training.hooks.expert_games import ExpertGames
 from puffer.training.hooks.logs import Logging
 from puffer.training.hooks.playing import Playing, check_evaluable
 from puffer.training.hooks.saving import Saving
+from puffer.training.hooks.scoring import Confirming, LastScore
 from puffer.training.hooks.source import KeepingSource
-from puffer.training.hooks.stop_score import Confirming
 from puffer.training.loop import run_epochs
 from puffer.training.ranks import Ranks, under_torchrun
 from puffer.training.request import Request
@@ -77,7 +76,6 @@ def train_run(
                 summary |= hook.outcome
             if own:
                 own.write(SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
-                _say_if_score_lags(summary)
             bindings.enter_phase("closing, with the run saved")
         if listener and listener.error:
             raise listener.error
@@ -102,6 +100,7 @@ def _build_hooks(
         playing.append(ExpertGames(trainer, trainer.league))
     if trainer.config.eval.interval:
         playing.append(Evaluating(trainer, Best(trainer, folder, source)))
+    playing.append(LastScore(trainer))
     for hook in playing:
         stack.callback(hook.close)
     logs = stack.enter_context(closing(Logging(trainer, folder, playing, callback)))
@@ -133,15 +132,6 @@ def _say_where_it_resumes(trainer: Trainer) -> None:
         )
     else:
         logger.info("going on from step %s of %s", f"{steps:,}", f"{total:,}")
-
-
-def _say_if_score_lags(summary: Summary) -> None:
-    if "score_lags" in summary and summary["stop_reason"] != "stop_score":
-        logger.warning(
-            "env/score is out of date, since episodes now last far longer than those that it "
-            "covers: `puffer eval %s` gives the policy's score",
-            shlex.quote(summary["run_dir"]),
-        )
 
 
 def _prepare(request: Request, ranks: Ranks, stack: ExitStack) -> tuple[Trainer, Folder, State]:
@@ -197,7 +187,4 @@ def _outcome(trainer: Trainer, info: RunInfo, folder: Folder) -> Summary:
     facts |= {"ranks": trainer.ranks.size, "run_dir": str(path)}
     if reason == "out_of_tasks" and trainer.dealer:
         facts["stop_detail"] = trainer.dealer.ending
-    target = trainer.config.train.stop_score if reason == "stop_score" else None
-    if trainer.progress.lag > 1 and (target is None or not trainer.progress.has_reached(target)):
-        facts["score_lags"] = True
     return facts

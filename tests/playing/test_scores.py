@@ -25,9 +25,7 @@ from support import (
 )
 
 import puffer
-from puffer.config.schema import TrainSettings
 from puffer.store.weights import read_weights
-from puffer.training.progress import Progress
 
 EVAL = {"eval.interval": 512, "eval.episodes": 16}
 # Half the envs lose 2 and start again, while the others take 100 steps to lose 100.
@@ -52,7 +50,7 @@ def test_the_logged_score_spans_a_short_time_limit():
     scores = []
     settings = UNEVEN | {"env.max_steps": 32, "train.total_timesteps": 4096}
     puffer.train(PROBE, settings, callback=lambda log: scores.append(log.get("env/score")))
-    assert scores == [None] * 3 + [pytest.approx(-64 / 17)] * 13
+    assert scores == [None] * 3 + [pytest.approx(-64 / 17)] * 12 + [-17]  # the last is played
 
 
 class Coin(gymnasium.Env):
@@ -128,72 +126,6 @@ def test_tasks_that_never_end_are_cut(limit, length, caplog, monkeypatch):
     caplog.clear()
     puffer.evaluate("run", {"env.terminate_at": 50}, tasks="seeds:0..599")
     assert not caplog.messages
-
-
-def test_a_run_gives_no_last_score_that_is_far_behind_its_policy():
-    brief = "train", "breakout", "--train.total-timesteps=3e5", "--train.precision=float32"
-    said = cli(*brief, "--run-dir=a run")
-    summary = json.loads(Path("a run/summary.json").read_text())
-    assert puffer.evaluate("a run", episodes=16)["score"] > 2 * summary["env/score"]
-    assert summary["score_lags"] and "`puffer eval 'a run'`" in said.stderr
-    assert "stopped (" in said.stdout and "with score" not in said.stdout
-    assert cli(*brief, "--seeds=0..0").stdout.splitlines()[1:] == ["seed 0: done"]
-    assert "env/score of a run is out of date" in cli("plot", "a run").stderr
-
-
-def test_a_run_stops_at_a_score_that_its_own_is_still_far_behind():
-    brief = "--train.total-timesteps=3e5", "--train.precision=float32", "--run-dir=run"
-    said = cli("train", "breakout", *brief, "--train.stop-score=60")
-    summary = json.loads(Path("run/summary.json").read_text())
-    assert summary["stop_reason"] == "stop_score"
-    assert summary["env/score"] < 60 <= summary["checked_score"]
-    assert f"with score {summary['checked_score']:.4g};" in said.stdout and not said.stderr
-
-
-def test_a_score_of_unlike_lengths_is_seen_to_be_behind_within_one_of_them():
-    """128 agents die at random: after 3,000 steps on average, and at last after 15,000."""
-    rng, ages, false_alarms = np.random.default_rng(0), np.zeros(128), []
-    progress = Progress(TrainSettings(horizon=10), (), time_limit=1)
-    for epoch in range(12_240):
-        ages += 10
-        ended = rng.random(128) < 10 / (15_000 if epoch >= 12_000 else 3000)
-        sums = np.array([[ended.sum(), 0, ages[ended].sum(), 0, 0]])
-        progress.advance({"steps": 1280}, sums)
-        ages[ended] = 0
-        false_alarms += [progress.lag > 1] if epoch in range(2000, 12_000, 10) else []
-    assert np.mean(false_alarms) < 0.01 and progress.lag > 2
-
-
-def test_a_score_is_not_behind_between_two_waves_of_endings():
-    """A thousand episodes of about 400 steps begin together, and end over ten epochs."""
-    progress = Progress(TrainSettings(horizon=10), (), time_limit=1)
-    for epoch in range(1, 76):
-        ended = 100 * (36 <= epoch <= 45)
-        sums = ended * np.array([[1, 1, 10 * epoch, 1, 1]], float)
-        progress.advance({"steps": 10 * 1000}, sums)
-        assert progress.lag == 1
-    for _ in range(100):
-        progress.advance({"steps": 10 * 1000}, np.zeros((1, 5)))
-    assert progress.lag > 2
-
-
-@pytest.mark.parametrize(("agents", "lags"), [(2, False), (200, True)])
-def test_a_score_is_behind_once_endings_dry_up_by_more_than_chance(agents, lags):
-    """Episodes of 100 steps end at an even rate, and then none does for 120 steps."""
-    progress = Progress(TrainSettings(horizon=10), (), time_limit=1)
-    for epoch in range(1, 113):
-        ended = agents / 10 * (epoch <= 100)
-        progress.advance({"steps": 10 * agents}, ended * np.array([[1, 1, 100, 1, 1]], float))
-        assert epoch > 100 or progress.lag == 1
-    assert (progress.lag > 1) == lags
-
-
-def test_the_steps_of_unscored_sets_do_not_put_a_score_behind():
-    sets = task_set(source="procedural") | task_set(
-        "b", source="procedural", weight=7, scored=False
-    )
-    summary = puffer.train("pendulum", sets | {"train.total_timesteps": 1e5})
-    assert summary["env/n"] and "score_lags" not in summary
 
 
 def test_a_run_that_was_killed_says_how_old_its_weights_are(caplog):
@@ -364,7 +296,9 @@ def test_evaluations_memory_does_not_grow_with_its_episodes():
     settings = SMALL | {"env.size": 200, "env.max_steps": 2, "train.total_timesteps": 1}
     puffer.train("squared", settings, run_dir="run")
     code = "import puffer.report.usage as u, puffer; puffer.evaluate('run', episodes=%d)"
-    few, many = (float(python(code % n + "; print(u.peak_memory_mb())")) for n in (32, 2000))
+    few, many = (
+        float(python(code % n + "; print(u.peak_memory_mb())").split()[0]) for n in (32, 2000)
+    )
     assert many < 1.2 * few
 
 

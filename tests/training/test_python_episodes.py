@@ -53,9 +53,10 @@ def test_a_scheduled_argument_reaches_the_constructor(vectorizer):
 
 
 def test_an_argument_that_is_only_kept_makes_no_env_again():
-    Field.made = 0
-    run = puffer.train(Field, SMALL | {"schedule.env.pay": "1.0..2", "env.vectorizer": "sync"})
-    assert Field.made < 12
+    Field.made, made = 0, []
+    settings = SMALL | {"schedule.env.pay": "1.0..2", "env.vectorizer": "sync"}
+    run = puffer.train(Field, settings, callback=lambda log: made.append(Field.made))
+    assert made[-2] < 12  # the last score may be played in envs of its own
     assert run["env/score"] == pytest.approx(8, rel=0.05)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from puffer.report.history import row_in
 from puffer.report.log import Log, Reporter, dict_get_default, recordable
 from puffer.report.usage import Usage
 from puffer.store.files import Appender, Folder
@@ -27,7 +28,7 @@ class Logging(Hook):
     """A checkpoint notes how long the files were, and a resume cuts them back to that.
 
     `displays` get up to ten logs a second. `trackers` get those that become rows of metrics.jsonl.
-    What the `others` have to add always makes a row.
+    What the `others` have to add always makes a row, or joins the one that its step has.
     """
 
     def __init__(
@@ -61,7 +62,8 @@ class Logging(Hook):
         self._row_epoch = dict_get_default(self.latest, "epoch", -1)
 
     def _milestones_passed(self) -> int:
-        return int(self._trainer.progress.fraction * MILESTONES)
+        trainer = self._trainer
+        return MILESTONES * trainer.progress.steps // trainer.config.train.total_timesteps
 
     def _is_timely(self) -> bool:
         is_late = time.monotonic() - self._logged_at >= LOG_SECONDS
@@ -85,9 +87,10 @@ class Logging(Hook):
                 display.report(self._added | log)
         if self._metrics:
             self._since_row.append(log)
-            if added or (self._wants_row(is_timely) and trainer.progress.epoch > self._row_epoch):
-                self._write_row(self._metrics)
-            elif trainer.stop_reason:
+            is_new = trainer.progress.epoch > self._row_epoch
+            if added or (is_new and self._wants_row(is_timely)):
+                self._write_row(self._metrics, added)
+            elif is_new and trainer.stop_reason:
                 self.latest |= recordable(log)
         self._interval.mark()
         if self._callback and trainer.progress.epoch > self._epoch:
@@ -102,17 +105,22 @@ class Logging(Hook):
         waited = age - dict_get_default(self.latest, "uptime", -math.inf)
         return bool(reason) or (is_timely and (gap <= LOG_SECONDS or waited >= gap))
 
-    def _write_row(self, file: Appender) -> None:
+    def _write_row(self, file: Appender, added: Log) -> None:
         logs, self._row_epoch = list(self._since_row), self._trainer.progress.epoch
         self._since_row.clear()
         row = recordable(logs[-1])
         for key, over in (("collector/lag_mean", np.mean), ("collector/lag_max", max)):
             if key in row:
                 row[key] = over([dict_get_default(log, key, 0) for log in logs])  # type: ignore[operator]
-        file.append(json.dumps(row) + "\n")
+        last, steps = row_in(file.last), self._trainer.progress.steps
+        if dict_get_default(last, "agent_steps") == steps:
+            row = recordable(added) if dict_get_default(last, "epoch") == self._row_epoch else row
+            file.replace_last(json.dumps(last | row) + "\n")
+        else:
+            file.append(json.dumps(row) + "\n")
         self.latest |= row
         for tracker in self.trackers:
-            tracker.report(row)
+            tracker.report(row | {"agent_steps": steps})
 
     def _write_episodes(self) -> None:
         lines = self._trainer.take_trace()
