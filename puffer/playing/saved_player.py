@@ -82,7 +82,7 @@ def saved_player(
     defaults = [Entry(key, value, "eval") for key, value in ANYWHERE.items()]
     cache = (file.run if file.run.holds_run else RunFolder(RUNS)).cache
     config = resolve(env, config_file, [*defaults, *overrides], saved=saved, spare_cache=cache)
-    if config.definition.name == file.origin.name:
+    if (config.definition.reference, config.env) == (file.origin.reference, file.origin.parameters):
         config.definition.reports_scores = file.origin.reports_scores
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
     return Player(

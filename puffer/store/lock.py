@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import time
+import weakref
 
 LOCK = ".lock"
 LEASE_SECONDS = 600  # a holder writes at least once a minute, unless it is frozen or in an epoch
@@ -24,7 +25,7 @@ class Lock:
     def __init__(self, folder: int) -> None:
         self._folder, self._lease = folder, b""
         self._file = self._open()
-        os.register_at_fork(after_in_child=self._close)  # a child may outlive this process
+        _locks.add(self)
         try:
             self._acquire()
         except BaseException:
@@ -71,6 +72,15 @@ class Lock:
         if self._file >= 0:
             os.close(self._file)
         self._file, self._lease = -1, b""
+
+
+def _close_all() -> None:
+    for lock in _locks:
+        lock._close()
+
+
+_locks = weakref.WeakSet[Lock]()
+os.register_at_fork(after_in_child=_close_all)  # a child may outlive this process
 
 
 def _may_be_alive(lease: bytes) -> bool:

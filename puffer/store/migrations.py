@@ -62,8 +62,14 @@ def settings(ini: str) -> str:
 
     if not re.match(r"\[base\]\nenv = .*\nseed = \d+\nload_model_path = ", ini):
         return ini
+    ini = re.sub(r"(?m)^(env|wrappers) = .*:.*", lambda line: _unnumbered(line[0]), ini)
     own = r'(?m)^((?!wrappers |sources |include |libraries |flags |data )[\w.]+ = )("[\[{].*")$'
     return re.sub(own, unquoted, ini)
+
+
+def _unnumbered(names: str) -> str:
+    """A program's second function of one name ended in __2, and was imported without that."""
+    return re.sub(r"__\d{1,6}\b", "", names)
 
 
 def with_details(before: State, now: State) -> State:
@@ -124,7 +130,7 @@ def _for_stacks(nets: Sequence[State]) -> dict[str, str]:
 
 def _origin_3(origin: State) -> State:
     """Of one policy."""
-    return origin | {"reports_scores": None}
+    return origin | {"reports_scores": None, "reference": _unnumbered(origin["reference"])}
 
 
 def _run_3(ini: str, state: State) -> str:

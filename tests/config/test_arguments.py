@@ -76,7 +76,7 @@ def test_a_flag_and_a_line_read_alike(text, value):
 
 
 def test_a_list_in_the_settings_of_an_earlier_release_is_still_a_list():
-    lines = ["[base]", "env = gym:FrozenLake-v1", "seed = 0", "load_model_path = none", "[env]"]
+    lines = ["[base]", f"env = {MAKE}__2", "seed = 0", "load_model_path = none", "[env]"]
     Path("old.ini").write_text("\n".join([*lines, r'desc = "[\"S #G\"]"', 'name = "[a"']))
     env = resolve(config_file=Path("old.ini")).env
     assert (env["desc"], env["name"]) == (["S #G"], "[a")

@@ -16,6 +16,7 @@ import pytest
 from support import checkpoints_of, run
 
 import puffer
+from puffer.store.lock import Lock
 from puffer.store.state import decode_state, encode_state
 
 TINY = {"train.total_timesteps": 1, "vec.total_agents": 1, "train.horizon": 2}
@@ -191,3 +192,4 @@ def test_a_finished_call_holds_on_to_nothing(fails):
     calls("second")
     gc.collect()
     assert not held and len(os.listdir("/dev/fd")) == descriptors  # noqa: PTH208
+    assert not [each for each in gc.get_objects() if type(each) is Lock]
