@@ -74,8 +74,8 @@ def differences(then: Description, config: Config, now: Networks) -> list[Differ
     """From a recorded env to that of `config`, for which `now` was made."""
     found, env = [], config.definition
     making = making_of(env.name, env.reference, config.env | config.last_scheduled)
-    for key, old, new in changes(then.making, making, env) if then.making else ():
-        found.append(Difference(Kind.MAKING, key, old, new))
+    for key, *values in changes(then.making, making, env) if then.making else ():
+        found.append(Difference(Kind.MAKING, key, *values))
         if key == "base.env":
             break  # another env's arguments mean other things
     old_names, names = (x.names if isinstance(x, Lineup) else () for x in (then.networks, now))

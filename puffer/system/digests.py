@@ -1,6 +1,9 @@
 """Telling apart functions and classes whose names do not: by their code and by what it uses."""
 
+import contextlib
+import dis
 import hashlib
+import inspect
 import types
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -33,7 +36,19 @@ def digest_of(value: Any, named: Named) -> str:
             digest.update(b")")
 
     add(value, (), 0)
-    return digest.hexdigest()[:LENGTH]
+    return (digest.hexdigest() + stamp_of(value))[-LENGTH:]
+
+
+def stamp_of(value: Any) -> str:
+    """A digest's end, of the numbers and texts that a function reads from outside, such as a
+    loop's variable. Only this must hold while it lives, since it may keep notes in a list."""
+    read = {}
+    with contextlib.suppress(TypeError, ValueError):  # it is no function, or a cell is empty
+        outside, steps = inspect.getclosurevars(value), dis.get_instructions(value)
+        own = {step.argval for step in steps if step.opname.startswith("STORE_")}
+        each = (*outside.nonlocals.items(), *outside.globals.items())
+        read = {k: v for k, v in each if k not in own and isinstance(v, int | float | str)}
+    return hashlib.sha256(ascii(sorted(read.items())).encode()).hexdigest()[:4]
 
 
 def _words(code: types.CodeType) -> Iterator[str]:

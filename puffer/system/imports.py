@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from puffer.errors import BadInput
-from puffer.system.digests import LENGTH, digest_of
+from puffer.system.digests import LENGTH, digest_of, stamp_of
 
 _DIGEST = rf"__[0-9a-f]{{{LENGTH}}}\b"
 
@@ -30,8 +30,9 @@ def name_of(value: Any) -> str:
     home = _home_of(value)
     if home and not home.startswith("__main__:"):
         return home
-    if known := next((name for name, each in list(_named.items()) if each is value), None):
-        return known
+    for name, each in list(_named.items()):
+        if each is value and name.endswith(stamp_of(value)):
+            return name
 
     def by_name(other: Any) -> str | None:
         name = _home_of(other)
@@ -80,9 +81,9 @@ def look_in_working_directory() -> None:
 
 
 def is_lost(name: str) -> bool:
-    """It was made inside a program, and this one does not have it."""
-    if name in _named:
-        return False
+    """It was made inside a program, and this one does not have it as it was."""
+    if (known := _named.get(name)) is not None:
+        return not name.endswith(stamp_of(known))
     if not name.startswith("__main__:"):
         return bool(re.search(r"[:.](locals|lambda)_", name))
     found = _loaded(re.sub(_DIGEST, "", name))
@@ -90,13 +91,13 @@ def is_lost(name: str) -> bool:
 
 
 def import_object(name: str, setting: str) -> Any:
+    if (known := _named.get(name)) is not None:
+        return known
     if is_lost(name):
         raise BadInput(
             f"{name} was made inside the program that trained, and cannot be imported: "
             f"give it again as {setting}"
         )
-    if (known := _named.get(name)) is not None:
-        return known
     module, _, attribute = name.partition(":")
     with _importing(name, setting):
         return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))

@@ -31,7 +31,7 @@ FOLLOW_WEIGHTS = ("encoder", "encoders", "conv_channels", "conv_kernels", "conv_
 def starting_weights(batch: EnvBatch, net: Networks, saved: State | None) -> Weights:
     """The checkpoint's; or else those of base.load_model_path; or else new ones."""
     config, path = batch.config, batch.config.base.load_model_path
-    flat = config.train.normalize_rewards or config.selfplay.enabled
+    flat = config.train.normalize_rewards or bool(config.selfplay.enabled)
     new = first_weights(net, batch.policy_spaces, config.base.seed, flat_critic=flat)
     if saved:
         if "policy" in saved:

@@ -128,6 +128,23 @@ def test_what_cannot_be_recorded_is_not_taken_for_its_namesake(maker):
     assert puffer.train(maker(5), {"train.total_timesteps": 4}, resume="run")["env/score"] == 5
 
 
+def test_a_function_is_another_once_a_number_that_it_reads_has_changed():
+    made, calls = [], 0
+
+    def make():
+        nonlocal calls
+        made.append(calls := calls + 1)  # which changes nothing
+        return Pays(pay)
+
+    for pay in 5, 2:
+        puffer.train(make, TINY, run_dir=str(pay))
+    assert score("2") == 2
+    with pytest.raises(ValueError, match="made inside the program"):
+        score("5")
+    with pytest.raises(ValueError, match="maker cannot change"):
+        puffer.train(make, resume="5")
+
+
 def test_a_run_of_an_earlier_format_is_held_only_to_what_it_recorded():
     def make(times=(), pay=1):
         return Pays(pay, times)

@@ -296,7 +296,8 @@ def recorded(function: Callable[..., Any]) -> Recorded:
     inner, given, keywords = function.func, function.args, function.keywords
     filled = list(inspect.signature(inner).parameters.values())[: len(given)]
     if [each.kind for each in filled] == [inspect.Parameter.POSITIONAL_OR_KEYWORD] * len(given):
-        given, keywords = (), {x.name: v for x, v in zip(filled, given, strict=True)} | keywords
+        keywords = dict(zip((each.name for each in filled), given, strict=True)) | keywords
+        given = ()
     own = as_parameters(keywords)
     if not given and len(own) == len(keywords) and is_constant((*own.values(),)):
         return Recorded(f"python:{name_of(inner)}", keywords, function)
