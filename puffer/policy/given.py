@@ -20,12 +20,23 @@ class Given(NamedTuple):
 
 
 def read_observation(net: Architecture, obs: Any, agent: object = None) -> Given:
+    given = _read_observation(net, obs, agent)
+    for (part, elements, _), encoder in (x for x in net.encoded() if x[1].ids and given.view):
+        ids, last = given.rows[:, elements].float(), encoder.first_id + encoder.ids - 1
+        for stray in ids[(ids < encoder.first_id) | (ids > last)][:1].tolist():
+            bounds = f"outside its space of {encoder.first_id} to {last}"
+            raise BadInput(f"{part.name or 'obs'} holds {stray:g}, {bounds}")
+    return given
+
+
+def _read_observation(net: Architecture, obs: Any, agent: object) -> Given:
     view = _view_of(net, agent)
     if not view or _is_flat(net, view, obs):
         return Given(*_flat_rows(net, obs), view)
     is_one = _is_one(view, obs)
+    alone = obs[None] if is_one and view.is_nested and _is_numbers(obs) else [obs]
     try:
-        rows = view.given_rows([obs] if is_one else obs)
+        rows = view.given_rows(alone if is_one else obs)
     except Misfit as error:
         raise BadInput(f"the observation does not fit the policy: {error}") from None
     if len(net.views) > 1:
@@ -34,8 +45,14 @@ def read_observation(net: Architecture, obs: Any, agent: object = None) -> Given
     return Given(torch.tensor(rows.astype(np.float32)), is_one, view)
 
 
+def _is_numbers(obs: Any) -> bool:
+    return isinstance(obs, np.ndarray) and obs.dtype.kind in "biuf" and obs.ndim > 0
+
+
 def _is_one(view: View, obs: Any) -> bool:
     """Any part of just its space's shape shows it. But a list is a batch, unless all show it."""
+    if view.is_nested and _is_numbers(obs):  # its parts side by side
+        return obs.size == sum(x.size for x in view.observation) and obs.shape[:-1] != (1,)
     alone = [_is_alone(part, obs) for part in view.observation if not part.fields]
     if not alone:
         return _is_one_sequence(view, obs)
@@ -77,7 +94,7 @@ def _is_flat(net: Architecture, view: View, obs: Any) -> bool:
     if len(net.views) > 1:
         return False
     if view.is_nested:
-        return isinstance(obs, Tensor) or (isinstance(obs, np.ndarray) and obs.dtype.kind in "biuf")
+        return isinstance(obs, Tensor) or (_is_numbers(obs) and obs.shape[-1] == net.obs_size)
     if part.fields:
         return isinstance(obs, Tensor)
     shape = np.shape(obs)

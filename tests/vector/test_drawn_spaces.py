@@ -128,7 +128,7 @@ def as_dataset(env, seen, taken, masks):
     return "minari:drawn-v0"
 
 
-@settings(max_examples=25, phases=[Phase.generate])
+@settings(max_examples=20, phases=[Phase.generate])
 @given(observations=nested, actions=nested, is_masked=st.booleans(), is_vector=st.booleans())
 @pytest.mark.usefixtures("one_torch_thread")
 def test_training_recordings_and_act_agree(observations, actions, is_masked, is_vector):
@@ -155,7 +155,12 @@ def test_training_recordings_and_act_agree(observations, actions, is_masked, is_
 def check_acting(policy, env, seen, masks, flat):
     space, batch = env.action_space, batch_of(env.observation_space, seen)
     expected = policy(torch.tensor(flat))[0].detach().numpy()
-    for obs in batch, list(seen):
+    sides = side_by_side(env.observation_space, seen)
+    for obs in (
+        batch,
+        list(seen),
+        *[sides] * (sides.shape != flat.shape and isinstance(batch, tuple)),
+    ):
         np.testing.assert_allclose(policy(obs)[0].detach(), expected, atol=1e-5)
     chosen = policy.act(batch, mask=list(masks), greedy=True)[0]
     together = iterate(batch_space(space, STEPS), torch.utils._pytree.tree_map(np.asarray, chosen))

@@ -9,7 +9,7 @@ from support import configure
 
 import puffer
 from puffer.envs.python.contract import PythonContract
-from puffer.errors import RunFailed
+from puffer.errors import BadInput, RunFailed
 from puffer.training.speed import stepping_speed
 
 BRIEF = {"vec.total_agents": 2, "train.total_timesteps": 256, "vec.num_threads": 1}
@@ -115,7 +115,15 @@ def test_only_an_observation_that_nothing_reads_may_lie_outside_its_space(mode):
 
 def test_an_embeddings_id_outside_its_space_fails_the_run():
     settings = BRIEF | {"policy.encoders": "day:embedding"}
-    assert puffer.train(Shop, settings)["episodes"]
+    policy, (obs, info) = (
+        puffer.load_policy(puffer.train(Shop, settings)["run_dir"]),
+        Shop().seen("late"),
+    )
+    with pytest.raises(BadInput, match="day holds 7, outside its space of 0 to 6"):
+        policy.act(obs, mask=info["action_mask"])
+    np.savez("shown", observations=[1, 8], actions=[0, 1])
+    with pytest.raises(BadInput, match=r"in observations\[1\], obs holds 8, outside its space"):
+        puffer.train(Week, BRIEF | {"policy.encoder": "embedding", "train.imitate": "shown.npz"})
     with pytest.raises(RunFailed, match="day holds 7, outside its space of 0 to 6"):
         puffer.train(Shop, settings | {"env.fault": "late"})
 

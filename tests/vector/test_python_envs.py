@@ -155,6 +155,32 @@ def test_an_evaluation_scores_whole_games_that_only_the_info_marks(make, vectori
         assert (found["episode_return"], found["episode_length"]) == (30, 15)
 
 
+def test_a_run_forgets_the_lives_that_it_took_for_games():
+    summary = puffer.train(Arcade, SMALL | {"env.vectorizer": "sync", "train.total_timesteps": 512})
+    assert (summary["env/score"], summary["episodes"]) == (99, 32)
+
+
+class Cat(Arcade):
+    """It has more lives than an evaluation would wait for unless told."""
+
+    def reset(self, seed=None, options=None):
+        self.lives = 12 if seed is not None or not self.lives else self.lives
+        return Counter.reset(self, seed=seed)
+
+
+def test_a_run_tells_its_evaluation_whether_to_wait_for_a_score():
+    class Mortal(Counter):
+        def step(self, action):
+            steps.append(action)
+            return self.seen()[0], 1.0, True, False, {}
+
+    steps, settings = [], SMALL | {"env.vectorizer": "sync"}
+    assert puffer.evaluate(puffer.train(Cat, settings)["run_dir"], episodes=2)["score"] == 99
+    run = puffer.train(Mortal, settings)["run_dir"]
+    steps.clear()
+    assert puffer.evaluate(run, episodes=2)["score"] == 1 and len(steps) == 2
+
+
 def test_a_vector_env_is_made_once_and_sets_the_number_of_agents():
     made = []
 
@@ -467,6 +493,7 @@ class Heavy(gymnasium.Env):
 @pytest.mark.parametrize(
     ("settings", "most_made"),
     [
+        ({"vec.total_agents": 500_000, "train.horizon": 64}, 2),
         ({"vec.total_agents": 100_000, "env.made": 10_000}, 200),
         ({"vec.total_agents": 100_000, "env.made": 10_000, "env.vectorizer": "workers"}, 400),
         ({"vec.total_agents": 500, "env.reset": 1_000_000}, 502),

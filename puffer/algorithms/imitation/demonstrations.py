@@ -174,12 +174,16 @@ def _fitted(given: Mapping[str, Any], envs: Envs, recurrent: bool) -> Demonstrat
     # Agents of several kinds that share a policy have padded rows, which no one view describes.
     view = spaces.views[0] if len(spaces.views) == 1 else None
     actions = _actions(given["actions"], spaces, view)
-    steps, seen = len(actions), given["observations"]
-    raw = _rows("observations", _observations(seen, view), steps, spaces.obs_shape)
+    steps, seen = len(actions), _observations(given["observations"], spaces, view)
+    if seen.shape[1:] == (spaces.obs_size,) and view and len(seen) != steps:
+        raise BadInput(f"it has {len(seen):,} observations for {steps:,} actions")
+    raw = _rows("observations", seen, steps, spaces.obs_shape)
     try:
         obs = spaces.as_stored(raw)
     except ValueError as error:
         raise BadInput(f"{error}, as the env's are") from None
+    if stray_id := spaces.stray_id(obs):
+        raise BadInput(f"in observations[{stray_id[0]}], {stray_id[1]}")
     masks = _masks(given.get("action_masks", given.get("in_infos")), raw, spaces, view)
     stray = _far_outside(actions, *np.array(spaces.action_bounds)) if spaces.has_numbers else None
     if fault := first_illegal(spaces, actions, masks) or stray:
@@ -210,13 +214,14 @@ def _actions(given: Any, spaces: Spaces, view: View | None) -> np.ndarray:
     return counted.astype(np.float32)
 
 
-def _observations(given: Any, view: View | None) -> Any:
+def _observations(given: Any, spaces: Spaces, view: View | None) -> Any:
     """Gives their numbers as the policy reads them."""
     if not (_is_plain(given) or (view and view.is_nested)):
         raise BadInput("its observations are in parts, and the env's are one array")
     if not view or (_is_plain(given) and (given.dtype.kind not in "biuf" or not given.ndim)):
         return given
-    is_box = not (view.is_nested or view.observation[0].choices or view.observation[0].fields)
+    part = view.observation[0]
+    is_box = not (part.path or part.choices or part.fields) and part.shape == spaces.obs_shape
     return given if is_box else view.given_rows(given)
 
 

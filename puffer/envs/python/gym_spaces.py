@@ -22,7 +22,10 @@ MAX_WHOLE_NUMBERS = 4096  # between the bounds of an action, each of which is a 
 def spaces_of(observation: spaces.Space, action: spaces.Space, policy: PolicySettings) -> Spaces:
     """A box keeps its shape, and its bytes if it has them. So do a dict's or a tuple's, as its
     parts, unless one encoder is to read them all as flat floats."""
-    leaves = list(_leaves(observation, "observations"))
+    if not (
+        leaves := [x for x in _leaves(observation, "observations") if 0 not in (x[1].shape or ())]
+    ):
+        raise BadInput(f"the observation holds no numbers: {observation}")
     arrays = [_observation_part(*each, policy.set_slots) for each in leaves]
     is_box = isinstance(observation, spaces.Box | spaces.Sequence)
     parts = [_stored_part(each, is_box) for each in arrays]
@@ -47,6 +50,7 @@ def spaces_of(observation: spaces.Space, action: spaces.Space, policy: PolicySet
         obs_parts=tuple(parts),
         obs_info=info,
         whole_floats=frozenset(x.name for x, is_so in zip(parts, whole, strict=True) if is_so),
+        embedded=frozenset(x.name for x in parts if _is_embedded(x.name, policy)),
         action_kinds=kinds,
         action_sizes=sizes,
         action_bounds=((), ()) if set(kinds) == {CHOICE} else (low, high),
@@ -152,13 +156,17 @@ def without_text(space: spaces.Space) -> tuple[spaces.Space, list[str]]:
     return spaces.Dict(kept), dropped
 
 
+def _is_embedded(name: str, policy: PolicySettings) -> bool:
+    return policy.encoder_of_part.get(name, policy.encoder) == "embedding"
+
+
 def with_whole_ids(space: spaces.Space, policy: PolicySettings, path: Path = ()) -> spaces.Space:
     """For an embedding: discrete parts become boxes, which are not made one-hot."""
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(k, with_whole_ids(x, policy, (*path, k))) for k, x in space.items()])
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple(with_whole_ids(x, policy, (*path, i)) for i, x in enumerate(space))
-    is_embedded = policy.encoder_of_part.get(label_of(path), policy.encoder) == "embedding"
+    is_embedded = _is_embedded(label_of(path), policy)
     if is_embedded and isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         first = np.asarray(space.start)
         last = np.asarray(first + _choices(space).reshape(first.shape) - 1)

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,6 @@ from puffer.envs.python.readers.single import SingleReader
 from puffer.envs.python.readers.turns import TurnReader
 from puffer.envs.python.readers.vector import VectorReader
 from puffer.envs.vector.actions import random_actions
-from puffer.envs.vector.interface import Placed
 from puffer.envs.vector.roles import are_alike
 from puffer.envs.vector.rows import Rows, aligned_zeros
 from puffer.errors import BadInput, RunFailed
@@ -69,7 +68,7 @@ def survey(name: str, env: Any, policy: PolicySettings, obeys_masks: bool) -> Su
             for x in traits.roles
         )
         traits = traits._replace(spaces=spaces, roles=tuple(roles))
-    traits = traits._replace(ignores_masks=not obeys_masks, ids=(*_ids(traits, policy),))
+    traits = traits._replace(ignores_masks=not obeys_masks)
     if any(type(each).__name__ == "NormalizeObservation" for each in wrapper_chain(env)):
         logger.warning(
             "NormalizeObservation's statistics are not saved, so evaluation and a resume start "
@@ -80,13 +79,6 @@ def survey(name: str, env: Any, policy: PolicySettings, obeys_masks: bool) -> Su
     names = {type(each).__name__ for outer in inner for each in wrapper_chain(outer)}
     reports_scores = not has_agents(env) and bool(names & RECORDERS)
     return Survey(reader, traits, frame_rate, reports_scores, "TimeLimit" in names)
-
-
-def _ids(traits: Traits, policy: PolicySettings) -> Iterator[tuple[int, Placed, np.ndarray]]:
-    for seat, spaces in enumerate([role.spaces for role in traits.roles] or [traits.spaces]):
-        for each in spaces.placed:
-            if policy.encoder_of_part.get(each.part.name, policy.encoder) == "embedding":
-                yield seat, each, spaces.obs_info[each.elements, :2].T
 
 
 def seconds_a_step(env: Any, found: Survey) -> float:

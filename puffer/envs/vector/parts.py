@@ -164,7 +164,7 @@ class View:
         of the parts side by side: as the env gives them, or as the policy reads them."""
         parts = self.observation
         if self.is_nested and isinstance(batch, np.ndarray) and batch.dtype.kind in "biuf":
-            rows = batch.reshape(len(batch), -1)
+            rows = batch.reshape(len(batch), math.prod(batch.shape[1:]))
             if rows.shape[1] == self.obs_size != sum(part.size for part in parts):
                 return rows
             batch = self._by_label(rows)
@@ -202,8 +202,9 @@ class View:
     def mask_flags(self, mask: Any) -> np.ndarray:
         """Gives one for each choice. The mask is flat, or nested as the action is, as Gymnasium's
         `sample` takes it. None allows all."""
-        if isinstance(mask, np.ndarray) and mask.size == self.choices and mask.dtype.kind in "biu":
-            return mask.ravel()
+        is_plain = isinstance(mask, np.ndarray) and mask.size == self.choices
+        if is_plain and mask.dtype.char in "?bB":  # runs every step
+            return np.ravel(mask)
         return _flags(self.action, mask, ())
 
     def mask_rows(self, batch: Any, count: int) -> np.ndarray:
@@ -211,7 +212,7 @@ class View:
         if isinstance(batch, np.ndarray) and batch.dtype.kind in "biuf" and batch.ndim:
             is_plain = batch.size == count * self.choices and len(batch) == count
             if is_plain and batch.min(initial=0) == 0:
-                return batch.reshape(count, -1) != 0
+                return batch.reshape(count, -1).astype(bool)
         if isinstance(batch, tuple) and all(map(_is_flat, batch)):  # as `call` gives them
             batch = list(batch)
         try:
@@ -261,7 +262,8 @@ def row_of(batch: Any, row: int) -> Any:
     gave `key`."""
     if isinstance(batch, Mapping):
         given = (key for key in batch if f"_{key}" not in batch or batch[f"_{key}"][row])
-        return {key: row_of(batch[key], row) for key in given if not str(key).startswith("_")}
+        flags = {f"_{key}" for key in batch}
+        return {key: row_of(batch[key], row) for key in given if key not in flags}
     if isinstance(batch, tuple):
         return tuple(row_of(each, row) for each in batch)
     return None if batch is None else batch[row]

@@ -16,6 +16,19 @@ class Spaces(Interface):
     action_bounds: tuple[tuple[float, ...], tuple[float, ...]]  # low and high, if it has numbers
     obs_info: np.ndarray = field(compare=False, repr=False)  # [obs_size] low, high, offset, scale
     whole_floats: frozenset[str] = frozenset()  # the parts that are known to hold integers
+    embedded: frozenset[str] = frozenset()  # a Python env's, whose values must lie within bounds
+
+    def stray_id(self, stored: np.ndarray) -> tuple[int, str] | None:
+        """The first row with an id that its embedding lacks, and what is wrong with it."""
+        for part, elements, at in (x for x in self.placed if x.part.name in self.embedded):
+            ids, (low, high) = (
+                stored.view(np.uint8)[:, at].view(part.dtype),
+                self.obs_info[elements].T[:2],
+            )
+            for row, i in np.argwhere((ids < low) | (ids > high))[:1]:
+                bounds = f"outside its space of {low[i]:g} to {high[i]:g}"
+                return row, f"{part.name or 'obs'} holds {ids[row, i]:g}, {bounds}"
+        return None
 
     def observation_space(self) -> "gymnasium.Space":
         from gymnasium import spaces

@@ -16,7 +16,6 @@ from puffer.envs.python.definitions import wrapper_chain
 from puffer.envs.python.gym_spaces import spaces_of, with_whole_ids, without_text
 from puffer.envs.python.masks import LateMasks
 from puffer.envs.python.scheduled import set_attributes
-from puffer.envs.vector.interface import Placed
 from puffer.envs.vector.parts import Misfit, View, mask_in
 from puffer.envs.vector.roles import Role
 from puffer.envs.vector.rows import Rows
@@ -48,7 +47,6 @@ class Traits(NamedTuple):
     asks_expert: bool = False
     ignores_masks: bool = False  # the env's own
     needs_masks: bool = False  # for the choices that some agents lack
-    ids: tuple[tuple[int, Placed, np.ndarray], ...] = ()  # an embedding's seat, part and bounds
 
 
 class Exchange(NamedTuple):
@@ -114,6 +112,8 @@ class Reader(ABC):
         self._infos: Infos = {}
         self._watcher: Watcher | None = None
         self._bounds = np.array(traits.spaces.action_bounds)
+        seats = enumerate([role.spaces for role in traits.roles] or [traits.spaces])
+        self._embedding = [(seat, spaces) for seat, spaces in seats if spaces.embedded]
         self.count = len(exchange.scores) // traits.agents
         self.obs, self.final_obs = (each.reshape(len(each), -1) for each in exchange.rows[:2])
 
@@ -166,14 +166,11 @@ class Reader(ABC):
     def _check_ids(self) -> None:
         """An embedding would take the nearest that it has."""
         agents, active = self.traits.agents, self.exchange.rows.active
-        for seat, (part, _, stored), (low, high) in self.traits.ids:
-            ids = self.obs[seat::agents].view(np.uint8)[:, stored].view(part.dtype)
-            for env, at in np.argwhere(((ids < low) | (ids > high)) & active[seat::agents, None]):
-                self.enter(int(env))
-                raise Misfit(
-                    f"{part.name or 'obs'} holds {ids[env, at]:g}, outside its space of "
-                    f"{low[at]:g} to {high[at]:g}"
-                )
+        for seat, spaces in self._embedding:
+            envs = np.flatnonzero(active[seat::agents])
+            if stray := spaces.stray_id(self.obs[seat::agents][envs]):
+                self.enter(int(envs[stray[0]]))
+                raise Misfit(stray[1])
 
     def actions(self) -> np.ndarray:
         """The policy's, within their bounds. It is called once a step."""
@@ -282,9 +279,10 @@ def as_reward(given: Any) -> float:
     """It may be an array of one number."""
     if isinstance(given, SCALARS):
         return float(given)
-    if given is None or np.size(given) != 1:
-        raise Misfit(f"a reward must be one number, not {given!r:.200}")
-    return float(np.ravel(given)[0])
+    try:
+        return float(np.asarray(given).item())
+    except (TypeError, ValueError):
+        raise Misfit(f"a reward must be one number, not {given!r:.200}") from None
 
 
 def as_info(given: Any) -> Mapping[Any, Any]:

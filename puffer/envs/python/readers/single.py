@@ -24,6 +24,8 @@ from puffer.envs.python.readers.base import (
 from puffer.envs.vector.parts import Misfit
 from puffer.errors import BadInput
 
+STEP = "(obs, reward, terminated, truncated, info)"
+
 
 def _old_interface(env: Any) -> BadInput:
     *_, inner = wrapper_chain(env)
@@ -34,7 +36,7 @@ def _old_interface(env: Any) -> BadInput:
         )
     return BadInput(
         f"env {type(inner).__name__} has the old Gym interface: reset must take a seed and return "
-        "(obs, info), and step must return (obs, reward, terminated, truncated, info). "
+        f"(obs, info), and step must return {STEP}. "
         "Shimmy's wrappers convert such an env"
     )
 
@@ -108,15 +110,26 @@ class SingleReader(Reader):
                 observations.append(self._observations[index])
                 continue
             enter(index)
-            if len(result := self.envs[index].step(action)) == 4:
-                raise _old_interface(self.envs[index])
-            obs, reward, terminated, truncated, info = result
+            result = self.envs[index].step(action)
+            try:
+                obs, reward, terminated, truncated, info = result
+            except (TypeError, ValueError):
+                if isinstance(result, tuple | list) and len(result) == 4:
+                    raise _old_interface(self.envs[index]) from None
+                raise BadInput(f"step must return {STEP}, not {result!r:.200}") from None
             if players and np.size(reward) == players:  # one policy plays them all, as a team
                 reward = np.sum(reward)
                 terminated = np.all(terminated)
                 truncated = np.all(truncated)
             rewards[index] = as_reward(reward)
-            if terminated or truncated:
+            try:
+                has_ended = bool(terminated or truncated)
+            except ValueError:
+                given = f"{terminated!r:.100} and {truncated!r:.100}"
+                raise Misfit(
+                    f"terminated and truncated must be one flag each, not {given}"
+                ) from None
+            if has_ended:
                 (rows.terminated if terminated else rows.truncated)[index] = True
                 self.final_obs[index] = self.view.stored_rows([obs], bool(terminated))[0]
                 self.note_last_info(index, as_info(info))

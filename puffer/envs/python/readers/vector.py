@@ -141,7 +141,7 @@ def _as_columns(info: Any, count: int) -> dict[Any, Any]:
     is_list = isinstance(info, list | tuple | np.ndarray) and len(info) in (0, count)
     if not (is_list and all(isinstance(each, dict | None) for each in info)):
         raise Misfit(f"its infos must be a dict, or a list of one for each env, not {info!r:.200}")
-    columns = {}
+    columns: dict[Any, Any] = {}
     for key in dict.fromkeys(key for each in info for key in each or ()):
         own = np.fromiter(((each or {}).get(key) for each in info), object, count)
         columns[f"_{key}"] = has = np.array([each is not None for each in own])
