@@ -120,7 +120,8 @@ class Unlike(ParallelEnv):
     def step(self, actions):
         SEEN.extend((agent, self.obs[agent], actions[agent]) for agent in self.agents)
         ended, self.agents = dict.fromkeys(self.agents, True), []
-        return self.obs, dict.fromkeys(ended, 0.0), ended, {}, {}
+        paid = self.obs["big"][0]  # with one sum in every game, it would be played against chance
+        return self.obs, dict.fromkeys(ended, paid), ended, {}, {}
 
 
 def test_each_kind_of_agent_acts_in_its_own_spaces():
