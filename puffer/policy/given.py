@@ -52,7 +52,7 @@ def _is_numbers(obs: Any) -> bool:
 def _is_one(view: View, obs: Any) -> bool:
     """Any part of just its space's shape shows it. But a list is a batch, unless all show it."""
     if view.is_nested and _is_numbers(obs):  # its parts side by side
-        return obs.size == sum(x.size for x in view.observation) and obs.shape[:-1] != (1,)
+        return bool(obs.size == sum(x.size for x in view.observation) and obs.shape[:-1] != (1,))
     alone = [_is_alone(part, obs) for part in view.observation if not part.fields]
     if not alone:
         return _is_one_sequence(view, obs)
