@@ -521,10 +521,12 @@ def test_keys_choose_a_cell_of_the_templates_board_and_the_reply_is_ringed(visit
     for seat, (ours, theirs) in enumerate([(RED, CYAN), (CYAN, RED)]):
         visitor = visit("hex", Typist, seat)
         visitor.until("Your move.")
-        for key in *5 * ["ArrowUp"], *5 * ["ArrowRight"], "Enter":
+        is_taken = visitor.picture()[60, 264].tobytes() == theirs.to_bytes(3, "big")
+        for key in *5 * ["ArrowUp"], *5 * ["ArrowRight"], *is_taken * ["ArrowLeft"], "Enter":
             visitor.keys.press(key)
         visitor.wait_for(lambda: color_under("#cursor div") == ours)  # noqa: B023
-        assert visitor.share(0.5, 0.5, "#cursor div") == pytest.approx(visitor.at(264, 60), abs=2)
+        corner = visitor.at(264 - 48 * is_taken, 60)
+        assert visitor.share(0.5, 0.5, "#cursor div") == pytest.approx(corner, abs=2)
         visitor.until("Your move.")
         assert color_under("#ringed div") == theirs
 

@@ -15,7 +15,7 @@ let controls = null, dueAt = 0, mayMoveAt = 0, isDrawn = false, hasTabbed = fals
 let phase = "playing"; // or "paused"; or "ready" and "ended", which wait for the person
 
 const speed = () => Number(byId("speed").value);
-const mayMove = () => game.personMoves && phase !== "ended" && performance.now() >= mayMoveAt;
+const mayMove = () => game.personMoves && phase !== "ended" && !mayMoveAt;
 
 // ---- Pace
 
@@ -77,6 +77,7 @@ function step() {
 // Takes the steps that are due. A person's move is never kept waiting by the clock.
 function advance() {
   const now = performance.now(), interval = 1000 / facts.frameRate / speed();
+  if (now >= mayMoveAt) mayMoveAt = 0;
   dueAt = controls?.waits && controls.tapped.length ? now : Math.max(dueAt, now - MOST_LAG_MS);
   while (phase === "playing" && dueAt <= now && performance.now() < now + FRAME_BUDGET_MS) {
     if (!step()) return void (dueAt = now);
