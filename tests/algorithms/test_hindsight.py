@@ -12,7 +12,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from pettingzoo import ParallelEnv
 from safetensors.numpy import load_file
-from support import checkpoints_of
+from support import checkpoints_of, trained
 
 import puffer
 from puffer.store.state import read_state
@@ -250,12 +250,18 @@ def draw(seed):
     return kind
 
 
-def buffer_of(run):
-    """The achieved and desired goals and the rest, before and after; actions, rewards, goes_on."""
+def records_of(run):
     with checkpoints_of(run)[-1].open("rb") as file:
         replay = read_state(file)["learner"]["replay"]
     pieces = [load_file(each)["records"] for each in sorted(Path(run, "replay").iterdir())]
-    rows = np.concatenate(pieces).view("f").reshape(-1, 20)[replay["needed"][-1] - replay["end"] :]
+    first, end = map(int, max(Path(run, "replay").iterdir()).stem.split("-"))
+    rows = np.concatenate(pieces).reshape(-1, len(pieces[-1]) // (end - first))
+    return rows[replay["needed"][-1] - replay["end"] :].view("f")
+
+
+def buffer_of(run):
+    """The achieved and desired goals and the rest, before and after; actions, rewards, goes_on."""
+    rows = records_of(run)
     return rows[:, :7], rows[:, 9:16], 2 + 2 * rows[:, 7:9], *rows.T[18:]
 
 
@@ -301,3 +307,116 @@ def test_each_copy_is_what_the_env_gives_for_that_goal(seed, caplog):
     stored, reached = check_buffer(puffer.train(hosted(kind), settings_for(kind))["run_dir"], kind)
     assert "without hindsight" not in caplog.text
     assert stored > 2400 and reached > 800
+
+
+class Odd(Drawn):
+    """Each fault leaves no way to know what another goal would have given."""
+
+    def __init__(self, fault):
+        super().__init__(PLAIN)
+        self.fault, self.held, self.best = fault, 0, 0
+
+    def seen(self):
+        obs, offset = super().seen(), self.goal - self.at
+        if self.fault == "shows a bearing":
+            obs["rest"][:2] = offset / np.linalg.norm(offset)
+        return obs
+
+    def compute_reward(self, achieved, desired, info):
+        if self.fault == "takes no other goal":
+            assert desired is self.goal
+        if self.fault == "remembers":
+            before, self.best = self.best, self.distance(achieved, desired)
+            return before - self.best
+        goals = {
+            "reads its own goal": (achieved, self.goal),
+            "reads its own place": (self.at, desired),
+        }
+        return super().compute_reward(*goals.get(self.fault, (achieved, desired)), info)
+
+    def step(self, action):
+        was = self.distance(self.at, self.goal)
+        obs, reward, ends, is_cut, info = super().step(action)
+        distance, self.held = self.distance(self.at, self.goal), (self.held + 1) * (reward == 0)
+        self.goal += 0.01 * (self.fault == "drifts")
+        reward += (was - distance) * (self.fault == "pays for progress")
+        ends = {"must be held": self.held >= 2, "ends far away": distance > 2}.get(self.fault, ends)
+        return obs, reward, ends, is_cut, info
+
+
+class Mute(gymnasium.Env):
+    observation_space, action_space = Needle.observation_space, Needle.action_space
+    seen, step = Needle.seen, lambda self, action: (self.seen(), action[0], True, False, {})
+
+    def reset(self, *, seed=None, options=None):
+        self.at = self.goal = np.zeros(3, "f")
+        return self.seen(), {}
+
+
+class Twice(gymnasium.Wrapper):
+    def step(self, action):
+        return [self.env.step(action) for _ in range(2)][-1]
+
+
+UNFIT = {
+    "shows a bearing": "rest of its observation depends",
+    "takes no other goal": "raised AssertionError",
+    "remembers": "compute_reward",
+    "reads its own goal": "compute_reward ignores it",
+    "reads its own place": "compute_reward",
+    "drifts": "changes at each step",
+    "pays for progress": "is not in compute_reward",
+    "must be held": "needs compute_terminated",
+    "ends far away": "needs compute_terminated",
+}
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        *(pytest.param(partial(Odd, fault), why, id=fault) for fault, why in UNFIT.items()),
+        (Mute, "no compute_reward"),
+        (lambda: Twice(Drawn(PLAIN)), "several of the env's steps"),
+        (lambda: gymnasium.wrappers.FrameStackObservation(Needle(), 2), "changes the goals"),
+        (lambda: gymnasium.wrappers.NormalizeReward(Drawn(PLAIN)), "do not follow"),
+    ],
+)
+def test_where_copies_cannot_be_right_it_says_why_and_keeps_none(make, reason, caplog):
+    """With no updates to speak of, both runs play alike: so asking has not disturbed the env."""
+    settings = TINY | {"train.total_timesteps": 1920, "sac.learning_starts": 1919}
+    runs = [puffer.train(make, settings | own)["run_dir"] for own in ({}, {"sac.hindsight": 0})]
+    (notice,) = (x for x in caplog.messages if "without hindsight" in x)
+    assert reason in notice
+    first, second = map(records_of, runs)
+    assert first.shape == second.shape
+    np.testing.assert_array_equal(first[:256], second[:256])
+
+
+def test_copies_that_a_late_success_shows_to_be_wrong_are_dropped_also_after_a_resume():
+    """Until the goal grows, no real step shows that reaching it ends the episode."""
+    kind = PLAIN | {"pay": "prize", "at_goal": "ends", "wrapper": "scales in step"}
+    settings = TINY | {"schedule.env.radius": "1e-3..1e-3"}
+    run = puffer.train(partial(wrapped, kind), settings)["run_dir"]
+    assert buffer_of(run)[3].max() == 1
+    more = {"schedule.env.radius": "0.4..0.4", "train.total_timesteps": 1600}
+    puffer.train(partial(wrapped, kind), more, resume=run)
+    assert check_buffer(run, kind)[1] > 800
+
+
+def test_workers_make_the_same_copies():
+    make, workers = partial(Drawn, PLAIN), {"env.vectorizer": "workers", "vec.num_threads": 2}
+    assert trained(make, TINY | {"env.vectorizer": "sync"}) == trained(make, TINY | workers)
+
+
+class Throw(Needle):
+    """The action is where the point lands."""
+
+    def step(self, action):
+        self.at = action
+        return self.seen(), self.compute_reward(action, self.goal, {}), True, False, {}
+
+
+@pytest.mark.slow
+def test_a_goal_that_is_narrower_than_the_entropy_target_stays_solved():
+    run = puffer.train(Throw, SAC | {"train.total_timesteps": 3000, "sac.batch_size": 128})
+    assert puffer.evaluate(run["run_dir"], episodes=100, greedy=True)["score"] > -0.2

@@ -173,6 +173,18 @@ def test_loaded_weights_bring_their_algorithm_and_keep_their_skill():
         puffer.train(Lever, {"train.algorithm": "ppo"}, resume=run)
 
 
+@pytest.mark.slow
+def test_a_run_of_any_length_from_good_weights_ends_as_good():
+    settings = {"train.algorithm": "sac", "vec.num_threads": 1, "sac.batch_size": 128}
+    first = puffer.train("pendulum", settings | {"train.total_timesteps": 12_000})["run_dir"]
+    before = puffer.evaluate(first, greedy=True)["score"]
+    assert before > -200
+    for steps in 200, 1000, 4000:
+        more = {"load_model_path": first, "train.total_timesteps": steps}
+        run = puffer.train("pendulum", settings | more)["run_dir"]
+        assert puffer.evaluate(run, greedy=True)["score"] > before - 20
+
+
 @pytest.mark.parametrize(
     ("pay", "ends", "is_hurried"), [(-1, True, True), (1, True, False), (-1, False, False)]
 )

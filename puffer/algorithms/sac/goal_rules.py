@@ -32,7 +32,7 @@ class Reach(NamedTuple):
         return nearness >= self.lowest_with
 
     def is_unsure(self, nearness: np.ndarray) -> np.ndarray:
-        return (nearness > self.highest_without) & ~self.covers(nearness)
+        return (nearness > self.highest_without) & (nearness < self.lowest_with)
 
 
 class GoalRules(NamedTuple):
@@ -88,17 +88,19 @@ def _rewards(steps: np.ndarray) -> GoalRules:
     shares, rewards = steps["share"], steps["reward"]
     far, near = _halves(nearness := steps["nearness"])
     units = [shares] * near.any().item() + [steps["computed"], steps["inner"]]
-    scale = next((x for each in units if (x := _exact_slope(each, rewards)) is not None), 1.0)
+    exact = next((x for each in units if (x := _exact_slope(each, rewards)) is not None), None)
+    scale = 1.0 if exact is None else exact
     rest = rewards - scale * shares
     pays = _reach(nearness, rest > rest[far].max() + rest[far].std() + _margin(rewards))
     is_paid = pays.covers(nearness)
     bonus = np.median(rest[is_paid]) - np.median(rest[~is_paid]) if pays.is_seen else 0.0
     rest -= bonus * is_paid
-    # Other costs go with the distance too, in a policy that has learned: but not by this much.
-    gain, error = (
-        np.median(x[near]) - np.median(x[far]) if near.any() else 0 for x in (shares, rest)
-    )
-    if scale <= 0 or abs(error) > max(scale * gain / 2, 3 * rest[far].std()):
+    if near.any():  # other costs go with the distance too, once a policy has learned
+        gain, error = (np.median(x[near]) - np.median(x[far]) for x in (scale * shares, rest))
+    else:
+        gain, error = -np.median(shares), np.median(rewards - steps["inner"]) * (exact is None)
+    noise = np.median(abs(rest[far] - np.median(rest[far])))
+    if scale <= 0 or abs(error) > max(gain / 2, 4 * noise, _margin(rewards)):
         raise CannotCopy("its rewards do not follow compute_reward")
     return GoalRules(scale, float(bonus), pays)
 

@@ -104,7 +104,7 @@ class Hindsight:
     def _steps_of(self, episode: Episode) -> np.ndarray:
         steps, obs = np.zeros(len(episode.steps), EVIDENCE), episode.obs
         achieved, desired = obs[:, self._achieved], obs[:, self._desired]
-        steps[[*STEP.names]] = episode.steps
+        steps[[name for name, *_ in STEP.descr]] = episode.steps
         steps["ended"][-1] = episode.is_terminated
         steps["replaced"] = (desired[1:] != desired[:-1]).any(axis=1)
         for name, own in ("distance", achieved[1:]), ("was", achieved[:-1]):

@@ -40,7 +40,7 @@ class TorchUpdates(Updates):
 
     @denormals_flushed()
     def run(
-        self, batches: Batches, critic_step: Step, actor_step: Step | None, steering: Steering
+        self, batches: Batches, critic_step: Step, actor_step: Step, steering: Steering
     ) -> Updated:
         log_temperature, target_entropy, anchor = steering
         count, actor_count, sums, size = 0, 0, np.zeros(3), self._sac.batch_size
@@ -53,7 +53,7 @@ class TorchUpdates(Updates):
                 break
             sums[:2] += done.sums[1:]
             self._trail()
-            if actor_step and (critic_step.number + count) % self._sac.actor_interval == 0:
+            if (critic_step.number + count) % self._sac.actor_interval == 0:
                 obs = np.ascontiguousarray(seen[:, :-dims])
                 cost = SoftPolicy(
                     noise[1, None, None],

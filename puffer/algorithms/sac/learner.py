@@ -19,11 +19,11 @@ from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering, Upda
 from puffer.config.schema import Config
 from puffer.envs.vector.spaces import Spaces
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Step, cosine
+from puffer.learning.backend import Step
 from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.native import NativeBackend
-from puffer.learning.normalizers import RewardScaler, Scaling, Standardizer
+from puffer.learning.normalizers import LONGEST_EPISODE, RewardScaler, Scaling, Standardizer
 from puffer.policy.architecture import Architecture
 from puffer.policy.initial import initial_weights
 from puffer.policy.layers import tensors_of
@@ -36,19 +36,12 @@ from puffer.system.sizes import round_up
 FIRST_TEMPERATURE = 0.1
 # The most that a nat is worth, beside a goal. A narrow goal allows less entropy than the target.
 # If the temperature rose for that, uniform play would come to pay better than reaching the goal.
-STAKE_SHARE = 0.1
-# Loaded weights wait for critics that know something, and soon become sure again.
-WARM_SHARE, WARM_TEMPERATURE, WARM_LOG_SPREAD = 0.1, 0.005, 0.3
-FIRST_ANCHOR = 1.0  # new critics give poor advice, so they keep near what they did
+STAKE_SHARE = 0.03
+# New critics give poor advice, so loaded weights are held near the actions that they took. As in
+# TD3+BC (Fujimoto and Gu, 2021), that cost is in units of the values.
+ANCHOR, WARM_TEMPERATURE = 0.3, 0.005
 BYTES_A_CALL = 1 << 20  # of sampled records, so that they stay in cache
 CRITIC_COPIES = 16  # with moments, gradients, the target and a checkpoint
-
-
-def _widened(weights: Weights) -> Weights:
-    """With the same means, and wide spreads: new critics can judge only actions that are tried."""
-    matrix, bias = np.array(weights["actor.weight"]), np.array(weights["actor.bias"])
-    matrix[len(bias) // 2 :], bias[len(bias) // 2 :] = 0, WARM_LOG_SPREAD
-    return dict(weights) | {"actor.weight": matrix, "actor.bias": bias}
 
 
 class Learner(Algorithm):
@@ -75,10 +68,9 @@ class Learner(Algorithm):
         if setup.ranks.size > 1:
             raise refusal("on several ranks", "run it without torchrun")
         self._batch, self._shape, self._config = batch, setup.shape, config
-        self._net = Critics.for_policy(net)
+        self._net, self._learning_rate = Critics.for_policy(net), setup.learning_rate
         self._is_warm = bool(config.base.load_model_path)
-        weights = _widened(setup.weights) if self._is_warm and not setup.saved else setup.weights
-        self.backend = open_backend(setup.shape, weights, config.train, batch.pool)
+        self.backend = open_backend(setup.shape, setup.weights, config.train, batch.pool)
         self.version = Version(0, self.backend.weights())
         self._observations = Standardizer(net, config, setup.weights, batch.pool, setup.ranks.sum)
         self.rewards = RewardScaler(config.train, setup.ranks.sum)
@@ -166,25 +158,20 @@ class Learner(Algorithm):
             self._updates.scale_target(*self._net.scaling(*scaling))
 
     def _learn(self, count: int, fraction: float, rng: np.random.Generator) -> Log:
-        train, sums, earlier = self._config.train, np.zeros(3), self._actor_steps
-        rate = train.learning_rate * (
-            cosine(fraction, train.min_lr_ratio) if train.anneal_lr else 1
-        )
-        trains_actor = bool(self._actor_steps) or not self._is_warm or fraction >= WARM_SHARE
+        rate, sums, earlier = self._learning_rate(), np.zeros(3), self._actor_steps
         entropy = self._search.entropy(fraction) * self._net.obs_parts[-1].size
-        anchor = self._is_warm * FIRST_ANCHOR * max(1 - fraction, 0)
         rows = round_up(self._config.sac.batch_size, STRIP_ROWS)
         most = max(BYTES_A_CALL // (rows * self._net.record.itemsize), 1)
         for first in range(0, count, most):
             if self._hindsight and (stake := self._hindsight.stake * self.rewards.scale):
                 self._log_temperature = min(self._log_temperature, math.log(STAKE_SHARE * stake))
             batches = self._sample((min(most, count - first), rows), fraction, rng)
-            actor_step = Step(rate, self._actor_steps + 1) if trains_actor else None
+            doubt, unknown = self._doubt(batches) if self._is_warm else (0, 0)
             done = self._updates.run(
                 batches,
                 Step(rate, self._critic_steps + 1),
-                actor_step,
-                Steering(self._log_temperature, entropy, anchor),
+                Step(rate * (1 - doubt), self._actor_steps + 1),
+                Steering(self._log_temperature, entropy, ANCHOR * unknown),
             )
             if done.updates < len(batches.records):
                 raise NotFinite("the gradient")
@@ -201,6 +188,13 @@ class Learner(Algorithm):
             "sac/updates": self._critic_steps,
         }
         return log | ({"loss/entropy": entropy} if taken else {})
+
+    def _doubt(self, batches: Batches) -> tuple[float, float]:
+        """The share of a value that has yet to reach new critics, through their trailing targets;
+        and about how large that share is."""
+        fading = max(1 - float(batches.discounts.mean()), 1 / LONGEST_EPISODE)
+        share = (1 - self._config.sac.tau * fading) ** self._critic_steps
+        return share, share * float(abs(batches.rewards).mean()) / fading
 
     def _sample(self, shape: tuple[int, int], fraction: float, rng: np.random.Generator) -> Batches:
         train, records = self._config.train, self._replay.sample(rng, shape)

@@ -46,7 +46,7 @@ class Search:
         learn to end its episodes, and so settles sooner."""
         settling = HURRIED_SHARE if self._earned < 0 < self._endings else SETTLING_SHARE
         first = fraction if self._ended_at is None else self._ended_at
-        share = (fraction - first) / (settling * (1 - first))
+        share = (fraction - first) / (settling * (1 - first)) if fraction < 1 else 1
         return float(np.interp(share, (0, 1), self._entropies))
 
     def state(self) -> State:

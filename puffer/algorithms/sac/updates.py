@@ -47,9 +47,9 @@ class Updates(ABC):
 
     @abstractmethod
     def run(
-        self, batches: Batches, critic_step: Step, actor_step: Step | None, steering: Steering
+        self, batches: Batches, critic_step: Step, actor_step: Step, steering: Steering
     ) -> Updated:
-        """Without a step for the actor, it and the temperature stay as they are."""
+        """The actor and the temperature step once in sac.actor_interval updates."""
 
     @abstractmethod
     def target(self) -> Weights: ...
@@ -73,7 +73,7 @@ class NativeUpdates(Updates):
         self._offsets = net.obs_bytes, net.action_bytes.start
 
     def run(
-        self, batches: Batches, critic_step: Step, actor_step: Step | None, steering: Steering
+        self, batches: Batches, critic_step: Step, actor_step: Step, steering: Steering
     ) -> Updated:
         actor, critics, rows = self._actor, self._critics, batches.records.shape[1]
         done = bindings.update_sac(
@@ -84,8 +84,8 @@ class NativeUpdates(Updates):
             self._sac.batch_size,
             self._offsets,
             (critics.shards_for(rows), actor.shards_for(rows)),
-            (critics.in_c(critic_step), actor.in_c(actor_step or critic_step)),
-            self._sac.actor_interval if actor_step else 0,
+            (critics.in_c(critic_step), actor.in_c(actor_step)),
+            self._sac.actor_interval,
             self._train.max_grad_norm or np.inf,
             self._sac.tau,
             (steering.log_temperature, TEMPERATURE_RATE, steering.target_entropy),

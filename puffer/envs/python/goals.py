@@ -96,7 +96,7 @@ class Source:
         outside = self._chain[: self._chain.index(owner)]
         self._wrappers = [x for x in reversed(outside) if isinstance(x, gymnasium.RewardWrapper)]
         self._judge = next((x for x in self._chain if "compute_terminated" in dir(x)), None)
-        space = getattr(owner, "observation_space", None)
+        space: Any = getattr(owner, "observation_space", None)
         has_goals = isinstance(space, gymnasium.spaces.Dict) and DESIRED in space.spaces
         self.space: Any = space[DESIRED] if has_goals and row is None else None
         self.moments: deque[Moment] = deque(maxlen=2)  # since the track last took one
@@ -279,7 +279,7 @@ class WatchedVector(Watched):
         return sources
 
     def _note_reset(self, obs: Any, options: dict[str, Any]) -> None:
-        for row in np.flatnonzero(options.get("reset_mask", [True] * len(self._tracks))):
+        for row in np.flatnonzero(options.get("reset_mask", [True] * len(self._tracks))).tolist():
             self._tracks[row].begin(self._one(obs, row))
 
     def _one(self, obs: Any, row: int) -> Any:
