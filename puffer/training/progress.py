@@ -210,3 +210,7 @@ class Progress:
         self.epoch, self.steps, self.episodes = state["counts"]
         self._earlier_uptime, self._update = state["uptime"], state["update"]
         self._recent.restore(state)
+        self._leg = leg = Leg(*state["leg"])
+        steps, budget = self.steps, self._settings.total_timesteps
+        if budget != leg.last and budget > steps:
+            self._leg = Leg(steps, budget, leg.fraction_at(steps), leg.annealing_at(steps))

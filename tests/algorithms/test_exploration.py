@@ -131,12 +131,12 @@ def test_neither_threads_nor_a_resume_change_it():
 COSTLY = SMALL | {"env.size": 40, "policy.num_layers": 1}
 
 
-def test_a_larger_budget_brings_it_back():
+def test_a_larger_budget_does_not_bring_it_back():
     faded = puffer.train(SEA, COSTLY | {"train.total_timesteps": 25_000}, run_dir="run")
     more = puffer.train(
         None, {"train.total_timesteps": 10**6}, resume="run", callback=lambda _: False
     )
-    assert faded["exploration"] == 0 and more["exploration"] > 0.5
+    assert faded["exploration"] == more["exploration"] == 0
 
 
 def test_weights_that_were_still_exploring_start_at_the_full_rate():

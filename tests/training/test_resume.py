@@ -71,7 +71,7 @@ def test_the_backend_may_change():
 
 
 def test_a_larger_budget_extends_a_run():
-    steady = RUN | {"train.anneal_lr": False}
+    steady = RUN | {"train.anneal_lr": False, "train.ent_coef": 0.01}  # nothing is scheduled
     puffer.train("cartpole", steady)
     longer = {"train.total_timesteps": 4096}
     assert trained(None, longer, resume="latest") == trained("cartpole", steady | longer)
