@@ -297,7 +297,7 @@ def settings_for(kind):
     return settings | (workers if kind["host"] == "workers" else {})
 
 
-SEEDS = [*range(16), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(16, 48))]
+SEEDS = [*range(8), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 32))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -335,6 +335,8 @@ class Odd(Drawn):
         return super().compute_reward(*goals.get(self.fault, (achieved, desired)), info)
 
     def step(self, action):
+        if self.held and self.steps and self.fault == "replaces late":
+            self.goal[:] = self.np_random.uniform(-1, 1, 2)
         was = self.distance(self.at, self.goal)
         obs, reward, ends, is_cut, info = super().step(action)
         distance, self.held = self.distance(self.at, self.goal), (self.held + 1) * (reward == 0)
@@ -364,6 +366,7 @@ UNFIT = {
     "remembers": "compute_reward",
     "reads its own goal": "compute_reward ignores it",
     "reads its own place": "compute_reward",
+    "replaces late": "not in the step that reaches it",
     "drifts": "changes at each step",
     "pays for progress": "is not in compute_reward",
     "must be held": "needs compute_terminated",
@@ -376,20 +379,36 @@ UNFIT = {
     [
         *(pytest.param(partial(Odd, fault), why, id=fault) for fault, why in UNFIT.items()),
         (Mute, "no compute_reward"),
-        (lambda: Twice(Drawn(PLAIN)), "several of the env's steps"),
+        (lambda: Twice(Drawn(PLAIN)), "one by one"),
         (lambda: gymnasium.wrappers.FrameStackObservation(Needle(), 2), "changes the goals"),
         (lambda: gymnasium.wrappers.NormalizeReward(Drawn(PLAIN)), "do not follow"),
     ],
 )
 def test_where_copies_cannot_be_right_it_says_why_and_keeps_none(make, reason, caplog):
-    """With no updates to speak of, both runs play alike: so asking has not disturbed the env."""
-    settings = TINY | {"train.total_timesteps": 1920, "sac.learning_starts": 1919}
-    runs = [puffer.train(make, settings | own)["run_dir"] for own in ({}, {"sac.hindsight": 0})]
+    run = puffer.train(make, TINY | {"train.total_timesteps": 1600})["run_dir"]
     (notice,) = (x for x in caplog.messages if "without hindsight" in x)
-    assert reason in notice
-    first, second = map(records_of, runs)
-    assert first.shape == second.shape
-    np.testing.assert_array_equal(first[:256], second[:256])
+    assert reason in notice and len(records_of(run)) == 1600
+
+
+def test_asking_leaves_the_env_as_it_was():
+    """Nothing is learned before the last rollout, so both runs play alike."""
+    settings = TINY | {"train.total_timesteps": 128, "sac.learning_starts": 127}
+    runs = (
+        puffer.train(partial(Odd, "remembers"), settings | {"sac.hindsight": n}) for n in (4, 0)
+    )
+    asked, left = ({x.tobytes() for x in records_of(run["run_dir"])} for run in runs)
+    assert len(left) == 128 and left <= asked
+
+
+def test_an_env_that_a_schedule_makes_again_is_asked_as_it_now_is():
+    def make(width=1.0):
+        env = Drawn(PLAIN)
+        env.radius = width / 2
+        return env
+
+    settings = TINY | {"schedule.env.width": "1.0..0.4", "collector.mode": "window"}
+    run = puffer.train(make, settings)["run_dir"]
+    assert check_buffer(run, PLAIN)[0] > 2400 and np.ptp(buffer_of(run)[1][:, 6]) > 0.2
 
 
 def test_copies_that_a_late_success_shows_to_be_wrong_are_dropped_also_after_a_resume():

@@ -25,6 +25,7 @@ from support import (
 
 import puffer
 from puffer.algorithms.sac.search import Search
+from puffer.algorithms.sac.updates import NativeUpdates
 from puffer.errors import BadInput, RunFailed
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -183,6 +184,20 @@ def test_a_run_of_any_length_from_good_weights_ends_as_good():
         more = {"load_model_path": first, "train.total_timesteps": steps}
         run = puffer.train("pendulum", settings | more)["run_dir"]
         assert puffer.evaluate(run, greedy=True)["score"] > before - 20
+
+
+def test_an_extended_run_s_entropy_target_does_not_go_back(monkeypatch):
+    targets, run = [], NativeUpdates.run
+
+    def noting(self, *given):
+        targets.append(given[-1].target_entropy)
+        return run(self, *given)
+
+    monkeypatch.setattr(NativeUpdates, "run", noting)
+    puffer.train("pendulum", TINY, run_dir="run")
+    first = len(targets)
+    puffer.train(None, {"train.total_timesteps": 3200}, resume="run")
+    assert targets[0] > 0 and set(targets[first - 1 :]) == {-1} and len(targets) > 5 * first
 
 
 @pytest.mark.parametrize(

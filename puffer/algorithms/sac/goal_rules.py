@@ -15,6 +15,7 @@ from puffer.envs.python.goals import STEP, CannotCopy
 EVIDENCE = np.dtype([*STEP.descr, *((x, float) for x in ("ended", "replaced", "distance", "was"))])
 ROUNDING = 1e-5  # of the largest number, in float32 arithmetic
 CHANCE = 0.01  # a pattern that is likelier by chance is no rule
+LEAST_EVENTS, RARE = 5, 0.2  # a share of steps above this may be a policy's that stays at its goal
 UNEXPLAINED = 0.35  # of a variance; what leaves less depends on the goal
 
 
@@ -105,27 +106,32 @@ def _rewards(steps: np.ndarray) -> GoalRules:
     return GoalRules(scale, float(bonus), pays)
 
 
-def _endings(steps: np.ndarray) -> tuple[Reach, bool]:
-    ended, is_over = steps["ended"] > 0, steps["is_over"] > 0
-    heeds_method = not (is_over & ~ended).any()
-    steps = steps[~(is_over & heeds_method)]
-    ends = _reach(steps["nearness"], steps["ended"] > 0)
-    steps = steps[~ends.covers(steps["nearness"])]
-    if (count := (ended := steps["ended"] > 0).sum()) >= 5:
-        as_near = np.mean(
-            steps["nearness"] >= steps["nearness"][ended].min() - _margin(steps["nearness"])
-        )
-        is_far = _reach(steps["distance"], ended).covers(steps["distance"][ended]).all()
-        if is_far or (as_near < 0.2 and as_near**count < CHANCE**2):
-            raise CannotCopy("its episodes end by the goal, in a way that needs compute_terminated")
-    return ends, heeds_method
+def _reach_of(steps: np.ndarray, event: str, otherwise: str) -> Reach:
+    """Refuses an event that goes by the goal in another way: only after a while there, a step
+    after it was reached, or far from it."""
+    reach = _reach(steps["nearness"], steps[event] > 0)
+    steps = steps[~reach.covers(steps["nearness"])]
+    if (count := (happened := steps[event] > 0).sum()) >= LEAST_EVENTS:
+        nearnesses = steps["nearness"], -steps["was"]
+        as_near = min(np.mean(x >= x[happened].min() - _margin(x)) for x in nearnesses)
+        is_far = _reach(steps["distance"], happened).covers(steps["distance"][happened]).all()
+        if is_far or (as_near < RARE and as_near**count < CHANCE**2):
+            raise CannotCopy(otherwise)
+    return reach
 
 
 def goal_rules(steps: np.ndarray) -> GoalRules:
     """Takes EVIDENCE."""
-    going = steps[steps["ended"] == 0]
-    replaces = _reach(going["nearness"], going["replaced"] > 0)
-    ends, heeds_method = _endings(steps)
+    has_ended, is_over = steps["ended"] > 0, steps["is_over"] > 0
+    heeds_method = not (is_over & ~has_ended).any()
+    ends = _reach_of(
+        steps[~(is_over & heeds_method)],
+        "ended",
+        "its episodes end by the goal, in a way that needs compute_terminated",
+    )
+    replaces = _reach_of(
+        steps[~has_ended], "replaced", "it replaces a goal, but not in the step that reaches it"
+    )
     return _rewards(steps)._replace(ends=ends, replaces=replaces, heeds_method=heeds_method)
 
 

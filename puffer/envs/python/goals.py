@@ -105,15 +105,18 @@ class Source:
             self._step, self._reset = owner.step, owner.reset
             owner.step, owner.reset = self._tapped_step, self._tapped_reset
 
-    def _tapped_reset(self, *arguments: Any, **keywords: Any) -> Any:
-        result = self._reset(*arguments, **keywords)
-        self._goal = _copied(result[0][DESIRED])
+    def _tapped_reset(self, *args: Any, **kwargs: Any) -> Any:  # Gymnasium checks the name
+        result = self._reset(*args, **kwargs)
+        with contextlib.suppress(Exception):
+            self._goal = _copied(result[0][DESIRED])
         return result
 
     def _tapped_step(self, action: Any) -> Any:
-        obs, reward, _, _, info = result = self._step(action)
-        self.moments.append(self.moment(obs[ACHIEVED], self._goal, info, as_reward(reward)))
-        self._goal = _copied(obs[DESIRED])
+        result = self._step(action)
+        with contextlib.suppress(Exception):  # only its wrappers need give steps in the usual form
+            obs, reward, _, _, info = result
+            self.moments.append(self.moment(obs[ACHIEVED], self._goal, info, as_reward(reward)))
+            self._goal = _copied(obs[DESIRED])
         return result
 
     def moment(self, achieved: Any, desired: Any, info: Any, reward: float | None) -> Moment:
@@ -187,7 +190,7 @@ class Track:
         if not source.is_tapped:
             source.moments.append(source.moment(obs[ACHIEVED], self.obs[-1][DESIRED], info, None))
         if len(source.moments) != 1:
-            raise CannotCopy("a wrapper takes several of the env's steps for one")
+            raise CannotCopy("a wrapper does not pass on the env's steps one by one")
         self.obs.append(_copied(obs))
         self._steps.append((action, as_reward(reward), source.moments.pop()))
         if any(ends) or len(self._steps) == MOST_STEPS:
