@@ -385,9 +385,9 @@ UNFIT = {
     ],
 )
 def test_where_copies_cannot_be_right_it_says_why_and_keeps_none(make, reason, caplog):
-    run = puffer.train(make, TINY | {"train.total_timesteps": 1600})["run_dir"]
+    run = puffer.train(make, TINY | {"train.total_timesteps": 1600})
     (notice,) = (x for x in caplog.messages if "without hindsight" in x)
-    assert reason in notice and len(records_of(run)) == 1600
+    assert reason in notice and len(records_of(run["run_dir"])) == run["agent_steps"]
 
 
 def test_asking_leaves_the_env_as_it_was():
@@ -420,6 +420,12 @@ def test_copies_that_a_late_success_shows_to_be_wrong_are_dropped_also_after_a_r
     more = {"schedule.env.radius": "0.4..0.4", "train.total_timesteps": 1600}
     puffer.train(partial(wrapped, kind), more, resume=run)
     assert check_buffer(run, kind)[1] > 800
+
+
+def test_a_large_vector_env_gives_copies_to_the_end():
+    kind = PLAIN | {"host": AutoresetMode.NEXT_STEP}
+    settings = TINY | {"vec.total_agents": 16, "train.horizon": 2, "vec.num_buffers": 1}
+    assert check_buffer(puffer.train(hosted(kind), settings)["run_dir"], kind)[0] > 3000
 
 
 def test_workers_make_the_same_copies():
