@@ -9,8 +9,8 @@ typedef struct {
     const PufNetwork *net;
     PufScaling scaling;  // these two start at the input's first element
     const char *obs;
-    size_t inputs;
-    bool bytes, channels_first;
+    size_t inputs, planes;
+    bool bytes;
     float *scratch;  // [widest]
 } Inputs;
 
@@ -20,8 +20,8 @@ static Inputs inputs_of(const PufNetwork *net, const float *weights, const PufLa
     const size_t at = (size_t)input->first;
     const PufScaling own = {all.offset + at, all.scale + at, all.usual + at, all.usual_bytes + at};
     const bool bytes = input->obs_type == PUF_UINT8;
-    return (Inputs){
-        net, own, obs + input->offset, (size_t)input->width, bytes, input->channels_first, scratch};
+    return (Inputs){net,   own,    obs + input->offset, (size_t)input->width, (size_t)input->planes,
+                    bytes, scratch};
 }
 
 PUF_INLINE const void *obs_of(const Inputs *in, const Tile *tile, size_t row) {
@@ -109,13 +109,14 @@ static void load_dense(Inputs in, const Tile *tile, Rows to) {
 // Channels come last. What lies beyond the input's elements is 0.
 static void load_pictures(Inputs in, const Tile *tile, const PufLayer *conv, Rows to) {
     const size_t channels = (size_t)conv->channels, pixels = (size_t)(conv->height * conv->width);
-    const size_t size = pixels * channels;
+    const size_t size = pixels * channels, depth = channels / in.planes;
     for (size_t row = 0; row < tile->rows; row++) {
-        float *picture = row_of(to, row), *scaled = in.channels_first ? in.scratch : picture;
+        float *picture = row_of(to, row), *scaled = in.planes > 1 ? in.scratch : picture;
         load_row(&in, tile, row, scaled);
         memset(scaled + in.inputs, 0, (size - in.inputs) * sizeof *scaled);
         for (size_t c = 0; scaled != picture && c < channels; c++) {
-            for (size_t i = 0; i < pixels; i++) picture[i * channels + c] = scaled[c * pixels + i];
+            const float *from = scaled + c / depth * depth * pixels + c % depth;
+            for (size_t i = 0; i < pixels; i++) picture[i * channels + c] = from[i * depth];
         }
     }
 }

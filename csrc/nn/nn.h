@@ -71,8 +71,8 @@ typedef struct {
     int32_t slots;                                    // of a set
     // Of an input:
     PufObsType obs_type;
-    int32_t offset;       // of its first element, in bytes
-    bool channels_first;  // convolutions work with them last
+    int32_t offset;  // of its first element, in bytes
+    int32_t planes;  // a picture lies as [planes][pixels][channels / planes]
     PufMatrix matrices[2];
     // Set by `lay_out`:
     size_t out, kept, slopes;  // places among a tile's floats

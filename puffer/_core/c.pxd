@@ -238,7 +238,7 @@ cdef extern from "collect/statistics.h" nogil:
         bint has_gradient
         int32_t outputs, first, height, width, channels, kernel, stride, slots, offset
         PufObsType obs_type
-        bint channels_first
+        int32_t planes
         PufMatrix matrices[2]
 
     ctypedef struct PufNetwork:

@@ -54,8 +54,18 @@ class ForwardPass:
         first, count, size = layer.elements.start, len(layer.elements), math.prod(layer.outputs)
         if self._net.encoders[layer.part].kind in ("embedding", "set"):
             return [f"{_loop(count)}{self._out}[i] = obs[{first} + i];"]
-        lines = [self._scale(layer, f"obs + {first}", count, self._out)]
-        return lines + ([f"{_loop(size, first=count)}{self._out}[i] = 0;"] if count < size else [])
+        into = "given" if (is_stack := min(layer.planes, layer.depth) > 1) else self._out
+        lines = [self._scale(layer, f"obs + {first}", count, into)]
+        lines += [f"{_loop(size, first=count)}{into}[i] = 0;"] * (count < size)
+        if not is_stack:
+            return lines
+        # The frames' channels go side by side at each pixel.
+        channels, depth = layer.outputs[0], layer.depth
+        frame, pixel = f"i % {channels} / {depth}", f"i / {channels}"
+        place = f"{frame} * {size // layer.planes} + {pixel} * {depth} + i % {depth}"
+        return _block(
+            "", f"float given[{size}];", *lines, f"{_loop(size)}{self._out}[i] = given[{place}];"
+        )
 
     def _scale(self, layer: Layer, given: str, count: int, out: str) -> str:
         """The first `count` elements of an input."""
@@ -130,7 +140,7 @@ class ForwardPass:
     def _take_picture(self, layer: Layer) -> tuple[int, int, int]:
         """The strides of its channels, lines and pixels. What it gives has its channels first."""
         channels, height, width = layer.inputs
-        is_last = self._layers[layer.sources[0]].channels_last
+        is_last = self._layers[layer.sources[0]].depth > 1
         return (1, width * channels, channels) if is_last else (height * width, width, 1)
 
     def _pad(self, layer: Layer) -> list[str]:

@@ -1,5 +1,6 @@
 """Choosing the first layers that read each part of an observation, and their sizes."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,7 +68,7 @@ def suits(kind: str, spaces: Spaces) -> bool:
 
 
 def _fits(kind: str, part: ObsPart) -> bool:
-    return len(part.shape) in {"conv": (2, 3), "set": (2,)}.get(kind, (len(part.shape),))
+    return len(part.shape) in {"conv": (2, 3, 4), "set": (2,)}.get(kind, (len(part.shape),))
 
 
 def _kind(policy: PolicySettings, part: ObsPart, asked: str) -> str:
@@ -87,19 +88,18 @@ def _is_scaled(info: np.ndarray) -> bool:
     return bool(offset.any() or (scale != 1).any() or modest.all())
 
 
-def picture_of(shape: tuple[int, ...], channels_first: bool) -> tuple[int, int, int]:
-    """Channels, height and width."""
-    if len(shape) == 2:
-        return 1, shape[0], shape[1]
-    first, middle, last = shape
-    return (first, middle, last) if channels_first else (last, first, middle)
+def picture_of(shape: tuple[int, ...], channels_first: bool) -> tuple[int, int, int, int]:
+    """Planes, height, width, and the channels of a plane. A first of four axes stacks frames."""
+    if len(shape) == 2 or channels_first:
+        return math.prod(shape[:-2]), shape[-2], shape[-1], 1
+    return math.prod(shape[:-3]), shape[-3], shape[-2], shape[-1]
 
 
 def _convolutions(what: str, policy: PolicySettings, shape: tuple[int, ...]) -> Encoder:
     first = policy.conv_layout == "channels_first"
     if policy.conv_layout == "auto":
         first = not _looks_channels_last(shape)
-    _, height, width = picture_of(shape, first)
+    _, height, width, _ = picture_of(shape, first)
     channels, strides = policy.conv_channels or USUAL_CHANNELS, policy.conv_strides or (1,)
     kernels = policy.conv_kernels or (0,)
     if not (policy.conv_strides or policy.conv_kernels):
@@ -136,7 +136,7 @@ def _looks_channels_last(shape: tuple[int, ...]) -> bool:
     """The two equal sides are the picture's; failing that, the channels are the smaller end."""
     if len(shape) == 2:
         return True
-    first, middle, last = shape
+    first, middle, last = shape[-3:]
     return middle != last and (first == middle or last < first)
 
 

@@ -34,7 +34,7 @@ class Layer:
     sources: tuple[str, ...] = ()  # the layers that it reads; a join, a sum or a set has two
     elements: range = range(0)  # of the observation, that an input takes
     part: int = 0  # in which those start
-    channels_last: bool = False  # of an input's picture
+    planes: int = 1  # an input's picture lies as [planes, height, width, channels / planes]
     wants_gradient: bool = False  # an input of plain numbers may
 
     @property
@@ -63,6 +63,12 @@ class Layer:
             | dict.fromkeys(("bias_ih", "bias_hh"), (4 * size,)),
         }
         return {f"{self.name}.{name}": shape for name, shape in shapes.get(self.kind, {}).items()}
+
+    @property
+    def depth(self) -> int:
+        """The channels that lie together at each pixel of its picture. Only an input's may."""
+        is_picture = self.kind == "input" and len(self.outputs) == 3
+        return self.outputs[0] // self.planes if is_picture else 1
 
     @property
     def slots(self) -> int:
@@ -148,15 +154,15 @@ def _inputs(net: Architecture, hidden: int) -> Iterator[tuple[Layer, Encoder]]:
             last += 1
         end = net.placed[last].elements.stop
         visible = range(elements.start, min(end, net.obs_size - hidden))
-        shape = part.shape if encoder.kind == "set" else (len(visible),)
+        shape, planes = part.shape if encoder.kind == "set" else (len(visible),), 1
         if encoder.kind == "conv":
-            shape = picture_of(part.shape, encoder.channels_first)
+            planes, height, width, depth = picture_of(part.shape, encoder.channels_first)
+            shape = planes * depth, height, width
         name = ("actor_obs" if visible.stop < end else "obs") + (f".{index}" if index else "")
-        is_last = encoder.kind == "conv" and len(part.shape) == 3 and not encoder.channels_first
         if visible:
             layer = Layer("input", name, shape, shape, elements=visible, part=index)
             is_asked = net.differentiates_last_part and end == net.obs_size
-            yield replace(layer, channels_last=is_last, wants_gradient=is_asked), encoder
+            yield replace(layer, planes=planes, wants_gradient=is_asked), encoder
 
 
 def _encode(net: Architecture, trunk: str, hidden: int, layers: dict[str, Layer]) -> Layer:

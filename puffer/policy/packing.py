@@ -27,7 +27,7 @@ UNUSED_FIELDS = dict.fromkeys(
         "slots",
         "offset",
         "obs_type",
-        "channels_first",
+        "planes",
     ),
     0,
 )
@@ -198,8 +198,7 @@ class Packing:
         (part, elements, stored), first = self.architecture.placed[layer.part], layer.elements.start
         offset = stored.start + (first - elements.start) * np.dtype(part.dtype).itemsize
         fields = {"first": first, "width": len(layer.elements), "offset": offset}
-        is_first = len(layer.outputs) == 3 and layer.outputs[0] > 1 and not layer.channels_last
-        return [], fields | {"obs_type": OBS_TYPES.index(part.dtype), "channels_first": is_first}
+        return [], fields | {"obs_type": OBS_TYPES.index(part.dtype), "planes": layer.planes}
 
     def _pack_join(self, layer: Layer, *rows: _Row) -> tuple[list[dict], dict]:
         return [], {}

@@ -63,8 +63,9 @@ class Trunk(nn.Module):
         own, size = obs[:, layer.elements.start : layer.elements.stop], math.prod(layer.outputs)
         if len(layer.elements) < size:
             own = nn.functional.pad(own, (0, size - len(layer.elements)))
-        if layer.channels_last:
-            return own.reshape(-1, *layer.outputs[1:], layer.outputs[0]).permute(0, 3, 1, 2)
+        if layer.depth > 1:
+            planes = own.reshape(-1, layer.planes, *layer.outputs[1:], layer.depth)
+            return planes.permute(0, 1, 4, 2, 3).flatten(1, 2)
         return own.reshape(-1, *layer.outputs) if len(layer.outputs) > 1 else own
 
     def forward(

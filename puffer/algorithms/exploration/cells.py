@@ -54,11 +54,11 @@ def grids_of(first: Rollout, pool: bindings.Pool, over_ranks: Sum) -> list[Grid]
 
 def _squares(shape: tuple[int, ...], encoder: Encoder) -> np.ndarray:
     """The square of the picture that each element lies in."""
-    channels_first = encoder.channels_first if encoder.kind == "conv" else shape[0] < shape[-1]
-    channels, height, width = picture_of(shape, channels_first)
+    is_first = encoder.channels_first if encoder.kind == "conv" else shape[-3:][0] < shape[-1]
+    planes, height, width, depth = picture_of(shape, is_first)
     down, across = (np.arange(side) * PICTURE_POOLS // side for side in (height, width))
     squares = (down[:, None] * PICTURE_POOLS + across).ravel()
-    return np.tile(squares, channels) if channels_first else squares.repeat(channels)
+    return np.tile(squares.repeat(depth), planes)
 
 
 def _pooled(grid: Grid, pools: np.ndarray, peak: float) -> Grid:

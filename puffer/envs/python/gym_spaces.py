@@ -29,7 +29,8 @@ def spaces_of(observation: spaces.Space, action: spaces.Space, policy: PolicySet
     arrays = [_observation_part(*each, policy.set_slots) for each in leaves]
     is_box = isinstance(observation, spaces.Box | spaces.Sequence)
     parts = [_stored_part(each, is_box) for each in arrays]
-    info = np.concatenate([*map(_info, (space for _, space in leaves), arrays, parts)])
+    own = zip(leaves, arrays, parts, strict=True)
+    info = np.concatenate([_info(space, x, part, policy) for (_, space), x, part in own])
     whole = [not x.fields and np.dtype(x.dtype).kind in "biu" for x in arrays]
     if arrays[0].path and policy.encoder in ("linear", "embedding") and not policy.encoders:
         parts, whole, info[:, 3] = [ObsPart("", (len(info),), "float32")], [all(whole)], 1
@@ -68,14 +69,17 @@ def _stored_part(part: Part, is_box: bool) -> ObsPart:
     return ObsPart(part.label, shape, dtype, bool(part.fields))
 
 
-def _info(space: Any, part: Part, stored: ObsPart) -> np.ndarray:
+def _info(space: Any, part: Part, stored: ObsPart, policy: PolicySettings) -> np.ndarray:
     """Beside other parts, bytes that are no picture are normalized like any other numbers."""
     flat: Any = spaces.flatten_space(space.feature_space if part.fields else space)
     low, high = flat.low, flat.high
     if part.fields:  # an empty slot is all 0
         low, high = np.append(low, 0).clip(max=0), np.append(high, 1).clip(min=0)
         low, high = np.tile([low, high], part.shape[0])
-    is_scaled = stored.dtype == "uint8" and (stored.is_picture or not part.path)
+    is_flattened = len(stored.shape) == 4 and policy.encoder_of_part.get(stored.name) == "linear"
+    is_scaled = stored.dtype == "uint8" and (
+        (stored.is_picture and not is_flattened) or not part.path
+    )
     scale = 1 / np.maximum(high, 1) if is_scaled else np.ones(low.shape)
     with np.errstate(over="ignore"):  # float64's largest becomes infinite
         return np.stack([low, high, np.zeros(low.shape), scale], axis=1).astype(np.float32)

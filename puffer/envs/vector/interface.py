@@ -28,10 +28,11 @@ class ObsPart:
 
     @property
     def is_picture(self) -> bool:
-        """A smaller grid is learned sooner as plain numbers, and a table of floats is none."""
-        *others, shorter, _ = sorted((1, 1, *self.shape))
-        is_grid = len(self.shape) == 3 or (len(self.shape) == 2 and self.dtype == "uint8")
-        is_thin = max(others, default=1) <= PICTURE_CHANNELS
+        """A smaller grid is learned sooner as plain numbers, and a table of floats is none. A first
+        of four axes stacks frames."""
+        *others, shorter, _ = sorted((1, 1, *self.shape[-3:]))
+        is_grid = len(self.shape) in (3, 4) or (len(self.shape) == 2 and self.dtype == "uint8")
+        is_thin = max(*others, *self.shape[:-3], 1) <= PICTURE_CHANNELS
         return is_grid and is_thin and shorter >= PICTURE_SIDE and not self.is_set
 
 
