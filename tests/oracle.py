@@ -161,13 +161,14 @@ class Case:
             if len(expected):
                 close(ours, expected, precision=self.precision)
 
-    def check_steps(self):
+    def check_steps(self, tapers=False):
         terms, minibatches = self.terms(), [self.pieces(None)] * 3
         ours, expected = (
-            backend.descend(terms, minibatches, Step(0.003, 1))
+            backend.descend(terms, minibatches, Step(0.003, 1, probed_pieces=2, tapers=tapers))
             for backend in (self.native, self.oracle)
         )
         assert ours.steps == 3 and ours.norms == pytest.approx(expected.norms, rel=1e-3)
+        assert ours.after[0] and ours.after == pytest.approx(expected.after, rel=1e-2, abs=1e-2)
         ours, expected = self.native.weights(), self.oracle.weights()
         for name, _ in self.oracle.policy.named_parameters():
             before = self.weights[name].astype(float)

@@ -89,10 +89,11 @@ void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed pa
 }
 
 static void add_strip_of_returns(const PufRollout *rollout, size_t segment, size_t first,
-                                 PufDiscount discount, double *sums) {
-    const float clip = discount.reward_clip;
+                                 PufDiscount discount, double *restrict carried, double *sums) {
+    const float clip = discount.reward_clip, decay = discount.gamma * discount.lambda;
     const size_t rows = (size_t)rollout->rows, horizon = (size_t)rollout->horizon;
-    double carried[PUF_STRIP_ROWS] = {0}, squares[PUF_STRIP_ROWS] = {0};
+    double squares[PUF_STRIP_ROWS] = {0};
+    float peaks[PUF_STRIP_ROWS] = {0};
     int32_t count = 0;
     for (size_t step = 0; step < horizon; step++) {
         const size_t at = (segment * horizon + step) * rows + first;
@@ -100,22 +101,32 @@ static void add_strip_of_returns(const PufRollout *rollout, size_t segment, size
         for (size_t i = 0; i < PUF_STRIP_ROWS; i++) {
             const float scaled = rollout->rewards[at + i] * discount.reward_scale;
             const float raised = -clip > scaled ? -clip : scaled;  // a NaN stays a NaN
-            const double so_far = carried[i] + (clip < raised ? clip : raised);
+            const float reward = clip < raised ? clip : raised;
+            const double so_far = carried[i] + reward;
             const int goes_on = 1 ^ (rollout->terminated[at + i] | rollout->truncated[at + i]);
             squares[i] += so_far * so_far * active[i];
-            carried[i] = so_far * discount.gamma * goes_on;
+            peaks[i] = fabsf(reward) > peaks[i] ? fabsf(reward) : peaks[i];
+            carried[i] = so_far * decay * goes_on;
             count += active[i];
         }
     }
     sums[0] += count;
-    for (size_t i = 0; i < PUF_STRIP_ROWS; i++) sums[1] += squares[i];
+    for (size_t i = 0; i < PUF_STRIP_ROWS; i++) {
+        sums[1] += squares[i];
+        sums[2] = peaks[i] > sums[2] ? peaks[i] : sums[2];
+    }
 }
 
-void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount, double *sums) {
-    for (size_t segment = 0; segment < (size_t)rollout->segments; segment++, sums += 2) {
-        sums[0] = sums[1] = 0;
-        for (size_t row = 0; row < (size_t)rollout->rows; row += PUF_STRIP_ROWS) {
-            add_strip_of_returns(rollout, segment, row, *discount, sums);
+void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount, const int32_t *blocks,
+                     double *carried, double *sums) {
+    const PufFloatMode callers = puf_enter_float_mode();  // a sum fades through the denormals
+    const size_t rows = (size_t)rollout->rows;
+    sums[0] = sums[1] = sums[2] = 0;
+    for (size_t segment = 0; segment < (size_t)rollout->segments; segment++) {
+        double *own = carried + (size_t)blocks[segment] * rows;
+        for (size_t row = 0; row < rows; row += PUF_STRIP_ROWS) {
+            add_strip_of_returns(rollout, segment, row, *discount, own + row, sums);
         }
     }
+    puf_set_float_mode(callers);
 }

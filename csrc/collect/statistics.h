@@ -22,8 +22,10 @@ typedef struct {
 void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
                           const double *origin, int stride, double *sums);
 
-// Writes sums[segments][2] over active rows: their count, and the square of the discounted rewards,
-// scaled and clipped, so far in their episode and segment.
-void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount, double *sums);
+// Writes sums[3]: the active rows; the squares of their episodes' rewards so far, scaled, clipped
+// and fading by gamma * lambda; and the largest reward's size. carried[blocks][rows] takes those
+// running sums from a block's segment to its next.
+void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount, const int32_t *blocks,
+                     double *carried, double *sums);
 
 #endif

@@ -20,6 +20,7 @@ typedef struct {
     int piece_count, shard_count, group_count;
     int parts, stage;  // of the current loop
     PufStep step;
+    bool sums_only;
 } Minibatch;
 
 static size_t gradient_size(const PufNetwork *network) {
@@ -85,9 +86,10 @@ static void compute_subtree(const Minibatch *batch, int first, int count, float 
         .pieces = batch->pieces + start,
         .piece_count = end - start,
         .later_pieces = batch->piece_count - end,
+        .sums_only = batch->sums_only,
         .gradient = memset(sum, 0, size * sizeof(float)),
     };
-    for (int i = 0; i < descent->term_count; i++) {
+    for (int i = 0; i < (batch->sums_only ? 1 : descent->term_count); i++) {
         shard.term = &descent->terms[i], shard.counts_rows = i == 0;
         descent->kernels->gradient(&shard, workspace);
     }
@@ -133,19 +135,18 @@ static bool total_part(const void *context, int part) {
     return true;
 }
 
-static Minibatch cut_minibatch(const PufDescent *descent, int index, int threads) {
-    const int64_t *span = descent->starts + index;
-    const int pieces = (int)(span[1] - span[0]);
+static Minibatch cut_minibatch(const PufDescent *descent, int64_t first, int pieces, int shards,
+                               int threads) {
     const int64_t rows = (int64_t)pieces * PUF_STRIP_ROWS *
                          (descent->network->state_size ? descent->terms->source.steps : 1);
-    int shards = descent->shard_count, groups = 1;
+    int groups = 1;
     while (shards > 1 && shards > pieces) shards /= 2;
     while (groups < shards && groups < threads) groups *= 2;
     while (threads > 1 && groups < shards && groups < GROUPS_PER_THREAD * threads &&
            rows >= 2 * groups * GROUP_ROWS) {
         groups *= 2;
     }
-    return (Minibatch){descent, descent->pieces + span[0], pieces, shards,
+    return (Minibatch){descent, descent->pieces + first, pieces, shards,
                        groups,  .step = descent->step};
 }
 
@@ -244,12 +245,28 @@ static void take_step(PufTeam *team, Minibatch *batch) {
 
 // ---- The update
 
+static bool probe(PufTeam *team, const PufDescent *descent, double *sums) {
+    int shards = descent->shard_count;  // of no fewer pieces than a minibatch's
+    while (shards > 1 &&
+           shards * descent->starts[1] > (int64_t)descent->shard_count * descent->probed_pieces)
+        shards /= 2;
+    Minibatch batch =
+        cut_minibatch(descent, 0, descent->probed_pieces, shards, puf_team_size(team));
+    batch.sums_only = true;
+    if (!compute_gradient(team, &batch)) return false;
+    const float *found = descent->trained.gradient + descent->network->parameters;
+    for (int i = 0; i < PUF_MOST_SUMS; i++) sums[i] = found[i];
+    return true;
+}
+
 bool puf_descend_in(PufTeam *team, const PufDescent *descent, PufDescended *result) {
     const size_t chunks = puf_gradient_chunks(descent->network);
     const float *sums = descent->trained.gradient + descent->network->parameters;
     for (*result = (PufDescended){.finite = true}; result->steps < descent->minibatches;
          result->steps++) {
-        Minibatch batch = cut_minibatch(descent, result->steps, puf_team_size(team));
+        const int64_t *span = descent->starts + result->steps;
+        Minibatch batch = cut_minibatch(descent, span[0], (int)(span[1] - span[0]),
+                                        descent->shard_count, puf_team_size(team));
         if (!compute_gradient(team, &batch)) return false;
 
         double squares = 0;
@@ -259,13 +276,15 @@ bool puf_descend_in(PufTeam *team, const PufDescent *descent, PufDescended *resu
         if (!result->finite) break;
         if (result->steps && sums[descent->limited_sum] / rows > descent->limit) break;
         batch.step.step += result->steps;
+        if (descent->tapers)
+            batch.step.learning_rate *= 1 - (float)result->steps / (float)descent->minibatches;
         batch.step.gradient_scale = (float)(fmin(1, descent->max_norm / (norm + 1e-6)) / rows);
         take_step(team, &batch);
         puf_refresh_copies(team, descent);
         result->norms += norm;
         for (int i = 0; i < PUF_MOST_SUMS; i++) result->sums[i] += sums[i];
     }
-    return true;
+    return !descent->probed_pieces || !result->finite || probe(team, descent, result->after);
 }
 
 typedef struct {

@@ -31,11 +31,13 @@ typedef struct {
     const int32_t *pieces;  // of all the minibatches; see PufShard
     const int64_t *starts;  // [minibatches + 1] in `pieces`
     int minibatches;
+    int probed_pieces;  // the first term's sums are taken again at so many, after the last step
     float max_norm;
     // A minibatch after the first ends the update if its mean of this sum is above the limit.
     int limited_sum;
     float limit;
     PufStep step;  // the first, but for gradient_scale
+    bool tapers;   // the rate falls in equal steps, toward 0 after the last minibatch
 
     PufReduce reduce;  // may be NULL
     void *context;
@@ -45,6 +47,7 @@ typedef struct {
     int steps;    // fewer than the minibatches if it ended at `limit`, or is not `finite`
     bool finite;  // a gradient that is not changes nothing
     double norms, sums[PUF_MOST_SUMS];  // totals over those steps
+    double after[PUF_MOST_SUMS];        // at the probed pieces
 } PufDescended;
 
 size_t puf_gradient_chunks(const PufNetwork *network);

@@ -18,6 +18,7 @@ static size_t workspace_bytes(const PufNetwork *net, int horizon) {
 typedef struct {
     const PufTerm *term;
     const PufSource *source;
+    bool sums_only;
     NetworkPass pass;
     Workspace space;
     size_t steps[PUF_MOST_TILE_ROWS];  // see Place; the tile has each row's `observation`
@@ -143,7 +144,7 @@ static void add_strips(Learning *learning, const int32_t *pieces, int count, int
             left = pack_rows(learning, tile, strip, left, 0);
             if (!left && (i + 1 < count || !tile->rows)) break;
             forward_to_loss(learning, tile);
-            backward(&learning->pass, tile);
+            if (!learning->sums_only) backward(&learning->pass, tile);
             tile->rows = 0;
         } while (left);
     }
@@ -173,6 +174,7 @@ static void add_sequence(Learning *learning, int32_t piece) {
     }
     if (!tile->rows) return;  // the whole strip was idle
     forward_to_loss(learning, tile);
+    if (learning->sums_only) return;
     memset(learning->space.state, 0, state_bytes);
     for (;; tile = (Tile *)(void *)((char *)tile - tile_bytes(net))) {
         backward(&learning->pass, tile);
@@ -182,7 +184,8 @@ static void add_sequence(Learning *learning, int32_t piece) {
 
 static void add_gradient(const PufShard *shard, void *workspace) {
     const PufNetwork *net = shard->network;
-    Learning learning = {.term = shard->term, .source = &shard->term->source};
+    Learning learning = {
+        .term = shard->term, .source = &shard->term->source, .sums_only = shard->sums_only};
     place_workspace(net, workspace, &learning.space);
     memset(learning.space.slopes, 0, ((size_t)net->head.outputs + 1) * sizeof(puf_f32));
     learning.pass = (NetworkPass){.net = net,

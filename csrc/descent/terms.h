@@ -35,6 +35,7 @@ typedef struct PufShard {
     int piece_count;
     int later_pieces;  // that follow these, and may be prefetched
     bool counts_rows;  // into the first sum
+    bool sums_only;    // there is no way back through the network
     float *gradient;   // [parameters + PUF_MOST_SUMS]: the sums follow, to be reduced with it
 } PufShard;
 

@@ -274,11 +274,34 @@ static inline void end_episode(PufVecBlock *block, const PufRows *out, int env, 
     block->returns[row] = 0;
 }
 
-static inline void end_env(PufVecBlock *block, int env) {
+// Envs whose episodes are equally long would stay in step for ever, and a rollout would show one
+// moment of them all. So one that runs out of time, or plays two episodes of one length, waits for
+// its own part of that length; and again only if the length doubles. The golden ratio spreads any
+// run of envs evenly. puffer/envs/python/phases.py has the same rule.
+static inline int32_t steps_to_wait(PufVecBlock *block, int env, int32_t length) {
+    const int32_t last = block->last_length[env];
+    block->last_length[env] = length;
+    if (length <= block->horizon || length / 2 <= block->phase_span[env]) return 0;
+    if (length != last && length < block->variant->max_steps) return 0;
+    block->phase_span[env] = length;
+    const uint32_t part = (uint32_t)(block->view.first_env + env) * 0x9E3779B9u;
+    return (int32_t)((uint64_t)part * (uint32_t)length >> 32);
+}
+
+// For an env that has begun its next episode by itself.
+static void go_on(PufVecBlock *block, int env) {
+    block->env_steps[env] = 0;
+    if (block->queue.counts && !lacks_task(block)) puf_queue_take(&block->queue, env);
+}
+
+static inline void end_env(PufVecBlock *block, int env, int32_t length) {
     if (block->queue.counts) puf_queue_finish(&block->queue, env);
-    if (block->variant->env->flags & PUF_RESETS_ITSELF) {
-        block->env_steps[env] = 0;
-        if (block->queue.counts && !lacks_task(block)) puf_queue_take(&block->queue, env);
+    const int32_t wait = block->horizon ? steps_to_wait(block, env, length) : 0;
+    if (wait) {
+        block->env_steps[env] = -wait;
+        set_running(block, env, false);
+    } else if (block->variant->env->flags & PUF_RESETS_ITSELF) {
+        go_on(block, env);
     } else if (block->autoreset == PUF_SAME_STEP && !lacks_task(block)) {
         begin_episode(block, env);
     } else {
@@ -295,7 +318,14 @@ static void clear_outcomes(const PufRows *out, int first, int count) {
 static void settle_resting_env(PufVecBlock *block, const PufRows *out, int env) {
     const int agents = block->variant->spec.agents;
     clear_outcomes(out, env * agents, agents);
-    if (block->autoreset != PUF_NO_AUTORESET && !lacks_task(block)) {
+    const bool has_waited = block->env_steps[env] == -1;
+    if (block->env_steps[env] < 0 && ++block->env_steps[env] < 0) {
+        observe(block, env);
+    } else if (has_waited && block->variant->env->flags & PUF_RESETS_ITSELF) {
+        set_running(block, env, true);
+        go_on(block, env);
+        observe(block, env);
+    } else if (block->autoreset != PUF_NO_AUTORESET && !lacks_task(block)) {
         begin_episode(block, env);
     } else {
         observe(block, env);
@@ -338,8 +368,9 @@ __attribute__((flatten)) static void settle_single_agents(PufVecBlock *block, co
     uint64_t ended = pack_flags(out->terminated, out->truncated, block->rows);
     for (; ended; ended &= ended - 1) {
         const int env = __builtin_ctzll(ended);
+        const int32_t length = block->lengths[env];
         end_episode(block, out, env, 0, env);
-        end_env(block, env);
+        end_env(block, env, length);
     }
 }
 
@@ -380,7 +411,7 @@ static void settle_env(PufVecBlock *block, const PufRows *out, int env) {
     for (int row = first; block->held && row < first + agents; row++)
         log_held(block, env, row, true);
     if (block->quota && !block->variant->env->take_log) block->rounds[env]++;
-    end_env(block, env);
+    end_env(block, env, block->env_steps[env]);
 }
 
 void puf_block_step(PufVecBlock *block, const PufRows *out) {

@@ -56,6 +56,8 @@ typedef struct {
     PufAutoreset autoreset;
     PufTaskQueue queue;  // with same-step autoreset only; an env that finds it empty rests
     int32_t quota;       // if positive, only each agent's first `quota` episodes are logged
+    // If positive, and without a quota: envs wait so as not to play longer episodes in step.
+    int32_t horizon;
     PufScores scores;
     double *agent_logs;  // [agents][PUF_LOG_SIZE] as `log`, or NULL. Its owner empties it
     int first_row, rows, padded_rows;
@@ -71,12 +73,18 @@ typedef struct {
     double *log;         // [PUF_LOG_SIZE]
     double *returns;     // [padded_rows]
     int32_t *lengths;    // [padded_rows] 0: its last episode ended; -1: it has yet to act
-    int32_t *finished;   // [padded_rows] episodes, counted under a quota
-    int32_t *env_steps;  // [envs] unused where they equal `lengths`
-    int32_t *rounds;     // [envs] as `finished`
-    uint8_t *running;    // [padded envs]
-    uint8_t *active;     // [padded_rows] the agent acts in the next step
-    PufHeld *held;       // [rows] apart from `memory`; NULL unless the env needs it
+    int32_t *env_steps;  // [envs] unused where they equal `lengths`; minus the steps left to wait
+    union {
+        int32_t *finished;     // [padded_rows] episodes, counted under a quota
+        int32_t *last_length;  // [envs] of an episode, under a horizon
+    };
+    union {
+        int32_t *rounds;      // [envs] as `finished`
+        int32_t *phase_span;  // [envs] under a horizon, the length that it last waited a part of
+    };
+    uint8_t *running;  // [padded envs]
+    uint8_t *active;   // [padded_rows] the agent acts in the next step
+    PufHeld *held;     // [rows] apart from `memory`; NULL unless the env needs it
 } PufVecBlock;
 
 // Points the block at its share of the two arenas, given `variant` and `view.envs`.

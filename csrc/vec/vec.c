@@ -286,6 +286,10 @@ void puf_vec_set_quota(PufVec *vec, int32_t episodes) {
     for (int i = 0; i < vec->plan.block_count; i++) vec->blocks[i].quota = episodes;
 }
 
+void puf_vec_spread_phases(PufVec *vec, int32_t horizon) {
+    for (int i = 0; i < vec->plan.block_count; i++) vec->blocks[i].horizon = horizon;
+}
+
 void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room) {
     for (int i = 0; i < vec->plan.block_count; i++) {
         vec->blocks[i].scores = (PufScores){scores + 2 * (size_t)i * room, &counts[i], room};

@@ -83,6 +83,8 @@ void puf_vec_set_queues(PufVec *vec, PufTaskQueue first, int max_envs);
 // The block's envs go on under other parameters, with the same spaces and sizes.
 void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant);
 void puf_vec_set_quota(PufVec *vec, int32_t episodes);
+// For a learner that sees `horizon` steps at a time. It excludes a quota.
+void puf_vec_spread_phases(PufVec *vec, int32_t horizon);
 // Blocks append the scores that they log to scores[block_count][room][2], and count them in counts.
 void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room);
 // Blocks add each agent's episodes to logs[block_count][agents][PUF_LOG_SIZE] too.

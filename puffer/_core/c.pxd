@@ -200,6 +200,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant)
     void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room)
     void puf_vec_set_quota(PufVec *vec, int32_t episodes)
+    void puf_vec_spread_phases(PufVec *vec, int32_t horizon)
     int64_t puf_vec_count_resting(const PufVec *vec)
     void puf_vec_keep_agent_logs(PufVec *vec, double *logs)
     void puf_vec_cut_episodes(PufVec *vec)
@@ -384,7 +385,8 @@ cdef extern from "collect/statistics.h" nogil:
         size_t row_bytes, offset, size, slots
     void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
                               const double *origin, int stride, double *sums)
-    void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount, double *sums)
+    void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount,
+                         const int32_t *blocks, double *carried, double *sums)
 
 cdef extern from "collect/novelty.h" nogil:
     enum: PUF_MOST_POOLS, PUF_RECENT_CELLS
@@ -463,8 +465,9 @@ cdef extern from "descent/descent.h" nogil:
         int term_count
         const int32_t *pieces
         const int64_t *starts
-        int minibatches, limited_sum
+        int minibatches, probed_pieces, limited_sum
         float max_norm, limit
+        bint tapers
         PufStep step
         Reduce reduce
         void *context
@@ -474,6 +477,7 @@ cdef extern from "descent/descent.h" nogil:
         bint finite
         double norms
         double sums[16]
+        double after[16]
 
     size_t puf_gradient_chunks(const PufNetwork *network)
     bint puf_descend(const PufDescent *descent, PufDescended *result)

@@ -93,7 +93,8 @@ cdef class Descent:
         d.step.learning_rate, d.step.momentum, d.step.beta2, d.step.eps, d.step.step = step
         return d
 
-    def descend(self, terms, pieces, starts, int shards, step, float max_norm, limit, reduce):
+    def descend(self, terms, pieces, starts, int shards, step, float max_norm, limit,
+                int probed_pieces, bint tapers, reduce):
         """Gives the fields of a Descended."""
         cdef c.PufDescent d = self.prepared(shards, step, max_norm)
         cdef c.PufTerm c_terms[2]
@@ -115,10 +116,12 @@ cdef class Descent:
             raise ValueError(f"the losses may have {c.PUF_MOST_SUMS - 1} sums in all")
         d.pieces = <int32_t *>address(pieces, 4 * starts[-1], 0)
         d.starts, d.minibatches = <int64_t *>address(starts, 8 * len(starts), 0), len(starts) - 1
+        d.probed_pieces, d.tapers = min(probed_pieces, starts[1]), tapers
         if reduce is not None:
             d.reduce, d.context = <c.Reduce>call_reduce, <void *>call
         with nogil:
             done = c.puf_descend(&d, &result)
         if not done:
             raise call[1] if len(call) > 1 else MemoryError()
-        return result.steps, result.norms, [result.sums[i] for i in range(sums)], result.finite
+        return (result.steps, result.norms, [result.sums[i] for i in range(sums)], result.finite,
+                [result.after[i] for i in range(sums)])

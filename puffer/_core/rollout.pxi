@@ -105,12 +105,20 @@ cdef class Segments:
             c.puf_sum_observations(pool.pool, &self.rollout, part, <double *>c_origin,
                                    max(stride, 1), <double *>c_sums)
 
-    def sum_returns(self, float gamma, float reward_scale, float reward_clip, sums):
-        """Fills float64 sums[segments][2]."""
-        cdef c.PufDiscount discount = c.PufDiscount(gamma, 1, reward_scale, reward_clip)
-        cdef void *c_sums = address(sums, 16 * <size_t>self.rollout.segments)
+    def sum_returns(self, discount, blocks, carried):
+        """Takes a PufDiscount's fields and float64 carried[blocks][rows], and gives the sums."""
+        cdef c.PufDiscount d
+        cdef double sums[3]
+        d.gamma, d.lambda_, d.reward_scale, d.reward_clip = discount
+        cdef int32_t *own = <int32_t *>address(blocks, 4 * <size_t>self.rollout.segments)
+        cdef size_t count = len(carried)
+        cdef void *c_carried = address(carried, 8 * count * self.rollout.rows)
+        for segment in range(self.rollout.segments):
+            if <size_t>own[segment] >= count:
+                raise ValueError("each block needs its running sums")
         with nogil:
-            c.puf_sum_returns(&self.rollout, &discount, <double *>c_sums)
+            c.puf_sum_returns(&self.rollout, &d, own, <double *>c_carried, sums)
+        return sums
 
     def find_cells(self, Pool pool not None, str dtype, size_t offset, size_t size, pools, origins,
                    scales, cells):

@@ -239,6 +239,10 @@ cdef class Vec:
         self.check_idle(started=False)
         c.puf_vec_set_quota(self.vec, episodes)
 
+    def spread_phases(self, int32_t horizon):
+        self.check_idle(started=False)
+        c.puf_vec_spread_phases(self.vec, horizon)
+
     def keep_scores(self, scores, counts):
         """Takes float32 scores[blocks][room][2] and int32 counts[blocks]."""
         self.check_idle(started=False)

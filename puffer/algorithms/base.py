@@ -31,6 +31,7 @@ class Algorithm(ABC):
     backend: Backend  # the policy's
     version: Version
     rewards: RewardScaler
+    is_on_policy = False  # an update sees one rollout alone, which must be a fair sample of play
 
     @property
     def teams(self) -> Sequence["Algorithm"]:

@@ -60,6 +60,8 @@ _DEFAULTS = {
     "train.normalize_rewards": False,
     "train.exploration": 0,
     "train.learning_rate": 0.015,
+    "train.max_kl": 0,
+    "train.steer_boxes": False,
     "train.gamma": 0.995,
     "train.gae_lambda": 0.9,
     "train.clip_coef": 0.2,

@@ -53,7 +53,8 @@ class TorchBackend:
         step: Step,
         reduce: Reduce | None = None,
     ) -> Descended:
-        each_term = (Samples(term, self._device).minibatches(minibatches) for term in terms)
+        samples = [Samples(term, self._device) for term in terms]
+        each_term = (each.minibatches(minibatches) for each in samples)
         names, parameters = sums_of(terms), len(self._gradient) - MOST_SUMS
         limited, limit = self._sums[names.index(step.limit[0])], step.limit[1]
         queued = self._device.type in QUEUED_DEVICES
@@ -76,9 +77,24 @@ class TorchBackend:
             )
             totals += found.masked_fill(halted, 0)
             scale = ((self._settings.max_grad_norm or math.inf) / (norm + 1e-6)).clamp(max=1) / rows
-            self._step(scale, step.learning_rate, step.number + index, halted if queued else None)
-        failure, steps, norms, *sums = torch.cat([failed[None].to(totals), totals]).tolist()
-        return Descended(round(steps), norms, sums, not failure)
+            rate = step.learning_rate * (1 - step.tapers * index / len(minibatches))
+            self._step(scale, rate, step.number + index, halted if queued else None)
+        after = self._sums.new_zeros(len(names))
+        if step.probed_pieces:
+            (batches,) = samples[0].minibatches([minibatches[0][: step.probed_pieces]])
+            self._probe(terms[0], batches, after)
+            if reduce:
+                reduce(after)
+        failure, steps, norms, *sums = torch.cat([failed[None].to(totals), totals, after]).tolist()
+        return Descended(round(steps), norms, sums[: len(names)], not failure, sums[len(names) :])
+
+    @torch.no_grad()
+    @denormals_flushed()
+    def _probe(self, term: Term, batches: Iterable[Batch], into: Tensor) -> None:
+        for batch in batches:
+            _, sums = batch.loss(self.policy, term.losses)
+            into[0] += batch.active.sum()
+            into[1 : 1 + len(sums)] += sums
 
     @denormals_flushed()
     def _compute_gradient(self, terms: Sequence[Term], batches: Sequence[Iterable[Batch]]) -> None:

@@ -65,6 +65,8 @@ class Step(NamedTuple):
     number: int  # of the optimizer's first step in this descent, from 1
     # A minibatch after the first ends the descent if its mean of this sum is above this value.
     limit: tuple[str, float] = ("rows", math.inf)
+    probed_pieces: int = 0  # of the first minibatch, where the sums are taken again at the end
+    tapers: bool = False  # the rate falls in equal steps, toward 0 after the last minibatch
 
 
 class Descended(NamedTuple):
@@ -72,6 +74,7 @@ class Descended(NamedTuple):
     norms: float  # of the gradients, summed over those steps
     sums: list[float]  # over those steps, in the order of `sums_of`
     finite: bool  # a gradient that is not changes nothing
+    after: list[float]  # the first term's sums at the probed pieces, after the last step
 
 
 # Adds a flat array or tensor over the ranks, in place: a gradient, then the sums.

@@ -100,6 +100,8 @@ class NativeBackend:
             self.in_c(step),
             settings.max_grad_norm or math.inf,
             (sums.index(step.limit[0]), step.limit[1]),
+            step.probed_pieces,
+            step.tapers,
             reduce and (lambda: reduce(gradient)),
         )
         return Descended(*done)

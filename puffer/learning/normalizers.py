@@ -4,22 +4,26 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from puffer._core import bindings
 from puffer.config.schema import Config, TrainSettings
 from puffer.envs.vector.interface import ObsPart, Placed
+from puffer.envs.vector.layout import Layout
 from puffer.experience.rollout import Rollout
+from puffer.learning.backend import Peers
 from puffer.learning.diagnosis import NotFinite
 from puffer.policy.architecture import Architecture
 from puffer.policy.encoders import Encoder
 from puffer.policy.weights import SCALING, Weights
+from puffer.store.state import State
 
 SAMPLED_STEPS = 2  # of each rollout after the first
 SETTLING_UPDATES, SETTLED_INTERVAL = 32, 8  # after the former, few rollouts are sampled
 MISFIT = 8.0  # a scaling that leaves numbers this many times too large or small is not kept
-NORMALIZED_REWARD_CLIP = 10.0  # the first of a sparse reward is huge beside the rest
+LARGEST_REWARD = 10.0  # once scaled. The first of a sparse reward is huge beside the rest
 # Between sparse rewards, advantages are only the critic's errors, and must stay small.
 NORMALIZED_SPREAD = 0.3
 LONGEST_EPISODE = 1000  # steps, for a first guess at values without a discount
@@ -159,26 +163,55 @@ class Standardizer:
         columns.write(self._scaling, offset, scale)
 
 
-class RewardScaler:
-    """The settings' scale and clip come first. What they give is then normalized."""
+class Yardstick(NamedTuple):
+    """What an algorithm measures rewards by: the size of their running sums."""
 
-    def __init__(self, settings: TrainSettings, over_ranks: Sum) -> None:
-        self._settings, self._over_ranks = settings, over_ranks
-        self._normalizes = settings.normalize_rewards
+    trace: float  # with gamma, it fades a sum from one step to the next
+    recency: int  # step n of the run counts as n to this power
+
+
+class RewardScaler:
+    """The settings' scale and clip come first. What they give is multiplied by one factor, so that
+    each reward keeps its size beside the others."""
+
+    def __init__(self, settings: TrainSettings, layout: Layout, ranks: Peers, by: Yardstick):
+        self._settings, self._blocks, self._ranks = settings, len(layout.block_envs), ranks
+        self._normalizes, (self._trace, self._recency) = settings.normalize_rewards, by
         self._clip = math.inf if settings.reward_clip is None else settings.reward_clip
         self.least_spread = NORMALIZED_SPREAD if self._normalizes else 1e-8  # of the advantages
-        self.sums = np.zeros(2)  # as puf_sum_returns
+        # The steps so far, their number times the mean square of puf_sum_returns, and the peak.
+        self._steps, self._squares, self._peak = 0.0, 0.0, 0.0
+        self.carried = np.zeros(0)  # this rank's running sums
 
     def add(self, rollout: Rollout) -> None:
-        if self._normalizes:
-            sums, settings = np.empty((len(rollout), 2)), self._settings
-            rollout.core.sum_returns(settings.gamma, settings.reward_scale, self._clip, sums)
-            self.sums += self._over_ranks(sums.sum(axis=0))
+        if not self._normalizes:
+            return
+        if self.carried.shape != (shape := (self._blocks, rollout.shape.rows)):
+            self.carried = np.zeros(shape)
+        discount = self._settings.gamma, self._trace, self._settings.reward_scale, self._clip
+        steps, squares, peak = rollout.core.sum_returns(discount, rollout.blocks, self.carried)
+        if self._ranks.size > 1:
+            peaks = np.where(np.arange(self._ranks.size) == self._ranks.rank, peak, 0)
+            steps, squares, *each = self._ranks.sum(np.array([steps, squares, *peaks])).tolist()
+            peak = max(each)
+        if not steps:
+            self._peak = max(self._peak, peak)
+            return
+        total = self._steps + steps
+        earlier = self._steps / total
+        fading = earlier**self._recency
+        self._squares = fading * self._squares + (1 - fading * earlier) * total * squares / steps
+        self._steps, self._peak = total, max(self._peak * math.sqrt(fading), peak)
+
+    def allow_for(self, rewards: np.ndarray) -> None:
+        """Keeps these too within LARGEST_REWARD."""
+        largest = float(np.abs(rewards).max(initial=0)) * self._settings.reward_scale
+        self._peak = max(self._peak, min(largest, self._clip))
 
     @property
     def _factor(self) -> float:
-        count, squares = self.sums.tolist()
-        return math.sqrt(count / squares) if self._normalizes and squares > 0 else 1
+        size = max(math.sqrt(self._squares / max(self._steps, 1)), self._peak / LARGEST_REWARD)
+        return 1 / size if self._normalizes and size > 0 else 1
 
     @property
     def scale(self) -> float:
@@ -187,18 +220,25 @@ class RewardScaler:
 
     @property
     def clip(self) -> float:
-        """Bounds the rewards after `scale`."""
-        given = self._clip * self._factor
-        return min(given, NORMALIZED_REWARD_CLIP) if self._normalizes else given
+        """train.reward_clip, in the units of `scale`."""
+        return self._clip * self._factor
 
     def scaled(self, rewards: np.ndarray) -> np.ndarray:
         return np.asarray(np.clip(rewards * np.float32(self.scale), -self.clip, self.clip))
+
+    def state(self) -> State:
+        """The same on every rank, as `carried` is not."""
+        return {"return_sums": np.array([self._steps, self._squares]), "reward_peak": self._peak}
+
+    def restore(self, state: State) -> None:
+        self._steps, self._squares = state["return_sums"].tolist()
+        self._peak = state["reward_peak"]
 
     def constant_value(self, rollout: Rollout) -> float:
         """The one value that fits this rollout's rewards and endings. On its way there from 0, the
         critic's errors would drown a rare reward under a steady cost."""
         counts = np.count_nonzero(rollout.active[:, :-1]), np.count_nonzero(rollout.terminated)
-        sums = self._over_ranks(np.array([*counts, self.scaled(rollout.rewards).sum(dtype=float)]))
+        sums = self._ranks.sum(np.array([*counts, self.scaled(rollout.rewards).sum(dtype=float)]))
         steps, endings, earned = sums.tolist()
         fading = max(steps - self._settings.gamma * (steps - endings), steps / LONGEST_EPISODE)
         return float(earned / fading) if steps and math.isfinite(earned) else 0.0

@@ -136,9 +136,10 @@ def _origin_3(origin: State) -> State:
 def _run_3(ini: str, state: State) -> str:
     is_sac = state["settings"]["train.algorithm"] == "sac"
     for learner in state["learner"].get("teams", [state["learner"]]):
-        (_sac_learner_3 if is_sac else _ppo_learner_3)(learner, state)
+        learner |= {"reward_peak": 0.0} | ({"hindsight": None} if is_sac else {})
     for rank in state["ranks"]:
-        _rank_3(rank, state)
+        for own in rank.get("learners", [rank]):
+            own["returns"] = np.zeros(0)
     _progress_3(state)
     return _settings_3(ini, state)
 
@@ -148,20 +149,10 @@ def _settings_3(ini: str, state: State) -> str:
     net = state.get("policy", {}).get("architecture", {})
     for key, value in _for_stacks([x for x in net.get("teams", [net]) if "obs_parts" in x]).items():
         ini, state["settings"][f"policy.{key}"] = _pin(ini, state, key, value, ".*"), value
+    if not re.search(r"(?m)^ent_coef = auto$", state["config"]):  # a number left boxes unsteered
+        line = [("train", "steer_boxes", "false")]
+        ini, state["config"] = (_with_lines(text, line) for text in (ini, state["config"]))
     return ini
-
-
-def _ppo_learner_3(learner: State, state: State) -> None:
-    """Of one team."""
-
-
-def _sac_learner_3(learner: State, state: State) -> None:
-    """Of one team."""
-    learner["hindsight"] = None
-
-
-def _rank_3(rank: State, state: State) -> None:
-    """What one rank has to itself: envs, tasks, seats, teachers and explorers."""
 
 
 def _progress_3(state: State) -> None:

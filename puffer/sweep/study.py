@@ -179,8 +179,6 @@ class Sweep:
         base = self._config.base
         entries.append(Entry("base.seed", (base.seed + trial.number) % 2**64, "sweep"))
         entries.append(Entry("base.load_model_path", base.load_model_path, "sweep"))
-        if all(each.key != "train.max_kl" for each in self.space.ranges):  # a rate would unset it
-            entries.append(Entry("train.max_kl", self._config.train.max_kl, "sweep"))
         with quietly():  # the settings have given their notices once
             config = self._configure(entries)
         folder, threads = _trial_folder(trial.number), config.vec.num_threads or self._threads

@@ -131,6 +131,8 @@ class Trainer:
         saved, self._saved = self._saved["ranks"] if self._saved else [], None
         queued = start_or_restore_envs(self.batch, self._carried, saved, self.progress.epoch)
         self.batch.gather_teams()
+        if self.learner.teams[0].is_on_policy:  # half an episode is sample enough
+            self.envs.spread_phases(2 * self.config.train.horizon)
         for net, own in zip(each_network(self.architecture), self.batch.by_policy, strict=True):
             check_ids(net, own.envs.rows.obs)
         if not self.envs.is_native and self.envs.spaces.masked and self.config.train.obey_masks:

@@ -15,6 +15,7 @@ TWO_TOWERS |= {"policy.layer_norm": False}
 PLAIN_PPO = {"train.optimizer": "adam", "train.gae_lambda": 0.95, "train.clip_coef": 0.2}
 PLAIN_PPO |= {"train.normalize_rewards": False, "train.reward_scale": 1, "train.reward_clip": None}
 PLAIN_PPO |= {"train.momentum": 0.9, "train.vf_coef": 0.5, "train.anneal_ent_coef": False}
+PLAIN_PPO |= {"train.max_kl": 0, "train.steer_boxes": False}
 RLTOOLS = (
     TWO_TOWERS
     | PLAIN_PPO
@@ -66,7 +67,7 @@ CONV = batch(2048, 16, 4096, 1, 64) | {"policy.encoder": "conv", "policy.conv_ch
 # How many bricks stand decides how sparse the rows are, so these runs must all learn alike.
 ADAM_BREAKOUT = {"train.learning_rate": 0.003, "train.momentum": 0.9, "train.gamma": 0.97}
 ADAM_BREAKOUT |= {"train.gae_lambda": 0.95, "train.ent_coef": 0.015, "train.anneal_ent_coef": False}
-ADAM_BREAKOUT |= {"train.reward_scale": 1, "train.reward_clip": 1}
+ADAM_BREAKOUT |= {"train.max_kl": 0, "train.reward_scale": 1, "train.reward_clip": 1}
 ON_BREAKOUT = {
     "LSTM 128": batch(256, 32, 1024, 1, 128) | {"policy.network": "lstm"},
     "MinGRU 4 x 128": batch(256, 32, 1024, 4, 128) | {"policy.network": "mingru"},

@@ -17,6 +17,7 @@ LARGE = {
     "train.horizon": 64,
     "train.minibatch_size": 32768,
     "train.replay_ratio": 1,
+    "train.optimizer": "adam",
     "train.learning_rate": 0.003,  # a better player's observations are denser, and cost more
     "policy.layer_norm": False,
 }

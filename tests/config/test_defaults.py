@@ -44,11 +44,11 @@ def test_the_rest_fit_a_size_that_is_given():
     [
         ({}, ("muon", 0.01, 0.02)),
         ({"train.optimizer": "adam"}, ("adam", 0.003, 0.02)),
-        ({"train.learning_rate": 3e-4}, ("adam", 3e-4, 0)),
-        ({"train.learning_rate": 0.02}, ("muon", 0.02, 0)),
+        ({"train.learning_rate": 3e-4}, ("muon", 3e-4, 0.02)),
+        ({"train.learning_rate": 0.02}, ("muon", 0.02, 0.02)),
     ],
 )
-def test_a_rate_that_is_given_is_kept_and_gets_an_optimizer_that_suits_it(given, expected):
+def test_a_rate_that_is_given_is_kept_and_leaves_the_optimizer_and_its_guard(given, expected):
     train = configure(QUIZ, given).train
     assert (train.optimizer, train.learning_rate, train.max_kl) == expected
 

@@ -28,6 +28,7 @@ from puffer.policy.weights import Version
 from puffer.store.state import decode_state
 
 RUN = SMALL | KEEP_ALL
+BRIEF = {"env.max_steps": 16}  # so that no env waits, and every epoch has as many steps
 BACKGROUND = ["fixed_lag", "window"]
 PATHS = {
     "native": {},
@@ -70,7 +71,7 @@ def test_fixed_lag_repeats_and_resumes_exactly(path):
 @pytest.mark.parametrize("first", ["sync", *BACKGROUND])
 @pytest.mark.parametrize("second", ["sync", *BACKGROUND])
 def test_a_checkpoint_of_any_mode_resumes_in_any(first, second):
-    puffer.train("cartpole", RUN | mode(first), run_dir="run")
+    puffer.train("cartpole", RUN | BRIEF | mode(first), run_dir="run")
     rewind("run", 4)
     summary = puffer.train(None, mode(second), resume="run")
     assert (summary["agent_steps"], summary["epoch"]) == (2048, 8)
@@ -144,7 +145,7 @@ def test_stock_cartpole_is_solved_in_window_mode():
 
 def test_evicted_steps_are_not_counted():
     summary = puffer.train(
-        "cartpole", RUN | mode("window", 0) | {"train.total_timesteps": 256 * 40}
+        "cartpole", RUN | BRIEF | mode("window", 0) | {"train.total_timesteps": 256 * 40}
     )
     assert summary["collector/evicted"] > 0 and summary["epoch"] == 40
 

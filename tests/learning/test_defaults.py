@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from safetensors.numpy import load_file
-from support import ENVS, PROBE, QUIZ, SMALL, collected, weights_of
+from support import ENVS, PROBE, QUIZ, SMALL, collected, reference, weights_of
 
 import puffer
 
@@ -114,8 +114,8 @@ def test_a_rare_flag_is_not_blown_up():
 def test_a_loaded_policy_acts_as_its_env_was_told(actions, network):
     given = []
     settings = SMALL | {"env.vectorizer": "sync", "policy.network": network}
-    settings |= {"train.ent_coef": 0, "train.learning_rate": 1e-4}  # so that its spread stays
-    puffer.train(lambda: Echo(actions, given), settings)
+    settings |= {"train.steer_boxes": False, "train.learning_rate": 1e-4}  # so that its std stays
+    puffer.train(reference(lambda: Echo(actions, given)), settings)
     policy, sampled, obs = puffer.load_policy(), np.array(given), np.zeros((2048, 1), np.float32)
     again = policy.act(obs)[0].numpy()
     assert all(each in actions for each in again)
@@ -124,8 +124,9 @@ def test_a_loaded_policy_acts_as_its_env_was_told(actions, network):
     np.testing.assert_allclose(policy.act(obs[:1], greedy=True)[0][0], given[-1], 1e-4, 1e-5)
 
 
-def test_a_boxs_spread_narrows_though_nothing_asks_for_it():
-    summary = puffer.train(lambda: Echo(spaces.Box(0, 8), []), SMALL)
+@pytest.mark.parametrize("bonus", ["auto", 0.01])
+def test_a_boxs_spread_narrows_though_nothing_asks_for_it(bonus):
+    summary = puffer.train(lambda: Echo(spaces.Box(0, 8), []), SMALL | {"train.ent_coef": bonus})
     assert np.exp(load_file(f"{summary['run_dir']}/policy.safetensors")["log_std"]) < 0.2
 
 
@@ -144,7 +145,7 @@ def test_the_entropy_bonus_rises_against_certainty_and_falls_to_the_end():
 
 
 def test_a_verdict_at_the_end_reaches_the_first_deeds():
-    settings = steps(1e6) | {"env.questions": 30, "env.delayed": True, "train.replay_ratio": 1}
+    settings = steps(1e6) | {"env.questions": 40, "env.delayed": True, "train.replay_ratio": 1}
     exam = ENVS / "gauntlet" / "exam.c"
     auto, short = (puffer.train(exam, settings | {"train.gae_lambda": x}) for x in ("auto", 0.85))
     assert auto["env/score"] > short["env/score"] + 0.05
@@ -200,6 +201,7 @@ def test_a_warm_start_rescales_an_input_that_was_constant_and_learns_at_full_rat
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_the_spread_of_an_action_that_changes_nothing_is_bounded(backend):
     settings = {"env.continuous": True, "train.ent_coef": 10, "train.learning_rate": 1}
+    settings |= {"train.steer_boxes": False}
     summary = puffer.train(QUIZ, SMALL | settings | {"train.backend": backend})
     assert load_file(f"{summary['run_dir']}/policy.safetensors")["log_std"].max() == 1
 
@@ -241,19 +243,29 @@ def test_a_warm_start_keeps_its_scaling(normalize):
     assert weights_of(puffer.train(QUADROTOR, settings | frozen)["run_dir"]) == weights_of("first")
 
 
-def test_the_sums_of_returns_match_their_definition(build_trainer):
-    rollout = collected(build_trainer(QUIZ, SMALL | {"env.agents": 2, "env.idle": 0.3}))
-    sums, so_far = np.empty((len(rollout), 2)), np.clip(3.0 * rollout.rewards, -2, 2)
-    rollout.core.sum_returns(0.9, 3, 2, sums)
-    for t in range(1, 8):
-        so_far[:, t] += 0.9 * so_far[:, t - 1] * ~(rollout.terminated | rollout.truncated)[:, t - 1]
-    counted = so_far[rollout.active[:, :-1]]
-    assert sums.sum(axis=0) == pytest.approx([len(counted), np.square(counted).sum()])
-
-
 @pytest.mark.parametrize("backend", ["native", "torch"])
 def test_target_kl_ends_an_update(backend):
     settings = SMALL | {"train.backend": backend, "train.replay_ratio": 50, "env.second_arm": 5}
     settings |= steps(1) | {"train.learning_rate": 0.01}
     free, held = (puffer.train(PROBE, settings | {"train.target_kl": kl}) for kl in (None, 0.003))
-    assert held["loss/approx_kl"] < 0.003 < free["loss/approx_kl"]
+    assert 0.003 < held["loss/approx_kl"] < 0.005 and free["loss/approx_kl"] > 0.015
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_the_kl_is_that_of_the_whole_update(backend):
+    """One step leaves a uniform policy, and no minibatch sees where it leads."""
+    settings = {"vec.total_agents": 64, "train.minibatch_size": 512, "train.learning_rate": 0.05}
+    settings |= steps(1) | {"train.backend": backend, "env.second_arm": 5, "env.terminate_at": 1}
+    logged = puffer.train(PROBE, SMALL | settings)["loss/approx_kl"]
+    with puffer.make(PROBE, 64) as envs:
+        after = np.asarray(puffer.load_policy().probabilities(envs.reset()[0]))
+    assert logged == pytest.approx(np.log(1 / 3 / after).mean(), rel=0.3) and logged > 0.004
+
+
+@pytest.mark.parametrize("key", ["learning_rate", "ent_coef", "gae_lambda", "momentum", "max_kl"])
+def test_a_key_that_is_given_changes_no_other(build_trainer, key):
+    usual, given = (
+        vars(build_trainer(str(QUADROTOR), each).config.train)
+        for each in ({}, {f"train.{key}": 0.0049})
+    )
+    assert given == usual | {key: 0.0049}

@@ -129,7 +129,9 @@ def test_torch_runs_only_the_rows_that_count(new_case, network):
 @every_case
 @pytest.mark.parametrize("optimizer", ["adam", "muon"])
 def test_optimizer_steps_match(new_case, network, head, optimizer):
-    new_case(network, head, **STEPPING, **{"train.optimizer": optimizer}).check_steps()
+    new_case(network, head, **STEPPING, **{"train.optimizer": optimizer}).check_steps(
+        optimizer == "muon"
+    )
 
 
 def test_a_gradient_that_is_not_finite_changes_nothing(new_case):

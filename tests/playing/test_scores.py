@@ -48,9 +48,9 @@ def test_the_first_to_finish_do_not_stop_a_run():
 
 def test_the_logged_score_spans_a_short_time_limit():
     scores = []
-    settings = UNEVEN | {"env.max_steps": 32, "train.total_timesteps": 4096}
+    settings = UNEVEN | {"env.max_steps": 32, "train.horizon": 16, "train.total_timesteps": 8192}
     puffer.train(PROBE, settings, callback=lambda log: scores.append(log.get("env/score")))
-    assert scores == [None] * 3 + [pytest.approx(-64 / 17)] * 12 + [-17]  # the last is played
+    assert scores == [None] + [pytest.approx(-64 / 17)] * 14 + [-17]  # the last is played
 
 
 class Coin(gymnasium.Env):

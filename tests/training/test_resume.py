@@ -53,7 +53,7 @@ def test_a_resumed_run_ends_as_an_undisturbed_one(settings, epoch):
     assert weights_of("run") == expected
     assert [resumed[key] for key in TIMELESS] == [whole[key] for key in TIMELESS]
     epochs = [row["epoch"] for row in rows_of("run/metrics.jsonl")]
-    assert epochs == sorted(set(epochs)) and (epochs[0], epochs[-1]) == (1, 8)
+    assert epochs == sorted(set(epochs)) and (epochs[0], epochs[-1]) == (1, whole["epoch"])
 
 
 def test_threads_and_buffers_may_change():

@@ -109,6 +109,7 @@ def test_every_training_setting_changes_the_run(backend):
             "imitate_share",
             "imitate_coef",
             "obey_masks",
+            "steer_boxes",
         ),  # these have their own tests
     }
     settings = backend | {"train.anneal_ent_coef": True, "env.max_steps": 4}

@@ -33,7 +33,7 @@ class Explorer:
         self._finds = np.zeros(2)  # and the episodes that they took
         self._squares = np.zeros(2)  # of the centred novelty, and their count
         self._has_varied = False  # the reward
-        self._idle = 0  # rollouts in a row with finds enough. The fade is none: the budget may grow
+        self._idle = 0  # rollouts in a row with finds enough
 
     def bonus(self, rollout: Rollout, fraction: float) -> np.ndarray | None:
         """Shaped as the rewards, with a mean of 0: it is no reason to end an episode, or not to."""

@@ -12,10 +12,8 @@ LEAST_HORIZON, MOST_HORIZON = 32, 256
 MINIBATCHES, LEAST_MINIBATCH, MOST_MINIBATCH = 4, 128, 8192
 MOST_PASSES = 8
 RATES = {"muon": 0.01, "adam": 0.003}
-LEAST_MUON_RATE = 0.005  # a lower one was meant for Adam, as other libraries' are
 MAX_KL = 0.02
 LARGE_OBSERVATION = 2048
-MOMENTUM_IN_BOXES = 0.7  # with more, a box's mean overshoots
 
 
 def by_budget(settings: Settling, is_python: bool) -> None:
@@ -27,12 +25,10 @@ def by_budget(settings: Settling, is_python: bool) -> None:
     agents = settings.offer("vec.total_agents", power_of_two(wanted, LEAST_AGENTS, most))
     settings.offer("train.horizon", power_of_two(steps / agents, LEAST_HORIZON, MOST_HORIZON))
     settings.offer("train.replay_ratio", float(round(min(max(1 / root, 1), MOST_PASSES))))
-    optimizer, rate = settings["train.optimizer"], settings["train.learning_rate"]
-    if optimizer == "auto":
-        is_adams = rate is not None and rate < LEAST_MUON_RATE
-        optimizer = settings.chosen["train.optimizer"] = "adam" if is_adams else "muon"
+    if (optimizer := settings["train.optimizer"]) == "auto":
+        optimizer = settings.chosen["train.optimizer"] = "muon"
     settings.offer("train.learning_rate", RATES[optimizer])
-    settings.offer("train.max_kl", MAX_KL if rate is None else 0.0)
+    settings.offer("train.max_kl", MAX_KL)
 
 
 def _usual_minibatch(config: Config) -> float:
@@ -43,7 +39,6 @@ def by_spaces(config: Config, sizes: Sizes) -> Config:
     policy, train = config.policy, config.train
     minibatch = power_of_two(_usual_minibatch(config), LEAST_MINIBATCH, MOST_MINIBATCH)
     doublings = (sizes.observation >= LARGE_OBSERVATION) + (train.total_timesteps >= LONG_RUN)
-    momentum = MOMENTUM_IN_BOXES if sizes.boxes and train.optimizer == "muon" else MOMENTUM
     is_apart = policy.critic_only_inputs or (sizes.boxes and policy.network == "mlp")
     critic = "separate" if is_apart else "shared"
     return config.with_settings(
@@ -51,7 +46,7 @@ def by_spaces(config: Config, sizes: Sizes) -> Config:
             "policy.hidden_size": policy.hidden_size or WIDTH << doublings,
             "policy.critic": critic if policy.critic == "auto" else policy.critic,
             "train.minibatch_size": train.minibatch_size or minibatch,
-            "train.momentum": momentum if train.momentum is None else train.momentum,
+            "train.momentum": MOMENTUM if train.momentum is None else train.momentum,
         }
     )
 

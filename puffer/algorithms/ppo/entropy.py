@@ -14,31 +14,47 @@ from puffer.store.state import State
 LEAST_LOG_STD, MOST_LOG_STD, MOST_LOG_STD_IN_BOX = -15.0, 10.0, 1.0
 NORMAL_ENTROPY = 0.5 * math.log(math.tau * math.e)  # at a spread of 1
 
-# The rest hold under `auto`.
+# Under train.steer_boxes:
+OVERSHOOT_COEF = 0.01
+LEAST_STD, MOST_STD = (0.3, 0.01), (1.0, 0.15)  # at the start and the end, in a box of -1 to 1
+MOST_SHARERS = 8  # the std is scaled by 1 / sqrt(dims), counting at most so many
+
+# Where train.ent_coef is `auto`:
 FIRST_BONUS, LEAST_BONUS, MOST_BONUS, BONUS_STEP = 0.01, 0.001, 0.08, 0.1
 FIRST_TARGET = 0.85  # of the first entropy; it falls to 0, and so does the most bonus
-OVERSHOOT_COEF = 0.01
 ANGLE_NATS = 3.0  # from uniform to sharp
-LEAST_STD, MOST_STD = (0.3, 0.01), (1.0, 0.15)  # at the start and the end, in a box of -1 to 1
-MOST_SHARERS = 8  # dimensions share that much noise: with all of it in each, a body only flails
+
+
+class BoxBounds:
+    """A box's std follows its own gradient, between bounds that fall as the run goes on.
+
+    Weights that were loaded or taught are as random as they should be, so nothing lifts them.
+    """
+
+    def __init__(self, net: Architecture, steers: bool, is_new: bool) -> None:
+        self._spans, self._fall = net.spans_box[net.dims_of(BOX)], steers and is_new
+        self._most = np.where(self._spans, MOST_LOG_STD_IN_BOX, MOST_LOG_STD)
+        self.overshoot_coef = OVERSHOOT_COEF if steers and self._spans.all() else 0
+
+    def log_std(self, fraction: float) -> tuple[float | np.ndarray, np.ndarray]:
+        if not self._fall:
+            return LEAST_LOG_STD, self._most
+        share = min(len(self._spans), MOST_SHARERS) ** -0.5
+        bounds = np.log(share * np.array([LEAST_STD, MOST_STD]))
+        least, most = (np.interp(fraction, (0, 1), ends) for ends in bounds)
+        return np.where(self._spans, least, LEAST_LOG_STD), np.where(self._spans, most, self._most)
 
 
 class GivenBonus:
     """train.ent_coef is a number."""
 
-    overshoot_coef = 0.0
-
-    def __init__(self, settings: TrainSettings, net: Architecture) -> None:
-        self._settings, self._spans = settings, net.spans_box[net.dims_of(BOX)]
-        self._most = np.where(self._spans, MOST_LOG_STD_IN_BOX, MOST_LOG_STD)
+    def __init__(self, settings: TrainSettings) -> None:
+        self._settings = settings
 
     def bonus(self, fraction: float) -> float:
         settings = self._settings
         annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
         return (settings.ent_coef or 0) * annealed
-
-    def log_std_bounds(self, fraction: float) -> tuple[float | np.ndarray, np.ndarray]:
-        return LEAST_LOG_STD, self._most
 
     def observe(self, entropy: float, log_std: np.ndarray, fraction: float) -> None:
         """Takes an update's mean entropy, and the spreads that it began with."""
@@ -49,34 +65,19 @@ class GivenBonus:
     def restore(self, state: State) -> None: ...
 
 
-class SteeredBonus(GivenBonus):
+class SteeredBonus:
     """The bonus grows while the entropy of choices and angles is under a falling target, and
-    shrinks while it is over. A box's spread follows its own gradient, between falling bounds.
+    shrinks while it is over. It does not lift weights that were loaded or taught."""
 
-    Weights that were loaded or taught are as random as they should be, so nothing lifts them.
-    """
-
-    def __init__(
-        self, settings: TrainSettings, net: Architecture, is_new: bool, from_uniform: bool = False
-    ) -> None:
-        super().__init__(settings, net)
-        self.overshoot_coef = OVERSHOOT_COEF if self._spans.all() else 0
-        self._angles, self._is_new = len(net.dims_of(ANGLE)), is_new
-        self._steers = is_new and len(self._spans) < len(net.action_kinds)
+    def __init__(self, net: Architecture, is_new: bool, from_uniform: bool) -> None:
+        self._angles = len(net.dims_of(ANGLE))
+        self._steers = is_new and len(net.dims_of(BOX)) < len(net.action_kinds)
         self._bonus = FIRST_BONUS if self._steers else LEAST_BONUS
         uniform = float(np.log(net.choice_sizes).sum()) + self._angles * math.log(math.tau)
         self._first = uniform if from_uniform else None  # or the first policy's, under masks
 
     def bonus(self, fraction: float) -> float:
         return self._bonus
-
-    def log_std_bounds(self, fraction: float) -> tuple[float | np.ndarray, np.ndarray]:
-        if not self._is_new:
-            return super().log_std_bounds(fraction)
-        share = min(len(self._spans), MOST_SHARERS) ** -0.5
-        bounds = np.log(share * np.array([LEAST_STD, MOST_STD]))
-        least, most = (np.interp(fraction, (0, 1), ends) for ends in bounds)
-        return np.where(self._spans, least, LEAST_LOG_STD), np.where(self._spans, most, self._most)
 
     def observe(self, entropy: float, log_std: np.ndarray, fraction: float) -> None:
         if not self._steers:

@@ -6,9 +6,10 @@ import operator
 
 import numpy as np
 
+from puffer._core.bindings import STRIP_ROWS
 from puffer.algorithms.base import Algorithm, Setup
 from puffer.algorithms.ppo import credit
-from puffer.algorithms.ppo.entropy import GivenBonus, SteeredBonus
+from puffer.algorithms.ppo.entropy import BoxBounds, GivenBonus, SteeredBonus
 from puffer.algorithms.ppo.guides import open_explorer, open_teacher
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.envs.vector.rows import aligned_zeros
@@ -17,21 +18,26 @@ from puffer.learning.backend import Step, Term, sums_of
 from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.minibatches import Shuffler
-from puffer.learning.normalizers import RewardScaler, Scaling, Standardizer
+from puffer.learning.normalizers import RewardScaler, Scaling, Standardizer, Yardstick
 from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.store.files import Folder
 from puffer.store.state import State
 
+YARDSTICK = Yardstick(trace=0.96, recency=4)  # about an advantage's span, under the latest policies
+PROBED_ROWS = 512  # at which the KL is measured, once the update is over
 MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory
 # A new optimizer's first steps are as long as the learning rate, whatever the gradient.
 FIRST_RATE_SHARE, RATE_GROWTH, RATE_CUT = 0.003, 1.2, 0.5
 # A sure policy shows no KL until a choice flips, and Muon's steps do not shrink with the gradient.
 LOADED_RATE_SHARE = 0.2
+USUAL_STEPS_MEMORY = 0.99  # from one rollout to the next
 TAUGHT_KL = 0.005  # reward's part of an update, once it starts to take over from a teacher
 
 
 class Learner(Algorithm):
+    is_on_policy = True
+
     def __init__(self, setup: Setup) -> None:
         config, pool, ranks = setup.batch.config, setup.batch.pool, setup.ranks
         self._config, self._pool, self._ranks, net = config, pool, ranks, setup.shape.architecture
@@ -44,18 +50,22 @@ class Learner(Algorithm):
         self._shuffler, self._gradient_steps = Shuffler(config, ranks.rank, ranks.size), 0
         is_warm = bool(config.base.load_model_path)
         self._observations = Standardizer(net, config, backend.weights(), pool, ranks.sum)
-        self.rewards = RewardScaler(settings, ranks.sum)
+        self.rewards = RewardScaler(settings, setup.batch.envs.layout, ranks, YARDSTICK)
+        if setup.saved:
+            self.rewards.carried = setup.saved["returns"].copy()
         self._guesses_value = settings.normalize_rewards and not is_warm
         self._net, self._has_boxes, self._is_as_new = net, bool(net.output_sizes[1]), False
-        self.entropy = (
-            SteeredBonus(settings, net, is_new=not (is_warm or teacher))
-            if settings.ent_coef is None
-            else GivenBonus(settings, net)
-        )
+        self._steer_noise(is_new=not (is_warm or teacher))
         self._warm_start_kl = settings.warm_start_kl if is_warm else None
         self._rate_share = 1.0 if self._warm_start_kl is None else FIRST_RATE_SHARE
         self._advantages, self._paid = np.empty(0, np.float32), np.zeros(2)
         self._most_steps = 0.0  # in any rollout
+
+    def _steer_noise(self, is_new: bool, from_uniform: bool = False) -> None:
+        settings, net = self._settings, self._net
+        self._boxes = BoxBounds(net, settings.steer_boxes, is_new)
+        is_auto = settings.ent_coef is None
+        self.entropy = SteeredBonus(net, is_new, from_uniform) if is_auto else GivenBonus(settings)
 
     def start(self, folder: Folder | None) -> None:
         if self._teacher:
@@ -91,17 +101,15 @@ class Learner(Algorithm):
         return log
 
     def _fullness(self, steps: float) -> float:
-        """As tasks run out, rollouts hold only the last few episodes, which are the worst. The
-        optimizer's steps do not shrink with their number, and would undo the policy."""
-        self._most_steps = max(self._most_steps, steps)
-        share = min(2 * steps / self._most_steps, 1)
-        return share**2 if self._config.tasks_may_run_out else 1
+        """While envs wait, or as tasks run out, a rollout holds only a few episodes, and no fair
+        sample. The optimizer's steps do not shrink with their number, and would undo the policy."""
+        self._most_steps = max(USUAL_STEPS_MEMORY * self._most_steps, steps)
+        return min(2 * steps / self._most_steps, 1) ** 2
 
     def _learn_as_new(self) -> None:
         """Loaded weights meet inputs that they never saw, so they have no skill to protect."""
         self._is_as_new, self._warm_start_kl, self._rate_share = True, None, 1.0
-        if self._settings.ent_coef is None and not self._teacher:
-            self.entropy = SteeredBonus(self._settings, self._net, is_new=True, from_uniform=True)
+        self._steer_noise(is_new=not self._teacher, from_uniform=True)
 
     def _adjust_rate_share(self, kl: float, taught: float) -> None:
         """A policy that is already good, from a file or a teacher, is easily undone by reward, and
@@ -119,7 +127,7 @@ class Learner(Algorithm):
     def _settle(self, rollouts: list[Rollout], fraction: float) -> None:
         """The changes to the weights that follow a descent."""
         if self._has_boxes:
-            self.backend.clamp("log_std", *self.entropy.log_std_bounds(fraction))
+            self.backend.clamp("log_std", *self._boxes.log_std(fraction))
         if scaling := self._observations.next_scaling(rollouts, self.version.number):
             self.backend.set_scaling(*scaling)
 
@@ -157,7 +165,7 @@ class Learner(Algorithm):
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
             value_coef=settings.vf_coef,
             entropy_coef=weight * log["ent_coef"],
-            overshoot_coef=weight * self.entropy.overshoot_coef,
+            overshoot_coef=weight * self._boxes.overshoot_coef,
         )
         played = rollout.actions, rollout.log_probs, rollout.values
         return PpoLoss(PpoArrays(*played, self._advantages, importance), numbers), log
@@ -197,8 +205,14 @@ class Learner(Algorithm):
         names, target_kl = sums_of(terms), self._settings.target_kl
         limit = "approx_kl", math.inf if target_kl is None else target_kl
         first_step, totals = self._gradient_steps, [0.0] * (1 + len(names))
+        piece_rows = STRIP_ROWS * (rollout.shape.horizon if rollout.shape.state_size else 1)
+        probed = math.ceil(PROBED_ROWS / piece_rows)
+        # Muon's steps are equally long whatever the gradient. At one rate they swing between the
+        # clip's bounds, in time with the updates, and each update may end on the losing side.
+        tapers = self._settings.optimizer == "muon"
         while minibatches := list(itertools.islice(upcoming, MINIBATCHES_A_CALL)):
-            step = Step(learning_rate, self._gradient_steps + 1, limit)
+            rate = learning_rate * (2 / (1 + 1 / len(minibatches)) if tapers else 1)  # same mean
+            step = Step(rate, self._gradient_steps + 1, limit, probed, tapers)
             done = self.backend.descend(terms, minibatches, step, reduce)
             self._gradient_steps += done.steps
             if not done.finite:
@@ -208,6 +222,7 @@ class Learner(Algorithm):
                 break
         norms, rows, *sums = totals
         means = {f"loss/{k}": x / max(rows, 1) for k, x in zip(names[1:], sums, strict=True)}
+        means["loss/approx_kl"] = done.after[names.index("approx_kl")] / max(done.after[0], 1)
         return means | {"loss/grad_norm": norms / (self._gradient_steps - first_step)}
 
     def bonuses(self, fraction: float) -> tuple[float | None, float]:
@@ -217,17 +232,17 @@ class Learner(Algorithm):
         return {
             "teacher": self._teacher and self._teacher.state(),
             "explorer": self._explorer and self._explorer.state(),
+            "returns": self.rewards.carried,
         }
 
     def state(self) -> State:
-        return {
+        return self.rewards.state() | {
             "version": self.version.number,
             "weights": dict(self.version.weights),
             "moments": self.backend.moments(),
             "gradient_steps": self._gradient_steps,
             "obs_sums": self._observations.sums,
             "entropy": self.entropy.state(),
-            "return_sums": self.rewards.sums,
             "paid": self._paid,
             "is_as_new": self._is_as_new,
             "rate_share": self._rate_share,
@@ -243,6 +258,6 @@ class Learner(Algorithm):
         if state["is_as_new"]:
             self._learn_as_new()
         self.entropy.restore(state["entropy"])
-        self.rewards.sums = state["return_sums"].copy()
+        self.rewards.restore(state)
         is_steered = self._teacher or self._settings.max_kl or self._warm_start_kl is not None
         self._rate_share = state["rate_share"] if is_steered else 1.0

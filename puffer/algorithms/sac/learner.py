@@ -23,7 +23,13 @@ from puffer.learning.backend import Step
 from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.native import NativeBackend
-from puffer.learning.normalizers import LONGEST_EPISODE, RewardScaler, Scaling, Standardizer
+from puffer.learning.normalizers import (
+    LONGEST_EPISODE,
+    RewardScaler,
+    Scaling,
+    Standardizer,
+    Yardstick,
+)
 from puffer.policy.architecture import Architecture
 from puffer.policy.initial import initial_weights
 from puffer.policy.layers import tensors_of
@@ -33,6 +39,7 @@ from puffer.store.files import Folder
 from puffer.store.state import State
 from puffer.system.sizes import round_up
 
+YARDSTICK = Yardstick(trace=0.8, recency=0)  # a few steps, under all the policies that it replays
 FIRST_TEMPERATURE = 0.1
 # The most that a nat is worth, beside a goal. A narrow goal allows less entropy than the target.
 # If the temperature rose for that, uniform play would come to pay better than reaching the goal.
@@ -73,7 +80,9 @@ class Learner(Algorithm):
         self.backend = open_backend(setup.shape, setup.weights, config.train, batch.pool)
         self.version = Version(0, self.backend.weights())
         self._observations = Standardizer(net, config, setup.weights, batch.pool, setup.ranks.sum)
-        self.rewards = RewardScaler(config.train, setup.ranks.sum)
+        self.rewards = RewardScaler(config.train, batch.envs.layout, setup.ranks, YARDSTICK)
+        if setup.saved:
+            self.rewards.carried = setup.saved["returns"].copy()
         first = initial_weights(
             self._net, batch.envs.spaces, config.base.seed + 1, flat_critic=True
         )
@@ -202,6 +211,7 @@ class Learner(Algorithm):
             rows = round(train.imitate_share * max(1 - fraction, 0) * self._config.sac.batch_size)
             records[:, :rows] = self._shown.take(rng.integers(shown, size=(shape[0], rows)))
         dims = self._net.obs_parts[-1].size
+        self.rewards.allow_for(records["reward"])  # copies and recordings were never played
         return Batches(
             records,
             self.rewards.scaled(records["reward"]),
@@ -213,7 +223,7 @@ class Learner(Algorithm):
         return None, 0.0
 
     def state(self) -> State:
-        return {
+        return self.rewards.state() | {
             "version": self.version.number,
             "weights": dict(self.version.weights),
             "moments": self.backend.moments(),
@@ -223,14 +233,14 @@ class Learner(Algorithm):
             "counts": [self._steps, self._owed, self._critic_steps, self._actor_steps],
             "log_temperature": self._log_temperature,
             "obs_sums": self._observations.sums,
-            "return_sums": self.rewards.sums,
             "search": self._search.state(),
             "replay": self._replay.state(),
             "hindsight": self._hindsight and self._hindsight.state(),
         }
 
     def own_state(self) -> State:
-        return {"teacher": self._teacher and {"identity": self._teacher}}
+        teacher = self._teacher and {"identity": self._teacher}
+        return {"teacher": teacher, "returns": self.rewards.carried}
 
     def restore(self, state: State) -> None:
         if self._hindsight and state["hindsight"]:
@@ -244,7 +254,7 @@ class Learner(Algorithm):
         self._steps, self._owed, self._critic_steps, self._actor_steps = state["counts"]
         self._log_temperature = state["log_temperature"]
         self._observations.sums = state["obs_sums"].copy()
-        self.rewards.sums = state["return_sums"].copy()
+        self.rewards.restore(state)
         self._replay.restore(state["replay"])
 
     def save_beside(self, folder: Folder) -> None:

@@ -119,7 +119,7 @@ class PythonEnvs:
             self.layout = Layout(blocks, found.traits.agents, buffers)
             if is_vector(sample) and self.layout.buffers == 1:
                 unused.pop_all()
-                return lambda _: sample, 0
+                return lambda wanted: sample if wanted == count else make(wanted), 0
         return make, workers
 
     def _workers(self, sample: Any, mode: str, options: BatchOptions) -> int:
@@ -298,6 +298,9 @@ class PythonEnvs:
         for host in itertools.chain(*self._hosts):
             host.send("follow_schedule", *self._scheduled.split(values))
             host.recv()
+
+    def spread_phases(self, horizon: int) -> None:
+        self._ask_all("spread_phases", horizon, 0)
 
     def set_quota(self, episodes: int) -> None:
         for tally in self._tallies:

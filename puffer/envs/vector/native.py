@@ -139,6 +139,9 @@ class NativeEnvs:
     def set_quota(self, episodes: int) -> None:
         self.core.set_quota(episodes)
 
+    def spread_phases(self, horizon: int) -> None:
+        self.core.spread_phases(horizon)
+
     def keep_scores(self, steps: int) -> None:
         # Beside one for each step, a row may log an episode that was held, and one that is cut.
         blocks, room = len(self.variants), int(self.layout.block_rows.max()) * (steps + 2)

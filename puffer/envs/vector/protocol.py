@@ -50,6 +50,9 @@ class Envs(Protocol):
         """Of the numbers in the last infos of the newest episodes, or of all under a quota."""
 
     def set_parameters(self, values: Mapping[str, float]) -> None: ...
+    def spread_phases(self, horizon: int) -> None:
+        """From now on, envs wait between episodes where they would otherwise stay in step."""
+
     def set_quota(self, episodes: int) -> None: ...
     def met_quota(self) -> bool: ...
     def cut_episodes(self) -> None:

@@ -15,6 +15,7 @@ from puffer.config.schema import PolicySettings
 from puffer.envs.python.definitions import wrapper_chain
 from puffer.envs.python.gym_spaces import spaces_of, with_whole_ids, without_text
 from puffer.envs.python.masks import LateMasks
+from puffer.envs.python.phases import Phases
 from puffer.envs.python.scheduled import set_attributes
 from puffer.envs.vector.parts import Misfit, View, mask_in
 from puffer.envs.vector.roles import Role
@@ -111,6 +112,7 @@ class Reader(ABC):
         self._made_with: dict[int, Mapping[str, float]] = {}
         self._infos: Infos = {}
         self._watcher: Watcher | None = None
+        self._phases: Phases | None = None
         self._bounds = np.array(traits.spaces.action_bounds)
         seats = enumerate([role.spaces for role in traits.roles] or [traits.spaces])
         self._embedding = [(seat, spaces) for seat, spaces in seats if spaces.embedded]
@@ -154,9 +156,16 @@ class Reader(ABC):
     @abstractmethod
     def _reset(self, seeds: list[int]) -> None: ...
 
+    def spread_phases(self, horizon: int, first: int) -> None:
+        """Once the envs have been reset."""
+        exchange = self.exchange
+        self._phases = Phases(exchange.rows, exchange.resting, self.traits.agents, first, horizon)
+
     def step(self) -> Infos | None:
         self._step()
         self._check_ids()
+        if self._phases:
+            self._phases.after_step()
         infos, self._infos = self._infos, {}
         return infos or None
 

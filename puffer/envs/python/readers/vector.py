@@ -1,14 +1,19 @@
 """Gymnasium's vector envs and their like, in any autoreset mode."""
 
-from typing import Any
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from puffer.config.schema import PolicySettings
 from puffer.envs.python.masks import mask_of
+from puffer.envs.python.phases import GOLDEN_RATIO
 from puffer.envs.python.readers.base import (
     EXPERT,
+    Infos,
     Make,
     Reader,
     Traits,
@@ -19,10 +24,24 @@ from puffer.envs.vector.parts import MASK_KEYS, Misfit, row_of
 from puffer.errors import BadInput
 
 FINAL_KEYS = ("final_obs", "final_observation")
+MOST_COHORTS, LEAST_COHORT = 8, 8  # each costs a call at every step; the envs in one
+
+
+class Cohort(NamedTuple):
+    reader: "VectorReader"
+    first: int  # of its rows
+    wakes_at: int
 
 
 class VectorReader(Reader):
-    """In next-step mode, a row is inactive for the step that its reset takes."""
+    """In next-step mode, a row is inactive for the step that its reset takes.
+
+    No env of a vector can wait by itself. So where all end a long episode together, the vector
+    gives way to a few smaller ones, the cohorts, which start one after another.
+    """
+
+    _horizon, _now, _began = 0, 0, 0
+    _cohorts: Sequence[Cohort] = ()
 
     @staticmethod
     def traits_of(env: Any, policy: PolicySettings) -> Traits:
@@ -34,7 +53,10 @@ class VectorReader(Reader):
 
     def _open(self, make: Make) -> None:
         self.enter(-1)
-        self.envs.append(make(self.count))
+        self._take(make(self.count))
+
+    def _take(self, env: Any) -> None:
+        self.envs.append(env)
         if self.envs[0].num_envs != self.count:
             raise BadInput("a vector env of a fixed size cannot be split: set vec.num_buffers to 1")
         mode = getattr(self.envs[0], "metadata", {}).get("autoreset_mode")
@@ -69,6 +91,66 @@ class VectorReader(Reader):
             if not np.all(has := info.get(f"_{key}", True)):
                 masks = [row_of(info[key], row) if each else None for row, each in enumerate(has)]
         return self.view.mask_rows(masks, self.count)
+
+    def spread_phases(self, horizon: int, first: int) -> None:
+        self._horizon = horizon
+
+    def step(self) -> Infos | None:
+        self._now += 1
+        if self._cohorts:
+            return self._step_cohorts()
+        infos, rows = super().step(), self.exchange.rows
+        if self._horizon and np.count_nonzero(rows.terminated | rows.truncated) == self.count:
+            length, self._began = self._now - self._began, self._now
+            if length > self._horizon:
+                self._divide(length)
+                self._horizon = 0
+        return infos
+
+    def _step_cohorts(self) -> Infos | None:
+        infos: Infos = {}
+        for reader, first, wakes_at in self._cohorts:
+            if self._now > wakes_at:
+                infos |= {first + row: each for row, each in (reader.step() or {}).items()}
+                continue
+            rows = reader.exchange.rows
+            rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = False
+            rows.active[:] = self._now == wakes_at
+        return infos or None
+
+    def _divide(self, length: int) -> None:
+        count = min(math.ceil(length / self._horizon), MOST_COHORTS, self.count // LEAST_COHORT)
+        firsts = [self.count * each // count for each in range(count + 1)] if count > 1 else []
+        cohorts = []
+        for index, (first, end) in enumerate(itertools.pairwise(firsts)):
+            if (env := self._smaller(end - first)) is None:
+                break
+            own = self.exchange.select(slice(first, end))
+            reader = VectorReader(self.traits, own, self.enter, self.growth)
+            reader._take(env)
+            cohorts.append(
+                Cohort(reader, first, self._now + int(index * GOLDEN_RATIO % 1 * length))
+            )
+        if not cohorts or len(cohorts) < count:
+            for each in cohorts:
+                each.reader.close()
+            return
+        self.close()
+        self._cohorts, self.envs = cohorts, [each.reader.envs[0] for each in cohorts]
+        self.follow_schedule(self._arguments, self._attributes)
+        for reader, first, wakes_at in cohorts:
+            reader.reset(self._seeds[first], 0)
+            reader.exchange.rows.active[:] = wakes_at == self._now
+
+    def _smaller(self, count: int) -> Any:
+        """Gives None for an env that cannot be told its size."""
+        try:
+            env = self._make(count)
+        except BadInput:
+            return None
+        if env.num_envs != count and env is not self.envs[0]:
+            getattr(env, "close", lambda: None)()
+        return env if env.num_envs == count else None
 
     def _step(self) -> None:
         self.enter(-1)

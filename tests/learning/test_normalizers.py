@@ -1,0 +1,78 @@
+"""One factor scales all rewards, whatever the horizon, and follows the policy."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from support import PROBE, QUIZ, SMALL, epochs, plain_collector, reference
+
+import puffer
+from puffer.algorithms.ppo import learner as ppo
+from puffer.algorithms.sac import learner as sac
+from puffer.learning.normalizers import RewardScaler
+from puffer.training.ranks import Ranks
+
+
+def test_the_sums_of_returns_match_their_definition(build_trainer):
+    trainer = build_trainer(QUIZ, SMALL | {"env.agents": 2, "env.idle": 0.3})
+    collector = plain_collector(trainer)
+    rollout = collector.new_rollout()
+    carried, so_far = np.zeros((2, len(rollout), rollout.shape.rows))
+    for _ in range(2):
+        collector.collect(rollout, trainer.learner.version)
+        rewards, counted = np.clip(3.0 * rollout.rewards, -2, 2), []
+        for t in range(8):
+            so_far += rewards[:, t]
+            counted += so_far[rollout.active[:, t]].tolist()
+            so_far *= 0.45 * ~(rollout.terminated | rollout.truncated)[:, t]
+        sums = rollout.core.sum_returns((0.9, 0.5, 3, 2), rollout.blocks, carried)
+        assert sums == pytest.approx([len(counted), np.square(counted).sum(), abs(rewards).max()])
+
+
+def scale_of(env, settings):
+    return puffer.load_policy(puffer.train(env, settings)["run_dir"]).origin.reward_scale
+
+
+def test_the_scale_does_not_depend_on_the_horizon():
+    settings = SMALL | {"train.total_timesteps": 32 * 2048}
+    scales = [scale_of(PROBE, settings | {"train.horizon": each}) for each in (8, 32, 256)]
+    assert scales == pytest.approx([scales[0]] * 3, rel=0.01)
+
+
+@pytest.mark.parametrize(("by", "expected"), [(ppo.YARDSTICK, 1), (sac.YARDSTICK, 1 / 3.3)])
+def test_the_scale_follows_the_rewards_unless_they_are_replayed(build_trainer, by, expected):
+    """A tenth of the run pays 10, and the rest 1."""
+    trainer = build_trainer(PROBE, SMALL | {"env.terminate_at": 1})
+    collector = plain_collector(trainer)
+    collector.collect(rollout := collector.new_rollout(), trainer.learner.version)
+    scaler = RewardScaler(trainer.config.train, trainer.envs.layout, Ranks(), by)
+    for reward in [10] * 10 + [1] * 90:
+        rollout.rewards[rollout.active[:, :-1]] = reward
+        scaler.add(rollout)
+    assert scaler.scale == pytest.approx(expected, rel=0.01)
+
+
+class Rarely(gymnasium.Env):
+    """Pays 1 or 2, once in 500 steps."""
+
+    observation_space, action_space = spaces.Box(0, 1), spaces.Box(0, 1)
+
+    def reset(self, seed=None, options=None):
+        self.now = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.now += 1
+        ends = self.now == 500
+        return np.zeros(1, np.float32), ends * (1 + (action[0] > 0.5)), ends, False, {}
+
+
+@pytest.mark.parametrize("settings", [{}, {"train.algorithm": "sac", "sac.learning_starts": 4990}])
+def test_rare_rewards_keep_their_sizes(build_trainer, settings):
+    trainer = build_trainer(
+        reference(Rarely), settings | {"vec.total_agents": 8, "train.total_timesteps": 5000}
+    )
+    trainer.start()
+    list(epochs(trainer))
+    small, large, unseen = trainer.learner.rewards.scaled(np.float32([1, 2, 20]))
+    assert small > 3 and (large, unseen) == pytest.approx((2 * small, 20 * small))
