@@ -81,8 +81,8 @@ class TorchBackend:
             self._step(scale, rate, step.number + index, halted if queued else None)
         after = self._sums.new_zeros(len(names))
         if step.probed_pieces:
-            (batches,) = samples[0].minibatches([minibatches[0][: step.probed_pieces]])
-            self._probe(terms[0], batches, after)
+            (probed,) = samples[0].minibatches([minibatches[0][: step.probed_pieces]])
+            self._probe(terms[0], probed, after)
             if reduce:
                 reduce(after)
         failure, steps, norms, *sums = torch.cat([failed[None].to(totals), totals, after]).tolist()

@@ -181,7 +181,7 @@ class RewardScaler:
         self.least_spread = NORMALIZED_SPREAD if self._normalizes else 1e-8  # of the advantages
         # The steps so far, their number times the mean square of puf_sum_returns, and the peak.
         self._steps, self._squares, self._peak = 0.0, 0.0, 0.0
-        self.carried = np.zeros(0)  # this rank's running sums
+        self.carried: np.ndarray = np.zeros(0)  # this rank's running sums
 
     def add(self, rollout: Rollout) -> None:
         if not self._normalizes:

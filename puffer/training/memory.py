@@ -38,7 +38,8 @@ def _pool_bytes(config: Config, net: Architecture) -> int:
     """Each opponent, and its copy in a checkpoint. Two more are random play and one leaving."""
     settings = config.selfplay
     added = config.train.total_timesteps // (settings.snapshot_interval or math.inf) or SNAPSHOTS
-    return settings.enabled * int(min(settings.pool_size, added) + 2) * 2 * 4 * _count_weights(net)
+    members = int(min(settings.pool_size, added) + 2) if settings.enabled else 0
+    return members * 2 * 4 * _count_weights(net)
 
 
 def _network(net: Architecture) -> tuple[int, str]:

@@ -269,3 +269,17 @@ def test_a_key_that_is_given_changes_no_other(build_trainer, key):
         for each in ({}, {f"train.{key}": 0.0049})
     )
     assert given == usual | {key: 0.0049}
+
+
+@pytest.mark.slow
+def test_a_long_run_keeps_what_it_learned_early():
+    """A thermostat scores -31. Where Muon's rate is the same throughout an update, this falls
+    under -200 by 3M steps."""
+    scores = []
+
+    def watch(log):
+        scores.extend([log["env/score"]] if log["agent_steps"] > 1e6 else [])
+        return log["agent_steps"] < 5e6
+
+    puffer.train(ENVS / "heating.c", steps(4e7) | {"log_interval": 8}, callback=watch)
+    assert min(scores) > -60
