@@ -70,12 +70,17 @@ class Pair(ParallelEnv):
         return [dict.fromkeys(actions, each) for each in result]
 
 
-def gymnasiums_own(num_envs):
-    return gymnasium.vector.SyncVectorEnv([Clock] * num_envs, autoreset_mode="SameStep")
+def gymnasiums_own(num_envs, mode="SameStep"):
+    return gymnasium.vector.SyncVectorEnv([Clock] * num_envs, autoreset_mode=mode)
 
 
-def always_32():
-    return Clocks(32)
+class WithoutOptions(Clocks):
+    def reset(self, seed=None):
+        return super().reset(seed)
+
+
+def recorded(num_envs):
+    return gymnasium.wrappers.vector.RecordEpisodeStatistics(gymnasiums_own(num_envs, "NextStep"))
 
 
 FORMS = {
@@ -85,8 +90,10 @@ FORMS = {
     "python": (reference(Clock), {"env.vectorizer": "sync"}),
     "workers": (reference(Clock), {"env.vectorizer": "async", "env.is_limit": True}),
     "several agents": (reference(Pair), {"env.vectorizer": "sync"}),
-    "a vector": (reference(Clocks), {}),
-    "gymnasium's vector": (reference(gymnasiums_own), {}),
+    **{
+        mode: (reference(gymnasiums_own), {"env.mode": mode})
+        for mode in ("SameStep", "NextStep", "Disabled")
+    },
 }
 
 
@@ -115,8 +122,12 @@ def test_a_rollout_comes_to_show_every_part_of_an_episode(build_trainer, env, se
     assert (log["env/score"], log["env/episode_length"]) == (LENGTH, LENGTH)
 
 
-def test_a_vector_of_one_size_trains_as_it_is():
-    assert puffer.train(always_32, RUN)["env/score"] == LENGTH
+@pytest.mark.parametrize("make", [gymnasiums_own, Clocks, WithoutOptions, recorded])
+def test_a_cut_episode_counts_in_no_score(make):
+    logs = []
+    puffer.train(make, RUN | {"log_interval": 1}, callback=logs.append)
+    assert {log.get("env/score", LENGTH) for log in logs} == {LENGTH}
+    assert logs[-1]["episodes"] >= 3 * 32
 
 
 def test_no_env_waits_where_a_rollout_shows_half_an_episode():

@@ -119,7 +119,7 @@ class PythonEnvs:
             self.layout = Layout(blocks, found.traits.agents, buffers)
             if is_vector(sample) and self.layout.buffers == 1:
                 unused.pop_all()
-                return lambda wanted: sample if wanted == count else make(wanted), 0
+                return lambda _: sample, 0
         return make, workers
 
     def _workers(self, sample: Any, mode: str, options: BatchOptions) -> int:

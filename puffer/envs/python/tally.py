@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from puffer.config.parameters import INT32_MAX
-from puffer.envs.python.readers.base import Infos
+from puffer.envs.python.readers.base import CUT, Infos
 from puffer.envs.vector.episodes import RECENT_EPISODES, RETRACTED
 
 # An evaluation believes that an env reports no scores once a row has ended this often without one.
@@ -43,9 +43,7 @@ class Tally:
         rows, self._resting, self._reported = len(resting), resting.reshape(-1, agents), reported
         resting[:] = False
         self._returns, self._lengths = np.zeros(rows), np.zeros(rows, int)
-        self._earlier = np.zeros(
-            (rows, 2)
-        )  # the return and length of what may be its earlier lives
+        self._earlier = np.zeros((rows, 2))  # the return and length of what may be earlier lives
         # Count, return, length and score; apart for terminations that may yet prove lost lives.
         self._sums, self._doubtful = np.zeros((2, rows, 4))
         self._logged = np.zeros(rows)  # of those in doubt
@@ -97,6 +95,10 @@ class Tally:
         self._returns += step.rewards
         if not np.count_nonzero(ended := step.terminated | step.truncated):
             return
+        if (cut := step.scores == CUT).any():
+            self._returns[cut] = self._lengths[cut] = self._earlier[cut] = 0
+            step.scores[cut], ended = np.nan, ended & ~cut
+            step = step._replace(truncated=step.truncated & ~cut)
         if (reported := ~np.isnan(step.scores)).any():
             self._reported.set()
         self._settle_doubts()

@@ -25,6 +25,7 @@ from puffer.errors import BadInput
 from puffer.system.machine import check_room, free_memory
 
 EXPERT = "expert_action"
+CUT = -np.inf  # the score of an episode that was cut short, and is not counted
 EVERY = slice(None)
 TELLING_BYTES = 1 << 22  # a smaller growth may be the allocator's own
 SCALARS = float, int, np.number

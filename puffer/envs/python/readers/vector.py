@@ -1,47 +1,39 @@
 """Gymnasium's vector envs and their like, in any autoreset mode."""
 
-import itertools
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, VectorWrapper
 
 from puffer.config.schema import PolicySettings
 from puffer.envs.python.masks import mask_of
 from puffer.envs.python.phases import GOLDEN_RATIO
 from puffer.envs.python.readers.base import (
+    CUT,
     EXPERT,
     Infos,
     Make,
     Reader,
     Traits,
     store_observations,
+    stream_seed,
     traits_of,
 )
 from puffer.envs.vector.parts import MASK_KEYS, Misfit, row_of
 from puffer.errors import BadInput
 
 FINAL_KEYS = ("final_obs", "final_observation")
-MOST_COHORTS, LEAST_COHORT = 8, 8  # each costs a call at every step; the envs in one
-
-
-class Cohort(NamedTuple):
-    reader: "VectorReader"
-    first: int  # of its rows
-    wakes_at: int
 
 
 class VectorReader(Reader):
     """In next-step mode, a row is inactive for the step that its reset takes.
 
-    No env of a vector can wait by itself. So where all end a long episode together, the vector
-    gives way to a few smaller ones, the cohorts, which start one after another.
+    No env of a vector can wait by itself. So where all end a long episode together, each has its
+    next one cut short, through Gymnasium's `reset_mask`.
     """
 
     _horizon, _now, _began = 0, 0, 0
-    _cohorts: Sequence[Cohort] = ()
+    _cut_at: np.ndarray | None = None  # [envs] the step
 
     @staticmethod
     def traits_of(env: Any, policy: PolicySettings) -> Traits:
@@ -53,10 +45,7 @@ class VectorReader(Reader):
 
     def _open(self, make: Make) -> None:
         self.enter(-1)
-        self._take(make(self.count))
-
-    def _take(self, env: Any) -> None:
-        self.envs.append(env)
+        self.envs.append(make(self.count))
         if self.envs[0].num_envs != self.count:
             raise BadInput("a vector env of a fixed size cannot be split: set vec.num_buffers to 1")
         mode = getattr(self.envs[0], "metadata", {}).get("autoreset_mode")
@@ -66,9 +55,12 @@ class VectorReader(Reader):
         self.enter(-1)
         self._observe(*self.envs[0].reset(seed=seeds[0]))
 
-    def _observe(self, obs: Any, info: Any, rows: Any = slice(None), unread: Any = False) -> None:
+    def _rows_of(self, obs: Any, unread: Any = False) -> np.ndarray:
         is_tuple = isinstance(obs, list) and self.view.is_nested
-        seen = self.view.stored_rows(tuple(obs) if is_tuple else obs, unread)
+        return self.view.stored_rows(tuple(obs) if is_tuple else obs, unread)
+
+    def _observe(self, obs: Any, info: Any, rows: Any = slice(None), unread: Any = False) -> None:
+        seen = self._rows_of(obs, unread)
         if isinstance(rows, slice):
             store_observations(self.obs, seen)
         else:
@@ -93,64 +85,45 @@ class VectorReader(Reader):
         return self.view.mask_rows(masks, self.count)
 
     def spread_phases(self, horizon: int, first: int) -> None:
-        self._horizon = horizon
+        """A wrapper may take the reset of some envs for that of all."""
+        is_bare = not isinstance(self.envs[0], VectorWrapper) and "env" not in vars(self.envs[0])
+        self._horizon, self._first = horizon * is_bare, first
 
     def step(self) -> Infos | None:
-        self._now += 1
-        if self._cohorts:
-            return self._step_cohorts()
         infos, rows = super().step(), self.exchange.rows
-        if self._horizon and np.count_nonzero(rows.terminated | rows.truncated) == self.count:
+        self._now += 1
+        if not self._horizon:
+            return infos
+        ended = rows.terminated | rows.truncated
+        if self._cut_at is not None:
+            self._cut_at[ended] = 0
+            if (due := self._cut_at == self._now).any():
+                self._cut(due, ended)
+            self._horizon *= bool((self._cut_at > self._now).any())
+        elif np.count_nonzero(ended) == self.count:
             length, self._began = self._now - self._began, self._now
             if length > self._horizon:
-                self._divide(length)
-                self._horizon = 0
+                parts = (self._first + np.arange(self.count)) * GOLDEN_RATIO % 1
+                self._cut_at = self._now + (parts * length).astype(int)
         return infos
 
-    def _step_cohorts(self) -> Infos | None:
-        infos: Infos = {}
-        for reader, first, wakes_at in self._cohorts:
-            if self._now > wakes_at:
-                infos |= {first + row: each for row, each in (reader.step() or {}).items()}
-                continue
-            rows = reader.exchange.rows
-            rows.rewards[:] = rows.terminated[:] = rows.truncated[:] = False
-            rows.active[:] = self._now == wakes_at
-        return infos or None
-
-    def _divide(self, length: int) -> None:
-        count = min(math.ceil(length / self._horizon), MOST_COHORTS, self.count // LEAST_COHORT)
-        firsts = [self.count * each // count for each in range(count + 1)] if count > 1 else []
-        cohorts = []
-        for index, (first, end) in enumerate(itertools.pairwise(firsts)):
-            if (env := self._smaller(end - first)) is None:
-                break
-            own = self.exchange.select(slice(first, end))
-            reader = VectorReader(self.traits, own, self.enter, self.growth)
-            reader._take(env)
-            cohorts.append(
-                Cohort(reader, first, self._now + int(index * GOLDEN_RATIO % 1 * length))
-            )
-        if not cohorts or len(cohorts) < count:
-            for each in cohorts:
-                each.reader.close()
+    def _cut(self, due: np.ndarray, ended: np.ndarray) -> None:
+        """An env that does not heed the mask is left in step from then on."""
+        rows, (env,), before = self.exchange.rows, self.envs, self.obs.copy()
+        due &= rows.active  # or else it is about to be reset
+        if not due.any():
             return
-        self.close()
-        self._cohorts, self.envs = cohorts, [each.reader.envs[0] for each in cohorts]
-        self.follow_schedule(self._arguments, self._attributes)
-        for reader, first, wakes_at in cohorts:
-            reader.reset(self._seeds[first], 0)
-            reader.exchange.rows.active[:] = wakes_at == self._now
-
-    def _smaller(self, count: int) -> Any:
-        """Gives None for an env that cannot be told its size."""
         try:
-            env = self._make(count)
-        except BadInput:
-            return None
-        if env.num_envs != count and env is not self.envs[0]:
-            getattr(env, "close", lambda: None)()
-        return env if env.num_envs == count else None
+            obs, info = env.reset(options={"reset_mask": due.copy()})
+            is_heeded = np.array_equal(self._rows_of(obs)[~due], before[~due], equal_nan=True)
+        except Exception:
+            is_heeded = False
+        if not is_heeded:
+            obs, info = env.reset(seed=stream_seed(self._seeds[0]))
+            due, self._horizon = ~ended, 0
+        self._observe(obs, info, due if is_heeded else slice(None))
+        self.final_obs[due], rows.truncated[due], self.exchange.scores[due] = before[due], True, CUT
+        rows.active[:] |= not is_heeded
 
     def _step(self) -> None:
         self.enter(-1)
