@@ -136,7 +136,9 @@ def _origin_3(origin: State) -> State:
 def _run_3(ini: str, state: State) -> str:
     is_sac = state["settings"]["train.algorithm"] == "sac"
     for learner in state["learner"].get("teams", [state["learner"]]):
-        learner |= {"reward_peak": 0.0} | ({"hindsight": None} if is_sac else {})
+        learner |= {"reward_peak": 0.0} | (
+            {"hindsight": None} if is_sac else {"verdicts": np.zeros(2)}
+        )
     for rank in state["ranks"]:
         for own in rank.get("learners", [rank]):
             own["returns"] = np.zeros(0)

@@ -283,3 +283,27 @@ def test_a_long_run_keeps_what_it_learned_early():
 
     puffer.train(ENVS / "heating.c", steps(4e7) | {"log_interval": 8}, callback=watch)
     assert min(scores) > -60
+
+
+class Countdown(gymnasium.Env):
+    """Shows the time left. It pays `usual` a step, and 100 as the limit strikes."""
+
+    observation_space, action_space = spaces.Box(0, 1), spaces.Discrete(2)
+
+    def __init__(self, usual):
+        self.usual = usual
+
+    def reset(self, seed=None, options=None):
+        self.left = 10
+        return np.float32([1]), {}
+
+    def step(self, action):
+        self.left -= 1
+        reward = self.usual if self.left else 100
+        return np.float32([self.left / 10]), reward, False, not self.left, {}
+
+
+@pytest.mark.parametrize(("usual", "least", "most"), [(1, 90, 110), (100, 5000, 12_000)])
+def test_pay_for_reaching_the_time_limit_is_counted_once(usual, least, most):
+    puffer.train(Countdown, SMALL | steps(20_000) | {"env.usual": usual})
+    assert least < float(puffer.load_policy().value(np.float32([0.1]))) < most

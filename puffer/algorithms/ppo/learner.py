@@ -59,7 +59,8 @@ class Learner(Algorithm):
         self._warm_start_kl = settings.warm_start_kl if is_warm else None
         self._rate_share = 1.0 if self._warm_start_kl is None else FIRST_RATE_SHARE
         self._advantages, self._paid = np.empty(0, np.float32), np.zeros(2)
-        self._most_steps = 0.0  # in any rollout
+        self._verdicts = np.zeros(2)
+        self._most_steps = 0.0  # in any rollout of late
 
     def _steer_noise(self, is_new: bool, from_uniform: bool = False) -> None:
         settings, net = self._settings, self._net
@@ -189,6 +190,9 @@ class Learner(Algorithm):
             scale, clip, rewards = 1, math.inf, self.rewards.scaled(rollout.rewards) + bonus
         if self._advantages.shape != rollout.rewards.shape:
             self._advantages = aligned_zeros(rollout.rewards.shape, np.float32)
+        self._verdicts = self._verdicts + self._ranks.sum(credit.verdicts(rollout))
+        if credit.limit_is_an_end(self._verdicts):
+            rollout.final_values[:] = 0
         if (trace := settings.gae_lambda) is None:
             self._paid = credit.MEMORY * self._paid + self._ranks.sum(credit.paid(rollout))
             trace = credit.lambda_for(self._paid, self._has_boxes)
@@ -244,6 +248,7 @@ class Learner(Algorithm):
             "obs_sums": self._observations.sums,
             "entropy": self.entropy.state(),
             "paid": self._paid,
+            "verdicts": self._verdicts,
             "is_as_new": self._is_as_new,
             "rate_share": self._rate_share,
             "most_steps": self._most_steps,
@@ -255,6 +260,7 @@ class Learner(Algorithm):
         self._gradient_steps = state["gradient_steps"]
         self._observations.sums = state["obs_sums"].copy()
         self._paid, self._most_steps = state["paid"], state["most_steps"]
+        self._verdicts = state["verdicts"]
         if state["is_as_new"]:
             self._learn_as_new()
         self.entropy.restore(state["entropy"])
