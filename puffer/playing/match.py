@@ -103,8 +103,9 @@ def play_games(
     if gives_up:
         return Games(teams, played)
     say_if_cut(player, len(unfinished), len(played), "games")
-    # Random play might have made any game another.
-    share = 1 if player.rival.name == "random" else repeats.effective_share(quota)
+    # Where either side draws its actions, games that come out alike are still independent.
+    is_drawn = player.draws_actions or not (player.rival.greedy or player.rival.is_expert)
+    share = 1 if is_drawn else repeats.effective_share(quota)
     return Games(teams, played, share, repeats.mean_length(quota or math.inf))
 
 

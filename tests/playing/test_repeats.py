@@ -1,5 +1,7 @@
 """Episodes that repeat each other count for what they tell."""
 
+from pathlib import Path
+
 import pytest
 from support import DUEL, PROBE, SMALL
 
@@ -26,11 +28,18 @@ def test_greedy_players_have_one_game_for_each_seat_and_start(sharing):
     assert match("run", "run", {"env.opening": 0}, greedy=False)["effective_games"] == 400
 
 
-def test_draws_that_come_out_alike_still_count():
-    """The game has only three outcomes, and five moves, each as likely."""
-    puffer.train(DUEL, SMALL | {"env.cyclic": True, "env.steps": 1}, run_dir="run")
-    assert match("run", "random", {})["effective_games"] == 400
-    assert match("random", "run", {})["effective_games"] == pytest.approx(400 * 4 / 5, abs=3)
+@pytest.mark.parametrize(
+    ("other", "greedy", "worth"),
+    [("random", True, 400), ("expert", False, 400), ("expert", True, 2)],
+)
+def test_either_sides_draws_count_though_they_come_out_alike(other, greedy, worth):
+    """The game has one move and three outcomes, and its expert always plays 0."""
+    expert = "static void expert(const Config *c, const Duel *d, PufRng *r, int i, PufChoice a) {"
+    source = Path(DUEL).read_text().replace(".active", ".expert = expert, .active")
+    Path("duel.c").write_text(source.replace("PUF_ENV(", expert + "*a.discrete = 0;}\nPUF_ENV("))
+    puffer.train("./duel.c", SMALL | {"env.cyclic": True, "env.steps": 1}, run_dir="run")
+    for sides in ("run", other), (other, "run"):
+        assert match(*sides, {}, greedy)["effective_games"] == worth
 
 
 @pytest.mark.parametrize("steps", [3, 50])

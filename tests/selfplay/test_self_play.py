@@ -380,7 +380,7 @@ def player_of(number, settings=None):
 def test_a_match_plays_both_seats_between_different_networks():
     """With turns, the first seat has three moves and the second two."""
     a, b = player_of(3, {"policy.network": "lstm"}), player_of(2, {"policy.hidden_size": 40})
-    found = match(a, b, "--games=50", "--env.turns=true")
+    found = match(a, b, "--games=50", "--env.turns=true", "--greedy")
     assert [found[key] for key in ("wins", "draws", "losses", "games")] == [25, 25, 0, 50]
     assert found["effective_games"] == 2  # each seat has only one
     assert (found["score_low"], found["score_high"]) == pytest.approx((0.1979, 0.9733), abs=1e-3)
