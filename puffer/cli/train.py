@@ -12,6 +12,7 @@ from puffer.config import recipes
 from puffer.config.ini import format_value
 from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config, TaskSetSettings, parameters_of
+from puffer.envs.vector.episodes import RECENT_EPISODES
 from puffer.report import formats
 from puffer.report.lines import MOST_TEAMS, Lines
 from puffer.report.log import Reporter, RunInfo, dict_get_default, finite, team_scores
@@ -68,7 +69,7 @@ def main(arguments: list[str]) -> int:
 def farewell(summary: Summary) -> str:
     why = dict_get_default(summary, "stop_detail", dict_get_default(summary, "stop_reason"))
     steps = formats.count(finite(summary, "agent_steps"))
-    results = [f"score {score}"] if (score := _last_score(summary)) else []
+    results = [f"score {score}{_if_few(summary)}"] if (score := _last_score(summary)) else []
     if (rating := finite(summary, "selfplay/elo")) is not None:
         results.append(f"rating {rating:.0f}")
     result = f" with {' and '.join(results)}" if results else ""
@@ -89,6 +90,12 @@ def _last_score(summary: Summary) -> str:
     score = ", ".join(each) or formats.number(finite(summary, "env/score"))
     is_unchecked = summary["stop_reason"].startswith("SIG")
     return f"{score} in the episodes that had ended" if is_unchecked else score
+
+
+def _if_few(summary: Summary) -> str:
+    count = finite(summary, "env/n") or RECENT_EPISODES
+    is_enough = count >= RECENT_EPISODES or summary["stop_reason"] == "stop_score"
+    return "" if is_enough else f" (from only {count:.0f} episode{'s' * (count > 1)})"
 
 
 def display(info: RunInfo) -> Reporter:

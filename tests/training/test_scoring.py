@@ -69,7 +69,15 @@ def test_the_commands_give_the_score_of_a_policy_whose_episodes_have_grown():
     truth = puffer.evaluate("seeds/seed-0", episodes=64)
     assert abs(score - truth["score"]) <= truth["score_std"] and score > 2 * rows[-2]["env/score"]
     assert f"env/score: mean {score:.4g} " in said.stdout and not said.stderr
-    assert f"with score {score:.4g};" in cli("train", "--resume=seeds/seed-0").stdout
+    assert f"with score {score:.4g} (from only " in cli("train", "--resume=seeds/seed-0").stdout
+
+
+@pytest.mark.parametrize(
+    ("length", "words"), [(300, "151 (from only 10 episodes);"), (2, "with score 2;")]
+)
+def test_the_last_line_says_when_its_score_is_of_few_episodes(length, words):
+    puffer.train(PROBE, UNEVEN | {"env.odd_terminate_at": length}, run_dir="run")
+    assert words in cli("train", "--resume=run").stdout
 
 
 def test_a_run_has_a_score_though_its_time_limit_outlasts_it():
