@@ -464,13 +464,24 @@ def test_a_seat_with_a_slider_waits_for_its_move_to_be_confirmed(visit):
     assert visitor.number("return") == visitor.number("last return") == 4
 
 
-def test_tab_reaches_a_slider_that_the_arrows_would_not_work(visit):
+def test_arrows_push_the_sliders_that_the_help_names_and_tab_reaches_the_rest(visit):
     drawn_duel(
         {"env.continuous": True, "env.agents": 1},
         ("spec->action_sizes[0] = 5", "spec->action_dims = 3"),
+        ("++duel->step == config->steps", "++duel->step == 9999"),
     )
     visitor = visit(exported(), Typist, seat=0)
-    assert "Tab to reach" in visitor.text("help")
+    assert "\u2191 \u2193 for action 2, \u2190 \u2192 for action 1, Tab to" in visitor.text("help")
+
+    def wait_until_at(dim, value):
+        thumb, number = (visitor.page.locator(x).nth(dim) for x in ("[type=range]", "output"))
+        visitor.wait_for(lambda: thumb.input_value() == number.text_content() == value)
+
+    for key, dim, end in zip(ARROWS, [0, 1, 0, 1], ["0", "1", "4", "-1"], strict=True):
+        visitor.keys.down(key)
+        wait_until_at(dim, end)
+        visitor.keys.up(key)
+        wait_until_at(dim, "20"[dim])
     visitor.press("#slider2")
     visitor.keys.press("ArrowRight")
     assert float(visitor.page.input_value("#slider2")) > 0

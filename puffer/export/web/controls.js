@@ -50,13 +50,13 @@ class Controls {
     return keys.filter((key) => !this.choices.some((each) => each.keys.includes(key)));
   }
 
-  // The directions that push the first two boxes to their ends. As in a picture, down is more.
+  // The directions that push the first two boxes to their ends. Up is more, unless they move a piece in the picture.
   pushes() {
     const boxes = this.sliders.filter(({ kind }) => kind === "box"), hasAreas = this.choices.some(hasArea);
     return Object.entries(DIRECTIONS).flatMap(([label, way]) => {
       const box = boxes[way[0] ? 0 : 1], keys = KEYS[label].slice(0, 2);
       if (!box || this.free(keys).length < keys.length) return [];
-      return { label, keys, area: hasAreas ? null : AREAS[label], box, value: way[0] + way[1] < 0 ? box.min : box.max };
+      return { label, keys, area: hasAreas ? null : AREAS[label], box, value: way[0] + (this.locates ? way[1] : -way[1]) < 0 ? box.min : box.max };
     });
   }
 
@@ -115,7 +115,7 @@ class Controls {
     slider.output = element(row, "output");
     let landedAt = null; // while the finger's meaning is open
     const accept = () => {
-      landedAt = null;
+      landedAt = slider.isPushed = null;
       this.set(slider, input.valueAsNumber);
       if (slider === this.angle) Object.assign(this, { target: null, hasAimed: true });
       this.onPress();
@@ -253,8 +253,9 @@ class Controls {
     if (this.angle && !this.target) this.turnTo(sum(pressed.map((each) => (this.hasAimed ? each.aim : each.direction) ?? [0, 0])));
     for (const slider of this.sliders) {
       const push = pressed.find(({ box }) => box === slider);
-      if (push) this.set(slider); // so that it stops as the push does
-      slider.output.value = rounded((action[slider.dim] = push?.value ?? slider.value));
+      if (push || slider.isPushed) this.set(slider, push?.value); // it goes back to rest as the push ends
+      slider.isPushed = Boolean(push);
+      action[slider.dim] = slider.value;
     }
     return true;
   }

@@ -7,16 +7,14 @@ const LONG_LIMIT = 3000; // steps: such a limit is seldom reached, and is shown 
 const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 // As "Keys: \u2190 \u2192 to move, Space for Fire."
-function keysInWords({ choices, sliders }) {
+function keysInWords({ choices, sliders, locates }) {
   const shown = (key) => ARROWS[key.replace("Arrow", "")] ?? (key.length === 1 ? key.toUpperCase() : key);
   const listed = (some) => some.map(({ keys }) => shown(keys[0])).join(" ");
   const keyed = choices.filter(({ keys, label }) => keys.length && label !== null);
   const purposes = { direction: "to move", aim: "to aim", shift: "to choose a place", picks: "to play it" };
-  const words = Object.entries(purposes).map(([role, purpose]) => {
-    const some = keyed.filter((each) => each[role]);
-    return some.length && `${listed(some)} ${purpose}`;
-  });
-  const others = keyed.filter((each) => !Object.keys(purposes).some((role) => each[role]));
+  const purposeOf = (each) => (each.box && !locates ? `for ${each.box.name}` : purposes[Object.keys(purposes).find((role) => each[role])]);
+  const words = [...new Set(keyed.map(purposeOf))].map((purpose) => purpose && `${listed(keyed.filter((each) => purposeOf(each) === purpose))} ${purpose}`);
+  const others = keyed.filter((each) => !purposeOf(each));
   const plain = others.filter(({ keys, label }) => keys[0] === label || !label);
   words.push(listed(plain), ...others.filter((each) => !plain.includes(each)).map((each) => `${listed([each])} for ${each.label}`));
   const hasKey = (slider) => keyed.some(({ box, aim }) => box === slider || (aim && slider.kind === "angle"));
