@@ -305,5 +305,5 @@ class Countdown(gymnasium.Env):
 
 @pytest.mark.parametrize(("usual", "least", "most"), [(1, 90, 110), (100, 5000, 12_000)])
 def test_pay_for_reaching_the_time_limit_is_counted_once(usual, least, most):
-    puffer.train(Countdown, SMALL | steps(20_000) | {"env.usual": usual})
+    puffer.train(Countdown, steps(60_000) | {"env.usual": usual})
     assert least < float(puffer.load_policy().value(np.float32([0.1]))) < most
