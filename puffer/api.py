@@ -15,7 +15,7 @@ from puffer.envs.vector.threads import start_pool
 from puffer.envs.vector.vecenv import VecEnv
 from puffer.errors import BadInput, require_torch
 from puffer.store.files import user_path
-from puffer.system.imports import name_of
+from puffer.system.imports import name_of, own_changes_allowed
 
 if TYPE_CHECKING:
     from puffer.policy.module import Policy
@@ -26,6 +26,7 @@ _ENVS = Parameter(int, 1, "", 1)
 _AUTORESET = Parameter(str, "same_step", "", choices=AUTORESET_MODES)
 
 
+@own_changes_allowed()
 def make(
     env: StrPath | Callable[..., Any],
     num_envs: int = 1,
@@ -74,6 +75,7 @@ def _make_python(given: "_Given", count: int, settings: dict[str, object]) -> Ve
     return PythonVecEnv(envs, config.base.seed)
 
 
+@own_changes_allowed()
 def train(
     env: StrPath | Callable[..., Any] | None = None,
     settings: Mapping[str, object] | None = None,
@@ -112,6 +114,7 @@ def train(
     return train_run(request, deferred_in_python, Bar if progress else None, callback)
 
 
+@own_changes_allowed()
 def evaluate(
     run: StrPath = "latest",
     settings: Mapping[str, object] | None = None,

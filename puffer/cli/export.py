@@ -36,8 +36,11 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
     if kind == "web":
         player = saved_player(path, env, settings, greedy=options.greedy)
         return web_page(player, options.team, settings).encode()
-    if idle := [entry.key for entry in settings if entry.key not in ("policy.network", SLOTS)]:
-        raise BadInput(f"{idle[0]} would change nothing: settings apply to --format=web")
+    if idle := [entry.origin for entry in settings if entry.key not in ("policy.network", SLOTS)]:
+        raise BadInput(
+            f"{idle[0]} applies only to --format=web: a header or an ONNX model holds no env, and "
+            "its observations and actions keep the order and the units of training"
+        )
     net, weights, _ = read_as_given(path, settings).one_policy(options.team, "--team")
     if kind == "c":
         return c_header(net, weights, options.name).encode()

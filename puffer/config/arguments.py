@@ -60,12 +60,18 @@ def as_literal(value: Any) -> str:
     return text if isinstance(value, list | tuple | dict) else f"({text})"
 
 
+def _as_code(value: Any) -> str:
+    text = ast.unparse(_Floats().visit(ast.parse(ascii(value))))  # which writes inf as 1e309
+    ast.literal_eval(text)  # not nan
+    return text.encode("ascii", "backslashreplace").decode()
+
+
 def as_call(arguments: Sequence[Any], keywords: Mapping[str, Any]) -> str | None:
     """In brackets, as `ast.literal_eval` reads each. None if it cannot."""
     with contextlib.suppress(ValueError, RecursionError):
         if is_plain([*arguments, *keywords.values()]) and all(map(str.isidentifier, keywords)):
-            ast.literal_eval(ascii([*arguments, *keywords.values()]))  # not inf
-            each = [*map(ascii, arguments), *(f"{k}={v!a}" for k, v in sorted(keywords.items()))]
+            each = [*map(_as_code, arguments)]
+            each += [f"{key}={_as_code(value)}" for key, value in sorted(keywords.items())]
             return f"({', '.join(each)})" if each else ""
     return None
 

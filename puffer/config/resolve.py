@@ -171,17 +171,17 @@ class Settings:
             return usable
         return threads
 
-    def _under(self, prefix: str) -> dict[str, Any]:
+    def under(self, prefix: str) -> dict[str, Any]:
         return {k.removeprefix(prefix): v for k, v in self.values.items() if k.startswith(prefix)}
 
     def _section(self, name: str, section: type, **more: Any) -> Any:
-        return section(**{k: v for k, v in self._under(f"{name}.").items() if "." not in k}, **more)
+        return section(**{k: v for k, v in self.under(f"{name}.").items() if "." not in k}, **more)
 
     def finish(self) -> Config:
         if self.definition.binary and self.definition.binary.raylib:
             self.values["base.raylib"] = str(self.definition.binary.raylib)  # for the run's copy
         counts = [self.values.pop(key, None) for key in pufferlib.ENV_COUNTS]
-        env = self.definition.check(self._under("env."))
+        env = self.definition.check(self.under("env."))
         try:
             agents = self.definition.agents_per_env(env)
         except BadInput as error:
@@ -198,19 +198,19 @@ class Settings:
         # Sorted, since blocks follow this order and a resume may name the sets in another.
         set_names = sorted({m[1] for m in map(_SET_KEY.fullmatch, self.values) if m})
         sections = {name: self._section(name, section) for name, section in SECTIONS.items()}
-        sections["eval"] = self._section("eval", EvalSettings, env=self._under("eval.env."))
+        sections["eval"] = self._section("eval", EvalSettings, env=self.under("eval.env."))
         return Config(
             definition=self.definition,
             env=env,
             task_sets={name: self._task_set(f"tasks.{name}") for name in set_names},
             sweep=tuple(self.sweep),
-            schedule={key: ends for key, ends in self._under("schedule.env.").items() if ends},
+            schedule={key: ends for key, ends in self.under("schedule.env.").items() if ends},
             **sections,
         )
 
     def _blamed(self, refusal: BadInput) -> BadInput:
         """Names the last setting without which the env would have accepted its parameters."""
-        given = self._under("env.")
+        given = self.under("env.")
         for key in reversed(given):
             with contextlib.suppress(BadInput):
                 self.definition.agents_per_env({k: v for k, v in given.items() if k != key})
@@ -219,7 +219,7 @@ class Settings:
 
     def _task_set(self, name: str) -> TaskSetSettings:
         task_set: TaskSetSettings = self._section(
-            name, TaskSetSettings, env=self._under(f"{name}.env.")
+            name, TaskSetSettings, env=self.under(f"{name}.env.")
         )
         return dataclasses.replace(task_set, source=checked_set(name, task_set, self.origins))
 

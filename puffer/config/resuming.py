@@ -15,7 +15,7 @@ from puffer.config.ini import format_argument, format_value
 from puffer.config.schema import PARAMETERS, Config
 from puffer.errors import BadInput
 from puffer.store.migrations import with_details
-from puffer.system.imports import apart_from_edits
+from puffer.system.imports import CHANGED, apart_from_edits, without_digests
 
 MAKER, MODEL = "base.env's maker", "env.xml_file's checksum"
 
@@ -77,10 +77,13 @@ def check_resumable(config: Config, before: dict[str, Any]) -> None:
             continue  # levels go by their content
         if key == "env.xml_file" and MODEL in before.keys() & now.keys():
             continue
+        bare, how = without_digests(new), f"it was {old}, and is now {new}"
+        if without_digests(old) == bare:
+            how = CHANGED.format(bare.removeprefix("python:"))
         if apart_from_edits(old) != apart_from_edits(new):
             reuse = " (to reuse the weights, start a new run with --load-model-path)"
             raise BadInput(
-                f"{key} cannot change when a run resumes: it was {old}, and is now {new}"
+                f"{key} cannot change when a run resumes: {how}"
                 + ("" if key.startswith("policy.") else reuse)  # they would not fit
             )
-        logger.warning("%s is not the code that the run was trained with", apart_from_edits(new))
+        logger.warning("%s is not the code that the run was trained with", bare)

@@ -373,6 +373,7 @@ class Config:
     schedule: dict[str, tuple[Any, Any]]  # an env parameter's first and last values
     task_sets: dict[str, TaskSetSettings]
     sweep: tuple["Entry", ...]  # unchecked: only `puffer sweep` reads them
+    env_defaults: dict[str, Any] | None = None  # a C env's own, when the run began
 
     @property
     def last_scheduled(self) -> dict[str, Any]:

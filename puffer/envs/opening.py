@@ -2,6 +2,8 @@
 settling the rest of them against it.
 """
 
+import contextlib
+import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -56,7 +58,16 @@ def resolve(
     config = settings.finish()
     if settings.notes:
         logger.warning("settings: %s", "; ".join(dict.fromkeys(settings.notes)))
-    return config
+    return dataclasses.replace(config, env_defaults=_own_values(definition))
+
+
+def _own_values(env: EnvDefinition) -> dict[str, Any] | None:
+    """Its parameters as its source and its INI give them. A saved run needs no valid INI."""
+    with contextlib.suppress(BadInput):
+        if env.binary:
+            (settings := Settings(env)).apply(read_layer(env.ini) if env.ini else [])
+            return env.check(settings.under("env."))
+    return None
 
 
 def is_python(env: str) -> bool:

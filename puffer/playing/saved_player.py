@@ -14,7 +14,7 @@ from puffer.envs.saved_settings import following_moves, levels_named_by, using_c
 from puffer.errors import BadInput
 from puffer.playing.player import Player, with_env
 from puffer.policy.files import PolicyFile, read_as_given, unnamed
-from puffer.policy.trained_on import Trained
+from puffer.policy.trained_on import Trained, announce_edits
 from puffer.policy.weights import Version
 from puffer.store.run_folder import RUNS, RunFolder
 
@@ -45,7 +45,7 @@ def _saved_settings(file: PolicyFile, env: str | None, given: Sequence[Entry]) -
     # A vector form of its own may be another env, so that choice goes with the weights.
     is_vector = origin.parameters.get("vectorizer") == "vector"
     saved = [entry for entry in saved if not (is_vector and entry.key == "env.vectorizer")]
-    return file.env_settings({entry.key for entry in (*saved, *given)}, env) + saved
+    return file.env_settings({entry.key for entry in (*saved, *given)}) + saved
 
 
 def with_given_env(config: Config, given: Sequence[Entry]) -> Config:
@@ -84,6 +84,8 @@ def saved_player(
     config = resolve(env, config_file, [*defaults, *overrides], saved=saved, spare_cache=cache)
     if (config.definition.reference, config.env) == (file.origin.reference, file.origin.parameters):
         config.definition.reports_scores = file.origin.reports_scores
+    if named:
+        announce_edits(file, config, {entry.key for entry in given})
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
     return Player(
         str(file.path),

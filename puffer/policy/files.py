@@ -53,6 +53,7 @@ class Origin:
     exploration: float  # the weight of its bonus, by then
     algorithm: str
     reports_scores: bool | None = None  # in info["episode"], if the run has shown that
+    defaults: dict | None = None  # what a C env's own INI and source gave, if that is known
 
 
 class PolicyFile(NamedTuple):
@@ -90,16 +91,11 @@ class PolicyFile(NamedTuple):
             return {entry.key: entry for entry in saved_entries(read_run(self.run))}
         return beside
 
-    def env_settings(self, given: Collection[str], env: str | None) -> list[Entry]:
+    def env_settings(self, given: Collection[str]) -> list[Entry]:
         """The parameters that it was trained with, but for those whose keys are `given`. Any that
-        names code is taken from its run. `env` is the one that the user named."""
+        names code is taken from its run."""
         origin = self.origin
-        bound = (
-            {}
-            if env in (None, origin.reference)
-            else arguments.split_reference(origin.reference)[1]
-        )
-        recorded = {f"env.{key}": value for key, value in (bound | origin.parameters).items()}
+        recorded = {f"env.{key}": value for key, value in origin.parameters.items()}
         recorded |= {f"schedule.env.{key}": (x, x) for key, x in origin.attributes.items()}
         entries = []
         for entry in (each for each in entries_from(recorded) if each.key not in given):
@@ -137,8 +133,11 @@ def describe_policy(architecture: Networks, origins: Sequence[Origin]) -> dict[s
 
 
 def _with_parameters(origin: Origin, convert: Callable[[Any], Any]) -> Origin:
-    converted = {key: convert(value) for key, value in origin.parameters.items()}
-    return dataclasses.replace(origin, parameters=converted)
+    parameters, defaults = (
+        values and {key: convert(value) for key, value in values.items()}
+        for values in (origin.parameters, origin.defaults)
+    )
+    return dataclasses.replace(origin, parameters=parameters or {}, defaults=defaults)
 
 
 def read_policy(target: Path, network: str | None = None, slots: int | None = None) -> PolicyFile:
@@ -183,7 +182,7 @@ def described(about: dict[str, Any]) -> tuple[Networks, tuple[Origin, ...]]:
 
 
 def _origin(fields: dict[str, Any]) -> Origin:
-    origin = _typed(Origin, fields)
+    origin = _typed(Origin, {"defaults": None} | fields)
     for key in (*origin.parameters, *origin.attributes):
         if not arguments.KEY.fullmatch(key):
             raise ValueError(f"{key[:200]!r} cannot be the name of an env's argument")

@@ -18,14 +18,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from puffer.config.ini import format_value
 from puffer.config.resuming import MAKER, changes, making_of
 from puffer.config.schema import Config
 from puffer.envs.batch import EnvBatch
+from puffer.envs.source_copy import copied_source, files_of, files_unlike
 from puffer.envs.vector.interface import ANGLE, BOX
+from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.parts import Part, View
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture, obs_arrays
-from puffer.policy.files import Origin, check_shapes
+from puffer.policy.files import Origin, PolicyFile, check_shapes
 from puffer.policy.initial import initial_weights
 from puffer.policy.lineup import Lineup, Networks, each_network, each_weights, for_each_team, joined
 from puffer.policy.matching import in_order_of, in_units_of
@@ -48,7 +51,8 @@ class Difference(NamedTuple):
     now: object
 
     def __str__(self) -> str:
-        return f"{self.subject[:200]} = {str(self.then)[:500]}, not {str(self.now)[:500]}"
+        now = "which is now not given" if self.now == "not given" else f"not {self.now}"
+        return f"{self.subject[:200]} = {str(self.then)[:500]}, {now[:500]}"
 
 
 class Description(NamedTuple):
@@ -186,6 +190,29 @@ def _announce(found: Sequence[Difference]) -> None:
         logger.warning("the weights were trained on %s, not %s", *names)
     if rest := [str(x) for x in found if x.subject not in ("base.env", MAKER)]:
         logger.warning("the weights were trained with %s", "; ".join(rest[:8]))
+
+
+def announce_edits(file: PolicyFile, config: Config, asked: Collection[str]) -> None:
+    """Of the weights' own C env, as the user has named it, which may have been edited since."""
+    origin, env, run = file.origin, config.definition, file.run.path
+    if not (isinstance(env, EnvLibrary) and env.name == origin.name):
+        return
+    copy = copied_source(run, origin.source) if env.binary.own_files else None
+    if copy and copy != env.source.path and files_unlike(files_of(env), run, origin.source):
+        notice = "%s's source differs from the one that the weights were trained on, which is in %s"
+        logger.warning(notice, env.name, copy.parent)
+    for key, own in (config.env_defaults or {}).items():
+        if f"env.{key}".lower() in asked or key in config.schedule or key not in config.env:
+            continue
+        unset = env.parameters[key].unset if key in env.parameters else "none"
+        used, now = (format_value(x, unset) for x in (config.env[key], own))
+        own_then = (origin.defaults or {}).get(key, config.env[key])
+        if key not in origin.parameters:
+            notice = "%s has a new parameter, %s = %s, which the weights were not trained with"
+            logger.warning(notice, env.name, key, used)
+        elif config.env[key] == origin.parameters[key] and own not in (own_then, config.env[key]):
+            notice = "the weights' %s = %s is used, where %s now has %s; give --env.%s=%s for that"
+            logger.warning(notice, key, used, env.name, now, key, now)
 
 
 def _by_name(

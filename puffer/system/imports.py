@@ -1,7 +1,7 @@
 """Importing what a user names as module:attribute, and naming what a user gives as itself.
 
-What no import finds, such as a lambda, has a name that ends in a digest. So has what a program
-defines at its top, since another program's `__main__` is another module.
+What no import finds, such as a lambda, has a name that ends in a digest and a stamp. So has what
+a program defines at its top, since another program's `__main__` is another module.
 """
 
 import ast
@@ -20,32 +20,54 @@ from typing import Any
 from puffer.errors import BadInput
 from puffer.system.digests import LENGTH, digest_of, stamp_of
 
-_DIGEST = rf"__[0-9a-f]{{{LENGTH}}}\b"
+_DIGEST = rf"__[0-9a-f]{{{LENGTH}}}([0-9a-f]{{{LENGTH}}})\b"  # its group is the stamp
+CHANGED = "{} or a value that it uses has changed"
 
 _named = weakref.WeakValueDictionary[str, Any]()  # for as long as the user keeps each
+_left: dict[str, str] = {}  # each one's stamp as the last call that used it ended
+_calls: dict[object, set[str]] = {}  # the names that each call under way has used
+
+
+@contextlib.contextmanager
+def own_changes_allowed() -> Iterator[None]:
+    """What changes during a call, such as a log that an env appends to, makes no other env."""
+    used = _calls[call := object()] = set()
+    try:
+        yield
+    finally:
+        del _calls[call]
+        _left.update({x: stamp_of(_named[x], _imported_as) for x in used if x in _named})
+
+
+def _use(name: str, value: Any) -> bool:
+    """Gives whether the name still stands for it."""
+    calls = list(_calls.values())
+    is_in_use = any(name in used for used in calls)
+    if not (is_in_use or stamp_of(value, _imported_as) in (name[-LENGTH:], _left.get(name))):
+        return False
+    for used in calls:
+        used.add(name)
+    return True
 
 
 def name_of(value: Any) -> str:
     """For a function, a class or any other callable. The caller keeps it while it needs it."""
-    home = _home_of(value)
-    if home and not home.startswith("__main__:"):
-        return home
+    if name := _imported_as(value):
+        return name
     for name, each in list(_named.items()):
-        if each is value and name.endswith(stamp_of(value)):
+        if each is value and _use(name, value):
             return name
-
-    def by_name(other: Any) -> str | None:
-        name = _home_of(other)
-        return None if home and name and name.startswith("__main__:") else name
-
+    home = _home_of(value)
     inner = getattr(value, "func", value)
     inner = inner if hasattr(inner, "__qualname__") else type(inner)
     local = f"{inner.__module__}:locals_.{inner.__name__.strip('<>')}"
-    name = f"{home or local}__{digest_of(value, by_name)}"
+    digest = digest_of(value, _imported_as if home else _home_of)
+    name = f"{home or local}__{digest}{stamp_of(value, _imported_as)}"
     try:
         _named[name] = value
     except TypeError:
         raise BadInput(f"{inner.__name__} has __slots__: give a function that calls it") from None
+    _use(name, value)
     return name
 
 
@@ -62,6 +84,11 @@ def _home_of(value: Any) -> str | None:
     return name if _loaded(name) == value else None
 
 
+def _imported_as(value: Any) -> str | None:
+    name = _home_of(value)
+    return None if name and name.startswith("__main__:") else name
+
+
 def _loaded(name: str) -> Any:
     module, _, path = name.partition(":")
     return functools.reduce(
@@ -69,9 +96,13 @@ def _loaded(name: str) -> Any:
     )
 
 
+def without_digests(text: str) -> str:
+    return re.sub(_DIGEST, "", text)
+
+
 def apart_from_edits(text: str) -> str:
-    """Drops the digests of what a program defines at its top, which its name is enough to tell."""
-    return re.sub(rf"(__main__:(?!locals_\.)[\w.]+){_DIGEST}", r"\1", text)
+    """What a program defines at its top goes by its name and its stamp."""
+    return re.sub(rf"(__main__:(?!locals_\.)[\w.]+){_DIGEST}", r"\1\2", text)
 
 
 def look_in_working_directory() -> None:
@@ -80,24 +111,24 @@ def look_in_working_directory() -> None:
         sys.path.append(str(Path.cwd()))
 
 
-def is_lost(name: str) -> bool:
-    """It was made inside a program, and this one does not have it as it was."""
+def check_found(name: str, advice: str) -> None:
+    """What was made inside a program is found only if this one has it as it was."""
+    bare, is_changed = without_digests(name), False
     if (known := _named.get(name)) is not None:
-        return not name.endswith(stamp_of(known))
-    if not name.startswith("__main__:"):
-        return bool(re.search(r"[:.](locals|lambda)_", name))
-    found = _loaded(re.sub(_DIGEST, "", name))
-    return found is None or bool(re.search(_DIGEST, name) and name_of(found) != name)
+        is_changed = not _use(name, known)
+    elif name.startswith("__main__:") and (found := _loaded(bare)) is not None:
+        is_changed = bare != name and name_of(found) != name
+    elif re.search(r"^__main__:|[:.](locals|lambda)_", name):
+        lost = "was made inside the program that trained, and cannot be imported"
+        raise BadInput(f"{name} {lost}: {advice}")
+    if is_changed:
+        raise BadInput(f"{CHANGED.format(bare)} since training: put it back, or {advice}")
 
 
 def import_object(name: str, setting: str) -> Any:
+    check_found(name, f"give it again as {setting}")
     if (known := _named.get(name)) is not None:
         return known
-    if is_lost(name):
-        raise BadInput(
-            f"{name} was made inside the program that trained, and cannot be imported: "
-            f"give it again as {setting}"
-        )
     module, _, attribute = name.partition(":")
     with _importing(name, setting):
         return functools.reduce(getattr, attribute.split("."), importlib.import_module(module))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from puffer._core.bindings import enter_phase
@@ -13,6 +13,7 @@ from puffer.config.schema import PARAMETERS, Config
 from puffer.envs.opening import env_name, resolve
 from puffer.envs.saved_settings import following_moves, has_its_sources, saved_entries, using_copy
 from puffer.errors import BadInput
+from puffer.policy.files import described
 from puffer.report.announce import announce
 from puffer.store.checkpoints import SavedRun, read_run
 from puffer.store.files import Folder
@@ -83,6 +84,8 @@ class Request:
             spare_cache=home.cache,
             inherit=None if state else warm.env_settings,
         )
+        if state and "policy" in state:
+            config = replace(config, env_defaults=described(state["policy"])[1][0].defaults)
         return _with_first_start(config, saved) if state else warm.applied_to(config)
 
 

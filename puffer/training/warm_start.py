@@ -18,7 +18,7 @@ from puffer.policy.files import (
 )
 from puffer.policy.initial import first_weights
 from puffer.policy.lineup import Networks, each_network
-from puffer.policy.trained_on import Description, check_unchanged, fitted_to_train
+from puffer.policy.trained_on import Description, announce_edits, check_unchanged, fitted_to_train
 from puffer.policy.weights import Weights
 from puffer.store.run_folder import find_weights
 from puffer.store.state import State
@@ -67,15 +67,14 @@ class WarmStart:
     def env_settings(self, reference: str, env: EnvDefinition) -> list[Entry]:
         file = self._file = read_as_given(find_weights(reference, env.name), self._given)
         own = [Entry("train.algorithm", file.origin.algorithm, str(file.path))]
-        return own + (
-            file.env_settings(self._keys, env.reference) if file.origin.name == env.name else []
-        )
+        return own + (file.env_settings(self._keys) if file.origin.name == env.name else [])
 
     def applied_to(self, config: Config) -> Config:
         """`env_settings` has gone into the config, if it names any weights."""
         if not (file := self._file):
             return config
         net, origin, train, keys = file.architecture, file.origin, config.train, self._keys
+        announce_edits(file, config, keys)
         settings: dict[str, object] = {"base.load_model_path": str(file.path)}
         for key, trained in asdict(net.settings).items():
             is_auto = key in FOLLOW_WEIGHTS and getattr(config.policy, key) == getattr(

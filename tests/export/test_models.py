@@ -231,6 +231,7 @@ def test_two_policies_share_a_program_and_a_damaged_one_fails_its_self_test():
         ("cartpole", ["--out=bot.js", "--format=c"], "end it in .h"),
         ("cartpole", ["--out=bot.h.gz"], "no export to .gz"),
         ("cartpole", ["--out=bot.wasm", "--format=web"], "end it in .html"),
+        ("cartpole", ["--env=cartpole"], "--env applies only to --format=web"),
         ("gym:CartPole-v1", ["--format=web"], "it is written in Python"),
         (QUIZ, ["--format=web"], "it has no `render`"),
     ],

@@ -4,6 +4,7 @@ import functools
 import os
 import random
 import shutil
+from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium
@@ -198,6 +199,31 @@ def test_another_argument_applies_but_on_a_resume(kind, monkeypatch, caplog):
     assert np.divide(warm(), 3) == before and "trained with env.pay = 2" in caplog.text
     with pytest.raises(ValueError, match=r"env\.pay cannot change"):
         resumed()
+
+
+def test_an_env_that_was_edited_says_what_is_inherited_and_what_is_new(monkeypatch, caplog):
+    def notices(settings=None):
+        caplog.clear()
+        signature("run", "plan.c", settings)
+        played = [x for x in caplog.messages if "weights" in x]
+        caplog.clear()
+        puffer.train("plan.c", TINY | {"load_model_path": "run"} | (settings or {}))
+        assert played == [x for x in caplog.messages if "weights" in x]
+        return " ".join(played)
+
+    set_plan(monkeypatch, draw_plan(random.Random(0)))
+    source = Path(shutil.copy(ENVS / "plan.c", "plan.c"))
+    puffer.train("plan.c", TINY | {"env.pay": 2, "selfplay.enabled": False}, run_dir="run")
+    assert not notices()
+    Path("plan.ini").write_text("[env]\npay = 3")
+    puffer.train(None, FROZEN, resume="run")  # which must not forget what plan had at first
+    assert "pay = 2.0 is used, where plan now has 3.0; give --env.pay=3.0" in notices()
+    assert not notices({"env.pay": 2})
+    Path("plan.ini").unlink()
+    text = source.read_text().replace("float pay;", "float pay, leak;")
+    source.write_text(text.replace("(pay, 1,", '(leak, 7, 0, 9, ""), PUF_FLOAT(pay, 4,'))
+    said = notices()
+    assert all(x in said for x in ("source differs", "new parameter, leak = 7", "now has 4.0"))
 
 
 @pytest.mark.parametrize(("first", "then"), [(2, 2.0), (1, True), (None, 2), ((2,), [2])], ids=repr)

@@ -1,10 +1,12 @@
 """A function that makes an env is found again, or said to be lost, and never mistaken."""
 
+import dataclasses
 import functools
 import gc
 import os
 import shutil
 import sys
+import types
 import weakref
 from argparse import Namespace
 from decimal import Decimal
@@ -57,9 +59,31 @@ def test_a_partial_is_made_again_with_its_arguments(arguments, keywords):
     assert puffer.train(functools.partial(Pays, *arguments, **keywords), resume="run")
     with pytest.raises(ValueError, match=r"env\.pay|maker"):
         puffer.train(functools.partial(Pays, **keywords | {"pay": 2}), resume="run")
-    if "max_steps" not in keywords:
-        alone = shutil.copy("run/policy.safetensors", "alone.safetensors")
-        assert score(alone, env=Pays) == score(env=Pays) == 5
+    alone = shutil.copy("run/policy.safetensors", "alone.safetensors")
+    assert score(alone, env=Pays) == score(env=Pays) == 1
+
+
+def test_a_given_function_inherits_settings_but_not_the_arguments_of_a_partial(caplog):
+    puffer.train(functools.partial(Pays, pay=5), TINY | {"env.times": [3]}, run_dir="run")
+    other = functools.partial(Pays, max_steps=2)
+    assert score(env=Pays) == 3 and "trained with env.pay = 5" in caplog.text
+    assert score(env=other) == 6
+    caplog.clear()
+    assert score(puffer.train(other, TINY | {"load_model_path": "run"})["run_dir"]) == 6
+    assert "trained with env.pay = 5" in caplog.text
+
+
+def paid_if_same(given):
+    return Pays(given == ODD)
+
+
+ODD = ("007 # é;\n[base]", float("-inf"), -1e-9, None, (1,))
+
+
+def test_the_arguments_of_a_partial_keep_their_values():
+    puffer.train(functools.partial(paid_if_same, ODD), TINY, run_dir="run")
+    gc.collect()
+    assert score() == 1
 
 
 def test_the_arguments_of_a_given_partial_replace_the_recorded_ones():
@@ -139,10 +163,86 @@ def test_a_function_is_another_once_a_number_that_it_reads_has_changed():
     for pay in 5, 2:
         puffer.train(make, TINY, run_dir=str(pay))
     assert score("2") == 2
-    with pytest.raises(ValueError, match="made inside the program"):
+    with pytest.raises(ValueError, match="make or a value that it uses has changed"):
         score("5")
     with pytest.raises(ValueError, match="maker cannot change"):
         puffer.train(make, resume="5")
+
+
+@dataclasses.dataclass
+class Options:
+    pay: int
+
+
+# Each is given a dict, a list, a dataclass and a namespace, and reads one of them.
+READERS = {
+    "dict": lambda d, *_: lambda: Pays(**d),
+    "dict, also by a key": lambda d, *_: lambda: Pays(**d) if d["times"] else None,
+    "list": lambda d, items, *_: lambda: Pays(items[0]),
+    "dataclass": lambda d, items, options, _: lambda: Pays(options.pay),
+    "namespace": lambda d, items, options, space: lambda: Pays(**vars(space)),
+    "another function": lambda d, *_: (lambda inner: lambda: inner())(lambda: Pays(d.get("pay"))),
+}
+
+
+@pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
+def test_the_plain_values_that_a_lambda_uses_count_at_each_use(reader):
+    values = {"pay": 5, "times": [1]}, [5], Options(5), Namespace(pay=5)
+
+    def set_pay(pay):
+        values[0]["pay"] = values[1][0] = values[2].pay = values[3].pay = pay
+
+    puffer.train(make := reader(*values), TINY, run_dir="run")
+    set_pay(2)
+    puffer.train(make, TINY, run_dir="other")
+    for use in score, lambda: puffer.train(make, resume="run"):
+        with pytest.raises(ValueError, match="or a value that it uses has changed"):
+            use()
+    assert score("other") == score(env=make) == 2
+    set_pay(5)
+    assert score() == 5
+
+
+def test_a_wrapper_is_another_once_a_value_that_it_uses_has_changed():
+    options = {"by": 3}
+    wrapper = lambda env: scaled(env, **options)  # noqa: E731
+    puffer.train(Pays, TINY | {"env.wrappers": [wrapper]}, run_dir="run")
+    options["by"] = 4
+    with pytest.raises(ValueError, match=r"has changed.*env\.wrappers"):
+        score()
+
+
+def test_an_env_may_keep_a_log_in_a_list_of_its_function():
+    log = []
+    make = lambda: scaled(log.append(len(log)) or Pays(5))  # noqa: E731
+    puffer.train(make, TINY | {"eval.interval": 1}, run_dir="run")
+    assert score() == puffer.train(make, {"train.total_timesteps": 4}, resume="run")["env/score"]
+    log.clear()
+    assert score() == 5
+    make()
+    with pytest.raises(ValueError, match="as env="):
+        score()
+    assert score(env=make) == 5
+
+
+def test_a_changed_value_stops_the_resume_of_a_script_but_an_edit_does_not(monkeypatch, caplog):
+    def script(pay, more=""):
+        """`times` is an attribute too, and neither the logger nor the generator is a value."""
+        lines = ["import logging, random", f"PAY, times = {pay}, random.random()"]
+        lines += ["log, rng = logging.getLogger('x'), random.Random()", "def make():"]
+        lines += [f"    log.debug(rng.random()); Pays().times; {more}", "    return Pays(PAY)"]
+        exec("\n".join(lines), vars(main))
+        gc.collect()
+        return main.make
+
+    monkeypatch.setitem(sys.modules, "__main__", main := types.ModuleType("__main__"))
+    main.Pays = Pays
+    puffer.train(script(5), TINY, run_dir="run")
+    assert puffer.train(script(5, "Pays(PAY)"), resume="run") and "not the code" in caplog.text
+    make = script(2)
+    for use in score, lambda: puffer.train(make, resume="run"):
+        with pytest.raises(ValueError, match="make or a value that it uses has changed"):
+            use()
 
 
 def test_a_run_of_an_earlier_format_is_held_only_to_what_it_recorded():
@@ -169,7 +269,7 @@ def test_another_program_has_only_its_own_functions():
     runs = {"a": "make", "b": "lambda: make()"}
     program(5, ", ".join(f"puffer.train({x}, {TINY}, run_dir='{k}')" for k, x in runs.items()))
     assert program(5, "puffer.evaluate('a')['score']") == "5.0\n"
-    assert "made inside the program" in program(2, "puffer.evaluate('a')")
+    assert "make or a value that it uses has changed" in program(2, "puffer.evaluate('a')")
     assert "is not the code" in program(2, "puffer.train(make, resume='a')")
     assert "Error" not in program(5, "puffer.train(lambda: make(), resume='b')")
 

@@ -15,16 +15,16 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
-from puffer.config.arguments import as_call, as_parameters, is_constant
+from puffer.config.arguments import as_call, as_parameters
 from puffer.config.parameters import MAX_STEPS, Parameter
 from puffer.envs.building import mujoco
 from puffer.envs.python.wrappers import parse_wrappers
 from puffer.errors import BadInput, import_extra
 from puffer.system.imports import (
+    check_found,
     import_call,
     import_module,
     import_object,
-    is_lost,
     lend,
     look_in_working_directory,
     name_of,
@@ -262,11 +262,8 @@ class FunctionDefinition(PythonDefinition):
 
     @functools.cached_property
     def _function(self) -> Callable[..., Any]:
-        if is_lost(self._called):
-            raise BadInput(
-                f"{self._called} was made inside the program that trained, and cannot be imported: "
-                "give it to puffer.evaluate or puffer.train as env=, or name another with --env"
-            )
+        advice = "give it to puffer.evaluate or puffer.train as env=, or name another with --env"
+        check_found(self._called, advice)
         function, arguments, keywords = import_call(self.id, "base.env")
         if not callable(function):
             raise BadInput(f"{self.id} must be a function that makes an env")
@@ -290,7 +287,7 @@ class Recorded(NamedTuple):
 
 
 def recorded(function: Callable[..., Any]) -> Recorded:
-    """A partial's arguments become the env's own if they can, or else part of its reference."""
+    """A partial's arguments are part of its reference, so that no other function inherits them."""
     if type(function) is not functools.partial:
         return Recorded(f"python:{name_of(function)}", {}, function)
     inner, given, keywords = function.func, function.args, function.keywords
@@ -298,14 +295,13 @@ def recorded(function: Callable[..., Any]) -> Recorded:
     if [each.kind for each in filled] == [inspect.Parameter.POSITIONAL_OR_KEYWORD] * len(given):
         keywords = dict(zip((each.name for each in filled), given, strict=True)) | keywords
         given = ()
-    own = as_parameters(keywords)
-    if not given and len(own) == len(keywords) and is_constant((*own.values(),)):
-        return Recorded(f"python:{name_of(inner)}", keywords, function)
-    bound = dict.fromkeys(own, dataclasses.MISSING)
+    bound = dict.fromkeys(as_parameters(keywords), dataclasses.MISSING)
     if (call := as_call(given, keywords)) is None:
         return Recorded(f"python:{name_of(function)}", bound, function)
     # This call shares the user's own lists and dicts. Later ones get them as they now stand.
-    lend(name := name_of(inner) + call, function := copy.copy(function))
+    name = name_of(inner) + call
+    if call:
+        lend(name, function := copy.copy(function))
     return Recorded(f"python:{name}", bound, function)
 
 

@@ -32,10 +32,9 @@ def description(trainer: Trainer, source: int) -> dict[str, Any]:
     for learner in trainer.learner.teams:
         bonus, exploration = learner.bonuses(trainer.progress.fraction)
         learned = bonus, learner.rewards.scale, exploration, config.train.algorithm
+        known = env.reports_scores, config.env_defaults
         origins.append(
-            Origin(
-                env.name, reference, parameters, attributes, source, *learned, env.reports_scores
-            )
+            Origin(env.name, reference, parameters, attributes, source, *learned, *known)
         )
     return describe_policy(trainer.architecture, origins)
 
