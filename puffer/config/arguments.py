@@ -61,7 +61,7 @@ def as_literal(value: Any) -> str:
 
 
 def _as_code(value: Any) -> str:
-    text = ast.unparse(_Floats().visit(ast.parse(ascii(value))))  # which writes inf as 1e309
+    text = ast.unparse(_Floats().visit(ast.parse(ascii(value), mode="eval")))  # inf is 1e309
     ast.literal_eval(text)  # not nan
     return text.encode("ascii", "backslashreplace").decode()
 

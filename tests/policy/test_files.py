@@ -79,8 +79,13 @@ def test_no_key_or_value_imports_by_way_of_a_new_run(claims, monkeypatch):
     Path("mine.py").write_text(f"import gymnasium\n{make}")
     monkeypatch.syspath_prepend(Path.cwd())
     claiming("alone.safetensors", "env", {"name": "make", "parameters": {}} | claims)
-    with pytest.raises(ValueError, match=r"cannot choose what code runs|does not describe"):
-        puffer.train("python:mine:make", SMALL | {"load_model_path": "alone.safetensors"})
+    settings = SMALL | {"load_model_path": "alone.safetensors"}
+    if "reference" in claims:  # a function that is named inherits no bound argument
+        puffer.train("python:mine:make", settings, run_dir="new")
+        assert "marker" not in Path("new/config.ini").read_text()
+    else:
+        with pytest.raises(ValueError, match=r"cannot choose what code runs|does not describe"):
+            puffer.train("python:mine:make", settings)
     assert not Path("trace").exists()
 
 
