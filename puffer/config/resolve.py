@@ -55,7 +55,7 @@ class Settings:
     def still_applies(self, saved: Entry) -> bool:
         """The env may have lost a parameter since a run saved it."""
         definition, own = self.definition, _ENV_KEY.fullmatch(saved.key)
-        declared = (*definition.parameters, *definition.aliases)
+        declared = map(str.lower, (*definition.parameters, *definition.aliases))
         if not own or definition.open_parameters or own[1] in declared:
             return True
         self.notes.append(f"ignored {saved.key}, which {definition.name} no longer has")
@@ -115,6 +115,8 @@ class Settings:
         if not entry.key.startswith(f"{prefix}env."):
             raise self._unknown(entry, prefix)
         given = entry.key.removeprefix(f"{prefix}env.")
+        spellings = entry.spelled_key.rpartition(".")[2], *env.parameters  # keys are in lower case
+        given = next((x for x in spellings if x in env.parameters and x.lower() == given), given)
         if (name := env.aliases.get(given, given)) not in env.parameters:
             if not env.open_parameters:
                 raise self._unknown(entry, prefix)

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import configure
+from support import PROBE, SMALL, configure
 
+import puffer
 from puffer.cli.flags import split_flags
 from puffer.config.ini import format_ini
 from puffer.envs.opening import resolve
@@ -195,3 +196,10 @@ def test_any_file_loads_or_gives_one_line(content):
         load(content)
     except BadInput as error:
         assert str(error).startswith("my.ini:") and "\n" not in str(error)
+
+
+def test_a_c_envs_parameter_may_have_capitals():
+    Path("loud.c").write_text(Path(PROBE).read_text().replace("first_arm", "Arm"))
+    run = puffer.train("./loud.c", SMALL | {"env.Arm": 3, "env.second_arm": 3, "env.max_steps": 2})
+    assert run["env/score"] == puffer.evaluate(run["run_dir"], episodes=4)["score"] == 6
+    assert puffer.evaluate(run["run_dir"], {"env.Arm": 1, "env.second_arm": 1})["score"] == 2
