@@ -37,6 +37,10 @@ class EnvDefinition(Protocol):
     @property
     def binary(self) -> Build | None: ...
 
+    @property
+    def is_own_vector(self) -> bool:
+        """A user's function makes all the envs at once, and each may differ from the next."""
+
     def check(self, given: Mapping[str, object]) -> dict[str, Any]: ...
 
     def agents_per_env(self, given: Mapping[str, object]) -> int: ...

@@ -87,6 +87,9 @@ def play_episodes(
     share = sum(weights.get(name, 0) for name in scored) / sum(weights.values()) if sets else 1
     rounds = math.ceil(episodes / (share or 1) / _scored_agents(player))
     envs, quota = share_rounds(rounds, player.most_envs)
+    if player.config.definition.is_own_vector:
+        envs = player.config.vec.total_agents
+        quota = math.ceil(rounds / envs)
     repeats = None if gives_up else Repeats(player.draws_actions)
     with player.borrowed_envs(envs) as batch:
         batch.envs.set_quota(quota)

@@ -79,6 +79,17 @@ class WithoutOptions(Clocks):
         return super().reset(seed)
 
 
+class Blind(Clocks):
+    """Shows no time. Env i pays i - 15.5 more, so only all 32 together average the usual."""
+
+    def reset(self, seed=None, options=None):
+        return 0 * super().reset()[0], {}
+
+    def step(self, actions):
+        obs, rewards, *rest = super().step(actions)
+        return 0 * obs, rewards * (np.arange(self.num_envs) - 14.5), *rest
+
+
 def recorded(num_envs):
     return gymnasium.wrappers.vector.RecordEpisodeStatistics(gymnasiums_own(num_envs, "NextStep"))
 
@@ -122,12 +133,13 @@ def test_a_rollout_comes_to_show_every_part_of_an_episode(build_trainer, env, se
     assert (log["env/score"], log["env/episode_length"]) == (LENGTH, LENGTH)
 
 
-@pytest.mark.parametrize("make", [gymnasiums_own, Clocks, WithoutOptions, recorded])
+@pytest.mark.parametrize("make", [gymnasiums_own, Clocks, Blind, WithoutOptions, recorded])
 def test_a_cut_episode_counts_in_no_score(make):
     logs = []
     puffer.train(make, RUN | {"log_interval": 1}, callback=logs.append)
     assert {log.get("env/score", LENGTH) for log in logs} == {LENGTH}
     assert logs[-1]["episodes"] >= 3 * 32
+    assert puffer.evaluate(episodes=5)["score"] == LENGTH
 
 
 def test_no_env_waits_where_a_rollout_shows_half_an_episode():

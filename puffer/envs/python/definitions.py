@@ -81,6 +81,10 @@ class PythonDefinition(ABC):
     def agents_per_env(self, given: Mapping[str, object]) -> int:
         return 1
 
+    @property
+    def is_own_vector(self) -> bool:
+        return False
+
     def is_light(self, values: Values) -> bool:
         """One more env is only one more row of some arrays."""
         return False
@@ -257,8 +261,12 @@ class FunctionDefinition(PythonDefinition):
         self._called = self.id.partition("(")[0]
         self.name = re.sub(r".*[.:]|_*__[0-9a-f]+$|_+$|\W", "", self._called) or "env"
 
+    @property
+    def is_own_vector(self) -> bool:
+        return "num_envs" in self._takes()
+
     def agents_per_env(self, given: Mapping[str, object]) -> int:
-        return 1 if "num_envs" in self._takes() else self._count_agents(given)
+        return 1 if self.is_own_vector else self._count_agents(given)
 
     @functools.cached_property
     def _function(self) -> Callable[..., Any]:

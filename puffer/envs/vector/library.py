@@ -125,6 +125,10 @@ class EnvLibrary:
             self._agents[key] = self.configure(given).agents
         return self._agents[key]
 
+    @property
+    def is_own_vector(self) -> bool:
+        return False
+
     def is_light(self, values: Mapping[str, Any]) -> bool:
         return True
 

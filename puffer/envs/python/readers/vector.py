@@ -25,6 +25,23 @@ from puffer.errors import BadInput
 FINAL_KEYS = ("final_obs", "final_observation")
 
 
+class _Options(dict):
+    """Tells whether an env has read its one key. Its observations need not show a reset."""
+
+    was_read = False
+
+    def __getitem__(self, key: str) -> Any:
+        self.was_read |= key in self
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def pop(self, key: str, *default: Any) -> Any:
+        self.was_read |= key in self
+        return super().pop(key, *default)
+
+
 class VectorReader(Reader):
     """In next-step mode, a row is inactive for the step that its reset takes.
 
@@ -114,8 +131,9 @@ class VectorReader(Reader):
         if not due.any():
             return
         try:
-            obs, info = env.reset(options={"reset_mask": due.copy()})
-            is_heeded = np.array_equal(self._rows_of(obs)[~due], before[~due], equal_nan=True)
+            obs, info = env.reset(options=(options := _Options(reset_mask=due.copy())))
+            kept = np.array_equal(self._rows_of(obs)[~due], before[~due], equal_nan=True)
+            is_heeded = kept and options.was_read
         except Exception:
             is_heeded = False
         if not is_heeded:
