@@ -149,6 +149,7 @@ def test_the_cxx_template_learns_and_resumes_exactly(caplog):
     assert cli("new", "puck", "--cpp").returncode == cli("check", "./puck").returncode == 0
     assert puffer.train("./puck")["env/perf"] > 0.95
     settings = SMALL | {"train.anneal_lr": False, "train.ent_coef": 0, "train.exploration": 0}
+    settings |= {"train.steer_boxes": False}  # so that nothing goes by the budget
     trained("./puck", settings | {"train.total_timesteps": 1024}, run_dir="cut")
     assert trained(None, settings, resume="cut") == trained("puck/puck.cpp", settings)
     assert not caplog.text
