@@ -72,7 +72,7 @@ static float *learn(const PufKernels *kernels) {
                          .numbers = {0, 1, 0.2f, INFINITY, 0.5f, 0.01f}};
     const PufTerm term = {source, {ppo}, 1};
     kernels->gradient(
-        &(PufShard){&net, weights, transposed, &term, pieces, STRIPS, 0, true, gradient},
+        &(PufShard){&net, weights, transposed, &term, pieces, STRIPS, 0, true, false, gradient},
         puf_allocate(kernels->workspace_bytes(&net, HORIZON)));
 
     PufTensor tensor = {0, OBS, WIDTH, PUF_PANEL_WIDTH, OBS * PUF_PANEL_WIDTH, 1, false, NULL};
