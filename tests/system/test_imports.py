@@ -15,7 +15,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from support import checkpoints_of, run
+from support import ROOT, checkpoints_of, run
 
 import puffer
 from puffer.store.lock import Lock
@@ -263,7 +263,7 @@ def test_another_program_has_only_its_own_functions():
     def program(pay, call):
         lines = ["import puffer", f"from {__name__} import Pays", f"def make(): return Pays({pay})"]
         Path("main.py").write_text("\n".join([*lines, f"print({call})"]))
-        done = run([sys.executable, "main.py"], {"PYTHONPATH": os.pathsep.join(sys.path)})
+        done = run([sys.executable, "main.py"], {"PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"})
         return done.stdout + done.stderr
 
     runs = {"a": "make", "b": "lambda: make()"}
