@@ -16,6 +16,7 @@ import networks
 import precision
 import sac
 import self_play
+import span
 import speed
 import task_sets
 import teams
@@ -37,6 +38,7 @@ SUITES = {
         task_sets,
         modes,
         machine,
+        span,
         self_play,
     )
     for each in module.SUITES
