@@ -48,7 +48,7 @@ def build(tree, folder):
 
 
 def time_loops(env, settings):
-    """In a process that imports the hooked library. Gives seconds, steps, and each loop's totals."""
+    """Needs the hooked library. Gives seconds, steps, and the totals of each kind of loop."""
     from gauntlet import without_its_ini
 
     import puffer
