@@ -1,6 +1,11 @@
 #include "statistics.h"
 
+#include <puffer/rng.h>
+
 #include "system/spread.h"
+
+// Times the mean size of a reward. At most a quarter of all steps can pay that much.
+#define VERDICT 4
 
 typedef struct {
     const PufKernels *kernels;
@@ -88,45 +93,93 @@ void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed pa
     spread(pool, sum_segment, &job, rollout->segments, stride == 1);
 }
 
-static void add_strip_of_returns(const PufRollout *rollout, size_t segment, size_t first,
-                                 PufDiscount discount, double *restrict carried, double *sums) {
+typedef struct {
+    const PufRollout *rollout;
+    PufDiscount discount;
+    const int32_t *blocks;
+    double *carried;
+    PufRewardSums *sums;
+} Accounting;
+
+static void add_strip_of_rewards(const PufRollout *rollout, size_t segment, size_t first,
+                                 PufDiscount discount, double *restrict carried,
+                                 PufRewardSums *sums) {
     const float clip = discount.reward_clip, decay = discount.gamma * discount.lambda;
     const size_t rows = (size_t)rollout->rows, horizon = (size_t)rollout->horizon;
     double squares[PUF_STRIP_ROWS] = {0};
-    float peaks[PUF_STRIP_ROWS] = {0};
-    int32_t count = 0;
+    float peaks[PUF_STRIP_ROWS] = {0}, paid[PUF_STRIP_ROWS] = {0}, paid_last[PUF_STRIP_ROWS] = {0};
+    int32_t steps = 0, truncations = 0;
     for (size_t step = 0; step < horizon; step++) {
         const size_t at = (segment * horizon + step) * rows + first;
         const uint8_t *active = rollout->active + at + segment * rows;
         for (size_t i = 0; i < PUF_STRIP_ROWS; i++) {
-            const float scaled = rollout->rewards[at + i] * discount.reward_scale;
+            const float raw = rollout->rewards[at + i], scaled = raw * discount.reward_scale;
             const float raised = -clip > scaled ? -clip : scaled;  // a NaN stays a NaN
             const float reward = clip < raised ? clip : raised;
             const double so_far = carried[i] + reward;
-            const int goes_on = 1 ^ (rollout->terminated[at + i] | rollout->truncated[at + i]);
+            const int ends = rollout->terminated[at + i] | rollout->truncated[at + i];
             squares[i] += so_far * so_far * active[i];
             peaks[i] = fabsf(reward) > peaks[i] ? fabsf(reward) : peaks[i];
-            carried[i] = so_far * decay * goes_on;
-            count += active[i];
+            carried[i] = so_far * decay * (1 ^ ends);
+            paid[i] += fabsf(raw), paid_last[i] += fabsf(raw) * (float)ends;
+            steps += active[i], truncations += rollout->truncated[at + i];
         }
     }
-    sums[0] += count;
+    sums->steps += steps, sums->truncations += truncations;
     for (size_t i = 0; i < PUF_STRIP_ROWS; i++) {
-        sums[1] += squares[i];
-        sums[2] = peaks[i] > sums[2] ? peaks[i] : sums[2];
+        sums->squares += squares[i], sums->paid += paid[i], sums->paid_last += paid_last[i];
+        sums->peak = peaks[i] > sums->peak ? peaks[i] : sums->peak;
     }
 }
 
-void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount, const int32_t *blocks,
-                     double *carried, double *sums) {
-    const PufFloatMode callers = puf_enter_float_mode();  // a sum fades through the denormals
-    const size_t rows = (size_t)rollout->rows;
-    sums[0] = sums[1] = sums[2] = 0;
-    for (size_t segment = 0; segment < (size_t)rollout->segments; segment++) {
-        double *own = carried + (size_t)blocks[segment] * rows;
+// A block may have several segments in a rollout. Its first takes them all, in their order.
+static bool sum_rewards_of_block(const void *context, int first) {
+    const Accounting job = *(const Accounting *)context;
+    const size_t rows = (size_t)job.rollout->rows;
+    for (int segment = 0; segment < job.rollout->segments; segment++) {
+        if (job.blocks[segment] != job.blocks[first]) continue;
+        if (segment < first) break;
+        PufRewardSums sums = {0};
         for (size_t row = 0; row < rows; row += PUF_STRIP_ROWS) {
-            add_strip_of_returns(rollout, segment, row, *discount, own + row, sums);
+            add_strip_of_rewards(job.rollout, (size_t)segment, row, job.discount,
+                                 job.carried + (size_t)job.blocks[first] * rows + row, &sums);
         }
+        job.sums[segment] = sums;
     }
-    puf_set_float_mode(callers);
+    return true;
+}
+
+static double count_verdicts(const PufRollout *rollout, size_t segment, PufRewardSums all) {
+    const size_t size = (size_t)rollout->horizon * (size_t)rollout->rows;
+    const uint8_t *at = rollout->truncated + segment * size, *end = at + size;
+    double count = 0;
+    for (; (at = memchr(at, 1, (size_t)(end - at))); at++) {
+        count += fabsf(rollout->rewards[at - rollout->truncated]) * all.steps > VERDICT * all.paid;
+    }
+    return count;
+}
+
+PufRewardSums puf_sum_rewards(PufPool *pool, const PufRollout *rollout, const PufDiscount *discount,
+                              const int32_t *blocks, double *carried, PufRewardSums *by_segment) {
+    const Accounting job = {rollout, *discount, blocks, carried, by_segment};
+    spread(pool, sum_rewards_of_block, &job, rollout->segments, true);
+    PufRewardSums all = {0};
+    for (const PufRewardSums *own = by_segment; own < by_segment + rollout->segments; own++) {
+        all.steps += own->steps, all.squares += own->squares, all.truncations += own->truncations;
+        all.paid += own->paid, all.paid_last += own->paid_last;
+        all.peak = own->peak > all.peak ? own->peak : all.peak;
+    }
+    for (size_t segment = 0; segment < (size_t)rollout->segments; segment++) {
+        if (by_segment[segment].truncations) all.verdicts += count_verdicts(rollout, segment, all);
+    }
+    return all;
+}
+
+void puf_shuffle(int32_t *pieces, int32_t count, const uint64_t keys[4]) {
+    const uint64_t seed = puf_mix64(puf_mix64(puf_mix64(keys[0]) ^ keys[1]) ^ keys[2]);
+    PufRng rng = puf_rng_seeded(seed, keys[3]);
+    for (int32_t last = count - 1; last > 0; last--) {
+        const int32_t other = puf_rng_below(&rng, last + 1), piece = pieces[other];
+        pieces[other] = pieces[last], pieces[last] = piece;
+    }
 }

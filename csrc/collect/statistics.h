@@ -22,10 +22,22 @@ typedef struct {
 void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
                           const double *origin, int stride, double *sums);
 
-// Writes sums[3]: the active rows; the squares of their episodes' rewards so far, scaled, clipped
-// and fading by gamma * lambda; and the largest reward's size. carried[blocks][rows] takes those
-// running sums from a block's segment to its next.
-void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount, const int32_t *blocks,
-                     double *carried, double *sums);
+typedef struct {
+    double steps;        // the active rows
+    double squares;      // of their episodes' rewards so far: scaled, clipped and fading
+    double peak;         // the size of the largest such reward
+    double paid;         // the sizes of the raw rewards
+    double paid_last;    // and of those that end an episode
+    double truncations;  // the episodes that ran out of time
+    double verdicts;     // those of them that did on a reward of many times the mean size
+} PufRewardSums;
+
+// Rewards so far fade by gamma * lambda, and carried[blocks][rows] takes them from a block's
+// segment to its next. `blocks` has that of each segment, and by_segment[segments] is scratch.
+PufRewardSums puf_sum_rewards(PufPool *pool, const PufRollout *rollout, const PufDiscount *discount,
+                              const int32_t *blocks, double *carried, PufRewardSums *by_segment);
+
+// Into an order that depends on the keys alone.
+void puf_shuffle(int32_t *pieces, int32_t count, const uint64_t keys[4]);
 
 #endif

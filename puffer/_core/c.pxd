@@ -385,8 +385,12 @@ cdef extern from "collect/statistics.h" nogil:
         size_t row_bytes, offset, size, slots
     void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
                               const double *origin, int stride, double *sums)
-    void puf_sum_returns(const PufRollout *rollout, const PufDiscount *discount,
-                         const int32_t *blocks, double *carried, double *sums)
+    ctypedef struct PufRewardSums:
+        double steps, squares, peak, paid, paid_last, truncations, verdicts
+    PufRewardSums puf_sum_rewards(PufPool *pool, const PufRollout *rollout,
+                                  const PufDiscount *discount, const int32_t *blocks,
+                                  double *carried, PufRewardSums *by_segment)
+    void puf_shuffle(int32_t *pieces, int32_t count, const uint64_t *keys)
 
 cdef extern from "collect/novelty.h" nogil:
     enum: PUF_MOST_POOLS, PUF_RECENT_CELLS

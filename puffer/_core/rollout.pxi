@@ -1,6 +1,29 @@
 MOST_POOLS, RECENT_CELLS = c.PUF_MOST_POOLS, c.PUF_RECENT_CELLS
 
 
+# These two run in every epoch, when numpy's code has left the cache and is ten times as slow.
+def add_rows(rows):
+    """Takes float64 [count][size], and gives a list of `size` sums."""
+    cdef size_t count, size, row, column
+    cdef double total
+    count, size = rows.shape
+    cdef const double *first = <double *>address(rows, 8 * count * size, 0)
+    sums = []
+    for column in range(size):
+        total = 0
+        for row in range(count):
+            total += first[row * size + column]
+        sums.append(total)
+    return sums
+
+
+def shuffle(pieces, keys):
+    """Takes int32 pieces, and four whole numbers that choose their order."""
+    cdef uint64_t c_keys[4]
+    c_keys[0], c_keys[1], c_keys[2], c_keys[3] = keys
+    c.puf_shuffle(<int32_t *>address(pieces, 4 * len(pieces)), len(pieces), c_keys)
+
+
 @cython.final
 cdef class Segments:
     """A rollout's arrays, checked against the network that reads them."""
@@ -105,20 +128,22 @@ cdef class Segments:
             c.puf_sum_observations(pool.pool, &self.rollout, part, <double *>c_origin,
                                    max(stride, 1), <double *>c_sums)
 
-    def sum_returns(self, discount, blocks, carried):
-        """Takes a PufDiscount's fields and float64 carried[blocks][rows], and gives the sums."""
+    def sum_rewards(self, Pool pool not None, discount, blocks, carried):
+        """Takes a PufDiscount's fields and float64 carried[blocks][rows]. Gives a PufRewardSums'."""
         cdef c.PufDiscount d
-        cdef double sums[3]
+        cdef c.PufRewardSums s
         d.gamma, d.lambda_, d.reward_scale, d.reward_clip = discount
-        cdef int32_t *own = <int32_t *>address(blocks, 4 * <size_t>self.rollout.segments)
-        cdef size_t count = len(carried)
+        cdef size_t count = len(carried), segments = self.rollout.segments
+        cdef int32_t *own = <int32_t *>address(blocks, 4 * segments)
         cdef void *c_carried = address(carried, 8 * count * self.rollout.rows)
-        for segment in range(self.rollout.segments):
+        for segment in range(segments):
             if <size_t>own[segment] >= count:
                 raise ValueError("each block needs its running sums")
+        cdef c.PufRewardSums *scratch = <c.PufRewardSums *>allocate(segments * sizeof(s))
         with nogil:
-            c.puf_sum_returns(&self.rollout, &d, own, <double *>c_carried, sums)
-        return sums
+            s = c.puf_sum_rewards(pool.pool, &self.rollout, &d, own, <double *>c_carried, scratch)
+        free(scratch)
+        return s.steps, s.squares, s.peak, s.paid, s.paid_last, s.truncations, s.verdicts
 
     def find_cells(self, Pool pool not None, str dtype, size_t offset, size_t size, pools, origins,
                    scales, cells):

@@ -90,6 +90,11 @@ class Peers(Protocol):
     def sum(self, values: Any) -> Any: ...
 
 
+def over_ranks(ranks: Peers, numbers: list[Any]) -> list[Any]:
+    """Adds a list, or a list of lists. One rank alone is spared numpy, which shows in an epoch."""
+    return numbers if ranks.size == 1 else list(ranks.sum(np.array(numbers, float)).tolist())
+
+
 class Backend(Protocol):
     name: str
 

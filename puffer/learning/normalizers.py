@@ -12,6 +12,7 @@ from puffer._core import bindings
 from puffer.config.schema import Config, TrainSettings
 from puffer.envs.vector.interface import ObsPart, Placed
 from puffer.envs.vector.layout import Layout
+from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Peers
 from puffer.learning.diagnosis import NotFinite
@@ -170,26 +171,50 @@ class Yardstick(NamedTuple):
     recency: int  # step n of the run counts as n to this power
 
 
+class RewardSums(NamedTuple):
+    """As PufRewardSums."""
+
+    steps: float
+    squares: float
+    peak: float
+    paid: float
+    paid_last: float
+    truncations: float
+    verdicts: float
+
+
 class RewardScaler:
     """The settings' scale and clip come first. What they give is multiplied by one factor, so that
     each reward keeps its size beside the others."""
 
-    def __init__(self, settings: TrainSettings, layout: Layout, ranks: Peers, by: Yardstick):
+    def __init__(
+        self,
+        settings: TrainSettings,
+        layout: Layout,
+        ranks: Peers,
+        by: Yardstick,
+        pool: bindings.Pool | None = None,
+    ) -> None:
         self._settings, self._blocks, self._ranks = settings, len(layout.block_envs), ranks
+        self._pool = pool or bindings.Pool(1)
         self._normalizes, (self._trace, self._recency) = settings.normalize_rewards, by
         self._clip = math.inf if settings.reward_clip is None else settings.reward_clip
         self.least_spread = NORMALIZED_SPREAD if self._normalizes else 1e-8  # of the advantages
-        # The steps so far, their number times the mean square of puf_sum_returns, and the peak.
+        # The steps so far, their number times the mean square of the running sums, and the peak.
         self._steps, self._squares, self._peak = 0.0, 0.0, 0.0
         self.carried: np.ndarray = np.zeros(0)  # this rank's running sums
 
-    def add(self, rollout: Rollout) -> None:
-        if not self._normalizes:
-            return
+    def add(self, rollout: Rollout) -> RewardSums:
+        """Gives this rank's."""
         if self.carried.shape != (shape := (self._blocks, rollout.shape.rows)):
-            self.carried = np.zeros(shape)
+            self.carried = aligned_zeros(shape, float)
         discount = self._settings.gamma, self._trace, self._settings.reward_scale, self._clip
-        steps, squares, peak = rollout.core.sum_returns(discount, rollout.blocks, self.carried)
+        sums = rollout.core.sum_rewards(self._pool, discount, rollout.blocks, self.carried)
+        if self._normalizes:
+            self._follow(*sums[:3])
+        return RewardSums(*sums)
+
+    def _follow(self, steps: float, squares: float, peak: float) -> None:
         if self._ranks.size > 1:
             peaks = np.where(np.arange(self._ranks.size) == self._ranks.rank, peak, 0)
             steps, squares, *each = self._ranks.sum(np.array([steps, squares, *peaks])).tolist()

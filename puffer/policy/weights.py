@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from puffer._core.bindings import CACHE_LINE, address_of
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.policy.packing import Packing
 
@@ -27,10 +28,14 @@ class PackedWeights(Weights):
 
     def __init__(self, packing: Packing, scaling: bool = True) -> None:
         self.packing, self._scaled = packing, scaling
-        size = packing.architecture.obs_size if scaling else 0
         floats = packing.core.weight_floats if scaling else packing.parameters
         self.array = aligned_zeros((floats,), np.float32)
-        self._scaling = self.array[packing.parameters :][: 4 * size].reshape(4, size)  # PufScaling
+
+    @property
+    def _scaling(self) -> np.ndarray:
+        """As PufScaling."""
+        size = self.packing.architecture.obs_size
+        return self.array[self.packing.parameters :][: 4 * size].reshape(4, size)
 
     @classmethod
     def of(cls, packing: Packing, weights: Weights) -> "PackedWeights":
@@ -59,8 +64,13 @@ class PackedWeights(Weights):
         self._scaling[:3] = offset, scale, usual
 
     def copy(self) -> "PackedWeights":
-        copy = PackedWeights(self.packing, self._scaled)
-        copy.array[:] = self.array
+        """It is made in every epoch, and so calls on numpy as little as it can."""
+        copy, size = object.__new__(PackedWeights), len(self.array)
+        memory = np.empty(size + CACHE_LINE // 4, np.float32)
+        start = -address_of(memory) % CACHE_LINE // 4
+        copy.packing, copy._scaled = self.packing, self._scaled
+        copy.array = memory[start : start + size]
+        copy.array.data[:] = self.array.data
         return copy
 
     def __getitem__(self, name: str) -> np.ndarray:

@@ -19,6 +19,8 @@ SPS_WINDOW_SECONDS = 10.0
 CURRENT_SHARE = 0.1  # of the run so far, and of the steps in a score's episodes
 RETURN_SHARE = 0.1  # of the steps left in an extended run, over which its learning rate comes back
 
+Sums = list[list[float]]  # of an epoch's episodes, as LOG_KEYS: all agents', and then each team's
+
 
 class Leg(NamedTuple):
     """The steps over which the schedules now run. A resume with another budget starts a new one."""
@@ -43,29 +45,26 @@ class Leg(NamedTuple):
 
 
 class RecentEpisodes:
-    """The sums of the newest epochs: the fewest that cover a span of them, and enough episodes.
-
-    An epoch's are of all agents, and then of each team.
-    """
+    """The sums of the newest epochs: the fewest that cover a span of them, and enough episodes."""
 
     def __init__(self, span: int, enough: int) -> None:
         self._span, self._enough, self.count = span, enough, 0.0
-        self._sums: deque[np.ndarray] = deque()
+        self._sums: deque[Sums] = deque()
         self._epochs: deque[int] = deque()
 
-    def add(self, epoch: int, sums: np.ndarray, keeps_all: bool = False) -> None:
-        if not sums[0, 0]:
+    def add(self, epoch: int, sums: Sums, keeps_all: bool = False) -> None:
+        if not sums[0][0]:
             return
         self._sums.append(sums)
         self._epochs.append(epoch)
-        self.count += sums[0, 0]
+        self.count += sums[0][0]
         while (
             not keeps_all
-            and self.count - self._sums[0][0, 0] >= self._enough
+            and self.count - self._sums[0][0][0] >= self._enough
             and epoch - self._epochs[0] >= self._span
         ):
             self._epochs.popleft()
-            self.count -= self._sums.popleft()[0, 0]
+            self.count -= self._sums.popleft()[0][0]
 
     @property
     def first_epoch(self) -> int:
@@ -74,18 +73,19 @@ class RecentEpisodes:
     def mean(self, key: str) -> float:
         """One of LOG_KEYS, over all agents; NaN if there is none. Far cheaper than `means`."""
         column = LOG_KEYS.index(key)
-        total: float = sum(sums.item(0, column) for sums in self._sums)
-        return total / self.count if self._sums else math.nan
+        return sum([x[0][column] for x in self._sums]) / self.count if self._sums else math.nan
 
     def means(self, metrics: tuple[str, ...]) -> list[Log]:
-        return [episode_means(x, metrics) for x in np.sum(self._sums, axis=0)] if self._sums else []
+        by_team = (zip(*epochs, strict=True) for epochs in zip(*self._sums, strict=True))
+        return [episode_means([*map(sum, columns)], metrics) for columns in by_team]
 
     def state(self) -> State:
         return {"recent": np.array(self._sums), "recent_epochs": list(self._epochs)}
 
     def restore(self, state: State) -> None:
-        self._sums, self._epochs = deque(state["recent"]), deque(state["recent_epochs"])
-        self.count = sum(sums[0, 0] for sums in self._sums)
+        self._sums = deque(each.tolist() for each in state["recent"])
+        self._epochs = deque(state["recent_epochs"])
+        self.count = sum(sums[0][0] for sums in self._sums)
 
 
 class Progress:
@@ -168,15 +168,14 @@ class Progress:
         score = self.score if self._recent.count >= RECENT_EPISODES else None
         return score is not None and score >= target
 
-    def advance(self, update: Log, episode_sums: np.ndarray) -> None:
-        """The sums are of all agents, and then of each team."""
+    def advance(self, update: Log, episode_sums: Sums) -> None:
         self.epoch += 1
         self.steps += (steps := int(update.pop("steps")))
         self._update = update or self._update
-        if not self._metrics and (lives := int(episode_sums[0, RETRACTED])):
+        if not self._metrics and (lives := int(episode_sums[0][RETRACTED])):
             self.episodes -= lives
             self._recent.restore({"recent": [], "recent_epochs": []})
-        self.episodes += int(episode_sums[0, 0])
+        self.episodes += int(episode_sums[0][0])
         # Once tasks run out, only the longest episodes are left, which alone would mislead.
         self._recent.add(self.epoch, episode_sums, keeps_all=2 * steps < self.steps / self.epoch)
 

@@ -14,7 +14,7 @@ from puffer.store.state import State
 from puffer.training.progress import Progress
 from puffer.training.ranks import under_torchrun
 
-EVERY = 4  # epochs
+EVERY, MOST_CHECKS = 4, 32  # epochs between checks, at least; checks while a run's age doubles
 LASTING = 3  # checks in a row at which a symptom must show
 LEAST_STEPS = 20_000
 LONGEST_EPISODE = 10_000  # steps, unless the env has a limit
@@ -95,7 +95,11 @@ class Symptoms:
         is_high = dict_get_default(log, "loss/approx_kl", 0) > HIGH_KL
         if state["high_kls"] < KL_BURST:  # one is enough: a wrecked policy soon stops moving
             state["high_kls"] = KL_MEMORY * state["high_kls"] + is_high
-        if self._progress.epoch % EVERY and "mean_reward" in first:
+        epoch = self._progress.epoch
+        if (
+            epoch % max(EVERY, 2 ** epoch.bit_length() // (2 * MOST_CHECKS))
+            and "mean_reward" in first
+        ):
             return
         state["improved"] = self._has_improved(rollout)
         for name, shows in self._symptoms(rollout, log).items():

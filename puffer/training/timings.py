@@ -2,8 +2,6 @@
 
 import time
 
-import numpy as np
-
 from puffer._core import bindings
 from puffer.report.log import Log
 from puffer.store.state import State
@@ -15,7 +13,7 @@ class Timings:
         self._phase, self._since = "logging", time.monotonic()
         self._epoch_ended = self._since
         self.epoch_seconds = 0.0  # of the last, with the hooks before it
-        self._lags: list[np.ndarray] = []  # since the last log
+        self._lags: list[int] = []  # since the last log
         self._evicted_earlier = 0
 
     def enter(self, phase: str) -> None:
@@ -28,8 +26,8 @@ class Timings:
         self.enter("logging")
         self.epoch_seconds, self._epoch_ended = self._since - self._epoch_ended, self._since
 
-    def note_lags(self, lags: np.ndarray) -> None:
-        self._lags.append(lags)
+    def note_lags(self, version: int, played_by: list[int]) -> None:
+        self._lags += [version - each for each in played_by]
 
     def log(self) -> Log:
         return {
@@ -38,10 +36,10 @@ class Timings:
         }
 
     def collector_log(self, evicted: int) -> Log:
-        lags, self._lags = np.concatenate(self._lags or [np.zeros(1)]), []
+        lags, self._lags = self._lags or [0], []
         return {
-            "collector/lag_mean": float(lags.mean()),
-            "collector/lag_max": int(lags.max()),
+            "collector/lag_mean": sum(lags) / len(lags),
+            "collector/lag_max": max(lags),
             "collector/evicted": self._evicted_earlier + evicted,
             "collector/wait_seconds": self._seconds["collecting"],
         }

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from puffer._core.bindings import add_rows
 from puffer.algorithms.base import Setup, algorithm_of
 from puffer.algorithms.by_team import TeamLearners, lineup_for
 from puffer.config.resuming import check_resumable, fixed_settings
@@ -17,6 +18,7 @@ from puffer.experience.collectors.choice import collector_factory, segment_shape
 from puffer.experience.feeds.base import Feed
 from puffer.experience.feeds.choice import open_feed
 from puffer.experience.rollout import Rollout
+from puffer.learning.backend import over_ranks
 from puffer.learning.diagnosis import NotFinite, explain
 from puffer.policy.architecture import Architecture, check_ids
 from puffer.policy.lineup import Networks, each_network
@@ -166,9 +168,9 @@ class Trainer:
         timings.enter("collecting")
         rollout = feed.next_rollout()
         timings.enter("learning")
-        timings.note_lags(learner.version.number - rollout.versions)
+        timings.note_lags(learner.version.number, rollout.versions.tolist())
         update = self._learn(rollout)
-        progress.advance(update, self.ranks.sum(rollout.all_logs().sum(axis=1)))
+        progress.advance(update, over_ranks(self.ranks, [*map(add_rows, rollout.all_logs())]))
         if self.ranks.rank == 0:
             for symptoms, own in zip(self.symptoms, rollout.teams, strict=True):
                 symptoms.observe(own, update)
@@ -187,7 +189,7 @@ class Trainer:
     def _agree_on_tasks(self) -> None:
         """A rank that has run out goes on with empty rollouts until all have."""
         if self.dealer:
-            (ranks_out,) = self.ranks.sum(np.array([float(self.feed.out_of_tasks)]))
+            (ranks_out,) = over_ranks(self.ranks, [self.feed.out_of_tasks])
             self._out_of_tasks = ranks_out == self.ranks.size
 
     def _learn(self, rollout: Rollout) -> Log:

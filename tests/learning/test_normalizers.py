@@ -13,20 +13,30 @@ from puffer.learning.normalizers import RewardScaler
 from puffer.training.ranks import Ranks
 
 
-def test_the_sums_of_returns_match_their_definition(build_trainer):
-    trainer = build_trainer(QUIZ, SMALL | {"env.agents": 2, "env.idle": 0.3})
-    collector = plain_collector(trainer)
+@pytest.mark.parametrize("blocks", [None, [1, 0, 1, 1]], ids=["each block once", "a window's"])
+def test_the_sums_of_rewards_match_their_definition(build_trainer, blocks):
+    settings = {"env.agents": 2, "env.idle": 0.3, "env.max_steps": 5, "vec.total_agents": 64}
+    trainer = build_trainer(QUIZ, SMALL | settings | {"vec.num_threads": 3})
+    collector, rng = plain_collector(trainer), np.random.default_rng(0)
     rollout = collector.new_rollout()
+    rollout.blocks[:] = blocks or rollout.blocks
     carried, so_far = np.zeros((2, len(rollout), rollout.shape.rows))
     for _ in range(2):
         collector.collect(rollout, trainer.learner.version)
+        rollout.rewards[:] = rng.normal(size=rollout.rewards.shape) * (1 + 20 * rollout.truncated)
         rewards, counted = np.clip(3.0 * rollout.rewards, -2, 2), []
-        for t in range(8):
-            so_far += rewards[:, t]
-            counted += so_far[rollout.active[:, t]].tolist()
-            so_far *= 0.45 * ~(rollout.terminated | rollout.truncated)[:, t]
-        sums = rollout.core.sum_returns((0.9, 0.5, 3, 2), rollout.blocks, carried)
-        assert sums == pytest.approx([len(counted), np.square(counted).sum(), abs(rewards).max()])
+        ended, sizes = rollout.terminated | rollout.truncated, abs(rollout.rewards)
+        for segment, t in np.ndindex(rewards.shape[:2]):
+            own = so_far[rollout.blocks[segment]]
+            own += rewards[segment, t]
+            counted += own[rollout.active[segment, t]].tolist()
+            own *= 0.45 * ~ended[segment, t]
+        verdicts = sizes[rollout.truncated] > 4 * sizes.sum() / len(counted)
+        assert 0 < verdicts.sum() < len(verdicts)
+        returns = [len(counted), np.square(counted).sum(), abs(rewards).max()]
+        paid = [sizes.sum(), sizes[ended].sum(), len(verdicts), verdicts.sum()]
+        given = trainer.batch.pool, (0.9, 0.5, 3, 2), rollout.blocks, carried
+        assert rollout.core.sum_rewards(*given) == pytest.approx(returns + paid, rel=1e-5)
 
 
 def scale_of(env, settings):

@@ -2,39 +2,47 @@
 
 import numpy as np
 
-from puffer.experience.rollout import Rollout
+from puffer.learning.backend import Peers, over_ranks
+from puffer.learning.normalizers import RewardSums
+from puffer.store.state import State
 
 # Lambda, by when the reward is paid. One step of a box moves little, so it needs a longer trace.
 AS_IT_GOES, AS_IT_GOES_IN_BOXES, AT_THE_END = 0.85, 0.92, 0.98
-VERDICT = 4  # times the mean size of a reward. At most a quarter of all steps can pay that much
-MEMORY = 0.95  # of the sums, from one rollout to the next
+MEMORY = 0.95  # of what was paid, from one rollout to the next
 
 
-def paid(rollout: Rollout) -> np.ndarray:
-    """The size of its rewards: those that end an episode, and all."""
-    sizes = np.abs(rollout.rewards)
-    last = sizes[rollout.terminated | rollout.truncated]
-    return np.array([last.sum(dtype=float), sizes.sum(dtype=float)])
+class Credit:
+    def __init__(self, has_boxes: bool, ranks: Peers) -> None:
+        self._least, self._ranks = AS_IT_GOES_IN_BOXES if has_boxes else AS_IT_GOES, ranks
+        self._paid_last = self._paid = self._verdicts = self._truncations = 0.0
 
+    def add(self, sums: RewardSums) -> None:
+        own = [sums.paid_last, sums.paid, sums.verdicts, sums.truncations]
+        paid_last, paid, verdicts, truncations = over_ranks(self._ranks, own)
+        self._paid_last = MEMORY * self._paid_last + paid_last
+        self._paid = MEMORY * self._paid + paid
+        self._verdicts += verdicts
+        self._truncations += truncations
 
-def lambda_for(sums: np.ndarray, has_boxes: bool) -> float:
-    """Leaning on the critic takes out noise. But a verdict at the end may be on deeds that the
-    observation no longer shows, and then only a long trace reaches them."""
-    share = float(sums[0] / sums[1]) if sums[1] > 0 else 0
-    least = AS_IT_GOES_IN_BOXES if has_boxes else AS_IT_GOES
-    return least + (AT_THE_END - least) * share**2
+    @property
+    def gae_lambda(self) -> float:
+        """Leaning on the critic takes out noise. But a final reward may depend on earlier actions
+        that are no longer observed, and then only a long trace reaches them."""
+        share = self._paid_last / self._paid if self._paid > 0 else 0
+        return self._least + (AT_THE_END - self._least) * share**2
 
+    @property
+    def limit_is_an_end(self) -> bool:
+        """An env that pays for reaching it cannot go on from there. A critic that took it to would
+        count that pay again at every step beyond."""
+        return 2 * self._verdicts > self._truncations + 4  # a few may be chance
 
-def verdicts(rollout: Rollout) -> np.ndarray:
-    """The episodes that ran out of time on a large reward, and all that ran out."""
-    if not rollout.truncated.any():
-        return np.zeros(2)
-    sizes = np.abs(rollout.rewards)
-    last, steps = sizes[rollout.truncated], np.count_nonzero(rollout.active[:, :-1])
-    return np.array([np.count_nonzero(last * steps > VERDICT * sizes.sum()), len(last)], float)
+    def state(self) -> State:
+        return {
+            "paid": np.array([self._paid_last, self._paid]),
+            "verdicts": np.array([self._verdicts, self._truncations]),
+        }
 
-
-def limit_is_an_end(verdicts: np.ndarray) -> bool:
-    """An env that pays for reaching it cannot go on from there. A critic that took it to would
-    count that pay again at every step beyond."""
-    return bool(2 * verdicts[0] > verdicts[1] + 4)  # a few may be chance
+    def restore(self, state: State) -> None:
+        self._paid_last, self._paid = state["paid"].tolist()
+        self._verdicts, self._truncations = state["verdicts"].tolist()

@@ -56,7 +56,7 @@ class GivenBonus:
         annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
         return (settings.ent_coef or 0) * annealed
 
-    def observe(self, entropy: float, log_std: np.ndarray, fraction: float) -> None:
+    def observe(self, entropy: float, log_std: list[float], fraction: float) -> None:
         """Takes an update's mean entropy, and the spreads that it began with."""
 
     def state(self) -> State:
@@ -79,10 +79,10 @@ class SteeredBonus:
     def bonus(self, fraction: float) -> float:
         return self._bonus
 
-    def observe(self, entropy: float, log_std: np.ndarray, fraction: float) -> None:
+    def observe(self, entropy: float, log_std: list[float], fraction: float) -> None:
         if not self._steers:
             return
-        entropy -= float(log_std.sum()) + NORMAL_ENTROPY * len(log_std)
+        entropy -= sum(log_std) + NORMAL_ENTROPY * len(log_std)
         first = self._first = entropy if self._first is None else max(self._first, entropy)
         span = first + self._angles * (ANGLE_NATS - math.log(math.tau))
         share = 1 - (first - entropy) / max(span, 1e-6)

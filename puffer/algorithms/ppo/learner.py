@@ -6,15 +6,15 @@ import operator
 
 import numpy as np
 
-from puffer._core.bindings import STRIP_ROWS
+from puffer._core.bindings import STRIP_ROWS, add_rows
 from puffer.algorithms.base import Algorithm, Setup
-from puffer.algorithms.ppo import credit
+from puffer.algorithms.ppo.credit import Credit
 from puffer.algorithms.ppo.entropy import BoxBounds, GivenBonus, SteeredBonus
 from puffer.algorithms.ppo.guides import open_explorer, open_teacher
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Step, Term, sums_of
+from puffer.learning.backend import Step, Term, over_ranks, sums_of
 from puffer.learning.choice import open_backend
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.minibatches import Shuffler
@@ -50,7 +50,7 @@ class Learner(Algorithm):
         self._shuffler, self._gradient_steps = Shuffler(config, ranks.rank, ranks.size), 0
         is_warm = bool(config.base.load_model_path)
         self._observations = Standardizer(net, config, backend.weights(), pool, ranks.sum)
-        self.rewards = RewardScaler(settings, setup.batch.envs.layout, ranks, YARDSTICK)
+        self.rewards = RewardScaler(settings, setup.batch.envs.layout, ranks, YARDSTICK, pool)
         if setup.saved:
             self.rewards.carried = setup.saved["returns"].copy()
         self._guesses_value = settings.normalize_rewards and not is_warm
@@ -58,8 +58,8 @@ class Learner(Algorithm):
         self._steer_noise(is_new=not (is_warm or teacher))
         self._warm_start_kl = settings.warm_start_kl if is_warm else None
         self._rate_share = 1.0 if self._warm_start_kl is None else FIRST_RATE_SHARE
-        self._advantages, self._paid = np.empty(0, np.float32), np.zeros(2)
-        self._verdicts = np.zeros(2)
+        self._credit = Credit(self._has_boxes, ranks)
+        self._advantages, self._advantage_sums = np.empty(0, np.float32), np.empty(0)
         self._most_steps = 0.0  # in any rollout of late
 
     def _steer_noise(self, is_new: bool, from_uniform: bool = False) -> None:
@@ -80,7 +80,7 @@ class Learner(Algorithm):
             self._rescale_before_learning(first, rollout)
             if self._config.base.load_model_path:
                 self._learn_as_new()
-        self.rewards.add(rollout)
+        self._credit.add(self.rewards.add(rollout))
         if self._guesses_value and is_first:
             self._start_critic_at(self.rewards.constant_value(rollout), rollout)
         taught = teacher.weight(rollout, fraction, self._ranks) if teacher else 0
@@ -95,7 +95,7 @@ class Learner(Algorithm):
             terms, log["imitation_weight"] = teacher.join(terms[0], rollout, taught), taught
         log |= self._descend(rollout, terms, log["learning_rate"])
         self._adjust_rate_share(log["loss/approx_kl"], taught)
-        log_std = self.version.weights["log_std"] if self._has_boxes else np.zeros(0)
+        log_std = self.version.weights["log_std"].tolist() if self._has_boxes else []
         self.entropy.observe(log["loss/entropy"], log_std, fraction)
         self._settle([rollout, *shown], fraction)
         self.version = Version(self.version.number + 1, self.backend.weights())
@@ -190,18 +190,15 @@ class Learner(Algorithm):
             scale, clip, rewards = 1, math.inf, self.rewards.scaled(rollout.rewards) + bonus
         if self._advantages.shape != rollout.rewards.shape:
             self._advantages = aligned_zeros(rollout.rewards.shape, np.float32)
-        self._verdicts = self._verdicts + self._ranks.sum(credit.verdicts(rollout))
-        if credit.limit_is_an_end(self._verdicts):
-            rollout.final_values[:] = 0
-        if (trace := settings.gae_lambda) is None:
-            self._paid = credit.MEMORY * self._paid + self._ranks.sum(credit.paid(rollout))
-            trace = credit.lambda_for(self._paid, self._has_boxes)
-        sums = np.empty((len(rollout), 5))
+            self._advantage_sums = np.empty((len(rollout), 5))
+        if self._credit.limit_is_an_end:
+            rollout.final_values.fill(0)
+        trace = self._credit.gae_lambda if settings.gae_lambda is None else settings.gae_lambda
+        into = self._advantages, self._advantage_sums
         rollout.core.estimate_advantages(
-            self._pool, settings.gamma, trace, scale, clip, self._advantages, sums, rewards
+            self._pool, settings.gamma, trace, scale, clip, *into, rewards
         )
-        totals: list[float] = self._ranks.sum(sums.sum(axis=0)).tolist()
-        return totals
+        return over_ranks(self._ranks, add_rows(self._advantage_sums))
 
     def _descend(self, rollout: Rollout, terms: list[Term], learning_rate: float) -> Log:
         reduce = self._ranks.sum if self._ranks.size > 1 else None
@@ -240,15 +237,15 @@ class Learner(Algorithm):
         }
 
     def state(self) -> State:
-        return self.rewards.state() | {
+        return {
+            **self.rewards.state(),
+            **self._credit.state(),
             "version": self.version.number,
             "weights": dict(self.version.weights),
             "moments": self.backend.moments(),
             "gradient_steps": self._gradient_steps,
             "obs_sums": self._observations.sums,
             "entropy": self.entropy.state(),
-            "paid": self._paid,
-            "verdicts": self._verdicts,
             "is_as_new": self._is_as_new,
             "rate_share": self._rate_share,
             "most_steps": self._most_steps,
@@ -259,8 +256,8 @@ class Learner(Algorithm):
         self.backend.load_moments(state["moments"])
         self._gradient_steps = state["gradient_steps"]
         self._observations.sums = state["obs_sums"].copy()
-        self._paid, self._most_steps = state["paid"], state["most_steps"]
-        self._verdicts = state["verdicts"]
+        self._most_steps = state["most_steps"]
+        self._credit.restore(state)
         if state["is_as_new"]:
             self._learn_as_new()
         self.entropy.restore(state["entropy"])

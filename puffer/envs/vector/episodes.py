@@ -11,10 +11,10 @@ RETRACTED = len(LOG_KEYS)
 RECENT_EPISODES = 100  # over which training logs a mean
 
 
-def episode_means(sums: np.ndarray, metrics: Sequence[str]) -> dict[str, float]:
+def episode_means(sums: np.ndarray | list[float], metrics: Sequence[str]) -> dict[str, float]:
     """From float64 sums[LOG_SIZE]. Empty if no episode has ended."""
     count = float(sums[0])
     if not count:
         return {}
-    means = zip((*LOG_KEYS, *metrics), (sums / count).tolist(), strict=False)
+    means = zip((*LOG_KEYS, *metrics), (float(each) / count for each in sums), strict=False)
     return {key: mean for key, mean in means if not math.isnan(mean)} | {"n": count}
