@@ -5,6 +5,7 @@
 
 #include "copies.h"
 #include "tile.h"
+#include "zeros.h"
 
 // The left operand of a forward or a backward product.
 PUF_INLINE Rows along_rows(const LayerPass *pass, const PufMatrix *matrix, Rows values, size_t rows,
@@ -81,6 +82,10 @@ PUF_INLINE Product gradient_product(const LayerPass *pass, const PufMatrix *matr
     };
 }
 
+PUF_INLINE void multiply_rows(const Product *product, bool has_zeros) {
+    (has_zeros && !product->of_pairs ? multiply_skipping : multiply)(product);
+}
+
 static void add_matrix_gradient(const LayerPass *pass, const PufMatrix *matrix, Rows in,
                                 Rows delta) {
     if (!pass->gradient) return;
@@ -89,7 +94,7 @@ static void add_matrix_gradient(const LayerPass *pass, const PufMatrix *matrix, 
         add_column_sums(pass->gradient + matrix->bias, delta, pass->rows, outputs);
     across_rows(pass, matrix, &in, padded(matrix->inputs), &delta, outputs);
     const Product product = gradient_product(pass, matrix, in, delta);
-    multiply(&product);
+    multiply_rows(&product, pass->after_relu && in.at == pass->in.at);
 }
 
 #endif

@@ -100,6 +100,21 @@ def test_gradients_match_at_every_tail_length(new_case, network, size):
     case.check_gradient(pieces=size + 1)
 
 
+@pytest.mark.parametrize(
+    "layers",
+    [
+        {"policy.hidden_size": 64},
+        {"policy.hidden_size": 128, "policy.layer_norm": True},
+        {"policy.hidden_size": 187},
+        LAYERS["conv"] | {"policy.hidden_size": 64},
+    ],
+)
+def test_products_that_skip_zeros_match(new_case, layers):
+    case = new_case("mlp", **layers, **{"policy.num_layers": 3, "train.horizon": 29})
+    case.check_gradient()
+    case.check_outputs()
+
+
 @pytest.mark.parametrize("size", [32, 47, 48, 63, 64, 65, 129])
 @pytest.mark.parametrize("as_bytes", [False, True])
 def test_sparse_rows_match_at_every_tail_length(new_case, size, as_bytes):

@@ -98,7 +98,7 @@ static void linear_forward(const LayerPass *pass) {
     if (!pass->sparse) {
         Product product = forward_product(pass, matrix, pass->rows, pass->in, pass->out);
         product.relu = relu;
-        multiply(&product);
+        multiply_rows(&product, pass->after_relu);
         return;
     }
     float *usual_out = pass->scratch;
@@ -129,7 +129,7 @@ static void linear_backward(const LayerPass *pass) {
     if (!pass->in_delta.at) return;
     Product product = backward_product(pass, matrix, pass->rows, pass->delta, pass->in_delta);
     product.mask = pass->after_relu ? pass->in.at : NULL;
-    multiply(&product);
+    multiply_rows(&product, pass->layer->activation == PUF_RELU);
 }
 
 static const LayerKind LINEAR_KIND = {linear_forward, linear_backward, .applies_relu = true,
