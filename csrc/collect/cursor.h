@@ -57,12 +57,24 @@ static inline float *initial_state(const Cursor *cursor) {
     return cursor->rollout->initial_state + cursor->segment * (state_bytes(cursor) / sizeof(float));
 }
 
-// `state` is carried between rollouts, as [segments][rows][state_size]; if it is NULL, the cursor
-// has its own. Gives false when there is no scratch memory.
-static inline bool open_cursor(Cursor *cursor, const PufPolicy *policy, const PufRollout *rollout,
-                               const PufSeating *seating, int segment, float *state) {
+// Cursors that take turns on one thread may share their scratch memory.
+static inline size_t cursor_bytes(const PufPolicy *policy, const PufRollout *rollout,
+                                  const PufSeating *seating) {
     const PufNetwork *net = policy->network;
-    *cursor = (Cursor){
+    if (!policy->weights) return 0;
+    const size_t floats = (size_t)rollout->rows * (size_t)(net->state_size + net->head.dims);
+    const size_t ours = policy->kernels->workspace_bytes(net, 1);
+    const size_t theirs = seating ? policy->kernels->workspace_bytes(seating->network, 1) : 0;
+    return floats * sizeof(float) + (ours > theirs ? ours : theirs);
+}
+
+// `state` is carried between rollouts, as [segments][rows][state_size]; if it is NULL, the cursor
+// has its own, in `scratch`.
+static inline Cursor open_cursor(const PufPolicy *policy, const PufRollout *rollout,
+                                 const PufSeating *seating, int segment, float *state,
+                                 float *scratch) {
+    const PufNetwork *net = policy->network;
+    Cursor cursor = {
         .policy = policy,
         .rollout = rollout,
         .seating = seating,
@@ -72,18 +84,12 @@ static inline bool open_cursor(Cursor *cursor, const PufPolicy *policy, const Pu
         .state_size = (size_t)net->state_size,
         .values_later = net->has_own_critic && !net->state_size,
     };
-    if (!policy->weights) return true;
-    const size_t own_bytes =
-        state_bytes(cursor) + (size_t)rollout->rows * (size_t)net->head.dims * sizeof(float);
-    const size_t ours = policy->kernels->workspace_bytes(net, 1);
-    const size_t theirs = seating ? policy->kernels->workspace_bytes(seating->network, 1) : 0;
-    char *scratch = puf_scratch(own_bytes + (ours > theirs ? ours : theirs));
-    if (!scratch) return false;
-    cursor->outgoing = scratch + state_bytes(cursor);
-    cursor->workspace = scratch + own_bytes;
-    cursor->state =
-        (float *)(void *)(state ? (char *)state + cursor->segment * state_bytes(cursor) : scratch);
-    return true;
+    if (!policy->weights) return cursor;
+    const size_t floats = (size_t)rollout->rows * cursor.state_size;
+    cursor.state = state ? state + cursor.segment * floats : scratch;
+    cursor.outgoing = scratch + floats;
+    cursor.workspace = scratch + floats + (size_t)rollout->rows * (size_t)net->head.dims;
+    return cursor;
 }
 
 static inline void run_policy(const Cursor *cursor, PufDecision *decision) {

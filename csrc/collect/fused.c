@@ -1,6 +1,6 @@
 #include "fused.h"
 
-#include "opponents.h"
+#include "roles.h"
 #include "system/activity.h"
 
 enum { PREFETCHED_BYTES = 1 << 15 };
@@ -24,17 +24,41 @@ bool puf_decide(const PufPolicy *policy, const PufDecision *decision) {
     return true;
 }
 
-static void record_active(const Cursor *cursor, const PufVecBlock *block, int step) {
-    memcpy(cursor->rollout->active + observation_index(cursor, step), block->active,
-           (size_t)block->rows);
-    if (cursor->seating) hide_opponents(cursor, step);
+// One block on its way through a rollout.
+typedef struct {
+    const PufCollection *collection;
+    PufVecBlock *block;
+    Cursor *cursors;  // [side_count]
+    bool has_roles;
+    Whole whole;  // where it has roles
+} Play;
+
+static PufRows rows_for_block(const Play *play, int step) {
+    return play->has_roles ? play->whole.rows : rows_after(play->cursors, step);
 }
 
-static void begin_segment(const Cursor *cursor, PufVecBlock *block) {
-    const PufRows rows = rows_after(cursor, -1);
-    memcpy(initial_state(cursor), cursor->state, state_bytes(cursor));
-    puf_block_observe(block, &rows);
-    record_active(cursor, block, 0);
+static void record_observation(const Play *play, int side, int step) {
+    const Cursor *cursor = &play->cursors[side];
+    const PufRole *role = play->collection->sides[side].role;
+    const PufGames *games = play->collection->games;
+    if (role) {
+        take_observation(cursor, role, play->block, &play->whole, step);
+        if (games) exchange_seats(cursor, role, play->block, &games->seats);
+    } else {
+        memcpy(cursor->rollout->active + observation_index(cursor, step), play->block->active,
+               (size_t)cursor->rows);
+    }
+    if (games) hide_opponents(cursor, step);
+}
+
+static void begin_segment(const Play *play) {
+    const PufRows rows = rows_for_block(play, -1);
+    puf_block_observe(play->block, &rows);
+    for (int side = 0; side < play->collection->side_count; side++) {
+        const Cursor *cursor = &play->cursors[side];
+        memcpy(initial_state(cursor), cursor->state, state_bytes(cursor));
+        record_observation(play, side, 0);
+    }
 }
 
 // A rollout is too large to stay in a core's cache. The lines that the envs are about to write can
@@ -46,28 +70,96 @@ __attribute__((always_inline)) static inline void prefetch_for_writing(const cha
     }
 }
 
-static void take_step(const Cursor *cursor, PufVecBlock *block, int step, PufDraw draw) {
-    const bool has_numbers = cursor->policy->network->head.has_numbers;
-    PufRows rows = rows_after(cursor, step);
-    uint8_t over[cursor->rows];
-    int32_t verdict[cursor->rows];
-    if (cursor->seating) {
+static void decide_for_side(const Play *play, int index, int step) {
+    const PufCollection *collection = play->collection;
+    const PufSide *side = &collection->sides[index];
+    const Cursor *cursor = &play->cursors[index];
+    const int first_row =
+        side->role ? play->block->view.first_env * side->role->agents : play->block->first_row;
+    const PufDraw draw = {collection->seed, collection->steps[cursor->segment] + (uint64_t)step,
+                          side->first_agent + (uint32_t)first_row, collection->noise};
+    prefetch_for_writing(rows_after(cursor, step).obs, cursor->obs_bytes * (size_t)cursor->rows);
+    decide(cursor, step, &draw);
+    if (cursor->seating) decide_for_opponents(cursor, step, draw);
+}
+
+static void act_alone(const Play *play, int step) {
+    const Cursor *cursor = play->cursors;
+    const PufHead *head = &cursor->policy->network->head;
+    float *experts = cursor->rollout->expert_actions;
+    if (experts)
+        puf_ask_expert(play->block, experts + step_index(cursor, step) * (size_t)head->dims);
+    decide_for_side(play, 0, step);
+    puf_stage_actions(play->block, outgoing_actions(cursor, step),
+                      head->has_numbers ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
+}
+
+// Gives false if an expert's action is refused.
+static bool act_by_role(const Play *play, int step) {
+    const bool has_expert = play->cursors->rollout->expert_actions;
+    if (has_expert) puf_ask_expert(play->block, play->whole.experts);
+    for (int index = 0; index < play->collection->side_count; index++) {
+        const PufSide *side = &play->collection->sides[index];
+        const Cursor *cursor = &play->cursors[index];
+        decide_for_side(play, index, step);
+        give_actions(cursor, side->role, play->block, &play->whole, step);
+        if (has_expert && !take_experts(cursor, side, play->block, &play->whole, step))
+            return false;
+    }
+    puf_stage_actions(play->block, play->whole.actions, PUF_AS_FLOAT32, 0);
+    return true;
+}
+
+static void take_step(const Play *play, int step) {
+    const PufCollection *collection = play->collection;
+    PufVecBlock *block = play->block;
+    PufRows rows = rows_for_block(play, step);
+    uint8_t over[block->rows];
+    int32_t verdict[block->rows];
+    if (collection->games) {
         rows.over = memset(over, 0, sizeof over);
         rows.verdict = memset(verdict, 0, sizeof verdict);
     }
-    if (cursor->rollout->expert_actions) {
-        const size_t dims = (size_t)cursor->policy->network->head.dims;
-        puf_ask_expert(block, cursor->rollout->expert_actions + step_index(cursor, step) * dims);
-    }
-    prefetch_for_writing(rows.obs, cursor->obs_bytes * (size_t)cursor->rows);
-    decide(cursor, step, &draw);
-    if (cursor->seating) decide_for_opponents(cursor, step, draw);
-    puf_stage_actions(block, outgoing_actions(cursor, step),
-                      has_numbers ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
     puf_block_step(block, &rows);
-    if (cursor->seating) follow_opponents(cursor, step, over, verdict);
-    record_active(cursor, block, step + 1);
-    close_episodes(cursor, step);
+    if (collection->games)
+        puf_follow_games(collection->games, play->cursors->segment, block->rows, &rows);
+    for (int side = 0; side < collection->side_count; side++) {
+        const Cursor *cursor = &play->cursors[side];
+        const PufRole *role = collection->sides[side].role;
+        if (role) take_outcome(cursor, role, block, &play->whole, step);
+        if (cursor->seating) close_opponents_episodes(cursor, step);
+        record_observation(play, side, step + 1);
+        close_episodes(cursor, step);
+        if (step == cursor->rollout->horizon - 1) finish_values(cursor);
+    }
+}
+
+// Gives false when there is no scratch memory.
+static bool open_play(Play *play, int segment) {
+    const PufSide *sides = play->collection->sides;
+    const PufVecBlock *block = play->block;
+    size_t shared = 0;
+    for (const PufSide *side = sides; side < sides + play->collection->side_count; side++) {
+        const size_t bytes = cursor_bytes(&side->policy, side->rollout, side->seating);
+        if (bytes > shared) shared = bytes;
+    }
+    PufArena arena = {.used = shared};
+    if (play->has_roles) carve_whole(block, &arena);
+    void *scratch = puf_scratch(arena.used);
+    if (!scratch) return false;
+    if (play->has_roles) {  // a dimension that an agent's role lacks stays 0
+        play->whole = carve_whole(block, &(PufArena){.base = scratch, .used = shared});
+        memset(play->whole.actions, 0,
+               (size_t)block->rows * (size_t)block->variant->spec.action_dims * sizeof(float));
+    }
+    for (int index = 0; index < play->collection->side_count; index++) {
+        const PufSide *side = &sides[index];
+        play->cursors[index] =
+            open_cursor(&side->policy, side->rollout, side->seating, segment, side->state, scratch);
+        play->cursors[index].rows =
+            side->role ? block->view.envs * side->role->agents : block->rows;
+    }
+    return true;
 }
 
 typedef struct {
@@ -81,23 +173,26 @@ static void collect_block(PufVec *vec, int buffer, int index, void *context) {
     const PufCollection *collection = collecting->collection;
     PufVecBlock *block = &vec->blocks[index];
     const int segment = index - collecting->first_block;
-    Cursor cursor;
-    if (!open_cursor(&cursor, &collection->policy, collection->rollout, collection->seating,
-                     segment, collection->state)) {
+    Cursor cursors[collection->side_count];
+    Play play = {.collection = collection,
+                 .block = block,
+                 .cursors = cursors,
+                 .has_roles = collection->sides->role};
+    if (!open_play(&play, segment)) {
         collecting->failed = true;
         return;
     }
-    cursor.rows = block->rows;
-    const int horizon = cursor.rollout->horizon;
+    const int horizon = collection->sides->rollout->horizon;
     int step = collection->progress[segment];
-    if (step == 0) begin_segment(&cursor, block);
+    if (step == 0) begin_segment(&play);
     for (; step < horizon && !puf_queue_is_short(&block->queue, block->view.envs); step++) {
         puf_activity_mark(buffer);
-        take_step(
-            &cursor, block, step,
-            (PufDraw){collection->seed, collection->steps[segment] + (uint64_t)step,
-                      collection->first_agent + (uint32_t)block->first_row, collection->noise});
-        if (step == horizon - 1) finish_values(&cursor);
+        if (!play.has_roles) {
+            act_alone(&play, step);
+        } else if (!act_by_role(&play, step)) {
+            break;
+        }
+        take_step(&play, step);
     }
     collection->progress[segment] = step;
 }
@@ -127,11 +222,13 @@ typedef struct {
 
 static void reassess_segment(void *context, int segment) {
     Reassessing *job = context;
-    Cursor cursor;
-    if (!open_cursor(&cursor, job->policy, job->rollout, NULL, segment, job->final_state)) {
+    float *scratch = puf_scratch(cursor_bytes(job->policy, job->rollout, NULL));
+    if (!scratch) {
         job->failed = true;
         return;
     }
+    const Cursor cursor =
+        open_cursor(job->policy, job->rollout, NULL, segment, job->final_state, scratch);
     const PufFloatMode callers = puf_enter_float_mode();
     puf_activity_mark(PUF_COMPUTING);
     memcpy(cursor.state, initial_state(&cursor), state_bytes(&cursor));

@@ -11,23 +11,47 @@ typedef struct {
     const float *weights;
 } PufPolicy;
 
-// There is one segment for each block that takes part, in order. All of it is borrowed.
+// Some bytes of an observation.
 typedef struct {
-    PufVec *vec;  // started, and in same-step mode
+    int32_t in_row, in_own, size;
+} PufPiece;
+
+// What one policy has of a block's rows. See puffer/envs/vector/roles.py.
+typedef struct {
+    int32_t agents, piece_count;  // agents: of one env
+    const int32_t *rows;          // [envs][agents] in a block
+    const PufPiece *pieces;
+    const int32_t *choices;  // [head.mask_bytes] in a row's mask
+    const int32_t *dims;     // [head.dims] in a row's action
+} PufRole;
+
+// One policy's part in a collection. Its rollout has a segment for each block, in order.
+typedef struct {
     PufPolicy policy;
     const PufRollout *rollout;
     const PufSeating *seating;  // may be NULL
+    const PufRole *role;   // NULL: it is the only side, and blocks write straight into its rollout
+    uint32_t first_agent;  // its first row in the vec, among all that share the seed
+    float *state;          // [segments][rollout->rows][state_size] carried between rollouts
+    uint8_t expert_plays[2];  // the policy's seats, and its opponents'; either needs a role
+    uint8_t *refused;         // [segments][rollout->rows] set where such an action was illegal
+} PufSide;
+
+// All of it is borrowed.
+typedef struct {
+    PufVec *vec;  // started, and in same-step mode
+    const PufSide *sides;
+    int side_count;
+    const PufGames *games;  // NULL unless the sides have seatings
     uint64_t seed;
     PufNoise noise;
-    uint32_t first_agent;   // the vec's first row, among all that share the seed
     const uint64_t *steps;  // [segments] steps taken before this rollout
-    float *state;           // [segments][rollout->rows][state_size] carried between rollouts
     int32_t *progress;      // [segments] steps of this rollout taken so far; set them to 0 to begin
 } PufCollection;
 
 // Fills the segments of one buffer, on the caller, or of all, on the pool. Leaves the vec's own
-// rows stale. A block stops early when its queue runs short, and goes on in the next call.
-// Gives false when out of memory.
+// rows stale. A block stops early when its queue runs short, and goes on in the next call. It also
+// stops before a step that is `refused`. Gives false when out of memory.
 bool puf_collect(const PufCollection *collection, int buffer);
 
 // PufKernels.sample, in the runtime's float mode. Gives false when out of memory.

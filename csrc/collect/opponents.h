@@ -64,13 +64,10 @@ static inline void decide_for_opponents(const Cursor *cursor, int step, PufDraw 
     }
 }
 
-// Call once a step's outcome is recorded, before the next `hide_opponents`.
-static inline void follow_opponents(const Cursor *cursor, int step, uint8_t *over,
-                                    int32_t *verdict) {
+// Call once a step's outcome is recorded.
+static inline void close_opponents_episodes(const Cursor *cursor, int step) {
     const PufSeating *seating = cursor->seating;
-    PufRows outcome = rows_after(cursor, step);
-    outcome.over = over, outcome.verdict = verdict;
-    if (seating->games) puf_follow_games(seating->games, cursor->segment, cursor->rows, &outcome);
+    const PufRows outcome = rows_after(cursor, step);
     const size_t size = seating->weights ? (size_t)seating->network->state_size : 0;
     for (size_t row = 0; size && row < (size_t)cursor->rows; row++) {
         if (!(outcome.terminated[row] | outcome.truncated[row])) continue;

@@ -38,7 +38,6 @@ typedef struct {
 // The opponents in a rollout's rows.
 typedef struct {
     PufSeats seats;
-    const PufGames *games;  // NULL where the rows are one team's, and the caller follows the games
     bool greedy;
     const PufNetwork *network;    // every opponent's
     const float *const *weights;  // by the player; NULL where torch decides

@@ -38,11 +38,10 @@ static bool turn_of_segment(const void *context, int index) {
     const PufSteppedBuffer *buffer = ((const Turn *)context)->buffer;
     const int step = ((const Turn *)context)->step;
     const size_t first = (size_t)buffer->first_rows[index];
-    Cursor cursor;
-    if (!open_cursor(&cursor, &buffer->policy, buffer->rollout, buffer->seating,
-                     buffer->first_segment + index, buffer->state)) {
-        return false;
-    }
+    float *scratch = puf_scratch(cursor_bytes(&buffer->policy, buffer->rollout, buffer->seating));
+    if (!scratch) return false;
+    Cursor cursor = open_cursor(&buffer->policy, buffer->rollout, buffer->seating,
+                                buffer->first_segment + index, buffer->state, scratch);
     cursor.rows = buffer->first_rows[index + 1] - buffer->first_rows[index];
     cursor.row_by_row = buffer->row_by_row, cursor.values_later &= !buffer->row_by_row;
     if (index == 0 && buffer->first_row) {
@@ -50,10 +49,7 @@ static bool turn_of_segment(const void *context, int index) {
         cursor.state += cursor.first_row * cursor.state_size;
     }
     if (step > 0) record_outcome(&cursor, &buffer->rows, first, step - 1);
-    if (step > 0 && cursor.seating) {
-        follow_opponents(&cursor, step - 1, buffer->rows.over + first,
-                         buffer->rows.verdict + first);
-    }
+    if (step > 0 && cursor.seating) close_opponents_episodes(&cursor, step - 1);
     record_observation(&cursor, buffer, first, step);
     if (cursor.seating) hide_opponents(&cursor, step);
     if (!buffer->policy.weights) return true;

@@ -163,19 +163,6 @@ class Segments:
         final_period: int,
         last_state: np.ndarray,
     ) -> None: ...
-    def collect(
-        self,
-        vec: Vec,
-        buffer: int,
-        weights: np.ndarray,
-        seed: int,
-        first_agent: int,
-        noise: int,
-        steps: np.ndarray,
-        state: np.ndarray,
-        progress: np.ndarray,
-        seats: Seats | None,
-    ) -> None: ...
     def reassess(self, pool: Pool, weights: np.ndarray, final_state: np.ndarray | None) -> None: ...
     def estimate_advantages(
         self,
@@ -237,10 +224,38 @@ class Seats:
         segments: Segments,
         network: Network,
         weights: list[np.ndarray] | None,
-        games: Games | None,
         greedy: bool,
         arrays: dict[str, np.ndarray],
     ) -> None: ...
+
+class Role:
+    def __init__(
+        self, vec: Vec, rows: np.ndarray, pieces: np.ndarray, choices: np.ndarray, dims: np.ndarray
+    ) -> None: ...
+
+class Side:
+    def __init__(
+        self,
+        segments: Segments,
+        weights: np.ndarray | None,
+        state: np.ndarray,
+        first_agent: int,
+        seats: Seats | None,
+        role: Role | None,
+        expert_plays: tuple[bool, ...],
+        refused: np.ndarray,
+    ) -> None: ...
+
+def collect(
+    vec: Vec,
+    buffer: int,
+    sides: list[Side],
+    games: Games | None,
+    seed: int,
+    noise: int,
+    steps: np.ndarray,
+    progress: np.ndarray,
+) -> None: ...
 
 class SteppedBuffer:
     def __init__(

@@ -352,22 +352,39 @@ cdef extern from "collect/statistics.h" nogil:
 
     ctypedef struct PufSeating:
         PufSeats seats
-        const PufGames *games
         bint greedy
         const PufNetwork *network
         const float **weights
         float *state
 
-    ctypedef struct PufCollection:
-        const PufSeating *seating
-        PufVec *vec
+    ctypedef struct PufPiece:
+        pass
+
+    ctypedef struct PufRole:
+        int32_t agents, piece_count
+        const int32_t *rows
+        const PufPiece *pieces
+        const int32_t *choices
+        const int32_t *dims
+
+    ctypedef struct PufSide:
         PufPolicy policy
         const PufRollout *rollout
+        const PufSeating *seating
+        const PufRole *role
+        uint32_t first_agent
+        float *state
+        uint8_t expert_plays[2]
+        uint8_t *refused
+
+    ctypedef struct PufCollection:
+        PufVec *vec
+        const PufSide *sides
+        int side_count
+        const PufGames *games
         uint64_t seed
         PufNoise noise
-        uint32_t first_agent
         const uint64_t *steps
-        float *state
         int32_t *progress
 
     const PufKernels *puf_find_kernels(const char *isa)

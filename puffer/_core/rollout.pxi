@@ -64,33 +64,6 @@ cdef class Segments:
         if last_state.size and network.state_size:  # torch keeps that of a user's network
             r.last_state = <float *>address(last_state, 4 * rows * network.state_size)
 
-    def collect(self, Vec vec not None, int buffer, weights, uint64_t seed, uint32_t first_agent,
-                c.PufNoise noise, steps, state, progress, Seats seats):
-        """Runs the fused collector. The three arrays have an entry for each of these segments."""
-        cdef c.PufCollection collection
-        cdef size_t segments = self.rollout.segments
-        collection.policy, collection.rollout = self.network.policy(weights), &self.rollout
-        collection.seed, collection.first_agent, collection.noise = seed, first_agent, noise
-        collection.steps = <uint64_t *>address(steps, 8 * segments, 0)
-        collection.progress = <int32_t *>address(progress, 4 * segments)
-        collection.state = <float *>address(
-            state, 4 * segments * self.rollout.rows * self.network.state_size)
-        collection.seating = seating_of(seats, self, True)
-        cdef bint done
-        vec.claim(buffer)
-        try:
-            if vec.block_count(buffer) != self.rollout.segments:
-                raise ValueError("a rollout needs one segment for each block")
-            if self.rollout.expert_actions and not vec.variants[0].env.expert:
-                raise ValueError("this env has no expert")
-            collection.vec = vec.vec
-            with nogil:
-                done = c.puf_collect(&collection, buffer)
-        finally:
-            vec.mark(buffer, IDLE)
-        if not done:
-            raise MemoryError
-
     def reassess(self, Pool pool not None, weights, final_state):
         cdef c.PufPolicy policy = self.network.policy(weights)
         cdef size_t floats = <size_t>self.rollout.segments * self.rollout.rows * self.network.state_size

@@ -58,19 +58,16 @@ cdef class Seats:
     cdef object borrowed
     cdef Segments segments
 
-    def __cinit__(self, Segments segments not None, Network network not None, weights, Games games,
+    def __cinit__(self, Segments segments not None, Network network not None, weights,
                   bint greedy, dict arrays):
         cdef c.PufSeating *s = &self.seating
         cdef size_t blocks = segments.rollout.segments
         cdef Network own = segments.network
-        self.segments, self.borrowed = segments, (network, weights, games, arrays)
+        self.segments, self.borrowed = segments, (network, weights, arrays)
         if (network.obs_bytes, network.mask_bytes, network.network.head.dims) != (
                 own.obs_bytes, own.mask_bytes, own.network.head.dims):
             raise ValueError("the opponents' network is for other spaces")
         point_at_seats(&s.seats, arrays, blocks, segments.rollout.rows)
-        if games is not None and (games.blocks, games.games.seats.rows) != (blocks, s.seats.rows):
-            raise ValueError("these games are of other blocks")
-        s.games = NULL if games is None else &games.games
         s.greedy, s.network = greedy, &network.network
         if weights is not None:
             s.state = <float *>address(arrays["state"], 4 * blocks * s.seats.rows * network.state_size)

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from puffer._core import bindings
 from puffer.config.schema import Config
 from puffer.envs.vector.layout import Layout
+from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.roles import Role, are_alike
 from puffer.envs.vector.rows import Rows
@@ -72,6 +74,13 @@ def listed(names: list[str] | tuple[str, ...]) -> str:
     return f"the teams are {', '.join(each)[:500]}"
 
 
+def role_in_c(whole: NativeEnvs, team: Team) -> bindings.Role:
+    firsts = whole.layout.agents * np.arange(whole.layout.block_envs.max())[:, None]
+    role = team.role
+    tables = firsts + team.agents, role.pieces, role.mask_columns(whole.spaces), role.dims
+    return bindings.Role(whole.core, *(np.array(each, np.int32) for each in tables))
+
+
 def _index(numbers: tuple[int, ...] | np.ndarray) -> slice | np.ndarray:
     """A slice copies nothing."""
     is_run = len(numbers) and (np.diff(numbers) == 1).all()
@@ -93,14 +102,17 @@ class TeamEnvs:
         self._choices = _index(team.role.mask_columns(whole.spaces))
         self._logs, buffers = whole.agent_logs(), range(whole.layout.buffers)
         self._by_env = [[_by_env(envs, each) for envs in (whole, self)] for each in buffers]
+        self._experts: dict[int, np.ndarray] = {}  # by buffer
 
     @property
     def shortest_limit(self) -> int:
         return self._whole.shortest_limit
 
-    def gather(self, buffer: int) -> None:
-        """Takes what the last step left."""
+    def gather(self, buffer: int, experts: np.ndarray | None = None) -> None:
+        """Takes what the last step left, and the whole's expert actions [envs, agents, dims]."""
         (theirs, ours), agents = self._by_env[buffer], self._agents
+        if experts is not None:
+            self._experts[buffer] = experts
         for field in "rewards", "terminated", "truncated", "active":
             getattr(ours, field)[:] = getattr(theirs, field)[:, agents]
         if ours.masks.size:
@@ -117,11 +129,12 @@ class TeamEnvs:
         actions[:, np.c_[agents] if is_scattered else agents, self._dims] = own
 
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
-        whole = self._whole
-        shape = -1, whole.layout.agents, len(whole.spaces.action_sizes)
-        given = np.empty((self._by_env[buffer][0].active.size, shape[2]), np.float32)
-        whole.ask_expert(buffer, given)
-        actions[:] = given.reshape(shape)[:, self._agents][:, :, self._dims].reshape(actions.shape)
+        """Gives what it last gathered, or else asks the whole."""
+        if (given := self._experts.pop(buffer, None)) is None:
+            rows, dims = self._by_env[buffer][0].active.shape, len(self._whole.spaces.action_sizes)
+            given = np.empty((*rows, dims), np.float32)
+            self._whole.ask_expert(buffer, given.reshape(-1, dims))
+        actions[:] = given[:, self._agents][:, :, self._dims].reshape(actions.shape)
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
         """After the whole's."""

@@ -63,7 +63,6 @@ class OpponentPool:
             rollout.core,
             self._packing.core,
             packed if decides else None,
-            None if self._seating.is_by_team else self._seating.in_c(blocks),
             self._seating.greedy,
             {name: array[blocks] for name, array in self.arrays.items()},
         )
@@ -80,7 +79,7 @@ class Seating:
 
     def __init__(self, batch: EnvBatch, shape: SegmentShape, networks: Networks) -> None:
         layout, self.teams = batch.envs.layout, teams_of(batch.config, batch.envs)
-        self._networks, self.is_by_team = networks, bool(batch.teams)
+        self._networks = networks
         self._team_of = np.zeros(layout.agents, np.uint8)
         for number, team in enumerate(self.teams):
             self._team_of[list(team.agents)] = number

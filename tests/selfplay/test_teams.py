@@ -11,6 +11,8 @@ from pettingzoo.utils import parallel_to_aec
 from support import (
     DUEL,
     KEEP_ALL,
+    MASKED_QUIZ,
+    ROOT,
     SMALL,
     cli,
     flags,
@@ -23,9 +25,11 @@ from support import (
 )
 
 import puffer
+from puffer.config.entries import entries_from
 from puffer.envs.vector.contract import Contract
 from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput
+from puffer.playing.match import pair_up, play_games, play_match
 from puffer.store.weights import read_weights, weights_file
 
 TAG = SMALL | {"vec.total_agents": 128, "train.total_timesteps": 12_000, "env.steps": 20}
@@ -157,10 +161,62 @@ def test_a_teams_frozen_seats_are_played_by_its_own_pool(build_trainer, collecto
     }
 
 
+GAME = str(ROOT / "puffer/cli/template/game.c")  # of turns and masks; its expert draws at random
+MASKED = {"env.agents": 3, "env.idle": 0.2, "env.dims": 2, "selfplay.teams": "0,1,0"}
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("tag", {"env.hunter_speed": 20, "env.max_steps": 7, "policy.network": "lstm"}),
+        ("tag", {"env.steps": 5, "tasks.a.source": "seeds:0..300", "train.imitate": "expert"}),
+        (GAME, {"env.size": 3, "policy.network": "mingru", "train.imitate": "expert"}),
+        (MASKED_QUIZ, MASKED),
+        (DUEL, {"env.agents": 4, "env.paired": True, "env.continuous": True, "env.turns": True}),
+    ],
+)
+def test_the_fused_collector_records_what_the_stepped_one_does(build_trainer, env, settings):
+    settings = settings | {"vec.total_agents": 108, "vec.num_buffers": 3, "train.horizon": 9}
+    settings |= {"policy.sharing": "team", "policy.hidden_size": 16, "selfplay.enabled": True}
+    both = [build_trainer(env, settings | {"train.collector": x}) for x in ("fused", "stepped")]
+    for trainer in both:
+        trainer.start()
+    for _ in range(4):
+        fused, stepped = (trainer.feed.next_rollout() for trainer in both)
+        for ours, theirs in zip(fused.teams, stepped.teams, strict=True):
+            assert ours.active.any()
+            for name in ours.arrays.keys() - {"final_obs"}:  # its values stand for it
+                np.testing.assert_array_equal(ours.arrays[name], theirs.arrays[name], name)
+    ours, theirs = (trainer.league._seating.state() for trainer in both)
+    assert len(ours["records"])
+    np.testing.assert_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("env", ["tag", GAME])
+@pytest.mark.parametrize("pair", [("expert", "random"), ("random", "expert")])
+def test_an_expert_in_a_seat_plays_the_same_games_in_either_collector(env, pair):
+    def games(collector):
+        settings = entries_from({"base.env": env, "train.collector": collector})
+        return play_games(pair_up(*pair, settings, False), 40).records
+
+    assert np.array_equal(fused := games("fused"), games("stepped")) and len(fused) == 40
+
+
+def test_an_experts_masked_move_never_reaches_the_env():
+    Path("rash.c").write_text(
+        Path(GAME).read_text().replace("action.discrete[0] = scripted", "(void)scripted")
+    )
+    settings = entries_from({"base.env": "./rash.c", "policy.sharing": "team"})
+    with pytest.raises(BadInput, match="illegal action: 0 is masked"):
+        play_games(pair_up("random", "expert", settings, False), 40)
+
+
 @pytest.mark.parametrize("mode", ["sync", "fixed_lag"])
 def test_threads_and_buffers_change_no_weight(mode):
     settings = TAG | {"collector.mode": mode}
-    runs = [trained("tag", settings | {"vec.num_threads": n}, run_dir=f"run{n}") for n in (1, 2, 5)]
+    runs = [
+        trained("tag", settings | {"vec.num_threads": n}, run_dir=f"run{n}") for n in (1, 2, 16)
+    ]
     assert runs[0] == runs[1] == runs[2]
 
 
@@ -281,9 +337,6 @@ def test_unlike_agents_from_pettingzoo_learn_to_cooperate(env, settings):
     ("winner", "results"), [("mover", [0, 0, 8]), ("caller_0", [8, 0, 0]), ("", [0, 8, 0])]
 )
 def test_a_python_env_names_its_winner(winner, results):
-    from puffer.config.entries import entries_from
-    from puffer.playing.match import pair_up, play_match
-
     settings = entries_from({"base.env": f"python:{__name__}:Relay", "env.winner": winner or False})
     found = play_match(pair_up("random", "random", settings, False), 16)
     assert [found[f"seat/caller/{key}"] for key in ("wins", "draws", "losses")] == results
@@ -294,7 +347,6 @@ def test_a_python_env_names_its_winner(winner, results):
     [
         ("cartpole", {}, "cartpole has one agent"),
         ("tag", {"selfplay.teams": "0,0,1,1"}, "unlike spaces in team 0"),
-        ("tag", {"train.collector": "fused"}, "fused cannot run policy.sharing = team"),
         ("tag", {"train.imitate": "shown.npz"}, "a recording cannot teach"),
         ("tag", {"policy.encoders": "ghosts:set"}, "has no part 'ghosts'"),
         ("connect4", {"env.opponent": 1}, "connect4 has one agent"),

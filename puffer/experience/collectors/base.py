@@ -13,8 +13,9 @@ from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.pending import Pending
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.policy.architecture import Architecture
+from puffer.policy.lineup import each_weights
 from puffer.policy.packing import Packing
-from puffer.policy.weights import Version, Weights
+from puffer.policy.weights import PackedWeights, Version, Weights
 from puffer.store.state import State
 
 
@@ -98,12 +99,15 @@ class CollectorState:
 class Collector(ABC):
     """Collects from one buffer, or from all. It keeps the weights that it was last given."""
 
+    teams: Sequence["Collector"] = ()  # where each has a policy: they keep their own rollouts
+
     def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
         self.envs, self.dealer = batch.envs, batch.dealer
         self.carried, self.shape, self.buffer = carried, carried.shape, buffer
         self.blocks = self.envs.layout.blocks_of(buffer)
         self.segments = self.blocks.stop - self.blocks.start
         self._loaded: Version | None = None
+        self._weights: np.ndarray | None = None  # packed, where C decides
 
     def new_rollout(self) -> Rollout:
         rollout = self._allocate()
@@ -116,10 +120,14 @@ class Collector(ABC):
     def label(self, rollout: Rollout) -> None:
         rollout.blocks[:] = range(self.blocks.start, self.blocks.stop)
         rollout.used_rows[:] = self.envs.layout.block_rows[self.blocks]
+        for team, own in zip(self.teams, rollout.teams, strict=False):
+            team.label(own)
 
     def collect(self, rollout: Rollout, version: Version) -> None:
         if version is not self._loaded:
-            self.load(version.weights)
+            each = each_weights(self.shape.architecture, version.weights)
+            for collector, weights in zip(self.teams or [self], each, strict=True):
+                collector.load(weights)
             self._loaded = version
         self._fill(rollout)
         self.finish(rollout, version)
@@ -131,8 +139,12 @@ class Collector(ABC):
         self.envs.drain_logs(self.buffer, rollout.logs)
         if self.dealer:
             self.dealer.fold(self.blocks)
-            rollout.logs[self.dealer.unscored[self.blocks]] = 0
         rollout.versions[:] = version.number
+        for team, own in zip(self.teams, rollout.teams, strict=False):
+            team.finish(own, version)
+        if self.dealer:
+            for each in rollout, *rollout.teams:
+                each.logs[self.dealer.unscored[self.blocks]] = 0
 
     def _seats(self, rollout: Rollout, decides: bool = True) -> bindings.Seats | None:
         opponents = self.carried.opponents
@@ -159,8 +171,9 @@ class Collector(ABC):
         """These blocks have nothing more to play."""
         return bool(self.dealer and self.dealer.lacks_tasks(self.blocks))
 
-    @abstractmethod
-    def load(self, weights: Weights) -> None: ...
+    def load(self, weights: Weights) -> None:
+        """Takes one policy's."""
+        self._weights = PackedWeights.of(self._packing, weights).array
 
     @abstractmethod
     def _fill(self, rollout: Rollout) -> None: ...

@@ -2,18 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from puffer._core.bindings import STRIP_ROWS
 from puffer.config.devices import acting_place
 from puffer.envs.batch import EnvBatch
-from puffer.envs.vector.native import NativeEnvs
 from puffer.errors import BadInput
 from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.collectors.by_team import TeamsCollector
 from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.collectors.in_workers import WorkersCollector
-from puffer.experience.collectors.stepped import SteppedCollector
+from puffer.experience.collectors.stepped import SteppedCollector, TurnCollector
 from puffer.experience.rollout import SegmentShape
 from puffer.experience.team_rollout import TeamShape
 from puffer.policy.lineup import Lineup, Networks
@@ -33,39 +31,40 @@ def segment_shape(batch: EnvBatch, net: Networks, precision: str = "float32") ->
     return TeamShape(net, *fields, tuple(segment_shape(*each, precision) for each in teams))
 
 
-def _in_c(batch: EnvBatch, carried: CollectorState) -> type[Collector]:
-    if batch.config.train.collector == "stepped" or carried.expert_plays:
-        return SteppedCollector
-    if isinstance(batch.envs, NativeEnvs):
-        return FusedCollector
-    # Opponents are seated by the block, which several workers may share.
-    plays_alone = getattr(batch.envs, "workers", 0) and can_share() and not carried.games
-    return WorkersCollector if plays_alone else SteppedCollector
+def _needs_torch(batch: EnvBatch, carried: CollectorState) -> str:
+    """The setting for which one policy does, or its opponents; empty if none."""
+    place = acting_place(batch.config, batch.envs.spaces.obs_parts)
+    players = (each for each in (carried.shape, carried.opponents) if each)
+    return next(filter(None, (obstacle_to_c(each.architecture, place) for each in players)), "")
 
 
-def _by_team(batch: EnvBatch, carried: CollectorState) -> Callable[[int], Collector]:
-    if batch.config.train.collector == "fused":
-        raise BadInput(
-            "train.collector = fused cannot run policy.sharing = team: use auto or stepped"
-        )
-    makers: list[Any] = [*map(collector_factory, batch.teams, carried.teams)]
-    return lambda buffer: TeamsCollector(batch, carried, buffer, [make(buffer) for make in makers])
+def _stepped(batch: EnvBatch, carried: CollectorState) -> Callable[[int], TurnCollector]:
+    if batch.teams:
+        makers = [*map(_stepped, batch.teams, carried.teams)]
+        return lambda buffer: TeamsCollector(batch, carried, buffer, [x(buffer) for x in makers])
+    if not _needs_torch(batch, carried):
+        return functools.partial(SteppedCollector, batch, carried)
+    place = acting_place(batch.config, batch.envs.spaces.obs_parts)
+    device = torch_device(place, batch.config.train)
+    from puffer.experience.collectors.in_torch import TorchCollector
+
+    return functools.partial(TorchCollector, batch, carried, device=device)
 
 
 def collector_factory(batch: EnvBatch, carried: CollectorState) -> Callable[[int], Collector]:
     """Gives a function of the buffer."""
-    if batch.teams:
-        return _by_team(batch, carried)
-    settings, place = batch.config.train, acting_place(batch.config, batch.envs.spaces.obs_parts)
-    needs_torch = obstacle_to_c(carried.shape.architecture, place)
-    if carried.opponents:
-        needs_torch = needs_torch or obstacle_to_c(carried.opponents.architecture, place)
+    wanted = batch.config.train.collector
+    reasons = map(_needs_torch, batch.by_policy, carried.teams or [carried])
+    needs_torch = next(filter(None, reasons), "")
     obstacle = needs_torch if batch.envs.is_native else "an env written in Python"
-    if obstacle and settings.collector == "fused":
+    if obstacle and wanted == "fused":
         raise BadInput(f"train.collector = fused cannot run {obstacle}: use auto or stepped")
-    if not needs_torch:
-        return functools.partial(_in_c(batch, carried), batch, carried)
-    device = torch_device(place, settings)
-    from puffer.experience.collectors.in_torch import TorchCollector
-
-    return functools.partial(TorchCollector, batch, carried, device=device)
+    if needs_torch or wanted == "stepped":
+        return _stepped(batch, carried)
+    if batch.envs.is_native:
+        return functools.partial(FusedCollector, batch, carried)
+    # Teams and opponents are seated by the block, which several workers may share.
+    plays_alone = not (batch.teams or carried.games or carried.expert_plays)
+    if plays_alone and getattr(batch.envs, "workers", 0) and can_share():
+        return functools.partial(WorkersCollector, batch, carried)
+    return _stepped(batch, carried)

@@ -11,7 +11,6 @@ from puffer.envs.vector.expert import check_expert, no_answer
 from puffer.envs.vector.rows import Rows
 from puffer.experience.collectors.base import Collector, CollectorState
 from puffer.experience.rollout import Rollout
-from puffer.policy.weights import PackedWeights, Weights
 
 
 class BufferView(NamedTuple):
@@ -38,11 +37,16 @@ class TurnCollector(Collector):
     def _fill(self, rollout: Rollout) -> None:
         envs, dealer, horizon = self.envs, self.dealer, self.shape.horizon
         blocks = {buffer: envs.layout.blocks_of(buffer) for buffer in self.buffers}
+        rows = {buffer: envs.rows.select(envs.layout.rows_of(buffer)) for buffer in self.buffers}
+        seating = self.carried.games
+        games = {buffer: seating.in_c(own) for buffer, own in blocks.items()} if seating else {}
         self.begin(rollout)
         for step in range(horizon + 1):
             for buffer, own in blocks.items():
                 if step:
                     envs.recv(buffer)
+                if step and games:
+                    games[buffer].follow(rows[buffer], envs.layout.block_rows[own])
                 actions = self.take_turn(rollout, buffer, step)
                 if step == horizon:
                     continue
@@ -64,7 +68,6 @@ class SteppedCollector(TurnCollector):
     def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
         super().__init__(batch, carried, buffer)
         self._pool = batch.pool
-        self._weights: np.ndarray | None = None
         self._views = {each: self._view(each) for each in self.buffers}
 
     def _view(self, buffer: int) -> BufferView:
@@ -83,9 +86,6 @@ class SteppedCollector(TurnCollector):
             np.zeros((first_rows[-1], dims), dtype),
             (segments + blocks.start - self.blocks.start, own),
         )
-
-    def load(self, weights: Weights) -> None:
-        self._weights = PackedWeights.of(self._packing, weights).array
 
     def begin(self, rollout: Rollout) -> None:
         rollout.initial_state[:] = self.carried.state[self.blocks]

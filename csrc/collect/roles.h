@@ -1,0 +1,123 @@
+// Copying between a block's whole rows and the share of them that one policy plays.
+// puffer/envs/teams.py does the same for the stepped collector.
+#ifndef PUFFER_COLLECT_ROLES_H
+#define PUFFER_COLLECT_ROLES_H
+
+#include "opponents.h"
+
+// A block's rows for one step, in scratch memory.
+typedef struct {
+    PufRows rows;
+    float *actions, *experts;  // [rows][action_dims] in the env's units
+} Whole;
+
+// Without memory in the arena, it only measures.
+static inline Whole carve_whole(const PufVecBlock *block, PufArena *arena) {
+    const size_t rows = (size_t)block->padded_rows;
+    const size_t action_bytes = rows * (size_t)block->variant->spec.action_dims * sizeof(float);
+    Whole whole = {.rows.truncations_only = true};
+    whole.rows.obs = puf_carve(arena, rows * (size_t)block->view.obs_bytes);
+    whole.rows.final_obs = puf_carve(arena, rows * (size_t)block->view.obs_bytes);
+    whole.rows.masks = puf_carve(arena, rows * (size_t)block->view.mask_bytes);
+    whole.rows.rewards = puf_carve(arena, rows * sizeof(float));
+    whole.rows.terminated = puf_carve(arena, rows);
+    whole.rows.truncated = puf_carve(arena, rows);
+    whole.actions = puf_carve(arena, action_bytes);
+    whole.experts = puf_carve(arena, action_bytes);
+    return whole;
+}
+
+static inline void copy_pieces(const PufRole *role, const char *row, char *own) {
+    for (const PufPiece *piece = role->pieces; piece < role->pieces + role->piece_count; piece++) {
+        memcpy(own + piece->in_own, row + piece->in_row, (size_t)piece->size);
+    }
+}
+
+static inline void take_observation(const Cursor *cursor, const PufRole *role,
+                                    const PufVecBlock *block, const Whole *whole, int step) {
+    const PufRows to = rows_after(cursor, step - 1);
+    uint8_t *active = cursor->rollout->active + observation_index(cursor, step);
+    const size_t choices = (size_t)cursor->policy->network->head.mask_bytes;
+    for (size_t own = 0; own < (size_t)cursor->rows; own++) {
+        const size_t row = (size_t)role->rows[own];
+        copy_pieces(role, whole->rows.obs + row * (size_t)block->view.obs_bytes,
+                    to.obs + own * cursor->obs_bytes);
+        const uint8_t *mask = whole->rows.masks + row * (size_t)block->view.mask_bytes;
+        for (size_t i = 0; i < choices; i++) to.masks[own * choices + i] = mask[role->choices[i]];
+        active[own] = block->active[row];
+    }
+}
+
+static inline void take_outcome(const Cursor *cursor, const PufRole *role, const PufVecBlock *block,
+                                const Whole *whole, int step) {
+    const PufRows to = rows_after(cursor, step), from = whole->rows;
+    for (size_t own = 0; own < (size_t)cursor->rows; own++) {
+        const size_t row = (size_t)role->rows[own];
+        to.rewards[own] = from.rewards[row];
+        to.terminated[own] = from.terminated[row];
+        to.truncated[own] = from.truncated[row];
+        if (!from.truncated[row]) continue;
+        copy_pieces(role, from.final_obs + row * (size_t)block->view.obs_bytes,
+                    to.final_obs + own * cursor->obs_bytes);
+    }
+}
+
+// Tells the policy's opponents which rows are theirs, and the games which rows act.
+static inline void exchange_seats(const Cursor *cursor, const PufRole *role,
+                                  const PufVecBlock *block, const PufSeats *all) {
+    const size_t first = cursor->segment * (size_t)all->rows;
+    int32_t *players = cursor->seating->seats.players + first_seat(cursor);
+    for (int own = 0; own < cursor->rows; own++) {
+        const size_t row = (size_t)role->rows[own];
+        players[own] = all->players[first + row];
+        all->acting[first + row] = block->active[row];
+    }
+}
+
+static inline void give_actions(const Cursor *cursor, const PufRole *role, const PufVecBlock *block,
+                                const Whole *whole, int step) {
+    const PufHead *head = &cursor->policy->network->head;
+    const void *from = outgoing_actions(cursor, step);
+    for (int own = 0, at = 0; own < cursor->rows; own++) {
+        float *to = whole->actions + role->rows[own] * block->variant->spec.action_dims;
+        for (int dim = 0; dim < head->dims; dim++, at++) {
+            to[role->dims[dim]] =
+                head->has_numbers ? ((const float *)from)[at] : (float)((const int32_t *)from)[at];
+        }
+    }
+}
+
+static inline bool is_legal(const PufHead *head, const float *action, const uint8_t *mask) {
+    for (int dim = 0; dim < head->dims; dim++) {
+        if (!isfinite(action[dim])) return false;
+        if (head->types[dim] != PUF_DISCRETE) continue;
+        if (action[dim] < 0 || action[dim] >= (float)head->sizes[dim]) return false;
+        if (head->mask_bytes && !mask[head->firsts[dim] + (int)action[dim]]) return false;
+    }
+    return true;
+}
+
+// Records the expert's actions, and gives them in place of the policy's in the seats that it plays.
+// Gives false if one of those is illegal.
+static inline bool take_experts(const Cursor *cursor, const PufSide *side, const PufVecBlock *block,
+                                const Whole *whole, int step) {
+    const PufHead *head = &cursor->policy->network->head;
+    const PufRole *role = side->role;
+    float *action = cursor->rollout->expert_actions + step_index(cursor, step) * (size_t)head->dims;
+    bool are_legal = true;
+    for (size_t own = 0; own < (size_t)cursor->rows; own++, action += head->dims) {
+        const size_t seat = first_seat(cursor) + own;
+        const int first = role->rows[own] * block->variant->spec.action_dims;
+        const bool is_opponent = cursor->seating && cursor->seating->seats.players[seat];
+        const bool plays = block->active[role->rows[own]] && side->expert_plays[is_opponent];
+        for (int dim = 0; dim < head->dims; dim++) {
+            action[dim] = whole->experts[first + role->dims[dim]];
+            if (plays) whole->actions[first + role->dims[dim]] = action[dim];
+        }
+        const uint8_t *mask = masks_at(cursor, step) + own * (size_t)head->mask_bytes;
+        if (plays && !is_legal(head, action, mask)) side->refused[seat] = true, are_legal = false;
+    }
+    return are_legal;
+}
+
+#endif
