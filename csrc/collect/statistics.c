@@ -93,6 +93,37 @@ void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed pa
     spread(pool, sum_segment, &job, rollout->segments, stride == 1);
 }
 
+static bool are_finite(const void *floats, size_t count) {
+    int finite = 1;
+    for (size_t i = 0; i < count; i++) finite &= fabsf(((const float *)floats)[i]) < INFINITY;
+    return finite;
+}
+
+static bool is_segment_finite(const void *context, int segment) {
+    const PufRollout *rollout = ((const Summation *)context)->rollout;
+    const PufSummed part = ((const Summation *)context)->part;
+    const size_t rows = (size_t)rollout->rows, steps = (size_t)rollout->horizon * rows;
+    const size_t first = (size_t)segment * steps, first_seen = first + (size_t)segment * rows;
+    bool finite = are_finite(rollout->rewards + first, steps);
+    for (size_t at = 0; at < steps + rows; at++) {
+        if (!rollout->active[first_seen + at]) continue;
+        const char *obs = rollout->obs + (first_seen + at) * part.row_bytes;
+        finite &= are_finite(obs + part.offset, part.size);
+        finite &= at >= steps || isfinite(rollout->log_probs[first + at]);
+    }
+    if (!memchr(rollout->truncated + first, 1, steps)) return finite;
+    const size_t final_rows = (size_t)rollout->final_slots * rows;
+    for (size_t at = (size_t)segment * final_rows; at < (size_t)(segment + 1) * final_rows; at++) {
+        finite &= are_finite(rollout->final_obs + at * part.row_bytes + part.offset, part.size);
+    }
+    return finite;
+}
+
+bool puf_is_finite(PufPool *pool, const PufRollout *rollout, PufSummed part) {
+    const Summation job = {.rollout = rollout, .part = part};
+    return spread(pool, is_segment_finite, &job, rollout->segments, true);
+}
+
 typedef struct {
     const PufRollout *rollout;
     PufDiscount discount;

@@ -22,6 +22,9 @@ typedef struct {
 void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
                           const double *origin, int stride, double *sums);
 
+// Whether the rewards, and the log-probabilities and a part of floats where they count, are finite.
+bool puf_is_finite(PufPool *pool, const PufRollout *rollout, PufSummed part);
+
 typedef struct {
     double steps;        // the active rows
     double squares;      // of their episodes' rewards so far: scaled, clipped and fading

@@ -294,10 +294,16 @@ static void go_on(PufVecBlock *block, int env) {
     if (block->queue.counts && !lacks_task(block)) puf_queue_take(&block->queue, env);
 }
 
+// It has played its quota, and rests for good. One that keeps its own log may not heed `running`.
+static inline bool is_retired(const PufVecBlock *block, int env) {
+    return block->quota && block->rounds[env] >= block->quota && !block->variant->env->take_log;
+}
+
 static inline void end_env(PufVecBlock *block, int env, int32_t length) {
     if (block->queue.counts) puf_queue_finish(&block->queue, env);
+    if (block->quota && !block->variant->env->take_log) block->rounds[env]++;
     const int32_t wait = block->horizon ? steps_to_wait(block, env, length) : 0;
-    if (wait) {
+    if (wait || is_retired(block, env)) {
         block->env_steps[env] = -wait;
         set_running(block, env, false);
     } else if (block->variant->env->flags & PUF_RESETS_ITSELF) {
@@ -319,7 +325,9 @@ static void settle_resting_env(PufVecBlock *block, const PufRows *out, int env) 
     const int agents = block->variant->spec.agents;
     clear_outcomes(out, env * agents, agents);
     const bool has_waited = block->env_steps[env] == -1;
-    if (block->env_steps[env] < 0 && ++block->env_steps[env] < 0) {
+    if (is_retired(block, env)) {
+        set_running(block, env, false);
+    } else if (block->env_steps[env] < 0 && ++block->env_steps[env] < 0) {
         observe(block, env);
     } else if (has_waited && block->variant->env->flags & PUF_RESETS_ITSELF) {
         set_running(block, env, true);
@@ -410,7 +418,6 @@ static void settle_env(PufVecBlock *block, const PufRows *out, int env) {
     if (!done && !out_of_time) return;
     for (int row = first; block->held && row < first + agents; row++)
         log_held(block, env, row, true);
-    if (block->quota && !block->variant->env->take_log) block->rounds[env]++;
     end_env(block, env, block->env_steps[env]);
 }
 
@@ -419,7 +426,7 @@ void puf_block_step(PufVecBlock *block, const PufRows *out) {
     const bool single = variant->spec.agents == 1 && !(variant->env->flags & PUF_IDLE_AGENTS);
     if (!single) memcpy(block->acted, block->active, (size_t)block->rows);
     bind(block, out);
-    variant->env->step(&block->view);
+    if (!block->quota || *block->resting < block->view.envs) variant->env->step(&block->view);
     if (block->quota) puf_block_take_own_logs(block);
     if (block->rows != block->padded_rows) {
         clear_outcomes(out, block->rows, block->padded_rows - block->rows);

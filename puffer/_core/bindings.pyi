@@ -185,6 +185,7 @@ class Segments:
         stride: int,
         sums: np.ndarray,
     ) -> None: ...
+    def is_finite(self, pool: Pool, offset: int, floats: int) -> bool: ...
     def sum_rewards(
         self,
         pool: Pool,

@@ -402,6 +402,7 @@ cdef extern from "collect/statistics.h" nogil:
         size_t row_bytes, offset, size, slots
     void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
                               const double *origin, int stride, double *sums)
+    bint puf_is_finite(PufPool *pool, const PufRollout *rollout, PufSummed part)
     ctypedef struct PufRewardSums:
         double steps, squares, peak, paid, paid_last, truncations, verdicts
     PufRewardSums puf_sum_rewards(PufPool *pool, const PufRollout *rollout,

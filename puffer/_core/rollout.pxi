@@ -101,6 +101,15 @@ cdef class Segments:
             c.puf_sum_observations(pool.pool, &self.rollout, part, <double *>c_origin,
                                    max(stride, 1), <double *>c_sums)
 
+    def is_finite(self, Pool pool not None, size_t offset, size_t floats):
+        cdef c.PufSummed part = c.PufSummed(c.PUF_FLOAT32, self.network.obs_bytes, offset, floats, 0)
+        cdef bint finite
+        if offset + 4 * floats > part.row_bytes:
+            raise ValueError("a part must lie within the observation")
+        with nogil:
+            finite = c.puf_is_finite(pool.pool, &self.rollout, part)
+        return finite
+
     def sum_rewards(self, Pool pool not None, discount, blocks, carried):
         """Takes a PufDiscount's fields and float64 carried[blocks][rows]. Gives a PufRewardSums'."""
         cdef c.PufDiscount d

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from puffer._core.bindings import Pool
 from puffer.envs.vector.protocol import Envs
 from puffer.experience.rollout import Rollout
 
@@ -15,6 +16,13 @@ def explain(error: NotFinite, rollout: Rollout, envs: Envs, epoch: int, ranks: i
     advice = "lower train.learning_rate, or scale the rewards"
     own = f"{source} put NaN or infinity in {error} at epoch {epoch}: {advice}"
     return blame_env(rollout, envs, f"at epoch {epoch}") or own
+
+
+def is_finite(rollout: Rollout, pool: Pool) -> bool:
+    """Far quicker than `blame_env`, though it may fail on numbers that do not count."""
+    placed = rollout.shape.architecture.placed
+    floats = [(x.bytes.start, x.part.size) for x in placed if x.part.dtype != "uint8"]
+    return all(rollout.core.is_finite(pool, *each) for each in floats or [(0, 0)])
 
 
 def blame_env(rollout: Rollout, envs: Envs, when: str) -> str:

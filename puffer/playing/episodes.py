@@ -22,7 +22,7 @@ from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput, RunFailed
 from puffer.experience.collectors.base import Collector
 from puffer.experience.rollout import Rollout
-from puffer.learning.diagnosis import blame_env
+from puffer.learning.diagnosis import blame_env, is_finite
 from puffer.playing.player import Player
 from puffer.playing.repeats import Repeats, say_if_repeated
 from puffer.report.log import Log, dict_get_default
@@ -171,7 +171,7 @@ def _play(
         kept.extend(score for agent, score in pairs if not team or agent in team.agents)
 
     def observe(rollout: Rollout) -> None:
-        truncations.append(sum(int(each.truncated.sum()) for each in rollout.teams))
+        truncations.append(sum(int(np.count_nonzero(each.truncated)) for each in rollout.teams))
         take_scores()
         if repeats and not repeats.are_ruled_out:
             repeats.observe(rollout)
@@ -240,6 +240,8 @@ def play_until(
 
 
 def _check_finite(rollout: Rollout, batch: EnvBatch, player: Player) -> None:
+    if all(is_finite(each, batch.pool) for each in rollout.teams):
+        return
     if blamed := blame_env(rollout, batch.envs, "in evaluation"):
         raise RunFailed(blamed)
     if not all(np.isfinite(x.log_probs[x.active[:, :-1]]).all() for x in rollout.teams):

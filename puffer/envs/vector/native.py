@@ -150,8 +150,8 @@ class NativeEnvs:
 
     def take_scores(self) -> list[list[tuple[int, float]]]:
         scores, counts = self._scores
-        taken = [each[:count].tolist() for each, count in zip(scores, counts, strict=True)]
-        counts[:] = 0
+        taken = [scores[at, :n].tolist() if n else () for at, n in enumerate(counts.tolist())]
+        counts.fill(0)
         return [[(int(agent), score) for agent, score in pairs] for pairs in taken]
 
     def agent_logs(self) -> np.ndarray:
