@@ -64,7 +64,7 @@ def shared_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
 def _outcome_in(exchange: Exchange) -> Outcome:
     rows = exchange.rows
     ends = rows.terminated, rows.truncated, rows.over
-    return Outcome(np.zeros_like(rows.active), rows.rewards, *ends, exchange.scores)
+    return Outcome(np.zeros(len(rows.active), int), rows.rewards, *ends, exchange.scores)
 
 
 def _close_hosts(hosts: list[list[LocalHost | ForkedHost]]) -> None:
@@ -212,8 +212,9 @@ class PythonEnvs:
         return True
 
     def send(self, buffer: int, actions: np.ndarray) -> bool:
-        self._exchanges[buffer].actions[:] = actions
-        self._outcomes[buffer].acted[:] = self._exchanges[buffer].rows.active
+        exchange = self._exchanges[buffer]
+        exchange.actions[...] = actions
+        self._outcomes[buffer].acted[...] = exchange.rows.active
         for host in self._hosts[buffer]:
             host.send("step")
         return True

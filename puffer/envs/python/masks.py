@@ -37,7 +37,7 @@ class LateMasks:
         self._streams: dict[int, np.random.Generator] = {}
 
     def add(self, row: int, mask: Any, view: View, dims: slice = slice(None)) -> None:
-        if mask is not None and view.choices:
+        if view.choices:
             _note_late_masks()
             self._waiting[row] = view, dims, np.array(view.mask_flags(mask), bool)
 

@@ -93,20 +93,24 @@ class Tally:
             step = step._replace(acted=step.acted * awake, rewards=step.rewards * awake)
         self._lengths += step.acted
         self._returns += step.rewards
-        if not np.count_nonzero(ended := step.terminated | step.truncated):
+        if 1 not in step.terminated.tobytes() + step.truncated.tobytes():  # quicker than numpy
             return
-        if (cut := step.scores == CUT).any():
+        ended = step.terminated | step.truncated
+        if np.count_nonzero(cut := step.scores == CUT):
             self._returns[cut] = self._lengths[cut] = self._earlier[cut] = 0
             step.scores[cut], ended = np.nan, ended & ~cut
             step = step._replace(truncated=step.truncated & ~cut)
-        if (reported := ~np.isnan(step.scores)).any():
+        if np.count_nonzero(reported := ~np.isnan(step.scores)):
             self._reported.set()
         self._settle_doubts()
         is_sure = reported | step.truncated | step.over & (ended | (self._lengths > 0))
-        for row in np.flatnonzero(is_sure if self._reported.is_set() else ended).tolist():
-            self._earlier[row] += self._returns[row], self._lengths[row]
-            self._earlier[row] *= not is_sure[row]
-            self._doubts[row] += not is_sure[row]
+        for row in (is_sure if self._reported.is_set() else ended).nonzero()[0].tolist():
+            if is_sure[row]:
+                self._earlier[row] = 0
+            else:
+                self._earlier[row, 0] += self._returns[row]
+                self._earlier[row, 1] += self._lengths[row]
+                self._doubts[row] += 1
             self._end(row, is_sure[row], step.scores[row], infos.get(row))
         self._rounds += step.over
         step.scores.fill(np.nan)

@@ -31,11 +31,11 @@ class Part:
     is_stacked: bool = False  # it comes as a batch does, and not as a tuple of things
     as_bytes: bool = False  # it is stored so, beside floats
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         return "".join(f"[{key!r}]" for key in self.path)
 
@@ -50,8 +50,8 @@ class Part:
     def rows(self, batch: Any, owner: str = "obs", unread: Any = False) -> np.ndarray:
         """Gives [envs, numbers], each row as gymnasium.spaces.flatten would. Some envs end their
         episodes outside their spaces, which is allowed in the rows that are flagged `unread`."""
-        name = owner + self.name if self.path else owner
-        return self._encoded(self._found_in(batch, name), name, unread)
+        name = owner + self.name
+        return self._encoded(self._found_in(batch, name) if self.path else batch, name, unread)
 
     def given_rows(self, batch: Any) -> np.ndarray:
         """As `rows`; but the part may also lie under its label, and be as the policy reads it."""
@@ -156,8 +156,9 @@ class View:
 
     def observation_rows(self, batch: Any, unread: Any = False) -> np.ndarray:
         """Takes a vector env's observation, or a list of single ones. Gives [envs, obs_size]."""
-        columns = [part.rows(batch, "obs", unread) for part in self.observation]
-        return columns[0] if len(columns) == 1 else np.hstack(columns)
+        if len(self.observation) == 1:  # runs every step
+            return self.observation[0].rows(batch, "obs", unread)
+        return np.hstack([part.rows(batch, "obs", unread) for part in self.observation])
 
     def given_rows(self, batch: Any) -> np.ndarray:
         """As `observation_rows`, from a user. It also takes what `puffer.make` gives, and one array
@@ -233,7 +234,10 @@ class View:
 
     def action_batch(self, rows: np.ndarray, convert: Callable[[Any], Any] = np.asarray) -> Any:
         """From [envs, dims] to what a vector env takes. Each array goes through `convert`."""
-        return _nest(self.action, [convert(each) for each in self._action_arrays(rows)])
+        arrays = self._action_arrays(rows)
+        if not self.action[0].path:
+            return convert(arrays[0])
+        return _nest(self.action, [*map(convert, arrays)])
 
     def each_action(self, rows: np.ndarray) -> Sequence[Any]:
         """From [envs, dims] to what each env takes."""

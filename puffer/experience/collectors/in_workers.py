@@ -4,6 +4,8 @@ The rollout, the weights and the recurrent state lie in shared memory. It gives 
 the stepped collector.
 """
 
+import functools
+import pickle
 import weakref
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,7 +14,7 @@ import numpy as np
 from puffer._core import bindings
 from puffer.envs.batch import EnvBatch
 from puffer.experience.collectors.base import Collector, CollectorState
-from puffer.experience.rollout import Rollout, SegmentShape
+from puffer.experience.rollout import Rollout
 from puffer.policy.weights import PackedWeights, Weights
 from puffer.system.shared import SharedArrays
 
@@ -24,19 +26,24 @@ if TYPE_CHECKING:
 class Order(NamedTuple):
     """What one worker is to play. Its rows may start and end within segments."""
 
-    shape: SegmentShape
+    shape: bytes  # a SegmentShape, pickled once
     rows: slice  # among the collector's
     segments: np.ndarray  # [rows] where each lies in the rollout
     places: np.ndarray  # [rows] and within its segment
     draw: tuple[int, int, int, int]
 
 
+@functools.lru_cache(maxsize=1)
+def _rollout_in(memory: SharedArrays, shape: bytes) -> Rollout:
+    return Rollout(pickle.loads(shape), memory.arrays)
+
+
 def play(
     reader: "Reader", order: Order, of_rollout: SharedArrays, beside: SharedArrays
 ) -> dict[int, "Infos"]:
     """Runs in the worker. Gives the last infos of the episodes that ended, by step."""
-    exchange, shape, shared = reader.exchange, order.shape, beside.arrays
-    rollout = Rollout(shape, of_rollout.arrays)
+    rollout = _rollout_in(of_rollout, order.shape)
+    exchange, shape, shared = reader.exchange, rollout.shape, beside.arrays
     first_segment = int(order.segments[0])
     first_rows = np.cumsum([0, *np.bincount(order.segments - first_segment)], dtype=np.int32)
     core = bindings.SteppedBuffer(
@@ -65,6 +72,7 @@ class WorkersCollector(Collector):
     def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
         super().__init__(batch, carried, buffer)
         layout, shape = self.envs.layout, self.shape
+        self._pickled_shape = pickle.dumps(shape)
         self._rows = layout.rows_of(buffer)
         self._places = np.nonzero(np.arange(shape.rows) < layout.block_rows[self.blocks, None])
         by_step = shape.horizon, self._rows.stop - self._rows.start
@@ -85,7 +93,7 @@ class WorkersCollector(Collector):
         return rollout
 
     def load(self, weights: Weights) -> None:
-        self._beside.arrays["weights"][:] = PackedWeights.of(self.shape.packing, weights).array
+        self._beside.arrays["weights"][:] = PackedWeights.of(self._packing, weights).array
 
     def _order(self, rows: slice) -> Order:
         carried, first = self.carried, self._rows.start
@@ -93,7 +101,7 @@ class WorkersCollector(Collector):
         segments, places = (each[own] for each in self._places)
         step = int(carried.steps[self.blocks][segments[0]])
         draw = carried.seed, step, carried.first_agent + rows.start, self._noise
-        return Order(self.shape, own, segments, places, draw)
+        return Order(self._pickled_shape, own, segments, places, draw)
 
     def _fill(self, rollout: Rollout) -> None:
         state, shared = self.carried.state[self.blocks], self._beside.arrays

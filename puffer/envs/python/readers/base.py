@@ -114,7 +114,7 @@ class Reader(ABC):
         self._infos: Infos = {}
         self._watcher: Watcher | None = None
         self._phases: Phases | None = None
-        self._bounds = np.array(traits.spaces.action_bounds)
+        self._bounds = tuple(np.array(traits.spaces.action_bounds))
         seats = enumerate([role.spaces for role in traits.roles] or [traits.spaces])
         self._embedding = [(seat, spaces) for seat, spaces in seats if spaces.embedded]
         self.count = len(exchange.scores) // traits.agents
@@ -185,14 +185,15 @@ class Reader(ABC):
     def actions(self) -> np.ndarray:
         """The policy's, within their bounds. It is called once a step."""
         chosen = self._late_masks.obey(self.exchange.actions)
-        return chosen.clip(*self._bounds) if self.traits.spaces.has_numbers else chosen
+        low, high = self._bounds
+        return np.minimum(np.maximum(chosen, low), high) if len(low) else chosen  # `clip` is slower
 
     def note_late_mask(
         self, row: int, obs: Any, info: Mapping[str, Any], view: View, dims: slice = EVERY
     ) -> None:
         """For a row whose policy takes no mask."""
-        if not self.traits.ignores_masks:
-            self._late_masks.add(row, mask_in(info, obs), view, dims)
+        if not self.traits.ignores_masks and (mask := mask_in(info, obs)) is not None:
+            self._late_masks.add(row, mask, view, dims)
 
     def note_last_info(self, row: int, info: Mapping[Any, Any]) -> None:
         numbers = {
@@ -296,7 +297,7 @@ def as_reward(given: Any) -> float:
 
 
 def as_info(given: Any) -> Mapping[Any, Any]:
-    if not isinstance(given, dict | Mapping):
+    if not isinstance(given, dict) and not isinstance(given, Mapping):
         raise Misfit(f"an info must be a dict, not {given!r:.200}")
     return given
 
@@ -305,8 +306,8 @@ def store_observations(into: np.ndarray, rows: np.ndarray) -> None:
     """Assigning alone would broadcast a wrong shape, and wrap what is no byte."""
     if rows.shape != into.shape:
         raise Misfit(f"an observation has {rows.shape[-1]} numbers, and its space {into.shape[-1]}")
-    into[:] = rows
-    if into.dtype == np.uint8 != rows.dtype and not np.array_equal(into, rows):
+    into[...] = rows
+    if into.itemsize == 1 and rows.dtype != np.uint8 and not np.array_equal(into, rows):
         raise Misfit("its observation space is of uint8, and it gave other numbers")
 
 

@@ -1,5 +1,6 @@
 """Gymnasium's envs, one by one."""
 
+import functools
 import inspect
 import math
 from collections.abc import Mapping
@@ -98,13 +99,18 @@ class SingleReader(Reader):
         else:
             self.note_late_mask(index, obs, info, self.view)
 
+    @functools.cached_property
+    def _players(self) -> int:
+        """That it may have, if it pays each of them."""
+        return len(self.traits.action) if isinstance(self.traits.action, Tuple) else 0
+
     def _step(self) -> None:
         traits, (rows, _, scores, _, resting) = self.traits, self.exchange
         observations, rewards, enter = [], rows.rewards, self.enter
         reads_all = traits.spaces.masked or traits.asks_expert
-        rows.terminated[:] = rows.truncated[:] = False
-        rests = resting.tolist()
-        players = len(traits.action) if isinstance(traits.action, Tuple) else 0
+        rows.terminated.fill(False)
+        rows.truncated.fill(False)
+        rests, players = resting.tolist(), self._players
         for index, action in enumerate(self.view.each_action(self.actions())):
             if rests[index]:
                 observations.append(self._observations[index])

@@ -107,17 +107,16 @@ class VectorReader(Reader):
         self._horizon, self._first = horizon * is_bare, first
 
     def step(self) -> Infos | None:
-        infos, rows = super().step(), self.exchange.rows
+        infos, ended = super().step(), self._ended
         self._now += 1
         if not self._horizon:
             return infos
-        ended = rows.terminated | rows.truncated
         if self._cut_at is not None:
             self._cut_at[ended] = 0
             if (due := self._cut_at == self._now).any():
                 self._cut(due, ended)
             self._horizon *= bool((self._cut_at > self._now).any())
-        elif np.count_nonzero(ended) == self.count:
+        elif self._endings == self.count:
             length, self._began = self._now - self._began, self._now
             if length > self._horizon:
                 parts = (self._first + np.arange(self.count)) * GOLDEN_RATIO % 1
@@ -146,33 +145,37 @@ class VectorReader(Reader):
     def _step(self) -> None:
         self.enter(-1)
         rows, (env,) = self.exchange.rows, self.envs
-        self.exchange.resting[:] = False  # none can
+        self.exchange.resting.fill(False)  # none can
         if len(result := env.step(self.view.action_batch(self.actions()))) != 5:
             raise BadInput("step must return (obs, rewards, terminations, truncations, infos)")
-        obs, rewards, rows.terminated[:], rows.truncated[:], info = result
-        info = _as_columns(info, self.count)
-        if np.size(rewards) != self.count:
-            raise Misfit(f"it gave rewards of shape {np.shape(rewards)} for {self.count} envs")
-        rows.rewards[:] = np.asarray(rewards).reshape(self.count)
-        rows.active[:], ended = True, rows.terminated | rows.truncated
-        if not np.count_nonzero(ended):  # quicker than `any`, and this runs every step
+        obs, rewards, rows.terminated[...], rows.truncated[...], info = result
+        info, rewards = _as_columns(info, self.count), np.asarray(rewards)
+        if rewards.size != self.count:
+            raise Misfit(f"it gave rewards of shape {rewards.shape} for {self.count} envs")
+        rows.rewards[...] = rewards.ravel()
+        rows.active.fill(True)
+        self._ended = ended = rows.terminated | rows.truncated
+        self._endings = ended.tobytes().count(1)  # quicker than numpy, and this runs every step
+        if not self._endings:
             self._observe(obs, info)
             return
         rows.truncated[rows.terminated] = False
-        self._note_scores(info, ended)
-        self._note_last_infos(info, ended)
-        finals = next((info[key] for key in FINAL_KEYS if key in info), None)
+        finals = None
+        if info:
+            self._note_scores(info, ended)
+            self._note_last_infos(info, ended)
+            finals = next((info[key] for key in FINAL_KEYS if key in info), None)
         if finals is not None or self._mode is AutoresetMode.SAME_STEP:
             self.final_obs[ended] = self._final_rows(finals, ended)
             self._observe(obs, info)
             return
         self._observe(obs, info, unread=rows.terminated)
-        self.final_obs[ended] = self.obs[ended]
+        np.copyto(self.final_obs, self.obs, where=ended[:, None])
         if self._mode is AutoresetMode.DISABLED:
             obs, info = env.reset(options={"reset_mask": ended})
             self._observe(obs, info, ended)
         else:
-            rows.active[ended] = False
+            np.logical_not(ended, out=rows.active)
 
     def _final_rows(self, finals: Any, ended: np.ndarray) -> Any:
         if finals is None:  # the one before is the nearest there is
