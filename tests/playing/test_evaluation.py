@@ -14,6 +14,8 @@ from support import (
     SMALL,
     checkpoints_of,
     cli,
+    collected,
+    plain_collector,
     rewind,
     spawn,
     trained,
@@ -21,6 +23,7 @@ from support import (
 )
 
 import puffer
+from puffer.learning.diagnosis import is_finite
 
 
 @pytest.mark.parametrize(
@@ -30,6 +33,24 @@ def test_a_nan_is_named(fault, what):
     puffer.train(PROBE, SMALL | {"env.terminate_at": 3})
     with pytest.raises(RuntimeError, match=f"env probe emitted NaN or infinity in {what} in eval"):
         puffer.evaluate(settings={"env.fault": fault})
+
+
+@pytest.mark.parametrize("array", ["obs", "final_obs", "rewards", "log_probs"])
+def test_the_quick_check_for_nan_reaches_the_last_of_each_array(build_trainer, array):
+    trainer = build_trainer(PROBE, SMALL | {"env.max_steps": 4})
+    rollout = collected(trainer)
+    assert is_finite(rollout, trainer.batch.pool)
+    rollout.arrays[array].flat[-1] = np.inf
+    assert not is_finite(rollout, trainer.batch.pool)
+
+
+def test_an_env_that_has_played_its_quota_rests(build_trainer):
+    trainer = build_trainer(PROBE, SMALL | {"env.terminate_at": 2, "env.odd_terminate_at": 3})
+    trainer.envs.set_quota(2)
+    collector = plain_collector(trainer)
+    collector.collect(rollout := collector.new_rollout(), trainer.learner.version)
+    assert rollout.active.sum(axis=1).ravel().tolist() == [4, 6] * 16
+    assert rollout.terminated.sum() == rollout.logs[:, 0].sum() == 2 * 32
 
 
 @pytest.mark.slow
