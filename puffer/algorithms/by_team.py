@@ -3,8 +3,6 @@
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-
 from puffer.algorithms.base import Algorithm, Setup, algorithm_of
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput
@@ -64,14 +62,13 @@ class TeamLearners(Algorithm):
         logs = [each.update(own, fraction) for each, own in pairs]
         self._join_versions()
         steps = sum(log.pop("steps") for log in logs)
-        keys = dict.fromkeys(key for log in logs for key in log)
-        means = {key: float(np.mean([log[key] for log in logs if key in log])) for key in keys}
-        named = zip(self._names, logs, strict=True)
-        return (
-            means
-            | {f"{name}/{k}": x for name, log in named for k, x in log.items()}
-            | {"steps": steps}
-        )
+        by_key: dict[str, list[float]] = {}
+        joined: Log = {"steps": steps}
+        for name, log in zip(self._names, logs, strict=True):
+            for key, value in log.items():
+                joined[f"{name}/{key}"] = value
+                by_key.setdefault(key, []).append(value)
+        return {key: sum(each) / len(each) for key, each in by_key.items()} | joined
 
     def bonuses(self, fraction: float) -> tuple[float | None, float]:
         raise TypeError("each team has its own")

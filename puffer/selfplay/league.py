@@ -1,6 +1,9 @@
 """Self-play's pool of earlier versions: who joins it, who is played, and how they are rated."""
 
+import bisect
 import dataclasses
+import itertools
+import random
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,10 +74,10 @@ class League:
 
     def after_epoch(self, weights: Weights, steps: int, epoch: int) -> None:
         """With collecting at rest."""
-        before, self._steps, recorded = self._steps, steps, self._seating.recorded
+        before, self._steps, recorded = self._steps, steps, self._seating.recorded.tolist()
         admits = steps // self._interval > before // self._interval
-        is_filling = recorded.max() >= self._seating.rollout_games
-        games, is_filling = self._ranks.sum(np.array([recorded.sum(), is_filling], float))
+        is_filling = max(recorded) >= self._seating.rollout_games
+        games, is_filling = self._ranks.sum(np.array([sum(recorded), is_filling], float)).tolist()
         if admits or is_filling or games >= JUDGED_AT_ONCE:
             self._judge(self._seating.take_records())
         if admits:
@@ -147,15 +150,19 @@ class League:
 
     def _choose_opponents(self, epoch: int) -> None:
         """A block keeps its opponent until all its envs have met it, and so has two at most."""
-        rng = np.random.default_rng([self._seed, self._ranks.rank, epoch, 1])
-        threats = np.array([member.threat**2 for member in self.members])
-        shares = (1 - EVEN_SHARE) * threats / threats.sum() + EVEN_SHARE / len(threats)
-        players = np.array([*(member.player for member in self.members), LEARNER])
-        bounds = self._settings.pool_share * np.cumsum(shares)
-        settled = np.flatnonzero(self._seating.settled_blocks())
+        if not (settled := self._seating.settled_blocks()):
+            return
+        threats = [member.threat**2 for member in self.members]
+        weight, even = (1 - EVEN_SHARE) / sum(threats), EVEN_SHARE / len(threats)
+        shares = (self._settings.pool_share * (weight * each + even) for each in threats)
+        bounds = list(itertools.accumulate(shares))
+        players = [*(member.player for member in self.members), LEARNER]
+        rng = random.Random(f"{self._seed} {self._ranks.rank} {epoch}")
+        rng.shuffle(settled)
         # Evenly spaced draws keep the shares steady where there are few blocks.
-        draws = (rng.permutation(len(settled)) + rng.random()) / max(len(settled), 1)
-        self._seating.upcoming[settled] = players[np.searchsorted(bounds, draws, "right")]
+        offset, upcoming = rng.random(), self._seating.upcoming
+        for place, block in enumerate(settled):
+            upcoming[block] = players[bisect.bisect(bounds, (place + offset) / len(settled))]
 
     def log(self) -> Log:
         log: Log = {"selfplay/pool_size": len(self.members) - 1}

@@ -91,6 +91,10 @@ class Seating:
         self._rows = np.arange(shape.rows) < layout.block_rows[:, None]
         firsts = layout.agents * np.arange(envs)[:, None]
         self._rows_of = [(firsts + team.agents).ravel() for team in self.teams]
+        # [agents, blocks, envs] in `players`. A short block repeats its last env.
+        firsts = layout.agents * np.minimum(np.arange(envs), layout.block_envs[:, None] - 1)
+        firsts += shape.rows * np.arange(seats[0])[:, None]
+        self._seats_by_agent = np.add.outer(np.arange(layout.agents), firsts)
         self.rollout_games = envs * shape.horizon  # the most that a block may finish in one
         record = RETURNS + len(self.teams)
         self._arrays = {
@@ -122,13 +126,11 @@ class Seating:
         frozen = self._rows & (self._team_of[agent] != (self.first_team + env) % len(self.teams))
         self.players[:] = self.upcoming[:, None] * frozen
 
-    def settled_blocks(self) -> np.ndarray:
-        """True where every game under way is against the block's upcoming opponent."""
-        blocks, agents = len(self.players), len(self._team_of)
-        envs = self.players.shape[1] // agents
-        opponents = self.players[:, : envs * agents].reshape(blocks, envs, agents).max(axis=2)
-        settled: np.ndarray = ((opponents == self.upcoming[:, None]) | ~self._envs[:, :envs]).all(1)
-        return settled
+    def settled_blocks(self) -> list[int]:
+        """Those in which every game under way is against the upcoming opponent."""
+        games = self.players.take(self._seats_by_agent).max(axis=0)
+        are_settled = (games == self.upcoming[:, None]).all(axis=1).tolist()
+        return [block for block, is_settled in enumerate(are_settled) if is_settled]
 
     def in_play(self) -> np.ndarray:
         """[players] how many seats each has, or is promised."""
