@@ -163,6 +163,14 @@ class Segments:
         final_period: int,
         last_state: np.ndarray,
     ) -> None: ...
+    def exchange_pending(
+        self,
+        pool: Pool,
+        moved: list[tuple[np.ndarray, np.ndarray]],
+        active: np.ndarray,
+        rewards: np.ndarray,
+        states: tuple[np.ndarray, np.ndarray, np.ndarray],
+    ) -> None: ...
     def reassess(self, pool: Pool, weights: np.ndarray, final_state: np.ndarray | None) -> None: ...
     def estimate_advantages(
         self,

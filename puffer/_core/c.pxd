@@ -427,6 +427,26 @@ cdef extern from "collect/novelty.h" nogil:
     void puf_count_visits(const PufRollout *rollout, const int32_t *blocks, const uint64_t *cells,
                           PufVisits visits, float *novelty)
 
+cdef extern from "collect/pending.h" nogil:
+    enum: PUF_MOST_MOVED
+    ctypedef struct PufMoved:
+        char *played
+        char *held
+        size_t bytes
+        bint is_seen
+
+    ctypedef struct PufPending:
+        const PufRollout *rollout
+        PufMoved moved[6]
+        int moved_count
+        uint8_t *active
+        float *rewards
+        size_t state_bytes
+        char *state
+        char *initial_state
+        char *last_state
+    void puf_exchange_pending(PufPool *pool, const PufPending *pending)
+
 cdef extern from "collect/stepped.h" nogil:
     ctypedef struct PufSteppedBuffer:
         const PufSeating *seating

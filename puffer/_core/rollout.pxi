@@ -64,6 +64,24 @@ cdef class Segments:
         if last_state.size and network.state_size:  # torch keeps that of a user's network
             r.last_state = <float *>address(last_state, 4 * rows * network.state_size)
 
+    def exchange_pending(self, Pool pool not None, list moved, active, rewards, tuple states):
+        """Takes a PufPending's arrays. Each that is `moved` is a pair: the played, and the held."""
+        cdef c.PufPending p
+        cdef size_t rows = <size_t>self.rollout.segments * self.rollout.rows, size
+        if len(moved) > c.PUF_MOST_MOVED:
+            raise ValueError(f"at most {c.PUF_MOST_MOVED} arrays can move with an action")
+        p.rollout, p.moved_count, p.state_bytes = &self.rollout, len(moved), states[0].nbytes // rows
+        for i, (played, held) in enumerate(moved):
+            size, is_seen = held.nbytes // rows, played.shape[1] > self.rollout.horizon
+            p.moved[i] = c.PufMoved(<char *>address(played, size * (self.steps + is_seen * rows)),
+                                    <char *>address(held, size * rows), size, is_seen)
+        p.active, p.rewards = <uint8_t *>address(active, rows), <float *>address(rewards, 4 * rows)
+        p.state = <char *>address(states[0], rows * p.state_bytes)
+        p.initial_state = <char *>address(states[1], rows * p.state_bytes)
+        p.last_state = <char *>address(states[2], rows * p.state_bytes)
+        with nogil:
+            c.puf_exchange_pending(pool.pool, &p)
+
     def reassess(self, Pool pool not None, weights, final_state):
         cdef c.PufPolicy policy = self.network.policy(weights)
         cdef size_t floats = <size_t>self.rollout.segments * self.rollout.rows * self.network.state_size

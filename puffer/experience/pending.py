@@ -7,10 +7,10 @@ bootstrap from its observation. Every action is thus learned from once, with its
 
 import numpy as np
 
+from puffer._core import bindings
 from puffer.experience.rollout import Rollout, SegmentShape
 
-SEEN = ("obs", "masks", "values")
-MOVED = (*SEEN, "actions", "log_probs", "expert_actions")
+MOVED = ("obs", "masks", "values", "actions", "log_probs", "expert_actions")
 
 
 class Pending:
@@ -25,41 +25,9 @@ class Pending:
         }
         self.arrays["state"] = np.zeros((blocks, shape.rows, shape.state_size), np.float32)
 
-    def exchange(self, rollout: Rollout, blocks: slice) -> None:
+    def exchange(self, rollout: Rollout, blocks: slice, pool: bindings.Pool) -> None:
         """Gives a new rollout the actions that were held, and takes those that it leaves open."""
         held = {name: array[blocks] for name, array in self.arrays.items()}
-        _put_first(rollout, held)
-        _take_last(rollout, held)
-
-
-def _put_first(rollout: Rollout, held: dict[str, np.ndarray]) -> None:
-    segments, rows = agents = np.nonzero(held["active"] & ~rollout.active[:, 0])
-    first = segments, 0, rows
-    for name in held.keys() & {*MOVED, "active"}:
-        rollout.arrays[name][first] = held[name][agents]
-    rollout.rewards[first] += held["rewards"][agents]
-    rollout.initial_state[agents] = held["state"][agents]
-
-
-def _take_last(rollout: Rollout, held: dict[str, np.ndarray]) -> None:
-    horizon, ended = rollout.shape.horizon, rollout.terminated | rollout.truncated
-    # Of each row's last action and last ending, counted from 1; 0 where there is none.
-    counts = np.arange(1, horizon + 1, dtype=np.int32)[:, None]
-    acted_at, ended_at = ((each * counts).max(axis=1) for each in (rollout.active[:, :-1], ended))
-    held["active"][:] = ~rollout.active[:, -1] & (acted_at > ended_at)
-    segments, rows = agents = np.nonzero(held["active"])
-    steps = acted_at[agents] - 1
-    last, beyond = (segments, steps, rows), (segments, horizon, rows)
-    for name in held.keys() & MOVED:
-        held[name][agents] = rollout.arrays[name][last]
-    for name in (*SEEN, "active"):
-        rollout.arrays[name][beyond] = held[name][agents]
-    rollout.active[last] = False
-    rewards, since = rollout.rewards[segments, :, rows], np.arange(horizon) >= steps[:, None]
-    held["rewards"][agents] = rewards.sum(axis=1, where=since)
-    rollout.rewards[segments, :, rows] = np.where(since, 0, rewards)
-    # An action at step 0 may have been held before, and then only `initial_state` knows of it.
-    is_first = (steps == 0)[:, None]
-    held["state"][agents] = np.where(
-        is_first, rollout.initial_state[agents], rollout.last_state[agents]
-    )
+        moved = [(rollout.arrays[name], held[name]) for name in MOVED if name in held]
+        states = held["state"], rollout.initial_state, rollout.last_state
+        rollout.core.exchange_pending(pool, moved, held["active"], held["rewards"], states)

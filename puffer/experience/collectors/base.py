@@ -102,7 +102,7 @@ class Collector(ABC):
     teams: Sequence["Collector"] = ()  # where each has a policy: they keep their own rollouts
 
     def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
-        self.envs, self.dealer = batch.envs, batch.dealer
+        self.envs, self.dealer, self._pool = batch.envs, batch.dealer, batch.pool
         self.carried, self.shape, self.buffer = carried, carried.shape, buffer
         self.blocks = self.envs.layout.blocks_of(buffer)
         self.segments = self.blocks.stop - self.blocks.start
@@ -134,7 +134,7 @@ class Collector(ABC):
 
     def finish(self, rollout: Rollout, version: Version) -> None:
         if self.carried.pending:
-            self.carried.pending.exchange(rollout, self.blocks)
+            self.carried.pending.exchange(rollout, self.blocks, self._pool)
         self.carried.steps[self.blocks] += np.uint64(self.shape.horizon)
         self.envs.drain_logs(self.buffer, rollout.logs)
         if self.dealer:

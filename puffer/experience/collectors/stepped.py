@@ -67,7 +67,6 @@ class SteppedCollector(TurnCollector):
 
     def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
         super().__init__(batch, carried, buffer)
-        self._pool = batch.pool
         self._views = {each: self._view(each) for each in self.buffers}
 
     def _view(self, buffer: int) -> BufferView:
