@@ -135,11 +135,13 @@ class Collector(ABC):
     def finish(self, rollout: Rollout, version: Version) -> None:
         if self.carried.pending:
             self.carried.pending.exchange(rollout, self.blocks, self._pool)
-        self.carried.steps[self.blocks] += np.uint64(self.shape.horizon)
+        steps = self.carried.steps.data  # a ufunc's code has left the cache by now
+        for block in range(self.blocks.start, self.blocks.stop):
+            steps[block] += self.shape.horizon
         self.envs.drain_logs(self.buffer, rollout.logs)
         if self.dealer:
             self.dealer.fold(self.blocks)
-        rollout.versions[:] = version.number
+        rollout.versions.fill(version.number)
         for team, own in zip(self.teams, rollout.teams, strict=False):
             team.finish(own, version)
         if self.dealer:
