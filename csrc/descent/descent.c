@@ -159,7 +159,9 @@ static bool compute_gradient(PufTeam *team, Minibatch *batch) {
     if (!spread_in(team, compute_group, batch, batch->group_count)) return false;
     run_parts(team, total_part, batch, elementwise_parts(batch));
     if (!descent->reduce) return true;
+    const int64_t start = puf_nanoseconds();
     if (!descent->reduce(descent->context)) return false;
+    puf_tuner_excuse(descent->tuner, puf_nanoseconds() - start);
     Minibatch reduced = {.descent = descent, .shard_count = 1, .group_count = 1};
     run_parts(team, total_part, &reduced, elementwise_parts(batch));
     return true;
@@ -245,6 +247,13 @@ static void take_step(PufTeam *team, Minibatch *batch) {
 
 // ---- The update
 
+typedef struct {
+    const PufDescent *descent;
+    PufDescended *result;
+    bool is_stale;  // the weights' copies
+    bool failed;
+} Update;
+
 static bool probe(PufTeam *team, const PufDescent *descent, double *sums) {
     int shards = descent->shard_count;  // of no fewer pieces than a minibatch's
     while (shards > 1 &&
@@ -259,49 +268,56 @@ static bool probe(PufTeam *team, const PufDescent *descent, double *sums) {
     return true;
 }
 
-bool puf_descend_in(PufTeam *team, const PufDescent *descent, PufDescended *result) {
-    const size_t chunks = puf_gradient_chunks(descent->network);
+// Gives false if that was the last, or if it failed.
+static bool take_minibatch(PufTeam *team, Update *update) {
+    const PufDescent *descent = update->descent;
+    PufDescended *result = update->result;
     const float *sums = descent->trained.gradient + descent->network->parameters;
-    for (*result = (PufDescended){.finite = true}; result->steps < descent->minibatches;
-         result->steps++) {
-        const int64_t *span = descent->starts + result->steps;
-        Minibatch batch = cut_minibatch(descent, span[0], (int)(span[1] - span[0]),
-                                        descent->shard_count, puf_team_size(team));
-        if (!compute_gradient(team, &batch)) return false;
+    const int64_t *span = descent->starts + result->steps;
+    Minibatch batch = cut_minibatch(descent, span[0], (int)(span[1] - span[0]),
+                                    descent->shard_count, puf_team_size(team));
+    if ((update->failed = !compute_gradient(team, &batch))) return false;
 
-        double squares = 0;
-        for (size_t chunk = 0; chunk < chunks; chunk++) squares += descent->squares[chunk];
-        const double rows = fmax(sums[0], 1), norm = sqrt(squares) / rows;
-        result->finite = isfinite(norm);
-        if (!result->finite) break;
-        if (result->steps && sums[descent->limited_sum] / rows > descent->limit) break;
-        batch.step.step += result->steps;
-        if (descent->tapers)
-            batch.step.learning_rate *= 1 - (float)result->steps / (float)descent->minibatches;
-        batch.step.gradient_scale = (float)(fmin(1, descent->max_norm / (norm + 1e-6)) / rows);
-        take_step(team, &batch);
-        puf_refresh_copies(team, descent);
-        result->norms += norm;
-        for (int i = 0; i < PUF_MOST_SUMS; i++) result->sums[i] += sums[i];
+    double squares = 0;
+    for (size_t chunk = 0; chunk < puf_gradient_chunks(descent->network); chunk++) {
+        squares += descent->squares[chunk];
     }
-    return !descent->probed_pieces || !result->finite || probe(team, descent, result->after);
+    const double rows = fmax(sums[0], 1), norm = sqrt(squares) / rows;
+    if (!(result->finite = isfinite(norm))) return false;
+    if (result->steps && sums[descent->limited_sum] / rows > descent->limit) return false;
+    batch.step.step += result->steps;
+    if (descent->tapers)
+        batch.step.learning_rate *= 1 - (float)result->steps / (float)descent->minibatches;
+    batch.step.gradient_scale = (float)(fmin(1, descent->max_norm / (norm + 1e-6)) / rows);
+    take_step(team, &batch);
+    puf_refresh_copies(team, descent);
+    result->norms += norm;
+    for (int i = 0; i < PUF_MOST_SUMS; i++) result->sums[i] += sums[i];
+    return ++result->steps < descent->minibatches;
 }
 
-typedef struct {
-    const PufDescent *descent;
-    PufDescended *result;
-    bool failed;
-} Update;
-
-static void lead_update(PufTeam *team, void *context) {
+static bool take_round(PufTeam *team, void *context) {
     Update *update = context;
-    puf_refresh_copies(team, update->descent);
-    update->failed = !puf_descend_in(team, update->descent, update->result);
+    const PufDescent *descent = update->descent;
+    if (update->is_stale) puf_refresh_copies(team, descent);
+    update->is_stale = false;
+    if (take_minibatch(team, update)) return true;
+    if (descent->probed_pieces && update->result->finite && !update->failed) {
+        update->failed = !probe(team, descent, update->result->after);
+    }
+    return false;
+}
+
+bool puf_descend_in(PufTeam *team, const PufDescent *descent, PufDescended *result) {
+    Update update = {.descent = descent, .result = result};
+    for (*result = (PufDescended){0}; take_round(team, &update);) continue;
+    return !update.failed;
 }
 
 // A worker joins the team only when a loop has an item for it.
 bool puf_descend(const PufDescent *descent, PufDescended *result) {
-    Update update = {.descent = descent, .result = result};
-    puf_team_lead(descent->pool, PUF_MAX_TEAM, lead_update, &update);
+    Update update = {.descent = descent, .result = result, .is_stale = true};
+    *result = (PufDescended){0};
+    puf_team_repeat(descent->pool, descent->tuner, take_round, &update);
     return !update.failed;
 }

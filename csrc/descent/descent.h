@@ -13,6 +13,7 @@ typedef int (*PufReduce)(void *context);
 // All of it is borrowed.
 typedef struct {
     PufPool *pool;
+    PufTuner *tuner;
     const PufKernels *kernels;
     const PufNetwork *network;
     // Its gradient is [shard_count][shard_stride]. The first shard receives the sum of all: that of

@@ -113,6 +113,28 @@ void puf_team_lead(PufPool *pool, int size, void (*lead)(PufTeam *, void *), voi
 }
 
 typedef struct {
+    PufTuner *tuner;
+    bool (*round)(PufTeam *, void *);
+    void *context;
+    bool goes_on;
+} Rounds;
+
+static void lead_rounds(PufTeam *team, void *context) {
+    Rounds *rounds = context;
+    for (const int size = rounds->tuner->size; rounds->goes_on && rounds->tuner->size == size;) {
+        puf_tuner_begin(rounds->tuner);
+        rounds->goes_on = rounds->round(team, rounds->context);
+        puf_tuner_end(rounds->tuner);
+    }
+}
+
+void puf_team_repeat(PufPool *pool, PufTuner *tuner, bool (*round)(PufTeam *, void *),
+                     void *context) {
+    Rounds rounds = {tuner, round, context, true};
+    while (rounds.goes_on) puf_team_lead(pool, tuner->size, lead_rounds, &rounds);
+}
+
+typedef struct {
     PufWork work;
     void *context;
     int items;

@@ -5,6 +5,7 @@
 #define PUFFER_TEAM_H
 
 #include "pool.h"
+#include "tuner.h"
 
 enum { PUF_MAX_TEAM = 256 };
 
@@ -16,8 +17,18 @@ void puf_team_lead(PufPool *pool, int size, void (*lead)(PufTeam *, void *), voi
 int puf_team_size(const PufTeam *team);
 // For the leader: has work(context, item) called once for each item in [0, items), and waits.
 void puf_team_run(PufTeam *team, PufWork work, void *context, int items);
+// Calls `round` on this thread until it gives false, with teams of the size that the tuner finds.
+void puf_team_repeat(PufPool *pool, PufTuner *tuner, bool (*round)(PufTeam *, void *),
+                     void *context);
 
 // One loop, by a team of at most `size`.
 void puf_run_loop(PufPool *pool, int size, PufWork work, void *context, int items);
+
+static inline void puf_run_tuned_loop(PufPool *pool, PufTuner *tuner, PufWork work, void *context,
+                                      int items) {
+    puf_tuner_begin(tuner);
+    puf_run_loop(pool, tuner->size, work, context, items);
+    puf_tuner_end(tuner);
+}
 
 #endif

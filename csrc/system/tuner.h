@@ -1,34 +1,39 @@
-// Finds how many threads repay their hand-off on a loop that is run again and again. That depends
-// on the machine, on the work and on what the caller does in between, so it is measured: now and
-// then the team is timed against one of another size. Results must not depend on it.
+// Finds how many threads make a piece of work fastest, when it is run again and again. That depends
+// on the machine, on its other users, on the work and on what the caller does in between. So it is
+// measured: now and then, teams of other sizes challenge the present one. Results must not depend
+// on it.
 #ifndef PUFFER_TUNER_H
 #define PUFFER_TUNER_H
 
-#include <stdbool.h>
-#include <stdint.h>
-
-enum { PUF_TUNER_SAMPLES = 9 };
+#include "system.h"
 
 typedef struct {
     int size;  // for the next run
     int most;
-    int64_t rest;  // runs until the next trial
+    int64_t rest;  // runs that are left before the next is timed
 
-    int kept;  // the size on trial against `size`; 0 while that is itself being timed
-    int64_t kept_nanoseconds;
-    int move;                // which kind of other size is tried
-    int64_t at_size, spent;  // nanoseconds of runs at this size, and in this trial
-    int sample_count;
-    int64_t samples[PUF_TUNER_SAMPLES];  // sorted
+    int64_t began, runs, spent, longest;  // at this size; times are in nanoseconds
+    int kept, move;                       // the size that is being challenged, or 0; and how
+    double kept_mean;                     // its time for a run
+    double patience, lost;  // how far a challenger may fall behind; what those so far have cost
 } PufTuner;
 
 static inline PufTuner puf_tuner(int most) { return (PufTuner){.size = most, .most = most}; }
 
-// Call before each run. If it gives true, time the run and report it.
-static inline bool puf_tuner_wants_time(PufTuner *tuner) {
-    return tuner->most > 1 && tuner->rest-- <= 0;
+void puf_tuner_report(PufTuner *tuner, int64_t nanoseconds);
+
+// Call these around each run.
+static inline void puf_tuner_begin(PufTuner *tuner) {
+    tuner->began = tuner->most > 1 && tuner->rest-- <= 0 ? puf_nanoseconds() : 0;
 }
 
-void puf_tuner_report(PufTuner *tuner, int64_t nanoseconds);
+static inline void puf_tuner_end(PufTuner *tuner) {
+    if (tuner->began) puf_tuner_report(tuner, puf_nanoseconds() - tuner->began);
+}
+
+// Leaves out a part of this run that threads cannot shorten, such as a wait for another process.
+static inline void puf_tuner_excuse(PufTuner *tuner, int64_t nanoseconds) {
+    if (tuner->began) tuner->began += nanoseconds;
+}
 
 #endif

@@ -66,7 +66,8 @@ PufVec *puf_vec_create(const PufVecPlan *plan) {
         vec->buffers[i] = (PufBuffer){.vec = vec, .index = i};
     }
     const int threads = puf_pool_threads(plan->pool);
-    vec->tuner = puf_tuner(threads < plan->buffer_count ? threads : plan->buffer_count);
+    vec->tuner = vec->rollout_tuner =
+        puf_tuner(threads < plan->buffer_count ? threads : plan->buffer_count);
     return vec;
 }
 
@@ -233,10 +234,7 @@ static void step_block(PufVec *vec, int buffer, int index, void *context) {
 static void step_buffer(void *vec, int buffer) { puf_vec_visit(vec, buffer, step_block, NULL); }
 
 void puf_vec_step(PufVec *vec) {
-    const bool timed = puf_tuner_wants_time(&vec->tuner);
-    const int64_t start = timed ? puf_nanoseconds() : 0;
-    puf_run_loop(vec->plan.pool, vec->tuner.size, step_buffer, vec, vec->plan.buffer_count);
-    if (timed) puf_tuner_report(&vec->tuner, puf_nanoseconds() - start);
+    puf_run_tuned_loop(vec->plan.pool, &vec->tuner, step_buffer, vec, vec->plan.buffer_count);
 }
 
 static void step_sent_buffer(void *context) {

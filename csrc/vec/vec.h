@@ -39,6 +39,7 @@ typedef struct PufVec {
     void *batch;  // the env's own, from `open_batch`
     bool batch_is_open;
     _Alignas(PUF_CACHE_LINE) PufTuner tuner;  // of `step`; apart from what the workers read
+    PufTuner rollout_tuner;
 } PufVec;
 
 typedef struct {

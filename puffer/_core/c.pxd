@@ -118,6 +118,9 @@ cdef extern from "vec/vec.h" nogil:
     void puf_pool_limit_teams(PufPool *pool, int size)
     int puf_pool_threads(const PufPool *pool)
     bint puf_pool_is_orphaned(const PufPool *pool)
+    ctypedef struct PufTuner:
+        pass
+    PufTuner puf_tuner(int most)
 
     ctypedef struct PufLevels:
         uint8_t *bytes
@@ -493,6 +496,7 @@ cdef extern from "descent/descent.h" nogil:
 
     ctypedef struct PufDescent:
         PufPool *pool
+        PufTuner *tuner
         const PufKernels *kernels
         const PufNetwork *network
         PufTrained trained

@@ -53,6 +53,7 @@ cdef class Descent:
     cdef object borrowed
     cdef c.PufDescent descent
     cdef c.PufTensor *tensors
+    cdef c.PufTuner tuner
 
     def __cinit__(self, Pool pool not None, Network network not None, weights, momentum, variance,
                   shards, list matrices, size_t first_for_adam):
@@ -60,6 +61,7 @@ cdef class Descent:
         cdef size_t size = network.network.parameters
         self.network, self.borrowed = network, (pool, weights, momentum, variance, shards)
         d.pool, d.kernels, d.network = pool.pool, network.kernels, &network.network
+        self.tuner, d.tuner = c.puf_tuner(c.puf_pool_threads(pool.pool)), &self.tuner
         d.shard_count, d.shard_stride = shards.shape
         if d.shard_stride < size + 2 * c.PUF_PANEL_WIDTH:
             raise ValueError("a shard needs room for the gradient and the sums")

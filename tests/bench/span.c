@@ -56,6 +56,12 @@ void __wrap_puf_run_loop(PufPool *pool, int size, PufWork work, void *context, i
     __wrap_puf_team_run(&(PufTeam){size < THREADS ? size : THREADS}, work, context, items);
 }
 
+void __wrap_puf_team_repeat(PufPool *pool, PufTuner *tuner, bool (*round)(PufTeam *, void *),
+                            void *context) {
+    (void)pool, (void)tuner;
+    while (round(&(PufTeam){THREADS}, context)) continue;
+}
+
 int __wrap_puf_team_size(const PufTeam *team) { return team->size; }
 
 // On one core no team is faster than another, so a tuner would shrink them all.

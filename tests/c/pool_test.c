@@ -63,31 +63,65 @@ static void test_pool(int threads) {
     puf_pool_destroy(pool);
 }
 
-// A modelled machine, in nanoseconds: each helper adds to the hand-off.
-static double cost(double work, int size) { return work / size + (size > 1) * (900 + 150 * size); }
+static bool count_round(PufTeam *team, void *rounds) {
+    int counts[MAX_ITEMS] = {0};
+    puf_team_run(team, count, counts, MAX_ITEMS);
+    for (int i = 0; i < MAX_ITEMS; i++) assert(counts[i] == 1);
+    return ++*(int *)rounds < ROUNDS;
+}
+
+// These rounds outlast a window, so the team changes its size among them.
+static void test_rounds(int threads) {
+    PufPool *pool = puf_pool_create(threads);
+    PufTuner tuner = puf_tuner(threads);
+    int rounds = 0;
+    puf_team_repeat(pool, &tuner, count_round, &rounds);
+    assert(rounds == ROUNDS);
+    puf_pool_destroy(pool);
+}
+
+// A modelled machine, in nanoseconds. Each helper adds to the hand-off. A team that outnumbers the
+// free cores stalls for a whole time slice, and the more often the larger it is.
+typedef struct {
+    double work;
+    int free_cores;
+} Machine;
+
+#define SLICE 4e6
+
+static double unstalled(Machine machine, int size) {
+    const int running = size < machine.free_cores ? size : machine.free_cores;
+    return machine.work / running + (size > 1) * (900 + 150 * size);
+}
 
 // Gives the time taken over that of the best size.
-static double tune(PufTuner *tuner, double work, int runs) {
-    double total = 0, best = work;
-    for (int size = 1; size <= tuner->most; size++) {
-        if (cost(work, size) < best) best = cost(work, size);
+static double tune(PufTuner *tuner, Machine machine, double nanoseconds) {
+    double total = 0, best = machine.work, runs = 0;
+    for (int size = 1; size <= tuner->most && size <= machine.free_cores; size++) {
+        if (unstalled(machine, size) < best) best = unstalled(machine, size);
     }
-    for (int run = 0; run < runs; run++) {
-        const bool timed = puf_tuner_wants_time(tuner);
-        assert(1 <= tuner->size && tuner->size <= tuner->most);
-        const double taken = cost(work, tuner->size);
-        if (timed) puf_tuner_report(tuner, (int64_t)taken * (run % 7 ? 1 : 5));  // with outliers
+    for (unsigned luck = 1; total < nanoseconds; runs++) {
+        const int size = tuner->size;
+        assert(1 <= size && size <= tuner->most);
+        const double chance = (double)((luck = luck * 1664525 + 1013904223) >> 8) / (1 << 24);
+        double taken = unstalled(machine, size);
+        if (chance < taken / SLICE * (size - machine.free_cores)) taken += SLICE;
+        const double noisy = taken * ((int64_t)runs % 7 ? 1 : 5);
+        if (tuner->most > 1 && tuner->rest-- <= 0) puf_tuner_report(tuner, (int64_t)noisy);
         total += taken;
     }
     return total / runs / best;
 }
 
 static void test_tuner(int most) {
-    static const double works[] = {300, 3e6, 1500, 4e4, 6000, 4e5};
+    static const Machine machines[] = {{300, 64}, {3e6, 64}, {1500, 64}, {4e4, 64}, {6000, 64},
+                                       {4e5, 64}, {4e5, 1},  {4e5, 8},   {4e4, 2},  {3e6, 64}};
     PufTuner tuner = puf_tuner(most);
-    for (size_t i = 0; i < sizeof works / sizeof *works; i++) {
-        tune(&tuner, works[i], 300000);  // it finds its way from the last work's size
-        assert(tune(&tuner, works[i], 300000) < 1.05);
+    for (size_t i = 0; i < sizeof machines / sizeof *machines; i++) {
+        const double span = machines[i].work < 1e4 ? 5e8 : 3e10;
+        tuner.rest = 0;                   // it is counted in runs, which may now be far longer
+        tune(&tuner, machines[i], span);  // it finds its way from the last machine's size
+        assert(tune(&tuner, machines[i], span) < 1.05);
     }
 }
 
@@ -95,6 +129,7 @@ int main(void) {
     static const int threads[] = {1, 2, 3, 5, 16, 64};
     for (size_t i = 0; i < sizeof threads / sizeof *threads; i++) {
         test_pool(threads[i]);
+        test_rounds(threads[i]);
         test_tuner(threads[i]);
     }
     puts("pool_test passed");
