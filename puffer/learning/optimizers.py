@@ -1,7 +1,7 @@
 """Adam and Muon in torch, over state that the caller owns.
 
 `halted` is a flag on the device, or None. Where it is set, the gradient must be 0, and the step
-changes nothing.
+changes nothing. With it, the rate and the step's number may be on the device too.
 """
 
 import math
@@ -19,17 +19,18 @@ def adam_step(
     momenta: list[Tensor],
     variances: list[Tensor],
     settings: TrainSettings,
-    learning_rate: float,
-    step: int,
+    learning_rate: float | Tensor,
+    step: int | Tensor,
     halted: Tensor | None,
 ) -> None:
     """Building an Optimizer would load torch's compiler and make a cache folder; this does not."""
     device = weights[0].device
     fused = device.type == "cpu" or halted is not None
-    taken = torch.full((len(weights),), step - 1.0, device=device if fused else "cpu")
+    taken = torch.zeros(len(weights), device=device if fused else "cpu").add_(step - 1)
     adam(
         *(weights, gradients, momenta, variances, [], list(taken)),
         fused=fused,
+        capturable=halted is not None,
         found_inf=None if halted is None else halted.float(),
         amsgrad=False,
         beta1=settings.momentum,
@@ -46,7 +47,7 @@ def muon_step(
     gradient: Tensor,
     momentum: Tensor,
     beta: float,
-    learning_rate: float,
+    learning_rate: float | Tensor,
     halted: Tensor | None,
 ) -> None:
     """torch.optim.Muon works in bfloat16, and refuses convolutions; this takes them as matrices."""
@@ -57,7 +58,7 @@ def muon_step(
         update.masked_fill_(halted, 0)
     rows, columns = update.shape
     rate = learning_rate * math.sqrt(max(1, rows / columns))
-    weight.sub_(orthogonalize(update).reshape(weight.shape), alpha=rate)
+    weight.sub_(orthogonalize(update).reshape(weight.shape) * rate)
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
