@@ -107,6 +107,7 @@ static void differentiate_group(Learning *learning, Tile *tile, size_t first) {
 // Leaves the tile ready for `backward`.
 static void forward_to_loss(Learning *learning, Tile *tile) {
     forward(&learning->pass, tile, PUF_ACTOR | PUF_CRITIC);
+    if (learning->term->prepare) learning->term->prepare(learning->term->context, tile);
     for (size_t row = 0; row < tile->rows; row += PUF_LANES)
         differentiate_group(learning, tile, row);
 }

@@ -23,6 +23,9 @@ typedef struct {
     PufSource source;
     PufLoss losses[2];
     int loss_count;
+    // Sees each tile after its forward pass, and may fill in its rows of the losses' arrays.
+    void (*prepare)(const void *context, void *tile);  // may be NULL
+    const void *context;
 } PufTerm;
 
 // Part of a minibatch. A piece is the index of a strip in [segments][steps][rows]. For a recurrent

@@ -1,3 +1,6 @@
+from libc.string cimport memset
+
+
 cdef bint call_reduce(void *context) noexcept with gil:
     """`context` is a list that holds the function, and receives what it raises."""
     cdef list call = <list>context
@@ -107,6 +110,7 @@ cdef class Descent:
         for i, (source, losses) in enumerate(terms):
             if i > 1 or not 0 < len(losses) <= 2 or source.active.shape != terms[0][0].active.shape:
                 raise ValueError("a descent takes one or two terms, alike, of one or two losses")
+            memset(&c_terms[i], 0, sizeof(c.PufTerm))
             point_at_source(&c_terms[i].source, source, self.network)
             c_terms[i].loss_count = len(losses)
             for j, loss in enumerate(losses):

@@ -70,7 +70,7 @@ static float *learn(const PufKernels *kernels) {
                          .first_sum = 1,
                          .arrays = {actions, log_probs, values, advantages},
                          .numbers = {0, 1, 0.2f, INFINITY, 0.5f, 0.01f}};
-    const PufTerm term = {source, {ppo}, 1};
+    const PufTerm term = {.source = source, .losses = {ppo}, .loss_count = 1};
     kernels->gradient(
         &(PufShard){&net, weights, transposed, &term, pieces, STRIPS, 0, true, false, gradient},
         puf_allocate(kernels->workspace_bytes(&net, HORIZON)));
