@@ -206,7 +206,8 @@ bool puf_collect(const PufCollection *collection, int buffer) {
     Collecting collecting = {.collection = collection,
                              .first_block = puf_vec_span(collection->vec, buffer).first};
     if (buffer == PUF_ALL_BUFFERS) {
-        puf_run_loop(plan->pool, PUF_MAX_TEAM, collect_buffer, &collecting, plan->buffer_count);
+        puf_run_tuned_loop(plan->pool, &collection->vec->rollout_tuner, collect_buffer, &collecting,
+                           plan->buffer_count);
     } else {
         collect_buffer(&collecting, buffer);
     }
