@@ -190,6 +190,7 @@ class TrainSettings:
     acting_device: str | None = _field(
         Parameter(str, None, "where it acts; auto is the CPU for a small network", unset="auto")
     )
+    cuda_graphs: bool = _flag(True, "on a GPU, replay acting and learning from CUDA graphs")
     torch_threads: int = _whole(1, 1, 1024, "torch's own threads, which use OpenMP")
     horizon: int = _whole(None, 1, 2**24, "steps of each agent in a rollout", "auto", fixed=True)
     minibatch_size: int = _whole(

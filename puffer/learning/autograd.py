@@ -1,7 +1,8 @@
 """The torch backend: any network, on any device."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,16 +14,29 @@ from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Descended, Reduce, Step, Term, sums_of
 from puffer.learning.optimizers import adam_step, muon_step
 from puffer.learning.samples import Batch, Outputs, Samples
+from puffer.policy.cuda_graphs import CudaGraphs
 from puffer.policy.module import Policy
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
 
-# These run ahead of Python, which must not stop to read a result. So an update that has to end
-# early goes on, with steps that change nothing. Their fused Adam can be told to skip.
-QUEUED_DEVICES = ("cuda",)
+Minibatch = Sequence[Iterable[Batch]]  # of each term
+
+
+def _schedule(step: Step, minibatches: Sequence[np.ndarray]) -> list[tuple[float, int, float]]:
+    """Each one's learning rate, number and limit."""
+    return [
+        (
+            step.learning_rate * (1 - step.tapers * index / len(minibatches)),
+            step.number + index,
+            step.limit[1] if index else math.inf,
+        )
+        for index in range(len(minibatches))
+    ]
 
 
 class TorchBackend:
+    """On a queued device, a descent that must end early goes on, with steps that change nothing."""
+
     name = "torch"
 
     def __init__(self, policy: Policy, settings: TrainSettings) -> None:
@@ -42,10 +56,16 @@ class TorchBackend:
             moment: {name: torch.zeros_like(p) for name, p in self._trained.items()}
             for moment in ("momentum", "variance")
         }
+        self._halted = self._sums.new_zeros(1, dtype=torch.bool)
+        self._graphs = CudaGraphs("learning", self._device, settings.cuda_graphs)
+        moments = (each for tensors in self._moments.values() for each in tensors.values())
+        changed = (*self._trained.values(), *policy.buffers(), *moments, self._halted)
+        self._changed = [each.detach() for each in changed]
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
 
+    @denormals_flushed()
     def descend(
         self,
         terms: Sequence[Term],
@@ -53,89 +73,106 @@ class TorchBackend:
         step: Step,
         reduce: Reduce | None = None,
     ) -> Descended:
-        samples = [Samples(term, self._device) for term in terms]
-        each_term = (each.minibatches(minibatches) for each in samples)
-        names, parameters = sums_of(terms), len(self._gradient) - MOST_SUMS
-        limited, limit = self._sums[names.index(step.limit[0])], step.limit[1]
-        queued = self._device.type in QUEUED_DEVICES
-        totals = self._sums.new_zeros(2 + len(names))  # steps, norms, and then the sums
-        halted = failed = self._sums.new_zeros((), dtype=torch.bool)
-        for index, batches in enumerate(zip(*each_term, strict=True)):
-            self._compute_gradient(terms, batches)
+        if reduce:
+            self._graphs.give_up("ranks exchange each gradient before its step")
+        samples = [Samples(term, index, self._graphs) for index, term in enumerate(terms)]
+        names = sums_of(terms)
+        sizes = [len(sums_of([term])) - bool(index) for index, term in enumerate(terms)]
+        sums_of_each = self._sums[: len(names)].split(sizes)
+        limited = self._sums[names.index(step.limit[0])]
+
+        def learn(minibatch: Minibatch, *numbers: Any) -> Tensor:
+            self._compute_gradient(minibatch, sums_of_each)
             if reduce:
-                reduce(self._gradient[: parameters + len(names)])
-            rows = self._sums[0].clamp(min=1)
-            norm = self._gradient[:parameters].norm() / rows
-            failed = failed | (~halted & ~norm.isfinite())
-            halted = halted | failed
-            if index and limit < math.inf:
-                halted = halted | (limited > limit * rows)
-            if not queued and halted:
+                reduce(self._gradient[: len(self._gradient) - MOST_SUMS + len(names)])
+            return self._step(limited, *numbers)
+
+        self._halted.zero_()
+        found = []
+        for each in self._each(
+            step.limit[0], learn, samples, minibatches, _schedule(step, minibatches)
+        ):
+            found.append(each)
+            mark_progress()
+            if not self._graphs.is_queued and self._halted:
                 break
-            found = torch.cat(
-                [torch.stack([torch.ones_like(norm), norm]), self._sums[: len(names)]]
-            )
-            totals += found.masked_fill(halted, 0)
-            scale = ((self._settings.max_grad_norm or math.inf) / (norm + 1e-6)).clamp(max=1) / rows
-            rate = step.learning_rate * (1 - step.tapers * index / len(minibatches))
-            self._step(scale, rate, step.number + index, halted if queued else None)
         after = self._sums.new_zeros(len(names))
         if step.probed_pieces:
-            (probed,) = samples[0].minibatches([minibatches[0][: step.probed_pieces]])
-            self._probe(terms[0], probed, after)
+            probed = minibatches[0][: step.probed_pieces]
+            (after[: sizes[0]],) = self._each("probe", self._probe, samples[:1], [probed], [()])
             if reduce:
                 reduce(after)
-        failure, steps, norms, *sums = torch.cat([failed[None].to(totals), totals, after]).tolist()
-        return Descended(round(steps), norms, sums[: len(names)], not failure, sums[len(names) :])
+        read = np.array(torch.cat([after, *found]).tolist())  # the one wait for the device
+        records = read[len(names) :].reshape(len(found), -1)
+        steps = int(np.count_nonzero(records[:, 0] == 0))
+        norms, *sums = records[:steps, 1 : 2 + len(names)].sum(axis=0).tolist()
+        finite = steps == len(records) or math.isfinite(records[steps, 1])
+        return Descended(steps, norms, sums, finite, read[: len(names)].tolist())
+
+    def _each(
+        self,
+        name: str,  # for all that the function depends on, besides the samples
+        function: Callable[..., Tensor],
+        samples: Sequence[Samples],
+        minibatches: Sequence[np.ndarray],
+        numbers: Sequence[Sequence[float]],
+    ) -> Iterator[Tensor]:
+        """Calls it with each Minibatch and its numbers, or replays a graph that has done so."""
+        if not self._graphs.in_use:
+            each_term = zip(*(each.minibatches(minibatches) for each in samples), strict=True)
+            yield from (function(x, *own) for x, own in zip(each_term, numbers, strict=True))
+            return
+
+        def of_tensors(pieces: Tensor, own: Tensor) -> list[Tensor]:
+            return [function([[each.whole(pieces)] for each in samples], *own)]
+
+        pieces = self._tensor(np.concatenate(minibatches).astype(np.int64))
+        rows = self._tensor(np.array(numbers, np.float32))
+        key = name, *(each.layout for each in samples)
+        for given in zip(pieces.split([len(each) for each in minibatches]), rows, strict=True):
+            yield self._graphs.call(key, of_tensors, given, self._changed)[0].clone()
 
     @torch.no_grad()
-    @denormals_flushed()
-    def _probe(self, term: Term, batches: Iterable[Batch], into: Tensor) -> None:
-        for batch in batches:
-            _, sums = batch.loss(self.policy, term.losses)
-            into[0] += batch.active.sum()
-            into[1 : 1 + len(sums)] += sums
+    def _probe(self, minibatch: Minibatch) -> Tensor:
+        return sum((batch.loss(self.policy)[1] for batch in minibatch[0]), self._sums.new_zeros(()))
 
-    @denormals_flushed()
-    def _compute_gradient(self, terms: Sequence[Term], batches: Sequence[Iterable[Batch]]) -> None:
+    def _compute_gradient(self, minibatch: Minibatch, sums_of_each: Sequence[Tensor]) -> None:
         self._gradient.zero_()
-        first_sum = 1
-        for term, own in zip(terms, batches, strict=True):
-            count = len(sums_of([term])) - 1
-            for batch in own:
-                loss, sums = batch.loss(self.policy, term.losses)
-                loss.backward()
-                self._sums[first_sum : first_sum + count] += sums
-                self._sums[0] += batch.active.sum() * (first_sum == 1)
+        for index, (batches, own) in enumerate(zip(minibatch, sums_of_each, strict=True)):
+            for batch in batches:
+                costs, sums = batch.loss(self.policy)
+                (costs * batch.active).sum().backward()
+                own.add_(sums[1:] if index else sums)  # only the first term's rows are counted
                 mark_progress()
-            first_sum += count
 
     @torch.no_grad()
-    @denormals_flushed()
-    def _step(self, scale: Tensor, learning_rate: float, step: int, halted: Tensor | None) -> None:
-        settings = self._settings
-        self._gradient.mul_(scale)
+    def _step(self, limited: Tensor, rate: Any, number: Any, limit: Any) -> Tensor:
+        """Gives whether it has halted, the gradient's norm, and the sums. In a graph the numbers
+        are tensors."""
+        settings, gradient = self._settings, self._gradient[:-MOST_SUMS]
+        rows = self._sums[:1].clamp(min=1)
+        norm = torch.linalg.vector_norm(gradient) / rows
+        self._halted.logical_or_(~(norm < math.inf) | (limited > limit * rows))
+        found = torch.cat([self._halted, norm, self._sums])
+        halted = self._halted[0] if self._graphs.is_queued else None
+        if halted is None and self._halted:
+            return found
+        gradient.div_(((norm + 1e-6) / (settings.max_grad_norm or math.inf)).clamp(min=1) * rows)
         if halted is not None:
-            self._gradient.masked_fill_(halted, 0)
+            gradient.masked_fill_(halted, 0)
         tensors = (self._trained, self._gradients, *self._moments.values())
         for_adam = []
         mark_progress(COMPUTING)
-        for name, parameter in self._trained.items():
-            if settings.optimizer == "muon" and parameter.ndim > 1:
+        for name, weight in self._trained.items():
+            if settings.optimizer == "muon" and weight.ndim > 1:
                 momentum = self._moments["momentum"][name]
-                muon_step(
-                    parameter,
-                    self._gradients[name],
-                    momentum,
-                    settings.momentum,
-                    learning_rate,
-                    halted,
-                )
+                muon_step(weight, self._gradients[name], momentum, settings.momentum, rate, halted)
             else:
                 for_adam.append(name)
         weights, gradients, momenta, variances = ([t[name] for name in for_adam] for t in tensors)
-        adam_step(weights, gradients, momenta, variances, settings, learning_rate, step, halted)
+        adam_step(weights, gradients, momenta, variances, settings, rate, number, halted)
         mark_progress()
+        return found
 
     @torch.no_grad()
     @denormals_flushed()

@@ -44,10 +44,8 @@ class Head:
 
     def _log_probabilities(self) -> list[Tensor]:
         """[choices, rows] for each dimension, since torch's CPU kernels then work across rows."""
-        return [
-            each.log_softmax(0)
-            for each in self._logits.T.contiguous().split(self._net.choice_sizes)
-        ]
+        logits, sizes = self._logits.T.contiguous(), self._net.choice_sizes
+        return [each.log_softmax(0) for each in (logits.split(sizes) if sizes[1:] else [logits])]
 
     def probabilities(self) -> Tensor:
         return torch.cat([x.softmax(1) for x in self._logits.split(self._net.choice_sizes, 1)], 1)
@@ -71,17 +69,18 @@ class Head:
     def assess(self, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Gives their log-probability, and the entropy."""
         choices, boxes, angles = self._split(actions)
-        log_prob = entropy = self._means.new_zeros(())
+        parts = []
         if choices is not None:
-            for each, chosen in zip(self._log_probabilities(), choices.T.long(), strict=True):
-                log_prob = log_prob + each.gather(0, chosen[None])[0]
-                entropy = entropy - (each.exp() * each).sum(0)
+            for dim, each in enumerate(self._log_probabilities()):
+                chosen = each.gather(0, choices[None, :, dim].long()).squeeze(0)
+                parts.append((chosen, -(each.exp() * each).sum(0)))
         if boxes is not None:
-            cost, own = self._gaussian(boxes)
-            log_prob, entropy = log_prob - cost, entropy + own
+            cost, entropy = self._gaussian(boxes)
+            parts.append((-cost, entropy))
         if angles is not None:
-            log_prob = log_prob - (self._inverse_density(angles).log() + LOG_TAU).sum(1)
-            entropy = entropy + (LOG_TAU - (0.5 + 0.5 * self._s).log()).sum(1)
+            cost = (self._inverse_density(angles).log() + LOG_TAU).sum(1)
+            parts.append((-cost, (LOG_TAU - (0.5 + 0.5 * self._s).log()).sum(1)))
+        log_prob, entropy = (sum(rest, first) for first, *rest in zip(*parts, strict=True))
         return log_prob, entropy
 
     def squash(self, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -93,10 +92,10 @@ class Head:
         density = -0.5 * (noise.square() + LOG_TAU) - self._log_std - log_slope
         return drawn.tanh(), density.sum(1)
 
-    def overshoot(self) -> Tensor:
-        """Half the squared distance of the boxes' means from -1 to 1."""
+    def overshoot(self) -> Tensor | None:
+        """Half the squared distance of the boxes' means from -1 to 1, if it has any."""
         if not self._dims[1]:
-            return self._means.new_zeros(())
+            return None
         return 0.5 * (self._means.abs() - 1).relu().square().sum(1)
 
     def cross_entropy(self, targets: Tensor, smoothing: float, spread: float) -> Tensor:

@@ -153,11 +153,9 @@ def _on_device_of(mask: Tensor | None, outputs: Tensor) -> Tensor | None:
 
 
 def unroll(
-    policy: Policy, obs: Tensor, state: Tensor | None, active: Tensor, ended: Tensor
+    policy: Policy, obs: Tensor, state: Tensor, active: Tensor, ended: Tensor
 ) -> tuple[Tensor, Tensor]:
     """From sequences [steps, rows, ...] to outputs and values [steps * rows, ...]."""
-    if state is None:
-        return policy.forward(obs.flatten(0, 1), None, active.flatten())[:2]
     if policy.architecture.is_built_in:
         inputs = _scaled(policy, obs.flatten(0, 1), active.flatten())
         return _through_towers(policy, inputs, state, Timeline.of(active, ended))[:2]

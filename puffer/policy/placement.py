@@ -1,17 +1,26 @@
 """Where a policy acts and where it learns: each in C, or on one of torch's devices."""
 
+import logging
+import math
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from puffer.config.devices import Place, learning_place
-from puffer.config.schema import TrainSettings
+from puffer.config.schema import Config, TrainSettings
 from puffer.errors import require_torch
 from puffer.policy.architecture import Architecture
-from puffer.policy.layers import graph_of
+from puffer.policy.layers import Layer, graph_of
 from puffer.report.announce import announce
 
 if TYPE_CHECKING:
     import torch
+
+# Of whole runs on 16 Xeon cores and an H100. A product is of one weight with one sample.
+CORE_PRODUCTS_A_SECOND = 11e9
+GPU_SECONDS_A_MINIBATCH, GPU_SECONDS_A_SAMPLE = 8e-4, 8e-8  # however small the network
+
+logger = logging.getLogger("puffer")
 
 
 def obstacle_to_c(architecture: Architecture, place: Place) -> str:
@@ -37,3 +46,23 @@ def state_size(architecture: Architecture, settings: TrainSettings) -> int:
     from puffer.policy.module import build_policy
 
     return build_policy(architecture).state_size
+
+
+def warn_if_cpu_is_faster(config: Config, networks: Sequence[Architecture], threads: int) -> None:
+    train = config.train
+    if not (train.device.startswith("cuda") and all(net.is_built_in for net in networks)):
+        return
+    samples = config.sac.batch_size if train.algorithm == "sac" else train.minibatch_size
+    products = samples * max(sum(map(_products, graph_of(net))) for net in networks)
+    on_gpu = GPU_SECONDS_A_MINIBATCH + samples * GPU_SECONDS_A_SAMPLE
+    if products / (threads * CORE_PRODUCTS_A_SECOND) < on_gpu:
+        logger.warning(
+            "this network and its minibatches of %s are too small to keep a GPU busy: "
+            "train.device = cpu is likely to be faster",
+            f"{samples:,}",
+        )
+
+
+def _products(layer: Layer) -> int:
+    uses = {"conv": math.prod(layer.outputs[1:]), "set": layer.slots, "embedding": 0}
+    return uses.get(layer.kind, 1) * sum(map(math.prod, layer.tensors.values()))

@@ -13,13 +13,15 @@ from puffer.config.devices import acting_place
 from puffer.envs.vector.interface import ObsPart
 from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.collectors.in_torch import TorchCollector
-from puffer.learning import autograd
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Step
+from puffer.policy import cuda_graphs
 from puffer.policy.module import build_policy, unroll
+from puffer.policy.placement import warn_if_cpu_is_faster
 from puffer.policy.recurrent import scan_by_doubling, scan_by_steps
 
 OPTIMIZERS = pytest.mark.parametrize("optimizer", ["adam", "muon"])
+EAGER = {"train.cuda_graphs": False}
 
 
 class Uploads(TorchDispatchMode):
@@ -36,10 +38,10 @@ class Uploads(TorchDispatchMode):
 @OPTIMIZERS
 @pytest.mark.parametrize("network", ["mlp", "mingru", "lstm"])
 def test_an_update_waits_for_its_device_once(build_trainer, monkeypatch, network, optimizer):
-    case = Case(build_trainer, network, **{"train.optimizer": optimizer})
+    case = Case(build_trainer, network, **EAGER | {"train.optimizer": optimizer})
+    monkeypatch.setattr(cuda_graphs, "QUEUED_DEVICES", ["meta"])
     backend = TorchBackend(build_policy(case.architecture).to("meta"), case.config.train)
     reads, uploads = [], []
-    monkeypatch.setattr(autograd, "QUEUED_DEVICES", ["meta"])
     monkeypatch.setattr(torch.Tensor, "tolist", lambda self: reads.append(1) or [0] * len(self))
     for minibatches in 1, 3:
         with Uploads() as seen:
@@ -56,12 +58,12 @@ def test_an_update_that_cannot_stop_ends_as_one_that_can(
     build_trainer, monkeypatch, optimizer, ending
 ):
     target = 1e-9 if ending == "target_kl" else 1e9
-    case = Case(build_trainer, "mlp", **{"train.optimizer": optimizer})
+    case = Case(build_trainer, "mlp", **EAGER | {"train.optimizer": optimizer})
     terms, minibatches, results = case.terms(), np.split(case.pieces(12), 4), []
     if ending == "nan":
         terms[0].losses[0].arrays.advantages.reshape(-1, 16)[minibatches[2]] = np.nan
     for queued in [], ["cpu"]:
-        monkeypatch.setattr(autograd, "QUEUED_DEVICES", queued)
+        monkeypatch.setattr(cuda_graphs, "QUEUED_DEVICES", queued)
         backend = case.oracle_with(case.weights)
         done = backend.descend(terms, minibatches, Step(0.01, 1, ("approx_kl", target)))
         results.append((done._asdict(), dict(backend.weights()), backend.moments()))
@@ -141,3 +143,30 @@ def test_acting_and_learning_are_placed_apart(build_trainer):
         )
     with pytest.raises(ValueError, match="acting_device 'abacus'"):
         puffer.train("cartpole", settings | {"train.acting_device": "abacus"})
+
+
+LARGE = {"vec.total_agents": 4096, "train.horizon": 8, "train.minibatch_size": 32768}
+SHALLOW = LARGE | {"policy.num_layers": 1, "policy.hidden_size": 128}
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "threads", "warns"),
+    [
+        ("breakout", {}, 1, True),
+        ("breakout", SHALLOW, 16, True),
+        ("breakout", SHALLOW, 2, False),
+        ("breakout", SHALLOW | {"policy.network": "mingru", "policy.num_layers": 4}, 16, False),
+        ("breakout", LARGE | {"policy.num_layers": 3, "policy.hidden_size": 512}, 16, False),
+        ("sokoban", LARGE | {"policy.hidden_size": 16, "policy.encoder": "conv"}, 16, False),
+        ("pendulum", {"train.algorithm": "sac", "policy.hidden_size": 128}, 1, True),
+        ("breakout", {"policy.network": "support_networks:Plain"}, 16, False),
+    ],
+)
+def test_a_run_on_a_gpu_is_told_where_the_cpu_is_faster(
+    build_trainer, caplog, env, settings, threads, warns
+):
+    trainer = build_trainer(env, settings)
+    for device in "cpu", "cuda":
+        config = trainer.config.with_settings({"train.device": device})
+        warn_if_cpu_is_faster(config, [trainer.architecture], threads)
+    assert caplog.text.count("train.device = cpu is likely to be faster") == warns

@@ -38,7 +38,8 @@ class PpoLoss:
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
         ppo, (actions, old_log_probs, old_values, advantages, importance) = self.numbers, arrays
-        log_probs, entropy = outputs.head.assess(actions)
+        head = outputs.head
+        log_probs, entropy = head.assess(actions)
         advantages = advantages.to(outputs.values)
 
         log_ratio = (log_probs - old_log_probs).where(outputs.active, 0)
@@ -53,9 +54,10 @@ class PpoLoss:
         error = (change - advantages).square()
         limited = change.detach().clamp(-ppo.value_clip, ppo.value_clip)
         clipped_error = (limited - advantages).square()
-        error = clipped_error.where(error < clipped_error, error)
+        error = 0.5 * clipped_error.where(error < clipped_error, error)
 
-        loss = policy + ppo.value_coef * (0.5 * error) - ppo.entropy_coef * entropy
-        loss = loss + ppo.overshoot_coef * outputs.head.overshoot()
-        kl, is_clipped = ratio - 1 - log_ratio, (ratio - 1).abs() > ppo.clip
-        return loss, [policy, 0.5 * error, entropy, kl, is_clipped]
+        loss = policy + ppo.value_coef * error - ppo.entropy_coef * entropy
+        if (overshoot := head.overshoot()) is not None:
+            loss = loss + ppo.overshoot_coef * overshoot
+        excess = ratio.detach() - 1
+        return loss, [policy, error, entropy, excess - log_ratio, excess.abs() > ppo.clip]
