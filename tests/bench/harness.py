@@ -42,19 +42,18 @@ class Commit:
 
 
 class Bench:
-    def __init__(self, interpreters, rounds, plot=None, against=None):
+    def __init__(self, interpreters, rounds, plot=None, against=None, seconds=2.0):
         self.interpreters = interpreters  # by package
-        self.rounds, self.plot, self.against = rounds, plot, against
+        self.rounds, self.plot, self.against, self.seconds = rounds, plot, against, seconds
 
-    def measure(self, package, name, /, **arguments):
+    def measure(self, package, name, timeout=None, /, **arguments):
         with tempfile.TemporaryDirectory() as folder:
             command = [self.interpreters[package], MEASURE, name, json.dumps(arguments)]
             variables = {"OPENBLAS_NUM_THREADS": "1"} if package == "puffer" else {}
-            result = subprocess.run(
-                command, capture_output=True, text=True, cwd=folder, env=os.environ | variables
-            )
+            options = {"cwd": folder, "env": os.environ | variables, "timeout": timeout}
+            result = subprocess.run(command, capture_output=True, text=True, **options)
         if result.returncode:
-            raise RuntimeError(f"{name} failed:\n{result.stderr[-2000:]}")
+            raise RuntimeError(f"{name} ended with {result.returncode}:\n{result.stderr[-2000:]}")
         return json.loads(result.stdout.splitlines()[-1])
 
     def job(self, package, name, **arguments):
@@ -98,7 +97,7 @@ def show(label, values, ratio, others):
 class Process:
     """A whole `puffer train`, timed from outside."""
 
-    def __init__(self, *arguments, launcher=(), evaluate=None):
+    def __init__(self, *arguments, launcher=(), evaluate=None, timeout=None):
         with tempfile.TemporaryDirectory() as folder:
             self.is_current = os.environ.get("PYTHONPATH") == OWN_PATH
             began = time.perf_counter()
@@ -111,7 +110,7 @@ class Process:
                 *map(str, arguments),
                 f"--run-dir={folder}",
             ]
-            subprocess.run(command, check=True, capture_output=True, cwd=folder)
+            subprocess.run(command, check=True, capture_output=True, cwd=folder, timeout=timeout)
             self.seconds = time.perf_counter() - began
             self.rows = list(
                 map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())

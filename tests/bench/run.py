@@ -72,6 +72,7 @@ def main():
         help="an interpreter with peers; the last that has one wins",
     )
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=2, help="of each row of suite machine")
     parser.add_argument("--plot", metavar="FILE", help="draw score against seconds")
     parser.add_argument("--against", metavar="COMMIT", help="also time that commit, in turn")
     options = parser.parse_args()
@@ -86,7 +87,7 @@ def main():
     )
     with tempfile.TemporaryDirectory() as folder:
         against = options.against and Commit(options.against, folder)
-        bench = Bench(interpreters, options.rounds, options.plot, against)
+        bench = Bench(interpreters, options.rounds, options.plot, against, options.seconds)
         for name in options.suites or SUITES:
             SUITES[name](bench)
 
