@@ -17,7 +17,7 @@ import torch.distributed as dist
 
 from puffer._core.bindings import mark_progress
 from puffer.config.schema import Config
-from puffer.envs.building.isa import current_isa
+from puffer.envs.building.isa import current_isa, isa_for
 from puffer.envs.building.isa_table import ISAS
 from puffer.errors import BadInput, RunFailed
 from puffer.policy.torch_setup import prepare_torch
@@ -85,7 +85,7 @@ class TorchRanks(Ranks):
                 config = config.with_settings({f"train.{name}": own})
         with self._talking(), _patient_threads():
             self._group = dist.new_group(backend=backend, timeout=NEVER)
-        _agree_on_isa(self)
+        _agree_on_isa(self, train.precision)
         return config
 
     @contextlib.contextmanager
@@ -144,9 +144,11 @@ class TorchRanks(Ranks):
             dist.destroy_process_group()
 
 
-def _agree_on_isa(ranks: Ranks) -> None:
+def _agree_on_isa(ranks: Ranks, precision: str) -> None:
     """Kernels round differently on another instruction set, and the weights would drift apart."""
-    votes = ranks.sum(np.array([name == current_isa() for name in ISAS], np.int64))
+    # Under `auto`, a rank that is refused AMX takes all to float32.
+    own = current_isa() if precision == "auto" else isa_for(precision)
+    votes = ranks.sum(np.array([name == own for name in ISAS], np.int64))
     used = [name for name, count in zip(ISAS, votes, strict=True) if count]
     if len({ISAS[name].envs for name in used}) > 1:  # the envs are already loaded
         raise BadInput(f"the ranks use {' and '.join(used)}: set PUFFER_ISA=baseline on all")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from puffer._core import bindings
 from puffer.config.ini import format_ini
 from puffer.config.schema import BaseSettings
-from puffer.envs.building.isa import current_isa
+from puffer.envs.building.isa import isa_for
 from puffer.report.announce import announce
 from puffer.report.log import Log, Reporter, RunInfo
 from puffer.report.trackers import open_trackers
@@ -166,7 +166,7 @@ def _describe(trainer: Trainer, folder: Path) -> RunInfo:
         total_steps=trainer.config.train.total_timesteps,
         backend=trainer.learner.backend.name,
         threads=trainer.batch.pool.threads,
-        isa=current_isa(),
+        isa=isa_for(trainer.precision),
         first_step=trainer.progress.steps,
     )
 
