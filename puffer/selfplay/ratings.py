@@ -60,7 +60,7 @@ def fitted_ratings(pairings: Iterable[Pairing], anchor: int) -> dict[int, float]
     Draws, even imagined ones, must link every player to the anchor.
     """
     first, second, points, games = map(np.array, zip(*pairings, strict=True))
-    players = np.setdiff1d([*first, *second], [anchor])
+    players = np.array(sorted({*first.tolist(), *second.tolist()} - {anchor}))
     sides = (first[:, None] == players).astype(float) - (second[:, None] == players)
     ratings = np.zeros(len(players))
     for _ in range(MOST_STEPS):

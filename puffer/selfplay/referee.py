@@ -61,7 +61,7 @@ class Referee:
         losses = sum(own < theirs for theirs in merits.T) / (seats - 1)
         shares = np.array([wins, 1 - wins - losses, losses])
         cells = opponent * seats + seat
-        for cell in np.unique(cells[~is_judged]).tolist() if self.goes_by_seat else ():
+        for cell in set(cells[~is_judged].tolist()) if self.goes_by_seat else ():
             player, where = divmod(cell, seats)
             met = ~is_judged & (opponent == player)
             ours, theirs = met & (seat == where), merits[met & (seat != where), where]

@@ -41,10 +41,8 @@ def declared_spaces(env: str, core: bindings.Variant, masked: bool) -> Spaces:
         obs_info=info,
     )
     for part, elements, _ in spaces.placed:
-        if (
-            part.is_set
-            and len(np.unique(info[elements, 2:].reshape(part.shape[0], -1), axis=0)) > 1
-        ):
+        slots = info[elements, 2:].reshape(part.shape[0] if part.is_set else 1, -1)
+        if (slots != slots[0]).any():
             raise BadInput(f"{env}: describe_obs must scale every slot of {part.name} alike")
     return spaces
 
