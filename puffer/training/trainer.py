@@ -22,6 +22,7 @@ from puffer.learning.backend import over_ranks
 from puffer.learning.diagnosis import NotFinite, explain
 from puffer.policy.architecture import Architecture, check_ids
 from puffer.policy.lineup import Networks, each_network
+from puffer.policy.placement import warn_if_cpu_is_faster
 from puffer.policy.precision import precision_of
 from puffer.report.announce import announce
 from puffer.report.formats import several
@@ -77,6 +78,7 @@ class Trainer:
         weights = starting_weights(batch, self.architecture, saved)
         setup = Setup(batch, shape, weights, ranks, own, self.progress.learning_rate)
         self.learner = TeamLearners(setup) if batch.teams else algorithm(setup)
+        warn_if_cpu_is_faster(config, networks, batch.pool.threads)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
         self._carried = CollectorState(batch, shape, games=seating, learns=True)
         self.make_collector = collector_factory(batch, self._carried)
