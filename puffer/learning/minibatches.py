@@ -18,7 +18,7 @@ def pieces_of(rollout: Rollout) -> np.ndarray:
     return _pieces(shape.horizon, steps, shape.rows, rollout.used_rows.tobytes())
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=8)  # teams differ in their rows
 def _pieces(horizon: int, steps: int, rows: int, used_rows: bytes) -> np.ndarray:
     first_rows = np.arange(0, rows, bindings.STRIP_ROWS)
     used = first_rows < np.frombuffer(used_rows, np.int32)[:, None, None]
