@@ -45,11 +45,10 @@ typedef struct {
     void (*muon)(const PufTrained *trained, const PufTensor *tensor, const PufStep *step, int stage,
                  PufShare share);
 
-    // For whole strips of a batch's rows, that fit in either network's tile.
+    // For rows from the start of a strip, that fit in either network's tile.
     void (*sac_targets)(const struct PufSacBatch *batch, size_t first, size_t count,
                         void *workspace);
-    void (*sac_gains)(const struct PufSacBatch *batch, size_t first, size_t count, float *slopes,
-                      void *workspace);
+    void (*sac_gains)(const void *batch, void *tile);  // a term's `prepare`
 } PufKernels;
 
 // Those of a set in puffer/envs/building/isa_table.py. Gives NULL where this CPU cannot run them.

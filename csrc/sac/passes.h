@@ -1,4 +1,4 @@
-// What SAC works out for some of a batch's rows, before each of its two descents.
+// What SAC works out for some of a batch's rows, ahead of each of its two losses.
 #ifndef PUFFER_SAC_PASSES_H
 #define PUFFER_SAC_PASSES_H
 
@@ -11,7 +11,7 @@ typedef struct {
     Rows outputs;
 } Evaluation;
 
-// Of `count` rows from `first` on, which must fit in a tile.
+// Of `count` rows from `first` on, which must fit in a tile. No row's result depends on the others.
 static Evaluation evaluate(const PufNetwork *net, const float *weights, const char *obs,
                            size_t first, size_t count, uint32_t wanted, void *workspace) {
     Workspace space;
@@ -22,6 +22,7 @@ static Evaluation evaluate(const PufNetwork *net, const float *weights, const ch
     const NetworkPass pass = {.net = net,
                               .weights = weights,
                               .obs = obs + first * net->obs_bytes,
+                              .stays_dense = true,
                               .scratch = space.scratch,
                               .pairs = space.pairs,
                               .deltas = space.deltas};
@@ -33,13 +34,11 @@ static float *action_in(const PufSacBatch *batch, char *obs, size_t row) {
     return (float *)(void *)(obs + row * batch->actor->obs_bytes + batch->action_offset);
 }
 
-// Writes an action after each observation.
-static void draw_actions(const PufSacBatch *batch, char *obs, const float *noise, size_t first,
-                         size_t count, float *log_probs, void *workspace) {
+// Writes an action after each observation, from the actor's outputs for them.
+static void draw_actions(const PufSacBatch *batch, Rows outputs, char *obs, const float *noise,
+                         size_t first, size_t count, float *log_probs) {
     const PufNetwork *net = batch->actor;
     const size_t dims = (size_t)net->head.dims, record_floats = net->obs_bytes / sizeof(float);
-    const Rows outputs =
-        evaluate(net, batch->actor_weights, obs, first, count, PUF_ACTOR, workspace).outputs;
     float *actions = action_in(batch, obs, first);
     for (size_t row = 0; row < count; row += PUF_LANES) {
         puf_f32 log_prob = {0};
@@ -57,7 +56,9 @@ static void draw_actions(const PufSacBatch *batch, char *obs, const float *noise
 static void find_sac_targets(const PufSacBatch *batch, size_t first, size_t count,
                              void *workspace) {
     float log_probs[PUF_MOST_TILE_ROWS];
-    draw_actions(batch, batch->next_obs, batch->noise, first, count, log_probs, workspace);
+    const Evaluation actor = evaluate(batch->actor, batch->actor_weights, batch->next_obs, first,
+                                      count, PUF_ACTOR, workspace);
+    draw_actions(batch, actor.outputs, batch->next_obs, batch->noise, first, count, log_probs);
     const Rows twins = evaluate(batch->critic, batch->target_weights, batch->next_obs, first, count,
                                 PUF_ACTOR | PUF_CRITIC, workspace)
                            .outputs;
@@ -70,16 +71,20 @@ static void find_sac_targets(const PufSacBatch *batch, size_t first, size_t coun
     }
 }
 
-// `slopes` is scratch for [count][the critic's obs_size].
-static void find_sac_gains(const PufSacBatch *batch, size_t first, size_t count, float *slopes,
-                           void *workspace) {
+// For a tile of the actor's descent, whose rows follow each other from the start of a strip.
+static void find_sac_gains(const void *context, void *actors_tile) {
+    const PufSacBatch *batch = context;
+    Tile *tile = actors_tile;
+    const size_t first = tile->places[0], count = tile->rows;
+    float *slopes = tile->floats + batch->slopes_at,
+          *workspace = tile->floats + batch->workspace_at;
     const size_t dims = (size_t)batch->actor->head.dims, size = (size_t)batch->critic->obs_size;
     float log_probs[PUF_MOST_TILE_ROWS];
     for (size_t row = first; row < first + count; row++) {  // they are about to be overwritten
         memcpy(batch->gains + row * dims, action_in(batch, batch->obs, row), dims * sizeof(float));
     }
-    draw_actions(batch, batch->obs, batch->noise + batch->rows * dims, first, count, log_probs,
-                 workspace);
+    draw_actions(batch, outputs_of(batch->actor, tile), batch->obs,
+                 batch->noise + batch->rows * dims, first, count, log_probs);
     Evaluation critics = evaluate(batch->critic, batch->critic_weights, batch->obs, first, count,
                                   PUF_ACTOR | PUF_CRITIC, workspace);
     for (size_t row = 0; row < count; row += PUF_LANES) {

@@ -10,43 +10,23 @@ typedef struct {
     PufSacResult *result;
     PufNetwork actor, critic;  // as they read records
     PufSacBatch batch;
-    size_t tile_rows;
-    int parts;        // of the loops over the target's weights
-    uint8_t *active;  // [rows]
-    int32_t *pieces;  // [rows / PUF_STRIP_ROWS] all, in order
+    size_t target_rows;  // in an item of their loop
+    int parts;           // of the loops over the target's weights
+    uint8_t *active;     // [rows]
+    int32_t *pieces;     // [rows / PUF_STRIP_ROWS] all, in order
     bool failed;
 } Updating;
 
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
-// Gives scratch for either network, after `own` bytes.
-static char *scratch_for(const Updating *u, size_t own) {
+static bool find_targets(const void *context, int item) {
+    const Updating *u = context;
     const PufKernels *kernels = u->sac->actor.kernels;
-    const size_t actor = kernels->workspace_bytes(&u->actor, 1);
-    const size_t critic = kernels->workspace_bytes(&u->critic, 1);
-    return puf_scratch(own + (actor > critic ? actor : critic));
-}
-
-static bool targets_of_tile(const void *context, int tile) {
-    const Updating *u = context;
-    const size_t first = (size_t)tile * u->tile_rows,
-                 count = least(u->tile_rows, u->batch.rows - first);
-    char *scratch = scratch_for(u, 0);
-    if (scratch) u->sac->actor.kernels->sac_targets(&u->batch, first, count, scratch);
-    return scratch;
-}
-
-static bool gains_of_tile(const void *context, int tile) {
-    const Updating *u = context;
-    const size_t first = (size_t)tile * u->tile_rows,
-                 count = least(u->tile_rows, u->batch.rows - first);
-    const size_t slopes =
-        puf_round_up(count * (size_t)u->critic.obs_size * sizeof(float), PUF_CACHE_LINE);
-    char *scratch = scratch_for(u, slopes);
-    if (scratch)
-        u->sac->actor.kernels->sac_gains(&u->batch, first, count, (void *)scratch,
-                                         scratch + slopes);
-    return scratch;
+    const size_t first = (size_t)item * u->target_rows;
+    const size_t count = least(u->target_rows, (size_t)u->sac->batch_size - first);
+    void *workspace = puf_scratch(kernels->workspace_bytes(&u->actor, 1));
+    if (workspace) kernels->sac_targets(&u->batch, first, count, workspace);
+    return workspace;
 }
 
 static bool trail_part(const void *context, int part) {
@@ -76,7 +56,9 @@ static bool descend(PufTeam *team, Updating *u, PufDescent descent, const PufNet
                                      .obs = u->batch.obs,
                                      .active = u->active},
                           .losses = {loss},
-                          .loss_count = 1};
+                          .loss_count = 1,
+                          .prepare = net == &u->actor ? descent.kernels->sac_gains : NULL,
+                          .context = &u->batch};
     const int64_t starts[] = {0, sac->rows / PUF_STRIP_ROWS};
     descent.network = net, descent.terms = &term, descent.term_count = 1;
     descent.pieces = u->pieces, descent.starts = starts, descent.minibatches = 1;
@@ -90,7 +72,11 @@ static bool update_once(PufTeam *team, Updating *u) {
     PufSacBatch *batch = &u->batch;
     PufSacResult *result = u->result;
     const size_t first = (size_t)result->updates * batch->rows, dims = (size_t)u->actor.head.dims;
-    const int tiles = (int)(puf_round_up(batch->rows, u->tile_rows) / u->tile_rows);
+    const size_t threads = (size_t)puf_team_size(team), rows = (size_t)sac->batch_size;
+    u->parts = (int)least(u->critic.parameters / PART_FLOATS + 1, threads);
+    u->target_rows = least(puf_round_up((rows + threads - 1) / threads, PUF_STRIP_ROWS),
+                           (size_t)u->actor.tile_rows);
+    const int items = (int)((rows + u->target_rows - 1) / u->target_rows);
     batch->obs = sac->records + first * sac->record_bytes;
     batch->next_obs = batch->obs + sac->next_offset;
     batch->rewards = sac->rewards + first, batch->discounts = sac->discounts + first;
@@ -98,18 +84,17 @@ static bool update_once(PufTeam *team, Updating *u) {
     batch->temperature = (float)exp(result->log_temperature);
 
     PufDescended done;
-    if ((u->failed = !spread_in(team, targets_of_tile, u, tiles))) return false;
+    if ((u->failed = !spread_in(team, find_targets, u, items))) return false;
     const PufLoss error = {sac->critic.kernels->find_loss("twin_error"), 1,
                            .arrays = {batch->targets}};
     if (!descend(team, u, sac->critic, &u->critic, error, &done)) return false;
     result->error += done.sums[1] / sac->batch_size;
     result->estimate += done.sums[2] / sac->batch_size;
     spread_in(team, trail_part, u, u->parts);
-    spread_in(team, copy_target_part, u, u->parts);
+    if (u->critic.pair_words) spread_in(team, copy_target_part, u, u->parts);
     const int64_t number = sac->critic.step.step + result->updates;
     if (!sac->actor_interval || number % sac->actor_interval) return true;
 
-    if ((u->failed = !spread_in(team, gains_of_tile, u, tiles))) return false;
     const PufLoss cost = {sac->actor.kernels->find_loss("soft_policy"), 1,
                           .arrays = {batch->noise + batch->rows * dims, batch->gains},
                           .numbers = {batch->temperature}};
@@ -121,12 +106,19 @@ static bool update_once(PufTeam *team, Updating *u) {
     return true;
 }
 
-static void lead_updates(PufTeam *team, void *context) {
+// A round has as many updates as earn the actor one, so that the tuner compares like with like.
+static bool take_round(PufTeam *team, void *context) {
     Updating *u = context;
-    u->parts = (int)least(u->critic.parameters / PART_FLOATS + 1, (size_t)puf_team_size(team));
-    puf_refresh_copies(team, &u->sac->actor);
-    puf_refresh_copies(team, &u->sac->critic);
-    while (u->result->updates < u->sac->updates && update_once(team, u)) u->result->updates++;
+    PufSacResult *result = u->result;
+    if (!result->updates) {
+        puf_refresh_copies(team, &u->sac->actor);
+        puf_refresh_copies(team, &u->sac->critic);
+    }
+    const int end = result->updates + (u->sac->actor_interval ? u->sac->actor_interval : 1);
+    while (result->updates < u->sac->updates && update_once(team, u)) {
+        if (++result->updates == end) return end < u->sac->updates;
+    }
+    return false;
 }
 
 static size_t place_scratch(Updating *u, char *memory) {
@@ -139,12 +131,20 @@ static size_t place_scratch(Updating *u, char *memory) {
     return arena.used;
 }
 
+static void make_room_for_critics(Updating *u) {
+    PufNetwork *actor = &u->actor;
+    actor->tile_rows = (int)least((size_t)actor->tile_rows, (size_t)u->critic.tile_rows);
+    u->batch.slopes_at = actor->tile_floats;
+    u->batch.workspace_at = actor->tile_floats + (size_t)(actor->tile_rows * u->critic.obs_size);
+    actor->tile_floats = u->batch.workspace_at +
+                         u->sac->critic.kernels->workspace_bytes(&u->critic, 1) / sizeof(float);
+}
+
 bool puf_update_sac(const PufSac *sac, PufSacResult *result) {
     *result = (PufSacResult){.log_temperature = sac->log_temperature};
     Updating u = {
         .sac = sac, .result = result, .actor = *sac->actor.network, .critic = *sac->critic.network};
     u.actor.obs_bytes = u.critic.obs_bytes = sac->record_bytes;
-    u.tile_rows = least((size_t)u.actor.tile_rows, (size_t)u.critic.tile_rows);
     u.batch = (PufSacBatch){.actor = &u.actor,
                             .critic = &u.critic,
                             .actor_weights = sac->actor.trained.weights,
@@ -154,12 +154,13 @@ bool puf_update_sac(const PufSac *sac, PufSacResult *result) {
                             .action_offset = sac->action_offset,
                             .anchor = sac->anchor,
                             .rows = (size_t)sac->rows};
+    make_room_for_critics(&u);
     char *memory = puf_allocate(place_scratch(&u, NULL));
     if (!memory) return false;
     place_scratch(&u, memory);
     memset(u.active, 1, (size_t)sac->batch_size);
     for (int piece = 0; piece < sac->rows / PUF_STRIP_ROWS; piece++) u.pieces[piece] = piece;
-    puf_team_lead(sac->actor.pool, PUF_MAX_TEAM, lead_updates, &u);
+    puf_team_repeat(sac->critic.pool, sac->critic.tuner, take_round, &u);
     free(memory);
     return !u.failed;
 }

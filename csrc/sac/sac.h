@@ -1,5 +1,5 @@
-// A series of SAC's updates, as one parallel region. Every random number is given, and every cut
-// of the work goes by the sizes alone, so results never depend on the number of threads.
+// A series of SAC's updates, as one parallel region. Every random number is given, and every sum
+// over rows is cut by the sizes alone, so results never depend on the number of threads.
 #ifndef PUFFER_SAC_SAC_H
 #define PUFFER_SAC_SAC_H
 
@@ -18,6 +18,9 @@ typedef struct PufSacBatch {
     float temperature, anchor;
     float *targets;  // [rows] of the critics
     float *gains;    // [rows][dims] the lesser critic's slope in a new action, and the anchor's
+    // The actor's tiles end with room for asking the critics. These are places among their floats.
+    size_t slopes_at;  // [tile_rows][the critic's obs_size]
+    size_t workspace_at;
 } PufSacBatch;
 
 typedef struct {

@@ -311,6 +311,15 @@ class Descent:
         reduce: Callable[[], object] | None,
     ) -> tuple[int, float, list[float], bool, list[float]]: ...
 
+def draw_batches(
+    pool: Pool,
+    ring: np.ndarray,
+    first: int,
+    end: int,
+    seed: int,
+    records: np.ndarray,
+    noise: np.ndarray,
+) -> None: ...
 def update_sac(
     actor: Descent,
     critic: Descent,

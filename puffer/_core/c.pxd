@@ -528,6 +528,17 @@ cdef extern from "descent/descent.h" nogil:
     size_t puf_gradient_chunks(const PufNetwork *network)
     bint puf_descend(const PufDescent *descent, PufDescended *result)
 
+cdef extern from "sac/draws.h" nogil:
+    ctypedef struct PufDraws:
+        const char *ring
+        size_t capacity, record_bytes, rows, normals
+        uint64_t first, count, seed
+        int updates
+        char *records
+        float *noise
+
+    void puf_draw_batches(PufPool *pool, const PufDraws *draws)
+
 cdef extern from "sac/sac.h" nogil:
     ctypedef struct PufSac:
         PufDescent actor, critic

@@ -1,3 +1,19 @@
+def draw_batches(Pool pool not None, ring, uint64_t first, uint64_t end, uint64_t seed, records, noise):
+    """See PufDraws. It fills `records` and `noise`, which have a row for each update."""
+    cdef c.PufDraws draws
+    draws.updates, draws.rows = records.shape
+    draws.capacity, draws.record_bytes = len(ring), ring.itemsize
+    draws.first, draws.count, draws.seed = first, end - first, seed
+    draws.normals = noise[0].size
+    if end <= first or end - first > draws.capacity or draws.normals % c.PUF_STRIP_ROWS:
+        raise ValueError("a batch needs records to draw from, and whole strips of noise")
+    draws.ring = <char *>address(ring, draws.capacity * draws.record_bytes, 0)
+    draws.records = <char *>address(records, records.size * draws.record_bytes)
+    draws.noise = <float *>address(noise, 4 * draws.updates * draws.normals)
+    with nogil:
+        c.puf_draw_batches(pool.pool, &draws)
+
+
 def update_sac(Descent actor not None, Descent critic not None, target, records, rewards, discounts,
                noise, int batch_size, offsets, shards, steps, int actor_interval, float max_norm,
                float tau, temperature, float anchor):

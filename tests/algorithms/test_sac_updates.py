@@ -2,6 +2,7 @@
 
 import copy
 import math
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -12,8 +13,10 @@ from support import (
     collected,
 )
 
+from puffer._core.bindings import Pool
 from puffer.algorithms.sac.critics import Critics
 from puffer.algorithms.sac.in_torch import TorchUpdates
+from puffer.algorithms.sac.replay import Replay
 from puffer.algorithms.sac.transitions import played_in
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering
 from puffer.learning.autograd import TorchBackend
@@ -153,6 +156,22 @@ def test_updates_match_the_paper_in_float64(build_trainer, network, backend):
 
 def test_so_do_those_of_every_instruction_set(build_trainer, kernel_isa):
     check_updates(build_trainer, "normed", "native")
+
+
+def test_batches_are_drawn_evenly_from_the_newest_records_with_normal_noise():
+    replay = Replay(record := np.dtype([("number", "i4"), ("negated", "i4")]), 10, 1)
+    replay.add(np.array([(n, -n) for n in range(14)], record))
+    records, noise = replay.sample(Pool(1), 5, 50, 208, 3)
+    np.testing.assert_array_equal(records["number"], -records["negated"])
+    counts = np.bincount(records["number"].ravel())
+    assert not counts[:4].any() and counts[4:] == pytest.approx([1040] * 10, abs=125)
+    quantiles = [NormalDist().cdf(x) for x in np.sort(noise, axis=None)[::100]]
+    assert quantiles == pytest.approx(np.arange(624) / 624, abs=0.008)
+    for series, limit in (noise.reshape(50, -1), 0.15), (noise.reshape(-1, 16).T, 0.07):
+        assert np.triu(abs(np.corrcoef(series)), 1).max() < limit
+    for ours, again in zip((records, noise), replay.sample(Pool(3), 5, 50, 208, 3), strict=True):
+        np.testing.assert_array_equal(ours, again)
+    assert (replay.sample(Pool(1), 6, 50, 208, 3)[1] != noise).mean() > 0.99
 
 
 def test_a_transition_reaches_the_agents_next_turn_or_its_final_observation(build_trainer):

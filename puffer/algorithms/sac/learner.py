@@ -206,18 +206,16 @@ class Learner(Algorithm):
         return share, share * float(abs(batches.rewards).mean()) / fading
 
     def _sample(self, shape: tuple[int, int], fraction: float, rng: np.random.Generator) -> Batches:
-        train, records = self._config.train, self._replay.sample(rng, shape)
+        train, dims = self._config.train, self._net.obs_parts[-1].size
+        seed = rng.bit_generator.random_raw()
+        records, noise = self._replay.sample(self._batch.pool, seed, *shape, dims)
         if shown := len(self._shown):
             rows = round(train.imitate_share * max(1 - fraction, 0) * self._config.sac.batch_size)
             records[:, :rows] = self._shown.take(rng.integers(shown, size=(shape[0], rows)))
-        dims = self._net.obs_parts[-1].size
-        self.rewards.allow_for(records["reward"])  # copies and recordings were never played
-        return Batches(
-            records,
-            self.rewards.scaled(records["reward"]),
-            np.float32(train.gamma) * records["goes_on"],
-            rng.standard_normal((shape[0], 2, shape[1], dims), np.float32),
-        )
+        rewards = records["reward"].copy()
+        self.rewards.allow_for(rewards)  # copies and recordings were never played
+        discounts = np.float32(train.gamma) * records["goes_on"]
+        return Batches(records, self.rewards.scaled(rewards), discounts, noise)
 
     def bonuses(self, fraction: float) -> tuple[float | None, float]:
         return None, 0.0

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from puffer._core.bindings import mark_progress
+from puffer._core.bindings import Pool, draw_batches, mark_progress
 from puffer.errors import RunFailed
 from puffer.store.files import Folder
 from puffer.store.run_folder import REPLAY
@@ -57,8 +57,14 @@ class Replay:
             self._first = self._end
             self.add(self._records.take(places[flags]))
 
-    def sample(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        return self._records.take(rng.integers(self._first, self._end, shape) % len(self._records))
+    def sample(
+        self, pool: Pool, seed: int, updates: int, rows: int, dims: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Gives records and noise, as Batches has them."""
+        records = np.empty((updates, rows), self._records.dtype)
+        noise = np.empty((updates, 2, rows, dims), np.float32)
+        draw_batches(pool, self._records, self._first, self._end, seed, records, noise)
+        return records, noise
 
     def state(self) -> State:
         """As it will stand after `save`. A checkpoint that is written again counts once."""

@@ -13,6 +13,7 @@ from puffer.learning.native import NativeBackend
 from puffer.policy.weights import PackedWeights, Weights
 
 TEMPERATURE_RATE = 0.002  # of its logarithm, in an update that lacks a nat in each dimension
+LEAST_SHARD_ROWS = 32
 
 
 class Batches(NamedTuple):
@@ -58,6 +59,12 @@ class Updates(ABC):
     def scale_target(self, offset: np.ndarray, scale: np.ndarray) -> None: ...
 
 
+def _shards(backend: NativeBackend, rows: int) -> int:
+    """A batch is small, so it is cut twice as finely as a minibatch, for more threads to share."""
+    finer = backend.shards_for(2 * rows)
+    return finer if rows >= finer * LEAST_SHARD_ROWS else backend.shards_for(rows)
+
+
 class NativeUpdates(Updates):
     def __init__(
         self,
@@ -83,7 +90,7 @@ class NativeUpdates(Updates):
             *batches,
             self._sac.batch_size,
             self._offsets,
-            (critics.shards_for(rows), actor.shards_for(rows)),
+            (_shards(critics, rows), _shards(actor, rows)),
             (critics.in_c(critic_step), actor.in_c(actor_step)),
             self._sac.actor_interval,
             self._train.max_grad_norm or np.inf,
