@@ -49,13 +49,13 @@ static int source_count(const PufLayer *layer) {
     return (layer->sources[0] >= 0) + (layer->sources[1] >= 0);
 }
 
-// An input may be sparse if only linear layers read it, and its gradient is not wanted.
-static bool may_be_sparse(const PufNetwork *net, int input) {
+// An input, or a join of inputs, may be sparse if it is wide and only linear layers read it.
+static bool may_be_sparse(const PufNetwork *net, int index) {
     for (const PufLayer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
-        const bool reads = layer->sources[0] == input || layer->sources[1] == input;
+        const bool reads = layer->sources[0] == index || layer->sources[1] == index;
         if (reads && layer->kind != PUF_LINEAR) return false;
     }
-    return !net->layers[input].has_gradient;
+    return !net->layers[index].has_gradient && net->layers[index].outputs >= LEAST_SPARSE_INPUTS;
 }
 
 static void place_copies(PufNetwork *net, const PufLayer *layer, PufMatrix *matrix) {
@@ -85,9 +85,10 @@ static void place_layer(PufNetwork *net, int index) {
     layer->kept = take_floats(net, rows * kept_stride(layer));
     layer->slopes = take_floats(net, layer->activation == PUF_GELU ? rows * out_stride(layer) : 0);
     if (out_stride(layer) > net->widest) net->widest = out_stride(layer);
-    if (layer->kind != PUF_INPUT) return;
-    // An input keeps its sparse rows. No layer's place is 0, so that stands for none.
-    const size_t floats = sparse_floats(rows, (size_t)layer->width);
+    if (layer->kind != PUF_INPUT && layer->kind != PUF_JOIN) return;
+    // These keep their sparse rows. No layer's place is 0, so that stands for none.
+    const size_t floats =
+        sparse_floats(layer->kind == PUF_INPUT ? rows : 0, (size_t)layer->outputs);
     layer->kept = may_be_sparse(net, index) ? take_floats(net, floats) : 0;
 }
 
@@ -173,9 +174,10 @@ static Rows delta_in(const NetworkPass *pass, int buffer, const PufLayer *layer)
     return (Rows){pass->deltas + (size_t)buffer * floats, out_stride(layer)};
 }
 
-// NULL unless the layer is an input that may be sparse.
+// NULL unless the layer may be sparse.
 static SparseRows *sparse_of(Tile *tile, const PufLayer *layer) {
-    return layer->kind == PUF_INPUT && layer->kept ? (void *)(tile->floats + layer->kept) : NULL;
+    const bool may_be = (layer->kind == PUF_INPUT || layer->kind == PUF_JOIN) && layer->kept;
+    return may_be ? (void *)(tile->floats + layer->kept) : NULL;
 }
 
 static void load_input(const NetworkPass *pass, Tile *tile, const PufLayer *input) {
@@ -189,9 +191,20 @@ static void load_input(const NetworkPass *pass, Tile *tile, const PufLayer *inpu
         load_ids(in, tile, reader, dense);
     } else if (reader->kind == PUF_SET) {
         load_things(in, tile, reader, dense.at);
-    } else if (!sparse ||
-               !(sparse->is_used = !pass->stays_dense && load_sparse(in, tile, sparse))) {
+    } else if (sparse && !pass->stays_dense && load_sparse(in, tile, sparse)) {
+        sparse->form = LISTED_ROWS;
+    } else {
         load_dense(in, tile, dense);
+    }
+}
+
+static void try_shifting(const NetworkPass *pass, Tile *tile, const PufLayer *layer,
+                         SparseRows *sparse) {
+    if (pass->stays_dense || sparse->form == LISTED_ROWS) return;
+    if (!can_skip(padded(pass->net->layers[layer->last_reader].outputs))) return;
+    const Rows values = out_of(pass->net, tile, layer);
+    if (shift_rows(values, tile->rows, (size_t)layer->outputs, pass->scratch, sparse)) {
+        sparse->form = SHIFTED_ROWS;
     }
 }
 
@@ -218,12 +231,15 @@ PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLa
         .out = from_column(out_of(net, tile, layer), column_of(net, layer, i)),
         .beside = has_beside ? out_of(net, tile, &net->layers[layer->sources[1]]) : (Rows){0},
         .kept = {tile->floats + layer->kept, kept_stride(layer)},
-        .sparse = sparse && sparse->is_used ? sparse : NULL,
+        .sparse = sparse && sparse->form != PLAIN_ROWS ? sparse : NULL,
         .state = recurs ? from_column(pass->state, (size_t)layer->first) : pass->state,
         .scratch = pass->scratch,
         .pairs = pass->pairs,
         .transposed = pass->transposed,
         .gradient = pass->gradient,
+        // Where a field is left out, GCC clears the whole with a slow string instruction.
+        .delta = {NULL, 0},
+        .in_delta = {NULL, 0},
         .after_relu = source->activation == PUF_RELU,
     };
 }
@@ -233,12 +249,15 @@ static void forward(const NetworkPass *pass, Tile *tile, uint32_t wanted) {
     const PufNetwork *net = pass->net;
     for (const PufLayer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
         if (!(layer->serves & wanted)) continue;
+        SparseRows *sparse = sparse_of(tile, layer);
+        if (sparse) sparse->form = PLAIN_ROWS;
         if (layer->kind == PUF_INPUT) load_input(pass, tile, layer);
         const LayerKind *kind = KINDS[layer->kind];
         for (int i = 0; i < source_count(layer); i++) {
             const LayerPass own = layer_pass(pass, tile, layer, i);
             kind->forward(&own);
         }
+        if (sparse) try_shifting(pass, tile, layer, sparse);
         if (!layer->activation || (layer->activation == PUF_RELU && kind->applies_relu)) continue;
         activate(layer->activation, out_of(net, tile, layer), slopes_of(tile, layer), tile->rows,
                  padded(layer->outputs));

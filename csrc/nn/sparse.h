@@ -1,4 +1,5 @@
-// An input layer's sparse rows: a list of the elements that differ from their usual values.
+// Observations as their differences from a usual row. Where those are few, they are listed. Where
+// they are up to half, the rows are shifted in place, for the products that skip zeros.
 #ifndef PUFFER_NN_SPARSE_H
 #define PUFFER_NN_SPARSE_H
 
@@ -100,13 +101,30 @@ static size_t sparse_floats(size_t rows, size_t inputs) {
     return sizeof(SparseRows) / sizeof(float) + 2 * most_entries(rows, inputs);
 }
 
+static void place_entries(SparseRows *sparse, size_t rows, size_t inputs) {
+    sparse->inputs = (uint32_t *)(sparse + 1);
+    sparse->values = (float *)(sparse->inputs + most_entries(rows, inputs));
+}
+
+// Lists it as the row after the last, which ends at `count`. Gives the new count.
+static size_t list_usual(const float *usual, size_t inputs, size_t rows, SparseRows *to,
+                         size_t count) {
+    to->starts[rows] = (uint32_t)count;
+    for (size_t first = 0; first < inputs; first += PUF_LANES) {
+        unsigned bits = puf_mask_bits(puf_load(usual + first) != 0);
+        for (bits &= (1u << smaller(PUF_LANES, inputs - first)) - 1; bits; bits &= bits - 1) {
+            const size_t i = first + (size_t)__builtin_ctz(bits);
+            to->inputs[count] = (uint32_t)i, to->values[count++] = usual[i];
+        }
+    }
+    return to->starts[rows + 1] = (uint32_t)count;
+}
+
 // Gives false as soon as the rows prove too dense to repay it.
 static bool load_sparse(Inputs in, const Tile *tile, SparseRows *to) {
-    if (in.inputs < LEAST_SPARSE_INPUTS) return false;
     float *usual = in.scratch;
     scale_row(&in, in.scaling.usual, false, usual);
-    to->inputs = (uint32_t *)(to + 1);
-    to->values = (float *)(to->inputs + most_entries(tile->rows, in.inputs));
+    place_entries(to, tile->rows, in.inputs);
     size_t count = 0;
     for (size_t row = 0; row < tile->rows; row++) {
         to->starts[row] = (uint32_t)count;
@@ -115,16 +133,42 @@ static bool load_sparse(Inputs in, const Tile *tile, SparseRows *to) {
                          : list_row(&in, obs, false, usual, to, count);
         if (SPARSE_COST * count > (row + 2) * in.inputs) return false;
     }
-    to->starts[tile->rows] = (uint32_t)count;
-    for (size_t first = 0; first < in.inputs; first += PUF_LANES) {
-        unsigned bits = puf_mask_bits(puf_load(usual + first) != 0);
-        for (bits &= (1u << smaller(PUF_LANES, in.inputs - first)) - 1; bits; bits &= bits - 1) {
-            const size_t i = first + (size_t)__builtin_ctz(bits);
-            to->inputs[count] = (uint32_t)i, to->values[count++] = usual[i];
+    count = list_usual(usual, in.inputs, tile->rows, to, count);
+    return SPARSE_COST * count <= (tile->rows + 1) * in.inputs;
+}
+
+// What two of the three hold, or else 0.
+PUF_INLINE puf_f32 majority(puf_f32 a, puf_f32 b, puf_f32 c) {
+    return puf_select((a == b) | (a == c), a, puf_where(b == c, b));
+}
+
+// The usual row is the tile's own, by a vote among nine of its rows. Gives false, and leaves the
+// rows as they are, if over half of some others' elements differ from it. `usual` is scratch.
+static bool shift_rows(Rows values, size_t rows, size_t inputs, float *usual, SparseRows *to) {
+    if (rows < PUF_STRIP_ROWS) return false;
+    const size_t apart = rows / PUF_STRIP_ROWS * values.stride;
+    size_t unusual = 0;
+    for (size_t i = 0; i < inputs; i += PUF_LANES) {
+        const float *at = values.at + i;
+        puf_f32 votes[3];
+        UNROLLED for (size_t n = 0; n < 3; n++, at += apart) {
+            votes[n] = majority(puf_load(at), puf_load(at + 6 * apart), puf_load(at + 12 * apart));
+        }
+        const puf_f32 voted = majority(votes[0], votes[1], votes[2]);
+        puf_store(usual + i, voted);
+        const puf_i32 is_real = puf_lane_numbers() < (int)(inputs - i);
+        UNROLLED for (size_t n = 0; n < 3; n++, at += 6 * apart) {
+            unusual += (size_t)__builtin_popcount(puf_mask_bits(is_real & (puf_load(at) != voted)));
         }
     }
-    to->starts[tile->rows + 1] = (uint32_t)count;
-    return SPARSE_COST * count <= (tile->rows + 1) * in.inputs;
+    if (2 * unusual > 3 * inputs) return false;
+    for (size_t row = 0; row < rows; row++) {
+        float *own = row_of(values, row);
+        for (size_t i = 0; i < inputs; i += PUF_LANES) add_to(own + i, -puf_load(usual + i));
+    }
+    place_entries(to, 0, inputs);
+    list_usual(usual, inputs, rows, to, 0);
+    return true;
 }
 
 #endif

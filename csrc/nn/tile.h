@@ -6,7 +6,7 @@
 
 // Each row's scaled inputs, as their differences from the usual row's, which comes last.
 typedef struct {
-    uint32_t is_used;  // or else the rows are dense
+    enum { PLAIN_ROWS, LISTED_ROWS, SHIFTED_ROWS } form;  // shifted: only the usual row is listed
     uint32_t starts[PUF_MOST_TILE_ROWS + 2];
     uint32_t *inputs;  // of each entry
     float *values;
@@ -34,7 +34,7 @@ typedef struct {
     Rows in, out;
     Rows beside;               // a set's second source; or NULL
     Rows kept;                 // the layer's own, from the forward pass to the backward
-    const SparseRows *sparse;  // in place of `in`; or NULL
+    const SparseRows *sparse;  // NULL if `in` holds plain rows
     Rows state;                // by slot. Going backward, its gradient
     float *scratch;            // [2][widest]
     float *pairs;              // [pair_words] for a rounded matrix's operands

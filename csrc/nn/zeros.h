@@ -28,8 +28,10 @@ PUF_INLINE uint64_t marks_along(const float *values, size_t depth) {
         marks |= (uint64_t)(uint32_t)_mm256_movemask_epi8(_mm256_permutevar8x32_epi32(bytes, order))
                  << k;
     }
-    for (; k < depth; k++) marks |= (uint64_t)(values[k] != 0) << k;
-    return marks;
+    for (; k < depth; k += PUF_LANES) {
+        marks |= (uint64_t)puf_mask_bits((puf_i32)is_nonzero(values + k)) << k;
+    }
+    return marks & UINT64_MAX >> (SKIP_DEPTH - depth);
 }
 
 // The same down each of PUF_LANES columns.
@@ -102,10 +104,12 @@ __attribute__((noinline)) static void skip_across(Product p) {
     }
 }
 
+PUF_INLINE bool can_skip(size_t columns) { return columns % SKIP_COLUMNS == 0; }
+
 // For the products of matrix.h. The choice goes by the matrix, so no row's result depends on
 // others.
 static void multiply_skipping(const Product *whole) {
-    if (whole->columns % SKIP_COLUMNS || whole->depth < LEAST_SKIP_DEPTH) {
+    if (!can_skip(whole->columns) || whole->depth < LEAST_SKIP_DEPTH) {
         multiply(whole);
         return;
     }
@@ -121,6 +125,8 @@ static void multiply_skipping(const Product *whole) {
 }
 #else
 // Four lanes have no time to spare for the search, and sixteen too few sums to a row.
+PUF_INLINE bool can_skip(size_t columns) { return (void)columns, false; }
+
 static void multiply_skipping(const Product *whole) { multiply(whole); }
 #endif
 

@@ -3,10 +3,13 @@
 import functools
 import math
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
-from oracle import HEADS, NETWORKS, Case, close, random_stack
+from gymnasium.spaces import Box, Dict, Discrete
+from oracle import HEADS, NETWORKS, PLAIN, Case, close, random_stack
+from support import reference
 
 from puffer.algorithms.base import Setup
 from puffer.algorithms.ppo.learner import Learner
@@ -26,6 +29,7 @@ def new_case(build_trainer):
 
 PICTURE = {"policy.encoder": "conv", "env.obs_size": 7 * 9 * 3, "env.rows": 7, "env.columns": 9}
 SPARSE = {"env.obs_size": 203, "env.density": 0.08}
+HALF_SPARSE = {"env.obs_size": 70, "env.density": 0.5}
 LAYERS = {
     "sparse": SPARSE,
     "sparse and normalized": SPARSE | {"train.normalize_obs": True},
@@ -107,12 +111,36 @@ def test_gradients_match_at_every_tail_length(new_case, network, size):
         {"policy.hidden_size": 128, "policy.layer_norm": True},
         {"policy.hidden_size": 187},
         LAYERS["conv"] | {"policy.hidden_size": 64},
+        HALF_SPARSE | {"policy.hidden_size": 64, "policy.critic": "separate"},
+        HALF_SPARSE | {"policy.hidden_size": 125, "env.obs_size": 131, "env.bytes": True},
     ],
 )
 def test_products_that_skip_zeros_match(new_case, layers):
     case = new_case("mlp", **layers, **{"policy.num_layers": 3, "train.horizon": 29})
     case.check_gradient()
     case.check_outputs()
+
+
+class Window(gymnasium.Env):
+    """A few gauges beside a grid that is mostly walls."""
+
+    observation_space = Dict(gauges=Box(0, 1, (3,)), window=Box(0, 1, (75,), np.uint8))
+    action_space = Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        draws = self.np_random.random(78, np.float32)
+        obs = {"gauges": draws[:3], "window": (draws[3:] > 0.2).astype(np.uint8)}
+        return obs, float(action), False, False, {}
+
+
+def test_a_join_of_mostly_usual_parts_matches(build_trainer):
+    settings = {"policy.hidden_size": 64, "vec.total_agents": 16, "vec.num_threads": 1}
+    settings |= {"train.horizon": 8, "train.precision": "float32"}
+    Case.of(build_trainer(reference(Window), PLAIN | settings)).check_gradient()
 
 
 @pytest.mark.parametrize("size", [32, 47, 48, 63, 64, 65, 129])

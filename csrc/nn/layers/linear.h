@@ -1,5 +1,5 @@
-// out = in x matrices[0] + bias. As a first layer it may be given sparse rows, and then touches
-// only the weights of the inputs that they list.
+// out = in x matrices[0] + bias. As a first layer it may be given the rows of sparse.h, and then
+// touches only the weights of the inputs that are unusual.
 #ifndef PUFFER_NN_LAYERS_LINEAR_H
 #define PUFFER_NN_LAYERS_LINEAR_H
 
@@ -95,22 +95,30 @@ static void sparse_row_backward(const LayerPass *pass, size_t row, const float *
 static void linear_forward(const LayerPass *pass) {
     const PufMatrix *matrix = pass->layer->matrices;
     const bool relu = pass->layer->activation == PUF_RELU;
-    if (!pass->sparse) {
-        Product product = forward_product(pass, matrix, pass->rows, pass->in, pass->out);
-        product.relu = relu;
-        multiply_rows(&product, pass->after_relu);
+    const float *bias = pass->weights + matrix->bias;
+    if (pass->sparse) {
+        sparse_row_forward(pass, pass->rows, bias, false, pass->scratch);
+        bias = pass->scratch;  // with the usual row's share
+    }
+    if (pass->sparse && pass->sparse->form == LISTED_ROWS) {
+        for (size_t row = 0; row < pass->rows; row++) {
+            sparse_row_forward(pass, row, bias, relu, row_of(pass->out, row));
+        }
         return;
     }
-    float *usual_out = pass->scratch;
-    sparse_row_forward(pass, pass->rows, pass->weights + matrix->bias, false, usual_out);
-    for (size_t row = 0; row < pass->rows; row++) {
-        sparse_row_forward(pass, row, usual_out, relu, row_of(pass->out, row));
-    }
+    Product product = forward_product(pass, matrix, pass->rows, pass->in, pass->out);
+    product.relu = relu, product.bias = bias;
+    multiply_rows(&product, pass->after_relu || pass->sparse);
 }
 
 static void sparse_backward(const LayerPass *pass) {
     const size_t width = padded(pass->layer->outputs);
-    for (size_t row = 0; row < pass->rows; row++) {
+    if (pass->sparse->form == SHIFTED_ROWS) {
+        const Product product =
+            gradient_product(pass, pass->layer->matrices, pass->in, pass->delta);
+        multiply_skipping(&product);
+    }
+    for (size_t row = 0; pass->sparse->form == LISTED_ROWS && row < pass->rows; row++) {
         sparse_row_backward(pass, row, row_of(pass->delta, row));
     }
     const Rows total = {memset(pass->scratch, 0, width * sizeof(float)), 0};
