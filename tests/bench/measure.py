@@ -157,6 +157,41 @@ def puffer_train(env, settings, seconds=2.0, isa=None):
     return (last["agent_steps"] - first["agent_steps"]) / (last["uptime"] - first["uptime"])
 
 
+def puffer_epochs(env, settings, seconds, variables):
+    """As `puffer bench` does. Also gives collecting's share, the precision, and any warnings."""
+    os.environ |= variables
+    import logging.handlers
+
+    from puffer.config.entries import entries_from
+    from puffer.envs.batch import open_envs
+    from puffer.envs.opening import resolve
+    from puffer.training.ranks import Ranks
+    from puffer.training.trainer import Trainer
+
+    sized = open_envs(resolve(env, overrides=entries_from(settings)))  # by the run's own budget
+    sized.close()
+    logging.getLogger("puffer").addHandler(said := logging.handlers.BufferingHandler(1000))
+    trainer = Trainer(sized.config.with_settings({"train.total_timesteps": 2**62}), Ranks())
+    trainer.start()
+    marks = []  # from the end of the first epoch, which touches all memory and captures graphs
+    while len(marks) < 2 or marks[-1][0] - marks[0][0] < seconds:
+        trainer.run_epoch()
+        collecting = trainer.timings.log()["perf/collect"]
+        marks.append((time.perf_counter(), trainer.progress.steps, collecting))
+    trainer.close()
+    elapsed, steps, collecting = (b - a for a, b in zip(marks[0], marks[-1], strict=True))
+    warnings = [each.getMessage() for each in said.buffer]
+    return steps / elapsed, collecting / elapsed, trainer.precision, warnings
+
+
+def gpu_name():
+    import torch
+
+    return (
+        torch.cuda.is_available() and f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    )
+
+
 def games_a_second(env, settings):
     """Of two players. The policy barely moves, so games are as long whoever plays."""
     import puffer
