@@ -13,6 +13,9 @@ struct PufSacBatch;
 
 typedef struct {
     bool has_bfloat16;  // which the CPU must have too
+    // NULL without AMX. It must succeed in each process before any rounded product, and gives ""
+    // or the obstacle.
+    const char *(*start_tiles)(void);
     void (*lay_out)(PufNetwork *network);
     // For `decide`, pass a horizon of 1.
     size_t (*workspace_bytes)(const PufNetwork *network, int horizon);
