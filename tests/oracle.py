@@ -175,9 +175,9 @@ class Case:
             np.testing.assert_allclose(
                 ours[name] - before, expected[name] - before, atol=2e-5, err_msg=name
             )
-            assert np.abs(expected[name] - before).max() > 3e-5, name
             # A lone number can all but cancel over the steps, so its layer gives it a scale.
             names = [name, "critic.weight"] if name == "critic.bias" else [name]
+            assert max(np.abs(expected[n] - self.weights[n]).max() for n in names) > 3e-5, name
             momenta = (each.moments()["momentum"] for each in (self.native, self.oracle))
             close(*(np.concatenate([m[n].ravel() for n in names]) for m in momenta), name)
 

@@ -5,9 +5,7 @@
 
 enum {
     CHUNK_FLOATS = 1024,  // the norm is summed by chunks, and elementwise work is cut between them
-    // Less than these does not repay a thread's share of a loop.
-    PART_FLOATS = 16384,
-    MUON_PART_PRODUCTS = 1 << 19,  // multiply-adds in an iteration
+    PART_FLOATS = 16384,  // less does not repay a thread's share of a loop
     // Threads take groups of shards: subtrees, of which only the sum leaves the core. Several
     // groups each even out their speeds, if the groups can have this many rows.
     GROUPS_PER_THREAD = 4,
@@ -18,7 +16,7 @@ typedef struct {
     const PufDescent *descent;
     const int32_t *pieces;
     int piece_count, shard_count, group_count;
-    int parts, stage;  // of the current loop
+    int parts;  // of the current loop
     PufStep step;
     bool sums_only;
 } Minibatch;
@@ -179,28 +177,8 @@ static bool adam_part(const void *context, int part) {
     return true;
 }
 
-// Multiply-adds in one of Muon's iterations.
-static double muon_products(const PufTensor *tensor) {
-    const double width = fmin(tensor->rows, tensor->columns);
-    return width * width * (3 * fmax(tensor->rows, tensor->columns) + width) / 2;
-}
-
-// Otherwise one thread takes it through all the stages, which saves their barriers.
-static bool repays_sharing(const PufTensor *tensor) {
-    return muon_products(tensor) >= 2 * MUON_PART_PRODUCTS;
-}
-
-// Of those among the first `count` tensors that are shared.
-static double shared_products(const PufDescent *descent, int count) {
-    double products = 0;
-    for (const PufTensor *each = descent->muon_tensors; count-- > 0; each++) {
-        products += repays_sharing(each) ? muon_products(each) : 0;
-    }
-    return products;
-}
-
-// The item after the tensors is all that Adam takes.
-static bool step_alone(const void *context, int item) {
+// The item after the blocks is all that Adam takes.
+static bool step_block(const void *context, int item) {
     const Minibatch *batch = context;
     const PufDescent *descent = batch->descent;
     if (item == descent->muon_count) {
@@ -208,41 +186,17 @@ static bool step_alone(const void *context, int item) {
                                descent->network->parameters, &batch->step);
         return true;
     }
-    const PufTensor *tensor = &descent->muon_tensors[item];
-    for (int stage = 0; !repays_sharing(tensor) && stage < PUF_MUON_STAGES; stage++) {
-        descent->kernels->muon(&descent->trained, tensor, &batch->step, stage, (PufShare){0, 1});
-    }
-    return true;
+    const PufMuonBlock *block = &descent->muon_blocks[item];
+    void *workspace = puf_scratch(descent->kernels->muon_workspace_bytes(block));
+    if (workspace) descent->kernels->muon(&descent->trained, block, &batch->step, workspace);
+    return workspace;
 }
 
-// The shared tensors' work is laid end to end, and cut evenly.
-static bool muon_part(const void *context, int part) {
-    const Minibatch *batch = context;
-    const PufDescent *descent = batch->descent;
-    const double total = shared_products(descent, descent->muon_count);
-    const double from = total * part / batch->parts, to = total * (part + 1) / batch->parts;
-    for (int i = 0; i < descent->muon_count; i++) {
-        const double start = shared_products(descent, i);
-        const double length = shared_products(descent, i + 1) - start;
-        if (!length || to <= start || from >= start + length) continue;
-        const PufShare share = {fmax(0, (from - start) / length), fmin(1, (to - start) / length)};
-        descent->kernels->muon(&descent->trained, &descent->muon_tensors[i], &batch->step,
-                               batch->stage, share);
-    }
+static bool take_step(PufTeam *team, Minibatch *batch) {
+    const int blocks = batch->descent->muon_count;
+    if (blocks) return spread_in(team, step_block, batch, blocks + 1);
+    run_parts(team, adam_part, batch, elementwise_parts(batch));
     return true;
-}
-
-static void take_step(PufTeam *team, Minibatch *batch) {
-    const PufDescent *descent = batch->descent;
-    if (!descent->muon_count) {
-        run_parts(team, adam_part, batch, elementwise_parts(batch));
-        return;
-    }
-    spread_in(team, step_alone, batch, descent->muon_count + 1);
-    const size_t parts = (size_t)shared_products(descent, descent->muon_count) / MUON_PART_PRODUCTS;
-    for (batch->stage = 0; parts && batch->stage < PUF_MUON_STAGES; batch->stage++) {
-        run_parts(team, muon_part, batch, parts);
-    }
 }
 
 // ---- The update
@@ -289,7 +243,7 @@ static bool take_minibatch(PufTeam *team, Update *update) {
     if (descent->tapers)
         batch.step.learning_rate *= 1 - (float)result->steps / (float)descent->minibatches;
     batch.step.gradient_scale = (float)(fmin(1, descent->max_norm / (norm + 1e-6)) / rows);
-    take_step(team, &batch);
+    if ((update->failed = !take_step(team, &batch))) return false;
     puf_refresh_copies(team, descent);
     result->norms += norm;
     for (int i = 0; i < PUF_MOST_SUMS; i++) result->sums[i] += sums[i];

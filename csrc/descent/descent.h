@@ -23,7 +23,7 @@ typedef struct {
     int shard_count;    // a power of two
     float *transposed;  // [network->transposed_floats] scratch
     double *squares;    // [puf_gradient_chunks] scratch
-    const PufTensor *muon_tensors;
+    const PufMuonBlock *muon_blocks;
     int muon_count;
     size_t first_for_adam;  // beside Muon, it takes the parameters from here on
 

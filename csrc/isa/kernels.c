@@ -3,6 +3,7 @@
 #include "collect/advantages.h"
 #include "descent/gradient.h"
 #include "nn/muon.h"
+#include "nn/optimizers.h"
 #include "nn/policy.h"
 #include "sac/passes.h"
 

@@ -43,10 +43,9 @@ typedef struct {
     double (*squared_norm)(const float *values, size_t size);
 
     void (*adam)(const PufTrained *trained, size_t first, size_t end, const PufStep *step);
-    size_t (*muon_workspace_bytes)(const PufTensor *tensor);
-    // Every share of a stage must be done before any of the next.
-    void (*muon)(const PufTrained *trained, const PufTensor *tensor, const PufStep *step, int stage,
-                 PufShare share);
+    size_t (*muon_workspace_bytes)(const PufMuonBlock *block);
+    void (*muon)(const PufTrained *trained, const PufMuonBlock *block, const PufStep *step,
+                 void *workspace);
 
     // For rows from the start of a strip, that fit in either network's tile.
     void (*sac_targets)(const struct PufSacBatch *batch, size_t first, size_t count,

@@ -144,16 +144,13 @@ typedef struct {
     float *weights, *momentum, *variance, *gradient;
 } PufTrained;
 
-// A matrix as Muon sees it. Its columns lie in panels, and are padded to PUF_WIDTH_UNIT.
+// Some columns of a matrix, as Muon takes them. They lie in panels, and are padded to
+// PUF_WIDTH_UNIT.
 typedef struct {
-    int64_t first;  // in the weights
-    int32_t rows, columns, row_stride, panel_stride;
+    int64_t first;  // the matrix's place in the weights
+    int32_t rows, first_column, columns, row_stride, panel_stride;
     float gain;  // multiplies the learning rate
-    bool is_rounded;
-    void *workspace;  // its own, zeroed once
-} PufTensor;
-
-enum { PUF_MUON_STAGES = 16 };
+} PufMuonBlock;
 
 // One thread's part of some work, of which the whole is 0 to 1.
 typedef struct {

@@ -306,12 +306,10 @@ cdef extern from "collect/statistics.h" nogil:
         float *variance
         float *gradient
 
-    ctypedef struct PufTensor:
+    ctypedef struct PufMuonBlock:
         int64_t first
-        int32_t rows, columns, row_stride, panel_stride
+        int32_t rows, first_column, columns, row_stride, panel_stride
         float gain
-        bint is_rounded
-        void *workspace
 
     ctypedef struct PufShare:
         double start "from", to
@@ -325,7 +323,6 @@ cdef extern from "collect/statistics.h" nogil:
         void (*update_copies)(const PufNetwork *network, float *weights, float *transposed,
                               PufShare share) noexcept nogil
         int (*find_loss)(const char *name) noexcept nogil
-        size_t (*muon_workspace_bytes)(const PufTensor *tensor) noexcept nogil
 
     ctypedef struct PufPolicy:
         const PufKernels *kernels
@@ -504,7 +501,7 @@ cdef extern from "descent/descent.h" nogil:
         int shard_count
         float *transposed
         double *squares
-        const PufTensor *muon_tensors
+        const PufMuonBlock *muon_blocks
         int muon_count
         size_t first_for_adam
         const PufTerm *terms

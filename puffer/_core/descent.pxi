@@ -49,17 +49,17 @@ cdef void point_at_loss(c.PufLoss *to, loss, source, Network network) except *:
 cdef class Descent:
     """The native learner, over flat float32 arrays that the caller owns. See descent.h.
 
-    `shards` is [count][stride]. `matrices` are Muon's, as in packing.py.
+    `shards` is [count][stride]. `blocks` are Muon's, as in packing.py.
     """
 
     cdef Network network
     cdef object borrowed
     cdef c.PufDescent descent
-    cdef c.PufTensor *tensors
+    cdef c.PufMuonBlock *blocks
     cdef c.PufTuner tuner
 
     def __cinit__(self, Pool pool not None, Network network not None, weights, momentum, variance,
-                  shards, list matrices, size_t first_for_adam):
+                  shards, list blocks, size_t first_for_adam):
         cdef c.PufDescent *d = &self.descent
         cdef size_t size = network.network.parameters
         self.network, self.borrowed = network, (pool, weights, momentum, variance, shards)
@@ -74,21 +74,15 @@ cdef class Descent:
         d.trained.gradient = <float *>address(shards, 4 * d.shard_count * d.shard_stride)
         d.transposed = <float *>allocate(4 * network.network.transposed_floats)
         d.squares = <double *>allocate(8 * c.puf_gradient_chunks(d.network))
-        d.muon_tensors = self.tensors = <c.PufTensor *>allocate(len(matrices) * sizeof(c.PufTensor))
-        d.muon_count, d.first_for_adam = len(matrices), first_for_adam
-        cdef c.PufTensor *each = self.tensors
-        for matrix in matrices:
-            (each.first, each.rows, each.columns, each.row_stride, each.panel_stride, each.gain,
-             each.is_rounded) = matrix
-            each.workspace = allocate(d.kernels.muon_workspace_bytes(each))
-            each += 1
+        self.blocks = <c.PufMuonBlock *>allocate(len(blocks) * sizeof(c.PufMuonBlock))
+        d.muon_blocks, d.muon_count, d.first_for_adam = self.blocks, len(blocks), first_for_adam
+        for i, block in enumerate(blocks):
+            self.blocks[i] = block._asdict()
 
     def __dealloc__(self):
         free(self.descent.transposed)
         free(self.descent.squares)
-        for i in range(self.descent.muon_count):
-            free(self.tensors[i].workspace)
-        free(self.tensors)
+        free(self.blocks)
 
     cdef c.PufDescent prepared(self, int shards, step, float max_norm) except *:
         cdef c.PufDescent d = self.descent

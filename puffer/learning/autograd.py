@@ -12,7 +12,7 @@ from puffer._core.bindings import COMPUTING, MOST_SUMS, mark_progress
 from puffer.config.schema import TrainSettings
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Descended, Reduce, Step, Term, sums_of
-from puffer.learning.optimizers import adam_step, muon_step
+from puffer.learning.optimizers import adam_step, muon_cuts, muon_step
 from puffer.learning.samples import Batch, Outputs, Samples
 from puffer.policy.cuda_graphs import CudaGraphs
 from puffer.policy.module import Policy
@@ -46,6 +46,7 @@ class TorchBackend:
         sizes = [parameter.numel() for parameter in self._trained.values()]
         self._gradient = policy.obs_scale.new_zeros(sum(sizes) + MOST_SUMS)
         *parts, self._sums = self._gradient.split([*sizes, MOST_SUMS])
+        self._cuts = muon_cuts(policy) if settings.optimizer == "muon" else {}
         self._gradients = {}
         for (name, parameter), part in zip(self._trained.items(), parts, strict=True):
             # Fused Adam pairs elements by their place in memory, so all need the same strides.
@@ -164,9 +165,11 @@ class TorchBackend:
         for_adam = []
         mark_progress(COMPUTING)
         for name, weight in self._trained.items():
-            if settings.optimizer == "muon" and weight.ndim > 1:
+            if cut := self._cuts.get(name):
                 momentum = self._moments["momentum"][name]
-                muon_step(weight, self._gradients[name], momentum, settings.momentum, rate, halted)
+                muon_step(
+                    weight, self._gradients[name], momentum, cut, settings.momentum, rate, halted
+                )
             else:
                 for_adam.append(name)
         weights, gradients, momenta, variances = ([t[name] for name in for_adam] for t in tensors)

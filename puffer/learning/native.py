@@ -70,7 +70,7 @@ class NativeBackend:
             self._moments["momentum"].array,
             self._moments["variance"].array,
             self._shards,
-            packing.matrices if uses_muon else [],
+            packing.muon_blocks if uses_muon else [],
             packing.first_vector if uses_muon else 0,
         )
 

@@ -4,13 +4,17 @@
 changes nothing. With it, the rate and the step's number may be on the device too.
 """
 
-import math
-
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from puffer.config.schema import TrainSettings
+from puffer.policy.layers import BLOCK_SIDE, Cut, graph_of
+from puffer.policy.module import Policy
+
+# Each step is x (a + b x'x + c (x'x)^2), with the least greatest error on what the last one left
+# (Amsel et al., 2025). Together they take singular values from 0.011 to 1 to within 0.67 to 1.19.
+NEWTON = ((7.5738, -20.8915, 14.7576), (3.6967, -2.8645, 0.5847), (2.4432, -1.7555, 0.3876))
 
 
 def adam_step(
@@ -42,31 +46,50 @@ def adam_step(
     )
 
 
+def muon_cuts(policy: Policy) -> dict[str, Cut]:
+    """For each matrix. A convolution counts as one."""
+    matrices = {name: each for name, each in policy.named_parameters() if each.ndim > 1}
+    if policy.architecture.is_built_in:
+        graph = graph_of(policy.architecture)
+        return {name: x.cut(name) for x in graph for name in x.tensors if name in matrices}
+    tables = (x for x in policy.modules() if isinstance(x, nn.Embedding))
+    by_features = {id(each.weight) for each in (policy.actor, *tables)}  # as Layer.cut says
+    return {name: Cut.of(x.shape, int(id(x) in by_features)) for name, x in matrices.items()}
+
+
 def muon_step(
     weight: Tensor,
     gradient: Tensor,
     momentum: Tensor,
+    cut: Cut,
     beta: float,
     learning_rate: float | Tensor,
     halted: Tensor | None,
 ) -> None:
-    """torch.optim.Muon works in bfloat16, and refuses convolutions; this takes them as matrices."""
     decay = beta if halted is None else momentum.new_ones(()).where(halted, beta)
     momentum.mul_(decay).add_(gradient)
     update = gradient.add(momentum, alpha=beta).flatten(1)
     if halted is not None:
         update.masked_fill_(halted, 0)
-    rows, columns = update.shape
-    rate = learning_rate * math.sqrt(max(1, rows / columns))
-    weight.sub_(orthogonalize(update).reshape(weight.shape) * rate)
+    weight.sub_(_by_blocks(update, cut).reshape(weight.shape) * (learning_rate * cut.gain))
 
 
-def orthogonalize(matrix: Tensor) -> Tensor:
-    """Five Newton-Schulz steps (Jordan et al., 2024) push every singular value toward 1."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalize(matrix.T).T
-    x: Tensor = matrix / (matrix.norm() + 1e-7)
-    for _ in range(5):
-        gram = x @ x.T
-        x = 3.4445 * x + (2.0315 * gram @ gram - 4.7750 * gram) @ x
+def _by_blocks(matrix: Tensor, cut: Cut) -> Tensor:
+    if cut.is_whole:
+        return orthogonalize(matrix)
+    runs = matrix.movedim(cut.axis, 0).unflatten(0, (cut.runs, -1))
+    _, length, across = runs.shape
+    padded = nn.functional.pad(runs, (0, 0, 0, -length % BLOCK_SIDE))
+    blocks = orthogonalize(padded.reshape(-1, BLOCK_SIDE, across))
+    return blocks.reshape(padded.shape)[:, :length].flatten(0, 1).movedim(0, cut.axis)
+
+
+def orthogonalize(matrices: Tensor) -> Tensor:
+    """Pushes every singular value toward 1 (Jordan et al., 2024), in one matrix or a batch."""
+    if matrices.shape[-2] > matrices.shape[-1]:
+        return orthogonalize(matrices.mT).mT
+    x: Tensor = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
+    for a, b, c in NEWTON:
+        gram = x @ x.mT
+        x = a * x + (c * gram @ gram + b * gram) @ x
     return x

@@ -8,6 +8,7 @@ import functools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from puffer.config.schema import PolicySettings
 from puffer.policy.architecture import Architecture
@@ -19,6 +20,26 @@ ENCODER_ACTIVATIONS = {"mlp": "relu", "mingru": "", "lstm": "gelu"}  # under `au
 OUTPUTS = ("actor", "critic")  # as PUF_ACTOR and PUF_CRITIC
 BLOCK_KERNEL = 3
 STATE_PARTS = {"mingru": 1, "lstm": 2}
+GATES = {"mingru": 3, "lstm": 4}
+BLOCK_SIDE = 16
+
+
+class Cut(NamedTuple):
+    """Muon takes a matrix in blocks, which costs far less, and lets threads work apart. Along
+    `axis` lie some equal runs, each of which is cut every BLOCK_SIDE."""
+
+    axis: int
+    runs: int
+    is_whole: bool  # one side is that short already
+    gain: float  # gives each row of a step a length of about 1, as a mean square
+
+    @classmethod
+    def of(cls, shape: Shape, axis: int = 0, runs: int = 1) -> "Cut":
+        sides = shape[0], math.prod(shape[1:])
+        is_whole = min(sides) <= BLOCK_SIDE
+        return cls(
+            axis, runs, is_whole, math.sqrt(sides[0] / (min(sides) if is_whole else sides[axis]))
+        )
 
 
 @dataclass(frozen=True)
@@ -63,6 +84,11 @@ class Layer:
             | dict.fromkeys(("bias_ih", "bias_hh"), (4 * size,)),
         }
         return {f"{self.name}.{name}": shape for name, shape in shapes.get(self.kind, {}).items()}
+
+    def cut(self, name: str) -> Cut:
+        """Of one of its matrices. An action or an id may be rare, so theirs are cut by features."""
+        across_features = bool(self.heads) or self.kind == "embedding"
+        return Cut.of(self.tensors[name], int(across_features), GATES.get(self.kind, 1))
 
     @property
     def depth(self) -> int:

@@ -1,6 +1,7 @@
 """The graph of layers as C takes it, and where each weight lies in C's one array. See nn.h."""
 
 import functools
+import itertools
 import math
 from typing import NamedTuple
 
@@ -12,7 +13,16 @@ from puffer.envs.building.isa import current_isa
 from puffer.envs.building.isa_table import ISAS
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.policy.architecture import Architecture
-from puffer.policy.layers import OUTPUTS, Graph, Layer, graph_of, leading_to, roundable
+from puffer.policy.layers import (
+    BLOCK_SIDE,
+    OUTPUTS,
+    Cut,
+    Graph,
+    Layer,
+    graph_of,
+    leading_to,
+    roundable,
+)
 from puffer.system.sizes import round_up
 
 NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "is_rounded": False}
@@ -37,16 +47,16 @@ UNUSED_FIELDS = dict.fromkeys(
 _Vector = tuple[dict[str, int], str, int, list[str]]
 
 
-class Tensor(NamedTuple):
-    """A matrix as Muon takes it; see PufTensor."""
+class MuonBlock(NamedTuple):
+    """See PufMuonBlock."""
 
     first: int
     rows: int
+    first_column: int
     columns: int
     row_stride: int
     panel_stride: int
     gain: float
-    is_rounded: bool
 
 
 class _Row(NamedTuple):
@@ -100,7 +110,7 @@ class Packing:
         self._shapes = {name: shape for layer in graph for name, shape in layer.tensors.items()}
         self._vectors: list[_Vector] = []
         self._rounded = roundable(graph) if precision == "bfloat16" else set()
-        self.matrices: list[Tensor] = []
+        self.muon_blocks: list[MuonBlock] = []
         self.parameters = self.state_size = 0
         layers, spread = self._describe(graph), {"log_std": 0}
         if graph and (boxes := net.spreads):
@@ -160,11 +170,12 @@ class Packing:
             described.append(UNUSED_FIELDS | fields | own)
         return described
 
-    def _note_matrix(self, name: str, *stored: int, is_rounded: bool = False) -> None:
-        """Takes the first five fields of a Tensor. Muon's gain goes by torch's shape."""
-        rows, *rest = self._shapes[name]
-        gain = math.sqrt(max(1, rows / math.prod(rest)))
-        self.matrices.append(Tensor._make((*stored, gain, is_rounded)))
+    def _note_matrix(self, cut: Cut, first: int, rows: int, columns: int, *strides: int) -> None:
+        """The side that is cut is always the stored columns."""
+        run, side = (columns, columns) if cut.is_whole else (columns // cut.runs, BLOCK_SIDE)
+        for start, offset in itertools.product(range(0, columns, run), range(0, run, side)):
+            stored = first, rows, start + offset, min(side, run - offset), *strides
+            self.muon_blocks.append(MuonBlock._make((*stored, cut.gain)))
 
     def _panels(
         self,
@@ -178,9 +189,9 @@ class Packing:
         names, depth = [*layer.tensors][which], round_up(inputs.width, self._unit)
         matrix = NO_MATRIX | {"inputs": inputs.width, "outputs": outputs.width}
         matrix["weights"] = self._take(round_up(outputs.width, PANEL_WIDTH) * depth)
-        matrix["is_rounded"] = is_rounded = may_round and layer.name in self._rounded
+        matrix["is_rounded"] = may_round and layer.name in self._rounded
         stored = inputs.width, round_up(outputs.width, self._unit), PANEL_WIDTH, depth * PANEL_WIDTH
-        self._note_matrix(names[0], matrix["weights"], *stored, is_rounded=is_rounded)
+        self._note_matrix(layer.cut(names[0]), matrix["weights"], *stored)
         panels, within = np.divmod(outputs.places, PANEL_WIDTH)
         columns = matrix["weights"] + panels * depth * PANEL_WIDTH + within
         self._place(
@@ -226,7 +237,7 @@ class Packing:
         ((name, (ids, size)),) = layer.tensors.items()
         table = _Row.of_runs(ids, size, self._unit)
         self._place(name, (first := self._take(table.width)) + table.places)
-        self._note_matrix(name, first, ids, *[table.width // ids] * 2, PANEL_WIDTH)
+        self._note_matrix(layer.cut(name), first, ids, *[table.width // ids] * 2, PANEL_WIDTH)
         matrix = NO_MATRIX | {"inputs": ids, "outputs": size, "weights": first}
         return [matrix], {"first": layer.ids.start}
 
@@ -264,7 +275,8 @@ class Packing:
                 self._place(f"{head}.weight", weights + rows[:, None] * width + row.places)
                 self._place(f"{head}.bias", rows)
                 first = weights + int(rows[0]) * width
-                self._note_matrix(f"{head}.weight", first, len(rows), width, width, PANEL_WIDTH)
+                cut = layer.cut(f"{head}.weight")
+                self._note_matrix(cut, first, len(rows), width, width, PANEL_WIDTH)
         matrix = NO_MATRIX | {"inputs": row.width, "outputs": count, "weights": weights}
         self._vectors.append((matrix, "bias", count, [f"{head}.bias" for head in layer.heads]))
         return [matrix], {"first": 0 if layer.outputs[0] else self.architecture.outputs}

@@ -75,12 +75,11 @@ static float *learn(const PufKernels *kernels) {
         &(PufShard){&net, weights, transposed, &term, pieces, STRIPS, 0, true, false, gradient},
         puf_allocate(kernels->workspace_bytes(&net, HORIZON)));
 
-    PufTensor tensor = {0, OBS, WIDTH, PUF_PANEL_WIDTH, OBS * PUF_PANEL_WIDTH, 1, false, NULL};
-    tensor.workspace = puf_allocate(kernels->muon_workspace_bytes(&tensor));
+    const PufMuonBlock block = {0, OBS, 0, PUF_PANEL_WIDTH, PUF_PANEL_WIDTH, OBS * PUF_PANEL_WIDTH,
+                                1};
     const PufTrained trained = {weights, random_floats(FLOATS, 0), NULL, gradient};
-    for (int stage = 0; stage < PUF_MUON_STAGES; stage++) {
-        kernels->muon(&trained, &tensor, &(PufStep){1, 0.9f, 0, 0, 1, 1}, stage, (PufShare){0, 1});
-    }
+    kernels->muon(&trained, &block, &(PufStep){1, 0.9f, 0, 0, 1, 1},
+                  puf_allocate(kernels->muon_workspace_bytes(&block)));
     return weights;
 }
 

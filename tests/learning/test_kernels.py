@@ -16,7 +16,6 @@ from puffer.algorithms.ppo.learner import Learner
 from puffer.learning.backend import Step
 from puffer.learning.choice import open_backend
 from puffer.learning.minibatches import pieces_of
-from puffer.learning.optimizers import orthogonalize
 from puffer.policy.weights import Version
 from puffer.training.ranks import Ranks
 
@@ -191,14 +190,6 @@ def test_what_the_ranks_raise_reaches_the_caller(new_case):
     case = new_case("mlp")
     with pytest.raises(ZeroDivisionError):
         case.native.descend(case.terms(), [case.pieces(9)], Step(0.1, 1), lambda _: 1 / 0)
-
-
-@pytest.mark.parametrize("shape", [(5, 17), (17, 5)])
-def test_muons_update_is_nearly_the_polar_factor(shape):
-    matrix = np.random.default_rng(0).normal(size=shape)
-    u, _, vh = np.linalg.svd(matrix, full_matrices=False)
-    core = u.T @ orthogonalize(torch.tensor(matrix)).numpy() @ vh.T
-    assert np.allclose(core, np.diag(np.diag(core))) and np.all(np.abs(np.diag(core) - 1) < 0.35)
 
 
 @pytest.mark.parametrize("network", ["mingru", "lstm"])
