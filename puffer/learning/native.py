@@ -1,5 +1,6 @@
 """The native backend: a whole update in one call to C, on the worker pool."""
 
+import array
 import functools
 import itertools
 import math
@@ -89,20 +90,20 @@ class NativeBackend:
         reduce: Reduce | None = None,
     ) -> Descended:
         source, settings, sums = terms[0].source, self._settings, sums_of(terms)
-        gradient = self._shards[0, : self.packing.parameters + len(sums)]
         steps = source.terminated.shape[1] if source.initial_state.size else 1
-        rows = len(minibatches[0]) * min(int(source.used_rows.max()), bindings.STRIP_ROWS) * steps
+        used_rows = max(source.used_rows.tolist())  # numpy's code has left the cache by now
+        rows = len(minibatches[0]) * min(used_rows, bindings.STRIP_ROWS) * steps
         done = self.core.descend(
             terms,
-            np.concatenate(minibatches),
-            np.array([0, *itertools.accumulate(map(len, minibatches))], np.int64),
+            b"".join(minibatches),  # type: ignore[arg-type]
+            array.array("q", itertools.accumulate(map(len, minibatches), initial=0)),
             self.shards_for(rows),
             self.in_c(step),
             settings.max_grad_norm or math.inf,
             (sums.index(step.limit[0]), step.limit[1]),
             step.probed_pieces,
             step.tapers,
-            reduce and (lambda: reduce(gradient)),
+            reduce and (lambda: reduce(self._shards[0, : self.packing.parameters + len(sums)])),
         )
         return Descended(*done)
 
