@@ -22,7 +22,7 @@ from harness import ROOT, show
 
 HOOKS = Path(__file__).with_suffix(".c")
 THREADS, BARRIER_SECONDS = 16, 3.5e-6  # as measured among 16 Xeon cores
-WARMING_SECONDS, SECONDS = 1.0, 4.0
+WARMING_SECONDS, SECONDS, MARK_SECONDS = 1.0, 4.0, 0.25
 ROWS = {
     "breakout without its INI": ("breakout.so", {"train.total_timesteps": 10**7}),
     "minibatches of 32,768": (
@@ -53,18 +53,24 @@ def time_loops(env, settings):
 
     import puffer
     from puffer._core import bindings
+    from puffer.training.trainer import Trainer
 
     table = (ctypes.c_int64 * 6 * 64).in_dll(ctypes.CDLL(bindings.__file__), "puf_kinds_of_loop")
     marks = []
 
-    def mark(log):
-        marks.append((time.perf_counter(), log["agent_steps"], np.array(table)))
+    def run_epoch(trainer, run=Trainer.run_epoch):
+        """A callback would have the run log in every epoch."""
+        run(trainer)
+        if marks and time.perf_counter() - marks[-1][0] < MARK_SECONDS:
+            return
+        marks.append((time.perf_counter(), trainer.progress.steps, np.array(table)))
         if marks[-1][0] - marks[0][0] > WARMING_SECONDS + SECONDS:
             raise TimeoutError
 
     env = without_its_ini(env.removesuffix(".so"), ".") if re.fullmatch(r"\w+\.so", env) else env
+    Trainer.run_epoch = run_epoch
     with contextlib.suppress(TimeoutError):
-        puffer.train(env, settings | {"vec.num_threads": THREADS}, run_dir="run", callback=mark)
+        puffer.train(env, settings | {"vec.num_threads": THREADS}, run_dir="run")
     first = next((x for x in marks[:-1] if x[0] - marks[0][0] > WARMING_SECONDS), marks[0])
     seconds, steps, totals = (b - a for a, b in zip(first, marks[-1], strict=True))
     symbols = subprocess.check_output(["nm", "--defined-only", bindings.__file__], text=True)
