@@ -10,6 +10,7 @@ enum {
     // groups each even out their speeds, if the groups can have this many rows.
     GROUPS_PER_THREAD = 4,
     GROUP_ROWS = 512,
+    PROBE_SHARDS = 8,
 };
 
 typedef struct {
@@ -40,8 +41,15 @@ static void run_parts(PufTeam *team, bool (*work)(const void *, int), Minibatch 
     spread_in(team, work, batch, batch->parts);
 }
 
+// The sums lie after the gradient, so a pass that wants only them leaves the rest alone.
+static size_t skipped_chunks(const Minibatch *batch) {
+    return batch->sums_only ? batch->descent->network->parameters / CHUNK_FLOATS : 0;
+}
+
 static size_t first_chunk(const Minibatch *batch, int part) {
-    return puf_gradient_chunks(batch->descent->network) * (size_t)part / (size_t)batch->parts;
+    const size_t skipped = skipped_chunks(batch),
+                 all = puf_gradient_chunks(batch->descent->network);
+    return skipped + (all - skipped) * (size_t)part / (size_t)batch->parts;
 }
 
 // ---- The gradient
@@ -67,12 +75,13 @@ void puf_refresh_copies(PufTeam *team, const PufDescent *descent) {
 static void compute_subtree(const Minibatch *batch, int first, int count, float *sum,
                             void *workspace) {
     const PufDescent *descent = batch->descent;
-    const size_t size = gradient_size(descent->network);
+    const size_t skipped = skipped_chunks(batch) * CHUNK_FLOATS;
+    const size_t size = gradient_size(descent->network) - skipped;
     if (count > 1) {
         float *right = sum + descent->shard_stride;
         compute_subtree(batch, first, count / 2, sum, workspace);
         compute_subtree(batch, first + count / 2, count / 2, right, workspace);
-        descent->kernels->add_floats(sum, sum, right, size);
+        descent->kernels->add_floats(sum + skipped, sum + skipped, right + skipped, size);
         return;
     }
     const int start = (int)((int64_t)batch->piece_count * first / batch->shard_count);
@@ -85,8 +94,9 @@ static void compute_subtree(const Minibatch *batch, int first, int count, float 
         .piece_count = end - start,
         .later_pieces = batch->piece_count - end,
         .sums_only = batch->sums_only,
-        .gradient = memset(sum, 0, size * sizeof(float)),
+        .gradient = sum,
     };
+    memset(sum + skipped, 0, size * sizeof(float));
     for (int i = 0; i < (batch->sums_only ? 1 : descent->term_count); i++) {
         shard.term = &descent->terms[i], shard.counts_rows = i == 0;
         descent->kernels->gradient(&shard, workspace);
@@ -149,7 +159,9 @@ static Minibatch cut_minibatch(const PufDescent *descent, int64_t first, int pie
 }
 
 static size_t elementwise_parts(const Minibatch *batch) {
-    return gradient_size(batch->descent->network) * (size_t)batch->group_count / PART_FLOATS;
+    const size_t size =
+        gradient_size(batch->descent->network) - skipped_chunks(batch) * CHUNK_FLOATS;
+    return size * (size_t)batch->group_count / PART_FLOATS;
 }
 
 static bool compute_gradient(PufTeam *team, Minibatch *batch) {
@@ -209,10 +221,7 @@ typedef struct {
 } Update;
 
 static bool probe(PufTeam *team, const PufDescent *descent, double *sums) {
-    int shards = descent->shard_count;  // of no fewer pieces than a minibatch's
-    while (shards > 1 &&
-           shards * descent->starts[1] > (int64_t)descent->shard_count * descent->probed_pieces)
-        shards /= 2;
+    const int shards = descent->shard_count < PROBE_SHARDS ? descent->shard_count : PROBE_SHARDS;
     Minibatch batch =
         cut_minibatch(descent, 0, descent->probed_pieces, shards, puf_team_size(team));
     batch.sums_only = true;
