@@ -1,7 +1,9 @@
 """Using fewer threads while other processes take the cores.
 
 A thread that loses its core in the middle of a loop holds up the rest of its team, so a crowded
-team is slower than a smaller one. No result depends on a team's size.
+team is slower than a smaller one. Each loop's tuner sees that, but not what idle workers take from
+the process's share. So where the kernel reports queueing, all teams shrink together. No result
+depends on a team's size.
 """
 
 import contextlib
@@ -10,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-WINDOW_SECONDS = 0.025
+WINDOW_SECONDS, SECONDS_A_THREAD = 0.025, 0.005  # a look reads a file for each thread
 FIRST_REST, LONGEST_REST = 0.5, 16.0  # seconds before the whole team is tried again
 CROWDED = 0.3  # threads that are ready to run and have no core, on average
 
@@ -33,6 +35,7 @@ class Clocks(NamedTuple):
 class Crowding:
     def __init__(self, threads: int, clocks: Clocks = Clocks()) -> None:  # noqa: B008
         self._threads = self._size = threads
+        self._window = max(WINDOW_SECONDS, SECONDS_A_THREAD * threads)
         self._clocks, self._rest, self._retry_at = clocks, FIRST_REST, 0.0
         self._since, self._ran = clocks.wall(), clocks.running()
         self._queued: float | None = None  # read only while some threads are seen not to run
@@ -40,7 +43,7 @@ class Crowding:
     def team_size(self) -> int:
         """Call it often, between jobs."""
         now = self._clocks.wall()
-        if self._threads == 1 or (window := now - self._since) < WINDOW_SECONDS:
+        if self._threads == 1 or (window := now - self._since) < self._window:
             return self._size
         ran, earlier = self._clocks.running(), self._queued
         cores, self._since, self._ran = (ran - self._ran) / window, now, ran
