@@ -7,8 +7,15 @@
 #include "nn/policy.h"
 #include "sac/passes.h"
 
+#ifdef PUF_KERNELS_AMX
+#include "nn/amx.h"
+#endif
+
 const PufKernels PUF_KERNELS = {
     .has_bfloat16 = HAS_PAIRS,
+#ifdef PUF_KERNELS_AMX
+    .start_tiles = start_tiles,
+#endif
     .lay_out = lay_out,
     .workspace_bytes = workspace_bytes,
     .decide = decide,

@@ -319,6 +319,7 @@ cdef extern from "collect/statistics.h" nogil:
         int64_t step
 
     ctypedef struct PufKernels:
+        const char *(*start_tiles)() noexcept nogil
         void (*lay_out)(PufNetwork *network) noexcept nogil
         void (*update_copies)(const PufNetwork *network, float *weights, float *transposed,
                               PufShare share) noexcept nogil

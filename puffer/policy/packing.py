@@ -9,7 +9,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer._core.bindings import ACTIVATIONS, LAYER_KINDS, OBS_TYPES, PANEL_WIDTH
-from puffer.envs.building.isa import current_isa
+from puffer.envs.building.isa import isa_for
 from puffer.envs.building.isa_table import ISAS
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.policy.architecture import Architecture
@@ -286,4 +286,4 @@ _cached = functools.lru_cache(maxsize=4)(Packing)
 
 
 def packing_of(architecture: Architecture, precision: str = "float32") -> Packing:
-    return _cached(architecture, current_isa(), precision)
+    return _cached(architecture, isa_for(precision), precision)
