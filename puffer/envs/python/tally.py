@@ -88,7 +88,7 @@ class Tally:
             self.infos.clear()
 
     def add(self, step: Outcome, infos: Infos) -> None:
-        if self.quota < INT32_MAX:
+        if self.quota < INT32_MAX and 1 in self._resting.tobytes():
             awake = ~self._resting.ravel()
             step = step._replace(acted=step.acted * awake, rewards=step.rewards * awake)
         self._lengths += step.acted

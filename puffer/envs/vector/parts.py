@@ -146,6 +146,12 @@ class View:
     def _has_bytes(self) -> bool:
         return any(part.as_bytes for part in self.observation)
 
+    @functools.cached_property
+    def is_flat(self) -> bool:
+        """An observation is one row of numbers, which is stored as it comes."""
+        first = self.observation[0]
+        return len(first.shape) == 1 and not (first.path or first.choices)
+
     @property
     def is_nested(self) -> bool:
         return bool(self.observation[0].path)
@@ -156,9 +162,8 @@ class View:
 
     def observation_rows(self, batch: Any, unread: Any = False) -> np.ndarray:
         """Takes a vector env's observation, or a list of single ones. Gives [envs, obs_size]."""
-        if len(self.observation) == 1:  # runs every step
-            return self.observation[0].rows(batch, "obs", unread)
-        return np.hstack([part.rows(batch, "obs", unread) for part in self.observation])
+        columns = [part.rows(batch, "obs", unread) for part in self.observation]
+        return columns[0] if len(columns) == 1 else np.hstack(columns)
 
     def given_rows(self, batch: Any) -> np.ndarray:
         """As `observation_rows`, from a user. It also takes what `puffer.make` gives, and one array
@@ -235,9 +240,9 @@ class View:
     def action_batch(self, rows: np.ndarray, convert: Callable[[Any], Any] = np.asarray) -> Any:
         """From [envs, dims] to what a vector env takes. Each array goes through `convert`."""
         arrays = self._action_arrays(rows)
-        if not self.action[0].path:
-            return convert(arrays[0])
-        return _nest(self.action, [*map(convert, arrays)])
+        if self.action[0].path:
+            return _nest(self.action, [*map(convert, arrays)])
+        return convert(arrays[0])
 
     def each_action(self, rows: np.ndarray) -> Sequence[Any]:
         """From [envs, dims] to what each env takes."""

@@ -164,7 +164,8 @@ class Reader(ABC):
 
     def step(self) -> Infos | None:
         self._step()
-        self._check_ids()
+        if self._embedding:
+            self._check_ids()
         if self._phases:
             self._phases.after_step()
         infos, self._infos = self._infos, {}

@@ -67,6 +67,8 @@ class VectorReader(Reader):
             raise BadInput("a vector env of a fixed size cannot be split: set vec.num_buffers to 1")
         mode = getattr(self.envs[0], "metadata", {}).get("autoreset_mode")
         self._mode = mode and AutoresetMode(mode)
+        is_plain = self.view.is_flat and not (self.traits.spaces.masked or self.traits.asks_expert)
+        self._ready_form = is_plain and (self.obs.shape, self.obs.dtype)  # needs no closer look
 
     def _reset(self, seeds: list[int]) -> None:
         self.enter(-1)
@@ -157,7 +159,11 @@ class VectorReader(Reader):
         self._ended = ended = rows.terminated | rows.truncated
         self._endings = ended.tobytes().count(1)  # quicker than numpy, and this runs every step
         if not self._endings:
-            self._observe(obs, info)
+            is_ready = type(obs) is np.ndarray and (obs.shape, obs.dtype) == self._ready_form
+            if is_ready and not info:
+                self.obs[...] = obs
+            else:
+                self._observe(obs, info)
             return
         rows.truncated[rows.terminated] = False
         finals = None
