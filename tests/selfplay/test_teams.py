@@ -204,7 +204,7 @@ def test_an_expert_in_a_seat_plays_the_same_games_in_either_collector(env, pair)
 
 def test_an_experts_masked_move_never_reaches_the_env():
     Path("rash.c").write_text(
-        Path(GAME).read_text().replace("action.discrete[0] = scripted", "(void)scripted")
+        Path(GAME).read_text().replace("[0] = scripted", "[0] = 0 * scripted")
     )
     settings = entries_from({"base.env": "./rash.c", "policy.sharing": "team"})
     with pytest.raises(BadInput, match="illegal action: 0 is masked"):

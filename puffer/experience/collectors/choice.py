@@ -65,6 +65,6 @@ def collector_factory(batch: EnvBatch, carried: CollectorState) -> Callable[[int
         return functools.partial(FusedCollector, batch, carried)
     # Teams and opponents are seated by the block, which several workers may share.
     plays_alone = not (batch.teams or carried.games or carried.expert_plays)
-    if plays_alone and getattr(batch.envs, "workers", 0) and can_share():
+    if getattr(batch.envs, "workers", 0) and plays_alone and can_share():
         return functools.partial(WorkersCollector, batch, carried)
     return _stepped(batch, carried)
