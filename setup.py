@@ -1,8 +1,8 @@
 """Builds the C core, its bindings and every bundled env. Unchanged sources come from build/cache.
 
 PUFFER_OPENMP=1 and PUFFER_DEBUG=1 select those builds, and PUFFER_SIMDE=1 one that emulates the
-AVX-512 and NEON kernels. CC and CFLAGS are honoured, but the core's -O is PUFFER_OPTIMIZE.
-PUFFER_KERNELS names the only instruction sets whose kernels are built, for the slow checks.
+NEON, AVX-512 and AMX kernels. CC and CFLAGS are honoured, but the core's -O is PUFFER_OPTIMIZE.
+PUFFER_KERNELS names the only instruction sets that are built, for the slow checks.
 """
 
 import importlib.util
@@ -24,6 +24,7 @@ CSRC = ROOT / "csrc"
 INCLUDE, KERNELS, LISTING = CSRC / "include", CSRC / "isa/kernels.c", CSRC / "isa/listing.c"
 OPENMP = os.environ.get("PUFFER_OPENMP") == "1"
 DEBUG = os.environ.get("PUFFER_DEBUG") == "1"
+EMULATED = os.environ.get("PUFFER_SIMDE") == "1"
 OPTIMIZE = "-O" + os.environ.get("PUFFER_OPTIMIZE", "3")
 DEBUG_FLAGS = ["-Og", "-g"] if DEBUG else []
 
@@ -38,7 +39,7 @@ def import_alone(name: str) -> ModuleType:
 
 
 compiler, isa_table = import_alone("compiler"), import_alone("isa_table")
-ISAS = isa_table.built_isas(emulated=os.environ.get("PUFFER_SIMDE") == "1")
+ISAS = isa_table.built_isas(EMULATED)
 KERNEL_ISAS = {name: ISAS[name] for name in os.environ.get("PUFFER_KERNELS", "").split() or ISAS}
 
 
@@ -59,7 +60,8 @@ def compile_core(workers: ThreadPoolExecutor) -> list[str]:
     jobs = [workers.submit(compile_bindings)]
     for name, isa in KERNEL_ISAS.items():
         jobs.append(workers.submit(compile_object, KERNELS, *isa_table.kernel_flags(name, isa)))
-    jobs.append(workers.submit(compile_object, LISTING, isa_table.listing_flag(KERNEL_ISAS)))
+    listing = [isa_table.listing_flag(KERNEL_ISAS), *(["-DPUF_SIMDE"] if EMULATED else [])]
+    jobs.append(workers.submit(compile_object, LISTING, *listing))
     for source in sorted(
         {*CSRC.glob("*/*.c"), *ROOT.glob("puffer/_core/*.c")} - {KERNELS, LISTING}
     ):
@@ -79,7 +81,7 @@ def bundled_files(workers: ThreadPoolExecutor) -> dict[str, bytes]:
         source = folder / f"{folder.name}.c"
         if not source.exists():
             continue
-        for isa in {each.envs for each in ISAS.values()}:
+        for isa in {each.envs for each in KERNEL_ISAS.values()}:
             flags = [*compiler.env_flags(ISAS[isa].flags, INCLUDE), *DEBUG_FLAGS, "-shared", "-lm"]
             binaries[f"envs/{folder.name}/{isa}.so"] = workers.submit(
                 compiler.compile_cached, source, flags, CACHE, ".so"

@@ -33,8 +33,9 @@ def isa(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture(params=supported_isas())
+@pytest.fixture(params=[name for name in supported_isas() if not ISAS[name].extends])
 def kernel_isa(request, monkeypatch):
+    """Each that has float32 kernels of its own."""
     monkeypatch.setenv("PUFFER_ISA", request.param)
     return request.param
 

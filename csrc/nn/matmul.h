@@ -134,9 +134,13 @@ __attribute__((noinline)) static void multiply_floats(const Product *p) {
     multiply_shallow_as(*p, false);
 }
 
+#ifdef PUF_KERNELS_AMX
+static void multiply_pairs(const Product *p);  // in amx.h
+#else
 __attribute__((noinline)) static void multiply_pairs(const Product *p) {
     multiply_shallow_as(*p, true);
 }
+#endif
 
 PUF_INLINE void multiply_shallow(const Product *p) {
     (HAS_PAIRS && p->of_pairs ? multiply_pairs : multiply_floats)(p);

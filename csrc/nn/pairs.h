@@ -5,7 +5,7 @@
 
 #include "lanes.h"
 
-#ifdef REAL_AVX512
+#ifdef PUF_KERNELS_AVX512
 enum { HAS_PAIRS = true };
 
 // sum + both of the factor's halves times those of each lane

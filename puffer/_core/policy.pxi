@@ -9,6 +9,12 @@ def bfloat16_on(str name):
     return ("", "slower", "faster")[c.puf_bfloat16_on(kernels)] if kernels else ""
 
 
+def start_tiles(str name):
+    """Asks the system for AMX and tries it, if that set uses it. Gives "" or the obstacle."""
+    cdef const c.PufKernels *kernels = c.puf_find_kernels(name.encode())
+    return kernels.start_tiles().decode() if kernels and kernels.start_tiles else ""
+
+
 @cython.final
 cdef class Network:
     """A policy's layers, and the kernels of one instruction set.
@@ -45,9 +51,10 @@ cdef class Network:
         for index, layer in enumerate(layers):
             if max(layer["sources"]) >= index:
                 raise ValueError("a layer must come after its sources")
-            if any([each["is_rounded"] for each in layer["matrices"]]) and not bfloat16_on(isa):
-                raise ValueError(f"this CPU cannot run {isa} in bfloat16")
             net.layers[index] = layer
+        is_rounded = any([each["is_rounded"] for layer in layers for each in layer["matrices"]])
+        if is_rounded and (not bfloat16_on(isa) or start_tiles(isa)):
+            raise ValueError(f"this CPU cannot run {isa} in bfloat16")
         self.kernels.lay_out(net)
 
     cdef describe_head(self, list types, tuple sizes, bint masked, units):

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the C another way, with warnings as errors, and runs the tests that exercise it.
 # usage: tests/c/check.sh asan | tsan | clang | simde
-# asan includes UBSan. simde emulates the AVX-512 and NEON kernels.
+# asan includes UBSan. simde emulates the NEON, AVX-512 and AMX kernels, with bfloat16.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -11,6 +11,7 @@ tests=(tests/vector/test_episodes.py tests/vector/test_vecenv.py)
 chosen='not leaks and not importing and not imports and not torch'
 # Under a sanitizer, each set of kernels takes up to a minute to compile.
 isas=$(python -c 'from puffer.envs.building.isa import *; print(*supported_isas()[1:] or ["baseline"])')
+widest=${isas##* } && widest=${widest/amx/avx512 amx}
 export CC=gcc
 case $1 in
     asan)
@@ -25,7 +26,7 @@ case $1 in
         tests+=(tests/algorithms/test_sac_updates.py::test_updates_match_the_paper_in_float64)
         ;;
     tsan)
-        export PUFFER_KERNELS=${isas##* } PUFFER_OPTIMIZE=1
+        export PUFFER_KERNELS=$widest PUFFER_OPTIMIZE=1
         flags+=' -g1 -fsanitize=thread'
         preload=$(gcc -print-file-name=libtsan.so)
         tests+=(tests/training/test_determinism.py tests/experience/test_feeds.py)
@@ -40,9 +41,8 @@ case $1 in
     simde)
         export PUFFER_SIMDE=1
         flags=''  # so that all but those kernels comes from the cache
-        tests=(tests/learning/test_kernels.py tests/training/test_isas.py)
-        # Emulated, AVX-512 takes half a minute over each of the largest networks.
-        chosen='neon or (avx512 and not residual and not random_stacks)'
+        tests=(tests/learning/test_{kernels,precision}.py tests/training/test_{isas,pairs}.py)
+        chosen='neon or avx512 or test_precision or bfloat16'
         ;;
     *) echo "usage: $0 asan | tsan | clang | simde" >&2; exit 2 ;;
 esac
@@ -54,9 +54,23 @@ python setup.py --quiet build_ext --build-lib "$library"
 # Older sanitizer runtimes cannot cope with the address randomization of newer kernels.
 launch=(setarch "$(uname -m)" -R)
 "${launch[@]}" true 2>/dev/null || launch=(env)
-# shellcheck disable=SC2086
-"$CC" $flags -O1 -pthread -Icsrc tests/c/pool_test.c csrc/system/{pool,team,tuner}.c -o "$library/pool_test"
-"${launch[@]}" "$library/pool_test"
+if [[ $1 == simde ]]; then
+    # shellcheck disable=SC2046
+    gcc $(python -c 'from puffer.envs.building.isa_table import *; print(*kernel_flags("amx", built_isas(True)["amx"]))') \
+        -Wall -Wextra -Werror -Wno-unused-function -fsanitize=address,undefined -fno-sanitize-recover=all \
+        -Icsrc -Icsrc/include tests/c/tiles_test.c -lm -o "$library/c_test"
+else
+    # shellcheck disable=SC2086
+    "$CC" $flags -O1 -pthread -Icsrc tests/c/pool_test.c csrc/system/{pool,team,tuner}.c -o "$library/c_test"
+fi
+"${launch[@]}" "$library/c_test"
+
+# amx.h gives its instructions as bytes, which must mean what their macros are named.
+if [[ $1 == clang && $(uname -m) == x86_64 ]]; then
+    diff <(objdump -d --no-show-raw-insn "$library"/puffer/_core/*.so | grep -oP '\t\K(.*%tmm|..tilecfg).*' | sort -u) \
+        <(printf '%s\n' {ld,st}'tilecfg (%rax)' 'tilezero %tmm'{0..3} 'tileloadd (%rax,%rdx,4),%tmm'{4..7} \
+            'tilestored %tmm'{0..3}',(%rax,%rdx,4)' 'tdpbf16ps %tmm'{'6,%tmm4,%tmm0','7,%tmm4,%tmm1','6,%tmm5,%tmm2','7,%tmm5,%tmm3'} | sort)
+fi
 
 # The preload is dropped once Python runs, so that the compilers it starts go without it.
 "${launch[@]}" env LD_PRELOAD="$preload" PYTHONPATH="$library" OPENBLAS_NUM_THREADS=1 \

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch
 from oracle import HEADS, Case, random_stack
-from support import KEEP_ALL, SMALL, rewind, trained, weights_of
+from support import KEEP_ALL, SMALL, cli, flags, rewind, trained, weights_of
 
 import puffer
+from puffer._core import bindings
 from puffer._core.bindings import ALL_BUFFERS, bfloat16_on
-from puffer.envs.building.isa import current_isa
+from puffer.envs.building.isa import amx_works, supported_isas
 from puffer.errors import BadInput
 from puffer.learning.backend import Step
 from puffer.learning.native import NativeBackend
@@ -18,12 +19,28 @@ from puffer.policy.layers import graph_of, roundable
 from puffer.policy.packing import packing_of
 
 ROUNDED, PLAIN = {"train.precision": "bfloat16"}, {"train.precision": "float32"}
+WIDE = {"policy.hidden_size": 64, "policy.num_layers": 2}
 NETWORKS = {
     "mlp": {"policy.num_layers": 3, "policy.layer_norm": True, "train.optimizer": "muon"},
     "lstm": {"policy.network": "lstm"},
     "mingru": {"policy.network": "mingru", "train.optimizer": "muon"},
 }
-needs_bfloat16 = pytest.mark.skipif(not bfloat16_on(current_isa()), reason="needs avx512_bf16")
+# Without such a CPU, `tests/c/check.sh simde` runs these.
+needs_bfloat16 = pytest.mark.usefixtures("rounding_isa")
+needs_amx = pytest.mark.skipif("amx" not in supported_isas(), reason="needs AMX")
+
+
+@pytest.fixture(params=[*filter(bfloat16_on, supported_isas())])
+def rounding_isa(request, monkeypatch):
+    monkeypatch.setenv("PUFFER_ISA", request.param)
+
+
+@pytest.fixture
+def refused_amx(monkeypatch):
+    monkeypatch.setattr(bindings, "start_tiles", lambda _: "the system says no")
+    amx_works.cache_clear()
+    yield
+    amx_works.cache_clear()
 
 
 class RoundedProducts(torch.overrides.TorchFunctionMode):
@@ -68,6 +85,15 @@ def test_random_stacks_match_an_oracle_that_rounds(build_trainer, seed):
     settings |= {"vec.total_agents": (1, 3, 17)[seed % 3], "env.agents": 1}
     settings["policy.num_layers"] += settings["policy.network"] == "mlp"
     case = Case(build_trainer, "mlp", [*HEADS][seed % 4], **settings)
+    with RoundedProducts(case):
+        case.check_gradient(terms=unclipped(case))
+        case.check_outputs()
+
+
+@needs_bfloat16
+def test_products_that_are_taken_in_parts_match_it_too(build_trainer):
+    settings = {"policy.hidden_size": 790, "train.horizon": 3, "policy.activation": "tanh"}
+    case = Case(build_trainer, "mlp", **ROUNDED | settings)
     with RoundedProducts(case):
         case.check_gradient(terms=unclipped(case))
         case.check_outputs()
@@ -149,6 +175,45 @@ def test_the_exported_policy_chooses_as_the_rounded_one_did(build_trainer):
     differs = chosen.numpy().ravel() != rollout.actions.ravel()
     assert differs.mean() < 0.01
     assert (np.exp(rollout.log_probs.ravel()[differs]) < 0.52).all(), "only at ties"
+
+
+@needs_bfloat16
+def test_workers_that_were_forked_before_the_policy_was_built_round_alike():
+    """In a new process, which has not yet asked for AMX."""
+    settings = SMALL | ROUNDED | {"policy.num_layers": 2, "policy.hidden_size": 40}
+    in_workers = settings | {"env.vectorizer": "workers", "vec.num_threads": 3}
+    result = cli("train", "gym:CartPole-v1", *flags(in_workers), "--run-dir=run")
+    assert result.returncode == 0, result.stderr
+    assert weights_of("run") == trained("gym:CartPole-v1", settings | {"env.vectorizer": "sync"})
+
+
+def how_trained(settings):
+    summary = puffer.train("cartpole", SMALL | WIDE | settings)
+    return summary["isa"], summary["precision"], weights_of(summary["run_dir"])
+
+
+@needs_amx
+def test_a_wide_network_takes_amx_unless_another_set_is_named(monkeypatch):
+    *used, on_tiles = how_trained({})
+    assert used == ["amx", "bfloat16"]
+    monkeypatch.setenv("PUFFER_ISA", "avx512")
+    *used, on_vectors = how_trained(ROUNDED)
+    assert used == ["avx512", "bfloat16"]
+    assert on_tiles != on_vectors, "tiles add in another order"
+
+
+@needs_amx
+@pytest.mark.parametrize("settings", [PLAIN, {"policy.hidden_size": 48}, {"policy.num_layers": 1}])
+def test_a_run_that_would_not_use_amx_does_not_ask_for_it(refused_amx, caplog, settings):
+    assert how_trained(settings)[:2] == ("avx512", "float32")
+    assert "AMX" not in caplog.text
+
+
+@needs_amx
+def test_a_run_that_is_refused_amx_says_so_once_and_goes_on(refused_amx, caplog):
+    assert how_trained({})[:2] == ("avx512", "float32")
+    assert how_trained(ROUNDED)[:2] == ("avx512", "bfloat16")
+    assert caplog.text.count("this CPU has AMX, but it is not used: the system says no") == 1
 
 
 def test_what_cannot_run_in_bfloat16_is_refused_by_name(monkeypatch):

@@ -32,7 +32,7 @@ def test_a_checkpoint_moves_to_another_isa_and_back(kernel_isa, network, monkeyp
 def test_the_default_is_the_widest_set_that_the_cpu_has(monkeypatch):
     monkeypatch.delenv("PUFFER_ISA", raising=False)
     features = set(Path("/proc/cpuinfo").read_text().split())
-    widest = {"avx512vl": "avx512", "avx2": "avx2", "asimd": "neon"}
+    widest = {"amx_bf16": "amx", "avx512vl": "avx512", "avx2": "avx2", "asimd": "neon"}
     expected = next((isa for feature, isa in widest.items() if feature in features), "baseline")
     assert current_isa() == expected
 

@@ -1,6 +1,7 @@
 """The instruction sets. setup.py loads this file alone: keep to the standard library."""
 
 import platform
+import sys
 from typing import NamedTuple
 
 
@@ -13,6 +14,8 @@ class Isa(NamedTuple):
     # Envs are written for 4 or 8 lanes, and fuse multiply-adds only on AVX2. So a set may be for
     # the kernels alone, and name another for the envs.
     envs: str
+    extends: str = ""  # a set whose code it shares
+    system: str = ""  # the only one that compiles it, as sys.platform names it
 
     @property
     def width_unit(self) -> int:
@@ -21,27 +24,34 @@ class Isa(NamedTuple):
 
     @property
     def is_native(self) -> bool:
-        return not self.machines or platform.machine() in self.machines
+        is_our_machine = not self.machines or platform.machine() in self.machines
+        return is_our_machine and self.system in ("", sys.platform)
 
 
 _X86, _ARM = ("x86_64",), ("aarch64", "arm64")
 _AVX2, _AVX512 = ("avx2", "fma"), ("avx2", "fma", "avx512f", "avx512dq", "avx512bw", "avx512vl")
+_AVX2_FLAGS, _AVX512_FLAGS = (
+    tuple(f"-m{feature}" for feature in each) for each in (_AVX2, (*_AVX512, "avx512bf16"))
+)
 
 # The fastest come last.
 ISAS = {
     "baseline": Isa((), (), (), 4, 2, "baseline"),
     "neon": Isa(_ARM, (), (), 4, 4, "baseline"),
-    "avx2": Isa(_X86, tuple(f"-m{f}" for f in _AVX2), _AVX2, 8, 2, "avx2"),
+    "avx2": Isa(_X86, _AVX2_FLAGS, _AVX2, 8, 2, "avx2"),
     # Only the bfloat16 products use that extension, and puf_bfloat16_on asks the CPU for it.
-    "avx512": Isa(_X86, tuple(f"-m{f}" for f in (*_AVX512, "avx512bf16")), _AVX512, 16, 4, "avx2"),
+    "avx512": Isa(_X86, _AVX512_FLAGS, _AVX512, 16, 4, "avx2"),
+    "amx": Isa(
+        _X86, _AVX512_FLAGS, (*_AVX512, "avx512bf16", "amx"), 16, 4, "avx2", "avx512", "linux"
+    ),
 }
 
 
 def built_isas(emulated: bool = False) -> dict[str, Isa]:
-    """With `emulated`, the sets that are for kernels alone run through SIMDe, on any x86 CPU."""
-    flags = "-DPUF_SIMDE", "-Wno-psabi", "-O1"  # at -O3 they take minutes to compile
+    """With `emulated`, the sets that are for kernels alone run through SIMDe, on AVX2."""
+    flags = *_AVX2_FLAGS, "-DPUF_SIMDE", "-include", "tests/c/emulated.h", "-Wno-psabi"
     stand_ins = {
-        name: isa._replace(machines=(), flags=flags, features=())
+        name: isa._replace(machines=(), flags=(*flags, "-O1"), features=_AVX2)  # -O3 takes minutes
         for name, isa in ISAS.items()
         if emulated and isa.envs != name
     }
@@ -54,7 +64,7 @@ def kernel_flags(name: str, isa: Isa) -> list[str]:
     return [
         *isa.flags,
         f"-DPUF_KERNELS=puf_kernels_{name}",
-        f"-DPUF_KERNELS_{name.upper()}",
+        *(f"-DPUF_KERNELS_{each.upper()}" for each in (name, isa.extends) if each),
         *sizes,
     ]
 
@@ -63,6 +73,9 @@ def listing_flag(isas: dict[str, Isa]) -> str:
     """For csrc/isa/listing.c."""
 
     def test(isa: Isa) -> str:
-        return "&&".join(f'__builtin_cpu_supports("{each}")' for each in isa.features) or "1"
+        tests = (
+            "has_amx()" if f == "amx" else f'__builtin_cpu_supports("{f}")' for f in isa.features
+        )
+        return "&&".join(tests) or "1"
 
     return "-DPUF_EACH_ISA=" + " ".join(f"ISA({name}, {test(isa)})" for name, isa in isas.items())
