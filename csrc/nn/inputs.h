@@ -11,14 +11,14 @@ typedef struct {
     const char *obs;
     size_t inputs, planes;
     bool bytes;
-    float *scratch;  // [widest]
+    float *scratch;  // [2][widest]
 } Inputs;
 
 static Inputs inputs_of(const PufNetwork *net, const float *weights, const PufLayer *input,
                         const char *obs, float *scratch) {
     const PufScaling all = puf_scaling(net, weights);
     const size_t at = (size_t)input->first;
-    const PufScaling own = {all.offset + at, all.scale + at, all.usual + at, all.usual_bytes + at};
+    const PufScaling own = {all.offset + at, all.scale + at};
     const bool bytes = input->obs_type == PUF_UINT8;
     return (Inputs){net,   own,    obs + input->offset, (size_t)input->width, (size_t)input->planes,
                     bytes, scratch};
@@ -155,30 +155,64 @@ PUF_INLINE puf_f32 load_fields(const void *values, size_t first, size_t count, b
     return lanes;
 }
 
-// All take the first slot's scaling. An empty one is written too, and the next takes its place,
-// since a branch here could not be predicted.
-static void load_things(Inputs in, const Tile *tile, const PufLayer *set, float *to) {
-    const Things things = things_in(to, tile->rows, set->matrices->inputs);
-    const size_t fields = (size_t)set->matrices->inputs;
+// A bit for each of up to 64 slots that holds a thing. `is_small`, a constant: a vector holds all
+// of a thing's fields, and they are floats.
+PUF_INLINE uint64_t held_slots(const Inputs *in, const void *obs, size_t first, size_t fields,
+                               bool is_small) {
+    const unsigned own_lanes = (1u << smaller(fields, PUF_LANES)) - 1;
+    uint64_t slots = 0, slot = 1;
+    for (; is_small && slot && first + PUF_LANES <= in->inputs; first += fields, slot <<= 1) {
+        const unsigned held = puf_mask_bits(puf_load((const float *)obs + first) != 0) & own_lanes;
+        slots |= slot & -(uint64_t)(held != 0);
+    }
+    for (; slot && first < in->inputs; first += fields, slot <<= 1) {
+        unsigned held = 0;
+        for (size_t i = 0; i < fields; i += PUF_LANES) {
+            held |= puf_mask_bits(load_fields(obs, first + i, fields - i, in->bytes) != 0);
+        }
+        slots |= slot & -(uint64_t)(held != 0);
+    }
+    return slots;
+}
+
+PUF_INLINE void load_things_as(Inputs in, const Tile *tile, Things things, size_t fields,
+                               bool is_small) {
     const float clip = in.net->obs_clip;
+    float *offsets = in.scratch, *scales = in.scratch + in.net->widest;
+    for (size_t i = 0; i < fields; i += PUF_LANES) {
+        puf_store(offsets + i, load_fields(in.scaling.offset, i, fields - i, false));
+        puf_store(scales + i, load_fields(in.scaling.scale, i, fields - i, false));
+    }
     uint32_t count = 0;
     for (size_t row = 0; row < tile->rows; row++) {
         const void *obs = obs_of(&in, tile, row);
         things.starts[row] = count;
-        for (size_t first = 0; first < in.inputs; first += fields) {
-            unsigned held = 0;
-            for (size_t i = 0; i < fields; i += PUF_LANES) {
-                const puf_f32 raw = load_fields(obs, first + i, fields - i, in.bytes);
-                const puf_f32 offset = load_fields(in.scaling.offset, i, fields - i, false);
-                const puf_f32 scale = load_fields(in.scaling.scale, i, fields - i, false);
-                puf_store(row_of(things.rows, count) + i,
-                          puf_clamp((raw - offset) * scale, -clip, clip));
-                held |= puf_mask_bits(raw != 0);
+        for (size_t start = 0; start < in.inputs; start += 64 * fields) {
+            for (uint64_t slots = held_slots(&in, obs, start, fields, is_small); slots;
+                 slots &= slots - 1, count++) {
+                const size_t first = start + (size_t)__builtin_ctzll(slots) * fields;
+                for (size_t i = 0; i < (is_small ? 1 : fields); i += PUF_LANES) {
+                    const puf_f32 raw =
+                        load_fields(obs, first + i, fields - i, !is_small && in.bytes);
+                    const puf_f32 scaled = (raw - puf_load(offsets + i)) * puf_load(scales + i);
+                    puf_store(row_of(things.rows, count) + i, puf_clamp(scaled, -clip, clip));
+                }
             }
-            count += held != 0;
         }
     }
     things.starts[tile->rows] = count;
+}
+
+// All take the first slot's scaling. The slots in use are found first, since a store whose
+// place depends on the last load would hold back the loads after it.
+static void load_things(Inputs in, const Tile *tile, const PufLayer *set, float *to) {
+    const Things things = things_in(to, tile->rows, set->matrices->inputs);
+    const size_t fields = (size_t)set->matrices->inputs;
+    if (fields <= PUF_LANES && !in.bytes) {
+        load_things_as(in, tile, things, fields, true);
+    } else {
+        load_things_as(in, tile, things, fields, false);
+    }
 }
 
 // Writes the gradient at the raw elements, into rows that are laid out as the observations.

@@ -100,15 +100,11 @@ typedef struct {
 
 typedef struct {
     const float *offset, *scale;  // [obs_size]
-    // The value that an element is expected to hold. A sparse row lists those that do not.
-    const float *usual;
-    const uint8_t *usual_bytes;
 } PufScaling;
 
 static inline PufScaling puf_scaling(const PufNetwork *net, const float *weights) {
     const float *first = weights + net->parameters;
-    const size_t size = (size_t)net->obs_size;
-    return (PufScaling){first, first + size, first + 2 * size, (const uint8_t *)(first + 3 * size)};
+    return (PufScaling){first, first + net->obs_size};
 }
 
 typedef enum {

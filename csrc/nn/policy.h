@@ -100,9 +100,11 @@ static void sample(const PufHead *head, const float *outputs, const float *log_s
     for (size_t row = 0; row < (size_t)decision->rows; row += PUF_LANES) {
         const size_t rows = smaller(PUF_LANES, (size_t)decision->rows - row);
         memcpy(as_rows, outputs + row * size, rows * size * sizeof(float));
-        for (size_t lane = 0; flags && lane < rows; lane++) {
-            load_mask(allowed, lane, decision->masks + (row + lane) * flags, flags);
+        const uint8_t *masks[PUF_LANES];
+        for (size_t lane = 0; flags && lane < PUF_LANES; lane++) {
+            masks[lane] = decision->masks + (row + smaller(lane, rows - 1)) * flags;
         }
+        load_masks(allowed, masks, flags);
         load_group(as_rows, size, lanes);
         const Distribution d = distribution_of(head, lanes, probabilities, log_std, allowed);
         sample_actions(d, *decision->draw, (puf_u32)puf_lane_numbers() + (uint32_t)row, actions);

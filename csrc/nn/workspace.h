@@ -35,8 +35,20 @@ static size_t place_workspace(const PufNetwork *net, char *memory, Workspace *sp
     return arena.used;
 }
 
-PUF_INLINE void load_mask(puf_i32 *allowed, size_t lane, const uint8_t *mask, size_t size) {
-    for (size_t i = 0; i < size; i++) allowed[i][lane] = -(mask[i] != 0);
+// From each lane's row of flags, four at a time.
+PUF_INLINE void load_masks(puf_i32 *allowed, const uint8_t *const masks[PUF_LANES], size_t size) {
+    size_t i = 0;
+    for (; i + 4 <= size; i += 4) {
+        puf_u32 words;
+        UNROLLED for (size_t lane = 0; lane < PUF_LANES; lane++) {
+            const uint8_t *at = masks[lane] + i;
+            words[lane] = at[0] | at[1] << 8 | at[2] << 16 | (uint32_t)at[3] << 24;
+        }
+        UNROLLED for (size_t n = 0; n < 4; n++) allowed[i + n] = (words & 0xffu << 8 * n) != 0;
+    }
+    for (; i < size; i++) {
+        for (size_t lane = 0; lane < PUF_LANES; lane++) allowed[i][lane] = -(masks[lane][i] != 0);
+    }
 }
 
 // Takes the outputs and masks of the group that starts at `first`. Its lanes may pass the last row.
@@ -46,9 +58,11 @@ static Distribution load_distribution(const NetworkPass *pass, const Workspace *
     const size_t size = (size_t)head->outputs, flags = (size_t)head->mask_bytes;
     const Rows outputs = from_column(outputs_of(pass->net, tile), first);
     for (size_t i = 0; i < size; i++) space->outputs[i] = puf_load(row_of(outputs, i));
-    for (size_t lane = 0; flags && lane < smaller(PUF_LANES, tile->rows - first); lane++) {
-        load_mask(space->allowed, lane, masks + tile->places[first + lane] * flags, flags);
+    const uint8_t *rows[PUF_LANES];
+    for (size_t lane = 0; flags && lane < PUF_LANES; lane++) {
+        rows[lane] = masks + tile->places[smaller(first + lane, tile->rows - 1)] * flags;
     }
+    load_masks(space->allowed, rows, flags);
     return distribution_of(head, space->outputs, space->probabilities,
                            pass->weights + pass->net->log_std, space->allowed);
 }

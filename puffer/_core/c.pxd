@@ -537,6 +537,8 @@ cdef extern from "sac/draws.h" nogil:
 
     void puf_draw_batches(PufPool *pool, const PufDraws *draws)
 
+
+
 cdef extern from "sac/sac.h" nogil:
     ctypedef struct PufSac:
         PufDescent actor, critic

@@ -120,6 +120,25 @@ def test_products_that_skip_zeros_match(new_case, layers):
     case.check_outputs()
 
 
+@pytest.mark.parametrize(("slots", "fields"), [(70, 3), (5, 8), (50, 19)])
+def test_sets_match_at_any_number_of_slots_and_fields(new_case, slots, fields):
+    sizes = {"env.obs_size": slots * fields, "env.rows": slots, "env.columns": fields}
+    settings = {"policy.encoder": "set", "policy.set_size": 5, "env.density": 0.5 / fields}
+    new_case("mlp", **sizes, **settings).check_gradient()
+
+
+@pytest.mark.parametrize("share", [0.1, 0.4])
+def test_a_huge_value_in_most_rows_costs_the_others_no_precision(new_case, share):
+    case = new_case("mlp", **HALF_SPARSE | {"env.density": share, "policy.hidden_size": 64})
+    rollout = case.rollout
+    rollout.obs[..., 5] = 1e7 * (case.rng.random(rollout.active.shape) < 0.9)
+    others = rollout.active & (rollout.obs[..., 5] == 0)
+    case.oracle.reassess(rollout)
+    expected = rollout.values[others]
+    case.native.reassess(rollout)
+    np.testing.assert_allclose(rollout.values[others], expected, atol=1e-4)
+
+
 class Window(gymnasium.Env):
     """A few gauges beside a grid that is mostly walls."""
 
