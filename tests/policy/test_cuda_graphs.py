@@ -19,8 +19,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.learning.autograd import TorchBackend
-from puffer.learning.backend import Step
+from puffer.learning.backend import Step, Term
 from puffer.policy import cuda_graphs
 from puffer.policy.cuda_graphs import CudaGraphs
 from puffer.policy.module import loaded_policy
@@ -159,6 +160,8 @@ def test_a_graph_follows_each_descents_numbers_and_ends_early(
         terms = case.terms()
         loss = terms[0].losses[0]
         loss.numbers = loss.numbers._replace(clip=20 * rate, entropy_coef=rate)
+        shown = case.rollout.actions, np.ones_like(case.rollout.rewards), ImitationNumbers(9 * rate)
+        terms.append(Term(case.rollout, [ImitationLoss(*shown)]))
         if poisoned:
             loss.arrays.advantages.reshape(-1, 16)[minibatches[2]] = np.nan
         step = Step(
