@@ -201,8 +201,8 @@ def _numbers(net: Architecture, obs: Tensor) -> Tensor:
 def _scaled(policy: Policy, obs: Tensor, active: Tensor | None) -> _Inputs:
     """Inactive rows become blank, and a set's empty slots stay so."""
     net = policy.architecture
-    raw = _numbers(net, obs).to(policy.obs_scale)
-    scaled = (raw - policy.obs_offset) * policy.obs_scale
+    raw = _numbers(net, obs).to(scale := policy.obs_scale)
+    scaled = (raw - policy.obs_offset) * scale
     if net.obs_clip and (net.is_built_in or all(each.normalized for each in net.encoders)):
         scaled = scaled.clamp(-net.obs_clip, net.obs_clip)
     elif clip := net.obs_clip:  # a user's network may read its other parts as ids
@@ -211,7 +211,7 @@ def _scaled(policy: Policy, obs: Tensor, active: Tensor | None) -> _Inputs:
     if not net.is_built_in and any(each.kind == "set" for each in net.encoders):
         held = [_held(raw[:, x.elements], x.part.shape, y.kind) for x, y in net.encoded()]
         scaled = scaled.where(torch.cat(held, 1), 0)
-    return _Inputs(raw, scaled if active is None else torch.where(active[:, None], scaled, 0))
+    return _Inputs(raw, scaled if active is None else scaled.where(active.unsqueeze(1), 0))
 
 
 def _held(raw: Tensor, shape: tuple[int, ...], encoder: str) -> Tensor:
@@ -231,14 +231,14 @@ def _for_actor(net: Architecture, inputs: _Inputs) -> _Inputs:
 def _through_towers(
     policy: Policy, inputs: _Inputs, state: Tensor, *timeline: Timeline
 ) -> tuple[Tensor, Tensor, Tensor]:
-    net = policy.architecture
-    states = state.to(inputs.scaled).tensor_split(net.towers, 1)
+    net, state = policy.architecture, state.to(inputs.scaled)
+    states = state.tensor_split(2, 1) if net.separate_critic else [state]
     features, following = _run(net, policy.trunk, _for_actor(net, inputs), states[0], *timeline)
     outputs = policy.actor(features)
     if policy.critic_trunk is not None:
         features, critics = _run(net, policy.critic_trunk, inputs, states[1], *timeline)
         following = torch.cat([following, critics], 1)
-    return outputs, policy.critic(features)[:, 0], following
+    return outputs, policy.critic(features).squeeze(1), following
 
 
 def _run(
