@@ -300,8 +300,8 @@ class Descent:
     def descend(
         self,
         terms: Sequence[Any],
-        pieces: np.ndarray,
-        starts: np.ndarray,
+        pieces: bytes,
+        starts: Sequence[int],
         shards: int,
         step: tuple[float, float, float, float, int],
         max_norm: float,
