@@ -12,7 +12,6 @@ from puffer.policy.packing import Packing
 Weights = Mapping[str, np.ndarray]
 
 SCALING = ("obs_offset", "obs_scale")  # saved with the weights, and not trained
-LARGEST_USUAL = 16  # scaled; a sparse row's differences from more would lose precision
 
 
 class Version(NamedTuple):
@@ -35,7 +34,7 @@ class PackedWeights(Weights):
     def _scaling(self) -> np.ndarray:
         """As PufScaling."""
         size = self.packing.architecture.obs_size
-        return self.array[self.packing.parameters :][: 4 * size].reshape(4, size)
+        return self.array[self.packing.parameters :][: 2 * size].reshape(2, size)
 
     @classmethod
     def of(cls, packing: Packing, weights: Weights) -> "PackedWeights":
@@ -54,14 +53,7 @@ class PackedWeights(Weights):
             self.packing.core.update_copies(self.array)
 
     def set_scaling(self, offset: np.ndarray, scale: np.ndarray) -> None:
-        """An element's usual value is the whole number nearest its offset: 0 for most envs."""
-        usual = np.round(offset)
-        usual = np.where(np.abs((usual - offset) * scale) > LARGEST_USUAL, offset, usual)
-        for part, elements, _ in self.packing.architecture.placed:
-            if part.dtype == "uint8":
-                usual[elements] = np.round(offset[elements]).clip(0, 255)
-                self._scaling[3].view(np.uint8)[elements] = usual[elements]
-        self._scaling[:3] = offset, scale, usual
+        self._scaling[:] = offset, scale
 
     def copy(self) -> "PackedWeights":
         """It is made in every epoch, and so calls on numpy as little as it can."""
