@@ -47,7 +47,7 @@ class EnvSource:
 
 def env_names() -> list[str]:
     """The names of the bundled envs."""
-    return sorted(path.parent.name for path in BUNDLED.glob("envs/*/baseline.so"))
+    return sorted({path.parent.name for path in BUNDLED.glob("envs/*/*.so")})
 
 
 def default_env() -> str:
