@@ -53,7 +53,8 @@ def compile_bindings() -> str:
 
     (generated,) = cythonize("puffer/_core/bindings.pyx", build_dir="build/cython", quiet=True)
     folders = [sysconfig.get_path("include"), ROOT / "puffer" / "_core"]
-    return compile_object(ROOT / generated.sources[0], "-O2", "-w", *(f"-I{f}" for f in folders))
+    flags = min(OPTIMIZE, "-O2"), "-w", *(f"-I{folder}" for folder in folders)
+    return compile_object(ROOT / generated.sources[0], *flags)
 
 
 def compile_core(workers: ThreadPoolExecutor) -> list[str]:

@@ -75,9 +75,9 @@ fi
 # The preload is dropped once Python runs, so that the compilers it starts go without it.
 "${launch[@]}" env LD_PRELOAD="$preload" PYTHONPATH="$library" OPENBLAS_NUM_THREADS=1 \
     ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 \
-    "$(python -c 'import sys; print(sys.executable)')" -I -c '
+    "$(python -c 'import sys; print(sys.executable)')" -c '
 import os, sys
-sys.path.insert(0, os.environ["PYTHONPATH"])
+sys.path[0] = os.environ["PYTHONPATH"]  # in place of the checkout
 del os.environ["LD_PRELOAD"]
 import puffer, pytest
 assert puffer.__file__.startswith(sys.path[0])
