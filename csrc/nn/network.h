@@ -128,7 +128,8 @@ static void lay_out(PufNetwork *net) {
     net->tile_rows = PUF_MOST_TILE_ROWS / (net->parameters <= FEW_PARAMETERS ? 2 : 1);
     for (;; net->tile_rows /= 2) {
         net->tile_floats = net->transposed_floats = net->widest = net->pair_words = 0;
-        net->weight_floats = puf_round_up(net->parameters + 4 * (size_t)net->obs_size, 16);
+        // A vector of the scaling may pass its end.
+        net->weight_floats = puf_round_up(net->parameters + 2 * (size_t)net->obs_size, 16) + 16;
         net->outputs = take_floats(net, (size_t)(net->head.outputs + 1) * (size_t)net->tile_rows);
         for (int i = 0; i < net->layer_count; i++) place_layer(net, i);
         // Large matrices are read once a tile, so they want many rows, in the cache or not.
