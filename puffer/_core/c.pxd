@@ -537,8 +537,6 @@ cdef extern from "sac/draws.h" nogil:
 
     void puf_draw_batches(PufPool *pool, const PufDraws *draws)
 
-
-
 cdef extern from "sac/sac.h" nogil:
     ctypedef struct PufSac:
         PufDescent actor, critic

@@ -9,11 +9,12 @@ from puffer._core import bindings
 from puffer.algorithms.sac.critics import Critics
 from puffer.config.schema import Config
 from puffer.learning.backend import Step
-from puffer.learning.native import NativeBackend
+from puffer.learning.native import FINE_SHARD_PRODUCTS, FINE_SHARDS, NativeBackend
 from puffer.policy.weights import PackedWeights, Weights
+from puffer.system.sizes import round_up
 
 TEMPERATURE_RATE = 0.002  # of its logarithm, in an update that lacks a nat in each dimension
-LEAST_SHARD_ROWS = 32
+SHARD_FLOATS = 1 << 19  # in all of a batch's gradients, where it is cut finely
 
 
 class Batches(NamedTuple):
@@ -60,9 +61,11 @@ class Updates(ABC):
 
 
 def _shards(backend: NativeBackend, rows: int) -> int:
-    """A batch is small, so it is cut twice as finely as a minibatch, for more threads to share."""
-    finer = backend.shards_for(2 * rows)
-    return finer if rows >= finer * LEAST_SHARD_ROWS else backend.shards_for(rows)
+    """A batch is small, so it is cut down to single strips, for more threads to share, while each
+    shard repays its hand-off and their gradients stay in cache."""
+    size = backend.packing.parameters
+    limits = rows // bindings.STRIP_ROWS, rows * size // FINE_SHARD_PRODUCTS, SHARD_FLOATS // size
+    return max(1 << min(FINE_SHARDS, *limits).bit_length() >> 1, backend.shards_for(rows))
 
 
 class NativeUpdates(Updates):
@@ -77,12 +80,14 @@ class NativeUpdates(Updates):
         super().__init__(config, net)
         self._actor, self._critics = actor, critics
         self._target = PackedWeights.of(critics.packing, target).copy()
+        rows = round_up(config.sac.batch_size, bindings.STRIP_ROWS)
+        self._shards = _shards(critics, rows), _shards(actor, rows)
         self._offsets = net.obs_bytes, net.action_bytes.start
 
     def run(
         self, batches: Batches, critic_step: Step, actor_step: Step, steering: Steering
     ) -> Updated:
-        actor, critics, rows = self._actor, self._critics, batches.records.shape[1]
+        actor, critics = self._actor, self._critics
         done = bindings.update_sac(
             actor.core,
             critics.core,
@@ -90,7 +95,7 @@ class NativeUpdates(Updates):
             *batches,
             self._sac.batch_size,
             self._offsets,
-            (_shards(critics, rows), _shards(actor, rows)),
+            self._shards,
             (critics.in_c(critic_step), actor.in_c(actor_step)),
             self._sac.actor_interval,
             self._train.max_grad_norm or np.inf,
