@@ -154,7 +154,7 @@ def test_a_run_stops_at_a_score_that_its_own_never_shows():
 
 
 def test_a_resume_stops_at_the_same_step():
-    settings = BREAKOUT | KEEP_ALL | {"train.stop_score": 60}
+    settings = KEEP_ALL | {"train.precision": "float32", "train.stop_score": 60}
     summary = puffer.train("breakout", settings, run_dir="run")
     assert summary["stop_reason"] == "stop_score" and summary["env/score"] >= 60
     rewind("run", summary["epoch"] // 2)
