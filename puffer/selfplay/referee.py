@@ -31,14 +31,21 @@ class Referee:
     def observe(
         self, records: np.ndarray, over_ranks: Callable[[np.ndarray], np.ndarray] = np.asarray
     ) -> None:
-        if (records[:, VERDICT] == NO_SUCH_TEAM).any():
+        verdicts = records[:, VERDICT]
+        if NO_SUCH_TEAM in verdicts:
             raise BadInput(f"the env's winner named a team that it does not have: {WINNER_RULE}")
-        returns = records[records[:, VERDICT] == NO_VERDICT, RETURNS:].T.copy()
-        margins = returns.max(axis=0) - returns.min(axis=0)
-        decided, margins = margins > 0, margins[margins > 0]
-        leads = np.bincount(returns.argmax(axis=0)[decided], minlength=len(returns))
-        is_graded = len(margins) and np.ptp(margins) > margins.max() / 10**MARGIN_DIGITS
-        self.evidence = self.evidence + over_ranks(np.append(leads, float(is_graded)))
+        found, unjudged = np.zeros_like(self.evidence), verdicts == NO_VERDICT
+        if unjudged.any():
+            returns = records[:, RETURNS:].T.copy()
+            most = returns.max(axis=0)
+            margins = most - returns.min(axis=0)
+            unled = decided = unjudged & (margins > 0)
+            for seat, own in enumerate(returns):  # of those that share the lead, the first has it
+                leads = unled & (own == most)
+                found[seat], unled = np.count_nonzero(leads), unled ^ leads
+            margins = margins.compress(decided)
+            found[-1] = len(margins) and np.ptp(margins) > margins.max() / 10**MARGIN_DIGITS
+        self.evidence = self.evidence + over_ranks(found)
 
     @property
     def goes_by_seat(self) -> bool:
@@ -52,22 +59,29 @@ class Referee:
 
         With more than two teams, each of the others counts for a part of a game.
         """
-        seats, is_judged = len(self.evidence) - 1, records[:, VERDICT] != NO_VERDICT
-        opponent, seat, verdict = records[:, :RETURNS].astype(int).T
-        won = verdict[:, None] == WON_BY + np.arange(seats)
-        merits = np.where(is_judged[:, None], won, records[:, RETURNS:])
-        own = merits[np.arange(len(merits)), seat]
-        wins = sum(own > theirs for theirs in merits.T) / (seats - 1)
-        losses = sum(own < theirs for theirs in merits.T) / (seats - 1)
-        shares = np.array([wins, 1 - wins - losses, losses])
-        cells = opponent * seats + seat
-        for cell in set(cells[~is_judged].tolist()) if self.goes_by_seat else ():
+        seats, count = len(self.evidence) - 1, len(records)
+        opponent, seat, verdict = (records[:, x].astype(int) for x in (OPPONENT, SEAT, VERDICT))
+        is_judged, cells = verdict != NO_VERDICT, opponent * seats + seat
+        merits = np.array(
+            [
+                np.where(is_judged, verdict == WON_BY + x, records[:, RETURNS + x])
+                for x in range(seats)
+            ]
+        )
+        own = merits.take(seat * count + np.arange(count))
+        is_tallied = is_judged if self.goes_by_seat else np.ones(count, bool)
+        # The learner draws with itself, which counts for nothing.
+        outcomes = 3 * cells + 1 + (own < merits) - (own > merits)
+        counted = outcomes.compress(is_tallied, axis=1).ravel()
+        tally = np.bincount(counted, minlength=3 * players * seats).reshape(-1, 3)
+        tally[:, 1] -= tally.sum(axis=1) // seats
+        results = tally / (seats - 1)
+        for cell in set(cells[~is_tallied].tolist()):
             player, where = divmod(cell, seats)
             met = ~is_judged & (opponent == player)
-            ours, theirs = met & (seat == where), merits[met & (seat != where), where]
-            shares[:, ours] = _compared(own[ours], theirs)
-        sums = [np.bincount(cells, each, players * seats) for each in shares]
-        return np.transpose(sums).reshape(players, seats, 3)
+            ours, theirs = own[met & (seat == where)], merits[where, met & (seat != where)]
+            results[cell] += _compared(ours, theirs).sum(axis=1)
+        return results.reshape(players, seats, 3)
 
 
 def _compared(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
