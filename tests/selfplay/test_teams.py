@@ -243,7 +243,8 @@ def test_nor_do_kills():
     [
         {"collector.mode": "window"},
         {"train.backend": "torch", "train.acting_device": "cpu:0", "policy.network": "lstm"},
-        {"tasks.a.source": "seeds:0..50", "train.imitate": "expert", "policy.set_size": 8},
+        {"tasks.a.source": "seeds:0..50", "train.imitate": "expert", "policy.set_size": 8}
+        | {"env.hider_speed": 0},  # or else they are taught to flee, and are hardly ever caught
         {"policy.encoders": "hiders:linear"},
     ],
 )
