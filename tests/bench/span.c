@@ -13,6 +13,7 @@ typedef struct {
 } Kind;
 
 __attribute__((visibility("default"))) Kind puf_kinds_of_loop[MOST_KINDS];
+__attribute__((visibility("default"))) int64_t puf_time_saved;  // all their work, less their span
 
 extern const char __ehdr_start[], etext[];
 
@@ -42,6 +43,8 @@ void __wrap_puf_team_run(PufTeam *team, PufWork work, void *context, int items) 
         *first += end - start, kind->work += end - start, start = end;
         span = *first > span ? *first : span;
     }
+    for (int i = 0; i < team->size; i++) puf_time_saved += free_at[i];
+    puf_time_saved -= span;
     kind->loops++, kind->shared_loops += team->size > 1 && items > 1;
     kind->items += items, kind->span += span;
 }

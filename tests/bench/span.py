@@ -22,7 +22,7 @@ from harness import ROOT, show
 
 HOOKS = Path(__file__).with_suffix(".c")
 THREADS, BARRIER_SECONDS = 16, 3.5e-6  # as measured among 16 Xeon cores
-WARMING_SECONDS, SECONDS, MARK_SECONDS = 1.0, 4.0, 0.25
+WARMING_SECONDS, SECONDS, MARK_SECONDS = 1.0, 12.0, 0.25
 ROWS = {
     "breakout without its INI": ("breakout.so", {"train.total_timesteps": 10**7}),
     "minibatches of 32,768": (
@@ -30,7 +30,10 @@ ROWS = {
         {"policy.num_layers": 1, "policy.hidden_size": 128, "vec.total_agents": 4096}
         | {"train.horizon": 64, "train.minibatch_size": 32768, "train.total_timesteps": 10**8},
     ),
-    "SAC on HalfCheetah": ("mujoco:halfcheetah", {"train.algorithm": "sac"}),
+    "SAC on HalfCheetah": (
+        "mujoco:halfcheetah",
+        {"train.algorithm": "sac", "collector.mode": "sync"},
+    ),
     "stock tag": ("tag", {}),
 }
 
@@ -49,13 +52,19 @@ def build(tree, folder):
 
 def time_loops(env, settings):
     """Needs the hooked library. Gives seconds, steps, and the totals of each kind of loop."""
+    # Logs and checkpoints go by the clock, so the run is given that of the imagined machine.
+    saved = ctypes.c_int64()
+    time.monotonic = lambda: time.perf_counter() - saved.value / 1e9
+
     from gauntlet import without_its_ini
 
     import puffer
     from puffer._core import bindings
     from puffer.training.trainer import Trainer
 
-    table = (ctypes.c_int64 * 6 * 64).in_dll(ctypes.CDLL(bindings.__file__), "puf_kinds_of_loop")
+    library = ctypes.CDLL(bindings.__file__)
+    table = (ctypes.c_int64 * 6 * 64).in_dll(library, "puf_kinds_of_loop")
+    saved = ctypes.c_int64.in_dll(library, "puf_time_saved")
     marks = []
 
     def run_epoch(trainer, run=Trainer.run_epoch):
