@@ -294,13 +294,14 @@ def test_pettingzoo_takes_turns():
     env, settings = "pettingzoo:pettingzoo.classic.tictactoe_v3", {"env.vectorizer": "sync"}
     settings |= {
         "train.total_timesteps": 16_000,
-        "train.horizon": 32,
-        "train.learning_rate": 0.005,
+        "train.horizon": 16,
+        "train.replay_ratio": 4,
+        "train.learning_rate": 0.01,
         "policy.hidden_size": 64,
     }
     summary = puffer.train(env, ON | settings, run_dir="run")
     assert summary["env/score"] == 0 and 2.5 <= summary["env/episode_length"] <= 4.5
-    assert match("run", "random", "--games=200")["score"] > 0.65
+    assert match("run", "random", "--games=200")["score"] > 0.68
 
 
 def test_pufferlibs_keys_and_policies_map_onto_this(build_trainer):
