@@ -118,10 +118,10 @@ class Case:
         loss = PpoLoss(PpoArrays(*played, advantages, importance), PpoNumbers(*numbers))
         return [Term(self.rollout, [loss])]
 
-    def terms(self):
+    def terms(self, clips=(0.1, 0.15)):
         shape = self.rollout.rewards.shape
         advantages, importance = self.rng.normal(size=shape), self.rng.uniform(0, 2, shape)
-        numbers = 0.1, 1.3, 0.1, 0.15, 0.7, 0.05, 0.3
+        numbers = 0.1, 1.3, *clips, 0.7, 0.05, 0.3
         return self.ppo(advantages.astype("f"), importance.astype("f"), *numbers)
 
     def gradient(self, backend, terms, pieces):
@@ -162,23 +162,32 @@ class Case:
                 close(ours, expected, precision=self.precision)
 
     def check_steps(self, tapers=False):
-        terms, minibatches = self.terms(), [self.pieces(None)] * 3
-        ours, expected = (
-            backend.descend(terms, minibatches, Step(0.003, 1, probed_pieces=2, tapers=tapers))
-            for backend in (self.native, self.oracle)
-        )
-        assert ours.steps == 3 and ours.norms == pytest.approx(expected.norms, rel=1e-3)
+        """Once weights differ by rounding, some ReLU among a million may open on one side alone. So
+        the oracle checks each gradient as a whole, and then steps along the native one."""
+        terms, minibatches, seen = self.terms(clips=(1e3, 1e3)), [self.pieces(None)] * 3, []
+        step = Step(0.003, 1, probed_pieces=2, tapers=tapers)
+        ours = self.native.descend(terms, minibatches, step, lambda g: seen.append(g.copy()))
+        trained, upcoming = dict(self.oracle.policy.named_parameters()), iter(seen[:3])
+        unpacked = PackedWeights(self.rollout.shape.packing, scaling=False)
+
+        def follow(gradient):
+            if (packed := next(upcoming, None)) is not None:
+                unpacked.array[:] = packed[: len(unpacked.array)]
+                found = np.concatenate([unpacked[name].ravel() for name in trained])
+                own = gradient.numpy()[: len(found)]
+                assert np.linalg.norm(found - own) < 1e-3 * np.linalg.norm(own)
+                own[:] = found
+
+        expected = self.oracle.descend(terms, minibatches, step, follow)
+        assert ours.steps == 3 and ours.norms == pytest.approx(expected.norms, rel=1e-5)
         assert ours.after[0] and ours.after == pytest.approx(expected.after, rel=1e-2, abs=1e-2)
         ours, expected = self.native.weights(), self.oracle.weights()
-        for name, _ in self.oracle.policy.named_parameters():
-            before = self.weights[name].astype(float)
-            np.testing.assert_allclose(
-                ours[name] - before, expected[name] - before, atol=2e-5, err_msg=name
-            )
+        momenta = [each.moments()["momentum"] for each in (self.native, self.oracle)]
+        for name in trained:
+            np.testing.assert_allclose(ours[name], expected[name], rtol=0, atol=2e-6, err_msg=name)
             # A lone number can all but cancel over the steps, so its layer gives it a scale.
             names = [name, "critic.weight"] if name == "critic.bias" else [name]
             assert max(np.abs(expected[n] - self.weights[n]).max() for n in names) > 3e-5, name
-            momenta = (each.moments()["momentum"] for each in (self.native, self.oracle))
             close(*(np.concatenate([m[n].ravel() for n in names]) for m in momenta), name)
 
     def outputs(self):

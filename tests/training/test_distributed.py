@@ -81,6 +81,7 @@ def test_the_averaged_gradient_is_one_processs_and_the_weights_stay_identical():
             list(support.epochs(shared))
             weights = b"".join(map(bytes, shared.learner.version.weights.values()))
             print(hashlib.sha256(weights).hexdigest())
+        ranks.close()
     """
     first, second = on_two_ranks(sys.executable, "-c", textwrap.dedent(code))
     assert first == second and len(first.split()) == 2
