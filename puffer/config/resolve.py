@@ -93,8 +93,6 @@ class Settings:
             return key, _network(entry)
         if key == "train.imitate":
             return key, _teacher(entry)
-        if key == "vec.num_threads" and entry.file:
-            return key, self._capped_threads(entry)
         if key in PARAMETERS:
             return key, entry.parse(PARAMETERS[key])
         if key.startswith("schedule.env."):
@@ -165,13 +163,13 @@ class Settings:
                 return os.path.relpath(path, Path(env.reference).parent)
         return value
 
-    def _capped_threads(self, entry: Entry) -> int | None:
+    def _cap_threads(self) -> None:
         """A file may have been written for another machine."""
-        threads: int | None = entry.parse(PARAMETERS[entry.key])
-        if threads and threads > (usable := usable_cpus().usable):
-            self.notes.append(f"capped vec.num_threads from {threads} to the {usable} usable CPUs")
-            return usable
-        return threads
+        key = "vec.num_threads"
+        threads = self.values.get(key)
+        if threads and self.origins[key].file and threads > (usable := usable_cpus().usable):
+            self.notes.append(f"capped {key} from {threads} to the {usable} usable CPUs")
+            self.values[key] = usable
 
     def under(self, prefix: str) -> dict[str, Any]:
         return {k.removeprefix(prefix): v for k, v in self.values.items() if k.startswith(prefix)}
@@ -180,6 +178,7 @@ class Settings:
         return section(**{k: v for k, v in self.under(f"{name}.").items() if "." not in k}, **more)
 
     def finish(self) -> Config:
+        self._cap_threads()
         if self.definition.binary and self.definition.binary.raylib:
             self.values["base.raylib"] = str(self.definition.binary.raylib)  # for the run's copy
         counts = [self.values.pop(key, None) for key in pufferlib.ENV_COUNTS]

@@ -36,7 +36,7 @@ def start_or_restore_envs(
     for state in (carried, *carried.teams) if saved else ():
         state.steps[:] = max(each["steps"].max() for each in saved)
     if saved and epoch and rank == 0:
-        logger.warning("%s; all else is restored", _what_restarts(batch, len(saved)))
+        logger.warning("%s; all else is restored", _what_restarts(batch, saved))
     if dealer:
         dealer.take_back()
     # A restart takes streams that no earlier start has used.
@@ -44,11 +44,16 @@ def start_or_restore_envs(
     return {}
 
 
-def _what_restarts(batch: EnvBatch, saved_ranks: int) -> str:
-    if saved_ranks != batch.shard.ranks:
+def _what_restarts(batch: EnvBatch, saved: list[State]) -> str:
+    if (saved_ranks := len(saved)) != batch.shard.ranks:
         tasks = ", and so do the task epochs under way and the difficulty pools"
         change = f"the checkpoint is of {saved_ranks} ranks, not {batch.shard.ranks}"
         return f"{change}: episodes restart{tasks if batch.config.task_sets else ''}"
-    if batch.envs.state_layout:
+    if layout := batch.envs.state_layout:
+        before = saved[0]["layout"] or layout
+        if before["blocks"] != layout["blocks"] and before["variants"] == layout["variants"]:
+            return (
+                "the envs are now in other blocks, as for another collector.mode: episodes restart"
+            )
         return f"{batch.envs.name}'s state layout has changed: episodes restart"
     return f"{batch.envs.name}'s state cannot be saved: episodes restart"

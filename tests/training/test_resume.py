@@ -102,6 +102,18 @@ def test_a_change_that_cannot_apply_is_refused_by_name(key, value):
     assert Path("run/config.ini").read_text() == config
 
 
+def test_window_mode_says_why_episodes_restart(caplog):
+    puffer.train("pong", {"vec.total_agents": 256, "train.total_timesteps": 1}, run_dir="run")
+    puffer.train(None, {"collector.mode": "window", "train.total_timesteps": 40000}, resume="run")
+    assert "other blocks, as for another collector.mode: episodes restart" in caplog.text
+
+
+def test_saved_threads_are_capped_only_where_they_apply(caplog):
+    puffer.train("cartpole", RUN | {"vec.num_threads": 300}, run_dir="run")
+    more = {"train.total_timesteps": 2304, "vec.num_threads": 1}
+    assert puffer.train(None, more, resume="run")["threads"] == 1 and "capped" not in caplog.text
+
+
 def test_a_new_state_layout_restarts_episodes_and_keeps_the_rest(caplog):
     Path("mine.c").write_text(f'#include "{PROBE}"\n')
     puffer.train("mine.c", RUN, run_dir="run")
