@@ -4,7 +4,7 @@
 
 #include "lanes.h"
 
-// Each row's scaled inputs, as their differences from the usual row's, which comes last.
+// A listed row is its scaled inputs' differences from the usual row's, which comes last.
 typedef struct {
     enum { PLAIN_ROWS, LISTED_ROWS, SHIFTED_ROWS } form;  // shifted: only the usual row is listed
     uint32_t starts[PUF_MOST_TILE_ROWS + 2];

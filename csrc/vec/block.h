@@ -55,7 +55,7 @@ typedef struct {
     const PufVariant *variant;
     PufAutoreset autoreset;
     PufTaskQueue queue;  // with same-step autoreset only; an env that finds it empty rests
-    int32_t quota;       // if positive, only each agent's first `quota` episodes are logged
+    int32_t quota;       // if positive, an env logs so many episodes, and then rests for good
     // If positive, and without a quota: envs wait so as not to play longer episodes in step.
     int32_t horizon;
     PufScores scores;

@@ -156,7 +156,7 @@ def _report(folder: Path, seed: int, status: int, notices_from: int) -> None:
     if status:
         result = f"ended with status {status}"
     elif (rating := finite(summary := _summary(folder, seed), "selfplay/elo")) is not None:
-        result = f"rating {rating:.0f}"
+        result = f"rating {round(rating)}"
     else:
         result = f"score {formats.number(finite(summary, 'env/score'))}"
     print(f"seed {seed}: {result}", flush=True)

@@ -71,7 +71,7 @@ def farewell(summary: Summary) -> str:
     steps = formats.count(finite(summary, "agent_steps"))
     results = [f"score {score}{_if_few(summary)}"] if (score := _last_score(summary)) else []
     if (rating := finite(summary, "selfplay/elo")) is not None:
-        results.append(f"rating {rating:.0f}")
+        results.append(f"rating {round(rating)}")
     result = f" with {' and '.join(results)}" if results else ""
     folder = dict_get_default(summary, "run_dir")
     return f"stopped ({why}) after {steps} steps{result}; the run is in {folder}"

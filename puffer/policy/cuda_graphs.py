@@ -66,6 +66,7 @@ class CudaGraphs:
         if not refused:
             weakref.finalize(array, _unpin, address, self._device)
             return
+        weakref.finalize(array, _pinned.discard, address)
         with contextlib.suppress(RuntimeError):  # the next kernel's launch reports the refusal
             torch.ones(1, device=self._device)
 

@@ -18,7 +18,8 @@ def prepare_torch(device: str, threads: int, key: str = "train.device") -> torch
         trial.cpu()
     except Exception as error:  # each backend has its own kind
         reason = str(error).strip().partition("\n")[0][:200]
-        raise BadInput(f"{key} {device!r} cannot be used here: {reason}") from None
+        way_out = "It takes cpu, or cuda with an NVIDIA GPU and a CUDA build of torch"
+        raise BadInput(f"{key} {device!r} cannot be used here. {way_out}. {reason}") from None
     return trial.device
 
 

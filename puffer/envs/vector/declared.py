@@ -42,6 +42,8 @@ def declared_spaces(env: str, core: bindings.Variant, masked: bool) -> Spaces:
     )
     for part, elements, _ in spaces.placed:
         slots = info[elements, 2:].reshape(part.shape[0] if part.is_set else 1, -1)
+        if np.isnan(slots).any():
+            raise BadInput(f"{env}: describe_obs gives {part.name} an offset or a scale of NaN")
         if (slots != slots[0]).any():
             raise BadInput(f"{env}: describe_obs must scale every slot of {part.name} alike")
     return spaces
