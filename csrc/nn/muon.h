@@ -82,6 +82,28 @@ static void move_weights(float *weights, float rate, Tall tall) {
 
 // ---- The steps
 
+// Brings the rows that are above the block's `floor` to about one length.
+static void level_rows(Tall tall) {
+    float *const scales = tall.moved;
+    float total = 0;
+    for (size_t i = 0; i < tall.height; i++) {
+        const float *row = tall.x + i * tall.width;
+        puf_f32 sum = {0};
+        for (size_t j = 0; j < tall.width; j += PUF_LANES) {
+            sum = puf_fma(puf_load(row + j), puf_load(row + j), sum);
+        }
+        total += scales[i] = puf_sum(sum);
+    }
+    const float floor = tall.block->floor * total + 1e-30f;
+    for (size_t i = 0; i < tall.height; i++) scales[i] = sqrtf(floor / (scales[i] + floor));
+    for (size_t i = 0; i < tall.height; i++) {
+        float *row = tall.x + i * tall.width;
+        const float scale = scales[i];
+        for (size_t j = 0; j < tall.width; j += PUF_LANES)
+            puf_store(row + j, scale * puf_load(row + j));
+    }
+}
+
 // out = left x right, for a right that is square.
 static void times_square(float *out, const float *left, const float *right, size_t rows,
                          size_t width) {
@@ -128,6 +150,7 @@ static void muon(const PufTrained *trained, const PufMuonBlock *block, const Puf
     Tall tall = tall_form(block, workspace);
     const size_t width = tall.width;
     gather_momentum(*trained, step, tall);
+    if (block->floor > 0) level_rows(tall);
     const float scale = find_gram(tall), *last = tall.total;
     find_factor(tall.total, tall.gram, width, 0);
     for (int i = 1; i < NEWTON_STEPS; i++, last = tall.factor) {

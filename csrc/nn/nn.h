@@ -145,7 +145,8 @@ typedef struct {
 typedef struct {
     int64_t first;  // the matrix's place in the weights
     int32_t rows, first_column, columns, row_stride, panel_stride;
-    float gain;  // multiplies the learning rate
+    float gain;   // multiplies the learning rate
+    float floor;  // see Cut in layers.py
 } PufMuonBlock;
 
 // One thread's part of some work, of which the whole is 0 to 1.

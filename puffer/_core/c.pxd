@@ -309,7 +309,7 @@ cdef extern from "collect/statistics.h" nogil:
     ctypedef struct PufMuonBlock:
         int64_t first
         int32_t rows, first_column, columns, row_stride, panel_stride
-        float gain
+        float gain, floor
 
     ctypedef struct PufShare:
         double start "from", to

@@ -80,7 +80,10 @@ def _by_blocks(matrix: Tensor, cut: Cut) -> Tensor:
     runs = matrix.movedim(cut.axis, 0).unflatten(0, (cut.runs, -1))
     _, length, across = runs.shape
     padded = nn.functional.pad(runs, (0, 0, 0, -length % BLOCK_SIDE))
-    blocks = orthogonalize(padded.reshape(-1, BLOCK_SIDE, across))
+    blocks = padded.reshape(-1, BLOCK_SIDE, across)
+    squares = blocks.square().sum(1, keepdim=True)
+    floor = cut.floor * squares.sum(2, keepdim=True) + 1e-30
+    blocks = orthogonalize(blocks * (floor / (squares + floor)).sqrt())
     return blocks.reshape(padded.shape)[:, :length].flatten(0, 1).movedim(0, cut.axis)
 
 

@@ -22,24 +22,33 @@ BLOCK_KERNEL = 3
 STATE_PARTS = {"mingru": 1, "lstm": 2}
 GATES = {"mingru": 3, "lstm": 4}
 BLOCK_SIDE = 16
+LEVELLED = 0.03  # of the mean square
 
 
 class Cut(NamedTuple):
     """Muon takes a matrix in blocks, which costs far less, and lets threads work apart. Along
-    `axis` lie some equal runs, each of which is cut every BLOCK_SIDE."""
+    `axis` lie some equal runs, each of which is cut every BLOCK_SIDE.
+
+    A block has too few directions to reach its rarer inputs, as the whole matrix would. So its
+    inputs are first brought to about one length, but for those that are far below the rest.
+    """
 
     axis: int
     runs: int
-    is_whole: bool  # one side is that short already
     gain: float  # gives each row of a step a length of about 1, as a mean square
+    floor: float  # the share of a block's squared norm under which an input stays short
 
     @classmethod
     def of(cls, shape: Shape, axis: int = 0, runs: int = 1) -> "Cut":
         sides = shape[0], math.prod(shape[1:])
-        is_whole = min(sides) <= BLOCK_SIDE
-        return cls(
-            axis, runs, is_whole, math.sqrt(sides[0] / (min(sides) if is_whole else sides[axis]))
-        )
+        if min(sides) <= BLOCK_SIDE:
+            return cls(axis, runs, math.sqrt(sides[0] / min(sides)), 0)
+        return cls(axis, runs, math.sqrt(sides[0] / sides[axis]), LEVELLED / sides[1 - axis])
+
+    @property
+    def is_whole(self) -> bool:
+        """One side is short enough already."""
+        return not self.floor
 
 
 @dataclass(frozen=True)

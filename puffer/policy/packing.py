@@ -57,6 +57,7 @@ class MuonBlock(NamedTuple):
     row_stride: int
     panel_stride: int
     gain: float
+    floor: float
 
 
 class _Row(NamedTuple):
@@ -175,7 +176,7 @@ class Packing:
         run, side = (columns, columns) if cut.is_whole else (columns // cut.runs, BLOCK_SIDE)
         for start, offset in itertools.product(range(0, columns, run), range(0, run, side)):
             stored = first, rows, start + offset, min(side, run - offset), *strides
-            self.muon_blocks.append(MuonBlock._make((*stored, cut.gain)))
+            self.muon_blocks.append(MuonBlock._make((*stored, cut.gain, cut.floor)))
 
     def _panels(
         self,

@@ -75,8 +75,8 @@ static float *learn(const PufKernels *kernels) {
         &(PufShard){&net, weights, transposed, &term, pieces, STRIPS, 0, true, false, gradient},
         puf_allocate(kernels->workspace_bytes(&net, HORIZON)));
 
-    const PufMuonBlock block = {0, OBS, 0, PUF_PANEL_WIDTH, PUF_PANEL_WIDTH, OBS * PUF_PANEL_WIDTH,
-                                1};
+    const PufMuonBlock block = {
+        0, OBS, 0, PUF_PANEL_WIDTH, PUF_PANEL_WIDTH, OBS * PUF_PANEL_WIDTH, 1, 0.03f / OBS};
     const PufTrained trained = {weights, random_floats(FLOATS, 0), NULL, gradient};
     kernels->muon(&trained, &block, &(PufStep){1, 0.9f, 0, 0, 1, 1},
                   puf_allocate(kernels->muon_workspace_bytes(&block)));
