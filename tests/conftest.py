@@ -1,6 +1,7 @@
 import contextlib
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -42,7 +43,14 @@ def kernel_isa(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
+    """Modules from it are forgotten afterward, since another test may use the same names."""
     monkeypatch.chdir(tmp_path)
+    known = set(sys.modules)
+    yield
+    for name in sys.modules.keys() - known:
+        file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if str(file).startswith(f"{tmp_path}/"):
+            del sys.modules[name]
 
 
 @pytest.fixture

@@ -50,7 +50,7 @@ def _what_restarts(batch: EnvBatch, saved: list[State]) -> str:
         change = f"the checkpoint is of {saved_ranks} ranks, not {batch.shard.ranks}"
         return f"{change}: episodes restart{tasks if batch.config.task_sets else ''}"
     if layout := batch.envs.state_layout:
-        before = saved[0]["layout"] or layout
+        before = saved[0]["layout"] if isinstance(saved[0]["layout"], dict) else layout
         if before["blocks"] != layout["blocks"] and before["variants"] == layout["variants"]:
             return (
                 "the envs are now in other blocks, as for another collector.mode: episodes restart"
