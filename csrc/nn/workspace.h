@@ -39,7 +39,7 @@ static size_t place_workspace(const PufNetwork *net, char *memory, Workspace *sp
 PUF_INLINE void load_masks(puf_i32 *allowed, const uint8_t *const masks[PUF_LANES], size_t size) {
     size_t i = 0;
     for (; i + 4 <= size; i += 4) {
-        puf_u32 words;
+        puf_u32 words = {0};
         UNROLLED for (size_t lane = 0; lane < PUF_LANES; lane++) {
             const uint8_t *at = masks[lane] + i;
             words[lane] = at[0] | at[1] << 8 | at[2] << 16 | (uint32_t)at[3] << 24;
