@@ -55,9 +55,12 @@ void puf_tuner_report(PufTuner *tuner, int64_t nanoseconds) {
         tuner->lost += spent - runs * tuner->kept_mean;
         challenge(tuner, tuner->move + 1);
     } else if (is_over) {
-        // A winner is challenged at once, so one that was only lucky does not last.
+        const bool is_first = tuner->kept_mean == 0;
         tuner->kept = tuner->size, tuner->kept_mean = spent / runs;
         tuner->patience = at_least(2 * (double)tuner->longest, PATIENCE_NANOSECONDS);
-        challenge(tuner, 0);
+        // A winner is challenged at once, so one that was only lucky does not last. The first
+        // challenges wait as if they had been lost, or a short run would pay too much for them.
+        if (is_first) tuner->lost = 2 * tuner->kept_mean;
+        challenge(tuner, is_first ? MOVES : 0);
     }
 }

@@ -74,6 +74,7 @@ static bool count_round(PufTeam *team, void *rounds) {
 static void test_rounds(int threads) {
     PufPool *pool = puf_pool_create(threads);
     PufTuner tuner = puf_tuner(threads);
+    tuner.kept_mean = 1;  // as after its first rest
     int rounds = 0;
     puf_team_repeat(pool, &tuner, count_round, &rounds);
     assert(rounds == ROUNDS);
@@ -117,6 +118,8 @@ static void test_tuner(int most) {
     static const Machine machines[] = {{300, 64}, {3e6, 64}, {1500, 64}, {4e4, 64}, {6000, 64},
                                        {4e5, 64}, {4e5, 1},  {4e5, 8},   {4e4, 2},  {3e6, 64}};
     PufTuner tuner = puf_tuner(most);
+    assert(tune(&tuner, (Machine){1e7 * most, 64}, 2e8) <
+           1.001);  // a short run tries no other size
     for (size_t i = 0; i < sizeof machines / sizeof *machines; i++) {
         const double span = machines[i].work < 1e4 ? 5e8 : 3e10;
         tuner.rest = 0;                   // it is counted in runs, which may now be far longer
