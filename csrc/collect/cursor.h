@@ -40,12 +40,12 @@ static inline char *final_obs_at(const Cursor *cursor, int step) {
 }
 
 static inline uint8_t *masks_at(const Cursor *cursor, int step) {
-    const PufHead *head = &cursor->policy->network->head;
-    return cursor->rollout->masks + observation_index(cursor, step) * (size_t)head->mask_bytes;
+    const PufActor *actor = &cursor->policy->network->actor;
+    return cursor->rollout->masks + observation_index(cursor, step) * (size_t)actor->mask_bytes;
 }
 
 static inline void *actions_at(const Cursor *cursor, int step) {
-    const size_t row_bytes = (size_t)cursor->policy->network->head.dims * sizeof(float);
+    const size_t row_bytes = (size_t)cursor->policy->network->actor.dims * sizeof(float);
     return cursor->rollout->actions + step_index(cursor, step) * row_bytes;
 }
 
@@ -62,7 +62,7 @@ static inline size_t cursor_bytes(const PufPolicy *policy, const PufRollout *rol
                                   const PufSeating *seating) {
     const PufNetwork *net = policy->network;
     if (!policy->weights) return 0;
-    const size_t floats = (size_t)rollout->rows * (size_t)(net->state_size + net->head.dims);
+    const size_t floats = (size_t)rollout->rows * (size_t)(net->state_size + net->actor.dims);
     const size_t ours = policy->kernels->workspace_bytes(net, 1);
     const size_t theirs = seating ? policy->kernels->workspace_bytes(seating->network, 1) : 0;
     return floats * sizeof(float) + (ours > theirs ? ours : theirs);
@@ -88,7 +88,7 @@ static inline Cursor open_cursor(const PufPolicy *policy, const PufRollout *roll
     const size_t floats = (size_t)rollout->rows * cursor.state_size;
     cursor.state = state ? state + cursor.segment * floats : scratch;
     cursor.outgoing = scratch + floats;
-    cursor.workspace = scratch + floats + (size_t)rollout->rows * (size_t)net->head.dims;
+    cursor.workspace = scratch + floats + (size_t)rollout->rows * (size_t)net->actor.dims;
     return cursor;
 }
 
@@ -133,13 +133,13 @@ static inline void decide(const Cursor *cursor, int step, const PufDraw *draw) {
 // A step's actions in the env's units. A NaN stays in the rollout alone, where the learner finds it
 // and says where it came from.
 static inline const void *outgoing_actions(const Cursor *cursor, int step) {
-    const PufHead *head = &cursor->policy->network->head;
-    if (!head->has_numbers) return actions_at(cursor, step);
+    const PufActor *actor = &cursor->policy->network->actor;
+    if (!actor->has_numbers) return actions_at(cursor, step);
     const float *own = actions_at(cursor, step);
     float *outgoing = cursor->outgoing;
-    for (int dim = 0; dim < head->dims; dim++) {
-        for (int at = dim; at < cursor->rows * head->dims; at += head->dims) {
-            const float action = head->centre[dim] + head->radius[dim] * own[at];
+    for (int dim = 0; dim < actor->dims; dim++) {
+        for (int at = dim; at < cursor->rows * actor->dims; at += actor->dims) {
+            const float action = actor->centre[dim] + actor->radius[dim] * own[at];
             outgoing[at] = isfinite(action) ? action : 0;
         }
     }

@@ -5,12 +5,12 @@
 
 enum { PREFETCHED_BYTES = 1 << 15 };
 
-bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
+bool puf_sample(const PufKernels *kernels, const PufActor *actor, const float *outputs,
                 const float *log_std, const PufDecision *decision) {
-    void *workspace = puf_scratch(kernels->sample_workspace_bytes(head));
+    void *workspace = puf_scratch(kernels->sample_workspace_bytes(actor));
     if (!workspace) return false;
     const PufFloatMode callers = puf_enter_float_mode();
-    kernels->sample(head, outputs, log_std, decision, workspace);
+    kernels->sample(actor, outputs, log_std, decision, workspace);
     puf_set_float_mode(callers);
     return true;
 }
@@ -85,13 +85,13 @@ static void decide_for_side(const Play *play, int index, int step) {
 
 static void act_alone(const Play *play, int step) {
     const Cursor *cursor = play->cursors;
-    const PufHead *head = &cursor->policy->network->head;
+    const PufActor *actor = &cursor->policy->network->actor;
     float *experts = cursor->rollout->expert_actions;
     if (experts)
-        puf_ask_expert(play->block, experts + step_index(cursor, step) * (size_t)head->dims);
+        puf_ask_expert(play->block, experts + step_index(cursor, step) * (size_t)actor->dims);
     decide_for_side(play, 0, step);
     puf_stage_actions(play->block, outgoing_actions(cursor, step),
-                      head->has_numbers ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
+                      actor->has_numbers ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
 }
 
 // Gives false if an expert's action is refused.

@@ -21,8 +21,8 @@ typedef struct {
     int32_t agents, piece_count;  // agents: of one env
     const int32_t *rows;          // [envs][agents] in a block
     const PufPiece *pieces;
-    const int32_t *choices;  // [head.mask_bytes] in a row's mask
-    const int32_t *dims;     // [head.dims] in a row's action
+    const int32_t *choices;  // [actor.mask_bytes] in a row's mask
+    const int32_t *dims;     // [actor.dims] in a row's action
 } PufRole;
 
 // One policy's part in a collection. Its rollout has a segment for each block, in order.
@@ -55,7 +55,7 @@ typedef struct {
 bool puf_collect(const PufCollection *collection, int buffer);
 
 // PufKernels.sample, in the runtime's float mode. Gives false when out of memory.
-bool puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
+bool puf_sample(const PufKernels *kernels, const PufActor *actor, const float *outputs,
                 const float *log_std, const PufDecision *decision);
 
 // PufKernels.decide, in the runtime's float mode. Gives false when out of memory.

@@ -2,7 +2,7 @@
 
 #include <puffer/rng.h>
 
-#include "system/spread.h"
+#include "system/parallel.h"
 
 #define FARTHEST_CELL 1e6f
 
@@ -71,7 +71,7 @@ static bool find_in_segment(const void *context, int segment) {
 
 void puf_find_cells(PufPool *pool, const PufRollout *rollout, PufGrid grid, uint64_t *cells) {
     const Search job = {rollout, grid, cells};
-    spread(pool, find_in_segment, &job, rollout->segments, true);
+    parallel_for(pool, find_in_segment, &job, rollout->segments, true);
 }
 
 static float visit(PufVisits visits, uint16_t *recent, uint64_t cell) {

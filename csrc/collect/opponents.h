@@ -17,7 +17,7 @@ static inline void hide_opponents(const Cursor *cursor, int step) {
 }
 
 // The rollout holds actions in the learner's units.
-static inline void adopt_action(const PufHead *ours, const PufHead *theirs, const float *from,
+static inline void adopt_action(const PufActor *ours, const PufActor *theirs, const float *from,
                                 float *to) {
     memcpy(to, from, (size_t)ours->dims * sizeof *to);
     for (int dim = 0; ours->has_numbers && dim < ours->dims; dim++) {
@@ -29,9 +29,9 @@ static inline void adopt_action(const PufHead *ours, const PufHead *theirs, cons
 // Call after the learner has decided. Each opponent takes all its rows at once.
 static inline void decide_for_opponents(const Cursor *cursor, int step, PufDraw draw) {
     const PufSeating *seating = cursor->seating;
-    const PufHead *head = &cursor->policy->network->head;
+    const PufActor *actor = &cursor->policy->network->actor;
     const int32_t *players = seating->seats.players + first_seat(cursor);
-    const size_t rows = (size_t)cursor->rows, dims = (size_t)head->dims;
+    const size_t rows = (size_t)cursor->rows, dims = (size_t)actor->dims;
     uint8_t waiting[rows], chosen[rows];
     float log_probs[rows], *actions = cursor->outgoing;
     for (size_t row = 0; row < rows; row++) {
@@ -57,7 +57,7 @@ static inline void decide_for_opponents(const Cursor *cursor, int step, PufDraw 
                                         cursor->workspace);
         for (size_t row = 0; row < rows; row++) {
             if (!chosen[row]) continue;
-            adopt_action(head, &seating->network->head, actions + row * dims,
+            adopt_action(actor, &seating->network->actor, actions + row * dims,
                          (float *)actions_at(cursor, step) + row * dims);
             waiting[row] = 0;
         }

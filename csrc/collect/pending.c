@@ -1,6 +1,6 @@
 #include "pending.h"
 
-#include "system/spread.h"
+#include "system/parallel.h"
 
 enum { SHARED_ROWS = 1024 };  // fewer do not repay a hand-off
 
@@ -80,6 +80,6 @@ static bool exchange_segment(const void *context, int segment) {
 
 void puf_exchange_pending(PufPool *pool, const PufPending *pending) {
     const PufRollout *rollout = pending->rollout;
-    spread(pool, exchange_segment, pending, rollout->segments,
-           (int64_t)rollout->segments * rollout->rows >= SHARED_ROWS);
+    parallel_for(pool, exchange_segment, pending, rollout->segments,
+                 (int64_t)rollout->segments * rollout->rows >= SHARED_ROWS);
 }

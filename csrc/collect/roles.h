@@ -37,7 +37,7 @@ static inline void take_observation(const Cursor *cursor, const PufRole *role,
                                     const PufVecBlock *block, const Whole *whole, int step) {
     const PufRows to = rows_after(cursor, step - 1);
     uint8_t *active = cursor->rollout->active + observation_index(cursor, step);
-    const size_t choices = (size_t)cursor->policy->network->head.mask_bytes;
+    const size_t choices = (size_t)cursor->policy->network->actor.mask_bytes;
     for (size_t own = 0; own < (size_t)cursor->rows; own++) {
         const size_t row = (size_t)role->rows[own];
         copy_pieces(role, whole->rows.obs + row * (size_t)block->view.obs_bytes,
@@ -76,23 +76,23 @@ static inline void exchange_seats(const Cursor *cursor, const PufRole *role,
 
 static inline void give_actions(const Cursor *cursor, const PufRole *role, const PufVecBlock *block,
                                 const Whole *whole, int step) {
-    const PufHead *head = &cursor->policy->network->head;
+    const PufActor *actor = &cursor->policy->network->actor;
     const void *from = outgoing_actions(cursor, step);
     for (int own = 0, at = 0; own < cursor->rows; own++) {
         float *to = whole->actions + role->rows[own] * block->variant->spec.action_dims;
-        for (int dim = 0; dim < head->dims; dim++, at++) {
+        for (int dim = 0; dim < actor->dims; dim++, at++) {
             to[role->dims[dim]] =
-                head->has_numbers ? ((const float *)from)[at] : (float)((const int32_t *)from)[at];
+                actor->has_numbers ? ((const float *)from)[at] : (float)((const int32_t *)from)[at];
         }
     }
 }
 
-static inline bool is_legal(const PufHead *head, const float *action, const uint8_t *mask) {
-    for (int dim = 0; dim < head->dims; dim++) {
+static inline bool is_legal(const PufActor *actor, const float *action, const uint8_t *mask) {
+    for (int dim = 0; dim < actor->dims; dim++) {
         if (!isfinite(action[dim])) return false;
-        if (head->types[dim] != PUF_DISCRETE) continue;
-        if (action[dim] < 0 || action[dim] >= (float)head->sizes[dim]) return false;
-        if (head->mask_bytes && !mask[head->firsts[dim] + (int)action[dim]]) return false;
+        if (actor->types[dim] != PUF_DISCRETE) continue;
+        if (action[dim] < 0 || action[dim] >= (float)actor->sizes[dim]) return false;
+        if (actor->mask_bytes && !mask[actor->firsts[dim] + (int)action[dim]]) return false;
     }
     return true;
 }
@@ -101,21 +101,22 @@ static inline bool is_legal(const PufHead *head, const float *action, const uint
 // Gives false if one of those is illegal.
 static inline bool take_experts(const Cursor *cursor, const PufSide *side, const PufVecBlock *block,
                                 const Whole *whole, int step) {
-    const PufHead *head = &cursor->policy->network->head;
+    const PufActor *actor = &cursor->policy->network->actor;
     const PufRole *role = side->role;
-    float *action = cursor->rollout->expert_actions + step_index(cursor, step) * (size_t)head->dims;
+    float *action =
+        cursor->rollout->expert_actions + step_index(cursor, step) * (size_t)actor->dims;
     bool are_legal = true;
-    for (size_t own = 0; own < (size_t)cursor->rows; own++, action += head->dims) {
+    for (size_t own = 0; own < (size_t)cursor->rows; own++, action += actor->dims) {
         const size_t seat = first_seat(cursor) + own;
         const int first = role->rows[own] * block->variant->spec.action_dims;
         const bool is_opponent = cursor->seating && cursor->seating->seats.players[seat];
         const bool plays = block->active[role->rows[own]] && side->expert_plays[is_opponent];
-        for (int dim = 0; dim < head->dims; dim++) {
+        for (int dim = 0; dim < actor->dims; dim++) {
             action[dim] = whole->experts[first + role->dims[dim]];
             if (plays) whole->actions[first + role->dims[dim]] = action[dim];
         }
-        const uint8_t *mask = masks_at(cursor, step) + own * (size_t)head->mask_bytes;
-        if (plays && !is_legal(head, action, mask)) side->refused[seat] = true, are_legal = false;
+        const uint8_t *mask = masks_at(cursor, step) + own * (size_t)actor->mask_bytes;
+        if (plays && !is_legal(actor, action, mask)) side->refused[seat] = true, are_legal = false;
     }
     return are_legal;
 }

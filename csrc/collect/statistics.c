@@ -2,7 +2,7 @@
 
 #include <puffer/rng.h>
 
-#include "system/spread.h"
+#include "system/parallel.h"
 
 // Times the mean size of a reward. At most a quarter of all steps can pay that much.
 #define VERDICT 4
@@ -26,7 +26,7 @@ void puf_estimate_advantages(PufPool *pool, const PufKernels *kernels, const Puf
                              const PufDiscount *discount, float *advantages,
                              PufAdvantageSums *sums) {
     const Estimation job = {kernels, rollout, discount, advantages, sums};
-    spread(pool, estimate_segment, &job, rollout->segments, true);
+    parallel_for(pool, estimate_segment, &job, rollout->segments, true);
 }
 
 typedef struct {
@@ -90,7 +90,7 @@ static bool sum_segment(const void *context, int segment) {
 void puf_sum_observations(PufPool *pool, const PufRollout *rollout, PufSummed part,
                           const double *origin, int stride, double *sums) {
     const Summation job = {rollout, part, (size_t)stride, origin, sums};
-    spread(pool, sum_segment, &job, rollout->segments, stride == 1);
+    parallel_for(pool, sum_segment, &job, rollout->segments, stride == 1);
 }
 
 static bool are_finite(const void *floats, size_t count) {
@@ -121,7 +121,7 @@ static bool is_segment_finite(const void *context, int segment) {
 
 bool puf_is_finite(PufPool *pool, const PufRollout *rollout, PufSummed part) {
     const Summation job = {.rollout = rollout, .part = part};
-    return spread(pool, is_segment_finite, &job, rollout->segments, true);
+    return parallel_for(pool, is_segment_finite, &job, rollout->segments, true);
 }
 
 typedef struct {
@@ -193,7 +193,7 @@ static double count_verdicts(const PufRollout *rollout, size_t segment, PufRewar
 PufRewardSums puf_sum_rewards(PufPool *pool, const PufRollout *rollout, const PufDiscount *discount,
                               const int32_t *blocks, double *carried, PufRewardSums *by_segment) {
     const Accounting job = {rollout, *discount, blocks, carried, by_segment};
-    spread(pool, sum_rewards_of_block, &job, rollout->segments, true);
+    parallel_for(pool, sum_rewards_of_block, &job, rollout->segments, true);
     PufRewardSums all = {0};
     for (const PufRewardSums *own = by_segment; own < by_segment + rollout->segments; own++) {
         all.steps += own->steps, all.squares += own->squares, all.truncations += own->truncations;

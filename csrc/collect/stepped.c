@@ -1,7 +1,7 @@
 #include "stepped.h"
 
 #include "opponents.h"
-#include "system/spread.h"
+#include "system/parallel.h"
 
 // Workers have gone to sleep while the envs stepped, and a shorter turn does not repay waking them.
 #define WAKING_NANOSECONDS 100000
@@ -26,9 +26,9 @@ static void record_outcome(const Cursor *cursor, const PufRows *from, size_t fir
 
 static void record_observation(const Cursor *cursor, const PufSteppedBuffer *buffer, size_t first,
                                int step) {
-    const PufHead *head = &buffer->policy.network->head;
+    const PufActor *actor = &buffer->policy.network->actor;
     const PufRows to = rows_after(cursor, step - 1);
-    const size_t rows = (size_t)cursor->rows, mask_bytes = (size_t)head->mask_bytes;
+    const size_t rows = (size_t)cursor->rows, mask_bytes = (size_t)actor->mask_bytes;
     memcpy(to.obs, buffer->rows.obs + first * cursor->obs_bytes, rows * cursor->obs_bytes);
     memcpy(to.masks, buffer->rows.masks + first * mask_bytes, rows * mask_bytes);
     memcpy(cursor->rollout->active + observation_index(cursor, step), buffer->active + first, rows);
@@ -62,7 +62,7 @@ static bool turn_of_segment(const void *context, int index) {
                           buffer->draw.first_agent + (uint32_t)first, buffer->draw.noise};
     decide(&cursor, step, &draw);
     if (cursor.seating) decide_for_opponents(&cursor, step, draw);
-    const size_t row_bytes = (size_t)buffer->policy.network->head.dims * sizeof(float);
+    const size_t row_bytes = (size_t)buffer->policy.network->actor.dims * sizeof(float);
     memcpy(buffer->actions + first * row_bytes, outgoing_actions(&cursor, step),
            (size_t)cursor.rows * row_bytes);
     return true;
@@ -71,8 +71,8 @@ static bool turn_of_segment(const void *context, int index) {
 bool puf_take_turn(PufSteppedBuffer *buffer, int step) {
     const int64_t start = puf_nanoseconds();
     const bool parallel = buffer->segments > 1 && buffer->nanoseconds > WAKING_NANOSECONDS;
-    const bool done =
-        spread(buffer->pool, turn_of_segment, &(Turn){buffer, step}, buffer->segments, parallel);
+    const bool done = parallel_for(buffer->pool, turn_of_segment, &(Turn){buffer, step},
+                                   buffer->segments, parallel);
     buffer->nanoseconds = puf_nanoseconds() - start;
     return done;
 }

@@ -1,7 +1,7 @@
 #include "descent.h"
 
+#include "system/parallel.h"
 #include "system/scratch.h"
-#include "system/spread.h"
 
 enum {
     CHUNK_FLOATS = 1024,  // the norm is summed by chunks, and elementwise work is cut between them
@@ -38,7 +38,7 @@ static size_t clamp(size_t value, size_t low, size_t high) {
 static void run_parts(PufTeam *team, bool (*work)(const void *, int), Minibatch *batch,
                       size_t wanted) {
     batch->parts = (int)clamp(wanted, 1, (size_t)puf_team_size(team));
-    spread_in(team, work, batch, batch->parts);
+    parallel_for_in(team, work, batch, batch->parts);
 }
 
 // The sums lie after the gradient, so a pass that wants only them leaves the rest alone.
@@ -166,7 +166,7 @@ static size_t elementwise_parts(const Minibatch *batch) {
 
 static bool compute_gradient(PufTeam *team, Minibatch *batch) {
     const PufDescent *descent = batch->descent;
-    if (!spread_in(team, compute_group, batch, batch->group_count)) return false;
+    if (!parallel_for_in(team, compute_group, batch, batch->group_count)) return false;
     run_parts(team, total_part, batch, elementwise_parts(batch));
     if (!descent->reduce) return true;
     const int64_t start = puf_nanoseconds();
@@ -206,7 +206,7 @@ static bool step_block(const void *context, int item) {
 
 static bool take_step(PufTeam *team, Minibatch *batch) {
     const int blocks = batch->descent->muon_count;
-    if (blocks) return spread_in(team, step_block, batch, blocks + 1);
+    if (blocks) return parallel_for_in(team, step_block, batch, blocks + 1);
     run_parts(team, adam_part, batch, elementwise_parts(batch));
     return true;
 }

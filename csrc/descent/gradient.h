@@ -79,7 +79,7 @@ PUF_INLINE unsigned pack_rows(Learning *learning, Tile *tile, Place strip, unsig
 static void differentiate_group(Learning *learning, Tile *tile, size_t first) {
     const NetworkPass *pass = &learning->pass;
     const Workspace *space = &learning->space;
-    const size_t size = (size_t)pass->net->head.outputs, *places = tile->places + first;
+    const size_t size = (size_t)pass->net->actor.outputs, *places = tile->places + first;
     const Group steps = group_at(learning->steps, first, tile->rows);
     const bool adjacent = steps.adjacent && places[PUF_LANES - 1] - places[0] == PUF_LANES - 1;
     const Rows outputs = from_column(outputs_of(pass->net, tile), first);
@@ -188,7 +188,7 @@ static void add_gradient(const PufShard *shard, void *workspace) {
     Learning learning = {
         .term = shard->term, .source = &shard->term->source, .sums_only = shard->sums_only};
     place_workspace(net, workspace, &learning.space);
-    memset(learning.space.slopes, 0, ((size_t)net->head.outputs + 1) * sizeof(puf_f32));
+    memset(learning.space.slopes, 0, ((size_t)net->actor.outputs + 1) * sizeof(puf_f32));
     learning.pass = (NetworkPass){.net = net,
                                   .weights = shard->weights,
                                   .obs = learning.source->obs,

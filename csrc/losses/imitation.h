@@ -32,7 +32,7 @@ static puf_f32 imitate_choice(const LossGroup *group, int first, int size, puf_i
 static puf_f32 imitate_number(const LossGroup *group, int output, puf_f32 target, float spread,
                               puf_f32 weight) {
     const Distribution d = group->policy;
-    const int box = output - d.head->logits;
+    const int box = output - d.actor->logits;
     const puf_f32 precision = puf_exp(puf_splat(-d.log_std[box]));
     const puf_f32 z = puf_where(group->active, (d.numbers[output] - target) * precision);
     const puf_f32 squares = z * z + spread * spread * precision * precision;
@@ -58,18 +58,18 @@ static void differentiate_imitation(const PufLoss *loss, const LossGroup *group)
     ImitationArrays arrays;
     ImitationNumbers own;
     memcpy(&arrays, loss->arrays, sizeof arrays), memcpy(&own, loss->numbers, sizeof own);
-    const PufHead *head = group->policy.head;
+    const PufActor *actor = group->policy.actor;
     const puf_f32 row_weight = load_lanes(group->steps, arrays.row_weights);
     const puf_f32 weight = own.weight * row_weight;
-    gather_group(group->steps, arrays.targets, (size_t)head->dims, group->actions);
+    gather_group(group->steps, arrays.targets, (size_t)actor->dims, group->actions);
     puf_f32 cost = {0};
-    for (int dim = 0; dim < head->dims; dim++) {
-        const puf_f32 target = load_column(group->actions + dim, (size_t)head->dims);
-        const int first = head->firsts[dim];
-        if (head->types[dim] == PUF_DISCRETE) {
-            cost += imitate_choice(group, first, head->sizes[dim], as_choice(head, target),
+    for (int dim = 0; dim < actor->dims; dim++) {
+        const puf_f32 target = load_column(group->actions + dim, (size_t)actor->dims);
+        const int first = actor->firsts[dim];
+        if (actor->types[dim] == PUF_DISCRETE) {
+            cost += imitate_choice(group, first, actor->sizes[dim], as_choice(actor, target),
                                    own.smoothing, weight);
-        } else if (head->types[dim] == PUF_BOX) {
+        } else if (actor->types[dim] == PUF_BOX) {
             cost += imitate_number(group, first, target, own.spread, weight);
         } else {
             cost += imitate_angle(group, first, target, own.spread, weight);

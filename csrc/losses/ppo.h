@@ -37,11 +37,12 @@ static puf_f32 ppo_value_slope(const LossGroup *group, const PpoNumbers *ppo, pu
 }
 
 static void pull_means_into_box(const LossGroup *group, float coef) {
-    const PufHead *head = group->policy.head;
-    for (int dim = 0; dim < head->dims; dim++) {
-        if (head->types[dim] != PUF_BOX) continue;
-        const puf_f32 mean = group->policy.numbers[head->firsts[dim]];
-        group->policy_gradient.outputs[head->firsts[dim]] += coef * (mean - puf_clamp(mean, -1, 1));
+    const PufActor *actor = group->policy.actor;
+    for (int dim = 0; dim < actor->dims; dim++) {
+        if (actor->types[dim] != PUF_BOX) continue;
+        const puf_f32 mean = group->policy.numbers[actor->firsts[dim]];
+        group->policy_gradient.outputs[actor->firsts[dim]] +=
+            coef * (mean - puf_clamp(mean, -1, 1));
     }
 }
 
@@ -53,7 +54,7 @@ static void differentiate_ppo(const PufLoss *loss, const LossGroup *group) {
     const puf_f32 advantage = load_lanes(group->steps, arrays.advantages);
     puf_f32 cost = (ppo.advantage_shift - advantage) * ppo.advantage_scale;
     if (arrays.importance) cost *= load_lanes(group->steps, arrays.importance);
-    gather_group(group->steps, arrays.actions, (size_t)d.head->dims, group->actions);
+    gather_group(group->steps, arrays.actions, (size_t)d.actor->dims, group->actions);
     const puf_f32 log_ratio =
         log_probability(d, group->actions) - load_lanes(group->steps, arrays.log_probs);
     const Slopes slopes = {ppo_policy_slope(group, ppo.clip, cost, log_ratio),

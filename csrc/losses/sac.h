@@ -17,7 +17,7 @@ static void differentiate_twin_error(const PufLoss *loss, const LossGroup *group
 }
 
 static void differentiate_soft_policy(const PufLoss *loss, const LossGroup *group) {
-    const size_t dims = (size_t)group->policy.head->dims;
+    const size_t dims = (size_t)group->policy.actor->dims;
     const float temperature = loss->numbers[0];
     const puf_f32 *means = group->policy.numbers, *log_spreads = means + dims;
     puf_f32 noise[PUF_MAX_ACTION_DIMS], gains[PUF_MAX_ACTION_DIMS];

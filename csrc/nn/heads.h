@@ -13,7 +13,7 @@ enum { DRIFT_OCTAVES = 6 };
 
 // Each array has a vector for each of the head's outputs.
 typedef struct {
-    const PufHead *head;
+    const PufActor *actor;
     const puf_f32 *numbers;                    // of boxes and angles
     const float *log_std;                      // [boxes]
     const puf_f32 *log_probs, *probabilities;  // of choices
@@ -42,16 +42,16 @@ PUF_INLINE void draw_uniforms(PufDraw draw, puf_u32 rows, int dim, puf_f32 unifo
 }
 
 // It takes over the network's `outputs`, and fills `probabilities`.
-static Distribution distribution_of(const PufHead *head, puf_f32 *outputs, puf_f32 *probabilities,
+static Distribution distribution_of(const PufActor *actor, puf_f32 *outputs, puf_f32 *probabilities,
                                     const float *log_std, const puf_i32 *allowed) {
-    const Distribution d = {head, outputs, log_std, outputs, probabilities, allowed};
+    const Distribution d = {actor, outputs, log_std, outputs, probabilities, allowed};
     puf_f32 *logits = outputs;
-    for (int i = 0; i < head->mask_bytes; i++) {
+    for (int i = 0; i < actor->mask_bytes; i++) {
         logits[i] = puf_select(allowed[i], logits[i], puf_splat(MASKED_LOGIT));
     }
-    for (int dim = 0; head->logits && dim < head->dims; dim++) {
-        if (head->types[dim] != PUF_DISCRETE) continue;
-        const int size = head->sizes[dim];
+    for (int dim = 0; actor->logits && dim < actor->dims; dim++) {
+        if (actor->types[dim] != PUF_DISCRETE) continue;
+        const int size = actor->sizes[dim];
         puf_f32 largest = logits[0], total = {0};
         for (int i = 1; i < size; i++) largest = puf_max(largest, logits[i]);
         for (int i = 0; i < size; i++) {
@@ -68,7 +68,7 @@ static Distribution distribution_of(const PufHead *head, puf_f32 *outputs, puf_f
 
 // x where the output is not masked, else 0.
 PUF_INLINE puf_f32 if_allowed(Distribution d, int output, puf_f32 x) {
-    return d.head->mask_bytes ? puf_where(d.allowed[output], x) : x;
+    return d.actor->mask_bytes ? puf_where(d.allowed[output], x) : x;
 }
 
 // Takes the last possible action that starts at or below `uniform`, so that rounding can never
@@ -113,60 +113,60 @@ static puf_f32 drifting_normal(PufDraw draw, puf_u32 rows, int dim, int octaves)
 }
 
 // A choice, as its action holds it and back.
-PUF_INLINE puf_f32 as_action(const PufHead *head, puf_i32 choice) {
-    return head->has_numbers ? puf_to_float(choice) : (puf_f32)choice;
+PUF_INLINE puf_f32 as_action(const PufActor *actor, puf_i32 choice) {
+    return actor->has_numbers ? puf_to_float(choice) : (puf_f32)choice;
 }
 
-PUF_INLINE puf_i32 as_choice(const PufHead *head, puf_f32 action) {
-    return head->has_numbers ? __builtin_convertvector(action, puf_i32) : (puf_i32)action;
+PUF_INLINE puf_i32 as_choice(const PufActor *actor, puf_f32 action) {
+    return actor->has_numbers ? __builtin_convertvector(action, puf_i32) : (puf_i32)action;
 }
 
 // Writes actions[PUF_LANES][dims] for those rows of the draw.
 static void sample_actions(Distribution d, PufDraw draw, puf_u32 rows, float *actions) {
-    const PufHead *head = d.head;
+    const PufActor *actor = d.actor;
     const bool is_greedy = draw.noise == PUF_GREEDY;
-    for (int dim = 0; head->is_squashed && dim < head->dims; dim++) {
+    for (int dim = 0; actor->is_squashed && dim < actor->dims; dim++) {
         const puf_f32 noise =
             is_greedy
                 ? puf_splat(0)
                 : drifting_normal(draw, rows, dim, draw.noise == PUF_DRIFTING ? DRIFT_OCTAVES : 0);
-        const Squashed s = squash(d.numbers[dim], d.numbers[head->dims + dim], noise);
-        store_column(actions + dim, (size_t)head->dims, s.action);
+        const Squashed s = squash(d.numbers[dim], d.numbers[actor->dims + dim], noise);
+        store_column(actions + dim, (size_t)actor->dims, s.action);
     }
-    for (int dim = 0; !head->is_squashed && dim < head->dims; dim++) {
+    for (int dim = 0; !actor->is_squashed && dim < actor->dims; dim++) {
         puf_f32 uniforms[2], action;
         draw_uniforms(draw, rows, dim, uniforms);
-        const int first = head->firsts[dim], size = head->sizes[dim];
-        if (head->types[dim] == PUF_DISCRETE) {
+        const int first = actor->firsts[dim], size = actor->sizes[dim];
+        if (actor->types[dim] == PUF_DISCRETE) {
             action = as_action(
-                head, is_greedy ? likeliest(d.log_probs + first, size)
-                                : sample_categorical(d.probabilities + first, size, uniforms[0]));
-        } else if (head->types[dim] == PUF_BOX) {
-            const puf_f32 spread = puf_exp(puf_splat(d.log_std[first - head->logits]));
+                actor, is_greedy ? likeliest(d.log_probs + first, size)
+                                 : sample_categorical(d.probabilities + first, size, uniforms[0]));
+        } else if (actor->types[dim] == PUF_BOX) {
+            const puf_f32 spread = puf_exp(puf_splat(d.log_std[first - actor->logits]));
             const puf_f32 noise = spread * standard_normal(uniforms);
             action = is_greedy ? d.numbers[first] : d.numbers[first] + noise;
         } else {
             action =
                 sample_angle(aim_of(d.numbers + first), is_greedy ? puf_splat(.5f) : uniforms[0]);
         }
-        store_column(actions + dim, (size_t)head->dims, action);
+        store_column(actions + dim, (size_t)actor->dims, action);
     }
 }
 
 // Of squashed actions it gives 0: nothing learns from them by their probability.
 static puf_f32 log_probability(Distribution d, const float *actions) {
-    const PufHead *head = d.head;
+    const PufActor *actor = d.actor;
     puf_f32 total = {0};
-    for (int dim = 0; !head->is_squashed && dim < head->dims; dim++) {
-        const puf_f32 action = load_column(actions + dim, (size_t)head->dims);
-        const int first = head->firsts[dim];
-        if (head->types[dim] == PUF_DISCRETE) {
-            const puf_i32 choice = as_choice(head, action);
-            for (int i = 0; i < head->sizes[dim]; i++) {
+    for (int dim = 0; !actor->is_squashed && dim < actor->dims; dim++) {
+        const puf_f32 action = load_column(actions + dim, (size_t)actor->dims);
+        const int first = actor->firsts[dim];
+        if (actor->types[dim] == PUF_DISCRETE) {
+            const puf_i32 choice = as_choice(actor, action);
+            for (int i = 0; i < actor->sizes[dim]; i++) {
                 total += puf_where(choice == i, d.log_probs[first + i]);
             }
-        } else if (head->types[dim] == PUF_BOX) {
-            const float log_std = d.log_std[first - head->logits];
+        } else if (actor->types[dim] == PUF_BOX) {
+            const float log_std = d.log_std[first - actor->logits];
             const puf_f32 z = (action - d.numbers[first]) * puf_exp(puf_splat(-log_std));
             total -= .5f * z * z + (log_std + HALF_LOG_TAU);
         } else {
@@ -212,15 +212,15 @@ static puf_f32 differentiate_angle(Aim v, puf_f32 action, puf_i32 active, Slopes
 // Adds to the gradient, and gives the entropy.
 static puf_f32 differentiate(Distribution d, const float *actions, puf_i32 active, Slopes slopes,
                              HeadGradient gradient) {
-    const PufHead *head = d.head;
+    const PufActor *actor = d.actor;
     puf_f32 entropy = {0};
-    for (int dim = 0; dim < head->dims; dim++) {
-        const puf_f32 action = load_column(actions + dim, (size_t)head->dims);
-        const int first = head->firsts[dim], box = first - head->logits;
-        if (head->types[dim] == PUF_DISCRETE) {
-            entropy += differentiate_categorical(d, first, head->sizes[dim],
-                                                 as_choice(head, action), slopes, gradient.outputs);
-        } else if (head->types[dim] == PUF_BOX) {
+    for (int dim = 0; dim < actor->dims; dim++) {
+        const puf_f32 action = load_column(actions + dim, (size_t)actor->dims);
+        const int first = actor->firsts[dim], box = first - actor->logits;
+        if (actor->types[dim] == PUF_DISCRETE) {
+            entropy += differentiate_categorical(
+                d, first, actor->sizes[dim], as_choice(actor, action), slopes, gradient.outputs);
+        } else if (actor->types[dim] == PUF_BOX) {
             const puf_f32 precision = puf_exp(puf_splat(-d.log_std[box]));
             const puf_f32 z = puf_where(active, (action - d.numbers[first]) * precision);
             gradient.outputs[first] += slopes.log_prob * z * precision;

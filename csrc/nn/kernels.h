@@ -22,9 +22,9 @@ typedef struct {
     void (*decide)(const PufNetwork *network, const float *weights, const PufDecision *decision,
                    void *workspace);
 
-    // Samples from outputs[rows][head->outputs] of any other network; rows need no padding.
-    size_t (*sample_workspace_bytes)(const PufHead *head);
-    void (*sample)(const PufHead *head, const float *outputs, const float *log_std,
+    // Samples from outputs[rows][actor->outputs] of any other network; rows need no padding.
+    size_t (*sample_workspace_bytes)(const PufActor *actor);
+    void (*sample)(const PufActor *actor, const float *outputs, const float *log_std,
                    const PufDecision *decision, void *workspace);
 
     // Generalized advantage estimation for one segment.

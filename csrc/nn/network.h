@@ -130,7 +130,7 @@ static void lay_out(PufNetwork *net) {
         net->tile_floats = net->transposed_floats = net->widest = net->pair_words = 0;
         // A vector of the scaling may pass its end.
         net->weight_floats = puf_round_up(net->parameters + 2 * (size_t)net->obs_size, 16) + 16;
-        net->outputs = take_floats(net, (size_t)(net->head.outputs + 1) * (size_t)net->tile_rows);
+        net->outputs = take_floats(net, (size_t)(net->actor.outputs + 1) * (size_t)net->tile_rows);
         for (int i = 0; i < net->layer_count; i++) place_layer(net, i);
         // Large matrices are read once a tile, so they want many rows, in the cache or not.
         const bool fits = net->tile_floats <= TILE_FLOATS || net->tile_floats <= net->parameters;

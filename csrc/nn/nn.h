@@ -22,7 +22,7 @@ typedef struct {
     int32_t firsts[PUF_MAX_ACTION_DIMS];  // of its outputs
     // With numbers, the env gets centre + radius * action.
     float centre[PUF_MAX_ACTION_DIMS], radius[PUF_MAX_ACTION_DIMS];
-} PufHead;
+} PufActor;
 
 // Its weights are [outputs / PUF_PANEL_WIDTH][inputs][PUF_PANEL_WIDTH], with the outputs padded to
 // whole panels and the inputs to PUF_WIDTH_UNIT. So a product reads them in order, and so does a
@@ -87,7 +87,7 @@ typedef struct {
     int32_t obs_size;
     size_t obs_bytes;
     float obs_clip;  // bounds the scaled observations
-    PufHead head;
+    PufActor actor;
     PufLayer *layers;  // each comes after its sources
     int32_t layer_count, state_size;
     size_t parameters, log_std;  // log_std: its place, if there are boxes
@@ -131,7 +131,7 @@ typedef struct {
     void *actions;          // [rows][dims] NULL: give the values alone, and keep the state
     float *log_probs;       // [rows]
     float *values;          // [rows] NULL: a critic of its own does not run
-    float *outputs;         // [rows][head.outputs] from which it acted; or NULL
+    float *outputs;         // [rows][actor.outputs] from which it acted; or NULL
     bool row_by_row;  // no row's result depends on which come with it, so none is taken as sparse
 } PufDecision;
 

@@ -8,7 +8,7 @@ static void act_on_group(const NetworkPass *pass, const Workspace *space, Tile *
                          const PufDecision *decision) {
     const Group group = group_at(tile->places, first, tile->rows);
     const Distribution d = load_distribution(pass, space, tile, first, decision->masks);
-    const size_t dims = (size_t)d.head->dims;
+    const size_t dims = (size_t)d.actor->dims;
     if (decision->draw) {
         const puf_u32 rows = (puf_u32)puf_load_int((const int32_t *)tile->slots + first);
         sample_actions(d, *decision->draw, rows, space->actions);
@@ -35,11 +35,11 @@ static void decide_tile(const NetworkPass *pass, const Workspace *space, Tile *t
     const PufNetwork *net = pass->net;
     if (net->state_size && !decision->actions) copy_state(net, decision->state, tile, space->state);
     forward(pass, tile, (decision->actions ? PUF_ACTOR : 0) | (decision->values ? PUF_CRITIC : 0));
-    const float *values = row_of(outputs_of(net, tile), (size_t)net->head.outputs);
+    const float *values = row_of(outputs_of(net, tile), (size_t)net->actor.outputs);
     for (size_t row = 0; decision->values && row < tile->rows; row++) {
         decision->values[tile->places[row]] = values[row];
     }
-    const size_t size = (size_t)net->head.outputs;
+    const size_t size = (size_t)net->actor.outputs;
     for (size_t at = 0; decision->outputs && at < tile->rows * size; at++) {
         decision->outputs[tile->places[at / size] * size + at % size] =
             row_of(outputs_of(net, tile), at % size)[at / size];
@@ -53,7 +53,7 @@ static void clear_results(const PufNetwork *net, const PufDecision *decision) {
     const size_t bytes = (size_t)decision->rows * sizeof(float);
     if (decision->values) memset(decision->values, 0, bytes);
     if (decision->actions) memset(decision->log_probs, 0, bytes);
-    if (decision->draw) memset(decision->actions, 0, bytes * (size_t)net->head.dims);
+    if (decision->draw) memset(decision->actions, 0, bytes * (size_t)net->actor.dims);
 }
 
 static void decide(const PufNetwork *net, const float *weights, const PufDecision *decision,
@@ -85,18 +85,18 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
 
 // A group's outputs, probabilities and masks as lanes; then padded copies of its outputs and
 // actions.
-static size_t sample_workspace_bytes(const PufHead *head) {
-    return (4 * (size_t)head->outputs + (size_t)head->dims) * sizeof(puf_f32);
+static size_t sample_workspace_bytes(const PufActor *actor) {
+    return (4 * (size_t)actor->outputs + (size_t)actor->dims) * sizeof(puf_f32);
 }
 
-static void sample(const PufHead *head, const float *outputs, const float *log_std,
+static void sample(const PufActor *actor, const float *outputs, const float *log_std,
                    const PufDecision *decision, void *workspace) {
-    const size_t size = (size_t)head->outputs, dims = (size_t)head->dims;
-    const size_t flags = (size_t)head->mask_bytes;
+    const size_t size = (size_t)actor->outputs, dims = (size_t)actor->dims;
+    const size_t flags = (size_t)actor->mask_bytes;
     puf_f32 *lanes = workspace, *probabilities = lanes + size;
     puf_i32 *allowed = (puf_i32 *)(probabilities + size);
     float *as_rows = (float *)(allowed + size), *actions = as_rows + PUF_LANES * size;
-    memset(workspace, 0, sample_workspace_bytes(head));
+    memset(workspace, 0, sample_workspace_bytes(actor));
     for (size_t row = 0; row < (size_t)decision->rows; row += PUF_LANES) {
         const size_t rows = smaller(PUF_LANES, (size_t)decision->rows - row);
         memcpy(as_rows, outputs + row * size, rows * size * sizeof(float));
@@ -106,7 +106,7 @@ static void sample(const PufHead *head, const float *outputs, const float *log_s
         }
         load_masks(allowed, masks, flags);
         load_group(as_rows, size, lanes);
-        const Distribution d = distribution_of(head, lanes, probabilities, log_std, allowed);
+        const Distribution d = distribution_of(actor, lanes, probabilities, log_std, allowed);
         sample_actions(d, *decision->draw, (puf_u32)puf_lane_numbers() + (uint32_t)row, actions);
         const puf_f32 log_probs = log_probability(d, actions);
         memcpy((float *)decision->actions + row * dims, actions, rows * dims * sizeof(float));

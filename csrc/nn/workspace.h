@@ -19,7 +19,7 @@ typedef struct {
 
 // With NULL memory it only measures. Gives the bytes before the tiles.
 static size_t place_workspace(const PufNetwork *net, char *memory, Workspace *space) {
-    const size_t rows = (size_t)net->tile_rows, outputs = (size_t)net->head.outputs;
+    const size_t rows = (size_t)net->tile_rows, outputs = (size_t)net->actor.outputs;
     PufArena arena = {.base = memory};
     space->scratch = puf_carve(&arena, 2 * net->widest * sizeof(float));
     space->pairs = puf_carve(&arena, net->pair_words * sizeof(float));
@@ -30,7 +30,7 @@ static size_t place_workspace(const PufNetwork *net, char *memory, Workspace *sp
     space->probabilities = puf_carve(&arena, outputs * sizeof(puf_f32));
     space->allowed = puf_carve(&arena, outputs * sizeof(puf_i32));
     space->slopes = puf_carve(&arena, (outputs + 1) * sizeof(puf_f32));
-    space->actions = puf_carve(&arena, (size_t)net->head.dims * sizeof(puf_f32));
+    space->actions = puf_carve(&arena, (size_t)net->actor.dims * sizeof(puf_f32));
     space->tiles = puf_carve(&arena, 0);
     return arena.used;
 }
@@ -54,8 +54,8 @@ PUF_INLINE void load_masks(puf_i32 *allowed, const uint8_t *const masks[PUF_LANE
 // Takes the outputs and masks of the group that starts at `first`. Its lanes may pass the last row.
 static Distribution load_distribution(const NetworkPass *pass, const Workspace *space, Tile *tile,
                                       size_t first, const uint8_t *masks) {
-    const PufHead *head = &pass->net->head;
-    const size_t size = (size_t)head->outputs, flags = (size_t)head->mask_bytes;
+    const PufActor *actor = &pass->net->actor;
+    const size_t size = (size_t)actor->outputs, flags = (size_t)actor->mask_bytes;
     const Rows outputs = from_column(outputs_of(pass->net, tile), first);
     for (size_t i = 0; i < size; i++) space->outputs[i] = puf_load(row_of(outputs, i));
     const uint8_t *rows[PUF_LANES];
@@ -63,7 +63,7 @@ static Distribution load_distribution(const NetworkPass *pass, const Workspace *
         rows[lane] = masks + tile->places[smaller(first + lane, tile->rows - 1)] * flags;
     }
     load_masks(space->allowed, rows, flags);
-    return distribution_of(head, space->outputs, space->probabilities,
+    return distribution_of(actor, space->outputs, space->probabilities,
                            pass->weights + pass->net->log_std, space->allowed);
 }
 

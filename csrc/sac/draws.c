@@ -3,7 +3,7 @@
 #include <puffer/rng.h>
 #include <puffer/simd.h>
 
-#include "system/spread.h"
+#include "system/parallel.h"
 
 enum { RUN = 16 };  // records that are on their way from memory together
 
@@ -46,5 +46,5 @@ static bool draw_batch(const void *context, int update) {
 }
 
 void puf_draw_batches(PufPool *pool, const PufDraws *draws) {
-    spread(pool, draw_batch, draws, draws->updates, true);
+    parallel_for(pool, draw_batch, draws, draws->updates, true);
 }

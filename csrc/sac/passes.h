@@ -38,7 +38,7 @@ static float *action_in(const PufSacBatch *batch, char *obs, size_t row) {
 static void draw_actions(const PufSacBatch *batch, Rows outputs, char *obs, const float *noise,
                          size_t first, size_t count, float *log_probs) {
     const PufNetwork *net = batch->actor;
-    const size_t dims = (size_t)net->head.dims, record_floats = net->obs_bytes / sizeof(float);
+    const size_t dims = (size_t)net->actor.dims, record_floats = net->obs_bytes / sizeof(float);
     float *actions = action_in(batch, obs, first);
     for (size_t row = 0; row < count; row += PUF_LANES) {
         puf_f32 log_prob = {0};
@@ -78,7 +78,7 @@ static void find_sac_gains(const void *context, void *actors_tile) {
     const size_t first = tile->places[0], count = tile->rows;
     float *slopes = tile->floats + batch->slopes_at,
           *workspace = tile->floats + batch->workspace_at;
-    const size_t dims = (size_t)batch->actor->head.dims, size = (size_t)batch->critic->obs_size;
+    const size_t dims = (size_t)batch->actor->actor.dims, size = (size_t)batch->critic->obs_size;
     float log_probs[PUF_MOST_TILE_ROWS];
     for (size_t row = first; row < first + count; row++) {  // they are about to be overwritten
         memcpy(batch->gains + row * dims, action_in(batch, batch->obs, row), dims * sizeof(float));

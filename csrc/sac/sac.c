@@ -1,7 +1,7 @@
 #include "sac.h"
 
+#include "system/parallel.h"
 #include "system/scratch.h"
-#include "system/spread.h"
 
 enum { PART_FLOATS = 16384 };  // of the target's weights; fewer do not repay a thread
 
@@ -71,7 +71,7 @@ static bool update_once(PufTeam *team, Updating *u) {
     const PufSac *sac = u->sac;
     PufSacBatch *batch = &u->batch;
     PufSacResult *result = u->result;
-    const size_t first = (size_t)result->updates * batch->rows, dims = (size_t)u->actor.head.dims;
+    const size_t first = (size_t)result->updates * batch->rows, dims = (size_t)u->actor.actor.dims;
     const size_t threads = (size_t)puf_team_size(team), rows = (size_t)sac->batch_size;
     u->parts = (int)least(u->critic.parameters / PART_FLOATS + 1, threads);
     u->target_rows = least(puf_round_up((rows + threads - 1) / threads, PUF_STRIP_ROWS),
@@ -84,14 +84,14 @@ static bool update_once(PufTeam *team, Updating *u) {
     batch->temperature = (float)exp(result->log_temperature);
 
     PufDescended done;
-    if ((u->failed = !spread_in(team, find_targets, u, items))) return false;
+    if ((u->failed = !parallel_for_in(team, find_targets, u, items))) return false;
     const PufLoss error = {sac->critic.kernels->find_loss("twin_error"), 1,
                            .arrays = {batch->targets}};
     if (!descend(team, u, sac->critic, &u->critic, error, &done)) return false;
     result->error += done.sums[1] / sac->batch_size;
     result->estimate += done.sums[2] / sac->batch_size;
-    spread_in(team, trail_part, u, u->parts);
-    if (u->critic.pair_words) spread_in(team, copy_target_part, u, u->parts);
+    parallel_for_in(team, trail_part, u, u->parts);
+    if (u->critic.pair_words) parallel_for_in(team, copy_target_part, u, u->parts);
     const int64_t number = sac->critic.step.step + result->updates;
     if (!sac->actor_interval || number % sac->actor_interval) return true;
 
@@ -125,7 +125,7 @@ static size_t place_scratch(Updating *u, char *memory) {
     const size_t rows = u->batch.rows;
     PufArena arena = {.base = memory};
     u->batch.targets = puf_carve(&arena, rows * sizeof(float));
-    u->batch.gains = puf_carve(&arena, rows * (size_t)u->actor.head.dims * sizeof(float));
+    u->batch.gains = puf_carve(&arena, rows * (size_t)u->actor.actor.dims * sizeof(float));
     u->pieces = puf_carve(&arena, rows / PUF_STRIP_ROWS * sizeof(int32_t));
     u->active = puf_carve(&arena, rows);
     return arena.used;

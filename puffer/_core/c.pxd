@@ -214,7 +214,7 @@ cdef extern from "vec/vec.h" nogil:
 cdef extern from "collect/statistics.h" nogil:
     enum: PUF_STRIP_ROWS, PUF_PANEL_WIDTH
 
-    ctypedef struct PufHead:
+    ctypedef struct PufActor:
         int32_t dims, outputs, logits, mask_bytes
         bint has_numbers
         bint is_squashed
@@ -249,7 +249,7 @@ cdef extern from "collect/statistics.h" nogil:
         int32_t obs_size
         size_t obs_bytes
         float obs_clip
-        PufHead head
+        PufActor actor
         PufLayer *layers
         int32_t layer_count, state_size
         size_t parameters, log_std, weight_floats, transposed_floats
@@ -393,7 +393,7 @@ cdef extern from "collect/statistics.h" nogil:
     bint puf_collect(const PufCollection *collection, int buffer)
     bint puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout,
                       float *final_state)
-    bint puf_sample(const PufKernels *kernels, const PufHead *head, const float *outputs,
+    bint puf_sample(const PufKernels *kernels, const PufActor *actor, const float *outputs,
                     const float *log_std, const PufDecision *decision)
     void puf_estimate_advantages(PufPool *pool, const PufKernels *kernels,
                                  const PufRollout *rollout, const PufDiscount *discount,

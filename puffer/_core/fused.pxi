@@ -44,7 +44,7 @@ cdef class Side:
         if role is None:
             return
         if (role.sizes[0] > network.obs_bytes
-                or role.sizes[1:] != (network.mask_bytes, network.network.head.dims)):
+                or role.sizes[1:] != (network.mask_bytes, network.network.actor.dims)):
             raise ValueError("this role is of another network")
         side.role = &role.role
 

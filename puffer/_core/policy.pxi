@@ -41,11 +41,11 @@ cdef class Network:
         net.obs_size, net.obs_bytes, net.obs_clip = obs_size, obs_bytes, obs_clip
         net.state_size = state_size
         net.parameters, net.log_std, net.layer_count = parameters, log_std, len(layers)
-        self.describe_head(action_types, action_sizes, masked, action_units)
+        self.describe_actor(action_types, action_sizes, masked, action_units)
         if is_squashed:
-            if self.boxes != net.head.dims:
+            if self.boxes != net.actor.dims:
                 raise ValueError("only boxes can be squashed")
-            net.head.is_squashed, net.head.outputs, self.boxes = True, 2 * net.head.dims, 0
+            net.actor.is_squashed, net.actor.outputs, self.boxes = True, 2 * net.actor.dims, 0
         self.obs_bytes, self.state_size = obs_bytes, state_size
         net.layers = <c.PufLayer *>allocate(len(layers) * sizeof(c.PufLayer))
         for index, layer in enumerate(layers):
@@ -57,18 +57,18 @@ cdef class Network:
             raise ValueError(f"this CPU cannot run {isa} in bfloat16")
         self.kernels.lay_out(net)
 
-    cdef describe_head(self, list types, tuple sizes, bint masked, units):
-        cdef c.PufHead *head = &self.network.head
-        head.dims = len(sizes)
-        for dim in sorted(range(head.dims), key=types.__getitem__):
-            head.types[dim], head.sizes[dim] = types[dim], sizes[dim]
-            head.centre[dim], head.radius[dim] = units[dim]
-            head.firsts[dim] = head.outputs
-            head.outputs += 2 if types[dim] == c.PUF_ANGLE else sizes[dim]
+    cdef describe_actor(self, list types, tuple sizes, bint masked, units):
+        cdef c.PufActor *actor = &self.network.actor
+        actor.dims = len(sizes)
+        for dim in sorted(range(actor.dims), key=types.__getitem__):
+            actor.types[dim], actor.sizes[dim] = types[dim], sizes[dim]
+            actor.centre[dim], actor.radius[dim] = units[dim]
+            actor.firsts[dim] = actor.outputs
+            actor.outputs += 2 if types[dim] == c.PUF_ANGLE else sizes[dim]
             if types[dim] == c.PUF_DISCRETE:
-                head.logits = head.outputs
-        head.has_numbers = head.outputs > head.logits
-        self.mask_bytes = head.mask_bytes = head.logits if masked else 0
+                actor.logits = actor.outputs
+        actor.has_numbers = actor.outputs > actor.logits
+        self.mask_bytes = actor.mask_bytes = actor.logits if masked else 0
         self.boxes = types.count(c.PUF_BOX)
 
     def __dealloc__(self):
@@ -101,7 +101,7 @@ cdef class Network:
         decision.obs = address(obs, self.obs_bytes, 0)
         decision.masks = decision.active = <const uint8_t *><char *>allowed
         decision.state = <float *>address(state, 4 * self.state_size)
-        decision.outputs = <float *>address(outputs, 4 * self.network.head.outputs)
+        decision.outputs = <float *>address(outputs, 4 * self.network.actor.outputs)
         decision.actions, decision.log_probs = actions, &log_prob
         if not c.puf_decide(&policy, &decision):
             raise MemoryError
@@ -109,18 +109,18 @@ cdef class Network:
     def sample(self, outputs, log_std, masks, uint64_t seed, uint64_t step, uint32_t first_agent,
                c.PufNoise noise, actions, log_probs):
         """Samples from float32 outputs[rows][logits or means], as the fused collector would."""
-        cdef c.PufHead *head = &self.network.head
+        cdef c.PufActor *actor = &self.network.actor
         cdef size_t rows = len(outputs)
         cdef c.PufDraw draw = c.PufDraw(seed, step, first_agent, noise)
         cdef c.PufDecision decision
         decision.rows, decision.draw = rows, &draw
         decision.masks = <uint8_t *>address(masks, rows * self.mask_bytes, 0)
-        decision.actions = address(actions, 4 * rows * head.dims)
+        decision.actions = address(actions, 4 * rows * actor.dims)
         decision.log_probs = <float *>address(log_probs, 4 * rows)
-        cdef float *c_outputs = <float *>address(outputs, 4 * rows * head.outputs, 0)
+        cdef float *c_outputs = <float *>address(outputs, 4 * rows * actor.outputs, 0)
         cdef float *c_log_std = <float *>address(log_std, 4 * self.boxes, 0)
         cdef bint done
         with nogil:
-            done = c.puf_sample(self.kernels, head, c_outputs, c_log_std, &decision)
+            done = c.puf_sample(self.kernels, actor, c_outputs, c_log_std, &decision)
         if not done:
             raise MemoryError

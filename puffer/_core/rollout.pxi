@@ -48,7 +48,7 @@ cdef class Segments:
         r.masks = <uint8_t *>address(arrays["masks"], observations * network.mask_bytes)
         r.active = <uint8_t *>address(arrays["active"], observations)
         r.values = <float *>address(arrays["values"], 4 * observations)
-        r.actions = <char *>address(arrays["actions"], 4 * steps * network.network.head.dims)
+        r.actions = <char *>address(arrays["actions"], 4 * steps * network.network.actor.dims)
         r.log_probs = <float *>address(arrays["log_probs"], 4 * steps)
         r.rewards = <float *>address(arrays["rewards"], 4 * steps)
         r.final_values = <float *>address(arrays["final_values"], 4 * steps)
@@ -60,7 +60,7 @@ cdef class Segments:
             r.initial_state = r.values  # never read; but memcpy may not be given NULL
         if "expert_actions" in arrays:
             r.expert_actions = <float *>address(
-                arrays["expert_actions"], 4 * steps * network.network.head.dims)
+                arrays["expert_actions"], 4 * steps * network.network.actor.dims)
         if last_state.size and network.state_size:  # torch keeps that of a user's network
             r.last_state = <float *>address(last_state, 4 * rows * network.state_size)
 

@@ -22,7 +22,7 @@ def update_sac(Descent actor not None, Descent critic not None, target, records,
     cdef c.PufSac sac
     cdef c.PufSacResult result
     cdef bint done
-    cdef size_t dims = actor.network.network.head.dims
+    cdef size_t dims = actor.network.network.actor.dims
     sac.updates, sac.rows = records.shape
     cdef size_t rows = <size_t>sac.updates * sac.rows, obs_bytes = critic.network.obs_bytes
     sac.record_bytes, sac.batch_size, sac.tau = records.itemsize, batch_size, tau
@@ -33,7 +33,7 @@ def update_sac(Descent actor not None, Descent critic not None, target, records,
             or max(sac.action_offset + 4 * dims, actor.network.obs_bytes) > obs_bytes \
             or sac.next_offset + obs_bytes > sac.record_bytes:
         raise ValueError("a record needs room for two of the critic's observations")
-    if not actor.network.network.head.is_squashed or critic.network.network.head.outputs != 1:
+    if not actor.network.network.actor.is_squashed or critic.network.network.actor.outputs != 1:
         raise ValueError("SAC needs a squashed actor, and a critic with two outputs")
     sac.actor_interval, sac.anchor = actor_interval, anchor
     sac.critic = critic.prepared(shards[0], steps[0], max_norm)

@@ -64,8 +64,8 @@ cdef class Seats:
         cdef size_t blocks = segments.rollout.segments
         cdef Network own = segments.network
         self.segments, self.borrowed = segments, (network, weights, arrays)
-        if (network.obs_bytes, network.mask_bytes, network.network.head.dims) != (
-                own.obs_bytes, own.mask_bytes, own.network.head.dims):
+        if (network.obs_bytes, network.mask_bytes, network.network.actor.dims) != (
+                own.obs_bytes, own.mask_bytes, own.network.actor.dims):
             raise ValueError("the opponents' network is for other spaces")
         point_at_seats(&s.seats, arrays, blocks, segments.rollout.rows)
         s.greedy, s.network = greedy, &network.network

@@ -29,7 +29,7 @@ cdef class SteppedBuffer:
                 raise ValueError("a block must fit its segment")
         point_at_rows(&buffer.rows, rows, agents, network.obs_bytes, network.mask_bytes)
         buffer.active = <uint8_t *>address(rows.active, agents)
-        buffer.actions = <char *>address(actions, 4 * agents * network.network.head.dims)
+        buffer.actions = <char *>address(actions, 4 * agents * network.network.actor.dims)
         buffer.draw = c.PufDraw(draw[0], draw[1], draw[2], draw[3])
         buffer.policy = c.PufPolicy(network.kernels, &network.network, NULL)
         if weights is not None:

@@ -9,7 +9,7 @@ from puffer.envs.vector.interface import ANGLE, BOX, CHOICE
 from puffer.errors import BadInput
 from puffer.export.c_layers import ForwardPass
 from puffer.export.c_source import CSource, literal
-from puffer.policy.architecture import LOG_SPREADS, Architecture
+from puffer.policy.architecture import LOG_STD_BOUNDS, Architecture
 from puffer.policy.layers import graph_of, leading_to
 from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights
@@ -106,7 +106,9 @@ def _actions(source: CSource, net: Architecture, weights: Weights) -> list[str]:
                 continue
             if net.is_squashed:
                 bounded = source.call(
-                    "clamp", f"outputs[{len(net.action_sizes) + dim}]", *map(literal, LOG_SPREADS)
+                    "clamp",
+                    f"outputs[{len(net.action_sizes) + dim}]",
+                    *map(literal, LOG_STD_BOUNDS),
                 )
                 noise = f"expf({bounded}) * {source.call('normal', 'rng')}"
                 own = f"tanhf(outputs[{dim}] + (rng ? {noise} : 0))"

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from puffer.errors import BadInput, import_extra
 from puffer.policy.architecture import Architecture
-from puffer.policy.head import Head
+from puffer.policy.distribution import Distribution
 from puffer.policy.module import Policy, actor_outputs, loaded_policy
 from puffer.policy.weights import Weights
 
@@ -28,7 +28,7 @@ class _Actor(nn.Module):
     ) -> tuple[Tensor, ...]:
         remembered = obs.new_zeros(1, 0) if state is None else state
         outputs, following = actor_outputs(self.policy, obs, remembered)
-        actions = Head(self.policy.architecture, outputs, self.policy.log_std, mask).choose(
+        actions = Distribution(self.policy.architecture, outputs, self.policy.log_std, mask).choose(
             greedy=True
         )
         return (actions, outputs) if state is None else (actions, outputs, following)

@@ -198,7 +198,7 @@ class TorchBackend:
             if t == shape.horizon:
                 break
             given = Outputs(self.policy, outputs, values, rows(rollout.masks[:, t]), active)
-            log_probs, _ = given.head.assess(rows(rollout.actions[:, t]))
+            log_probs, _ = given.distribution.assess(rows(rollout.actions[:, t]))
             store(rollout.log_probs[:, t], log_probs)
             truncated = rows(rollout.truncated[:, t])
             if truncated.any():

@@ -12,7 +12,7 @@ from puffer._core.bindings import STRIP_ROWS
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Loss, Term
 from puffer.policy.cuda_graphs import CudaGraphs
-from puffer.policy.head import Head
+from puffer.policy.distribution import Distribution
 from puffer.policy.module import Policy, unroll
 
 CPU_ROWS = 4096  # go through the network at a time, so that their activations stay in cache
@@ -28,9 +28,9 @@ class Outputs(NamedTuple):
     active: Tensor  # the others hold anything at all, and must not put NaN in a gradient
 
     @property
-    def head(self) -> Head:
+    def distribution(self) -> Distribution:
         masks = self.masks if self.policy.architecture.masked else None
-        return Head(self.policy.architecture, self.actor, self.policy.log_std, masks)
+        return Distribution(self.policy.architecture, self.actor, self.policy.log_std, masks)
 
 
 class Batch(NamedTuple):

@@ -18,7 +18,7 @@ from puffer.policy.encoders import Encoder, are_whole, encoders_of, suits
 NORMALIZED_OBS_CLIP = 10.0
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # stands for no bound, which JSON cannot spell
 WIDEST_BOX = 1e9  # a wider one is taken to be unbounded
-LOG_SPREADS = -10.0, 2.0  # the bounds of a squashed action's, as in squashed.h
+LOG_STD_BOUNDS = -10.0, 2.0  # the bounds of a squashed action's, as in squashed.h
 _ENCODER_KEYS = {
     "conv": tuple(
         f"conv_{key}" for key in ["channels", "kernels", "strides", "padding", "blocks", "layout"]
@@ -38,7 +38,7 @@ class Architecture(Interface):
     # The env's bounds, if its actions have numbers. See `action_units`.
     action_low: tuple[float, ...] = ()
     action_high: tuple[float, ...] = ()
-    # An action is the tanh of a Gaussian. The outputs are then the means, and their log spreads.
+    # An action is the tanh of a Gaussian. The outputs are then the means, and their log stds.
     is_squashed: bool = False
     obs_bounds: tuple[str, ...] = ()  # of each of `obs_arrays`, in words; empty if not known
 
@@ -67,7 +67,7 @@ class Architecture(Interface):
         return sum(self.output_sizes) * (2 if self.is_squashed else 1)
 
     @property
-    def spreads(self) -> int:
+    def log_stds(self) -> int:
         """Those that are weights of their own, in `log_std`."""
         return 0 if self.is_squashed else self.output_sizes[1]
 

@@ -174,7 +174,7 @@ def roundable(graph: Graph) -> set[str]:
 def tensors_of(net: Architecture) -> dict[str, Shape]:
     """All that are trained."""
     tensors = {name: shape for layer in graph_of(net) for name, shape in layer.tensors.items()}
-    return tensors | ({"log_std": (boxes,)} if (boxes := net.spreads) else {})
+    return tensors | ({"log_std": (boxes,)} if (boxes := net.log_stds) else {})
 
 
 def _inputs(net: Architecture, hidden: int) -> Iterator[tuple[Layer, Encoder]]:

@@ -79,7 +79,7 @@ def _with_actions(
     rows = rows_of(CHOICE, 0) + rows_of(BOX, logits) + rows_of(ANGLE, logits + means)
     rows += rows_of(BOX, means) if net.is_squashed else []
     arrays = dict(weights) | {name: weights[name][rows] for name in ACTOR}
-    if net.spreads:
+    if net.log_stds:
         arrays["log_std"] = weights["log_std"][rows_of(BOX, 0)]
     fields = (f"action_{key}" for key in ("kinds", "sizes", "starts", "low", "high"))
     moved: Any = {field: _picked(getattr(net, field), dims) for field in fields}

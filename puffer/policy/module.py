@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
+from puffer.policy.distribution import Distribution
 from puffer.policy.files import Origin, check_shapes
 from puffer.policy.given import read_mask, read_observation
-from puffer.policy.head import Head
 from puffer.policy.layers import graph_of, leading_to
 from puffer.policy.own_network import build_own, own_inputs
 from puffer.policy.recurrent import Timeline
@@ -48,7 +48,7 @@ class Policy(nn.Module):
         self.state_size: int = getattr(self.trunk, "state_size", 0) * architecture.towers
         self.actor = nn.Linear(features, architecture.outputs)
         self.critic = nn.Linear(features, 1)
-        boxes = architecture.spreads
+        boxes = architecture.log_stds
         self.log_std = nn.Parameter(torch.zeros(boxes)) if boxes else None
         self.eval()  # PPO's ratio needs the same function in collecting and in learning
         for module in self.modules():
@@ -90,7 +90,9 @@ class Policy(nn.Module):
         given = read_observation(net, obs, agent)
         allowed = read_mask(net, given, obs, mask)
         outputs, _, state = self(given.rows, state)
-        actions = Head(net, outputs, self.log_std, _on_device_of(allowed, outputs)).choose(greedy)
+        actions = Distribution(net, outputs, self.log_std, _on_device_of(allowed, outputs)).choose(
+            greedy
+        )
         in_numpy, view = given.is_one and not isinstance(obs, Tensor), given.view
         if view and (in_numpy or view.action[0].path or len(net.views) > 1):
             rows = actions.cpu().numpy() - np.array(net.action_starts or 0)
@@ -119,7 +121,7 @@ class Policy(nn.Module):
         given = read_observation(net, obs, agent)
         outputs = self(given.rows, state)[0]
         allowed = _on_device_of(read_mask(net, given, obs, mask), outputs)
-        chances = Head(net, outputs, self.log_std, allowed).probabilities()
+        chances = Distribution(net, outputs, self.log_std, allowed).probabilities()
         return chances[0] if given.is_one else chances
 
     @torch.no_grad()

@@ -114,7 +114,7 @@ class Packing:
         self.muon_blocks: list[MuonBlock] = []
         self.parameters = self.state_size = 0
         layers, spread = self._describe(graph), {"log_std": 0}
-        if graph and (boxes := net.spreads):
+        if graph and (boxes := net.log_stds):
             self._shapes["log_std"] = (boxes,)
             self._place("log_std", np.arange(boxes))
             self._vectors.append((spread, "log_std", boxes, ["log_std"]))

@@ -21,7 +21,7 @@ struct PufTeam {
     int size;
 };
 
-// A Spread starts with the function that does the work.
+// A ParallelFor starts with the function that does the work.
 static Kind *kind_of(PufWork work, const void *context) {
     const char *inner = *(const char *const *)context;
     const bool is_code = inner > __ehdr_start && inner < etext;

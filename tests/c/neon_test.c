@@ -43,7 +43,7 @@ static float *learn(const PufKernels *kernels) {
         .obs_size = OBS,
         .obs_bytes = OBS * sizeof(float),
         .obs_clip = 10,
-        .head = {.dims = 1, .sizes = {ACTIONS}, .outputs = ACTIONS, .logits = ACTIONS},
+        .actor = {.dims = 1, .sizes = {ACTIONS}, .outputs = ACTIONS, .logits = ACTIONS},
         .layers = layers,
         .layer_count = 4,
         .parameters = PARAMETERS};

@@ -31,5 +31,5 @@ class ImitationLoss:
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
         (targets, row_weights), (weight, smoothing, spread) = arrays, self.numbers
-        cost = outputs.head.cross_entropy(targets, smoothing, spread)
+        cost = outputs.distribution.cross_entropy(targets, smoothing, spread)
         return weight * row_weights * cost, [row_weights * cost]

@@ -38,8 +38,8 @@ class PpoLoss:
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
         ppo, (actions, old_log_probs, old_values, advantages, importance) = self.numbers, arrays
-        head = outputs.head
-        log_probs, entropy = head.assess(actions)
+        distribution = outputs.distribution
+        log_probs, entropy = distribution.assess(actions)
         advantages = advantages.to(outputs.values)
 
         log_ratio = (log_probs - old_log_probs).where(outputs.active, 0)
@@ -57,7 +57,7 @@ class PpoLoss:
         error = 0.5 * clipped_error.where(error < clipped_error, error)
 
         loss = policy + ppo.value_coef * error - ppo.entropy_coef * entropy
-        if (overshoot := head.overshoot()) is not None:
+        if (overshoot := distribution.overshoot()) is not None:
             loss = loss + ppo.overshoot_coef * overshoot
         excess = ratio.detach() - 1
         return loss, [policy, error, entropy, excess - log_ratio, excess.abs() > ppo.clip]

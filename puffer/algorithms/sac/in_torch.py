@@ -16,7 +16,7 @@ from puffer.algorithms.sac.updates import TEMPERATURE_RATE, Batches, Steering, U
 from puffer.config.schema import Config
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Descended, Loss, Source, Step, Term
-from puffer.policy.head import Head
+from puffer.policy.distribution import Distribution
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
 
@@ -77,7 +77,9 @@ class TorchUpdates(Updates):
     @torch.no_grad()
     def _draw(self, obs: Tensor, noise: np.ndarray) -> tuple[Tensor, Tensor]:
         policy = self._actor.policy
-        return Head(policy.architecture, policy(obs)[0], None, None).squash(self._tensor(noise))
+        return Distribution(policy.architecture, policy(obs)[0], None, None).squash(
+            self._tensor(noise)
+        )
 
     def _soft_values(self, obs: np.ndarray, noise: np.ndarray, temperature: float) -> np.ndarray:
         actions, log_probs = self._draw(given := self._tensor(obs), noise)

@@ -40,5 +40,5 @@ class SoftPolicy:
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
         noise, gains = arrays
-        actions, log_probs = outputs.head.squash(noise)
+        actions, log_probs = outputs.distribution.squash(noise)
         return self.numbers.value * log_probs - (gains * actions).sum(1), [-log_probs]

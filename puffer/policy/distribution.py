@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from puffer.envs.vector.interface import ACTION_KINDS
-from puffer.policy.architecture import LOG_SPREADS, Architecture
+from puffer.policy.architecture import LOG_STD_BOUNDS, Architecture
 
 MASKED_LOGIT = -1e9  # as in the C kernels
 LOG_TAU = math.log(math.tau)
 
 
-class Head:
+class Distribution:
     """Of outputs [rows, outputs], in any float type. Actions are [rows, dims], in the policy's
     units, and what is said of them is [rows]."""
 
@@ -26,7 +26,7 @@ class Head:
             logits, self._means, aims = outputs.split(net.output_sizes, 1)
         if net.is_squashed:
             self._means, log_spreads = outputs.split(len(net.action_sizes), 1)
-            self._log_std = log_spreads.clamp(*LOG_SPREADS)
+            self._log_std = log_spreads.clamp(*LOG_STD_BOUNDS)
         self._logits = logits if allowed is None else logits.masked_fill(~allowed, MASKED_LOGIT)
         if self._dims[2]:
             self._x, self._y = aims[:, 0::2], aims[:, 1::2]
