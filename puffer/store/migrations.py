@@ -142,6 +142,8 @@ def _run_3(ini: str, state: State) -> str:
     for rank in state["ranks"]:
         for own in rank.get("learners", [rank]):
             own["returns"] = np.zeros(0)
+            if own.get("teacher"):
+                own["teacher"]["showings"] = np.zeros((2, 4))
     _progress_3(state)
     return _settings_3(ini, state)
 

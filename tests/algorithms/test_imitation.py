@@ -271,6 +271,31 @@ def test_the_teacher_stays_while_few_episodes_have_ended():
     assert last_weight({"train.imitate_coef": 0}) == 0
 
 
+class Told(gymnasium.Env):
+    """Pays for action 1 at each of 10 steps, and its expert always says the same."""
+
+    observation_space = gymnasium.spaces.Discrete(1)
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, advice=0):
+        self.info = {"expert_action": advice}
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return 0, self.info
+
+    def step(self, action):
+        self.steps += 1
+        return 0, float(action), self.steps == 10, False, self.info
+
+
+def test_only_a_teacher_that_has_been_passed_loses_its_floor():
+    settings = EXPERT | {"train.total_timesteps": 30_000}
+    wrong, right = (puffer.train(Told, settings | {"env.advice": each}) for each in (0, 1))
+    assert wrong["imitation_weight"] == 0.01
+    assert right["imitation_weight"] == pytest.approx(100 / (30_000 / 10), rel=0.05)
+
+
 def test_a_script_needs_an_env():
     with pytest.raises(BadInput, match="random needs an env"):
         puffer.evaluate("random")

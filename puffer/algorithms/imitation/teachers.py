@@ -1,6 +1,7 @@
 """Adding a teacher's loss to an update, with a weight that falls as the run goes on."""
 
 import dataclasses
+import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -10,7 +11,7 @@ from puffer.algorithms.imitation.demonstrations import check_units, read_demonst
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.expert import check_expert, no_answer
-from puffer.envs.vector.interface import ANGLE
+from puffer.envs.vector.interface import ANGLE, BOX
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.backend import Backend, Peers, Term
 from puffer.store.state import State
@@ -27,20 +28,48 @@ def _tells_apart(rollout: Rollout) -> bool:
     return bool(paid.size and (not is_always or np.ptp(paid) or rollout.terminated.any()))
 
 
+class Showing:
+    """How the policy has done in about its last TEACHERS_EPISODES episodes."""
+
+    def __init__(self, sums: np.ndarray) -> None:
+        self.sums = sums  # episodes; their rewards, squared errors, and distances from the teacher
+
+    def after(self, episodes: float, rewards: float, distance: float) -> "Showing":
+        error = rewards - self.means[0] * episodes if self.sums[0] else 0
+        more = episodes, rewards, error**2, distance * episodes
+        return Showing(self.sums * math.exp(-episodes / TEACHERS_EPISODES) + more)
+
+    @property
+    def means(self) -> np.ndarray:
+        return np.asarray(self.sums[1:] / self.sums[0])
+
+    def has_passed(self, copy: "Showing") -> bool:
+        """It earns more than its copy of the teacher did, and not by copying better."""
+        if not copy.sums[0]:
+            return False
+        gain, _, distance = self.means - copy.means
+        error = math.sqrt(sum(each.means[1] / each.sums[0] for each in (self, copy)))
+        return bool(gain > 3 * error and distance > copy.means[2])
+
+
 class Teacher(ABC):
     identity: str  # a resumed run must have the same
 
     def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
         self._envs, self._settings, self._net = batch.envs, batch.config.train, shape.architecture
         self._rewarded_at: float | None = None  # the share of the run that was over by then
-        self._episodes = 0.0  # since then
+        self._episodes = 0.0  # since then; infinite once the policy has passed the teacher
+        self._copy = self._latest = Showing(np.zeros(4))  # the former as it was last taught alone
+        self._played = 0.0, 0.0  # the episodes and rewards of the rollout at hand
 
     def weight(self, rollout: Rollout, fraction: float, ranks: Peers) -> float:
         """The teacher's share of the policy's loss. Reward has the rest, once there is any."""
         steps = np.count_nonzero(rollout.active[:, :-1])
         ended = max(np.count_nonzero(rollout.terminated), steps / LONGEST_EPISODE)
         own = [_tells_apart(rollout), ended + np.count_nonzero(rollout.truncated)]
-        is_rewarded, episodes = ranks.sum(np.array(own, float)).tolist()
+        own.append(rollout.rewards.sum(dtype=float))
+        is_rewarded, episodes, rewards = ranks.sum(np.array(own, float)).tolist()
+        self._played = episodes, rewards
         if self._rewarded_at is None and is_rewarded:
             self._rewarded_at = fraction
         self._episodes += 0 if self._rewarded_at is None else episodes
@@ -54,6 +83,18 @@ class Teacher(ABC):
         planned = float(max(last, LEAST_WEIGHT) ** progress) if progress < 1 else last
         earned = TEACHERS_EPISODES / max(self._episodes, TEACHERS_EPISODES)
         return max(planned, earned) if last else planned
+
+    def observe(self, loss: float, weight: float) -> None:
+        """After an update. Where every episode is a success, reward has nothing to say, and even
+        a slight teacher would pull a better policy back."""
+        spread, kinds = ImitationNumbers(weight).spread, self._net.action_kinds
+        least = kinds.count(BOX) * (math.log(math.tau * spread**2) + 1) / 2
+        least += kinds.count(ANGLE) * math.log(math.tau * spread * (2 - spread))
+        self._latest = self._latest.after(*self._played, loss - least)
+        if weight == 1:
+            self._copy = self._latest
+        elif self._latest.has_passed(self._copy):
+            self._episodes = math.inf
 
     def _targets(self, actions: np.ndarray) -> np.ndarray:
         """In the policy's units. The env would clip them to its box."""
@@ -80,10 +121,15 @@ class Teacher(ABC):
         """Gives the terms of the update. `played` is the one at the rollout."""
 
     def state(self) -> State:
-        return {"identity": self.identity, "rewarded": [self._rewarded_at, self._episodes]}
+        return {
+            "identity": self.identity,
+            "rewarded": [self._rewarded_at, self._episodes],
+            "showings": np.array([self._copy.sums, self._latest.sums]),
+        }
 
     def restore(self, state: State) -> None:
         self._rewarded_at, self._episodes = state["rewarded"]
+        self._copy, self._latest = map(Showing, state["showings"])
 
 
 class Expert(Teacher):

@@ -94,6 +94,8 @@ class Learner(Algorithm):
         if teacher:
             terms, log["imitation_weight"] = teacher.join(terms[0], rollout, taught), taught
         log |= self._descend(rollout, terms, log["learning_rate"])
+        if teacher:
+            teacher.observe(log["loss/imitation"], taught)
         self._adjust_rate_share(log["loss/approx_kl"], taught)
         log_std = self.version.weights["log_std"].tolist() if self._has_boxes else []
         self.entropy.observe(log["loss/entropy"], log_std, fraction)
