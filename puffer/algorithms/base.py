@@ -10,7 +10,7 @@ from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.spaces import Spaces
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.backend import Backend, Peers
-from puffer.learning.normalizers import RewardScaler
+from puffer.learning.returns import RewardScaler
 from puffer.policy.architecture import Architecture
 from puffer.policy.weights import Version, Weights
 from puffer.report.log import Log

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import drop_unwritable, show_phases
-from puffer.config import recipes
+from puffer.config import build
 from puffer.config.ini import format_value
 from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config, TaskSetSettings, parameters_of
@@ -121,7 +121,7 @@ def describe_settings(config: Config) -> Iterator[str]:
         yield describe(key, parameter, getattr(getattr(config, section), name))
     for name, parameter in config.definition.parameters.items():
         yield describe(f"env.{name}", parameter, config.env[name])
-    for key, parameter in recipes.PARAMETERS.items():
+    for key, parameter in build.PARAMETERS.items():
         yield describe(key, parameter, None)
     for name, parameter in parameters_of(TaskSetSettings).items():
         yield describe(f"tasks.NAME.{name}", parameter, parameter.default)

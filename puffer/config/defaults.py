@@ -6,15 +6,19 @@ algorithm has a `defaults.py` of its own, which imports nothing above this packa
 
 import importlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from puffer.config.schema import BUILT_IN_NETWORKS, PARAMETERS, Config
+from puffer.config.schema import BUILT_IN_NETWORKS, PARAMETERS, Config, TrainSettings
 
 ENDLESS = 160_000_000  # a larger budget may only mean that something else will stop the run
 WIDTH, MOMENTUM = 64, 0.9
 # Of self-play's games. A team that is outmatched sees how to finish only against earlier versions.
 POOL_SHARE, TEAMS_POOL_SHARE = 0.25, 0.75
+# Up to about this many weights in its hidden layers, a network acts sooner in C, beside its envs,
+# than a GPU could be sent their observations and answer.
+SMALL_NETWORK = 1 << 18
+MATRICES_IN_A_LAYER = {"mlp": 1, "mingru": 3, "lstm": 8}
 
 
 class Settling:
@@ -65,3 +69,33 @@ def by_budget(given: Mapping[str, Any], is_python: bool) -> dict[str, Any]:
         settings.chosen["policy.sharing"] = "all"  # a recording has no teams
     defaults_of(settings["train.algorithm"]).by_budget(settings, is_python)
     return settings.chosen
+
+
+class Place(NamedTuple):
+    key: str  # the setting that chose the device
+    device: str
+
+
+class Part(Protocol):
+    """Of an observation."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def is_picture(self) -> bool: ...
+
+
+def learning_place(settings: TrainSettings) -> Place:
+    return Place("train.device", settings.device)
+
+
+def acting_place(config: Config, parts: Sequence[Part]) -> Place:
+    policy, named = config.policy, config.policy.encoder_of_part
+    if config.train.acting_device:
+        return Place("train.acting_device", config.train.acting_device)
+    by_shape = any(x.is_picture and named.get(x.name, policy.encoder) == "auto" for x in parts)
+    if policy.is_built_in and not (by_shape or "conv" in (policy.encoder, *named.values())):
+        matrices = policy.num_layers * MATRICES_IN_A_LAYER[policy.network]
+        if matrices * (policy.hidden_size or WIDTH) ** 2 <= SMALL_NETWORK:
+            return Place("train.acting_device", "cpu")
+    return learning_place(config.train)

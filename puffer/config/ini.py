@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from puffer.config.arguments import as_literal
+from puffer.config.build import format_build
 from puffer.config.entries import Entry, canonical_key
-from puffer.config.recipes import format_recipe
 from puffer.config.schema import Config, parameters_of
 from puffer.errors import BadInput
 from puffer.store import migrations
@@ -108,5 +108,5 @@ def format_ini(config: Config) -> str:
         ranges = (f"env.{key} = {a!r}..{b!r}" for key, (a, b) in config.schedule.items())
         lines += ["[schedule]", *ranges, ""]
     if config.definition.binary and config.definition.binary.own_files:
-        lines += format_recipe(config.definition.binary.recipe)
+        lines += format_build(config.definition.binary.build)
     return "\n".join(lines)

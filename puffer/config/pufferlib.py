@@ -4,10 +4,9 @@ import fnmatch
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry
 from puffer.config.parameters import Parameter
-from puffer.config.schema import PARAMETERS
+from puffer.config.schema import PARAMETERS, EnvDefinition
 
 OLDER_NAMES = {
     "train.seed": "base.seed",

@@ -10,16 +10,16 @@ from typing import Any
 
 from puffer.config import arguments, pufferlib
 from puffer.config.algorithms import refuse_foreign_keys
+from puffer.config.build import is_of_build
 from puffer.config.defaults import by_budget
-from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry
 from puffer.config.ini import read_ini
-from puffer.config.recipes import is_recipe
 from puffer.config.schema import (
     BUILT_IN_NETWORKS,
     PARAMETERS,
     SECTIONS,
     Config,
+    EnvDefinition,
     EvalSettings,
     TaskSetSettings,
     parameters_of,
@@ -70,7 +70,7 @@ class Settings:
         for entry in pufferlib.translate(layer, self.definition, self.notes):
             if entry.key.startswith("sweep."):
                 self.sweep.append(entry)
-            if entry.key.startswith("sweep.") or is_recipe(entry):
+            if entry.key.startswith("sweep.") or is_of_build(entry):
                 continue
             if entry.key == "vec.total_agents":
                 self.values = {
@@ -158,7 +158,7 @@ class Settings:
         env = self.definition
         if isinstance(value, str) and env.binary and env.binary.own_files:
             folder = (entry.file.parent if entry.file else Path()).resolve()
-            path = env.binary.recipe.data_named(value, folder)
+            path = env.binary.build.data_named(value, folder)
             if path and value != path.name:
                 return os.path.relpath(path, Path(env.reference).parent)
         return value

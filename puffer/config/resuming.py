@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from puffer.config.arguments import from_json, split_reference, to_json
-from puffer.config.definition import EnvDefinition
 from puffer.config.ini import format_argument, format_value
-from puffer.config.schema import PARAMETERS, Config
+from puffer.config.schema import PARAMETERS, Config, EnvDefinition
 from puffer.errors import BadInput
 from puffer.store.migrations import with_details
 from puffer.system.imports import CHANGED, apart_from_edits, without_digests

@@ -7,15 +7,15 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Protocol
 
+from puffer.config.build import Build
+from puffer.config.entries import Entry
 from puffer.config.parameters import BUFFERS, SEED, THREADS, Parameter
 from puffer.errors import BadInput
 
-if TYPE_CHECKING:
-    from puffer.config.definition import EnvDefinition
-    from puffer.config.entries import Entry
-
+ENV_KEYS = ("base.env", "base.env_name")  # either names the env; the second is PufferLib's
 BUILT_IN_NETWORKS = ("mlp", "mingru", "lstm")
 ENCODERS = ("linear", "conv", "embedding", "set")
 
@@ -227,7 +227,7 @@ class TrainSettings:
     anneal_ent_coef: bool = _flag(False, "lower the entropy bonus along a cosine")
     min_ent_coef_ratio: float = _real(0.0, 0, 1, "the share of the entropy bonus left at the end")
     steer_boxes: bool = _flag(True, "keep a box's mean inside it, and its noise in falling bounds")
-    normalize_advantages: bool = _flag(True, "give each rollout's advantages mean 0 and spread 1")
+    normalize_advantages: bool = _flag(True, "give each rollout's advantages mean 0 and std 1")
     normalize_obs: bool | None = _flag(
         None, "by running statistics; auto does unless the env has scaled them", fixed=True
     )
@@ -358,9 +358,49 @@ PARAMETERS = {
 }
 
 
+class Compiled(Protocol):
+    """How an env in C or C++ was compiled."""
+
+    @property
+    def build(self) -> Build: ...
+    @property
+    def own_files(self) -> Mapping[Path, bytes]: ...
+    @property
+    def style(self) -> int: ...
+    @property
+    def raylib(self) -> Path | None: ...
+
+
+class EnvDefinition(Protocol):
+    """What the configuration needs to know of an env."""
+
+    name: str
+    reference: str  # finds the env again from any working directory
+    ini: Path | None
+    parameters: dict[str, Parameter]
+    aliases: dict[str, str]
+    open_parameters: bool  # it takes undeclared ones too
+    takes_time_limit: bool  # env.max_steps can set one; known once an env has been made
+    models: tuple[str, ...]  # the bundled ones, if its `xml_file` names a MuJoCo model
+    reports_scores: bool | None  # in info["episode"]; None until its play has shown
+
+    @property
+    def binary(self) -> Compiled | None: ...
+
+    @property
+    def is_own_vector(self) -> bool:
+        """A user's function makes all the envs at once, and each may differ from the next."""
+
+    def check(self, given: Mapping[str, object]) -> dict[str, Any]: ...
+
+    def agents_per_env(self, given: Mapping[str, object]) -> int: ...
+
+    def is_light(self, values: Mapping[str, Any]) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Config:
-    definition: "EnvDefinition"
+    definition: EnvDefinition
     env: dict[str, Any]
     base: BaseSettings
     vec: VecSettings
@@ -373,7 +413,7 @@ class Config:
     selfplay: SelfPlaySettings
     schedule: dict[str, tuple[Any, Any]]  # an env parameter's first and last values
     task_sets: dict[str, TaskSetSettings]
-    sweep: tuple["Entry", ...]  # unchecked: only `puffer sweep` reads them
+    sweep: tuple[Entry, ...]  # unchecked: only `puffer sweep` reads them
     env_defaults: dict[str, Any] | None = None  # a C env's own, when the run began
 
     @property

@@ -6,8 +6,7 @@ import math
 from typing import NamedTuple, cast
 
 from puffer._core import bindings
-from puffer.config.defaults import POOL_SHARE, TEAMS_POOL_SHARE, Sizes, defaults_of
-from puffer.config.devices import acting_place
+from puffer.config.defaults import POOL_SHARE, TEAMS_POOL_SHARE, Sizes, acting_place, defaults_of
 from puffer.config.schema import Config
 from puffer.envs.tasks.dealer import Dealer
 from puffer.envs.tasks.plan import plan_blocks

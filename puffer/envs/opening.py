@@ -1,4 +1,4 @@
-"""Opening the env that some settings name, with the recipe that they give it, and then
+"""Opening the env that some settings name, with the [build] that they give it, and then
 settling the rest of them against it.
 """
 
@@ -11,12 +11,11 @@ from typing import Any
 
 from puffer.config import pufferlib
 from puffer.config.algorithms import fitting_algorithm, keeping_algorithm
-from puffer.config.definition import ENV_KEYS, EnvDefinition
+from puffer.config.build import is_of_build, read_build
 from puffer.config.entries import Entry, last_value
 from puffer.config.ini import read_ini
-from puffer.config.recipes import is_recipe, read_recipe
 from puffer.config.resolve import Settings, read_layer
-from puffer.config.schema import PARAMETERS, Config
+from puffer.config.schema import ENV_KEYS, PARAMETERS, Config, EnvDefinition
 from puffer.envs.building import pufferlib as checkouts
 from puffer.envs.building.binaries import BuildOptions
 from puffer.envs.building.catalog import EnvSource, default_env, env_names, find_env, source_at
@@ -91,14 +90,14 @@ def build_options(
     saved: Sequence[Entry] = (),
     spare_cache: Path | None = None,
 ) -> BuildOptions:
-    """A run's `saved` recipe takes the place of the INI's, if it is for this source."""
+    """A run's `saved` [build] takes the place of the INI's, if it is for this source."""
     fits = any(e.key == "base.env" and e.value == str(source.path) for e in saved)
-    recipe = [entry for entry in saved if fits and is_recipe(entry)]
-    if not recipe and source.ini and not source.bundled:
-        recipe = read_ini(source.ini)
+    build = [entry for entry in saved if fits and is_of_build(entry)]
+    if not build and source.ini and not source.bundled:
+        build = read_ini(source.ini)
     named = [e.parse(PARAMETERS[e.key]) for e in (*saved, *given) if e.key == "base.raylib"]
     return BuildOptions(
-        spare_cache, named[-1] if named else None, recipe=read_recipe([*recipe, *given])
+        spare_cache, named[-1] if named else None, build=read_build([*build, *given])
     )
 
 
@@ -116,7 +115,7 @@ def _open_named_env(
     def opened(name: str) -> EnvDefinition:
         if not is_python(name):
             return EnvLibrary(name, build_options(find_env(name), given, saved, spare_cache))
-        if stray := next(filter(is_recipe, given), None):
+        if stray := next(filter(is_of_build, given), None):
             raise stray.error("[build] is for envs in C or C++")
         return open_python_env(name)
 

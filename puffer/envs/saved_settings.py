@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from puffer.config.build import is_of_build, read_build
 from puffer.config.entries import Entry
 from puffer.config.ini import parse_ini
-from puffer.config.recipes import is_recipe, read_recipe
 from puffer.envs.batch import open_envs
 from puffer.envs.opening import resolve
-from puffer.envs.source_copy import copied_recipe, copied_source
+from puffer.envs.source_copy import copied_build, copied_source
 from puffer.envs.tasks.sources import Shard
 from puffer.errors import BadInput
 from puffer.report.announce import quietly
@@ -88,15 +88,15 @@ def using_copy(saved: list[Entry], run: Path, number: int) -> list[Entry]:
     """With the run's copy of the source as the env, if it has one."""
     if not (copy := copied_source(run, number)):
         return saved
-    kept = (entry for entry in saved if not is_recipe(entry))
+    kept = (entry for entry in saved if not is_of_build(entry))
     renamed = [e.renamed(e.key, str(copy)) if e.key == "base.env" else e for e in kept]
-    return renamed + copied_recipe(run, number)
+    return renamed + copied_build(run, number)
 
 
 def has_its_sources(saved: list[Entry]) -> bool:
-    """The env's own files, and all that its recipe names, are still where the run found them."""
+    """The env's own files, and all that its [build] names, are still where the run found them."""
     try:
-        read_recipe(saved)
+        read_build(saved)
     except BadInput:
         return False
     return any(entry.key == "base.env" and os.path.isfile(entry.value) for entry in saved)

@@ -8,9 +8,9 @@ import itertools
 import os
 from pathlib import Path
 
+from puffer.config.build import format_build
 from puffer.config.entries import Entry
 from puffer.config.ini import read_ini
-from puffer.config.recipes import format_recipe
 from puffer.envs.building.pufferlib import BINDING
 from puffer.envs.vector.library import EnvLibrary
 from puffer.store.files import Folder
@@ -18,7 +18,7 @@ from puffer.store.run_folder import SOURCES
 
 NEWEST = Path(SOURCES)
 POINTER = Path("main.txt")  # names the env's own file among its headers; it is written last
-RECIPE = Path("main.build.ini")  # its [build], with paths inside the copy
+BUILD_INI = Path("main.build.ini")  # its [build], with paths inside the copy
 
 
 def _copy_in(run: Path, number: int) -> Path:
@@ -32,22 +32,22 @@ def copied_source(run: Path, number: int) -> Path | None:
     return pointer.parent.resolve() / os.fsdecode(pointer.read_bytes())
 
 
-def copied_recipe(run: Path, number: int) -> list[Entry]:
-    path = _copy_in(run, number) / RECIPE
+def copied_build(run: Path, number: int) -> list[Entry]:
+    path = _copy_in(run, number) / BUILD_INI
     return read_ini(path.resolve()) if path.is_file() else []
 
 
 def files_of(env: EnvLibrary) -> dict[Path, bytes]:
-    own, recipe, source = env.binary.own_files, env.binary.recipe, env.source.path
-    used = [f for f in recipe.include if any(path.is_relative_to(f) for path in own)]
-    data = [each for each in recipe.data if any(path.is_relative_to(each) for path in own)]
+    own, build, source = env.binary.own_files, env.binary.build, env.source.path
+    used = [f for f in build.include if any(path.is_relative_to(f) for path in own)]
+    data = [each for each in build.data if any(path.is_relative_to(each) for path in own)]
     # A binding.c is named after its folder, and a data folder may be named by a parameter.
     kept = [source.parent, *data] if source.name == BINDING else data
     root = Path(os.path.commonpath([*(path.parent for path in (*own, *kept)), *used]))
     files = {path.relative_to(root): content for path, content in own.items()}
-    inside = dataclasses.replace(recipe, include=tuple(used), data=tuple(data))
-    if lines := format_recipe(inside, lambda path: f"./{path.relative_to(root)}"):
-        files[RECIPE] = "\n".join(lines).encode()
+    inside = dataclasses.replace(build, include=tuple(used), data=tuple(data))
+    if lines := format_build(inside, lambda path: f"./{path.relative_to(root)}"):
+        files[BUILD_INI] = "\n".join(lines).encode()
     return files | {POINTER: os.fsencode(source.relative_to(root))}
 
 

@@ -41,11 +41,11 @@ logger = logging.getLogger("puffer")
 
 
 def check_portable(variant: Variant) -> None:
-    library, recipe = variant.library, variant.library.binary.recipe
+    library, build = variant.library, variant.library.binary.build
     obstacles = {
         "it has no source": library.source.path.suffix == ".so",
-        "it links libraries": recipe.libraries or library.source.is_mujoco,
-        "it reads data files": recipe.data,
+        "it links libraries": build.libraries or library.source.is_mujoco,
+        "it reads data files": build.data,
         "it has no `render` (and raylib's drawing cannot go in a page)": not variant.frame_shape[0],
     }
     if reason := next(filter(obstacles.get, obstacles), None):
@@ -88,16 +88,16 @@ def _game_header(variant: Variant) -> str:
 
 def compile_module(variant: Variant, policies_header: str) -> bytes:
     import_extra("ziglang", "web")
-    library, recipe = variant.library, variant.library.binary.recipe
-    own = [library.source.path, *recipe.sources]
+    library, build = variant.library, variant.library.binary.build
+    own = [library.source.path, *build.sources]
     is_cxx = any(path.suffix in CXX_SUFFIXES for path in own)
     cache = str(writable_cache(None) / "zig")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "game.h").write_text(_game_header(variant))
         Path(folder, "policies.h").write_text(policies_header)
         command = [sys.executable, "-m", "ziglang", "cc", *FLAGS, "-o", f"{folder}/out.wasm"]
-        command += [f"-I{each}" for each in (INCLUDE, RUNTIME, folder, *recipe.include)]
-        command += [*recipe.flags, *(CXX_FLAGS if is_cxx else [])]
+        command += [f"-I{each}" for each in (INCLUDE, RUNTIME, folder, *build.include)]
+        command += [*build.flags, *(CXX_FLAGS if is_cxx else [])]
         command += map(str, [*own, WEB / "host.c", *RUNTIME_SOURCES])
         caches = {"ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache}
         if failure := _run(command, os.environ | caches, library.name):

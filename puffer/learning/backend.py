@@ -55,11 +55,6 @@ def sums_of(terms: Sequence[Term]) -> list[str]:
     return ["rows", *(name for term in terms for loss in term.losses for name in loss.sums)]
 
 
-def cosine(fraction: float, floor: float) -> float:
-    """From 1 at the start of a run to `floor` at its end."""
-    return floor + (1 - floor) * (1 + math.cos(math.pi * min(fraction, 1))) / 2
-
-
 class Step(NamedTuple):
     learning_rate: float
     number: int  # of the optimizer's first step in this descent, from 1

@@ -1,7 +1,7 @@
 """Building the backend that train.backend names."""
 
 from puffer._core.bindings import Pool
-from puffer.config.devices import learning_place
+from puffer.config.defaults import learning_place
 from puffer.config.schema import TrainSettings
 from puffer.errors import BadInput
 from puffer.experience.rollout import SegmentShape

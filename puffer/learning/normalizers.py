@@ -1,33 +1,24 @@
-"""Running statistics of observations and rewards, as arrays of sums that ranks can add."""
+"""Running statistics of observations, as arrays of sums that ranks can add."""
 
 import functools
 import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from puffer._core import bindings
-from puffer.config.schema import Config, TrainSettings
+from puffer.config.schema import Config
 from puffer.envs.vector.interface import ObsPart, Placed
-from puffer.envs.vector.layout import Layout
-from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Peers
 from puffer.learning.diagnosis import NotFinite
 from puffer.policy.architecture import Architecture
 from puffer.policy.encoders import Encoder
 from puffer.policy.weights import SCALING, Weights
-from puffer.store.state import State
 
 SAMPLED_STEPS = 2  # of each rollout after the first
 SETTLING_UPDATES, SETTLED_INTERVAL = 32, 8  # after the former, few rollouts are sampled
 MISFIT = 8.0  # a scaling that leaves numbers this many times too large or small is not kept
-LARGEST_REWARD = 10.0  # once scaled. The first of a sparse reward is huge beside the rest
-# Between sparse rewards, advantages are only the critic's errors, and must stay small.
-NORMALIZED_SPREAD = 0.3
-LONGEST_EPISODE = 1000  # steps, for a first guess at values without a discount
 
 Sum = Callable[[np.ndarray], np.ndarray]  # over the ranks
 Scaling = tuple[np.ndarray, np.ndarray]  # offset and scale
@@ -74,14 +65,14 @@ class Columns:
             scaling[:, placed.elements] = np.tile([offset[own], scale[own]], slots or 1)
 
 
-def inverse_spread(
+def inverse_deviation(
     count: np.ndarray, origin: np.ndarray, squares: np.ndarray, sizes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """With whether each element has varied. One that has not is scaled by its own size.
 
-    The spread is the mean squared deviation over the mean absolute one. For a bell curve that is
-    1.25 standard deviations; but for a flag it is 0.5, however rarely the flag is set. It needs no
-    floor, and so is the same at any scale.
+    The deviation is the mean squared one over the mean absolute one. For a bell curve that is 1.25
+    stds; but for a flag it is 0.5, however rarely the flag is set. It needs no floor, and so is the
+    same at any scale.
     """
     varies = squares > np.square(1e-7 * origin) * count
     usual = 1 / np.where(origin, abs(origin), 1)
@@ -141,13 +132,13 @@ class Standardizer:
         count += more[0]
         mean += more[1] / np.maximum(count, 1)
         self.sums[2:] += more[2:]
-        self._running.write(self._scaling, mean, inverse_spread(count, mean, squares, sizes)[0])
+        self._running.write(self._scaling, mean, inverse_deviation(count, mean, squares, sizes)[0])
 
     def _refit(self, part: ObsPart, encoder: Encoder, rollouts: Sequence[Rollout]) -> None:
         columns, stride = self._columns_of([part.name]), _stride(rollouts[0])
         offset, scale = columns.read(self._scaling)
         count, _, squares, sizes = columns.sums(rollouts, offset, stride)
-        inverse, varies = inverse_spread(count, offset, squares, sizes)
+        inverse, varies = inverse_deviation(count, offset, squares, sizes)
         size = np.where(varies, abs(scale) / inverse, 0)  # of each element, as it is scaled now
         is_off = size > MISFIT
         if self._is_warm:  # the old values still give 0
@@ -159,111 +150,6 @@ class Standardizer:
             scale = scale / size.max() if is_faint or is_off.any() else scale
         elif is_off.any():
             mean = columns.mean(rollouts, stride)
-            inverse, _ = inverse_spread(count, mean, *columns.sums(rollouts, mean, stride)[2:])
+            inverse, _ = inverse_deviation(count, mean, *columns.sums(rollouts, mean, stride)[2:])
             offset, scale = np.where(is_off, [mean, inverse], [offset, scale])
         columns.write(self._scaling, offset, scale)
-
-
-class Yardstick(NamedTuple):
-    """What an algorithm measures rewards by: the size of their running sums."""
-
-    trace: float  # with gamma, it fades a sum from one step to the next
-    recency: int  # step n of the run counts as n to this power
-
-
-class RewardSums(NamedTuple):
-    """As PufRewardSums."""
-
-    steps: float
-    squares: float
-    peak: float
-    paid: float
-    paid_last: float
-    truncations: float
-    verdicts: float
-
-
-class RewardScaler:
-    """The settings' scale and clip come first. What they give is multiplied by one factor, so that
-    each reward keeps its size beside the others."""
-
-    def __init__(
-        self,
-        settings: TrainSettings,
-        layout: Layout,
-        ranks: Peers,
-        by: Yardstick,
-        pool: bindings.Pool | None = None,
-    ) -> None:
-        self._settings, self._blocks, self._ranks = settings, len(layout.block_envs), ranks
-        self._pool = pool or bindings.Pool(1)
-        self._normalizes, (self._trace, self._recency) = settings.normalize_rewards, by
-        self._clip = math.inf if settings.reward_clip is None else settings.reward_clip
-        self.least_spread = NORMALIZED_SPREAD if self._normalizes else 1e-8  # of the advantages
-        # The steps so far, their number times the mean square of the running sums, and the peak.
-        self._steps, self._squares, self._peak = 0.0, 0.0, 0.0
-        self.carried: np.ndarray = np.zeros(0)  # this rank's running sums
-
-    def add(self, rollout: Rollout) -> RewardSums:
-        """Gives this rank's."""
-        if self.carried.shape != (shape := (self._blocks, rollout.shape.rows)):
-            self.carried = aligned_zeros(shape, float)
-        discount = self._settings.gamma, self._trace, self._settings.reward_scale, self._clip
-        sums = rollout.core.sum_rewards(self._pool, discount, rollout.blocks, self.carried)
-        if self._normalizes:
-            self._follow(*sums[:3])
-        return RewardSums(*sums)
-
-    def _follow(self, steps: float, squares: float, peak: float) -> None:
-        if self._ranks.size > 1:
-            peaks = np.where(np.arange(self._ranks.size) == self._ranks.rank, peak, 0)
-            steps, squares, *each = self._ranks.sum(np.array([steps, squares, *peaks])).tolist()
-            peak = max(each)
-        if not steps:
-            self._peak = max(self._peak, peak)
-            return
-        total = self._steps + steps
-        earlier = self._steps / total
-        fading = earlier**self._recency
-        self._squares = fading * self._squares + (1 - fading * earlier) * total * squares / steps
-        self._steps, self._peak = total, max(self._peak * math.sqrt(fading), peak)
-
-    def allow_for(self, rewards: np.ndarray) -> None:
-        """Keeps these too within LARGEST_REWARD."""
-        largest = float(np.abs(rewards).max(initial=0)) * self._settings.reward_scale
-        self._peak = max(self._peak, min(largest, self._clip))
-
-    @property
-    def _factor(self) -> float:
-        size = max(math.sqrt(self._squares / max(self._steps, 1)), self._peak / LARGEST_REWARD)
-        return 1 / size if self._normalizes and size > 0 else 1
-
-    @property
-    def scale(self) -> float:
-        """Of the critic's values, over the env's own units."""
-        return self._settings.reward_scale * self._factor
-
-    @property
-    def clip(self) -> float:
-        """train.reward_clip, in the units of `scale`."""
-        return self._clip * self._factor
-
-    def scaled(self, rewards: np.ndarray) -> np.ndarray:
-        return np.asarray(np.clip(rewards * np.float32(self.scale), -self.clip, self.clip))
-
-    def state(self) -> State:
-        """The same on every rank, as `carried` is not."""
-        return {"return_sums": np.array([self._steps, self._squares]), "reward_peak": self._peak}
-
-    def restore(self, state: State) -> None:
-        self._steps, self._squares = state["return_sums"].tolist()
-        self._peak = state["reward_peak"]
-
-    def constant_value(self, rollout: Rollout) -> float:
-        """The one value that fits this rollout's rewards and endings. On its way there from 0, the
-        critic's errors would drown a rare reward under a steady cost."""
-        counts = np.count_nonzero(rollout.active[:, :-1]), np.count_nonzero(rollout.terminated)
-        sums = self._ranks.sum(np.array([*counts, self.scaled(rollout.rewards).sum(dtype=float)]))
-        steps, endings, earned = sums.tolist()
-        fading = max(steps - self._settings.gamma * (steps - endings), steps / LONGEST_EPISODE)
-        return float(earned / fading) if steps and math.isfinite(earned) else 0.0

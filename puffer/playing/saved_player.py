@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from puffer._core import bindings
-from puffer.config.definition import ENV_KEYS
 from puffer.config.entries import Entry, last_value
 from puffer.config.ini import read_ini
-from puffer.config.schema import Config
+from puffer.config.schema import ENV_KEYS, Config
 from puffer.envs.building.catalog import env_names
 from puffer.envs.opening import env_name, is_python, resolve
 from puffer.envs.saved_settings import following_moves, levels_named_by, using_copy

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from puffer.config.devices import Place, learning_place
+from puffer.config.defaults import Place, learning_place
 from puffer.config.schema import Config, TrainSettings
 from puffer.errors import require_torch
 from puffer.policy.architecture import Architecture

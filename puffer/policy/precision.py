@@ -3,7 +3,7 @@
 import math
 
 from puffer._core import bindings
-from puffer.config.devices import acting_place, learning_place
+from puffer.config.defaults import acting_place, learning_place
 from puffer.config.schema import Config
 from puffer.envs.building.isa import current_isa, isa_for
 from puffer.errors import BadInput

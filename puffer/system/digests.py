@@ -126,7 +126,7 @@ def _parts(item: Any) -> Iterator[tuple[Any, Any]]:
 
 def _as_pickled(item: Any) -> list[Any]:
     try:
-        recipe = item.__reduce_ex__(4)
-        return [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]
+        reduced = item.__reduce_ex__(4)
+        return [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
     except Exception:  # it runs the user's code, and fails for a lock or a socket
         return list(getattr(item, "__dict__", {}).items())

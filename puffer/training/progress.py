@@ -10,7 +10,7 @@ import numpy as np
 
 from puffer.config.schema import TrainSettings
 from puffer.envs.vector.episodes import LOG_KEYS, RECENT_EPISODES, RETRACTED, episode_means
-from puffer.learning.backend import cosine
+from puffer.learning.controllers import cosine
 from puffer.report.log import Log
 from puffer.store.state import State
 

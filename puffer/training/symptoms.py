@@ -17,7 +17,7 @@ from puffer.training.ranks import under_torchrun
 EVERY, MOST_CHECKS = 4, 32  # epochs between checks, at least; checks while a run's age doubles
 LASTING = 3  # checks in a row at which a symptom must show
 LEAST_STEPS = 20_000
-LONGEST_EPISODE = 10_000  # steps, unless the env has a limit
+OVERDUE_STEPS = 10_000  # of an episode, unless the env has a limit
 RISE = 0.1  # of its first size, by which a score or the reward of a step counts as better
 COLLAPSED_SHARE, COLLAPSED_NATS = 0.03, 3.0  # of the first entropy; below it, in each dimension
 HIGH_KL, KL_MEMORY, KL_BURST = 0.3, 0.95, 2.0  # a burst is a few such updates in twenty
@@ -169,7 +169,7 @@ class Symptoms:
         numbers = len(net.action_sizes) - len(net.choice_sizes)
         of_choices = np.log(net.choice_sizes).sum() if numbers else fresh
         least = fresh - COLLAPSED_NATS * numbers - (1 - COLLAPSED_SHARE) * of_choices
-        due = min(LONGEST_EPISODE, max(budget / agents / 2, 1000))
+        due = min(OVERDUE_STEPS, max(budget / agents / 2, 1000))
         is_given = self._config.train.ent_coef is not None
         will_end = 1 < self._time_limit <= budget / agents
         return {

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from puffer.config.definition import EnvDefinition
 from puffer.config.entries import Entry
-from puffer.config.schema import Config, PolicySettings
+from puffer.config.schema import Config, EnvDefinition, PolicySettings
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput
 from puffer.policy.files import (

@@ -10,8 +10,7 @@ from support import ENVS, KEEP_ALL, MEDLEY, QUIZ, SMALL, collected, rewind, trai
 
 import puffer
 from puffer._core import bindings
-from puffer.algorithms.exploration.cells import grids_of
-from puffer.algorithms.exploration.explorer import Explorer
+from puffer.learning.novelty import Explorer, grids_of
 
 SEA, VAULT, BOILER = (f"{ENVS}/gauntlet/{n}.c" for n in ("deep_sea", "vault", "boiler"))
 LOST = SMALL | {"env.arm": 40, "env.max_steps": 20}

@@ -24,9 +24,9 @@ from support import (
 )
 
 import puffer
-from puffer.algorithms.sac.search import Search
 from puffer.algorithms.sac.updates import NativeUpdates
 from puffer.errors import BadInput, RunFailed
+from puffer.learning.controllers import EntropySchedule
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
@@ -38,10 +38,10 @@ BOXES = TINY | {"env.continuous": True, "env.dims": 3}
 
 
 @pytest.mark.parametrize(
-    ("env", "settings", "likeness"),
+    ("env", "settings", "autocorrelation"),
     [("gym:MountainCarContinuous-v0", {"vec.num_threads": 1}, 0.65), ("pendulum", {}, 0)],
 )
-def test_noise_drifts_only_while_reward_shows_no_way(build_trainer, env, settings, likeness):
+def test_noise_drifts_only_while_reward_shows_no_way(build_trainer, env, settings, autocorrelation):
     sizes = {"vec.total_agents": 64, "train.total_timesteps": 10**6, "sac.learning_starts": 10**5}
     trainer = build_trainer(env, SAC | settings | sizes)
     trainer.start()
@@ -51,7 +51,7 @@ def test_noise_drifts_only_while_reward_shows_no_way(build_trainer, env, setting
     noise = noise.swapaxes(1, 2)[noise.any(axis=1)]
     assert noise.std() == pytest.approx(1, abs=0.15)
     assert np.corrcoef(noise[:, 1:].ravel(), noise[:, :-1].ravel())[0, 1] == pytest.approx(
-        likeness, abs=0.2
+        autocorrelation, abs=0.2
     )
 
 
@@ -208,8 +208,8 @@ def test_it_settles_sooner_where_random_play_costs_and_ends_episodes(
 ):
     rollout = collected(build_trainer(QUIZ, BOXES))
     rollout.rewards[:], rollout.terminated[:] = pay, False
-    rollout.rewards[:, 0], rollout.terminated[:, -1] = 0.5, ends  # finds, which end the search
-    search, resumed = (Search(-1, is_needed=True, is_warm=False) for _ in range(2))
+    rollout.rewards[:, 0], rollout.terminated[:, -1] = 0.5, ends  # successes, which end the search
+    search, resumed = (EntropySchedule(-1, is_needed=True, is_warm=False) for _ in range(2))
     search.observe(rollout, 0)
     resumed.restore(search.state())
     assert resumed.entropy(0.05) == (-1 if is_hurried else pytest.approx(0.6 - 1.6 / 6))

@@ -16,12 +16,12 @@ from support import (
 from puffer._core.bindings import Pool
 from puffer.algorithms.sac.critics import Critics
 from puffer.algorithms.sac.in_torch import TorchUpdates
-from puffer.algorithms.sac.replay import Replay
 from puffer.algorithms.sac.transitions import played_in
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Step
 from puffer.learning.native import NativeBackend
+from puffer.learning.replay import Replay
 from puffer.policy.layers import tensors_of
 from puffer.policy.module import loaded_policy
 from puffer.policy.packing import packing_of

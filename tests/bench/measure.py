@@ -341,9 +341,10 @@ def share_of_defaults(env):
     """Of training's time, that in normalising and in watching for symptoms. Two runs, with and
     without, would differ by less than the machine's noise."""
     import puffer
-    from puffer.algorithms.exploration.explorer import Explorer
     from puffer.learning.native import NativeBackend
-    from puffer.learning.normalizers import RewardScaler, Standardizer
+    from puffer.learning.normalizers import Standardizer
+    from puffer.learning.novelty import Explorer
+    from puffer.learning.returns import RewardScaler
     from puffer.training.symptoms import Symptoms
 
     inside = []

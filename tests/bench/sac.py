@@ -10,7 +10,7 @@ import numpy as np
 from harness import Process, flags, unversioned
 from networks import race, race_rltools, trains
 
-from puffer.algorithms.sac.replay import Replay
+from puffer.learning.replay import Replay
 from puffer.store.files import Folder
 
 SAC = {"train.algorithm": "sac"}

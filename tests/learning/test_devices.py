@@ -9,7 +9,7 @@ from support import SMALL, configure, trained
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import puffer
-from puffer.config.devices import acting_place
+from puffer.config.defaults import acting_place
 from puffer.envs.vector.interface import ObsPart
 from puffer.experience.collectors.fused import FusedCollector
 from puffer.experience.collectors.in_torch import TorchCollector

@@ -9,7 +9,7 @@ from support import PROBE, QUIZ, SMALL, epochs, plain_collector, reference
 import puffer
 from puffer.algorithms.ppo import learner as ppo
 from puffer.algorithms.sac import learner as sac
-from puffer.learning.normalizers import RewardScaler
+from puffer.learning.returns import RewardScaler
 from puffer.training.ranks import Ranks
 
 

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from puffer.algorithms.base import Setup
-from puffer.algorithms.exploration.explorer import Explorer
 from puffer.algorithms.imitation.identity import check_same_teacher
 from puffer.config.schema import TrainSettings
 from puffer.errors import BadInput
+from puffer.learning.novelty import Explorer
 from puffer.report.announce import announce
 
 if TYPE_CHECKING:

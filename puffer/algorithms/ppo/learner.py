@@ -8,17 +8,17 @@ import numpy as np
 
 from puffer._core.bindings import STRIP_ROWS, add_rows
 from puffer.algorithms.base import Algorithm, Setup
-from puffer.algorithms.ppo.credit import Credit
-from puffer.algorithms.ppo.entropy import BoxBounds, GivenBonus, SteeredBonus
 from puffer.algorithms.ppo.guides import open_explorer, open_teacher
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Step, Term, over_ranks, sums_of
 from puffer.learning.choice import open_backend
+from puffer.learning.controllers import BoxBounds, GivenBonus, SteeredBonus
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.minibatches import Shuffler
-from puffer.learning.normalizers import RewardScaler, Scaling, Standardizer, Yardstick
+from puffer.learning.normalizers import Scaling, Standardizer
+from puffer.learning.returns import Credit, RewardScaler, Yardstick
 from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.store.files import Folder
@@ -158,12 +158,12 @@ class Learner(Algorithm):
             log["exploration"] = self._explorer.weight
         if target_variance > 0:
             log["loss/explained_variance"] = 1 - variance / target_variance
-        shift, spread = 0.0, 1.0
+        shift, std = 0.0, 1.0
         if settings.normalize_advantages and sums[0] > 1:
-            shift, spread = mean, math.sqrt(variance) + self.rewards.least_spread
+            shift, std = mean, math.sqrt(variance) + self.rewards.least_std
         numbers = PpoNumbers(
             advantage_shift=shift,
-            advantage_scale=weight / spread,
+            advantage_scale=weight / std,
             clip=settings.clip_coef,
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
             value_coef=settings.vf_coef,

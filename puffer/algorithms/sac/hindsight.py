@@ -20,7 +20,6 @@ from puffer.algorithms.sac.goal_rules import (
     goal_rules,
     goal_slopes,
 )
-from puffer.algorithms.sac.replay import Replay
 from puffer.algorithms.sac.transitions import unit_actions
 from puffer.envs.batch import EnvBatch
 from puffer.envs.python.batch import PythonEnvs
@@ -34,6 +33,7 @@ from puffer.envs.python.goals import (
     goal_numbers,
 )
 from puffer.errors import BadInput
+from puffer.learning.replay import Replay
 from puffer.policy.architecture import Architecture
 from puffer.store.state import State
 

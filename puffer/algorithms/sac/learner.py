@@ -12,8 +12,6 @@ from puffer.algorithms.imitation.demonstrations import check_units, read_demonst
 from puffer.algorithms.imitation.identity import check_same_teacher
 from puffer.algorithms.sac.critics import Critics
 from puffer.algorithms.sac.limits import check_trainable, refusal
-from puffer.algorithms.sac.replay import Replay
-from puffer.algorithms.sac.search import Search
 from puffer.algorithms.sac.transitions import played_in, shown_in
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering, Updates
 from puffer.config.schema import Config
@@ -21,15 +19,12 @@ from puffer.envs.vector.spaces import Spaces
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Step
 from puffer.learning.choice import open_backend
+from puffer.learning.controllers import EntropySchedule
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.native import NativeBackend
-from puffer.learning.normalizers import (
-    LONGEST_EPISODE,
-    RewardScaler,
-    Scaling,
-    Standardizer,
-    Yardstick,
-)
+from puffer.learning.normalizers import Scaling, Standardizer
+from puffer.learning.replay import Replay
+from puffer.learning.returns import LONG_EPISODE, RewardScaler, Yardstick
 from puffer.policy.architecture import Architecture
 from puffer.policy.initial import initial_weights
 from puffer.policy.layers import tensors_of
@@ -96,13 +91,13 @@ class Learner(Algorithm):
             from puffer.algorithms.sac.hindsight import Hindsight
 
             self._hindsight = Hindsight(batch, net, self._replay)
-        self._search = self._new_search()
+        self._entropy = self._new_schedule()
         self._log_temperature = math.log(WARM_TEMPERATURE if self._is_warm else FIRST_TEMPERATURE)
         self._steps, self._owed, self._critic_steps, self._actor_steps = 0, 0.0, 0, 0
 
-    def _new_search(self) -> Search:
+    def _new_schedule(self) -> EntropySchedule:
         is_guided = (self._hindsight and self._hindsight.is_on) or self._config.train.imitate
-        return Search(self._config.sac.target_entropy, not is_guided, self._is_warm)
+        return EntropySchedule(self._config.sac.target_entropy, not is_guided, self._is_warm)
 
     def _open_critics(self, weights: Weights, target: Weights) -> None:
         is_native, train = isinstance(self.backend, NativeBackend), self._config.train
@@ -135,12 +130,12 @@ class Learner(Algorithm):
         sac, number = self._config.sac, self.version.number
         rng = np.random.default_rng([self._config.base.seed, number, 3])
         steps = self._take_in(rollout, rng)
-        self._search.observe(rollout, fraction)
+        self._entropy.observe(rollout, fraction)
         self._steps += steps
         self._owed += sac.updates_per_step * min(steps, max(self._steps - sac.learning_starts, 0))
         count, self._owed = divmod(self._owed, 1)
         log = self._learn(int(count), fraction, rng) if count and len(self._replay) else {}
-        self.version = Version(number + 1, self.backend.weights(), self._search.drifts)
+        self.version = Version(number + 1, self.backend.weights(), self._entropy.drifts)
         return log | {"steps": steps}
 
     def _take_in(self, rollout: Rollout, rng: np.random.Generator) -> int:
@@ -157,7 +152,7 @@ class Learner(Algorithm):
         self.rewards.add(rollout)
         self._replay.add(records)
         if self._hindsight and self._hindsight.add_copies(rng):
-            self._search = self._new_search()
+            self._entropy = self._new_schedule()
         return len(records)
 
     def _rescale(self, scaling: Scaling | None) -> None:
@@ -168,7 +163,7 @@ class Learner(Algorithm):
 
     def _learn(self, count: int, fraction: float, rng: np.random.Generator) -> Log:
         rate, sums, earlier = self._learning_rate(), np.zeros(3), self._actor_steps
-        entropy = self._search.entropy(fraction) * self._net.obs_parts[-1].size
+        entropy = self._entropy.entropy(fraction) * self._net.obs_parts[-1].size
         rows = round_up(self._config.sac.batch_size, STRIP_ROWS)
         most = max(BYTES_A_CALL // (rows * self._net.record.itemsize), 1)
         for first in range(0, count, most):
@@ -201,7 +196,7 @@ class Learner(Algorithm):
     def _doubt(self, batches: Batches) -> tuple[float, float]:
         """The share of a value that has yet to reach new critics, through their trailing targets;
         and about how large that share is."""
-        fading = max(1 - float(batches.discounts.mean()), 1 / LONGEST_EPISODE)
+        fading = max(1 - float(batches.discounts.mean()), 1 / LONG_EPISODE)
         share = (1 - self._config.sac.tau * fading) ** self._critic_steps
         return share, share * float(abs(batches.rewards).mean()) / fading
 
@@ -231,7 +226,7 @@ class Learner(Algorithm):
             "counts": [self._steps, self._owed, self._critic_steps, self._actor_steps],
             "log_temperature": self._log_temperature,
             "obs_sums": self._observations.sums,
-            "search": self._search.state(),
+            "search": self._entropy.state(),
             "replay": self._replay.state(),
             "hindsight": self._hindsight and self._hindsight.state(),
         }
@@ -243,9 +238,9 @@ class Learner(Algorithm):
     def restore(self, state: State) -> None:
         if self._hindsight and state["hindsight"]:
             self._hindsight.restore(state["hindsight"])
-        self._search = self._new_search()
-        self._search.restore(state["search"])
-        self.version = Version(state["version"], self.version.weights, self._search.drifts)
+        self._entropy = self._new_schedule()
+        self._entropy.restore(state["search"])
+        self.version = Version(state["version"], self.version.weights, self._entropy.drifts)
         self.backend.load_moments(state["moments"])
         self._open_critics(state["critics"], state["target"])
         self._critics.load_moments(state["critic_moments"])

@@ -1,4 +1,4 @@
-"""From an env's source and its recipe to a shared object that this CPU can run."""
+"""From an env's source and its [build] to a shared object that this CPU can run."""
 
 import hashlib
 import sys
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from puffer.config.recipe import Recipe
+from puffer.config.build import Build
 from puffer.envs.building import compiler, mujoco, pufferlib
 from puffer.envs.building.cache import writable_cache
 from puffer.envs.building.catalog import EnvSource
@@ -23,12 +23,12 @@ class BuildOptions:
     spare_cache: Path | None = None  # serves where the user's cache cannot be written
     raylib: str | None = None  # a folder with include/ and lib/
     flags: tuple[str, ...] = ()
-    recipe: Recipe = field(default_factory=Recipe)
+    build: Build = field(default_factory=Build)
 
 
 class Binary(NamedTuple):
     path: Path
-    recipe: Recipe
+    build: Build
     # What it takes to build and play it again, besides what is installed.
     own_files: dict[Path, bytes]
     data_digest: str = ""
@@ -36,23 +36,23 @@ class Binary(NamedTuple):
     raylib: Path | None = None
 
     def shared_libraries(self) -> set[Path]:
-        return {path for path in self.recipe.library_files() if path.suffix != ".a"}
+        return {path for path in self.build.library_files() if path.suffix != ".a"}
 
 
 def binary_of(source: EnvSource, isa: str, options: BuildOptions) -> Binary:
     isa = ISAS[isa].envs
     prebuilt = source.path.with_name(f"{isa}.so")
-    is_as_shipped = source.bundled and not options.flags and options.recipe == Recipe()
+    is_as_shipped = source.bundled and not options.flags and options.build == Build()
     if is_as_shipped and prebuilt.exists():
-        return Binary(prebuilt, Recipe(), {})
-    recipe = options.recipe + Recipe(data=mujoco.gymnasium_models() if source.is_mujoco else ())
-    data = recipe.read_data()
+        return Binary(prebuilt, Build(), {})
+    build = options.build + Build(data=mujoco.gymnasium_models() if source.is_mujoco else ())
+    data = build.read_data()
     if source.path.suffix == ".so":
-        binary = Binary(source.path, recipe, {source.path: read_source(source.path)})
+        binary = Binary(source.path, build, {source.path: read_source(source.path)})
     else:
         cache = writable_cache(options.spare_cache)
         try:
-            binary = _compiled(source.path, recipe, _Build(isa, cache), options)
+            binary = _compiled(source.path, build, _Compiler(isa, cache), options)
         except OSError as error:
             reason = error.strerror or error
             raise RunFailed(f"cannot compile {source.path} in {cache}: {reason}") from None
@@ -63,25 +63,25 @@ def binary_of(source: EnvSource, isa: str, options: BuildOptions) -> Binary:
     )
 
 
-class _Build(NamedTuple):
+class _Compiler(NamedTuple):
     isa: str
     cache: Path
 
     def _usual_flags(self, cxx: bool) -> list[str]:
         return compiler.env_flags(ISAS[self.isa].flags, INCLUDE, cxx)
 
-    def compile(self, main: Path, cxx: bool, recipe: Recipe, flags: list[str]) -> compiler.Compiled:
+    def compile(self, main: Path, cxx: bool, build: Build, flags: list[str]) -> compiler.Compiled:
         """Gives the inputs of every source."""
-        flags = [*flags, *(f"-I{folder}" for folder in recipe.include), *recipe.flags]
+        flags = [*flags, *(f"-I{folder}" for folder in build.include), *build.flags]
         inputs: dict[str, bytes] = {}
-        linking, files = [], recipe.library_files()
-        for source in recipe.sources:
+        linking, files = [], build.library_files()
+        for source in build.sources:
             is_cxx = source.suffix in compiler.CXX_SUFFIXES
             own = [*self._usual_flags(is_cxx), *flags, "-c"]
             compiled = compiler.compile_cached(source, own, self.cache, ".o", is_cxx)
             inputs |= compiled.inputs
             linking.append(str(compiled.path))
-        named = [str(each) if isinstance(each, Path) else f"-l{each}" for each in recipe.libraries]
+        named = [str(each) if isinstance(each, Path) else f"-l{each}" for each in build.libraries]
         if sys.platform == "linux":
             # The env's own functions come before the C library's of the same name. It loads every
             # listed library itself, since they may need each other and know no folder to look in.
@@ -90,51 +90,51 @@ class _Build(NamedTuple):
         linking += named
         for folder in dict.fromkeys(each.parent for each in files if each.suffix != ".a"):
             linking += compiler.rpath_flags(folder)
-        if any(source.suffix in compiler.CXX_SUFFIXES for source in recipe.sources):
+        if any(source.suffix in compiler.CXX_SUFFIXES for source in build.sources):
             linking.append(CXX_LIBRARY)
         own = [*self._usual_flags(cxx), "-shared", *linking, *flags, "-lm"]
         compiled = compiler.compile_cached(main, own, self.cache, ".so", cxx, files)
         return compiled._replace(inputs=inputs | compiled.inputs)
 
 
-def _compiled(path: Path, recipe: Recipe, build: _Build, options: BuildOptions) -> Binary:
-    checkout = pufferlib.checkout_recipe(path)
-    text = expanded(path, (recipe + checkout).include)
+def _compiled(path: Path, build: Build, cc: _Compiler, options: BuildOptions) -> Binary:
+    checkout = pufferlib.checkout_build(path)
+    text = expanded(path, (build + checkout).include)
     flags, cxx = list(options.flags), path.suffix in compiler.CXX_SUFFIXES
-    has_own_mujoco = any("mujoco" in str(each) for each in recipe.libraries)
+    has_own_mujoco = any("mujoco" in str(each) for each in build.libraries)
     if "mujoco.h" in included_names(text) and not has_own_mujoco:
         flags += mujoco.mujoco_flags()
     if pufferlib.style_of(text):
-        recipe += Recipe(include=tuple(f for f in checkout.include if f not in recipe.include))
-        adapted = pufferlib.adapt(path, text, options.raylib, build.cache)
-        return _compiled_with_adapter(path, adapted, recipe, build, flags)
+        build += Build(include=tuple(f for f in checkout.include if f not in build.include))
+        adapted = pufferlib.adapt(path, text, options.raylib, cc.cache)
+        return _compiled_with_adapter(path, adapted, build, cc, flags)
     try:
-        compiled = build.compile(path, cxx, recipe, flags)
+        compiled = cc.compile(path, cxx, build, flags)
     except compiler.CompilerError as error:
         raise BadInput(f"cannot compile {path}: {error}") from None
-    inputs = _inputs_of(compiled, recipe)
-    return Binary(compiled.path, recipe, _not_installed(inputs) | {path: inputs[path]})
+    inputs = _inputs_of(compiled, build)
+    return Binary(compiled.path, build, _not_installed(inputs) | {path: inputs[path]})
 
 
 def _compiled_with_adapter(
-    path: Path, adapted: pufferlib.Adapted, recipe: Recipe, build: _Build, flags: list[str]
+    path: Path, adapted: pufferlib.Adapted, build: Build, cc: _Compiler, flags: list[str]
 ) -> Binary:
     errors = []
     for cxx in adapted.as_cxx:
         lenient = [] if cxx else ["-Wno-error=incompatible-pointer-types"]
         try:
-            compiled = build.compile(adapted.copy, cxx, recipe, flags + adapted.flags + lenient)
+            compiled = cc.compile(adapted.copy, cxx, build, flags + adapted.flags + lenient)
         except compiler.CompilerError as error:
             errors.append(error)
             continue
-        own = _not_installed(_inputs_of(compiled, recipe)) | {path: adapted.original}
+        own = _not_installed(_inputs_of(compiled, build)) | {path: adapted.original}
         own.pop(adapted.copy, None)
-        return Binary(compiled.path, recipe, own, "", adapted.style, adapted.raylib)
+        return Binary(compiled.path, build, own, "", adapted.style, adapted.raylib)
     raise BadInput(f"cannot compile {path}: {adapted.advice}{errors[0]}")
 
 
-def _inputs_of(compiled: compiler.Compiled, recipe: Recipe) -> dict[Path, bytes]:
-    linked = set(recipe.library_files())  # a link's own name is what the loader asks for
+def _inputs_of(compiled: compiler.Compiled, build: Build) -> dict[Path, bytes]:
+    linked = set(build.library_files())  # a link's own name is what the loader asks for
     named = {Path(name): content for name, content in compiled.inputs.items()}
     return {path if path in linked else path.resolve(): each for path, each in named.items()}
 

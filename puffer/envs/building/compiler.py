@@ -89,11 +89,11 @@ def compile_cached(
     """
     source = source.resolve()
     flags = ["-std=gnu++17" if cxx else "-std=gnu11", *flags]
-    recipe = json.dumps([str(source), command(cxx), flags])
-    listing = cache / f"{source.stem}-{_digest(recipe, {})}.json"
+    invocation = json.dumps([str(source), command(cxx), flags])
+    listing = cache / f"{source.stem}-{_digest(invocation, {})}.json"
 
     def named_after(inputs: dict[str, bytes]) -> Compiled:
-        return Compiled(cache / f"{source.stem}-{_digest(recipe, inputs)}{suffix}", inputs)
+        return Compiled(cache / f"{source.stem}-{_digest(invocation, inputs)}{suffix}", inputs)
 
     with contextlib.suppress(OSError, ValueError):
         known = named_after(_contents(json.loads(listing.read_text())))
@@ -142,8 +142,8 @@ def prerequisites(rule: str) -> list[str]:
     return [re.sub(r"\\([ \t#])|\$(\$)", r"\1\2", word) for word in words]
 
 
-def _digest(recipe: str, inputs: dict[str, bytes]) -> str:
-    digest = hashlib.sha256(recipe.encode())
+def _digest(invocation: str, inputs: dict[str, bytes]) -> str:
+    digest = hashlib.sha256(invocation.encode())
     for content in inputs.values():
         digest.update(hashlib.sha256(content).digest())
     return digest.hexdigest()[:16]

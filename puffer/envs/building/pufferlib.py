@@ -1,4 +1,4 @@
-"""The recipes for PufferLib 3.0, 4.0 and 5.0, and where its checkouts keep things."""
+"""How to build for PufferLib 3.0, 4.0 and 5.0, and where its checkouts keep things."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from puffer.config.recipe import Recipe
+from puffer.config.build import Build
 from puffer.envs.building.compiler import CXX_SUFFIXES, rpath_flags
 from puffer.envs.building.includes import BUNDLED, included_names, read_source
 from puffer.errors import BadInput
@@ -81,10 +81,10 @@ def folder_of(ini: Path, name: str) -> Path:
     return (config.parent if config.name == "ocean" else config).parent / "ocean" / name
 
 
-def checkout_recipe(source: Path) -> Recipe:
+def checkout_build(source: Path) -> Build:
     root = checkout_of(source)
     folders = [root, root / "src", root / "vendor"] if root else []
-    return Recipe(include=tuple(filter(os.path.isdir, folders)))
+    return Build(include=tuple(filter(os.path.isdir, folders)))
 
 
 def _adapter_flags(style: int, text: bytes) -> list[str]:

@@ -134,7 +134,7 @@ class EnvLibrary:
 
     def located(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """With the whole path of each `data` file that a parameter names."""
-        find = functools.partial(self.binary.recipe.data_named, folder=self.source.path.parent)
+        find = functools.partial(self.binary.build.data_named, folder=self.source.path.parent)
         located = {k: str(find(v) or v) if isinstance(v, str) else v for k, v in values.items()}
         if self.source.is_mujoco:
             located["xml_file"] = model_path(located["xml_file"])

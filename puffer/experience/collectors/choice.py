@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 from puffer._core.bindings import STRIP_ROWS
-from puffer.config.devices import acting_place
+from puffer.config.defaults import acting_place
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput
 from puffer.experience.collectors.base import Collector, CollectorState

@@ -3,7 +3,14 @@
 import logging
 from pathlib import Path
 
-from puffer.envs.source_copy import NEWEST, RECIPE, add_copy, copied_source, files_of, files_unlike
+from puffer.envs.source_copy import (
+    BUILD_INI,
+    NEWEST,
+    add_copy,
+    copied_source,
+    files_of,
+    files_unlike,
+)
 from puffer.envs.vector.library import EnvLibrary
 from puffer.store.files import Folder, writing
 from puffer.store.state import State
@@ -41,7 +48,7 @@ class KeepingSource(Hook):
             logger.warning(
                 "%s has changed: any further training uses the new file, "
                 "and the weights saved so far keep the old one",
-                "[build]" if changed[0] == RECIPE else changed[0],
+                "[build]" if changed[0] == BUILD_INI else changed[0],
             )
 
     def state(self) -> State:

@@ -1,17 +1,19 @@
-"""Reading and writing [build]."""
+"""[build]: all that an env needs besides its own source."""
 
 import json
 import os
 import shlex
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from puffer.config.entries import Entry
 from puffer.config.parameters import Parameter
-from puffer.config.recipe import KEYS, Recipe
-from puffer.errors import BadInput, suggestion
+from puffer.errors import BadInput, explained, suggestion
 from puffer.store.files import user_path
 
+MAX_BYTES = 1 << 30  # of the data, which a run holds in memory until it has copied it
+MAX_FILES = 100_000
 _HELP = {
     "sources": "more C and C++ files",
     "include": "folders of headers",
@@ -19,16 +21,63 @@ _HELP = {
     "flags": "for the compiler",
     "data": "files and folders that the env reads",
 }
-PARAMETERS = {f"build.{key}": Parameter(list, None, _HELP[key], unset="none") for key in KEYS}
+PARAMETERS = {f"build.{key}": Parameter(list, None, x, unset="none") for key, x in _HELP.items()}
 
 
-def is_recipe(entry: Entry) -> bool:
+@dataclass(frozen=True)
+class Build:
+    """Every path is absolute."""
+
+    sources: tuple[Path, ...] = ()
+    include: tuple[Path, ...] = ()
+    libraries: tuple[Path | str, ...] = ()  # a file, or the name of one of the system's
+    flags: tuple[str, ...] = ()
+    data: tuple[Path, ...] = ()  # files and folders
+
+    def __add__(self, other: "Build") -> "Build":
+        return Build(*(getattr(self, key) + getattr(other, key) for key in _HELP))
+
+    def library_files(self) -> list[Path]:
+        """A shared library is loaded by its versioned name, which lies beside it."""
+        named = [each for each in self.libraries if isinstance(each, Path)]
+        shared = [each for each in named if ".so" in each.suffixes]
+        kin = (
+            other
+            for each in shared
+            for other in sorted(each.parent.iterdir())
+            if other.name.startswith(each.name) and other.resolve() == each.resolve()
+        )
+        return list(dict.fromkeys([*named, *kin]))
+
+    def read_data(self) -> dict[Path, bytes]:
+        files, size = [], 0
+        try:
+            for named in self.data:
+                for path in filter(Path.is_file, named.rglob("*") if named.is_dir() else [named]):
+                    files.append(path)
+                    size += path.stat().st_size
+                    if size > MAX_BYTES or len(files) > MAX_FILES:
+                        limits = f"{MAX_BYTES >> 30} GiB and {MAX_FILES:,} files"
+                        raise BadInput(f"build.data may hold {limits}, and {named} goes past that")
+            return {path: path.read_bytes() for path in sorted(files)}
+        except OSError as error:
+            raise explained(error, f"cannot read {error.filename}") from None
+
+    def data_named(self, text: str, folder: Path) -> Path | None:
+        """Text names data by its path from `folder`, or by its bare name."""
+        path = Path(os.path.normpath(folder / text))
+        if text and any(map(path.is_relative_to, self.data)):
+            return path
+        return next((each for each in self.data if each.name == text), None)
+
+
+def is_of_build(entry: Entry) -> bool:
     return entry.key.startswith("build.")
 
 
-def read_recipe(entries: Iterable[Entry]) -> Recipe:
+def read_build(entries: Iterable[Entry]) -> Build:
     """A later entry replaces an earlier one of its key."""
-    given = {entry.key: entry for entry in entries if is_recipe(entry)}
+    given = {entry.key: entry for entry in entries if is_of_build(entry)}
     if key := next((key for key in given if key not in PARAMETERS), None):
         raise given[key].error(f"unknown key {key[:200]}{suggestion(key, PARAMETERS)}")
     flags, by_letter = _split_flags(given.get("build.flags"))
@@ -44,7 +93,7 @@ def read_recipe(entries: Iterable[Entry]) -> Recipe:
     if entry := given.get("build.libraries"):
         libraries += [_library(entry, item, by_letter["L"]) for item in _items(entry)]
     libraries += [_library(given["build.flags"], name, by_letter["L"]) for name in by_letter["l"]]
-    return Recipe(
+    return Build(
         sources=tuple(paths("sources", os.path.isfile, "file")),
         include=(*paths("include", os.path.isdir, "folder"), *map(Path, by_letter["I"])),
         libraries=tuple(libraries),
@@ -105,11 +154,11 @@ def _library(entry: Entry, item: str, folders: list[str]) -> Path | str:
     return name
 
 
-def format_recipe(recipe: Recipe, spell: Callable[[Path], str] = str) -> list[str]:
+def format_build(build: Build, spell: Callable[[Path], str] = str) -> list[str]:
     """No lines for an empty one."""
     lists = {
-        key: [spell(item) if isinstance(item, Path) else item for item in getattr(recipe, key)]
-        for key in KEYS
+        key: [spell(item) if isinstance(item, Path) else item for item in getattr(build, key)]
+        for key in _HELP
     }
     lines = [f"{key} = {json.dumps(json.dumps(items))}" for key, items in lists.items() if items]
     return ["[build]", *lines, ""] if lines else []

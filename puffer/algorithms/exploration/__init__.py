@@ -1,1 +1,0 @@
-"""A bonus for new observations, until real reward comes."""
