@@ -79,7 +79,7 @@ PUF_INLINE unsigned pack_rows(Learning *learning, Tile *tile, Place strip, unsig
 static void differentiate_group(Learning *learning, Tile *tile, size_t first) {
     const NetworkPass *pass = &learning->pass;
     const Workspace *space = &learning->space;
-    const size_t size = (size_t)pass->net->actor.outputs, *places = tile->places + first;
+    const size_t size = (size_t)pass->net->outputs, *places = tile->places + first;
     const Group steps = group_at(learning->steps, first, tile->rows);
     const bool adjacent = steps.adjacent && places[PUF_LANES - 1] - places[0] == PUF_LANES - 1;
     const Rows outputs = from_column(outputs_of(pass->net, tile), first);
@@ -88,9 +88,8 @@ static void differentiate_group(Learning *learning, Tile *tile, size_t first) {
         .observations = {places, steps.count, adjacent},
         .active = puf_lane_numbers() < (int)steps.count,
         .policy = load_distribution(pass, space, tile, first, learning->source->masks),
-        .value = puf_load(row_of(outputs, size)),
-        .policy_gradient = {space->slopes, pass->gradient + pass->net->log_std},
-        .value_gradient = space->slopes + size,
+        .outputs = outputs,
+        .gradient = {space->slopes, pass->gradient + pass->net->log_std},
         .actions = space->actions};
     learning->sums[0] += puf_where(group.active, puf_splat(1));
     for (int index = 0; index < learning->term->loss_count; index++) {
@@ -98,7 +97,7 @@ static void differentiate_group(Learning *learning, Tile *tile, size_t first) {
         group.sums = learning->sums + loss->first_sum;
         LOSSES[loss->kind].differentiate(loss, &group);
     }
-    for (size_t i = 0; i <= size; i++) {
+    for (size_t i = 0; i < size; i++) {
         puf_store(row_of(outputs, i), puf_where(group.active, space->slopes[i]));
         space->slopes[i] = puf_splat(0);
     }
@@ -106,7 +105,7 @@ static void differentiate_group(Learning *learning, Tile *tile, size_t first) {
 
 // Leaves the tile ready for `backward`.
 static void forward_to_loss(Learning *learning, Tile *tile) {
-    forward(&learning->pass, tile, PUF_ACTOR | PUF_CRITIC);
+    forward(&learning->pass, tile, PUF_ALL_HEADS);
     if (learning->term->prepare) learning->term->prepare(learning->term->context, tile);
     for (size_t row = 0; row < tile->rows; row += PUF_LANES)
         differentiate_group(learning, tile, row);
@@ -188,7 +187,7 @@ static void add_gradient(const PufShard *shard, void *workspace) {
     Learning learning = {
         .term = shard->term, .source = &shard->term->source, .sums_only = shard->sums_only};
     place_workspace(net, workspace, &learning.space);
-    memset(learning.space.slopes, 0, ((size_t)net->actor.outputs + 1) * sizeof(puf_f32));
+    memset(learning.space.slopes, 0, (size_t)net->outputs * sizeof(puf_f32));
     learning.pass = (NetworkPass){.net = net,
                                   .weights = shard->weights,
                                   .obs = learning.source->obs,

@@ -23,8 +23,7 @@ static puf_f32 imitate_choice(const LossGroup *group, int first, int size, puf_i
     for (int i = first; i < first + size; i++) {
         const puf_f32 wanted = share + puf_where(target == i - first, puf_splat(1 - smoothing));
         cost -= if_allowed(d, i, wanted * d.log_probs[i]);
-        group->policy_gradient.outputs[i] +=
-            if_allowed(d, i, weight * (d.probabilities[i] - wanted));
+        group->gradient.outputs[i] += if_allowed(d, i, weight * (d.probabilities[i] - wanted));
     }
     return cost;
 }
@@ -36,8 +35,8 @@ static puf_f32 imitate_number(const LossGroup *group, int output, puf_f32 target
     const puf_f32 precision = puf_exp(puf_splat(-d.log_std[box]));
     const puf_f32 z = puf_where(group->active, (d.numbers[output] - target) * precision);
     const puf_f32 squares = z * z + spread * spread * precision * precision;
-    group->policy_gradient.outputs[output] += weight * z * precision;
-    group->policy_gradient.log_std[box] += puf_sum(weight * (1 - squares));
+    group->gradient.outputs[output] += weight * z * precision;
+    group->gradient.log_std[box] += puf_sum(weight * (1 - squares));
     return .5f * squares + (d.log_std[box] + HALF_LOG_TAU);
 }
 
@@ -48,7 +47,7 @@ static puf_f32 imitate_angle(const LossGroup *group, int first, puf_f32 target, 
     const InverseDensity inverse = inverse_density(v, target);
     const float near = 1 - spread, blur = .5f * spread * spread;
     const puf_f32 size = near * inverse.size + blur * v.s + (spread - blur), pull = weight / size;
-    puf_f32 *gradient = group->policy_gradient.outputs + first;
+    puf_f32 *gradient = group->gradient.outputs + first;
     gradient[0] += puf_where(group->active, pull * (near * inverse.x + blur * v.x / v.s));
     gradient[1] += puf_where(group->active, pull * (near * inverse.y + blur * v.y / v.s));
     return puf_log(size) + LOG_TAU;

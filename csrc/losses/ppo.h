@@ -41,8 +41,7 @@ static void pull_means_into_box(const LossGroup *group, float coef) {
     for (int dim = 0; dim < actor->dims; dim++) {
         if (actor->types[dim] != PUF_BOX) continue;
         const puf_f32 mean = group->policy.numbers[actor->firsts[dim]];
-        group->policy_gradient.outputs[actor->firsts[dim]] +=
-            coef * (mean - puf_clamp(mean, -1, 1));
+        group->gradient.outputs[actor->firsts[dim]] += coef * (mean - puf_clamp(mean, -1, 1));
     }
 }
 
@@ -60,10 +59,12 @@ static void differentiate_ppo(const PufLoss *loss, const LossGroup *group) {
     const Slopes slopes = {ppo_policy_slope(group, ppo.clip, cost, log_ratio),
                            puf_where(group->active, puf_splat(-ppo.entropy_coef))};
     add_to_sum(group, PPO_ENTROPY,
-               differentiate(d, group->actions, group->active, slopes, group->policy_gradient));
+               differentiate(d, group->actions, group->active, slopes, group->gradient));
     if (ppo.overshoot_coef) pull_means_into_box(group, ppo.overshoot_coef);
-    const puf_f32 change = group->value - load_lanes(group->observations, arrays.values);
-    *group->value_gradient += ppo_value_slope(group, &ppo, advantage, change);
+    const PufHead critic = loss->heads[1];
+    const puf_f32 change =
+        output_of(group, critic, 0) - load_lanes(group->observations, arrays.values);
+    add_gradient_at(group, critic, 0, ppo_value_slope(group, &ppo, advantage, change));
 }
 
 #endif

@@ -7,13 +7,15 @@
 enum { CRITIC_ERROR, CRITIC_ESTIMATE };
 enum { ACTOR_ENTROPY };
 
-// The twin critics are one network's two outputs.
 static void differentiate_twin_error(const PufLoss *loss, const LossGroup *group) {
     const puf_f32 target = load_lanes(group->steps, loss->arrays[0]);
-    const puf_f32 first = group->policy.numbers[0] - target, second = group->value - target;
+    const puf_f32 one = output_of(group, loss->heads[0], 0),
+                  other = output_of(group, loss->heads[1], 0);
+    const puf_f32 first = one - target, second = other - target;
     add_to_sum(group, CRITIC_ERROR, .5f * (first * first + second * second));
-    add_to_sum(group, CRITIC_ESTIMATE, puf_min(group->policy.numbers[0], group->value));
-    group->policy_gradient.outputs[0] += first, *group->value_gradient += second;
+    add_to_sum(group, CRITIC_ESTIMATE, puf_min(one, other));
+    add_gradient_at(group, loss->heads[0], 0, first);
+    add_gradient_at(group, loss->heads[1], 0, second);
 }
 
 static void differentiate_soft_policy(const PufLoss *loss, const LossGroup *group) {
@@ -30,8 +32,8 @@ static void differentiate_soft_policy(const PufLoss *loss, const LossGroup *grou
         const puf_f32 pull = 2 * temperature * s.action - gains[dim] * s.slope;
         const puf_i32 is_clamped =
             (log_spreads[dim] < LEAST_LOG_SPREAD) | (log_spreads[dim] > MOST_LOG_SPREAD);
-        group->policy_gradient.outputs[dim] += pull;
-        group->policy_gradient.outputs[dims + dim] +=
+        group->gradient.outputs[dim] += pull;
+        group->gradient.outputs[dims + dim] +=
             puf_where(~is_clamped, pull * s.offset - temperature);
         add_to_sum(group, ACTOR_ENTROPY, -s.log_prob);
     }

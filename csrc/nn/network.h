@@ -123,14 +123,14 @@ static void lay_out(PufNetwork *net) {
             layer->leads_to_input |= net->layers[layer->sources[i]].leads_to_input;
         }
         net->has_own_critic &=
-            layer->kind == PUF_INPUT || layer->serves != (PUF_ACTOR | PUF_CRITIC);
+            layer->kind == PUF_INPUT || ~layer->serves & (PUF_ACTOR | PUF_CRITIC);
     }
     net->tile_rows = PUF_MOST_TILE_ROWS / (net->parameters <= FEW_PARAMETERS ? 2 : 1);
     for (;; net->tile_rows /= 2) {
         net->tile_floats = net->transposed_floats = net->widest = net->pair_words = 0;
         // A vector of the scaling may pass its end.
         net->weight_floats = puf_round_up(net->parameters + 2 * (size_t)net->obs_size, 16) + 16;
-        net->outputs = take_floats(net, (size_t)(net->actor.outputs + 1) * (size_t)net->tile_rows);
+        net->outputs_at = take_floats(net, (size_t)net->outputs * (size_t)net->tile_rows);
         for (int i = 0; i < net->layer_count; i++) place_layer(net, i);
         // Large matrices are read once a tile, so they want many rows, in the cache or not.
         const bool fits = net->tile_floats <= TILE_FLOATS || net->tile_floats <= net->parameters;
@@ -155,9 +155,9 @@ typedef struct {
     float *obs_gradient;  // as `obs`, for the inputs that have a gradient
 } NetworkPass;
 
-// [outputs + 1][tile_rows]: the logits or means, then the value.
+// [outputs][tile_rows]
 static Rows outputs_of(const PufNetwork *net, Tile *tile) {
-    return (Rows){tile->floats + net->outputs, (size_t)net->tile_rows};
+    return (Rows){tile->floats + net->outputs_at, (size_t)net->tile_rows};
 }
 
 static Rows out_of(const PufNetwork *net, Tile *tile, const PufLayer *layer) {
@@ -245,7 +245,7 @@ PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLa
     };
 }
 
-// Runs the layers that serve the `wanted` outputs.
+// Runs the layers that serve the `wanted` heads.
 static void forward(const NetworkPass *pass, Tile *tile, uint32_t wanted) {
     const PufNetwork *net = pass->net;
     for (const PufLayer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {

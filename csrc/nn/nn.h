@@ -10,13 +10,22 @@ enum {
     PUF_STRIP_ROWS = 16,  // minibatches are shuffled in strips of rows, which lie together
 };
 
-// Its outputs are all the choices' logits, then each box's mean, then two for each angle. So a mask
+// A network ends in heads, each a run of its outputs. Python knows their names.
+typedef struct {
+    int32_t first, size;
+} PufHead;
+
+// A policy's first two heads, as bits. The actor's outputs come first, and then the value.
+enum { PUF_ACTOR = 1 << 0, PUF_CRITIC = 1 << 1, PUF_ALL_HEADS = -1 };
+
+// How the actor's outputs give actions. A network that does not act has no dimensions.
+// They are all the choices' logits, then each box's mean, then two for each angle. So a mask
 // covers the first of them, and a box's log_std is at its output's place less `logits`.
 typedef struct {
     int32_t dims, outputs, logits;
     int32_t mask_bytes;  // `logits`, or 0 without masks
     bool has_numbers;    // a box or an angle: actions are then floats, and so are their choices
-    bool is_squashed;    // all are boxes, and their means are followed by their log spreads
+    bool is_squashed;    // all are boxes, and their means are followed by their log stds
     PufActionType types[PUF_MAX_ACTION_DIMS];
     int32_t sizes[PUF_MAX_ACTION_DIMS];   // of a choice
     int32_t firsts[PUF_MAX_ACTION_DIMS];  // of its outputs
@@ -54,16 +63,13 @@ typedef enum {
 
 typedef enum { PUF_IDENTITY, PUF_RELU, PUF_TANH, PUF_GELU } PufActivation;
 
-// The network's outputs, as bits.
-enum { PUF_ACTOR = 1 << 0, PUF_CRITIC = 1 << 1 };
-
 // The kind's file in layers/ says how it uses the matrices.
 typedef struct {
     PufLayerKind kind;
     PufActivation activation;
     int32_t
         sources[2];   // the earlier layers that it reads; -1: none. A join, a sum or a set has two
-    uint32_t serves;  // the outputs that depend on it
+    uint32_t serves;  // a bit for each head that depends on it
     bool has_gradient;  // false only where it holds just the observation
     int32_t outputs;    // floats in a row
     int32_t first;      // of its observation's elements, recurrent state, outputs or ids
@@ -86,15 +92,16 @@ typedef struct {
 typedef struct {
     int32_t obs_size;
     size_t obs_bytes;
-    float obs_clip;  // bounds the scaled observations
+    float obs_clip;   // bounds the scaled observations
+    int32_t outputs;  // of all the heads
     PufActor actor;
     PufLayer *layers;  // each comes after its sources
     int32_t layer_count, state_size;
     size_t parameters, log_std;  // log_std: its place, if there are boxes
     // Set by `lay_out`. Rows go through all the layers a tile at a time, while it is in cache.
     int32_t tile_rows, delta_buffers;
-    bool has_own_critic;  // no layer but an input serves both outputs
-    size_t tile_floats, outputs, widest, pair_words;
+    bool has_own_critic;  // no layer but an input serves both actor and critic
+    size_t tile_floats, outputs_at, widest, pair_words;
     size_t weight_floats, transposed_floats;
 } PufNetwork;
 

@@ -10,9 +10,9 @@ typedef struct {
     float *scratch, *pairs, *deltas;  // see NetworkPass
     float *state;                     // [tile_rows][state_size]
     // One group's:
-    puf_f32 *outputs, *probabilities;  // [outputs]
+    puf_f32 *outputs, *probabilities;  // [actor.outputs]
     puf_i32 *allowed;                  // [mask_bytes]
-    puf_f32 *slopes;                   // [outputs + 1] the sum of its losses' gradients
+    puf_f32 *slopes;                   // [outputs] the sum of its losses' gradients
     float *actions;                    // [PUF_LANES][dims]
     char *tiles;
 } Workspace;
@@ -29,7 +29,7 @@ static size_t place_workspace(const PufNetwork *net, char *memory, Workspace *sp
     space->outputs = puf_carve(&arena, outputs * sizeof(puf_f32));
     space->probabilities = puf_carve(&arena, outputs * sizeof(puf_f32));
     space->allowed = puf_carve(&arena, outputs * sizeof(puf_i32));
-    space->slopes = puf_carve(&arena, (outputs + 1) * sizeof(puf_f32));
+    space->slopes = puf_carve(&arena, (size_t)net->outputs * sizeof(puf_f32));
     space->actions = puf_carve(&arena, (size_t)net->actor.dims * sizeof(puf_f32));
     space->tiles = puf_carve(&arena, 0);
     return arena.used;

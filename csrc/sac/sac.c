@@ -86,7 +86,7 @@ static bool update_once(PufTeam *team, Updating *u) {
     PufDescended done;
     if ((u->failed = !parallel_for_in(team, find_targets, u, items))) return false;
     const PufLoss error = {sac->critic.kernels->find_loss("twin_error"), 1,
-                           .arrays = {batch->targets}};
+                           .heads = {{0, 1}, {1, 1}}, .arrays = {batch->targets}};
     if (!descend(team, u, sac->critic, &u->critic, error, &done)) return false;
     result->error += done.sums[1] / sac->batch_size;
     result->estimate += done.sums[2] / sac->batch_size;

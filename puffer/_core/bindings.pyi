@@ -132,6 +132,7 @@ class Network:
         masked: bool,
         action_units: np.ndarray,
         layers: list[dict],
+        heads: Sequence[tuple[str, int, int]],
         state_size: int,
         parameters: int,
         log_std: int,

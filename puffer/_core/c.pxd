@@ -214,6 +214,9 @@ cdef extern from "vec/vec.h" nogil:
 cdef extern from "collect/statistics.h" nogil:
     enum: PUF_STRIP_ROWS, PUF_PANEL_WIDTH
 
+    ctypedef struct PufHead:
+        int32_t first, size
+
     ctypedef struct PufActor:
         int32_t dims, outputs, logits, mask_bytes
         bint has_numbers
@@ -249,6 +252,7 @@ cdef extern from "collect/statistics.h" nogil:
         int32_t obs_size
         size_t obs_bytes
         float obs_clip
+        int32_t outputs
         PufActor actor
         PufLayer *layers
         int32_t layer_count, state_size
@@ -468,10 +472,11 @@ cdef extern from "collect/stepped.h" nogil:
 cdef extern from "descent/descent.h" nogil:
     ctypedef bint (*Reduce "PufReduce")(void *context) noexcept nogil
 
-    enum: PUF_MOST_SUMS, PUF_MOST_ARGUMENTS
+    enum: PUF_MOST_SUMS, PUF_MOST_ARGUMENTS, PUF_MOST_LOSS_HEADS
 
     ctypedef struct PufLoss:
         int kind, first_sum, array_count
+        PufHead heads[2]
         const void *arrays[8]
         float numbers[8]
         size_t row_bytes[8]

@@ -33,6 +33,10 @@ cdef void point_at_loss(c.PufLoss *to, loss, source, Network network) except *:
     to.kind, to.array_count = network.kernels.find_loss(loss.name.encode()), len(loss.arrays)
     if to.kind < 0 or max(len(loss.arrays), len(loss.numbers)) > c.PUF_MOST_ARGUMENTS:
         raise ValueError(f"C has no such loss as {loss.name}")
+    if len(loss.heads) > c.PUF_MOST_LOSS_HEADS or not network.heads.keys() >= {*loss.heads}:
+        raise ValueError(f"{loss.name} reads the heads {loss.heads}, of {[*network.heads]}")
+    for i, name in enumerate(loss.heads):
+        to.heads[i] = network.heads[name]
     for i, array in enumerate(loss.arrays):
         to.arrays[i], to.row_bytes[i], to.by_observation[i] = NULL, 0, False
         if array is None:

@@ -19,27 +19,29 @@ def start_tiles(str name):
 cdef class Network:
     """A policy's layers, and the kernels of one instruction set.
 
-    A layer is a dict of PufLayer's fields.
+    A layer is a dict of PufLayer's fields. `heads` has each one's name, first output and size.
     """
 
     cdef c.PufNetwork network
     cdef const c.PufKernels *kernels
     cdef size_t obs_bytes, mask_bytes, state_size, boxes
+    cdef dict heads
 
     def __cinit__(self, str isa, int32_t obs_size, size_t obs_bytes, float obs_clip,
                   list action_types, tuple action_sizes, bint masked, action_units, list layers,
-                  int32_t state_size, size_t parameters, size_t log_std, bint is_squashed):
+                  heads, int32_t state_size, size_t parameters, size_t log_std, bint is_squashed):
         cdef int index
         self.kernels = c.puf_find_kernels(isa.encode())
         if not self.kernels:
             raise ValueError(f"this CPU cannot run {isa}")
-        if not 0 < len(action_sizes) <= c.PUF_MAX_ACTION_DIMS:
-            raise ValueError(f"actions must have 1 to {c.PUF_MAX_ACTION_DIMS} dimensions")
-        if min(obs_size, *action_sizes) < 1:
+        if len(action_sizes) > c.PUF_MAX_ACTION_DIMS:
+            raise ValueError(f"actions may have at most {c.PUF_MAX_ACTION_DIMS} dimensions")
+        if min((obs_size,) + action_sizes) < 1:
             raise ValueError("a network's sizes must be positive")
         cdef c.PufNetwork *net = &self.network
         net.obs_size, net.obs_bytes, net.obs_clip = obs_size, obs_bytes, obs_clip
-        net.state_size = state_size
+        self.heads = {name: c.PufHead(first, size) for name, first, size in heads}
+        net.state_size, net.outputs = state_size, sum([size for _, _, size in heads])
         net.parameters, net.log_std, net.layer_count = parameters, log_std, len(layers)
         self.describe_actor(action_types, action_sizes, masked, action_units)
         if is_squashed:

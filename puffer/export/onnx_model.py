@@ -28,9 +28,8 @@ class _Actor(nn.Module):
     ) -> tuple[Tensor, ...]:
         remembered = obs.new_zeros(1, 0) if state is None else state
         outputs, following = actor_outputs(self.policy, obs, remembered)
-        actions = Distribution(self.policy.architecture, outputs, self.policy.log_std, mask).choose(
-            greedy=True
-        )
+        net, log_std = self.policy.architecture, self.policy.log_std
+        actions = Distribution(net, outputs, log_std, mask).choose(greedy=True)
         return (actions, outputs) if state is None else (actions, outputs, following)
 
 
@@ -53,7 +52,7 @@ def onnx_model(net: Architecture, weights: Weights) -> bytes:
     outputs = ["actions", "outputs"]
     if policy.state_size:
         outputs.append("next_state")
-        inputs["state"] = torch.zeros(EXAMPLE_ROWS, policy.state_size // net.towers)
+        inputs["state"] = torch.zeros(EXAMPLE_ROWS, policy.state_size // len(net.towers))
     if net.masked:
         inputs["mask"] = torch.ones(EXAMPLE_ROWS, net.mask_size, dtype=torch.bool)
     batch = torch.export.Dim("batch")

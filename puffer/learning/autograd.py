@@ -15,7 +15,7 @@ from puffer.learning.backend import Descended, Reduce, Step, Term, sums_of
 from puffer.learning.optimizers import adam_step, muon_cuts, muon_step
 from puffer.learning.samples import Batch, Outputs, Samples
 from puffer.policy.cuda_graphs import CudaGraphs
-from puffer.policy.module import Policy
+from puffer.policy.module import Policy, run_heads
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
 
@@ -193,11 +193,11 @@ class TorchBackend:
         state, shape = rows(rollout.initial_state), rollout.shape
         for t in range(shape.horizon + 1):
             active = rows(rollout.active[:, t])
-            outputs, values, state = self.policy(rows(rollout.obs[:, t]), state, active)
-            store(rollout.values[:, t], values)
+            heads, state = run_heads(self.policy, rows(rollout.obs[:, t]), state, active)
+            given = Outputs(self.policy, heads, rows(rollout.masks[:, t]), active)
+            store(rollout.values[:, t], given.values)
             if t == shape.horizon:
                 break
-            given = Outputs(self.policy, outputs, values, rows(rollout.masks[:, t]), active)
             log_probs, _ = given.distribution.assess(rows(rollout.actions[:, t]))
             store(rollout.log_probs[:, t], log_probs)
             truncated = rows(rollout.truncated[:, t])

@@ -13,7 +13,7 @@ from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Loss, Term
 from puffer.policy.cuda_graphs import CudaGraphs
 from puffer.policy.distribution import Distribution
-from puffer.policy.module import Policy, unroll
+from puffer.policy.module import Heads, Policy, run_heads, unroll
 
 CPU_ROWS = 4096  # go through the network at a time, so that their activations stay in cache
 
@@ -22,15 +22,18 @@ class Outputs(NamedTuple):
     """What a loss sees of some rows. It works in any float type."""
 
     policy: Policy
-    actor: Tensor  # [rows, logits or means]
-    values: Tensor
+    heads: Heads
     masks: Tensor
     active: Tensor  # the others hold anything at all, and must not put NaN in a gradient
 
     @property
+    def values(self) -> Tensor:
+        return self.heads["critic"].squeeze(1)
+
+    @property
     def distribution(self) -> Distribution:
-        masks = self.masks if self.policy.architecture.masked else None
-        return Distribution(self.policy.architecture, self.actor, self.policy.log_std, masks)
+        net, log_std = self.policy.architecture, self.policy.log_std
+        return Distribution(net, self.heads["actor"], log_std, self.masks if net.masked else None)
 
 
 class Batch(NamedTuple):
@@ -46,14 +49,14 @@ class Batch(NamedTuple):
     def loss(self, policy: Policy) -> tuple[Tensor, Tensor]:
         """Gives each row's total; and the sums over active rows of 1 and of the losses' figures."""
         if self.initial_state is None or self.ended is None:
-            actor, values, _ = policy.forward(self.obs, None, self.active)
+            heads, _ = run_heads(policy, self.obs, None, self.active)
         else:
             shape = -1, len(self.initial_state)
             obs, active, ended = (
                 x.unflatten(0, shape) for x in (self.obs, self.active, self.ended)
             )
-            actor, values = unroll(policy, obs, self.initial_state, active, ended)
-        outputs = Outputs(policy, actor, values, self.masks, self.active)
+            heads = unroll(policy, obs, self.initial_state, active, ended)
+        outputs = Outputs(policy, heads, self.masks, self.active)
         costs, figures = zip(*(x.in_torch(outputs, *own) for x, own in self.losses), strict=True)
         with torch.no_grad():
             counted = torch.stack([self.active, *(each for own in figures for each in own)])

@@ -5,7 +5,7 @@ import functools
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,14 @@ _ENCODER_KEYS = {
 _WHEN_CHOSEN = {
     "conv": f", which auto takes only for a picture of {PICTURE_SIDE} pixels a side or more"
 }
+
+
+class Head(NamedTuple):
+    """A named run of a network's outputs, as PufHead. Its tensors are NAME.weight and NAME.bias."""
+
+    name: str
+    first: int
+    size: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +74,10 @@ class Architecture(Interface):
     def outputs(self) -> int:
         return sum(self.output_sizes) * (2 if self.is_squashed else 1)
 
+    @functools.cached_property
+    def heads(self) -> tuple[Head, ...]:
+        return Head("actor", 0, self.outputs), Head("critic", self.outputs, 1)
+
     @property
     def log_stds(self) -> int:
         """Those that are weights of their own, in `log_std`."""
@@ -100,13 +112,12 @@ class Architecture(Interface):
         converted: np.ndarray = centre + radius * actions
         return converted
 
-    @property
-    def separate_critic(self) -> bool:
-        return self.settings.critic == "separate" or self.settings.critic_only_inputs > 0
-
-    @property
-    def towers(self) -> int:
-        return 2 if self.separate_critic else 1
+    @functools.cached_property
+    def towers(self) -> dict[str, tuple[Head, ...]]:
+        """The heads on each trunk."""
+        if self.settings.critic == "separate" or self.settings.critic_only_inputs:
+            return {"trunk": self.heads[:1], "critic_trunk": self.heads[1:]}
+        return {"trunk": self.heads}
 
     @property
     def is_built_in(self) -> bool:

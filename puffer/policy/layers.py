@@ -1,4 +1,4 @@
-"""The one description of a built-in network: a graph of layers, from inputs to outputs.
+"""The one description of a built-in network: a graph of layers, from inputs to named heads.
 
 C's layout, the torch module, the initial weights and the memory estimate all derive from it.
 Shapes and names are torch's.
@@ -11,13 +11,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from puffer.config.schema import PolicySettings
-from puffer.policy.architecture import Architecture
+from puffer.policy.architecture import Architecture, Head
 from puffer.policy.encoders import Encoder, picture_of
 
 Shape = tuple[int, ...]
 
 ENCODER_ACTIVATIONS = {"mlp": "relu", "mingru": "", "lstm": "gelu"}  # under `auto`
-OUTPUTS = ("actor", "critic")  # as PUF_ACTOR and PUF_CRITIC
 BLOCK_KERNEL = 3
 STATE_PARTS = {"mingru": 1, "lstm": 2}
 GATES = {"mingru": 3, "lstm": 4}
@@ -56,7 +55,7 @@ class Layer:
     kind: str  # input, join, sum, linear, pad, conv, embedding, set, norm, mingru, lstm or output
     name: str  # its own, and its torch module's
     inputs: Shape  # a picture's is channels, height, width
-    outputs: Shape  # an output layer's is its count for each of OUTPUTS
+    outputs: Shape
     activation: str = ""
     kernel: int = 0
     stride: int = 0
@@ -66,20 +65,15 @@ class Layer:
     part: int = 0  # in which those start
     planes: int = 1  # an input's picture lies as [planes, height, width, channels / planes]
     wants_gradient: bool = False  # an input of plain numbers may
-
-    @property
-    def heads(self) -> dict[str, int]:
-        """The sizes of the OUTPUTS that it holds."""
-        sizes = zip(OUTPUTS, self.outputs, strict=True) if self.kind == "output" else ()
-        return {name: size for name, size in sizes if size}
+    heads: tuple[Head, ...] = ()  # whose outputs it gives, which follow each other
 
     @property
     def tensors(self) -> dict[str, Shape]:
         """The matrices come first."""
         inputs, size = math.prod(self.inputs), self.outputs[0]
-        if heads := self.heads:
-            weights: dict[str, Shape] = {f"{name}.weight": (n, inputs) for name, n in heads.items()}
-            return weights | {f"{name}.bias": (n,) for name, n in heads.items()}
+        if self.kind == "output":
+            weights: dict[str, Shape] = {f"{x.name}.weight": (x.size, inputs) for x in self.heads}
+            return weights | {f"{x.name}.bias": (x.size,) for x in self.heads}
         shapes: dict[str, dict[str, Shape]] = {
             "linear": {"weight": (size, inputs), "bias": (size,)},
             "conv": {"weight": (size, self.inputs[0], self.kernel, self.kernel), "bias": (size,)},
@@ -96,7 +90,7 @@ class Layer:
 
     def cut(self, name: str) -> Cut:
         """Of one of its matrices. An action or an id may be rare, so theirs are cut by features."""
-        across_features = bool(self.heads) or self.kind == "embedding"
+        across_features = self.kind in ("output", "embedding")
         return Cut.of(self.tensors[name], int(across_features), GATES.get(self.kind, 1))
 
     @property
@@ -129,15 +123,13 @@ Graph = tuple[Layer, ...]  # each comes after its sources, and has its recurrent
 
 @functools.lru_cache(maxsize=16)
 def graph_of(net: Architecture) -> Graph:
-    outputs = {"trunk": (net.outputs, 1)}
-    if net.separate_critic:
-        outputs = {"trunk": (net.outputs, 0), "critic_trunk": (0, 1)}
     layers: dict[str, Layer] = {}
-    for trunk, sizes in outputs.items():
+    for trunk, heads in net.towers.items():
         hidden = net.settings.critic_only_inputs if trunk == "trunk" else 0
         features = _encode(net, trunk, hidden, layers)
-        head = Layer("output", f"{trunk}.output", (net.settings.hidden_size,), sizes)
-        _chain(layers, features, (*_trunk(net.settings, trunk, features.outputs), head))
+        sizes = (net.settings.hidden_size,), (sum(head.size for head in heads),)
+        output = Layer("output", f"{trunk}.output", *sizes, heads=heads)
+        _chain(layers, features, (*_trunk(net.settings, trunk, features.outputs), output))
     return tuple(layers.values())
 
 
@@ -149,9 +141,9 @@ def _chain(layers: dict[str, Layer], last: Layer, following: Iterable[Layer]) ->
     return last
 
 
-def leading_to(graph: Graph, output: str) -> Graph:
-    """The layers on which one of the OUTPUTS depends."""
-    needed = {layer.name for layer in graph if output in layer.heads}
+def leading_to(graph: Graph, head: str) -> Graph:
+    """The layers on which a head depends."""
+    needed = {layer.name for layer in graph if any(each.name == head for each in layer.heads)}
     for layer in reversed(graph):
         needed.update(layer.sources if layer.name in needed else ())
     return tuple(layer for layer in graph if layer.name in needed)

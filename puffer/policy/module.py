@@ -17,6 +17,8 @@ from puffer.policy.recurrent import Timeline
 from puffer.policy.trunk import Trunk
 from puffer.policy.weights import Weights
 
+Heads = dict[str, Tensor]  # each one's outputs, [rows, size]
+
 
 class _Inputs(NamedTuple):
     """Each is [rows, obs_size]."""
@@ -32,6 +34,7 @@ class Policy(nn.Module):
     need is in the functions below.
     """
 
+    actor: nn.Linear  # each head and each tower is an attribute, under its name
     obs_offset: Tensor
     obs_scale: Tensor
     origin: Origin | None = None  # as its file records
@@ -41,13 +44,13 @@ class Policy(nn.Module):
         self.architecture = architecture
         self.register_buffer("obs_offset", torch.zeros(architecture.obs_size))
         self.register_buffer("obs_scale", torch.ones(architecture.obs_size))
-        self.trunk, features = _build_trunk(architecture, "actor")
-        self.critic_trunk = None
-        if architecture.separate_critic:
-            self.critic_trunk, _ = _build_trunk(architecture, "critic")
-        self.state_size: int = getattr(self.trunk, "state_size", 0) * architecture.towers
-        self.actor = nn.Linear(features, architecture.outputs)
-        self.critic = nn.Linear(features, 1)
+        self.state_size = 0
+        for name, heads in architecture.towers.items():
+            trunk, features = _build_trunk(architecture, heads[0].name)
+            self.add_module(name, trunk)
+            self.state_size += getattr(trunk, "state_size", 0)
+        for head in architecture.heads:
+            self.add_module(head.name, nn.Linear(features, head.size))
         boxes = architecture.log_stds
         self.log_std = nn.Parameter(torch.zeros(boxes)) if boxes else None
         self.eval()  # PPO's ratio needs the same function in collecting and in learning
@@ -58,19 +61,15 @@ class Policy(nn.Module):
     def forward(
         self, obs: Any, state: Tensor | None = None, active: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Gives the head's outputs [rows, outputs], values [rows] and the next state.
+        """Gives the actor's outputs [rows, outputs], values [rows] and the next state.
 
         Pass the state back in, zeroed in rows whose episode ended. Rows that are not `active` keep
         theirs.
         """
         if not isinstance(obs, Tensor):
             obs = read_observation(self.architecture, obs).rows
-        if state is None:
-            state = self.obs_scale.new_zeros(len(obs), self.state_size)
-        outputs, values, following = _through_towers(self, _scaled(self, obs, active), state)
-        if self.state_size and active is not None:
-            following = torch.where(active[:, None], following, state)
-        return outputs, values, following
+        heads, state = run_heads(self, obs, state, active)
+        return heads["actor"], heads["critic"].squeeze(1), state
 
     @torch.no_grad()
     def act(
@@ -88,11 +87,9 @@ class Policy(nn.Module):
         """
         net = self.architecture
         given = read_observation(net, obs, agent)
-        allowed = read_mask(net, given, obs, mask)
+        allowed = _on_device_of(read_mask(net, given, obs, mask), self.obs_scale)
         outputs, _, state = self(given.rows, state)
-        actions = Distribution(net, outputs, self.log_std, _on_device_of(allowed, outputs)).choose(
-            greedy
-        )
+        actions = Distribution(net, outputs, self.log_std, allowed).choose(greedy)
         in_numpy, view = given.is_one and not isinstance(obs, Tensor), given.view
         if view and (in_numpy or view.action[0].path or len(net.views) > 1):
             rows = actions.cpu().numpy() - np.array(net.action_starts or 0)
@@ -154,27 +151,35 @@ def _on_device_of(mask: Tensor | None, outputs: Tensor) -> Tensor | None:
     return None if mask is None else mask.to(outputs.device)
 
 
-def unroll(
-    policy: Policy, obs: Tensor, state: Tensor, active: Tensor, ended: Tensor
-) -> tuple[Tensor, Tensor]:
-    """From sequences [steps, rows, ...] to outputs and values [steps * rows, ...]."""
+def run_heads(
+    policy: Policy, obs: Tensor, state: Tensor | None = None, active: Tensor | None = None
+) -> tuple[Heads, Tensor]:
+    """As `forward`, for a network with any heads."""
+    if state is None:
+        state = policy.obs_scale.new_zeros(len(obs), policy.state_size)
+    heads, following = _through_towers(policy, _scaled(policy, obs, active), state)
+    if policy.state_size and active is not None:
+        following = torch.where(active[:, None], following, state)
+    return heads, following
+
+
+def unroll(policy: Policy, obs: Tensor, state: Tensor, active: Tensor, ended: Tensor) -> Heads:
+    """From sequences [steps, rows, ...] to heads [steps * rows, size]."""
     if policy.architecture.is_built_in:
         inputs = _scaled(policy, obs.flatten(0, 1), active.flatten())
-        return _through_towers(policy, inputs, state, Timeline.of(active, ended))[:2]
-    outputs, values = [], []
+        return _through_towers(policy, inputs, state, Timeline.of(active, ended))[0]
+    steps = []
     for step in range(len(obs)):
-        output, value, state = policy.forward(obs[step], state, active[step])
+        heads, state = run_heads(policy, obs[step], state, active[step])
         state = state.masked_fill(ended[step, :, None], 0)
-        outputs.append(output)
-        values.append(value)
-    return torch.cat(outputs), torch.cat(values)
+        steps.append(heads)
+    return {name: torch.cat([each[name] for each in steps]) for name in steps[0]}
 
 
 def actor_outputs(policy: Policy, obs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-    """As `forward`, without the critic and its part of the state."""
-    net = policy.architecture
-    features, state = _run(net, policy.trunk, _for_actor(net, _scaled(policy, obs, None)), state)
-    return policy.actor(features), state
+    """As `forward`, without a critic's own tower and its part of the state."""
+    heads, state = _through_tower(policy, "trunk", _scaled(policy, obs, None), state)
+    return heads["actor"], state
 
 
 def build_policy(architecture: Architecture, seed: int = 0) -> Policy:
@@ -232,32 +237,32 @@ def _for_actor(net: Architecture, inputs: _Inputs) -> _Inputs:
 
 def _through_towers(
     policy: Policy, inputs: _Inputs, state: Tensor, *timeline: Timeline
-) -> tuple[Tensor, Tensor, Tensor]:
-    net, state = policy.architecture, state.to(inputs.scaled)
-    states = state.tensor_split(2, 1) if net.separate_critic else [state]
-    features, following = _run(net, policy.trunk, _for_actor(net, inputs), states[0], *timeline)
-    outputs = policy.actor(features)
-    if policy.critic_trunk is not None:
-        features, critics = _run(net, policy.critic_trunk, inputs, states[1], *timeline)
-        following = torch.cat([following, critics], 1)
-    return outputs, policy.critic(features).squeeze(1), following
+) -> tuple[Heads, Tensor]:
+    towers, heads, states = policy.architecture.towers, Heads(), []
+    for name, own in zip(towers, state.to(inputs.scaled).tensor_split(len(towers), 1), strict=True):
+        found, own = _through_tower(policy, name, inputs, own, *timeline)
+        heads |= found
+        states.append(own)
+    return heads, torch.cat(states, 1) if states[1:] else states[0]
 
 
-def _run(
-    net: Architecture, trunk: nn.Module, inputs: _Inputs, state: Tensor, *timeline: Timeline
-) -> tuple[Tensor, Tensor]:
+def _through_tower(
+    policy: Policy, name: str, inputs: _Inputs, state: Tensor, *timeline: Timeline
+) -> tuple[Heads, Tensor]:
+    net, trunk = policy.architecture, getattr(policy, name)
+    inputs = _for_actor(net, inputs) if name == "trunk" else inputs
     if net.is_built_in:
         features, state = trunk(*inputs, state, *timeline)
     elif state.shape[1]:
         features, state = trunk(own_inputs(net, trunk, inputs.scaled), state)
     else:
         features = trunk(own_inputs(net, trunk, inputs.scaled))
-    return features, state
+    return {x.name: getattr(policy, x.name)(features) for x in net.towers[name]}, state
 
 
-def _build_trunk(architecture: Architecture, output: str) -> tuple[nn.Module, int]:
+def _build_trunk(architecture: Architecture, head: str) -> tuple[nn.Module, int]:
     """Gives the number of features too."""
     if not architecture.is_built_in:
         return build_own(architecture, architecture.settings)
-    layers = leading_to(graph_of(architecture), output)
+    layers = leading_to(graph_of(architecture), head)
     return Trunk(layers), layers[-1].inputs[0]

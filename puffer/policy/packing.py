@@ -13,34 +13,12 @@ from puffer.envs.building.isa import isa_for
 from puffer.envs.building.isa_table import ISAS
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.policy.architecture import Architecture
-from puffer.policy.layers import (
-    BLOCK_SIDE,
-    OUTPUTS,
-    Cut,
-    Graph,
-    Layer,
-    graph_of,
-    leading_to,
-    roundable,
-)
+from puffer.policy.layers import BLOCK_SIDE, Cut, Graph, Layer, graph_of, leading_to, roundable
 from puffer.system.sizes import round_up
 
 NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "is_rounded": False}
-UNUSED_FIELDS = dict.fromkeys(
-    (
-        "first",
-        "height",
-        "width",
-        "channels",
-        "kernel",
-        "stride",
-        "slots",
-        "offset",
-        "obs_type",
-        "planes",
-    ),
-    0,
-)
+UNUSED_FIELDS = dict.fromkeys(("first", "height", "width", "channels", "kernel", "stride"), 0)
+UNUSED_FIELDS |= dict.fromkeys(("slots", "offset", "obs_type", "planes"), 0)
 
 # One that is placed after the matrices: the fields and the key that receive its place, its width,
 # and its tensors, whose places count from its start until then.
@@ -98,7 +76,7 @@ def _row_after(layer: Layer, given: list[_Row], unit: int) -> _Row:
         left, right = given
         start = round_up(left.width, unit)
         return _Row(np.concatenate([left.places, start + right.places]), start + right.width)
-    return _Row.plain(sum(layer.heads.values()) or math.prod(layer.outputs))
+    return _Row.plain(math.prod(layer.outputs))
 
 
 class Packing:
@@ -113,11 +91,11 @@ class Packing:
         self._rounded = roundable(graph) if precision == "bfloat16" else set()
         self.muon_blocks: list[MuonBlock] = []
         self.parameters = self.state_size = 0
-        layers, spread = self._describe(graph), {"log_std": 0}
+        layers, place = self._describe(graph), {"log_std": 0}
         if graph and (boxes := net.log_stds):
             self._shapes["log_std"] = (boxes,)
             self._place("log_std", np.arange(boxes))
-            self._vectors.append((spread, "log_std", boxes, ["log_std"]))
+            self._vectors.append((place, "log_std", boxes, ["log_std"]))
         self.first_vector = self.parameters
         for owner, field, width, names in self._vectors:
             owner[field] = self._take(width, self._unit)
@@ -134,9 +112,10 @@ class Packing:
             net.masked,
             net.action_units,
             layers,
+            net.heads,
             self.state_size,
             self.parameters,
-            spread["log_std"],
+            place["log_std"],
             net.is_squashed,
         )
 
@@ -150,7 +129,8 @@ class Packing:
     def _describe(self, graph: Graph) -> list[dict]:
         """Each layer as PufLayer's fields."""
         described, rows, names = [], dict[str, _Row](), [layer.name for layer in graph]
-        needs = [{layer.name for layer in leading_to(graph, output)} for output in OUTPUTS]
+        heads = self.architecture.heads
+        needs = [{layer.name for layer in leading_to(graph, head.name)} for head in heads]
         constant = {layer.name for layer in graph if layer.kind == "input"}
         constant -= {layer.name for layer in graph if layer.wants_gradient}
         for layer in graph:
@@ -269,18 +249,17 @@ class Packing:
         return matrices, self._take_state(layer)
 
     def _pack_output(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
-        count, width = sum(layer.outputs), round_up(row.width, self._unit)
-        weights = self._take(count * width)
-        for head, rows in zip(OUTPUTS, np.split(np.arange(count), layer.outputs[:1]), strict=True):
-            if len(rows):
-                self._place(f"{head}.weight", weights + rows[:, None] * width + row.places)
-                self._place(f"{head}.bias", rows)
-                first = weights + int(rows[0]) * width
-                cut = layer.cut(f"{head}.weight")
-                self._note_matrix(cut, first, len(rows), width, width, PANEL_WIDTH)
+        (count,), width = layer.outputs, round_up(row.width, self._unit)
+        weights, start = self._take(count * width), layer.heads[0].first
+        for name, first, size in layer.heads:
+            rows = np.arange(size) + first - start
+            self._place(f"{name}.weight", weights + rows[:, None] * width + row.places)
+            self._place(f"{name}.bias", rows)
+            own = weights + (first - start) * width
+            self._note_matrix(layer.cut(f"{name}.weight"), own, size, width, width, PANEL_WIDTH)
         matrix = NO_MATRIX | {"inputs": row.width, "outputs": count, "weights": weights}
-        self._vectors.append((matrix, "bias", count, [f"{head}.bias" for head in layer.heads]))
-        return [matrix], {"first": 0 if layer.outputs[0] else self.architecture.outputs}
+        self._vectors.append((matrix, "bias", count, [f"{x.name}.bias" for x in layer.heads]))
+        return [matrix], {"first": start}
 
 
 _cached = functools.lru_cache(maxsize=4)(Packing)

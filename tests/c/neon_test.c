@@ -43,6 +43,7 @@ static float *learn(const PufKernels *kernels) {
         .obs_size = OBS,
         .obs_bytes = OBS * sizeof(float),
         .obs_clip = 10,
+        .outputs = ACTIONS + 1,
         .actor = {.dims = 1, .sizes = {ACTIONS}, .outputs = ACTIONS, .logits = ACTIONS},
         .layers = layers,
         .layer_count = 4,
@@ -68,6 +69,7 @@ static float *learn(const PufKernels *kernels) {
     const float *values = random_floats(STEPS + ROWS, 1), *advantages = random_floats(STEPS, 1);
     const PufLoss ppo = {.kind = kernels->find_loss("ppo"),
                          .first_sum = 1,
+                         .heads = {{0, ACTIONS}, {ACTIONS, 1}},
                          .arrays = {actions, log_probs, values, advantages},
                          .numbers = {0, 1, 0.2f, INFINITY, 0.5f, 0.01f}};
     const PufTerm term = {.source = source, .losses = {ppo}, .loss_count = 1};

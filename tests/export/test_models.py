@@ -143,7 +143,7 @@ def test_onnx_gives_the_greedy_actions_at_any_batch_size(build_trainer, case, ru
     content, session, act = in_onnx(recorded.net, recorded.weights)
     model = pytest.importorskip("onnx").load_from_string(content)
     assert (model.ir_version, [each.version for each in model.opset_import]) == (8, [18])
-    size = recorded.policy.state_size // recorded.policy.architecture.towers
+    size = recorded.policy.state_size // len(recorded.policy.architecture.towers)
     np.testing.assert_allclose(recorded.replay(act, size), recorded.actions, atol=1e-3)
     mask = recorded.masks[0][:1] if recorded.net.masked else None
     np.testing.assert_allclose(

@@ -90,12 +90,13 @@ def test_whole_sequences_give_what_single_steps_do(build_trainer, network):
     obs = torch.randn(9, 5, *policy.architecture.obs_shape)
     active, ended = torch.rand(9, 5) > 0.3, torch.rand(9, 5) > 0.7
     state = torch.randn(5, policy.state_size, dtype=torch.float64)
-    outputs, values = (x.unflatten(0, (9, 5)) for x in unroll(policy, obs, state, active, ended))
+    heads = unroll(policy, obs, state, active, ended)
+    outputs, values = (x.unflatten(0, (9, 5)) for x in heads.values())
     for step, rows in enumerate(active):
         output, value, state = policy(obs[step], state, rows)
         state = state * ~ended[step, :, None]
         torch.testing.assert_close(
-            (output[rows], value[rows]), (outputs[step, rows], values[step, rows])
+            (output[rows], value[rows]), (outputs[step, rows], values[step, rows, 0])
         )
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from puffer.learning.optimizers import muon_step, orthogonalize
+from puffer.policy.architecture import Head
 from puffer.policy.layers import Cut, Layer
 
 
@@ -23,8 +24,18 @@ def test_singular_values_of_a_hundredth_of_the_norm_come_near_one(smallest):
         (Layer("linear", "x", (90,), (40,)), "x.weight", 0, [0, 16, 32, 40]),
         (Layer("linear", "x", (5,), (40,)), "x.weight", 0, [0, 40]),
         (Layer("mingru", "x", (60,), (20,)), "x.weight", 0, [0, 16, 20, 36, 40, 56, 60]),
-        (Layer("output", "x", (20,), (70, 1)), "actor.weight", 1, [0, 16, 20]),
-        (Layer("output", "x", (70,), (3, 1)), "actor.weight", 1, [0, 70]),
+        (
+            Layer("output", "x", (20,), (70,), heads=(Head("actor", 0, 70),)),
+            "actor.weight",
+            1,
+            [0, 16, 20],
+        ),
+        (
+            Layer("output", "x", (70,), (3,), heads=(Head("actor", 0, 3),)),
+            "actor.weight",
+            1,
+            [0, 70],
+        ),
     ],
 )
 def test_each_block_moves_along_its_own_polar_factor(layer, name, axis, edges):

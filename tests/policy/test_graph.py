@@ -7,7 +7,9 @@ from oracle import Case, close
 
 from puffer.learning.samples import Outputs
 from puffer.policy import layers, packing
+from puffer.policy.architecture import Head
 from puffer.policy.layers import Layer
+from puffer.policy.module import run_heads
 
 pytestmark = pytest.mark.usefixtures("kernel_isa")
 OBS, LEFT = 77, 45
@@ -35,7 +37,8 @@ def branching(activation, wants_gradient):
     for each in d, right, a, b:
         joins.append(join(f"with {each.name}", joins[-1], each))
     last = linear("e", joins[-1], 13)
-    output = Layer("output", "output", (13,), (3, 1), sources=(last.name,))
+    heads = Head("actor", 0, 3), Head("critic", 3, 1)
+    output = Layer("output", "output", (13,), (4,), sources=(last.name,), heads=heads)
     return (left, right, a, b, c, d, *joins[1:], last, output)
 
 
@@ -67,18 +70,18 @@ def test_inputs_give_their_gradient_on_request(case_of):
 
     obs = torch.tensor(rollout.obs, dtype=torch.float64, requires_grad=True)
     active, (loss,) = torch.tensor(rollout.active[:, :-1]), terms[0].losses
-    actor, values, _ = case.oracle.policy(obs[:, :-1][active])
+    heads, _ = run_heads(case.oracle.policy, obs[:, :-1][active])
     arrays = [torch.tensor(each[:, :11])[active] for each in loss.arrays]
-    outputs = Outputs(case.oracle.policy, actor, values, None, active[active])
+    outputs = Outputs(case.oracle.policy, heads, None, active[active])
     loss.in_torch(outputs, *arrays)[0].sum().backward()
     close(rollout.obs_gradient, obs.grad)
     assert not rollout.obs_gradient[..., 3].any()
 
 
-def test_each_output_has_only_the_layers_that_it_needs(build_trainer):
+def test_each_head_has_only_the_layers_that_it_needs(build_trainer):
     net = Case(build_trainer, "mlp", **{"policy.critic_only_inputs": 1}).architecture
     actor, critic = (
-        {layer.name for layer in layers.leading_to(layers.graph_of(net), output)}
-        for output in layers.OUTPUTS
+        {layer.name for layer in layers.leading_to(layers.graph_of(net), head.name)}
+        for head in net.heads
     )
     assert "actor_obs" in actor and "obs" in critic and not actor & critic

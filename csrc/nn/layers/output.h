@@ -1,4 +1,4 @@
-// Logits or means, and the value. They are too few to fill a vector, so matrices[0] is
+// Some heads' outputs. They are often too few to fill a vector, so matrices[0] is
 // [outputs][inputs], and `out` and `delta` are [outputs][rows].
 #ifndef PUFFER_NN_LAYERS_OUTPUT_H
 #define PUFFER_NN_LAYERS_OUTPUT_H

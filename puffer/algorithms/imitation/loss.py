@@ -22,7 +22,7 @@ class ImitationNumbers(NamedTuple):
 class ImitationLoss:
     """`targets` are shaped and typed as a rollout's actions. A row whose weight is 0 has none."""
 
-    name, sums = "imitation", ("imitation",)
+    name, heads, sums = "imitation", ("actor",), ("imitation",)
 
     def __init__(
         self, targets: np.ndarray, row_weights: np.ndarray, numbers: ImitationNumbers

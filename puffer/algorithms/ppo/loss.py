@@ -32,6 +32,7 @@ class PpoNumbers(NamedTuple):
 
 class PpoLoss:
     name, sums = "ppo", ("policy", "value", "entropy", "approx_kl", "clip_fraction")
+    heads = "actor", "critic"
 
     def __init__(self, arrays: PpoArrays, numbers: PpoNumbers) -> None:
         self.arrays, self.numbers = arrays, numbers

@@ -20,12 +20,13 @@ class Temperature(NamedTuple):
 
 class TwinError:
     name, sums, numbers = "twin_error", ("error", "estimate"), NoNumbers()
+    heads = "actor", "critic"
 
     def __init__(self, targets: np.ndarray) -> None:
         self.arrays = (targets,)
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
-        (targets,), first, second = arrays, outputs.actor[:, 0], outputs.values
+        (targets,), first, second = arrays, outputs.heads["actor"][:, 0], outputs.values
         error = 0.5 * ((first - targets).square() + (second - targets).square())
         return error, [error, first.minimum(second)]
 
@@ -33,7 +34,7 @@ class TwinError:
 class SoftPolicy:
     """`gains` is the lesser critic's slope at the action that `noise` gives."""
 
-    name, sums = "soft_policy", ("entropy",)
+    name, heads, sums = "soft_policy", ("actor",), ("entropy",)
 
     def __init__(self, noise: np.ndarray, gains: np.ndarray, temperature: float) -> None:
         self.arrays, self.numbers = (noise, gains), Temperature(temperature)
