@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from puffer.config.arguments import as_call, is_constant
 from puffer.config.entries import Entry, entries_from
 from puffer.config.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter, WrongType
-from puffer.envs.opening import is_python, open_library, resolve
+from puffer.envs.opening import is_python, open_library
 from puffer.envs.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks
 from puffer.envs.vector.threads import start_pool
 from puffer.envs.vector.vecenv import VecEnv
 from puffer.errors import BadInput, require_torch
+from puffer.settings import resolve
 from puffer.store.files import user_path
 from puffer.system.imports import name_of, own_changes_allowed
 

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from support import MASKED_QUIZ, PLAIN, QUIZ, collected
 
+from puffer.algorithms.base import open_backend
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.learning.autograd import TorchBackend
-from puffer.learning.backend import Step, Term, sums_of
-from puffer.learning.choice import open_backend
-from puffer.learning.minibatches import pieces_of
+from puffer.learning.backend import Step, Term, pieces_of, sums_of
 from puffer.policy.module import build_policy
 from puffer.policy.weights import SCALING, PackedWeights
 

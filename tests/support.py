@@ -17,11 +17,11 @@ import safetensors.numpy
 import puffer
 from puffer._core.bindings import ALL_BUFFERS
 from puffer.config.entries import entries_from
-from puffer.envs.opening import resolve
 from puffer.policy.weights import Version
+from puffer.ranks import Ranks
+from puffer.settings import resolve
 from puffer.system.children import start_child
 from puffer.system.imports import name_of
-from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -6,8 +6,9 @@ import re
 
 from support import ROOT
 
-LAYERS = """__init__ __main__ cli adapters sweep api export training playing selfplay algorithms
-learning experience policy envs report config _core store system spaces errors networks""".split()  # noqa: SIM905
+LAYERS = """__init__ __main__ cli adapters sweep api export training playing settings selfplay
+algorithms learning experience policy envs ranks report config _core store system spaces errors
+networks""".split()  # noqa: SIM905
 C_LAYERS = ["isa", "sac", "collect", "descent", "losses", "nn", "vec", "system", "puffer"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
@@ -28,11 +29,6 @@ def test_no_import_runs_upward():
         return LAYERS.index(module.split(".")[1])
 
     assert not [(a, b) for a in MODULES for b in imports_of(a) if depth(b) < depth(a)]
-
-
-def test_an_algorithms_defaults_need_only_the_config_that_looks_them_up():
-    modules = [name for name in MODULES if re.fullmatch(r"puffer.algorithms.\w+.defaults", name)]
-    assert {b.split(".")[1] for a in modules for b in imports_of(a)} == {"config"}
 
 
 def test_no_imports_form_a_circle():

@@ -1,17 +1,22 @@
-"""What the trainer asks of an algorithm."""
+"""What the trainer asks of an algorithm, and what every one has."""
 
-import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, cast
 
-from puffer.config.schema import Config
+from puffer._core.bindings import Pool
+from puffer.config.defaults import Settling, Sizes, learning_place
+from puffer.config.schema import Config, TrainSettings
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.spaces import Spaces
+from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout, SegmentShape
-from puffer.learning.backend import Backend, Peers
-from puffer.learning.returns import RewardScaler
+from puffer.learning.backend import Backend
+from puffer.learning.native import NativeBackend
+from puffer.learning.normalizers import Standardizer
+from puffer.learning.returns import RewardScaler, Yardstick
 from puffer.policy.architecture import Architecture
+from puffer.policy.placement import obstacle_to_c, torch_device
 from puffer.policy.weights import Version, Weights
 from puffer.report.log import Log
 from puffer.store.files import Folder
@@ -22,68 +27,105 @@ class Setup(NamedTuple):
     batch: EnvBatch
     shape: SegmentShape
     weights: Weights  # the policy's first
-    ranks: Peers
-    saved: State | None  # on a resume, it holds a rank's `own_state`
     learning_rate: Callable[[], float]  # by the run's schedule, as it now stands
 
 
 class Algorithm(ABC):
-    backend: Backend  # the policy's
-    version: Version
-    rewards: RewardScaler
-    is_on_policy = False  # an update sees one rollout alone, which must be a fair sample of play
+    """It trains one policy. The class itself is its `Defaults`."""
 
-    @property
-    def teams(self) -> Sequence["Algorithm"]:
-        """One for each policy that learns."""
-        return [self]
+    yardstick: Yardstick
 
-    @classmethod
-    def policy_for(cls, config: Config, spaces: Spaces) -> Architecture:
+    @staticmethod
+    @abstractmethod
+    def by_budget(settings: Settling, is_python: bool) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def by_spaces(config: Config, sizes: Sizes) -> Config: ...
+
+    @staticmethod
+    def swept(config: Config) -> Iterator[tuple[str, str, float, float]]:
+        return iter(())
+
+    @staticmethod
+    def policy_for(config: Config, spaces: Spaces) -> Architecture:
         """Refuses what it cannot learn."""
         return Architecture.of(config, spaces)
 
-    @classmethod
-    def memory(cls, config: Config, net: Architecture) -> list[tuple[int, str]]:
+    @staticmethod
+    def memory(config: Config, net: Architecture) -> list[tuple[int, str]]:
         """The bytes that it takes beside the policy and the rollouts, and what for."""
         return []
 
-    @abstractmethod
-    def __init__(self, setup: Setup) -> None: ...
+    def __init__(self, setup: Setup) -> None:
+        batch, shape, weights, self._learning_rate = setup
+        self._batch, self._shape, self._config = batch, shape, batch.config
+        self._is_warm = bool(batch.config.base.load_model_path)
+        self.backend = open_backend(shape, weights, batch.config.train, batch.pool)
+        self.version = Version(0, self.backend.weights())
+        self._observations = Standardizer(batch, shape.architecture, self.version.weights)
+        self.rewards = RewardScaler(batch, self.yardstick)
 
-    @abstractmethod
-    def start(self, folder: Folder | None) -> None:
+    def start(self, folder: Folder | None) -> None:  # noqa: B027
         """Once the envs have started, and before the run writes a checkpoint."""
 
     @abstractmethod
     def update(self, rollout: Rollout, fraction: float) -> Log:
-        """`fraction` is the share of the run that is over. The log has `steps`, over all ranks."""
+        """Raises `version`. `fraction` is the share of the run that is over. The log has `steps`,
+        over all ranks."""
 
-    @abstractmethod
-    def bonuses(self, fraction: float) -> tuple[float | None, float]:
-        """For entropy and for exploration, as a weights file records them."""
+    def described(self, fraction: float) -> list[State]:
+        """The fields of Origin that learning has set, for each policy."""
+        return [{"bonus": None, "reward_scale": self.rewards.scale, "exploration": 0.0}]
 
-    @abstractmethod
     def state(self) -> State:
         """The same on every rank."""
+        return self.rewards.state() | {
+            "version": self.version.number,
+            "weights": dict(self.version.weights),
+            "moments": self.backend.moments(),
+            "obs_sums": self._observations.sums,
+        }
 
-    @abstractmethod
     def own_state(self) -> State:
         """This rank's."""
+        return {"returns": self.rewards.carried}
 
-    @abstractmethod
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, own: State) -> None:
         """It was built with the state's weights."""
+        self.version = Version(state["version"], self.version.weights)
+        self.backend.load_moments(state["moments"])
+        self._observations.sums = state["obs_sums"].copy()
+        self.rewards.restore(state)
+        self.rewards.carried = own["returns"].copy()
 
     def save_beside(self, folder: Folder) -> None:  # noqa: B027
         """Writes what its state only refers to. The checkpoint follows."""
 
-    def close(self) -> None:  # noqa: B027
-        pass
+    def _check_same_teacher(self, identity: str | None, own: State) -> None:
+        if (own["teacher"] and own["teacher"]["identity"]) != identity:
+            raise BadInput(
+                f"train.imitate = {self._config.train.imitate or 'none'} is not the same teacher, "
+                "with the same content, as at the checkpoint: put that back, or start a new run "
+                "with --load-model-path"
+            )
 
 
 def algorithm_of(config: Config) -> type[Algorithm]:
-    """A run imports no other."""
-    module = importlib.import_module(f"puffer.algorithms.{config.train.algorithm}.learner")
-    found: type[Algorithm] = module.Learner
-    return found
+    return cast(type[Algorithm], config.algorithm)
+
+
+def open_backend(
+    shape: SegmentShape, weights: Weights, settings: TrainSettings, pool: Pool
+) -> Backend:
+    architecture, place = shape.architecture, learning_place(settings)
+    obstacle = obstacle_to_c(architecture, place)
+    if obstacle and settings.backend == "native":
+        raise BadInput(f"train.backend = native cannot run {obstacle}: use auto or torch")
+    if not obstacle and settings.backend != "torch":
+        return NativeBackend(shape.packing, weights, settings, pool)
+    device = torch_device(place, settings)
+    from puffer.learning.autograd import TorchBackend
+    from puffer.policy.module import loaded_policy
+
+    return TorchBackend(loaded_policy(architecture, weights).to(device), settings)

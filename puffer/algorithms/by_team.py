@@ -1,9 +1,8 @@
 """A learner for each team. Each knows only its own rows, as if the others were part of the env."""
 
 import dataclasses
-from collections.abc import Sequence
 
-from puffer.algorithms.base import Algorithm, Setup, algorithm_of
+from puffer.algorithms.base import Setup, algorithm_of
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout
@@ -29,24 +28,16 @@ def lineup_for(batch: EnvBatch) -> Lineup:
     return Lineup(config.policy, tuple(batch.team_names), tuple(networks))
 
 
-class TeamLearners(Algorithm):
+class TeamLearners:
+    """It has the methods of an Algorithm."""
+
     def __init__(self, setup: Setup) -> None:
-        batch, shape, weights, ranks, saved, learning_rate = setup
+        batch, shape, weights, learning_rate = setup
         self._names = batch.team_names
-        states = saved["learners"] if saved else [None] * len(batch.teams)
-        each = zip(
-            batch.teams, shape.teams, each_weights(shape.architecture, weights), states, strict=True
-        )
-        self._teams = [
-            algorithm_of(batch.config)(Setup(team, own, first, ranks, state, learning_rate))
-            for team, own, first, state in each
-        ]
+        each = zip(batch.teams, shape.teams, each_weights(shape.architecture, weights), strict=True)
+        self._teams = [algorithm_of(batch.config)(Setup(*own, learning_rate)) for own in each]
         self.backend = self._teams[0].backend
         self._join_versions()
-
-    @property
-    def teams(self) -> Sequence[Algorithm]:
-        return self._teams
 
     def _join_versions(self) -> None:
         weights = TeamWeights([each.version.weights for each in self._teams])
@@ -70,8 +61,8 @@ class TeamLearners(Algorithm):
                 by_key.setdefault(key, []).append(value)
         return {key: sum(each) / len(each) for key, each in by_key.items()} | joined
 
-    def bonuses(self, fraction: float) -> tuple[float | None, float]:
-        raise TypeError("each team has its own")
+    def described(self, fraction: float) -> list[State]:
+        return [own for each in self._teams for own in each.described(fraction)]
 
     def state(self) -> State:
         """The weights lie where one learner's would."""
@@ -81,11 +72,10 @@ class TeamLearners(Algorithm):
     def own_state(self) -> State:
         return {"learners": [each.own_state() for each in self._teams]}
 
-    def restore(self, state: State) -> None:
-        for each, own in zip(self._teams, state["teams"], strict=True):
-            each.restore(own)
+    def restore(self, state: State, own: State) -> None:
+        for each, *states in zip(self._teams, state["teams"], own["learners"], strict=True):
+            each.restore(*states)
         self._join_versions()
 
-    def close(self) -> None:
-        for each in self._teams:
-            each.close()
+    def save_beside(self, folder: Folder) -> None:
+        """Only SAC has anything, and it trains no teams."""

@@ -8,8 +8,8 @@ from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
 from puffer.config.parameters import Parameter
 from puffer.envs.building.isa import current_isa
-from puffer.envs.opening import resolve
 from puffer.report import formats
+from puffer.settings import resolve
 from puffer.system.machine import usable_cpus
 from puffer.training.speed import stepping_speed, training_speed
 

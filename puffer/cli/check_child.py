@@ -14,12 +14,12 @@ import numpy as np
 from puffer._core.bindings import address_of
 from puffer.cli.check import PRELOAD, RESULT_PREFIX
 from puffer.config.entries import Entry
-from puffer.envs.opening import resolve
 from puffer.envs.vector.contract import Contract, NotApplicable
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import NativeEnvs
 from puffer.errors import BadInput
 from puffer.report import formats
+from puffer.settings import resolve
 from puffer.store.run_folder import RUNS, RunFolder
 from puffer.training.speed import stepping_speed
 

@@ -15,6 +15,7 @@ from puffer.config.entries import Entry
 from puffer.config.resuming import check_resumable
 from puffer.envs.batch import open_envs
 from puffer.errors import BadInput
+from puffer.ranks import under_torchrun
 from puffer.report import formats
 from puffer.report.announce import quietly
 from puffer.report.intervals import mean_with_margin
@@ -24,7 +25,6 @@ from puffer.store.files import user_path, writing
 from puffer.store.run_folder import RunFolder
 from puffer.system.children import start_child
 from puffer.system.machine import usable_cpus
-from puffer.training.ranks import under_torchrun
 from puffer.training.request import START, Request
 
 MAX_SEEDS = 10_000

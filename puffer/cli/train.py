@@ -13,11 +13,11 @@ from puffer.config.ini import format_value
 from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config, TaskSetSettings, parameters_of
 from puffer.envs.vector.episodes import RECENT_EPISODES
+from puffer.ranks import under_torchrun
 from puffer.report import formats
 from puffer.report.lines import MOST_TEAMS, Lines
 from puffer.report.log import Reporter, RunInfo, dict_get_default, finite, team_scores
 from puffer.store.files import user_path
-from puffer.training.ranks import under_torchrun
 from puffer.training.request import Request
 from puffer.training.session import Summary, train_run
 from puffer.training.stop_signals import deferred_by_watchdog

@@ -1,10 +1,8 @@
-"""What the sizes and rates that are left to `auto` become.
+"""What the settings that are left to `auto` become, and which belong to which algorithm.
 
-They follow from the step budget and the spaces, never from timing or from an env's name. Each
-algorithm has a `defaults.py` of its own, which imports nothing above this package.
+They follow from the step budget and the spaces, never from timing or from an env's name.
 """
 
-import importlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -19,6 +17,30 @@ POOL_SHARE, TEAMS_POOL_SHARE = 0.25, 0.75
 # than a GPU could be sent their observations and answer.
 SMALL_NETWORK = 1 << 18
 MATRICES_IN_A_LAYER = {"mlp": 1, "mingru": 3, "lstm": 8}
+
+
+def _keys(section: str, names: str) -> list[str]:
+    return [f"{section}.{name}" for name in names.split()]
+
+
+OWN_KEYS = {
+    name: [key for key in PARAMETERS if key.startswith(f"{name}.")]
+    for name in PARAMETERS["train.algorithm"].choices
+}
+OWN_KEYS["ppo"] += [  # it has no section
+    *_keys("train", "minibatch_size replay_ratio gae_lambda clip_coef target_kl max_kl"),
+    *_keys("train", "warm_start_kl vf_coef vf_clip_coef normalize_advantages exploration"),
+    *_keys("train", "ent_coef anneal_ent_coef min_ent_coef_ratio steer_boxes imitate_coef"),
+    *_keys("collector", "correct_staleness importance_cap"),
+]
+# Every algorithm has these, but what suits one does not suit another.
+TUNING = [
+    *_keys("vec", "total_agents min_blocks"),
+    *_keys("policy", "hidden_size num_layers activation layer_norm critic"),
+    *_keys("train", "horizon optimizer learning_rate anneal_lr min_lr_ratio momentum beta2 eps"),
+    *_keys("train", "max_grad_norm gamma normalize_rewards reward_scale reward_clip"),
+    *_keys("collector", "mode max_staleness"),
+]
 
 
 class Settling:
@@ -43,6 +65,8 @@ class Sizes(NamedTuple):
 
 
 class Defaults(Protocol):
+    """Each algorithm has its own."""
+
     def by_budget(self, settings: Settling, is_python: bool) -> None: ...
 
     def by_spaces(self, config: Config, sizes: Sizes) -> Config:
@@ -52,22 +76,18 @@ class Defaults(Protocol):
         """Those of its own keys that a sweep usually tries, with their distributions and ends."""
 
 
-def defaults_of(algorithm: str) -> Defaults:
-    return importlib.import_module(f"puffer.algorithms.{algorithm}.defaults")
-
-
 def power_of_two(wanted: float, low: int, high: int) -> int:
     return 1 << round(math.log2(min(max(wanted, low), high)))
 
 
-def by_budget(given: Mapping[str, Any], is_python: bool) -> dict[str, Any]:
+def by_budget(algorithm: Defaults, given: Mapping[str, Any], is_python: bool) -> dict[str, Any]:
     """Gives the values that it settles."""
     settings = Settling(given)
     settings.offer("train.normalize_rewards", True)
     settings.offer("policy.layer_norm", settings["policy.network"] in BUILT_IN_NETWORKS)
     if settings["policy.sharing"] == "auto" and settings["train.imitate"] not in (None, "expert"):
         settings.chosen["policy.sharing"] = "all"  # a recording has no teams
-    defaults_of(settings["train.algorithm"]).by_budget(settings, is_python)
+    algorithm.by_budget(settings, is_python)
     return settings.chosen
 
 

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from puffer.config import arguments, pufferlib
-from puffer.config.algorithms import refuse_foreign_keys
 from puffer.config.build import is_of_build
-from puffer.config.defaults import by_budget
+from puffer.config.defaults import OWN_KEYS, Defaults, by_budget
 from puffer.config.entries import Entry
 from puffer.config.ini import read_ini
 from puffer.config.schema import (
@@ -22,6 +21,7 @@ from puffer.config.schema import (
     EnvDefinition,
     EvalSettings,
     TaskSetSettings,
+    TrainSettings,
     parameters_of,
 )
 from puffer.config.task_sets import absolute_pattern, checked_set
@@ -177,7 +177,18 @@ class Settings:
     def _section(self, name: str, section: type, **more: Any) -> Any:
         return section(**{k: v for k, v in self.under(f"{name}.").items() if "." not in k}, **more)
 
-    def finish(self) -> Config:
+    @property
+    def algorithm(self) -> str:
+        return str(self.values.get("train.algorithm", TrainSettings.algorithm))
+
+    def _refuse_foreign_keys(self) -> None:
+        for owner, keys in OWN_KEYS.items():
+            for key in keys if owner != self.algorithm else ():
+                if self.values.get(key, PARAMETERS[key].default) != PARAMETERS[key].default:
+                    needs = f"needs train.algorithm = {owner}, and this is {self.algorithm}"
+                    raise self.origins[key].error(f"{key} {needs}")
+
+    def finish(self, algorithm: Defaults) -> Config:
         self._cap_threads()
         if self.definition.binary and self.definition.binary.raylib:
             self.values["base.raylib"] = str(self.definition.binary.raylib)  # for the run's copy
@@ -192,8 +203,8 @@ class Settings:
             self.values["vec.total_agents"] = math.prod(factors)
         if self.values.get("vec.total_agents") and self.values["vec.total_agents"] % agents:
             self.notes.append(f"rounded vec.total_agents up to whole envs of {agents}")
-        refuse_foreign_keys(self.values, self.origins)
-        self.values |= by_budget(self.values, is_python=self.definition.binary is None)
+        self._refuse_foreign_keys()
+        self.values |= by_budget(algorithm, self.values, self.definition.binary is None)
         self.values["vec.total_agents"] = round_up(self.values["vec.total_agents"], agents)
         self.values["base.env"] = self.definition.reference
         # Sorted, since blocks follow this order and a resume may name the sets in another.
@@ -201,6 +212,7 @@ class Settings:
         sections = {name: self._section(name, section) for name, section in SECTIONS.items()}
         sections["eval"] = self._section("eval", EvalSettings, env=self.under("eval.env."))
         return Config(
+            algorithm=algorithm,
             definition=self.definition,
             env=env,
             task_sets={name: self._task_set(f"tasks.{name}") for name in set_names},

@@ -10,15 +10,29 @@ from pathlib import Path
 from typing import Any
 
 from puffer.config.arguments import from_json, split_reference, to_json
-from puffer.config.ini import format_argument, format_value
+from puffer.config.entries import Entry
+from puffer.config.ini import format_argument, format_value, parse_ini
 from puffer.config.schema import PARAMETERS, Config, EnvDefinition
 from puffer.errors import BadInput
+from puffer.store.checkpoints import SavedRun
 from puffer.store.migrations import with_details
+from puffer.store.run_folder import CONFIG
 from puffer.system.imports import CHANGED, apart_from_edits, without_digests
 
 MAKER, MODEL = "base.env's maker", "env.xml_file's checksum"
 
 logger = logging.getLogger("puffer")
+
+
+def saved_entries(saved: SavedRun) -> list[Entry]:
+    """The user may have edited config.ini. The checkpoint gives what it lacks."""
+    config, kept = Path(saved.path, CONFIG), saved.state["config"] if saved.state else ""
+    given = {entry.key: entry for entry in parse_ini(saved.settings, config)}
+    known = {entry.key: entry for entry in parse_ini(kept, config.with_name("checkpoint"))}
+    if lacking := known.keys() - given.keys():
+        notice = "%s lacks %d of its settings, which are taken from the checkpoint"
+        logger.warning(notice, config, len(lacking))
+    return list((known | given).values())
 
 
 def making_of(name: str, reference: str, parameters: Mapping[str, Any]) -> dict[str, Any]:

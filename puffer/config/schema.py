@@ -400,6 +400,7 @@ class EnvDefinition(Protocol):
 
 @dataclass(frozen=True)
 class Config:
+    algorithm: Any  # the class that train.algorithm names, which has the methods of Defaults
     definition: EnvDefinition
     env: dict[str, Any]
     base: BaseSettings

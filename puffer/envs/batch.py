@@ -6,11 +6,10 @@ import math
 from typing import NamedTuple, cast
 
 from puffer._core import bindings
-from puffer.config.defaults import POOL_SHARE, TEAMS_POOL_SHARE, Sizes, acting_place, defaults_of
+from puffer.config.defaults import POOL_SHARE, TEAMS_POOL_SHARE, Sizes, acting_place
 from puffer.config.schema import Config
 from puffer.envs.tasks.dealer import Dealer
 from puffer.envs.tasks.plan import plan_blocks
-from puffer.envs.tasks.sources import Shard
 from puffer.envs.teams import TeamEnvs, teams_of
 from puffer.envs.vector.interface import BOX
 from puffer.envs.vector.library import EnvLibrary
@@ -20,15 +19,14 @@ from puffer.envs.vector.roles import are_alike
 from puffer.envs.vector.spaces import Spaces
 from puffer.envs.vector.threads import start_pool
 from puffer.errors import BadInput
+from puffer.ranks import ALONE, Ranks
 from puffer.report.announce import announce
 from puffer.report.formats import several
-
-WHOLE = Shard()
 
 
 class EnvBatch(NamedTuple):
     config: Config  # with the env's extent, its size, and what goes by its spaces settled
-    shard: Shard
+    ranks: Ranks
     pool: bindings.Pool
     envs: Envs
     dealer: Dealer | None
@@ -44,7 +42,7 @@ class EnvBatch(NamedTuple):
                 "train.minibatch_size": math.ceil(share * (config.train.minibatch_size or 0)),
             }
             envs = cast(Envs, TeamEnvs(self.envs, team))
-            batches.append(EnvBatch(config.with_settings(own), self.shard, self.pool, envs, None))
+            batches.append(EnvBatch(config.with_settings(own), self.ranks, self.pool, envs, None))
         return self._replace(teams=tuple(batches))
 
     @property
@@ -94,29 +92,28 @@ class EnvBatch(NamedTuple):
 
 def open_envs(
     config: Config,
-    shard: Shard = WHOLE,
-    cpus: int | None = None,
+    ranks: Ranks = ALONE,
     recording: bool = False,
     pool: bindings.Pool | None = None,
 ) -> EnvBatch:
     announce("starting the worker threads")
-    pool = pool or start_pool(config.vec.num_threads or cpus)
+    pool = pool or start_pool(config.vec.num_threads or ranks.cpus)
     announce(f"allocating {several(config.vec.total_agents, 'agent')} of {config.definition.name}")
     total = config.vec.total_agents // config.definition.agents_per_env(config.env)
-    count, left_over = divmod(total, shard.ranks)
+    count, left_over = divmod(total, ranks.size)
     if left_over:
         raise BadInput(
-            f"vec.total_agents gives {total} envs, which {shard.ranks} ranks cannot share equally"
+            f"vec.total_agents gives {total} envs, which {ranks.size} ranks cannot share equally"
         )
     if not isinstance(config.definition, EnvLibrary):
-        envs: Envs = _python_envs(config, count, shard, pool.threads, recording)
-        config = config.with_settings({"vec.total_agents": envs.layout.rows * shard.ranks})
-        return _fitted(EnvBatch(config, shard, pool, envs, None))
+        envs: Envs = _python_envs(config, count, ranks, pool.threads, recording)
+        config = config.with_settings({"vec.total_agents": envs.layout.rows * ranks.size})
+        return _fitted(EnvBatch(config, ranks, pool, envs, None))
     if config.train.imitates_expert and not config.definition.core.has_expert:
         raise BadInput(f"{config.definition.name} has no expert: give PUF_ENV an .expert function")
     if not config.train.obey_masks:
         raise BadInput("train.obey_masks = false needs a Python env")
-    config, blocks, dealer = plan_blocks(config, config.definition, count, shard)
+    config, blocks, dealer = plan_blocks(config, config.definition, count, ranks)
     # With the reset in a step of its own, a recording shows the last state of each episode.
     autoreset = "next_step" if recording else "same_step"
     # One buffer steps while a device decides for the other. More would only shrink its batches.
@@ -126,7 +123,7 @@ def open_envs(
     if dealer:
         queues = dealer.queues
         envs.core.set_queues(queues.counts, queues.waiting, queues.running, queues.finished)
-    return _fitted(EnvBatch(config, shard, pool, envs, dealer))
+    return _fitted(EnvBatch(config, ranks, pool, envs, dealer))
 
 
 def is_two_player_game(batch: EnvBatch) -> bool:
@@ -139,8 +136,7 @@ def is_two_player_game(batch: EnvBatch) -> bool:
 def _fitted(batch: EnvBatch) -> EnvBatch:
     config, envs = batch.config, batch.envs
     if config.selfplay.enabled is None:
-        is_on = is_two_player_game(batch) and config.train.algorithm == "ppo"
-        config = config.with_settings({"selfplay.enabled": is_on})
+        config = config.with_settings({"selfplay.enabled": is_two_player_game(batch)})
     if config.policy.sharing == "auto":
         config = config.with_settings(
             {"policy.sharing": "all" if are_alike(envs.roles) else "team"}
@@ -155,7 +151,7 @@ def _fitted(batch: EnvBatch) -> EnvBatch:
     has_goals = keys >= {"achieved_goal", "desired_goal"} and not envs.is_native
     boxes = has_only_boxes * len(spaces[0].action_kinds)
     sizes = Sizes(max(x.obs_size for x in spaces), boxes, has_goals)
-    batch = batch._replace(config=defaults_of(config.train.algorithm).by_spaces(config, sizes))
+    batch = batch._replace(config=config.algorithm.by_spaces(config, sizes))
     with contextlib.ExitStack() as undo:
         undo.callback(batch.close)
         batch = batch if is_shared else batch.by_team()
@@ -163,7 +159,7 @@ def _fitted(batch: EnvBatch) -> EnvBatch:
     return batch
 
 
-def _python_envs(config: Config, count: int, shard: Shard, threads: int, recording: bool) -> Envs:
+def _python_envs(config: Config, count: int, ranks: Ranks, threads: int, recording: bool) -> Envs:
     from puffer.envs.python.batch import BatchOptions, PythonEnvs
     from puffer.envs.python.definitions import PythonDefinition
 
@@ -175,7 +171,7 @@ def _python_envs(config: Config, count: int, shard: Shard, threads: int, recordi
         threads=threads,
         buffers=functools.partial(_buffers, config),
         seed=config.base.seed,
-        rank=shard.rank,
+        rank=ranks.rank,
         stall_timeout=config.base.stall_timeout,
         policy=config.policy,
         recording=recording,

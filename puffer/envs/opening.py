@@ -1,72 +1,19 @@
-"""Opening the env that some settings name, with the [build] that they give it, and then
-settling the rest of them against it.
-"""
+"""Opening the env that some settings name, with the [build] that they give it."""
 
-import contextlib
-import dataclasses
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from puffer.config import pufferlib
-from puffer.config.algorithms import fitting_algorithm, keeping_algorithm
 from puffer.config.build import is_of_build, read_build
 from puffer.config.entries import Entry, last_value
 from puffer.config.ini import read_ini
-from puffer.config.resolve import Settings, read_layer
-from puffer.config.schema import ENV_KEYS, PARAMETERS, Config, EnvDefinition
+from puffer.config.schema import ENV_KEYS, PARAMETERS, EnvDefinition
 from puffer.envs.building import pufferlib as checkouts
 from puffer.envs.building.binaries import BuildOptions
 from puffer.envs.building.catalog import EnvSource, default_env, env_names, find_env, source_at
 from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput
-
-logger = logging.getLogger("puffer")
-
-
-def resolve(
-    env: str | None = None,
-    config_file: Path | None = None,
-    overrides: Sequence[Entry] = (),
-    *,
-    saved: list[Entry] | None = None,
-    spare_cache: Path | None = None,
-    inherit: Callable[[str, EnvDefinition], list[Entry]] | None = None,
-) -> Config:
-    """Lays the env's INI, `config_file` and `overrides` over the defaults, in that order.
-
-    A run's `saved` config.ini takes the place of the env's INI. `inherit` is given any
-    base.load_model_path, and gives settings to lay over that INI.
-    """
-    from_file = read_layer(config_file) if config_file else []
-    definition = _open_named_env(env, saved or [], [*from_file, *overrides], spare_cache)
-    settings, first = Settings(definition), []
-    if saved:
-        first = [entry for entry in saved if settings.still_applies(entry)]
-    elif definition.ini and not pufferlib.is_theirs(from_file):
-        first = read_layer(definition.ini)
-    starts = [e for e in (*first, *from_file, *overrides) if e.key == "base.load_model_path"]
-    start = starts[-1].parse(PARAMETERS[starts[-1].key]) if starts else None
-    inherited = inherit(start, definition) if inherit and start else []
-    inherited = list(filter(settings.still_applies, inherited))
-    later = [*inherited, *from_file, *overrides]
-    first = keeping_algorithm(first, later) if saved else fitting_algorithm(first, later)
-    for layer in (first, inherited, from_file, list(overrides)):
-        settings.apply(layer)
-    config = settings.finish()
-    if settings.notes:
-        logger.warning("settings: %s", "; ".join(dict.fromkeys(settings.notes)))
-    return dataclasses.replace(config, env_defaults=_own_values(definition))
-
-
-def _own_values(env: EnvDefinition) -> dict[str, Any] | None:
-    """Its parameters as its source and its INI give them. A saved run needs no valid INI."""
-    with contextlib.suppress(BadInput):
-        if env.binary:
-            (settings := Settings(env)).apply(read_layer(env.ini) if env.ini else [])
-            return env.check(settings.under("env."))
-    return None
 
 
 def is_python(env: str) -> bool:
@@ -109,7 +56,7 @@ def open_library(env: str) -> tuple[EnvLibrary, dict[str, Any]]:
     return library, {entry.key.removeprefix("env."): entry.argument for entry in own}
 
 
-def _open_named_env(
+def open_named_env(
     env: str | None, saved: Sequence[Entry], given: Sequence[Entry], spare_cache: Path | None
 ) -> EnvDefinition:
     def opened(name: str) -> EnvDefinition:

@@ -108,6 +108,9 @@ class TeamEnvs:
     def shortest_limit(self) -> int:
         return self._whole.shortest_limit
 
+    def spread_phases(self, horizon: int) -> None:
+        self._whole.spread_phases(horizon)
+
     def gather(self, buffer: int, experts: np.ndarray | None = None) -> None:
         """Takes what the last step left, and the whole's expert actions [envs, agents, dims]."""
         (theirs, ours), agents = self._by_env[buffer], self._agents

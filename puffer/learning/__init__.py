@@ -1,1 +1,1 @@
-"""What algorithms share: the two backends, minibatches, optimizers and normalizers."""
+"""What algorithms share: backends, replay, normalizers, returns, controllers and novelty."""

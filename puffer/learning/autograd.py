@@ -11,13 +11,14 @@ from torch import Tensor
 from puffer._core.bindings import COMPUTING, MOST_SUMS, mark_progress
 from puffer.config.schema import TrainSettings
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Descended, Reduce, Step, Term, sums_of
+from puffer.learning.backend import Descended, Step, Term, sums_of
 from puffer.learning.optimizers import adam_step, muon_cuts, muon_step
 from puffer.learning.samples import Batch, Outputs, Samples
 from puffer.policy.cuda_graphs import CudaGraphs
 from puffer.policy.module import Policy, run_heads
 from puffer.policy.torch_setup import denormals_flushed
 from puffer.policy.weights import Weights
+from puffer.ranks import Reduce
 
 Minibatch = Sequence[Iterable[Batch]]  # of each term
 

@@ -1,13 +1,17 @@
-"""What an algorithm asks of a backend: to descend on losses, at rows from some source."""
+"""What an algorithm asks of a backend: to descend on losses, at minibatches of some rows."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from puffer._core import bindings
+from puffer.envs.batch import EnvBatch
 from puffer.experience.rollout import Rollout
 from puffer.policy.weights import Weights
+from puffer.ranks import Reduce
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -72,24 +76,6 @@ class Descended(NamedTuple):
     after: list[float]  # the first term's sums at the probed pieces, after the last step
 
 
-# Adds a flat array or tensor over the ranks, in place: a gradient, then the sums.
-Reduce = Callable[[Any], object]
-
-
-class Peers(Protocol):
-    """The processes that learn together."""
-
-    rank: int
-    size: int
-
-    def sum(self, values: Any) -> Any: ...
-
-
-def over_ranks(ranks: Peers, numbers: list[Any]) -> list[Any]:
-    """Adds a list, or a list of lists. One rank alone is spared numpy, which shows in an epoch."""
-    return numbers if ranks.size == 1 else list(ranks.sum(np.array(numbers, float)).tolist())
-
-
 class Backend(Protocol):
     name: str
 
@@ -101,7 +87,7 @@ class Backend(Protocol):
         reduce: Reduce | None = None,
     ) -> Descended:
         """For each minibatch: divides the gradient by the first term's active rows, clips it and
-        steps. The terms' sources are of one shape.
+        steps. The terms' sources are of one shape. `reduce` gets the gradient, then the sums.
 
         A minibatch is int32 pieces. A piece is the index of a strip in [segments, steps, rows].
         For a recurrent network it is one at step 0, and stands for all the steps.
@@ -123,3 +109,39 @@ class Backend(Protocol):
         """The optimizer's `momentum` and `variance`, alike in both backends."""
 
     def load_moments(self, moments: dict[str, Weights]) -> None: ...
+
+
+def pieces_of(rollout: Rollout) -> np.ndarray:
+    """All that hold any agent. Do not write to it."""
+    shape = rollout.shape
+    steps = 1 if shape.state_size else shape.horizon
+    return _pieces(shape.horizon, steps, shape.rows, rollout.used_rows.tobytes())
+
+
+@functools.lru_cache(maxsize=8)  # teams differ in their rows
+def _pieces(horizon: int, steps: int, rows: int, used_rows: bytes) -> np.ndarray:
+    first_rows = np.arange(0, rows, bindings.STRIP_ROWS)
+    used = first_rows < np.frombuffer(used_rows, np.int32)[:, None, None]
+    return np.flatnonzero((np.arange(horizon)[:, None] < steps) & used).astype(np.int32)
+
+
+class Shuffler:
+    """The settings alone give the number of minibatches, so every rank takes as many steps."""
+
+    def __init__(self, batch: EnvBatch) -> None:
+        config, ranks = batch.config, batch.ranks
+        self._settings, self._agents = config.train, config.vec.total_agents
+        self._strips = math.ceil(self._agents / ranks.size / bindings.STRIP_ROWS)
+        self._seed, self._rank = config.base.seed, ranks.rank
+
+    def minibatches(self, rollout: Rollout, update: int) -> Iterator[np.ndarray]:
+        shape = rollout.shape
+        most = self._strips * (1 if shape.state_size else shape.horizon)
+        wanted = round(self._agents * shape.horizon / self._settings.minibatch_size)
+        per_pass = min(max(wanted, 1), most)
+        for index in range(max(round(per_pass * self._settings.replay_ratio), 1)):
+            part = index % per_pass
+            if part == 0:
+                pieces = pieces_of(rollout).copy()
+                bindings.shuffle(pieces, (self._seed, self._rank, update, index))
+            yield pieces[len(pieces) * part // per_pass : len(pieces) * (part + 1) // per_pass]

@@ -33,6 +33,14 @@ FIRST_ENTROPY = 0.6  # in a dimension, where uniform has 0.69
 SETTLING_SHARE = 0.3  # of what is left of the run by then, over which it falls
 HURRIED_SHARE = 0.03  # where random play loses reward at each step, and can end its episode
 
+# Of the learning rate:
+# A new optimizer's first steps are as long as the learning rate, whatever the gradient.
+FIRST_RATE_SHARE, RATE_GROWTH, RATE_CUT = 0.003, 1.2, 0.5
+# A sure policy shows no KL until a choice flips, and Muon's steps do not shrink with the gradient.
+LOADED_RATE_SHARE = 0.2
+USUAL_STEPS_MEMORY = 0.99  # from one rollout to the next
+TAUGHT_KL = 0.005  # reward's part of an update, once it starts to take over from a teacher
+
 
 def cosine(fraction: float, floor: float) -> float:
     """From 1 at the start of a run to `floor` at its end."""
@@ -160,3 +168,40 @@ class EntropySchedule:
         self._correlations, self._successes = state["likenesses"], state["finds"]
         self._earned, self._endings = state["outcomes"]
         self._ended_at = state["ended_at"]
+
+
+class StepSize:
+    """The share of the scheduled learning rate that an update takes."""
+
+    def __init__(self, settings: TrainSettings, is_warm: bool) -> None:
+        self._settings, self._warm_kl = settings, settings.warm_start_kl if is_warm else None
+        self._share = 1.0 if self._warm_kl is None else FIRST_RATE_SHARE
+        self._most_steps = 0.0  # in any rollout of late
+
+    def rate(self, scheduled: float, steps: float) -> float:
+        """While envs wait, or as tasks run out, a rollout holds only a few episodes, and no fair
+        sample. The optimizer's steps do not shrink with their number, and would undo the policy."""
+        self._most_steps = max(USUAL_STEPS_MEMORY * self._most_steps, steps)
+        return scheduled * self._share * min(2 * steps / self._most_steps, 1) ** 2
+
+    def observe(self, kl: float, taught: float) -> None:
+        """A policy that is already good, from a file or a teacher, is easily undone by reward, and
+        so has a lower limit."""
+        settings, is_warm = self._settings, self._warm_kl is not None
+        target = self._warm_kl if is_warm else settings.max_kl or None
+        if settings.imitate and taught < 1:
+            target = TAUGHT_KL / (1 - taught) ** 2  # the teacher's part of a move is no risk
+        most = LOADED_RATE_SHARE if is_warm and settings.optimizer == "muon" else 1
+        change = RATE_CUT if target is not None and kl > target else RATE_GROWTH
+        self._share = min(max(self._share * change, FIRST_RATE_SHARE), most)
+
+    def state(self) -> State:
+        return {"rate_share": self._share, "most_steps": self._most_steps}
+
+    def restore(self, state: State) -> None:
+        is_steered = self._settings.imitate or self._settings.max_kl or self._warm_kl is not None
+        self._share = state["rate_share"] if is_steered else 1.0
+        self._most_steps = state["most_steps"]
+
+    def forget_warmth(self) -> None:
+        self._warm_kl, self._share = None, 1.0

@@ -12,9 +12,10 @@ from puffer._core import bindings
 from puffer.config.schema import TrainSettings
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Descended, Reduce, Step, Term, sums_of
+from puffer.learning.backend import Descended, Step, Term, sums_of
 from puffer.policy.packing import Packing
 from puffer.policy.weights import PackedWeights, Weights
+from puffer.ranks import Reduce
 
 # A minibatch is split for the threads by sizes alone, so their number never changes a sum.
 # Each shard has a gradient of its own, to clear and to add up.

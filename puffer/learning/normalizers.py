@@ -3,12 +3,11 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from puffer._core import bindings
-from puffer.config.schema import Config
+from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.interface import ObsPart, Placed
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import NotFinite
@@ -20,17 +19,14 @@ SAMPLED_STEPS = 2  # of each rollout after the first
 SETTLING_UPDATES, SETTLED_INTERVAL = 32, 8  # after the former, few rollouts are sampled
 MISFIT = 8.0  # a scaling that leaves numbers this many times too large or small is not kept
 
-Sum = Callable[[np.ndarray], np.ndarray]  # over the ranks
 Scaling = tuple[np.ndarray, np.ndarray]  # offset and scale
 
 
 class Columns:
     """The elements of the named parts. All of a set's slots share its fields' columns."""
 
-    def __init__(
-        self, net: Architecture, pool: bindings.Pool, over_ranks: Sum, names: Collection[str]
-    ) -> None:
-        self._pool, self._over_ranks, self.count = pool, over_ranks, 0
+    def __init__(self, batch: EnvBatch, net: Architecture, names: Collection[str]) -> None:
+        self._pool, self._ranks, self.count = batch.pool, batch.ranks, 0
         self._parts: list[tuple[Placed, int, slice]] = []  # with its slots, or 0, and its columns
         for placed, encoder in net.encoded():
             slots = placed.part.shape[0] if encoder.kind == "set" else 0
@@ -47,7 +43,7 @@ class Columns:
                 self._pool, part.dtype, stored.start, slots, origin[own], stride, sums
             )
             total[:, own] += sums.sum(axis=0)
-        if not np.isfinite(total := self._over_ranks(total)).all():  # clipping may have hidden it
+        if not np.isfinite(total := self._ranks.sum(total)).all():  # clipping may have hidden it
             raise NotFinite("the observations' statistics")
         return total
 
@@ -90,16 +86,10 @@ class Standardizer:
     trained with, except where the first rollout shows that it does not fit.
     """
 
-    def __init__(
-        self,
-        net: Architecture,
-        config: Config,
-        weights: Weights,
-        pool: bindings.Pool,
-        over_ranks: Sum,
-    ) -> None:
+    def __init__(self, batch: EnvBatch, net: Architecture, weights: Weights) -> None:
+        config = batch.config
         self._net, self._is_warm = net, bool(config.base.load_model_path)
-        self._columns_of = functools.partial(Columns, net, pool, over_ranks)
+        self._columns_of = functools.partial(Columns, batch, net)
         self._checks_declared = net.is_built_in and config.train.normalize_obs is None
         running = [p.part.name for p, x in net.encoded() if x.normalized and not self._is_warm]
         self._running = self._columns_of(running)

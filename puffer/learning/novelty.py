@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from puffer._core import bindings
-from puffer.envs.vector.interface import Placed
+from puffer.envs.batch import EnvBatch
 from puffer.experience.rollout import Rollout
-from puffer.learning.normalizers import Columns, Sum, inverse_deviation
+from puffer.learning.normalizers import Columns, inverse_deviation
 from puffer.learning.returns import (
     LONG_EPISODE,
     SHAPED,
@@ -20,7 +20,6 @@ from puffer.learning.returns import (
     count_successes,
     rewards_vary,
 )
-from puffer.policy.architecture import Architecture
 from puffer.policy.encoders import Encoder, picture_of
 from puffer.store.state import State
 
@@ -49,7 +48,7 @@ class Grid(NamedTuple):
     scales: np.ndarray | None = None
 
 
-def grids_of(first: Rollout, pool: bindings.Pool, over_ranks: Sum) -> list[Grid]:
+def grids_of(batch: EnvBatch, first: Rollout) -> list[Grid]:
     """From a run's first rollout. Things that move would make every step new, so a set counts only
     where there is nothing else."""
     net = first.shape.architecture
@@ -66,7 +65,7 @@ def grids_of(first: Rollout, pool: bindings.Pool, over_ranks: Sum) -> list[Grid]
         elif part.is_picture and (part.dtype != "uint8" or peak > LARGEST_CODE):
             grid = _pooled(grid, _squares(part.shape, encoder), peak)
         elif part.dtype != "uint8":
-            grid = _by_deviation(grid, net, placed, first, pool, over_ranks)
+            grid = _by_deviation(grid, Columns(batch, net, [part.name]), first)
         grids.append(grid)
     return grids
 
@@ -86,15 +85,7 @@ def _pooled(grid: Grid, pools: np.ndarray, peak: float) -> Grid:
     return grid._replace(pools=pools.astype(np.uint8), origins=0 * scales, scales=scales)
 
 
-def _by_deviation(
-    grid: Grid,
-    net: Architecture,
-    placed: Placed,
-    first: Rollout,
-    pool: bindings.Pool,
-    over_ranks: Sum,
-) -> Grid:
-    columns = Columns(net, pool, over_ranks, [placed.part.name])
+def _by_deviation(grid: Grid, columns: Columns, first: Rollout) -> Grid:
     mean = columns.mean([first])
     count, _, squares, sizes = columns.sums([first], mean)
     inverse, varies = inverse_deviation(count, mean, squares, sizes)
@@ -108,9 +99,10 @@ def _by_deviation(
 class Explorer:
     """Each rank counts its own visits. It has arrays only from its first bonus to its end."""
 
-    def __init__(self, weight: float | None, blocks: int, pool: bindings.Pool, over_ranks: Sum):
-        """A `weight` that is given holds whatever is found."""
-        self._given, self._blocks, self._pool, self._over_ranks = weight, blocks, pool, over_ranks
+    def __init__(self, batch: EnvBatch) -> None:
+        """A train.exploration that is given holds whatever is found."""
+        weight = self._given = batch.config.train.exploration
+        self._batch = batch
         self.weight = 1.0 if weight is None else weight
         self._grids: list[Grid] = []
         self._counts: np.ndarray = np.zeros(0, np.uint32)
@@ -136,7 +128,7 @@ class Explorer:
             return None
         novelty = self._novelty(rollout)
         own = np.count_nonzero(acted), novelty.sum(dtype=float), np.square(novelty).sum(dtype=float)
-        count, total, squares = self._over_ranks(np.array(own))
+        count, total, squares = self._batch.ranks.add([*own])
         mean = total / max(count, 1)
         self._squares = MEMORY * self._squares + [max(squares - mean * total, 0), count]
         std = math.sqrt(self._squares[0] / max(self._squares[1], 1))
@@ -146,39 +138,28 @@ class Explorer:
 
     def _novelty(self, rollout: Rollout) -> np.ndarray:
         if not self._grids:
-            self._grids = grids_of(rollout, self._pool, self._over_ranks)
+            self._grids = grids_of(self._batch, rollout)
             self._counts = np.zeros(COUNTS, np.uint32)
-        shape = self._blocks, rollout.shape.rows, bindings.RECENT_CELLS
+        shape = len(self._batch.envs.layout.block_envs), rollout.shape.rows, bindings.RECENT_CELLS
         if self._recent.shape != shape:  # a resume may have other blocks
             self._recent = np.zeros(shape, np.uint16)
         cells, novelty = np.zeros(rollout.rewards.shape, np.uint64), np.empty_like(rollout.rewards)
         for grid in self._grids:
-            rollout.core.find_cells(self._pool, *grid, cells)
+            rollout.core.find_cells(self._batch.pool, *grid, cells)
         rollout.core.count_visits(rollout.blocks, cells, self._counts, self._recent, novelty)
         return novelty
 
     def _need_after(self, rollout: Rollout, acted: np.ndarray) -> float:
         ended = np.count_nonzero(rollout.terminated | rollout.truncated)
-        successes, episodes = (
-            count_successes(rollout),
-            ended + np.count_nonzero(acted) / LONG_EPISODE,
-        )
+        episodes = ended + np.count_nonzero(acted) / LONG_EPISODE
         varies = self._has_varied or rewards_vary(rollout)
-        is_shaped = (
-            not self._successes[1] and autocorrelation(rollout) > SHAPED
-        )  # under the first policy
-        *found, varies, is_shaped = self._over_ranks(
-            np.array([successes, episodes, varies, is_shaped])
-        )
-        self._successes, self._has_varied = (
-            MEMORY * self._successes + found,
-            self._has_varied or varies > 0,
-        )
-        need = (
-            0
-            if is_shaped
-            else max(1 - self._successes[0] / max(self._successes[1], 1) / ENOUGH_SUCCESSES, 0)
-        )
+        is_first = not self._successes[1]
+        own = [count_successes(rollout), episodes, varies]
+        own.append(is_first and autocorrelation(rollout) > SHAPED)
+        *found, varies, is_shaped = self._batch.ranks.add(own)
+        self._successes, self._has_varied = MEMORY * self._successes + found, varies > 0
+        rate = self._successes[0] / max(self._successes[1], 1)
+        need = 0 if is_shaped else max(1 - rate / ENOUGH_SUCCESSES, 0)
         self._idle = PATIENCE if is_shaped else 0 if need else self._idle + 1
         return float(need)
 

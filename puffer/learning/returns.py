@@ -5,12 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from puffer._core import bindings
-from puffer.config.schema import TrainSettings
-from puffer.envs.vector.layout import Layout
+from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Peers, over_ranks
+from puffer.ranks import Ranks
 from puffer.store.state import State
 
 LARGEST_REWARD = 10.0  # once scaled. The first of a sparse reward is huge beside the rest
@@ -46,16 +44,10 @@ class RewardScaler:
     """The settings' scale and clip come first. What they give is multiplied by one factor, so that
     each reward keeps its size beside the others."""
 
-    def __init__(
-        self,
-        settings: TrainSettings,
-        layout: Layout,
-        ranks: Peers,
-        by: Yardstick,
-        pool: bindings.Pool | None = None,
-    ) -> None:
-        self._settings, self._blocks, self._ranks = settings, len(layout.block_envs), ranks
-        self._pool = pool or bindings.Pool(1)
+    def __init__(self, batch: EnvBatch, by: Yardstick) -> None:
+        self._settings = settings = batch.config.train
+        self._pool, self._ranks = batch.pool, batch.ranks
+        self._blocks = len(batch.envs.layout.block_envs)
         self._normalizes, (self._trace, self._recency) = settings.normalize_rewards, by
         self._clip = math.inf if settings.reward_clip is None else settings.reward_clip
         self.least_std = NORMALIZED_STD if self._normalizes else 1e-8  # of the advantages
@@ -74,10 +66,8 @@ class RewardScaler:
         return RewardSums(*sums)
 
     def _follow(self, steps: float, squares: float, peak: float) -> None:
-        if self._ranks.size > 1:
-            peaks = np.where(np.arange(self._ranks.size) == self._ranks.rank, peak, 0)
-            steps, squares, *each = self._ranks.sum(np.array([steps, squares, *peaks])).tolist()
-            peak = max(each)
+        steps, squares, *peaks = self._ranks.add([steps, squares, *self._ranks.apart(peak)])
+        peak = max(peaks)
         if not steps:
             self._peak = max(self._peak, peak)
             return
@@ -122,8 +112,8 @@ class RewardScaler:
         """The one value that fits this rollout's rewards and endings. On its way there from 0, the
         critic's errors would drown a rare reward under a steady cost."""
         counts = np.count_nonzero(rollout.active[:, :-1]), np.count_nonzero(rollout.terminated)
-        sums = self._ranks.sum(np.array([*counts, self.scaled(rollout.rewards).sum(dtype=float)]))
-        steps, endings, earned = sums.tolist()
+        earned = self.scaled(rollout.rewards).sum(dtype=float)
+        steps, endings, earned = self._ranks.add([*counts, earned])
         fading = max(steps - self._settings.gamma * (steps - endings), steps / LONG_EPISODE)
         return float(earned / fading) if steps and math.isfinite(earned) else 0.0
 
@@ -131,13 +121,13 @@ class RewardScaler:
 class Credit:
     """When the env pays: which says how far back a reward is credited, and where episodes end."""
 
-    def __init__(self, has_boxes: bool, ranks: Peers) -> None:
+    def __init__(self, has_boxes: bool, ranks: Ranks) -> None:
         self._least, self._ranks = AS_IT_GOES_IN_BOXES if has_boxes else AS_IT_GOES, ranks
         self._paid_last = self._paid = self._verdicts = self._truncations = 0.0
 
     def add(self, sums: RewardSums) -> None:
         own = [sums.paid_last, sums.paid, sums.verdicts, sums.truncations]
-        paid_last, paid, verdicts, truncations = over_ranks(self._ranks, own)
+        paid_last, paid, verdicts, truncations = self._ranks.add(own)
         self._paid_last = MEMORY * self._paid_last + paid_last
         self._paid = MEMORY * self._paid + paid
         self._verdicts += verdicts

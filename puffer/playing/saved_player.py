@@ -8,13 +8,13 @@ from puffer.config.entries import Entry, last_value
 from puffer.config.ini import read_ini
 from puffer.config.schema import ENV_KEYS, Config
 from puffer.envs.building.catalog import env_names
-from puffer.envs.opening import env_name, is_python, resolve
-from puffer.envs.saved_settings import following_moves, levels_named_by, using_copy
+from puffer.envs.opening import env_name, is_python
 from puffer.errors import BadInput
 from puffer.playing.player import Player, with_env
 from puffer.policy.files import PolicyFile, read_as_given, unnamed
 from puffer.policy.trained_on import Trained, announce_edits
 from puffer.policy.weights import Version
+from puffer.settings import following_moves, levels_named_by, resolve, using_copy
 from puffer.store.run_folder import RUNS, RunFolder
 
 # A run trained on a GPU can be played anywhere.

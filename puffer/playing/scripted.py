@@ -11,7 +11,6 @@ from puffer.config.entries import Entry, entries_from
 from puffer.config.ini import read_ini
 from puffer.config.schema import PolicySettings
 from puffer.envs.batch import open_envs
-from puffer.envs.opening import resolve
 from puffer.errors import BadInput
 from puffer.playing.player import Player
 from puffer.playing.saved_player import ANYWHERE, names_seeds, with_given_env
@@ -19,6 +18,7 @@ from puffer.policy.architecture import Architecture
 from puffer.policy.initial import first_weights
 from puffer.policy.weights import Version
 from puffer.selfplay.seating import random_player
+from puffer.settings import resolve
 
 SCRIPTS = ("random", "expert")
 

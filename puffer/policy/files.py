@@ -19,8 +19,8 @@ from puffer._core.bindings import OBS_TYPES
 from puffer.config import arguments
 from puffer.config.entries import Entry, entries_from, last_value
 from puffer.config.ini import parse_ini
+from puffer.config.resuming import saved_entries
 from puffer.config.schema import BUILT_IN_NETWORKS, ENCODERS, PARAMETERS, PolicySettings
-from puffer.envs.saved_settings import saved_entries
 from puffer.envs.teams import listed, number_of
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.errors import BadInput

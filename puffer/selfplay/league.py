@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from puffer.config.schema import Config
-from puffer.learning.backend import Peers
 from puffer.policy.weights import Weights
+from puffer.ranks import Ranks
 from puffer.report.log import Log
 from puffer.selfplay.ratings import Pairing, Record, fitted_ratings, likeliest_rating
 from puffer.selfplay.referee import Referee, points_of
@@ -45,7 +45,7 @@ class Member:
 class League:
     """Every rank has the same, and calls it together. Ratings change nothing that is played."""
 
-    def __init__(self, config: Config, seating: Seating, ranks: Peers) -> None:
+    def __init__(self, config: Config, seating: Seating, ranks: Ranks) -> None:
         self._settings, self._seed = config.selfplay, config.base.seed
         self._seating, self._ranks, self._referee = seating, ranks, Referee(seating.teams)
         self._interval = (
@@ -77,7 +77,7 @@ class League:
         before, self._steps, recorded = self._steps, steps, self._seating.recorded.tolist()
         admits = steps // self._interval > before // self._interval
         is_filling = max(recorded) >= self._seating.rollout_games
-        games, is_filling = self._ranks.sum(np.array([sum(recorded), is_filling], float)).tolist()
+        games, is_filling = self._ranks.add([sum(recorded), is_filling])
         if admits or is_filling or games >= JUDGED_AT_ONCE:
             self._judge(self._seating.take_records())
         if admits:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from puffer.config import pufferlib
-from puffer.config.defaults import defaults_of
 from puffer.config.entries import Entry
 from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config
@@ -155,7 +154,7 @@ def _usual_ranges(config: Config) -> Iterator[Range]:
         ("train.total_timesteps", "log_normal", max(steps / 4, 1), 1.5 * steps),
         ("train.learning_rate", "log_normal", rate / 4, rate * 4),
         ("train.gamma", "logit_normal", 0.85, 0.999),
-        *defaults_of(train.algorithm).swept(config),
+        *config.algorithm.swept(config),
     ):
         whole = PARAMETERS[key].kind is int
         yield Range(key, distribution, low, high, whole, _value_of(key, config))

@@ -1,1 +1,1 @@
-"""The training loop, its progress, and the ranks that share it."""
+"""The training loop, its hooks and its progress."""

@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -21,9 +21,9 @@ from puffer.envs.building.isa import current_isa, isa_for
 from puffer.envs.building.isa_table import ISAS
 from puffer.errors import BadInput, RunFailed
 from puffer.policy.torch_setup import prepare_torch
-from puffer.store.state import State, decode_state, encode_state
+from puffer.ranks import Ranks, Value
+from puffer.store.state import decode_state, encode_state
 from puffer.system.machine import usable_cpus
-from puffer.training.ranks import Ranks, Summable
 
 POLL = timedelta(seconds=0.2)
 NEVER = timedelta(days=20)  # torch's timeouts would count time in which the process was frozen
@@ -31,9 +31,10 @@ NEVER = timedelta(days=20)  # torch's timeouts would count time in which the pro
 
 class TorchRanks(Ranks):
     def __init__(self, timeout: float) -> None:
-        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        super().__init__(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+        self.reduce = self.sum
         self._local_rank = int(os.environ.get("LOCAL_RANK", 0))
-        self._cpus = _take_share_of_cpus(
+        self.cpus = _take_share_of_cpus(
             self._local_rank, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         )
         self._group: Any = None
@@ -47,10 +48,6 @@ class TorchRanks(Ranks):
             dist.init_process_group(
                 "gloo", store=fresh, rank=self.rank, world_size=self.size, timeout=NEVER
             )
-
-    @property
-    def cpus(self) -> int:
-        return self._cpus
 
     def _agree_on_prefix(self, store: Any, timeout: float) -> str:
         """The store keeps its keys across restarts, and machines count restarts differently.
@@ -115,26 +112,24 @@ class TorchRanks(Ranks):
             self._abandoned = True
             raise RuntimeError(f"no answer in {self._timeout:g} s (base.stall_timeout)")
 
-    def sum(self, values: Summable) -> Summable:
+    def sum(self, values: Value) -> Value:
         self._together(dist.all_reduce, torch.as_tensor(values))
         return values
 
-    def gather(self, state: State) -> list[State]:
-        content, sizes = encode_state(state), np.zeros(self.size, np.int64)
+    def gather(self, value: Value) -> list[Value]:
+        content, sizes = encode_state({"value": value}), np.zeros(self.size, np.int64)
         sizes[self.rank] = len(content)
         padded = _as_tensor(content.ljust(self.sum(sizes).max(), b"\0"))
         parts = [torch.empty_like(padded) for _ in range(0 if self.rank else self.size)]
         self._together(dist.gather, padded, parts or None, dst=0)
-        return [
-            decode_state(part.numpy()[: sizes[rank]].tobytes()) for rank, part in enumerate(parts)
-        ]
+        return [_decoded(part[: sizes[rank]]) for rank, part in enumerate(parts)]
 
-    def broadcast(self, state: State) -> State:
-        content = b"" if self.rank else encode_state(state)
+    def broadcast(self, value: Value) -> Value:
+        content = b"" if self.rank else encode_state({"value": value})
         (size,) = self.sum(np.array([len(content)]))
         tensor = _as_tensor(content.ljust(size, b"\0"))
         self._together(dist.broadcast, tensor, src=0)
-        return decode_state(tensor.numpy().tobytes())
+        return cast(Value, _decoded(tensor))
 
     def close(self) -> None:
         if self._abandoned:  # destroying the group, now or at exit, would wait for that answer
@@ -187,3 +182,7 @@ def _patient_threads() -> Iterator[None]:
 
 def _as_tensor(content: bytes) -> torch.Tensor:
     return torch.frombuffer(bytearray(content), dtype=torch.uint8)
+
+
+def _decoded(content: torch.Tensor) -> Any:
+    return decode_state(content.numpy().tobytes())["value"]

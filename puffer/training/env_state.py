@@ -24,8 +24,8 @@ def start_or_restore_envs(
     batch: EnvBatch, carried: CollectorState, saved: list[State], epoch: int
 ) -> State:
     """Takes every rank's state. Gives the feed's saved queue, where it still applies."""
-    envs, dealer, (rank, ranks) = batch.envs, batch.dealer, batch.shard
-    own = saved[rank] if len(saved) == ranks else None
+    envs, dealer, ranks = batch.envs, batch.dealer, batch.ranks
+    own = ranks.own(saved) if len(saved) == ranks.size else None
     if own and envs.can_load(own["layout"]):
         envs.load(own["envs"])
         carried.restore(own)
@@ -35,19 +35,19 @@ def start_or_restore_envs(
         return queued
     for state in (carried, *carried.teams) if saved else ():
         state.steps[:] = max(each["steps"].max() for each in saved)
-    if saved and epoch and rank == 0:
+    if saved and epoch and ranks.is_first:
         logger.warning("%s; all else is restored", _what_restarts(batch, saved))
     if dealer:
         dealer.take_back()
     # A restart takes streams that no earlier start has used.
-    batch.start((epoch * ranks + rank) * envs.layout.envs)
+    batch.start((epoch * ranks.size + ranks.rank) * envs.layout.envs)
     return {}
 
 
 def _what_restarts(batch: EnvBatch, saved: list[State]) -> str:
-    if (saved_ranks := len(saved)) != batch.shard.ranks:
+    if (saved_ranks := len(saved)) != batch.ranks.size:
         tasks = ", and so do the task epochs under way and the difficulty pools"
-        change = f"the checkpoint is of {saved_ranks} ranks, not {batch.shard.ranks}"
+        change = f"the checkpoint is of {saved_ranks} ranks, not {batch.ranks.size}"
         return f"{change}: episodes restart{tasks if batch.config.task_sets else ''}"
     if layout := batch.envs.state_layout:
         before = saved[0]["layout"] if isinstance(saved[0]["layout"], dict) else layout

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Sequence
 
-from puffer.learning.backend import over_ranks
 from puffer.training.hooks.base import Hook
 from puffer.training.stop_signals import STOP_SIGNALS
 from puffer.training.trainer import Trainer
@@ -18,7 +17,7 @@ def run_epochs(trainer: Trainer, hooks: Sequence[Hook], stop_signal: Callable[[]
         # Clocks and signals differ between ranks, which must all take the same steps.
         arrived = stop_signal()
         signalled = [arrived == number for number in STOP_SIGNALS]
-        votes = over_ranks(trainer.ranks, [hook.is_due() for hook in hooks] + signalled)
+        votes = trainer.ranks.add([hook.is_due() for hook in hooks] + signalled)
         if stop := next(itertools.compress(STOP_SIGNALS, votes[len(hooks) :]), None):
             trainer.stop(stop.name)
         for hook in itertools.compress(hooks, votes):

@@ -9,12 +9,13 @@ from pathlib import Path
 from puffer._core.bindings import enter_phase
 from puffer.config.entries import Entry, last_value
 from puffer.config.ini import read_ini
+from puffer.config.resuming import saved_entries
 from puffer.config.schema import PARAMETERS, Config
-from puffer.envs.opening import env_name, resolve
-from puffer.envs.saved_settings import following_moves, has_its_sources, saved_entries, using_copy
+from puffer.envs.opening import env_name
 from puffer.errors import BadInput
 from puffer.policy.files import described
 from puffer.report.announce import announce
+from puffer.settings import following_moves, has_its_sources, resolve, using_copy
 from puffer.store.checkpoints import SavedRun, read_run
 from puffer.store.files import Folder
 from puffer.store.run_folder import CONFIG, RUNS, RunFolder

@@ -12,6 +12,7 @@ from puffer._core import bindings
 from puffer.config.ini import format_ini
 from puffer.config.schema import BaseSettings
 from puffer.envs.building.isa import isa_for
+from puffer.ranks import Ranks, under_torchrun
 from puffer.report.announce import announce
 from puffer.report.log import Log, Reporter, RunInfo
 from puffer.report.trackers import open_trackers
@@ -30,7 +31,6 @@ from puffer.training.hooks.saving import Saving
 from puffer.training.hooks.scoring import Confirming, LastScore
 from puffer.training.hooks.source import KeepingSource
 from puffer.training.loop import run_epochs
-from puffer.training.ranks import Ranks, under_torchrun
 from puffer.training.request import Request
 from puffer.training.stop_signals import Deferral
 from puffer.training.trainer import Trainer
@@ -52,7 +52,7 @@ def train_run(
     with ExitStack() as stack:
         ranks = stack.enter_context(closing(_join_ranks()))
         trainer, folder, saved = _prepare(request, ranks, stack)
-        own, is_resumed = folder if ranks.rank == 0 else None, bool(saved)
+        own, is_resumed = folder if ranks.is_first else None, bool(saved)
         listener = callback and Callback(callback, trainer)
         hooks = _build_hooks(trainer, own, listener, stack)
         trainer.start(folder)
@@ -136,16 +136,16 @@ def _say_where_it_resumes(trainer: Trainer) -> None:
 
 def _prepare(request: Request, ranks: Ranks, stack: ExitStack) -> tuple[Trainer, Folder, State]:
     """Gives the checkpoint too, or an empty one. Bad input is refused before a folder is made."""
-    folder, found = request.claim_earlier_run(stack) if ranks.rank == 0 else (None, None)
-    shared = ranks.broadcast({"earlier": found})["earlier"]
+    folder, found = request.claim_earlier_run(stack) if ranks.is_first else (None, None)
+    shared = ranks.broadcast(found)
     earlier = SavedRun(*shared) if shared else None
     config, saved = request.config(earlier), (earlier and earlier.state) or {}
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
     trainer = stack.enter_context(closing(Trainer(ranks.configure(config), ranks, saved)))
     check_evaluable(trainer)
-    if ranks.rank == 0 and not folder:
+    if ranks.is_first and not folder:
         folder = request.claim_new_folder(config, stack)
-    path = ranks.broadcast({"path": folder and str(folder.path)})["path"]
+    path = ranks.broadcast(str(folder.path) if folder else "")
     return trainer, folder or stack.enter_context(closing(Folder(Path(path)))), saved
 
 

@@ -11,8 +11,8 @@ from puffer.config.schema import Config
 from puffer.envs.batch import open_envs
 from puffer.envs.vector.actions import random_actions
 from puffer.envs.vector.native import NativeEnvs
+from puffer.ranks import Ranks
 from puffer.system.sizes import round_up
-from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
 
 ACTION_BATCHES = 64

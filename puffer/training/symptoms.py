@@ -9,10 +9,10 @@ from puffer.envs.vector.episodes import LOG_KEYS
 from puffer.envs.vector.interface import BOX
 from puffer.experience.rollout import Rollout
 from puffer.policy.architecture import Architecture
+from puffer.ranks import under_torchrun
 from puffer.report.log import Log, dict_get_default
 from puffer.store.state import State
 from puffer.training.progress import Progress
-from puffer.training.ranks import under_torchrun
 
 EVERY, MOST_CHECKS = 4, 32  # epochs between checks, at least; checks while a run's age doubles
 LASTING = 3  # checks in a row at which a symptom must show

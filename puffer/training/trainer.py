@@ -3,27 +3,24 @@
 import logging
 from contextlib import ExitStack
 
-import numpy as np
-
 from puffer._core.bindings import add_rows
-from puffer.algorithms.base import Setup, algorithm_of
+from puffer.algorithms.base import Algorithm, Setup, algorithm_of
 from puffer.algorithms.by_team import TeamLearners, lineup_for
 from puffer.config.resuming import check_resumable, fixed_settings
 from puffer.config.schema import Config
 from puffer.envs.batch import open_envs
-from puffer.envs.tasks.sources import Shard
 from puffer.errors import BadInput, RunFailed
 from puffer.experience.collectors.base import CollectorState
 from puffer.experience.collectors.choice import collector_factory, segment_shape
 from puffer.experience.feeds.base import Feed
 from puffer.experience.feeds.choice import open_feed
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import over_ranks
 from puffer.learning.diagnosis import NotFinite, explain
 from puffer.policy.architecture import Architecture, check_ids
 from puffer.policy.lineup import Networks, each_network
 from puffer.policy.placement import warn_if_cpu_is_faster
 from puffer.policy.precision import precision_of
+from puffer.ranks import Ranks
 from puffer.report.announce import announce
 from puffer.report.formats import several
 from puffer.report.log import Log
@@ -37,7 +34,6 @@ from puffer.system.stalls import StallClock
 from puffer.training.env_state import save_envs, start_or_restore_envs
 from puffer.training.memory import check_network_fits, check_run_fits
 from puffer.training.progress import Progress
-from puffer.training.ranks import Ranks, merge_logs
 from puffer.training.schedule import Schedule
 from puffer.training.symptoms import Symptoms
 from puffer.training.timings import Timings
@@ -51,7 +47,7 @@ class Trainer:
 
     def __init__(self, config: Config, ranks: Ranks, saved: State | None = None) -> None:
         self.ranks, self._saved = ranks, saved
-        self.batch = batch = open_envs(config, Shard(ranks.rank, ranks.size), ranks.cpus)
+        self.batch = batch = open_envs(config, ranks)
         self.config, self.envs, self.dealer = batch.config, batch.envs, batch.dealer
         with ExitStack() as undo:
             undo.callback(batch.close)
@@ -64,20 +60,21 @@ class Trainer:
         self.schedule = Schedule(config.schedule, self.envs)  # it may shorten the time limit
         # Ranks that round otherwise would drift apart.
         is_plain = any(precision_of(net, config) == "float32" for net in networks)
-        self.precision = "float32" if ranks.sum(np.array([int(is_plain)]))[0] else "bfloat16"
+        self.precision = "float32" if ranks.any(is_plain) else "bfloat16"
         shape = segment_shape(batch, self.architecture, self.precision)
         needs = [part for net in networks for part in algorithm.memory(config, net)]
         check_run_fits(batch, shape, bool(saved), needs)
         if saved:
             self._take_up_tasks(with_layout(saved, self.envs.state_layout))
         announce("building the policy")
-        own = saved["ranks"][ranks.rank % len(saved["ranks"])] if saved else None
         teams, limit = batch.team_names, self.envs.shortest_limit
         scored = sum(each.share for each in self.dealer.sets if each.scored) if self.dealer else 1
         self.progress = Progress(config.train, self.envs.metrics, limit, teams, scored)
         weights = starting_weights(batch, self.architecture, saved)
-        setup = Setup(batch, shape, weights, ranks, own, self.progress.learning_rate)
-        self.learner = TeamLearners(setup) if batch.teams else algorithm(setup)
+        setup = Setup(batch, shape, weights, self.progress.learning_rate)
+        self.learner: Algorithm | TeamLearners = (
+            TeamLearners(setup) if batch.teams else algorithm(setup)
+        )
         warn_if_cpu_is_faster(config, networks, batch.pool.threads)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
         self._carried = CollectorState(batch, shape, games=seating, learns=True)
@@ -110,7 +107,7 @@ class Trainer:
         """Refuses settings, tasks and levels that are not the checkpoint's."""
         check_resumable(self.config, saved["settings"])
         if self.dealer and saved["ranks"][0]["tasks"]:
-            self.dealer.restore([each["tasks"] for each in saved["ranks"]], *self.batch.shard)
+            self.dealer.restore([each["tasks"] for each in saved["ranks"]], self.ranks)
         for pattern, digest in self.batch.level_digests(of_eval=False).items():
             if saved["levels"] is not None and digest not in saved["levels"]:
                 raise BadInput(
@@ -120,12 +117,12 @@ class Trainer:
 
     def _restore(self, saved: State) -> None:
         """The envs follow in `start`."""
-        self.learner.restore(saved["learner"])
+        self.learner.restore(saved["learner"], self.ranks.own(saved["ranks"]))
         self.progress.restore(saved["progress"])
         for symptoms, state in zip(self.symptoms, saved["symptoms"], strict=True):
             symptoms.state = state
         self.schedule.move_to(self.progress.fraction)
-        self.timings.restore(saved["timings"] | ({"evicted": 0} if self.ranks.rank else {}))
+        self.timings.restore(saved["timings"] | ({} if self.ranks.is_first else {"evicted": 0}))
 
     def start(self, folder: Folder | None = None) -> None:
         """Live task sources record their pulls in the run's `folder`."""
@@ -135,8 +132,6 @@ class Trainer:
         saved, self._saved = self._saved["ranks"] if self._saved else [], None
         queued = start_or_restore_envs(self.batch, self._carried, saved, self.progress.epoch)
         self.batch.gather_teams()
-        if self.learner.teams[0].is_on_policy:  # half an episode is sample enough
-            self.envs.spread_phases(2 * self.config.train.horizon)
         for net, own in zip(each_network(self.architecture), self.batch.by_policy, strict=True):
             check_ids(net, own.envs.rows.obs)
         if not self.envs.is_native and self.envs.spaces.masked and self.config.train.obey_masks:
@@ -172,8 +167,8 @@ class Trainer:
         timings.enter("learning")
         timings.note_lags(learner.version.number, rollout.versions.tolist())
         update = self._learn(rollout)
-        progress.advance(update, over_ranks(self.ranks, [*map(add_rows, rollout.all_logs())]))
-        if self.ranks.rank == 0:
+        progress.advance(update, self.ranks.add([*map(add_rows, rollout.all_logs())]))
+        if self.ranks.is_first:
             for symptoms, own in zip(self.symptoms, rollout.teams, strict=True):
                 symptoms.observe(own, update)
                 symptoms.observe_waiting(own.shape.architecture, timings.log())
@@ -191,8 +186,7 @@ class Trainer:
     def _agree_on_tasks(self) -> None:
         """A rank that has run out goes on with empty rollouts until all have."""
         if self.dealer:
-            (ranks_out,) = over_ranks(self.ranks, [self.feed.out_of_tasks])
-            self._out_of_tasks = ranks_out == self.ranks.size
+            self._out_of_tasks = not self.ranks.any(not self.feed.out_of_tasks)
 
     def _learn(self, rollout: Rollout) -> Log:
         try:
@@ -217,18 +211,17 @@ class Trainer:
         shared |= {f"env/{key}": mean for key, mean in self.envs.info_means().items()}
         if self.league:
             shared |= self.league.log()
-        return shared | merge_logs(self.ranks.gather(own))
+        return shared | self.ranks.merge(own)
 
     def take_trace(self) -> str:
         """Every rank must call this together. Gives the new lines of episodes.jsonl."""
         if not (self.config.base.trace_episodes and self.dealer):
             return ""
-        traces = self.ranks.gather({"lines": self.dealer.take_trace()})
-        return "".join(each["lines"] for each in traces)
+        return "".join(self.ranks.gather(self.dealer.take_trace()))
 
     def state(self, queued: State) -> State:
         """Every rank must call this together, inside `feed.at_rest`. The arrays are lent."""
-        (evicted,) = self.ranks.sum(np.array([self.feed.evicted])).tolist()
+        (evicted,) = map(int, self.ranks.add([self.feed.evicted]))
         own = save_envs(self.batch, self._carried, queued) | self.learner.own_state()
         return {
             "settings": fixed_settings(self.config),
@@ -243,5 +236,4 @@ class Trainer:
 
     def close(self) -> None:
         self.feed.close()
-        self.learner.close()
         self.batch.close()

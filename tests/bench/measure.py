@@ -164,8 +164,8 @@ def puffer_epochs(env, settings, seconds, variables):
 
     from puffer.config.entries import entries_from
     from puffer.envs.batch import open_envs
-    from puffer.envs.opening import resolve
-    from puffer.training.ranks import Ranks
+    from puffer.ranks import Ranks
+    from puffer.settings import resolve
     from puffer.training.trainer import Trainer
 
     sized = open_envs(resolve(env, overrides=entries_from(settings)))  # by the run's own budget
@@ -429,9 +429,10 @@ def dealing(size, filtered):
 
     from puffer.envs.tasks import records
     from puffer.envs.tasks.pools import Filter
-    from puffer.envs.tasks.sources import Finite, Shard
+    from puffer.envs.tasks.sources import Finite
+    from puffer.ranks import Ranks
 
-    source = Finite(range(size), 0, Shard(), None, Filter(0.9, 0.1, 8, 0.05) if filtered else None)
+    source = Finite(range(size), 0, Ranks(), None, Filter(0.9, 0.1, 8, 0.05) if filtered else None)
     finished = np.zeros(1000, records.RECORD)
     finished["perf"] = 0.5
 

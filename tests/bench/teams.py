@@ -10,12 +10,12 @@ from harness import ROOT
 
 import puffer
 from puffer.config.entries import entries_from
-from puffer.envs.opening import resolve
 from puffer.playing.match import pair_up, play_match
 from puffer.policy.weights import Version
+from puffer.ranks import Ranks
 from puffer.selfplay.seating import Rival, random_player
+from puffer.settings import resolve
 from puffer.training.hooks.playing import newest_player
-from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
 
 SEEDS = (102, 103, 104)

@@ -12,9 +12,9 @@ from support import PUFFER, ROOT, SMALL, cli, flags, run, weights_of
 import puffer
 from puffer.config.entries import entries_from
 from puffer.config.schema import PARAMETERS
-from puffer.envs.opening import resolve
+from puffer.ranks import Ranks
+from puffer.settings import resolve
 from puffer.training import speed
-from puffer.training.ranks import Ranks
 from puffer.training.trainer import Trainer
 
 

@@ -13,7 +13,7 @@ from support import configure
 import puffer
 from puffer.cli.flags import split_flags
 from puffer.config.ini import format_ini
-from puffer.envs.opening import resolve
+from puffer.settings import resolve
 
 TINY = {"train.total_timesteps": 1, "vec.total_agents": 1, "train.horizon": 2}
 MAKE = f"python:{__name__}:make"

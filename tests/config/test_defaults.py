@@ -6,14 +6,14 @@ import pytest
 from support import ENVS, QUIZ, configure
 
 import puffer
-from puffer.algorithms.ppo.defaults import by_spaces
+from puffer.algorithms.ppo.learner import Ppo
 from puffer.config.defaults import Sizes
 from puffer.config.ini import read_ini
 
 
 def sizes(config):
     train = config.train
-    minibatch = by_spaces(config, Sizes(1, 0)).train.minibatch_size
+    minibatch = Ppo.by_spaces(config, Sizes(1, 0)).train.minibatch_size
     return config.vec.total_agents, train.horizon, minibatch, train.replay_ratio
 
 
@@ -36,7 +36,7 @@ def test_sizes_follow_the_budget(env, steps, expected):
 def test_the_rest_fit_a_size_that_is_given():
     assert sizes(configure(QUIZ, {"train.horizon": 128})) == (64, 128, 2048, 1)
     assert sizes(configure(QUIZ, {"vec.total_agents": 4096})) == (4096, 32, 8192, 1)
-    assert by_spaces(configure(QUIZ), Sizes(64 * 64, 0)).policy.hidden_size == 128
+    assert Ppo.by_spaces(configure(QUIZ), Sizes(64 * 64, 0)).policy.hidden_size == 128
 
 
 @pytest.mark.parametrize(

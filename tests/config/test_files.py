@@ -12,8 +12,8 @@ from support import PROBE, SMALL, configure
 import puffer
 from puffer.cli.flags import split_flags
 from puffer.config.ini import format_ini
-from puffer.envs.opening import resolve
 from puffer.errors import BadInput
+from puffer.settings import resolve
 
 CLEAN = """[base]
 seed = 7

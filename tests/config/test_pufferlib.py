@@ -8,8 +8,8 @@ from support import configure
 
 import puffer
 from puffer.config.entries import entries_from
-from puffer.envs.opening import resolve
 from puffer.errors import BadInput
+from puffer.settings import resolve
 from puffer.system.machine import usable_cpus
 
 OLDER = """

@@ -11,13 +11,10 @@ from gymnasium.spaces import Box, Dict, Discrete
 from oracle import HEADS, NETWORKS, PLAIN, Case, close, random_stack
 from support import reference
 
-from puffer.algorithms.base import Setup
-from puffer.algorithms.ppo.learner import Learner
-from puffer.learning.backend import Step
-from puffer.learning.choice import open_backend
-from puffer.learning.minibatches import pieces_of
+from puffer.algorithms.base import Setup, open_backend
+from puffer.algorithms.ppo.learner import Ppo
+from puffer.learning.backend import Step, pieces_of
 from puffer.policy.weights import Version
-from puffer.training.ranks import Ranks
 
 
 @pytest.fixture
@@ -254,7 +251,7 @@ def test_the_staleness_correction_matches_decoupled_ppo(new_case, backend):
     ).backward()
 
     rate = case.batch.config.train.learning_rate
-    learner = Learner(Setup(case.batch, rollout.shape, case.weights, Ranks(), None, lambda: rate))
+    learner = Ppo(Setup(case.batch, rollout.shape, case.weights, lambda: rate))
     learner.version = Version(1, case.weights)
     learner.update(rollout, 0)
     for name in ("trunk.encoder.weight", "actor.weight"):

@@ -11,11 +11,10 @@ from gymnasium import spaces
 from support import MEDLEY, collected
 
 import puffer
+from puffer.algorithms.base import open_backend
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
-from puffer.learning.backend import Step, Term
-from puffer.learning.choice import open_backend
-from puffer.learning.minibatches import pieces_of
+from puffer.learning.backend import Step, Term, pieces_of
 from puffer.policy.module import loaded_policy
 from puffer.spaces import Angle
 

@@ -6,7 +6,7 @@ import pytest
 from support import PROBE, SMALL, cli, flags, spawn
 
 from puffer.cli.sweep import main
-from puffer.envs.opening import resolve
+from puffer.settings import resolve
 from puffer.sweep.outcomes import Outcome, is_hopeless, winner
 from puffer.sweep.space import SearchSpace
 from puffer.system.machine import usable_cpus

@@ -24,7 +24,8 @@ import puffer
 from puffer.envs.tasks import records
 from puffer.envs.tasks.sets import share_out
 from puffer.envs.tasks.shuffle import shuffled
-from puffer.envs.tasks.sources import Finite, Procedural, Shard
+from puffer.envs.tasks.sources import Finite, Procedural
+from puffer.ranks import Ranks
 from puffer.store.state import decode_state, encode_state
 
 RUN = SMALL | KEEP_ALL | {"trace_episodes": True}
@@ -43,17 +44,17 @@ def test_any_task_is_as_likely_at_any_place():
 
 
 def test_the_order_does_not_depend_on_how_it_is_drawn():
-    whole, pieces = (Finite(range(5, 1005), 9, Shard()) for _ in range(2))
+    whole, pieces = (Finite(range(5, 1005), 9, Ranks()) for _ in range(2))
     drawn = np.concatenate([pieces.draw(count) for count in (1, 0, 16_000, 23_999)])
     assert np.array_equal(whole.draw(40_000), drawn)
     assert not np.array_equal(drawn["seed"][:1000], drawn["seed"][1000:2000])
 
 
 @pytest.mark.parametrize(
-    "make", [lambda shard: Finite(range(10), 0, shard, 1), lambda shard: Procedural(0, shard)]
+    "make", [lambda ranks: Finite(range(10), 0, ranks, 1), lambda ranks: Procedural(0, ranks)]
 )
 def test_shards_are_disjoint(make):
-    seeds = np.concatenate([make(Shard(rank, 3)).draw(50)["seed"] for rank in range(3)])
+    seeds = np.concatenate([make(Ranks(rank, 3)).draw(50)["seed"] for rank in range(3)])
     assert len(set(seeds)) == len(seeds) >= 10
 
 

@@ -13,12 +13,13 @@ from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.expert import check_expert, no_answer
 from puffer.envs.vector.interface import ANGLE, BOX
 from puffer.experience.rollout import Rollout, SegmentShape
-from puffer.learning.backend import Backend, Peers, Term
+from puffer.learning.backend import Backend, Term
+from puffer.learning.returns import LONG_EPISODE
 from puffer.store.state import State
 
 LEAST_WEIGHT = 1e-3  # the fall is geometric, and so cannot aim at 0
 # The teacher counts as so many episodes of reward: after fewer, reward's advice is mostly noise.
-TEACHERS_EPISODES, LONGEST_EPISODE = 100, 1000
+TEACHERS_EPISODES = 100
 
 
 def _tells_apart(rollout: Rollout) -> bool:
@@ -57,18 +58,19 @@ class Teacher(ABC):
 
     def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
         self._envs, self._settings, self._net = batch.envs, batch.config.train, shape.architecture
+        self._ranks = batch.ranks
         self._rewarded_at: float | None = None  # the share of the run that was over by then
         self._episodes = 0.0  # since then; infinite once the policy has passed the teacher
         self._copy = self._latest = Showing(np.zeros(4))  # the former as it was last taught alone
         self._played = 0.0, 0.0  # the episodes and rewards of the rollout at hand
 
-    def weight(self, rollout: Rollout, fraction: float, ranks: Peers) -> float:
+    def weight(self, rollout: Rollout, fraction: float) -> float:
         """The teacher's share of the policy's loss. Reward has the rest, once there is any."""
         steps = np.count_nonzero(rollout.active[:, :-1])
-        ended = max(np.count_nonzero(rollout.terminated), steps / LONGEST_EPISODE)
+        ended = max(np.count_nonzero(rollout.terminated), steps / LONG_EPISODE)
         own = [_tells_apart(rollout), ended + np.count_nonzero(rollout.truncated)]
         own.append(rollout.rewards.sum(dtype=float))
-        is_rewarded, episodes, rewards = ranks.sum(np.array(own, float)).tolist()
+        is_rewarded, episodes, rewards = self._ranks.add(own)
         self._played = episodes, rewards
         if self._rewarded_at is None and is_rewarded:
             self._rewarded_at = fraction
@@ -168,7 +170,7 @@ class Recording(Teacher):
         rows = self._rows = dataclasses.replace(shape, final_period=shape.horizon).new_rollout(
             segments
         )
-        rng = np.random.default_rng([batch.config.base.seed, batch.shard.rank, 2])
+        rng = np.random.default_rng([batch.config.base.seed, batch.ranks.rank, 2])
         firsts = rng.integers(len(data.obs), size=(segments, 1, shape.rows))
         self._steps = firsts + np.arange(shape.horizon + 1)[:, None]
         self._state = np.zeros_like(rows.initial_state)

@@ -1,66 +1,127 @@
-"""PPO: one update from each rollout, on either backend."""
+"""Proximal policy optimization (Schulman et al., 2017): one update from each rollout."""
 
 import itertools
 import math
 import operator
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from puffer._core.bindings import STRIP_ROWS, add_rows
 from puffer.algorithms.base import Algorithm, Setup
-from puffer.algorithms.ppo.guides import open_explorer, open_teacher
 from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
+from puffer.config.defaults import ENDLESS, MOMENTUM, WIDTH, Settling, Sizes, power_of_two
+from puffer.config.schema import Config, TrainSettings
 from puffer.envs.vector.rows import aligned_zeros
+from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout
-from puffer.learning.backend import Step, Term, over_ranks, sums_of
-from puffer.learning.choice import open_backend
-from puffer.learning.controllers import BoxBounds, GivenBonus, SteeredBonus
+from puffer.learning.backend import Shuffler, Step, Term, sums_of
+from puffer.learning.controllers import BoxBounds, GivenBonus, SteeredBonus, StepSize
 from puffer.learning.diagnosis import NotFinite
-from puffer.learning.minibatches import Shuffler
-from puffer.learning.normalizers import Scaling, Standardizer
-from puffer.learning.returns import Credit, RewardScaler, Yardstick
+from puffer.learning.novelty import Explorer
+from puffer.learning.returns import Credit, Yardstick
 from puffer.policy.weights import Version
+from puffer.report.announce import announce
 from puffer.report.log import Log
 from puffer.store.files import Folder
 from puffer.store.state import State
 
-YARDSTICK = Yardstick(trace=0.96, recency=4)  # about an advantage's span, under the latest policies
+if TYPE_CHECKING:
+    from puffer.algorithms.imitation.teachers import Teacher
+
+# The defaults, which docs/when-it-does-not-learn.md has as a table.
+USUAL_STEPS, USUAL_ROLLOUT, LONG_RUN = 10_000_000, 8192, 50_000_000
+LEAST_AGENTS, MOST_AGENTS, MOST_PYTHON_AGENTS = 16, 1024, 32  # a Python env may be large
+LEAST_HORIZON, MOST_HORIZON = 32, 256
+MINIBATCHES, LEAST_MINIBATCH, MOST_MINIBATCH = 4, 128, 8192
+MOST_PASSES = 8
+RATES = {"muon": 0.01, "adam": 0.003}
+MAX_KL = 0.02
+LARGE_OBSERVATION = 2048
+
 PROBED_ROWS = 512  # at which the KL is measured, once the update is over
 MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory
-# A new optimizer's first steps are as long as the learning rate, whatever the gradient.
-FIRST_RATE_SHARE, RATE_GROWTH, RATE_CUT = 0.003, 1.2, 0.5
-# A sure policy shows no KL until a choice flips, and Muon's steps do not shrink with the gradient.
-LOADED_RATE_SHARE = 0.2
-USUAL_STEPS_MEMORY = 0.99  # from one rollout to the next
-TAUGHT_KL = 0.005  # reward's part of an update, once it starts to take over from a teacher
 
 
-class Learner(Algorithm):
-    is_on_policy = True
+def _usual_minibatch(config: Config) -> float:
+    return config.vec.total_agents * config.train.horizon / MINIBATCHES
+
+
+def _open_teacher(setup: Setup) -> "Teacher | None":
+    settings = setup.batch.config.train
+    if settings.imitate:
+        announce("opening the teacher")
+        from puffer.algorithms.imitation.teachers import Expert, Recording
+
+        return (Expert if settings.imitates_expert else Recording)(setup.batch, setup.shape)
+    for key in "imitate_share", "imitate_coef":
+        if getattr(settings, key) != getattr(TrainSettings, key):
+            raise BadInput(f"train.{key} needs a teacher: name one with train.imitate")
+    return None
+
+
+class Ppo(Algorithm):
+    # About an advantage's span, under the latest policies.
+    yardstick = Yardstick(trace=0.96, recency=4)
+
+    @staticmethod
+    def by_budget(settings: Settling, is_python: bool) -> None:
+        """A rollout's size and the number of rollouts both grow with the root of the budget. A
+        small budget says that steps are dear, so each is used more often."""
+        root = math.sqrt(min(settings["train.total_timesteps"], ENDLESS) / USUAL_STEPS)
+        steps, most = USUAL_ROLLOUT * root, MOST_PYTHON_AGENTS if is_python else MOST_AGENTS
+        wanted = steps / (settings["train.horizon"] or LEAST_HORIZON)
+        agents = settings.offer("vec.total_agents", power_of_two(wanted, LEAST_AGENTS, most))
+        settings.offer("train.horizon", power_of_two(steps / agents, LEAST_HORIZON, MOST_HORIZON))
+        settings.offer("train.replay_ratio", float(round(min(max(1 / root, 1), MOST_PASSES))))
+        if (optimizer := settings["train.optimizer"]) == "auto":
+            optimizer = settings.chosen["train.optimizer"] = "muon"
+        settings.offer("train.learning_rate", RATES[optimizer])
+        settings.offer("train.max_kl", MAX_KL)
+
+    @staticmethod
+    def by_spaces(config: Config, sizes: Sizes) -> Config:
+        policy, train = config.policy, config.train
+        minibatch = power_of_two(_usual_minibatch(config), LEAST_MINIBATCH, MOST_MINIBATCH)
+        doublings = (sizes.observation >= LARGE_OBSERVATION) + (train.total_timesteps >= LONG_RUN)
+        is_apart = policy.critic_only_inputs or (sizes.boxes and policy.network == "mlp")
+        critic = "separate" if is_apart else "shared"
+        return config.with_settings(
+            {
+                "policy.hidden_size": policy.hidden_size or WIDTH << doublings,
+                "policy.critic": critic if policy.critic == "auto" else policy.critic,
+                "train.minibatch_size": train.minibatch_size or minibatch,
+                "train.momentum": MOMENTUM if train.momentum is None else train.momentum,
+            }
+        )
+
+    @staticmethod
+    def swept(config: Config) -> Iterator[tuple[str, str, float, float]]:
+        """What steers itself is left alone."""
+        train = config.train
+        batch = train.minibatch_size or _usual_minibatch(config)
+        yield "train.minibatch_size", "uniform_pow2", max(batch / 4, 1), batch * 4
+        if train.gae_lambda is not None:
+            yield "train.gae_lambda", "logit_normal", 0.5, 0.99
+        if train.ent_coef is not None:
+            yield "train.ent_coef", "log_normal", 1e-4, 0.1
 
     def __init__(self, setup: Setup) -> None:
-        config, pool, ranks = setup.batch.config, setup.batch.pool, setup.ranks
-        self._config, self._pool, self._ranks, net = config, pool, ranks, setup.shape.architecture
-        self._teacher = teacher = open_teacher(setup)
-        self._explorer = open_explorer(setup)
-        self._settings = settings = config.train
-        self._learning_rate = setup.learning_rate
-        self.backend = backend = open_backend(setup.shape, setup.weights, settings, pool)
-        self.version = Version(0, backend.weights())
-        self._shuffler, self._gradient_steps = Shuffler(config, ranks.rank, ranks.size), 0
-        is_warm = bool(config.base.load_model_path)
-        self._observations = Standardizer(net, config, backend.weights(), pool, ranks.sum)
-        self.rewards = RewardScaler(settings, setup.batch.envs.layout, ranks, YARDSTICK, pool)
-        if setup.saved:
-            self.rewards.carried = setup.saved["returns"].copy()
-        self._guesses_value = settings.normalize_rewards and not is_warm
+        self._teacher = _open_teacher(setup)
+        super().__init__(setup)
+        batch, net = setup.batch, setup.shape.architecture
+        self._settings = settings = batch.config.train
+        # A teacher shows the way, and an opponent brings new positions by itself.
+        is_guided = settings.imitate or batch.config.selfplay.enabled
+        explores = not is_guided if settings.exploration is None else settings.exploration
+        self._explorer = Explorer(batch) if explores else None
+        self._shuffler, self._gradient_steps = Shuffler(batch), 0
         self._net, self._has_boxes, self._is_as_new = net, bool(net.output_sizes[1]), False
-        self._steer_noise(is_new=not (is_warm or teacher))
-        self._warm_start_kl = settings.warm_start_kl if is_warm else None
-        self._rate_share = 1.0 if self._warm_start_kl is None else FIRST_RATE_SHARE
-        self._credit = Credit(self._has_boxes, ranks)
+        self._steer_noise(is_new=not (self._is_warm or self._teacher))
+        self._step_size = StepSize(settings, self._is_warm)
+        self._credit = Credit(self._has_boxes, batch.ranks)
         self._advantages, self._advantage_sums = np.empty(0, np.float32), np.empty(0)
-        self._most_steps = 0.0  # in any rollout of late
 
     def _steer_noise(self, is_new: bool, from_uniform: bool = False) -> None:
         settings, net = self._settings, self._net
@@ -69,6 +130,8 @@ class Learner(Algorithm):
         self.entropy = SteeredBonus(net, is_new, from_uniform) if is_auto else GivenBonus(settings)
 
     def start(self, folder: Folder | None) -> None:
+        # A rollout must be a fair sample of play, and half an episode is sample enough.
+        self._batch.envs.spread_phases(2 * self._settings.horizon)
         if self._teacher:
             self._teacher.check_start()
 
@@ -77,55 +140,40 @@ class Learner(Algorithm):
         shown = teacher.prepare(rollout, self.version.number, self.backend) if teacher else []
         is_first = not self._gradient_steps
         if is_first and (first := self._observations.first_scaling([rollout, *shown])):
-            self._rescale_before_learning(first, rollout)
-            if self._config.base.load_model_path:
+            # A new policy is nearly uniform under any scaling, so the rollout might have been its.
+            self.backend.set_scaling(*first)
+            self.backend.reassess(rollout)
+            if self._is_warm:
                 self._learn_as_new()
         self._credit.add(self.rewards.add(rollout))
-        if self._guesses_value and is_first:
-            self._start_critic_at(self.rewards.constant_value(rollout), rollout)
-        taught = teacher.weight(rollout, fraction, self._ranks) if teacher else 0
+        if is_first and self._settings.normalize_rewards and not self._is_warm:
+            value = self.rewards.constant_value(rollout)
+            rollout.values[:] = rollout.final_values[:] = value
+            self.backend.clamp("critic.bias", value, value)
+        taught = teacher.weight(rollout, fraction) if teacher else 0
         loss, log = self._loss(rollout, fraction, 1 - taught)
         if not log["steps"]:
             self.version = Version(self.version.number + 1, self.version.weights)
             return {"steps": 0}
-        log["learning_rate"] = self._learning_rate() * self._rate_share
-        log["learning_rate"] *= self._fullness(log["steps"])
+        log["learning_rate"] = self._step_size.rate(self._learning_rate(), log["steps"])
         terms = [Term(rollout, [loss])]
         if teacher:
             terms, log["imitation_weight"] = teacher.join(terms[0], rollout, taught), taught
         log |= self._descend(rollout, terms, log["learning_rate"])
         if teacher:
             teacher.observe(log["loss/imitation"], taught)
-        self._adjust_rate_share(log["loss/approx_kl"], taught)
+        self._step_size.observe(log["loss/approx_kl"], taught)
         log_std = self.version.weights["log_std"].tolist() if self._has_boxes else []
         self.entropy.observe(log["loss/entropy"], log_std, fraction)
         self._settle([rollout, *shown], fraction)
         self.version = Version(self.version.number + 1, self.backend.weights())
         return log
 
-    def _fullness(self, steps: float) -> float:
-        """While envs wait, or as tasks run out, a rollout holds only a few episodes, and no fair
-        sample. The optimizer's steps do not shrink with their number, and would undo the policy."""
-        self._most_steps = max(USUAL_STEPS_MEMORY * self._most_steps, steps)
-        return min(2 * steps / self._most_steps, 1) ** 2
-
     def _learn_as_new(self) -> None:
         """Loaded weights meet inputs that they never saw, so they have no skill to protect."""
-        self._is_as_new, self._warm_start_kl, self._rate_share = True, None, 1.0
+        self._is_as_new = True
+        self._step_size.forget_warmth()
         self._steer_noise(is_new=not self._teacher, from_uniform=True)
-
-    def _adjust_rate_share(self, kl: float, taught: float) -> None:
-        """A policy that is already good, from a file or a teacher, is easily undone by reward, and
-        so has a lower limit."""
-        target = (
-            (self._settings.max_kl or None) if self._warm_start_kl is None else self._warm_start_kl
-        )
-        if self._teacher and taught < 1:
-            target = TAUGHT_KL / (1 - taught) ** 2  # the teacher's part of a move is no risk
-        is_loaded = self._warm_start_kl is not None and self._settings.optimizer == "muon"
-        most = LOADED_RATE_SHARE if is_loaded else 1
-        change = RATE_CUT if target is not None and kl > target else RATE_GROWTH
-        self._rate_share = min(max(self._rate_share * change, FIRST_RATE_SHARE), most)
 
     def _settle(self, rollouts: list[Rollout], fraction: float) -> None:
         """The changes to the weights that follow a descent."""
@@ -133,15 +181,6 @@ class Learner(Algorithm):
             self.backend.clamp("log_std", *self._boxes.log_std(fraction))
         if scaling := self._observations.next_scaling(rollouts, self.version.number):
             self.backend.set_scaling(*scaling)
-
-    def _start_critic_at(self, value: float, rollout: Rollout) -> None:
-        rollout.values[:] = rollout.final_values[:] = value
-        self.backend.clamp("critic.bias", value, value)
-
-    def _rescale_before_learning(self, scaling: Scaling, rollout: Rollout) -> None:
-        """A new policy is nearly uniform under any scaling, so this rollout might have been its."""
-        self.backend.set_scaling(*scaling)
-        self.backend.reassess(rollout)
 
     def _loss(self, rollout: Rollout, fraction: float, weight: float) -> tuple[PpoLoss, Log]:
         """`weight` is that of all but the value loss."""
@@ -198,12 +237,11 @@ class Learner(Algorithm):
         trace = self._credit.gae_lambda if settings.gae_lambda is None else settings.gae_lambda
         into = self._advantages, self._advantage_sums
         rollout.core.estimate_advantages(
-            self._pool, settings.gamma, trace, scale, clip, *into, rewards
+            self._batch.pool, settings.gamma, trace, scale, clip, *into, rewards
         )
-        return over_ranks(self._ranks, add_rows(self._advantage_sums))
+        return self._batch.ranks.add(add_rows(self._advantage_sums))
 
     def _descend(self, rollout: Rollout, terms: list[Term], learning_rate: float) -> Log:
-        reduce = self._ranks.sum if self._ranks.size > 1 else None
         upcoming = self._shuffler.minibatches(rollout, self.version.number)
         names, target_kl = sums_of(terms), self._settings.target_kl
         limit = "approx_kl", math.inf if target_kl is None else target_kl
@@ -216,7 +254,7 @@ class Learner(Algorithm):
         while minibatches := list(itertools.islice(upcoming, MINIBATCHES_A_CALL)):
             rate = learning_rate * (2 / (1 + 1 / len(minibatches)) if tapers else 1)  # same mean
             step = Step(rate, self._gradient_steps + 1, limit, probed, tapers)
-            done = self.backend.descend(terms, minibatches, step, reduce)
+            done = self.backend.descend(terms, minibatches, step, self._batch.ranks.reduce)
             self._gradient_steps += done.steps
             if not done.finite:
                 raise NotFinite("the gradient")
@@ -228,41 +266,32 @@ class Learner(Algorithm):
         means["loss/approx_kl"] = done.after[names.index("approx_kl")] / max(done.after[0], 1)
         return means | {"loss/grad_norm": norms / (self._gradient_steps - first_step)}
 
-    def bonuses(self, fraction: float) -> tuple[float | None, float]:
-        return self.entropy.bonus(fraction), self._explorer.weight if self._explorer else 0.0
+    def described(self, fraction: float) -> list[State]:
+        exploration = self._explorer.weight if self._explorer else 0.0
+        own = {"bonus": self.entropy.bonus(fraction), "exploration": exploration}
+        return [each | own for each in super().described(fraction)]
 
     def own_state(self) -> State:
-        return {
+        return super().own_state() | {
             "teacher": self._teacher and self._teacher.state(),
             "explorer": self._explorer and self._explorer.state(),
-            "returns": self.rewards.carried,
         }
 
     def state(self) -> State:
-        return {
-            **self.rewards.state(),
-            **self._credit.state(),
-            "version": self.version.number,
-            "weights": dict(self.version.weights),
-            "moments": self.backend.moments(),
-            "gradient_steps": self._gradient_steps,
-            "obs_sums": self._observations.sums,
-            "entropy": self.entropy.state(),
-            "is_as_new": self._is_as_new,
-            "rate_share": self._rate_share,
-            "most_steps": self._most_steps,
-        }
+        own = {"gradient_steps": self._gradient_steps, "is_as_new": self._is_as_new}
+        steered = self._credit.state() | self._step_size.state() | {"entropy": self.entropy.state()}
+        return super().state() | own | steered
 
-    def restore(self, state: State) -> None:
-        self.version = Version(state["version"], self.version.weights)
-        self.backend.load_moments(state["moments"])
+    def restore(self, state: State, own: State) -> None:
+        self._check_same_teacher(self._teacher.identity if self._teacher else None, own)
+        super().restore(state, own)
         self._gradient_steps = state["gradient_steps"]
-        self._observations.sums = state["obs_sums"].copy()
-        self._most_steps = state["most_steps"]
-        self._credit.restore(state)
         if state["is_as_new"]:
             self._learn_as_new()
+        self._credit.restore(state)
+        self._step_size.restore(state)
         self.entropy.restore(state["entropy"])
-        self.rewards.restore(state)
-        is_steered = self._teacher or self._settings.max_kl or self._warm_start_kl is not None
-        self._rate_share = state["rate_share"] if is_steered else 1.0
+        if self._teacher:
+            self._teacher.restore(own["teacher"])
+        if self._explorer and own["explorer"]:
+            self._explorer.restore(own["explorer"])

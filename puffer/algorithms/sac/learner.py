@@ -2,39 +2,47 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from puffer._core.bindings import STRIP_ROWS
-from puffer.algorithms.base import Algorithm, Setup
+from puffer.algorithms.base import Algorithm, Setup, open_backend
 from puffer.algorithms.imitation.demonstrations import check_units, read_demonstrations
-from puffer.algorithms.imitation.identity import check_same_teacher
 from puffer.algorithms.sac.critics import Critics
-from puffer.algorithms.sac.limits import check_trainable, refusal
 from puffer.algorithms.sac.transitions import played_in, shown_in
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering, Updates
+from puffer.config.defaults import ENDLESS, MOMENTUM, WIDTH, Settling, Sizes, power_of_two
 from puffer.config.schema import Config
+from puffer.envs.vector.interface import BOX
 from puffer.envs.vector.spaces import Spaces
+from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Step
-from puffer.learning.choice import open_backend
 from puffer.learning.controllers import EntropySchedule
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.native import NativeBackend
-from puffer.learning.normalizers import Scaling, Standardizer
+from puffer.learning.normalizers import Scaling
 from puffer.learning.replay import Replay
-from puffer.learning.returns import LONG_EPISODE, RewardScaler, Yardstick
+from puffer.learning.returns import LONG_EPISODE, Yardstick
 from puffer.policy.architecture import Architecture
 from puffer.policy.initial import initial_weights
 from puffer.policy.layers import tensors_of
+from puffer.policy.placement import state_size
 from puffer.policy.weights import Version, Weights
 from puffer.report.log import Log
 from puffer.store.files import Folder
 from puffer.store.state import State
 from puffer.system.sizes import round_up
 
-YARDSTICK = Yardstick(trace=0.8, recency=0)  # a few steps, under all the policies that it replays
+# The defaults, which docs/sac.md has as a table.
+FULL_RATE_STEPS = 100_000  # up to this budget, every step earns an update
+BUFFER, BUFFER_NUMBERS = 1_000_000, 1 << 27  # steps; and the most numbers that they see
+LARGE_OBSERVATION = 256  # a smaller one gets more updates in place of more width
+COSTLY_OBSERVATION = 64  # from here, reading it is a large part of an update
+HINDSIGHT = 4
+
 FIRST_TEMPERATURE = 0.1
 # The most that a nat is worth, beside a goal. A narrow goal allows less entropy than the target.
 # If the temperature rose for that, uniform play would come to pay better than reaching the goal.
@@ -46,14 +54,97 @@ BYTES_A_CALL = 1 << 20  # of sampled records, so that they stay in cache
 CRITIC_COPIES = 16  # with moments, gradients, the target and a checkpoint
 
 
-class Learner(Algorithm):
-    @classmethod
-    def policy_for(cls, config: Config, spaces: Spaces) -> Architecture:
-        check_trainable(config, net := Architecture.of(config, spaces))
+def _updates_per_step(config: Config, observation: int = 0) -> float:
+    """A larger budget says that steps are cheaper, so ten times as many each earn half, or a
+    quarter where updates cost more."""
+    tenfolds = math.log10(min(config.train.total_timesteps, ENDLESS) / FULL_RATE_STEPS)
+    usual = (0.25 if observation >= COSTLY_OBSERVATION else 0.5) ** max(tenfolds, 0)
+    return config.sac.updates_per_step or float(f"{usual:.2g}")
+
+
+def _refusal(what: str, advice: str = "use ppo") -> BadInput:
+    return BadInput(f"train.algorithm = sac cannot train {what}: {advice}")
+
+
+def _check_trainable(config: Config, net: Architecture) -> None:
+    if others := set(net.action_kinds) - {BOX}:
+        raise _refusal(
+            f"an action that has {'a choice' if net.choice_sizes else f'an {min(others)}'}"
+        )
+    if not net.settings.scale_actions:
+        raise _refusal("with policy.scale_actions = false", "its actions always span the box")
+    if not np.all(net.spans_box):
+        raise _refusal("a box of actions without bounds", "give the env's action space some")
+    if state_size(net, config.train):
+        raise _refusal(f"a recurrent network (policy.network = {net.settings.network})")
+    if config.selfplay.enabled:
+        raise _refusal("by self-play (selfplay.enabled)")
+    if config.policy.sharing == "team":
+        raise _refusal("a policy for each team (policy.sharing)")
+    sac, steps = config.sac, config.train.total_timesteps
+    if sac.learning_starts >= steps:
+        raise BadInput(
+            f"sac.learning_starts = {sac.learning_starts:,} leaves none of the {steps:,} steps"
+        )
+    if sac.buffer_size < sac.batch_size:
+        raise BadInput(
+            f"sac.buffer_size = {sac.buffer_size:,} cannot fill a batch of {sac.batch_size:,}"
+        )
+    if config.train.imitates_expert:
+        raise _refusal("with train.imitate = expert", "give it recorded episodes, or use ppo")
+
+
+class Sac(Algorithm):
+    # A few steps, under all the policies that it replays.
+    yardstick = Yardstick(trace=0.8, recency=0)
+
+    @staticmethod
+    def by_budget(settings: Settling, is_python: bool) -> None:
+        steps = settings["train.total_timesteps"]
+        size = min(steps, ENDLESS) / FULL_RATE_STEPS
+        settings.offer("vec.total_agents", power_of_two(8 * math.sqrt(size), 4, 256))
+        settings.offer("train.horizon", 8)
+        settings.offer("train.learning_rate", 0.001)
+        settings.offer("train.momentum", MOMENTUM)
+        settings.offer("selfplay.enabled", False)
+        settings.offer("sac.learning_starts", min(steps // 20, 5000))
+        # Envs step while the learner works, and the run still repeats.
+        settings.chosen["collector.mode"] = settings.given.get("collector.mode", "fixed_lag")
+        for key, usual in ("train.optimizer", "adam"), ("policy.sharing", "all"):
+            if settings[key] == "auto":
+                settings.chosen[key] = usual
+
+    @staticmethod
+    def by_spaces(config: Config, sizes: Sizes) -> Config:
+        policy, sac = config.policy, config.sac
+        widest = 256 if sizes.observation >= LARGE_OBSERVATION else 128
+        width = power_of_two(16 * (sizes.observation + sizes.boxes), WIDTH, widest)
+        critic = "separate" if policy.critic_only_inputs else "shared"
+        hindsight = HINDSIGHT * sizes.has_goals if sac.hindsight is None else sac.hindsight
+        wanted = max(min(config.train.total_timesteps, BUFFER) * (1 + hindsight), BUFFER)
+        transitions = max(min(wanted, BUFFER_NUMBERS // sizes.observation), 1)
+        return config.with_settings(
+            {
+                "policy.hidden_size": policy.hidden_size or width,
+                "policy.critic": critic if policy.critic == "auto" else policy.critic,
+                "sac.updates_per_step": _updates_per_step(config, sizes.observation),
+                "sac.hindsight": hindsight,
+                "sac.buffer_size": sac.buffer_size or transitions,
+            }
+        )
+
+    @staticmethod
+    def swept(config: Config) -> Iterator[tuple[str, str, float, float]]:
+        ratio = _updates_per_step(config)
+        yield "sac.updates_per_step", "log_normal", ratio / 4, ratio * 2
+
+    @staticmethod
+    def policy_for(config: Config, spaces: Spaces) -> Architecture:
+        _check_trainable(config, net := Architecture.of(config, spaces))
         return dataclasses.replace(net, is_squashed=True)
 
-    @classmethod
-    def memory(cls, config: Config, net: Architecture) -> list[tuple[int, str]]:
+    @staticmethod
+    def memory(config: Config, net: Architecture) -> list[tuple[int, str]]:
         critics, sac = Critics.for_policy(net), config.sac
         weights, record = sum(map(math.prod, tensors_of(critics).values())), critics.record.itemsize
         return [
@@ -67,17 +158,10 @@ class Learner(Algorithm):
 
     def __init__(self, setup: Setup) -> None:
         batch, net, config = setup.batch, setup.shape.architecture, setup.batch.config
-        if setup.ranks.size > 1:
-            raise refusal("on several ranks", "run it without torchrun")
-        self._batch, self._shape, self._config = batch, setup.shape, config
-        self._net, self._learning_rate = Critics.for_policy(net), setup.learning_rate
-        self._is_warm = bool(config.base.load_model_path)
-        self.backend = open_backend(setup.shape, setup.weights, config.train, batch.pool)
-        self.version = Version(0, self.backend.weights())
-        self._observations = Standardizer(net, config, setup.weights, batch.pool, setup.ranks.sum)
-        self.rewards = RewardScaler(config.train, batch.envs.layout, setup.ranks, YARDSTICK)
-        if setup.saved:
-            self.rewards.carried = setup.saved["returns"].copy()
+        if batch.ranks.size > 1:
+            raise _refusal("on several ranks", "run it without torchrun")
+        super().__init__(setup)
+        self._net = Critics.for_policy(net)
         first = initial_weights(
             self._net, batch.envs.spaces, config.base.seed + 1, flat_critic=True
         )
@@ -118,7 +202,6 @@ class Learner(Algorithm):
             )
             self._shown = shown_in(self._data, name, setup.shape.architecture, self._net)
             self._teacher = self._data.digest()
-        check_same_teacher(settings, self._teacher, setup.saved)
 
     def start(self, folder: Folder | None) -> None:
         if self._data:
@@ -212,42 +295,33 @@ class Learner(Algorithm):
         discounts = np.float32(train.gamma) * records["goes_on"]
         return Batches(records, self.rewards.scaled(rewards), discounts, noise)
 
-    def bonuses(self, fraction: float) -> tuple[float | None, float]:
-        return None, 0.0
-
     def state(self) -> State:
-        return self.rewards.state() | {
-            "version": self.version.number,
-            "weights": dict(self.version.weights),
-            "moments": self.backend.moments(),
+        return super().state() | {
             "critics": dict(self._critics.weights()),
             "critic_moments": self._critics.moments(),
             "target": dict(self._updates.target()),
             "counts": [self._steps, self._owed, self._critic_steps, self._actor_steps],
             "log_temperature": self._log_temperature,
-            "obs_sums": self._observations.sums,
             "search": self._entropy.state(),
             "replay": self._replay.state(),
             "hindsight": self._hindsight and self._hindsight.state(),
         }
 
     def own_state(self) -> State:
-        teacher = self._teacher and {"identity": self._teacher}
-        return {"teacher": teacher, "returns": self.rewards.carried}
+        return super().own_state() | {"teacher": self._teacher and {"identity": self._teacher}}
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, own: State) -> None:
+        self._check_same_teacher(self._teacher, own)
+        super().restore(state, own)
         if self._hindsight and state["hindsight"]:
             self._hindsight.restore(state["hindsight"])
         self._entropy = self._new_schedule()
         self._entropy.restore(state["search"])
-        self.version = Version(state["version"], self.version.weights, self._entropy.drifts)
-        self.backend.load_moments(state["moments"])
+        self.version = self.version._replace(drifts=self._entropy.drifts)
         self._open_critics(state["critics"], state["target"])
         self._critics.load_moments(state["critic_moments"])
         self._steps, self._owed, self._critic_steps, self._actor_steps = state["counts"]
         self._log_temperature = state["log_temperature"]
-        self._observations.sums = state["obs_sums"].copy()
-        self.rewards.restore(state)
         self._replay.restore(state["replay"])
 
     def save_beside(self, folder: Folder) -> None:

@@ -15,6 +15,7 @@ from puffer.envs.tasks.queues import TaskQueues
 from puffer.envs.tasks.sets import TaskSet
 from puffer.envs.tasks.sources import Finite, Ordinary
 from puffer.errors import BadInput
+from puffer.ranks import Ranks
 from puffer.store.files import Folder
 from puffer.store.state import State
 
@@ -136,22 +137,22 @@ class Dealer:
         unfinished = np.concatenate([self.queues.unfinished(blocks), task_set.returned])
         return int(unfinished["epoch"].min(initial=task_set.source.epoch))
 
-    def restore(self, states: list[State], rank: int, ranks: int) -> None:
+    def restore(self, states: list[State], ranks: Ranks) -> None:
         """Takes every saved rank's state. It pulls nothing from any source."""
         for each in self.sets:
             each.check_same_source(states[0]["sets"][each.name])
-        if len(states) != ranks:
+        if len(states) != ranks.size:
             for each in self._weighted:
                 saved = [state["sets"][each.name] for state in states]
                 each.source.reshard(
                     [s["source"] for s in saved], min(s["open_epoch"] for s in saved)
                 )
-                each.dealt = each.finished = sum(s["finished"] for s in saved) if rank == 0 else 0
+                each.dealt = each.finished = sum(s["finished"] for s in saved) * ranks.is_first
             return
-        queues, self._clock = self.queues, states[rank]["clock"]
-        queues.restore(states[rank][QUEUES_KEY])
+        queues, self._clock = self.queues, ranks.own(states)["clock"]
+        queues.restore(ranks.own(states)[QUEUES_KEY])
         for each in self.sets:
-            each.restore(states[rank]["sets"][each.name])
+            each.restore(ranks.own(states)["sets"][each.name])
         for each, own in self._sets_in(slice(0, len(queues.counts))):
             places = queues.waiting_places(own)
             queues.waiting[own][places] = each.source.locate(queues.waiting[own][places])

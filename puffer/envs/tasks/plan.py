@@ -14,12 +14,13 @@ from puffer.envs.tasks.live import Live
 from puffer.envs.tasks.pools import Filter
 from puffer.envs.tasks.sets import TaskSet, share_out
 from puffer.envs.tasks.shuffle import key_of
-from puffer.envs.tasks.sources import Finite, Ordinary, Procedural, Shard, Source
+from puffer.envs.tasks.sources import Finite, Ordinary, Procedural, Source
 from puffer.envs.vector.layout import FEW_BLOCKS, split
 from puffer.envs.vector.levels import parse_levels
 from puffer.envs.vector.library import EnvLibrary, Variant
 from puffer.envs.vector.native import plain_blocks
 from puffer.errors import BadInput
+from puffer.ranks import Ranks
 from puffer.system.imports import import_object
 from puffer.system.text import clean
 
@@ -32,18 +33,18 @@ class Plan(NamedTuple):
     dealer: Dealer | None
 
 
-def plan_blocks(config: Config, library: EnvLibrary, envs: int, shard: Shard) -> Plan:
+def plan_blocks(config: Config, library: EnvLibrary, envs: int, ranks: Ranks) -> Plan:
     config = dataclasses.replace(config, env=_fitted_to_levels(config, library))
     common = library.configure(config.env)
     blocks = plain_blocks(common, envs, _least_blocks(config))
     sets: list[TaskSet] = []
     if config.task_sets:
-        blocks, sets = _blocks_by_set(config, common, envs, shard)
+        blocks, sets = _blocks_by_set(config, common, envs, ranks)
     elif config.base.trace_episodes:
-        sets = [TaskSet("", Ordinary(0, shard), range(len(blocks)), 1)]
+        sets = [TaskSet("", Ordinary(0, ranks), range(len(blocks)), 1)]
     if not sets:
         return Plan(config, blocks, None)
-    floor = math.ceil(config.tasks.normal_pool_min_examples / shard.ranks)
+    floor = math.ceil(config.tasks.normal_pool_min_examples / ranks.size)
     block_envs = np.array([size for _, size in blocks])
     return Plan(config, blocks, Dealer(sets, block_envs, floor, config.base.trace_episodes))
 
@@ -69,7 +70,7 @@ def _fitted_to_levels(config: Config, library: EnvLibrary) -> dict[str, object]:
 
 
 def _blocks_by_set(
-    config: Config, common: Variant, envs: int, shard: Shard
+    config: Config, common: Variant, envs: int, ranks: Ranks
 ) -> tuple[list[tuple[Variant, int]], list[TaskSet]]:
     library, weights = common.library, [each.weight for each in config.task_sets.values()]
     if library.core.resets_itself:
@@ -87,7 +88,7 @@ def _blocks_by_set(
             fixed = ("spaces", "agents", "metrics")
             if any(getattr(variant, key) != getattr(common, key) for key in fixed):
                 raise BadInput(f"env.{', env.'.join(settings.env)} would change the env's spaces")
-            source = _open_source(name, config, variant, shard)
+            source = _open_source(name, config, variant, ranks)
         except BadInput as error:
             raise BadInput(f"tasks.{name}: {error}") from None
         first = len(blocks)
@@ -100,11 +101,11 @@ def _blocks_by_set(
     return blocks, sets
 
 
-def _open_source(name: str, config: Config, variant: Variant, shard: Shard) -> Source:
+def _open_source(name: str, config: Config, variant: Variant, ranks: Ranks) -> Source:
     settings, key = config.task_sets[name], key_of(config.base.seed, name)
     source = SourceName.parse(settings.source)
     if source.kind == "procedural":
-        return Procedural(key, shard)
+        return Procedural(key, ranks)
     if source.kind == "python":
         factory = import_object(source.argument, "source")
         if not callable(factory):
@@ -116,9 +117,9 @@ def _open_source(name: str, config: Config, variant: Variant, shard: Shard) -> S
     difficulty = Filter(*thresholds, config.tasks.min_episodes, config.tasks.retest_fraction)
     filtered = None if thresholds == (None, None) else difficulty
     if source.kind == "seeds":
-        return Finite(source.seeds(), key, shard, settings.max_epochs, filtered)
+        return Finite(source.seeds(), key, ranks, settings.max_epochs, filtered)
     levels = variant.library.read_levels(source.argument, variant.values)
-    return Finite(levels, key, shard, settings.max_epochs, filtered)
+    return Finite(levels, key, ranks, settings.max_epochs, filtered)
 
 
 def _read_one_level(variant: Variant, text: str) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,16 +12,10 @@ from puffer.envs.tasks.pools import MAX_TASKS, Filter, Pools
 from puffer.envs.tasks.shuffle import shuffled
 from puffer.envs.vector.levels import Levels
 from puffer.errors import BadInput
+from puffer.ranks import Ranks
 from puffer.store.state import State
 
 SHUFFLE_AHEAD = 1 << 14
-
-
-class Shard(NamedTuple):
-    """A rank takes the tasks whose index is `rank` modulo `ranks`."""
-
-    rank: int = 0
-    ranks: int = 1
 
 
 class Source(ABC):
@@ -61,12 +54,12 @@ class Procedural(Source):
     identity = "procedural"
     kind = records.SEED_TASK
 
-    def __init__(self, key: int, shard: Shard) -> None:
-        self._key, self._shard, self.counter = key, shard, 0
+    def __init__(self, key: int, ranks: Ranks) -> None:
+        self._key, self._ranks, self.counter = key, ranks, 0
 
     def draw(self, count: int) -> np.ndarray:
         tickets = (
-            np.arange(self.counter, self.counter + count) * self._shard.ranks + self._shard.rank
+            np.arange(self.counter, self.counter + count) * self._ranks.size + self._ranks.rank
         )
         self.counter += count
         seeds = (tickets.astype(np.uint64) + np.uint64(self._key)) | np.uint64(MAX_SEED + 1)
@@ -80,7 +73,7 @@ class Procedural(Source):
 
     def reshard(self, states: list[State], epoch: int) -> None:
         used = max(state["counter"] for state in states) * len(states)
-        self.counter = math.ceil(used / self._shard.ranks)
+        self.counter = math.ceil(used / self._ranks.size)
 
 
 class Ordinary(Procedural):
@@ -97,18 +90,18 @@ class Finite(Source):
         self,
         tasks: range | Levels,
         key: int,
-        shard: Shard,
+        ranks: Ranks,
         max_epochs: int | None = None,
         difficulty: Filter | None = None,
     ) -> None:
         self._levels = tasks if isinstance(tasks, Levels) else None
         whole = range(len(tasks)) if isinstance(tasks, Levels) else tasks
         self.identity = tasks.digest if isinstance(tasks, Levels) else str(tasks)
-        self._own = whole[shard.rank :: shard.ranks]
-        self.size = (whole.stop - 1 - self._own.start) // shard.ranks + 1  # len() has 63 bits
+        self._own = whole[ranks.rank :: ranks.size]
+        self.size = (whole.stop - 1 - self._own.start) // ranks.size + 1  # len() has 63 bits
         if self.size < 1:
             raise BadInput(
-                "it has no tasks" if shard.ranks == 1 else "it has fewer tasks than ranks"
+                "it has no tasks" if ranks.size == 1 else "it has fewer tasks than ranks"
             )
         if self.size > (limit := MAX_TASKS if difficulty else 2**62):
             raise BadInput(f"it has more than the limit of {limit:,} tasks")

@@ -62,7 +62,7 @@ class CollectorState:
     ) -> None:
         layout, self.games, self.expert_plays = batch.envs.layout, games, expert_plays
         self.shape, self.seed, self.greedy = shape, batch.config.base.seed, greedy
-        self.first_agent = batch.shard.rank * layout.rows  # among all ranks
+        self.first_agent = batch.ranks.rank * layout.rows  # among all ranks
         self.steps = np.zeros(len(layout.block_envs), np.uint64)  # [blocks] taken so far
         self.state = aligned_zeros((len(self.steps), shape.rows, shape.state_size), np.float32)
         self.awaits_turns = learns and batch.envs.agents_wait

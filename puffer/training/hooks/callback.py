@@ -22,5 +22,5 @@ class Callback:
         except Exception as error:
             answer, self.error = False, error
         refuses = isinstance(answer, bool | np.bool_) and not answer
-        if self._trainer.ranks.sum(np.array([float(refuses)]))[0] and not self._trainer.stop_reason:
+        if self._trainer.ranks.any(refuses) and not self._trainer.stop_reason:
             self._trainer.stop("callback")

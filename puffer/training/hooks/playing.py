@@ -105,7 +105,7 @@ class Playing(Hook):
         return result | teams, np.array([*teams.values()] if len(teams) == 2 else [match["score"]])
 
     def _was_interrupted(self) -> bool:
-        arrived = np.array([self.stop_signal() == number for number in STOP_SIGNALS], float)
-        for index in np.flatnonzero(self._trainer.ranks.sum(arrived))[:1]:
+        arrived = self._trainer.ranks.add([self.stop_signal() == each for each in STOP_SIGNALS])
+        for index in np.flatnonzero(arrived)[:1]:
             self._trainer.stop(STOP_SIGNALS[index].name)
         return self._trainer.was_signalled

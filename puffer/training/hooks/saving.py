@@ -28,14 +28,12 @@ def description(trainer: Trainer, source: int) -> dict[str, Any]:
     reference = "" if isinstance(env, EnvLibrary) and env.binary.own_files else env.reference
     attributes = {} if isinstance(env, EnvLibrary) else config.last_scheduled
     parameters = config.env if attributes else config.env | config.last_scheduled
-    origins = []
-    for learner in trainer.learner.teams:
-        bonus, exploration = learner.bonuses(trainer.progress.fraction)
-        learned = bonus, learner.rewards.scale, exploration, config.train.algorithm
-        known = env.reports_scores, config.env_defaults
-        origins.append(
-            Origin(env.name, reference, parameters, attributes, source, *learned, *known)
-        )
+    made = env.name, reference, parameters, attributes, source
+    known: State = {"reports_scores": env.reports_scores, "defaults": config.env_defaults}
+    origins = [
+        Origin(*made, algorithm=config.train.algorithm, **known | learned)
+        for learned in trainer.learner.described(trainer.progress.fraction)
+    ]
     return describe_policy(trainer.architecture, origins)
 
 

@@ -109,7 +109,7 @@ class Confirming(_Scoring):
             return
         if self._is_live:
             trainer.stop("stop_score")
-        elif trainer.ranks.broadcast({"near": self._is_near()})["near"] or self._glance():
+        elif trainer.ranks.broadcast(self._is_near()) or self._glance():
             self._check()
 
     def _glance(self) -> bool:
@@ -179,7 +179,7 @@ class LastScore(_Scoring):
         except (BadInput, RunFailed) as error:  # the run must still be saved
             logger.warning("env/score covers only training's episodes, since %s", error)
             means = {}
-        if trainer.ranks.broadcast({"late": self._is_late})["late"] and self._was_interrupted():
+        if trainer.ranks.broadcast(self._is_late) and self._was_interrupted():
             return
         if means and self._has_cut:
             logger.warning("env/score counts some long episodes as they stood, cut short")

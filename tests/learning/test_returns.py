@@ -7,10 +7,9 @@ from gymnasium import spaces
 from support import PROBE, QUIZ, SMALL, epochs, plain_collector, reference
 
 import puffer
-from puffer.algorithms.ppo import learner as ppo
-from puffer.algorithms.sac import learner as sac
+from puffer.algorithms.ppo.learner import Ppo
+from puffer.algorithms.sac.learner import Sac
 from puffer.learning.returns import RewardScaler
-from puffer.training.ranks import Ranks
 
 
 @pytest.mark.parametrize("blocks", [None, [1, 0, 1, 1]], ids=["each block once", "a window's"])
@@ -49,13 +48,13 @@ def test_the_scale_does_not_depend_on_the_horizon():
     assert scales == pytest.approx([scales[0]] * 3, rel=0.01)
 
 
-@pytest.mark.parametrize(("by", "expected"), [(ppo.YARDSTICK, 1), (sac.YARDSTICK, 1 / 3.3)])
+@pytest.mark.parametrize(("by", "expected"), [(Ppo.yardstick, 1), (Sac.yardstick, 1 / 3.3)])
 def test_the_scale_follows_the_rewards_unless_they_are_replayed(build_trainer, by, expected):
     """A tenth of the run pays 10, and the rest 1."""
     trainer = build_trainer(PROBE, SMALL | {"env.terminate_at": 1})
     collector = plain_collector(trainer)
     collector.collect(rollout := collector.new_rollout(), trainer.learner.version)
-    scaler = RewardScaler(trainer.config.train, trainer.envs.layout, Ranks(), by)
+    scaler = RewardScaler(trainer.batch, by)
     for reward in [10] * 10 + [1] * 90:
         rollout.rewards[rollout.active[:, :-1]] = reward
         scaler.add(rollout)

@@ -18,7 +18,7 @@ LOST = SMALL | {"env.arm": 40, "env.max_steps": 20}
 
 def cells_of(trainer, rollout):
     cells, pool = np.zeros(rollout.rewards.shape, np.uint64), trainer.batch.pool
-    for grid in grids_of(rollout, pool, lambda sums: sums):
+    for grid in grids_of(trainer.batch, rollout):
         rollout.core.find_cells(pool, *grid, cells)
     return cells
 
@@ -98,7 +98,7 @@ def test_the_order_of_things_changes_no_cell(build_trainer):
 def test_the_bonus_is_no_reason_to_stay_or_to_go(build_trainer):
     trainer = build_trainer(VAULT, LOST)
     rollout = collected(trainer)
-    bonus = Explorer(None, len(rollout), trainer.batch.pool, lambda sums: sums).bonus(rollout, 0)
+    bonus = Explorer(trainer.batch).bonus(rollout, 0)
     assert bonus.std() > 0.1 and bonus.mean() == pytest.approx(0, abs=1e-6)
 
 
