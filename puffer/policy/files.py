@@ -25,9 +25,10 @@ from puffer.envs.teams import listed, number_of
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
+from puffer.policy.carrying import rearranged
 from puffer.policy.layers import tensors_of
 from puffer.policy.lineup import Lineup, Networks, each_network, each_weights, joined
-from puffer.policy.slots import with_slots
+from puffer.policy.matching import with_slots
 from puffer.policy.weights import Weights
 from puffer.store.checkpoints import read_run
 from puffer.store.migrations import FORMAT
@@ -153,9 +154,11 @@ def read_policy(target: Path, network: str | None = None, slots: int | None = No
         raise BadInput(f"{path} does not describe a policy: {error}") from None
     if unlike := [k for k in shapes if k not in weights or weights[k].shape != shapes[k]]:
         raise BadInput(f"{path} does not hold the network that it describes: see {unlike[0]}")
+    if slots:
+        teams = [with_slots(each, slots) for each in each_network(net)]
+        net, weights = rearranged(net, weights, teams)
+        net = net.with_settings(set_slots=slots)
     file = PolicyFile(path, net, weights, origins, run, bool(folder))
-    file = _with_slots(file, slots) if slots else file
-    net = file.architecture
     if net.is_built_in:
         return file
     if network and network.lower() not in BUILT_IN_NETWORKS:
@@ -188,18 +191,6 @@ def _origin(fields: dict[str, Any]) -> Origin:
             raise ValueError(f"{key[:200]!r} cannot be the name of an env's argument")
     PARAMETERS["train.algorithm"].check("train.algorithm", origin.algorithm)
     return _with_parameters(origin, arguments.from_json)
-
-
-def _with_slots(file: PolicyFile, slots: int) -> PolicyFile:
-    net = file.architecture
-    each = zip(each_network(net), each_weights(net, file.weights), strict=True)
-    nets, weights = zip(*(with_slots(own, dict(its), slots) for own, its in each), strict=True)
-    net = (
-        dataclasses.replace(net.with_settings(set_slots=slots), teams=nets)
-        if isinstance(net, Lineup)
-        else nets[0]
-    )
-    return file._replace(architecture=net, weights=joined(net, weights))
 
 
 def read_as_given(target: Path, given: Sequence[Entry]) -> PolicyFile:

@@ -53,6 +53,10 @@ def each_network(net: Networks) -> tuple[Architecture, ...]:
     return net.teams if isinstance(net, Lineup) else (net,)
 
 
+def with_teams(net: Networks, teams: Sequence[Architecture]) -> Networks:
+    return dataclasses.replace(net, teams=tuple(teams)) if isinstance(net, Lineup) else teams[0]
+
+
 def each_weights(net: Networks, weights: Weights) -> Sequence[Weights]:
     if not isinstance(net, Lineup):
         return [weights]

@@ -1,108 +1,79 @@
-"""Weights that act as they did, for an env whose parts lie in another order or have other units."""
+"""A trained policy's description, for an env whose parts lie in another order or have other
+numbers of slots. `carried` gives the weights that go with it."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from puffer.envs.vector.interface import ANGLE, BOX, CHOICE
 from puffer.envs.vector.parts import Part
 from puffer.envs.vector.spaces import Spaces
+from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
-from puffer.policy.weights import SCALING, Weights
-
-ACTOR = ("actor.weight", "actor.bias")  # a row for each output
 
 
-def in_order_of(net: Architecture, weights: Weights, env: Spaces) -> tuple[Architecture, Weights]:
-    """Gives them as they are if that cannot be done."""
-    if len(net.views) == len(env.views) == 1 and net.is_built_in:
-        if order := _order(net.views[0].observation, env.views[0].observation):
-            net, weights = _with_inputs(net, weights, order)
-        if order := _order(net.views[0].action, env.views[0].action):
-            net, weights = _with_actions(net, weights, order)
-    return net, weights
+def places(then: Iterable[Hashable], now: Iterable[Hashable]) -> list[int]:
+    """Where each of `now` lies in `then`, or -1."""
+    found = {each: place for place, each in enumerate(then)}
+    return [found.get(each, -1) for each in now]
 
 
-def _order(then: Sequence[Part], now: Sequence[Part]) -> list[int]:
-    """Where each was. Empty unless they are the same parts, and have moved."""
-    old, new = [part.path for part in then], [part.path for part in now]
-    return [*map(old.index, new)] if old != new and set(old) == set(new) else []
+def _numbers(parts: Sequence[Part]) -> Iterator[Hashable]:
+    return ((part.path, at) for part in parts for at in range(part.numbers))
+
+
+def _dims(parts: Sequence[Part]) -> Iterator[Hashable]:
+    return ((part.path, at) for part in parts for at in range(part.size))
+
+
+def matched(then: Architecture, now: Architecture) -> tuple[list[int], list[int]]:
+    """Where each element of the observation was, and each dimension of the action. A set's slots
+    all stand for its first."""
+    (old,), (new,) = then.views, now.views
+    elements = places(_numbers(old.observation), _numbers(new.observation))
+    for (part, own, _), encoder in now.encoded():
+        if encoder.kind == "set":
+            elements[own] = elements[own][: part.shape[1]] * part.shape[0]
+    return elements, places(_dims(old.action), _dims(new.action))
 
 
 def _picked(items: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:
     return tuple(items[index] for index in order) if items else ()
 
 
-def _runs(sizes: Sequence[int], order: Sequence[int]) -> list[int]:
-    """The elements of runs of these sizes, with the runs in that order."""
-    ends = np.cumsum(sizes).tolist()
-    return [at for run in order for at in range(ends[run] - sizes[run], ends[run])]
+def _in_order(then: Sequence[Part], now: Sequence[Part]) -> list[int]:
+    """Where each was, if they are the same parts."""
+    order = places(*([part.path for part in parts] for parts in (then, now)))
+    return order if sorted(order) == [*range(len(then))] else [*range(len(then))]
 
 
-def _with_inputs(
-    net: Architecture, weights: Weights, order: list[int]
-) -> tuple[Architecture, Weights]:
-    """Plain numbers may move. They are the first columns of the layers that read them."""
-    (view,) = net.views
-    encoders = net.encoders if net.has_parts else net.encoders * len(order)
-    is_plain = [each.kind == "linear" for each in encoders]
-    moved = (old for new, old in enumerate(order) if old != new)
-    if net.settings.critic_only_inputs or not all(is_plain[index] for index in moved):
-        return net, weights
-    sizes = [part.numbers for part in view.observation]
-    columns = _runs([size * plain for size, plain in zip(sizes, is_plain, strict=True)], order)
-    arrays = dict(weights) | {name: weights[name][_runs(sizes, order)] for name in SCALING}
-    for name in (x for x in weights if x.endswith(("trunk.encoder.weight", ".context.weight"))):
-        arrays[name] = np.hstack([weights[name][:, columns], weights[name][:, len(columns) :]])
-    if net.has_parts:
-        net = replace(
-            net, obs_parts=_picked(net.obs_parts, order), encoders=_picked(encoders, order)
+def in_order_of(net: Architecture, env: Spaces) -> Architecture:
+    """Leaves what cannot move."""
+    if not (len(net.views) == len(env.views) == 1 and net.is_built_in):
+        return net
+    (old,), (new,), moved = net.views, env.views, dict[str, Any]()
+    view = replace(old, action=_picked(old.action, _in_order(old.action, new.action)))
+    for field in (f"action_{key}" for key in ("kinds", "sizes", "starts", "low", "high")):
+        moved[field] = _picked(getattr(net, field), places(_dims(old.action), _dims(view.action)))
+    if not net.settings.critic_only_inputs:
+        order = _in_order(old.observation, new.observation)
+        view = replace(view, observation=_picked(old.observation, order))
+        for field in ("obs_bounds", *("obs_parts", "encoders") * net.has_parts):
+            moved[field] = _picked(getattr(net, field), order)
+    return replace(net, views=(view,), **moved)
+
+
+def with_slots(net: Architecture, slots: int) -> Architecture:
+    """For each of its Gymnasium Sequences, whose things all go through the same layers."""
+    sequences = sum(bool(part.fields) for view in net.views for part in view.observation)
+    if slots == net.settings.set_slots or not sequences:
+        return net
+    sets = sum(placed.part.is_set and each.kind == "set" for placed, each in net.encoded())
+    if len(net.views) > 1 or sets < sequences:
+        raise BadInput(
+            f"policy.set_slots must stay {net.settings.set_slots}: these weights do not read every "
+            "Sequence through the set encoder"
         )
-    view = replace(view, observation=_picked(view.observation, order))
-    return replace(net, views=(view,), obs_bounds=_picked(net.obs_bounds, order)), arrays
-
-
-def _with_actions(
-    net: Architecture, weights: Weights, order: list[int]
-) -> tuple[Architecture, Weights]:
     (view,) = net.views
-    dims = _runs([part.size for part in view.action], order)
-
-    def rows_of(kind: str, first: int) -> list[int]:
-        each = zip(net.action_kinds, net.action_sizes, strict=True)
-        sizes = [(2 if kind == ANGLE else size) * (own == kind) for own, size in each]
-        return [first + row for row in _runs(sizes, dims)]
-
-    logits, means, _ = net.output_sizes
-    rows = rows_of(CHOICE, 0) + rows_of(BOX, logits) + rows_of(ANGLE, logits + means)
-    rows += rows_of(BOX, means) if net.is_squashed else []
-    arrays = dict(weights) | {name: weights[name][rows] for name in ACTOR}
-    if net.log_stds:
-        arrays["log_std"] = weights["log_std"][rows_of(BOX, 0)]
-    fields = (f"action_{key}" for key in ("kinds", "sizes", "starts", "low", "high"))
-    moved: Any = {field: _picked(getattr(net, field), dims) for field in fields}
-    view = replace(view, action=_picked(view.action, order))
-    return replace(net, views=(view,), **moved), arrays
-
-
-def in_units_of(net: Architecture, weights: Weights, now: Architecture) -> Weights | None:
-    """None for an angle or a squashed action, whose outputs are not in proportion to it."""
-    is_same = (net.action_units == now.action_units).all(axis=1)
-    if is_same.all():
-        return weights
-    if net.is_squashed or not is_same[net.dims_of(ANGLE)].all():
-        return None
-    (old_centre, old_radius), (centre, radius) = (
-        each.action_units[net.dims_of(BOX)].T for each in (net, now)
-    )
-    is_free = (radius > 0) & (old_radius > 0)  # a box of one value has no units
-    radius = np.where(radius > 0, radius, 1)
-    logits, means, _ = net.output_sizes
-    arrays, rows = {name: weights[name].copy() for name in ACTOR}, slice(logits, logits + means)
-    arrays["actor.weight"][rows] *= (old_radius / radius)[:, None]
-    arrays["actor.bias"][rows] *= old_radius / radius
-    arrays["actor.bias"][rows] += (old_centre - centre) / radius
-    log_std = weights["log_std"] + np.log(np.where(is_free, old_radius / radius, 1))
-    return dict(weights) | arrays | {"log_std": log_std}
+    arrays = (replace(x, shape=(slots, x.shape[1])) if x.fields else x for x in view.observation)
+    parts = tuple(replace(x, shape=(slots, x.shape[1])) if x.is_set else x for x in net.obs_parts)
+    return replace(net, obs_parts=parts, views=(replace(view, observation=tuple(arrays)),))

@@ -13,7 +13,7 @@ Evaluation, a resume and a warm start all ask `differences`. What each does abou
 import dataclasses
 import enum
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,10 +28,18 @@ from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.parts import Part, View
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture, obs_arrays
+from puffer.policy.carrying import rearranged
 from puffer.policy.files import Origin, PolicyFile, check_shapes
 from puffer.policy.initial import initial_weights
-from puffer.policy.lineup import Lineup, Networks, each_network, each_weights, for_each_team, joined
-from puffer.policy.matching import in_order_of, in_units_of
+from puffer.policy.lineup import (
+    Lineup,
+    Networks,
+    each_network,
+    each_weights,
+    for_each_team,
+    with_teams,
+)
+from puffer.policy.matching import in_order_of
 from puffer.policy.weights import Weights
 
 logger = logging.getLogger("puffer")
@@ -55,18 +63,6 @@ class Difference(NamedTuple):
         return f"{self.subject[:200]} = {str(self.then)[:500]}, {now[:500]}"
 
 
-class Description(NamedTuple):
-    making: Mapping[str, Any]  # see `making_of`; empty if it is not known
-    networks: Networks  # with each team's name, and each part's name, shape, type and bounds
-
-    @classmethod
-    def recorded(cls, origin: Origin | None, networks: Networks) -> "Description":
-        if not (origin and origin.name):
-            return cls({}, networks)
-        parameters = origin.parameters | origin.attributes
-        return cls(making_of(origin.name, origin.reference, parameters), networks)
-
-
 class Trained(NamedTuple):
     """Of weights that are about to play."""
 
@@ -74,18 +70,22 @@ class Trained(NamedTuple):
     asked: Collection[str]  # the keys that the user gave
 
 
-def differences(then: Description, config: Config, now: Networks) -> list[Difference]:
+def differences(
+    origin: Origin | None, then: Networks, config: Config, now: Networks
+) -> list[Difference]:
     """From a recorded env to that of `config`, for which `now` was made."""
     found, env = [], config.definition
-    making = making_of(env.name, env.reference, config.env | config.last_scheduled)
-    for key, *values in changes(then.making, making, env) if then.making else ():
-        found.append(Difference(Kind.MAKING, key, *values))
-        if key == "base.env":
-            break  # another env's arguments mean other things
-    old_names, names = (x.names if isinstance(x, Lineup) else () for x in (then.networks, now))
+    if origin and origin.name:
+        made = making_of(origin.name, origin.reference, origin.parameters | origin.attributes)
+        making = making_of(env.name, env.reference, config.env | config.last_scheduled)
+        for key, *values in changes(made, making, env):
+            found.append(Difference(Kind.MAKING, key, *values))
+            if key == "base.env":
+                break  # another env's arguments mean other things
+    old_names, names = (x.names if isinstance(x, Lineup) else () for x in (then, now))
     if old_names != names:
         return [*found, Difference(Kind.MISFIT, "the teams", *map(_listed, (old_names, names)))]
-    for team, *pair in zip(names or [""], *map(each_network, (then.networks, now)), strict=True):
+    for team, *pair in zip(names or [""], *map(each_network, (then, now)), strict=True):
         for kind, subject, old, new in (
             *_of_inputs(*pair),
             *_of_actions(*pair),
@@ -179,12 +179,12 @@ def _of_agents(team: str, then: Architecture, now: Architecture) -> Compared:
         yield Kind.MISFIT, "the agents", among(then.views, now.views), among(now.views, then.views)
 
 
-def _refuse(name: str, env: str, found: Sequence[Difference], kind: Kind, advice: str = "") -> None:
+def refuse(name: str, env: str, found: Sequence[Difference], kind: Kind, advice: str = "") -> None:
     if first := next((each for each in found if each.kind is kind), None):
         raise BadInput(f"{name} does not fit {env}: it was trained with {first}{advice}")
 
 
-def _announce(found: Sequence[Difference]) -> None:
+def announce(found: Sequence[Difference]) -> None:
     for each in (x for x in found if x.subject in ("base.env", MAKER)):
         names = (x if x != '""' else "a source of your own" for x in (each.then, each.now))
         logger.warning("the weights were trained on %s, not %s", *names)
@@ -215,7 +215,7 @@ def announce_edits(file: PolicyFile, config: Config, asked: Collection[str]) -> 
             logger.warning(notice, key, used, env.name, now, key, now)
 
 
-def _by_name(
+def by_name(
     name: str, net: Networks, weights: Weights, batch: EnvBatch
 ) -> tuple[Networks, Weights]:
     """With teams, parts and actions in the env's order, as far as they can be."""
@@ -223,58 +223,26 @@ def _by_name(
         net, weights = for_each_team(net, weights, batch.team_names, name)
     elif isinstance(net, Lineup):
         raise BadInput(f"{name} has a policy for each team: it needs policy.sharing = team")
-    each = zip(each_network(net), each_weights(net, weights), batch.policy_spaces, strict=True)
-    nets, own = zip(*(in_order_of(*policy) for policy in each), strict=True)
-    return _with_teams(net, nets), joined(net, own)
-
-
-def _with_teams(net: Networks, teams: Sequence[Architecture]) -> Networks:
-    return dataclasses.replace(net, teams=tuple(teams)) if isinstance(net, Lineup) else teams[0]
+    return rearranged(net, weights, [*map(in_order_of, each_network(net), batch.policy_spaces)])
 
 
 def fitted_to_play(
     name: str, net: Networks, weights: Weights, batch: EnvBatch, trained: Trained | None = None
 ) -> tuple[Networks, Weights]:
     """Without `trained`, it refuses only what the weights cannot play, and gives no notice."""
-    net, weights = _by_name(name, net, weights, batch)
+    net, weights = by_name(name, net, weights, batch)
     pairs, env = list(zip(each_network(net), batch.policy_spaces, strict=True)), batch.envs.name
-    now = _with_teams(net, [own.with_spaces(spaces) for own, spaces in pairs])
-    found = differences(Description.recorded(trained and trained.origin, net), batch.config, now)
-    _refuse(name, env, found, Kind.MISFIT)
+    now = with_teams(net, [own.with_spaces(spaces) for own, spaces in pairs])
+    found = differences(trained and trained.origin, net, batch.config, now)
+    refuse(name, env, found, Kind.MISFIT)
     if any(own.masked and not spaces.masked for own, spaces in pairs):
         raise BadInput(f"{name} does not fit {env}: it was trained with masks, and there are none")
     for (own, spaces), its in zip(pairs, each_weights(net, weights), strict=True):
         check_shapes(its, initial_weights(own, spaces, 0), name)
     if trained:
         if "base.env" not in trained.asked and all(x.kind is not Kind.MAKING for x in found):
-            _refuse(name, env, found, Kind.UNITS, " (to play it there, name the env with --env)")
-        _announce([x for x in found if x.subject.lower() not in trained.asked])
+            refuse(name, env, found, Kind.UNITS, " (to play it there, name the env with --env)")
+        announce([x for x in found if x.subject.lower() not in trained.asked])
     # A policy that learned without masks can play under them.
     masked = [dataclasses.replace(own, masked=spaces.masked) for own, spaces in pairs]
-    return _with_teams(net, masked), weights
-
-
-def fitted_to_train(
-    name: str, trained: Description, weights: Weights, batch: EnvBatch, now: Networks
-) -> Weights:
-    """Gives weights for `now` that act as the `trained` ones did."""
-    net, weights = _by_name(name, trained.networks, weights, batch)
-    found = differences(trained._replace(networks=net), batch.config, now)
-    _refuse(name, batch.envs.name, found, Kind.MISFIT)
-    each = zip(each_network(net), each_weights(net, weights), each_network(now), strict=True)
-    converted = [in_units_of(*policy) for policy in each]
-    if None in converted:
-        advice = ", and these weights cannot keep their actions in other units"
-        _refuse(name, batch.envs.name, found, Kind.UNITS, advice)
-        raise BadInput(f"policy.scale_actions must stay as it was for {name}")
-    _announce(found)
-    return joined(net, [own for own in converted if own])
-
-
-def check_unchanged(trained: Networks, config: Config, now: Networks) -> None:
-    """For a resume, whose settings say how the env is made, and have been checked."""
-    for each in differences(Description({}, trained), config, now):
-        raise BadInput(
-            f"the env cannot change when a run resumes: it was trained with {each} "
-            "(to reuse the weights, start a new run with --load-model-path)"
-        )
+    return with_teams(net, masked), weights

@@ -8,16 +8,11 @@ from puffer.config.entries import Entry
 from puffer.config.schema import Config, EnvDefinition, PolicySettings
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput
-from puffer.policy.files import (
-    PolicyFile,
-    check_shapes,
-    described,
-    read_as_given,
-    read_policy,
-)
+from puffer.policy.carrying import in_units_of
+from puffer.policy.files import PolicyFile, check_shapes, described, read_as_given, read_policy
 from puffer.policy.initial import first_weights
-from puffer.policy.lineup import Networks, each_network
-from puffer.policy.trained_on import Description, announce_edits, check_unchanged, fitted_to_train
+from puffer.policy.lineup import Networks, each_network, each_weights, joined
+from puffer.policy.trained_on import Kind, announce, announce_edits, by_name, differences, refuse
 from puffer.policy.weights import Weights
 from puffer.store.run_folder import find_weights
 from puffer.store.state import State
@@ -34,7 +29,7 @@ def starting_weights(batch: EnvBatch, net: Networks, saved: State | None) -> Wei
     new = first_weights(net, batch.policy_spaces, config.base.seed, flat_critic=flat)
     if saved:
         if "policy" in saved:
-            check_unchanged(described(saved["policy"])[0], config, net)
+            _check_unchanged(described(saved["policy"])[0], config, net)
         loaded, origin = saved["learner"]["weights"], "the checkpoint"
     elif path:
         loaded, origin = _loaded(path, batch, net), path
@@ -44,7 +39,17 @@ def starting_weights(batch: EnvBatch, net: Networks, saved: State | None) -> Wei
     return dict(loaded)
 
 
-def _loaded(path: str, batch: EnvBatch, net: Networks) -> Weights:
+def _check_unchanged(trained: Networks, config: Config, now: Networks) -> None:
+    """A resume's settings say how the env is made, and have been checked."""
+    for each in differences(None, trained, config, now):
+        raise BadInput(
+            f"the env cannot change when a run resumes: it was trained with {each} "
+            "(to reuse the weights, start a new run with --load-model-path)"
+        )
+
+
+def _loaded(path: str, batch: EnvBatch, now: Networks) -> Weights:
+    """Gives weights for `now` that act as the file's did."""
     config = batch.config
     file = read_policy(Path(path), config.policy.network, config.policy.set_slots)
     if (wanted := config.train.algorithm) != file.origin.algorithm:
@@ -52,8 +57,17 @@ def _loaded(path: str, batch: EnvBatch, net: Networks) -> Weights:
             f"{path} was trained by {file.origin.algorithm}, "
             f"and {wanted} needs another kind of policy"
         )
-    trained = Description.recorded(file.origin, file.architecture)
-    return fitted_to_train(path, trained, file.weights, batch, net)
+    net, weights = by_name(path, file.architecture, file.weights, batch)
+    found = differences(file.origin, net, config, now)
+    refuse(path, batch.envs.name, found, Kind.MISFIT)
+    each = zip(each_network(net), each_weights(net, weights), each_network(now), strict=True)
+    converted = [in_units_of(*policy) for policy in each]
+    if None in converted:
+        advice = ", and these weights cannot keep their actions in other units"
+        refuse(path, batch.envs.name, found, Kind.UNITS, advice)
+        raise BadInput(f"policy.scale_actions must stay as it was for {path}")
+    announce(found)
+    return joined(net, [own for own in converted if own])
 
 
 class WarmStart:
