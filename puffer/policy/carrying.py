@@ -48,7 +48,7 @@ def _layers(
     then: Architecture, weights: Weights, now: Architecture, elements: Sequence[int]
 ) -> dict[str, np.ndarray]:
     """A layer's first matrix has a column for each feature that it reads."""
-    old_name, arrays = _old_names(then, now), {}
+    old_name, arrays = _old_names(then, now), dict[str, np.ndarray]()
     before, after = _reads(then, range(then.obs_size), str), _reads(now, elements, old_name)
     for layer in graph_of(now):
         arrays |= {name: weights[old_name(name)] for name in layer.tensors}
@@ -77,7 +77,7 @@ def _reads(
         if layer.kind == "input":
             together = layer.depth if len(layer.outputs) == 3 else layer.outputs[-1]
             at = np.arange(len(own)).reshape(layer.planes, -1, together)[:, 0]
-            own = [elements[layer.elements.start + x] for x in at.flat]
+            own = [elements[layer.elements.start + x] for x in at.ravel().tolist()]
         elif layer.kind in ("join", "pad"):
             own = [each for source in layer.sources for each in gives[source]]
         elif layer.kind == "embedding":

@@ -154,15 +154,14 @@ def read_policy(target: Path, network: str | None = None, slots: int | None = No
         raise BadInput(f"{path} does not describe a policy: {error}") from None
     if unlike := [k for k in shapes if k not in weights or weights[k].shape != shapes[k]]:
         raise BadInput(f"{path} does not hold the network that it describes: see {unlike[0]}")
-    if slots:
-        teams = [with_slots(each, slots) for each in each_network(net)]
-        net, weights = rearranged(net, weights, teams)
-        net = net.with_settings(set_slots=slots)
     file = PolicyFile(path, net, weights, origins, run, bool(folder))
+    if slots:
+        net, own = rearranged(net, weights, [with_slots(x, slots) for x in each_network(net)])
+        file = file._replace(architecture=net.with_settings(set_slots=slots), weights=own)
     if net.is_built_in:
         return file
     if network and network.lower() not in BUILT_IN_NETWORKS:
-        return file._replace(architecture=net.with_settings(network=network))
+        return file._replace(architecture=file.architecture.with_settings(network=network))
     beside = file.run_settings().get("policy.network")
     if not (beside and beside.value == net.settings.network):
         raise unnamed(
