@@ -28,6 +28,7 @@ class Setup(NamedTuple):
     shape: SegmentShape
     weights: Weights  # the policy's first
     learning_rate: Callable[[], float]  # by the run's schedule, as it now stands
+    is_skilled: bool = False  # the run's first weights had been trained
 
 
 class Algorithm(ABC):
@@ -58,12 +59,11 @@ class Algorithm(ABC):
         return []
 
     def __init__(self, setup: Setup) -> None:
-        batch, shape, weights, self._learning_rate = setup
+        batch, shape, weights, self._learning_rate, self._is_skilled = setup
         self._batch, self._shape, self._config = batch, shape, batch.config
-        self._is_warm = bool(batch.config.base.load_model_path)
         self.backend = open_backend(shape, weights, batch.config.train, batch.pool)
         self.version = Version(0, self.backend.weights())
-        self._observations = Standardizer(batch, shape.architecture, self.version.weights)
+        self._observations = Standardizer(batch, shape.architecture, weights, self._is_skilled)
         self.rewards = RewardScaler(batch, self.yardstick)
 
     def start(self, folder: Folder | None) -> None:  # noqa: B027

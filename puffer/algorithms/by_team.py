@@ -32,10 +32,10 @@ class TeamLearners:
     """It has the methods of an Algorithm."""
 
     def __init__(self, setup: Setup) -> None:
-        batch, shape, weights, learning_rate = setup
+        batch, shape, weights = setup[:3]
         self._names = batch.team_names
         each = zip(batch.teams, shape.teams, each_weights(shape.architecture, weights), strict=True)
-        self._teams = [algorithm_of(batch.config)(Setup(*own, learning_rate)) for own in each]
+        self._teams = [algorithm_of(batch.config)(Setup(*own, *setup[3:])) for own in each]
         self.backend = self._teams[0].backend
         self._join_versions()
 

@@ -25,7 +25,8 @@ from puffer.store.files import user_path, writing
 from puffer.store.run_folder import RunFolder
 from puffer.system.children import start_child
 from puffer.system.machine import usable_cpus
-from puffer.training.request import START, Request
+from puffer.training.request import Request
+from puffer.training.warm_start import START
 
 MAX_SEEDS = 10_000
 POLL_SECONDS = 0.02

@@ -125,10 +125,10 @@ class EntropySchedule:
     """The target stays high, and the noise drifts, until a rare reward has been found. Drift
     carries an agent further, but keeps a body from learning a gait, so a shaped reward ends it."""
 
-    def __init__(self, last_entropy: float, is_needed: bool, is_warm: bool) -> None:
-        self._entropies = last_entropy if is_warm else FIRST_ENTROPY, last_entropy
+    def __init__(self, last_entropy: float, is_needed: bool, is_skilled: bool) -> None:
+        self._entropies = last_entropy if is_skilled else FIRST_ENTROPY, last_entropy
         self._correlations: list[float] = []
-        self._probes = is_needed and not is_warm
+        self._probes = is_needed and not is_skilled
         self._earned, self._endings = 0.0, 0  # while it probes
         self._successes, self._ended_at = 0, None if self._probes else 0.0
 
@@ -173,8 +173,8 @@ class EntropySchedule:
 class StepSize:
     """The share of the scheduled learning rate that an update takes."""
 
-    def __init__(self, settings: TrainSettings, is_warm: bool) -> None:
-        self._settings, self._warm_kl = settings, settings.warm_start_kl if is_warm else None
+    def __init__(self, settings: TrainSettings, is_skilled: bool) -> None:
+        self._settings, self._warm_kl = settings, settings.warm_start_kl if is_skilled else None
         self._share = 1.0 if self._warm_kl is None else FIRST_RATE_SHARE
         self._most_steps = 0.0  # in any rollout of late
 
@@ -187,11 +187,11 @@ class StepSize:
     def observe(self, kl: float, taught: float) -> None:
         """A policy that is already good, from a file or a teacher, is easily undone by reward, and
         so has a lower limit."""
-        settings, is_warm = self._settings, self._warm_kl is not None
-        target = self._warm_kl if is_warm else settings.max_kl or None
+        settings, is_skilled = self._settings, self._warm_kl is not None
+        target = self._warm_kl if is_skilled else settings.max_kl or None
         if settings.imitate and taught < 1:
             target = TAUGHT_KL / (1 - taught) ** 2  # the teacher's part of a move is no risk
-        most = LOADED_RATE_SHARE if is_warm and settings.optimizer == "muon" else 1
+        most = LOADED_RATE_SHARE if is_skilled and settings.optimizer == "muon" else 1
         change = RATE_CUT if target is not None and kl > target else RATE_GROWTH
         self._share = min(max(self._share * change, FIRST_RATE_SHARE), most)
 

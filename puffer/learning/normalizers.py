@@ -86,12 +86,13 @@ class Standardizer:
     trained with, except where the first rollout shows that it does not fit.
     """
 
-    def __init__(self, batch: EnvBatch, net: Architecture, weights: Weights) -> None:
-        config = batch.config
-        self._net, self._is_warm = net, bool(config.base.load_model_path)
+    def __init__(
+        self, batch: EnvBatch, net: Architecture, weights: Weights, is_skilled: bool
+    ) -> None:
+        self._net, self._is_skilled = net, is_skilled
         self._columns_of = functools.partial(Columns, batch, net)
-        self._checks_declared = net.is_built_in and config.train.normalize_obs is None
-        running = [p.part.name for p, x in net.encoded() if x.normalized and not self._is_warm]
+        self._checks_declared = net.is_built_in and batch.config.train.normalize_obs is None
+        running = [p.part.name for p, x in net.encoded() if x.normalized and not is_skilled]
         self._running = self._columns_of(running)
         self._scaling = np.array([weights[name] for name in SCALING], float)
         # The count, the mean, and the deviations' squares and sizes.
@@ -101,7 +102,7 @@ class Standardizer:
         """To learn from the first rollout with."""
         before = self._scaling.copy()
         for placed, encoder in self._net.encoded():
-            is_kept = self._is_warm if encoder.normalized else self._checks_declared
+            is_kept = self._is_skilled if encoder.normalized else self._checks_declared
             if is_kept and encoder.kind != "embedding":
                 self._refit(placed.part, encoder, rollouts)
         if self._running.count:
@@ -131,7 +132,7 @@ class Standardizer:
         inverse, varies = inverse_deviation(count, offset, squares, sizes)
         size = np.where(varies, abs(scale) / inverse, 0)  # of each element, as it is scaled now
         is_off = size > MISFIT
-        if self._is_warm:  # the old values still give 0
+        if self._is_skilled:  # the old values still give 0
             was_constant = np.isclose(scale, 1 / np.where(offset, abs(offset), 1))
             is_off |= was_constant & varies & (size < 1 / MISFIT) & encoder.normalized
             scale = np.where(is_off, inverse, scale)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from puffer._core.bindings import enter_phase
-from puffer.config.entries import Entry, last_value
+from puffer.config.entries import Entry
 from puffer.config.ini import read_ini
 from puffer.config.resuming import saved_entries
-from puffer.config.schema import PARAMETERS, Config
+from puffer.config.schema import Config
 from puffer.envs.opening import env_name
 from puffer.errors import BadInput
 from puffer.policy.files import described
@@ -19,9 +19,7 @@ from puffer.settings import following_moves, has_its_sources, resolve, using_cop
 from puffer.store.checkpoints import SavedRun, read_run
 from puffer.store.files import Folder
 from puffer.store.run_folder import CONFIG, RUNS, RunFolder
-from puffer.training.warm_start import WarmStart
-
-START = "base.load_model_path"
+from puffer.training.warm_start import WarmStart, with_first_start
 
 
 @dataclass(frozen=True)
@@ -87,12 +85,4 @@ class Request:
         )
         if state and "policy" in state:
             config = replace(config, env_defaults=described(state["policy"])[1][0].defaults)
-        return _with_first_start(config, saved) if state else warm.applied_to(config)
-
-
-def _with_first_start(config: Config, saved: list[Entry]) -> Config:
-    """The command that began a run may resume it, though `latest` is by now another run."""
-    first = PARAMETERS[START].check(START, last_value(saved, START))
-    if config.base.load_model_path and not first:
-        raise BadInput("a resumed run has its own weights: drop --load-model-path, or --resume")
-    return config.with_settings({START: first})
+        return with_first_start(config, saved) if state else warm.applied_to(config)

@@ -70,8 +70,8 @@ class Trainer:
         teams, limit = batch.team_names, self.envs.shortest_limit
         scored = sum(each.share for each in self.dealer.sets if each.scored) if self.dealer else 1
         self.progress = Progress(config.train, self.envs.metrics, limit, teams, scored)
-        weights = starting_weights(batch, self.architecture, saved)
-        setup = Setup(batch, shape, weights, self.progress.learning_rate)
+        weights, is_skilled = starting_weights(batch, self.architecture, saved)
+        setup = Setup(batch, shape, weights, self.progress.learning_rate, is_skilled)
         self.learner: Algorithm | TeamLearners = (
             TeamLearners(setup) if batch.teams else algorithm(setup)
         )

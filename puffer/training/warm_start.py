@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from puffer.config.entries import Entry
-from puffer.config.schema import Config, EnvDefinition, PolicySettings
+from puffer.config.entries import Entry, last_value
+from puffer.config.schema import PARAMETERS, Config, EnvDefinition, PolicySettings
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput
 from puffer.policy.carrying import in_units_of
@@ -17,13 +17,15 @@ from puffer.policy.weights import Weights
 from puffer.store.run_folder import find_weights
 from puffer.store.state import State
 
+START = "base.load_model_path"
 STILL_EXPLORING = 0.5
 # Their `auto` takes the weights' encoders, which it might not choose by itself.
 FOLLOW_WEIGHTS = ("encoder", "encoders", "conv_channels", "conv_kernels", "conv_strides")
 
 
-def starting_weights(batch: EnvBatch, net: Networks, saved: State | None) -> Weights:
-    """The checkpoint's; or else those of base.load_model_path; or else new ones."""
+def starting_weights(batch: EnvBatch, net: Networks, saved: State | None) -> tuple[Weights, bool]:
+    """The checkpoint's; or else those of base.load_model_path; or else new ones. With whether the
+    run began from trained ones."""
     config, path = batch.config, batch.config.base.load_model_path
     flat = config.train.normalize_rewards or bool(config.selfplay.enabled)
     new = first_weights(net, batch.policy_spaces, config.base.seed, flat_critic=flat)
@@ -34,9 +36,9 @@ def starting_weights(batch: EnvBatch, net: Networks, saved: State | None) -> Wei
     elif path:
         loaded, origin = _loaded(path, batch, net), path
     else:
-        return new
+        return new, False
     check_shapes(loaded, new, origin)
-    return dict(loaded)
+    return dict(loaded), bool(path)
 
 
 def _check_unchanged(trained: Networks, config: Config, now: Networks) -> None:
@@ -88,7 +90,7 @@ class WarmStart:
             return config
         net, origin, train, keys = file.architecture, file.origin, config.train, self._keys
         announce_edits(file, config, keys)
-        settings: dict[str, object] = {"base.load_model_path": str(file.path)}
+        settings: dict[str, object] = {START: str(file.path)}
         for key, trained in asdict(net.settings).items():
             is_auto = key in FOLLOW_WEIGHTS and getattr(config.policy, key) == getattr(
                 PolicySettings, key
@@ -109,3 +111,11 @@ class WarmStart:
             )
             settings["train.ent_coef"] = min(train.ent_coef, last)
         return config.with_settings(settings)
+
+
+def with_first_start(config: Config, saved: list[Entry]) -> Config:
+    """The command that began a run may resume it, though `latest` is by now another run."""
+    first = PARAMETERS[START].check(START, last_value(saved, START))
+    if config.base.load_model_path and not first:
+        raise BadInput("a resumed run has its own weights: drop --load-model-path, or --resume")
+    return config.with_settings({START: first})

@@ -118,8 +118,8 @@ class Ppo(Algorithm):
         self._explorer = Explorer(batch) if explores else None
         self._shuffler, self._gradient_steps = Shuffler(batch), 0
         self._net, self._has_boxes, self._is_as_new = net, bool(net.output_sizes[1]), False
-        self._steer_noise(is_new=not (self._is_warm or self._teacher))
-        self._step_size = StepSize(settings, self._is_warm)
+        self._steer_noise(is_new=not (self._is_skilled or self._teacher))
+        self._step_size = StepSize(settings, self._is_skilled)
         self._credit = Credit(self._has_boxes, batch.ranks)
         self._advantages, self._advantage_sums = np.empty(0, np.float32), np.empty(0)
 
@@ -143,10 +143,10 @@ class Ppo(Algorithm):
             # A new policy is nearly uniform under any scaling, so the rollout might have been its.
             self.backend.set_scaling(*first)
             self.backend.reassess(rollout)
-            if self._is_warm:
+            if self._is_skilled:
                 self._learn_as_new()
         self._credit.add(self.rewards.add(rollout))
-        if is_first and self._settings.normalize_rewards and not self._is_warm:
+        if is_first and self._settings.normalize_rewards and not self._is_skilled:
             value = self.rewards.constant_value(rollout)
             rollout.values[:] = rollout.final_values[:] = value
             self.backend.clamp("critic.bias", value, value)

@@ -176,12 +176,14 @@ class Sac(Algorithm):
 
             self._hindsight = Hindsight(batch, net, self._replay)
         self._entropy = self._new_schedule()
-        self._log_temperature = math.log(WARM_TEMPERATURE if self._is_warm else FIRST_TEMPERATURE)
+        self._log_temperature = math.log(
+            WARM_TEMPERATURE if self._is_skilled else FIRST_TEMPERATURE
+        )
         self._steps, self._owed, self._critic_steps, self._actor_steps = 0, 0.0, 0, 0
 
     def _new_schedule(self) -> EntropySchedule:
         is_guided = (self._hindsight and self._hindsight.is_on) or self._config.train.imitate
-        return EntropySchedule(self._config.sac.target_entropy, not is_guided, self._is_warm)
+        return EntropySchedule(self._config.sac.target_entropy, not is_guided, self._is_skilled)
 
     def _open_critics(self, weights: Weights, target: Weights) -> None:
         is_native, train = isinstance(self.backend, NativeBackend), self._config.train
@@ -253,7 +255,7 @@ class Sac(Algorithm):
             if self._hindsight and (stake := self._hindsight.stake * self.rewards.scale):
                 self._log_temperature = min(self._log_temperature, math.log(STAKE_SHARE * stake))
             batches = self._sample((min(most, count - first), rows), fraction, rng)
-            doubt, unknown = self._doubt(batches) if self._is_warm else (0, 0)
+            doubt, unknown = self._doubt(batches) if self._is_skilled else (0, 0)
             done = self._updates.run(
                 batches,
                 Step(rate, self._critic_steps + 1),
