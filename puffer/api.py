@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from puffer.config.arguments import as_call, is_constant
 from puffer.config.entries import Entry, entries_from
 from puffer.config.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter, WrongType
+from puffer.envs.cpu import start_pool
 from puffer.envs.opening import is_python, open_library
 from puffer.envs.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks
-from puffer.envs.vector.threads import start_pool
 from puffer.envs.vector.vecenv import VecEnv
 from puffer.errors import BadInput, require_torch
 from puffer.settings import resolve
@@ -95,10 +95,10 @@ def train(
     `progress` shows a bar on stderr: by default in a terminal or a notebook, and nowhere else.
     On Ctrl-C it writes a checkpoint before it raises KeyboardInterrupt.
     """
-    from puffer.report.bar import Bar
+    from puffer.report.formats import Bar
+    from puffer.training.loop import deferred_in_python
     from puffer.training.request import Request
     from puffer.training.session import train_run
-    from puffer.training.stop_signals import deferred_in_python
 
     given = _given(env, settings)
     request = Request(
@@ -131,8 +131,7 @@ def evaluate(
     Gives `episodes`, the means of `score` and the rest, `score_std`, and all the `scores`.
     """
     from puffer.playing.evaluation import evaluation
-    from puffer.playing.saved_player import saved_player
-    from puffer.playing.scripted import SCRIPTS, scripted_player
+    from puffer.playing.loading import SCRIPTS, saved_player, scripted_player
     from puffer.store.run_folder import find_weights
 
     given = _given(env, settings)

@@ -22,12 +22,12 @@ from puffer.envs.opening import open_named_env
 from puffer.envs.source_copy import copied_build, copied_source
 from puffer.errors import BadInput
 from puffer.ranks import Ranks
-from puffer.report.announce import quietly
+from puffer.report.log import quietly
 from puffer.store.checkpoints import read_run
 from puffer.store.migrations import with_layout
 from puffer.store.run_folder import RunFolder
 from puffer.store.state import State
-from puffer.system.patterns import matching_files, patterns_under
+from puffer.system.text import matching_files, patterns_under
 
 logger = logging.getLogger("puffer")
 

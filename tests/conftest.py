@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import ROOT, new_trainer
 
-from puffer.envs.building.isa import supported_isas
 from puffer.envs.building.isa_table import ISAS
+from puffer.envs.cpu import supported_isas
 
 os.environ["PUFFER_CACHE"] = str(ROOT / "build" / "test-cache")
 

@@ -20,8 +20,8 @@ from puffer.config.entries import entries_from
 from puffer.policy.weights import Version
 from puffer.ranks import Ranks
 from puffer.settings import resolve
-from puffer.system.children import start_child
 from puffer.system.imports import name_of
+from puffer.system.processes import start_child
 from puffer.training.trainer import Trainer
 
 ROOT = Path(__file__).resolve().parents[1]

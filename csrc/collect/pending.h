@@ -1,4 +1,4 @@
-// Actions whose outcome is not known when their rollout ends. See puffer/experience/pending.py.
+// Actions whose outcome is not known when their rollout ends. See puffer/experience/rollout.py.
 #ifndef PUFFER_COLLECT_PENDING_H
 #define PUFFER_COLLECT_PENDING_H
 

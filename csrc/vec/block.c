@@ -277,7 +277,7 @@ static inline void end_episode(PufVecBlock *block, const PufRows *out, int env, 
 // Envs whose episodes are equally long would stay in step for ever, and a rollout would show one
 // moment of them all. So one that runs out of time, or plays two episodes of one length, waits for
 // its own part of that length; and again only if the length doubles. The golden ratio spreads any
-// run of envs evenly. puffer/envs/python/phases.py has the same rule.
+// run of envs evenly. puffer/envs/python/readers/base.py has the same rule.
 static inline int32_t steps_to_wait(PufVecBlock *block, int env, int32_t length) {
     const int32_t last = block->last_length[env];
     block->last_length[env] = length;

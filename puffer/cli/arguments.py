@@ -1,12 +1,13 @@
 """Parsing a command's own arguments, and the settings among them."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
-from puffer.cli.flags import split_flags
-from puffer.config.entries import Entry
+from puffer.config.entries import BOOLEANS, Entry, canonical_key
 from puffer.config.parameters import Parameter
+from puffer.config.schema import PARAMETERS
+from puffer.envs.building.catalog import env_names
 from puffer.errors import BadInput
 from puffer.store.files import user_path
 
@@ -39,6 +40,13 @@ class Parser(argparse.ArgumentParser):
     def add_config(self, help: str = "an INI laid over the env's own") -> None:
         self.add_argument("--config", type=user_path, metavar="FILE", help=help)
 
+    def add_run(self) -> None:
+        help = "a run, a checkpoint, a weights file, an env or latest"
+        self.add_argument("run", nargs="?", default="latest", help=help)
+
+    def add_team(self, help: str) -> None:
+        self.add_argument("--team", metavar="N", help=f"{help}, by its number or its name")
+
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -54,3 +62,38 @@ class Parser(argparse.ArgumentParser):
     ) -> tuple[argparse.Namespace, list[Entry]]:
         settings, rest = split_flags(arguments, self._flags)
         return self.parse_args(rest), settings
+
+
+def split_flags(
+    arguments: Sequence[str], reserved: Collection[str]
+) -> tuple[list[Entry], list[str]]:
+    """Gives the settings, and the arguments left for a command whose own flags are `reserved`."""
+    entries, rest = [], []
+    pending = list(reversed(arguments))
+    while pending:
+        argument = pending.pop()
+        flag, equals, value = argument.partition("=")
+        if not flag.startswith("--") or flag == "--":
+            rest.append(argument)
+        elif flag.replace("_", "-") in reserved:
+            rest.append(flag.replace("_", "-") + equals + value)
+        else:
+            key = canonical_key(flag[2:])
+            if not equals:
+                follows = bool(pending) and _is_value(key, pending[-1])
+                value = pending.pop() if follows else _bare(key, flag)
+            entries.append(Entry(key, value, flag, typed=flag))
+    return entries, rest
+
+
+def _is_value(key: str, word: str) -> bool:
+    if key == "base.slowly" or (key in PARAMETERS and PARAMETERS[key].kind is bool):
+        return word.lower() in (*BOOLEANS, "0", "1")
+    # The env's keys are not known yet: `--env.continuous cartpole` names the env.
+    return not word.startswith("--") and not (key.startswith("env.") and word in env_names())
+
+
+def _bare(key: str, flag: str) -> str:
+    if key in PARAMETERS and PARAMETERS[key].kind is not bool:
+        raise BadInput(f"{flag} needs a value: {PARAMETERS[key].expectation}")
+    return "true"

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from puffer._core.bindings import address_of
+from puffer.cli.bench import stepping_speed
 from puffer.cli.check import PRELOAD, RESULT_PREFIX
 from puffer.config.entries import Entry
 from puffer.envs.vector.contract import Contract, NotApplicable
@@ -21,7 +22,6 @@ from puffer.errors import BadInput
 from puffer.report import formats
 from puffer.settings import resolve
 from puffer.store.run_folder import RUNS, RunFolder
-from puffer.training.speed import stepping_speed
 
 HEARTBEAT_SECONDS = 0.1
 SPEED_SECONDS = 0.5

@@ -1,16 +1,15 @@
-"""puffer export"""
+"""puffer export and puffer play"""
 
 import argparse
 from pathlib import Path
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import stdout_reserved
-from puffer.cli.policy_options import add_run_argument, add_team_option, locate_weights
 from puffer.config.entries import Entry
 from puffer.errors import BadInput, require_torch
 from puffer.export.header import c_header, check_name
 from puffer.export.page import web_page
-from puffer.playing.saved_player import saved_player
+from puffer.playing.loading import locate_weights, saved_player
 from puffer.policy.files import SLOTS, read_as_given
 from puffer.report import formats
 from puffer.store.files import user_path
@@ -22,12 +21,12 @@ KINDS |= dict.fromkeys((".c", ".hpp"), "c")
 
 
 def add_export_options(parser: Parser) -> None:
-    add_run_argument(parser)
+    parser.add_run()
     parser.add_argument("--out", type=user_path, metavar="FILE", help="where to write it")
     parser.add_argument(
         "--greedy", action="store_true", help="a page starts with the likeliest actions"
     )
-    add_team_option(parser, "the team whose policy is written, or whose seat a page starts in")
+    parser.add_team("the team whose policy is written, or whose seat a page starts in")
     parser.add_force()
 
 
@@ -60,7 +59,7 @@ def write_export(kind: str, out: Path, options: argparse.Namespace, settings: li
     print(formats.printable(f"wrote {out} ({len(content) / 1000:,.0f} KB)"))
 
 
-def main(arguments: list[str]) -> int:
+def export_command(arguments: list[str]) -> int:
     parser = Parser("export", "Write a policy as a C header, an ONNX model or a page that plays.")
     add_export_options(parser)
     parser.add_argument("--format", choices=SUFFIXES, help="default: as --out ends, or else c")
@@ -73,4 +72,17 @@ def main(arguments: list[str]) -> int:
             f"there is no export to {ending}: end {options.out} in .h for C, in .onnx, or in .html"
         )
     write_export(kind, options.out or Path(options.name + SUFFIXES[kind]), options, settings)
+    return 0
+
+
+def play_command(arguments: list[str]) -> int:
+    import webbrowser
+
+    parser = Parser("play", "Watch a policy in a browser, or play against it. --env.KEY applies.")
+    add_export_options(parser)
+    options, settings = parser.parse_with_settings(arguments)
+    page = (options.out or Path("play.html")).absolute()
+    write_export("web", page, options, settings)
+    if not webbrowser.open(page.as_uri()):
+        print(formats.printable(f"there is no browser here: open {page} in one"))
     return 0

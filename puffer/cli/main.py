@@ -7,19 +7,20 @@ import sys
 
 from puffer._core import bindings
 
+# Each is the function NAME_command of a module, which is imported only then.
 COMMANDS = {
     "train": ("train", "train a policy"),
     "eval": ("evaluate", "play a trained policy, and report its score"),
-    "match": ("match", "play two policies against each other"),
-    "play": ("play", "watch a policy in a browser, or play against it"),
+    "match": ("evaluate", "play two policies against each other"),
+    "play": ("export", "watch a policy in a browser, or play against it"),
     "export": ("export", "write a policy as a C header, an ONNX model or a page"),
     "bench": ("bench", "measure steps per second"),
-    "envs": ("envs", "list the bundled envs"),
-    "new": ("new", "write a small env to start from"),
+    "envs": ("installation", "list the bundled envs"),
+    "new": ("check", "write a small env to start from"),
     "check": ("check", "test an env under sanitizers"),
     "plot": ("plot", "draw the score of runs"),
     "sweep": ("sweep", "search for better settings"),
-    "doctor": ("doctor", "report what this machine allows"),
+    "doctor": ("installation", "report what this machine allows"),
 }
 
 
@@ -48,10 +49,10 @@ def run(arguments: list[str]) -> int:
         if arguments[0] not in COMMANDS:
             raise BadInput(f"unknown command {arguments[0]!r}{suggestion(arguments[0], COMMANDS)}")
         gc.disable()  # what imports make lasts, and tracing it is a tenth of a short run
-        command = importlib.import_module(f"puffer.cli.{COMMANDS[arguments[0]][0]}")
+        module = importlib.import_module(f"puffer.cli.{COMMANDS[arguments[0]][0]}")
         gc.freeze()
         gc.enable()
-        status: int = command.main(arguments[1:])
+        status: int = getattr(module, f"{arguments[0]}_command")(arguments[1:])
         sys.stdout.flush()
         return status
     except BrokenPipeError:

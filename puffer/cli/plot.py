@@ -1,17 +1,24 @@
-"""puffer plot"""
+"""puffer plot: a metric against steps and against seconds."""
 
+import io
+from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from puffer.cli.arguments import Parser
+from puffer.errors import BadInput, import_extra
 from puffer.report import formats
-from puffer.report.history import metric_key, read_history
-from puffer.report.plots import plot_runs
+from puffer.report.log import Log, metric_key, read_history, series
 from puffer.store.files import user_path
 from puffer.store.outputs import Output
 from puffer.store.run_folder import RunFolder
 
+AXES = {"agent_steps": "agent steps", "uptime": "seconds"}
 
-def main(arguments: list[str]) -> int:
+
+def plot_command(arguments: list[str]) -> int:
     parser = Parser("plot", "Draw the score against steps and against seconds.")
     parser.add_argument(
         "runs", nargs="*", default=["latest"], metavar="RUN", help="a run, or a folder of seeds"
@@ -37,3 +44,60 @@ def main(arguments: list[str]) -> int:
     output.write(plot_runs(histories, metric, kind.removeprefix(".")))
     print(formats.printable(f"wrote {options.out}"))
     return 0
+
+
+def plot_runs(histories: Mapping[str, list[list[Log]]], metric: str, kind: str) -> bytes:
+    """Each name has the rows of one or more seeds. `kind` is a picture format, such as png."""
+    for name, seeds in histories.items():
+        if not any(series(rows, key, metric) for key in AXES for rows in seeds):
+            raise BadInput(f"{name} has logged no {metric}")
+    figure = import_extra("matplotlib.figure", "plot").Figure(figsize=(10, 4), layout="constrained")
+    if kind not in (kinds := figure.canvas.get_supported_filetypes()):
+        raise BadInput(f"--out must end in one of .{', .'.join(kinds)}")
+    for axes, (key, label) in zip(figure.subplots(1, 2, sharey=True), AXES.items(), strict=True):
+        lines = []
+        for seeds in histories.values():
+            x, mean, margin = curve_of([series(rows, key, metric) for rows in seeds])
+            lines += axes.plot(x, mean, marker="." if len(x) < 20 else "")
+            color = lines[-1].get_color()
+            axes.fill_between(x, mean - margin, mean + margin, color=color, alpha=0.2, linewidth=0)
+        axes.set(xlabel=label, ylabel=_literal(metric), xlim=0)
+        axes.grid(alpha=0.3)
+    axes.legend(lines, list(map(_literal, histories)), fontsize="small")
+    try:
+        figure.savefig(content := io.BytesIO(), format=kind, dpi=120)
+    except RuntimeError as error:  # .pgf needs TeX
+        raise BadInput(f"cannot draw a .{kind} file: {error}") from None
+    return content.getvalue()
+
+
+def curve_of(seeds: list[list[tuple[float, float]]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean and its margin at each x. A seed that has ended keeps its last value, so that the
+    curve does not jump as the quick ones leave it."""
+    curves = [np.array(points).T for points in seeds if points] or [np.empty((2, 0))]
+    x = np.unique(np.concatenate([x for x, _ in curves]))
+    if len(curves) == 1:
+        return curves[0][0], *mean_with_margin([curves[0][1]])
+    x = x[x >= max(own[0] for own, _ in curves)]
+    return x, *mean_with_margin([np.interp(x, *curve) for curve in curves])
+
+
+def _literal(text: str) -> str:
+    """Matplotlib reads $...$ as mathematics."""
+    return formats.printable(text).replace("$", r"\$")
+
+
+def mean_with_margin(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Along the first axis. The margin is Student's, at 95%; 0 for one value."""
+    samples = np.asarray(values, float)
+    if (count := len(samples)) == 1:
+        return samples[0], np.zeros_like(samples[0])
+    error = samples.std(axis=0, ddof=1) / np.sqrt(count)
+    return samples.mean(axis=0), _students_t(count - 1) * error
+
+
+def _students_t(freedom: int) -> float:
+    """With t = sqrt(freedom) tan(a), the density over a goes as cos(a) ** (freedom - 1)."""
+    edges = np.linspace(0, np.pi / 2, 10_001)
+    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
+    return float(np.sqrt(freedom) * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))

@@ -11,20 +11,19 @@ from pathlib import Path
 
 from puffer._core import bindings
 from puffer.cli.console import complain
+from puffer.cli.plot import mean_with_margin
 from puffer.config.entries import Entry
 from puffer.config.resuming import check_resumable
 from puffer.envs.batch import open_envs
 from puffer.errors import BadInput
 from puffer.ranks import under_torchrun
 from puffer.report import formats
-from puffer.report.announce import quietly
-from puffer.report.intervals import mean_with_margin
-from puffer.report.log import finite
+from puffer.report.log import finite, quietly
 from puffer.store.checkpoints import read_run
 from puffer.store.files import user_path, writing
 from puffer.store.run_folder import RunFolder
-from puffer.system.children import start_child
 from puffer.system.machine import usable_cpus
+from puffer.system.processes import start_child
 from puffer.training.request import Request
 from puffer.training.warm_start import START
 

@@ -11,14 +11,14 @@ from puffer.config.schema import Config
 from puffer.errors import RunFailed
 from puffer.report import formats
 from puffer.store.files import user_path
-from puffer.sweep.outcomes import Outcome, winner
 from puffer.sweep.study import Sweep
+from puffer.sweep.trials import Outcome, winner
 from puffer.training.request import Request
 
 WORKERS = Parameter(int, 1, "trials at once, sharing the CPUs", 1, 1024)
 
 
-def main(arguments: list[str]) -> int:
+def sweep_command(arguments: list[str]) -> int:
     parser = Parser(
         "sweep",
         "Search the [sweep.*] ranges for score against time, for --sweep.max-runs trials.",

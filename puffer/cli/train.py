@@ -12,15 +12,15 @@ from puffer.config import build
 from puffer.config.ini import format_value
 from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config, TaskSetSettings, parameters_of
-from puffer.envs.vector.episodes import RECENT_EPISODES
+from puffer.envs.vector.rows import RECENT_EPISODES
 from puffer.ranks import under_torchrun
 from puffer.report import formats
-from puffer.report.lines import MOST_TEAMS, Lines
+from puffer.report.formats import MOST_TEAMS, Lines
 from puffer.report.log import Reporter, RunInfo, dict_get_default, finite, team_scores
 from puffer.store.files import user_path
+from puffer.training.loop import deferred_by_watchdog
 from puffer.training.request import Request
 from puffer.training.session import Summary, train_run
-from puffer.training.stop_signals import deferred_by_watchdog
 
 
 def new_parser() -> Parser:
@@ -46,7 +46,7 @@ def new_parser() -> Parser:
     return parser
 
 
-def main(arguments: list[str]) -> int:
+def train_command(arguments: list[str]) -> int:
     parser = new_parser()
     options, settings = parser.parse_with_settings(arguments)
     request = Request(options.env, options.config, settings, options.run_dir, options.resume)

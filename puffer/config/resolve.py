@@ -27,8 +27,7 @@ from puffer.config.schema import (
 from puffer.config.task_sets import absolute_pattern, checked_set
 from puffer.errors import BadInput, suggestion
 from puffer.store.files import user_path
-from puffer.system.machine import usable_cpus
-from puffer.system.sizes import round_up
+from puffer.system.machine import round_up, usable_cpus
 
 _SET_KEY = re.compile(r"tasks\.([^.]*)\.(.+)")
 _ENV_KEY = re.compile(r"(?:tasks\.[^.]*\.|eval\.|schedule\.)?env\.(.+)")

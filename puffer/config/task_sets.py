@@ -8,7 +8,7 @@ from puffer.config.entries import Entry
 from puffer.config.schema import TaskSetSettings
 from puffer.errors import BadInput
 from puffer.store.files import user_path
-from puffer.system.patterns import matching_files, patterns_under
+from puffer.system.text import matching_files, patterns_under
 
 MAX_SEED = 2**63 - 1  # procedural seeds lie above
 FORMS = "seeds:A..B, file:GLOB, procedural or python:module:function"

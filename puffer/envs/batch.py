@@ -8,6 +8,7 @@ from typing import NamedTuple, cast
 from puffer._core import bindings
 from puffer.config.defaults import POOL_SHARE, TEAMS_POOL_SHARE, Sizes, acting_place
 from puffer.config.schema import Config
+from puffer.envs.cpu import start_pool
 from puffer.envs.tasks.dealer import Dealer
 from puffer.envs.tasks.plan import plan_blocks
 from puffer.envs.teams import TeamEnvs, teams_of
@@ -17,11 +18,10 @@ from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.roles import are_alike
 from puffer.envs.vector.spaces import Spaces
-from puffer.envs.vector.threads import start_pool
 from puffer.errors import BadInput
 from puffer.ranks import ALONE, Ranks
-from puffer.report.announce import announce
 from puffer.report.formats import several
+from puffer.report.log import announce
 
 
 class EnvBatch(NamedTuple):

@@ -6,11 +6,10 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.config.schema import Config
-from puffer.envs.vector.layout import Layout
 from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.roles import Role, are_alike
-from puffer.envs.vector.rows import Rows
+from puffer.envs.vector.rows import Layout, Rows
 from puffer.errors import BadInput
 
 MAX_TEAMS = 256

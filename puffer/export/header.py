@@ -7,8 +7,7 @@ import numpy as np
 
 from puffer.envs.vector.interface import ANGLE, BOX, CHOICE
 from puffer.errors import BadInput
-from puffer.export.c_layers import ForwardPass
-from puffer.export.c_source import CSource, literal
+from puffer.export.c_layers import CSource, ForwardPass, literal
 from puffer.policy.architecture import LOG_STD_BOUNDS, Architecture
 from puffer.policy.layers import graph_of, leading_to
 from puffer.policy.packing import packing_of

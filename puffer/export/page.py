@@ -15,7 +15,7 @@ from puffer.envs.teams import MAX_TEAMS, Team, number_of, teams_of
 from puffer.envs.vector.library import EnvLibrary, Variant
 from puffer.envs.vector.roles import Role, are_alike
 from puffer.errors import BadInput
-from puffer.export.c_source import wrapped
+from puffer.export.c_layers import wrapped
 from puffer.export.header import c_header
 from puffer.export.seats import MAX_SEATS, seats_of
 from puffer.export.wasm import WEB, check_portable, compile_module

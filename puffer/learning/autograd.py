@@ -16,7 +16,7 @@ from puffer.learning.optimizers import adam_step, muon_cuts, muon_step
 from puffer.learning.samples import Batch, Outputs, Samples
 from puffer.policy.cuda_graphs import CudaGraphs
 from puffer.policy.module import Policy, run_heads
-from puffer.policy.torch_setup import denormals_flushed
+from puffer.policy.placement import denormals_flushed
 from puffer.policy.weights import Weights
 from puffer.ranks import Reduce
 

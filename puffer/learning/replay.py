@@ -13,8 +13,7 @@ from puffer._core.bindings import Pool, draw_batches, mark_progress
 from puffer.errors import RunFailed
 from puffer.store.files import Folder
 from puffer.store.run_folder import REPLAY
-from puffer.store.state import State
-from puffer.store.tensors import Damaged, read_tensors, tensor_file
+from puffer.store.state import Damaged, State, read_tensors, tensor_file
 
 PIECE_BYTES = 1 << 26  # at most, so that reading one takes little memory
 

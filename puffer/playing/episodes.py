@@ -17,10 +17,10 @@ from puffer.config.schema import Config, TaskSetSettings
 from puffer.config.task_sets import checked_set
 from puffer.envs.batch import EnvBatch
 from puffer.envs.teams import number_of
-from puffer.envs.vector.episodes import episode_means
 from puffer.envs.vector.library import EnvLibrary
+from puffer.envs.vector.rows import episode_means
 from puffer.errors import BadInput, RunFailed
-from puffer.experience.collectors.base import Collector
+from puffer.experience.collector import Collector
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import blame_env, is_finite
 from puffer.playing.player import Player

@@ -1,20 +1,27 @@
-"""What `puffer eval` reports: a policy's score, which in a contest is against random play."""
+"""What `puffer eval` gives: a policy's score, which in a contest is against random play; a GIF."""
 
+import contextlib
 import dataclasses
+import io
 from typing import Any
 
 import numpy as np
 
 from puffer.envs.batch import is_two_player_game
-from puffer.playing.episodes import play_episodes, play_tasks
+from puffer.errors import import_extra
+from puffer.playing.episodes import held_out, play_episodes, play_tasks
 from puffer.playing.match import figures_of, play_games
 from puffer.playing.player import Player
 from puffer.policy.lineup import Lineup
 from puffer.selfplay.referee import RETURNS, SEAT
 from puffer.selfplay.seating import Rival, random_player
+from puffer.system.machine import check_fits
 
 TRIAL_GAMES, TRIAL_LENGTHS = 32, 20  # each may last so many times an agent's mean episode
 PRECISION = 1e-4  # of the largest return
+
+PALETTE_SAMPLES = 8
+FASTEST_DELAY = 20  # ms; viewers slow down anything faster
 
 
 def evaluation(player: Player, episodes: int, tasks: str | None = None) -> dict[str, Any]:
@@ -77,3 +84,26 @@ def _against_random_play(player: Player, episodes: int, tasks: str | None) -> di
         if number in records[:, SEAT]:
             result[f"{team.name}/score"] = match[f"seat/{team.name}/mean_return"]
     return result | ({"tasks": len(records)} if tasks else {}) | {"scores": scores.tolist()}
+
+
+def record_gif(player: Player, frames: int, every: int = 1, tasks: str | None = None) -> bytes:
+    """One frame for each `every` steps of one env, over as many episodes as that takes."""
+    image = import_extra("PIL.Image", "gif")
+    sets = held_out(player, tasks) if tasks else None
+    with contextlib.closing(player.open_envs(1, sets, every, recording=True)) as batch:
+        collector = player.start(batch)
+        rollout, pictures = collector.new_rollout(), [batch.envs.render(0)]
+        check_fits(2 * frames * pictures[0].nbytes, f"{frames:,} frames")
+        while len(pictures) < frames:
+            collector.collect(rollout, player.version)
+            pictures.append(batch.envs.render(0))
+    # One palette for all frames: nothing flickers, and what stands still is stored once.
+    samples = np.concatenate(pictures[:: max(frames // PALETTE_SAMPLES, 1)])
+    palette = image.fromarray(samples).quantize(255, image.Quantize.MAXCOVERAGE)
+    first, *rest = (
+        image.fromarray(each).quantize(palette=palette, dither=image.Dither.NONE)
+        for each in pictures
+    )
+    content, delay = io.BytesIO(), max(round(100 / batch.envs.frame_rate) * 10, FASTEST_DELAY)
+    first.save(content, "GIF", save_all=True, append_images=rest, duration=delay, loop=0)
+    return content.getvalue()

@@ -17,10 +17,9 @@ from puffer.playing.episodes import (
     share_rounds,
     task_envs,
 )
+from puffer.playing.loading import SCRIPTS, as_asked, saved_player, scripted_player
 from puffer.playing.player import Player
 from puffer.playing.repeats import Repeats
-from puffer.playing.saved_player import as_asked, saved_player
-from puffer.playing.scripted import SCRIPTS, scripted_player
 from puffer.policy.files import read_as_given
 from puffer.policy.weights import Version
 from puffer.report.log import Log

@@ -14,12 +14,12 @@ from puffer.envs.teams import number_of
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import memory_needed
 from puffer.errors import BadInput
-from puffer.experience.collectors.base import Collector, CollectorState
-from puffer.experience.collectors.choice import collector_factory, segment_shape
+from puffer.experience.choice import collector_factory, segment_shape
+from puffer.experience.collector import Collector, CollectorState
 from puffer.policy.lineup import Lineup, Networks, each_network, each_weights
 from puffer.policy.trained_on import Trained, fitted_to_play
 from puffer.policy.weights import Version
-from puffer.report.announce import announce
+from puffer.report.log import announce
 from puffer.selfplay.seating import Rival, Seating
 
 if TYPE_CHECKING:

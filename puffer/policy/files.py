@@ -30,10 +30,9 @@ from puffer.policy.layers import tensors_of
 from puffer.policy.lineup import Lineup, Networks, each_network, each_weights, joined
 from puffer.policy.matching import with_slots
 from puffer.policy.weights import Weights
-from puffer.store.checkpoints import read_run
+from puffer.store.checkpoints import read_run, read_weights
 from puffer.store.migrations import FORMAT
 from puffer.store.run_folder import RunFolder
-from puffer.store.weights import read_weights
 from puffer.system.imports import look_in_working_directory
 
 SLOTS = "policy.set_slots"

@@ -9,12 +9,12 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer._core.bindings import ACTIVATIONS, LAYER_KINDS, OBS_TYPES, PANEL_WIDTH
-from puffer.envs.building.isa import isa_for
 from puffer.envs.building.isa_table import ISAS
+from puffer.envs.cpu import isa_for
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.policy.architecture import Architecture
 from puffer.policy.layers import BLOCK_SIDE, Cut, Graph, Layer, graph_of, leading_to, roundable
-from puffer.system.sizes import round_up
+from puffer.system.machine import round_up
 
 NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "is_rounded": False}
 UNUSED_FIELDS = dict.fromkeys(("first", "height", "width", "channels", "kernel", "stride"), 0)

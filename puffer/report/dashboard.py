@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from puffer.report import formats
-from puffer.report.lines import drains
+from puffer.report.formats import drains
 from puffer.report.log import Log, RunInfo, finite, team_scores
 
 WIDTH = 96

@@ -1,13 +1,23 @@
-"""Logs, and what reads them. Any key may be missing from any log."""
+"""Logs, their history in metrics.jsonl, and notices. Any key may be missing from any log."""
 
+import contextlib
+import json
+import logging
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+from puffer._core import bindings
+
 Log = dict[str, float]
+
+GROUPS = ("env", "eval", "tasks")  # that have scores
+UNGROUPED = ("SPS", "episodes", "epoch", "learning_rate", "agent_steps", "uptime")
+
+logger = logging.getLogger("puffer")
 
 
 def dict_get_default(log: Mapping[str, Any] | None, key: str, default: Any = None) -> Any:
@@ -45,3 +55,53 @@ class RunInfo:
 class Reporter(Protocol):
     def report(self, log: Log) -> None: ...
     def close(self) -> None: ...
+
+
+def row_in(line: bytes) -> Log:
+    """Empty unless it is a whole row, which the last may not be while a run goes on."""
+    with contextlib.suppress(ValueError):
+        if isinstance(row := json.loads(line), dict):
+            return row
+    return {}
+
+
+def read_history(path: Path) -> list[Log]:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as lines:
+        return [row for line in lines if (row := row_in(line))]
+    return []
+
+
+def series(rows: list[Log], x_key: str, y_key: str) -> list[tuple[float, float]]:
+    """From the rows that have both."""
+    points = ((finite(row, x_key), finite(row, y_key)) for row in rows)
+    return [(x, y) for x, y in points if x is not None and y is not None]
+
+
+def metric_key(name: str) -> str:
+    """`score` stands for `env/score`, and `TEAM/score` for `env/TEAM/score`."""
+    group, _, rest = name.rpartition("/")
+    is_teams = (
+        rest in ("score", "perf", "episode_return", "episode_length")
+        and group.split("/")[0] not in GROUPS
+    )
+    return f"env/{name}" if is_teams or not (group or name in UNGROUPED) else name
+
+
+def announce(phase: str) -> None:
+    """Names what the process is doing: for the user at start-up, and for the watchdog."""
+    bindings.enter_phase(phase)
+    logger.info("%s", phase)
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """For work that repeats, whose phases and notices have been seen."""
+
+    def refuse(record: logging.LogRecord) -> bool:
+        return False
+
+    logger.addFilter(refuse)
+    try:
+        yield
+    finally:
+        logger.removeFilter(refuse)

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 
 from puffer._core.bindings import FRESH, GREEDY
-from puffer.experience.collectors.stepped import BufferView
+from puffer.experience.stepped import BufferView
 from puffer.policy.architecture import Architecture
 from puffer.policy.module import Policy, loaded_policy
 from puffer.policy.packing import packing_of
-from puffer.policy.torch_setup import denormals_flushed
+from puffer.policy.placement import denormals_flushed
 from puffer.policy.weights import Weights
 
 OPEN = 1  # as PUF_OPEN

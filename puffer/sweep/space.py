@@ -10,7 +10,7 @@ from puffer.config.entries import Entry
 from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config
 from puffer.errors import BadInput, suggestion
-from puffer.report.history import metric_key
+from puffer.report.log import metric_key
 
 Function = Callable[[float], float]
 

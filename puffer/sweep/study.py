@@ -14,15 +14,22 @@ from puffer._core import bindings
 from puffer.config.entries import Entry
 from puffer.config.schema import Config
 from puffer.errors import BadInput, RunFailed, import_extra
-from puffer.report.announce import quietly
 from puffer.report.formats import several
+from puffer.report.log import quietly
 from puffer.store import migrations
 from puffer.store.files import Appender
 from puffer.store.run_folder import RunFolder
-from puffer.sweep.outcomes import HALF_WAY, QUARTER_WAY, Outcome, is_hopeless, score_at, winner
 from puffer.sweep.space import SearchSpace
 from puffer.sweep.terms import Terms, changes
-from puffer.sweep.trial import TrialProcess
+from puffer.sweep.trials import (
+    HALF_WAY,
+    QUARTER_WAY,
+    Outcome,
+    TrialProcess,
+    is_hopeless,
+    score_at,
+    winner,
+)
 from puffer.system.machine import usable_cpus
 
 JOURNAL, JOURNAL_START = "study.log", b'{"op_code"'

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -114,3 +115,17 @@ def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
         inside = group.relative_to(shown) if group and group.is_relative_to(shown) else Path()
         for part in (inside, *inside.parents):
             yield root / point.lstrip("/") / part
+
+
+def round_up(size: int, unit: int) -> int:
+    """To a whole number of units."""
+    return (size + unit - 1) // unit * unit
+
+
+def peak_memory_mb() -> float:
+    try:  # getrusage's peak starts at that of the process that launched this one
+        status = Path("/proc/self/status").read_bytes()
+        return int(re.findall(rb"VmHWM:\s*(\d+)", status)[0]) * 1024e-6
+    except (OSError, IndexError):
+        unit = 1e-6 if sys.platform == "darwin" else 1024e-6
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

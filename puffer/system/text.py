@@ -1,6 +1,8 @@
-"""Reading text files as people save them."""
+"""Finding a user's files, and reading them as people save them."""
 
 import codecs
+import glob
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,21 @@ from puffer.errors import BadInput, explained
 
 MAX_INI_BYTES = 1 << 20
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
+
+
+def matching_files(pattern: str) -> list[Path]:
+    """Takes a file, a folder or a glob. The order is the same on every machine."""
+    if os.path.isfile(pattern):
+        return [Path(pattern)]
+    if os.path.isdir(pattern):
+        pattern = f"{glob.escape(pattern)}/*"
+    found = sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207 - Path takes no absolute glob
+    return [Path(name) for name in found if os.path.isfile(name)]
+
+
+def patterns_under(folder: Path, pattern: str | Path) -> list[str]:
+    """As a plain path, and as a glob in which the folder's name is not one."""
+    return [str(base / pattern) for base in (folder, Path(glob.escape(str(folder))))]
 
 
 def read_utf8(path: Path, max_bytes: int) -> bytes:

@@ -17,10 +17,10 @@ import torch.distributed as dist
 
 from puffer._core.bindings import mark_progress
 from puffer.config.schema import Config
-from puffer.envs.building.isa import current_isa, isa_for
 from puffer.envs.building.isa_table import ISAS
+from puffer.envs.cpu import current_isa, isa_for
 from puffer.errors import BadInput, RunFailed
-from puffer.policy.torch_setup import prepare_torch
+from puffer.policy.placement import prepare_torch
 from puffer.ranks import Ranks, Value
 from puffer.store.state import decode_state, encode_state
 from puffer.system.machine import usable_cpus

@@ -1,15 +1,18 @@
-"""How far a run has come, and whether it is over."""
+"""How far a run has come: its steps and scores, its schedules, and where its time goes."""
 
 import math
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from puffer._core import bindings
 from puffer.config.schema import TrainSettings
-from puffer.envs.vector.episodes import LOG_KEYS, RECENT_EPISODES, RETRACTED, episode_means
+from puffer.envs.vector.protocol import Envs
+from puffer.envs.vector.rows import LOG_KEYS, RECENT_EPISODES, RETRACTED, episode_means
+from puffer.errors import BadInput
 from puffer.learning.controllers import cosine
 from puffer.report.log import Log
 from puffer.store.state import State
@@ -213,3 +216,80 @@ class Progress:
         steps, budget = self.steps, self._settings.total_timesteps
         if budget != leg.last and budget > steps:
             self._leg = Leg(steps, budget, leg.fraction_at(steps), leg.annealing_at(steps))
+
+
+class Schedule:
+    """[schedule]: env parameters that move over a run."""
+
+    def __init__(self, ranges: dict[str, tuple[Any, Any]], envs: Envs) -> None:
+        """Refuses what the envs would. They are left at the start."""
+        self._ranges, self._envs = ranges, envs
+        self._values: dict[str, float] = {}
+        for fraction in (1, 0.5, 0):
+            self.move_to(fraction)
+
+    def move_to(self, fraction: float) -> None:
+        """No env may be stepping."""
+        share = min(fraction, 1)
+        values = {key: _between(*ends, share) for key, ends in self._ranges.items()}
+        if values == self._values:
+            return
+        try:
+            self._envs.set_parameters(values)
+        except BadInput as error:
+            raise BadInput(f"[schedule], at {share:.0%} of the run: {error}") from None
+        self._values = values
+
+    def log(self) -> Log:
+        return {f"schedule/{key}": value for key, value in self._values.items()}
+
+
+def _between(first: float, last: float, share: float) -> float:
+    value = min(max(first + (last - first) * share, min(first, last)), max(first, last))
+    return round(value) if isinstance(first, int) and isinstance(last, int) else value
+
+
+class Timings:
+    """Where the loop's time goes, and how stale its experience is."""
+
+    def __init__(self) -> None:
+        self._seconds = {"collecting": 0.0, "learning": 0.0, "logging": 0.0}
+        self._phase, self._since = "logging", time.monotonic()
+        self._epoch_ended = self._since
+        self.epoch_seconds = 0.0  # of the last, with the hooks before it
+        self._lags: list[int] = []  # since the last log
+        self._evicted_earlier = 0
+
+    def enter(self, phase: str) -> None:
+        bindings.enter_phase(phase)
+        now = time.monotonic()
+        self._seconds[self._phase] += now - self._since
+        self._phase, self._since = phase, now
+
+    def end_epoch(self) -> None:
+        self.enter("logging")
+        self.epoch_seconds, self._epoch_ended = self._since - self._epoch_ended, self._since
+
+    def note_lags(self, version: int, played_by: list[int]) -> None:
+        self._lags += [version - each for each in played_by]
+
+    def log(self) -> Log:
+        return {
+            "perf/collect": self._seconds["collecting"],
+            "perf/learn": self._seconds["learning"],
+        }
+
+    def collector_log(self, evicted: int) -> Log:
+        lags, self._lags = self._lags or [0], []
+        return {
+            "collector/lag_mean": sum(lags) / len(lags),
+            "collector/lag_max": max(lags),
+            "collector/evicted": self._evicted_earlier + evicted,
+            "collector/wait_seconds": self._seconds["collecting"],
+        }
+
+    def state(self, evicted: int) -> State:
+        return {"seconds": self._seconds, "evicted": self._evicted_earlier + evicted}
+
+    def restore(self, state: State) -> None:
+        self._seconds, self._evicted_earlier = state["seconds"], state["evicted"]

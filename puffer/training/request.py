@@ -14,7 +14,7 @@ from puffer.config.schema import Config
 from puffer.envs.opening import env_name
 from puffer.errors import BadInput
 from puffer.policy.files import described
-from puffer.report.announce import announce
+from puffer.report.log import announce
 from puffer.settings import following_moves, has_its_sources, resolve, using_copy
 from puffer.store.checkpoints import SavedRun, read_run
 from puffer.store.files import Folder

@@ -11,28 +11,20 @@ from typing import Any, NamedTuple
 from puffer._core import bindings
 from puffer.config.ini import format_ini
 from puffer.config.schema import BaseSettings
-from puffer.envs.building.isa import isa_for
+from puffer.envs.cpu import isa_for
 from puffer.ranks import Ranks, under_torchrun
-from puffer.report.announce import announce
-from puffer.report.log import Log, Reporter, RunInfo
+from puffer.report.log import Log, Reporter, RunInfo, announce
 from puffer.report.trackers import open_trackers
 from puffer.store.checkpoints import SavedRun
 from puffer.store.files import Folder
 from puffer.store.run_folder import CONFIG, STARTING, SUMMARY
 from puffer.store.state import State
-from puffer.training.hooks.base import Hook
-from puffer.training.hooks.best import Best
-from puffer.training.hooks.callback import Callback
-from puffer.training.hooks.evaluation import Evaluating
-from puffer.training.hooks.expert_games import ExpertGames
-from puffer.training.hooks.logs import Logging
-from puffer.training.hooks.playing import Playing, check_evaluable
-from puffer.training.hooks.saving import Saving
-from puffer.training.hooks.scoring import Confirming, LastScore
-from puffer.training.hooks.source import KeepingSource
-from puffer.training.loop import run_epochs
+from puffer.training.evaluation import Best, Evaluating, ExpertGames, Playing, check_evaluable
+from puffer.training.logs import Callback, Logging
+from puffer.training.loop import Deferral, Hook, run_epochs
 from puffer.training.request import Request
-from puffer.training.stop_signals import Deferral
+from puffer.training.saving import KeepingSource, Saving
+from puffer.training.scoring import Confirming, LastScore
 from puffer.training.trainer import Trainer
 
 Summary = dict[str, Any]

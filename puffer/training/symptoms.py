@@ -5,8 +5,8 @@ import logging
 import numpy as np
 
 from puffer.config.schema import Config
-from puffer.envs.vector.episodes import LOG_KEYS
 from puffer.envs.vector.interface import BOX
+from puffer.envs.vector.rows import LOG_KEYS
 from puffer.experience.rollout import Rollout
 from puffer.policy.architecture import Architecture
 from puffer.ranks import under_torchrun

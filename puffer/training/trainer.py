@@ -8,35 +8,29 @@ from puffer.algorithms.base import Algorithm, Setup, algorithm_of
 from puffer.algorithms.by_team import TeamLearners, lineup_for
 from puffer.config.resuming import check_resumable, fixed_settings
 from puffer.config.schema import Config
-from puffer.envs.batch import open_envs
+from puffer.envs.batch import EnvBatch, open_envs
 from puffer.errors import BadInput, RunFailed
-from puffer.experience.collectors.base import CollectorState
-from puffer.experience.collectors.choice import collector_factory, segment_shape
-from puffer.experience.feeds.base import Feed
-from puffer.experience.feeds.choice import open_feed
+from puffer.experience.choice import collector_factory, open_feed, segment_shape
+from puffer.experience.collector import CollectorState
+from puffer.experience.feeds import Feed
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import NotFinite, explain
 from puffer.policy.architecture import Architecture, check_ids
 from puffer.policy.lineup import Networks, each_network
-from puffer.policy.placement import warn_if_cpu_is_faster
-from puffer.policy.precision import precision_of
+from puffer.policy.placement import precision_of, warn_if_cpu_is_faster
 from puffer.ranks import Ranks
-from puffer.report.announce import announce
 from puffer.report.formats import several
-from puffer.report.log import Log
+from puffer.report.log import Log, announce
 from puffer.selfplay.league import League
 from puffer.selfplay.seating import Seating
 from puffer.store.files import Folder
 from puffer.store.migrations import with_layout
 from puffer.store.state import State
 from puffer.system.crowding import Crowding
-from puffer.system.stalls import StallClock
-from puffer.training.env_state import save_envs, start_or_restore_envs
+from puffer.system.processes import StallClock
 from puffer.training.memory import check_network_fits, check_run_fits
-from puffer.training.progress import Progress
-from puffer.training.schedule import Schedule
+from puffer.training.progress import Progress, Schedule, Timings
 from puffer.training.symptoms import Symptoms
-from puffer.training.timings import Timings
 from puffer.training.warm_start import starting_weights
 
 logger = logging.getLogger("puffer")
@@ -237,3 +231,53 @@ class Trainer:
     def close(self) -> None:
         self.feed.close()
         self.batch.close()
+
+
+def save_envs(batch: EnvBatch, carried: CollectorState, queued: State) -> State:
+    layout = batch.envs.state_layout
+    return carried.saved() | {
+        "layout": layout,
+        "envs": batch.envs.save() if layout else None,
+        "tasks": batch.dealer and batch.dealer.state(),
+        "segment_bytes": carried.shape.bytes,
+        "queued": queued,
+    }
+
+
+def start_or_restore_envs(
+    batch: EnvBatch, carried: CollectorState, saved: list[State], epoch: int
+) -> State:
+    """Takes every rank's state. Gives the feed's saved queue, where it still applies."""
+    envs, dealer, ranks = batch.envs, batch.dealer, batch.ranks
+    own = ranks.own(saved) if len(saved) == ranks.size else None
+    if own and envs.can_load(own["layout"]):
+        envs.load(own["envs"])
+        carried.restore(own)
+        if dealer and not own["tasks"]:
+            dealer.adopt_running_episodes()
+        queued: State = own["queued"] if own["segment_bytes"] == carried.shape.bytes else {}
+        return queued
+    for state in (carried, *carried.teams) if saved else ():
+        state.steps[:] = max(each["steps"].max() for each in saved)
+    if saved and epoch and ranks.is_first:
+        logger.warning("%s; all else is restored", _what_restarts(batch, saved))
+    if dealer:
+        dealer.take_back()
+    # A restart takes streams that no earlier start has used.
+    batch.start((epoch * ranks.size + ranks.rank) * envs.layout.envs)
+    return {}
+
+
+def _what_restarts(batch: EnvBatch, saved: list[State]) -> str:
+    if (saved_ranks := len(saved)) != batch.ranks.size:
+        tasks = ", and so do the task epochs under way and the difficulty pools"
+        change = f"the checkpoint is of {saved_ranks} ranks, not {batch.ranks.size}"
+        return f"{change}: episodes restart{tasks if batch.config.task_sets else ''}"
+    if layout := batch.envs.state_layout:
+        before = saved[0]["layout"] if isinstance(saved[0]["layout"], dict) else layout
+        if before["blocks"] != layout["blocks"] and before["variants"] == layout["variants"]:
+            return (
+                "the envs are now in other blocks, as for another collector.mode: episodes restart"
+            )
+        return f"{batch.envs.name}'s state layout has changed: episodes restart"
+    return f"{batch.envs.name}'s state cannot be saved: episodes restart"

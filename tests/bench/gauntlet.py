@@ -9,8 +9,8 @@ from pathlib import Path
 from harness import ROOT, Process, flags, unversioned
 
 from puffer.envs.building.catalog import find_env
-from puffer.envs.building.isa import current_isa
 from puffer.envs.building.isa_table import ISAS
+from puffer.envs.cpu import current_isa
 from puffer.system.machine import usable_cpus
 
 BUDGET = {"train.total_timesteps": 3_000_000}

@@ -14,7 +14,7 @@ from networks import CONV
 from speed import LARGE
 
 from puffer._core.bindings import bfloat16_on
-from puffer.envs.building.isa import supported_isas
+from puffer.envs.cpu import supported_isas
 from puffer.system.machine import usable_cpus
 
 ALL_SECONDS, TESTS_SECONDS = 460, 100

@@ -416,7 +416,7 @@ def bare_mj_step(env):
 def million_levels(path):
     """Seconds to load them, and the process's peak memory in MB."""
     from puffer.envs.vector.library import EnvLibrary
-    from puffer.report.usage import peak_memory_mb
+    from puffer.system.machine import peak_memory_mb
 
     began = time.perf_counter()
     assert len(EnvLibrary("sokoban").read_levels(path)) == 10**6

@@ -8,7 +8,7 @@ from harness import Process, flags
 
 import puffer
 from puffer._core.bindings import bfloat16_on
-from puffer.envs.building.isa import current_isa
+from puffer.envs.cpu import current_isa
 
 PRECISIONS = ("float32", "bfloat16")
 # Twenty whole runs of each of these take from several minutes to an hour.

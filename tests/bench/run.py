@@ -22,7 +22,7 @@ import task_sets
 import teams
 from harness import Bench, Commit
 
-from puffer.envs.building.isa import current_isa
+from puffer.envs.cpu import current_isa
 from puffer.system.machine import usable_cpus
 
 SUITES = {

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import Process, flags, unversioned
 
 import puffer
-from puffer.system.children import start_child
+from puffer.system.processes import start_child
 
 LARGE = {
     "policy.num_layers": 1,

@@ -15,7 +15,7 @@ from puffer.policy.weights import Version
 from puffer.ranks import Ranks
 from puffer.selfplay.seating import Rival, random_player
 from puffer.settings import resolve
-from puffer.training.hooks.playing import newest_player
+from puffer.training.evaluation import newest_player
 from puffer.training.trainer import Trainer
 
 SEEDS = (102, 103, 104)

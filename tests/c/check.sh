@@ -10,7 +10,7 @@ flags='-Wall -Wextra -Werror' preload=''
 tests=(tests/vector/test_episodes.py tests/vector/test_vecenv.py)
 chosen='not leaks and not importing and not imports and not torch'
 # Under a sanitizer, each set of kernels takes up to a minute to compile.
-isas=$(python -c 'from puffer.envs.building.isa import *; print(*supported_isas()[1:] or ["baseline"])')
+isas=$(python -c 'from puffer.envs.cpu import *; print(*supported_isas()[1:] or ["baseline"])')
 widest=${isas##* } && widest=${widest/amx/avx512 amx}
 export CC=gcc
 case $1 in

@@ -10,11 +10,11 @@ import pytest
 from support import PUFFER, ROOT, SMALL, cli, flags, run, weights_of
 
 import puffer
+from puffer.cli import bench
 from puffer.config.entries import entries_from
 from puffer.config.schema import PARAMETERS
 from puffer.ranks import Ranks
 from puffer.settings import resolve
-from puffer.training import speed
 from puffer.training.trainer import Trainer
 
 
@@ -119,8 +119,8 @@ def test_bench_reports_stepping_and_both_backends():
 )
 def test_bench_times_the_sizes_that_train_would_take(env, settings, monkeypatch):
     config, timed = resolve(env, overrides=entries_from(settings)), []
-    monkeypatch.setattr(speed, "Trainer", lambda *a: timed.append(Trainer(*a)) or timed[0])
-    speed.training_speed(config, 0.001)
+    monkeypatch.setattr(bench, "Trainer", lambda *a: timed.append(Trainer(*a)) or timed[0])
+    bench.training_speed(config, 0.001)
     with closing(Trainer(config, Ranks())) as trainer:
         budget = {"train.total_timesteps": config.train.total_timesteps}
         assert timed[0].config.with_settings(budget).sections() == trainer.config.sections()

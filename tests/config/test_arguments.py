@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import configure
 
 import puffer
-from puffer.cli.flags import split_flags
+from puffer.cli.arguments import split_flags
 from puffer.config.ini import format_ini
 from puffer.settings import resolve
 

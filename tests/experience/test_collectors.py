@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import ACTION, MASKED_QUIZ, PROBE, QUIZ, STEP, collected
 
-from puffer.experience.collectors import choice
+from puffer.experience import choice
 
 
 @pytest.fixture

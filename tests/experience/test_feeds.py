@@ -22,8 +22,8 @@ from support import (
 
 import puffer
 from puffer.config.schema import CollectorSettings
-from puffer.experience.collectors.base import Collector
-from puffer.experience.feeds.window import WindowFeed
+from puffer.experience.collector import Collector
+from puffer.experience.window import WindowFeed
 from puffer.policy.weights import Version
 from puffer.store.state import decode_state
 

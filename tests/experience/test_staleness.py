@@ -1,6 +1,6 @@
 import pytest
 
-from puffer.experience.feeds.staleness import StalenessBuffer
+from puffer.experience.window import StalenessBuffer
 
 
 def holding(versions, **options):

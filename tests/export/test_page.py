@@ -17,7 +17,7 @@ import puffer
 from puffer.envs.building.catalog import find_env
 from puffer.errors import BadInput
 from puffer.export.page import web_page
-from puffer.playing.saved_player import saved_player
+from puffer.playing.loading import saved_player
 from puffer.store.run_folder import find_weights
 
 pytest.importorskip("ziglang")

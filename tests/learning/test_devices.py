@@ -11,8 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import puffer
 from puffer.config.defaults import acting_place
 from puffer.envs.vector.interface import ObsPart
-from puffer.experience.collectors.fused import FusedCollector
-from puffer.experience.collectors.in_torch import TorchCollector
+from puffer.experience.collector import FusedCollector
+from puffer.experience.in_torch import TorchCollector
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Step
 from puffer.policy import cuda_graphs

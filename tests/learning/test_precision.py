@@ -11,7 +11,7 @@ from support import KEEP_ALL, SMALL, cli, flags, rewind, trained, weights_of
 import puffer
 from puffer._core import bindings
 from puffer._core.bindings import ALL_BUFFERS, bfloat16_on
-from puffer.envs.building.isa import amx_works, supported_isas
+from puffer.envs.cpu import amx_works, supported_isas
 from puffer.errors import BadInput
 from puffer.learning.backend import Step
 from puffer.learning.native import NativeBackend

@@ -25,7 +25,7 @@ from support import (
 )
 
 import puffer
-from puffer.store.weights import read_weights
+from puffer.store.checkpoints import read_weights
 
 EVAL = {"eval.interval": 512, "eval.episodes": 16}
 # Half the envs lose 2 and start again, while the others take 100 steps to lose 100.
@@ -94,8 +94,7 @@ def test_episodes_that_a_time_limit_cuts_count_in_the_envs_own_units(make):
     ],
 )
 def test_episodes_that_never_end_count_as_they_stand(env, more, score, caplog, monkeypatch):
-    for module in "playing", "evaluation":
-        monkeypatch.setattr(f"puffer.training.hooks.{module}.LONGEST_EPISODE", 64)
+    monkeypatch.setattr("puffer.training.evaluation.LONGEST_EPISODE", 64)
     summary = puffer.train(env, SMALL | EVAL | more)
     assert (summary["eval/episodes"], summary["eval/score"]) == (16, score)
     assert caplog.text.count("cut episodes short: each is allowed 64 steps") == 1
@@ -295,7 +294,7 @@ def test_an_evaluation_that_a_signal_cuts_short_is_made_up(interval, steps):
 def test_evaluations_memory_does_not_grow_with_its_episodes():
     settings = SMALL | {"env.size": 200, "env.max_steps": 2, "train.total_timesteps": 1}
     puffer.train("squared", settings, run_dir="run")
-    code = "import puffer.report.usage as u, puffer; puffer.evaluate('run', episodes=%d)"
+    code = "import puffer.training.logs as u, puffer; puffer.evaluate('run', episodes=%d)"
     few, many = (
         float(python(code % n + "; print(u.peak_memory_mb())").split()[0]) for n in (32, 2000)
     )

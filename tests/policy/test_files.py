@@ -10,8 +10,8 @@ from support import PROBE, SMALL, checkpoints_of, cli
 
 import puffer
 from puffer.networks import SmallConv
+from puffer.store.checkpoints import read_weights
 from puffer.store.state import decode_state, encode_state
-from puffer.store.weights import read_weights
 
 CART = {"name": "gym-CartPole-v1", "reference": "gym:CartPole-v1", "parameters": {}}
 CLAIMS = {

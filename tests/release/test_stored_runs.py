@@ -15,7 +15,7 @@ from support import ROOT, checkpoints_of, cli, contents, rows_of, weights_of
 
 import puffer
 from puffer.playing.episodes import play_episodes
-from puffer.playing.saved_player import saved_player
+from puffer.playing.loading import saved_player
 from puffer.selfplay.ratings import fitted_ratings
 from puffer.store.migrations import FORMAT
 from puffer.store.run_folder import find_weights

@@ -13,7 +13,7 @@ from support import SMALL, rows_of
 
 import puffer
 from puffer.report.dashboard import Dashboard, sparkline
-from puffer.report.lines import Lines
+from puffer.report.formats import Lines
 from puffer.report.log import RunInfo, recordable
 from puffer.training.trainer import Trainer
 

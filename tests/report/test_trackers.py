@@ -11,10 +11,10 @@ from support import KEEP_ALL, SMALL, cli, flags, rewind, rows_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import puffer
+from puffer.cli.plot import plot_runs
 from puffer.errors import explained
 from puffer.report import trackers
 from puffer.report.log import RunInfo
-from puffer.report.plots import plot_runs
 
 
 def test_tensorboard_holds_the_history_once_even_after_a_resume():

@@ -36,9 +36,8 @@ from puffer.selfplay.ratings import (
     likeliest_rating,
 )
 from puffer.selfplay.referee import Referee
-from puffer.store.checkpoints import read_run
+from puffer.store.checkpoints import read_run, read_weights, weights_file
 from puffer.store.run_folder import RunFolder
-from puffer.store.weights import read_weights, weights_file
 
 ON = SMALL | {"selfplay.enabled": True}
 COLLECTORS = {

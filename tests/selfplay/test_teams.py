@@ -30,7 +30,7 @@ from puffer.envs.vector.contract import Contract
 from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput
 from puffer.playing.match import pair_up, play_games, play_match
-from puffer.store.weights import read_weights, weights_file
+from puffer.store.checkpoints import read_weights, weights_file
 
 TAG = SMALL | {"vec.total_agents": 128, "train.total_timesteps": 12_000, "env.steps": 20}
 TAG |= {"env.hunter_speed": 20}  # so that some are caught, and sit out

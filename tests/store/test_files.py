@@ -6,8 +6,7 @@ import numpy as np
 import safetensors.numpy
 
 from puffer.store.files import Folder
-from puffer.store.state import decode_state, encode_state
-from puffer.store.tensors import read_tensors, tensor_file
+from puffer.store.state import decode_state, encode_state, read_tensors, tensor_file
 
 
 def test_the_library_reads_our_tensor_files():

@@ -7,8 +7,8 @@ from support import PROBE, SMALL, cli, flags, spawn
 
 from puffer.cli.sweep import main
 from puffer.settings import resolve
-from puffer.sweep.outcomes import Outcome, is_hopeless, winner
 from puffer.sweep.space import SearchSpace
+from puffer.sweep.trials import Outcome, is_hopeless, winner
 from puffer.system.machine import usable_cpus
 
 RANGES = """

@@ -23,8 +23,7 @@ from support import (
 import puffer
 from puffer.envs.tasks import records
 from puffer.envs.tasks.sets import share_out
-from puffer.envs.tasks.shuffle import shuffled
-from puffer.envs.tasks.sources import Finite, Procedural
+from puffer.envs.tasks.sources import Finite, Procedural, shuffled
 from puffer.ranks import Ranks
 from puffer.store.state import decode_state, encode_state
 

@@ -32,7 +32,7 @@ from support import (
 )
 
 import puffer
-from puffer.envs.building.isa import supported_isas
+from puffer.envs.cpu import supported_isas
 from puffer.training.distributed import TorchRanks
 
 

@@ -142,7 +142,7 @@ def test_rows_thin_out_as_a_run_ages(monkeypatch):
     day, epochs = 86_400, 8000
     settings = SMALL | {"train.total_timesteps": 256 * epochs, "checkpoint_interval": 10**9}
     settings |= {"env.max_steps": 16}  # so that no env waits, and the epochs are as counted
-    monkeypatch.setattr("puffer.training.hooks.logs.LOG_SECONDS", 0)
+    monkeypatch.setattr("puffer.training.logs.LOG_SECONDS", 0)
     monkeypatch.setattr(
         "puffer.training.progress.Progress.uptime", property(lambda self: self.epoch * day / epochs)
     )

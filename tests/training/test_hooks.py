@@ -20,7 +20,7 @@ from support import (
 )
 
 import puffer
-from puffer.store.weights import read_weights
+from puffer.store.checkpoints import read_weights
 
 BANDIT = SMALL | {"env.terminate_at": 1, "env.first_arm": 1, "env.second_arm": 1}
 EVAL = {"eval.interval": 600, "eval.episodes": 16}

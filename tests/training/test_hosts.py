@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support import SMALL, checkpoints_of, flags, run, wait_until, weights_of
 
-from puffer.system.children import start_child
+from puffer.system.processes import start_child
 
 SETTINGS = SMALL | {"train.total_timesteps": 400_000, "checkpoint_interval": 50, "stall_timeout": 4}
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}

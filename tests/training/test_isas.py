@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 from support import KEEP_ALL, SMALL, rewind
 
 import puffer
-from puffer.envs.building.isa import current_isa
+from puffer.envs.cpu import current_isa
 
 NETWORKS = {
     "mlp": {"policy.hidden_size": 20, "train.optimizer": "muon"},

@@ -18,7 +18,7 @@ from support import ENVS, run, trained, weights_of
 import puffer
 from puffer._core import bindings
 from puffer.cli import export
-from puffer.envs.building.isa import current_isa
+from puffer.envs.cpu import current_isa
 from puffer.errors import BadInput
 
 DRAWN = 24
@@ -130,8 +130,8 @@ def test_a_pair_trains_survives_a_kill_evaluates_and_exports(pair):
     ]
     if "policy.network" in pair:
         with pytest.raises(BadInput, match="runs only in torch: export it with --format=onnx"):
-            export.main(arguments)
+            export.export_command(arguments)
         return
-    assert export.main(arguments) == 0
+    assert export.export_command(arguments) == 0
     Path("main.c").write_text('#include "policy.h"\nint main(void) { return !policy_self_test(); }')
     assert run(["cc", "main.c", "-lm"]).returncode == run(["./a.out"]).returncode == 0

@@ -7,7 +7,7 @@ import pytest
 from support import SMALL
 
 import puffer
-from puffer.training.hooks import saving
+from puffer.training import saving
 
 
 def saved_at(monkeypatch, epoch_seconds, costs, epochs=120):

@@ -117,7 +117,7 @@ def test_a_last_score_that_a_signal_cuts_short_is_made_up(monkeypatch, interrupt
             interrupt()
 
     trained_on, sent = [np.inf], []
-    monkeypatch.setattr("puffer.training.hooks.scoring.SIGNAL_SECONDS", -1)
+    monkeypatch.setattr("puffer.training.scoring.SIGNAL_SECONDS", -1)
     monkeypatch.setattr(Uneven, "on_step", staticmethod(interrupt_once))
     with pytest.raises(KeyboardInterrupt):
         note = lambda log: trained_on.insert(0, Uneven.made)  # noqa: E731
@@ -127,7 +127,7 @@ def test_a_last_score_that_a_signal_cuts_short_is_made_up(monkeypatch, interrupt
 
 
 def test_a_stopped_run_has_its_score_in_its_summary_alone(interrupt, monkeypatch):
-    monkeypatch.setattr("puffer.training.hooks.scoring.SIGNAL_SECONDS", 100)
+    monkeypatch.setattr("puffer.training.scoring.SIGNAL_SECONDS", 100)
     settings = UNEVEN | {"log_interval": 256}
     whole = trained(PROBE, settings, run_dir="whole")
     with pytest.raises(KeyboardInterrupt):

@@ -6,7 +6,7 @@ import pytest
 from support import DUEL, ENVS, PROBE, SMALL
 
 import puffer
-from puffer.training.timings import Timings
+from puffer.training.progress import Timings
 
 LONGER = SMALL | {"train.total_timesteps": 80_000}
 

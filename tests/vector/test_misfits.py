@@ -8,9 +8,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from support import configure
 
 import puffer
+from puffer.cli.bench import stepping_speed
 from puffer.envs.python.contract import PythonContract
 from puffer.errors import BadInput, RunFailed
-from puffer.training.speed import stepping_speed
 
 BRIEF = {"vec.total_agents": 2, "train.total_timesteps": 256, "vec.num_threads": 1}
 THING = {"size": np.zeros(1, np.float32), "kind": 1}

@@ -245,7 +245,7 @@ def test_a_step_releases_the_gil():
 def test_closing_leaks_no_threads_or_memory_and_exit_needs_no_close():
     python("""
         import os, puffer
-        from puffer.report.usage import peak_memory_mb
+        from puffer.system.machine import peak_memory_mb
         def cycle(count):
             for _ in range(count):
                 envs = puffer.make("breakout", num_envs=2048, num_threads=3)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from puffer._core.bindings import mark_progress
-from puffer.envs.vector.expert import first_illegal
+from puffer.envs.vector.actions import first_illegal
 from puffer.envs.vector.parts import MASK_KEYS, Misfit, View, mask_in
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.spaces import Spaces

@@ -10,7 +10,7 @@ from puffer._core.bindings import STRIP_ROWS
 from puffer.algorithms.imitation.demonstrations import check_units, read_demonstrations
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.envs.batch import EnvBatch
-from puffer.envs.vector.expert import check_expert, no_answer
+from puffer.envs.vector.actions import check_expert, no_answer
 from puffer.envs.vector.interface import ANGLE, BOX
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.backend import Backend, Term

@@ -22,8 +22,7 @@ from puffer.learning.diagnosis import NotFinite
 from puffer.learning.novelty import Explorer
 from puffer.learning.returns import Credit, Yardstick
 from puffer.policy.weights import Version
-from puffer.report.announce import announce
-from puffer.report.log import Log
+from puffer.report.log import Log, announce
 from puffer.store.files import Folder
 from puffer.store.state import State
 

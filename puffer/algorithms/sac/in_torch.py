@@ -17,7 +17,7 @@ from puffer.config.schema import Config
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Descended, Loss, Source, Step, Term
 from puffer.policy.distribution import Distribution
-from puffer.policy.torch_setup import denormals_flushed
+from puffer.policy.placement import denormals_flushed
 from puffer.policy.weights import Weights
 
 

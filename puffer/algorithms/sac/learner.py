@@ -34,7 +34,7 @@ from puffer.policy.weights import Version, Weights
 from puffer.report.log import Log
 from puffer.store.files import Folder
 from puffer.store.state import State
-from puffer.system.sizes import round_up
+from puffer.system.machine import round_up
 
 # The defaults, which docs/sac.md has as a table.
 FULL_RATE_STEPS = 100_000  # up to this budget, every step earns an update

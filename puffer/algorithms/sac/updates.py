@@ -11,7 +11,7 @@ from puffer.config.schema import Config
 from puffer.learning.backend import Step
 from puffer.learning.native import FINE_SHARD_PRODUCTS, FINE_SHARDS, NativeBackend
 from puffer.policy.weights import PackedWeights, Weights
-from puffer.system.sizes import round_up
+from puffer.system.machine import round_up
 
 TEMPERATURE_RATE = 0.002  # of its logarithm, in an update that lacks a nat in each dimension
 SHARD_FLOATS = 1 << 19  # in all of a batch's gradients, where it is cut finely

@@ -1,18 +1,19 @@
 """From an env's source and its [build] to a shared object that this CPU can run."""
 
 import hashlib
+import os
 import sys
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from puffer.config.build import Build
 from puffer.envs.building import compiler, mujoco, pufferlib
-from puffer.envs.building.cache import writable_cache
 from puffer.envs.building.catalog import EnvSource
 from puffer.envs.building.includes import BUNDLED, expanded, included_names, read_source
 from puffer.envs.building.isa_table import ISAS
-from puffer.errors import BadInput, RunFailed
+from puffer.errors import BadInput, RunFailed, explained
 
 INCLUDE = BUNDLED / "include"
 CXX_LIBRARY = "-lc++" if sys.platform == "darwin" else "-lstdc++"
@@ -141,3 +142,25 @@ def _inputs_of(compiled: compiler.Compiled, build: Build) -> dict[Path, bytes]:
 
 def _not_installed(files: dict[Path, bytes]) -> dict[Path, bytes]:
     return {path: content for path, content in files.items() if not path.is_relative_to(BUNDLED)}
+
+
+def writable_cache(spare: Path | None) -> Path:
+    failure, advice = "there is nowhere to compile the env", "set PUFFER_CACHE to a writable folder"
+    errors = []
+    for folder in filter(None, (_user_cache(), spare)):
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return folder.resolve()
+        except OSError as error:
+            errors.append(explained(error, failure, advice))
+    passing = [error for error in errors if isinstance(error, RunFailed)]
+    raise (passing or errors or [BadInput(f"{failure}: {advice}")])[0]
+
+
+def _user_cache() -> Path | None:
+    if folder := os.environ.get("PUFFER_CACHE"):
+        return Path(folder)
+    if folder := os.environ.get("XDG_CACHE_HOME"):
+        return Path(folder, "puffer")
+    return Path(home, ".cache", "puffer") if (home := os.environ.get("HOME")) else None

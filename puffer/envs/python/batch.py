@@ -26,11 +26,10 @@ from puffer.envs.python.readers.turns import TurnReader
 from puffer.envs.python.scheduled import Ranges, sort_keys
 from puffer.envs.python.survey import new_exchange, seconds_a_step, survey
 from puffer.envs.python.tally import Outcome, Tally
-from puffer.envs.vector.episodes import LOG_KEYS
-from puffer.envs.vector.layout import Layout, block_size, split
+from puffer.envs.vector.rows import LOG_KEYS, Layout, block_size, split
 from puffer.errors import BadInput
 from puffer.system.machine import check_fits
-from puffer.system.shared import SharedArrays
+from puffer.system.processes import SharedArrays
 
 MAX_ENVS = 1 << 20
 STEP_BYTES = 60  # the least that training keeps for a step of a row, beside its observations

@@ -1,5 +1,6 @@
 """Making a Python env from its reference: gym:, pettingzoo:, envpool: or python:."""
 
+import ast
 import copy
 import dataclasses
 import functools
@@ -8,7 +9,7 @@ import inspect
 import re
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,6 @@ from gymnasium.envs.registration import load_env_creator
 from puffer.config.arguments import as_call, as_parameters
 from puffer.config.parameters import MAX_STEPS, Parameter
 from puffer.envs.building import mujoco
-from puffer.envs.python.wrappers import parse_wrappers
 from puffer.errors import BadInput, import_extra
 from puffer.system.imports import (
     check_found,
@@ -41,6 +41,10 @@ WRAPPERS = Parameter(list, None, "module:callable(arguments), innermost first", 
 REGISTERED_BY = {"ALE/": "ale_py", "MiniGrid-": "minigrid", "BabyAI-": "minigrid"}
 
 Values = Mapping[str, Any]
+
+WRAPPERS_EXAMPLE = "gymnasium.wrappers:ClipAction, gymnasium.wrappers:FrameStackObservation(4)"
+
+Wrapper = Callable[[Any], Any]
 
 
 def is_vector(env: Any) -> bool:
@@ -319,3 +323,27 @@ DEFINITIONS: dict[str, type[PythonDefinition]] = {
     "envpool": EnvPoolDefinition,
     "python": FunctionDefinition,
 }
+
+
+def parse_wrappers(items: Sequence[str]) -> list[Wrapper]:
+    """env.wrappers: a list of module:callable, each with any literal arguments after the env. The
+    innermost comes first. Nothing in the text is run, but for importing what it names."""
+    text = ", ".join(items).replace("\xa0", " ")
+    try:
+        # Between braces, such a list reads as a dict from modules to names or calls.
+        pairs: Any = ast.parse(f"{{{text}}}", mode="eval").body
+        return [_wrapper(*pair) for pair in zip(pairs.keys, pairs.values, strict=True)]
+    except BadInput:
+        raise
+    except (SyntaxError, ValueError, AttributeError, TypeError, RecursionError, MemoryError):
+        raise BadInput(
+            f"env.wrappers must read like {WRAPPERS_EXAMPLE}, not {text[:200]!r}"
+        ) from None
+
+
+def _wrapper(module: ast.expr, value: ast.expr) -> Wrapper:
+    call = value if isinstance(value, ast.Call) else ast.Call(value, [], [])
+    function = import_object(f"{ast.unparse(module)}:{ast.unparse(call.func)}", "env.wrappers")
+    arguments = [ast.literal_eval(each) for each in call.args]
+    keywords = {str(each.arg): ast.literal_eval(each.value) for each in call.keywords}
+    return lambda env: function(env, *arguments, **keywords)

@@ -20,9 +20,7 @@ from typing import Any, NamedTuple
 from puffer._core import bindings
 from puffer.envs.python.hosts import NewReader, Share, account_of, carry_out
 from puffer.errors import BadInput, RunFailed
-from puffer.system.children import die_with
-from puffer.system.shared import Fields, SharedArrays
-from puffer.system.stalls import TICK_SECONDS, StallClock
+from puffer.system.processes import TICK_SECONDS, Fields, SharedArrays, StallClock, die_with
 
 CLOSING_SECONDS = 2.0
 SPIN_SECONDS = 0.001

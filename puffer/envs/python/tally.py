@@ -9,7 +9,7 @@ import numpy as np
 
 from puffer.config.parameters import INT32_MAX
 from puffer.envs.python.readers.base import CUT, Infos
-from puffer.envs.vector.episodes import RECENT_EPISODES, RETRACTED
+from puffer.envs.vector.rows import RECENT_EPISODES, RETRACTED
 
 # An evaluation believes that an env reports no scores once a row has ended this often without one.
 # It goes by whether that env was known to report them.

@@ -11,7 +11,7 @@ import numpy as np
 from puffer.envs.tasks import records
 from puffer.envs.tasks.live import Live
 from puffer.envs.tasks.pools import recycle_oldest
-from puffer.envs.tasks.queues import TaskQueues
+from puffer.envs.tasks.records import TaskQueues
 from puffer.envs.tasks.sets import TaskSet
 from puffer.envs.tasks.sources import Finite, Ordinary
 from puffer.errors import BadInput

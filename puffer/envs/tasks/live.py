@@ -1,27 +1,70 @@
 """Tasks pulled from a user's iterator, where every pull may claim real work."""
 
+import json
 import logging
 import math
 import numbers
+import os
 import queue
 import reprlib
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from puffer._core.bindings import address_of, enter_phase, mark_progress
 from puffer.envs.tasks import records
-from puffer.envs.tasks.journal import Item, Journal
 from puffer.envs.tasks.sources import Source
 from puffer.errors import BadInput, RunFailed
-from puffer.store.files import Folder
+from puffer.store.files import Appender, Folder, writing
 from puffer.store.state import State
-from puffer.system.stalls import TICK_SECONDS, StallClock
+from puffer.system.processes import TICK_SECONDS, StallClock
+
+Item = int | str  # a seed, or a level's text
 
 MAX_TEXT = 1 << 20
 
 logger = logging.getLogger("puffer")
+
+
+class Journal:
+    """Every pull, one JSON value a line. A resume takes those past `offset`, which are undealt."""
+
+    def __init__(
+        self, folder: Folder, name: str, offset: int, check: Callable[[object], Item]
+    ) -> None:
+        path, self.offset = folder.path / name, offset
+        with writing(path), folder.open(name, "a+b") as file:
+            if file.seek(0, os.SEEK_END) < offset:
+                raise RunFailed(f"{path} is shorter than the checkpoint says: tasks would be lost")
+            file.seek(offset)
+            *lines, _ = file.read().split(b"\n")  # a kill may tear the last
+        self.backlog: deque[tuple[Item, int]] = deque()  # with the size of each line
+        end = offset
+        for line in lines:
+            try:
+                self.backlog.append((check(json.loads(line)), len(line) + 1))
+            except (ValueError, RecursionError) as error:
+                raise RunFailed(f"{path} is damaged at byte {end}: {error}") from None
+            end += len(line) + 1
+        self._file = Appender(folder, name, end)
+
+    def add(self, item: Item) -> None:
+        line = json.dumps(item) + "\n"
+        self._file.append(line)
+        self.backlog.append((item, len(line)))
+
+    def take(self) -> Item:
+        item, size = self.backlog.popleft()
+        self.offset += size
+        return item
+
+    def sync(self) -> None:
+        self._file.sync()
+
+    def close(self) -> None:
+        self._file.close()
 
 
 class Live(Source):

@@ -13,12 +13,11 @@ from puffer.envs.tasks.dealer import Dealer
 from puffer.envs.tasks.live import Live
 from puffer.envs.tasks.pools import Filter
 from puffer.envs.tasks.sets import TaskSet, share_out
-from puffer.envs.tasks.shuffle import key_of
-from puffer.envs.tasks.sources import Finite, Ordinary, Procedural, Source
-from puffer.envs.vector.layout import FEW_BLOCKS, split
+from puffer.envs.tasks.sources import Finite, Ordinary, Procedural, Source, key_of
 from puffer.envs.vector.levels import parse_levels
 from puffer.envs.vector.library import EnvLibrary, Variant
 from puffer.envs.vector.native import plain_blocks
+from puffer.envs.vector.rows import FEW_BLOCKS, split
 from puffer.errors import BadInput
 from puffer.ranks import Ranks
 from puffer.system.imports import import_object

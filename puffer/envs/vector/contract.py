@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from puffer._core import bindings
-from puffer.envs.vector.actions import random_actions
-from puffer.envs.vector.expert import first_illegal
+from puffer.envs.vector.actions import first_illegal, random_actions
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import NativeEnvs, plain_blocks
 from puffer.envs.vector.roles import Role

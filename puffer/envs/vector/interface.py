@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from puffer.envs.vector.parts import View
-from puffer.system.sizes import round_up
+from puffer.system.machine import round_up
 
 ACTION_KINDS = CHOICE, BOX, ANGLE = "choice", "box", "angle"  # as PufActionType
 PICTURE_SIDE, PICTURE_CHANNELS = 16, 32  # the least, and the most

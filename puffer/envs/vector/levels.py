@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from puffer.errors import BadInput
-from puffer.system.patterns import matching_files
-from puffer.system.text import read_utf8
+from puffer.system.text import matching_files, read_utf8
 
 MAX_FILE_BYTES = 1 << 30
 

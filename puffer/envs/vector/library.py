@@ -1,32 +1,42 @@
 """A loaded env, its parameters, and what it becomes under one choice of them."""
 
+import ctypes
 import functools
+import gc
+import hashlib
 import math
 import os
 import struct
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from puffer._core import bindings
 from puffer.config.parameters import INT32_MAX, MAX_STEPS, Parameter
 from puffer.envs.building.binaries import BuildOptions, binary_of
 from puffer.envs.building.catalog import find_env
-from puffer.envs.building.isa import current_isa
+from puffer.envs.building.includes import read_source
 from puffer.envs.building.mujoco import MODELS, model_path
+from puffer.envs.cpu import current_isa
 from puffer.envs.vector.declared import declared_roles, declared_spaces
-from puffer.envs.vector.layout import FEW_BLOCKS, block_size
 from puffer.envs.vector.levels import Levels, load_levels
-from puffer.envs.vector.loading import load
 from puffer.envs.vector.roles import Role
+from puffer.envs.vector.rows import FEW_BLOCKS, block_size
 from puffer.envs.vector.spaces import Spaces
-from puffer.errors import BadInput, suggestion
+from puffer.errors import BadInput, RunFailed, suggestion
 
 # By PufParamType: the Python type, and the struct format of the field.
 _KINDS = [(int, "i"), (float, "f"), (bool, "?"), (str, "P"), (int, "i")]
 _TEXT, _EXTENT = 3, 4
 
 SKIP_BAD_LEVELS = Parameter(bool, False, "skip levels that are broken or too large, with a count")
+
+_libc = ctypes.CDLL(None)
+_libc.dlopen.restype = ctypes.c_void_p
+_digests: dict[str, bytes] = {}  # by each name that the loader may know a library by
+_handles: list[tuple[weakref.ref, int]] = []  # of the binaries that bring such libraries
 
 
 @dataclass(frozen=True)
@@ -203,3 +213,32 @@ def _as_number(value: Any) -> float:
         return float(value)
     except (TypeError, ValueError, OverflowError):
         return math.nan
+
+
+def load(binary: Path, libraries: set[Path], owner: object) -> bindings.Library:
+    """Never the old code of `libraries`, which keep their names when they are rebuilt. The binary
+    stays while `owner` lives."""
+    for path in libraries:
+        digest = hashlib.sha256(read_source(path)).digest()
+        for name in (path.name, str(path)):
+            if _digests.get(name, digest) != digest and not _unload(name):
+                raise RunFailed(
+                    f"this process still uses another {path.name} than {path} now is: "
+                    "delete the envs that were made with it, or restart"
+                )
+            _digests[name] = digest
+    core = bindings.Library(os.fsencode(binary), bool(libraries - {binary}))
+    if libraries:
+        _handles.append((weakref.ref(owner), core.handle))
+    return core
+
+
+def _unload(name: str) -> bool:
+    gc.collect()
+    for owner, handle in _handles[:]:
+        if owner() is None:
+            _handles.remove((owner, handle))
+            _libc.dlclose(ctypes.c_void_p(handle))
+    if handle := _libc.dlopen(os.fsencode(name), os.RTLD_NOW | os.RTLD_NOLOAD):
+        _libc.dlclose(ctypes.c_void_p(handle))
+    return not handle

@@ -10,10 +10,9 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.config.parameters import INT32_MAX
-from puffer.envs.vector.layout import FEW_BLOCKS, MAX_AGENTS, Layout, split
+from puffer.envs.cpu import openmp_threads
 from puffer.envs.vector.library import Variant
-from puffer.envs.vector.openmp import openmp_threads
-from puffer.envs.vector.rows import Rows, aligned_zeros
+from puffer.envs.vector.rows import FEW_BLOCKS, MAX_AGENTS, Layout, Rows, aligned_zeros, split
 from puffer.errors import BadInput
 from puffer.store.state import State
 from puffer.system.machine import check_fits

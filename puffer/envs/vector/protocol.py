@@ -5,9 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from puffer.envs.vector.layout import Layout
 from puffer.envs.vector.roles import Role
-from puffer.envs.vector.rows import Rows
+from puffer.envs.vector.rows import Layout, Rows
 from puffer.envs.vector.spaces import Spaces
 from puffer.store.state import State
 

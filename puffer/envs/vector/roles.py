@@ -9,7 +9,7 @@ import numpy as np
 
 from puffer.envs.vector.interface import CHOICE, ObsPart
 from puffer.envs.vector.spaces import Spaces
-from puffer.system.sizes import round_up
+from puffer.system.machine import round_up
 
 
 class Piece(NamedTuple):

@@ -1,4 +1,4 @@
-"""The arrays that a step fills, with a row for each agent."""
+"""How envs lie in blocks and buffers, the rows that a step fills, and the sums of episodes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,8 +10,49 @@ from numpy.typing import DTypeLike
 from puffer._core import bindings
 from puffer.envs.vector.spaces import Spaces
 
+MAX_AGENTS = 2**31 - 1
+FEW_BLOCKS = 4
+
 NO_SUCH_TEAM, NO_VERDICT, DRAWN, WON_BY = range(-1, 3)  # as in block.h
 WINNER_RULE = "give PUF_DRAW, or a number from spec->teams; without those, an agent's, from 0"
+
+LOG_KEYS = ("n", "episode_return", "episode_length", "score", "perf")  # as PUF_LOG_*
+# Where an env has no metrics: how many of the episodes logged so far have proved to be lost lives.
+RETRACTED = len(LOG_KEYS)
+RECENT_EPISODES = 100  # over which training logs a mean
+
+
+def block_size(envs: int, agents: int, least: int = FEW_BLOCKS) -> int:
+    """In envs. A small batch gets small blocks, so that threads have `least` of them to share."""
+    rows = next((rows for rows in (64, 32) if envs * agents >= least * rows), 16)
+    return max(1, rows // agents)
+
+
+def split(envs: int, size: int) -> list[int]:
+    return [size] * (envs // size) + ([envs % size] if envs % size else [])
+
+
+class Layout:
+    def __init__(self, block_envs: Sequence[int], agents: int, buffers: int) -> None:
+        self.agents = agents  # per env
+        self.block_envs = np.array(block_envs, np.int32)
+        self.block_rows = self.block_envs * agents
+        self.first_envs = np.concatenate([[0], np.cumsum(self.block_envs)])  # [blocks + 1]
+        self.envs = int(self.first_envs[-1])
+        self.rows = self.envs * agents
+        self.buffers = min(buffers, len(block_envs))
+        starts = np.arange(self.buffers + 1) * len(block_envs) // self.buffers
+        self.buffer_starts = starts.astype(np.int32)  # in blocks
+
+    def blocks_of(self, buffer: int) -> slice:
+        if buffer == bindings.ALL_BUFFERS:
+            return slice(0, len(self.block_envs))
+        return slice(int(self.buffer_starts[buffer]), int(self.buffer_starts[buffer + 1]))
+
+    def rows_of(self, buffer: int) -> slice:
+        blocks = self.blocks_of(buffer)
+        first, end = self.first_envs[[blocks.start, blocks.stop]] * self.agents
+        return slice(int(first), int(end))
 
 
 def aligned_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
@@ -50,3 +91,12 @@ class Rows(NamedTuple):
 
     def select(self, rows: slice) -> "Rows":
         return Rows(*(array[rows] for array in self))
+
+
+def episode_means(sums: np.ndarray | list[float], metrics: Sequence[str]) -> dict[str, float]:
+    """From float64 sums[LOG_SIZE]. Empty if no episode has ended."""
+    count = float(sums[0])
+    if not count:
+        return {}
+    means = zip((*LOG_KEYS, *metrics), (float(each) / count for each in sums), strict=False)
+    return {key: mean for key, mean in means if not math.isnan(mean)} | {"n": count}

@@ -10,14 +10,12 @@ from numpy.typing import ArrayLike
 from puffer._core import bindings
 from puffer.config.parameters import SEED, WrongType
 from puffer.envs.vector.actions import checked_actions
-from puffer.envs.vector.episodes import episode_means
 from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
-from puffer.envs.vector.rows import Rows
+from puffer.envs.vector.rows import Rows, episode_means
 from puffer.errors import BadInput
 from puffer.store.migrations import FORMAT, with_layout
-from puffer.store.state import State, decode_state, encode_state
-from puffer.store.tensors import Damaged
+from puffer.store.state import Damaged, State, decode_state, encode_state
 
 if TYPE_CHECKING:
     import gymnasium

@@ -7,10 +7,10 @@ from gymnasium.vector import AutoresetMode, VectorWrapper
 
 from puffer.config.schema import PolicySettings
 from puffer.envs.python.masks import mask_of
-from puffer.envs.python.phases import GOLDEN_RATIO
 from puffer.envs.python.readers.base import (
     CUT,
     EXPERT,
+    GOLDEN_RATIO,
     Infos,
     Make,
     Reader,

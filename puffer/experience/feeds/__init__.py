@@ -1,1 +1,0 @@
-"""When rollouts are collected: in turn with learning, or beside it."""

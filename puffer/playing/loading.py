@@ -1,0 +1,145 @@
+"""The players that a user names: saved weights, with the settings of the run beside them if there
+is one; `random`; and the env's own `expert`.
+"""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from puffer._core import bindings
+from puffer.algorithms.by_team import lineup_for
+from puffer.config.entries import Entry, entries_from, last_value
+from puffer.config.ini import read_ini
+from puffer.config.schema import ENV_KEYS, Config, PolicySettings
+from puffer.envs.batch import open_envs
+from puffer.envs.building.catalog import SOURCE_SUFFIXES, env_names
+from puffer.envs.opening import env_name, is_python
+from puffer.errors import BadInput
+from puffer.playing.player import Player, with_env
+from puffer.policy.architecture import Architecture
+from puffer.policy.files import PolicyFile, read_as_given, unnamed
+from puffer.policy.initial import first_weights
+from puffer.policy.trained_on import Trained, announce_edits
+from puffer.policy.weights import Version
+from puffer.selfplay.seating import random_player
+from puffer.settings import following_moves, levels_named_by, resolve, using_copy
+from puffer.store.files import user_path
+from puffer.store.run_folder import RUNS, RunFolder, find_weights
+
+# A run trained on a GPU can be played anywhere.
+ANYWHERE = {"train.device": "cpu", "train.acting_device": "auto", "train.backend": "auto"}
+OF_THE_ENV = ("env.", "build.", "eval.env.", "schedule.", "tasks.")
+
+SCRIPTS = ("random", "expert")
+
+
+def _settings_of_run(file: PolicyFile) -> list[Entry]:
+    """Empty unless the weights lie in a run of their own env."""
+    saved = using_copy([*file.run_settings().values()], file.run.path, file.origin.source)
+    env = last_value(saved, "base.env")
+    return (
+        following_moves(saved, file.run) if env and file.origin.name in ("", env_name(env)) else []
+    )
+
+
+def _saved_settings(file: PolicyFile, env: str | None, given: Sequence[Entry]) -> list[Entry]:
+    origin, saved = file.origin, _settings_of_run(file)
+    if env and env_name(env) != origin.name:
+        return [e for e in saved if not (is_python(env) and e.key.startswith(OF_THE_ENV))]
+    if not saved and not env and origin.reference not in env_names():
+        if origin.reference:
+            raise unnamed(file.path, "the env", origin.reference, "--env")
+        which = f"{origin.name}'s source" if origin.name else "the env"
+        raise BadInput(f"{file.path} is not in its run's folder: name {which} with --env")
+    saved = saved or [Entry("base.env", env or origin.reference, str(file.path))]
+    # A vector form of its own may be another env, so that choice goes with the weights.
+    is_vector = origin.parameters.get("vectorizer") == "vector"
+    saved = [entry for entry in saved if not (is_vector and entry.key == "env.vectorizer")]
+    return file.env_settings({entry.key for entry in (*saved, *given)}) + saved
+
+
+def with_given_env(config: Config, given: Sequence[Entry]) -> Config:
+    keys = {entry.key for entry in given}
+    return with_env(
+        config, {key: v for key, v in config.env.items() if f"env.{key}".lower() in keys}
+    )
+
+
+def names_seeds(given: Sequence[Entry]) -> bool:
+    return any(e.key.startswith("tasks.") and e.key.endswith(".source") for e in given)
+
+
+def as_asked(file: PolicyFile, given: Sequence[Entry], names_env: bool) -> Trained:
+    """The result says by itself which levels were played."""
+    keys = {entry.key for entry in given} | {"env.levels"}
+    return Trained(file.origin, keys | ({"base.env"} if names_env else set()))
+
+
+def saved_player(
+    target: Path,
+    env: str | None = None,
+    overrides: Sequence[Entry] = (),
+    config_file: Path | None = None,
+    greedy: bool = False,
+    tasks: str | None = None,
+) -> Player:
+    given = [*(read_ini(config_file) if config_file else ()), *overrides]
+    file = read_as_given(target, given)
+    saved = _saved_settings(file, named := env or last_value(given, *ENV_KEYS), given)
+    trained_on = {levels_named_by(e) for e in saved if not e.key.startswith("eval.")}
+    if tasks and tasks.startswith("file:"):  # its own levels are not needed, and may be gone
+        saved = [entry for entry in saved if entry.key != "env.levels"]
+    defaults = [Entry(key, value, "eval") for key, value in ANYWHERE.items()]
+    cache = (file.run if file.run.holds_run else RunFolder(RUNS)).cache
+    config = resolve(env, config_file, [*defaults, *overrides], saved=saved, spare_cache=cache)
+    if (config.definition.reference, config.env) == (file.origin.reference, file.origin.parameters):
+        config.definition.reports_scores = file.origin.reports_scores
+    if named:
+        announce_edits(file, config, {entry.key for entry in given})
+    bindings.watch_env(config.definition.name, config.base.stall_timeout)
+    return Player(
+        str(file.path),
+        with_given_env(config, given),
+        file.architecture,
+        Version(0, file.weights),
+        greedy,
+        replays_seeds=names_seeds(given),
+        training_levels=frozenset(trained_on - {""}),
+        trained={str(file.path): as_asked(file, given, bool(named))},
+    )
+
+
+def scripted_player(
+    name: str, env: str | None, overrides: Sequence[Entry], config_file: Path | None = None
+) -> Player:
+    """Each has the smallest network, which acts at random."""
+    given = [*(read_ini(config_file) if config_file else ()), *overrides]
+    if not env and all(entry.key != "base.env" for entry in given):
+        raise BadInput(f"{name} needs an env: name one with --env (a run of that name is ./{name})")
+    own = entries_from(ANYWHERE | {"train.imitate": "none"})
+    config = resolve(env, config_file, [*overrides, *own])
+    config = dataclasses.replace(
+        config, policy=PolicySettings(hidden_size=1, num_layers=1, sharing=config.policy.sharing)
+    )
+    bindings.watch_env(config.definition.name, config.base.stall_timeout)
+    with contextlib.closing(open_envs(config)) as batch:
+        net = lineup_for(batch) if batch.teams else Architecture.of(batch.config, batch.envs.spaces)
+        version = Version(0, random_player(first_weights(net, batch.policy_spaces, 0)))
+    config, replays = with_given_env(batch.config, given), names_seeds(given)
+    return Player(name, config, net, version, replays_seeds=replays, is_expert=name == "expert")
+
+
+def locate_weights(target: str, settings: list[Entry]) -> tuple[Path, str | None]:
+    """Gives the weights or their run, and the env if `target` names one."""
+    named, path = last_value(settings, "base.load_model_path"), user_path(target)
+    is_weights = os.path.isfile(path) and not target.endswith((*SOURCE_SUFFIXES, ".so", ".ini"))
+    if target == "latest" or is_weights or RunFolder(path).holds_run:
+        return find_weights(named or target), None
+    try:
+        name = env_name(target)
+    except BadInput as error:
+        RunFolder(path).refuse_several()
+        raise BadInput(f"there is no run in {target}, and {error}") from None
+    return find_weights(named or "latest", name), target

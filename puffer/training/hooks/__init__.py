@@ -1,1 +1,0 @@
-"""What a run does between epochs: evaluating, logging, copying the env and saving."""

@@ -1,0 +1,122 @@
+"""The hooks that write checkpoints, the policy beside them, and the copy of a user's env."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from puffer._core import bindings
+from puffer.config.ini import format_ini
+from puffer.envs.source_copy import (
+    BUILD_INI,
+    NEWEST,
+    add_copy,
+    copied_source,
+    files_of,
+    files_unlike,
+)
+from puffer.envs.vector.library import EnvLibrary
+from puffer.policy.files import Origin, describe_policy
+from puffer.store.checkpoints import save_checkpoint, weights_file
+from puffer.store.files import Folder, writing
+from puffer.store.run_folder import POLICY
+from puffer.store.state import State
+from puffer.training.loop import Hook
+from puffer.training.trainer import Trainer
+
+# Between checkpoints lies a share of the process's age, but at least some seconds, and long enough
+# that saving takes only a share of the time.
+AGE_SHARE, LEAST_SECONDS, COST_SHARE = 0.05, 2.0, 0.02
+
+logger = logging.getLogger("puffer")
+
+
+def description(trainer: Trainer, source: int) -> dict[str, Any]:
+    """Of the newest weights, whose env is the run's copy of that number."""
+    config, env = trainer.config, trainer.config.definition
+    reference = "" if isinstance(env, EnvLibrary) and env.binary.own_files else env.reference
+    attributes = {} if isinstance(env, EnvLibrary) else config.last_scheduled
+    parameters = config.env if attributes else config.env | config.last_scheduled
+    made = env.name, reference, parameters, attributes, source
+    known: State = {"reports_scores": env.reports_scores, "defaults": config.env_defaults}
+    origins = [
+        Origin(*made, algorithm=config.train.algorithm, **known | learned)
+        for learned in trainer.learner.described(trainer.progress.fraction)
+    ]
+    return describe_policy(trainer.architecture, origins)
+
+
+class Saving(Hook):
+    """It comes after the `others`, whose state it saves with the trainer's."""
+
+    def __init__(self, trainer: Trainer, folder: Folder | None, others: Sequence[Hook]) -> None:
+        self._trainer, self._folder, self._others = trainer, folder, others
+        self._started = self._saved_at = time.monotonic()
+        self._cost = math.inf  # seconds; it stays so on the ranks that write nothing
+
+    def is_due(self) -> bool:
+        base, now = self._trainer.config.base, time.monotonic()
+        next_chance = now + self._trainer.timings.epoch_seconds  # if epochs keep their length
+        gap = max(AGE_SHARE * (now - self._started), LEAST_SECONDS, self._cost / COST_SHARE)
+        overdue = next_chance - self._saved_at >= min(gap, base.checkpoint_seconds)
+        return overdue or self._trainer.progress.epoch % base.checkpoint_interval == 0
+
+    def after_epoch(self) -> None:
+        bindings.enter_phase("writing a checkpoint")
+        trainer, self._saved_at = self._trainer, time.monotonic()
+        with trainer.feed.at_rest() as queued:
+            began = time.monotonic()
+            state = trainer.state(queued)
+            for hook in self._others:
+                state |= hook.state()
+            if self._folder:
+                self._write(self._folder, state)
+                self._cost = min(time.monotonic() - began, 2 * self._cost)  # a disk may stall once
+
+    def _write(self, folder: Folder, state: State) -> None:
+        config, about = self._trainer.config, description(self._trainer, state["source"])
+        state |= {"config": format_ini(config), "policy": about}
+        self._trainer.learner.save_beside(folder)
+        save_checkpoint(folder, self._trainer.progress.epoch, state, config.base.keep_checkpoints)
+        folder.write(POLICY, *weights_file(about, state["learner"]["weights"]))
+
+
+class KeepingSource(Hook):
+    """A changed source is copied with the first checkpoint that it has had a part in."""
+
+    def __init__(self, trainer: Trainer, folder: Folder | None) -> None:
+        self._progress, self._env = trainer.progress, trainer.config.definition
+        self._folder = folder
+        self._number, self._due_at = 0, 0
+        self._unsaved: dict[Path, bytes] = {}
+
+    def is_due(self) -> bool:
+        return False
+
+    def restore(self, checkpoint: State) -> None:
+        env, self._number = self._env, checkpoint["source"] if checkpoint else 0
+        if not (self._folder and isinstance(env, EnvLibrary) and env.binary.own_files):
+            return
+        run = self._folder.path
+        if env.source.path.is_relative_to(run.resolve() / NEWEST):
+            return  # it is the copy
+        files = files_of(env)
+        if not (changed := files_unlike(files, run, self._number)):
+            return
+        self._unsaved = files
+        if checkpoint and copied_source(run, self._number):
+            self._due_at = self._progress.epoch + 1
+            logger.warning(
+                "%s has changed: any further training uses the new file, "
+                "and the weights saved so far keep the old one",
+                "[build]" if changed[0] == BUILD_INI else changed[0],
+            )
+
+    def state(self) -> State:
+        if self._folder and self._unsaved and self._progress.epoch >= self._due_at:
+            with writing(self._folder.path / NEWEST):
+                self._number = add_copy(self._folder, self._unsaved)
+            self._unsaved = {}
+        return {"source": self._number}
