@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from puffer.algorithms.base import Algorithm
-from puffer.algorithms.ppo.learner import Ppo
+from puffer.algorithms.ppo import Ppo
 from puffer.config import pufferlib
 from puffer.config.build import is_of_build, read_build
 from puffer.config.defaults import OWN_KEYS, TUNING

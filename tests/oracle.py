@@ -7,7 +7,7 @@ import pytest
 from support import MASKED_QUIZ, PLAIN, QUIZ, collected
 
 from puffer.algorithms.base import open_backend
-from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
+from puffer.algorithms.ppo import PpoArrays, PpoLoss, PpoNumbers
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Step, Term, pieces_of, sums_of
 from puffer.policy.module import build_policy

@@ -1,11 +1,11 @@
 """What the trainer asks of an algorithm, and what every one has."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from abc import abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple, cast
 
 from puffer._core.bindings import Pool
-from puffer.config.defaults import Settling, Sizes, learning_place
+from puffer.config.defaults import Defaults, learning_place
 from puffer.config.schema import Config, TrainSettings
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.spaces import Spaces
@@ -31,22 +31,10 @@ class Setup(NamedTuple):
     is_skilled: bool = False  # the run's first weights had been trained
 
 
-class Algorithm(ABC):
-    """It trains one policy. The class itself is its `Defaults`."""
+class Algorithm(Defaults):
+    """It trains one policy."""
 
     yardstick: Yardstick
-
-    @staticmethod
-    @abstractmethod
-    def by_budget(settings: Settling, is_python: bool) -> None: ...
-
-    @staticmethod
-    @abstractmethod
-    def by_spaces(config: Config, sizes: Sizes) -> Config: ...
-
-    @staticmethod
-    def swept(config: Config) -> Iterator[tuple[str, str, float, float]]:
-        return iter(())
 
     @staticmethod
     def policy_for(config: Config, spaces: Spaces) -> Architecture:
@@ -66,7 +54,7 @@ class Algorithm(ABC):
         self._observations = Standardizer(batch, shape.architecture, weights, self._is_skilled)
         self.rewards = RewardScaler(batch, self.yardstick)
 
-    def start(self, folder: Folder | None) -> None:  # noqa: B027
+    def start(self, folder: Folder | None) -> None:
         """Once the envs have started, and before the run writes a checkpoint."""
 
     @abstractmethod
@@ -99,7 +87,7 @@ class Algorithm(ABC):
         self.rewards.restore(state)
         self.rewards.carried = own["returns"].copy()
 
-    def save_beside(self, folder: Folder) -> None:  # noqa: B027
+    def save_beside(self, folder: Folder) -> None:
         """Writes what its state only refers to. The checkpoint follows."""
 
     def _check_same_teacher(self, identity: str | None, own: State) -> None:

@@ -4,6 +4,7 @@ They follow from the step budget and the spaces, never from timing or from an en
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -64,23 +65,31 @@ class Sizes(NamedTuple):
     has_goals: bool = False
 
 
-class Defaults(Protocol):
-    """Each algorithm has its own."""
+class Defaults(ABC):
+    """The part of an algorithm's class that the settings need."""
 
-    def by_budget(self, settings: Settling, is_python: bool) -> None: ...
+    @staticmethod
+    @abstractmethod
+    def by_budget(settings: Settling, is_python: bool) -> None: ...
 
-    def by_spaces(self, config: Config, sizes: Sizes) -> Config:
+    @staticmethod
+    @abstractmethod
+    def by_spaces(config: Config, sizes: Sizes) -> Config:
         """The rest, once the envs are open."""
 
-    def swept(self, config: Config) -> Iterator[tuple[str, str, float, float]]:
+    @staticmethod
+    def swept(config: Config) -> Iterator[tuple[str, str, float, float]]:
         """Those of its own keys that a sweep usually tries, with their distributions and ends."""
+        return iter(())
 
 
 def power_of_two(wanted: float, low: int, high: int) -> int:
     return 1 << round(math.log2(min(max(wanted, low), high)))
 
 
-def by_budget(algorithm: Defaults, given: Mapping[str, Any], is_python: bool) -> dict[str, Any]:
+def by_budget(
+    algorithm: type[Defaults], given: Mapping[str, Any], is_python: bool
+) -> dict[str, Any]:
     """Gives the values that it settles."""
     settings = Settling(given)
     settings.offer("train.normalize_rewards", True)

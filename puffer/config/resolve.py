@@ -187,7 +187,7 @@ class Settings:
                     needs = f"needs train.algorithm = {owner}, and this is {self.algorithm}"
                     raise self.origins[key].error(f"{key} {needs}")
 
-    def finish(self, algorithm: Defaults) -> Config:
+    def finish(self, algorithm: type[Defaults]) -> Config:
         self._cap_threads()
         if self.definition.binary and self.definition.binary.raylib:
             self.values["base.raylib"] = str(self.definition.binary.raylib)  # for the run's copy

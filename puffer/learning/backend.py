@@ -37,6 +37,10 @@ class Loss(Protocol):
         """Of its file in csrc/losses, which takes the arrays and the numbers in their order."""
 
     @property
+    def heads(self) -> tuple[str, ...]:
+        """The names of those that it reads."""
+
+    @property
     def sums(self) -> tuple[str, ...]:
         """The names of the figures that it reports."""
 

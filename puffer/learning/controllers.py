@@ -7,8 +7,10 @@ import numpy as np
 from puffer.config.schema import TrainSettings
 from puffer.envs.vector.interface import ANGLE, BOX
 from puffer.experience.rollout import Rollout
+from puffer.learning.backend import Backend
 from puffer.learning.returns import SHAPED, autocorrelation, count_successes
 from puffer.policy.architecture import Architecture
+from puffer.policy.weights import Weights
 from puffer.store.state import State
 
 # An action that changes nothing would otherwise have its std grow without end.
@@ -47,63 +49,38 @@ def cosine(fraction: float, floor: float) -> float:
     return floor + (1 - floor) * (1 + math.cos(math.pi * min(fraction, 1))) / 2
 
 
-class BoxBounds:
-    """A box's std follows its own gradient, between bounds that fall as the run goes on.
+class Entropy:
+    """How random a policy stays. Nothing lifts weights that were loaded or taught.
 
-    Weights that were loaded or taught are as random as they should be, so nothing lifts them.
+    The bonus grows while the entropy of choices and angles is under a falling target, and shrinks
+    while it is over. A box's std follows its own gradient, between bounds that fall too.
     """
 
-    def __init__(self, net: Architecture, steers: bool, is_new: bool) -> None:
-        self._spans, self._fall = net.spans_box[net.dims_of(BOX)], steers and is_new
+    def __init__(
+        self, settings: TrainSettings, net: Architecture, is_new: bool, from_uniform: bool = False
+    ) -> None:
+        self._settings, self._angles = settings, len(net.dims_of(ANGLE))
+        self._spans, self._falls = net.spans_box[net.dims_of(BOX)], settings.steer_boxes and is_new
         self._most = np.where(self._spans, MOST_LOG_STD_IN_BOX, MOST_LOG_STD)
-        self.overshoot_coef = OVERSHOOT_COEF if steers and self._spans.all() else 0
-
-    def log_std(self, fraction: float) -> tuple[float | np.ndarray, np.ndarray]:
-        if not self._fall:
-            return LEAST_LOG_STD, self._most
-        share = min(len(self._spans), MOST_SHARERS) ** -0.5
-        bounds = np.log(share * np.array([LEAST_STD, MOST_STD]))
-        least, most = (np.interp(fraction, (0, 1), ends) for ends in bounds)
-        return np.where(self._spans, least, LEAST_LOG_STD), np.where(self._spans, most, self._most)
-
-
-class GivenBonus:
-    """train.ent_coef is a number."""
-
-    def __init__(self, settings: TrainSettings) -> None:
-        self._settings = settings
-
-    def bonus(self, fraction: float) -> float:
-        settings = self._settings
-        annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
-        return (settings.ent_coef or 0) * annealed
-
-    def observe(self, entropy: float, log_std: list[float], fraction: float) -> None:
-        """Takes an update's mean entropy, and the log stds that it began with."""
-
-    def state(self) -> State:
-        return {}
-
-    def restore(self, state: State) -> None: ...
-
-
-class SteeredBonus:
-    """The bonus grows while the entropy of choices and angles is under a falling target, and
-    shrinks while it is over. It does not lift weights that were loaded or taught."""
-
-    def __init__(self, net: Architecture, is_new: bool, from_uniform: bool) -> None:
-        self._angles = len(net.dims_of(ANGLE))
-        self._steers = is_new and len(net.dims_of(BOX)) < len(net.action_kinds)
+        self.overshoot_coef = OVERSHOOT_COEF if settings.steer_boxes and self._spans.all() else 0
+        has_others = len(self._spans) < len(net.action_kinds)
+        self._steers = settings.ent_coef is None and is_new and has_others
         self._bonus = FIRST_BONUS if self._steers else LEAST_BONUS
         uniform = float(np.log(net.choice_sizes).sum()) + self._angles * math.log(math.tau)
         self._first = uniform if from_uniform else None  # or the first policy's, under masks
 
     def bonus(self, fraction: float) -> float:
-        return self._bonus
+        settings = self._settings
+        if settings.ent_coef is None:
+            return self._bonus
+        annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
+        return settings.ent_coef * annealed
 
-    def observe(self, entropy: float, log_std: list[float], fraction: float) -> None:
+    def observe(self, entropy: float, before: Weights, fraction: float) -> None:
+        """Takes an update's mean entropy, and the weights that it began with."""
         if not self._steers:
             return
+        log_std = before["log_std"].tolist() if len(self._spans) else []
         entropy -= sum(log_std) + NORMAL_ENTROPY * len(log_std)
         first = self._first = entropy if self._first is None else max(self._first, entropy)
         span = first + self._angles * (ANGLE_NATS - math.log(math.tau))
@@ -113,11 +90,24 @@ class SteeredBonus:
         steered = self._bonus * math.exp(BONUS_STEP * min(max(3 * lack, -1), 1))
         self._bonus = max(min(steered, MOST_BONUS * (1 - fraction)), LEAST_BONUS)
 
+    def bound_stds(self, backend: Backend, fraction: float) -> None:
+        if not len(spans := self._spans):
+            return
+        least: float | np.ndarray = LEAST_LOG_STD
+        most = self._most
+        if self._falls:
+            share = min(len(spans), MOST_SHARERS) ** -0.5
+            bounds = np.log(share * np.array([LEAST_STD, MOST_STD]))
+            low, high = (np.interp(fraction, (0, 1), ends) for ends in bounds)
+            least, most = np.where(spans, low, least), np.where(spans, high, most)
+        backend.clamp("log_std", least, most)
+
     def state(self) -> State:
-        return {"bonus": self._bonus, "first": self._first}
+        """Nothing while the bonus is a number, which a resume may change to `auto`."""
+        is_auto = self._settings.ent_coef is None
+        return {"bonus": self._bonus, "first": self._first} if is_auto else {}
 
     def restore(self, state: State) -> None:
-        """A run that had a number for its bonus has no state."""
         self._bonus, self._first = state.get("bonus", self._bonus), state.get("first")
 
 

@@ -6,7 +6,7 @@ import pytest
 from support import ENVS, QUIZ, configure
 
 import puffer
-from puffer.algorithms.ppo.learner import Ppo
+from puffer.algorithms.ppo import Ppo
 from puffer.config.defaults import Sizes
 from puffer.config.ini import read_ini
 

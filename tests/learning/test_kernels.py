@@ -12,7 +12,7 @@ from oracle import HEADS, NETWORKS, PLAIN, Case, close, random_stack
 from support import reference
 
 from puffer.algorithms.base import Setup, open_backend
-from puffer.algorithms.ppo.learner import Ppo
+from puffer.algorithms.ppo import Ppo
 from puffer.learning.backend import Step, pieces_of
 from puffer.policy.weights import Version
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from support import PROBE, QUIZ, SMALL, epochs, plain_collector, reference
 
 import puffer
-from puffer.algorithms.ppo.learner import Ppo
+from puffer.algorithms.ppo import Ppo
 from puffer.algorithms.sac.learner import Sac
 from puffer.learning.returns import RewardScaler
 

@@ -13,7 +13,7 @@ from support import MEDLEY, collected
 import puffer
 from puffer.algorithms.base import open_backend
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
-from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
+from puffer.algorithms.ppo import PpoArrays, PpoLoss, PpoNumbers
 from puffer.learning.backend import Step, Term, pieces_of
 from puffer.policy.module import loaded_policy
 from puffer.spaces import Angle

@@ -4,20 +4,19 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from puffer._core.bindings import STRIP_ROWS, add_rows
 from puffer.algorithms.base import Algorithm, Setup
-from puffer.algorithms.ppo.loss import PpoArrays, PpoLoss, PpoNumbers
 from puffer.config.defaults import ENDLESS, MOMENTUM, WIDTH, Settling, Sizes, power_of_two
 from puffer.config.schema import Config, TrainSettings
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Shuffler, Step, Term, sums_of
-from puffer.learning.controllers import BoxBounds, GivenBonus, SteeredBonus, StepSize
+from puffer.learning.controllers import Entropy, StepSize
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.novelty import Explorer
 from puffer.learning.returns import Credit, Yardstick
@@ -27,7 +26,10 @@ from puffer.store.files import Folder
 from puffer.store.state import State
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from puffer.algorithms.imitation.teachers import Teacher
+    from puffer.learning.samples import Outputs
 
 # The defaults, which docs/when-it-does-not-learn.md has as a table.
 USUAL_STEPS, USUAL_ROLLOUT, LONG_RUN = 10_000_000, 8192, 50_000_000
@@ -41,6 +43,62 @@ LARGE_OBSERVATION = 2048
 
 PROBED_ROWS = 512  # at which the KL is measured, once the update is over
 MINIBATCHES_A_CALL = 4096  # a whole update, but for a replay ratio whose shuffles would fill memory
+
+
+class PpoArrays(NamedTuple):
+    actions: np.ndarray  # these three are the rollout's
+    log_probs: np.ndarray
+    values: np.ndarray
+    advantages: np.ndarray  # the value's target is this plus `values`
+    importance: np.ndarray | None  # weights the policy loss
+
+
+class PpoNumbers(NamedTuple):
+    advantage_shift: float  # the policy sees (advantage - shift) * scale
+    advantage_scale: float
+    clip: float
+    value_clip: float
+    value_coef: float
+    entropy_coef: float
+    # On how far a box's means lie beyond -1 to 1. Out there every sample is clipped alike, so
+    # reward could never bring them back.
+    overshoot_coef: float = 0
+
+
+class PpoLoss:
+    """csrc/losses/ppo.h is its native form."""
+
+    name, sums = "ppo", ("policy", "value", "entropy", "approx_kl", "clip_fraction")
+    heads = "actor", "critic"
+
+    def __init__(self, arrays: PpoArrays, numbers: PpoNumbers) -> None:
+        self.arrays, self.numbers = arrays, numbers
+
+    def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
+        ppo, (actions, old_log_probs, old_values, advantages, importance) = self.numbers, arrays
+        distribution = outputs.distribution
+        log_probs, entropy = distribution.assess(actions)
+        advantages = advantages.to(outputs.values)
+
+        log_ratio = (log_probs - old_log_probs).where(outputs.active, 0)
+        ratio = log_ratio.exp()
+        cost = (ppo.advantage_shift - advantages) * ppo.advantage_scale
+        if importance is not None:
+            cost = cost * importance
+        plain, clipped = cost * ratio, cost * ratio.detach().clamp(1 - ppo.clip, 1 + ppo.clip)
+        policy = clipped.where(plain < clipped, plain)
+
+        change = outputs.values - old_values
+        error = (change - advantages).square()
+        limited = change.detach().clamp(-ppo.value_clip, ppo.value_clip)
+        clipped_error = (limited - advantages).square()
+        error = 0.5 * clipped_error.where(error < clipped_error, error)
+
+        loss = policy + ppo.value_coef * error - ppo.entropy_coef * entropy
+        if (overshoot := distribution.overshoot()) is not None:
+            loss = loss + ppo.overshoot_coef * overshoot
+        excess = ratio.detach() - 1
+        return loss, [policy, error, entropy, excess - log_ratio, excess.abs() > ppo.clip]
 
 
 def _usual_minibatch(config: Config) -> float:
@@ -116,17 +174,11 @@ class Ppo(Algorithm):
         explores = not is_guided if settings.exploration is None else settings.exploration
         self._explorer = Explorer(batch) if explores else None
         self._shuffler, self._gradient_steps = Shuffler(batch), 0
-        self._net, self._has_boxes, self._is_as_new = net, bool(net.output_sizes[1]), False
-        self._steer_noise(is_new=not (self._is_skilled or self._teacher))
+        self._is_as_new = False
+        self.entropy = Entropy(settings, net, is_new=not (self._is_skilled or self._teacher))
         self._step_size = StepSize(settings, self._is_skilled)
-        self._credit = Credit(self._has_boxes, batch.ranks)
+        self._credit = Credit(bool(net.output_sizes[1]), batch.ranks)
         self._advantages, self._advantage_sums = np.empty(0, np.float32), np.empty(0)
-
-    def _steer_noise(self, is_new: bool, from_uniform: bool = False) -> None:
-        settings, net = self._settings, self._net
-        self._boxes = BoxBounds(net, settings.steer_boxes, is_new)
-        is_auto = settings.ent_coef is None
-        self.entropy = SteeredBonus(net, is_new, from_uniform) if is_auto else GivenBonus(settings)
 
     def start(self, folder: Folder | None) -> None:
         # A rollout must be a fair sample of play, and half an episode is sample enough.
@@ -162,9 +214,10 @@ class Ppo(Algorithm):
         if teacher:
             teacher.observe(log["loss/imitation"], taught)
         self._step_size.observe(log["loss/approx_kl"], taught)
-        log_std = self.version.weights["log_std"].tolist() if self._has_boxes else []
-        self.entropy.observe(log["loss/entropy"], log_std, fraction)
-        self._settle([rollout, *shown], fraction)
+        self.entropy.observe(log["loss/entropy"], self.version.weights, fraction)
+        self.entropy.bound_stds(self.backend, fraction)
+        if scaling := self._observations.next_scaling([rollout, *shown], self.version.number):
+            self.backend.set_scaling(*scaling)
         self.version = Version(self.version.number + 1, self.backend.weights())
         return log
 
@@ -172,14 +225,8 @@ class Ppo(Algorithm):
         """Loaded weights meet inputs that they never saw, so they have no skill to protect."""
         self._is_as_new = True
         self._step_size.forget_warmth()
-        self._steer_noise(is_new=not self._teacher, from_uniform=True)
-
-    def _settle(self, rollouts: list[Rollout], fraction: float) -> None:
-        """The changes to the weights that follow a descent."""
-        if self._has_boxes:
-            self.backend.clamp("log_std", *self._boxes.log_std(fraction))
-        if scaling := self._observations.next_scaling(rollouts, self.version.number):
-            self.backend.set_scaling(*scaling)
+        net = self._shape.architecture
+        self.entropy = Entropy(self._settings, net, not self._teacher, from_uniform=True)
 
     def _loss(self, rollout: Rollout, fraction: float, weight: float) -> tuple[PpoLoss, Log]:
         """`weight` is that of all but the value loss."""
@@ -206,7 +253,7 @@ class Ppo(Algorithm):
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
             value_coef=settings.vf_coef,
             entropy_coef=weight * log["ent_coef"],
-            overshoot_coef=weight * self._boxes.overshoot_coef,
+            overshoot_coef=weight * self.entropy.overshoot_coef,
         )
         played = rollout.actions, rollout.log_probs, rollout.values
         return PpoLoss(PpoArrays(*played, self._advantages, importance), numbers), log
