@@ -1,8 +1,8 @@
 """Which settings a resumed run must keep."""
 
-import dataclasses
 import json
 import logging
+import operator
 import os
 import zlib
 from collections.abc import Iterator, Mapping
@@ -20,6 +20,12 @@ from puffer.store.run_folder import CONFIG
 from puffer.system.imports import CHANGED, apart_from_edits, without_digests
 
 MAKER, MODEL = "base.env's maker", "env.xml_file's checksum"
+FIXED = {
+    *("base.seed", "vec.total_agents", "vec.min_blocks", "selfplay.teams"),
+    *("train.algorithm", "train.horizon", "train.optimizer"),
+    *("train.normalize_obs", "train.normalize_rewards"),
+    *(key for key in PARAMETERS if key.startswith("policy.")),
+}
 
 logger = logging.getLogger("puffer")
 
@@ -46,10 +52,9 @@ def fixed_settings(config: Config) -> dict[str, Any]:
     settings = making_of(config.definition.name, config.definition.reference, config.env)
     if (model := Path(str(config.env.get("xml_file")))).is_absolute() and os.path.isfile(model):
         settings[MODEL] = zlib.crc32(model.read_bytes())
-    for name, section in config.sections().items():
-        fixed = (f.name for f in dataclasses.fields(section) if f.metadata.get("fixed"))
-        settings |= {f"{name}.{key}": getattr(section, key) for key in fixed}
+    settings |= {key: operator.attrgetter(key)(config) for key in PARAMETERS if key in FIXED}
     for name, each in config.task_sets.items():
+        settings[f"tasks.{name}.weight"] = each.weight
         settings |= {f"tasks.{name}.env.{key}": to_json(value) for key, value in each.env.items()}
     return settings
 

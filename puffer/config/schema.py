@@ -20,50 +20,39 @@ BUILT_IN_NETWORKS = ("mlp", "mingru", "lstm")
 ENCODERS = ("linear", "conv", "embedding", "set")
 
 
-def _field(parameter: Parameter, fixed: bool = False) -> Any:
-    """A fixed setting cannot change when a run is resumed."""
-    return field(default=parameter.default, metadata={"parameter": parameter, "fixed": fixed})
+def _field(parameter: Parameter) -> Any:
+    return field(default=parameter.default, metadata={"parameter": parameter})
 
 
-def _whole(
-    default: int | None, low: int, high: float, help: str, unset: str = "", *, fixed: bool = False
-) -> Any:
-    return _field(Parameter(int, default, help, low, high, unset=unset), fixed)
+def _whole(default: int | None, low: int, high: float, help: str, unset: str = "") -> Any:
+    return _field(Parameter(int, default, help, low, high, unset=unset))
 
 
-def _real(
-    default: float | None,
-    low: float,
-    high: float,
-    help: str,
-    unset: str = "",
-    *,
-    fixed: bool = False,
-) -> Any:
-    return _field(Parameter(float, default, help, low, high, unset=unset), fixed)
+def _real(default: float | None, low: float, high: float, help: str, unset: str = "") -> Any:
+    return _field(Parameter(float, default, help, low, high, unset=unset))
 
 
-def _flag(default: bool | None, help: str, *, fixed: bool = False) -> Any:
-    return _field(Parameter(bool, default, help, unset="auto" if default is None else ""), fixed)
+def _flag(default: bool | None, help: str) -> Any:
+    return _field(Parameter(bool, default, help, unset="auto" if default is None else ""))
 
 
-def _text(default: str | None, help: str, *, fixed: bool = False) -> Any:
-    return _field(Parameter(str, default, help, unset="none" if default is None else ""), fixed)
+def _text(default: str | None, help: str) -> Any:
+    return _field(Parameter(str, default, help, unset="none" if default is None else ""))
 
 
 def _sizes(high: int, help: str) -> Any:
-    return _field(Parameter(tuple, None, help, 1, high, unset="auto"), fixed=True)
+    return _field(Parameter(tuple, None, help, 1, high, unset="auto"))
 
 
-def _choice(*choices: str, help: str, fixed: bool = False) -> Any:
+def _choice(*choices: str, help: str) -> Any:
     """The first is the default."""
-    return _field(Parameter(str, choices[0], help, choices=choices), fixed)
+    return _field(Parameter(str, choices[0], help, choices=choices))
 
 
 @dataclass(frozen=True)
 class BaseSettings:
     env: str = _text("breakout", "a bundled env, a path to one, or KIND:NAME")
-    seed: int = _field(SEED, fixed=True)
+    seed: int = _field(SEED)
     load_model_path: str | None = _text(None, "start from these weights: a file, a run, or latest")
     checkpoint_interval: int = _whole(1000, 1, math.inf, "epochs between checkpoints")
     checkpoint_seconds: float = _real(60.0, 0, 60, "the longest time between checkpoints")
@@ -81,35 +70,26 @@ class BaseSettings:
 
 @dataclass(frozen=True)
 class VecSettings:
-    total_agents: int = _whole(
-        None, 1, math.inf, "agents over all envs and ranks", "auto", fixed=True
-    )
+    total_agents: int = _whole(None, 1, math.inf, "agents over all envs and ranks", "auto")
     num_buffers: int | None = _field(BUFFERS)
     num_threads: int | None = _field(THREADS)
     min_blocks: int | None = _whole(
-        None,
-        1,
-        2**20,
-        "of C envs, for threads to share; auto is 16, or 4 in window mode",
-        "auto",
-        fixed=True,
+        None, 1, 2**20, "of C envs, for threads to share; auto is 16, or 4 in window mode", "auto"
     )
 
 
 @dataclass(frozen=True)
 class PolicySettings:
-    network: str = _text("mlp", "mlp, mingru, lstm, or module:Class", fixed=True)
-    hidden_size: int = _whole(None, 1, 2**20, "units in a hidden layer", "auto", fixed=True)
-    num_layers: int = _whole(2, 1, 1024, "hidden layers in the trunk", fixed=True)
-    arguments: str | None = _text(
-        None, "for a network of your own, as heads=4, act='gelu'", fixed=True
-    )
+    network: str = _text("mlp", "mlp, mingru, lstm, or module:Class")
+    hidden_size: int = _whole(None, 1, 2**20, "units in a hidden layer", "auto")
+    num_layers: int = _whole(2, 1, 1024, "hidden layers in the trunk")
+    arguments: str | None = _text(None, "for a network of your own, as heads=4, act='gelu'")
     encoder: str = _choice(
-        "auto", *ENCODERS, help="the first layers; auto goes by each part's shape", fixed=True
+        "auto", *ENCODERS, help="the first layers; auto goes by each part's shape"
     )
-    encoders: str | None = _text(None, "for single parts, as camera:conv, things:set", fixed=True)
-    set_size: int = _whole(32, 1, 4096, "features of each thing in a set", fixed=True)
-    set_slots: int = _whole(64, 1, 2**16, "the most things in a Gymnasium Sequence", fixed=True)
+    encoders: str | None = _text(None, "for single parts, as camera:conv, things:set")
+    set_size: int = _whole(32, 1, 4096, "features of each thing in a set")
+    set_slots: int = _whole(64, 1, 2**16, "the most things in a Gymnasium Sequence")
     conv_channels: tuple[int, ...] | None = _sizes(
         4096, "of each convolution; auto is 16,32, and more if large"
     )
@@ -119,38 +99,30 @@ class PolicySettings:
     conv_strides: tuple[int, ...] | None = _sizes(
         64, "one, or one each; auto shrinks a large picture"
     )
-    conv_padding: bool = _flag(False, "zeros around each picture keep its size", fixed=True)
-    conv_blocks: int = _whole(0, 0, 16, "residual blocks after each convolution", fixed=True)
-    conv_layout: str = _choice(
-        "auto", "channels_first", "channels_last", help="of the observation", fixed=True
-    )
-    embedding_size: int = _whole(8, 1, 4096, "features for each id", fixed=True)
+    conv_padding: bool = _flag(False, "zeros around each picture keep its size")
+    conv_blocks: int = _whole(0, 0, 16, "residual blocks after each convolution")
+    conv_layout: str = _choice("auto", "channels_first", "channels_last", help="of the observation")
+    embedding_size: int = _whole(8, 1, 4096, "features for each id")
     activation: str = _choice(
         "auto",
         "relu",
         "tanh",
         "gelu",
         help="auto is relu, but gelu before an lstm and none before a mingru",
-        fixed=True,
     )
-    layer_norm: bool = _flag(None, "normalize each hidden layer; auto does", fixed=True)
+    layer_norm: bool = _flag(None, "normalize each hidden layer; auto does")
     critic: str = _choice(
         "auto",
         "shared",
         "separate",
         help="its trunk; auto is separate for box actions, or inputs of its own",
-        fixed=True,
     )
     critic_only_inputs: int = _whole(
-        0, 0, 2**24, "the observation's last elements, hidden from the actor", fixed=True
+        0, 0, 2**24, "the observation's last elements, hidden from the actor"
     )
-    scale_actions: bool = _flag(True, "the policy's -1 to 1 spans the action box", fixed=True)
+    scale_actions: bool = _flag(True, "the policy's -1 to 1 spans the action box")
     sharing: str = _choice(
-        "auto",
-        "all",
-        "team",
-        help="who shares a policy; auto is team if their spaces differ",
-        fixed=True,
+        "auto", "all", "team", help="who shares a policy; auto is team if their spaces differ"
     )
 
     @property
@@ -174,9 +146,7 @@ class PolicySettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    algorithm: str = _choice(
-        "ppo", "sac", help="sac is for box actions, where steps are dear", fixed=True
-    )
+    algorithm: str = _choice("ppo", "sac", help="sac is for box actions, where steps are dear")
     total_timesteps: int = _whole(10_000_000, 1, 2**62, "agent steps to learn from")
     stop_score: float | None = _real(
         None, -math.inf, math.inf, "stop once 100 whole episodes average this", "none"
@@ -192,14 +162,14 @@ class TrainSettings:
     )
     cuda_graphs: bool = _flag(True, "on a GPU, replay acting and learning from CUDA graphs")
     torch_threads: int = _whole(1, 1, 1024, "torch's own threads, which use OpenMP")
-    horizon: int = _whole(None, 1, 2**24, "steps of each agent in a rollout", "auto", fixed=True)
+    horizon: int = _whole(None, 1, 2**24, "steps of each agent in a rollout", "auto")
     minibatch_size: int = _whole(
         None, 1, 2**62, "samples in a gradient step, over all ranks", "auto"
     )
     replay_ratio: float = _real(
         None, 1e-6, 10**4, "passes over a rollout; may be fractional", "auto"
     )
-    optimizer: str = _choice("auto", "muon", "adam", help="muon leaves vectors to adam", fixed=True)
+    optimizer: str = _choice("auto", "muon", "adam", help="muon leaves vectors to adam")
     learning_rate: float = _real(None, 0, 100, "at the start", "auto")
     anneal_lr: bool = _flag(True, "lower the learning rate along a cosine")
     min_lr_ratio: float = _real(0.0, 0, 1, "the share of the learning rate left at the end")
@@ -229,10 +199,10 @@ class TrainSettings:
     steer_boxes: bool = _flag(True, "keep a box's mean inside it, and its noise in falling bounds")
     normalize_advantages: bool = _flag(True, "give each rollout's advantages mean 0 and std 1")
     normalize_obs: bool | None = _flag(
-        None, "by running statistics; auto does unless the env has scaled them", fixed=True
+        None, "by running statistics; auto does unless the env has scaled them"
     )
     normalize_rewards: bool = _flag(
-        None, "by their running size, after any scale and clip; auto does", fixed=True
+        None, "by their running size, after any scale and clip; auto does"
     )
     reward_scale: float = _real(1.0, 0, 1e30, "multiplies rewards for learning; logs stay raw")
     reward_clip: float | None = _real(None, 0, 1e30, "bounds the scaled rewards", "none")
@@ -311,8 +281,7 @@ class SelfPlaySettings:
     teams: tuple[int, ...] | None = _field(
         Parameter(
             tuple, None, "each agent's, as in 0,0,1,1; auto asks the env", 0, 255, unset="auto"
-        ),
-        fixed=True,
+        )
     )
 
 
@@ -326,7 +295,7 @@ class TasksSettings:
 @dataclass(frozen=True)
 class TaskSetSettings:
     source: str = _text("", "seeds:A..B, file:GLOB, procedural, or python:module:function")
-    weight: float = _real(1.0, 0, 1e12, "the set's share of the steps", fixed=True)
+    weight: float = _real(1.0, 0, 1e12, "the set's share of the steps")
     scored: bool | None = _flag(None, "it counts in env/score; auto does unless it changes the env")
     max_epochs: int | None = _whole(None, 1, 2**62, "passes over a finite source", "none")
     easy_threshold: float | None = _real(None, 0, 1, "park tasks at or above this perf", "none")
