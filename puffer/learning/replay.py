@@ -1,16 +1,21 @@
-"""The replay buffer. A checkpoint only counts its records, and writes the new ones as a piece,
-replay/FIRST-END.safetensors. So saving costs the same however many came before."""
+"""Transitions, and the buffer that replays them.
+
+A checkpoint only counts its records, and writes the new ones as a piece,
+replay/FIRST-END.safetensors. So saving costs the same however many came before.
+"""
 
 import contextlib
 import logging
 import re
 from collections.abc import Callable
 from pathlib import PurePath
+from typing import NamedTuple
 
 import numpy as np
 
 from puffer._core.bindings import Pool, draw_batches, mark_progress
 from puffer.errors import RunFailed
+from puffer.experience.rollout import Rollout
 from puffer.store.files import Folder
 from puffer.store.run_folder import REPLAY
 from puffer.store.state import Damaged, State, read_tensors, tensor_file
@@ -18,6 +23,33 @@ from puffer.store.state import Damaged, State, read_tensors, tensor_file
 PIECE_BYTES = 1 << 26  # at most, so that reading one takes little memory
 
 logger = logging.getLogger("puffer")
+
+
+class Transitions(NamedTuple):
+    """A rollout's actions whose outcome it holds, each agent's together and in order."""
+
+    acted: tuple[np.ndarray, ...]  # the segment, step and row of each
+    last: tuple[np.ndarray, ...]  # and of its outcome, which is later if the agent then waited
+    following: np.ndarray  # observations. After a termination, the next episode's first
+    rewards: np.ndarray  # with what it earned while it waited
+
+
+def transitions_in(rollout: Rollout) -> Transitions:
+    horizon, ended = rollout.shape.horizon, rollout.terminated | rollout.truncated
+    outcomes = np.where(ended | rollout.active[:, 1:], np.arange(horizon)[:, None], horizon)
+    outcomes = np.minimum.accumulate(outcomes[:, ::-1], axis=1)[:, ::-1]  # the step of each one's
+    segments, rows, steps = np.nonzero(
+        (rollout.active[:, :-1] & (outcomes < horizon)).swapaxes(1, 2)
+    )
+    acted = segments, steps, rows
+    last = segments, outcomes[acted], rows
+    earned = rollout.rewards.cumsum(axis=1, dtype=float)
+    following = rollout.obs[segments, last[1] + 1, rows]
+    if len(cut := np.flatnonzero(rollout.truncated[last])):
+        slots = last[1][cut] // rollout.shape.final_period
+        following[cut] = rollout.final_obs[segments[cut], slots, rows[cut]]
+    rewards = rollout.rewards[acted] + (earned[last] - earned[acted])
+    return Transitions(acted, last, following, rewards)
 
 
 def _name(first: int, end: int) -> PurePath:

@@ -112,6 +112,10 @@ class Architecture(Interface):
         converted: np.ndarray = centre + radius * actions
         return converted
 
+    def in_own_units(self, actions: np.ndarray) -> np.ndarray:
+        centre, radius = self.action_units.T
+        return np.asarray((actions - centre) / np.where(radius, radius, 1))
+
     @functools.cached_property
     def towers(self) -> dict[str, tuple[Head, ...]]:
         """The heads on each trunk."""

@@ -16,7 +16,7 @@ from support import (
 from puffer._core.bindings import Pool
 from puffer.algorithms.sac.critics import Critics
 from puffer.algorithms.sac.in_torch import TorchUpdates
-from puffer.algorithms.sac.transitions import played_in
+from puffer.algorithms.sac.learner import played_in
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Step

@@ -20,7 +20,6 @@ from puffer.algorithms.sac.goal_rules import (
     goal_rules,
     goal_slopes,
 )
-from puffer.algorithms.sac.transitions import unit_actions
 from puffer.envs.batch import EnvBatch
 from puffer.envs.python.batch import PythonEnvs
 from puffer.envs.python.goals import (
@@ -178,7 +177,7 @@ class Hindsight:
         if (is_new := rules.replaces.covers(now)).any():
             goals[is_new] = rng.choice(self._new_goals, is_new.sum())
         following = self._with_goals(episode.obs[steps + 1], goals)
-        actions = unit_actions(episode.actions[steps], self._net)
+        actions = self._net.in_own_units(episode.actions[steps]).clip(-1, 1)
         records = self._critics.records(seen, actions, following, rewards, ~ends)
         self._marks(records)[:] = 1
         return records

@@ -9,9 +9,12 @@ import numpy as np
 
 from puffer._core.bindings import STRIP_ROWS
 from puffer.algorithms.base import Algorithm, Setup, open_backend
-from puffer.algorithms.imitation.demonstrations import check_units, read_demonstrations
+from puffer.algorithms.imitation.demonstrations import (
+    Demonstrations,
+    check_units,
+    read_demonstrations,
+)
 from puffer.algorithms.sac.critics import Critics
-from puffer.algorithms.sac.transitions import played_in, shown_in
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering, Updates
 from puffer.config.defaults import ENDLESS, MOMENTUM, WIDTH, Settling, Sizes, power_of_two
 from puffer.config.schema import Config
@@ -24,7 +27,7 @@ from puffer.learning.controllers import EntropySchedule
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.native import NativeBackend
 from puffer.learning.normalizers import Scaling
-from puffer.learning.replay import Replay
+from puffer.learning.replay import Replay, transitions_in
 from puffer.learning.returns import LONG_EPISODE, Yardstick
 from puffer.policy.architecture import Architecture
 from puffer.policy.initial import initial_weights
@@ -92,6 +95,23 @@ def _check_trainable(config: Config, net: Architecture) -> None:
         )
     if config.train.imitates_expert:
         raise _refusal("with train.imitate = expert", "give it recorded episodes, or use ppo")
+
+
+def played_in(rollout: Rollout, critics: Critics) -> np.ndarray:
+    acted, last, following, rewards = transitions_in(rollout)
+    goes_on = ~rollout.terminated[last]
+    return critics.records(rollout.obs[acted], rollout.actions[acted], following, rewards, goes_on)
+
+
+def _shown_in(data: Demonstrations, name: str, net: Architecture, critics: Critics) -> np.ndarray:
+    """An episode that was cut off has no observation after its last step, which is left out."""
+    assert data.outcomes
+    rewards, terminations = data.outcomes
+    actions = net.in_own_units(data.actions).clip(-1, 1)
+    records = critics.records(data.obs, actions, np.roll(data.obs, -1, 0), rewards, ~terminations)
+    if not len(kept := records[terminations | ~data.ends]):
+        raise BadInput(f"{name} has no step that another follows, or that ends its episode")
+    return np.asarray(kept)
 
 
 class Sac(Algorithm):
@@ -202,7 +222,7 @@ class Sac(Algorithm):
             self._data = read_demonstrations(
                 name, setup.batch.envs, recurrent=False, with_outcomes=True
             )
-            self._shown = shown_in(self._data, name, setup.shape.architecture, self._net)
+            self._shown = _shown_in(self._data, name, setup.shape.architecture, self._net)
             self._teacher = self._data.digest()
 
     def start(self, folder: Folder | None) -> None:
