@@ -1,5 +1,5 @@
 // Copying between a block's whole rows and the share of them that one policy plays.
-// puffer/envs/teams.py does the same for the stepped collector.
+// puffer/teams/envs.py does the same for the stepped collector.
 #ifndef PUFFER_COLLECT_ROLES_H
 #define PUFFER_COLLECT_ROLES_H
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from puffer._core import bindings
 from puffer.config.defaults import POOL_SHARE, TEAMS_POOL_SHARE, Sizes, acting_place
@@ -11,12 +11,11 @@ from puffer.config.schema import Config
 from puffer.envs.cpu import start_pool
 from puffer.envs.tasks.dealer import Dealer
 from puffer.envs.tasks.plan import plan_blocks
-from puffer.envs.teams import TeamEnvs, teams_of
 from puffer.envs.vector.interface import BOX
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
-from puffer.envs.vector.roles import are_alike
+from puffer.envs.vector.roles import Team, are_alike
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 from puffer.ranks import ALONE, Ranks
@@ -30,20 +29,8 @@ class EnvBatch(NamedTuple):
     pool: bindings.Pool
     envs: Envs
     dealer: Dealer | None
-    teams: tuple["EnvBatch", ...] = ()  # if each has a policy. Their envs are TeamEnvs
-
-    def by_team(self) -> "EnvBatch":
-        """Before the envs start. A team has its share of the agents, and of a minibatch."""
-        config, batches = self.config, []
-        for team in teams_of(config, self.envs):
-            share = len(team.agents) / self.envs.layout.agents
-            own = {
-                "vec.total_agents": round(share * config.vec.total_agents),
-                "train.minibatch_size": math.ceil(share * (config.train.minibatch_size or 0)),
-            }
-            envs = cast(Envs, TeamEnvs(self.envs, team))
-            batches.append(EnvBatch(config.with_settings(own), self.ranks, self.pool, envs, None))
-        return self._replace(teams=tuple(batches))
+    teams: tuple["EnvBatch", ...] = ()  # if each has a policy; see puffer/teams
+    team: Team | None = None  # whose rows these are, in one of those
 
     @property
     def by_policy(self) -> tuple["EnvBatch", ...]:
@@ -55,17 +42,7 @@ class EnvBatch(NamedTuple):
 
     @property
     def team_names(self) -> list[str]:
-        return [each.team.name for each in self.team_envs]
-
-    def gather_teams(self) -> None:
-        """Brings their rows up to date, outside a collector."""
-        for team in self.team_envs:
-            for buffer in range(self.envs.layout.buffers):
-                team.gather(buffer)
-
-    @property
-    def team_envs(self) -> list[TeamEnvs]:
-        return [cast(TeamEnvs, each.envs) for each in self.teams]
+        return [each.team.name for each in self.teams if each.team]
 
     def start(self, first_stream: int = 0) -> None:
         if self.dealer:
@@ -151,12 +128,7 @@ def _fitted(batch: EnvBatch) -> EnvBatch:
     has_goals = keys >= {"achieved_goal", "desired_goal"} and not envs.is_native
     boxes = has_only_boxes * len(spaces[0].action_kinds)
     sizes = Sizes(max(x.obs_size for x in spaces), boxes, has_goals)
-    batch = batch._replace(config=config.algorithm.by_spaces(config, sizes))
-    with contextlib.ExitStack() as undo:
-        undo.callback(batch.close)
-        batch = batch if is_shared else batch.by_team()
-        undo.pop_all()
-    return batch
+    return batch._replace(config=config.algorithm.by_spaces(config, sizes))
 
 
 def _python_envs(config: Config, count: int, ranks: Ranks, threads: int, recording: bool) -> Envs:

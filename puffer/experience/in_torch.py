@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from puffer.envs.batch import EnvBatch
 from puffer.experience.collector import CollectorState
 from puffer.experience.rollout import Rollout
 from puffer.experience.stepped import BufferView, SteppedCollector
@@ -19,10 +18,8 @@ from puffer.policy.weights import Weights
 class TorchCollector(SteppedCollector):
     """C still records each step, and samples."""
 
-    def __init__(
-        self, batch: EnvBatch, carried: CollectorState, buffer: int, device: torch.device
-    ) -> None:
-        super().__init__(batch, carried, buffer)
+    def __init__(self, carried: CollectorState, buffer: int, device: torch.device) -> None:
+        super().__init__(carried, buffer)
         self._device = device
         self._policy = build_policy(self.shape.architecture).to(device)
         self._opponents = carried.opponents and carried.opponents.in_torch(self.blocks, device)
@@ -30,7 +27,7 @@ class TorchCollector(SteppedCollector):
         self._states: dict[int, Tensor] = {}  # by buffer: [agents, state_size], after its last step
         # By buffer: the steps, agents, final observations and states of its truncated rows.
         self._cut: dict[int, list[tuple[np.ndarray, np.ndarray, np.ndarray, Tensor]]] = {}
-        self._graphs = CudaGraphs("acting", device, batch.config.train.cuda_graphs)
+        self._graphs = CudaGraphs("acting", device, carried.batch.config.train.cuda_graphs)
         self._changed = [*self._policy.buffers()]
         self._graphs.pin(self.envs.rows.obs)
         if self._graphs.in_use:  # it may collect on another thread, so it captures now
@@ -45,8 +42,8 @@ class TorchCollector(SteppedCollector):
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
 
-    def begin(self, rollout: Rollout) -> None:
-        super().begin(rollout)
+    def begin(self, rollout: Rollout, noise: int) -> None:
+        super().begin(rollout, noise)
         self._take_up_state()
         self._cut = {buffer: [] for buffer in self._views}
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from puffer._core import bindings
-from puffer.envs.batch import EnvBatch
 from puffer.experience.collector import Collector, CollectorState
 from puffer.experience.rollout import Rollout
 from puffer.policy.weights import PackedWeights, Weights
@@ -69,8 +68,8 @@ def play(
 class WorkersCollector(Collector):
     envs: "PythonEnvs"
 
-    def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
-        super().__init__(batch, carried, buffer)
+    def __init__(self, carried: CollectorState, buffer: int) -> None:
+        super().__init__(carried, buffer)
         layout, shape = self.envs.layout, self.shape
         self._pickled_shape = pickle.dumps(shape)
         self._rows = layout.rows_of(buffer)
@@ -86,28 +85,29 @@ class WorkersCollector(Collector):
         )
         self._memories = weakref.WeakKeyDictionary[Rollout, SharedArrays]()
 
-    def _allocate(self) -> Rollout:
-        memory = SharedArrays(Rollout.fields(self.shape, self.segments, self.carried.awaits_turns))
+    def new_rollout(self) -> Rollout:
+        memory = SharedArrays(Rollout.fields(self.shape, self.segments, bool(self.carried.pending)))
         rollout = Rollout(self.shape, memory.arrays)
         self._memories[rollout] = memory
-        return rollout
+        return self._labelled(rollout)
 
     def load(self, weights: Weights) -> None:
         self._beside.arrays["weights"][:] = PackedWeights.of(self._packing, weights).array
 
-    def _order(self, rows: slice) -> Order:
+    def _order(self, noise: int, rows: slice) -> Order:
         carried, first = self.carried, self._rows.start
         own = slice(rows.start - first, rows.stop - first)
         segments, places = (each[own] for each in self._places)
         step = int(carried.steps[self.blocks][segments[0]])
-        draw = carried.seed, step, carried.first_agent + rows.start, self._noise
+        draw = carried.seed, step, carried.first_agent + rows.start, noise
         return Order(self._pickled_shape, own, segments, places, draw)
 
-    def _fill(self, rollout: Rollout) -> None:
+    def _fill(self, rollout: Rollout, noise: int) -> None:
         state, shared = self.carried.state[self.blocks], self._beside.arrays
         rollout.initial_state[:] = shared["state"][:] = state
         memories = self._memories[rollout], self._beside
-        infos = self.envs.run_in_workers(self.buffer, play, self._order, memories)
+        order = functools.partial(self._order, noise)
+        infos = self.envs.run_in_workers(self.buffer, play, order, memories)
         state[:] = shared["state"]
         segments, places = self._places
         played = rollout.active[:, :-1], rollout.rewards, rollout.terminated, rollout.truncated

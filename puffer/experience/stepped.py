@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from puffer._core import bindings
-from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.actions import check_expert, no_answer
 from puffer.envs.vector.rows import Rows
 from puffer.experience.collector import Collector, CollectorState
@@ -29,18 +28,18 @@ class BufferView(NamedTuple):
 class TurnCollector(Collector):
     """The loop: each buffer takes its turn, and then steps."""
 
-    def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
-        super().__init__(batch, carried, buffer)
+    def __init__(self, carried: CollectorState, buffer: int) -> None:
+        super().__init__(carried, buffer)
         everything = buffer == bindings.ALL_BUFFERS
         self.buffers = range(self.envs.layout.buffers) if everything else range(buffer, buffer + 1)
 
-    def _fill(self, rollout: Rollout) -> None:
+    def _fill(self, rollout: Rollout, noise: int) -> None:
         envs, dealer, horizon = self.envs, self.dealer, self.shape.horizon
         blocks = {buffer: envs.layout.blocks_of(buffer) for buffer in self.buffers}
         rows = {buffer: envs.rows.select(envs.layout.rows_of(buffer)) for buffer in self.buffers}
         seating = self.carried.games
         games = {buffer: seating.in_c(own) for buffer, own in blocks.items()} if seating else {}
-        self.begin(rollout)
+        self.begin(rollout, noise)
         for step in range(horizon + 1):
             for buffer, own in blocks.items():
                 if step:
@@ -55,7 +54,7 @@ class TurnCollector(Collector):
                 envs.send(buffer, actions)
 
     @abstractmethod
-    def begin(self, rollout: Rollout) -> None: ...
+    def begin(self, rollout: Rollout, noise: int) -> None: ...
 
     @abstractmethod
     def take_turn(self, rollout: Rollout, buffer: int, step: int) -> np.ndarray:
@@ -65,8 +64,8 @@ class TurnCollector(Collector):
 class SteppedCollector(TurnCollector):
     """Records and decides in C."""
 
-    def __init__(self, batch: EnvBatch, carried: CollectorState, buffer: int) -> None:
-        super().__init__(batch, carried, buffer)
+    def __init__(self, carried: CollectorState, buffer: int) -> None:
+        super().__init__(carried, buffer)
         self._views = {each: self._view(each) for each in self.buffers}
 
     def _view(self, buffer: int) -> BufferView:
@@ -86,8 +85,8 @@ class SteppedCollector(TurnCollector):
             (segments + blocks.start - self.blocks.start, own),
         )
 
-    def begin(self, rollout: Rollout) -> None:
-        rollout.initial_state[:] = self.carried.state[self.blocks]
+    def begin(self, rollout: Rollout, noise: int) -> None:
+        rollout.initial_state[:], self._noise = self.carried.state[self.blocks], noise
         self._cores = {buffer: self._in_c(view, rollout) for buffer, view in self._views.items()}
 
     def take_turn(self, rollout: Rollout, buffer: int, step: int) -> np.ndarray:
@@ -112,6 +111,7 @@ class SteppedCollector(TurnCollector):
         view.actions[plays] = actions[plays]
 
     def _in_c(self, view: BufferView, rollout: Rollout) -> bindings.SteppedBuffer:
+        pool, decides = self.carried.opponents, self._weights is not None
         return bindings.SteppedBuffer(
             self._pool,
             rollout.core,
@@ -122,18 +122,13 @@ class SteppedCollector(TurnCollector):
             self._weights,
             self.carried.state[self.blocks],
             self._draw(view, 0),
-            self._seats(rollout, decides=self._weights is not None),
+            pool.in_c(rollout, self.blocks, decides) if pool else None,
             row_by_row=not self.envs.is_native,  # as workers would
         )
 
     def _draw(self, view: BufferView, step: int) -> tuple[int, int, int, int]:
-        carried = self.carried
-        return (
-            carried.seed,
-            int(carried.steps[view.blocks.start]) + step,
-            view.first_agent,
-            self._noise,
-        )
+        earlier = int(self.carried.steps[view.blocks.start])
+        return self.carried.seed, earlier + step, view.first_agent, self._noise
 
     def _after_turn(self, rollout: Rollout, view: BufferView, step: int) -> None:
         """For a policy that C cannot run."""

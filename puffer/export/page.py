@@ -11,16 +11,16 @@ import numpy as np
 
 from puffer.config.entries import Entry
 from puffer.config.parameters import INT32_MAX
-from puffer.envs.teams import MAX_TEAMS, Team, number_of, teams_of
 from puffer.envs.vector.library import EnvLibrary, Variant
-from puffer.envs.vector.roles import Role, are_alike
+from puffer.envs.vector.roles import Role, Team, are_alike
 from puffer.errors import BadInput
 from puffer.export.c_layers import wrapped
 from puffer.export.header import c_header
 from puffer.export.seats import MAX_SEATS, seats_of
 from puffer.export.wasm import WEB, check_portable, compile_module
 from puffer.playing.player import Player
-from puffer.policy.lineup import Lineup, each_network, each_weights
+from puffer.policy.lineup import Lineup, each_network, each_weights, number_of
+from puffer.teams.envs import MAX_TEAMS, teams_of
 
 SCRIPTS = ("system.js", "game.js", "controls.js", "pointer.js", "words.js", "page.js")
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from puffer.envs.teams import Team
 from puffer.envs.vector.interface import CHOICE
 from puffer.envs.vector.library import Variant
+from puffer.envs.vector.roles import Team
 
 MAX_SEATS = 64  # that are offered
 WIDEST_SLIDER = 1e6  # a wider box gets one from -1 to 1

@@ -16,7 +16,6 @@ from puffer.config.parameters import INT32_MAX
 from puffer.config.schema import Config, TaskSetSettings
 from puffer.config.task_sets import checked_set
 from puffer.envs.batch import EnvBatch
-from puffer.envs.teams import number_of
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.rows import episode_means
 from puffer.errors import BadInput, RunFailed
@@ -25,6 +24,7 @@ from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import blame_env, is_finite
 from puffer.playing.player import Player
 from puffer.playing.repeats import Repeats, say_if_repeated
+from puffer.policy.lineup import number_of
 from puffer.report.log import Log, dict_get_default
 
 TASK_AGENTS = 256
@@ -162,7 +162,7 @@ def _play(
     kept, truncations = [] if scores is None else scores, list[int]()
 
     chosen = None if player.team is None else number_of(player.team, batch.team_names)
-    team = None if chosen is None else batch.team_envs[chosen].team
+    team = None if chosen is None else batch.teams[chosen].team
     counted = [block for name in scored for block in played[name]]
 
     def take_scores() -> None:

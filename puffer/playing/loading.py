@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from puffer._core import bindings
-from puffer.algorithms.by_team import lineup_for
 from puffer.config.entries import Entry, entries_from, last_value
 from puffer.config.ini import read_ini
 from puffer.config.schema import ENV_KEYS, Config, PolicySettings
@@ -27,6 +26,8 @@ from puffer.selfplay.seating import random_player
 from puffer.settings import following_moves, levels_named_by, resolve, using_copy
 from puffer.store.files import user_path
 from puffer.store.run_folder import RUNS, RunFolder, find_weights
+from puffer.teams.envs import by_policy
+from puffer.teams.learning import networks_for
 
 # A run trained on a GPU can be played anywhere.
 ANYWHERE = {"train.device": "cpu", "train.acting_device": "auto", "train.backend": "auto"}
@@ -124,8 +125,11 @@ def scripted_player(
         config, policy=PolicySettings(hidden_size=1, num_layers=1, sharing=config.policy.sharing)
     )
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
-    with contextlib.closing(open_envs(config)) as batch:
-        net = lineup_for(batch) if batch.teams else Architecture.of(batch.config, batch.envs.spaces)
+    with contextlib.closing(open_envs(config)) as whole:
+        batch = by_policy(whole)
+        net = (
+            networks_for(batch) if batch.teams else Architecture.of(batch.config, batch.envs.spaces)
+        )
         version = Version(0, random_player(first_weights(net, batch.policy_spaces, 0)))
     config, replays = with_given_env(batch.config, given), names_seeds(given)
     return Player(name, config, net, version, replays_seeds=replays, is_expert=name == "expert")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from puffer.config.entries import Entry
-from puffer.envs.teams import Team, number_of, teams_of
+from puffer.envs.vector.roles import Team
 from puffer.experience.rollout import Rollout
 from puffer.playing.episodes import (
     cutting_endless_episodes,
@@ -21,12 +21,14 @@ from puffer.playing.loading import SCRIPTS, as_asked, saved_player, scripted_pla
 from puffer.playing.player import Player
 from puffer.playing.repeats import Repeats
 from puffer.policy.files import read_as_given
+from puffer.policy.lineup import number_of
 from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.selfplay.ratings import lead_of
 from puffer.selfplay.referee import RETURNS, SEAT, Referee, points_of
 from puffer.selfplay.seating import Rival, random_player
 from puffer.store.run_folder import find_weights
+from puffer.teams.envs import teams_of
 
 Z = 1.96  # for an interval of 95%
 SEAT_GAME_WORTH = 0.75  # a comparison of ranks has up to a third more variance than a tally

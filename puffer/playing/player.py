@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, cast
 from puffer._core import bindings
 from puffer.config.schema import Config, PolicySettings, TaskSetSettings
 from puffer.envs.batch import EnvBatch, open_envs
-from puffer.envs.teams import number_of
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import memory_needed
 from puffer.errors import BadInput
-from puffer.experience.choice import collector_factory, segment_shape
-from puffer.experience.collector import Collector, CollectorState
-from puffer.policy.lineup import Lineup, Networks, each_network, each_weights
+from puffer.experience.collector import Collector
+from puffer.policy.lineup import Lineup, Networks, each_network, each_weights, number_of
 from puffer.policy.trained_on import Trained, fitted_to_play
 from puffer.policy.weights import Version
 from puffer.report.log import announce
 from puffer.selfplay.seating import Rival, Seating
+from puffer.teams.collecting import open_collectors, segment_shape
+from puffer.teams.envs import by_policy, by_team
 
 if TYPE_CHECKING:
     from puffer.envs.python.batch import PythonEnvs
@@ -132,7 +132,7 @@ class Player:
         )
         batch = open_envs(config, recording=recording, pool=self.pool)
         try:
-            batch = self._fitted_to(batch)
+            batch = self._fitted_to(by_policy(batch))
             if config.schedule:
                 batch.envs.set_parameters(config.last_scheduled)
         except BadInput:
@@ -155,11 +155,9 @@ class Player:
         """Gives it split by team, if that is how it will be played or scored."""
         if self.agents_per_env == 1 and not self.rival:
             self._choose_team(batch)
-        is_split = isinstance(self.architecture, Lineup) or (
-            self.team is not None and not self.rival
-        )
-        if is_split and not batch.teams:
-            batch = batch.by_team()
+        is_scored_apart = self.team is not None and not self.rival
+        if not batch.teams and (is_scored_apart or isinstance(self.architecture, Lineup)):
+            batch = by_team(batch)
         self.architecture, weights = fitted_to_play(
             self.name,
             self.architecture,
@@ -214,8 +212,8 @@ class Player:
     def start(self, batch: EnvBatch, seating: Seating | None = None) -> Collector:
         shape, seating = segment_shape(batch, self.architecture), seating or self.seating(batch)
         experts = self._expert_seats if shape.has_expert else ()
-        carried = CollectorState(batch, shape, self.greedy, seating, expert_plays=experts)
-        collector = collector_factory(batch, carried)(bindings.ALL_BUFFERS)
+        _, make = open_collectors(batch, shape, seating, greedy=self.greedy, expert_plays=experts)
+        collector = make(bindings.ALL_BUFFERS)
         announce(f"playing {self.name}")
         batch.start()
         return collector

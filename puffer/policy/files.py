@@ -21,13 +21,20 @@ from puffer.config.entries import Entry, entries_from, last_value
 from puffer.config.ini import parse_ini
 from puffer.config.resuming import saved_entries
 from puffer.config.schema import BUILT_IN_NETWORKS, ENCODERS, PARAMETERS, PolicySettings
-from puffer.envs.teams import listed, number_of
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.carrying import rearranged
 from puffer.policy.layers import tensors_of
-from puffer.policy.lineup import Lineup, Networks, each_network, each_weights, joined
+from puffer.policy.lineup import (
+    Lineup,
+    Networks,
+    each_network,
+    each_weights,
+    joined,
+    listed,
+    number_of,
+)
 from puffer.policy.matching import with_slots
 from puffer.policy.weights import Weights
 from puffer.store.checkpoints import read_run, read_weights

@@ -92,3 +92,17 @@ def for_each_team(
         return lineup, TeamWeights([own[each] for each in order])
     lineup = Lineup(net.settings, tuple(names), (net,) * len(names))
     return lineup, TeamWeights([weights] * len(names))
+
+
+def number_of(team: int | str, names: Sequence[str]) -> int:
+    """Takes a team's name, or its number."""
+    known = {str(number): number for number in range(len(names))}
+    known |= {name: number for number, name in enumerate(names)}
+    if str(team) not in known:
+        raise BadInput(f"there is no team {str(team)[:200]}: {listed(names)}")
+    return known[str(team)]
+
+
+def listed(names: Sequence[str]) -> str:
+    each = (name if name == str(n) else f"{n} ({name})" for n, name in enumerate(names))
+    return f"the teams are {', '.join(each)[:500]}"

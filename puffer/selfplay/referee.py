@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from puffer.envs.teams import Team
-from puffer.envs.vector.roles import are_alike
+from puffer.envs.vector.roles import Team, are_alike
 from puffer.envs.vector.rows import NO_SUCH_TEAM, NO_VERDICT, WINNER_RULE, WON_BY
 from puffer.errors import BadInput
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.envs.batch import EnvBatch
-from puffer.envs.teams import teams_of
 from puffer.envs.vector.rows import DRAWN, aligned_zeros
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.policy.architecture import Architecture
@@ -16,6 +15,7 @@ from puffer.policy.placement import state_size
 from puffer.policy.weights import PackedWeights, Weights
 from puffer.selfplay.referee import RETURNS
 from puffer.store.state import State
+from puffer.teams.envs import teams_of
 
 LEARNER = 0
 SEATS = {"players": np.int32, "acting": bool, "open": np.uint8}  # as PufSeats

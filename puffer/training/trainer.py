@@ -1,22 +1,21 @@
 """One epoch of training, and the state that lets a run go on after a restart."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 from puffer._core.bindings import add_rows
-from puffer.algorithms.base import Algorithm, Setup, algorithm_of
-from puffer.algorithms.by_team import TeamLearners, lineup_for
+from puffer.algorithms.base import Setup, algorithm_of
 from puffer.config.resuming import check_resumable, fixed_settings
 from puffer.config.schema import Config
 from puffer.envs.batch import EnvBatch, open_envs
 from puffer.errors import BadInput, RunFailed
-from puffer.experience.choice import collector_factory, open_feed, segment_shape
+from puffer.experience.choice import open_feed
 from puffer.experience.collector import CollectorState
 from puffer.experience.feeds import Feed
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import NotFinite, explain
-from puffer.policy.architecture import Architecture, check_ids
-from puffer.policy.lineup import Networks, each_network
+from puffer.policy.architecture import check_ids
+from puffer.policy.lineup import each_network
 from puffer.policy.placement import precision_of, warn_if_cpu_is_faster
 from puffer.ranks import Ranks
 from puffer.report.formats import several
@@ -28,6 +27,9 @@ from puffer.store.migrations import with_layout
 from puffer.store.state import State
 from puffer.system.crowding import Crowding
 from puffer.system.processes import StallClock
+from puffer.teams.collecting import open_collectors, segment_shape
+from puffer.teams.envs import by_policy, gather_rows
+from puffer.teams.learning import learner_for, networks_for
 from puffer.training.memory import check_network_fits, check_run_fits
 from puffer.training.progress import Progress, Schedule, Timings
 from puffer.training.symptoms import Symptoms
@@ -41,22 +43,23 @@ class Trainer:
 
     def __init__(self, config: Config, ranks: Ranks, saved: State | None = None) -> None:
         self.ranks, self._saved = ranks, saved
-        self.batch = batch = open_envs(config, ranks)
-        self.config, self.envs, self.dealer = batch.config, batch.envs, batch.dealer
         with ExitStack() as undo:
-            undo.callback(batch.close)
+            self.batch = batch = by_policy(undo.enter_context(closing(open_envs(config, ranks))))
+            self.config, self.envs, self.dealer = batch.config, batch.envs, batch.dealer
             self._build(saved)
             undo.pop_all()
 
     def _build(self, saved: State | None) -> None:
         batch, config, ranks = self.batch, self.config, self.ranks
-        algorithm, networks = algorithm_of(config), self._choose_networks()
+        self.architecture = networks_for(batch)
+        for net in (networks := each_network(self.architecture)):
+            check_network_fits(net)
         self.schedule = Schedule(config.schedule, self.envs)  # it may shorten the time limit
         # Ranks that round otherwise would drift apart.
         is_plain = any(precision_of(net, config) == "float32" for net in networks)
         self.precision = "float32" if ranks.any(is_plain) else "bfloat16"
         shape = segment_shape(batch, self.architecture, self.precision)
-        needs = [part for net in networks for part in algorithm.memory(config, net)]
+        needs = [part for net in networks for part in algorithm_of(config).memory(config, net)]
         check_run_fits(batch, shape, bool(saved), needs)
         if saved:
             self._take_up_tasks(with_layout(saved, self.envs.state_layout))
@@ -66,13 +69,10 @@ class Trainer:
         self.progress = Progress(config.train, self.envs.metrics, limit, teams, scored)
         weights, is_skilled = starting_weights(batch, self.architecture, saved)
         setup = Setup(batch, shape, weights, self.progress.learning_rate, is_skilled)
-        self.learner: Algorithm | TeamLearners = (
-            TeamLearners(setup) if batch.teams else algorithm(setup)
-        )
+        self.learner = learner_for(setup)
         warn_if_cpu_is_faster(config, networks, batch.pool.threads)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
-        self._carried = CollectorState(batch, shape, games=seating, learns=True)
-        self.make_collector = collector_factory(batch, self._carried)
+        self._carried, self.make_collector = open_collectors(batch, shape, seating, learns=True)
         self.timings = Timings()
         self.league = League(config, seating, ranks) if seating else None
         self.symptoms = [Symptoms(config, self.progress, limit, team) for team in teams or [""]]
@@ -85,17 +85,6 @@ class Trainer:
         if self.league:
             now = self.progress.steps, self.progress.epoch
             self.league.begin(self.learner.version.weights, *now, saved and saved["league"])
-
-    def _choose_networks(self) -> tuple[Architecture, ...]:
-        batch, config = self.batch, self.config
-        self.architecture: Networks = (
-            lineup_for(batch)
-            if batch.teams
-            else algorithm_of(config).policy_for(config, self.envs.spaces)
-        )
-        for net in each_network(self.architecture):
-            check_network_fits(net)
-        return each_network(self.architecture)
 
     def _take_up_tasks(self, saved: State) -> None:
         """Refuses settings, tasks and levels that are not the checkpoint's."""
@@ -125,7 +114,7 @@ class Trainer:
             self.dealer.open_journals(folder, self.ranks.rank)
         saved, self._saved = self._saved["ranks"] if self._saved else [], None
         queued = start_or_restore_envs(self.batch, self._carried, saved, self.progress.epoch)
-        self.batch.gather_teams()
+        gather_rows(self.batch)
         for net, own in zip(each_network(self.architecture), self.batch.by_policy, strict=True):
             check_ids(net, own.envs.rows.obs)
         if not self.envs.is_native and self.envs.spaces.masked and self.config.train.obey_masks:
@@ -257,8 +246,8 @@ def start_or_restore_envs(
             dealer.adopt_running_episodes()
         queued: State = own["queued"] if own["segment_bytes"] == carried.shape.bytes else {}
         return queued
-    for state in (carried, *carried.teams) if saved else ():
-        state.steps[:] = max(each["steps"].max() for each in saved)
+    if saved:
+        carried.go_on_from(max(each["steps"].max() for each in saved))
     if saved and epoch and ranks.is_first:
         logger.warning("%s; all else is restored", _what_restarts(batch, saved))
     if dealer:

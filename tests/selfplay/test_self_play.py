@@ -25,7 +25,6 @@ from support import (
 
 import puffer
 from puffer._core.bindings import ALL_BUFFERS
-from puffer.envs.teams import teams_of
 from puffer.errors import BadInput
 from puffer.policy.weights import Version
 from puffer.selfplay.ratings import (
@@ -38,6 +37,7 @@ from puffer.selfplay.ratings import (
 from puffer.selfplay.referee import Referee
 from puffer.store.checkpoints import read_run, read_weights, weights_file
 from puffer.store.run_folder import RunFolder
+from puffer.teams.envs import teams_of
 
 ON = SMALL | {"selfplay.enabled": True}
 COLLECTORS = {

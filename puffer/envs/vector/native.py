@@ -12,6 +12,7 @@ from puffer._core import bindings
 from puffer.config.parameters import INT32_MAX
 from puffer.envs.cpu import openmp_threads
 from puffer.envs.vector.library import Variant
+from puffer.envs.vector.roles import Role
 from puffer.envs.vector.rows import FEW_BLOCKS, MAX_AGENTS, Layout, Rows, aligned_zeros, split
 from puffer.errors import BadInput
 from puffer.store.state import State
@@ -111,6 +112,12 @@ class NativeEnvs:
 
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
         self.core.ask_expert(buffer, actions)
+
+    def role_in_c(self, role: Role, agents: Sequence[int]) -> bindings.Role:
+        """That of some of each env's agents."""
+        firsts = self.layout.agents * np.arange(self.layout.block_envs.max())[:, None]
+        tables = firsts + agents, role.pieces, role.mask_columns(self.spaces), role.dims
+        return bindings.Role(self.core, *(np.array(each, np.int32) for each in tables))
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
         self.core.drain_logs(buffer, logs)

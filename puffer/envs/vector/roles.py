@@ -36,6 +36,12 @@ class Role(NamedTuple):
         return np.flatnonzero(np.isin(dims, self.dims) & self.spaces.masked)
 
 
+class Team(NamedTuple):
+    name: str
+    agents: tuple[int, ...]  # within an env
+    role: Role
+
+
 def are_alike(roles: Sequence[Role]) -> bool:
     return len({(role.pieces, role.dims) for role in roles}) < 2
 

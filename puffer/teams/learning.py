@@ -1,31 +1,34 @@
 """A learner for each team. Each knows only its own rows, as if the others were part of the env."""
 
-import dataclasses
+from dataclasses import replace
 
-from puffer.algorithms.base import Setup, algorithm_of
+from puffer.algorithms.base import Algorithm, Setup, algorithm_of
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout
 from puffer.policy.architecture import settings_of_teams
-from puffer.policy.lineup import Lineup, TeamWeights, each_weights
+from puffer.policy.lineup import Lineup, Networks, TeamWeights, each_weights
 from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.store.files import Folder
 from puffer.store.state import State
 
 
-def lineup_for(batch: EnvBatch) -> Lineup:
-    config, teams = batch.config, batch.team_envs
+def networks_for(batch: EnvBatch) -> Networks:
+    config, spaces = batch.config, batch.policy_spaces
+    policy_for = algorithm_of(config).policy_for
+    if not batch.teams:
+        return policy_for(config, batch.envs.spaces)
     if config.train.imitate and not config.train.imitates_expert:
         raise BadInput(
             "a recording cannot teach policy.sharing = team: use all, or imitate the expert"
         )
-    settings, networks = settings_of_teams(config.policy, [each.spaces for each in teams]), []
-    for own, envs in zip(settings, teams, strict=True):
-        networks.append(
-            algorithm_of(config).policy_for(dataclasses.replace(config, policy=own), envs.spaces)
-        )
-    return Lineup(config.policy, tuple(batch.team_names), tuple(networks))
+    configs = (replace(config, policy=own) for own in settings_of_teams(config.policy, spaces))
+    return Lineup(config.policy, tuple(batch.team_names), tuple(map(policy_for, configs, spaces)))
+
+
+def learner_for(setup: Setup) -> "Algorithm | TeamLearners":
+    return TeamLearners(setup) if setup.batch.teams else algorithm_of(setup.batch.config)(setup)
 
 
 class TeamLearners:

@@ -1,25 +1,20 @@
 """An env's teams, and each team's rows as a batch of their own."""
 
-from typing import NamedTuple
+import itertools
+import math
+from typing import cast
 
 import numpy as np
 
-from puffer._core import bindings
 from puffer.config.schema import Config
-from puffer.envs.vector.native import NativeEnvs
+from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.protocol import Envs
-from puffer.envs.vector.roles import Role, are_alike
+from puffer.envs.vector.roles import Role, Team, are_alike
 from puffer.envs.vector.rows import Layout, Rows
 from puffer.errors import BadInput
 
 MAX_TEAMS = 256
 MOST_NAMES = 4  # that a team's own may join, as alice+bob
-
-
-class Team(NamedTuple):
-    name: str
-    agents: tuple[int, ...]  # within an env
-    role: Role
 
 
 def teams_of(config: Config, envs: Envs) -> list[Team]:
@@ -59,25 +54,31 @@ def teams_of(config: Config, envs: Envs) -> list[Team]:
     return teams
 
 
-def number_of(team: int | str, names: list[str] | tuple[str, ...]) -> int:
-    """Takes a team's name, or its number."""
-    known = {str(number): number for number in range(len(names))}
-    known |= {name: number for number, name in enumerate(names)}
-    if str(team) not in known:
-        raise BadInput(f"there is no team {str(team)[:200]}: {listed(names)}")
-    return known[str(team)]
+def by_team(batch: EnvBatch) -> EnvBatch:
+    """Before the envs start. A team has its share of the agents, and of a minibatch."""
+    config, batches = batch.config, []
+    for team in teams_of(config, batch.envs):
+        share = len(team.agents) / batch.envs.layout.agents
+        own = {
+            "vec.total_agents": round(share * config.vec.total_agents),
+            "train.minibatch_size": math.ceil(share * (config.train.minibatch_size or 0)),
+        }
+        envs = cast(Envs, TeamEnvs(batch.envs, team))
+        batches.append(
+            EnvBatch(config.with_settings(own), batch.ranks, batch.pool, envs, None, team=team)
+        )
+    return batch._replace(teams=tuple(batches))
 
 
-def listed(names: list[str] | tuple[str, ...]) -> str:
-    each = (name if name == str(n) else f"{n} ({name})" for n, name in enumerate(names))
-    return f"the teams are {', '.join(each)[:500]}"
+def by_policy(batch: EnvBatch) -> EnvBatch:
+    """Split as policy.sharing says."""
+    return batch if batch.config.policy.sharing == "all" else by_team(batch)
 
 
-def role_in_c(whole: NativeEnvs, team: Team) -> bindings.Role:
-    firsts = whole.layout.agents * np.arange(whole.layout.block_envs.max())[:, None]
-    role = team.role
-    tables = firsts + team.agents, role.pieces, role.mask_columns(whole.spaces), role.dims
-    return bindings.Role(whole.core, *(np.array(each, np.int32) for each in tables))
+def gather_rows(batch: EnvBatch) -> None:
+    """Brings each team's up to date, outside a collector."""
+    for team, buffer in itertools.product(batch.teams, range(batch.envs.layout.buffers)):
+        cast(TeamEnvs, team.envs).gather(buffer)
 
 
 def _index(numbers: tuple[int, ...] | np.ndarray) -> slice | np.ndarray:

@@ -1,0 +1,188 @@
+"""Playing a policy for each team. Each has a rollout of its own, and feeds carry them as one."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+
+from puffer._core.bindings import STRIP_ROWS
+from puffer.envs.batch import EnvBatch
+from puffer.experience.choice import collector_factory, is_fused, stepped_factory
+from puffer.experience.collector import Collector, CollectorState, FusedCollector, Games
+from puffer.experience.rollout import Rollout, SegmentShape
+from puffer.experience.stepped import TurnCollector
+from puffer.policy.lineup import Lineup, Networks, each_weights
+from puffer.policy.placement import state_size
+from puffer.policy.weights import Version, Weights
+from puffer.store.state import State
+from puffer.system.machine import round_up
+from puffer.teams.envs import TeamEnvs
+
+COMMON = ("logs", "blocks", "used_rows", "versions")
+
+
+@dataclass(frozen=True)
+class TeamShape(SegmentShape):
+    """Its rows are the whole envs', and it has no state."""
+
+    architecture: Any  # a Lineup
+    own: tuple[SegmentShape, ...] = ()
+
+    def fields(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        each = [shape.fields() for shape in self.own]
+        named = {f"{team}/{name}": x for team, own in enumerate(each) for name, x in own.items()}
+        return named | {name: each[0][name] for name in COMMON}
+
+    @property
+    def teams(self) -> Sequence[SegmentShape]:
+        return self.own
+
+    def new_rollout(self, segments: int, keeps_last_state: bool = False) -> Rollout:
+        return TeamRollout(self, [x.new_rollout(segments, keeps_last_state) for x in self.own])
+
+
+class TeamRollout(Rollout):
+    """Of a Rollout's arrays, it has only the COMMON ones."""
+
+    def __init__(self, shape: SegmentShape, teams: Sequence[Rollout]) -> None:
+        common = {name: np.zeros_like(teams[0].arrays[name]) for name in COMMON}
+        vars(self).update(common)
+        named = {f"{team}/{k}": x for team, own in enumerate(teams) for k, x in own.arrays.items()}
+        self.shape, self.arrays, self._teams = shape, named | common, teams
+
+    @property
+    def teams(self) -> Sequence[Rollout]:
+        return self._teams
+
+    def all_logs(self) -> np.ndarray:
+        return np.array([each.logs for each in (self, *self._teams)])
+
+
+class TeamsState(CollectorState):
+    """Beside the games, all that it carries is some team's."""
+
+    def __init__(
+        self,
+        batch: EnvBatch,
+        shape: SegmentShape,
+        games: Games | None,
+        learns: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(batch, shape, games, **options)
+        self.teams, first_agent = list[CollectorState](), self.first_agent
+        for index, team in enumerate(batch.teams):
+            own = CollectorState(team, shape.teams[index], None, learns=learns, **options)
+            own.opponents = games.pools[index] if games else None
+            own.first_agent, first_agent = first_agent, first_agent + team.envs.layout.rows
+            self.teams.append(own)
+
+    def go_on_from(self, step: int) -> None:
+        for each in self, *self.teams:
+            each.steps[:] = step
+
+    def saved(self) -> State:
+        return super().saved() | {"teams": [each.saved() for each in self.teams]}
+
+    def restore(self, saved: State) -> None:
+        super().restore(saved)
+        for each, own in zip(self.teams, saved["teams"], strict=True):
+            each.restore(own)
+
+
+class _ByTeam(Collector):
+    teams: Sequence[Collector]
+
+    def new_rollout(self) -> Rollout:
+        return self._labelled(TeamRollout(self.shape, [each.new_rollout() for each in self.teams]))
+
+    def load(self, weights: Weights) -> None:
+        for team, own in zip(
+            self.teams, each_weights(self.shape.architecture, weights), strict=True
+        ):
+            team.load(own)
+
+    def finish(self, rollout: Rollout, version: Version) -> None:
+        super().finish(rollout, version)
+        for team, own in zip(self.teams, rollout.teams, strict=True):
+            team.finish(own, version)
+            if self.dealer:
+                own.logs[self.dealer.unscored[self.blocks]] = 0
+
+
+class _FusedTeams(_ByTeam, FusedCollector):
+    teams: Sequence[FusedCollector]
+
+    def __init__(self, carried: TeamsState, buffer: int) -> None:
+        super().__init__(carried, buffer)
+        self.teams = [
+            FusedCollector(own, buffer, self.envs.role_in_c(team.role, team.agents))
+            for own in carried.teams
+            if (team := own.batch.team)
+        ]
+
+    def _policies(self, rollout: Rollout) -> Sequence[tuple[FusedCollector, Rollout]]:
+        return list(zip(self.teams, rollout.teams, strict=True))
+
+
+class _SteppedTeams(_ByTeam, TurnCollector):
+    """In a buffer's turn, each team decides for its rows."""
+
+    teams: Sequence[TurnCollector]
+
+    def __init__(self, carried: TeamsState, buffer: int, teams: Sequence[TurnCollector]) -> None:
+        super().__init__(carried, buffer)
+        self.teams, self._team_envs = teams, [cast(TeamEnvs, each.envs) for each in teams]
+        layout, spaces = self.envs.layout, self.envs.spaces
+        self._blocks = {each: layout.blocks_of(each) for each in self.buffers}
+        env = layout.agents, len(spaces.action_sizes)
+        self._actions = {  # [envs, agents, dims]
+            each: np.zeros((layout.block_envs[own].sum(), *env), spaces.action_dtype)
+            for each, own in self._blocks.items()
+        }
+
+    def begin(self, rollout: Rollout, noise: int) -> None:
+        for team, own in zip(self.teams, rollout.teams, strict=True):
+            team.begin(own, noise)
+
+    def take_turn(self, rollout: Rollout, buffer: int, step: int) -> np.ndarray:
+        games, blocks, actions = self.carried.games, self._blocks[buffer], self._actions[buffer]
+        if games:
+            games.hand_out(blocks)
+        experts, dims = None, actions.shape[2]
+        if self.shape.has_expert and step < self.shape.horizon:  # once: it may draw from the env
+            experts = np.empty(actions.shape, np.float32)
+            self.envs.ask_expert(buffer, experts.reshape(-1, dims))
+        for team, envs, own in zip(self.teams, self._team_envs, rollout.teams, strict=True):
+            envs.gather(buffer, experts)
+            envs.scatter(team.take_turn(own, buffer, step), actions)
+        if games:
+            games.take_back(blocks)
+        return actions.reshape(-1, dims)
+
+
+def segment_shape(batch: EnvBatch, net: Networks, precision: str = "float32") -> SegmentShape:
+    envs, settings = batch.envs, batch.config.train
+    rows = round_up(int(envs.layout.block_rows.max()), STRIP_ROWS)
+    state = 0 if isinstance(net, Lineup) else state_size(net, settings)
+    fields = settings.horizon, rows, state, envs.shortest_limit, settings.imitates_expert, precision
+    if not isinstance(net, Lineup):
+        return SegmentShape(net, *fields)
+    teams = zip(batch.teams, net.teams, strict=True)
+    return TeamShape(net, *fields, tuple(segment_shape(*each, precision) for each in teams))
+
+
+def open_collectors(
+    batch: EnvBatch, shape: SegmentShape, games: Games | None, **options: Any
+) -> tuple[CollectorState, Callable[[int], Collector]]:
+    """Gives what they carry, with those options, and what makes one for a buffer."""
+    if not batch.teams:
+        alone = CollectorState(batch, shape, games, **options)
+        return alone, collector_factory(alone)
+    carried = TeamsState(batch, shape, games, **options)
+    if is_fused(*carried.teams):
+        return carried, functools.partial(_FusedTeams, carried)
+    makers = [*map(stepped_factory, carried.teams)]
+    return carried, lambda buffer: _SteppedTeams(carried, buffer, [x(buffer) for x in makers])
