@@ -31,14 +31,14 @@ DEBUG_FLAGS = ["-Og", "-g"] if DEBUG else []
 
 def import_alone(name: str) -> ModuleType:
     """The package itself cannot be imported before it is built."""
-    spec = importlib.util.spec_from_file_location(name, ROOT / f"puffer/envs/building/{name}.py")
+    spec = importlib.util.spec_from_file_location(Path(name).stem, ROOT / "puffer" / name)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-compiler, isa_table = import_alone("compiler"), import_alone("isa_table")
+compiler, isa_table = map(import_alone, ("system/compiler.py", "envs/building/isa_table.py"))
 ISAS = isa_table.built_isas(EMULATED)
 KERNEL_ISAS = {name: ISAS[name] for name in os.environ.get("PUFFER_KERNELS", "").split() or ISAS}
 

@@ -11,11 +11,10 @@ from typing import Any
 
 from puffer.algorithms.base import Algorithm
 from puffer.algorithms.ppo import Ppo
-from puffer.config import pufferlib
+from puffer.compat.settings import TranslatedSettings, is_theirs, read_layer
 from puffer.config.build import is_of_build, read_build
 from puffer.config.defaults import OWN_KEYS, TUNING
 from puffer.config.entries import Entry, last_value
-from puffer.config.resolve import Settings, read_layer
 from puffer.config.schema import PARAMETERS, Config, EnvDefinition
 from puffer.envs.batch import open_envs
 from puffer.envs.opening import open_named_env
@@ -48,10 +47,10 @@ def resolve(
     """
     from_file = read_layer(config_file) if config_file else []
     definition = open_named_env(env, saved or [], [*from_file, *overrides], spare_cache)
-    settings, first = Settings(definition), []
+    settings, first = TranslatedSettings(definition), []
     if saved:
         first = [entry for entry in saved if settings.still_applies(entry)]
-    elif definition.ini and not pufferlib.is_theirs(from_file):
+    elif definition.ini and not is_theirs(from_file):
         first = read_layer(definition.ini)
     starts = [e for e in (*first, *from_file, *overrides) if e.key == "base.load_model_path"]
     start = starts[-1].parse(PARAMETERS[starts[-1].key]) if starts else None
@@ -93,7 +92,7 @@ def _own_values(env: EnvDefinition) -> dict[str, Any] | None:
     """Its parameters as its source and its INI give them. A saved run needs no valid INI."""
     with contextlib.suppress(BadInput):
         if env.binary:
-            (settings := Settings(env)).apply(read_layer(env.ini) if env.ini else [])
+            (settings := TranslatedSettings(env)).apply(read_layer(env.ini) if env.ini else [])
             return env.check(settings.under("env."))
     return None
 

@@ -13,7 +13,6 @@ from typing import Any
 from puffer.cli.arguments import Parser
 from puffer.config.ini import read_ini
 from puffer.config.parameters import Parameter
-from puffer.envs.building import compiler
 from puffer.envs.building.binaries import binary_of
 from puffer.envs.building.catalog import find_env
 from puffer.envs.cpu import current_isa
@@ -22,6 +21,7 @@ from puffer.errors import BadInput
 from puffer.report import formats
 from puffer.store.outputs import write_new_files
 from puffer.store.run_folder import RUNS, RunFolder
+from puffer.system import compiler
 from puffer.system.processes import start_child
 
 TEMPLATE = Path(__file__).with_name("template")

@@ -10,18 +10,17 @@ import sys
 from puffer._core import bindings
 from puffer.cli.arguments import Parser
 from puffer.cli.console import complain, show_result
-from puffer.envs.building import compiler
+from puffer.compat.sources import RAYLIB_FILE
 from puffer.envs.building.binaries import binary_of
 from puffer.envs.building.catalog import DEFAULT_ENV_FILE, default_env, env_names, find_env
-from puffer.envs.building.includes import BUNDLED
 from puffer.envs.building.isa_table import ISAS
-from puffer.envs.building.pufferlib import RAYLIB_FILE
 from puffer.envs.cpu import current_isa, supported_isas, try_region
 from puffer.envs.opening import build_options
 from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput, RunFailed
 from puffer.store.files import user_path
-from puffer.system import machine
+from puffer.system import compiler, machine
+from puffer.system.text import BUNDLED
 
 
 def envs_command(arguments: list[str]) -> int:

@@ -2,17 +2,15 @@
 
 import contextlib
 import dataclasses
-import math
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from puffer.config import arguments, pufferlib
+from puffer.config import arguments
 from puffer.config.build import is_of_build
 from puffer.config.defaults import OWN_KEYS, Defaults, by_budget
 from puffer.config.entries import Entry
-from puffer.config.ini import read_ini
 from puffer.config.schema import (
     BUILT_IN_NETWORKS,
     PARAMETERS,
@@ -34,12 +32,6 @@ _ENV_KEY = re.compile(r"(?:tasks\.[^.]*\.|eval\.|schedule\.)?env\.(.+)")
 _SET_PARAMETERS = parameters_of(TaskSetSettings)
 
 
-def read_layer(path: Path) -> list[Entry]:
-    entries = read_ini(path)
-    under = pufferlib.default_ini_under(path) if pufferlib.is_theirs(entries) else None
-    return [*(filter(pufferlib.applies_by_default, read_ini(under)) if under else ()), *entries]
-
-
 class Settings:
     """The values so far, by their full keys."""
 
@@ -49,7 +41,7 @@ class Settings:
         self.origins: dict[str, Entry] = {}
         self.sweep: list[Entry] = []
         self.notes: list[str] = []
-        self.default_vec_envs = 1
+        self.envs = 0  # if they are counted, in place of vec.total_agents
 
     def still_applies(self, saved: Entry) -> bool:
         """The env may have lost a parameter since a run saved it."""
@@ -61,20 +53,13 @@ class Settings:
         return False
 
     def apply(self, layer: list[Entry]) -> None:
-        if pufferlib.is_theirs(layer):
-            layer = pufferlib.defaults_under(layer, self.definition) + layer
-            self.default_vec_envs = pufferlib.DEFAULT_VEC_ENVS
         if any(_SET_KEY.fullmatch(e.key) and e.key.endswith(".source") for e in layer):
             self.values = {k: v for k, v in self.values.items() if not _SET_KEY.fullmatch(k)}
-        for entry in pufferlib.translate(layer, self.definition, self.notes):
+        for entry in layer:
             if entry.key.startswith("sweep."):
                 self.sweep.append(entry)
             if entry.key.startswith("sweep.") or is_of_build(entry):
                 continue
-            if entry.key == "vec.total_agents":
-                self.values = {
-                    k: v for k, v in self.values.items() if k not in pufferlib.ENV_COUNTS
-                }
             if entry.value is dataclasses.MISSING:  # the env's function has that argument already
                 self._forget(entry.key)
                 continue
@@ -83,8 +68,6 @@ class Settings:
 
     def _parse(self, entry: Entry) -> tuple[str, Any]:
         key = entry.key
-        if key in pufferlib.ENV_COUNTS:
-            return key, entry.parse(pufferlib.ENV_COUNT)
         if key == "base.raylib":
             folder = entry.parse(PARAMETERS[key])
             return key, folder and str(user_path(folder).absolute())
@@ -191,15 +174,13 @@ class Settings:
         self._cap_threads()
         if self.definition.binary and self.definition.binary.raylib:
             self.values["base.raylib"] = str(self.definition.binary.raylib)  # for the run's copy
-        counts = [self.values.pop(key, None) for key in pufferlib.ENV_COUNTS]
         env = self.definition.check(self.under("env."))
         try:
             agents = self.definition.agents_per_env(env)
         except BadInput as error:
             raise self._blamed(error) from None
-        if any(counts):
-            factors = (counts[0] or self.default_vec_envs, counts[1] or 1, agents)
-            self.values["vec.total_agents"] = math.prod(factors)
+        if self.envs:
+            self.values["vec.total_agents"] = self.envs * agents
         if self.values.get("vec.total_agents") and self.values["vec.total_agents"] % agents:
             self.notes.append(f"rounded vec.total_agents up to whole envs of {agents}")
         self._refuse_foreign_keys()

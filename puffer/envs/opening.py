@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from puffer.config import pufferlib
+from puffer.compat.settings import ENV_COUNTS, env_named_by
+from puffer.compat.sources import folder_of
 from puffer.config.build import is_of_build, read_build
 from puffer.config.entries import Entry, last_value
 from puffer.config.ini import read_ini
 from puffer.config.schema import ENV_KEYS, PARAMETERS, EnvDefinition
-from puffer.envs.building import pufferlib as checkouts
 from puffer.envs.building.binaries import BuildOptions
 from puffer.envs.building.catalog import EnvSource, default_env, env_names, find_env, source_at
 from puffer.envs.vector.library import EnvLibrary
@@ -52,7 +52,7 @@ def open_library(env: str) -> tuple[EnvLibrary, dict[str, Any]]:
     """With its parameters' defaults, if it declares none and has them in its INI."""
     library = EnvLibrary(env, build_options(find_env(env)))
     entries = read_ini(library.ini) if library.open_parameters and library.ini else []
-    own = (e for e in entries if e.key.startswith("env.") and e.key not in pufferlib.ENV_COUNTS)
+    own = (e for e in entries if e.key.startswith("env.") and e.key not in ENV_COUNTS)
     return library, {entry.key.removeprefix("env."): entry.argument for entry in own}
 
 
@@ -76,12 +76,12 @@ def open_named_env(
     if env or not named:
         return opened(env or default_env())
     entry = named[-1]
-    name = pufferlib.env_named_by(entry) if entry.key == "base.env_name" else str(entry.value)
+    name = env_named_by(entry) if entry.key == "base.env_name" else str(entry.value)
     bare = name.removeprefix("puffer_")
     try:
         if entry.file and (beside := source_at(str(entry.file.parent / bare))):
             return opened(name if name in env_names() and entry.key == "base.env" else str(beside))
-        theirs = entry.file and source_at(str(checkouts.folder_of(entry.file, bare)))
+        theirs = entry.file and source_at(str(folder_of(entry.file, bare)))
         if theirs and entry.key == "base.env_name":
             return opened(str(theirs))
         return opened(name)

@@ -8,10 +8,10 @@ import itertools
 import os
 from pathlib import Path
 
+from puffer.compat.sources import BINDING
 from puffer.config.build import format_build
 from puffer.config.entries import Entry
 from puffer.config.ini import read_ini
-from puffer.envs.building.pufferlib import BINDING
 from puffer.envs.vector.library import EnvLibrary
 from puffer.store.files import Folder
 from puffer.store.run_folder import SOURCES

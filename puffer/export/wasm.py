@@ -11,13 +11,13 @@ from pathlib import Path
 
 from puffer._core import bindings
 from puffer.envs.building.binaries import INCLUDE, writable_cache
-from puffer.envs.building.compiler import CXX_SUFFIXES
-from puffer.envs.building.includes import BUNDLED
 from puffer.envs.vector.levels import Levels
 from puffer.envs.vector.library import Variant
 from puffer.errors import BadInput, import_extra
 from puffer.export.c_layers import wrapped
+from puffer.system.compiler import CXX_SUFFIXES
 from puffer.system.processes import start_child
+from puffer.system.text import BUNDLED
 
 WEB = Path(__file__).with_name("web")
 RUNTIME = BUNDLED / "runtime"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from puffer.config import pufferlib
+from puffer.compat import settings as pufferlib
 from puffer.config.entries import Entry
 from puffer.config.parameters import Parameter
 from puffer.config.schema import PARAMETERS, Config

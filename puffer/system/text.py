@@ -1,4 +1,4 @@
-"""Finding a user's files, and reading them as people save them."""
+"""Finding files, and reading them as people save them."""
 
 import codecs
 import glob
@@ -8,7 +8,8 @@ from typing import Any
 
 from puffer.errors import BadInput, explained
 
-MAX_INI_BYTES = 1 << 20
+BUNDLED = Path(__file__).resolve().parents[1] / "_bundled"
+MAX_INI_BYTES, MAX_SOURCE_BYTES = 1 << 20, 1 << 28
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 
 
@@ -62,3 +63,12 @@ def _decode(content: bytes) -> str:
     # With a sample of one character, the first encoding that fits wins, however odd the text looks.
     options: Any = {"steps": 1, "chunk_size": 1, "threshold": 99, "preemptive_behaviour": False}
     return str(charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, **options).best())
+
+
+def read_source(path: Path) -> bytes:
+    try:
+        if path.suffix != ".so" and path.stat().st_size > MAX_SOURCE_BYTES:
+            raise BadInput(f"{path} is larger than the limit of {MAX_SOURCE_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise explained(error, f"cannot read {path}") from None

@@ -7,7 +7,7 @@ import pytest
 from support import PROBE, ROOT, SMALL, record, run
 
 import puffer
-from puffer.envs.building import compiler
+from puffer.system import compiler
 
 
 @pytest.fixture

@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from puffer.compat import sources as pufferlib
+from puffer.compat.sources import expanded, included_names
 from puffer.config.build import Build
-from puffer.envs.building import compiler, mujoco, pufferlib
+from puffer.envs.building import mujoco
 from puffer.envs.building.catalog import EnvSource
-from puffer.envs.building.includes import BUNDLED, expanded, included_names, read_source
 from puffer.envs.building.isa_table import ISAS
 from puffer.errors import BadInput, RunFailed, explained
+from puffer.system import compiler
+from puffer.system.text import BUNDLED, read_source
 
 INCLUDE = BUNDLED / "include"
 CXX_LIBRARY = "-lc++" if sys.platform == "darwin" else "-lstdc++"

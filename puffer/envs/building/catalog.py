@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from puffer.envs.building import pufferlib
-from puffer.envs.building.compiler import CXX_SUFFIXES
-from puffer.envs.building.includes import BUNDLED, expanded
+from puffer.compat import sources as pufferlib
 from puffer.errors import BadInput, suggestion
 from puffer.store.files import user_path
+from puffer.system.compiler import CXX_SUFFIXES
+from puffer.system.text import BUNDLED
 
 DEFAULT_ENV_FILE = BUNDLED / "default_env"
 MUJOCO = BUNDLED / "envs" / "mujoco"
@@ -88,17 +88,8 @@ def source_at(text: str) -> Path | None:
         candidates = [path] if path.suffix in (*SOURCE_SUFFIXES, ".so") else []
         candidates += [Path(f"{stem}{suffix}") for stem in stems for suffix in SOURCE_SUFFIXES]
         found = next(filter(Path.is_file, [*candidates, path / pufferlib.BINDING]), None)
-        return found and _exporting(found)
+        return found and pufferlib.exporting(found)
     except BadInput:
         raise
     except (OSError, ValueError):  # too long a name, or a NUL in it
         return None
-
-
-def _exporting(path: Path) -> Path:
-    """In PufferLib's folders NAME.c is a demo, and the env is NAME.h or else binding.c."""
-    others = [p for p in (path.with_suffix(".h"), path.with_name(pufferlib.BINDING)) if p.is_file()]
-    if path.suffix not in (".c", ".h") or not others:
-        return path
-    is_ours = re.search(rb"include\s*[<\"]puffer/", expanded(path))
-    return next((p for p in others if not is_ours and pufferlib.style_of(expanded(p))), path)

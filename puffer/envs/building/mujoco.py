@@ -11,8 +11,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from puffer.envs.building.compiler import rpath_flags
 from puffer.errors import MissingExtra
+from puffer.system.compiler import rpath_flags
 
 MODELS = ("hopper", "half_cheetah", "walker2d_v5", "ant", "humanoid")
 

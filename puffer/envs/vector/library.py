@@ -17,7 +17,6 @@ from puffer._core import bindings
 from puffer.config.parameters import INT32_MAX, MAX_STEPS, Parameter
 from puffer.envs.building.binaries import BuildOptions, binary_of
 from puffer.envs.building.catalog import find_env
-from puffer.envs.building.includes import read_source
 from puffer.envs.building.mujoco import MODELS, model_path
 from puffer.envs.cpu import current_isa
 from puffer.envs.vector.declared import declared_roles, declared_spaces
@@ -26,6 +25,7 @@ from puffer.envs.vector.roles import Role
 from puffer.envs.vector.rows import FEW_BLOCKS, block_size
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput, RunFailed, suggestion
+from puffer.system.text import read_source
 
 # By PufParamType: the Python type, and the struct format of the field.
 _KINDS = [(int, "i"), (float, "f"), (bool, "?"), (str, "P"), (int, "i")]

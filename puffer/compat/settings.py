@@ -2,10 +2,14 @@
 
 import fnmatch
 from collections.abc import Iterator, Sequence
+from dataclasses import MISSING
 from pathlib import Path
 
+from puffer.compat.sources import config_folder
 from puffer.config.entries import Entry
+from puffer.config.ini import read_ini
 from puffer.config.parameters import Parameter
+from puffer.config.resolve import Settings
 from puffer.config.schema import PARAMETERS, EnvDefinition
 
 OLDER_NAMES = {
@@ -98,20 +102,49 @@ def style_of(definition: EnvDefinition) -> int:
     return definition.binary.style if definition.binary else 0
 
 
-def default_ini_under(ini: Path) -> Path | None:
-    """config/default.ini lies under config/NAME.ini, and under 3.0's config/ocean/NAME.ini."""
-    folder = ini.resolve().parent
-    default = (folder.parent if folder.name == "ocean" else folder) / "default.ini"
-    return default if default.parent.name == "config" and default.is_file() else None
+def read_layer(path: Path) -> list[Entry]:
+    """config/default.ini lies under config/NAME.ini, and under 3.0's config/ocean/NAME.ini. What is
+    only about their trainer there is no choice of this user's."""
+    entries, default = read_ini(path), config_folder(path) / "default.ini"
+    if not (is_theirs(entries) and default.parent.name == "config" and default.is_file()):
+        return entries
+    known = (
+        *PARAMETERS,
+        *OLDER_NAMES,
+        *SELF_PLAY_NAMES,
+        *ENV_COUNTS,
+        "base.async",
+        "base.rnn_name",
+    )
+    return [e for e in read_ini(default) if e.key in known or e.key.startswith("env.")] + entries
 
 
-def applies_by_default(entry: Entry) -> bool:
-    """The rest of default.ini is about their trainer, and no choice of this user's."""
-    renamed = (*OLDER_NAMES, *SELF_PLAY_NAMES, *ENV_COUNTS, "base.async", "base.rnn_name")
-    return entry.key in (*PARAMETERS, *renamed) or entry.key.startswith("env.")
+class TranslatedSettings(Settings):
+    """Any layer may have their keys."""
+
+    def __init__(self, definition: EnvDefinition) -> None:
+        super().__init__(definition)
+        self._counts: dict[str, int | None] = {}
+        self._vec_envs = 1
+
+    def apply(self, layer: list[Entry]) -> None:
+        if is_theirs(layer):
+            layer, self._vec_envs = (
+                _defaults_under(layer, self.definition) + layer,
+                DEFAULT_VEC_ENVS,
+            )
+        layer = list(_translated(layer, self.definition, self.notes))
+        for entry in layer:
+            if entry.key == "vec.total_agents":
+                self._counts.clear()
+            elif entry.key in ENV_COUNTS:
+                self._counts[entry.key] = None if entry.value is MISSING else entry.parse(ENV_COUNT)
+        super().apply([entry for entry in layer if entry.key not in ENV_COUNTS])
+        vectors, each = map(self._counts.get, ENV_COUNTS)
+        self.envs = (vectors or self._vec_envs) * (each or 1) if vectors or each else 0
 
 
-def defaults_under(layer: Sequence[Entry], definition: EnvDefinition) -> list[Entry]:
+def _defaults_under(layer: Sequence[Entry], definition: EnvDefinition) -> list[Entry]:
     is_older = style_of(definition) in (3, 4) or any(entry.key in _BEFORE_5 for entry in layer)
     values = _DEFAULTS | ({} if is_older else _DEFAULTS_SINCE_5)
     if any(entry.key == "base.rnn_name" for entry in layer):
@@ -128,7 +161,7 @@ def is_meaningless(key: str, definition: EnvDefinition) -> bool:
     return any(fnmatch.fnmatchcase(name, each) for each in _MEANINGLESS.get(section, "").split())
 
 
-def translate(
+def _translated(
     layer: Sequence[Entry], definition: EnvDefinition, notes: list[str]
 ) -> Iterator[Entry]:
     """Gives the layer under our names. `notes` receives what was rounded or ignored."""

@@ -1,4 +1,4 @@
-"""How to build for PufferLib 3.0, 4.0 and 5.0, and where its checkouts keep things."""
+"""Compiling envs of PufferLib 3.0, 4.0 and 5.0, and where its checkouts keep things."""
 
 import hashlib
 import json
@@ -7,14 +7,15 @@ import re
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from puffer.config.build import Build
-from puffer.envs.building.compiler import CXX_SUFFIXES, rpath_flags
-from puffer.envs.building.includes import BUNDLED, included_names, read_source
 from puffer.errors import BadInput
 from puffer.store.files import user_path
+from puffer.system.compiler import CXX_SUFFIXES, rpath_flags
+from puffer.system.text import BUNDLED, read_source
 
 HEADERS = BUNDLED / "include" / "pufferlib"
 RAYLIB_FILE = BUNDLED / "raylib"  # the folder that was last named to build.sh
@@ -25,6 +26,10 @@ _OBS_TYPE = re.compile(rb"\bobs_t\s*[;=]|define\s+obs_t\b")
 # Its bf16 is a plain uint16_t, so only the source's words tell the two apart.
 _BF16_OBS = re.compile(rb"\bbf16\s+obs_t\b|\bobs_t\s*=?\s*bf16\b|\bbf16\s*\*\s*observations\b")
 _ONLY_IN_CXX = re.compile(rb"\bnullptr\b|std::|\bconstexpr\b|_cast<|include\s*<[a-z_]+>")
+
+THEIR_RUNTIME = ("pufferenv.h", "vecenv.h", "env_binding.h", "ini.h", "raylib.h")  # not followed
+
+_INCLUDE = re.compile(rb'^[ \t\xef\xbb\xbf]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 
 
 class Adapted(NamedTuple):
@@ -75,10 +80,14 @@ def ini_of(source: Path) -> Path | None:
     return next(filter(os.path.isfile, places), None)
 
 
+def config_folder(ini: Path) -> Path:
+    folder = ini.resolve().parent
+    return folder.parent if folder.name == "ocean" else folder
+
+
 def folder_of(ini: Path, name: str) -> Path:
     """Where the checkout that holds this INI would keep that env."""
-    config = ini.resolve().parent
-    return (config.parent if config.name == "ocean" else config).parent / "ocean" / name
+    return config_folder(ini).parent / "ocean" / name
 
 
 def checkout_build(source: Path) -> Build:
@@ -149,3 +158,32 @@ def _with_adapter(path: Path, text: bytes, cache: Path) -> Path:
             fresh.write(content)
         Path(fresh.name).replace(copy)
     return copy
+
+
+def exporting(path: Path) -> Path:
+    """In its folders NAME.c is a demo, and the env is NAME.h or else binding.c."""
+    others = [p for p in (path.with_suffix(".h"), path.with_name(BINDING)) if p.is_file()]
+    if path.suffix not in (".c", ".h") or not others:
+        return path
+    is_ours = re.search(rb"include\s*[<\"]puffer/", expanded(path))
+    return next((p for p in others if not is_ours and style_of(expanded(p))), path)
+
+
+def expanded(path: Path, folders: Sequence[Path] = (), seen: set[Path] | None = None) -> bytes:
+    """Its text, with that of the headers beside it or in `folders` in their places. It tells what a
+    source is written for, before the compiler has the flags to read it."""
+    seen = set() if seen is None else seen
+    seen.add(path.resolve())
+
+    def text_of(line: re.Match[bytes]) -> bytes:
+        places = (folder / os.fsdecode(line[1]) for folder in (path.parent, *folders))
+        header = next((each for each in places if os.path.isfile(each)), None)
+        if not header or header.name in THEIR_RUNTIME:
+            return line[0]
+        return b"" if header.resolve() in seen else expanded(header, folders, seen)
+
+    return _INCLUDE.sub(text_of, read_source(path))
+
+
+def included_names(text: bytes) -> set[str]:
+    return {os.fsdecode(name).rpartition("/")[2] for name in _INCLUDE.findall(text)}

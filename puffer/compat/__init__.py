@@ -1,0 +1,1 @@
+"""All that reads PufferLib's files."""
