@@ -175,4 +175,4 @@ if [[ -n $extras ]]; then
     exec "$python" -m pytest -n auto --maxprocesses=4 ${pytest_arguments[@]+"${pytest_arguments[@]}"}
 fi
 put_within_reach
-"$python" -m puffer.cli.installation "$env" "$raylib"
+"$python" -m puffer.cli.envs "$env" "$raylib"

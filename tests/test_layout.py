@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import re
+import sys
 
 from support import ROOT
 
@@ -41,3 +42,19 @@ def test_no_include_runs_upward():
         for path in (ROOT / "csrc" / folder).rglob("*.[ch]"):
             used = set(re.findall(r'#include ["<](\w+)/', path.read_text()))
             assert not used & set(C_LAYERS[:depth]), path
+
+
+def test_a_rollout_enters_no_file_twice(build_trainer):
+    trainer, entered = build_trainer("cartpole", {}), []
+    trainer.start()
+    trainer.run_epoch()
+
+    def note(frame, event, _):
+        path = frame.f_code.co_filename
+        if event == "call" and "/puffer/" in path and path != frame.f_back.f_code.co_filename:
+            entered.append(path.rpartition("/puffer/")[2])
+
+    sys.setprofile(note)
+    trainer.feed.next_rollout()
+    sys.setprofile(None)
+    assert "experience/collector.py" in entered and len(entered) == len(set(entered)), entered

@@ -1,4 +1,4 @@
-"""puffer new and puffer check. An env is checked only in child processes: see check_child.py."""
+"""puffer check. The env runs only in child processes: see check_child.py."""
 
 import dataclasses
 import json
@@ -19,57 +19,15 @@ from puffer.envs.cpu import current_isa
 from puffer.envs.opening import build_options, is_python
 from puffer.errors import BadInput
 from puffer.report import formats
-from puffer.store.outputs import write_new_files
 from puffer.store.run_folder import RUNS, RunFolder
 from puffer.system import compiler
 from puffer.system.processes import start_child
-
-TEMPLATE = Path(__file__).with_name("template")
-STEMS = {(1, False): "env", (1, True): "cpp", (2, False): "game"}  # by the players, and --cpp
-TEAMS = "tag"  # a bundled env, which serves as a template
-PLAYERS = Parameter(int, 1, "2 writes a board game whose players take turns", 1, 2)
 
 TIMEOUT = Parameter(float, 10.0, "seconds that one step may take", 0.01, 10**6)
 SANITIZE = ("-g", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 PRELOAD = "DYLD_INSERT_LIBRARIES" if sys.platform == "darwin" else "LD_PRELOAD"
 LONGEST_LINKER_SCRIPT = 4096  # bytes; no library is so small
 RESULT_PREFIX = "\0puffer "  # sets a child's results apart from what the env prints
-
-
-def new_command(arguments: list[str]) -> int:
-    parser = Parser("new", "Write a small working env and its INI into the folder NAME.")
-    parser.add_argument("name")
-    parser.add_argument("--cpp", action="store_true", help="in C++, with a [build] section")
-    parser.add_argument(
-        "--kind",
-        choices=["arena", "teams"],
-        help="a real-time game with things and an aim, or one with unequal sides",
-    )
-    parser.add_number("players", PLAYERS)
-    options = parser.parse_args(arguments)
-    if (options.players, options.cpp) not in STEMS:
-        raise BadInput("the two-player env comes only in C: leave out --cpp, or --players=2")
-    if options.kind and (options.cpp or options.players > 1):
-        raise BadInput(
-            f"--kind={options.kind} is in C, with its own players: leave out the other option"
-        )
-    stem = options.kind or STEMS[options.players, options.cpp]
-    name, templates = options.name, TEMPLATE.glob(f"{stem}.*")
-    placeholder = b'"NAME"'
-    if options.kind == "teams":
-        templates = find_env(TEAMS).path.parent.glob(f"{TEAMS}.*[ci]")
-        placeholder = f'"{TEAMS}"'.encode()
-    if not re.fullmatch(r"[A-Za-z]\w{0,63}", name, re.ASCII):
-        raise BadInput(f"{name!r} is no name for an env: use letters, digits and _, a letter first")
-    files = {
-        Path(name, name + path.suffix): path.read_bytes().replace(placeholder, f'"{name}"'.encode())
-        for path in sorted(templates)
-    }
-    write_new_files(Path(name), {path.name: content for path, content in files.items()})
-    for path in files:
-        print(f"wrote {path}")
-    print(f"next: puffer check ./{name} && puffer train ./{name}")
-    return 0
 
 
 def check_command(arguments: list[str]) -> int:

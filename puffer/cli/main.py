@@ -15,12 +15,12 @@ COMMANDS = {
     "play": ("export", "watch a policy in a browser, or play against it"),
     "export": ("export", "write a policy as a C header, an ONNX model or a page"),
     "bench": ("bench", "measure steps per second"),
-    "envs": ("installation", "list the bundled envs"),
-    "new": ("check", "write a small env to start from"),
+    "envs": ("envs", "list the bundled envs"),
+    "new": ("new", "write a small env to start from"),
     "check": ("check", "test an env under sanitizers"),
     "plot": ("plot", "draw the score of runs"),
     "sweep": ("sweep", "search for better settings"),
-    "doctor": ("installation", "report what this machine allows"),
+    "doctor": ("doctor", "report what this machine allows"),
 }
 
 

@@ -30,8 +30,7 @@ class TurnCollector(Collector):
 
     def __init__(self, carried: CollectorState, buffer: int) -> None:
         super().__init__(carried, buffer)
-        everything = buffer == bindings.ALL_BUFFERS
-        self.buffers = range(self.envs.layout.buffers) if everything else range(buffer, buffer + 1)
+        self.buffers = self.envs.layout.buffers_of(buffer)
 
     def _fill(self, rollout: Rollout, noise: int) -> None:
         envs, dealer, horizon = self.envs, self.dealer, self.shape.horizon

@@ -74,7 +74,7 @@ class Playing(Hook):
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._has_cut = trainer, False
         self.stop_signal: Callable[[], int] = lambda: 0
-        self.outcome = Log()  # for the run's summary
+        self._log, self.outcome = Log(), Log()  # for the next row, and for the run's summary
         self._shelf: dict[int, EnvBatch] = {}
 
     def close(self) -> None:
@@ -83,6 +83,10 @@ class Playing(Hook):
 
     def is_behind(self) -> bool:
         return self.is_due()
+
+    def take_log(self) -> Log:
+        log, self._log = self._log, {}
+        return log
 
     @contextlib.contextmanager
     def _between_epochs(self) -> Iterator[None]:
@@ -174,7 +178,7 @@ class Evaluating(Playing):
         super().__init__(trainer)
         self._best, self._settings = best, trainer.config.eval
         self._interval = Interval(self._settings.interval, trainer.progress)
-        self._played_at, self._log = 0, Log()
+        self._played_at = 0
 
     def restore(self, checkpoint: State) -> None:
         if last := checkpoint.get("evaluation"):
@@ -223,10 +227,6 @@ class Evaluating(Playing):
             return 0.0
         level = 0.5 if merits == 1 else self._play(best.weights, best.weights)[1]
         return np.asarray(self._play(newest, best.weights)[1] - level)
-
-    def take_log(self) -> Log:
-        log, self._log = self._log, {}
-        return log
 
 
 class ExpertGames(Playing):

@@ -34,7 +34,6 @@ class _Scoring(Playing):
         super().__init__(trainer)
         sets = trainer.config.task_sets.values()
         self._is_live = any(each.source.startswith("python:") for each in sets)
-        self._log = Log()
 
     def _can_do_better(self, share: float) -> bool:
         """Than training's own score, with a few episodes in that share of its steps. Self-play's
@@ -55,10 +54,6 @@ class _Scoring(Playing):
         config = self._trainer.config
         played = max(episodes, config.definition.agents_per_env(config.env))
         return min(self._trainer.progress.steps / played, LONGEST_EPISODE)
-
-    def take_log(self) -> Log:
-        log, self._log = self._log, {}
-        return log
 
 
 def _as_trainings(result: Log) -> Log:

@@ -1,6 +1,5 @@
 """A whole run, from a request to a summary."""
 
-import contextlib
 import json
 import logging
 from collections.abc import Callable
@@ -17,7 +16,7 @@ from puffer.report.log import Log, Reporter, RunInfo, announce
 from puffer.report.trackers import open_trackers
 from puffer.store.checkpoints import SavedRun
 from puffer.store.files import Folder
-from puffer.store.run_folder import CONFIG, STARTING, SUMMARY
+from puffer.store.run_folder import CONFIG, STARTING, SUMMARY, RunFolder
 from puffer.store.state import State
 from puffer.training.evaluation import Best, Evaluating, ExpertGames, Playing, check_evaluable
 from puffer.training.logs import Callback, Logging
@@ -165,10 +164,8 @@ def _describe(trainer: Trainer, folder: Path) -> RunInfo:
 
 def _how_it_was_trained(folder: Folder) -> Summary:
     """A resume that has nothing left to train must not put its own machine on record."""
-    with contextlib.suppress(FileNotFoundError, ValueError), folder.open(SUMMARY, "rb") as file:
-        summary = json.load(file)
-        return {key: summary[key] for key in HOW_TRAINED if key in summary}
-    return {}
+    summary = RunFolder(folder.lasting_path).summary()
+    return {key: summary[key] for key in HOW_TRAINED if key in summary}
 
 
 def _outcome(trainer: Trainer, info: RunInfo, folder: Folder) -> Summary:

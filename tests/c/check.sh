@@ -20,7 +20,7 @@ case $1 in
         preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
         tests+=(tests/bundled/test_contract.py tests/learning/test_{kernels,precision}.py tests/experience/test_collectors.py)
         tests+=(tests/selfplay/test_self_play.py)
-        tests+=(tests/selfplay/test_teams.py::test_each_team_records_its_own_parts_of_what_the_env_gave)
+        tests+=(tests/teams/test_teams.py::test_each_team_records_its_own_parts_of_what_the_env_gave)
         chosen+=' and not baseline and not refused_by_name and (not test_self_play or between_games or team)'
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
         tests+=(tests/algorithms/test_sac_updates.py::test_updates_match_the_paper_in_float64)

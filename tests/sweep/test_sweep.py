@@ -5,7 +5,7 @@ import optuna
 import pytest
 from support import PROBE, SMALL, cli, flags, spawn
 
-from puffer.cli.sweep import main
+from puffer.cli.sweep import sweep_command
 from puffer.settings import resolve
 from puffer.sweep.space import SearchSpace
 from puffer.sweep.trials import Outcome, is_hopeless, winner
@@ -164,7 +164,7 @@ def test_a_sweep_goes_on_only_where_its_trials_still_compare(caplog, monkeypatch
     first |= {"sweep.policy.num_layers.min": 1, "sweep.policy.num_layers.max": 4}
 
     def sweep(settings):
-        return main(["./probe.c", *flags(first | settings)])
+        return sweep_command(["./probe.c", *flags(first | settings)])
 
     assert sweep({}) == 0
     for settings, cause in [

@@ -232,9 +232,6 @@ class PythonEnvs:
         first = share.first_env * layout.agents - layout.rows_of(share.buffer).start
         return {first + row: numbers for row, numbers in infos.items()}
 
-    def _buffers_of(self, buffer: int) -> Sequence[int]:
-        return range(self.layout.buffers) if buffer == bindings.ALL_BUFFERS else [buffer]
-
     def run_in_workers(
         self,
         buffer: int,
@@ -244,12 +241,12 @@ class PythonEnvs:
     ) -> dict[int, dict[int, Infos]]:
         """Each calls `work` with its reader, the `argument` for its rows, and the memories. That
         gives the last infos by step, and this gives them by buffer and step."""
-        hosts = [host for each in self._buffers_of(buffer) for host in self._hosts[each]]
+        hosts = [host for each in self.layout.buffers_of(buffer) for host in self._hosts[each]]
         for host in hosts:
             assert isinstance(host, ForkedHost)
             first, end = (env * self.layout.agents for env in host.share[2:])
             host.send("run", work, argument(slice(first, end)), *map(host.lend, memories))
-        infos: dict[int, dict[int, Infos]] = {each: {} for each in self._buffers_of(buffer)}
+        infos: dict[int, dict[int, Infos]] = {each: {} for each in self.layout.buffers_of(buffer)}
         for host in hosts:
             for step, given in host.recv().items():
                 infos[host.share.buffer].setdefault(step, {}).update(self._in_buffer(host, given))
@@ -260,7 +257,7 @@ class PythonEnvs:
     ) -> None:
         """Those that workers took by themselves. Takes an Outcome's arrays as [steps, rows]."""
         first = self.layout.rows_of(buffer).start
-        for each in self._buffers_of(buffer):
+        for each in self.layout.buffers_of(buffer):
             rows = self.layout.rows_of(each)
             own = (array[:, rows.start - first : rows.stop - first] for array in outcomes)
             self._tallies[each].add_steps(Outcome(*own), infos[each])
@@ -271,7 +268,7 @@ class PythonEnvs:
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
         layout, everything = self.layout, buffer == bindings.ALL_BUFFERS
-        for each in self._buffers_of(buffer):
+        for each in self.layout.buffers_of(buffer):
             if self._watched:
                 self._drain_watchers(each)
             blocks = layout.blocks_of(each)

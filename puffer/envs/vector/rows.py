@@ -44,6 +44,9 @@ class Layout:
         starts = np.arange(self.buffers + 1) * len(block_envs) // self.buffers
         self.buffer_starts = starts.astype(np.int32)  # in blocks
 
+    def buffers_of(self, buffer: int) -> range:
+        return range(self.buffers) if buffer == bindings.ALL_BUFFERS else range(buffer, buffer + 1)
+
     def blocks_of(self, buffer: int) -> slice:
         if buffer == bindings.ALL_BUFFERS:
             return slice(0, len(self.block_envs))

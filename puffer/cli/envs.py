@@ -1,26 +1,19 @@
-"""What is installed here: puffer envs, puffer doctor, and the default env."""
+"""puffer envs, and the choice of the default one."""
 
 import dataclasses
-import importlib.metadata
-import json
 import os
-import platform
 import sys
 
-from puffer._core import bindings
 from puffer.cli.arguments import Parser
-from puffer.cli.console import complain, show_result
+from puffer.cli.console import complain
 from puffer.compat.sources import RAYLIB_FILE
 from puffer.envs.building.binaries import binary_of
 from puffer.envs.building.catalog import DEFAULT_ENV_FILE, default_env, env_names, find_env
-from puffer.envs.building.isa_table import ISAS
-from puffer.envs.cpu import current_isa, supported_isas, try_region
+from puffer.envs.cpu import current_isa
 from puffer.envs.opening import build_options
 from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput, RunFailed
 from puffer.store.files import user_path
-from puffer.system import compiler, machine
-from puffer.system.text import BUNDLED
 
 
 def envs_command(arguments: list[str]) -> int:
@@ -39,41 +32,6 @@ def envs_command(arguments: list[str]) -> int:
         mark = "*" if name == default_env() else " "
         print(f"{mark} {name:{width}} {obs:14} {actions:13} {library.core.summary}")
     return 0
-
-
-def doctor_command(arguments: list[str]) -> int:
-    parser = Parser("doctor", "Report what this machine allows, and how puffer was built.")
-    parser.add_json()
-    options = parser.parse_args(arguments)
-    cpus = machine.usable_cpus()
-    build = json.loads((BUNDLED / "build.json").read_text())
-    flags = [*compiler.COMMON_FLAGS, *ISAS[current_isa()].flags]
-    report = {
-        "puffer": version_of("puffer-runtime"),
-        "python": platform.python_version(),
-        "torch": version_of("torch"),
-        "usable_cpus": cpus.usable,
-        "usable_cpus_reason": cpus.reason,
-        "usable_memory_mb": machine.usable_memory() // 10**6,
-        "isa": current_isa(),
-        "supported_isas": ", ".join(supported_isas()),
-        "compiler": build["compiler"],
-        "build_flags": " ".join(flags),
-        "debug_build": build["debug"],
-        "openmp_build": bindings.HAS_OPENMP,
-        "threads_start": bindings.Pool(2).threads == 2,
-        "openmp_region": try_region(),
-        "default_env": default_env(),
-    }
-    show_result(report, options.json)
-    return 0
-
-
-def version_of(package: str) -> str:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return "not installed"
 
 
 def set_default(env: str, raylib: str) -> int:
