@@ -5,12 +5,12 @@
 
 enum { PREFETCHED_BYTES = 1 << 15 };
 
-bool puf_sample(const PufKernels *kernels, const PufActor *actor, const float *outputs,
+bool puf_sample(const PufKernels *kernels, const PufNetwork *network, const float *outputs,
                 const float *log_std, const PufDecision *decision) {
-    void *workspace = puf_scratch(kernels->sample_workspace_bytes(actor));
+    void *workspace = puf_scratch(kernels->workspace_bytes(network, 1));
     if (!workspace) return false;
     const PufFloatMode callers = puf_enter_float_mode();
-    kernels->sample(actor, outputs, log_std, decision, workspace);
+    kernels->sample(network, outputs, log_std, decision, workspace);
     puf_set_float_mode(callers);
     return true;
 }

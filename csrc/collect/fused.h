@@ -55,7 +55,7 @@ typedef struct {
 bool puf_collect(const PufCollection *collection, int buffer);
 
 // PufKernels.sample, in the runtime's float mode. Gives false when out of memory.
-bool puf_sample(const PufKernels *kernels, const PufActor *actor, const float *outputs,
+bool puf_sample(const PufKernels *kernels, const PufNetwork *network, const float *outputs,
                 const float *log_std, const PufDecision *decision);
 
 // PufKernels.decide, in the runtime's float mode. Gives false when out of memory.

@@ -107,7 +107,8 @@ static bool compute_group(const void *context, int group) {
     const Minibatch *batch = context;
     const PufDescent *descent = batch->descent;
     void *workspace = puf_scratch(
-        descent->kernels->workspace_bytes(descent->network, descent->terms->source.steps));
+        descent->kernels->workspace_bytes(descent->network, descent->terms->source.steps) +
+        descent->terms->room);
     if (!workspace) return false;
     const int count = batch->shard_count / batch->group_count, first = group * count;
     compute_subtree(batch, first, count,
@@ -179,13 +180,14 @@ static bool compute_gradient(PufTeam *team, Minibatch *batch) {
 
 // ---- The step
 
+static size_t first_parameter(const Minibatch *batch, int part) {
+    return clamp(first_chunk(batch, part) * CHUNK_FLOATS, 0, batch->descent->network->parameters);
+}
+
 static bool adam_part(const void *context, int part) {
     const Minibatch *batch = context;
-    const PufDescent *descent = batch->descent;
-    const size_t end = descent->network->parameters;
-    descent->kernels->adam(
-        &descent->trained, clamp(first_chunk(batch, part) * CHUNK_FLOATS, 0, end),
-        clamp(first_chunk(batch, part + 1) * CHUNK_FLOATS, 0, end), &batch->step);
+    batch->descent->kernels->adam(&batch->descent->trained, first_parameter(batch, part),
+                                  first_parameter(batch, part + 1), &batch->step);
     return true;
 }
 
@@ -209,6 +211,24 @@ static bool take_step(PufTeam *team, Minibatch *batch) {
     if (blocks) return parallel_for_in(team, step_block, batch, blocks + 1);
     run_parts(team, adam_part, batch, elementwise_parts(batch));
     return true;
+}
+
+static bool trail_part(const void *context, int part) {
+    const Minibatch *batch = context;
+    const PufDescent *descent = batch->descent;
+    const size_t first = first_parameter(batch, part),
+                 size = first_parameter(batch, part + 1) - first;
+    descent->kernels->blend_floats(descent->target + first, descent->trained.weights + first,
+                                   descent->tau, size);
+    return true;
+}
+
+static void trail(PufTeam *team, Minibatch *batch) {
+    const PufNetwork *network = batch->descent->network;
+    PufDescent target = *batch->descent;
+    run_parts(team, trail_part, batch, network->parameters / PART_FLOATS + 1);
+    target.trained.weights = target.target, target.transposed = NULL;
+    if (network->pair_words) puf_refresh_copies(team, &target);
 }
 
 // ---- The update
@@ -254,6 +274,7 @@ static bool take_minibatch(PufTeam *team, Update *update) {
     batch.step.gradient_scale = (float)(fmin(1, descent->max_norm / (norm + 1e-6)) / rows);
     if ((update->failed = !take_step(team, &batch))) return false;
     puf_refresh_copies(team, descent);
+    if (descent->target) trail(team, &batch);
     result->norms += norm;
     for (int i = 0; i < PUF_MOST_SUMS; i++) result->sums[i] += sums[i];
     return ++result->steps < descent->minibatches;

@@ -26,6 +26,9 @@ typedef struct {
     const PufMuonBlock *muon_blocks;
     int muon_count;
     size_t first_for_adam;  // beside Muon, it takes the parameters from here on
+    float
+        *target;  // NULL, or other weights that move this share of the way to these after each step
+    float tau;
 
     const PufTerm *terms;  // their sources have the same steps and rows
     int term_count;

@@ -21,6 +21,7 @@ typedef struct {
     bool sums_only;
     NetworkPass pass;
     Workspace space;
+    char *room;                        // the term's
     size_t steps[PUF_MOST_TILE_ROWS];  // see Place; the tile has each row's `observation`
     puf_f32 sums[PUF_MOST_SUMS];
 } Learning;
@@ -78,35 +79,34 @@ PUF_INLINE unsigned pack_rows(Learning *learning, Tile *tile, Place strip, unsig
 // Replaces the outputs of the group that starts at `first` by the gradient of all the losses.
 static void differentiate_group(Learning *learning, Tile *tile, size_t first) {
     const NetworkPass *pass = &learning->pass;
-    const Workspace *space = &learning->space;
+    Distribution *policy = &learning->space.policy;
     const size_t size = (size_t)pass->net->outputs, *places = tile->places + first;
     const Group steps = group_at(learning->steps, first, tile->rows);
     const bool adjacent = steps.adjacent && places[PUF_LANES - 1] - places[0] == PUF_LANES - 1;
     const Rows outputs = from_column(outputs_of(pass->net, tile), first);
-    LossGroup group = {
-        .steps = steps,
-        .observations = {places, steps.count, adjacent},
-        .active = puf_lane_numbers() < (int)steps.count,
-        .policy = load_distribution(pass, space, tile, first, learning->source->masks),
-        .outputs = outputs,
-        .gradient = {space->slopes, pass->gradient + pass->net->log_std},
-        .actions = space->actions};
-    learning->sums[0] += puf_where(group.active, puf_splat(1));
+    LossGroup group = {steps, {places, steps.count, adjacent}, outputs, policy,
+                       NULL,  learning->space.actions};
+    policy->active = puf_lane_numbers() < (int)steps.count;
+    load_distribution(pass, policy, tile, first, learning->source->masks);
+    learning->sums[0] += puf_where(policy->active, puf_splat(1));
     for (int index = 0; index < learning->term->loss_count; index++) {
         const PufLoss *loss = &learning->term->losses[index];
         group.sums = learning->sums + loss->first_sum;
         LOSSES[loss->kind].differentiate(loss, &group);
     }
     for (size_t i = 0; i < size; i++) {
-        puf_store(row_of(outputs, i), puf_where(group.active, space->slopes[i]));
-        space->slopes[i] = puf_splat(0);
+        puf_store(row_of(outputs, i), puf_where(policy->active, policy->gradient[i]));
+        policy->gradient[i] = puf_splat(0);
     }
 }
 
 // Leaves the tile ready for `backward`.
 static void forward_to_loss(Learning *learning, Tile *tile) {
     forward(&learning->pass, tile, PUF_ALL_HEADS);
-    if (learning->term->prepare) learning->term->prepare(learning->term->context, tile);
+    const PufTerm *term = learning->term;
+    const float *outputs = outputs_of(learning->pass.net, tile).at;
+    if (term->prepare)
+        term->prepare(term->context, outputs, tile->places[0], tile->rows, learning->room);
     for (size_t row = 0; row < tile->rows; row += PUF_LANES)
         differentiate_group(learning, tile, row);
 }
@@ -186,18 +186,15 @@ static void add_gradient(const PufShard *shard, void *workspace) {
     const PufNetwork *net = shard->network;
     Learning learning = {
         .term = shard->term, .source = &shard->term->source, .sums_only = shard->sums_only};
-    place_workspace(net, workspace, &learning.space);
-    memset(learning.space.slopes, 0, (size_t)net->outputs * sizeof(puf_f32));
-    learning.pass = (NetworkPass){.net = net,
-                                  .weights = shard->weights,
-                                  .obs = learning.source->obs,
-                                  .scratch = learning.space.scratch,
-                                  .pairs = learning.space.pairs,
-                                  .state = {learning.space.state, (size_t)net->state_size},
-                                  .transposed = shard->transposed,
-                                  .gradient = shard->gradient,
-                                  .deltas = learning.space.deltas,
-                                  .obs_gradient = learning.source->obs_gradient};
+    NetworkPass *pass = &learning.pass;
+    learning.room = workspace;
+    *pass = start_pass(net, shard->weights, learning.source->obs, learning.room + shard->term->room,
+                       &learning.space);
+    pass->transposed = shard->transposed, pass->gradient = shard->gradient;
+    pass->obs_gradient = learning.source->obs_gradient;
+    learning.space.policy.log_std = shard->weights + net->log_std;
+    learning.space.policy.log_std_gradient = shard->gradient + net->log_std;
+    memset(learning.space.policy.gradient, 0, (size_t)net->outputs * sizeof(puf_f32));
     if (net->state_size) {
         for (int i = 0; i < shard->piece_count; i++) add_sequence(&learning, shard->pieces[i]);
     } else {

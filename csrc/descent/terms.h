@@ -23,9 +23,12 @@ typedef struct {
     PufSource source;
     PufLoss losses[2];
     int loss_count;
-    // Sees each tile after its forward pass, and may fill in its rows of the losses' arrays.
-    void (*prepare)(const void *context, void *tile);  // may be NULL
+    // May be NULL. Given each tile's outputs, it may fill in its rows of the losses' arrays. Only
+    // the first term has one, and its rows must follow each other.
+    void (*prepare)(const void *context, const float *outputs, size_t first, size_t rows,
+                    char *room);
     const void *context;
+    size_t room;  // bytes of the thread's own that it is given, in whole cache lines
 } PufTerm;
 
 // Part of a minibatch. A piece is the index of a strip in [segments][steps][rows]. For a recurrent
@@ -41,5 +44,14 @@ typedef struct PufShard {
     bool sums_only;    // there is no way back through the network
     float *gradient;   // [parameters + PUF_MOST_SUMS]: the sums follow, to be reduced with it
 } PufShard;
+
+// Rows that follow each other, and fit in a tile. No row's result depends on the others.
+typedef struct PufEvaluation {
+    const PufNetwork *network;  // without recurrent state
+    const float *weights;
+    const char *obs;
+    size_t rows;
+    void *workspace;
+} PufEvaluation;
 
 #endif

@@ -1,11 +1,11 @@
 // Compiled once for each instruction set, with the flags that puffer/envs/building/isa_table.py
 // gives.
 #include "collect/advantages.h"
+#include "descent/evaluation.h"
 #include "descent/gradient.h"
 #include "nn/muon.h"
 #include "nn/optimizers.h"
 #include "nn/policy.h"
-#include "sac/passes.h"
 
 #ifdef PUF_KERNELS_AMX
 #include "nn/amx.h"
@@ -19,8 +19,10 @@ const PufKernels PUF_KERNELS = {
     .lay_out = lay_out,
     .workspace_bytes = workspace_bytes,
     .decide = decide,
-    .sample_workspace_bytes = sample_workspace_bytes,
     .sample = sample,
+    .draw_squashed = draw_squashed,
+    .evaluate = evaluate,
+    .input_gradient = input_gradient,
     .advantages = estimate_advantages,
     .update_copies = update_copies,
     .find_loss = find_loss,
@@ -31,6 +33,4 @@ const PufKernels PUF_KERNELS = {
     .adam = adam,
     .muon_workspace_bytes = muon_workspace_bytes,
     .muon = muon,
-    .sac_targets = find_sac_targets,
-    .sac_gains = find_sac_gains,
 };

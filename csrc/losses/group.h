@@ -6,14 +6,11 @@
 #include "nn/workspace.h"
 
 typedef struct {
-    Group steps, observations;  // the rows' places in the source's arrays of each length
-    puf_i32 active;             // the lanes that hold a row
-    Rows outputs;               // [outputs] as the network gave them
-    Distribution policy;        // of the actor's
-    // The loss adds to these:
-    HeadGradient gradient;
-    puf_f32 *sums;
-    float *actions;  // [PUF_LANES][dims] scratch
+    Group steps, observations;   // the rows' places in the source's arrays of each length
+    Rows outputs;                // [outputs] as the network gave them
+    const Distribution *policy;  // of the actor's. Its gradient has room for every head's
+    puf_f32 *sums;               // the loss adds to its own
+    float *actions;              // [PUF_LANES][dims] scratch
 } LossGroup;
 
 PUF_INLINE puf_f32 output_of(const LossGroup *group, PufHead head, int index) {
@@ -21,11 +18,11 @@ PUF_INLINE puf_f32 output_of(const LossGroup *group, PufHead head, int index) {
 }
 
 PUF_INLINE void add_gradient_at(const LossGroup *group, PufHead head, int index, puf_f32 term) {
-    group->gradient.outputs[head.first + index] += term;
+    group->policy->gradient[head.first + index] += term;
 }
 
 static void add_to_sum(const LossGroup *group, int sum, puf_f32 term) {
-    group->sums[sum] += puf_where(group->active, term);
+    group->sums[sum] += puf_where(group->policy->active, term);
 }
 
 #endif

@@ -23,7 +23,7 @@ static puf_f32 ppo_policy_slope(const LossGroup *group, float clip, puf_f32 cost
     add_to_sum(group, PPO_POLICY, puf_max(plain, clipped));
     add_to_sum(group, PPO_KL, ratio - 1 - log_ratio);
     add_to_sum(group, PPO_CLIPPED, puf_where(puf_abs(ratio - 1) > clip, puf_splat(1)));
-    return puf_where(group->active & ~(plain < clipped), plain);
+    return puf_where(group->policy->active & ~(plain < clipped), plain);
 }
 
 // Gives the loss's slope in the value, which has changed by so much since the rollout.
@@ -36,12 +36,11 @@ static puf_f32 ppo_value_slope(const LossGroup *group, const PpoNumbers *ppo, pu
     return puf_where(~(plain < clipped), ppo->value_coef * error);
 }
 
-static void pull_means_into_box(const LossGroup *group, float coef) {
-    const PufActor *actor = group->policy.actor;
-    for (int dim = 0; dim < actor->dims; dim++) {
-        if (actor->types[dim] != PUF_BOX) continue;
-        const puf_f32 mean = group->policy.numbers[actor->firsts[dim]];
-        group->gradient.outputs[actor->firsts[dim]] += coef * (mean - puf_clamp(mean, -1, 1));
+static void pull_means_into_box(const Distribution *d, float coef) {
+    for (int dim = 0; dim < d->actor->dims; dim++) {
+        if (d->actor->types[dim] != PUF_BOX) continue;
+        const puf_f32 mean = d->outputs[d->actor->firsts[dim]];
+        d->gradient[d->actor->firsts[dim]] += coef * (mean - puf_clamp(mean, -1, 1));
     }
 }
 
@@ -49,18 +48,17 @@ static void differentiate_ppo(const PufLoss *loss, const LossGroup *group) {
     PpoArrays arrays;
     PpoNumbers ppo;
     memcpy(&arrays, loss->arrays, sizeof arrays), memcpy(&ppo, loss->numbers, sizeof ppo);
-    const Distribution d = group->policy;
+    const Distribution *d = group->policy;
     const puf_f32 advantage = load_lanes(group->steps, arrays.advantages);
     puf_f32 cost = (ppo.advantage_shift - advantage) * ppo.advantage_scale;
     if (arrays.importance) cost *= load_lanes(group->steps, arrays.importance);
-    gather_group(group->steps, arrays.actions, (size_t)d.actor->dims, group->actions);
+    gather_group(group->steps, arrays.actions, (size_t)d->actor->dims, group->actions);
     const puf_f32 log_ratio =
         log_probability(d, group->actions) - load_lanes(group->steps, arrays.log_probs);
     const Slopes slopes = {ppo_policy_slope(group, ppo.clip, cost, log_ratio),
-                           puf_where(group->active, puf_splat(-ppo.entropy_coef))};
-    add_to_sum(group, PPO_ENTROPY,
-               differentiate(d, group->actions, group->active, slopes, group->gradient));
-    if (ppo.overshoot_coef) pull_means_into_box(group, ppo.overshoot_coef);
+                           puf_where(d->active, puf_splat(-ppo.entropy_coef))};
+    add_to_sum(group, PPO_ENTROPY, differentiate(d, group->actions, &slopes));
+    if (ppo.overshoot_coef) pull_means_into_box(d, ppo.overshoot_coef);
     const PufHead critic = loss->heads[1];
     const puf_f32 change =
         output_of(group, critic, 0) - load_lanes(group->observations, arrays.values);

@@ -19,23 +19,16 @@ static void differentiate_twin_error(const PufLoss *loss, const LossGroup *group
 }
 
 static void differentiate_soft_policy(const PufLoss *loss, const LossGroup *group) {
-    const size_t dims = (size_t)group->policy.actor->dims;
-    const float temperature = loss->numbers[0];
-    const puf_f32 *means = group->policy.numbers, *log_spreads = means + dims;
-    puf_f32 noise[PUF_MAX_ACTION_DIMS], gains[PUF_MAX_ACTION_DIMS];
+    const size_t dims = (size_t)group->policy->actor->dims;
+    puf_f32 noise[PUF_MAX_ACTION_DIMS], action_gradient[PUF_MAX_ACTION_DIMS];
     gather_group(group->steps, loss->arrays[0], dims, group->actions);
     load_group(group->actions, dims, noise);
     gather_group(group->steps, loss->arrays[1], dims, group->actions);
-    load_group(group->actions, dims, gains);
-    for (size_t dim = 0; dim < dims; dim++) {
-        const Squashed s = squash(means[dim], log_spreads[dim], noise[dim]);
-        const puf_f32 pull = 2 * temperature * s.action - gains[dim] * s.slope;
-        const puf_i32 is_clamped =
-            (log_spreads[dim] < LEAST_LOG_SPREAD) | (log_spreads[dim] > MOST_LOG_SPREAD);
-        group->gradient.outputs[dim] += pull;
-        group->gradient.outputs[dims + dim] +=
-            puf_where(~is_clamped, pull * s.offset - temperature);
-        add_to_sum(group, ACTOR_ENTROPY, -s.log_prob);
+    load_group(group->actions, dims, action_gradient);
+    for (int dim = 0; dim < (int)dims; dim++) {
+        const puf_f32 log_prob = differentiate_squashed(group->policy, dim, noise[dim],
+                                                        action_gradient[dim], loss->numbers[0]);
+        add_to_sum(group, ACTOR_ENTROPY, -log_prob);
     }
 }
 

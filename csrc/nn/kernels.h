@@ -5,11 +5,11 @@
 
 #include "nn.h"
 
-// In collect/rollout.h, descent/terms.h and sac/sac.h.
+// In collect/rollout.h and descent/terms.h.
 struct PufRollout;
 struct PufDiscount;
 struct PufShard;
-struct PufSacBatch;
+struct PufEvaluation;
 
 typedef struct {
     bool has_bfloat16;  // which the CPU must have too
@@ -17,15 +17,26 @@ typedef struct {
     // or the obstacle.
     const char *(*start_tiles)(void);
     void (*lay_out)(PufNetwork *network);
-    // For `decide`, pass a horizon of 1.
+    // For all but `gradient`, pass a horizon of 1.
     size_t (*workspace_bytes)(const PufNetwork *network, int horizon);
     void (*decide)(const PufNetwork *network, const float *weights, const PufDecision *decision,
                    void *workspace);
 
-    // Samples from outputs[rows][actor->outputs] of any other network; rows need no padding.
-    size_t (*sample_workspace_bytes)(const PufActor *actor);
-    void (*sample)(const PufActor *actor, const float *outputs, const float *log_std,
+    // Samples from outputs[rows][actor.outputs] that were computed elsewhere.
+    void (*sample)(const PufNetwork *network, const float *outputs, const float *log_std,
                    const PufDecision *decision, void *workspace);
+
+    // From outputs as `evaluate` gives them, and standard normal noise[rows][dims]. The actions lie
+    // obs_bytes apart. All three arrays have room for whole strips.
+    void (*draw_squashed)(const PufNetwork *network, const float *outputs, const float *noise,
+                          size_t rows, float *actions, float *log_probs);
+
+    // Gives outputs[outputs][tile_rows] in the workspace, of which those of `heads` are set.
+    float *(*evaluate)(const struct PufEvaluation *at, uint32_t heads);
+    // Once all of those are replaced by their gradient, gives that of the inputs which have one, in
+    // obs_gradient[rows][obs_size].
+    void (*input_gradient)(const struct PufEvaluation *at, const float *transposed,
+                           float *obs_gradient);
 
     // Generalized advantage estimation for one segment.
     struct PufAdvantageSums (*advantages)(const struct PufRollout *rollout, int segment,
@@ -46,11 +57,6 @@ typedef struct {
     size_t (*muon_workspace_bytes)(const PufMuonBlock *block);
     void (*muon)(const PufTrained *trained, const PufMuonBlock *block, const PufStep *step,
                  void *workspace);
-
-    // For rows from the start of a strip, that fit in either network's tile.
-    void (*sac_targets)(const struct PufSacBatch *batch, size_t first, size_t count,
-                        void *workspace);
-    void (*sac_gains)(const void *batch, void *tile);  // a term's `prepare`
 } PufKernels;
 
 // Those of a set in puffer/envs/building/isa_table.py. Gives NULL where this CPU cannot run them.

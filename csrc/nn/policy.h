@@ -7,11 +7,12 @@
 static void act_on_group(const NetworkPass *pass, const Workspace *space, Tile *tile, size_t first,
                          const PufDecision *decision) {
     const Group group = group_at(tile->places, first, tile->rows);
-    const Distribution d = load_distribution(pass, space, tile, first, decision->masks);
-    const size_t dims = (size_t)d.actor->dims;
+    const Distribution *d = &space->policy;
+    load_distribution(pass, d, tile, first, decision->masks);
+    const size_t dims = (size_t)d->actor->dims;
     if (decision->draw) {
         const puf_u32 rows = (puf_u32)puf_load_int((const int32_t *)tile->slots + first);
-        sample_actions(d, *decision->draw, rows, space->actions);
+        sample_actions(d, decision->draw, rows, space->actions);
         scatter_group(group, space->actions, dims, decision->actions);
     } else {
         gather_group(group, decision->actions, dims, space->actions);
@@ -59,15 +60,9 @@ static void clear_results(const PufNetwork *net, const PufDecision *decision) {
 static void decide(const PufNetwork *net, const float *weights, const PufDecision *decision,
                    void *memory) {
     Workspace space;
-    place_workspace(net, memory, &space);
-    float *state = decision->actions ? decision->state : space.state;
-    const NetworkPass pass = {.net = net,
-                              .weights = weights,
-                              .obs = decision->obs,
-                              .stays_dense = decision->row_by_row,
-                              .scratch = space.scratch,
-                              .pairs = space.pairs,
-                              .state = {state, (size_t)net->state_size}};
+    NetworkPass pass = start_pass(net, weights, decision->obs, memory, &space);
+    pass.stays_dense = decision->row_by_row, space.policy.log_std = weights + net->log_std;
+    if (decision->actions) pass.state.at = decision->state;
     const size_t rows = (size_t)decision->rows;
     if (memchr(decision->active, 0, rows)) clear_results(net, decision);
     Tile *tile = (Tile *)(void *)space.tiles;
@@ -83,34 +78,20 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
     }
 }
 
-// A group's outputs, probabilities and masks as lanes; then padded copies of its outputs and
-// actions.
-static size_t sample_workspace_bytes(const PufActor *actor) {
-    return (4 * (size_t)actor->outputs + (size_t)actor->dims) * sizeof(puf_f32);
-}
-
-static void sample(const PufActor *actor, const float *outputs, const float *log_std,
-                   const PufDecision *decision, void *workspace) {
-    const size_t size = (size_t)actor->outputs, dims = (size_t)actor->dims;
-    const size_t flags = (size_t)actor->mask_bytes;
-    puf_f32 *lanes = workspace, *probabilities = lanes + size;
-    puf_i32 *allowed = (puf_i32 *)(probabilities + size);
-    float *as_rows = (float *)(allowed + size), *actions = as_rows + PUF_LANES * size;
-    memset(workspace, 0, sample_workspace_bytes(actor));
-    for (size_t row = 0; row < (size_t)decision->rows; row += PUF_LANES) {
-        const size_t rows = smaller(PUF_LANES, (size_t)decision->rows - row);
-        memcpy(as_rows, outputs + row * size, rows * size * sizeof(float));
-        const uint8_t *masks[PUF_LANES];
-        for (size_t lane = 0; flags && lane < PUF_LANES; lane++) {
-            masks[lane] = decision->masks + (row + smaller(lane, rows - 1)) * flags;
+static void sample(const PufNetwork *net, const float *outputs, const float *log_std,
+                   const PufDecision *decision, void *memory) {
+    Workspace space;
+    const NetworkPass pass = start_pass(net, NULL, NULL, memory, &space);
+    space.policy.log_std = log_std;
+    Tile *tile = (Tile *)(void *)space.tiles;
+    for (size_t first = 0; first < (size_t)decision->rows; first += tile->rows) {
+        tile->rows = smaller(PUF_LANES, (size_t)decision->rows - first);
+        for (size_t row = 0; row < tile->rows; row++) {
+            tile->places[row] = tile->slots[row] = (uint32_t)(first + row);
+            for (size_t i = 0; i < (size_t)net->actor.outputs; i++)
+                row_of(outputs_of(net, tile), i)[row] = *outputs++;
         }
-        load_masks(allowed, masks, flags);
-        load_group(as_rows, size, lanes);
-        const Distribution d = distribution_of(actor, lanes, probabilities, log_std, allowed);
-        sample_actions(d, *decision->draw, (puf_u32)puf_lane_numbers() + (uint32_t)row, actions);
-        const puf_f32 log_probs = log_probability(d, actions);
-        memcpy((float *)decision->actions + row * dims, actions, rows * dims * sizeof(float));
-        memcpy(decision->log_probs + row, &log_probs, rows * sizeof(float));
+        act_on_group(&pass, &space, tile, 0, decision);
     }
 }
 

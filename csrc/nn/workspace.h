@@ -2,37 +2,48 @@
 #ifndef PUFFER_NN_WORKSPACE_H
 #define PUFFER_NN_WORKSPACE_H
 
-#include "heads.h"
+#include "heads/distribution.h"
 #include "network.h"
 #include "system/system.h"
 
 typedef struct {
     float *scratch, *pairs, *deltas;  // see NetworkPass
     float *state;                     // [tile_rows][state_size]
-    // One group's:
-    puf_f32 *outputs, *probabilities;  // [actor.outputs]
-    puf_i32 *allowed;                  // [mask_bytes]
-    puf_f32 *slopes;                   // [outputs] the sum of its losses' gradients
-    float *actions;                    // [PUF_LANES][dims]
+    // One group's. The gradient is the sum of its losses', at all the network's outputs.
+    Distribution policy;
+    float *actions;  // [PUF_LANES][dims]
     char *tiles;
 } Workspace;
 
 // With NULL memory it only measures. Gives the bytes before the tiles.
 static size_t place_workspace(const PufNetwork *net, char *memory, Workspace *space) {
-    const size_t rows = (size_t)net->tile_rows, outputs = (size_t)net->actor.outputs;
+    const size_t rows = (size_t)net->tile_rows, bytes = (size_t)net->outputs * sizeof(puf_f32);
     PufArena arena = {.base = memory};
     space->scratch = puf_carve(&arena, 2 * net->widest * sizeof(float));
     space->pairs = puf_carve(&arena, net->pair_words * sizeof(float));
     space->deltas =
         puf_carve(&arena, (size_t)net->delta_buffers * rows * net->widest * sizeof(float));
     space->state = puf_carve(&arena, rows * (size_t)net->state_size * sizeof(float));
-    space->outputs = puf_carve(&arena, outputs * sizeof(puf_f32));
-    space->probabilities = puf_carve(&arena, outputs * sizeof(puf_f32));
-    space->allowed = puf_carve(&arena, outputs * sizeof(puf_i32));
-    space->slopes = puf_carve(&arena, (size_t)net->outputs * sizeof(puf_f32));
+    space->policy.gradient = puf_carve(&arena, bytes);
+    space->policy.outputs = puf_carve(&arena, bytes);
+    space->policy.probabilities = puf_carve(&arena, bytes);
+    space->policy.allowed = puf_carve(&arena, bytes);
     space->actions = puf_carve(&arena, (size_t)net->actor.dims * sizeof(puf_f32));
     space->tiles = puf_carve(&arena, 0);
     return arena.used;
+}
+
+static NetworkPass start_pass(const PufNetwork *net, const float *weights, const char *obs,
+                              void *memory, Workspace *space) {
+    place_workspace(net, memory, space);
+    space->policy.actor = &net->actor;
+    return (NetworkPass){.net = net,
+                         .weights = weights,
+                         .obs = obs,
+                         .scratch = space->scratch,
+                         .pairs = space->pairs,
+                         .state = {space->state, (size_t)net->state_size},
+                         .deltas = space->deltas};
 }
 
 // From each lane's row of flags, four at a time.
@@ -52,19 +63,17 @@ PUF_INLINE void load_masks(puf_i32 *allowed, const uint8_t *const masks[PUF_LANE
 }
 
 // Takes the outputs and masks of the group that starts at `first`. Its lanes may pass the last row.
-static Distribution load_distribution(const NetworkPass *pass, const Workspace *space, Tile *tile,
-                                      size_t first, const uint8_t *masks) {
-    const PufActor *actor = &pass->net->actor;
-    const size_t size = (size_t)actor->outputs, flags = (size_t)actor->mask_bytes;
+static void load_distribution(const NetworkPass *pass, const Distribution *d, Tile *tile,
+                              size_t first, const uint8_t *masks) {
+    const size_t size = (size_t)d->actor->outputs, flags = (size_t)d->actor->mask_bytes;
     const Rows outputs = from_column(outputs_of(pass->net, tile), first);
-    for (size_t i = 0; i < size; i++) space->outputs[i] = puf_load(row_of(outputs, i));
+    for (size_t i = 0; i < size; i++) d->outputs[i] = puf_load(row_of(outputs, i));
     const uint8_t *rows[PUF_LANES];
     for (size_t lane = 0; flags && lane < PUF_LANES; lane++) {
         rows[lane] = masks + tile->places[smaller(first + lane, tile->rows - 1)] * flags;
     }
-    load_masks(space->allowed, rows, flags);
-    return distribution_of(actor, space->outputs, space->probabilities,
-                           pass->weights + pass->net->log_std, space->allowed);
+    load_masks(d->allowed, rows, flags);
+    normalize_choices(d);
 }
 
 // Where a group's rows lie in some arrays.

@@ -323,7 +323,7 @@ def draw_batches(
 ) -> None: ...
 def update_sac(
     actor: Descent,
-    critic: Descent,
+    critics: Descent,
     target: np.ndarray,
     records: np.ndarray,
     rewards: np.ndarray,
@@ -331,6 +331,7 @@ def update_sac(
     noise: np.ndarray,
     batch_size: int,
     offsets: tuple[int, int],
+    losses: tuple[type, type],
     shards: tuple[int, int],
     steps: tuple[tuple, tuple],
     actor_interval: int,

@@ -397,7 +397,7 @@ cdef extern from "collect/statistics.h" nogil:
     bint puf_collect(const PufCollection *collection, int buffer)
     bint puf_reassess(PufPool *pool, const PufPolicy *policy, const PufRollout *rollout,
                       float *final_state)
-    bint puf_sample(const PufKernels *kernels, const PufActor *actor, const float *outputs,
+    bint puf_sample(const PufKernels *kernels, const PufNetwork *network, const float *outputs,
                     const float *log_std, const PufDecision *decision)
     void puf_estimate_advantages(PufPool *pool, const PufKernels *kernels,
                                  const PufRollout *rollout, const PufDiscount *discount,
@@ -510,6 +510,8 @@ cdef extern from "descent/descent.h" nogil:
         const PufMuonBlock *muon_blocks
         int muon_count
         size_t first_for_adam
+        float *target
+        float tau
         const PufTerm *terms
         int term_count
         const int32_t *pieces
@@ -544,9 +546,9 @@ cdef extern from "sac/draws.h" nogil:
 
 cdef extern from "sac/sac.h" nogil:
     ctypedef struct PufSac:
-        PufDescent actor, critic
-        float *target_weights
-        float tau, anchor
+        PufDescent actor, critics
+        PufLoss cost, error
+        float anchor
         int actor_interval, updates, rows, batch_size
         char *records
         size_t record_bytes, next_offset, action_offset

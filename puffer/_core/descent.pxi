@@ -28,17 +28,24 @@ cdef void point_at_source(c.PufSource *to, source, Network network) except *:
         to.obs_gradient = <float *>address(gradient, 4 * observations * network.network.obs_size)
 
 
-cdef void point_at_loss(c.PufLoss *to, loss, source, Network network) except *:
-    cdef int i
-    to.kind, to.array_count = network.kernels.find_loss(loss.name.encode()), len(loss.arrays)
-    if to.kind < 0 or max(len(loss.arrays), len(loss.numbers)) > c.PUF_MOST_ARGUMENTS:
+cdef void name_loss(c.PufLoss *to, loss, int first_sum, Network network) except *:
+    """All but its arguments."""
+    memset(to, 0, sizeof(c.PufLoss))
+    to.kind, to.first_sum = network.kernels.find_loss(loss.name.encode()), first_sum
+    if to.kind < 0:
         raise ValueError(f"C has no such loss as {loss.name}")
     if len(loss.heads) > c.PUF_MOST_LOSS_HEADS or not network.heads.keys() >= {*loss.heads}:
         raise ValueError(f"{loss.name} reads the heads {loss.heads}, of {[*network.heads]}")
     for i, name in enumerate(loss.heads):
         to.heads[i] = network.heads[name]
+
+
+cdef void point_at_arguments(c.PufLoss *to, loss, source) except *:
+    cdef int i
+    to.array_count = len(loss.arrays)
+    if max(len(loss.arrays), len(loss.numbers)) > c.PUF_MOST_ARGUMENTS:
+        raise ValueError(f"a loss may have {c.PUF_MOST_ARGUMENTS} arrays, and as many numbers")
     for i, array in enumerate(loss.arrays):
-        to.arrays[i], to.row_bytes[i], to.by_observation[i] = NULL, 0, False
         if array is None:
             continue
         if array.shape[:3] not in (source.terminated.shape, source.active.shape):
@@ -112,8 +119,9 @@ cdef class Descent:
             point_at_source(&c_terms[i].source, source, self.network)
             c_terms[i].loss_count = len(losses)
             for j, loss in enumerate(losses):
-                point_at_loss(&c_terms[i].losses[j], loss, source, self.network)
-                c_terms[i].losses[j].first_sum, sums = sums, sums + len(loss.sums)
+                name_loss(&c_terms[i].losses[j], loss, sums, self.network)
+                point_at_arguments(&c_terms[i].losses[j], loss, source)
+                sums += len(loss.sums)
         d.terms, d.term_count = c_terms, len(terms)
         d.limited_sum, d.limit = limit
         if not d.limited_sum < sums <= c.PUF_MOST_SUMS:

@@ -123,6 +123,6 @@ cdef class Network:
         cdef float *c_log_std = <float *>address(log_std, 4 * self.boxes, 0)
         cdef bint done
         with nogil:
-            done = c.puf_sample(self.kernels, actor, c_outputs, c_log_std, &decision)
+            done = c.puf_sample(self.kernels, &self.network, c_outputs, c_log_std, &decision)
         if not done:
             raise MemoryError

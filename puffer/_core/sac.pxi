@@ -14,31 +14,34 @@ def draw_batches(Pool pool not None, ring, uint64_t first, uint64_t end, uint64_
         c.puf_draw_batches(pool.pool, &draws)
 
 
-def update_sac(Descent actor not None, Descent critic not None, target, records, rewards, discounts,
-               noise, int batch_size, offsets, shards, steps, int actor_interval, float max_norm,
-               float tau, temperature, float anchor):
-    """See PufSac. `shards` and `steps` have the critic's and then the actor's. Gives the fields
-    of a PufSacResult."""
+def update_sac(Descent actor not None, Descent critics not None, target, records, rewards, discounts,
+               noise, int batch_size, offsets, losses, shards, steps, int actor_interval,
+               float max_norm, float tau, temperature, float anchor):
+    """See PufSac. `losses`, `shards` and `steps` have the critics' and then the actor's. Gives the
+    fields of a PufSacResult."""
     cdef c.PufSac sac
     cdef c.PufSacResult result
     cdef bint done
     cdef size_t dims = actor.network.network.actor.dims
     sac.updates, sac.rows = records.shape
-    cdef size_t rows = <size_t>sac.updates * sac.rows, obs_bytes = critic.network.obs_bytes
-    sac.record_bytes, sac.batch_size, sac.tau = records.itemsize, batch_size, tau
+    cdef size_t rows = <size_t>sac.updates * sac.rows, obs_bytes = critics.network.obs_bytes
+    sac.record_bytes, sac.batch_size = records.itemsize, batch_size
     sac.next_offset, sac.action_offset = offsets
     if sac.rows % c.PUF_STRIP_ROWS or not 0 < batch_size <= sac.rows:
         raise ValueError("a batch needs whole strips of rows")
     if sac.record_bytes % 4 \
             or max(sac.action_offset + 4 * dims, actor.network.obs_bytes) > obs_bytes \
             or sac.next_offset + obs_bytes > sac.record_bytes:
-        raise ValueError("a record needs room for two of the critic's observations")
-    if not actor.network.network.actor.is_squashed or critic.network.network.actor.outputs != 1:
-        raise ValueError("SAC needs a squashed actor, and a critic with two outputs")
+        raise ValueError("a record needs room for two of the critics' observations")
+    if not actor.network.network.actor.is_squashed or actor_interval < 1:
+        raise ValueError("SAC needs a squashed actor, and an interval between its steps")
     sac.actor_interval, sac.anchor = actor_interval, anchor
-    sac.critic = critic.prepared(shards[0], steps[0], max_norm)
+    name_loss(&sac.error, losses[0], 1, critics.network)
+    name_loss(&sac.cost, losses[1], 1, actor.network)
+    sac.critics = critics.prepared(shards[0], steps[0], max_norm)
     sac.actor = actor.prepared(shards[1], steps[1], max_norm)
-    sac.target_weights = <float *>address(target, 4 * critic.network.network.weight_floats)
+    sac.critics.target = <float *>address(target, 4 * critics.network.network.weight_floats)
+    sac.critics.tau = tau
     sac.records = <char *>address(records, rows * sac.record_bytes)
     sac.rewards = <float *>address(rewards, 4 * rows, 0)
     sac.discounts = <float *>address(discounts, 4 * rows, 0)

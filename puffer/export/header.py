@@ -14,7 +14,7 @@ from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights
 
 OUTPUTS = "the choices' logits, then the boxes' means, then a direction's x and y for each angle"
-SQUASHED_OUTPUTS = "the boxes' means, and then their log spreads, both before the tanh"
+SQUASHED_OUTPUTS = "the boxes' means, and then their log stds, both before the tanh"
 ONE_HOT = "Each discrete value is one-hot: a 1 in its own place, and a 0 for each other value."
 TOLERANCE = 1e-3  # of the self-test, relative to the largest output
 

@@ -91,7 +91,7 @@ class Architecture(Interface):
     @property
     def spans_box(self) -> np.ndarray:
         """For each dimension of the action: the policy's -1 to 1 is the env's low to high."""
-        spans: np.ndarray = np.equal(self.action_kinds, ANGLE)
+        spans: np.ndarray = np.isin(self.action_kinds, ANGLE)
         if self.settings.scale_actions and self.action_low:
             is_bounded = np.subtract(self.action_high, self.action_low) <= WIDEST_BOX
             spans |= is_bounded & np.equal(self.action_kinds, BOX)

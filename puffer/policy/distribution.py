@@ -1,4 +1,4 @@
-"""The distribution of actions, in torch. csrc/nn/heads.h is its native form."""
+"""The distribution of actions, in torch. csrc/nn/heads has its native form."""
 
 import math
 
@@ -25,8 +25,8 @@ class Distribution:
         if len(set(net.action_kinds)) > 1:
             logits, self._means, aims = outputs.split(net.output_sizes, 1)
         if net.is_squashed:
-            self._means, log_spreads = outputs.split(len(net.action_sizes), 1)
-            self._log_std = log_spreads.clamp(*LOG_STD_BOUNDS)
+            self._means, log_stds = outputs.split(len(net.action_sizes), 1)
+            self._log_std = log_stds.clamp(*LOG_STD_BOUNDS)
         self._logits = logits if allowed is None else logits.masked_fill(~allowed, MASKED_LOGIT)
         if self._dims[2]:
             self._x, self._y = aims[:, 0::2], aims[:, 1::2]
@@ -51,19 +51,19 @@ class Distribution:
         return torch.cat([x.softmax(1) for x in self._logits.split(self._net.choice_sizes, 1)], 1)
 
     def _inverse_density(self, angles: Tensor) -> Tensor:
-        """Of a wrapped Cauchy distribution, divided by tau. See csrc/nn/angles.h."""
+        """Of a wrapped Cauchy distribution, divided by tau. See csrc/nn/heads/angle.h."""
         turned = math.pi * angles.to(self._x)
         along = self._x * turned.cos() + self._y * turned.sin()
         across = self._x * turned.sin() - self._y * turned.cos()
         total = self._s + torch.where(along > 0, along, -along)
         return torch.where(along > 0, (1 + across.square()) / total, total)
 
-    def _gaussian(self, boxes: Tensor, spread: float = 0) -> tuple[Tensor, Tensor]:
-        """The cross-entropy with a teacher of that spread, and the entropy."""
+    def _gaussian(self, boxes: Tensor, std: float = 0) -> tuple[Tensor, Tensor]:
+        """The cross-entropy with a teacher of that std, and the entropy."""
         assert self._log_std is not None
         precision, normalizer = (-self._log_std).exp(), (self._log_std + LOG_TAU / 2).sum()
         z = (boxes.to(self._means) - self._means) * precision
-        squares = z.square().sum(1) + (spread * precision).square().sum()
+        squares = z.square().sum(1) + (std * precision).square().sum()
         return 0.5 * squares + normalizer, (normalizer + 0.5 * z.shape[1]).expand(len(z))
 
     def assess(self, actions: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,7 +98,7 @@ class Distribution:
             return None
         return 0.5 * (self._means.abs() - 1).relu().square().sum(1)
 
-    def cross_entropy(self, targets: Tensor, smoothing: float, spread: float) -> Tensor:
+    def cross_entropy(self, targets: Tensor, smoothing: float, std: float) -> Tensor:
         """With a teacher that is a little unsure; see ImitationNumbers."""
         choices, boxes, angles = self._split(targets)
         cost = self._means.new_zeros(())
@@ -113,13 +113,9 @@ class Distribution:
                 mean = each.where(allowed, 0).sum(0) / allowed.sum(0).clamp(min=1)
                 cost = cost - (1 - smoothing) * each.gather(0, chosen[None])[0] - smoothing * mean
         if boxes is not None:
-            cost = cost + self._gaussian(boxes, spread)[0]
+            cost = cost + self._gaussian(boxes, std)[0]
         if angles is not None:
-            size = (
-                (1 - spread) * self._inverse_density(angles)
-                + spread**2 / 2 * (self._s - 1)
-                + spread
-            )
+            size = (1 - std) * self._inverse_density(angles) + std**2 / 2 * (self._s - 1) + std
             cost = cost + (size.log() + LOG_TAU).sum(1)
         return cost
 

@@ -60,7 +60,8 @@ def initial_weights(
         weights = build_policy(architecture, seed).weights()
         weights["actor.bias"][:] = weights["critic.bias"][:] = 0
     rng = np.random.default_rng(seed)
-    gains |= {"actor.weight": ACTOR_GAIN, "critic.weight": 0.0 if flat_critic else 1.0}
+    gains |= {f"{head.name}.weight": 0.0 if flat_critic else 1.0 for head in architecture.heads}
+    gains[f"{architecture.heads[0].name}.weight"] = ACTOR_GAIN
     for name, gain in gains.items():
         weight = weights[name]
         # The size that an orthogonal matrix's entries have, without LAPACK and its threads.

@@ -139,6 +139,8 @@ def _run_3(ini: str, state: State) -> str:
         learner |= {"reward_peak": 0.0} | (
             {"hindsight": None} if is_sac else {"verdicts": np.zeros(2)}
         )
+        if is_sac:
+            _with_twin_heads(learner)
     for rank in state["ranks"]:
         for own in rank.get("learners", [rank]):
             own["returns"] = np.zeros(0)
@@ -146,6 +148,14 @@ def _run_3(ini: str, state: State) -> str:
                 own["teacher"]["showings"] = np.zeros((2, 4))
     _progress_3(state)
     return _settings_3(ini, state)
+
+
+def _with_twin_heads(learner: State) -> None:
+    """SAC's critics were a policy's two heads, of a box with an unused log_std."""
+    for tensors in learner["critics"], learner["target"], *learner["critic_moments"].values():
+        del tensors["log_std"]
+        for old, new in ("actor", "q1"), ("critic", "q2"):
+            tensors |= {f"{new}.{x}": tensors.pop(f"{old}.{x}") for x in ("weight", "bias")}
 
 
 def _settings_3(ini: str, state: State) -> str:

@@ -23,7 +23,7 @@ from puffer.learning.backend import Step
 from puffer.learning.native import NativeBackend
 from puffer.learning.replay import Replay
 from puffer.policy.layers import tensors_of
-from puffer.policy.module import loaded_policy
+from puffer.policy.module import loaded_policy, run_heads
 from puffer.policy.packing import packing_of
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
@@ -55,15 +55,15 @@ def by_the_paper(config, actor, critics, target, numbers, batches, rate):
     log_temperature = math.log(0.3)
 
     def drawn(obs, noise):
-        mean, log_spread = actor(obs)[0].chunk(2, 1)
-        normal = torch.distributions.Normal(mean, log_spread.clamp(-10, 2).exp())
+        mean, log_std = actor(obs)[0].chunk(2, 1)
+        normal = torch.distributions.Normal(mean, log_std.clamp(-10, 2).exp())
         raw = normal.loc + normal.scale * noise
         log_slope = torch.distributions.TanhTransform().log_abs_det_jacobian(raw, raw.tanh())
         return raw.tanh(), (normal.log_prob(raw) - log_slope).sum(1)
 
     def twins(net, obs, actions):
-        first, second, _ = net(torch.cat([obs, actions], 1))
-        return torch.stack([first[:, 0], second])
+        heads, _ = run_heads(net, torch.cat([obs, actions], 1))
+        return torch.stack([heads["q1"][:, 0], heads["q2"][:, 0]])
 
     def minimize(net, loss):
         optimizers[net].zero_grad()

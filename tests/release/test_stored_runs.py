@@ -97,7 +97,10 @@ def test_a_resume_takes_up_all_that_was_stored(run):
     league = decode_state(checkpoints_of(run)[-1].read_bytes())["league"]
     ratings = fitted_ratings(league["pairings"], 0) if league else {}
     for key in kept:
-        if old["/format"] > 1:
+        if re.match("/learner/(critics|target)/", key):  # their heads were a policy's
+            moved = key.replace("/actor.", "/q1.").replace("/critic.", "/q2.")
+            assert key.endswith("/log_std") or np.array_equal(new[moved], old[key]), key
+        elif old["/format"] > 1:
             np.testing.assert_equal(new[key], old[key], key)
         elif member := re.fullmatch(r"/league/members/(\d+)/rating", key):
             assert ratings[int(member[1])] == pytest.approx(old[key], abs=0.1)

@@ -16,7 +16,7 @@ class ImitationNumbers(NamedTuple):
 
     weight: float
     smoothing: float = 0.02  # the chance that it picks any legal choice
-    spread: float = 0.1  # a box's standard deviation, or about an angle's half-width
+    std: float = 0.1  # a box's, or about an angle's half-width
 
 
 class ImitationLoss:
@@ -30,6 +30,6 @@ class ImitationLoss:
         self.arrays, self.numbers = (targets, row_weights), numbers
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
-        (targets, row_weights), (weight, smoothing, spread) = arrays, self.numbers
-        cost = outputs.distribution.cross_entropy(targets, smoothing, spread)
+        (targets, row_weights), (weight, smoothing, std) = arrays, self.numbers
+        cost = outputs.distribution.cross_entropy(targets, smoothing, std)
         return weight * row_weights * cost, [row_weights * cost]

@@ -89,9 +89,9 @@ class Teacher(ABC):
     def observe(self, loss: float, weight: float) -> None:
         """After an update. Where every episode is a success, reward has nothing to say, and even
         a slight teacher would pull a better policy back."""
-        spread, kinds = ImitationNumbers(weight).spread, self._net.action_kinds
-        least = kinds.count(BOX) * (math.log(math.tau * spread**2) + 1) / 2
-        least += kinds.count(ANGLE) * math.log(math.tau * spread * (2 - spread))
+        std, kinds = ImitationNumbers(weight).std, self._net.action_kinds
+        least = kinds.count(BOX) * (math.log(math.tau * std**2) + 1) / 2
+        least += kinds.count(ANGLE) * math.log(math.tau * std * (2 - std))
         self._latest = self._latest.after(*self._played, loss - least)
         if weight == 1:
             self._copy = self._latest

@@ -4,18 +4,18 @@ import dataclasses
 
 import numpy as np
 
-from puffer.envs.vector.interface import BOX, ObsPart
-from puffer.policy.architecture import Architecture
+from puffer.envs.vector.interface import ObsPart
+from puffer.policy.architecture import Architecture, Head
 from puffer.policy.encoders import Encoder
 from puffer.policy.weights import SCALING, Weights
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Critics(Architecture):
-    """One network with two towers, whose observation ends with an action. Where a policy has a mean
-    and a value, it has the twins' estimates."""
+    """One network whose observation ends with an action, with a tower and a head for each twin."""
 
     differentiates_last_part = True
+    heads = Head("q1", 0, 1), Head("q2", 1, 1)
 
     @classmethod
     def for_policy(cls, net: Architecture) -> "Critics":
@@ -25,8 +25,8 @@ class Critics(Architecture):
             obs_parts=(*parts, ObsPart("action", (len(net.action_sizes),), "float32")),
             encoders=(*net.encoders, Encoder()),
             settings=net.with_settings(critic="separate", critic_only_inputs=0, **own).settings,
-            action_kinds=(BOX,),
-            action_sizes=(1,),
+            action_kinds=(),
+            action_sizes=(),
             masked=False,
         )
 

@@ -17,8 +17,14 @@ from puffer.config.schema import Config
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Descended, Loss, Source, Step, Term
 from puffer.policy.distribution import Distribution
+from puffer.policy.module import Policy, run_heads
 from puffer.policy.placement import denormals_flushed
 from puffer.policy.weights import Weights
+
+
+def _lesser(critics: Policy, obs: Tensor, actions: Tensor) -> Tensor:
+    first, second = run_heads(critics, torch.cat([obs, actions], 1))[0].values()
+    return first.where(first <= second, second)[:, 0]
 
 
 class TorchUpdates(Updates):
@@ -55,14 +61,10 @@ class TorchUpdates(Updates):
             self._trail()
             if (critic_step.number + count) % self._sac.actor_interval == 0:
                 obs = np.ascontiguousarray(seen[:, :-dims])
-                cost = SoftPolicy(
-                    noise[1, None, None],
-                    self._gains(seen, noise[1], anchor)[None, None],
-                    temperature,
-                )
-                if not (
-                    done := self._descend(self._actor, obs, cost, actor_step, actor_count)
-                ).finite:
+                slopes = self._action_gradient(seen, noise[1], anchor)
+                cost = SoftPolicy(noise[1, None, None], slopes[None, None], temperature)
+                done = self._descend(self._actor, obs, cost, actor_step, actor_count)
+                if not done.finite:
                     break
                 lack = (target_entropy - done.sums[1] / size) / dims
                 log_temperature += TEMPERATURE_RATE * min(max(lack, -1), 1)
@@ -77,28 +79,19 @@ class TorchUpdates(Updates):
     @torch.no_grad()
     def _draw(self, obs: Tensor, noise: np.ndarray) -> tuple[Tensor, Tensor]:
         policy = self._actor.policy
-        return Distribution(policy.architecture, policy(obs)[0], None, None).squash(
-            self._tensor(noise)
-        )
+        distribution = Distribution(policy.architecture, policy(obs)[0], None, None)
+        return distribution.squash(self._tensor(noise))
 
     def _soft_values(self, obs: np.ndarray, noise: np.ndarray, temperature: float) -> np.ndarray:
         actions, log_probs = self._draw(given := self._tensor(obs), noise)
-        first, second, _ = self._target(torch.cat([given, actions], 1))
-        values: np.ndarray = (first[:, 0].minimum(second) - temperature * log_probs).cpu().numpy()
-        return values
+        return (_lesser(self._target, given, actions) - temperature * log_probs).cpu().numpy()
 
-    def _gains(self, seen: np.ndarray, noise: np.ndarray, anchor: float) -> np.ndarray:
+    def _action_gradient(self, seen: np.ndarray, noise: np.ndarray, anchor: float) -> np.ndarray:
         given, taken = self._tensor(seen).tensor_split([-noise.shape[1]], 1)
         actions = self._draw(given, noise)[0].requires_grad_()
-        first, second, _ = self._critics.policy(torch.cat([given, actions], 1))
-        least = first[:, 0].where(first[:, 0] <= second, second)
-        return (
-            torch.autograd.grad(
-                least.sum() - 0.5 * anchor * (actions - taken).square().sum(), actions
-            )[0]
-            .cpu()
-            .numpy()
-        )
+        value = _lesser(self._critics.policy, given, actions).sum()
+        cost = 0.5 * anchor * (actions - taken).square().sum()
+        return torch.autograd.grad(value - cost, actions)[0].cpu().numpy()
 
     def _descend(
         self, backend: TorchBackend, obs: np.ndarray, loss: Loss, first: Step, earlier: int

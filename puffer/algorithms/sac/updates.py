@@ -7,6 +7,7 @@ import numpy as np
 
 from puffer._core import bindings
 from puffer.algorithms.sac.critics import Critics
+from puffer.algorithms.sac.losses import SoftPolicy, TwinError
 from puffer.config.schema import Config
 from puffer.learning.backend import Step
 from puffer.learning.native import FINE_SHARD_PRODUCTS, FINE_SHARDS, NativeBackend
@@ -95,6 +96,7 @@ class NativeUpdates(Updates):
             *batches,
             self._sac.batch_size,
             self._offsets,
+            (TwinError, SoftPolicy),
             self._shards,
             (critics.in_c(critic_step), actor.in_c(actor_step)),
             self._sac.actor_interval,
