@@ -1,8 +1,10 @@
 """What the trainer asks of an algorithm, and what every one has."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
+
+import numpy as np
 
 from puffer._core.bindings import Pool
 from puffer.config.defaults import Defaults, learning_place
@@ -28,7 +30,8 @@ class Setup(NamedTuple):
     shape: SegmentShape
     weights: Weights  # the policy's first
     learning_rate: Callable[[], float]  # by the run's schedule, as it now stands
-    is_skilled: bool = False  # the run's first weights had been trained
+    # For each policy, the elements of the observation that the run's first weights were trained on.
+    known: Sequence[np.ndarray] = (np.array([False]),)
 
 
 class Algorithm(Defaults):
@@ -47,11 +50,12 @@ class Algorithm(Defaults):
         return []
 
     def __init__(self, setup: Setup) -> None:
-        batch, shape, weights, self._learning_rate, self._is_skilled = setup
+        batch, shape, weights, self._learning_rate, (known,) = setup
+        self._is_skilled = bool(known.any())
         self._batch, self._shape, self._config = batch, shape, batch.config
         self.backend = open_backend(shape, weights, batch.config.train, batch.pool)
         self.version = Version(0, self.backend.weights())
-        self._observations = Standardizer(batch, shape.architecture, weights, self._is_skilled)
+        self._observations = Standardizer(batch, shape.architecture, weights, known)
         self.rewards = RewardScaler(batch, self.yardstick)
 
     def start(self, folder: Folder | None) -> None:

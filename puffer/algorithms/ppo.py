@@ -194,7 +194,7 @@ class Ppo(Algorithm):
             # A new policy is nearly uniform under any scaling, so the rollout might have been its.
             self.backend.set_scaling(*first)
             self.backend.reassess(rollout)
-            if self._is_skilled:
+            if self._observations.has_rescaled_known:
                 self._learn_as_new()
         self._credit.add(self.rewards.add(rollout))
         if is_first and self._settings.normalize_rewards and not self._is_skilled:

@@ -12,7 +12,7 @@ from puffer.envs.vector.interface import ObsPart, Placed
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import NotFinite
 from puffer.policy.architecture import Architecture
-from puffer.policy.encoders import Encoder
+from puffer.policy.encoders import Encoder, is_scaled
 from puffer.policy.weights import SCALING, Weights
 
 SAMPLED_STEPS = 2  # of each rollout after the first
@@ -52,13 +52,15 @@ class Columns:
         return np.asarray(total / np.maximum(count, 1))
 
     def read(self, scaling: np.ndarray) -> np.ndarray:
-        """From [2, elements] to [2, count]."""
+        """From [rows, elements] to [rows, count]."""
         each = (scaling[:, p.elements][:, : own.stop - own.start] for p, _, own in self._parts)
         return np.hstack([*each])
 
-    def write(self, scaling: np.ndarray, offset: np.ndarray, scale: np.ndarray) -> None:
-        for placed, slots, own in self._parts:
-            scaling[:, placed.elements] = np.tile([offset[own], scale[own]], slots or 1)
+    def write(self, scaling: np.ndarray, new: Scaling, where: np.ndarray) -> None:
+        """`where` flags elements."""
+        for (_, elements, _), slots, own in self._parts:
+            tiled = np.tile([new[0][own], new[1][own]], slots or 1)
+            np.copyto(scaling[:, elements], tiled, where=where[elements])
 
 
 def inverse_deviation(
@@ -82,18 +84,24 @@ def _stride(rollout: Rollout) -> int:
 class Standardizer:
     """Gives normalized parts a mean of 0, and deviations of about 1 when there are any.
 
-    Other parts keep the scaling that the env declares, and loaded weights the one that they were
-    trained with, except where the first rollout shows that it does not fit.
+    Other parts keep the scaling that the env declares, and the elements that the weights have
+    `known` the one that they were trained with, except where the first rollout shows that it does
+    not fit.
     """
 
     def __init__(
-        self, batch: EnvBatch, net: Architecture, weights: Weights, is_skilled: bool
+        self, batch: EnvBatch, net: Architecture, weights: Weights, known: np.ndarray
     ) -> None:
-        self._net, self._is_skilled = net, is_skilled
+        self._net, self._is_new = net, ~np.broadcast_to(known, net.obs_size)
         self._columns_of = functools.partial(Columns, batch, net)
-        self._checks_declared = net.is_built_in and batch.config.train.normalize_obs is None
-        running = [p.part.name for p, x in net.encoded() if x.normalized and not is_skilled]
-        self._running = self._columns_of(running)
+        self._is_auto = net.is_built_in and batch.config.train.normalize_obs is None
+        self._names = set[str]()  # of the parts whose new elements have running statistics
+        for (part, elements, _), encoder in net.encoded():
+            info = batch.envs.spaces.obs_info[elements][self._is_new[elements]]
+            is_raw = self._is_auto and encoder.kind != "embedding" and not is_scaled(info)
+            self._names |= {part.name} if len(info) and (encoder.normalized or is_raw) else set()
+        self._running = self._columns_of(self._names)
+        self.has_rescaled_known = False
         self._scaling = np.array([weights[name] for name in SCALING], float)
         # The count, the mean, and the deviations' squares and sizes.
         self.sums = np.zeros((4, self._running.count))
@@ -101,10 +109,16 @@ class Standardizer:
     def first_scaling(self, rollouts: Sequence[Rollout]) -> Scaling | None:
         """To learn from the first rollout with."""
         before = self._scaling.copy()
-        for placed, encoder in self._net.encoded():
-            is_kept = self._is_skilled if encoder.normalized else self._checks_declared
-            if is_kept and encoder.kind != "embedding":
-                self._refit(placed.part, encoder, rollouts)
+        for (part, elements, _), encoder in self._net.encoded():
+            is_new, is_checked = (
+                self._is_new[elements],
+                self._is_auto and encoder.kind != "embedding",
+            )
+            if self._net.obs_clip and (is_checked or encoder.normalized) and not is_new.all():
+                self._refit(part, encoder, rollouts, is_known=True)
+            if is_checked and is_new.any() and part.name not in self._names:
+                self._refit(part, encoder, rollouts, is_known=False)
+        self.has_rescaled_known = bool((before != self._scaling)[:, ~self._is_new].any())
         if self._running.count:
             self.sums[1] = self._running.mean(rollouts)
             self._add(rollouts, 1)
@@ -123,16 +137,20 @@ class Standardizer:
         count += more[0]
         mean += more[1] / np.maximum(count, 1)
         self.sums[2:] += more[2:]
-        self._running.write(self._scaling, mean, inverse_deviation(count, mean, squares, sizes)[0])
+        scale, _ = inverse_deviation(count, mean, squares, sizes)
+        self._running.write(self._scaling, (mean, scale), self._is_new)
 
-    def _refit(self, part: ObsPart, encoder: Encoder, rollouts: Sequence[Rollout]) -> None:
+    def _refit(
+        self, part: ObsPart, encoder: Encoder, rollouts: Sequence[Rollout], is_known: bool
+    ) -> None:
         columns, stride = self._columns_of([part.name]), _stride(rollouts[0])
-        offset, scale = columns.read(self._scaling)
+        where = self._is_new != is_known
+        offset, scale, counted = columns.read(np.array([*self._scaling, where]))
         count, _, squares, sizes = columns.sums(rollouts, offset, stride)
         inverse, varies = inverse_deviation(count, offset, squares, sizes)
-        size = np.where(varies, abs(scale) / inverse, 0)  # of each element, as it is scaled now
+        size = np.where(varies * counted, abs(scale) / inverse, 0)  # as each is scaled now
         is_off = size > MISFIT
-        if self._is_skilled:  # the old values still give 0
+        if is_known:  # the old values still give 0
             was_constant = np.isclose(scale, 1 / np.where(offset, abs(offset), 1))
             is_off |= was_constant & varies & (size < 1 / MISFIT) & encoder.normalized
             scale = np.where(is_off, inverse, scale)
@@ -143,4 +161,4 @@ class Standardizer:
             mean = columns.mean(rollouts, stride)
             inverse, _ = inverse_deviation(count, mean, *columns.sums(rollouts, mean, stride)[2:])
             offset, scale = np.where(is_off, [mean, inverse], [offset, scale])
-        columns.write(self._scaling, offset, scale)
+        columns.write(self._scaling, (offset, scale), where)

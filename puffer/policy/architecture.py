@@ -48,7 +48,8 @@ class Architecture(Interface):
     action_high: tuple[float, ...] = ()
     # An action is the tanh of a Gaussian. The outputs are then the means, and their log stds.
     is_squashed: bool = False
-    obs_bounds: tuple[str, ...] = ()  # of each of `obs_arrays`, in words; empty if not known
+    obs_bounds: tuple[str, ...] = ()  # as the function gives them; empty if not known
+    omitted: tuple[str, ...] = ()  # layers that the network from which it grew had no place for
 
     differentiates_last_part = False  # a backward pass may ask for the gradient there
 
@@ -64,8 +65,8 @@ class Architecture(Interface):
         return net if net.is_built_in or wanted is not None else _leaving_ids(net, spaces)
 
     def with_spaces(self, spaces: Spaces) -> "Architecture":
-        """Unchecked: it is for comparing."""
-        return dataclasses.replace(self, **_fields_of(spaces))
+        """Unchecked, and without encoders: it is for comparing."""
+        return dataclasses.replace(self, encoders=(), **_fields_of(spaces))
 
     def encoded(self) -> Iterator[tuple[Placed, Encoder]]:
         return zip(self.placed, self.encoders, strict=True)
@@ -131,30 +132,27 @@ class Architecture(Interface):
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
 
 
-def obs_arrays(env: Interface) -> list[tuple[str, int, int]]:
-    """As the env gives them: the name, the numbers, and those that are left without more slots."""
-    if len(env.views) != 1:
-        return [("", env.obs_size, env.obs_size)]
-    return [
-        (x.name, x.numbers, x.shape[1] if x.fields else x.numbers) for x in env.views[0].observation
-    ]
-
-
-def _fields_of(spaces: Spaces) -> dict[str, Any]:
-    fields = {field.name: getattr(spaces, field.name) for field in dataclasses.fields(Interface)}
-    low, high = np.clip(spaces.action_bounds, -FLOAT32_MAX, FLOAT32_MAX).tolist()
-    words, first = [], 0
-    for _, numbers, distinct in obs_arrays(spaces):
-        bounds, first = spaces.obs_info[first : first + distinct, :2] + 0, first + numbers  # no -0
+def obs_bounds(spaces: Spaces, counted: np.ndarray | None = None) -> tuple[str, ...]:
+    """In words, for each array that the env gives. `counted` flags the elements to go by."""
+    words, first, sizes = [], 0, [(spaces.obs_size, spaces.obs_size)]
+    if len(spaces.views) == 1:  # a Sequence's first slot stands for all
+        arrays = spaces.views[0].observation
+        sizes = [(x.numbers, x.shape[1] if x.fields else x.numbers) for x in arrays]
+    for numbers, distinct in sizes:
+        own, first = slice(first, first + distinct), first + numbers
+        bounds = spaces.obs_info[own, :2] + 0  # no -0
+        bounds = bounds[counted[own]] if counted is not None and counted[own].any() else bounds
         uneven = f" (unevenly: {zlib.crc32(bounds.tobytes()):08x})" * bool(
             (bounds != bounds[0]).any()
         )
         words.append(f"{bounds[:, 0].min()!s} to {bounds[:, 1].max()!s}{uneven}")
-    return fields | {
-        "action_low": tuple(low),
-        "action_high": tuple(high),
-        "obs_bounds": tuple(words),
-    }
+    return tuple(words)
+
+
+def _fields_of(spaces: Spaces) -> dict[str, Any]:
+    fields = {field.name: getattr(spaces, field.name) for field in dataclasses.fields(Interface)}
+    low, high = map(tuple, np.clip(spaces.action_bounds, -FLOAT32_MAX, FLOAT32_MAX).tolist())
+    return fields | {"action_low": low, "action_high": high, "obs_bounds": obs_bounds(spaces)}
 
 
 def _leaving_ids(net: Architecture, spaces: Spaces) -> Architecture:

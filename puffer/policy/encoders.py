@@ -37,7 +37,7 @@ def encoders_of(policy: PolicySettings, spaces: Spaces, normalize: bool | None) 
             encoders.append(_embedding(what, info[:, :2], part.name in spaces.whole_floats))
             continue
         encoder = _convolutions(what, policy, part.shape) if kind == "conv" else Encoder(kind)
-        wanted = not _is_scaled(info) if normalize is None else normalize
+        wanted = not is_scaled(info) if normalize is None else normalize
         encoders.append(replace(encoder, normalized=wanted))
     return encoders
 
@@ -81,7 +81,7 @@ def _kind(policy: PolicySettings, part: ObsPart, asked: str) -> str:
     return "conv" if part.is_picture and policy.is_built_in else "linear"
 
 
-def _is_scaled(info: np.ndarray) -> bool:
+def is_scaled(info: np.ndarray) -> bool:
     """The env says how to scale these elements, or their bounds show that they need none."""
     low, high, offset, scale = info.T
     modest = (np.maximum(-low, high) <= 4) & ((high >= low + 0.5) | (high == low))

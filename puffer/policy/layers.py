@@ -207,7 +207,7 @@ def _encode(net: Architecture, trunk: str, hidden: int, layers: dict[str, Layer]
             if encoder.kind == "conv" and len(inputs) > 1:  # or its features would drown the rest
                 size, activation = (settings.hidden_size,), _activation(settings)
                 summary = Layer("linear", f"{owner}.summary", last.outputs, size, activation)
-                last = _chain(layers, last, [summary])
+                last = _chain(layers, last, [summary] * (summary.name not in net.omitted))
             features.append(last)
     return _joined(layers, f"{trunk}.joins", features)
 

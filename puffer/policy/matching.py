@@ -1,39 +1,146 @@
-"""A trained policy's description, for an env whose parts lie in another order or have other
-numbers of slots. `carried` gives the weights that go with it."""
+"""Which of a trained policy's inputs and actions each of an env's is. Parts go by their names, and
+what a part has gained lies at the end of an axis."""
 
+import functools
+import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from puffer.envs.vector.parts import Part
+from puffer.envs.vector.interface import Interface
+from puffer.envs.vector.parts import Part, View
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 
+NEW = -1  # as a place
+
 
 def places(then: Iterable[Hashable], now: Iterable[Hashable]) -> list[int]:
-    """Where each of `now` lies in `then`, or -1."""
+    """Where each of `now` lies in `then`."""
     found = {each: place for place, each in enumerate(then)}
-    return [found.get(each, -1) for each in now]
+    return [found.get(each, NEW) for each in now]
+
+
+class Match:
+    def __init__(self, then: Interface, now: Interface) -> None:
+        self._then, self._now = then, now
+        # Unlike agents that share a policy have padded rows, which can only go by place.
+        self.is_padded = len(then.views) > 1 or len(now.views) > 1
+        is_vague = not (then.views and now.views)
+        # In pairs, of which the first has its parts named and shaped as the second would.
+        self.observations, self.actions = [], []
+        for old, new in zip(views_of(then), views_of(now), strict=False):
+            seen = _aligned("obs", old.observation, new.observation, is_vague)
+            self.observations.append((seen, new.observation))
+            self.actions.append((_aligned("action", old.action, new.action, is_vague), new.action))
+
+    @functools.cached_property
+    def elements(self) -> list[int]:
+        """Where each of the observation's was."""
+        old, new = self.observations[0]
+        if self.is_padded or old == new:
+            return [*range(self._now.obs_size)]
+        return places(_numbers(old), _numbers(new))
+
+    @functools.cached_property
+    def dims(self) -> list[int]:
+        """Where each of the action's was."""
+        if self.is_padded:
+            return places(*(range(len(x.action_sizes)) for x in (self._then, self._now)))
+        return places(*map(_dims, self.actions[0]))
+
+    @property
+    def entries(self) -> list[int]:
+        """Where each of the choices' was."""
+        if self.is_padded:
+            return [*range(sum(self._now.choice_sizes))]
+        return places(*(_numbers([x for x in side if x.choices]) for side in self.actions[0]))
+
+    @functools.cached_property
+    def parts(self) -> list[tuple[int, int]]:
+        """The places of stored parts that share elements: then, and now."""
+        then, now = ([*enumerate(x.name for x in env.obs_parts)] for env in (self._then, self._now))
+        kept = {part.label for part in self.observations[0][0]}
+        pairs = itertools.product(then, now)
+        return [
+            (i, j) for (i, old), (j, new) in pairs if new in (old, "") or (not old and new in kept)
+        ]
+
+
+def views_of(env: Interface) -> tuple[View, ...]:
+    if env.views:
+        return env.views
+    choices, dims = env.choice_sizes, len(env.action_sizes)
+    starts = env.action_starts or (0,) * len(choices)
+    action = Part((), (dims,), env.action_dtype, choices, starts)
+    return (View((Part((), env.obs_shape, env.obs_dtype),), (action,)),)
+
+
+def _dims(parts: Sequence[Part]) -> Iterator[tuple[Hashable, ...]]:
+    return (at for x in parts for at in itertools.product([x.path], *map(range, x.shape)))
 
 
 def _numbers(parts: Sequence[Part]) -> Iterator[Hashable]:
-    return ((part.path, at) for part in parts for at in range(part.numbers))
+    """What each number means. A choice has one for each entry."""
+    for part in parts:
+        if part.fields:
+            fields = [*_numbers(part.fields), "is there"]
+            yield from itertools.product([part.path], range(part.shape[0]), fields)
+        elif part.choices:
+            for at, first, count in zip(_dims([part]), part.starts, part.choices, strict=True):
+                yield from ((at, entry) for entry in range(first, first + count))
+        else:
+            yield from _dims([part])
 
 
-def _dims(parts: Sequence[Part]) -> Iterator[Hashable]:
-    return ((part.path, at) for part in parts for at in range(part.size))
+def holds(old: Part, new: Part) -> bool:
+    """Of a pair from a Match."""
+    return set(_numbers([old])) <= set(_numbers([new]))
 
 
-def matched(then: Architecture, now: Architecture) -> tuple[list[int], list[int]]:
-    """Where each element of the observation was, and each dimension of the action. A set's slots
-    all stand for its first."""
-    (old,), (new,) = then.views, now.views
-    elements = places(_numbers(old.observation), _numbers(new.observation))
-    for (part, own, _), encoder in now.encoded():
-        if encoder.kind == "set":
-            elements[own] = elements[own][: part.shape[1]] * part.shape[0]
-    return elements, places(_dims(old.action), _dims(new.action))
+def _aligned(
+    owner: str, then: Sequence[Part], now: Sequence[Part], is_vague: bool = False
+) -> tuple[Part, ...]:
+    """Parts with no names stand for any of as many numbers, as where a wrapper flattens them."""
+    if is_vague or bool(then[0].path) != bool(now[0].path):
+        if _sizes(owner, then) == _sizes(owner, now):
+            return tuple(now)
+        if not then[0].path and (heir := _heir(owner, then[0], now)):
+            return (_as(owner, then[0], heir),)
+    named = {part.path: part for part in now}
+    return tuple(_as(owner, x, named[x.path]) if x.path in named else x for x in then)
+
+
+def _sizes(owner: str, parts: Sequence[Part]) -> object:
+    if owner == "obs":
+        return sum(part.numbers for part in parts)
+    return [size for part in parts for size in part.choices or [1] * part.size]
+
+
+def _heir(owner: str, old: Part, now: Sequence[Part]) -> Part | None:
+    """The part that a nameless one has become: the one named as its owner; or else the only one
+    that could hold it, if that is just like it, and it cannot have been split."""
+    if named := [part for part in now if part.path == (owner,) or len(now) == 1]:
+        return named[0]
+    holders = [part for part in now if holds(_as(owner, old, part), part)]
+    ends = [0, *itertools.accumulate(part.numbers for part in now)]
+    is_split = not old.choices and any(x + old.numbers in ends[i + 2 :] for i, x in enumerate(ends))
+    is_plain = len(holders) == 1 and holders[0].numbers == old.numbers and not is_split
+    return holders[0] if is_plain else None
+
+
+def _as(owner: str, old: Part, new: Part) -> Part:
+    """With the other's name and axes. A picture may have gained an axis of channels."""
+    shape = old.shape
+    if [x for x in shape if x != 1] == [x for x in new.shape if x != 1]:
+        shape = new.shape
+    elif old.size == 1:
+        shape = (1,) * len(new.shape)
+    elif (len(shape), len(new.shape)) == (2, 3):
+        shape = (*shape, 1) if new.shape[:2] == shape else (1, *shape)
+    fields = _aligned(owner, old.fields, new.fields) if old.fields and new.fields else old.fields
+    return replace(old, path=new.path, shape=shape, fields=fields)
 
 
 def _picked(items: Sequence[Any], order: Sequence[int]) -> tuple[Any, ...]:

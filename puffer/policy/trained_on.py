@@ -7,6 +7,8 @@ Evaluation, a resume and a warm start all ask `differences`. What each does abou
 | MAKING | a notice, unless the user asked      | refused | a notice                       |
 | INPUTS | a notice                             | refused | a notice                       |
 | UNITS  | a notice in another env, or refused  | refused | the weights are converted      |
+| MOVED  | refused, unless they can move too    | refused | the weights move too           |
+| GAINED | refused                              | refused | the weights grow               |
 | MISFIT | refused                              | refused | refused                        |
 """
 
@@ -23,11 +25,11 @@ from puffer.config.resuming import MAKER, changes, making_of
 from puffer.config.schema import Config
 from puffer.envs.batch import EnvBatch
 from puffer.envs.source_copy import copied_source, files_of, files_unlike
-from puffer.envs.vector.interface import ANGLE, BOX
+from puffer.envs.vector.interface import CHOICE
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.parts import Part, View
 from puffer.errors import BadInput
-from puffer.policy.architecture import Architecture, obs_arrays
+from puffer.policy.architecture import Architecture
 from puffer.policy.carrying import rearranged
 from puffer.policy.files import Origin, PolicyFile, check_shapes
 from puffer.policy.initial import initial_weights
@@ -39,16 +41,20 @@ from puffer.policy.lineup import (
     for_each_team,
     with_teams,
 )
-from puffer.policy.matching import in_order_of
+from puffer.policy.matching import NEW, Match, holds, in_order_of, views_of
 from puffer.policy.weights import Weights
 
 logger = logging.getLogger("puffer")
+
+ABSENT = "absent"
 
 
 class Kind(enum.Enum):
     MAKING = enum.auto()  # another env, or other arguments
     INPUTS = enum.auto()  # the same numbers give the same actions, but they may mean another thing
     UNITS = enum.auto()  # the bounds of an action
+    MOVED = enum.auto()  # the order of parts
+    GAINED = enum.auto()  # more inputs, actions or teams
     MISFIT = enum.auto()  # the weights would misread the env
 
 
@@ -59,6 +65,8 @@ class Difference(NamedTuple):
     now: object
 
     def __str__(self) -> str:
+        if self.then == ABSENT:
+            return f"no {self.subject[:200]}"
         now = "which is now not given" if self.now == "not given" else f"not {self.now}"
         return f"{self.subject[:200]} = {str(self.then)[:500]}, {now[:500]}"
 
@@ -85,15 +93,21 @@ def differences(
     old_names, names = (x.names if isinstance(x, Lineup) else () for x in (then, now))
     if old_names != names:
         return [*found, Difference(Kind.MISFIT, "the teams", *map(_listed, (old_names, names)))]
-    for team, *pair in zip(names or [""], *map(each_network, (then, now)), strict=True):
-        for kind, subject, old, new in (
-            *_of_inputs(*pair),
-            *_of_actions(*pair),
-            *_of_agents(team, *pair),
-        ):
-            if old != new:
-                found.append(Difference(kind, subject + f" of team {team}" * bool(team), old, new))
+    for pair in zip(*map(each_network, (then, now)), names or [""], strict=True):
+        found += of_policy(*pair)
     return found
+
+
+def of_policy(then: Architecture, now: Architecture, team: str) -> list[Difference]:
+    match, own = Match(then, now), f" of team {team}" * bool(team)
+    each = (
+        *_of_inputs(then, now, match),
+        *_of_actions(then, now, match),
+        *_of_agents(team, then, now),
+    )
+    return [
+        Difference(kind, subject + own, old, new) for kind, subject, old, new in each if old != new
+    ]
 
 
 Compared = Iterator[tuple[Kind, str, object, object]]  # what may differ
@@ -103,41 +117,63 @@ def _listed(names: Sequence[object]) -> str:
     return f"({', '.join(map(str, names))})" if names else "none"
 
 
-def _of_inputs(then: Architecture, now: Architecture) -> Compared:
-    for old_view, view in zip(then.views, now.views, strict=False):
-        yield from _of_arrays("obs", old_view.observation, view.observation)
-    if then.has_parts and now.has_parts:
-        for old, new in zip(then.obs_parts, now.obs_parts, strict=False):
-            yield Kind.MISFIT, f"the type of obs[{new.name!r}]", old.dtype, new.dtype
-    for field in ("obs_size", "obs_dtype", "obs_shape", "stored_shape"):
+def _of_inputs(then: Architecture, now: Architecture, match: Match) -> Compared:
+    found = [*_of_side("obs", views_of(then)[0].observation, match.observations)]
+    yield from found
+    for field in () if found else ("obs_size", "obs_dtype", "obs_shape", "stored_shape"):
         yield Kind.MISFIT, field, getattr(then, field), getattr(now, field)
-    if then.has_parts != now.has_parts:
+    if then.has_parts != now.has_parts and not found:
         names = (_listed([part.name for part in x.obs_parts if part.name]) for x in (then, now))
         yield Kind.INPUTS, "the parts of obs", next(names), next(names)
-    for (placed, encoder), trained in zip(now.encoded(), then.encoders, strict=False):
-        ids = (f"{x.first_id} to {x.first_id + x.ids - 1}" for x in (trained, encoder))
-        if trained.ids and encoder.ids:
-            yield Kind.MISFIT, f"the ids of {placed.part.name or 'obs'}", next(ids), next(ids)
-    if len(then.obs_bounds) == len(now.obs_bounds):
-        for (name, *_), *bounds in zip(
-            obs_arrays(now), then.obs_bounds, now.obs_bounds, strict=True
-        ):
-            yield Kind.INPUTS, f"the bounds of obs{name}", bounds[0], bounds[1]
+    is_whole = then.has_parts == now.has_parts or len(match.parts) == 1
+    for i, j in match.parts if now.encoders and is_whole else ():
+        old, new = (
+            range(x.first_id, x.first_id + x.ids) for x in (then.encoders[i], now.encoders[j])
+        )
+        if old and new:
+            kind = Kind.GAINED if old[0] in new and old[-1] in new else Kind.MISFIT
+            ids = (f"{x[0]} to {x[-1]}" for x in (old, new))
+            yield kind, f"the ids of {now.obs_parts[j].name or 'obs'}", next(ids), next(ids)
+    arrays = [[""] if match.is_padded else [x.name for x in side] for side in match.observations[0]]
+    before, after = (
+        dict(zip(names, net.obs_bounds, strict=True)) if len(names) == len(net.obs_bounds) else {}
+        for names, net in zip(arrays, (then, now), strict=True)
+    )
+    for name in (x for x in after if x in before):
+        yield Kind.INPUTS, f"the bounds of obs{name}", before[name], after[name]
+
+
+def _of_side(
+    owner: str, recorded: Sequence[Part], pairs: Sequence[tuple[Sequence[Part], Sequence[Part]]]
+) -> Compared:
+    """Gives only what does differ."""
+    old, new = pairs[0]
+    if old[0].path and not recorded[0].path and len(old) < len(new):
+        yield Kind.GAINED, f"the name of {owner}", "none", old[0].name
+    for pair in pairs:
+        yield from (each for each in _of_arrays(owner, *pair) if each[2] != each[3])
 
 
 def _of_arrays(owner: str, then: Sequence[Part], now: Sequence[Part]) -> Compared:
-    """Parts with no names may stand for any, as where a wrapper flattens them."""
-    if bool(then[0].path) != bool(now[0].path):
+    old_names, names = ([part.name for part in parts if part.path] for parts in (then, now))
+    before = {part.path: part for part in then}
+    if not before.keys() <= {part.path for part in now}:
+        yield Kind.MISFIT, f"the parts of {owner}", _listed(old_names), _listed(names)
         return
-    names = (_listed([part.name for part in parts]) for parts in (then, now))
-    yield Kind.MISFIT, f"the parts of {owner}", next(names), next(names)
-    for old, new in zip(then, now, strict=False):
+    kept = [name for name in names if name in old_names]
+    yield Kind.MOVED, f"the order of {owner}", _listed(old_names), _listed(kept)
+    for new in now:
         name = owner + new.name
-        yield Kind.MISFIT, f"the choices of {name}", _choices(old), _choices(new)
-        shapes = (tuple(side for side in x.shape if side != 1) or (1,) for x in (old, new))
-        yield Kind.MISFIT, f"the shape of {name}", next(shapes), next(shapes)
+        if not (old := before.get(new.path)):
+            yield Kind.GAINED, name, ABSENT, new.shape
+            continue
+        if owner == "obs" and "uint8" in (old.dtype, new.dtype) and not new.choices:
+            yield Kind.MISFIT, f"the type of {name}", old.dtype, new.dtype
         if old.fields and new.fields:
             yield from _of_arrays(f"{name}[i]", old.fields, new.fields)
+        kind = Kind.GAINED if old == new or holds(old, new) else Kind.MISFIT
+        yield kind, f"the choices of {name}", _choices(old), _choices(new)
+        yield kind, f"the shape of {name}", old.shape or (1,), new.shape or (1,)
 
 
 def _choices(part: Part) -> str:
@@ -145,25 +181,20 @@ def _choices(part: Part) -> str:
     return _listed([f"{first} to {first + count - 1}" for first, count in each])
 
 
-def _of_actions(then: Architecture, now: Architecture) -> Compared:
-    for old_view, view in zip(then.views, now.views, strict=False):
-        yield from _of_arrays("action", old_view.action, view.action)
-    yield Kind.MISFIT, "action_sizes", then.action_sizes, now.action_sizes
-    for dim, kinds in enumerate(zip(then.action_kinds, now.action_kinds, strict=False)):
-        yield Kind.MISFIT, f"the type of {_action_name(now, dim)}", *kinds
-    if then.action_low and then.action_kinds == now.action_kinds:
-        for dim in (*now.dims_of(BOX), *now.dims_of(ANGLE)):
-            bounds = (
-                f"{np.float32(x.action_low[dim])!s} to {np.float32(x.action_high[dim])!s}"
-                for x in (then, now)
-            )
-            yield Kind.UNITS, f"the bounds of {_action_name(now, dim)}", next(bounds), next(bounds)
-
-
-def _action_name(net: Architecture, dim: int) -> str:
-    parts = net.views[0].action if net.views else ()
+def _of_actions(then: Architecture, now: Architecture, match: Match) -> Compared:
+    found = [*_of_side("action", views_of(then)[0].action, match.actions)]
+    yield from found or [(Kind.MISFIT, "action_sizes", then.action_sizes, now.action_sizes)]
+    parts = views_of(now)[0].action
     names = [part.name + f"[{i}]" * (part.size > 1) for part in parts for i in range(part.size)]
-    return "action" + (names[dim] if dim < len(names) else f"[{dim}]")
+    for dim, old in ((dim, old) for dim, old in enumerate(match.dims) if old != NEW):
+        name = "action" + (names[dim] if dim < len(names) else f"[{dim}]")
+        yield Kind.MISFIT, f"the type of {name}", then.action_kinds[old], now.action_kinds[dim]
+        if then.action_low and CHOICE != then.action_kinds[old] == now.action_kinds[dim]:
+            bounds = (
+                f"{np.float32(x.action_low[at])!s} to {np.float32(x.action_high[at])!s}"
+                for x, at in ((then, old), (now, dim))
+            )
+            yield Kind.UNITS, f"the bounds of {name}", next(bounds), next(bounds)
 
 
 def _of_agents(team: str, then: Architecture, now: Architecture) -> Compared:
@@ -188,8 +219,16 @@ def announce(found: Sequence[Difference]) -> None:
     for each in (x for x in found if x.subject in ("base.env", MAKER)):
         names = (x if x != '""' else "a source of your own" for x in (each.then, each.now))
         logger.warning("the weights were trained on %s, not %s", *names)
-    if rest := [str(x) for x in found if x.subject not in ("base.env", MAKER)]:
-        logger.warning("the weights were trained with %s", "; ".join(rest[:8]))
+    rest = [x for x in found if x.subject not in ("base.env", MAKER) and x.kind is not Kind.MOVED]
+    if changed := [str(x) for x in rest if x.kind is not Kind.GAINED]:
+        logger.warning("the weights were trained with %s", "; ".join(changed[:8]))
+    gains = [
+        f"{subject} is new" if then == ABSENT else f"{subject}: {then} before, {now} now"
+        for kind, subject, then, now in rest
+        if kind is Kind.GAINED
+    ]
+    if gains:
+        logger.warning("the weights have grown with the env: %s", "; ".join(gains)[:2000])
 
 
 def announce_edits(file: PolicyFile, config: Config, asked: Collection[str]) -> None:
@@ -215,26 +254,29 @@ def announce_edits(file: PolicyFile, config: Config, asked: Collection[str]) -> 
             logger.warning(notice, key, used, env.name, now, key, now)
 
 
-def by_name(
-    name: str, net: Networks, weights: Weights, batch: EnvBatch
+def for_teams_of(
+    batch: EnvBatch, name: str, net: Networks, weights: Weights
 ) -> tuple[Networks, Weights]:
-    """With teams, parts and actions in the env's order, as far as they can be."""
     if batch.teams:
-        net, weights = for_each_team(net, weights, batch.team_names, name)
-    elif isinstance(net, Lineup):
+        return for_each_team(net, weights, batch.team_names, name)
+    if isinstance(net, Lineup):
         raise BadInput(f"{name} has a policy for each team: it needs policy.sharing = team")
-    return rearranged(net, weights, [*map(in_order_of, each_network(net), batch.policy_spaces)])
+    return net, weights
 
 
 def fitted_to_play(
     name: str, net: Networks, weights: Weights, batch: EnvBatch, trained: Trained | None = None
 ) -> tuple[Networks, Weights]:
     """Without `trained`, it refuses only what the weights cannot play, and gives no notice."""
-    net, weights = by_name(name, net, weights, batch)
+    net, weights = for_teams_of(batch, name, net, weights)
+    ordered = map(in_order_of, each_network(net), batch.policy_spaces)
+    net, weights = rearranged(net, weights, [*ordered])
     pairs, env = list(zip(each_network(net), batch.policy_spaces, strict=True)), batch.envs.name
     now = with_teams(net, [own.with_spaces(spaces) for own, spaces in pairs])
     found = differences(trained and trained.origin, net, batch.config, now)
     refuse(name, env, found, Kind.MISFIT)
+    refuse(name, env, found, Kind.GAINED, " (a new run with --load-model-path grows the weights)")
+    refuse(name, env, found, Kind.MOVED)
     if any(own.masked and not spaces.masked for own, spaces in pairs):
         raise BadInput(f"{name} does not fit {env}: it was trained with masks, and there are none")
     for (own, spaces), its in zip(pairs, each_weights(net, weights), strict=True):

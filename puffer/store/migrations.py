@@ -109,6 +109,7 @@ def _description_3(about: State) -> State:
     teams = {"teams": [*map(_origin_3, about["teams"])]} if "teams" in about else {}
     for net in about["architecture"]["teams"] if teams else [about["architecture"]]:
         net["obs_bounds"] = ()  # not known
+        net["omitted"] = ()
         net["settings"] |= _for_stacks([net])
     if teams:
         about["architecture"]["settings"] |= _for_stacks(about["architecture"]["teams"])
@@ -146,6 +147,7 @@ def _run_3(ini: str, state: State) -> str:
             own["returns"] = np.zeros(0)
             if own.get("teacher"):
                 own["teacher"]["showings"] = np.zeros((2, 4))
+    state["known"] = []  # every input, or none
     _progress_3(state)
     return _settings_3(ini, state)
 

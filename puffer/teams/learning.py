@@ -35,10 +35,11 @@ class TeamLearners:
     """It has the methods of an Algorithm."""
 
     def __init__(self, setup: Setup) -> None:
-        batch, shape, weights = setup[:3]
+        batch, shape, weights, rate, known = setup
         self._names = batch.team_names
         each = zip(batch.teams, shape.teams, each_weights(shape.architecture, weights), strict=True)
-        self._teams = [algorithm_of(batch.config)(Setup(*own, *setup[3:])) for own in each]
+        setups = (Setup(*own, rate, [flags]) for own, flags in zip(each, known, strict=True))
+        self._teams = [*map(algorithm_of(batch.config), setups)]
         self.backend = self._teams[0].backend
         self._join_versions()
 

@@ -33,7 +33,7 @@ from puffer.teams.learning import learner_for, networks_for
 from puffer.training.memory import check_network_fits, check_run_fits
 from puffer.training.progress import Progress, Schedule, Timings
 from puffer.training.symptoms import Symptoms
-from puffer.training.warm_start import starting_weights
+from puffer.training.warm_start import starting_point
 
 logger = logging.getLogger("puffer")
 
@@ -55,20 +55,21 @@ class Trainer:
         for net in (networks := each_network(self.architecture)):
             check_network_fits(net)
         self.schedule = Schedule(config.schedule, self.envs)  # it may shorten the time limit
+        if saved:
+            self._take_up_tasks(with_layout(saved, self.envs.state_layout))
+        announce("building the policy")
+        self.architecture, weights, self._known = starting_point(batch, self.architecture, saved)
+        networks = each_network(self.architecture)
         # Ranks that round otherwise would drift apart.
         is_plain = any(precision_of(net, config) == "float32" for net in networks)
         self.precision = "float32" if ranks.any(is_plain) else "bfloat16"
         shape = segment_shape(batch, self.architecture, self.precision)
         needs = [part for net in networks for part in algorithm_of(config).memory(config, net)]
         check_run_fits(batch, shape, bool(saved), needs)
-        if saved:
-            self._take_up_tasks(with_layout(saved, self.envs.state_layout))
-        announce("building the policy")
         teams, limit = batch.team_names, self.envs.shortest_limit
         scored = sum(each.share for each in self.dealer.sets if each.scored) if self.dealer else 1
         self.progress = Progress(config.train, self.envs.metrics, limit, teams, scored)
-        weights, is_skilled = starting_weights(batch, self.architecture, saved)
-        setup = Setup(batch, shape, weights, self.progress.learning_rate, is_skilled)
+        setup = Setup(batch, shape, weights, self.progress.learning_rate, self._known)
         self.learner = learner_for(setup)
         warn_if_cpu_is_faster(config, networks, batch.pool.threads)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
@@ -210,6 +211,7 @@ class Trainer:
             "settings": fixed_settings(self.config),
             "levels": list(self.batch.level_digests().values()),
             "learner": self.learner.state(),
+            "known": list(self._known),
             "progress": self.progress.state(),
             "symptoms": [each.state for each in self.symptoms],
             "league": self.league and self.league.state(),

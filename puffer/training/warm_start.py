@@ -1,19 +1,21 @@
-"""The weights that a run starts from, and the settings that saved ones bring."""
+"""The networks and weights that a run starts from, and the settings that saved ones bring."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+
+import numpy as np
 
 from puffer.config.entries import Entry, last_value
 from puffer.config.schema import PARAMETERS, Config, EnvDefinition, PolicySettings
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput
-from puffer.policy.carrying import in_units_of
 from puffer.policy.files import PolicyFile, check_shapes, described, read_as_given, read_policy
+from puffer.policy.growth import Start, grown
 from puffer.policy.initial import first_weights
-from puffer.policy.lineup import Networks, each_network, each_weights, joined
-from puffer.policy.trained_on import Kind, announce, announce_edits, by_name, differences, refuse
-from puffer.policy.weights import Weights
+from puffer.policy.lineup import Networks, each_network, with_teams
+from puffer.policy.trained_on import announce_edits, differences
 from puffer.store.run_folder import find_weights
 from puffer.store.state import State
 
@@ -23,53 +25,46 @@ STILL_EXPLORING = 0.5
 FOLLOW_WEIGHTS = ("encoder", "encoders", "conv_channels", "conv_kernels", "conv_strides")
 
 
-def starting_weights(batch: EnvBatch, net: Networks, saved: State | None) -> tuple[Weights, bool]:
-    """The checkpoint's; or else those of base.load_model_path; or else new ones. With whether the
-    run began from trained ones."""
+def starting_point(batch: EnvBatch, net: Networks, saved: State | None) -> Start:
+    """The checkpoint's; or else that of base.load_model_path; or else a new one. `net` is what the
+    settings give."""
     config, path = batch.config, batch.config.base.load_model_path
+    if saved and "policy" in saved:
+        net = _resumed(described(saved["policy"])[0], config, net)
     flat = config.train.normalize_rewards or bool(config.selfplay.enabled)
-    new = first_weights(net, batch.policy_spaces, config.base.seed, flat_critic=flat)
-    if saved:
-        if "policy" in saved:
-            _check_unchanged(described(saved["policy"])[0], config, net)
-        loaded, origin = saved["learner"]["weights"], "the checkpoint"
-    elif path:
-        loaded, origin = _loaded(path, batch, net), path
-    else:
-        return new, False
-    check_shapes(loaded, new, origin)
-    return dict(loaded), bool(path)
+    weights_for = functools.partial(
+        first_weights, spaces=batch.policy_spaces, seed=config.base.seed, flat_critic=flat
+    )
+    if path and not saved:
+        file = read_policy(Path(path), config.policy.network, config.policy.set_slots)
+        if (wanted := config.train.algorithm) != file.origin.algorithm:
+            raise BadInput(
+                f"{path} was trained by {file.origin.algorithm}, "
+                f"and {wanted} needs another kind of policy"
+            )
+        return grown(path, file, batch, net, weights_for(net))
+    known = [np.array([bool(path)])] * len(each_network(net))
+    if not saved:
+        return Start(net, weights_for(net), known)
+    check_shapes(saved["learner"]["weights"], weights_for(net), "the checkpoint")
+    return Start(net, dict(saved["learner"]["weights"]), saved["known"] or known)
 
 
-def _check_unchanged(trained: Networks, config: Config, now: Networks) -> None:
-    """A resume's settings say how the env is made, and have been checked."""
+def _resumed(trained: Networks, config: Config, now: Networks) -> Networks:
+    """Its settings say how the env is made, and have been checked. They do not tell what a network
+    kept as it grew."""
     for each in differences(None, trained, config, now):
         raise BadInput(
             f"the env cannot change when a run resumes: it was trained with {each} "
             "(to reuse the weights, start a new run with --load-model-path)"
         )
-
-
-def _loaded(path: str, batch: EnvBatch, now: Networks) -> Weights:
-    """Gives weights for `now` that act as the file's did."""
-    config = batch.config
-    file = read_policy(Path(path), config.policy.network, config.policy.set_slots)
-    if (wanted := config.train.algorithm) != file.origin.algorithm:
-        raise BadInput(
-            f"{path} was trained by {file.origin.algorithm}, "
-            f"and {wanted} needs another kind of policy"
-        )
-    net, weights = by_name(path, file.architecture, file.weights, batch)
-    found = differences(file.origin, net, config, now)
-    refuse(path, batch.envs.name, found, Kind.MISFIT)
-    each = zip(each_network(net), each_weights(net, weights), each_network(now), strict=True)
-    converted = [in_units_of(*policy) for policy in each]
-    if None in converted:
-        advice = ", and these weights cannot keep their actions in other units"
-        refuse(path, batch.envs.name, found, Kind.UNITS, advice)
-        raise BadInput(f"policy.scale_actions must stay as it was for {path}")
-    announce(found)
-    return joined(net, [own for own in converted if own])
+    if not config.base.load_model_path:
+        return now
+    teams = [
+        replace(new, encoders=old.encoders, omitted=old.omitted)
+        for old, new in zip(each_network(trained), each_network(now), strict=True)
+    ]
+    return with_teams(now, teams)
 
 
 class WarmStart:
@@ -97,11 +92,13 @@ class WarmStart:
             )
             if f"policy.{key}" not in keys or is_auto:
                 settings[f"policy.{key}"] = trained
-        if "train.normalize_obs" not in keys or train.normalize_obs is None:
-            encoders = (each for own in each_network(net) for each in own.encoders)
-            normalized = {each.normalized for each in encoders if each.kind != "embedding"}
-            # Only `auto` treats parts differently.
-            settings["train.normalize_obs"] = any(normalized) if len(normalized) < 2 else None
+        if "policy.encoders" in keys and config.policy.encoders:  # for new parts, as a rule
+            named = net.settings.encoder_of_part | config.policy.encoder_of_part
+            settings["policy.encoders"] = ", ".join(map(":".join, named.items()))
+        encoders = (each for own in each_network(net) for each in own.encoders)
+        normalized = {each.normalized for each in encoders if each.kind != "embedding"}
+        if "train.normalize_obs" not in keys and normalized != {train.normalize_obs}:
+            settings["train.normalize_obs"] = None  # each part stays as it was
         if origin.exploration > STILL_EXPLORING and "train.warm_start_kl" not in keys:
             settings["train.warm_start_kl"] = None  # they have no skill to lose
         # An annealed bonus starts so high that it would undo them.

@@ -133,8 +133,11 @@ CHANGES = {
     "bounds of a part": ("seen", changing("any", WIDER), True, True),
     "bounds of a box": ("moves", changing("box", WIDER), False, True),
     "bounds of an angle": ("moves", changing("angle", WIDER), False, False),
-    "first choice": ("moves", changing("choice", lambda x: {"low": 1, "high": 3}), False, False),
-    "size of a part": ("seen", changing("any", lambda x: {"size": 8}), False, False),
+    "first choice": ("moves", changing("choice", lambda x: {"low": 1, "high": 1}), False, False),
+    "size of a part": ("seen", changing("any", lambda x: {"size": 8}), False, True),
+    "size of an action": ("moves", changing("choice", lambda x: {"high": 5}), False, True),
+    "a new part": ("seen", lambda _, x: [Item("wind", "uint8", 4), *x], False, True),
+    "a new action": ("moves", lambda _, x: [Item("duck", "box", 2, -5, 5), *x], False, True),
     "type of a part": ("seen", changing("any", lambda x: {"type": "uint8"}), False, False),
     "type of an action": ("moves", changing("box", lambda x: {"type": "angle"}), False, False),
 }
@@ -188,6 +191,20 @@ def test_a_changed_env_gets_the_same_actions_or_a_refusal_by_name(kind, seed, mo
             else:
                 with pytest.raises(ValueError, match=f"(with|teams) .*({names})"):
                     use()
+
+
+def test_a_new_team_learns_as_a_new_policy_does_beside_the_old_ones(monkeypatch, caplog):
+    set_plan(monkeypatch, plan := draw_plan(rng := random.Random(0)))
+    before = trained("pettingzoo", rng)
+    set_plan(monkeypatch, plan | {"teams": [Item("green"), *plan["teams"]]})
+    evaluated, warm, resumed = uses(Sides, {})
+    assert warm() == before and "team green is new" in caplog.text
+    for use in evaluated, resumed:
+        with pytest.raises(ValueError, match=r"green|total_agents"):
+            use()
+    first = puffer.train(Sides, TINY | {"load_model_path": "run", "selfplay.enabled": False})
+    later = puffer.train(None, {"train.total_timesteps": 128}, resume=first["run_dir"])
+    assert all(x["green/learning_rate"] > 10 * x["red/learning_rate"] for x in (first, later))
 
 
 @pytest.mark.parametrize("kind", KINDS)
