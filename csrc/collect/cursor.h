@@ -9,6 +9,7 @@ typedef struct {
     const PufPolicy *policy;
     const PufRollout *rollout;
     const PufSeating *seating;  // NULL: the policy has every seat
+    PufHolds holds;
     size_t segment;
     size_t first_row;  // of those in use; 0 if there is a seating
     int rows;
@@ -132,7 +133,7 @@ static inline void decide(const Cursor *cursor, int step, const PufDraw *draw) {
 
 // A step's actions in the env's units. A NaN stays in the rollout alone, where the learner finds it
 // and says where it came from.
-static inline const void *outgoing_actions(const Cursor *cursor, int step) {
+static inline void *outgoing_actions(const Cursor *cursor, int step) {
     const PufActor *actor = &cursor->policy->network->actor;
     if (!actor->has_numbers) return actions_at(cursor, step);
     const float *own = actions_at(cursor, step);

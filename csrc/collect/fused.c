@@ -48,6 +48,7 @@ static void record_observation(const Play *play, int side, int step) {
         memcpy(cursor->rollout->active + observation_index(cursor, step), play->block->active,
                (size_t)cursor->rows);
     }
+    hide_holders(cursor, step);
     if (games) hide_opponents(cursor, step);
 }
 
@@ -90,8 +91,9 @@ static void act_alone(const Play *play, int step) {
     if (experts)
         puf_ask_expert(play->block, experts + step_index(cursor, step) * (size_t)actor->dims);
     decide_for_side(play, 0, step);
-    puf_stage_actions(play->block, outgoing_actions(cursor, step),
-                      actor->has_numbers ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
+    void *actions = outgoing_actions(cursor, step);
+    hold_actions(cursor, actions);
+    puf_stage_actions(play->block, actions, actor->has_numbers ? PUF_AS_FLOAT32 : PUF_AS_INT32, 0);
 }
 
 // Gives false if an expert's action is refused.
@@ -156,6 +158,7 @@ static bool open_play(Play *play, int segment) {
         const PufSide *side = &sides[index];
         play->cursors[index] =
             open_cursor(&side->policy, side->rollout, side->seating, segment, side->state, scratch);
+        play->cursors[index].holds = side->holds;
         play->cursors[index].rows =
             side->role ? block->view.envs * side->role->agents : block->rows;
     }

@@ -25,6 +25,12 @@ typedef struct {
     const int32_t *dims;     // [actor.dims] in a row's action
 } PufRole;
 
+// See holds.h.
+typedef struct {
+    int32_t *rows;       // [segments][rollout->rows][2 + dims] carried between rollouts; or NULL
+    int32_t repeats[2];  // the policy's, and its opponents'
+} PufHolds;
+
 // One policy's part in a collection. Its rollout has a segment for each block, in order.
 typedef struct {
     PufPolicy policy;
@@ -35,6 +41,7 @@ typedef struct {
     float *state;          // [segments][rollout->rows][state_size] carried between rollouts
     uint8_t expert_plays[2];  // the policy's seats, and its opponents'; either needs a role
     uint8_t *refused;         // [segments][rollout->rows] set where such an action was illegal
+    PufHolds holds;
 } PufSide;
 
 // All of it is borrowed.

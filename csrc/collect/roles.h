@@ -3,6 +3,7 @@
 #ifndef PUFFER_COLLECT_ROLES_H
 #define PUFFER_COLLECT_ROLES_H
 
+#include "holds.h"
 #include "opponents.h"
 
 // A block's rows for one step, in scratch memory.
@@ -77,7 +78,8 @@ static inline void exchange_seats(const Cursor *cursor, const PufRole *role,
 static inline void give_actions(const Cursor *cursor, const PufRole *role, const PufVecBlock *block,
                                 const Whole *whole, int step) {
     const PufActor *actor = &cursor->policy->network->actor;
-    const void *from = outgoing_actions(cursor, step);
+    void *from = outgoing_actions(cursor, step);
+    hold_actions(cursor, from);
     for (int own = 0, at = 0; own < cursor->rows; own++) {
         float *to = whole->actions + role->rows[own] * block->variant->spec.action_dims;
         for (int dim = 0; dim < actor->dims; dim++, at++) {

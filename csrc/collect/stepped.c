@@ -1,5 +1,6 @@
 #include "stepped.h"
 
+#include "holds.h"
 #include "opponents.h"
 #include "system/parallel.h"
 
@@ -34,23 +35,35 @@ static void record_observation(const Cursor *cursor, const PufSteppedBuffer *buf
     memcpy(cursor->rollout->active + observation_index(cursor, step), buffer->active + first, rows);
 }
 
+static Cursor cursor_at(const PufSteppedBuffer *buffer, int index, float *scratch) {
+    Cursor cursor = open_cursor(&buffer->policy, buffer->rollout, buffer->seating,
+                                buffer->first_segment + index, buffer->state, scratch);
+    cursor.rows = buffer->first_rows[index + 1] - buffer->first_rows[index];
+    cursor.holds = buffer->holds;
+    cursor.row_by_row = buffer->row_by_row, cursor.values_later &= !buffer->row_by_row;
+    if (index == 0 && buffer->first_row) {
+        cursor.first_row = (size_t)buffer->first_row;
+        cursor.state += cursor.first_row * cursor.state_size;
+    }
+    return cursor;
+}
+
+static char *actions_of(const PufSteppedBuffer *buffer, int index) {
+    const size_t row_bytes = (size_t)buffer->policy.network->actor.dims * sizeof(float);
+    return buffer->actions + (size_t)buffer->first_rows[index] * row_bytes;
+}
+
 static bool turn_of_segment(const void *context, int index) {
     const PufSteppedBuffer *buffer = ((const Turn *)context)->buffer;
     const int step = ((const Turn *)context)->step;
     const size_t first = (size_t)buffer->first_rows[index];
     float *scratch = puf_scratch(cursor_bytes(&buffer->policy, buffer->rollout, buffer->seating));
     if (!scratch) return false;
-    Cursor cursor = open_cursor(&buffer->policy, buffer->rollout, buffer->seating,
-                                buffer->first_segment + index, buffer->state, scratch);
-    cursor.rows = buffer->first_rows[index + 1] - buffer->first_rows[index];
-    cursor.row_by_row = buffer->row_by_row, cursor.values_later &= !buffer->row_by_row;
-    if (index == 0 && buffer->first_row) {
-        cursor.first_row = (size_t)buffer->first_row;
-        cursor.state += cursor.first_row * cursor.state_size;
-    }
+    const Cursor cursor = cursor_at(buffer, index, scratch);
     if (step > 0) record_outcome(&cursor, &buffer->rows, first, step - 1);
     if (step > 0 && cursor.seating) close_opponents_episodes(&cursor, step - 1);
     record_observation(&cursor, buffer, first, step);
+    hide_holders(&cursor, step);
     if (cursor.seating) hide_opponents(&cursor, step);
     if (!buffer->policy.weights) return true;
     if (step > 0) close_episodes(&cursor, step - 1);
@@ -62,9 +75,10 @@ static bool turn_of_segment(const void *context, int index) {
                           buffer->draw.first_agent + (uint32_t)first, buffer->draw.noise};
     decide(&cursor, step, &draw);
     if (cursor.seating) decide_for_opponents(&cursor, step, draw);
-    const size_t row_bytes = (size_t)buffer->policy.network->actor.dims * sizeof(float);
-    memcpy(buffer->actions + first * row_bytes, outgoing_actions(&cursor, step),
-           (size_t)cursor.rows * row_bytes);
+    char *actions = actions_of(buffer, index);
+    memcpy(actions, outgoing_actions(&cursor, step),
+           (size_t)(actions_of(buffer, index + 1) - actions));
+    hold_actions(&cursor, actions);
     return true;
 }
 
@@ -75,4 +89,11 @@ bool puf_take_turn(PufSteppedBuffer *buffer, int step) {
                                    buffer->segments, parallel);
     buffer->nanoseconds = puf_nanoseconds() - start;
     return done;
+}
+
+void puf_hold_actions(const PufSteppedBuffer *buffer) {
+    for (int index = 0; index < buffer->segments; index++) {
+        const Cursor cursor = cursor_at(buffer, index, NULL);
+        hold_actions(&cursor, actions_of(buffer, index));
+    }
 }

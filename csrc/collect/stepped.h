@@ -10,6 +10,7 @@ typedef struct {
     PufPolicy policy;  // without weights, steps are only recorded
     const PufRollout *rollout;
     const PufSeating *seating;  // may be NULL
+    PufHolds holds;
     int first_segment, segments;
     int first_row;    // in the first segment
     bool row_by_row;  // see PufDecision; it must be set where others fill the same segments
@@ -25,5 +26,7 @@ typedef struct {
 // Records the outcome of the step before and what is now seen, then acts. At the horizon it only
 // gives values. Gives false when out of memory.
 bool puf_take_turn(PufSteppedBuffer *buffer, int step);
+// Without weights, call it once the caller has written a step's `actions`. See holds.h.
+void puf_hold_actions(const PufSteppedBuffer *buffer);
 
 #endif

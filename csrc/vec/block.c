@@ -285,7 +285,8 @@ static inline int32_t steps_to_wait(PufVecBlock *block, int env, int32_t length)
     if (length != last && length < block->variant->max_steps) return 0;
     block->phase_span[env] = length;
     const uint32_t part = (uint32_t)(block->view.first_env + env) * 0x9E3779B9u;
-    return (int32_t)((uint64_t)part * (uint32_t)length >> 32);
+    const int32_t wait = (int32_t)((uint64_t)part * (uint32_t)length >> 32);
+    return block->repeat > 1 ? wait / block->repeat : wait;
 }
 
 // For an env that has begun its next episode by itself.
@@ -421,12 +422,57 @@ static void settle_env(PufVecBlock *block, const PufRows *out, int env) {
     end_env(block, env, block->env_steps[env]);
 }
 
+static bool is_masked(const PufVecBlock *block, int row) {
+    const PufSpec *spec = &block->variant->spec;
+    const uint8_t *mask = block->view.masks + (size_t)row * (size_t)block->view.mask_bytes;
+    for (int dim = 0; dim < spec->action_dims; dim++) {
+        if (block->variant->action_types[dim] != PUF_DISCRETE) continue;
+        if (!mask[block->view.actions.discrete[row * spec->action_dims + dim]]) return true;
+        mask += spec->action_sizes[dim];
+    }
+    return false;
+}
+
+// Stands in for one step of single agents. An env pauses once its episode ends, or its action is
+// masked. collect/holds.h has the same rule for any other env.
+static void step_repeatedly(PufVecBlock *block, const PufRows *out) {
+    PufBlock view = block->view;
+    uint8_t holding[PUF_BLOCK_ENVS] = {0}, terminated[PUF_BLOCK_ENVS] = {0};
+    int32_t taken[PUF_BLOCK_ENVS] = {0};
+    float earned[PUF_BLOCK_ENVS] = {0};
+    const int32_t max_steps = block->variant->max_steps;
+    view.running = memcpy(holding, block->running, (size_t)view.envs);
+    for (int left = block->repeat; left-- && memchr(holding, 1, (size_t)view.envs);) {
+        view.is_unseen = left;
+        block->variant->env->step(&view);
+        for (int env = 0; env < view.envs; env++) {
+            earned[env] += holding[env] ? out->rewards[env] : 0;
+            terminated[env] |= holding[env] & out->terminated[env];
+            taken[env] += holding[env];
+            holding[env] &= !terminated[env] & (taken[env] < max_steps - block->lengths[env]);
+        }
+        for (int env = 0; view.masks && env < view.envs; env++) {
+            holding[env] = holding[env] && !is_masked(block, env);
+        }
+    }
+    for (int env = 0; env < view.envs; env++) {
+        if (!taken[env]) continue;
+        out->rewards[env] = earned[env], out->terminated[env] = terminated[env];
+        block->lengths[env] += taken[env] - 1;  // settling counts the last
+        if (taken[env] < block->repeat) observe(block, env);
+    }
+}
+
 void puf_block_step(PufVecBlock *block, const PufRows *out) {
     const PufVariant *variant = block->variant;
     const bool single = variant->spec.agents == 1 && !(variant->env->flags & PUF_IDLE_AGENTS);
     if (!single) memcpy(block->acted, block->active, (size_t)block->rows);
     bind(block, out);
-    if (!block->quota || *block->resting < block->view.envs) variant->env->step(&block->view);
+    if (block->repeat > 1) {
+        step_repeatedly(block, out);
+    } else if (!block->quota || *block->resting < block->view.envs) {
+        variant->env->step(&block->view);
+    }
     if (block->quota) puf_block_take_own_logs(block);
     if (block->rows != block->padded_rows) {
         clear_outcomes(out, block->rows, block->padded_rows - block->rows);

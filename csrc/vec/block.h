@@ -58,6 +58,7 @@ typedef struct {
     int32_t quota;       // if positive, an env logs so many episodes, and then rests for good
     // If positive, and without a quota: envs wait so as not to play longer episodes in step.
     int32_t horizon;
+    int32_t repeat;  // if above 1, a step takes up to so many of each env, with the same action
     PufScores scores;
     double *agent_logs;  // [agents][PUF_LOG_SIZE] as `log`, or NULL. Its owner empties it
     int first_row, rows, padded_rows;

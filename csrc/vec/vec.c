@@ -288,6 +288,14 @@ void puf_vec_spread_phases(PufVec *vec, int32_t horizon) {
     for (int i = 0; i < vec->plan.block_count; i++) vec->blocks[i].horizon = horizon;
 }
 
+bool puf_vec_repeat_actions(PufVec *vec, int32_t repeat) {
+    const PufVariant *variant = vec->blocks->variant;
+    const bool goes_its_way = variant->env->flags & (PUF_IDLE_AGENTS | PUF_RESETS_ITSELF);
+    if (variant->spec.agents > 1 || goes_its_way || variant->env->take_log) return false;
+    for (int i = 0; i < vec->plan.block_count; i++) vec->blocks[i].repeat = repeat;
+    return true;
+}
+
 void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room) {
     for (int i = 0; i < vec->plan.block_count; i++) {
         vec->blocks[i].scores = (PufScores){scores + 2 * (size_t)i * room, &counts[i], room};

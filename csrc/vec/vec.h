@@ -86,6 +86,9 @@ void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant);
 void puf_vec_set_quota(PufVec *vec, int32_t episodes);
 // For a learner that sees `horizon` steps at a time. It excludes a quota.
 void puf_vec_spread_phases(PufVec *vec, int32_t horizon);
+// Has each step take up to `repeat` of the envs'. Gives false, and changes nothing, unless each has
+// one agent and can be paused.
+bool puf_vec_repeat_actions(PufVec *vec, int32_t repeat);
 // Blocks append the scores that they log to scores[block_count][room][2], and count them in counts.
 void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room);
 // Blocks add each agent's episodes to logs[block_count][agents][PUF_LOG_SIZE] too.

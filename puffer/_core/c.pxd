@@ -204,6 +204,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room)
     void puf_vec_set_quota(PufVec *vec, int32_t episodes)
     void puf_vec_spread_phases(PufVec *vec, int32_t horizon)
+    bint puf_vec_repeat_actions(PufVec *vec, int32_t repeat)
     int64_t puf_vec_count_resting(const PufVec *vec)
     void puf_vec_keep_agent_logs(PufVec *vec, double *logs)
     void puf_vec_cut_episodes(PufVec *vec)
@@ -372,7 +373,11 @@ cdef extern from "collect/statistics.h" nogil:
         const int32_t *choices
         const int32_t *dims
 
+    ctypedef struct PufHolds:
+        int32_t *rows
+        int32_t repeats[2]
     ctypedef struct PufSide:
+        PufHolds holds
         PufPolicy policy
         const PufRollout *rollout
         const PufSeating *seating
@@ -454,6 +459,7 @@ cdef extern from "collect/pending.h" nogil:
 
 cdef extern from "collect/stepped.h" nogil:
     ctypedef struct PufSteppedBuffer:
+        PufHolds holds
         const PufSeating *seating
         PufPool *pool
         PufPolicy policy
@@ -467,6 +473,7 @@ cdef extern from "collect/stepped.h" nogil:
         PufDraw draw
         float *state
 
+    void puf_hold_actions(const PufSteppedBuffer *buffer)
     bint puf_take_turn(PufSteppedBuffer *buffer, int step)
 
 cdef extern from "descent/descent.h" nogil:

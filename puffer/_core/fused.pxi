@@ -23,6 +23,15 @@ cdef class Role:
         self.role.dims = <int32_t *>address(dims, 4 * len(dims), 0)
 
 
+cdef int point_at_holds(c.PufHolds *to, Segments segments, tuple holds) except -1:
+    """Takes a PufHolds' rows, which may be empty, and its two repeats."""
+    cdef size_t rows = <size_t>segments.rollout.segments * segments.rollout.rows
+    to.repeats = holds[1:]
+    if holds[0].size:
+        to.rows = <int32_t *>address(holds[0], 4 * rows * (2 + segments.network.network.actor.dims))
+    return 0
+
+
 @cython.final
 cdef class Side:
     """One policy in some blocks, during one rollout. See PufSide."""
@@ -32,11 +41,12 @@ cdef class Side:
     cdef object borrowed
 
     def __cinit__(self, Segments segments not None, weights, state, uint32_t first_agent,
-                  Seats seats, Role role, tuple expert_plays, refused):
+                  Seats seats, Role role, tuple expert_plays, refused, tuple holds):
         cdef c.PufSide *side = &self.side
         cdef Network network = segments.network
         cdef size_t rows = <size_t>segments.rollout.segments * segments.rollout.rows
-        self.role, self.borrowed = role, (segments, weights, state, seats, refused)
+        self.role, self.borrowed = role, (segments, weights, state, seats, refused, holds)
+        point_at_holds(&side.holds, segments, holds)
         side.policy, side.rollout = network.policy(weights), &segments.rollout
         side.seating, side.first_agent = seating_of(seats, segments, True), first_agent
         side.state = <float *>address(state, 4 * rows * network.state_size)

@@ -7,13 +7,14 @@ cdef class SteppedBuffer:
 
     def __cinit__(self, Pool pool not None, Segments segments not None, int first_segment,
                   first_rows, rows, actions, weights, state, tuple draw, Seats seats,
-                  unsigned short first_row=0, bint row_by_row=False):
+                  tuple holds, unsigned short first_row=0, bint row_by_row=False):
         cdef c.PufSteppedBuffer *buffer = &self.buffer
         cdef Network network = segments.network
         cdef c.PufRollout *rollout = &segments.rollout
         cdef size_t agents = first_rows[-1]
         cdef int i
-        self.borrowed = (pool, segments, first_rows, rows, actions, weights, state, seats)
+        self.borrowed = (pool, segments, first_rows, rows, actions, weights, state, seats, holds)
+        point_at_holds(&buffer.holds, segments, holds)
         buffer.seating = seating_of(seats, segments, weights is not None)
         buffer.pool, buffer.rollout = pool.pool, rollout
         buffer.first_segment, buffer.segments = first_segment, len(first_rows) - 1
@@ -36,6 +37,11 @@ cdef class SteppedBuffer:
             buffer.policy = network.policy(weights)
             buffer.state = <float *>address(
                 state, 4 * <size_t>rollout.segments * rollout.rows * network.state_size)
+
+    def hold_actions(self):
+        if self.buffer.policy.weights:
+            raise ValueError("a turn in C holds them by itself")
+        c.puf_hold_actions(&self.buffer)
 
     def take_turn(self, int step):
         cdef bint done

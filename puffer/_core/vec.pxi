@@ -243,6 +243,10 @@ cdef class Vec:
         self.check_idle(started=False)
         c.puf_vec_spread_phases(self.vec, horizon)
 
+    def repeat_actions(self, int32_t repeat):
+        self.check_idle(started=False)
+        return c.puf_vec_repeat_actions(self.vec, repeat)
+
     def keep_scores(self, scores, counts):
         """Takes float32 scores[blocks][room][2] and int32 counts[blocks]."""
         self.check_idle(started=False)

@@ -182,7 +182,7 @@ class Ppo(Algorithm):
 
     def start(self, folder: Folder | None) -> None:
         # A rollout must be a fair sample of play, and half an episode is sample enough.
-        self._batch.envs.spread_phases(2 * self._settings.horizon)
+        self._batch.envs.spread_phases(2 * self._shape.horizon * self._batch.envs.repeat)
         if self._teacher:
             self._teacher.check_start()
 

@@ -10,7 +10,7 @@ from puffer.errors import BadInput, require_torch
 from puffer.export.header import c_header, check_name
 from puffer.export.page import web_page
 from puffer.playing.loading import locate_weights, saved_player
-from puffer.policy.files import SLOTS, read_as_given
+from puffer.policy.files import REPEAT, SLOTS, read_as_given
 from puffer.report import formats
 from puffer.store.files import user_path
 from puffer.store.outputs import Output
@@ -35,7 +35,8 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
     if kind == "web":
         player = saved_player(path, env, settings, greedy=options.greedy)
         return web_page(player, options.team, settings).encode()
-    if idle := [entry.origin for entry in settings if entry.key not in ("policy.network", SLOTS)]:
+    known = "policy.network", SLOTS, REPEAT
+    if idle := [entry.origin for entry in settings if entry.key not in known]:
         raise BadInput(
             f"{idle[0]} applies only to --format=web: a header or an ONNX model holds no env, and "
             "its observations and actions keep the order and the units of training"

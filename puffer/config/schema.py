@@ -121,6 +121,7 @@ class PolicySettings:
         0, 0, 2**24, "the observation's last elements, hidden from the actor"
     )
     scale_actions: bool = _flag(True, "the policy's -1 to 1 spans the action box")
+    action_repeat: int = _whole(1, 1, 1024, "steps of the env for which each action is held")
     sharing: str = _choice(
         "auto", "all", "team", help="who shares a policy; auto is team if their spaces differ"
     )

@@ -60,16 +60,21 @@ class CollectorState:
         greedy: bool = False,
         learns: bool = False,
         expert_plays: tuple[bool, ...] = (),  # if it does: the policy's seats, and opponents'
+        opponents: Opponents | None = None,  # a team's, whose games are followed elsewhere
     ) -> None:
         self.batch, self.shape, self.greedy = batch, shape, greedy
-        self.games, self.opponents = games, games.pools[0] if games else None
+        self.games, self.opponents = games, games.pools[0] if games else opponents
         self.expert_plays, self.seed = expert_plays, batch.config.base.seed
         self.first_agent = batch.ranks.rank * batch.envs.layout.rows  # among all ranks
         self.steps = np.zeros(len(batch.envs.layout.block_envs), np.uint64)  # by block, so far
         self.state = aligned_zeros((len(self.steps), shape.rows, shape.state_size), np.float32)
-        self.pending = (
-            Pending(shape, len(self.steps)) if learns and batch.envs.agents_wait else None
-        )
+        # The policy's and its opponents', unless the envs hold actions by themselves.
+        nets = (each.architecture for each in (shape, self.opponents or shape))
+        self.repeats = [net.settings.action_repeat // batch.envs.repeat for net in nets]
+        size = 2 + len(batch.envs.spaces.action_sizes) if max(self.repeats) > 1 else 0
+        self.holds = aligned_zeros((*self.state.shape[:2], size), np.int32)  # as PufHold
+        waits = learns and (batch.envs.agents_wait or size)
+        self.pending = Pending(shape, len(self.steps)) if waits else None
 
     def go_on_from(self, step: int) -> None:
         """Where the envs restart, so that no draw is made twice."""
@@ -79,12 +84,15 @@ class CollectorState:
         return {
             "steps": self.steps,
             "recurrent_state": self.state,
+            "holds": self.holds,
             "seating": self.games and self.games.state(),
             "pending": self.pending and self.pending.arrays,
         }
 
     def restore(self, saved: State) -> None:
         self.steps[:], self.state[:] = saved["steps"], saved["recurrent_state"]
+        if self.holds.size and saved["holds"].size:
+            self.holds[:] = saved["holds"]
         if self.games and saved["seating"]:
             self.games.restore(saved["seating"])
         if self.pending and saved["pending"]:
@@ -179,6 +187,7 @@ class FusedCollector(Collector):
             self._role,
             carried.expert_plays or (False, False),
             self._refused,
+            (carried.holds[self.blocks], *carried.repeats),
         )
 
     def _fill(self, rollout: Rollout, noise: int) -> None:

@@ -23,6 +23,7 @@ class TorchCollector(SteppedCollector):
         self._device = device
         self._policy = build_policy(self.shape.architecture).to(device)
         self._opponents = carried.opponents and carried.opponents.in_torch(self.blocks, device)
+        self._hides_rows = bool(self._opponents or carried.holds.size)  # C must, before torch acts
         self._log_std = np.zeros(0, np.float32)
         self._states: dict[int, Tensor] = {}  # by buffer: [agents, state_size], after its last step
         # By buffer: the steps, agents, final observations and states of its truncated rows.
@@ -52,7 +53,7 @@ class TorchCollector(SteppedCollector):
         self._states = {n: self._tensor(state[view.places]) for n, view in self._views.items()}
 
     def take_turn(self, rollout: Rollout, buffer: int, step: int) -> np.ndarray:
-        if not self._opponents:  # otherwise C must first hide their rows
+        if not self._hides_rows:
             self._launch(self._views[buffer], step, self._views[buffer].rows.active)
         return super().take_turn(rollout, buffer, step)
 
@@ -86,7 +87,7 @@ class TorchCollector(SteppedCollector):
         (segments, rows), horizon, width = view.places, self.shape.horizon, self.shape.rows
         # Flat places, which numpy follows several times as fast as a tuple of them.
         by_step = segments * (horizon * width) + rows + step * width
-        if self._opponents:
+        if self._hides_rows:
             self._launch(view, step, rollout.active[segments, step, rows])
         answer = self._answer.cpu().numpy()  # one wait for the device
         rollout.values.reshape(-1)[by_step + segments * width] = answer[: len(rows)]
@@ -113,6 +114,8 @@ class TorchCollector(SteppedCollector):
         if self._opponents:
             with self._graphs.between_captures, torch.no_grad():
                 self._opponents.decide(view, view.places, self._draw(view, step)[:3])
+        if self.carried.holds.size:
+            self._cores[view.buffer].hold_actions()
 
     @torch.no_grad()
     def _value_final_obs(self, rollout: Rollout, view: BufferView) -> None:

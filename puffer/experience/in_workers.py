@@ -30,6 +30,7 @@ class Order(NamedTuple):
     segments: np.ndarray  # [rows] where each lies in the rollout
     places: np.ndarray  # [rows] and within its segment
     draw: tuple[int, int, int, int]
+    repeat: int
 
 
 @functools.lru_cache(maxsize=1)
@@ -48,10 +49,11 @@ def play(
     core = bindings.SteppedBuffer(
         *(bindings.Pool(1), rollout.core, first_segment, first_rows, exchange.rows),
         *(exchange.actions, shared["weights"], shared["state"], order.draw, None),
+        (shared["holds"], order.repeat, 1),
         first_row=int(order.places[0]),
         row_by_row=True,
     )
-    scores, over = (shared[name][:, order.rows] for name in ("scores", "over"))
+    scores, over, taken = (shared[name][:, order.rows] for name in ("scores", "over", "taken"))
     infos = {}
     for step in range(shape.horizon):
         core.take_turn(step)
@@ -59,7 +61,7 @@ def play(
             rollout.expert_actions[order.segments, step, order.places] = exchange.expert_actions
         if ended := reader.step():
             infos[step] = ended
-        scores[step], over[step] = exchange.scores, exchange.rows.over
+        scores[step], over[step], taken[step] = exchange.scores, exchange.rows.over, exchange.taken
         exchange.scores.fill(np.nan)
     core.take_turn(shape.horizon)
     return infos
@@ -79,8 +81,10 @@ class WorkersCollector(Collector):
             {
                 "weights": ((shape.packing.core.weight_floats,), "float32"),
                 "state": (carried.state[self.blocks].shape, "float32"),
+                "holds": (carried.holds[self.blocks].shape, "int32"),
                 "scores": (by_step, "float64"),
                 "over": (by_step, "bool"),
+                "taken": (by_step, "int32"),
             }
         )
         self._memories = weakref.WeakKeyDictionary[Rollout, SharedArrays]()
@@ -100,16 +104,18 @@ class WorkersCollector(Collector):
         segments, places = (each[own] for each in self._places)
         step = int(carried.steps[self.blocks][segments[0]])
         draw = carried.seed, step, carried.first_agent + rows.start, noise
-        return Order(self._pickled_shape, own, segments, places, draw)
+        return Order(self._pickled_shape, own, segments, places, draw, carried.repeats[0])
 
     def _fill(self, rollout: Rollout, noise: int) -> None:
         state, shared = self.carried.state[self.blocks], self._beside.arrays
         rollout.initial_state[:] = shared["state"][:] = state
+        shared["holds"][:] = holds = self.carried.holds[self.blocks]
         memories = self._memories[rollout], self._beside
         order = functools.partial(self._order, noise)
         infos = self.envs.run_in_workers(self.buffer, play, order, memories)
-        state[:] = shared["state"]
+        state[:], holds[:] = shared["state"], shared["holds"]
         segments, places = self._places
-        played = rollout.active[:, :-1], rollout.rewards, rollout.terminated, rollout.truncated
+        played = rollout.rewards, rollout.terminated, rollout.truncated
         by_step = (each[segments, :, places].T for each in played)
-        self.envs.count_steps(self.buffer, [*by_step, shared["over"], shared["scores"]], infos)
+        outcomes = shared["taken"], *by_step, shared["over"], shared["scores"]
+        self.envs.count_steps(self.buffer, outcomes, infos)

@@ -122,6 +122,7 @@ class SteppedCollector(TurnCollector):
             self.carried.state[self.blocks],
             self._draw(view, 0),
             pool.in_c(rollout, self.blocks, decides) if pool else None,
+            (self.carried.holds[self.blocks], *self.carried.repeats),
             row_by_row=not self.envs.is_native,  # as workers would
         )
 

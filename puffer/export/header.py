@@ -35,11 +35,14 @@ def c_header(net: Architecture, weights: Weights, name: str, self_test: bool = T
         )
     source = CSource(name)
     forward = ForwardPass(source, net, weights).statements()
-    choice = _actions(source, net, weights)
+    memory = sum(layer.state_size for layer in leading_to(graph_of(net), "actor"))
+    choice = [f"{name}_outputs(obs, state, outputs);", *_actions(source, net, weights)]
+    if net.hold_size:
+        choice = _holding(net, memory, choice)
     return source.fill(
         "header.h.in",
         obs_size=net.obs_size,
-        state_size=sum(layer.state_size for layer in leading_to(graph_of(net), "actor")),
+        state_size=memory + net.hold_size,
         action_dims=len(net.action_sizes),
         outputs=net.outputs,
         meaning=SQUASHED_OUTPUTS if net.is_squashed else OUTPUTS,
@@ -120,6 +123,27 @@ def _actions(source: CSource, net: Architecture, weights: Weights) -> list[str]:
                 own, first = source.call("angle", f"outputs + {first}", "rng"), first + 2
             lines.append(f"actions[{dim}] = {_in_env_units(source, net, dim, own)};")
     return lines
+
+
+def _holding(net: Architecture, memory: int, deciding: list[str]) -> list[str]:
+    """The state ends as that of `holding` in module.py does."""
+    firsts = np.cumsum([0, *net.choice_sizes]).tolist()
+    starts, repeat = net.action_starts or [0] * len(net.action_sizes), net.settings.action_repeat
+    choices = zip(net.dims_of(CHOICE), firsts, strict=False)
+    allowed = " && ".join(f"mask[{x - starts[dim]} + (int)held[{dim}]]" for dim, x in choices)
+    each = f"for (int i = 0; i < {len(starts)}; i++)"
+    return [
+        f"// It decides once in {repeat} calls, or sooner if its action is masked.",
+        f"float *left = state + {memory}, *held = left + 1;",
+        f"if (*left > 0{f' && (!mask || ({allowed}))' if allowed else ''}) {{",
+        "    *left -= 1;",
+        f"    {each} actions[i] = held[i];",
+        "    return;",
+        "}",
+        *deciding,
+        f"*left = {repeat - 1};",
+        f"{each} held[i] = actions[i];",
+    ]
 
 
 def _in_env_units(source: CSource, net: Architecture, dim: int, own: str) -> str:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from puffer.errors import BadInput, import_extra
 from puffer.policy.architecture import Architecture
 from puffer.policy.distribution import Distribution
-from puffer.policy.module import Policy, actor_outputs, loaded_policy
+from puffer.policy.module import Policy, actor_outputs, holding, loaded_policy
 from puffer.policy.weights import Weights
 
 EXAMPLE_ROWS = 3  # torch takes a size of 0 or 1 to be fixed
@@ -26,10 +26,12 @@ class _Actor(nn.Module):
     def forward(
         self, obs: Tensor, state: Tensor | None = None, mask: Tensor | None = None
     ) -> tuple[Tensor, ...]:
-        remembered = obs.new_zeros(1, 0) if state is None else state
-        outputs, following = actor_outputs(self.policy, obs, remembered)
         net, log_std = self.policy.architecture, self.policy.log_std
-        actions = Distribution(net, outputs, log_std, mask).choose(greedy=True)
+        size = self.policy.state_size // len(net.towers)
+        remembered = obs.new_zeros(1, 0) if state is None else state[:, :size]
+        outputs, memory = actor_outputs(self.policy, obs, remembered)
+        chosen = Distribution(net, outputs, log_std, mask).choose(greedy=True)
+        actions, following = holding(net, chosen, memory, state, mask)
         return (actions, outputs) if state is None else (actions, outputs, following)
 
 
@@ -50,9 +52,9 @@ def onnx_model(net: Architecture, weights: Weights) -> bytes:
     policy = loaded_policy(net, weights)
     inputs = {"obs": torch.zeros(EXAMPLE_ROWS, *net.obs_shape)}
     outputs = ["actions", "outputs"]
-    if policy.state_size:
+    if state_size := policy.state_size // len(net.towers) + net.hold_size:
         outputs.append("next_state")
-        inputs["state"] = torch.zeros(EXAMPLE_ROWS, policy.state_size // len(net.towers))
+        inputs["state"] = torch.zeros(EXAMPLE_ROWS, state_size)
     if net.masked:
         inputs["mask"] = torch.ones(EXAMPLE_ROWS, net.mask_size, dtype=torch.bool)
     batch = torch.export.Dim("batch")

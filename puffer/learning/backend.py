@@ -141,7 +141,7 @@ class Shuffler:
     def minibatches(self, rollout: Rollout, update: int) -> Iterator[np.ndarray]:
         shape = rollout.shape
         most = self._strips * (1 if shape.state_size else shape.horizon)
-        wanted = round(self._agents * shape.horizon / self._settings.minibatch_size)
+        wanted = round(self._agents * self._settings.horizon / self._settings.minibatch_size)
         per_pass = min(max(wanted, 1), most)
         for index in range(max(round(per_pass * self._settings.replay_ratio), 1)):
             part = index % per_pass

@@ -59,7 +59,11 @@ class RewardScaler:
         """Gives this rank's."""
         if self.carried.shape != (shape := (self._blocks, rollout.shape.rows)):
             self.carried = aligned_zeros(shape, float)
-        discount = self._settings.gamma, self._trace, self._settings.reward_scale, self._clip
+        settings = self._settings
+        share = (
+            settings.horizon / rollout.shape.horizon
+        )  # of a decision, where held steps are in it
+        discount = settings.gamma**share, self._trace**share, settings.reward_scale, self._clip
         sums = rollout.core.sum_rewards(self._pool, discount, rollout.blocks, self.carried)
         if self._normalizes:
             self._follow(*sums[:3])

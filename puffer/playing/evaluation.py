@@ -14,7 +14,7 @@ from puffer.playing.match import figures_of, play_games
 from puffer.playing.player import Player
 from puffer.policy.lineup import Lineup
 from puffer.selfplay.referee import RETURNS, SEAT
-from puffer.selfplay.seating import Rival, random_player
+from puffer.selfplay.seating import scripted_rival
 from puffer.system.machine import check_fits
 
 TRIAL_GAMES, TRIAL_LENGTHS = 32, 20  # each may last so many times an agent's mean episode
@@ -58,7 +58,7 @@ def _may_cancel(scores: list[float]) -> bool:
 
 
 def _with_random_rival(player: Player) -> Player:
-    rival = Rival("random", player.architecture, random_player(player.version.weights), False)
+    rival = scripted_rival("random", player.architecture, player.version.weights)
     return dataclasses.replace(player, rival=rival)
 
 

@@ -26,7 +26,7 @@ from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.selfplay.ratings import lead_of
 from puffer.selfplay.referee import RETURNS, SEAT, Referee, points_of
-from puffer.selfplay.seating import Rival, random_player
+from puffer.selfplay.seating import Rival, scripted_rival
 from puffer.store.run_folder import find_weights
 from puffer.teams.envs import teams_of
 
@@ -42,17 +42,18 @@ def pair_up(first: str, second: str, overrides: Sequence[Entry], greedy: bool) -
         host = saved_player(find_weights(saved), None, overrides, greedy=greedy)
     else:
         host = scripted_player(first, None, overrides)
-    unskilled = random_player(host.version.weights)
+    like_host = host.architecture, host.version.weights
     if second in SCRIPTS:
-        host.rival = Rival(second, host.architecture, unskilled, False, second == "expert")
+        host.rival = scripted_rival(second, *like_host)
     else:
         file = read_as_given(find_weights(second), overrides)
         host.rival = Rival(str(file.path), file.architecture, file.weights, greedy)
         host.trained.setdefault(str(file.path), as_asked(file, overrides, names_env=False))
     if first not in SCRIPTS:
         return host
-    version, is_expert = Version(0, unskilled), first == "expert"
-    return dataclasses.replace(host, name=first, version=version, greedy=False, is_expert=is_expert)
+    _, net, weights, _, is_expert = scripted_rival(first, *like_host)
+    own = dataclasses.replace(host, name=first, architecture=net, version=Version(0, weights))
+    return dataclasses.replace(own, greedy=False, is_expert=is_expert)
 
 
 class Games(NamedTuple):

@@ -128,6 +128,11 @@ class Architecture(Interface):
     def is_built_in(self) -> bool:
         return self.settings.is_built_in
 
+    @property
+    def hold_size(self) -> int:
+        """What a player's state has beyond its memory: the steps left, and the held action."""
+        return 1 + len(self.action_sizes) if self.settings.action_repeat > 1 else 0
+
     def with_settings(self, **changes: Any) -> "Architecture":
         return dataclasses.replace(self, settings=dataclasses.replace(self.settings, **changes))
 

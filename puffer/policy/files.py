@@ -42,7 +42,7 @@ from puffer.store.migrations import FORMAT
 from puffer.store.run_folder import RunFolder
 from puffer.system.imports import look_in_working_directory
 
-SLOTS = "policy.set_slots"
+SLOTS, REPEAT = "policy.set_slots", "policy.action_repeat"
 WRAPPERS = "env.wrappers"
 
 
@@ -199,8 +199,12 @@ def _origin(fields: dict[str, Any]) -> Origin:
 
 
 def read_as_given(target: Path, given: Sequence[Entry]) -> PolicyFile:
-    slots = [each.parse(PARAMETERS[SLOTS]) for each in given if each.key == SLOTS]
-    return read_policy(target, last_value(given, "policy.network"), slots[-1] if slots else None)
+    own = {
+        each.key: each.parse(PARAMETERS[each.key]) for each in given if each.key in (SLOTS, REPEAT)
+    }
+    file = read_policy(target, last_value(given, "policy.network"), own.get(SLOTS))
+    repeat = own.get(REPEAT, file.architecture.settings.action_repeat)
+    return file._replace(architecture=file.architecture.with_settings(action_repeat=repeat))
 
 
 def _check_settings(settings: PolicySettings) -> None:

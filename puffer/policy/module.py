@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from puffer.envs.vector.interface import CHOICE
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.distribution import Distribution
@@ -68,6 +69,8 @@ class Policy(nn.Module):
         """
         if not isinstance(obs, Tensor):
             obs = read_observation(self.architecture, obs).rows
+        if state is not None and self.architecture.hold_size:
+            state = state[:, : self.state_size]  # it may come from `act`
         heads, state = run_heads(self, obs, state, active)
         return heads["actor"], heads["critic"].squeeze(1), state
 
@@ -84,12 +87,14 @@ class Policy(nn.Module):
 
         One observation gets one action, in numpy unless it was a tensor. A batch gets tensors. The
         state always has rows. Where an env's agents have unlike spaces, `agent` says whose it is.
+        With policy.action_repeat, the state also carries the action that is held.
         """
         net = self.architecture
         given = read_observation(net, obs, agent)
         allowed = _on_device_of(read_mask(net, given, obs, mask), self.obs_scale)
-        outputs, _, state = self(given.rows, state)
-        actions = Distribution(net, outputs, self.log_std, allowed).choose(greedy)
+        outputs, _, memory = self(given.rows, state)
+        chosen = Distribution(net, outputs, self.log_std, allowed).choose(greedy)
+        actions, state = holding(net, chosen, memory, state, allowed)
         in_numpy, view = given.is_one and not isinstance(obs, Tensor), given.view
         if view and (in_numpy or view.action[0].path or len(net.views) > 1):
             rows = actions.cpu().numpy() - np.array(net.action_starts or 0)
@@ -180,6 +185,32 @@ def actor_outputs(policy: Policy, obs: Tensor, state: Tensor) -> tuple[Tensor, T
     """As `forward`, without a critic's own tower and its part of the state."""
     heads, state = _through_tower(policy, "trunk", _scaled(policy, obs, None), state)
     return heads["actor"], state
+
+
+def holding(
+    net: Architecture, chosen: Tensor, memory: Tensor, before: Tensor | None, mask: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Gives the actions and the next state, from those of a new decision. A state is the network's
+    memory, the steps for which an action is still held, and that action. See collect/holds.h."""
+    if not net.hold_size:
+        return chosen, memory
+    own, size = chosen.to(memory), memory.shape[1]
+    decided = torch.cat(
+        [memory, torch.full_like(own[:, :1], net.settings.action_repeat - 1), own], 1
+    )
+    if before is None or before.shape[1] == size:
+        return chosen, decided
+    earlier, left, held = (
+        before.to(memory)[:, at] for at in (slice(size), [size], slice(size + 1, None))
+    )
+    holds = left > 0
+    if mask is not None:
+        firsts = np.cumsum([0, *net.choice_sizes[:-1]]).tolist()
+        choices = (held - held.new_tensor(net.action_starts or 0))[:, net.dims_of(CHOICE)]
+        flags = (choices * holds + held.new_tensor(firsts)).long()
+        holds = holds & (mask.to(held).gather(1, flags).amin(1, keepdim=True) > 0)
+    kept = torch.cat([earlier, left - 1, held], 1)
+    return torch.where(holds, held.to(chosen), chosen), torch.where(holds, kept, decided)
 
 
 def build_policy(architecture: Architecture, seed: int = 0) -> Policy:

@@ -38,6 +38,13 @@ def random_player(weights: Weights) -> Weights:
     return {name: np.zeros_like(each) if is_head[name] else each for name, each in weights.items()}
 
 
+def scripted_rival(name: str, net: Networks, weights: Weights) -> Rival:
+    """`random` or `expert`, in the form of that policy. Either acts at every step."""
+    return Rival(
+        name, net.with_settings(action_repeat=1), random_player(weights), False, name == "expert"
+    )
+
+
 class OpponentPool:
     """The frozen versions of one policy, and the rows that they may play."""
 

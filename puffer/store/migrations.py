@@ -113,6 +113,8 @@ def _description_3(about: State) -> State:
         net["settings"] |= _for_stacks([net])
     if teams:
         about["architecture"]["settings"] |= _for_stacks(about["architecture"]["teams"])
+    for net in about["architecture"], *about["architecture"].get("teams", ()):
+        net["settings"]["action_repeat"] = 1
     return about | {"env": _origin_3(about["env"])} | teams
 
 
@@ -148,6 +150,7 @@ def _run_3(ini: str, state: State) -> str:
             if own.get("teacher"):
                 own["teacher"]["showings"] = np.zeros((2, 4))
     state["known"] = []  # every input, or none
+    state["settings"]["policy.action_repeat"] = 1
     _progress_3(state)
     return _settings_3(ini, state)
 

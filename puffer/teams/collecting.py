@@ -1,6 +1,7 @@
 """Playing a policy for each team. Each has a rollout of its own, and feeds carry them as one."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -74,8 +75,10 @@ class TeamsState(CollectorState):
         super().__init__(batch, shape, games, **options)
         self.teams, first_agent = list[CollectorState](), self.first_agent
         for index, team in enumerate(batch.teams):
-            own = CollectorState(team, shape.teams[index], None, learns=learns, **options)
-            own.opponents = games.pools[index] if games else None
+            pool = games.pools[index] if games else None
+            own = CollectorState(
+                team, shape.teams[index], None, learns=learns, opponents=pool, **options
+            )
             own.first_agent, first_agent = first_agent, first_agent + team.envs.layout.rows
             self.teams.append(own)
 
@@ -163,15 +166,20 @@ class _SteppedTeams(_ByTeam, TurnCollector):
         return actions.reshape(-1, dims)
 
 
-def segment_shape(batch: EnvBatch, net: Networks, precision: str = "float32") -> SegmentShape:
+def segment_shape(
+    batch: EnvBatch, net: Networks, precision: str = "float32", learns: bool = False
+) -> SegmentShape:
+    """To learn from, it has room for train.horizon decisions, even where held steps are in it."""
     envs, settings = batch.envs, batch.config.train
+    horizon = settings.horizon * (net.settings.action_repeat // envs.repeat if learns else 1)
     rows = round_up(int(envs.layout.block_rows.max()), STRIP_ROWS)
     state = 0 if isinstance(net, Lineup) else state_size(net, settings)
-    fields = settings.horizon, rows, state, envs.shortest_limit, settings.imitates_expert, precision
+    final_period = math.ceil(envs.shortest_limit / envs.repeat)
+    fields = horizon, rows, state, final_period, settings.imitates_expert, precision
     if not isinstance(net, Lineup):
         return SegmentShape(net, *fields)
     teams = zip(batch.teams, net.teams, strict=True)
-    return TeamShape(net, *fields, tuple(segment_shape(*each, precision) for each in teams))
+    return TeamShape(net, *fields, tuple(segment_shape(*x, precision, learns) for x in teams))
 
 
 def open_collectors(

@@ -21,7 +21,7 @@ from puffer.policy.lineup import Lineup, TeamWeights, each_weights
 from puffer.policy.weights import Version, Weights
 from puffer.report.log import Log, dict_get_default, finite, quietly
 from puffer.selfplay.league import PAIR_GAMES, League, Member
-from puffer.selfplay.seating import Rival, random_player
+from puffer.selfplay.seating import Rival, scripted_rival
 from puffer.store.checkpoints import read_weights, weights_file
 from puffer.store.files import Folder
 from puffer.store.run_folder import BEST
@@ -108,8 +108,10 @@ class Playing(Hook):
         if not trainer.league or player.agents_per_env == 1:
             result = play_episodes(player, episodes or settings.episodes, self._gives_up)
             return result, np.array([dict_get_default(result, "score", -math.inf)])
-        is_greedy = settings.greedy and opponent is not None
-        player.rival = Rival("", player.architecture, opponent or random_player(weights), is_greedy)
+        if opponent is None:
+            player.rival = scripted_rival("random", player.architecture, weights)
+        else:
+            player.rival = Rival("", player.architecture, opponent, settings.greedy)
         match = play_match(player, episodes or settings.episodes, self._gives_up)
         result = {
             "episodes": match["games"],
@@ -271,7 +273,7 @@ class ExpertGames(Playing):
         player = newest_player(self._trainer, {}, self._shelf)
         weights = self._league.weights_of(member)
         player.version, player.seeds = Version(0, weights), player.seeds ^ member.version << 32
-        player.rival = Rival("expert", player.architecture, random_player(weights), False, True)
+        player.rival = scripted_rival("expert", player.architecture, weights)
         lengths = [0]  # of a game, so far
 
         def gives_up(steps: int) -> bool:

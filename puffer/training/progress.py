@@ -92,6 +92,8 @@ class RecentEpisodes:
 
 
 class Progress:
+    """Its steps are decisions, each of which lasts `repeat` steps of the env."""
+
     def __init__(
         self,
         settings: TrainSettings,
@@ -99,8 +101,9 @@ class Progress:
         time_limit: int,
         teams: Sequence[str] = (),
         scored_share: float = 1.0,
+        repeat: int = 1,
     ) -> None:
-        self._settings, self._metrics = settings, metrics
+        self._settings, self._metrics, self.repeat = settings, metrics, repeat
         self._scored_share = scored_share  # of the steps: those whose episodes are counted
         self.epoch = self.steps = self.episodes = 0
         self._leg, self._time_limit = Leg(0, settings.total_timesteps), time_limit
@@ -147,7 +150,7 @@ class Progress:
         """Of the score's episodes, or else the time limit; infinite if nothing is known."""
         if not self._recent.count:
             return self._time_limit if self._time_limit > 1 else math.inf
-        length = self._recent.mean("episode_length")
+        length = self._recent.mean("episode_length") / self.repeat
         return length if length > 0 else self.steps / self.episodes
 
     @property

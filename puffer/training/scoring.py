@@ -49,21 +49,21 @@ class _Scoring(Playing):
         player = newest_player(self._trainer, {}, self._shelf)
         return play_episodes(dataclasses.replace(player, replays_seeds=True), episodes, gives_up)
 
+    def _steps_of(self, result: Log) -> float:
+        length = dict_get_default(result, "episode_length", 1) / self._trainer.progress.repeat
+        return float(length * result["episodes"])
+
     def _longest(self, episodes: int) -> float:
-        """The steps allowed to each, so that all take no more than training has."""
-        config = self._trainer.config
+        """The env's steps allowed to each, so that all take no more than training has."""
+        config, progress = self._trainer.config, self._trainer.progress
         played = max(episodes, config.definition.agents_per_env(config.env))
-        return min(self._trainer.progress.steps / played, LONGEST_EPISODE)
+        return min(progress.steps * progress.repeat / played, LONGEST_EPISODE)
 
 
 def _as_trainings(result: Log) -> Log:
     own = (key for key in result if key not in ("episodes", "score_std"))
     means = {key if key.startswith("tasks/") else f"env/{key}": result[key] for key in own}
     return means | {"env/n": result["episodes"]} if "score" in result else {}
-
-
-def _steps_of(result: Log) -> float:
-    return float(dict_get_default(result, "episode_length", 1) * result["episodes"])
 
 
 class Confirming(_Scoring):
@@ -116,7 +116,7 @@ class Confirming(_Scoring):
         result = self._trainer.ranks.broadcast(result)  # a Python env may not repeat itself
         if dict_get_default(result, "score", -math.inf) >= self._target:
             return True
-        self._glance_at = steps + max(_steps_of(result) / STEP_SHARE, GLANCE_GAP * steps)
+        self._glance_at = steps + max(self._steps_of(result) / STEP_SHARE, GLANCE_GAP * steps)
         return False
 
     def _check(self) -> None:
@@ -137,7 +137,7 @@ class Confirming(_Scoring):
         if not self._retry_at:
             logger.info("train.stop_score is not reached yet: whole episodes average %.4g", score)
         # Looking again takes no more steps than training has taken in between.
-        played = _steps_of(result)
+        played = self._steps_of(result)
         if trainer.league:  # it always has a reason to look
             played = max(played, trainer.config.train.total_timesteps / 100)
         self._retry_at = trainer.progress.steps + played
@@ -193,7 +193,7 @@ class LastScore(_Scoring):
                 return {}
         length = dict_get_default(result, "episode_length") or math.inf
         wanted = max(RECENT_EPISODES, progress.scored_episodes)
-        episodes = int(min(STEP_SHARE * progress.steps / length, wanted))
+        episodes = int(min(STEP_SHARE * progress.steps * progress.repeat / length, wanted))
         if self._has_cut or self._is_late or episodes < 2 * result["episodes"]:
             return result
         return self._play_round(episodes)

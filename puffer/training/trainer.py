@@ -1,6 +1,7 @@
 """One epoch of training, and the state that lets a run go on after a restart."""
 
 import logging
+import math
 from contextlib import ExitStack, closing
 
 from puffer._core.bindings import add_rows
@@ -63,12 +64,13 @@ class Trainer:
         # Ranks that round otherwise would drift apart.
         is_plain = any(precision_of(net, config) == "float32" for net in networks)
         self.precision = "float32" if ranks.any(is_plain) else "bfloat16"
-        shape = segment_shape(batch, self.architecture, self.precision)
+        self.envs.repeat_actions(repeat := config.policy.action_repeat)
+        shape = segment_shape(batch, self.architecture, self.precision, learns=True)
         needs = [part for net in networks for part in algorithm_of(config).memory(config, net)]
         check_run_fits(batch, shape, bool(saved), needs)
-        teams, limit = batch.team_names, self.envs.shortest_limit
+        teams, limit = batch.team_names, math.ceil(self.envs.shortest_limit / repeat)
         scored = sum(each.share for each in self.dealer.sets if each.scored) if self.dealer else 1
-        self.progress = Progress(config.train, self.envs.metrics, limit, teams, scored)
+        self.progress = Progress(config.train, self.envs.metrics, limit, teams, scored, repeat)
         setup = Setup(batch, shape, weights, self.progress.learning_rate, self._known)
         self.learner = learner_for(setup)
         warn_if_cpu_is_faster(config, networks, batch.pool.threads)

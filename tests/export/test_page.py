@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import DUEL, SMALL, cli
+from support import DUEL, ENVS, SMALL, cli
 from visitor import Fingers, Typist, Visitor
 
 import puffer
@@ -128,6 +128,14 @@ def discs(visitor):
 
 
 # ---- Whole games
+
+
+def test_the_policy_holds_its_actions(visit):
+    """The env fines any breach of the rule."""
+    puffer.train(ENVS / "holder.c", SMALL | {"policy.action_repeat": 3}, run_dir="run")
+    Path("page.html").write_text(web_page(saved_player(find_weights("run"))))
+    watch_fast(visitor := visit(Path("page.html")), 50)
+    assert visitor.number("mean score") > 0.5
 
 
 def hold_to_the_end(visitor, side):

@@ -213,6 +213,7 @@ typedef struct {
     uint8_t *done;           // [envs] the whole env ended; unused with one agent
     int32_t first_env;       // the index of its first env in the batch
     void *batch;             // from `open_batch`
+    bool is_unseen;          // an action is being held, so this `step` need not write `obs`
 } PufBlock;
 
 enum {

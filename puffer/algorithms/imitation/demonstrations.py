@@ -43,6 +43,22 @@ class Demonstrations(NamedTuple):
             digest.update(np.ascontiguousarray(array).ravel().data)
         return digest.hexdigest()
 
+    def held_for(self, repeat: int) -> "Demonstrations":
+        """Each episode becomes `repeat` of them, which begin a step apart and take every
+        `repeat`th. A step earns what those up to the next did."""
+        if repeat == 1:
+            return self
+        steps, lasts = np.arange(len(self.ends)), np.flatnonzero(self.ends)
+        last = lasts[np.searchsorted(lasts, steps)]  # of each step's episode
+        order, outcomes = np.lexsort((steps % repeat, last)), None
+        ends = (steps + repeat > last)[order]
+        if self.outcomes:
+            so_far = np.append(0, self.outcomes[0].cumsum(dtype=float))
+            earned = so_far[np.minimum(steps + repeat, last + 1)] - so_far[:-1]
+            outcomes = earned[order].astype(np.float32), ends & self.outcomes[1][last[order]]
+        obs, actions, masks = (each[order] for each in (self.obs, self.actions, self.masks))
+        return Demonstrations(obs, actions, masks, ends, outcomes, self.has_own_masks)
+
 
 def read_demonstrations(
     name: str, envs: Envs, recurrent: bool, with_outcomes: bool = False

@@ -164,6 +164,7 @@ class Recording(Teacher):
     def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
         super().__init__(batch, shape)
         data = read_demonstrations(str(self._settings.imitate), batch.envs, bool(shape.state_size))
+        data = data.held_for(batch.config.policy.action_repeat)
         self.identity = data.digest()
         self._data = data._replace(actions=self._targets(data.actions))
         segments = len(batch.envs.layout.block_envs)

@@ -93,6 +93,10 @@ def _check_trainable(config: Config, net: Architecture) -> None:
         raise BadInput(
             f"sac.buffer_size = {sac.buffer_size:,} cannot fill a batch of {sac.batch_size:,}"
         )
+    if sac.hindsight and net.settings.action_repeat > 1:
+        raise _refusal(
+            "in hindsight with policy.action_repeat", "give sac.hindsight = 0, or drop it"
+        )
     if config.train.imitates_expert:
         raise _refusal("with train.imitate = expert", "give it recorded episodes, or use ppo")
 
@@ -221,7 +225,7 @@ class Sac(Algorithm):
         if name := settings.imitate:
             self._data = read_demonstrations(
                 name, setup.batch.envs, recurrent=False, with_outcomes=True
-            )
+            ).held_for(self._config.policy.action_repeat)
             self._shown = _shown_in(self._data, name, setup.shape.architecture, self._net)
             self._teacher = self._data.digest()
 

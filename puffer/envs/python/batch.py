@@ -22,6 +22,7 @@ from puffer.envs.python.definitions import PythonDefinition, is_vector
 from puffer.envs.python.forked import ForkedHost
 from puffer.envs.python.hosts import LocalHost, Share
 from puffer.envs.python.readers.base import Exchange, Growth, Infos, Make, Reader, Watcher
+from puffer.envs.python.readers.single import SingleReader
 from puffer.envs.python.readers.turns import TurnReader
 from puffer.envs.python.scheduled import Ranges, sort_keys
 from puffer.envs.python.survey import new_exchange, seconds_a_step, survey
@@ -63,7 +64,7 @@ def shared_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
 def _outcome_in(exchange: Exchange) -> Outcome:
     rows = exchange.rows
     ends = rows.terminated, rows.truncated, rows.over
-    return Outcome(np.zeros(len(rows.active), int), rows.rewards, *ends, exchange.scores)
+    return Outcome(exchange.taken, rows.rewards, *ends, exchange.scores)
 
 
 def _close_hosts(hosts: list[list[LocalHost | ForkedHost]]) -> None:
@@ -74,7 +75,7 @@ def _close_hosts(hosts: list[list[LocalHost | ForkedHost]]) -> None:
 
 class PythonEnvs:
     metrics: tuple[str, ...] = ()
-    is_native, shortest_limit = False, 1
+    is_native, shortest_limit, repeat = False, 1, 1
     state_layout, state_bytes = None, 0
 
     def __init__(
@@ -211,9 +212,7 @@ class PythonEnvs:
         return True
 
     def send(self, buffer: int, actions: np.ndarray) -> bool:
-        exchange = self._exchanges[buffer]
-        exchange.actions[...] = actions
-        self._outcomes[buffer].acted[...] = exchange.rows.active
+        self._exchanges[buffer].actions[...] = actions
         for host in self._hosts[buffer]:
             host.send("step")
         return True
@@ -295,6 +294,11 @@ class PythonEnvs:
         for host in itertools.chain(*self._hosts):
             host.send("follow_schedule", *self._scheduled.split(values))
             host.recv()
+
+    def repeat_actions(self, repeat: int) -> None:
+        if repeat > 1 and self._found.reader is SingleReader:
+            self._ask_all("repeat_actions", repeat, 0)
+            self.repeat = repeat
 
     def spread_phases(self, horizon: int) -> None:
         self._ask_all("spread_phases", horizon, 0)

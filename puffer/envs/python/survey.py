@@ -44,8 +44,8 @@ def new_exchange(
     spaces = traits.spaces
     actions = zeros((rows, len(spaces.action_sizes)), spaces.action_dtype)
     advice = zeros(actions.shape, np.float32)
-    scores, resting = zeros((rows,), np.float64), zeros((rows,), bool)
-    return Exchange(Rows.allocate(rows, spaces, zeros), actions, scores, advice, resting)
+    scores, resting, taken = (zeros((rows,), x) for x in (np.float64, np.bool_, np.int32))
+    return Exchange(Rows.allocate(rows, spaces, zeros), actions, scores, advice, resting, taken)
 
 
 def survey(name: str, env: Any, policy: PolicySettings, obeys_masks: bool) -> Survey:

@@ -53,7 +53,7 @@ def _say_once(env: str, notice: str) -> None:
 
 
 class NativeEnvs:
-    is_native = True
+    is_native, repeat = True, 1
 
     def __init__(
         self,
@@ -144,6 +144,9 @@ class NativeEnvs:
 
     def set_quota(self, episodes: int) -> None:
         self.core.set_quota(episodes)
+
+    def repeat_actions(self, repeat: int) -> None:
+        self.repeat = repeat if self.core.repeat_actions(repeat) else 1
 
     def spread_phases(self, horizon: int) -> None:
         self.core.spread_phases(horizon)

@@ -25,7 +25,8 @@ class Envs(Protocol):
     layout: Layout
     rows: Rows
     frame_rate: float
-    shortest_limit: int  # no row is truncated twice within this many steps
+    shortest_limit: int  # no row is truncated twice within this many of its env's steps
+    repeat: int  # the most of those in one step of the batch
     has_time_limit: bool  # every episode is known to end
 
     def start(self, seed: int, first_env: int = 0) -> None: ...
@@ -49,6 +50,10 @@ class Envs(Protocol):
         """Of the numbers in the last infos of the newest episodes, or of all under a quota."""
 
     def set_parameters(self, values: Mapping[str, float]) -> None: ...
+    def repeat_actions(self, repeat: int) -> None:
+        """Sets `repeat`, if each env has one agent and can pause. An env's step then ends early
+        with its episode, or where its action is masked. Its rewards are summed."""
+
     def spread_phases(self, horizon: int) -> None:
         """From now on, envs wait between episodes where they would otherwise stay in step."""
 

@@ -98,6 +98,7 @@ class Exchange(NamedTuple):
     scores: np.ndarray  # [rows] from info["episode"]; the trainer puts NaN back
     expert_actions: np.ndarray  # float32; NaN where the env gave none
     resting: np.ndarray  # [rows] its episodes count no more, so its env need not step
+    taken: np.ndarray  # [rows] how many of its env's steps the agent has just acted in
 
     def select(self, rows: slice) -> "Exchange":
         return Exchange(self.rows.select(rows), *(array[rows] for array in self[1:]))
@@ -153,6 +154,7 @@ class Reader(ABC):
         self._infos: Infos = {}
         self._watcher: Watcher | None = None
         self._phases: Phases | None = None
+        self._repeat = 1
         self._bounds = tuple(np.array(traits.spaces.action_bounds))
         seats = enumerate([role.spaces for role in traits.roles] or [traits.spaces])
         self._embedding = [(seat, spaces) for seat, spaces in seats if spaces.embedded]
@@ -199,9 +201,11 @@ class Reader(ABC):
     def spread_phases(self, horizon: int, first: int) -> None:
         """Once the envs have been reset."""
         exchange = self.exchange
+        horizon //= self._repeat
         self._phases = Phases(exchange.rows, exchange.resting, self.traits.agents, first, horizon)
 
     def step(self) -> Infos | None:
+        self.exchange.taken[...] = self.exchange.rows.active
         self._step()
         if self._embedding:
             self._check_ids()

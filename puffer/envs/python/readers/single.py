@@ -22,6 +22,7 @@ from puffer.envs.python.readers.base import (
     store_observations,
     traits_of,
 )
+from puffer.envs.vector.interface import CHOICE
 from puffer.envs.vector.parts import Misfit
 from puffer.errors import BadInput
 
@@ -104,19 +105,52 @@ class SingleReader(Reader):
         """That it may have, if it pays each of them."""
         return len(self.traits.action) if isinstance(self.traits.action, Tuple) else 0
 
+    def repeat_actions(self, repeat: int, first: int) -> None:
+        self._repeat = repeat
+
+    def _step_repeatedly(self, index: int, chosen: np.ndarray) -> Any:
+        """Gives what one step would. The caller refuses whatever is malformed."""
+        earned: Any = 0.0
+        for left in reversed(range(self._repeat)):
+            self.enter(index)
+            result = self.envs[index].step(self.view.each_action(chosen[None])[0])
+            if not (isinstance(result, tuple | list) and len(result) == 5):
+                return result
+            obs, reward, *ends, info = result
+            pays_each = self._players and np.size(reward) == self._players
+            earned = earned + (np.asarray(reward) if pays_each else as_reward(reward))
+            has_ended = any(x is not False and (np.all if pays_each else np.any)(x) for x in ends)
+            if not left or has_ended or self._forbids(index, chosen, obs, info):
+                break
+            self.exchange.taken[index] += 1
+        return obs, earned, *ends, info
+
+    def _forbids(self, index: int, chosen: np.ndarray, obs: Any, info: Any) -> bool:
+        spaces = self.traits.spaces
+        if self.traits.ignores_masks or not spaces.choice_sizes:
+            return False
+        mask = mask_of(obs, as_info(info), self.envs[index] if spaces.masked else None)
+        if mask is None:
+            return False
+        flags = np.cumsum([0, *spaces.choice_sizes[:-1]]) + chosen[spaces.dims_of(CHOICE)]
+        return not self.view.mask_flags(mask)[flags.astype(int)].all()
+
     def _step(self) -> None:
-        traits, (rows, _, scores, _, resting) = self.traits, self.exchange
+        traits, (rows, _, scores, _, resting, _) = self.traits, self.exchange
         observations, rewards, enter = [], rows.rewards, self.enter
         reads_all = traits.spaces.masked or traits.asks_expert
         rows.terminated.fill(False)
         rows.truncated.fill(False)
-        rests, players = resting.tolist(), self._players
-        for index, action in enumerate(self.view.each_action(self.actions())):
+        rests, players, repeats = resting.tolist(), self._players, self._repeat > 1
+        for index, action in enumerate(self.view.each_action(chosen := self.actions())):
             if rests[index]:
                 observations.append(self._observations[index])
                 continue
             enter(index)
-            result = self.envs[index].step(action)
+            if repeats:
+                result = self._step_repeatedly(index, chosen[index])
+            else:
+                result = self.envs[index].step(action)
             try:
                 obs, reward, terminated, truncated, info = result
             except (TypeError, ValueError):

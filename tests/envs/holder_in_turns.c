@@ -1,0 +1,2 @@
+#define TAKES_TURNS
+#include "holder.c"
