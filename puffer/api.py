@@ -90,7 +90,8 @@ def train(
     """Does what `puffer train` does, and gives the content of the run's summary.json.
 
     `env` may be a function that makes a Python env, a vector env or a parallel one.
-    `settings` maps keys such as "train.total_timesteps" to values; "policy.network" may be a class.
+    `settings` maps keys such as "train.total_timesteps" to values. A network, a loss or an
+    algorithm may be given as its class.
     `callback` gets the log after each epoch, and ends the run by giving False.
     `progress` shows a bar on stderr: by default in a terminal or a notebook, and nowhere else.
     On Ctrl-C it writes a checkpoint before it raises KeyboardInterrupt.
@@ -188,21 +189,25 @@ def _given(
 
 
 def _entries(settings: Mapping[str, object] | None) -> list[Entry]:
-    """A network and wrappers may be given as themselves."""
+    """A network, losses, an algorithm and wrappers may be given as themselves."""
     entries = entries_from(settings or {})
     for index, entry in enumerate(entries):
         if entry.key == "policy.network" and callable(entry.value):
             entries[index] = entry.renamed(entry.key, name_of(entry.value))
+        elif entry.key in ("train.algorithm", "train.losses") and entry.value is not None:
+            items = entry.value if isinstance(entry.value, list | tuple) else [entry.value]
+            names = ", ".join(str(_call_name(each)) for each in items)
+            entries[index] = entry.renamed(entry.key, names)
         elif entry.key.endswith("env.wrappers") and entry.value:
             items = entry.value if isinstance(entry.value, list | tuple) else [entry.value]
             if any(map(callable, items)):
-                entries[index] = entry.renamed(entry.key, [*map(_wrapper_name, items)])
+                entries[index] = entry.renamed(entry.key, [*map(_call_name, items)])
     return entries
 
 
-def _wrapper_name(wrapper: Any) -> Any:
-    if type(wrapper) is functools.partial and not wrapper.args:
-        call = as_call((), wrapper.keywords)
-        if call and is_constant((*wrapper.keywords.values(),)):
-            return name_of(wrapper.func) + call
-    return name_of(wrapper) if callable(wrapper) else wrapper
+def _call_name(given: Any) -> Any:
+    if type(given) is functools.partial and not given.args:
+        call = as_call((), given.keywords)
+        if call and is_constant((*given.keywords.values(),)):
+            return name_of(given.func) + call
+    return name_of(given) if callable(given) else given

@@ -14,18 +14,20 @@ from puffer.algorithms.ppo import Ppo
 from puffer.compat.settings import TranslatedSettings, is_theirs, read_layer
 from puffer.config.build import is_of_build, read_build
 from puffer.config.defaults import OWN_KEYS, TUNING
-from puffer.config.entries import Entry, last_value
-from puffer.config.schema import PARAMETERS, Config, EnvDefinition
+from puffer.config.entries import Entry, entries_from
+from puffer.config.resolve import algorithm_in
+from puffer.config.schema import BUILT_IN_ALGORITHMS, PARAMETERS, Config, EnvDefinition
 from puffer.envs.batch import open_envs
 from puffer.envs.opening import open_named_env
 from puffer.envs.source_copy import copied_build, copied_source
-from puffer.errors import BadInput
+from puffer.errors import BadInput, require_torch
 from puffer.ranks import Ranks
 from puffer.report.log import quietly
 from puffer.store.checkpoints import read_run
 from puffer.store.migrations import with_layout
 from puffer.store.run_folder import RunFolder
 from puffer.store.state import State
+from puffer.system.imports import import_call, without_digests
 from puffer.system.text import matching_files, patterns_under
 
 logger = logging.getLogger("puffer")
@@ -56,8 +58,10 @@ def resolve(
     start = starts[-1].parse(PARAMETERS[starts[-1].key]) if starts else None
     inherited = inherit(start, definition) if inherit and start else []
     inherited = list(filter(settings.still_applies, inherited))
-    first = _fitted_to_algorithm(first, [*inherited, *from_file, *overrides], bool(saved))
-    for layer in (first, inherited, from_file, list(overrides)):
+    later = [*inherited, *from_file, *overrides]
+    first = _fitted_to_algorithm(first, later, bool(saved))
+    of_class = [] if saved else _defaults_of_class([*first, *later])
+    for layer in (of_class, first, inherited, from_file, list(overrides)):
         settings.apply(layer)
     config = settings.finish(algorithm_named(settings.algorithm))
     if settings.notes:
@@ -71,15 +75,35 @@ def algorithm_named(name: str) -> type[Algorithm]:
         from puffer.algorithms.sac.learner import Sac
 
         return Sac
+    if name != "ppo":
+        from puffer.algorithms.own.learner import Own
+
+        return Own
     return Ppo
+
+
+def _algorithm_in(entries: list[Entry]) -> str:
+    named = [entry for entry in entries if entry.key == "train.algorithm"]
+    return algorithm_in(named[-1]) if named else "ppo"
+
+
+def _defaults_of_class(entries: list[Entry]) -> list[Entry]:
+    """A user's algorithm may have `defaults`. A run saves them, so playing it imports nothing."""
+    if (name := _algorithm_in(entries)) in BUILT_IN_ALGORITHMS:
+        return []
+    require_torch("a train.algorithm of your own")
+    defaults = getattr(import_call(name, "train.algorithm")[0], "defaults", {})
+    origin = f"{without_digests(name)}.defaults"
+    if not (isinstance(defaults, dict) and all(isinstance(key, str) for key in defaults)):
+        raise BadInput(f"{origin} must be a dict of settings, as in {{'train.horizon': 8}}")
+    return [dataclasses.replace(entry, origin=origin) for entry in entries_from(defaults)]
 
 
 def _fitted_to_algorithm(first: list[Entry], later: list[Entry], is_saved: bool) -> list[Entry]:
     """An env's INI loses its tuning if that was for another algorithm."""
-    before, now = (
-        str(last_value(each, "train.algorithm") or "ppo").lower() for each in (first, first + later)
-    )
-    if before == now:
+    before, now = _algorithm_in(first), _algorithm_in(first + later)
+    is_own = not {before, now} & {*BUILT_IN_ALGORITHMS}  # a resume compares those by their code
+    if before == now or (is_saved and is_own):
         return first
     if is_saved:
         raise BadInput(

@@ -12,13 +12,14 @@ from puffer.config.schema import Config, TrainSettings
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
+from puffer.experience.collector import Explore
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.backend import Backend
 from puffer.learning.native import NativeBackend
 from puffer.learning.normalizers import Standardizer
 from puffer.learning.returns import RewardScaler, Yardstick
 from puffer.policy.architecture import Architecture
-from puffer.policy.placement import obstacle_to_c, torch_device
+from puffer.policy.placement import obstacle_to_learning, torch_device
 from puffer.policy.weights import Version, Weights
 from puffer.report.log import Log
 from puffer.store.files import Folder
@@ -38,6 +39,7 @@ class Algorithm(Defaults):
     """It trains one policy."""
 
     yardstick: Yardstick
+    explorers: Sequence[Explore] = ()  # one for each policy, or none
 
     @staticmethod
     def policy_for(config: Config, spaces: Spaces) -> Architecture:
@@ -111,7 +113,7 @@ def open_backend(
     shape: SegmentShape, weights: Weights, settings: TrainSettings, pool: Pool
 ) -> Backend:
     architecture, place = shape.architecture, learning_place(settings)
-    obstacle = obstacle_to_c(architecture, place)
+    obstacle = obstacle_to_learning(architecture, settings)
     if obstacle and settings.backend == "native":
         raise BadInput(f"train.backend = native cannot run {obstacle}: use auto or torch")
     if not obstacle and settings.backend != "torch":

@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -173,6 +174,12 @@ class Ppo(Algorithm):
         is_guided = settings.imitate or batch.config.selfplay.enabled
         explores = not is_guided if settings.exploration is None else settings.exploration
         self._explorer = Explorer(batch) if explores else None
+        self._losses = None
+        if settings.losses:
+            from puffer.algorithms.own.guests import OwnLosses
+
+            self._losses = OwnLosses(batch, self.backend)
+            self.backend = self._losses.backend
         self._shuffler, self._gradient_steps = Shuffler(batch), 0
         self._is_as_new = False
         self.entropy = Entropy(settings, net, is_new=not (self._is_skilled or self._teacher))
@@ -210,7 +217,11 @@ class Ppo(Algorithm):
         terms = [Term(rollout, [loss])]
         if teacher:
             terms, log["imitation_weight"] = teacher.join(terms[0], rollout, taught), taught
-        log |= self._descend(rollout, terms, log["learning_rate"])
+        if own := self._losses:
+            terms[0] = Term(rollout, [*terms[0].losses, own])
+            own.prepare(rollout, self.rewards, self._advantages)
+        with own.updating(self.version.number, fraction, log) if own else nullcontext():
+            log |= self._descend(rollout, terms, log["learning_rate"])
         if teacher:
             teacher.observe(log["loss/imitation"], taught)
         self._step_size.observe(log["loss/approx_kl"], taught)
@@ -303,7 +314,8 @@ class Ppo(Algorithm):
             done = self.backend.descend(terms, minibatches, step, self._batch.ranks.reduce)
             self._gradient_steps += done.steps
             if not done.finite:
-                raise NotFinite("the gradient")
+                source = "the policy or train.losses" if self._losses else "the policy"
+                raise NotFinite("the gradient", source)
             totals = list(map(operator.add, totals, [done.norms, *done.sums]))
             if done.steps < len(minibatches):
                 break
@@ -318,10 +330,12 @@ class Ppo(Algorithm):
         return [each | own for each in super().described(fraction)]
 
     def own_state(self) -> State:
-        return super().own_state() | {
-            "teacher": self._teacher and self._teacher.state(),
-            "explorer": self._explorer and self._explorer.state(),
+        parts: State = {
+            "teacher": self._teacher,
+            "explorer": self._explorer,
+            "guests": self._losses,
         }
+        return super().own_state() | {name: each and each.state() for name, each in parts.items()}
 
     def state(self) -> State:
         own = {"gradient_steps": self._gradient_steps, "is_as_new": self._is_as_new}
@@ -330,6 +344,8 @@ class Ppo(Algorithm):
 
     def restore(self, state: State, own: State) -> None:
         self._check_same_teacher(self._teacher.identity if self._teacher else None, own)
+        if self._losses:
+            self._losses.restore(own["guests"])
         super().restore(state, own)
         self._gradient_steps = state["gradient_steps"]
         if state["is_as_new"]:

@@ -8,7 +8,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from puffer.config.schema import BUILT_IN_NETWORKS, PARAMETERS, Config, TrainSettings
+from puffer.config.schema import (
+    BUILT_IN_ALGORITHMS,
+    BUILT_IN_NETWORKS,
+    PARAMETERS,
+    Config,
+    TrainSettings,
+)
 
 ENDLESS = 160_000_000  # a larger budget may only mean that something else will stop the run
 WIDTH, MOMENTUM = 64, 0.9
@@ -25,11 +31,10 @@ def _keys(section: str, names: str) -> list[str]:
 
 
 OWN_KEYS = {
-    name: [key for key in PARAMETERS if key.startswith(f"{name}.")]
-    for name in PARAMETERS["train.algorithm"].choices
+    name: [key for key in PARAMETERS if key.startswith(f"{name}.")] for name in BUILT_IN_ALGORITHMS
 }
 OWN_KEYS["ppo"] += [  # it has no section
-    *_keys("train", "minibatch_size replay_ratio gae_lambda clip_coef target_kl max_kl"),
+    *_keys("train", "minibatch_size replay_ratio gae_lambda clip_coef target_kl max_kl losses"),
     *_keys("train", "warm_start_kl vf_coef vf_clip_coef normalize_advantages exploration"),
     *_keys("train", "ent_coef anneal_ent_coef min_ent_coef_ratio steer_boxes imitate_coef"),
     *_keys("collector", "correct_staleness importance_cap"),
@@ -68,6 +73,8 @@ class Sizes(NamedTuple):
 class Defaults(ABC):
     """The part of an algorithm's class that the settings need."""
 
+    borrowed_keys: tuple[str, ...] = ()  # of another algorithm's, which it reads too
+
     @staticmethod
     @abstractmethod
     def by_budget(settings: Settling, is_python: bool) -> None: ...
@@ -91,12 +98,11 @@ def by_budget(
     algorithm: type[Defaults], given: Mapping[str, Any], is_python: bool
 ) -> dict[str, Any]:
     """Gives the values that it settles."""
-    settings = Settling(given)
+    algorithm.by_budget(settings := Settling(given), is_python)
     settings.offer("train.normalize_rewards", True)
     settings.offer("policy.layer_norm", settings["policy.network"] in BUILT_IN_NETWORKS)
     if settings["policy.sharing"] == "auto" and settings["train.imitate"] not in (None, "expert"):
         settings.chosen["policy.sharing"] = "all"  # a recording has no teams
-    algorithm.by_budget(settings, is_python)
     return settings.chosen
 
 

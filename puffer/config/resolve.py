@@ -12,6 +12,7 @@ from puffer.config.build import is_of_build
 from puffer.config.defaults import OWN_KEYS, Defaults, by_budget
 from puffer.config.entries import Entry
 from puffer.config.schema import (
+    BUILT_IN_ALGORITHMS,
     BUILT_IN_NETWORKS,
     PARAMETERS,
     SECTIONS,
@@ -25,6 +26,7 @@ from puffer.config.schema import (
 from puffer.config.task_sets import absolute_pattern, checked_set
 from puffer.errors import BadInput, suggestion
 from puffer.store.files import user_path
+from puffer.system.imports import split_calls
 from puffer.system.machine import round_up, usable_cpus
 
 _SET_KEY = re.compile(r"tasks\.([^.]*)\.(.+)")
@@ -73,6 +75,10 @@ class Settings:
             return key, folder and str(user_path(folder).absolute())
         if key == "policy.network":
             return key, _network(entry)
+        if key == "train.algorithm":
+            return key, algorithm_in(entry)
+        if key == "train.losses":
+            return key, _losses(entry)
         if key == "train.imitate":
             return key, _teacher(entry)
         if key in PARAMETERS:
@@ -163,10 +169,11 @@ class Settings:
     def algorithm(self) -> str:
         return str(self.values.get("train.algorithm", TrainSettings.algorithm))
 
-    def _refuse_foreign_keys(self) -> None:
+    def _refuse_foreign_keys(self, borrowed: tuple[str, ...]) -> None:
         for owner, keys in OWN_KEYS.items():
             for key in keys if owner != self.algorithm else ():
-                if self.values.get(key, PARAMETERS[key].default) != PARAMETERS[key].default:
+                usual = PARAMETERS[key].default
+                if key not in borrowed and self.values.get(key, usual) != usual:
                     needs = f"needs train.algorithm = {owner}, and this is {self.algorithm}"
                     raise self.origins[key].error(f"{key} {needs}")
 
@@ -183,7 +190,7 @@ class Settings:
             self.values["vec.total_agents"] = self.envs * agents
         if self.values.get("vec.total_agents") and self.values["vec.total_agents"] % agents:
             self.notes.append(f"rounded vec.total_agents up to whole envs of {agents}")
-        self._refuse_foreign_keys()
+        self._refuse_foreign_keys(algorithm.borrowed_keys)
         self.values |= by_budget(algorithm, self.values, self.definition.binary is None)
         self.values["vec.total_agents"] = round_up(self.values["vec.total_agents"], agents)
         self.values["base.env"] = self.definition.reference
@@ -226,6 +233,25 @@ def _teacher(entry: Entry) -> str | None:
             f"train.imitate must be expert, FILE.npz or minari:ID, not {name[:200]!r}"
         )
     return str(Path(absolute_pattern(name, entry)).absolute())
+
+
+def algorithm_in(entry: Entry) -> str:
+    name: str = entry.parse(PARAMETERS[entry.key]).strip()
+    if name.lower() in BUILT_IN_ALGORITHMS:
+        return name.lower()
+    if len(calls := split_calls(name)) != 1:
+        choices = f"{', '.join(BUILT_IN_ALGORITHMS)} or module:Class"
+        hint = suggestion(name, BUILT_IN_ALGORITHMS)
+        raise entry.error(f"train.algorithm must be {choices}, not {name[:200]!r}{hint}")
+    return calls[0]
+
+
+def _losses(entry: Entry) -> str | None:
+    text = entry.parse(PARAMETERS[entry.key]) or ""
+    if text.strip() and not split_calls(text):
+        example = "module:Class, module:Other(weight=0.1)"
+        raise entry.error(f"train.losses must read like {example}, not {text[:200]!r}")
+    return ", ".join(split_calls(text)) or None
 
 
 def _network(entry: Entry) -> str:

@@ -22,7 +22,7 @@ from puffer.system.imports import CHANGED, apart_from_edits, without_digests
 MAKER, MODEL = "base.env's maker", "env.xml_file's checksum"
 FIXED = {
     *("base.seed", "vec.total_agents", "vec.min_blocks", "selfplay.teams"),
-    *("train.algorithm", "train.horizon", "train.optimizer"),
+    *("train.algorithm", "train.losses", "train.horizon", "train.optimizer"),
     *("train.normalize_obs", "train.normalize_rewards"),
     *(key for key in PARAMETERS if key.startswith("policy.")),
 }

@@ -16,6 +16,7 @@ from puffer.config.parameters import BUFFERS, SEED, THREADS, Parameter
 from puffer.errors import BadInput
 
 ENV_KEYS = ("base.env", "base.env_name")  # either names the env; the second is PufferLib's
+BUILT_IN_ALGORITHMS = ("ppo", "sac")
 BUILT_IN_NETWORKS = ("mlp", "mingru", "lstm")
 ENCODERS = ("linear", "conv", "embedding", "set")
 
@@ -147,7 +148,8 @@ class PolicySettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    algorithm: str = _choice("ppo", "sac", help="sac is for box actions, where steps are dear")
+    algorithm: str = _text("ppo", "ppo; sac, for box actions where steps are dear; or module:Class")
+    losses: str | None = _text(None, "of your own, beside PPO's, as module:Class, module:Other")
     total_timesteps: int = _whole(10_000_000, 1, 2**62, "agent steps to learn from")
     stop_score: float | None = _real(
         None, -math.inf, math.inf, "stop once 100 whole episodes average this", "none"
@@ -224,6 +226,10 @@ class TrainSettings:
     @property
     def imitates_expert(self) -> bool:
         return self.imitate == "expert"
+
+    @property
+    def has_own_algorithm(self) -> bool:
+        return self.algorithm not in BUILT_IN_ALGORITHMS
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ logger = logging.getLogger("puffer")
 
 def _needs_torch(carried: CollectorState) -> str:
     """The setting for which one policy does, or its opponents; empty if none."""
+    if carried.explore:
+        return "a train.algorithm that has `explore`"
     place = acting_place(carried.batch.config, carried.batch.envs.spaces.obs_parts)
     players = (each for each in (carried.shape, carried.opponents) if each)
     return next(filter(None, (obstacle_to_c(each.architecture, place) for each in players)), "")

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +18,9 @@ from puffer.policy.architecture import Architecture
 from puffer.policy.packing import Packing
 from puffer.policy.weights import PackedWeights, Version, Weights
 from puffer.store.state import State
+
+# From the actor's outputs and the masks, to the outputs that training samples from.
+Explore = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 class Opponents(Protocol):
@@ -51,6 +54,8 @@ class Games(Protocol):
 
 class CollectorState:
     """What passes from one rollout to the next. An action is a hash of seed, agent and step."""
+
+    explore: Explore | None = None
 
     def __init__(
         self,

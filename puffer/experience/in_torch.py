@@ -98,9 +98,12 @@ class TorchCollector(SteppedCollector):
         if rollout.last_state.size:
             acts, before = rollout.active[segments, step, rows], self._state_before.cpu().numpy()
             rollout.last_state[segments[acts], rows[acts]] = before[acts]
+        outputs = answer[len(rows) :].reshape(len(rows), -1)
+        if self.carried.explore and (acts := rollout.active[segments, step, rows]).any():
+            outputs[acts] = self.carried.explore(outputs[acts], view.rows.masks[acts])
         log_probs = np.empty(len(rows), np.float32)
         self._packing.core.sample(
-            answer[len(rows) :].reshape(len(rows), -1),
+            outputs,
             self._log_std,
             view.rows.masks,
             *self._draw(view, step),

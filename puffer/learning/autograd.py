@@ -40,14 +40,18 @@ class TorchBackend:
 
     name = "torch"
 
-    def __init__(self, policy: Policy, settings: TrainSettings) -> None:
+    def __init__(
+        self, policy: Policy, settings: TrainSettings, guests: dict[str, Tensor] | None = None
+    ) -> None:
+        """`guests` are the parameters of a user's losses or algorithm, which it trains too."""
         self.policy, self._settings = policy, settings
         self._device = policy.obs_scale.device
-        self._trained = {name: p for name, p in policy.named_parameters() if p.requires_grad}
+        named = dict[str, Tensor](policy.named_parameters()) | (guests or {})
+        self._trained = {name: p for name, p in named.items() if p.requires_grad}
         sizes = [parameter.numel() for parameter in self._trained.values()]
         self._gradient = policy.obs_scale.new_zeros(sum(sizes) + MOST_SUMS)
         *parts, self._sums = self._gradient.split([*sizes, MOST_SUMS])
-        self._cuts = muon_cuts(policy) if settings.optimizer == "muon" else {}
+        self._cuts = muon_cuts(policy, named) if settings.optimizer == "muon" else {}
         self._gradients = {}
         for (name, parameter), part in zip(self._trained.items(), parts, strict=True):
             # Fused Adam pairs elements by their place in memory, so all need the same strides.
@@ -60,6 +64,8 @@ class TorchBackend:
         }
         self._halted = self._sums.new_zeros(1, dtype=torch.bool)
         self._graphs = CudaGraphs("learning", self._device, settings.cuda_graphs)
+        if guests is not None:
+            self._graphs.give_up("it calls code of your own")
         moments = (each for tensors in self._moments.values() for each in tensors.values())
         changed = (*self._trained.values(), *policy.buffers(), *moments, self._halted)
         self._changed = [each.detach() for each in changed]
@@ -110,6 +116,17 @@ class TorchBackend:
         norms, *sums = records[:steps, 1 : 2 + len(names)].sum(axis=0).tolist()
         finite = steps == len(records) or math.isfinite(records[steps, 1])
         return Descended(steps, norms, sums, finite, read[: len(names)].tolist())
+
+    @denormals_flushed()
+    def step_on(self, loss: Tensor, step: Step) -> bool:
+        """Gives whether the gradient was finite."""
+        self._gradient.zero_()
+        self._halted.zero_()
+        for name, parameter in self._trained.items():  # a user's optimizer may have unset it
+            parameter.grad = self._gradients[name]
+        loss.backward()  # type: ignore[no-untyped-call]
+        self._step(self._sums[0], step.learning_rate, step.number, math.inf)
+        return not self._halted
 
     def _each(
         self,

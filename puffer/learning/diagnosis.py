@@ -10,9 +10,13 @@ from puffer.experience.rollout import Rollout
 class NotFinite(ArithmeticError):
     """The learner met a value that is not finite, and has not stepped with it."""
 
+    def __init__(self, where: str, source: str = "the policy") -> None:
+        super().__init__(where)
+        self.source = source
+
 
 def explain(error: NotFinite, rollout: Rollout, envs: Envs, epoch: int, ranks: int) -> str:
-    source = "the policy" if ranks == 1 else "the policy, or another rank's env,"
+    source = error.source if ranks == 1 else f"{error.source}, or another rank's env,"
     advice = "lower train.learning_rate, or scale the rewards"
     own = f"{source} put NaN or infinity in {error} at epoch {epoch}: {advice}"
     return blame_env(rollout, envs, f"at epoch {epoch}") or own

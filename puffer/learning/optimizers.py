@@ -46,15 +46,17 @@ def adam_step(
     )
 
 
-def muon_cuts(policy: Policy) -> dict[str, Cut]:
+def muon_cuts(policy: Policy, parameters: dict[str, Tensor]) -> dict[str, Cut]:
     """For each matrix. A convolution counts as one."""
-    matrices = {name: each for name, each in policy.named_parameters() if each.ndim > 1}
-    if policy.architecture.is_built_in:
-        graph = graph_of(policy.architecture)
-        return {name: x.cut(name) for x in graph for name in x.tensors if name in matrices}
+    matrices = {name: each for name, each in parameters.items() if each.ndim > 1}
     tables = (x for x in policy.modules() if isinstance(x, nn.Embedding))
-    by_features = {id(each.weight) for each in (policy.actor, *tables)}  # as Layer.cut says
-    return {name: Cut.of(x.shape, int(id(x) in by_features)) for name, x in matrices.items()}
+    by_features = {id(each.weight) for each in tables}  # as Layer.cut says
+    cuts = {
+        name: Cut.of(x.shape, int(id(x) in by_features or name == "actor.weight"))
+        for name, x in matrices.items()
+    }
+    graph = graph_of(policy.architecture) if policy.architecture.is_built_in else ()
+    return cuts | {name: x.cut(name) for x in graph for name in x.tensors if name in matrices}
 
 
 def muon_step(

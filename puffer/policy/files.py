@@ -19,6 +19,7 @@ from puffer._core.bindings import OBS_TYPES
 from puffer.config import arguments
 from puffer.config.entries import Entry, entries_from, last_value
 from puffer.config.ini import parse_ini
+from puffer.config.resolve import algorithm_in
 from puffer.config.resuming import saved_entries
 from puffer.config.schema import BUILT_IN_NETWORKS, ENCODERS, PARAMETERS, PolicySettings
 from puffer.envs.vector.interface import ACTION_KINDS
@@ -97,6 +98,14 @@ class PolicyFile(NamedTuple):
         if self.by_folder and self.run.has_checkpoints and PARAMETERS.keys() - beside.keys():
             return {entry.key: entry for entry in saved_entries(read_run(self.run))}
         return beside
+
+    def algorithm_setting(self) -> Entry:
+        """One that names code is taken from its run."""
+        entry = Entry("train.algorithm", self.origin.algorithm, str(self.path))
+        beside = self.run_settings().get(entry.key) if ":" in entry.value else entry
+        if not (beside and beside.value == entry.value):
+            raise unnamed(self.path, "the algorithm", entry.value, "--train.algorithm")
+        return entry
 
     def env_settings(self, given: Collection[str]) -> list[Entry]:
         """The parameters that it was trained with, but for those whose keys are `given`. Any that
@@ -194,7 +203,7 @@ def _origin(fields: dict[str, Any]) -> Origin:
     for key in (*origin.parameters, *origin.attributes):
         if not arguments.KEY.fullmatch(key):
             raise ValueError(f"{key[:200]!r} cannot be the name of an env's argument")
-    PARAMETERS["train.algorithm"].check("train.algorithm", origin.algorithm)
+    algorithm_in(Entry("train.algorithm", origin.algorithm, "its description"))
     return _with_parameters(origin, arguments.from_json)
 
 

@@ -18,7 +18,7 @@ from puffer.policy.recurrent import Timeline
 from puffer.policy.trunk import Trunk
 from puffer.policy.weights import Weights
 
-Heads = dict[str, Tensor]  # each one's outputs, [rows, size]
+Heads = dict[str, Tensor]  # each one's outputs, [rows, size]; and the actor's features
 
 
 class _Inputs(NamedTuple):
@@ -73,6 +73,13 @@ class Policy(nn.Module):
             state = state[:, : self.state_size]  # it may come from `act`
         heads, state = run_heads(self, obs, state, active)
         return heads["actor"], heads["critic"].squeeze(1), state
+
+    def outputs(self, obs: Any, state: Tensor | None = None) -> Heads:
+        """By name: `actor` and `critic`, as `forward` gives them; the `features` that the actor
+        reads; and any more that a network of your own returns."""
+        if not isinstance(obs, Tensor):
+            obs = read_observation(self.architecture, obs).rows
+        return as_shown(run_heads(self, obs, state)[0])
 
     @torch.no_grad()
     def act(
@@ -166,6 +173,15 @@ def run_heads(
     if policy.state_size and active is not None:
         following = torch.where(active[:, None], following, state)
     return heads, following
+
+
+def as_shown(heads: Heads) -> Heads:
+    """To a user, for whom a value is a number."""
+    return heads | {"critic": heads["critic"].squeeze(1)}
+
+
+def scaled_obs(policy: Policy, obs: Tensor) -> Tensor:
+    return _scaled(policy, obs, None).scaled
 
 
 def unroll(policy: Policy, obs: Tensor, state: Tensor, active: Tensor, ended: Tensor) -> Heads:
@@ -288,7 +304,9 @@ def _through_tower(
         features, state = trunk(own_inputs(net, trunk, inputs.scaled), state)
     else:
         features = trunk(own_inputs(net, trunk, inputs.scaled))
-    return {x.name: getattr(policy, x.name)(features) for x in net.towers[name]}, state
+    named = features if isinstance(features, dict) else {"features": features}
+    heads = {x.name: getattr(policy, x.name)(named["features"]) for x in net.towers[name]}
+    return heads | named if "actor" in heads else heads, state
 
 
 def _build_trunk(architecture: Architecture, head: str) -> tuple[nn.Module, int]:

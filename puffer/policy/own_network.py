@@ -60,7 +60,9 @@ def build_own(net: Interface, settings: PolicySettings) -> tuple[nn.Module, int]
             inputs.append(torch.zeros(2, state_size))
         with torch.no_grad():
             result = trunk.eval()(*inputs)
-        _, features = (result[0] if state_size else result).shape
+        named = result[0] if state_size else result
+        named = named if isinstance(named, dict) else {"features": named}
+        _, features = named["features"].shape
     except Exception as error:
         hint = (
             f" (with takes_parts = True, it gets {by_name} by name)"
@@ -70,8 +72,15 @@ def build_own(net: Interface, settings: PolicySettings) -> tuple[nn.Module, int]
         raise BadInput(
             f"policy.network {settings.network} must be an nn.Module built from (obs_shape, "
             f"hidden_size, num_layers{', **arguments' * bool(arguments)}) that maps "
-            f"[rows, *obs_shape] to [rows, features]{hint}: {error!r}"
+            f"[rows, *obs_shape] to [rows, features], "
+            f"or to a dict that has those as 'features'{hint}: {error!r}"
         ) from error
+    for name, each in named.items():
+        if name in ("actor", "critic") or not (isinstance(each, Tensor) and each.shape[:1] == (2,)):
+            raise BadInput(
+                f"policy.network {settings.network}: its output {name!r} must be a tensor that "
+                "leads with the row, and be called neither actor nor critic"
+            )
     return trunk, features
 
 

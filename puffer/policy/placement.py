@@ -36,8 +36,14 @@ def obstacle_to_c(architecture: Architecture, place: Place) -> str:
     return f"{place.key} = {place.device}" if place.device != "cpu" else ""
 
 
+def obstacle_to_learning(architecture: Architecture, settings: TrainSettings) -> str:
+    if settings.losses or settings.has_own_algorithm:
+        return "train.losses" if settings.losses else "a train.algorithm of your own"
+    return obstacle_to_c(architecture, learning_place(settings))
+
+
 def torch_device(place: Place, settings: TrainSettings) -> "torch.device":
-    require_torch("a network of your own, a GPU or train.backend = torch")
+    require_torch("a network or a loss of your own, a GPU or train.backend = torch")
     if "torch" not in sys.modules:
         announce("importing torch")
     return prepare_torch(place.device, settings.torch_threads, place.key)
@@ -54,7 +60,8 @@ def state_size(architecture: Architecture, settings: TrainSettings) -> int:
 
 def warn_if_cpu_is_faster(config: Config, networks: Sequence[Architecture], threads: int) -> None:
     train = config.train
-    if not (train.device.startswith("cuda") and all(net.is_built_in for net in networks)):
+    is_known = all(net.is_built_in for net in networks) and not train.has_own_algorithm
+    if not (train.device.startswith("cuda") and is_known):
         return
     samples = config.sac.batch_size if train.algorithm == "sac" else train.minibatch_size
     products = samples * max(sum(map(_products, graph_of(net))) for net in networks)
@@ -105,7 +112,7 @@ def precision_of(architecture: Architecture, config: Config) -> str:
     """Gives float32 or bfloat16. Acting and learning must round alike."""
     wanted, isa = config.train.precision, current_isa()
     needs_torch = (
-        obstacle_to_c(architecture, learning_place(config.train))
+        obstacle_to_learning(architecture, config.train)
         or obstacle_to_c(architecture, acting_place(config, architecture.obs_parts))
         or ("train.backend = torch" if config.train.backend == "torch" else "")
     )

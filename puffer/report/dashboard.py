@@ -80,8 +80,13 @@ class Dashboard:
         info, console = self._info, self._live.console
         width = min(WIDTH, console.width)
         # Tables keep their whole width, and move to another row where there is too little.
-        losses = [name for name in _LOSSES if f"loss/{name}" in self._log] or _LOSSES
-        tables = self._run(), self._numbers("loss/", losses), self._numbers("env/", _EPISODES)
+        losses = [name for name in _LOSSES if f"loss/{name}" in self._log]
+        has_any = any(key.startswith("loss/") for key in self._log)
+        tables = (
+            self._run(),
+            self._numbers("loss/", losses if has_any else _LOSSES),
+            self._numbers("env/", _EPISODES),
+        )
         judged = [self._numbers("eval/", _EPISODES)] if "eval/episodes" in self._log else []
         rated = [self._numbers("selfplay/", _RATINGS)] if self._charted != "env/score" else []
         columns = Columns([*tables, *rated, *judged], padding=(0, 2), expand=True)

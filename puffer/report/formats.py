@@ -88,7 +88,8 @@ class Lines:
             return
         present = [key for key in _SCORES_WHERE_PRESENT if finite(log, key) is not None]
         present = [*team_scores(log)[:MOST_TEAMS], *present]
-        losses = [key for key in _LOSSES if key in log] or _LOSSES
+        own = [key for key in log if key.startswith("loss/")][: len(_LOSSES)]
+        losses = [key for key in _LOSSES if key in log] or own or _LOSSES
         fields = [
             f"steps {count(finite(log, 'agent_steps'))}",
             f"SPS {count(finite(log, 'SPS'))}",

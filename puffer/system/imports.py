@@ -81,7 +81,7 @@ def _home_of(value: Any) -> str | None:
     if not (inspect.isclass(value) or inspect.isroutine(value)):
         return None
     name = f"{getattr(value, '__module__', '')}:{getattr(value, '__qualname__', '')}"
-    return name if _loaded(name) == value else None
+    return name if loaded(name) == value else None
 
 
 def _imported_as(value: Any) -> str | None:
@@ -89,7 +89,8 @@ def _imported_as(value: Any) -> str | None:
     return None if name and name.startswith("__main__:") else name
 
 
-def _loaded(name: str) -> Any:
+def loaded(name: str) -> Any:
+    """Imports nothing, and gives None for what is not there."""
     module, _, path = name.partition(":")
     return functools.reduce(
         lambda owner, key: getattr(owner, key, None), path.split("."), sys.modules.get(module)
@@ -116,7 +117,7 @@ def check_found(name: str, advice: str) -> None:
     bare, is_changed = without_digests(name), False
     if (known := _named.get(name)) is not None:
         is_changed = not _use(name, known)
-    elif name.startswith("__main__:") and (found := _loaded(bare)) is not None:
+    elif name.startswith("__main__:") and (found := loaded(bare)) is not None:
         is_changed = bare != name and name_of(found) != name
     elif re.search(r"^__main__:|[:.](locals|lambda)_", name):
         lost = "was made inside the program that trained, and cannot be imported"
@@ -152,6 +153,18 @@ def read_call(text: str) -> tuple[str, list[Any], dict[str, Any]] | None:
         return name, [ast.literal_eval(each) for each in call.args], keywords
     except (SyntaxError, ValueError, AttributeError, TypeError, RecursionError, MemoryError):
         return None
+
+
+def split_calls(text: str) -> list[str]:
+    """Each module:name in a list, with any literal arguments. Empty unless it is all such."""
+    with contextlib.suppress(SyntaxError, ValueError, AttributeError, RecursionError, MemoryError):
+        # Between braces, such a list reads as a dict from modules to names or calls.
+        pairs: Any = ast.parse("{" + text.replace("\xa0", " ") + "}", mode="eval").body
+        each = zip(pairs.keys, pairs.values, strict=True)
+        calls = [f"{ast.unparse(module)}:{ast.unparse(rest)}" for module, rest in each]
+        if all((x := read_call(call)) and re.fullmatch(r"[\w.]+:[\w.]+", x[0]) for call in calls):
+            return calls
+    return []
 
 
 def import_module(name: str, setting: str) -> ModuleType:

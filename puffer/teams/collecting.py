@@ -11,7 +11,7 @@ import numpy as np
 from puffer._core.bindings import STRIP_ROWS
 from puffer.envs.batch import EnvBatch
 from puffer.experience.choice import collector_factory, is_fused, stepped_factory
-from puffer.experience.collector import Collector, CollectorState, FusedCollector, Games
+from puffer.experience.collector import Collector, CollectorState, Explore, FusedCollector, Games
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.experience.stepped import TurnCollector
 from puffer.policy.lineup import Lineup, Networks, each_weights
@@ -183,13 +183,20 @@ def segment_shape(
 
 
 def open_collectors(
-    batch: EnvBatch, shape: SegmentShape, games: Games | None, **options: Any
+    batch: EnvBatch,
+    shape: SegmentShape,
+    games: Games | None,
+    explorers: Sequence[Explore] = (),
+    **options: Any,
 ) -> tuple[CollectorState, Callable[[int], Collector]]:
     """Gives what they carry, with those options, and what makes one for a buffer."""
     if not batch.teams:
         alone = CollectorState(batch, shape, games, **options)
+        alone.explore = explorers[0] if explorers else None
         return alone, collector_factory(alone)
     carried = TeamsState(batch, shape, games, **options)
+    for team, explore in zip(carried.teams, explorers, strict=False):
+        team.explore = explore
     if is_fused(*carried.teams):
         return carried, functools.partial(_FusedTeams, carried)
     makers = [*map(stepped_factory, carried.teams)]

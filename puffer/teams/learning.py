@@ -41,6 +41,7 @@ class TeamLearners:
         setups = (Setup(*own, rate, [flags]) for own, flags in zip(each, known, strict=True))
         self._teams = [*map(algorithm_of(batch.config), setups)]
         self.backend = self._teams[0].backend
+        self.explorers = [own for each in self._teams for own in each.explorers]
         self._join_versions()
 
     def _join_versions(self) -> None:

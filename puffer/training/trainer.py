@@ -75,7 +75,9 @@ class Trainer:
         self.learner = learner_for(setup)
         warn_if_cpu_is_faster(config, networks, batch.pool.threads)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
-        self._carried, self.make_collector = open_collectors(batch, shape, seating, learns=True)
+        self._carried, self.make_collector = open_collectors(
+            batch, shape, seating, self.learner.explorers, learns=True
+        )
         self.timings = Timings()
         self.league = League(config, seating, ranks) if seating else None
         self.symptoms = [Symptoms(config, self.progress, limit, team) for team in teams or [""]]

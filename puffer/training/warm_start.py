@@ -37,7 +37,7 @@ def starting_point(batch: EnvBatch, net: Networks, saved: State | None) -> Start
     )
     if path and not saved:
         file = read_policy(Path(path), config.policy.network, config.policy.set_slots)
-        if (wanted := config.train.algorithm) != file.origin.algorithm:
+        if ((wanted := config.train.algorithm) == "sac") != (file.origin.algorithm == "sac"):
             raise BadInput(
                 f"{path} was trained by {file.origin.algorithm}, "
                 f"and {wanted} needs another kind of policy"
@@ -76,7 +76,7 @@ class WarmStart:
 
     def env_settings(self, reference: str, env: EnvDefinition) -> list[Entry]:
         file = self._file = read_as_given(find_weights(reference, env.name), self._given)
-        own = [Entry("train.algorithm", file.origin.algorithm, str(file.path))]
+        own = [] if "train.algorithm" in self._keys else [file.algorithm_setting()]
         return own + (file.env_settings(self._keys) if file.origin.name == env.name else [])
 
     def applied_to(self, config: Config) -> Config:
