@@ -208,10 +208,10 @@ def test_it_settles_sooner_where_random_play_costs_and_ends_episodes(
 ):
     rollout = collected(build_trainer(QUIZ, BOXES))
     rollout.rewards[:], rollout.terminated[:] = pay, False
-    rollout.rewards[:, 0], rollout.terminated[:, -1] = 0.5, ends  # successes, which end the search
-    search, resumed = (EntropySchedule(-1, is_needed=True, is_warm=False) for _ in range(2))
-    search.observe(rollout, 0)
-    resumed.restore(search.state())
+    rollout.rewards[:, 0], rollout.terminated[:, -1] = 0.5, ends  # successes, which let it fall
+    first, resumed = (EntropySchedule(-1, is_needed=True, is_skilled=False) for _ in range(2))
+    first.observe(rollout, 0)
+    resumed.restore(first.state())
     assert resumed.entropy(0.05) == (-1 if is_hurried else pytest.approx(0.6 - 1.6 / 6))
 
 
