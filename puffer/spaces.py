@@ -20,3 +20,21 @@ class Angle(gymnasium.spaces.Box):
         super().__init__(least, most, dtype=np.float32)
         if not (self.is_bounded() and (self.low < self.high).all()):
             raise BadInput(f"an angle's bounds must be one turn apart, not {low!r} and {high!r}")
+
+
+class Pick(gymnasium.spaces.Discrete):
+    """A choice among the `rows` things, rows or cells of the observation, or of its part `among`.
+
+    The choice `row * each + j` does the j-th thing with that row, and `others` further choices
+    follow them all. To other tools it is a Discrete.
+    """
+
+    def __init__(self, rows: int, among: str = "", each: int = 1, others: int = 0) -> None:
+        counts = {"rows": (rows, 1), "each": (each, 1), "others": (others, 0)}
+        for name, (count, least) in counts.items():
+            if not isinstance(count, int | np.integer) or count < least:
+                raise BadInput(
+                    f"a Pick's {name} must be a whole number from {least}, not {count!r}"
+                )
+        self.rows, self.among, self.each = int(rows), str(among), int(each)
+        super().__init__(self.rows * self.each + int(others))

@@ -191,7 +191,7 @@ static void add_gradient(const PufShard *shard, void *workspace) {
     *pass = start_pass(net, shard->weights, learning.source->obs, learning.room + shard->term->room,
                        &learning.space);
     pass->transposed = shard->transposed, pass->gradient = shard->gradient;
-    pass->obs_gradient = learning.source->obs_gradient;
+    pass->masks = learning.source->masks, pass->obs_gradient = learning.source->obs_gradient;
     learning.space.policy.log_std = shard->weights + net->log_std;
     learning.space.policy.log_std_gradient = shard->gradient + net->log_std;
     memset(learning.space.policy.gradient, 0, (size_t)net->outputs * sizeof(puf_f32));

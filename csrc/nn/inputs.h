@@ -136,11 +136,14 @@ static void load_ids(Inputs in, const Tile *tile, const PufLayer *embedding, Row
 // A tile's things, with no gaps for empty slots. Those of a row run from its start to the next's.
 typedef struct {
     uint32_t *starts;
+    uint32_t *slots;  // of each
     Rows rows;
 } Things;
 
-PUF_INLINE Things things_in(float *input, size_t rows, int fields) {
-    return (Things){(void *)input, {input + puf_round_up(rows + 1, 16), padded(fields)}};
+PUF_INLINE Things things_in(float *input, size_t rows, const PufLayer *set) {
+    float *slots = input + puf_round_up(rows + 1, 16);
+    float *things = slots + puf_round_up(rows * (size_t)set->slots, 16);
+    return (Things){(void *)input, (void *)slots, {things, padded(set->matrices->inputs)}};
 }
 
 // Up to a vector of a thing's fields, and zeros.
@@ -187,10 +190,11 @@ PUF_INLINE void load_things_as(Inputs in, const Tile *tile, Things things, size_
     for (size_t row = 0; row < tile->rows; row++) {
         const void *obs = obs_of(&in, tile, row);
         things.starts[row] = count;
-        for (size_t start = 0; start < in.inputs; start += 64 * fields) {
-            for (uint64_t slots = held_slots(&in, obs, start, fields, is_small); slots;
+        for (size_t start = 0; start * fields < in.inputs; start += 64) {
+            for (uint64_t slots = held_slots(&in, obs, start * fields, fields, is_small); slots;
                  slots &= slots - 1, count++) {
-                const size_t first = start + (size_t)__builtin_ctzll(slots) * fields;
+                const size_t slot = start + (size_t)__builtin_ctzll(slots), first = slot * fields;
+                things.slots[count] = (uint32_t)slot;
                 for (size_t i = 0; i < (is_small ? 1 : fields); i += PUF_LANES) {
                     const puf_f32 raw =
                         load_fields(obs, first + i, fields - i, !is_small && in.bytes);
@@ -206,7 +210,7 @@ PUF_INLINE void load_things_as(Inputs in, const Tile *tile, Things things, size_
 // All take the first slot's scaling. The slots in use are found first, since a store whose
 // place depends on the last load would hold back the loads after it.
 static void load_things(Inputs in, const Tile *tile, const PufLayer *set, float *to) {
-    const Things things = things_in(to, tile->rows, set->matrices->inputs);
+    const Things things = things_in(to, tile->rows, set);
     const size_t fields = (size_t)set->matrices->inputs;
     if (fields <= PUF_LANES && !in.bytes) {
         load_things_as(in, tile, things, fields, true);

@@ -12,6 +12,7 @@
 #include "layers/norm.h"
 #include "layers/output.h"
 #include "layers/pad.h"
+#include "layers/pick.h"
 #include "layers/set.h"
 #include "layers/sum.h"
 #include "sparse.h"
@@ -20,7 +21,7 @@ static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
     [PUF_LINEAR] = &LINEAR_KIND, [PUF_CONV] = &CONV_KIND,     [PUF_EMBEDDING] = &EMBEDDING_KIND,
     [PUF_NORM] = &NORM_KIND,     [PUF_MINGRU] = &MINGRU_KIND, [PUF_LSTM] = &LSTM_KIND,
     [PUF_OUTPUT] = &OUTPUT_KIND, [PUF_JOIN] = &JOIN_KIND,     [PUF_PAD] = &PAD_KIND,
-    [PUF_SUM] = &SUM_KIND,       [PUF_SET] = &SET_KIND,
+    [PUF_SUM] = &SUM_KIND,       [PUF_SET] = &SET_KIND,       [PUF_PICK] = &PICK_KIND,
 };
 
 // ---- Where all lies in a tile
@@ -35,7 +36,9 @@ static size_t out_stride(const PufLayer *layer) { return stride_for(padded(layer
 
 static size_t kept_stride(const PufLayer *layer) {
     if (layer->kind == PUF_INPUT) return 0;
-    const size_t widths = (size_t)(KINDS[layer->kind]->kept_widths + layer->slots);
+    // A set's outputs are two of a thing's widths, and it keeps a third for its picks.
+    const int of_things = layer->slots + layer->is_picked * (layer->slots + 1) / 2;
+    const size_t widths = (size_t)(KINDS[layer->kind]->kept_widths + of_things);
     return stride_for(widths * padded(layer->outputs));
 }
 
@@ -43,6 +46,11 @@ static size_t take_floats(PufNetwork *net, size_t count) {
     const size_t place = net->tile_floats;
     net->tile_floats += puf_round_up(count, 16);
     return place;
+}
+
+// Its `out` is some of the network's outputs.
+PUF_INLINE bool gives_outputs(const PufLayer *layer) {
+    return layer->kind == PUF_OUTPUT || layer->kind == PUF_PICK;
 }
 
 static int source_count(const PufLayer *layer) {
@@ -80,9 +88,9 @@ static void place_layer(PufNetwork *net, int index) {
     PufLayer *layer = &net->layers[index];
     const size_t rows = (size_t)net->tile_rows;
     for (int i = 0; i < 2; i++) place_copies(net, layer, &layer->matrices[i]);
-    if (layer->kind == PUF_OUTPUT) return;
-    layer->out = take_floats(net, rows * out_stride(layer));
+    layer->out = take_floats(net, gives_outputs(layer) ? 0 : rows * out_stride(layer));
     layer->kept = take_floats(net, rows * kept_stride(layer));
+    if (gives_outputs(layer)) return;
     layer->slopes = take_floats(net, layer->activation == PUF_GELU ? rows * out_stride(layer) : 0);
     if (out_stride(layer) > net->widest) net->widest = out_stride(layer);
     if (layer->kind != PUF_INPUT && layer->kind != PUF_JOIN) return;
@@ -122,6 +130,7 @@ static void lay_out(PufNetwork *net) {
         for (int i = 0; i < source_count(layer); i++) {
             layer->leads_to_input |= net->layers[layer->sources[i]].leads_to_input;
         }
+        layer->is_picked = net->layers[layer->last_reader].kind == PUF_PICK;  // picks come last
         net->has_own_critic &=
             layer->kind == PUF_INPUT || ~layer->serves & (PUF_ACTOR | PUF_CRITIC);
     }
@@ -143,10 +152,11 @@ static void lay_out(PufNetwork *net) {
 typedef struct {
     const PufNetwork *net;
     const float *weights;
-    const char *obs;  // at the tile's places
-    float *scratch;   // [2][widest]
-    float *pairs;     // [pair_words]
-    Rows state;       // by slot. Going backward, its gradient
+    const char *obs;  // at the tile's places, as are the masks
+    const uint8_t *masks;
+    float *scratch;  // [2][widest]
+    float *pairs;    // [pair_words]
+    Rows state;      // by slot. Going backward, its gradient
     bool stays_dense;
     // Going backward:
     const float *transposed;
@@ -161,7 +171,7 @@ static Rows outputs_of(const PufNetwork *net, Tile *tile) {
 }
 
 static Rows out_of(const PufNetwork *net, Tile *tile, const PufLayer *layer) {
-    if (layer->kind == PUF_OUTPUT) return from_row(outputs_of(net, tile), (size_t)layer->first);
+    if (gives_outputs(layer)) return from_row(outputs_of(net, tile), (size_t)layer->first);
     return (Rows){tile->floats + layer->out, out_stride(layer)};
 }
 
@@ -220,17 +230,21 @@ PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLa
     const PufLayer *source = &net->layers[layer->sources[i]];
     const SparseRows *sparse = sparse_of(tile, source);
     const bool recurs = layer->kind == PUF_MINGRU || layer->kind == PUF_LSTM;
-    const bool has_beside = layer->kind == PUF_SET && layer->sources[1] >= 0;
+    const int beside = layer->kind == PUF_SET    ? layer->sources[1]
+                       : layer->kind == PUF_PICK ? layer->sources[0]
+                                                 : -1;
     return (LayerPass){
+        .net = net,
         .layer = layer,
         .source = source,
         .is_second_source = i,
         .tile = tile,
+        .masks = pass->masks,
         .rows = tile->rows,
         .weights = pass->weights,
         .in = out_of(net, tile, source),
         .out = from_column(out_of(net, tile, layer), column_of(net, layer, i)),
-        .beside = has_beside ? out_of(net, tile, &net->layers[layer->sources[1]]) : (Rows){0},
+        .beside = beside >= 0 ? out_of(net, tile, &net->layers[beside]) : (Rows){0},
         .kept = {tile->floats + layer->kept, kept_stride(layer)},
         .sparse = sparse && sparse->form != PLAIN_ROWS ? sparse : NULL,
         .state = recurs ? from_column(pass->state, (size_t)layer->first) : pass->state,
@@ -273,8 +287,7 @@ static void backward_to_source(const NetworkPass *pass, Tile *tile, int index, i
     const PufLayer *source = own.source;
     const bool adds = source->last_reader != index;
     const Rows delta = delta_in(pass, layer->delta, layer);
-    own.delta =
-        layer->kind == PUF_OUTPUT ? own.out : from_column(delta, column_of(pass->net, layer, i));
+    own.delta = gives_outputs(layer) ? own.out : from_column(delta, column_of(pass->net, layer, i));
     const bool is_unasked =
         source->kind == PUF_INPUT && layer->kind == PUF_LINEAR && !pass->obs_gradient;
     if (source->has_gradient && !is_unasked)

@@ -58,23 +58,33 @@ typedef enum {
     PUF_PAD,
     PUF_SUM,
     PUF_SET,
+    PUF_PICK,
     PUF_LAYER_KINDS,
 } PufLayerKind;
 
 typedef enum { PUF_IDENTITY, PUF_RELU, PUF_TANH, PUF_GELU } PufActivation;
 
+// Row i's logit from query j is the layer's output i * row_stride + j * query_stride.
+typedef struct {
+    int32_t rows, each, row_stride, query_stride;
+    bool is_declared;  // they stand alone, and are not added to those of an output layer
+} PufPick;
+
+// A declared pick's logit for an empty slot. It is far above a masked one, so a mask still binds.
+#define PUF_EMPTY_LOGIT (-1e4f)
+
 // The kind's file in layers/ says how it uses the matrices.
 typedef struct {
     PufLayerKind kind;
     PufActivation activation;
-    int32_t
-        sources[2];   // the earlier layers that it reads; -1: none. A join, a sum or a set has two
-    uint32_t serves;  // a bit for each head that depends on it
-    bool has_gradient;  // false only where it holds just the observation
-    int32_t outputs;    // floats in a row
-    int32_t first;      // of its observation's elements, recurrent state, outputs or ids
+    int32_t sources[2];  // the earlier layers that it reads; -1: none
+    uint32_t serves;     // a bit for each head that depends on it
+    bool has_gradient;   // false only where it holds just the observation
+    int32_t outputs;     // floats in a row
+    int32_t first;       // of its observation's elements, recurrent state, outputs or ids
     int32_t height, width, channels, kernel, stride;  // of a convolution's or a pad's input
     int32_t slots;                                    // of a set
+    PufPick pick;
     // Of an input:
     PufObsType obs_type;
     int32_t offset;  // of its first element, in bytes
@@ -83,6 +93,7 @@ typedef struct {
     // Set by `lay_out`:
     size_t out, kept, slopes;  // places among a tile's floats
     int32_t last_reader;
+    bool is_picked;       // a pick reads it
     bool leads_to_input;  // going backward, to one that has a gradient
     int32_t delta;        // the buffer that holds the gradient at `out`
 } PufLayer;

@@ -62,6 +62,7 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
     Workspace space;
     NetworkPass pass = start_pass(net, weights, decision->obs, memory, &space);
     pass.stays_dense = decision->row_by_row, space.policy.log_std = weights + net->log_std;
+    pass.masks = decision->masks;
     if (decision->actions) pass.state.at = decision->state;
     const size_t rows = (size_t)decision->rows;
     if (memchr(decision->active, 0, rows)) clear_results(net, decision);

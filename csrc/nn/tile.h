@@ -26,13 +26,15 @@ static size_t tile_bytes(const PufNetwork *net) {
 }
 
 typedef struct {
+    const PufNetwork *net;
     const PufLayer *layer, *source;
     bool is_second_source;
-    const Tile *tile;
+    Tile *tile;
+    const uint8_t *masks;  // at the tile's places
     size_t rows;
     const float *weights;
     Rows in, out;
-    Rows beside;               // a set's second source; or NULL
+    Rows beside;               // a set's second source, or a pick's first; or NULL
     Rows kept;                 // the layer's own, from the forward pass to the backward
     const SparseRows *sparse;  // NULL if `in` holds plain rows
     Rows state;                // by slot. Going backward, its gradient

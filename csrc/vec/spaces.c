@@ -102,6 +102,28 @@ static const char *check_dimension(PufActionPart part) {
     return "unknown action_type";
 }
 
+// Adds to a pick's size the entries of its rows or cells.
+static const char *count_picks(const PufSpec *spec, PufActionPart *pick) {
+    const PufObsPart *part = spec->obs_parts, *end = part + PUF_MAX_OBS_PARTS;
+    while (part < end && part->name && strcmp(part->name, pick->among)) part++;
+    const bool is_whole = !spec->obs_parts->name && !*pick->among;
+    if (!is_whole && (part == end || !part->name)) {
+        return "a pick must name one of obs_parts, or NULL where the observation has none";
+    }
+    const int32_t *shape = is_whole ? spec->obs_shape : part->shape;
+    if (!shape[1] || shape[3] || (shape[1] == shape[2] && shape[0] != shape[1])) {
+        return "a pick needs a set, or a grid whose shape is its height, its width and any "
+               "channels";
+    }
+    if (pick->type != PUF_DISCRETE || pick->each < 1 || pick->size < 0) {
+        return "a pick needs at least 1 choice for each row or cell, and 0 or more others";
+    }
+    const int64_t rows = (int64_t)shape[0] * (part->is_set ? 1 : shape[1]);
+    const int64_t size = rows * pick->each + pick->size;
+    pick->size = size > MAX_CHOICES ? 0 : (int32_t)size;  // which is refused as any choice is
+    return NULL;
+}
+
 // Fills in the spec's fields for each dimension.
 static const char *take_action_parts(PufVariant *variant) {
     PufSpec *spec = &variant->spec;
@@ -112,9 +134,10 @@ static const char *take_action_parts(PufVariant *variant) {
     if (is_whole_too) return "with action_parts, describe must leave the other action fields alone";
     spec->action_dims = 0;
     for (int i = 0; i < PUF_MAX_ACTION_DIMS && spec->action_parts[i].name; i++) {
-        const PufActionPart part = spec->action_parts[i];
+        PufActionPart part = spec->action_parts[i];
         const int32_t dims = part.type == PUF_DISCRETE ? 1 : part.size;
-        const char *error = check_dimension(part);
+        const char *error = part.among ? count_picks(spec, &part) : NULL;
+        if (!error) error = check_dimension(part);
         variant->faulty_part = part.name;
         if (error) return error;
         if (dims < 1 || dims > PUF_MAX_ACTION_DIMS - spec->action_dims) {

@@ -133,7 +133,7 @@ class Network:
         masked: bool,
         action_units: np.ndarray,
         layers: list[dict],
-        heads: Sequence[tuple[str, int, int]],
+        heads: Sequence[tuple[str, int, int, object]],
         state_size: int,
         parameters: int,
         log_std: int,

@@ -47,7 +47,8 @@ cdef extern from "puffer/abi.h":
     ctypedef struct PufActionPart:
         const char *name
         int type
-        int32_t size
+        int32_t size, each
+        const char *among
 
     ctypedef struct PufSpec:
         PufObsPart obs_parts[32]
@@ -238,6 +239,10 @@ cdef extern from "collect/statistics.h" nogil:
     ctypedef enum PufActivation:
         PUF_IDENTITY
 
+    ctypedef struct PufPick:
+        int32_t rows, each, row_stride, query_stride
+        bint is_declared
+
     ctypedef struct PufLayer:
         PufLayerKind kind
         PufActivation activation
@@ -245,6 +250,7 @@ cdef extern from "collect/statistics.h" nogil:
         uint32_t serves
         bint has_gradient
         int32_t outputs, first, height, width, channels, kernel, stride, slots, offset
+        PufPick pick
         PufObsType obs_type
         int32_t planes
         PufMatrix matrices[2]

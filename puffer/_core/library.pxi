@@ -130,6 +130,8 @@ cdef class Variant:
             "obs_parts": obs_parts or [obs_part("", spec.obs_shape, spec.obs_type, False)],
             "action_parts": [(text(actions[i].name), actions[i].type, actions[i].size)
                              for i in range(c.PUF_MAX_ACTION_DIMS) if actions[i].name],
+            "picks": {text(actions[i].name): (text(actions[i].among), actions[i].each)
+                      for i in range(c.PUF_MAX_ACTION_DIMS) if actions[i].among},
             "action_types": [<int>self.variant.action_types[i] for i in range(spec.action_dims)],
             "action_sizes": tuple([spec.action_sizes[i] for i in range(spec.action_dims)]),
             "action_low": tuple([spec.action_low[i] for i in range(spec.action_dims)]),

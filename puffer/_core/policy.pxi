@@ -40,8 +40,8 @@ cdef class Network:
             raise ValueError("a network's sizes must be positive")
         cdef c.PufNetwork *net = &self.network
         net.obs_size, net.obs_bytes, net.obs_clip = obs_size, obs_bytes, obs_clip
-        self.heads = {name: c.PufHead(first, size) for name, first, size in heads}
-        net.state_size, net.outputs = state_size, sum([size for _, _, size in heads])
+        self.heads = {name: c.PufHead(first, size) for name, first, size, *_ in heads}
+        net.state_size, net.outputs = state_size, sum([head.size for head in heads])
         net.parameters, net.log_std, net.layer_count = parameters, log_std, len(layers)
         self.describe_actor(action_types, action_sizes, masked, action_units)
         if is_squashed:

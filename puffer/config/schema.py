@@ -91,6 +91,9 @@ class PolicySettings:
     encoders: str | None = _text(None, "for single parts, as camera:conv, things:set")
     set_size: int = _whole(32, 1, 4096, "features of each thing in a set")
     set_slots: int = _whole(64, 1, 2**16, "the most things in a Gymnasium Sequence")
+    picks: str = _choice(
+        "auto", "declared", "none", help="choices scored by rows or cells; auto also finds them"
+    )
     conv_channels: tuple[int, ...] | None = _sizes(
         4096, "of each convolution; auto is 16,32, and more if large"
     )

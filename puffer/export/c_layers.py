@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from puffer.errors import BadInput
 from puffer.policy.architecture import FLOAT32_MAX, Architecture
 from puffer.policy.layers import Layer, graph_of, leading_to
+from puffer.policy.picks import EMPTY_LOGIT
 from puffer.policy.weights import SCALING, Weights
 from puffer.system.machine import round_up
 
@@ -79,6 +80,7 @@ class ForwardPass:
         self._source, self._net, self._weights = source, net, weights
         self._layers = {each.name: each for each in leading_to(graph_of(net), "actor")}
         self._in, self._beside, self._out, self._state = "", "", "", 0
+        self._picked = {each.sources[0] for each in self._layers.values() if each.pointer}
 
     def statements(self) -> list[str]:
         layers, arrays, sizes = list(self._layers.values()), dict[str, str](), dict[str, int]()
@@ -91,6 +93,7 @@ class ForwardPass:
             size = math.prod(layer.outputs)
             if layer.kind != "output":  # an LSTM that follows puts its state after its input
                 room = max([size, *(x.state_size for x in layers if layer.name in x.sources)])
+                room += layer.slots * (1 + layer.features) * (layer.name in self._picked)
                 sizes[self._out] = max(sizes.get(self._out, 0), room)
             lines += getattr(self, f"_{layer.kind}")(layer)
             self._state += layer.state_size
@@ -131,15 +134,20 @@ class ForwardPass:
         ]
 
     def _set(self, layer: Layer) -> list[str]:
+        """For a pick, its outputs are followed by a flag for each slot that is held, and then by
+        each slot's features."""
         (slots, fields), size, out = layer.inputs, layer.features, self._out
         first, second, first_bias, second_bias = self._tensors(layer)
         summed = f"first[i] + {self._beside}[i]" if self._beside else "first[i]"
+        flags, is_picked = layer.outputs[0], layer.name in self._picked
+        feature = self._source.call("relu", "second[i]")
         each = _block(
             f"for (int slot = 0; slot < {slots}; slot++) ",
             f"const float *thing = {self._in} + slot * {fields};",
             f"float scaled[{fields}], first[{size}], second[{size}];",
             "int held = 0;",
             f"{_loop(fields)}held |= thing[i] != 0;",
+            *[f"{out}[{flags} + slot] = (float)held;"] * is_picked,
             "if (!held) continue;",
             "count++;",
             self._scale(self._layers[layer.sources[0]], "thing", fields, "scaled"),
@@ -147,6 +155,7 @@ class ForwardPass:
             f"{_loop(size)}first[i] = {self._source.call('relu', summed)};",
             self._product(f"{layer.name}.second", second, second_bias, "first", "second"),
             self._source.statement("pool", "second", size, out),
+            *[f"{_loop(size)}{out}[{flags + slots} + slot * {size} + i] = {feature};"] * is_picked,
         )
         mean = f"{_loop(2 * size, first=size)}{out}[i] /= (float)(count ? count : 1);"
         return _block("", "int count = 0;", f"{_loop(2 * size)}{out}[i] = 0;", *each, mean)
@@ -168,8 +177,34 @@ class ForwardPass:
         return [self._product(layer.name, matrix, bias, self._in, self._out)]
 
     def _output(self, layer: Layer) -> list[str]:
-        matrix, bias = self._weights["actor.weight"], self._weights["actor.bias"]
-        return [self._product("actor", matrix, bias, self._in, "outputs")]
+        lines, row = [], 0
+        for index, run in enumerate(layer.heads[0].runs):
+            rows, name = slice(row, row := row + len(run)), f"actor{index or ''}"
+            matrix, bias = (self._weights[f"actor.{each}"][rows] for each in ("weight", "bias"))
+            lines.append(self._product(name, matrix, bias, self._in, f"outputs + {run.start}"))
+        return lines
+
+    def _pick(self, layer: Layer) -> list[str]:
+        pointer, rows, size = layer.pointer, self._layers[layer.sources[0]], layer.features
+        assert pointer
+        matrix, bias = self._tensors(layer)
+        query, flags = f"{self._out} + j * {size}", rows.outputs[0]
+        if rows.kind == "set":
+            features = f"{self._in} + {flags + pointer.rows} + row * {size}"
+            product = self._source.call("dot", features, 1, query, size)
+            empty = literal(EMPTY_LOGIT if pointer.is_declared else 0)
+            logit = f"{self._in}[{flags} + row] != 0 ? {product} : {empty}"
+        else:
+            logit = self._source.call("dot", f"{self._in} + row", pointer.rows, query, size)
+        output = "outputs[{} + row * {} + j * {}]".format(pointer.first, *pointer.strides)
+        return [
+            self._product(layer.name, matrix, bias, self._beside, self._out),
+            *_block(
+                _loop(len(pointer.outputs)),
+                f"const int row = i / {pointer.each}, j = i % {pointer.each};",
+                f"{output} {'=' if pointer.is_declared else '+='} {logit};",
+            ),
+        ]
 
     def _embedding(self, layer: Layer) -> list[str]:
         count, size = layer.outputs

@@ -11,6 +11,7 @@ from puffer.export.c_layers import CSource, ForwardPass, literal
 from puffer.policy.architecture import LOG_STD_BOUNDS, Architecture
 from puffer.policy.layers import graph_of, leading_to
 from puffer.policy.packing import packing_of
+from puffer.policy.picks import EMPTY_LOGIT
 from puffer.policy.weights import PackedWeights, Weights
 
 OUTPUTS = "the choices' logits, then the boxes' means, then a direction's x and y for each angle"
@@ -176,5 +177,6 @@ def _self_test(name: str, net: Architecture, weights: Weights) -> str:
         packing.core.run(packed.array, net.as_stored(example), state, outputs)
     source.array("example_obs", example)
     source.array("example_outputs", outputs)
-    tolerance = literal(TOLERANCE * float(abs(outputs).max()) + 1e-6)
+    largest = float(abs(outputs[outputs != EMPTY_LOGIT]).max(initial=0))
+    tolerance = literal(TOLERANCE * largest + 1e-6)
     return source.fill("self_test.h.in", tolerance=tolerance)

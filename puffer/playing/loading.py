@@ -121,9 +121,9 @@ def scripted_player(
         raise BadInput(f"{name} needs an env: name one with --env (a run of that name is ./{name})")
     own = entries_from(ANYWHERE | {"train.imitate": "none"})
     config = resolve(env, config_file, [*overrides, *own])
-    config = dataclasses.replace(
-        config, policy=PolicySettings(hidden_size=1, num_layers=1, sharing=config.policy.sharing)
-    )
+    sharing, picks = config.policy.sharing, config.policy.picks
+    policy = PolicySettings(hidden_size=1, num_layers=1, sharing=sharing, picks=picks)
+    config = dataclasses.replace(config, policy=policy)
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
     with contextlib.closing(open_envs(config)) as whole:
         batch = by_policy(whole)

@@ -13,7 +13,8 @@ from puffer.config.schema import BUILT_IN_NETWORKS, Config, PolicySettings
 from puffer.envs.vector.interface import ANGLE, BOX, PICTURE_SIDE, Interface, Placed
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput, require_torch
-from puffer.policy.encoders import Encoder, are_whole, encoders_of, suits
+from puffer.policy.encoders import Encoder, are_whole, encoders_of, rows_of, suits
+from puffer.policy.picks import Pointer, pointers_of
 
 NORMALIZED_OBS_CLIP = 10.0
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # stands for no bound, which JSON cannot spell
@@ -37,6 +38,17 @@ class Head(NamedTuple):
     name: str
     first: int
     size: int
+    picked: tuple[range, ...] = ()  # the outputs that declared picks give, in order
+
+    @property
+    def runs(self) -> list[range]:
+        """The other outputs, each with a row in its tensors. With none, it has no tensors."""
+        ends = [self.first, *(end for x in self.picked for end in (x.start, x.stop))]
+        return [*filter(None, map(range, ends[::2], [*ends[1::2], self.first + self.size]))]
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.runs))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,14 +71,15 @@ class Architecture(Interface):
         policy, wanted = config.policy, config.train.normalize_obs
         _refuse_built_in_keys(policy)
         encoders = tuple(encoders_of(policy, spaces, wanted))
-        net = cls(settings=policy, encoders=encoders, **_fields_of(spaces))
+        net = cls(settings=policy, encoders=encoders, **_fields_of(spaces, policy))
         _refuse_unused(net)
         _check_critic(net)
+        check_picks(net)
         return net if net.is_built_in or wanted is not None else _leaving_ids(net, spaces)
 
     def with_spaces(self, spaces: Spaces) -> "Architecture":
         """Unchecked, and without encoders: it is for comparing."""
-        return dataclasses.replace(self, encoders=(), **_fields_of(spaces))
+        return dataclasses.replace(self, encoders=(), **_fields_of(spaces, self.settings))
 
     def encoded(self) -> Iterator[tuple[Placed, Encoder]]:
         return zip(self.placed, self.encoders, strict=True)
@@ -77,7 +90,22 @@ class Architecture(Interface):
 
     @functools.cached_property
     def heads(self) -> tuple[Head, ...]:
-        return Head("actor", 0, self.outputs), Head("critic", self.outputs, 1)
+        picked = tuple(each.outputs for each in self.pointers if each.is_declared)
+        return Head("actor", 0, self.outputs, picked), Head("critic", self.outputs, 1)
+
+    @functools.cached_property
+    def pickable(self) -> dict[int, int]:
+        """The rows or cells of each part whose encoder gives the actor features for them."""
+        seen = self.obs_size - self.settings.critic_only_inputs if self.is_built_in else 0
+        each = enumerate(self.encoded())
+        rows = {
+            n: rows_of(self.settings, x.part, y) for n, (x, y) in each if x.elements.start < seen
+        }
+        return {part: count for part, count in rows.items() if count}
+
+    @functools.cached_property
+    def pointers(self) -> tuple[Pointer, ...]:
+        return tuple(pointers_of(self, self.pickable, self.settings.picks == "auto"))
 
     @property
     def log_stds(self) -> int:
@@ -154,9 +182,10 @@ def obs_bounds(spaces: Spaces, counted: np.ndarray | None = None) -> tuple[str, 
     return tuple(words)
 
 
-def _fields_of(spaces: Spaces) -> dict[str, Any]:
+def _fields_of(spaces: Spaces, policy: PolicySettings) -> dict[str, Any]:
     fields = {field.name: getattr(spaces, field.name) for field in dataclasses.fields(Interface)}
     low, high = map(tuple, np.clip(spaces.action_bounds, -FLOAT32_MAX, FLOAT32_MAX).tolist())
+    fields["picks"] = spaces.picks if policy.is_built_in and policy.picks != "none" else ()
     return fields | {"action_low": low, "action_high": high, "obs_bounds": obs_bounds(spaces)}
 
 
@@ -244,6 +273,17 @@ def _check_critic(net: Architecture) -> None:
                 f"policy.critic_only_inputs = {hidden} would hide only some of the set "
                 f"{part.name or 'that is the observation'}"
             )
+
+
+def check_picks(net: Architecture) -> None:
+    rows = {net.obs_parts[part].name: count for part, count in net.pickable.items()}
+    for pick in (each for each in net.picks if rows.get(each.part) != each.rows):
+        raise BadInput(
+            f"the env's action picks among {pick.rows:,} rows or cells of "
+            f"{pick.part[:200] or 'the observation'}, and the actor has no features for each. Rows "
+            "need the set encoder, and cells policy.encoder = conv with policy.conv_padding and "
+            "policy.conv_strides = 1; policy.picks = none makes it an ordinary choice"
+        )
 
 
 def check_ids(net: Architecture, stored: np.ndarray) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.policy.architecture import LOG_STD_BOUNDS, Architecture
+from puffer.policy.picks import EMPTY_LOGIT
 
 MASKED_LOGIT = -1e9  # as in the C kernels
 LOG_TAU = math.log(math.tau)
@@ -110,8 +111,10 @@ class Distribution:
                 masks.T.split(self._net.choice_sizes),
             )
             for each, chosen, allowed in zip(*dims, strict=True):
-                mean = each.where(allowed, 0).sum(0) / allowed.sum(0).clamp(min=1)
-                cost = cost - (1 - smoothing) * each.gather(0, chosen[None])[0] - smoothing * mean
+                is_held = ~(each < EMPTY_LOGIT / 2)  # a pick's empty slots teach nothing
+                mean = each.where(allowed & is_held, 0).sum(0) / (allowed & is_held).sum(0).clamp(1)
+                own = (1 - smoothing) * each.gather(0, chosen[None])[0] + smoothing * mean
+                cost = cost - own.where(is_held.gather(0, chosen[None])[0], 0)
         if boxes is not None:
             cost = cost + self._gaussian(boxes, std)[0]
         if angles is not None:

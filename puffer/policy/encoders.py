@@ -36,10 +36,27 @@ def encoders_of(policy: PolicySettings, spaces: Spaces, normalize: bool | None) 
         if kind == "embedding":
             encoders.append(_embedding(what, info[:, :2], part.name in spaces.whole_floats))
             continue
-        encoder = _convolutions(what, policy, part.shape) if kind == "conv" else Encoder(kind)
+        own = _with_picked_layout(policy, spaces, part)
+        encoder = _convolutions(what, own, part.shape) if kind == "conv" else Encoder(kind)
         wanted = not is_scaled(info) if normalize is None else normalize
         encoders.append(replace(encoder, normalized=wanted))
     return encoders
+
+
+def _with_picked_layout(policy: PolicySettings, spaces: Spaces, part: ObsPart) -> PolicySettings:
+    """A declared pick's count of cells tells where the channels are."""
+    counts = {pick.rows for pick in spaces.picks if pick.part == part.name}
+    if policy.conv_layout != "auto" or not counts or len(part.shape) < 3:
+        return policy
+    is_last = math.prod(part.shape[-3:-1]) in counts
+    return replace(policy, conv_layout="channels_last" if is_last else "channels_first")
+
+
+def rows_of(policy: PolicySettings, part: ObsPart, encoder: Encoder) -> int:
+    """The things or cells of which it gives each its own features, for a pick; or 0."""
+    if encoder.kind == "conv" and policy.conv_padding and set(encoder.strides) == {1}:
+        return math.prod(picture_of(part.shape, encoder.channels_first)[1:3])
+    return part.shape[0] if encoder.kind == "set" else 0
 
 
 def _kinds(policy: PolicySettings, spaces: Spaces) -> list[str]:

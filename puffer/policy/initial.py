@@ -17,6 +17,7 @@ GAINS = {  # by a layer's activation, or else by its kind
     "relu": math.sqrt(2),
     "gelu": math.sqrt(2),
     "set": math.sqrt(2),
+    "pick": ACTOR_GAIN,
     "lstm": 2.0,  # 1 for each gate
     "conv": 0.25,  # one without an activation ends a residual block, which should start small
 }
@@ -63,7 +64,8 @@ def initial_weights(
     gains |= {f"{head.name}.weight": 0.0 if flat_critic else 1.0 for head in architecture.heads}
     gains[f"{architecture.heads[0].name}.weight"] = ACTOR_GAIN
     for name, gain in gains.items():
-        weight = weights[name]
+        if (weight := weights.get(name)) is None:  # declared picks may leave the actor none
+            continue
         # The size that an orthogonal matrix's entries have, without LAPACK and its threads.
         longer_side = max(len(weight), weight[0].size)
         weight[:] = rng.standard_normal(weight.shape) * gain / math.sqrt(longer_side)

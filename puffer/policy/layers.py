@@ -13,6 +13,7 @@ from typing import NamedTuple
 from puffer.config.schema import PolicySettings
 from puffer.policy.architecture import Architecture, Head
 from puffer.policy.encoders import Encoder, picture_of
+from puffer.policy.picks import Pointer
 
 Shape = tuple[int, ...]
 
@@ -52,7 +53,7 @@ class Cut(NamedTuple):
 
 @dataclass(frozen=True)
 class Layer:
-    kind: str  # input, join, sum, linear, pad, conv, embedding, set, norm, mingru, lstm or output
+    kind: str  # one of LAYER_KINDS
     name: str  # its own, and its torch module's
     inputs: Shape  # a picture's is channels, height, width
     outputs: Shape
@@ -60,22 +61,24 @@ class Layer:
     kernel: int = 0
     stride: int = 0
     ids: range = range(0)
-    sources: tuple[str, ...] = ()  # the layers that it reads; a join, a sum or a set has two
+    sources: tuple[str, ...] = ()  # the layers that it reads; at most two
     elements: range = range(0)  # of the observation, that an input takes
     part: int = 0  # in which those start
     planes: int = 1  # an input's picture lies as [planes, height, width, channels / planes]
     wants_gradient: bool = False  # an input of plain numbers may
     heads: tuple[Head, ...] = ()  # whose outputs it gives, which follow each other
+    pointer: Pointer | None = None  # of a pick, whose inputs and outputs are its queries'
 
     @property
     def tensors(self) -> dict[str, Shape]:
         """The matrices come first."""
         inputs, size = math.prod(self.inputs), self.outputs[0]
         if self.kind == "output":
-            weights: dict[str, Shape] = {f"{x.name}.weight": (x.size, inputs) for x in self.heads}
-            return weights | {f"{x.name}.bias": (x.size,) for x in self.heads}
+            weights: dict[str, Shape] = {f"{x.name}.weight": (x.rows, inputs) for x in self.heads}
+            return weights | {f"{x.name}.bias": (x.rows,) for x in self.heads}
         shapes: dict[str, dict[str, Shape]] = {
             "linear": {"weight": (size, inputs), "bias": (size,)},
+            "pick": {"weight": (size, inputs), "bias": (size,)},
             "conv": {"weight": (size, self.inputs[0], self.kernel, self.kernel), "bias": (size,)},
             "embedding": {"weight": (len(self.ids), self.outputs[-1])},
             "set": {"first.weight": (self.features, self.inputs[-1])}
@@ -91,7 +94,8 @@ class Layer:
     def cut(self, name: str) -> Cut:
         """Of one of its matrices. An action or an id may be rare, so theirs are cut by features."""
         across_features = self.kind in ("output", "embedding")
-        return Cut.of(self.tensors[name], int(across_features), GATES.get(self.kind, 1))
+        runs = self.pointer.each if self.pointer else GATES.get(self.kind, 1)
+        return Cut.of(self.tensors[name], int(across_features), runs)
 
     @property
     def depth(self) -> int:
@@ -105,8 +109,8 @@ class Layer:
 
     @property
     def features(self) -> int:
-        """Of each of a set's things. Its outputs are their maximum, and then their mean."""
-        return self.outputs[0] // 2
+        """Of each of a pick's queries; or of a set's things, whose maximum and mean it gives."""
+        return self.outputs[0] // (self.pointer.each if self.pointer else 2)
 
     @property
     def margins(self) -> tuple[int, int]:
@@ -123,14 +127,31 @@ Graph = tuple[Layer, ...]  # each comes after its sources, and has its recurrent
 
 @functools.lru_cache(maxsize=16)
 def graph_of(net: Architecture) -> Graph:
-    layers: dict[str, Layer] = {}
+    layers, lasts = dict[str, Layer](), []
     for trunk, heads in net.towers.items():
         hidden = net.settings.critic_only_inputs if trunk == "trunk" else 0
         features = _encode(net, trunk, hidden, layers)
-        sizes = (net.settings.hidden_size,), (sum(head.size for head in heads),)
-        output = Layer("output", f"{trunk}.output", *sizes, heads=heads)
-        _chain(layers, features, (*_trunk(net.settings, trunk, features.outputs), output))
-    return tuple(layers.values())
+        lasts.append(_chain(layers, features, _trunk(net.settings, trunk, features.outputs)))
+        if heads := tuple(head for head in heads if head.rows):
+            sizes = lasts[-1].outputs, (sum(head.rows for head in heads),)
+            _chain(layers, lasts[-1], [Layer("output", f"{trunk}.output", *sizes, heads=heads)])
+    return *layers.values(), *(_pick(net, each, layers, lasts[0]) for each in net.pointers)
+
+
+def _owner(net: Architecture, trunk: str, part: int) -> str:
+    """Of the layers that encode a part."""
+    return f"{trunk}.parts.{part}" if len(net.obs_parts) > 1 else trunk
+
+
+def _pick(net: Architecture, pointer: Pointer, layers: dict[str, Layer], last: Layer) -> Layer:
+    """It reads the last of its part's layers that has things or cells, and the trunk's `last`."""
+    own = (
+        x for x in layers.values() if x.name.startswith(f"{_owner(net, 'trunk', pointer.part)}.")
+    )
+    *_, rows = (x for x in own if x.kind == "set" or len(x.outputs) == 3)
+    queries = pointer.each * (rows.features if rows.kind == "set" else rows.outputs[0])
+    layer = Layer("pick", f"trunk.picks.{pointer.name}", last.outputs, (queries,), pointer=pointer)
+    return replace(layer, sources=(rows.name, last.name), heads=net.heads[:1])
 
 
 def _chain(layers: dict[str, Layer], last: Layer, following: Iterable[Layer]) -> Layer:
@@ -198,7 +219,7 @@ def _encode(net: Architecture, trunk: str, hidden: int, layers: dict[str, Layer]
     plain = [_chain(layers, each, ()) for each, encoder in inputs if encoder.kind == "linear"]
     features = [_joined(layers, f"{trunk}.plain", plain)] if plain else []
     for last, encoder in inputs:
-        owner = f"{trunk}.parts.{last.part}" if len(net.obs_parts) > 1 else trunk
+        owner = _owner(net, trunk, last.part)
         if encoder.kind == "set":
             features.append(_set(layers, owner, last, features[0] if plain else None, settings))
         elif encoder.kind != "linear":

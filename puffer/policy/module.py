@@ -15,7 +15,7 @@ from puffer.policy.given import read_mask, read_observation
 from puffer.policy.layers import graph_of, leading_to
 from puffer.policy.own_network import build_own, own_inputs
 from puffer.policy.recurrent import Timeline
-from puffer.policy.trunk import Trunk
+from puffer.policy.trunk import Picked, Trunk, with_picks
 from puffer.policy.weights import Weights
 
 Heads = dict[str, Tensor]  # each one's outputs, [rows, size]; and the actor's features
@@ -50,8 +50,8 @@ class Policy(nn.Module):
             trunk, features = _build_trunk(architecture, heads[0].name)
             self.add_module(name, trunk)
             self.state_size += getattr(trunk, "state_size", 0)
-        for head in architecture.heads:
-            self.add_module(head.name, nn.Linear(features, head.size))
+        for head in (each for each in architecture.heads if each.rows):
+            self.add_module(head.name, nn.Linear(features, head.rows))
         boxes = architecture.log_stds
         self.log_std = nn.Parameter(torch.zeros(boxes)) if boxes else None
         self.eval()  # PPO's ratio needs the same function in collecting and in learning
@@ -296,16 +296,20 @@ def _through_towers(
 def _through_tower(
     policy: Policy, name: str, inputs: _Inputs, state: Tensor, *timeline: Timeline
 ) -> tuple[Heads, Tensor]:
-    net, trunk = policy.architecture, getattr(policy, name)
+    net, trunk, picked = policy.architecture, getattr(policy, name), Picked()
     inputs = _for_actor(net, inputs) if name == "trunk" else inputs
     if net.is_built_in:
-        features, state = trunk(*inputs, state, *timeline)
+        features, state, picked = trunk(*inputs, state, *timeline)
     elif state.shape[1]:
         features, state = trunk(own_inputs(net, trunk, inputs.scaled), state)
     else:
         features = trunk(own_inputs(net, trunk, inputs.scaled))
     named = features if isinstance(features, dict) else {"features": features}
-    heads = {x.name: getattr(policy, x.name)(named["features"]) for x in net.towers[name]}
+    last = named["features"]
+    heads = {
+        x.name: getattr(policy, x.name)(last) if x.rows else last[:, :0] for x in net.towers[name]
+    }
+    heads |= {"actor": with_picks(heads["actor"], picked)} if picked else {}
     return heads | named if "actor" in heads else heads, state
 
 

@@ -17,8 +17,12 @@ from puffer.policy.layers import BLOCK_SIDE, Cut, Graph, Layer, graph_of, leadin
 from puffer.system.machine import round_up
 
 NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "is_rounded": False}
-UNUSED_FIELDS = dict.fromkeys(("first", "height", "width", "channels", "kernel", "stride"), 0)
+UNUSED_FIELDS: dict[str, object] = dict.fromkeys(
+    ("first", "height", "width", "channels", "kernel", "stride"), 0
+)
 UNUSED_FIELDS |= dict.fromkeys(("slots", "offset", "obs_type", "planes"), 0)
+PICK_FIELDS = "rows", "each", "row_stride", "query_stride", "is_declared"
+UNUSED_FIELDS |= {"pick": dict.fromkeys(PICK_FIELDS, 0)}
 
 # One that is placed after the matrices: the fields and the key that receive its place, its width,
 # and its tensors, whose places count from its start until then.
@@ -57,7 +61,10 @@ class _Row(NamedTuple):
 
 def _row_after(layer: Layer, given: list[_Row], unit: int) -> _Row:
     if layer.kind == "input" and len(layer.outputs) == 2:  # see Things
-        return _Row(np.empty(0, int), layer.outputs[0] * round_up(layer.outputs[1], unit) + unit)
+        slots, fields = layer.outputs
+        return _Row(np.empty(0, int), slots * (round_up(fields, unit) + 1) + unit)
+    if layer.pointer:
+        return _Row.of_runs(layer.pointer.each, layer.features, unit)
     if layer.kind == "set":
         return _Row.of_runs(2, layer.features, unit)
     if layer.kind == "embedding":
@@ -77,6 +84,25 @@ def _row_after(layer: Layer, given: list[_Row], unit: int) -> _Row:
         start = round_up(left.width, unit)
         return _Row(np.concatenate([left.places, start + right.places]), start + right.width)
     return _Row.plain(math.prod(layer.outputs))
+
+
+def _in_runs(graph: Graph, described: list[dict], unit: int) -> list[dict]:
+    """An output layer becomes one for each run between declared picks. The further ones go just
+    before the picks, which come last, so no source moves."""
+    further = []
+    for layer, whole in zip(graph, described, strict=True):
+        if layer.kind != "output" or not layer.heads[0].picked:
+            continue
+        matrix, row, own = whole["matrices"][0], 0, []
+        for run in (each for head in layer.heads for each in head.runs):
+            weights = matrix["weights"] + row * round_up(matrix["inputs"], unit)
+            part = matrix | {"outputs": len(run), "weights": weights, "bias": matrix["bias"] + row}
+            own.append(whole | {"first": run.start, "matrices": [part, NO_MATRIX]})
+            row += len(run)
+        whole |= own[0]
+        further += own[1:]
+    picks = len(graph) - sum(layer.kind == "pick" for layer in graph)
+    return [*described[:picks], *further, *described[picks:]]
 
 
 class Packing:
@@ -111,7 +137,7 @@ class Packing:
             net.action_sizes,
             net.masked,
             net.action_units,
-            layers,
+            _in_runs(graph, layers, self._unit),
             net.heads,
             self.state_size,
             self.parameters,
@@ -250,16 +276,23 @@ class Packing:
 
     def _pack_output(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         (count,), width = layer.outputs, round_up(row.width, self._unit)
-        weights, start = self._take(count * width), layer.heads[0].first
-        for name, first, size in layer.heads:
-            rows = np.arange(size) + first - start
-            self._place(f"{name}.weight", weights + rows[:, None] * width + row.places)
-            self._place(f"{name}.bias", rows)
-            own = weights + (first - start) * width
-            self._note_matrix(layer.cut(f"{name}.weight"), own, size, width, width, PANEL_WIDTH)
+        weights, first = self._take(count * width), 0
+        for head in layer.heads:
+            rows, name = first + np.arange(head.rows), f"{head.name}.weight"
+            self._place(name, weights + rows[:, None] * width + row.places)
+            self._place(f"{head.name}.bias", rows)
+            own, first = weights + first * width, first + head.rows
+            self._note_matrix(layer.cut(name), own, head.rows, width, width, PANEL_WIDTH)
         matrix = NO_MATRIX | {"inputs": row.width, "outputs": count, "weights": weights}
         self._vectors.append((matrix, "bias", count, [f"{x.name}.bias" for x in layer.heads]))
-        return [matrix], {"first": start}
+        return [matrix], {"first": layer.heads[0].first}
+
+    def _pack_pick(self, layer: Layer, _: _Row, row: _Row) -> tuple[list[dict], dict]:
+        x = layer.pointer
+        assert x
+        values = x.rows, x.each, *x.strides, x.is_declared
+        fields = {"first": x.first, "pick": dict(zip(PICK_FIELDS, values, strict=True))}
+        return [self._panels(layer, row, _row_after(layer, [], self._unit))], fields
 
 
 _cached = functools.lru_cache(maxsize=4)(Packing)

@@ -7,7 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from puffer.policy.layers import Graph, Layer
+from puffer.policy.picks import EMPTY_LOGIT, Pointer
 from puffer.policy.recurrent import LSTMCell, MinGRUCell, Timeline
+
+Picked = list[tuple[Pointer, Tensor]]  # each one's logits
 
 
 class SetEncoder(nn.Module):
@@ -18,12 +21,41 @@ class SetEncoder(nn.Module):
         self.first = nn.Linear(layer.inputs[1], layer.features)
         self.second = nn.Linear(layer.features, layer.features)
 
-    def forward(self, things: Tensor, held: Tensor, context: Tensor | None = None) -> Tensor:
-        """`held` is [rows, slots, 1]."""
+    def forward(
+        self, things: Tensor, held: Tensor, context: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """`held` is [rows, slots, 1]. Gives the pooled features, and each thing's."""
         first = self.first(things) if context is None else self.first(things) + context[:, None]
         features = self.second(first.relu()).relu().where(held, 0)
         mean = features.sum(1) / held.to(features).sum(1).clamp(min=1)
-        return torch.cat([features.amax(1), mean], 1)
+        return torch.cat([features.amax(1), mean], 1), features
+
+
+class Queries(nn.Linear):
+    """csrc/nn/layers/pick.h is its native form."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__(layer.inputs[0], layer.outputs[0])
+        assert layer.pointer
+        self.pointer = layer.pointer
+
+    def logits(self, trunk: Tensor, candidates: Tensor, held: Tensor | None = None) -> Tensor:
+        """`candidates` is [rows, count, features], with zeros for those that are not `held`."""
+        queries = self(trunk).unflatten(1, (self.pointer.each, -1))
+        logits: Tensor = candidates @ queries.transpose(1, 2)
+        if self.pointer.is_declared and held is not None:
+            logits = logits.where(held, EMPTY_LOGIT)
+        return (logits.transpose(1, 2) if self.pointer.by_query else logits).flatten(1)
+
+
+def with_picks(outputs: Tensor, picked: Picked) -> Tensor:
+    """From those of the actor's own matrix to all of its outputs."""
+    for pointer, logits in picked:
+        before, after = outputs[:, : pointer.first], outputs[:, pointer.first :]
+        if not pointer.is_declared:
+            logits, after = logits + after[:, : logits.shape[1]], after[:, logits.shape[1] :]
+        outputs = torch.cat([each for each in (before, logits, after) if each.shape[1]], 1)
+    return outputs
 
 
 MODULES: dict[str, Callable[[Layer], nn.Module]] = {
@@ -31,6 +63,7 @@ MODULES: dict[str, Callable[[Layer], nn.Module]] = {
     "conv": lambda layer: nn.Conv2d(layer.inputs[0], layer.outputs[0], layer.kernel, layer.stride),
     "embedding": lambda layer: nn.Embedding(len(layer.ids), layer.outputs[1]),
     "set": SetEncoder,
+    "pick": Queries,
     "norm": lambda layer: nn.LayerNorm(layer.outputs[0]),
     "mingru": lambda layer: MinGRUCell(layer.outputs[0]),
     "lstm": lambda layer: LSTMCell(layer.inputs[0], layer.outputs[0]),
@@ -46,7 +79,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class Trunk(nn.Module):
     def __init__(self, layers: Graph) -> None:
         super().__init__()
-        *self._graph, self._output = layers
+        self._graph = [layer for layer in layers if layer.kind != "output"]
+        self._last = layers[-1].sources[-1]
         self._built = {each.name: MODULES[each.kind](each) for each in self._graph if each.tensors}
         self.state_size = sum(layer.state_size for layer in layers)
         self._inputs = {layer.name: layer for layer in layers if layer.kind == "input"}
@@ -70,13 +104,14 @@ class Trunk(nn.Module):
 
     def forward(
         self, raw: Tensor, scaled: Tensor, state: Tensor, timeline: Timeline | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """From observations [rows, obs_size] to features and the next state.
+    ) -> tuple[Tensor, Tensor, Picked]:
+        """From observations [rows, obs_size] to features, the next state and any picks' logits.
 
         With a timeline, they hold all its steps, and the state is given back as it came.
         """
         results: dict[str, Tensor] = {}
-        states, used = [], 0
+        things: dict[str, tuple[Tensor, ...]] = {}  # each set's features, and its `held`
+        states, used, picked = [], 0, Picked()
         for layer in self._graph:
             module, given = self._built.get(layer.name), [results[name] for name in layer.sources]
             features = given[0] if given else self._input(layer, scaled)
@@ -101,9 +136,12 @@ class Trunk(nn.Module):
                 held = (
                     self._input(self._inputs[layer.sources[0]], raw).abs().sum(2, keepdim=True) != 0
                 )
-                features = module(features, held, *given[1:])
+                features, own = module(features, held, *given[1:])
+                things[layer.name] = own, held
+            elif isinstance(module, Queries):
+                candidates = things.get(layer.sources[0]) or [features.flatten(2).transpose(1, 2)]
+                picked.append((module.pointer, module.logits(given[1], *candidates)))
             elif module:
                 features = module(features.flatten(1) if layer.kind == "linear" else features)
             results[layer.name] = ACTIVATIONS[layer.activation](features)
-        features = results[self._output.sources[0]]
-        return features, torch.cat(states, 1) if states else state
+        return results[self._last], torch.cat(states, 1) if states else state, picked

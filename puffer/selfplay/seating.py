@@ -33,8 +33,8 @@ class Rival(NamedTuple):
 
 def random_player(weights: Weights) -> Weights:
     """Of the same networks. Every legal action is as likely, or it draws from N(0, 1)."""
-    heads = ("actor.weight", "actor.bias", "log_std")
-    is_head = {name: name.rpartition("/")[2] in heads for name in weights}
+    heads = ("actor.", "trunk.picks.", "log_std")
+    is_head = {name: name.rpartition("/")[2].startswith(heads) for name in weights}
     return {name: np.zeros_like(each) if is_head[name] else each for name, each in weights.items()}
 
 

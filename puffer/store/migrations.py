@@ -109,12 +109,12 @@ def _description_3(about: State) -> State:
     teams = {"teams": [*map(_origin_3, about["teams"])]} if "teams" in about else {}
     for net in about["architecture"]["teams"] if teams else [about["architecture"]]:
         net["obs_bounds"] = ()  # not known
-        net["omitted"] = ()
+        net["omitted"] = net["picks"] = ()
         net["settings"] |= _for_stacks([net])
     if teams:
         about["architecture"]["settings"] |= _for_stacks(about["architecture"]["teams"])
     for net in about["architecture"], *about["architecture"].get("teams", ()):
-        net["settings"]["action_repeat"] = 1
+        net["settings"] |= {"action_repeat": 1, "picks": "none"}
     return about | {"env": _origin_3(about["env"])} | teams
 
 
@@ -168,9 +168,10 @@ def _settings_3(ini: str, state: State) -> str:
     net = state.get("policy", {}).get("architecture", {})
     for key, value in _for_stacks([x for x in net.get("teams", [net]) if "obs_parts" in x]).items():
         ini, state["settings"][f"policy.{key}"] = _pin(ini, state, key, value, ".*"), value
+    lines, state["settings"]["policy.picks"] = [("policy", "picks", "none")], "none"
     if not re.search(r"(?m)^ent_coef = auto$", state["config"]):  # a number left boxes unsteered
-        line = [("train", "steer_boxes", "false")]
-        ini, state["config"] = (_with_lines(text, line) for text in (ini, state["config"]))
+        lines.append(("train", "steer_boxes", "false"))
+    ini, state["config"] = (_with_lines(text, lines) for text in (ini, state["config"]))
     return ini
 
 

@@ -90,13 +90,13 @@ class Growing(gymnasium.Env):
 
 def test_too_many_things_name_the_setting():
     settings = {"vec.num_threads": 1, "vec.total_agents": 2, "train.total_timesteps": 64}
-    with pytest.raises(RunFailed, match=r"has 4 things, and policy\.set_slots is 3"):
+    with pytest.raises(RunFailed, match=r"has 4 things, and 3 slots: raise policy\.set_slots"):
         puffer.train(Growing, settings | {"policy.set_slots": 3})
     policy = puffer.load_policy(
         puffer.train(Growing, settings | {"policy.set_slots": 4})["run_dir"]
     )
     assert all(policy.act({"crowd": (1,) * count})[0] in (0, 1) for count in range(5))
-    with pytest.raises(ValueError, match=r"has 5 things, and policy\.set_slots is 4"):
+    with pytest.raises(ValueError, match=r"has 5 things, and 4 slots"):
         policy.act({"crowd": (1,) * 5})
 
 
@@ -111,5 +111,5 @@ def test_trained_weights_take_more_slots():
     seen = {"crowd": (0, 1, 1)}
     np.testing.assert_allclose(wide.probabilities(seen)[0], narrow.probabilities(seen)[0], 1e-6)
     assert wide.act({"crowd": (1,) * 9})[0] in (0, 1)
-    with pytest.raises(RunFailed, match=r"policy\.set_slots is 3"):
+    with pytest.raises(RunFailed, match="and 3 slots"):
         puffer.evaluate(first["run_dir"], settings={"policy.set_slots": 3})

@@ -4,6 +4,7 @@ Gymnasium's `flatten`, `contains` and masked `sample` are the references.
 """
 
 import contextlib
+import functools
 import tempfile
 import warnings
 
@@ -11,17 +12,24 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from exported import compiled, in_onnx
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from support import configure, reference
+from oracle import Case
+from support import configure, new_trainer, reference
 
 import puffer
 from puffer.algorithms.imitation.demonstrations import read_demonstrations
+from puffer.config.schema import BUILT_IN_NETWORKS, PolicySettings
 from puffer.envs.batch import open_envs
+from puffer.envs.python.gym_spaces import spaces_of
 from puffer.errors import BadInput
+from puffer.policy.distribution import Distribution
+from puffer.policy.module import loaded_policy
+from puffer.spaces import Pick
 
 STEPS = 6
 TINY = {"vec.total_agents": 4, "train.horizon": 8, "train.total_timesteps": 32}
@@ -190,6 +198,91 @@ def check_recordings(make, env, seen, taken, masks, flat):
             np.testing.assert_array_equal(own.as_numbers(data.obs), flat, name)
             np.testing.assert_allclose(data.actions + (own.action_starts or 0), sides, 1e-6, 1e-6)
             np.testing.assert_array_equal(data.masks, flags, name)
+
+
+@st.composite
+def networks(draw):
+    """Spaces with a set or a grid, a choice among its rows or cells, and a policy's settings."""
+    rows, fields, each, others = (draw(st.integers(*x)) for x in ((4, 9), (1, 9), (1, 3), (0, 1)))
+    policy = {"network": draw(st.sampled_from(BUILT_IN_NETWORKS))}
+    policy |= {"critic": draw(st.sampled_from(["shared", "separate"]))}
+    policy |= {"layer_norm": draw(st.booleans())}
+    kind, is_declared = draw(st.sampled_from(["sequence", "table", "conv"])), draw(st.booleans())
+    if kind == "conv":
+        part, rows = spaces.Box(0, 3, (rows, 2, fields), np.uint8), 2 * rows
+        policy |= {"encoders": "among:conv", "conv_padding": True, "conv_layout": "channels_last"}
+        policy |= {"conv_channels": [draw(st.integers(5, 20))]}
+    else:
+        part = spaces.Box(0, 1, (rows, fields), np.uint8)  # with few fields, some rows are empty
+        part = spaces.Sequence(spaces.Box(-1, 1, (fields,))) if kind == "sequence" else part
+        policy |= {"encoders": "among:set", "set_size": draw(st.integers(5, 20)), "set_slots": rows}
+    pick = Pick(rows, "among", each, others)
+    choices = [pick if is_declared else spaces.Discrete(pick.n)] * draw(st.integers(1, 2))
+    further = st.lists(leaves.filter(lambda x: spaces.flatdim(x) > 1), max_size=2)
+    actions = draw(st.permutations(choices + draw(further)))
+    return spaces.Dict(among=part, rest=spaces.Box(-1, 1, (2,))), spaces.Tuple(actions), policy
+
+
+class Dealt(Drawn):
+    """Its masks allow about two choices in three, and its episodes are short."""
+
+    @functools.cached_property
+    def flags(self):
+        own = spaces_of(self.observation_space, self.action_space, PolicySettings())
+        return sum(own.choice_sizes)
+
+    def reset(self, *, seed=None, options=None):
+        mask = self.action_space.np_random.random(self.flags) < 0.7
+        obs = self.observation_space.sample()
+        if isinstance(obs["among"], tuple):
+            obs["among"] = obs["among"][1:5]  # which may be none, and fit in its slots
+        return obs, {"action_mask": mask if self.is_masked else None}
+
+    def step(self, action):
+        obs, info = self.reset()
+        return obs, 1.0, self.action_space.np_random.random() < 0.2, False, info
+
+
+def check_network(observations, actions, policy, is_masked, export):
+    observations.seed(0), actions.seed(0)
+    env = reference(lambda: Dealt(observations, actions, is_masked))
+    own = TINY | {f"policy.{key}": value for key, value in policy.items()}
+    with contextlib.closing(new_trainer(env, own)) as trainer:
+        case = Case.of(trainer)
+        case.check_outputs()
+        case.check_gradient()
+    net, rollout = case.architecture, case.rollout
+    assert net.pointers
+    obs = net.as_numbers(rollout.obs[rollout.active]).astype("f")
+    masks = rollout.masks[rollout.active] if is_masked else None
+    theirs = loaded_policy(net, case.weights)
+    outputs = theirs(torch.tensor(obs))[0].detach()
+    allowed = None if masks is None else torch.tensor(masks)
+    expected = Distribution(net, outputs, theirs.log_std, allowed).choose(greedy=True)
+    state = np.zeros((len(obs), theirs.state_size // len(net.towers)), "f")
+    found = export(net, case.weights)(obs, masks, state)[0]
+    np.testing.assert_allclose(found, expected.detach(), atol=1e-3)
+
+
+def through_header(net, weights):
+    library, act = compiled(net, weights, "-O0")
+    assert library.self_test()
+    return act
+
+
+@settings(max_examples=10, phases=[Phase.generate])
+@given(drawn=networks(), is_masked=st.booleans())
+@pytest.mark.usefixtures("one_torch_thread")
+def test_networks_agree_with_the_oracle_and_the_header(drawn, is_masked):
+    check_network(*drawn, is_masked, through_header)
+
+
+@settings(max_examples=3, phases=[Phase.generate])
+@given(drawn=networks(), is_masked=st.booleans())
+@pytest.mark.usefixtures("one_torch_thread")
+@pytest.mark.slow
+def test_networks_agree_with_onnx(drawn, is_masked):
+    check_network(*drawn, is_masked, lambda *given: in_onnx(*given)[2])
 
 
 class Cards(Drawn):

@@ -71,6 +71,9 @@ typedef struct {
     PufActionType type;
     int32_t size;     // a choice's choices, or else the dimensions
     float low, high;  // a box clips to these. An angle wraps: they are one turn apart
+    // A pick is a choice with `each` entries for every row or cell of a part, before `size` others.
+    const char *among;  // that part's name, or "" for a whole observation; NULL: it is no pick
+    int32_t each;
 } PufActionPart;
 
 // A team's own policy sees only the parts that are listed here, and sets only those of the action.

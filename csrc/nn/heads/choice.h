@@ -90,19 +90,28 @@ static puf_f32 differentiate_choice(const Distribution *d, int dim, puf_f32 acti
     return entropy;
 }
 
+// x where that is not the log-probability of a pick's empty slot, else 0.
+PUF_INLINE puf_f32 if_held(puf_f32 log_prob, puf_f32 x) {
+    return puf_where(~(log_prob < PUF_EMPTY_LOGIT / 2), x);
+}
+
+// No weights could pick an empty slot, so nothing is learned from a teacher that does.
 static puf_f32 imitate_choice(const Distribution *d, int dim, const Teacher *teacher) {
     const int first = d->actor->firsts[dim], end = first + d->actor->sizes[dim];
     const puf_i32 target = as_choice(d->actor, teacher->target);
+    const puf_f32 taught = choice_log_probability(d, dim, teacher->target);
+    const puf_f32 weight = if_held(taught, teacher->weight);
     puf_f32 count = {0}, cost = {0};
-    for (int i = first; i < end; i++) count += if_allowed(d, i, puf_splat(1));
+    for (int i = first; i < end; i++)
+        count += if_allowed(d, i, if_held(d->outputs[i], puf_splat(1)));
     const puf_f32 share = teacher->smoothing / puf_max(count, puf_splat(1));
     for (int i = first; i < end; i++) {
-        const puf_f32 wanted =
-            share + puf_where(target == i - first, puf_splat(1 - teacher->smoothing));
+        const puf_f32 wanted = if_held(d->outputs[i], share) +
+                               puf_where(target == i - first, puf_splat(1 - teacher->smoothing));
         cost -= if_allowed(d, i, wanted * d->outputs[i]);
-        d->gradient[i] += if_allowed(d, i, teacher->weight * (d->probabilities[i] - wanted));
+        d->gradient[i] += if_allowed(d, i, weight * (d->probabilities[i] - wanted));
     }
-    return cost;
+    return if_held(taught, cost);
 }
 
 static const ActionKind CHOICE = {sample_choice, choice_log_probability, differentiate_choice,

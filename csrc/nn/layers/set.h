@@ -15,13 +15,21 @@ typedef struct {
     Things things;
     size_t width, count;
     Rows first, second, delta;
+    // The gradient at `second` from its readers other than the pooling; NULL if it has none. The
+    // first of them to go backward clears it, and each adds to it.
+    Rows readers_delta;
 } SetFeatures;
 
-static SetFeatures features_of(const LayerPass *pass) {
-    const Things things = things_in(pass->in.at, pass->rows, pass->layer->matrices->inputs);
-    const size_t width = padded(pass->layer->matrices->outputs), count = things.starts[pass->rows];
-    const Rows all = {pass->kept.at, width};
-    return (SetFeatures){things, width, count, all, from_row(all, count), from_row(all, 2 * count)};
+// Of the set that is `layer`, in the pass of that or of a later one.
+static SetFeatures features_of(const LayerPass *pass, const PufLayer *layer) {
+    float *const floats = pass->tile->floats;
+    const Things things =
+        things_in(floats + pass->net->layers[layer->sources[0]].out, pass->rows, layer);
+    const size_t width = padded(layer->matrices->outputs), count = things.starts[pass->rows];
+    const Rows first = {floats + layer->kept, width}, second = from_row(first, count);
+    const Rows delta = from_row(second, count);
+    const Rows readers_delta = layer->is_picked ? from_row(delta, SET_CHUNK) : (Rows){0};
+    return (SetFeatures){things, width, count, first, second, delta, readers_delta};
 }
 
 static void add_context(const LayerPass *pass, const SetFeatures *set) {
@@ -66,7 +74,7 @@ static void multiply_things(const LayerPass *pass, const PufMatrix *matrix, size
 static void set_forward(const LayerPass *pass) {
     if (pass->is_second_source) return;
     const PufMatrix *matrices = pass->layer->matrices;
-    const SetFeatures set = features_of(pass);
+    const SetFeatures set = features_of(pass, pass->layer);
     multiply_things(pass, matrices, set.count, set.things.rows, set.first, !pass->beside.at);
     if (pass->beside.at) add_context(pass, &set);
     multiply_things(pass, matrices + 1, set.count, set.first, set.second, true);
@@ -75,6 +83,7 @@ static void set_forward(const LayerPass *pass) {
 
 // Turns `second` into its gradient before the ReLU. A maximum's goes to the first that holds it.
 static void unpool(const LayerPass *pass, const SetFeatures *set) {
+    const Rows readers_delta = set->readers_delta;
     for (size_t row = 0; row < pass->rows; row++) {
         const size_t first = set->things.starts[row], end = set->things.starts[row + 1];
         const float share = end > first ? 1 / (float)(end - first) : 0;
@@ -86,7 +95,9 @@ static void unpool(const LayerPass *pass, const SetFeatures *set) {
             for (size_t thing = first; thing < end; thing++) {
                 float *own = row_of(set->second, thing) + i;
                 const puf_f32 feature = puf_load(own), taken = puf_where(feature == most, to_most);
-                puf_store(own, puf_where(feature > 0, to_each + taken));
+                puf_f32 total = to_each + taken;
+                if (readers_delta.at) total += puf_load(row_of(readers_delta, thing) + i);
+                puf_store(own, puf_where(feature > 0, total));
                 to_most -= taken;
             }
             puf_store(delta + i, puf_splat(0));
@@ -101,7 +112,7 @@ static void set_backward(const LayerPass *pass) {
         return;
     }
     const PufMatrix *matrices = pass->layer->matrices;
-    const SetFeatures set = features_of(pass);
+    const SetFeatures set = features_of(pass, pass->layer);
     unpool(pass, &set);
     LayerPass chunk = *pass;
     for (size_t at = 0, row = 0; at < set.count; at += SET_CHUNK) {

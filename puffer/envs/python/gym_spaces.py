@@ -1,6 +1,8 @@
 """Between Gymnasium's spaces and ours."""
 
-from collections.abc import Iterator
+import itertools
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +11,11 @@ from gymnasium import spaces
 
 from puffer._core.bindings import MAX_ACTION_DIMS
 from puffer.config.schema import PolicySettings
-from puffer.envs.vector.interface import ANGLE, BOX, CHOICE, ObsPart
+from puffer.envs.vector.interface import ANGLE, BOX, CHOICE, DeclaredPick, ObsPart
 from puffer.envs.vector.parts import Part, Path, View, label_of
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
-from puffer.spaces import Angle
+from puffer.spaces import Angle, Pick
 
 NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MAX_WHOLE_NUMBERS = 4096  # between the bounds of an action, each of which is a choice
@@ -26,9 +28,16 @@ def spaces_of(observation: spaces.Space, action: spaces.Space, policy: PolicySet
         leaves := [x for x in _leaves(observation, "observations") if 0 not in (x[1].shape or ())]
     ):
         raise BadInput(f"the observation holds no numbers: {observation}")
-    arrays = [_observation_part(*each, policy.set_slots) for each in leaves]
+    action_leaves = list(_leaves(action, "actions"))
+    picks = _picks(action_leaves) if policy.picks != "none" else ()
+    picked = {each.part: each.rows for each in picks}
+    arrays = [
+        _observation_part(path, space, picked.get(label_of(path), policy.set_slots))
+        for path, space in leaves
+    ]
     is_box = isinstance(observation, spaces.Box | spaces.Sequence)
-    parts = [_stored_part(each, is_box) for each in arrays]
+    parts = [_stored_part(each, is_box, picked.get(each.label)) for each in arrays]
+    _check_picks(picks, parts)
     own = zip(leaves, arrays, parts, strict=True)
     info = np.concatenate([_info(space, x, part, policy) for (_, space), x, part in own])
     whole = [not x.fields and np.dtype(x.dtype).kind in "biu" for x in arrays]
@@ -39,7 +48,6 @@ def spaces_of(observation: spaces.Space, action: spaces.Space, policy: PolicySet
         arrays = [replace(x, as_bytes=part.dtype == "uint8") for x, part in each]
     if len({part.name for part in parts}) < len(parts):
         raise BadInput(f"two parts of the observation have the same name: {observation}")
-    action_leaves = list(_leaves(action, "actions"))
     view = View(tuple(arrays), tuple(_action_part(*each) for each in action_leaves))
     dims = [
         x for (_, s), part in zip(action_leaves, view.action, strict=True) for x in _dims(s, part)
@@ -58,15 +66,41 @@ def spaces_of(observation: spaces.Space, action: spaces.Space, policy: PolicySet
         action_starts=tuple(starts.tolist()) if starts.any() else (),
         action_shape=tuple(map(int, action.shape or ())) if len(action.shape or ()) > 1 else (),
         masked=False,
+        picks=picks,
         views=(view,),
     )
 
 
-def _stored_part(part: Part, is_box: bool) -> ObsPart:
+def _stored_part(part: Part, is_box: bool, picked_rows: int | None) -> ObsPart:
+    """A table among whose rows an action picks is a set."""
     keeps_shape = (is_box or part.path) and part.shape and not part.choices
     dtype = "uint8" if keeps_shape and part.dtype == "uint8" else "float32"
     shape = part.shape if keeps_shape else (part.numbers,)
-    return ObsPart(part.label, shape, dtype, bool(part.fields))
+    return ObsPart(part.label, shape, dtype, bool(part.fields) or shape[:-1] == (picked_rows,))
+
+
+def _picks(action_leaves: Sequence[tuple[Path, Any]]) -> tuple[DeclaredPick, ...]:
+    dims = itertools.accumulate((math.prod(space.shape) for _, space in action_leaves), initial=0)
+    each = zip(dims, action_leaves, strict=False)
+    return tuple(
+        DeclaredPick(dim, x.among, x.rows, x.each) for dim, (_, x) in each if isinstance(x, Pick)
+    )
+
+
+def _check_picks(picks: Sequence[DeclaredPick], parts: Sequence[ObsPart]) -> None:
+    by_name, way_out = {x.name: x for x in parts}, "policy.picks = none takes it for a Discrete"
+    for pick in picks:
+        if not (part := by_name.get(pick.part)):
+            has = f"the parts {', '.join(by_name)[:500]}" if parts[0].name else "no parts"
+            raise BadInput(
+                f"a Pick is among {pick.part[:200]!r}, and the observation has {has} ({way_out})"
+            )
+        cells = {math.prod(part.shape[-3:-1]), math.prod(part.shape[-2:])}
+        if len(part.shape) < 2 or pick.rows not in ({part.shape[0]} if part.is_set else cells):
+            raise BadInput(
+                f"a Pick among {pick.rows:,} needs as many rows or cells, and "
+                f"{part.name or 'the observation'} is read in the shape {part.shape} ({way_out})"
+            )
 
 
 def _info(space: Any, part: Part, stored: ObsPart, policy: PolicySettings) -> np.ndarray:

@@ -1,12 +1,13 @@
 """The spaces and the teams that a C env has declared."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from puffer._core import bindings
-from puffer.envs.vector.interface import ACTION_KINDS, CHOICE, ObsPart
+from puffer.envs.vector.interface import ACTION_KINDS, CHOICE, DeclaredPick, ObsPart
 from puffer.envs.vector.parts import Part, View
 from puffer.envs.vector.roles import Role, role_in
 from puffer.envs.vector.spaces import Spaces
@@ -25,7 +26,7 @@ def declared_spaces(env: str, core: bindings.Variant, masked: bool) -> Spaces:
     low = tuple(0 if k == CHOICE else x for k, x in zip(kinds, spec["action_low"], strict=True))
     each = zip(kinds, sizes, spec["action_high"], strict=True)
     high = tuple(n - 1 if kind == CHOICE else x for kind, n, x in each)
-    action_parts = [_action_part(*each) for each in spec["action_parts"]]
+    action_parts, picks = _action_parts(spec, sizes)
     if is_named := spec["has_obs_parts"]:
         _check_names(env, [part.name for part in obs_parts])
     _check_names(env, [name for name, *_ in spec["action_parts"]])
@@ -36,6 +37,7 @@ def declared_spaces(env: str, core: bindings.Variant, masked: bool) -> Spaces:
         action_kinds=kinds,
         action_sizes=tuple(sizes),
         masked=masked,
+        picks=picks,
         views=(view,) if is_named or action_parts else (),
         action_bounds=((), ()) if set(kinds) == {CHOICE} else (low, high),
         obs_info=info,
@@ -61,21 +63,34 @@ def declared_roles(env: str, core: bindings.Variant, row: Spaces) -> tuple[Role,
     _check_names(env, [name for name, *_ in described.values()], "team")
     known = [part.name for part in row.obs_parts], [name for name, *_ in spec["action_parts"]]
     for name, *lists in described.values():
-        for field, listed, own in zip(("obs_parts", "action_parts"), lists, known, strict=True):
-            if unknown := set(listed.split()) - set(own):
+        for field, listed, names in zip(("obs_parts", "action_parts"), lists, known, strict=True):
+            if unknown := set(listed.split()) - set(names):
                 raise BadInput(
                     f"{env}: team {name} lists {min(unknown)[:200]!r}, which is not in {field}"
                 )
     roles = {
         team: role_in(row, name, a.split(), b.split()) for team, (name, a, b) in described.items()
     }
+    for name, own, *_ in roles.values():
+        if unseen := {x.part for x in own.picks} - {x.name for x in own.obs_parts}:
+            raise BadInput(f"{env}: team {name} picks among {min(unseen)}, which it does not see")
     return tuple(roles[team] for team in teams)
 
 
-def _action_part(name: str, kind: int, size: int) -> Part:
-    if ACTION_KINDS[kind] == CHOICE:
-        return Part((name,), (), "int64", (size,), (0,))
-    return Part((name,), (size,), "float32")
+def _action_parts(
+    spec: Mapping[str, Any], sizes: Sequence[int]
+) -> tuple[list[Part], tuple[DeclaredPick, ...]]:
+    parts, picks, dim = [], [], 0
+    for name, kind, size in spec["action_parts"]:
+        if name in spec["picks"]:  # its size counts only the other entries
+            among, each = spec["picks"][name]
+            picks.append(DeclaredPick(dim, among, (sizes[dim] - size) // each, each))
+        if ACTION_KINDS[kind] == CHOICE:
+            parts.append(Part((name,), (), "int64", (sizes[dim],), (0,)))
+        else:
+            parts.append(Part((name,), (size,), "float32"))
+        dim += parts[-1].size
+    return parts, tuple(picks)
 
 
 def _whole_action(kind: str, sizes: Sequence[int]) -> Part:

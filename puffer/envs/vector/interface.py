@@ -36,6 +36,17 @@ class ObsPart:
         return is_grid and is_thin and shorter >= PICTURE_SIDE and not self.is_set
 
 
+@dataclass(frozen=True)
+class DeclaredPick:
+    """A choice whose entry `row * each + j` does the j-th thing with that row of a set, or with
+    that cell of a grid. Any other entries follow them all."""
+
+    dim: int  # of the action
+    part: str  # of the observation
+    rows: int
+    each: int
+
+
 class Placed(NamedTuple):
     part: ObsPart
     elements: slice
@@ -51,6 +62,7 @@ class Interface:
     action_kinds: tuple[str, ...]  # of each dimension
     action_sizes: tuple[int, ...]  # its choices, or 1
     masked: bool
+    picks: tuple[DeclaredPick, ...] = ()
     action_starts: tuple[int, ...] = ()  # a Python env's first choices, unless all are 0
     action_shape: tuple[int, ...] = ()  # a Python env's, if it has several axes
     views: tuple[View, ...] = ()  # for each kind of agent; a C env has one only if it has parts

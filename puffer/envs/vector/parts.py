@@ -112,7 +112,10 @@ class Part:
             except (LookupError, TypeError):
                 raise Misfit(f"{name} is no sequence of its space's things") from None
             if count > len(own):
-                raise Misfit(f"{name} has {count:,} things, and policy.set_slots is {len(own):,}")
+                raise Misfit(
+                    f"{name} has {count:,} things, and {len(own):,} slots: raise policy.set_slots, "
+                    "or the rows of a Pick among them"
+                )
             if count:
                 fields = (part.rows(things, f"{name}[i]") for part in self.fields)
                 own[:count] = np.hstack([*fields, np.ones((count, 1))])

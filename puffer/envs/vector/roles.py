@@ -66,6 +66,9 @@ def role_in(row: Spaces, name: str, obs_parts: Sequence[str], action_parts: Sequ
         action_sizes=tuple(row.action_sizes[dim] for dim in dims),
         action_bounds=(low, high),
         masked=masked,
+        picks=tuple(
+            dataclasses.replace(x, dim=dims.index(x.dim)) for x in row.picks if x.dim in dims
+        ),
         views=(dataclasses.replace(view, observation=arrays, action=actions, masked=masked),),
     )
     pairs = ((a.bytes, b.bytes) for a, b in zip(placed, own.placed, strict=True))

@@ -54,9 +54,11 @@ class Spaces(Interface):
     def _space_of(self, dims: slice) -> "gymnasium.Space":
         from gymnasium import spaces
 
-        from puffer.spaces import Angle
+        from puffer.spaces import Angle, Pick
 
         kind, sizes = self.action_kinds[dims.start], self.action_sizes[dims]
+        for x in (each for each in self.picks if each.dim == dims.start):
+            return Pick(x.rows, x.part, x.each, sizes[0] - x.rows * x.each)
         if kind == CHOICE:
             return (
                 spaces.MultiDiscrete(list(sizes)) if len(sizes) > 1 else spaces.Discrete(sizes[0])

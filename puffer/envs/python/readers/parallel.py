@@ -88,7 +88,8 @@ def _common_traits(kinds: list[Traits]) -> Traits:
         )
     size = max(traits.spaces.obs_size for traits in kinds) + len(kinds)
     widest = max(kinds, key=lambda traits: sum(traits.spaces.action_sizes))
-    common = spaces_of(spaces.Box(-np.inf, np.inf, (size,)), widest.action, PolicySettings())
+    row = spaces.Box(-np.inf, np.inf, (size,))
+    common = spaces_of(row, widest.action, PolicySettings(picks="none"))
     masked = not alike or any(traits.spaces.masked for traits in kinds)
     views = tuple(traits.spaces.views[0] for traits in kinds)
     common = dataclasses.replace(common, masked=masked, views=views)
@@ -151,7 +152,7 @@ class ParallelReader(Reader):
         masked |= {kind_of[a] for a in env.agents if mask_in(infos.get(a), obs.get(a)) is not None}
         is_apart = len(kinds) > 1 and policy.sharing != "all"
         if len(kinds) > 1 and not is_apart:
-            policy = PolicySettings(encoder="linear", set_slots=policy.set_slots)
+            policy = PolicySettings(encoder="linear", picks="none", set_slots=policy.set_slots)
         own = [
             _with_agents(
                 traits_of(*kind, index in masked, policy),
