@@ -53,6 +53,10 @@ class Loss(Protocol):
         """Gives each row's loss and figures, at samples.Outputs. In float64, it is C's oracle."""
 
 
+class NoNumbers(NamedTuple):
+    """The `numbers` of a loss that has none."""
+
+
 class Term(NamedTuple):
     source: Source
     losses: Sequence[Loss]

@@ -191,12 +191,12 @@ def _play(
     for name in parts if len(parts) > 1 else ():
         own = episode_means(parts[name], ())
         means[f"tasks/{name}/score"] = dict_get_default(own, "score", np.nan)
-    spread = {"score_std": float(np.std(kept))} if kept and np.isfinite(kept).all() else {}
+    std = {"score_std": float(np.std(kept))} if kept and np.isfinite(kept).all() else {}
     seen = [name for name in scored if batch.config.levels_of(name) in player.training_levels]
     if seen and means:
         means["training_levels"] = sum(float(parts[name][0]) for name in seen) / means["n"]
         logger.warning("it played levels that it trained on: give others with --tasks=file:GLOB")
-    result = {"episodes": int(means.pop("n", 0))} | means | spread
+    result = {"episodes": int(means.pop("n", 0))} | means | std
     result |= {k: mean for k, mean in batch.envs.info_means().items() if k not in result}
     ended, cut = (int(each[0, :, 0].sum()) for each in (sums, last))
     return _Played(result, ended, cut * is_given_up, truncations)

@@ -7,7 +7,7 @@ import random
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput, RunFailed
 from puffer.experience.rollout import Rollout
 from puffer.learning.autograd import TorchBackend
-from puffer.learning.backend import Backend, Step
+from puffer.learning.backend import Backend, NoNumbers, Step
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.returns import RewardScaler
 from puffer.learning.samples import Outputs
@@ -174,10 +174,6 @@ class Guests:
         self.run.fraction, self.run.learning_rate, self._gradient_steps = state["counts"]
         for each, own in zip(self._each, state["modules"], strict=True):
             each.restore(own)
-
-
-class NoNumbers(NamedTuple):
-    pass
 
 
 class OwnLosses(Guests):

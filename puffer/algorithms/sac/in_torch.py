@@ -11,8 +11,15 @@ from torch import Tensor
 
 from puffer._core.bindings import STRIP_ROWS
 from puffer.algorithms.sac.critics import Critics
-from puffer.algorithms.sac.losses import SoftPolicy, TwinError
-from puffer.algorithms.sac.updates import TEMPERATURE_RATE, Batches, Steering, Updated, Updates
+from puffer.algorithms.sac.updates import (
+    TEMPERATURE_RATE,
+    Batches,
+    SoftPolicy,
+    Steering,
+    TwinError,
+    Updated,
+    Updates,
+)
 from puffer.config.schema import Config
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Descended, Loss, Source, Step, Term

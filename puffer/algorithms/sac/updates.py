@@ -1,21 +1,57 @@
-"""A series of updates: what either backend is given, and the native one."""
+"""A series of updates: its two losses, whose native form is csrc/losses/sac.h, what either backend
+is given, and the native one."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from puffer._core import bindings
 from puffer.algorithms.sac.critics import Critics
-from puffer.algorithms.sac.losses import SoftPolicy, TwinError
 from puffer.config.schema import Config
-from puffer.learning.backend import Step
+from puffer.learning.backend import NoNumbers, Step
 from puffer.learning.native import FINE_SHARD_PRODUCTS, FINE_SHARDS, NativeBackend
 from puffer.policy.weights import PackedWeights, Weights
 from puffer.system.machine import round_up
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from puffer.learning.samples import Outputs
+
 TEMPERATURE_RATE = 0.002  # of its logarithm, in an update that lacks a nat in each dimension
 SHARD_FLOATS = 1 << 19  # in all of a batch's gradients, where it is cut finely
+
+
+class Temperature(NamedTuple):
+    value: float  # of a nat of entropy, in scaled reward
+
+
+class TwinError:
+    name, sums, numbers = "twin_error", ("error", "estimate"), NoNumbers()
+    heads = "q1", "q2"
+
+    def __init__(self, targets: np.ndarray) -> None:
+        self.arrays = (targets,)
+
+    def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
+        (targets,), (first, second) = arrays, (outputs.heads[x][:, 0] for x in self.heads)
+        error = 0.5 * ((first - targets).square() + (second - targets).square())
+        return error, [error, first.minimum(second)]
+
+
+class SoftPolicy:
+    """`action_gradient` is the lesser critic's, at the action that `noise` gives."""
+
+    name, heads, sums = "soft_policy", ("actor",), ("entropy",)
+
+    def __init__(self, noise: np.ndarray, action_gradient: np.ndarray, temperature: float) -> None:
+        self.arrays, self.numbers = (noise, action_gradient), Temperature(temperature)
+
+    def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
+        noise, action_gradient = arrays
+        actions, log_probs = outputs.distribution.squash(noise)
+        return self.numbers.value * log_probs - (action_gradient * actions).sum(1), [-log_probs]
 
 
 class Batches(NamedTuple):
