@@ -62,7 +62,7 @@ def check_run_fits(
     A run must have room to be resumed, when its checkpoint lies beside its state.
     """
     config = batch.config
-    collector, agents = config.collector, config.vec.total_agents
+    collector, agents, horizon = config.collector, config.vec.total_agents, config.train.horizon
     blocks = len(batch.envs.layout.block_envs)
     queues = {"sync": 0, "fixed_lag": blocks * (collector.max_staleness + 1)}
     queued = queues.get(collector.mode, collector.capacity or 2 * blocks) * shape.bytes
@@ -87,7 +87,7 @@ def check_run_fits(
         ),
         (
             rollouts + copies * (queued + batch.envs.state_bytes),
-            f"rollouts of vec.total_agents = {agents:,} by train.horizon = {shape.horizon:,}",
+            f"rollouts of vec.total_agents = {agents:,} by train.horizon = {horizon:,}",
         ),
         (copies * filtered * BYTES_PER_TASK, f"checkpoints of {filtered:,} filtered tasks"),
     ]
