@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from oracle import HEADS, Case, random_stack
-from support import KEEP_ALL, SMALL, cli, flags, rewind, trained, weights_of
+from support import ENVS, KEEP_ALL, SMALL, cli, flags, rewind, trained, weights_of
 
 import puffer
 from puffer._core import bindings
@@ -104,7 +104,16 @@ def test_products_that_are_taken_in_parts_match_it_too(build_trainer):
 @pytest.mark.parametrize("head", HEADS)
 def test_rounding_moves_the_gradient_and_the_outputs_little(build_trainer, network, head):
     settings = ROUNDED | {"policy.hidden_size": 64, "policy.activation": "tanh"}
-    case = Case(build_trainer, network, head, **settings)
+    check_near_float32(Case(build_trainer, network, head, **settings))
+
+
+@needs_bfloat16
+def test_rounding_moves_picks_little(build_trainer):
+    settings = SMALL | ROUNDED | WIDE | {"env.each": 2, "policy.activation": "tanh"}
+    check_near_float32(Case.of(build_trainer(str(ENVS / "auction.c"), settings)))
+
+
+def check_near_float32(case):
     terms, pieces = unclipped(case), case.pieces(None)
     plain = NativeBackend(packing_of(case.architecture), case.weights, case.config.train, case.pool)
     ours, exact = (case.gradient(each, terms, pieces)[:-6] for each in (case.native, plain))

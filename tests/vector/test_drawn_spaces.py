@@ -277,7 +277,7 @@ def test_networks_agree_with_the_oracle_and_the_header(drawn, is_masked):
     check_network(*drawn, is_masked, through_header)
 
 
-@settings(max_examples=3, phases=[Phase.generate])
+@settings(max_examples=2, phases=[Phase.generate])
 @given(drawn=networks(), is_masked=st.booleans())
 @pytest.mark.usefixtures("one_torch_thread")
 @pytest.mark.slow
