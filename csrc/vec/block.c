@@ -436,7 +436,6 @@ static bool is_masked(const PufVecBlock *block, int row) {
 // Stands in for one step of single agents. An env pauses once its episode ends, or its action is
 // masked. collect/holds.h has the same rule for any other env.
 static void step_repeatedly(PufVecBlock *block, const PufRows *out) {
-    const PufEnv *functions = block->variant->env;
     PufBlock view = block->view;
     uint8_t holding[PUF_BLOCK_ENVS] = {0}, terminated[PUF_BLOCK_ENVS] = {0};
     int32_t taken[PUF_BLOCK_ENVS] = {0};
@@ -444,7 +443,8 @@ static void step_repeatedly(PufVecBlock *block, const PufRows *out) {
     const int32_t max_steps = block->variant->max_steps;
     view.running = memcpy(holding, block->running, (size_t)view.envs);
     for (int left = block->repeat; left-- && memchr(holding, 1, (size_t)view.envs);) {
-        (left && functions->step_unseen ? functions->step_unseen : functions->step)(&view);
+        view.is_unseen = left;
+        block->variant->env->step(&view);
         for (int env = 0; env < view.envs; env++) {
             earned[env] += holding[env] ? out->rewards[env] : 0;
             terminated[env] |= holding[env] & out->terminated[env];

@@ -216,6 +216,7 @@ typedef struct {
     uint8_t *done;           // [envs] the whole env ended; unused with one agent
     int32_t first_env;       // the index of its first env in the batch
     void *batch;             // from `open_batch`
+    bool is_unseen;          // an action is being held, so this `step` need not write `obs`
 } PufBlock;
 
 enum {
@@ -278,8 +279,6 @@ typedef struct {
     void (*describe_seat)(const void *config, int agent, PufSeat *seat);
     // Where `render` draws what that agent moves. On the page, it then follows a pointer.
     PufPoint (*locate)(const PufBlock *block, int env, int agent);
-    // As `step`, where an action is being held: it need write no observation, but only the masks.
-    void (*step_unseen)(const PufBlock *block);
 } PufEnv;
 
 // The one symbol that an env exports.

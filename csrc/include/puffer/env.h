@@ -96,110 +96,102 @@ static inline PufAgents puf_cleared_agents(const PufBlock *block, int env) {
 
 // Wraps one-env functions in loops over a block. They are called through a constant struct, so the
 // compiler inlines them and drops the branches for those left out.
-#define PUF_ENV(Config, State, ...)                                                              \
-    typedef struct {                                                                             \
-        PUF_ENV_FIELDS(Config, State)                                                            \
-    } PufOne_;                                                                                   \
-    static const PufOne_ puf_one = PUF_INITIALIZER_(PufOne_, __VA_ARGS__);                       \
-    static const char *puf_one_describe(void *config, PufSpec *spec) {                           \
-        spec->env_bytes = sizeof(State);                                                         \
-        const char *error = PUF_DESCRIBE_(Config, State, puf_one, config, spec);                 \
-        spec->env_bytes += -spec->env_bytes % __alignof__(State);                                \
-        if (!error && spec->agents > 1 && !puf_one.step_agents) return "it needs step_agents";   \
-        return error;                                                                            \
-    }                                                                                            \
-    static void puf_one_describe_obs(const void *config, int index, PufObsInfo *info) {          \
-        if (puf_one.describe_obs) puf_one.describe_obs((const Config *)config, index, info);     \
-    }                                                                                            \
-    static void puf_one_reset(const PufBlock *b, int env, const PufTask *task) {                 \
-        puf_one.reset((const Config *)b->config, (State *)puf_env_state(b, env), &b->rngs[env],  \
-                      task);                                                                     \
-    }                                                                                            \
-    static inline void puf_one_show_(const PufBlock *b, int env, bool is_seen) {                 \
-        const State *state = (State *)puf_env_state(b, env);                                     \
-        const int row = puf_one.step_agents ? env * b->spec->agents : env;                       \
-        if (is_seen) puf_one.observe((const Config *)b->config, state, puf_row_obs(b, row));     \
-        if (puf_one.mask)                                                                        \
-            puf_one.mask((const Config *)b->config, state,                                       \
-                         b->masks + (size_t)row * b->mask_bytes);                                \
-        if (puf_one.active) puf_one.active((const Config *)b->config, state, b->active + row);   \
-    }                                                                                            \
-    static void puf_one_observe(const PufBlock *b, int env) { puf_one_show_(b, env, true); }     \
-    static inline void puf_one_advance_(const PufBlock *block, bool is_seen) {                   \
-        const PufBlock b = *block;                                                               \
-        for (int env = 0; env < b.envs; env++) {                                                 \
-            if (!b.running[env]) continue;                                                       \
-            State *state = (State *)puf_env_state(&b, env);                                      \
-            if (puf_one.step_agents) {                                                           \
-                const PufAgents agents = puf_cleared_agents(&b, env);                            \
-                b.done[env] =                                                                    \
-                    puf_one.step_agents((const Config *)b.config, state, &b.rngs[env], agents);  \
-                if (b.spec->agents == 1) b.terminated[env] |= b.done[env];                       \
-            } else if (puf_one.step) {                                                           \
-                const PufAction action = puf_row_action(&b, env);                                \
-                const PufOutcome outcome =                                                       \
-                    puf_one.step((const Config *)b.config, state, &b.rngs[env], action);         \
-                b.rewards[env] = outcome.reward;                                                 \
-                b.terminated[env] = outcome.terminated;                                          \
-            }                                                                                    \
-            puf_one_show_(&b, env, is_seen);                                                     \
-        }                                                                                        \
-    }                                                                                            \
-    __attribute__((flatten)) static void puf_one_step(const PufBlock *b) {                       \
-        puf_one_advance_(b, true);                                                               \
-    }                                                                                            \
-    __attribute__((flatten)) static void puf_one_step_unseen_(const PufBlock *b) {               \
-        puf_one_advance_(b, false);                                                              \
-    }                                                                                            \
-    static void puf_one_report(const PufBlock *b, int env, const PufEpisode *e, PufReport *r) {  \
-        if (puf_one.report)                                                                      \
-            puf_one.report((const Config *)b->config, (State *)puf_env_state(b, env), e, r);     \
-        else                                                                                     \
-            r->perf = __builtin_nanf(""); /* math.h would take names such as y1 from an env */   \
-    }                                                                                            \
-    static void puf_one_render(const PufBlock *b, int env, PufFrame frame) {                     \
-        if (puf_one.render)                                                                      \
-            puf_one.render((const Config *)b->config, (State *)puf_env_state(b, env), frame);    \
-    }                                                                                            \
-    static void puf_one_render_for_(const PufBlock *b, int env, int agent, PufFrame frame) {     \
-        if (!puf_one.render_for) return;                                                         \
-        puf_one.render_for((const Config *)b->config, (State *)puf_env_state(b, env), agent,     \
-                           frame);                                                               \
-    }                                                                                            \
-    static void puf_one_expert_(const PufBlock *b, int env, int agent, PufChoice action) {       \
-        if (!puf_one.expert) return;                                                             \
-        puf_one.expert((const Config *)b->config, (State *)puf_env_state(b, env), &b->rngs[env], \
-                       agent, action);                                                           \
-    }                                                                                            \
-    static int puf_one_winner_(const PufBlock *b, int env) {                                     \
-        if (!puf_one.winner) return PUF_DRAW;                                                    \
-        return puf_one.winner((const Config *)b->config, (State *)puf_env_state(b, env));        \
-    }                                                                                            \
-    static void puf_one_describe_seat_(const void *config, int agent, PufSeat *seat) {           \
-        if (puf_one.describe_seat) puf_one.describe_seat((const Config *)config, agent, seat);   \
-    }                                                                                            \
-    static PufPoint puf_one_locate_(const PufBlock *b, int env, int agent) {                     \
-        const PufPoint nowhere = {0, 0};                                                         \
-        if (!puf_one.locate) return nowhere;                                                     \
-        return puf_one.locate((const Config *)b->config, (State *)puf_env_state(b, env), agent); \
-    }                                                                                            \
-    PUF_BLOCK_ENV(.name = puf_one.name, .summary = puf_one.summary,                              \
-                  .flags = (puf_one.mask ? PUF_MASKS : 0) |                                      \
-                           (puf_one.active ? PUF_IDLE_AGENTS : 0) | PUF_STATE_FLAGS_(State),     \
-                  .state_version = puf_one.state_version, .config_size = sizeof(Config),         \
-                  .params = puf_one.params,                                                      \
-                  .describe = puf_one.describe ? puf_one_describe : NULL,                        \
-                  .reset = puf_one.reset ? puf_one_reset : NULL,                                 \
-                  .step = puf_one.step || puf_one.step_agents ? puf_one_step : NULL,             \
-                  .observe = puf_one.observe ? puf_one_observe : NULL,                           \
-                  .describe_obs = puf_one_describe_obs, .report = puf_one_report,                \
-                  .render = puf_one.render ? puf_one_render : NULL,                              \
-                  .render_for = puf_one.render_for ? puf_one_render_for_ : NULL,                 \
-                  .expert = puf_one.expert ? puf_one_expert_ : NULL,                             \
-                  .winner = puf_one.winner ? puf_one_winner_ : NULL,                             \
-                  .describe_seat = puf_one_describe_seat_,                                       \
-                  .locate = puf_one.locate ? puf_one_locate_ : NULL,                             \
-                  .step_unseen = puf_one_step_unseen_, .read_level = puf_one.read_level,         \
-                  PUF_LIFETIMES_(Config, State))
+#define PUF_ENV(Config, State, ...)                                                                \
+    typedef struct {                                                                               \
+        PUF_ENV_FIELDS(Config, State)                                                              \
+    } PufOne_;                                                                                     \
+    static const PufOne_ puf_one = PUF_INITIALIZER_(PufOne_, __VA_ARGS__);                         \
+    static const char *puf_one_describe(void *config, PufSpec *spec) {                             \
+        spec->env_bytes = sizeof(State);                                                           \
+        const char *error = PUF_DESCRIBE_(Config, State, puf_one, config, spec);                   \
+        spec->env_bytes += -spec->env_bytes % __alignof__(State);                                  \
+        if (!error && spec->agents > 1 && !puf_one.step_agents) return "it needs step_agents";     \
+        return error;                                                                              \
+    }                                                                                              \
+    static void puf_one_describe_obs(const void *config, int index, PufObsInfo *info) {            \
+        if (puf_one.describe_obs) puf_one.describe_obs((const Config *)config, index, info);       \
+    }                                                                                              \
+    static void puf_one_reset(const PufBlock *b, int env, const PufTask *task) {                   \
+        puf_one.reset((const Config *)b->config, (State *)puf_env_state(b, env), &b->rngs[env],    \
+                      task);                                                                       \
+    }                                                                                              \
+    static inline void puf_one_observe(const PufBlock *b, int env) {                               \
+        const State *state = (State *)puf_env_state(b, env);                                       \
+        const int row = puf_one.step_agents ? env * b->spec->agents : env;                         \
+        if (!b->is_unseen) puf_one.observe((const Config *)b->config, state, puf_row_obs(b, row)); \
+        if (puf_one.mask)                                                                          \
+            puf_one.mask((const Config *)b->config, state,                                         \
+                         b->masks + (size_t)row * b->mask_bytes);                                  \
+        if (puf_one.active) puf_one.active((const Config *)b->config, state, b->active + row);     \
+    }                                                                                              \
+    __attribute__((flatten)) static void puf_one_step(const PufBlock *block) {                     \
+        const PufBlock b = *block;                                                                 \
+        for (int env = 0; env < b.envs; env++) {                                                   \
+            if (!b.running[env]) continue;                                                         \
+            State *state = (State *)puf_env_state(&b, env);                                        \
+            if (puf_one.step_agents) {                                                             \
+                const PufAgents agents = puf_cleared_agents(&b, env);                              \
+                b.done[env] =                                                                      \
+                    puf_one.step_agents((const Config *)b.config, state, &b.rngs[env], agents);    \
+                if (b.spec->agents == 1) b.terminated[env] |= b.done[env];                         \
+            } else if (puf_one.step) {                                                             \
+                const PufAction action = puf_row_action(&b, env);                                  \
+                const PufOutcome outcome =                                                         \
+                    puf_one.step((const Config *)b.config, state, &b.rngs[env], action);           \
+                b.rewards[env] = outcome.reward;                                                   \
+                b.terminated[env] = outcome.terminated;                                            \
+            }                                                                                      \
+            puf_one_observe(&b, env);                                                              \
+        }                                                                                          \
+    }                                                                                              \
+    static void puf_one_report(const PufBlock *b, int env, const PufEpisode *e, PufReport *r) {    \
+        if (puf_one.report)                                                                        \
+            puf_one.report((const Config *)b->config, (State *)puf_env_state(b, env), e, r);       \
+        else                                                                                       \
+            r->perf = __builtin_nanf(""); /* math.h would take names such as y1 from an env */     \
+    }                                                                                              \
+    static void puf_one_render(const PufBlock *b, int env, PufFrame frame) {                       \
+        if (puf_one.render)                                                                        \
+            puf_one.render((const Config *)b->config, (State *)puf_env_state(b, env), frame);      \
+    }                                                                                              \
+    static void puf_one_render_for_(const PufBlock *b, int env, int agent, PufFrame frame) {       \
+        if (!puf_one.render_for) return;                                                           \
+        puf_one.render_for((const Config *)b->config, (State *)puf_env_state(b, env), agent,       \
+                           frame);                                                                 \
+    }                                                                                              \
+    static void puf_one_expert_(const PufBlock *b, int env, int agent, PufChoice action) {         \
+        if (!puf_one.expert) return;                                                               \
+        puf_one.expert((const Config *)b->config, (State *)puf_env_state(b, env), &b->rngs[env],   \
+                       agent, action);                                                             \
+    }                                                                                              \
+    static int puf_one_winner_(const PufBlock *b, int env) {                                       \
+        if (!puf_one.winner) return PUF_DRAW;                                                      \
+        return puf_one.winner((const Config *)b->config, (State *)puf_env_state(b, env));          \
+    }                                                                                              \
+    static void puf_one_describe_seat_(const void *config, int agent, PufSeat *seat) {             \
+        if (puf_one.describe_seat) puf_one.describe_seat((const Config *)config, agent, seat);     \
+    }                                                                                              \
+    static PufPoint puf_one_locate_(const PufBlock *b, int env, int agent) {                       \
+        const PufPoint nowhere = {0, 0};                                                           \
+        if (!puf_one.locate) return nowhere;                                                       \
+        return puf_one.locate((const Config *)b->config, (State *)puf_env_state(b, env), agent);   \
+    }                                                                                              \
+    PUF_BLOCK_ENV(.name = puf_one.name, .summary = puf_one.summary,                                \
+                  .flags = (puf_one.mask ? PUF_MASKS : 0) |                                        \
+                           (puf_one.active ? PUF_IDLE_AGENTS : 0) | PUF_STATE_FLAGS_(State),       \
+                  .state_version = puf_one.state_version, .config_size = sizeof(Config),           \
+                  .params = puf_one.params,                                                        \
+                  .describe = puf_one.describe ? puf_one_describe : NULL,                          \
+                  .reset = puf_one.reset ? puf_one_reset : NULL,                                   \
+                  .step = puf_one.step || puf_one.step_agents ? puf_one_step : NULL,               \
+                  .observe = puf_one.observe ? puf_one_observe : NULL,                             \
+                  .describe_obs = puf_one_describe_obs, .report = puf_one_report,                  \
+                  .render = puf_one.render ? puf_one_render : NULL,                                \
+                  .render_for = puf_one.render_for ? puf_one_render_for_ : NULL,                   \
+                  .expert = puf_one.expert ? puf_one_expert_ : NULL,                               \
+                  .winner = puf_one.winner ? puf_one_winner_ : NULL,                               \
+                  .describe_seat = puf_one_describe_seat_,                                         \
+                  .locate = puf_one.locate ? puf_one_locate_ : NULL,                               \
+                  .read_level = puf_one.read_level, PUF_LIFETIMES_(Config, State))
 
 #endif
