@@ -136,7 +136,7 @@ static void load_ids(Inputs in, const Tile *tile, const PufLayer *embedding, Row
 // A tile's things, with no gaps for empty slots. Those of a row run from its start to the next's.
 typedef struct {
     uint32_t *starts;
-    uint32_t *slots;  // of each
+    uint32_t *slots;  // of each, if a pick needs them
     Rows rows;
 } Things;
 
@@ -178,6 +178,10 @@ PUF_INLINE uint64_t held_slots(const Inputs *in, const void *obs, size_t first, 
     return slots;
 }
 
+static void list_slots(uint64_t held, uint32_t first, uint32_t *slots) {
+    for (; held; held &= held - 1) *slots++ = first + (uint32_t)__builtin_ctzll(held);
+}
+
 PUF_INLINE void load_things_as(Inputs in, const Tile *tile, Things things, size_t fields,
                                bool is_small) {
     const float clip = in.net->obs_clip;
@@ -190,11 +194,11 @@ PUF_INLINE void load_things_as(Inputs in, const Tile *tile, Things things, size_
     for (size_t row = 0; row < tile->rows; row++) {
         const void *obs = obs_of(&in, tile, row);
         things.starts[row] = count;
-        for (size_t start = 0; start * fields < in.inputs; start += 64) {
-            for (uint64_t slots = held_slots(&in, obs, start * fields, fields, is_small); slots;
-                 slots &= slots - 1, count++) {
-                const size_t slot = start + (size_t)__builtin_ctzll(slots), first = slot * fields;
-                things.slots[count] = (uint32_t)slot;
+        for (size_t start = 0; start < in.inputs; start += 64 * fields) {
+            uint64_t slots = held_slots(&in, obs, start, fields, is_small);
+            if (things.slots) list_slots(slots, (uint32_t)(start / fields), things.slots + count);
+            for (; slots; slots &= slots - 1, count++) {
+                const size_t first = start + (size_t)__builtin_ctzll(slots) * fields;
                 for (size_t i = 0; i < (is_small ? 1 : fields); i += PUF_LANES) {
                     const puf_f32 raw =
                         load_fields(obs, first + i, fields - i, !is_small && in.bytes);
@@ -209,8 +213,10 @@ PUF_INLINE void load_things_as(Inputs in, const Tile *tile, Things things, size_
 
 // All take the first slot's scaling. The slots in use are found first, since a store whose
 // place depends on the last load would hold back the loads after it.
-static void load_things(Inputs in, const Tile *tile, const PufLayer *set, float *to) {
-    const Things things = things_in(to, tile->rows, set);
+static void load_things(Inputs in, const Tile *tile, const PufLayer *set, bool is_picked,
+                        float *to) {
+    Things things = things_in(to, tile->rows, set);
+    if (!is_picked) things.slots = NULL;
     const size_t fields = (size_t)set->matrices->inputs;
     if (fields <= PUF_LANES && !in.bytes) {
         load_things_as(in, tile, things, fields, true);

@@ -131,6 +131,7 @@ static void lay_out(PufNetwork *net) {
             layer->leads_to_input |= net->layers[layer->sources[i]].leads_to_input;
         }
         layer->is_picked = net->layers[layer->last_reader].kind == PUF_PICK;  // picks come last
+        if (layer->is_picked && layer->slots) net->layers[layer->sources[0]].is_picked = true;
         net->has_own_critic &=
             layer->kind == PUF_INPUT || ~layer->serves & (PUF_ACTOR | PUF_CRITIC);
     }
@@ -201,7 +202,7 @@ static void load_input(const NetworkPass *pass, Tile *tile, const PufLayer *inpu
     } else if (reader->kind == PUF_EMBEDDING) {
         load_ids(in, tile, reader, dense);
     } else if (reader->kind == PUF_SET) {
-        load_things(in, tile, reader, dense.at);
+        load_things(in, tile, reader, input->is_picked, dense.at);
     } else if (sparse && !pass->stays_dense && load_sparse(in, tile, sparse)) {
         sparse->form = LISTED_ROWS;
     } else {

@@ -93,7 +93,7 @@ typedef struct {
     // Set by `lay_out`:
     size_t out, kept, slopes;  // places among a tile's floats
     int32_t last_reader;
-    bool is_picked;       // a pick reads it
+    bool is_picked;       // a pick reads it, or the set whose input it is
     bool leads_to_input;  // going backward, to one that has a gradient
     int32_t delta;        // the buffer that holds the gradient at `out`
 } PufLayer;

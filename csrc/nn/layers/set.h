@@ -21,7 +21,7 @@ typedef struct {
 } SetFeatures;
 
 // Of the set that is `layer`, in the pass of that or of a later one.
-static SetFeatures features_of(const LayerPass *pass, const PufLayer *layer) {
+PUF_INLINE SetFeatures features_of(const LayerPass *pass, const PufLayer *layer) {
     float *const floats = pass->tile->floats;
     const Things things =
         things_in(floats + pass->net->layers[layer->sources[0]].out, pass->rows, layer);
