@@ -190,10 +190,11 @@ class ForwardPass:
         matrix, bias = self._tensors(layer)
         query, flags = f"{self._out} + j * {size}", rows.outputs[0]
         if rows.kind == "set":
-            features = f"{self._in} + {flags + pointer.rows} + row * {size}"
+            features = f"{self._in} + {flags + rows.slots} + row * {size}"
             product = self._source.call("dot", features, 1, query, size)
             empty = literal(EMPTY_LOGIT if pointer.is_declared else 0)
-            logit = f"{self._in}[{flags} + row] != 0 ? {product} : {empty}"
+            is_held = f"row < {rows.slots} && {self._in}[{flags} + row] != 0"
+            logit = f"{is_held} ? {product} : {empty}"
         else:
             logit = self._source.call("dot", f"{self._in} + row", pointer.rows, query, size)
         output = "outputs[{} + row * {} + j * {}]".format(pointer.first, *pointer.strides)

@@ -14,7 +14,7 @@ from puffer.envs.vector.interface import ANGLE, BOX, PICTURE_SIDE, Interface, Pl
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput, require_torch
 from puffer.policy.encoders import Encoder, are_whole, encoders_of, rows_of, suits
-from puffer.policy.picks import Pointer, pointers_of
+from puffer.policy.picks import Found, Pointer, pointers_of
 
 NORMALIZED_OBS_CLIP = 10.0
 FLOAT32_MAX = float(np.finfo(np.float32).max)  # stands for no bound, which JSON cannot spell
@@ -62,6 +62,7 @@ class Architecture(Interface):
     is_squashed: bool = False
     obs_bounds: tuple[str, ...] = ()  # as the function gives them; empty if not known
     omitted: tuple[str, ...] = ()  # layers that the network from which it grew had no place for
+    found: tuple[Found, ...] = ()
 
     differentiates_last_part = False  # a backward pass may ask for the gradient there
 
@@ -105,7 +106,7 @@ class Architecture(Interface):
 
     @functools.cached_property
     def pointers(self) -> tuple[Pointer, ...]:
-        return tuple(pointers_of(self, self.pickable, self.settings.picks == "auto"))
+        return tuple(pointers_of(self, self.pickable, self.settings.picks == "auto", self.found))
 
     @property
     def log_stds(self) -> int:
@@ -276,6 +277,12 @@ def _check_critic(net: Architecture) -> None:
 
 
 def check_picks(net: Architecture) -> None:
+    for x in net.found:  # C trusts these
+        is_set = net.encoders[x.part].kind == "set"
+        if not (0 < x.rows <= x.size <= net.action_sizes[x.dim]) or not (
+            is_set or x.rows == net.pickable[x.part]
+        ):
+            raise BadInput(f"{x} does not fit the spaces")
     rows = {net.obs_parts[part].name: count for part, count in net.pickable.items()}
     for pick in (each for each in net.picks if rows.get(each.part) != each.rows):
         raise BadInput(

@@ -6,7 +6,8 @@ layer. A matrix's columns follow the meanings that it reads, and those of new fe
 
 import math
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from puffer.policy.architecture import WIDEST_BOX, Architecture
 from puffer.policy.layers import Layer, graph_of
 from puffer.policy.lineup import Networks, each_network, each_weights, joined, with_teams
 from puffer.policy.matching import NEW, Match, places
+from puffer.policy.picks import Found, Pointer, readings
 from puffer.policy.weights import SCALING, Weights
 
 ACTOR = ("actor.weight", "actor.bias")  # a row for each output
@@ -30,20 +32,42 @@ def rearranged(
     """Takes a new description of each policy, which has gained nothing."""
     nets, own = [*each_network(net)], [*each_weights(net, weights)]
     for team, (then, now) in enumerate(zip(nets, teams, strict=True)):
-        if then.views != now.views:
-            nets[team] = omitting_as(then, now)
+        if then != now:
+            nets[team] = as_trained(then, now)
             own[team] = carried(then, own[team], nets[team], {})
     return with_teams(net, nets), joined(net, own)
 
 
-def omitting_as(then: Architecture, now: Architecture) -> Architecture:
-    """Leaves out the summary of a picture that was alone: it would come between trained layers."""
+def as_trained(then: Architecture, now: Architecture) -> Architecture:
+    """With the old pointers, and without the summary of a picture that was alone, which would come
+    between trained layers."""
     if not now.is_built_in:
         return now
+    now = replace(now, omitted=(), found=tuple(_found(then, now)))
     had, old_name = {layer.name for layer in graph_of(then)}, _old_names(then, now)
-    each = (x for x in graph_of(replace(now, omitted=())) if x.name.endswith(".summary"))
+    each = (x for x in graph_of(now) if x.name.endswith(".summary"))
     between = (x for x in each if old_name(x.sources[0]) in had and old_name(x.name) not in had)
     return replace(now, omitted=tuple(layer.name for layer in between))
+
+
+def _found(then: Architecture, now: Architecture) -> Iterator[Found]:
+    """Where a choice has grown along with its part, its pointers are found again."""
+    match, earlier = Match(then, now), {(x.dim, x.part): x for x in then.found}
+    for pair, count in Counter((x.dim, x.part) for x in then.pointers if not x.is_declared).items():
+        last = Found(*pair, then.action_sizes[pair[0]], then.pickable[pair[1]])
+        dim, part = match.dims.index(last.dim), dict(match.parts)[last.part]
+        new = Found(dim, part, now.action_sizes[dim], now.pickable.get(part, last.rows))
+        old = replace(earlier.get(pair, last), dim=dim, part=part)
+        follows = new.size != last.size and new.rows != last.rows and readings(new.size, new.rows)
+        if not (follows and new.size // new.rows == old.size // old.rows):
+            yield from [old] * (old != new)
+        elif count > 1:
+            name = now.obs_parts[part].name or "obs"
+            raise BadInput(
+                f"a choice among {last.size} seems to pick rows of {name}, and "
+                "its entries may have moved as both grew. If they have not, grow one in each warm "
+                "start; if they have, declare the pick and train anew"
+            )
 
 
 def elements_of(match: Match, now: Architecture) -> np.ndarray:
@@ -78,24 +102,30 @@ def _taken(
     return np.ascontiguousarray(np.moveaxis(new, 0, axis))
 
 
-def _outputs(net: Architecture, entries: Sequence[int], dims: Sequence[int]) -> list[Hashable]:
+def _rows(net: Architecture, entries: Sequence[int], dims: Sequence[int]) -> list[Hashable]:
     """What each of the actor's rows means."""
     means, stds = ([(x, dims[dim]) for dim in net.dims_of(BOX)] for x in ("mean", "std"))
     aims = [(axis, dims[dim]) for dim in net.dims_of(ANGLE) for axis in "xy"]
-    return [*entries, *means, *aims, *stds * net.is_squashed]
+    outputs = [*entries, *means, *aims, *stds * net.is_squashed]
+    return [outputs[each] for run in net.heads[0].runs for each in run]
 
 
 def _actor(then: Architecture, weights: Weights, now: Architecture, match: Match) -> Weights:
     """A new entry's logit lies below the mean of the old ones. A new choice is taken to have had
-    one entry: 0, or the nearest. A new box is at its middle, and a new angle anywhere."""
-    before = _outputs(then, range(sum(then.choice_sizes)), range(len(then.action_sizes)))
-    rows = np.array(places(before, _outputs(now, match.entries, match.dims)))
-    (weight, bias), first = (_taken(weights[name], rows, 0) for name in ACTOR), 0
+    one entry: 0, or the nearest; or a pick's first other. A new box is at its middle, and a new
+    angle anywhere."""
+    before = _rows(then, range(sum(then.choice_sizes)), range(len(then.action_sizes)))
+    if not len(rows := np.array(places(before, _rows(now, match.entries, match.dims)), int)):
+        return {}
+    none = np.empty((0, now.settings.hidden_size)), np.empty(0)
+    weight, bias = (_taken(weights.get(x, y), rows, 0) for x, y in zip(ACTOR, none, strict=True))
+    first, picked = 0, {each.dim: each.rows * each.each for each in now.picks}
     for dim in now.dims_of(CHOICE):
-        own = np.arange(first, first := first + now.action_sizes[dim])
-        if (is_new := rows[own] == NEW).all():
+        own = np.arange(first, first := first + now.action_sizes[dim] - picked.get(dim, 0))
+        if (is_new := rows[own] == NEW).all() and len(own):
             start = now.action_starts[dim] if now.action_starts else 0
-            is_new[np.clip(-start, 0, len(own) - 1)] = False
+            is_new[usual := np.clip(-start, 0, len(own) - 1)] = False
+            bias[own[usual]] = math.log(picked[dim] / NEW_ODDS) if dim in picked else 0
         if is_new.any():
             old, added = own[~is_new], own[is_new]
             weight[added] = weight[old].mean(axis=0)
@@ -109,15 +139,26 @@ def _actor(then: Architecture, weights: Weights, now: Architecture, match: Match
     return dict(zip(ACTOR, (weight, bias), strict=True))
 
 
+def _queries(layer: Layer, arrays: Weights) -> Weights:
+    """A pick's further ones are the mean of the old, and lower for features of about a half."""
+    grown, lower = {}, math.log(NEW_ODDS) * 2 / layer.features
+    for name, shape in layer.tensors.items():
+        mean = arrays[name].reshape(-1, layer.features, *shape[1:]).mean(axis=0)
+        more = [mean + lower * (len(shape) == 1)] * ((shape[0] - len(arrays[name])) // len(mean))
+        grown[name] = np.concatenate([arrays[name], *more])
+    return grown
+
+
 def _layers(
     then: Architecture, weights: Weights, now: Architecture, new: Weights, match: Match
 ) -> dict[str, np.ndarray]:
-    """The actor's rows stay as they were. What is added into an old layer starts at 0."""
+    """The actor's rows stay as they were. What is added to an old layer or a logit starts at 0."""
     old_name, arrays = _old_names(then, now), dict[str, np.ndarray]()
     before, after = _reads(then, range(then.obs_size), str), _reads(now, match.elements, old_name)
     had, graph = {layer.name: layer for layer in graph_of(then)}, graph_of(now)
     kept = [x for x in graph if x.tensors and old_name(x.name) in had]
     added = {source for layer in kept for source in layer.sources[1:]}
+    added |= {layer.name for layer in graph if layer.pointer}
     for layer in graph:
         for name in layer.tensors:
             is_old = old_name(name) in weights
@@ -133,6 +174,7 @@ def _layers(
             if not set(before[old.name]) <= set(after[layer.name]):
                 raise BadInput(f"their layer {old.name} would no longer read all that it did")
             arrays[first] = _taken(arrays[first], places(before[old.name], after[layer.name]), 0, 1)
+        arrays |= _queries(layer, arrays) if layer.pointer else {}
         _check_sizes(layer, arrays)
     if unused := weights.keys() - {*map(old_name, arrays), *SCALING, "log_std"}:
         raise BadInput(f"this policy has no place for their {min(unused)}")
@@ -148,15 +190,27 @@ def _check_sizes(layer: Layer, arrays: Weights) -> None:
 def _old_names(then: Architecture, now: Architecture) -> Callable[[str], str]:
     """Of a layer or a tensor. A part's are named for its place, unless it is alone. A critic that
     has gained a trunk starts with a copy of the one that it shared."""
-    order = {new: old for old, new in Match(then, now).parts}
+    match = Match(then, now)
+    parts = {new: old for old, new in match.parts}
+    before = {(x.dim, x.part, *_reading(then, x)): x.name for x in then.pointers}
+    after = {
+        x.name: (match.dims[x.dim], parts.get(x.part, NEW), *_reading(now, x)) for x in now.pointers
+    }
 
     def renamed(found: re.Match[str]) -> str:
-        trunk, part = found[1] if found[1] in then.towers else "trunk", found[2]
-        if part is None or (int(part) in order and len(then.obs_parts) == 1):
+        trunk, part, pick = found[1] if found[1] in then.towers else "trunk", found[2], found[3]
+        if pick:
+            return f"{trunk}.picks.{before.get(after[pick], NEW)}"
+        if part is None or (int(part) in parts and len(then.obs_parts) == 1):
             return trunk
-        return f"{trunk}.parts.{order.get(int(part), NEW)}"
+        return f"{trunk}.parts.{parts.get(int(part), NEW)}"
 
-    return lambda name: re.sub(rf"^({'|'.join(now.towers)})(?:\.parts\.(\d+))?", renamed, name)
+    pattern = rf"^({'|'.join(now.towers)})(?:\.parts\.(\d+)|\.picks\.(\d+\.\d+))?"
+    return lambda name: re.sub(pattern, renamed, name)
+
+
+def _reading(net: Architecture, pointer: Pointer) -> tuple[int, bool]:
+    return pointer.first - net.entries_of(pointer.dim).start, pointer.by_query
 
 
 def _reads(
@@ -166,7 +220,8 @@ def _reads(
     one thing for its set."""
     reads, gives = {}, dict[str, list[Hashable]]()
     for layer in graph_of(net):
-        given = reads[layer.name] = gives[layer.sources[0]] if layer.sources else []
+        given = gives[layer.sources[-1 if layer.pointer else 0]] if layer.sources else []
+        reads[layer.name] = given
         name, size = name_of(layer.name), math.prod(layer.outputs)
         if layer.kind == "input":
             together = layer.depth if len(layer.outputs) == 3 else layer.outputs[-1]
@@ -197,6 +252,7 @@ def in_units_of(net: Architecture, weights: Weights, now: Architecture) -> Weigh
     is_free = (radius > 0) & (old_radius > 0)  # a box of one value has no units
     radius = np.where(radius > 0, radius, 1)
     logits, means, _ = net.output_sizes
+    logits -= net.outputs - net.heads[0].rows  # those of declared picks have no rows
     arrays, rows = {name: weights[name].copy() for name in ACTOR}, slice(logits, logits + means)
     arrays["actor.weight"][rows] *= (old_radius / radius)[:, None]
     arrays["actor.bias"][rows] *= old_radius / radius

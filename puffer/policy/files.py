@@ -24,7 +24,7 @@ from puffer.config.resuming import saved_entries
 from puffer.config.schema import BUILT_IN_NETWORKS, ENCODERS, PARAMETERS, PolicySettings
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.errors import BadInput
-from puffer.policy.architecture import Architecture
+from puffer.policy.architecture import Architecture, check_picks
 from puffer.policy.carrying import rearranged
 from puffer.policy.layers import tensors_of
 from puffer.policy.lineup import (
@@ -36,7 +36,7 @@ from puffer.policy.lineup import (
     listed,
     number_of,
 )
-from puffer.policy.matching import with_slots
+from puffer.policy.matching import with_set_slots
 from puffer.policy.weights import Weights
 from puffer.store.checkpoints import read_run, read_weights
 from puffer.store.migrations import FORMAT
@@ -165,13 +165,13 @@ def read_policy(target: Path, network: str | None = None, slots: int | None = No
     try:
         net, origins = described(about)
         shapes: Any = joined(net, [*map(_shapes_of, each_network(net))])
-    except (TypeError, ValueError, KeyError, AttributeError, ArithmeticError) as error:
+    except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
         raise BadInput(f"{path} does not describe a policy: {error}") from None
     if unlike := [k for k in shapes if k not in weights or weights[k].shape != shapes[k]]:
         raise BadInput(f"{path} does not hold the network that it describes: see {unlike[0]}")
     file = PolicyFile(path, net, weights, origins, run, bool(folder))
     if slots:
-        net, own = rearranged(net, weights, [with_slots(x, slots) for x in each_network(net)])
+        net, own = rearranged(net, weights, [with_set_slots(x, slots) for x in each_network(net)])
         file = file._replace(architecture=net.with_settings(set_slots=slots), weights=own)
     if net.is_built_in:
         return file
@@ -232,6 +232,7 @@ def _shapes_of(net: Architecture) -> Any:
     for known, given in words:
         if not given or set(given) - set(known):
             raise ValueError(f"{str(given)[:200]} must be among {', '.join(known)}")
+    check_picks(net)
     return tensors_of(net) if net.is_built_in else {}
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
-from puffer.policy.architecture import Architecture, obs_bounds
-from puffer.policy.carrying import carried, elements_of, in_units_of, omitting_as
+from puffer.policy.architecture import Architecture, check_picks, obs_bounds
+from puffer.policy.carrying import as_trained, carried, elements_of, in_units_of, rearranged
 from puffer.policy.encoders import picture_of
 from puffer.policy.files import PolicyFile, check_shapes
 from puffer.policy.lineup import (
@@ -24,7 +24,7 @@ from puffer.policy.lineup import (
     joined,
     with_teams,
 )
-from puffer.policy.matching import NEW, Match
+from puffer.policy.matching import NEW, Match, with_slots_of
 from puffer.policy.trained_on import (
     ABSENT,
     Difference,
@@ -49,6 +49,8 @@ class Start(NamedTuple):
 def grown(name: str, file: PolicyFile, batch: EnvBatch, now: Networks, new: Weights) -> Start:
     """`now` is what the settings give, and `new` are its first weights."""
     net, weights, added = _with_new_teams(name, file, batch, now, new)
+    each_env = zip(each_network(net), batch.policy_spaces, strict=True)
+    net, weights = rearranged(net, weights, [with_slots_of(*x, may_gain=False) for x in each_env])
     olds, news, env = each_network(net), each_network(now), batch.envs.name
     compared = with_teams(now, [*map(_with_old_bounds, olds, news, batch.policy_spaces)])
     found = differences(file.origin, net, batch.config, compared)
@@ -65,7 +67,7 @@ def grown(name: str, file: PolicyFile, batch: EnvBatch, now: Networks, new: Weig
             _check_growth(then, wanted, match, of_policy(then, wanted, team))
             if batch.config.train.normalize_obs is None:
                 wanted = _normalizing_as(then, wanted, match)
-            nets.append(omitting_as(then, wanted))
+            nets.append(as_trained(then, _picking_as(then, wanted, match)))
             own.append(carried(then, converted, nets[-1], first))
         except BadInput as error:
             whose = f"team {team} of " * bool(team)
@@ -167,6 +169,24 @@ def _check_encoders(then: Architecture, now: Architecture, then_at: int, now_at:
                 f"the height and width of {name} were {before}, and are {after}. A picture may "
                 "gain only channels, and policy.conv_layout says which axis has them"
             )
+
+
+def _picking_as(then: Architecture, now: Architecture, match: Match) -> Architecture:
+    """An old choice is a declared pick only if it was one."""
+    picks, names = [x for x in now.picks if x.dim not in match.picks], {}
+    for old, new in match.parts:
+        names[then.obs_parts[old].name] = now.obs_parts[new].name
+    for dim, (before, after) in match.picks.items():
+        if before and now.settings.picks != "none":
+            picks.append(pick := after or replace(before, dim=dim, part=names[before.part]))
+            had_others = then.action_sizes[before.dim] > before.rows * before.each
+            if now.action_sizes[dim] > pick.rows * pick.each and not had_others:
+                raise BadInput(
+                    f"its pick among {pick.part or 'obs'} had no other entries, beside which new "
+                    "ones could be made unlikely: put those in a choice of their own"
+                )
+    check_picks(now := replace(now, picks=tuple(sorted(picks, key=lambda pick: pick.dim))))
+    return now
 
 
 def _normalizing_as(then: Architecture, now: Architecture, match: Match) -> Architecture:

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from puffer.envs.vector.interface import Interface
+from puffer.envs.vector.interface import CHOICE, DeclaredPick, Interface
 from puffer.envs.vector.parts import Part, View
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
@@ -52,10 +52,26 @@ class Match:
 
     @property
     def entries(self) -> list[int]:
-        """Where each of the choices' was."""
+        """Where each of the choices' was. Those of a declared pick go by their rows."""
         if self.is_padded:
             return [*range(sum(self._now.choice_sizes))]
-        return places(*(_numbers([x for x in side if x.choices]) for side in self.actions[0]))
+        old, new = ([*_numbers([x for x in side if x.choices])] for side in self.actions[0])
+        for dim, (before, after) in self.picks.items():
+            sides = (self._then, before, old), (self._now, after, new)
+            for env, pick, entries in sides if before and after else ():
+                assert pick
+                own = env.entries_of(pick.dim)
+                rows = [*itertools.product([dim], range(pick.rows), range(pick.each))]
+                entries[own.start : own.stop] = rows + [
+                    (dim, x) for x in range(len(own) - len(rows))
+                ]
+        return places(old, new)
+
+    @functools.cached_property
+    def picks(self) -> dict[int, tuple[DeclaredPick | None, DeclaredPick | None]]:
+        """What each old dimension was and is declared to be, by its present place."""
+        old, new = ({x.dim: x for x in env.picks} for env in (self._then, self._now))
+        return {dim: (old.get(x), new.get(dim)) for dim, x in enumerate(self.dims) if x != NEW}
 
     @functools.cached_property
     def parts(self) -> list[tuple[int, int]]:
@@ -159,8 +175,10 @@ def in_order_of(net: Architecture, env: Spaces) -> Architecture:
         return net
     (old,), (new,), moved = net.views, env.views, dict[str, Any]()
     view = replace(old, action=_picked(old.action, _in_order(old.action, new.action)))
+    dims = places(_dims(old.action), _dims(view.action))
     for field in (f"action_{key}" for key in ("kinds", "sizes", "starts", "low", "high")):
-        moved[field] = _picked(getattr(net, field), places(_dims(old.action), _dims(view.action)))
+        moved[field] = _picked(getattr(net, field), dims)
+    moved["picks"] = tuple(replace(x, dim=dims.index(x.dim)) for x in net.picks)
     if not net.settings.critic_only_inputs:
         order = _in_order(old.observation, new.observation)
         view = replace(view, observation=_picked(old.observation, order))
@@ -169,18 +187,52 @@ def in_order_of(net: Architecture, env: Spaces) -> Architecture:
     return replace(net, views=(view,), **moved)
 
 
-def with_slots(net: Architecture, slots: int) -> Architecture:
-    """For each of its Gymnasium Sequences, whose things all go through the same layers."""
-    sequences = sum(bool(part.fields) for view in net.views for part in view.observation)
-    if slots == net.settings.set_slots or not sequences:
+def with_set_slots(net: Architecture, slots: int) -> Architecture:
+    """For each of its Gymnasium Sequences that no Pick has sized."""
+    picked = {each.part for each in net.picks}
+    named = {x.label for view in net.views for x in view.observation if x.fields} - picked
+    if slots == net.settings.set_slots or not named:
         return net
-    sets = sum(placed.part.is_set and each.kind == "set" for placed, each in net.encoded())
-    if len(net.views) > 1 or sets < sequences:
+    if len(net.views) > 1 or named - _sets(net).keys():
         raise BadInput(
             f"policy.set_slots must stay {net.settings.set_slots}: these weights do not read every "
             "Sequence through the set encoder"
         )
-    (view,) = net.views
-    arrays = (replace(x, shape=(slots, x.shape[1])) if x.fields else x for x in view.observation)
-    parts = tuple(replace(x, shape=(slots, x.shape[1])) if x.is_set else x for x in net.obs_parts)
-    return replace(net, obs_parts=parts, views=(replace(view, observation=tuple(arrays)),))
+    return _with_slots(net, dict.fromkeys(named, slots))
+
+
+def with_slots_of(net: Architecture, env: Spaces, may_gain: bool = True) -> Architecture:
+    """Leaves what cannot change."""
+    own, tables = _sets(net), {x.name: x.shape[0] for x in env.obs_parts if len(x.shape) == 2}
+    slots = {
+        k: x for k, x in tables.items() if x < own.get(k, 0) or (may_gain and x > own.get(k, x))
+    }
+    if not (slots and net.is_built_in) or net.settings.critic_only_inputs or len(net.views) > 1:
+        return net
+    return replace(_with_slots(net, slots), obs_bounds=())
+
+
+def _sets(net: Architecture) -> dict[str, int]:
+    """Their slots. All of a set's things go through the same layers."""
+    return {x.part.name: x.part.shape[0] for x, each in net.encoded() if each.kind == "set"}
+
+
+def _with_slots(net: Architecture, slots: dict[str, int]) -> Architecture:
+    """A declared pick among them follows."""
+
+    def resized(part: Any, name: str) -> Any:
+        return replace(part, shape=(slots[name], part.shape[1])) if name in slots else part
+
+    picks = tuple(replace(x, rows=slots.get(x.part, x.rows)) for x in net.picks)
+    sizes, high, views = [*net.action_sizes], [*net.action_high], []
+    for old, new in zip(net.picks, picks, strict=True):
+        sizes[old.dim] += (new.rows - old.rows) * old.each
+        high[old.dim : old.dim + 1] = [sizes[old.dim] - 1.0] * bool(high)
+    for view in net.views:
+        each = iter(sizes[dim] for dim in net.dims_of(CHOICE))
+        action = (replace(x, choices=tuple(next(each) for _ in x.choices)) for x in view.action)
+        arrays = (resized(x, x.label) for x in view.observation)
+        views.append(replace(view, observation=tuple(arrays), action=tuple(action)))
+    parts = tuple(resized(x, x.name) for x in net.obs_parts)
+    net = replace(net, action_sizes=tuple(sizes), action_high=tuple(high), picks=picks)
+    return replace(net, obs_parts=parts, views=tuple(views))

@@ -1,7 +1,8 @@
 """Which choices are scored row by row of a set, or cell by cell of a grid."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from puffer.envs.vector.interface import CHOICE, Interface
@@ -26,6 +27,10 @@ class Pointer(NamedTuple):
     by_query: bool = False  # its logits lie as [each, rows], and not as [rows, each]
 
     @property
+    def dim(self) -> int:
+        return int(self.name.partition(".")[0])
+
+    @property
     def outputs(self) -> range:
         return range(self.first, self.first + self.rows * self.each)
 
@@ -33,6 +38,17 @@ class Pointer(NamedTuple):
     def strides(self) -> tuple[int, int]:
         """Of a row and of a query, among its logits."""
         return (1, self.rows) if self.by_query else (self.each, 1)
+
+
+@dataclass(frozen=True)
+class Found:
+    """The sizes from which a choice's pointers to a part were found, where those have since
+    changed. The pointers stay as they were."""
+
+    dim: int
+    part: int
+    size: int
+    rows: int
 
 
 def readings(size: int, rows: int) -> list[tuple[int, int, bool]]:
@@ -44,14 +60,21 @@ def readings(size: int, rows: int) -> list[tuple[int, int, bool]]:
     return [*itertools.product([each], sorted({0, others}), sorted({False, each > 1}))]
 
 
-def pointers_of(env: Interface, rows: Mapping[int, int], finds: bool) -> Iterator[Pointer]:
+def pointers_of(
+    env: Interface, rows: Mapping[int, int], finds: bool, earlier: Sequence[Found]
+) -> Iterator[Pointer]:
     """`rows` counts those of each part that has features for them. The declared come first."""
     starts = itertools.accumulate(env.choice_sizes, initial=0)
     firsts = dict(zip(env.dims_of(CHOICE), starts, strict=False))
     names = [part.name for part in env.obs_parts]
     for x in sorted(env.picks, key=lambda pick: pick.dim):
         yield Pointer(f"{x.dim}.0", names.index(x.part), x.rows, x.each, firsts.pop(x.dim), True)
+    kept = {(x.dim, x.part): (x.size, x.rows) for x in earlier}
     for dim, first in firsts.items() if finds else ():
-        found = ((part, *x) for part in rows for x in readings(env.action_sizes[dim], rows[part]))
+        size = env.action_sizes[dim]
+        sizes = {part: kept.get((dim, part), (size, count)) for part, count in rows.items()}
+        found = ((part, *x) for part in rows for x in readings(*sizes[part]))
         for index, (part, each, start, by_query) in enumerate(found):
-            yield Pointer(f"{dim}.{index}", part, rows[part], each, first + start, False, by_query)
+            yield Pointer(
+                f"{dim}.{index}", part, sizes[part][1], each, first + start, False, by_query
+            )

@@ -25,7 +25,7 @@ from puffer.config.resuming import MAKER, changes, making_of
 from puffer.config.schema import Config
 from puffer.envs.batch import EnvBatch
 from puffer.envs.source_copy import copied_source, files_of, files_unlike
-from puffer.envs.vector.interface import CHOICE
+from puffer.envs.vector.interface import CHOICE, DeclaredPick
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.parts import Part, View
 from puffer.errors import BadInput
@@ -41,12 +41,12 @@ from puffer.policy.lineup import (
     for_each_team,
     with_teams,
 )
-from puffer.policy.matching import NEW, Match, holds, in_order_of, views_of
+from puffer.policy.matching import NEW, Match, holds, in_order_of, views_of, with_slots_of
 from puffer.policy.weights import Weights
 
 logger = logging.getLogger("puffer")
 
-ABSENT = "absent"
+ABSENT, UNDECLARED = "absent", "not declared"
 
 
 class Kind(enum.Enum):
@@ -189,12 +189,32 @@ def _of_actions(then: Architecture, now: Architecture, match: Match) -> Compared
     for dim, old in ((dim, old) for dim, old in enumerate(match.dims) if old != NEW):
         name = "action" + (names[dim] if dim < len(names) else f"[{dim}]")
         yield Kind.MISFIT, f"the type of {name}", then.action_kinds[old], now.action_kinds[dim]
+        yield from _of_picks(f"the pick of {name}", then, now, match, dim)
         if then.action_low and CHOICE != then.action_kinds[old] == now.action_kinds[dim]:
             bounds = (
                 f"{np.float32(x.action_low[at])!s} to {np.float32(x.action_high[at])!s}"
                 for x, at in ((then, old), (now, dim))
             )
             yield Kind.UNITS, f"the bounds of {name}", next(bounds), next(bounds)
+
+
+def _of_picks(name: str, then: Architecture, now: Architecture, match: Match, dim: int) -> Compared:
+    """The weights go on picking as they did where only one side declares it."""
+
+    def described(net: Architecture, pick: DeclaredPick | None) -> tuple[str, int, int, int]:
+        if not pick:
+            return UNDECLARED, 0, 0, 0
+        others = net.action_sizes[pick.dim] - pick.rows * pick.each
+        text = f"{pick.each} for each of {pick.part or 'obs'}, and {others} more"
+        return text, [x.name for x in net.obs_parts].index(pick.part), pick.each, others
+
+    (old, *before), (new, *after) = map(described, (then, now), match.picks[dim])
+    if not all(match.picks[dim]):
+        yield Kind.INPUTS, name, old, new
+    elif (before[0], after[0]) not in match.parts or np.greater(before[1:], after[1:]).any():
+        yield Kind.MISFIT, name, old, new
+    elif before[1:] != after[1:]:
+        yield Kind.GAINED, name, old, new
 
 
 def _of_agents(team: str, then: Architecture, now: Architecture) -> Compared:
@@ -269,8 +289,8 @@ def fitted_to_play(
 ) -> tuple[Networks, Weights]:
     """Without `trained`, it refuses only what the weights cannot play, and gives no notice."""
     net, weights = for_teams_of(batch, name, net, weights)
-    ordered = map(in_order_of, each_network(net), batch.policy_spaces)
-    net, weights = rearranged(net, weights, [*ordered])
+    each = zip(each_network(net), batch.policy_spaces, strict=True)
+    net, weights = rearranged(net, weights, [with_slots_of(in_order_of(*x), x[1]) for x in each])
     pairs, env = list(zip(each_network(net), batch.policy_spaces, strict=True)), batch.envs.name
     now = with_teams(net, [own.with_spaces(spaces) for own, spaces in pairs])
     found = differences(trained and trained.origin, net, batch.config, now)

@@ -45,6 +45,8 @@ class Queries(nn.Linear):
         logits: Tensor = candidates @ queries.transpose(1, 2)
         if self.pointer.is_declared and held is not None:
             logits = logits.where(held, EMPTY_LOGIT)
+        if lacking := self.pointer.rows - int(candidates.shape[1]):  # see Found
+            logits = nn.functional.pad(logits, (0, 0, 0, lacking))
         return (logits.transpose(1, 2) if self.pointer.by_query else logits).flatten(1)
 
 

@@ -15,11 +15,12 @@ from puffer.policy.files import PolicyFile, check_shapes, described, read_as_giv
 from puffer.policy.growth import Start, grown
 from puffer.policy.initial import first_weights
 from puffer.policy.lineup import Networks, each_network, with_teams
-from puffer.policy.trained_on import announce_edits, differences
+from puffer.policy.trained_on import UNDECLARED, announce_edits, differences
 from puffer.store.run_folder import find_weights
 from puffer.store.state import State
 
 START = "base.load_model_path"
+KEPT = ("encoders", "omitted", "picks", "found")
 STILL_EXPLORING = 0.5
 # Their `auto` takes the weights' encoders, which it might not choose by itself.
 FOLLOW_WEIGHTS = ("encoder", "encoders", "conv_channels", "conv_kernels", "conv_strides")
@@ -53,7 +54,8 @@ def starting_point(batch: EnvBatch, net: Networks, saved: State | None) -> Start
 def _resumed(trained: Networks, config: Config, now: Networks) -> Networks:
     """Its settings say how the env is made, and have been checked. They do not tell what a network
     kept as it grew."""
-    for each in differences(None, trained, config, now):
+    found = differences(None, trained, config, now)
+    for each in (x for x in found if not (config.base.load_model_path and UNDECLARED in x)):
         raise BadInput(
             f"the env cannot change when a run resumes: it was trained with {each} "
             "(to reuse the weights, start a new run with --load-model-path)"
@@ -61,7 +63,7 @@ def _resumed(trained: Networks, config: Config, now: Networks) -> Networks:
     if not config.base.load_model_path:
         return now
     teams = [
-        replace(new, encoders=old.encoders, omitted=old.omitted)
+        replace(new, **{field: getattr(old, field) for field in KEPT})
         for old, new in zip(each_network(trained), each_network(now), strict=True)
     ]
     return with_teams(now, teams)

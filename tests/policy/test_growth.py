@@ -10,12 +10,12 @@ import torch
 from exported import compiled
 from gymnasium import spaces
 from oracle import Case
-from support import ENVS, reference
+from support import ENVS, SMALL, reference
 
 import puffer
 from puffer.errors import BadInput
 from puffer.networks import SmallConv
-from puffer.spaces import Angle
+from puffer.spaces import Angle, Pick
 
 TINY = {"vec.total_agents": 2, "vec.num_threads": 1, "train.horizon": 4}
 TINY |= {"train.total_timesteps": 16, "train.exploration": 0}
@@ -42,6 +42,7 @@ class Item(NamedTuple):
             "ids": lambda: spaces.MultiDiscrete([count] * size),
             "choices": lambda: spaces.MultiDiscrete([count] * size, start=[-1] * size),
             "box": lambda: spaces.Box(2, 10, (size,)),
+            "pick": lambda: Pick(count, "b", others=size),
             "angle": lambda: Angle(0, 6, (size,)),
         }[self.kind]()
 
@@ -194,7 +195,7 @@ def assert_same_actions(before, after):
         if name in odds[0]:
             kept = odds[1][name][:, :dims, : odds[0][name].shape[2]]
             torch.testing.assert_close(kept / kept.sum(2, keepdim=True), odds[0][name])
-            assert (kept.sum(2) > 0.9).all()
+            assert (kept.sum(2) > (0.5 if after[0].architecture.pointers else 0.9)).all()
         if name in odds[1]:
             assert (odds[1][name][:, dims:] > 0.01).all()
 
@@ -300,6 +301,85 @@ def test_new_inputs_get_statistics_through_a_resume_and_the_old_keep_theirs(capl
         np.testing.assert_array_equal(new[name][1:-1], old[name])
     np.testing.assert_allclose(new["obs_offset"][[0, -1]], 700, atol=50)
     np.testing.assert_allclose(1 / new["obs_scale"][[0, -1]], 133, atol=30)
+
+
+AUCTION, FOUND = str(ENVS / "auction.c"), {"env.declared": False}
+EACH = FOUND | {"env.each": 2, "env.others": 1}
+
+
+def auction(run, settings):
+    rate = {"train.learning_rate": 0.03} if run == "old" else {"train.learning_rate": 0}
+    own = (
+        {"policy.hidden_size": 8, "policy.set_size": 8}
+        if run == "old"
+        else {"load_model_path": "old"}
+    )
+    puffer.train(AUCTION, TINY | rate | own | settings, run_dir=run)
+    return puffer.load_policy(run)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "entries"),
+    [
+        (
+            {"env.others": 1},
+            {"env.slots": 8, "env.each": 2, "env.others": 2},
+            [0, 2, 4, 6, 8, 10, 16],
+        ),
+        (FOUND, {"env.slots": 9}, range(6)),
+        (FOUND, {"env.declared": True}, range(6)),
+        ({}, FOUND, range(6)),
+        (EACH, {"env.others": 5}, range(13)),
+        (EACH, {"env.slots": 11, "env.each": 1, "env.others": 2}, range(13)),
+        (EACH | {"policy.picks": "none"}, {"policy.picks": "auto"}, range(13)),
+    ],
+    ids=str,
+)
+def test_picks_grow_and_those_that_were_found_stay_as_they_were(old, new, entries, build_trainer):
+    before, after = auction("old", old), auction("new", new)
+    obs = torch.rand(ROWS, before.architecture.obs_size)
+    wide = torch.nn.functional.pad(obs, (0, after.architecture.obs_size - obs.shape[1]))
+    (expected, *_), (outputs, *_) = before(obs), after(wide)
+    torch.testing.assert_close(outputs[:, [0, 1, *np.add(entries, 2), -1]], expected)
+    assert (outputs[:, 2:-1].softmax(1)[:, entries].sum(1) > 0.6).all()
+    assert puffer.train(None, {"train.total_timesteps": 32}, resume="new")
+    if after.architecture.found:
+        own = old | new | {"load_model_path": "new", "policy.hidden_size": 8, "policy.set_size": 8}
+        Case.of(build_trainer(AUCTION, SMALL | own)).check_gradient()
+        assert compiled(after.architecture, after.weights(), "-O0")[0].self_test() == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ({}, {"env.others": 1}, "among lots had no other entries.*a choice of their own"),
+        (
+            {"env.each": 2},
+            {"env.each": 1, "env.slots": 20},
+            r"pick of action\['lot'\] = 2 for each",
+        ),
+        (EACH, {"env.slots": 7}, "rows of lots, and its entries may have moved"),
+    ],
+)
+def test_a_pick_whose_old_outputs_cannot_be_kept_is_refused(old, new, message):
+    auction("old", old)
+    with pytest.raises(BadInput, match=message):
+        auction("new", new)
+
+
+def test_picks_follow_their_actions_and_parts_to_other_places():
+    seen, rng = {"b": Item("table", 2, 4), "c": Item("things")}, random.Random(0)
+    moves = {"found": Item("choices", 1, 4), "aim": Item("pick", 1, 4), **BOX}
+    old = trained(seen, moves, {"policy.set_slots": 4})
+    obs = [{name: x.draw(rng) for name, x in seen.items()} for _ in range(ROWS)]
+    more = {"drop": Item("pick", 2, 4)} | dict(reversed(moves.items()))
+    seen = {"a": FLAT} | dict(reversed(seen.items()))
+    for slots in 3, 6:
+        new = trained(seen, more, {"policy.set_slots": slots}, f"new{slots}")
+        outputs = new([each | {"a": FLAT.draw(rng)} for each in obs])[0]
+        torch.testing.assert_close(outputs[:, [*range(11, 15), *range(6, 11), 15, 16]], old(obs)[0])
+        assert (outputs[:, :6].softmax(1)[:, 4] > 0.8).all()
+        assert compiled(new.architecture, new.weights(), "-O0")[0].self_test() == 1
 
 
 def test_a_grown_run_starts_at_the_old_score_and_learns_to_use_what_is_new():

@@ -99,6 +99,7 @@ def test_picks_are_learned_from_rewards_and_ordinary_logits_cannot_tell_the_slot
     runs = [{}, {"env.declared": False}, {"policy.picks": "none"}]
     declared, found, control = (puffer.train(AUCTION, budget | x)["run_dir"] for x in runs)
     assert score_of(declared) > 0.85 and score_of(found) > 0.85 and score_of(control) < 0.5
+    assert score_of(declared, slots=11) > 0.75
 
 
 def test_a_run_that_picks_repeats_exactly():
@@ -158,7 +159,11 @@ TINY = {"vec.num_threads": 1, "vec.total_agents": 2, "train.total_timesteps": 12
 def test_a_pick_alone_needs_no_other_logits_and_takes_more_things(backend):
     run = puffer.train(Queue, TINY | {"train.backend": backend})["run_dir"]
     assert not [name for name in weights_of(run) if name.startswith("actor.")]
-    narrow, seen = puffer.load_policy(run), Queue().reset(seed=0)[0]
+    assert 0 < score_of(run, rows=9) < 1
+    again = {"load_model_path": run, "env.rows": 9, "train.learning_rate": 0}
+    narrow, wide = map(puffer.load_policy, (run, puffer.train(Queue, TINY | again)["run_dir"]))
+    seen = Queue().reset(seed=0)[0]
+    np.testing.assert_allclose(wide.probabilities(seen)[:4], narrow.probabilities(seen), 1e-5)
     with pytest.raises(ValueError, match=r"5 things, and 4 slots.*rows of a Pick"):
         narrow.act(seen | {"jobs": (np.zeros(2, "f"),) * 5})
 

@@ -39,6 +39,7 @@ PUF_INLINE void list_candidates(const LayerPass *pass, size_t row, size_t query,
     uint32_t all = (uint32_t)c->pick.rows;
     if (starts) {
         all = starts[row + 1] - starts[row], slots = c->set.things.slots + starts[row];
+        while (all && slots[all - 1] >= (uint32_t)c->pick.rows) all--;  // its set has since grown
         c->features = from_row(c->set.second, starts[row]);
         c->delta = from_row(c->set.readers_delta, starts[row]);
     } else {

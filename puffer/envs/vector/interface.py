@@ -149,6 +149,11 @@ class Interface:
     def choice_sizes(self) -> tuple[int, ...]:
         return tuple(self.action_sizes[dim] for dim in self.dims_of(CHOICE))
 
+    def entries_of(self, dim: int) -> range:
+        """A choice's, among those of all."""
+        first = sum(self.action_sizes[each] for each in self.dims_of(CHOICE) if each < dim)
+        return range(first, first + self.action_sizes[dim])
+
     @property
     def mask_size(self) -> int:
         return sum(self.choice_sizes) if self.masked else 0
