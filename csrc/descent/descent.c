@@ -71,17 +71,29 @@ void puf_refresh_copies(PufTeam *team, const PufDescent *descent) {
               descent->network->transposed_floats / PART_FLOATS);
 }
 
-// Leaves the sum of `count` shards in `sum`, and overwrites log2(count) gradients after it.
+// A pass that wants only the sums has an empty one, and leaves alone all that lies before it.
+static PufTable table_of(const Minibatch *batch) {
+    return batch->sums_only ? (PufTable){.first = skipped_chunks(batch) * CHUNK_FLOATS}
+                            : batch->descent->network->table;
+}
+
+// Leaves the sum of `count` shards in `sum`, and overwrites log2(count) gradients after it. Their
+// tables' flags follow each other likewise.
 static void compute_subtree(const Minibatch *batch, int first, int count, float *sum,
-                            void *workspace) {
+                            uint8_t *written, void *workspace) {
     const PufDescent *descent = batch->descent;
-    const size_t skipped = skipped_chunks(batch) * CHUNK_FLOATS;
-    const size_t size = gradient_size(descent->network) - skipped;
+    const PufTable table = table_of(batch);
+    const size_t before = batch->sums_only ? 0 : table.first,
+                 rest = table.first + table.rows * table.width;
+    const size_t after = gradient_size(descent->network) - rest;
     if (count > 1) {
         float *right = sum + descent->shard_stride;
-        compute_subtree(batch, first, count / 2, sum, workspace);
-        compute_subtree(batch, first + count / 2, count / 2, right, workspace);
-        descent->kernels->add_floats(sum + skipped, sum + skipped, right + skipped, size);
+        compute_subtree(batch, first, count / 2, sum, written, workspace);
+        compute_subtree(batch, first + count / 2, count / 2, right, written + table.rows,
+                        workspace);
+        descent->kernels->add_floats(sum, sum, right, before);
+        descent->kernels->add_table(&table, sum, written, right, written + table.rows);
+        descent->kernels->add_floats(sum + rest, sum + rest, right + rest, after);
         return;
     }
     const int start = (int)((int64_t)batch->piece_count * first / batch->shard_count);
@@ -95,8 +107,10 @@ static void compute_subtree(const Minibatch *batch, int first, int count, float 
         .later_pieces = batch->piece_count - end,
         .sums_only = batch->sums_only,
         .gradient = sum,
+        .written = written,
     };
-    memset(sum + skipped, 0, size * sizeof(float));
+    memset(sum, 0, before * sizeof(float)), memset(written, 0, table.rows);
+    memset(sum + rest, 0, after * sizeof(float));
     for (int i = 0; i < (batch->sums_only ? 1 : descent->term_count); i++) {
         shard.term = &descent->terms[i], shard.counts_rows = i == 0;
         descent->kernels->gradient(&shard, workspace);
@@ -106,13 +120,21 @@ static void compute_subtree(const Minibatch *batch, int first, int count, float 
 static bool compute_group(const void *context, int group) {
     const Minibatch *batch = context;
     const PufDescent *descent = batch->descent;
-    void *workspace = puf_scratch(
-        descent->kernels->workspace_bytes(descent->network, descent->terms->source.steps) +
-        descent->terms->room);
-    if (!workspace) return false;
+    const PufTable table = table_of(batch);
     const int count = batch->shard_count / batch->group_count, first = group * count;
-    compute_subtree(batch, first, count,
-                    descent->trained.gradient + (size_t)first * descent->shard_stride, workspace);
+    const size_t bytes =
+        descent->kernels->workspace_bytes(descent->network, descent->terms->source.steps) +
+        descent->terms->room;
+    uint8_t *workspace =
+        puf_scratch(bytes + (size_t)(1 + __builtin_ctz((unsigned)count)) * table.rows);
+    if (!workspace) return false;
+    float *sum = descent->trained.gradient + (size_t)first * descent->shard_stride;
+    uint8_t *written = workspace + bytes;
+    compute_subtree(batch, first, count, sum, written, workspace);
+    for (size_t row = 0; row < table.rows; row++) {
+        if (!written[row])
+            memset(sum + table.first + row * table.width, 0, table.width * sizeof *sum);
+    }
     return true;
 }
 

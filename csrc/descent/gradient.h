@@ -80,24 +80,21 @@ PUF_INLINE unsigned pack_rows(Learning *learning, Tile *tile, Place strip, unsig
 static void differentiate_group(Learning *learning, Tile *tile, size_t first) {
     const NetworkPass *pass = &learning->pass;
     Distribution *policy = &learning->space.policy;
-    const size_t size = (size_t)pass->net->outputs, *places = tile->places + first;
+    const size_t *places = tile->places + first;
     const Group steps = group_at(learning->steps, first, tile->rows);
     const bool adjacent = steps.adjacent && places[PUF_LANES - 1] - places[0] == PUF_LANES - 1;
     const Rows outputs = from_column(outputs_of(pass->net, tile), first);
     LossGroup group = {steps, {places, steps.count, adjacent}, outputs, policy,
                        NULL,  learning->space.actions};
     policy->active = puf_lane_numbers() < (int)steps.count;
-    load_distribution(pass, policy, tile, first, learning->source->masks);
+    load_distribution(pass, &learning->space, tile, first);
     learning->sums[0] += puf_where(policy->active, puf_splat(1));
     for (int index = 0; index < learning->term->loss_count; index++) {
         const PufLoss *loss = &learning->term->losses[index];
         group.sums = learning->sums + loss->first_sum;
         LOSSES[loss->kind].differentiate(loss, &group);
     }
-    for (size_t i = 0; i < size; i++) {
-        puf_store(row_of(outputs, i), puf_where(policy->active, policy->gradient[i]));
-        policy->gradient[i] = puf_splat(0);
-    }
+    store_gradients(pass->net, policy, tile, first);
 }
 
 // Leaves the tile ready for `backward`.
@@ -190,7 +187,7 @@ static void add_gradient(const PufShard *shard, void *workspace) {
     learning.room = workspace;
     *pass = start_pass(net, shard->weights, learning.source->obs, learning.room + shard->term->room,
                        &learning.space);
-    pass->transposed = shard->transposed, pass->gradient = shard->gradient;
+    pass->transposed = shard->transposed, pass->gradient = shard->gradient, pass->written = shard->written;
     pass->masks = learning.source->masks, pass->obs_gradient = learning.source->obs_gradient;
     learning.space.policy.log_std = shard->weights + net->log_std;
     learning.space.policy.log_std_gradient = shard->gradient + net->log_std;

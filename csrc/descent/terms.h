@@ -43,6 +43,7 @@ typedef struct PufShard {
     bool counts_rows;  // into the first sum
     bool sums_only;    // there is no way back through the network
     float *gradient;   // [parameters + PUF_MOST_SUMS]: the sums follow, to be reduced with it
+    uint8_t *written;  // [network->table.rows] see PufTable
 } PufShard;
 
 // Rows that follow each other, and fit in a tile. No row's result depends on the others.

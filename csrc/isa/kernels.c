@@ -28,6 +28,7 @@ const PufKernels PUF_KERNELS = {
     .find_loss = find_loss,
     .gradient = add_gradient,
     .add_floats = add_floats,
+    .add_table = add_table,
     .blend_floats = blend_floats,
     .squared_norm = squared_norm,
     .adam = adam,

@@ -48,8 +48,11 @@ typedef struct {
     int (*find_loss)(const char *name);  // -1: there is none
     // Adds the losses' gradient, summed over active rows.
     void (*gradient)(const struct PufShard *shard, void *workspace);
-    // `sum` may be `a`. `size` is a multiple of PUF_PANEL_WIDTH.
+    // `sum` may be `a`. `size` is a whole number of padded rows.
     void (*add_floats)(float *sum, const float *a, const float *b, size_t size);
+    // Adds the table's part of one gradient to another's.
+    void (*add_table)(const PufTable *table, float *sum, uint8_t *written, const float *other,
+                      const uint8_t *others_written);
     void (*blend_floats)(float *trailing, const float *leading, float share, size_t size);
     double (*squared_norm)(const float *values, size_t size);
 

@@ -20,6 +20,7 @@ typedef struct {
     size_t height, width;                  // the width is padded
     float *x, *moved;                      // [height][width]
     float *gram, *factor, *total, *spare;  // [width][width], all symmetric
+    uint32_t *rows;                        // [height] of the block, once some are dropped
     size_t bytes;
 } Tall;
 
@@ -35,6 +36,7 @@ static Tall tall_form(const PufMuonBlock *block, void *workspace) {
     tall.factor = puf_carve(&arena, tall.width * row_bytes);
     tall.total = puf_carve(&arena, tall.width * row_bytes);
     tall.spare = puf_carve(&arena, tall.width * row_bytes);
+    tall.rows = puf_carve(&arena, tall.height * sizeof *tall.rows);
     tall.bytes = arena.used;
     return tall;
 }
@@ -67,23 +69,41 @@ static void gather_momentum(PufTrained trained, const PufStep *step, Tall tall) 
     }
 }
 
-static void move_weights(float *weights, float rate, Tall tall) {
+// `has_gaps` is a constant.
+PUF_INLINE void move_weights(float *weights, float rate, Tall tall, bool has_gaps) {
     const PufMuonBlock block = *tall.block;
+    const size_t rows = tall.is_turned ? (size_t)block.rows : tall.height;
     for (size_t j = 0; j < (size_t)block.columns; j += PUF_LANES) {
-        size_t at = stored_at(&block, j);
-        for (size_t i = 0; i < (size_t)block.rows; i++, at += (size_t)block.row_stride) {
+        float *column = weights + stored_at(&block, j);
+        for (size_t i = 0; i < rows; i++) {
             const puf_f32 direction = tall.is_turned
                                           ? load_column(tall.moved + j * tall.width + i, tall.width)
                                           : puf_load(tall.moved + i * tall.width + j);
-            add_to(weights + at, -rate * direction);
+            const size_t row = has_gaps ? tall.rows[i] : i;
+            add_to(column + row * (size_t)block.row_stride, -rate * direction);
         }
     }
 }
 
 // ---- The steps
 
-// Brings the rows that are above the block's `floor` to about one length.
-static void level_rows(Tall tall) {
+enum { TABLE_ROWS = 256 };  // fewer do not repay a look for rows to drop
+
+static size_t drop_rows(Tall tall, float *squares) {
+    size_t kept = 0;
+    for (size_t i = 0; i < tall.height; i++) tall.rows[kept] = (uint32_t)i, kept += squares[i] != 0;
+    for (size_t i = 0; i < kept; i++) {
+        squares[i] = squares[tall.rows[i]];
+        memmove(tall.x + i * tall.width, tall.x + tall.rows[i] * tall.width,
+                tall.width * sizeof(float));
+    }
+    return kept;
+}
+
+// Brings the rows that are above the block's `floor` to about one length. If many are 0, as those
+// of choices that are never legal, it drops them, since they would not move. Gives how many are
+// left.
+static size_t level_rows(Tall tall) {
     float *const scales = tall.moved;
     float total = 0;
     for (size_t i = 0; i < tall.height; i++) {
@@ -94,6 +114,9 @@ static void level_rows(Tall tall) {
         }
         total += scales[i] = puf_sum(sum);
     }
+    size_t zeros = 0;
+    for (size_t i = 0; tall.height >= TABLE_ROWS && i < tall.height; i++) zeros += scales[i] == 0;
+    if (!tall.is_turned && 4 * zeros > tall.height) tall.height = drop_rows(tall, scales);
     const float floor = tall.block->floor * total + 1e-30f;
     for (size_t i = 0; i < tall.height; i++) scales[i] = sqrtf(floor / (scales[i] + floor));
     for (size_t i = 0; i < tall.height; i++) {
@@ -102,6 +125,7 @@ static void level_rows(Tall tall) {
         for (size_t j = 0; j < tall.width; j += PUF_LANES)
             puf_store(row + j, scale * puf_load(row + j));
     }
+    return tall.height;
 }
 
 // out = left x right, for a right that is square.
@@ -150,7 +174,7 @@ static void muon(const PufTrained *trained, const PufMuonBlock *block, const Puf
     Tall tall = tall_form(block, workspace);
     const size_t width = tall.width;
     gather_momentum(*trained, step, tall);
-    if (block->floor > 0) level_rows(tall);
+    if (block->floor > 0) tall.height = level_rows(tall);
     const float scale = find_gram(tall), *last = tall.total;
     find_factor(tall.total, tall.gram, width, 0);
     for (int i = 1; i < NEWTON_STEPS; i++, last = tall.factor) {
@@ -162,7 +186,12 @@ static void muon(const PufTrained *trained, const PufMuonBlock *block, const Puf
         tall.spare = earlier;
     }
     times_square(tall.moved, tall.x, tall.total, tall.height, width);
-    move_weights(trained->weights, step->learning_rate * block->gain * scale, tall);
+    const float rate = step->learning_rate * block->gain * scale;
+    if (!tall.is_turned && tall.height < (size_t)block->rows) {
+        move_weights(trained->weights, rate, tall, true);
+    } else {
+        move_weights(trained->weights, rate, tall, false);
+    }
 }
 
 #endif

@@ -122,6 +122,19 @@ static void assign_deltas(PufNetwork *net) {
     }
 }
 
+// It adds to the tile, but little of that is touched, so it has no say in the tile's rows.
+static void place_table(PufNetwork *net) {
+    net->table = (PufTable){0}, net->legal_at = 0;
+    if (net->actor.mask_bytes < LEAST_LISTED_LOGITS) return;
+    net->legal_at = take_floats(net, legal_floats(net));
+    for (const PufLayer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
+        if (layer->kind != PUF_OUTPUT || !is_in_table(net, layer)) continue;
+        if (!net->table.rows) net->table.first = (size_t)layer->matrices->weights;
+        net->table.rows += (size_t)layer->matrices->outputs;
+        net->table.width = padded(layer->matrices->inputs);
+    }
+}
+
 static void lay_out(PufNetwork *net) {
     assign_deltas(net);
     net->has_own_critic = true;
@@ -144,8 +157,9 @@ static void lay_out(PufNetwork *net) {
         for (int i = 0; i < net->layer_count; i++) place_layer(net, i);
         // Large matrices are read once a tile, so they want many rows, in the cache or not.
         const bool fits = net->tile_floats <= TILE_FLOATS || net->tile_floats <= net->parameters;
-        if (fits || net->tile_rows == LEAST_TILE_ROWS) return;
+        if (fits || net->tile_rows == LEAST_TILE_ROWS) break;
     }
+    place_table(net);
 }
 
 // ---- The passes
@@ -162,6 +176,7 @@ typedef struct {
     // Going backward:
     const float *transposed;
     float *gradient;
+    uint8_t *written;     // see PufTable
     float *deltas;        // [delta_buffers][tile_rows][widest]
     float *obs_gradient;  // as `obs`, for the inputs that have a gradient
 } NetworkPass;
@@ -253,6 +268,7 @@ PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLa
         .pairs = pass->pairs,
         .transposed = pass->transposed,
         .gradient = pass->gradient,
+        .written = pass->written,
         // Where a field is left out, GCC clears the whole with a slow string instruction.
         .delta = {NULL, 0},
         .in_delta = {NULL, 0},
@@ -263,6 +279,7 @@ PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLa
 // Runs the layers that serve the `wanted` heads.
 static void forward(const NetworkPass *pass, Tile *tile, uint32_t wanted) {
     const PufNetwork *net = pass->net;
+    tile->legal = list_legal(net, tile, wanted & PUF_ACTOR ? pass->masks : NULL);
     for (const PufLayer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
         if (!(layer->serves & wanted)) continue;
         SparseRows *sparse = sparse_of(tile, layer);

@@ -98,6 +98,12 @@ typedef struct {
     int32_t delta;        // the buffer that holds the gradient at `out`
 } PufLayer;
 
+// The matrix of many masked logits. A minibatch's rows may touch little of it, so a gradient has a
+// flag for each of its rows: one that is not `written` stands for 0, whatever it holds.
+typedef struct {
+    size_t first, rows, width;  // first: its place in the weights. Most networks have no rows
+} PufTable;
+
 // Its weights are one array: the `parameters` that are trained, what PufScaling points to, and
 // the rounded copies.
 typedef struct {
@@ -112,7 +118,8 @@ typedef struct {
     // Set by `lay_out`. Rows go through all the layers a tile at a time, while it is in cache.
     int32_t tile_rows, delta_buffers;
     bool has_own_critic;  // no layer but an input serves both actor and critic
-    size_t tile_floats, outputs_at, widest, pair_words;
+    PufTable table;
+    size_t tile_floats, outputs_at, legal_at, widest, pair_words;
     size_t weight_floats, transposed_floats;
 } PufNetwork;
 

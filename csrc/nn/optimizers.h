@@ -10,6 +10,19 @@ static void add_floats(float *sum, const float *a, const float *b, size_t size) 
     }
 }
 
+static void add_table(const PufTable *table, float *sum, uint8_t *written, const float *other,
+                      const uint8_t *others_written) {
+    for (size_t row = 0; row < table->rows; row++) {
+        if (!others_written[row]) continue;
+        const puf_i32 is_kept = puf_splat_int(-written[row]);
+        const size_t first = table->first + row * table->width;
+        for (size_t i = first; i < first + table->width; i += PUF_LANES) {
+            puf_store(sum + i, puf_where(is_kept, puf_load(sum + i)) + puf_load(other + i));
+        }
+        written[row] = true;
+    }
+}
+
 static void blend_floats(float *restrict trailing, const float *restrict leading, float share,
                          size_t size) {
     for (size_t i = 0; i < size; i++) trailing[i] += share * (leading[i] - trailing[i]);

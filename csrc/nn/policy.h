@@ -4,11 +4,11 @@
 
 #include "workspace.h"
 
-static void act_on_group(const NetworkPass *pass, const Workspace *space, Tile *tile, size_t first,
+static void act_on_group(const NetworkPass *pass, Workspace *space, Tile *tile, size_t first,
                          const PufDecision *decision) {
     const Group group = group_at(tile->places, first, tile->rows);
     const Distribution *d = &space->policy;
-    load_distribution(pass, d, tile, first, decision->masks);
+    load_distribution(pass, space, tile, first);
     const size_t dims = (size_t)d->actor->dims;
     if (decision->draw) {
         const puf_u32 rows = (puf_u32)puf_load_int((const int32_t *)tile->slots + first);
@@ -31,7 +31,7 @@ static void copy_state(const PufNetwork *net, const float *state, Tile *tile, fl
     }
 }
 
-static void decide_tile(const NetworkPass *pass, const Workspace *space, Tile *tile,
+static void decide_tile(const NetworkPass *pass, Workspace *space, Tile *tile,
                         const PufDecision *decision) {
     const PufNetwork *net = pass->net;
     if (net->state_size && !decision->actions) copy_state(net, decision->state, tile, space->state);
@@ -82,8 +82,8 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
 static void sample(const PufNetwork *net, const float *outputs, const float *log_std,
                    const PufDecision *decision, void *memory) {
     Workspace space;
-    const NetworkPass pass = start_pass(net, NULL, NULL, memory, &space);
-    space.policy.log_std = log_std;
+    NetworkPass pass = start_pass(net, NULL, NULL, memory, &space);
+    pass.masks = decision->masks, space.policy.log_std = log_std;
     Tile *tile = (Tile *)(void *)space.tiles;
     for (size_t first = 0; first < (size_t)decision->rows; first += tile->rows) {
         tile->rows = smaller(PUF_LANES, (size_t)decision->rows - first);
@@ -92,6 +92,7 @@ static void sample(const PufNetwork *net, const float *outputs, const float *log
             for (size_t i = 0; i < (size_t)net->actor.outputs; i++)
                 row_of(outputs_of(net, tile), i)[row] = *outputs++;
         }
+        tile->legal = list_legal(net, tile, pass.masks);
         act_on_group(&pass, &space, tile, 0, decision);
     }
 }

@@ -12,9 +12,22 @@ typedef struct {
     float *values;
 } SparseRows;
 
+typedef struct {
+    uint32_t output;
+    uint32_t place;  // in a Distribution, where a choice's legal entries come first
+} Listed;
+
+// A row lists its legal logits, all those of a choice that has none, and then every other output.
+typedef struct {
+    uint32_t starts[PUF_MOST_TILE_ROWS + 1];
+    int32_t counts[PUF_MAX_ACTION_DIMS][PUF_MOST_TILE_ROWS];  // that are legal
+    Listed list[];
+} Legal;
+
 // It holds active rows alone. The rows of one agent follow each other in time.
 typedef struct {
     size_t rows;
+    const Legal *legal;                  // NULL: it has all its outputs
     size_t places[PUF_MOST_TILE_ROWS];   // of each row's observation
     uint32_t slots[PUF_MOST_TILE_ROWS];  // of its recurrent state; they rise within one step
     bool fresh[PUF_MOST_TILE_ROWS];      // an episode has ended since the slot's last row
@@ -42,10 +55,11 @@ typedef struct {
     float *pairs;              // [pair_words] for a rounded matrix's operands
     // Going backward:
     const float *transposed;
-    float *gradient;  // NULL: only the gradient at the inputs is wanted
-    Rows delta;       // the gradient at `out`, before its activation; it may be overwritten
-    Rows in_delta;    // receives the gradient at `in`; NULL if that is not wanted
-    bool after_relu;  // `in` came from a ReLU
+    float *gradient;   // NULL: only the gradient at the inputs is wanted
+    uint8_t *written;  // see PufTable
+    Rows delta;        // the gradient at `out`, before its activation; it may be overwritten
+    Rows in_delta;     // receives the gradient at `in`; NULL if that is not wanted
+    bool after_relu;   // `in` came from a ReLU
 } LayerPass;
 
 typedef struct {

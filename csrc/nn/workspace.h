@@ -11,7 +11,8 @@ typedef struct {
     float *state;                     // [tile_rows][state_size]
     // One group's. The gradient is the sum of its losses', at all the network's outputs.
     Distribution policy;
-    float *actions;  // [PUF_LANES][dims]
+    int32_t sizes[PUF_MAX_ACTION_DIMS];  // of its choices, as they are listed
+    float *actions;                      // [PUF_LANES][dims]
     char *tiles;
 } Workspace;
 
@@ -28,6 +29,7 @@ static size_t place_workspace(const PufNetwork *net, char *memory, Workspace *sp
     space->policy.outputs = puf_carve(&arena, bytes);
     space->policy.probabilities = puf_carve(&arena, bytes);
     space->policy.allowed = puf_carve(&arena, bytes);
+    space->policy.entries = puf_carve(&arena, net->legal_at ? bytes : 0);
     space->actions = puf_carve(&arena, (size_t)net->actor.dims * sizeof(puf_f32));
     space->tiles = puf_carve(&arena, 0);
     return arena.used;
@@ -62,18 +64,68 @@ PUF_INLINE void load_masks(puf_i32 *allowed, const uint8_t *const masks[PUF_LANE
     }
 }
 
+static void load_listed(Workspace *space, const Tile *tile, size_t first, Rows outputs) {
+    const Legal *legal = tile->legal;
+    const Distribution *d = &space->policy;
+    const size_t rows = smaller(PUF_LANES, tile->rows - first);
+    for (size_t lane = 0; lane < rows; lane++) {
+        const Listed *end = legal->list + legal->starts[first + lane + 1];
+        for (const Listed *each = legal->list + legal->starts[first + lane]; each < end; each++) {
+            d->outputs[each->place][lane] = row_of(outputs, each->output)[lane];
+            d->entries[each->place][lane] = (int32_t)each->output;
+        }
+    }
+    for (int dim = 0; dim < d->actor->dims; dim++) {
+        if (d->actor->types[dim] != PUF_DISCRETE) continue;
+        const puf_i32 is_row = puf_lane_numbers() < (int)rows;
+        const puf_i32 count = puf_load_int(legal->counts[dim] + first) & is_row;
+        const puf_i32 listed = count + (d->actor->sizes[dim] & (count == 0) & is_row);
+        int i = 0;
+        for (int place = d->actor->firsts[dim]; puf_any(i < listed); i++, place++) {
+            d->allowed[place] = i < count, d->entries[place] |= i >= listed;
+        }
+        space->sizes[dim] = i;
+    }
+}
+
 // Takes the outputs and masks of the group that starts at `first`. Its lanes may pass the last row.
-static void load_distribution(const NetworkPass *pass, const Distribution *d, Tile *tile,
-                              size_t first, const uint8_t *masks) {
+static void load_distribution(const NetworkPass *pass, Workspace *space, Tile *tile, size_t first) {
+    Distribution *d = &space->policy;
     const size_t size = (size_t)d->actor->outputs, flags = (size_t)d->actor->mask_bytes;
     const Rows outputs = from_column(outputs_of(pass->net, tile), first);
-    for (size_t i = 0; i < size; i++) d->outputs[i] = puf_load(row_of(outputs, i));
-    const uint8_t *rows[PUF_LANES];
-    for (size_t lane = 0; flags && lane < PUF_LANES; lane++) {
-        rows[lane] = masks + tile->places[smaller(first + lane, tile->rows - 1)] * flags;
+    d->is_listed = tile->legal, d->sizes = tile->legal ? space->sizes : d->actor->sizes;
+    if (tile->legal) {
+        load_listed(space, tile, first, outputs);
+    } else {
+        for (size_t i = 0; i < size; i++) d->outputs[i] = puf_load(row_of(outputs, i));
+        const uint8_t *rows[PUF_LANES];
+        for (size_t lane = 0; flags && lane < PUF_LANES; lane++) {
+            rows[lane] = pass->masks + tile->places[smaller(first + lane, tile->rows - 1)] * flags;
+        }
+        load_masks(d->allowed, rows, flags);
     }
-    load_masks(d->allowed, rows, flags);
     normalize_choices(d);
+}
+
+// Replaces the group's outputs by their gradient, which it clears.
+static void store_gradients(const PufNetwork *net, const Distribution *d, Tile *tile,
+                            size_t first) {
+    const Rows outputs = from_column(outputs_of(net, tile), first);
+    const Legal *legal = tile->legal;
+    for (size_t row = first; legal && row < smaller(first + PUF_LANES, tile->rows); row++) {
+        const Listed *each = legal->list + legal->starts[row];
+        for (; each->output < (uint32_t)net->actor.logits; each++) {
+            row_of(outputs, each->output)[row - first] = d->gradient[each->place][row - first];
+        }
+    }
+    for (int dim = 0; legal && dim < net->actor.dims; dim++) {
+        if (net->actor.types[dim] != PUF_DISCRETE) continue;
+        memset(d->gradient + net->actor.firsts[dim], 0, (size_t)d->sizes[dim] * sizeof(puf_f32));
+    }
+    for (size_t i = legal ? (size_t)net->actor.logits : 0; i < (size_t)net->outputs; i++) {
+        puf_store(row_of(outputs, i), puf_where(d->active, d->gradient[i]));
+        d->gradient[i] = puf_splat(0);
+    }
 }
 
 // Where a group's rows lie in some arrays.

@@ -84,7 +84,7 @@ class ForwardPass:
 
     def statements(self) -> list[str]:
         layers, arrays, sizes = list(self._layers.values()), dict[str, str](), dict[str, int]()
-        lines, turn = ["(void)state;"], "a"
+        lines, turn = ["(void)mask, (void)state;"], "a"
         for index, layer in enumerate(layers):
             self._in, self._beside, *_ = *(arrays[name] for name in layer.sources), "", ""
             is_kept = any(layer.name in later.sources for later in layers[index + 2 :])
@@ -160,14 +160,18 @@ class ForwardPass:
         mean = f"{_loop(2 * size, first=size)}{out}[i] /= (float)(count ? count : 1);"
         return _block("", "int count = 0;", f"{_loop(2 * size)}{out}[i] = 0;", *each, mean)
 
-    def _product(self, name: str, matrix: np.ndarray, bias: ArrayLike, given: str, out: str) -> str:
+    def _product(
+        self, name: str, matrix: np.ndarray, bias: ArrayLike, given: str, out: str, *mask: object
+    ) -> str:
         matrix = matrix.reshape(len(matrix), -1)
         outputs, inputs = matrix.shape
         padded = np.pad(matrix, [(0, round_up(outputs, PANEL) - outputs), (0, 0)])
         panels = padded.reshape(-1, PANEL, inputs).swapaxes(1, 2)
         weights = self._source.array(f"{name}.weight", panels)
         biases = self._source.array(f"{name}.bias", bias)
-        return self._source.statement("linear", given, inputs, weights, biases, outputs, out)
+        return self._source.statement(
+            "legal" if mask else "linear", *mask, given, inputs, weights, biases, outputs, out
+        )
 
     def _tensors(self, layer: Layer) -> list[np.ndarray]:
         return [self._weights[name] for name in layer.tensors]
@@ -181,7 +185,11 @@ class ForwardPass:
         for index, run in enumerate(layer.heads[0].runs):
             rows, name = slice(row, row := row + len(run)), f"actor{index or ''}"
             matrix, bias = (self._weights[f"actor.{each}"][rows] for each in ("weight", "bias"))
-            lines.append(self._product(name, matrix, bias, self._in, f"outputs + {run.start}"))
+            flags = min(run.stop, self._net.mask_size) - run.start
+            mask = (f"mask ? mask + {run.start} : mask", flags) if flags >= PANEL else ()
+            lines.append(
+                self._product(name, matrix, bias, self._in, f"outputs + {run.start}", *mask)
+            )
         return lines
 
     def _pick(self, layer: Layer) -> list[str]:
@@ -197,13 +205,14 @@ class ForwardPass:
             logit = f"{is_held} ? {product} : {empty}"
         else:
             logit = self._source.call("dot", f"{self._in} + row", pointer.rows, query, size)
-        output = "outputs[{} + row * {} + j * {}]".format(pointer.first, *pointer.strides)
+        entry = "{} + row * {} + j * {}".format(pointer.first, *pointer.strides)
         return [
             self._product(layer.name, matrix, bias, self._beside, self._out),
             *_block(
                 _loop(len(pointer.outputs)),
                 f"const int row = i / {pointer.each}, j = i % {pointer.each};",
-                f"{output} {'=' if pointer.is_declared else '+='} {logit};",
+                f"const int entry = {entry}, is_legal = !mask || mask[entry];",
+                f"outputs[entry] {'=' if pointer.is_declared else '+='} !is_legal ? 0 : {logit};",
             ),
         ]
 

@@ -37,7 +37,7 @@ def c_header(net: Architecture, weights: Weights, name: str, self_test: bool = T
     source = CSource(name)
     forward = ForwardPass(source, net, weights).statements()
     memory = sum(layer.state_size for layer in leading_to(graph_of(net), "actor"))
-    choice = [f"{name}_outputs(obs, state, outputs);", *_actions(source, net, weights)]
+    choice = [f"{name}_forward(obs, mask, state, outputs);", *_actions(source, net, weights)]
     if net.hold_size:
         choice = _holding(net, memory, choice)
     return source.fill(
@@ -97,7 +97,7 @@ def _word(name: str) -> str:
 
 
 def _actions(source: CSource, net: Architecture, weights: Weights) -> list[str]:
-    lines, first = ["(void)mask;"], 0
+    lines, first = [], 0
     for kind in CHOICE, BOX, ANGLE:
         for index, dim in enumerate(net.dims_of(kind)):
             if kind == CHOICE:

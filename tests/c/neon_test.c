@@ -73,9 +73,9 @@ static float *learn(const PufKernels *kernels) {
                          .arrays = {actions, log_probs, values, advantages},
                          .numbers = {0, 1, 0.2f, INFINITY, 0.5f, 0.01f}};
     const PufTerm term = {.source = source, .losses = {ppo}, .loss_count = 1};
-    kernels->gradient(
-        &(PufShard){&net, weights, transposed, &term, pieces, STRIPS, 0, true, false, gradient},
-        puf_allocate(kernels->workspace_bytes(&net, HORIZON)));
+    kernels->gradient(&(PufShard){&net, weights, transposed, &term, pieces, STRIPS, 0, true, false,
+                                  gradient, NULL},
+                      puf_allocate(kernels->workspace_bytes(&net, HORIZON)));
 
     const PufMuonBlock block = {
         0, OBS, 0, PUF_PANEL_WIDTH, PUF_PANEL_WIDTH, OBS * PUF_PANEL_WIDTH, 1, 0.03f / OBS};

@@ -7,7 +7,7 @@ enum { GEAR, LOT, PUSH };
 
 typedef struct {
     int32_t slots, each, others, fault;
-    bool declared, on_floor, masks, shuffled;
+    bool declared, on_floor, masks, scarce, shuffled;
 } Config;
 
 static const PufParam PARAMS[] = {
@@ -18,6 +18,7 @@ static const PufParam PARAMS[] = {
     PUF_BOOL(declared, true, ""),
     PUF_BOOL(on_floor, false, "the lots are the cells of a grid"),
     PUF_BOOL(masks, false, "a third of the pick's entries are masked"),
+    PUF_BOOL(scarce, false, "with masks, all but one in 11 are"),
     PUF_BOOL(shuffled, false, "the slots come backwards"),
     {0},
 };
@@ -86,7 +87,8 @@ static void observe(const Config *config, const Auction *auction, void *obs) {
 
 static void mask(const Config *config, const Auction *auction, uint8_t *allowed) {
     for (int i = 0; i < GEARS + entries(config); i++) {
-        allowed[i] = !config->masks || i < GEARS || (i + auction->phase) % 3;
+        allowed[i] = !config->masks || i < GEARS ||
+                     (config->scarce ? (i + auction->phase) % 11 == 0 : (i + auction->phase) % 3);
     }
 }
 

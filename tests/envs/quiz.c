@@ -5,8 +5,8 @@
 enum { MAX_AGENTS = 4 };
 
 typedef struct {
-    int32_t obs_size, rows, columns, dims, agents;
-    float density, idle, ending, obs_offset;
+    int32_t obs_size, rows, columns, dims, choices, agents;
+    float density, legal, idle, ending, obs_offset;
     bool bytes, continuous;
 } Config;
 
@@ -15,7 +15,9 @@ static const PufParam PARAMS[] = {
     PUF_INT(rows, 0, 0, 100, "with columns, a shape of rows x columns x what is left of obs_size"),
     PUF_INT(columns, 0, 0, 100, ""),
     PUF_FLOAT(density, 1, 0, 1, "the share of the observation that may be other than 0"),
-    PUF_INT(dims, 1, 1, 8, "dimension i has 3 + i choices"),
+    PUF_INT(dims, 1, 1, 8, ""),
+    PUF_INT(choices, 3, 3, 10000, "dimension i has i more"),
+    PUF_FLOAT(legal, 0.02, 0, 1, "with MASKED, the share of the choices past the tenth"),
     PUF_INT(agents, 1, 1, MAX_AGENTS, ""),
     PUF_FLOAT(idle, 0, 0, 1, "the chance that an agent sits a step out"),
     PUF_FLOAT(ending, 0.1, 0, 1, "the chance that an agent's episode ends"),
@@ -41,7 +43,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_type = config->bytes ? PUF_UINT8 : PUF_FLOAT32;
     spec->action_type = config->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_dims = config->dims;
-    for (int dim = 0; dim < config->dims; dim++) spec->action_sizes[dim] = 3 + dim;
+    for (int dim = 0; dim < config->dims; dim++) spec->action_sizes[dim] = config->choices + dim;
     spec->max_steps = 6;
     return NULL;
 }
@@ -104,8 +106,11 @@ static void report(const Config *config, const Quiz *quiz, const PufEpisode *epi
 static void mask(const Config *config, const Quiz *quiz, uint8_t *allowed) {
     for (int agent = 0; agent < config->agents; agent++) {
         for (int dim = 0; dim < config->dims; dim++) {
-            for (int i = 0; i < 3 + dim; i++) {
-                *allowed++ = i < 2 || (i > 2 && quiz->noise[agent] >> (i + dim) & 1);
+            for (int i = 0; i < config->choices + dim; i++) {
+                const uint32_t noise = quiz->noise[agent];
+                *allowed++ =
+                    i < 10 ? i < 2 || (i > 2 && noise >> (i + dim) & 1)
+                           : puf_mix64(noise + (uint64_t)(i + dim)) % 1000 < 1000 * config->legal;
             }
         }
     }

@@ -21,6 +21,10 @@ from puffer.policy.module import loaded_policy
 PICTURE = {"policy.encoder": "conv", "env.obs_size": 7 * 9 * 3, "env.rows": 7, "env.columns": 9}
 CASES = {
     "mlp, masked": (MASKED_QUIZ, {"env.dims": 2, "train.normalize_obs": True}),
+    "a large table, mostly masked": (
+        MASKED_QUIZ,
+        {"env.dims": 2, "env.choices": 70, "env.legal": 0.06},
+    ),
     "mingru, norm, box": (
         QUIZ,
         {

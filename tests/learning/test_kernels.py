@@ -7,13 +7,14 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from oracle import HEADS, NETWORKS, PLAIN, Case, close, random_stack
-from support import reference
+from support import ENVS, SMALL, reference
 
 from puffer.algorithms.base import Setup, open_backend
+from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.algorithms.ppo import Ppo
-from puffer.learning.backend import Step, pieces_of
+from puffer.learning.backend import Step, Term, pieces_of
 from puffer.policy.weights import Version
 
 
@@ -115,6 +116,72 @@ def test_products_that_skip_zeros_match(new_case, layers):
     case = new_case("mlp", **layers, **{"policy.num_layers": 3, "train.horizon": 29})
     case.check_gradient()
     case.check_outputs()
+
+
+def with_a_teacher(case):
+    (played,), weights = case.terms(), case.rng.uniform(0, 2, case.rollout.rewards.shape)
+    loss = ImitationLoss(case.rollout.actions, weights.astype("f"), ImitationNumbers(0.7, 0.1))
+    return [Term(case.rollout, [*played.losses, loss])]
+
+
+@pytest.mark.parametrize(
+    ("network", "settings"),
+    [
+        (
+            "mlp",
+            {"env.choices": 4200, "env.legal": 0.001, "env.dims": 1, "train.optimizer": "muon"},
+        ),
+        ("mlp", {"env.choices": 63, "policy.hidden_size": 75, "policy.critic": "separate"}),
+        ("mlp", {"env.choices": 130, "env.legal": 0.15}),  # some tiles are listed, and some not
+        ("lstm", {"env.choices": 100}),
+    ],
+)
+def test_large_masked_tables_match(new_case, network, settings):
+    case = new_case(network, "masked", **STEPPING | {"policy.hidden_size": 20} | settings)
+    case.check_gradient(terms=with_a_teacher(case))
+    case.check_outputs()
+    case.check_steps()
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_so_do_picks_of_which_few_are_legal(build_trainer, declared):
+    settings = {"env.slots": 40, "env.others": 3, "env.masks": True, "env.scarce": True}
+    case = Case.of(
+        build_trainer(str(ENVS / "auction.c"), SMALL | settings | {"env.declared": declared})
+    )
+    case.check_gradient(terms=with_a_teacher(case))
+    case.check_outputs()
+
+
+class Orders(gymnasium.Env):
+    """Few of its many moves are legal, beside a box and a small choice."""
+
+    observation_space = Box(0, 1, (5,))
+    action_space = Tuple([Discrete(3), Box(-1, 1, (2,)), Discrete(150)])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        mask = self.np_random.random(153) < 0.03
+        mask[1] = mask[-1] = True
+        return self.np_random.random(5, "f"), {"action_mask": mask}
+
+    def step(self, action):
+        obs, info = self.reset()
+        return obs, 1.0, False, False, info
+
+
+def test_listing_the_legal_choices_changes_no_bit_of_a_row(build_trainer):
+    settings = PLAIN | {"vec.total_agents": 7, "train.horizon": 9, "vec.num_threads": 1}
+    case = Case.of(build_trainer(reference(Orders), settings | {"train.precision": "float32"}))
+    rollout = case.rollout
+    rollout.masks[:, :, 2, :3] = False  # a choice with nothing legal is uniform
+    case.native.reassess(rollout)
+    case.check_gradient()
+    listed = rollout.log_probs.copy()
+    rollout.masks[:, :, 0] = True  # a tile goes by its first row
+    case.native.reassess(rollout)
+    assert (rollout.log_probs[..., 0] < listed[..., 0]).all()
+    np.testing.assert_array_equal(rollout.log_probs[..., 1:], listed[..., 1:])
 
 
 @pytest.mark.parametrize(("slots", "fields"), [(70, 3), (5, 8), (50, 19)])

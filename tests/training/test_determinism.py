@@ -1,7 +1,7 @@
 """Native training never depends on threads or timing. These also run under TSan."""
 
 import pytest
-from support import trained
+from support import MASKED_QUIZ, trained
 
 
 @pytest.mark.parametrize("network", ["mlp", "mingru"])
@@ -32,3 +32,11 @@ def test_weights_are_the_same_from_1_to_64_threads(network, optimizer):
         for threads in (1, 2, 5, 16, 64)
     )
     assert more == [one] * 4
+
+
+def test_nor_do_they_change_a_table_of_which_each_shard_touches_a_part():
+    settings = {"env.choices": 600, "env.legal": 0.002, "policy.hidden_size": 32}
+    settings |= {"vec.total_agents": 64, "train.horizon": 16, "train.total_timesteps": 4096}
+    settings |= {"train.minibatch_size": 1024}
+    one, *more = (trained(MASKED_QUIZ, settings | {"vec.num_threads": n}) for n in (1, 2, 5))
+    assert more == [one, one]

@@ -12,6 +12,11 @@ typedef struct {
     puf_f32 *outputs;        // a choice's become its log-probabilities
     puf_f32 *probabilities;  // of choices
     puf_i32 *allowed;        // if masked
+    // If its tile lists what is legal, a choice has only its first `sizes[dim]` places. Each lane
+    // has its own entries there, which name their outputs, or are -1 after the last.
+    bool is_listed;
+    const int32_t *sizes;
+    puf_i32 *entries;
     const float *log_std;
     // For learning. The gradients are added to.
     puf_i32 active;  // the lanes that hold a row

@@ -22,12 +22,12 @@ typedef struct {
 static Candidates candidates_of(const LayerPass *pass) {
     const PufLayer *layer = pass->layer, *source = &pass->net->layers[layer->sources[0]];
     uint32_t *lists = (void *)pass->scratch;
-    return (Candidates){
-        .pick = layer->pick,
-        .width = (size_t)(layer->outputs / layer->pick.each),
-        .set = source->kind == PUF_SET ? features_of(pass, source) : (SetFeatures){0},
-        .numbers = lists,
-        .entries = lists + pass->net->widest / 2};
+    Candidates c = {.pick = layer->pick,
+                    .width = (size_t)(layer->outputs / layer->pick.each),
+                    .numbers = lists,
+                    .entries = lists + pass->net->widest / 2};
+    if (source->kind == PUF_SET) c.set = features_of(pass, source);
+    return c;
 }
 
 // It does not branch on the mask, which no predictor could follow.
