@@ -70,8 +70,9 @@ typedef struct {
     bool is_declared;  // they stand alone, and are not added to those of an output layer
 } PufPick;
 
-// A declared pick's logit for an empty slot. It is far above a masked one, so a mask still binds.
-#define PUF_EMPTY_LOGIT (-1e4f)
+// A declared pick's logit for an empty slot. It is far above a masked one, so a mask still binds,
+// and far below the others, whose common level is free and may reach thousands.
+#define PUF_EMPTY_LOGIT (-1e8f)
 
 // The kind's file in layers/ says how it uses the matrices.
 typedef struct {

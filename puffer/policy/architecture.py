@@ -277,7 +277,10 @@ def _check_critic(net: Architecture) -> None:
 
 
 def check_picks(net: Architecture) -> None:
-    for x in net.found:  # C trusts these
+    for pick in net.picks:  # C trusts these
+        if not 0 < pick.rows * pick.each <= net.action_sizes[pick.dim]:
+            raise BadInput(f"{pick} does not fit the spaces")
+    for x in net.found:
         is_set = net.encoders[x.part].kind == "set"
         if not (0 < x.rows <= x.size <= net.action_sizes[x.dim]) or not (
             is_set or x.rows == net.pickable[x.part]

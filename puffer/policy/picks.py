@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from puffer.envs.vector.interface import CHOICE, Interface
 
-EMPTY_LOGIT = -1e4  # as PUF_EMPTY_LOGIT
+EMPTY_LOGIT = -1e8  # as PUF_EMPTY_LOGIT
 MOST_EACH, MOST_OTHERS = 8, 4  # of a pick that is found from the sizes
 
 

@@ -1,8 +1,12 @@
 """Choices among the rows of a set or the cells of a grid."""
 
+import json
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from gymnasium import spaces
 from oracle import Case
@@ -14,6 +18,7 @@ from puffer.errors import BadInput, RunFailed
 from puffer.learning.backend import Term
 from puffer.policy.module import loaded_policy
 from puffer.spaces import Pick
+from puffer.store.checkpoints import read_weights
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
@@ -47,7 +52,7 @@ def test_imitation_leaves_out_empty_slots(build_trainer):
     assert not np.take_along_axis(held, targets[..., 1:2].astype(int), -1).all()
     loss = ImitationLoss(targets, np.ones_like(rollout.rewards), ImitationNumbers(1, 0.3))
     rows, *_, cost = case.check_gradient(terms=[Term(rollout, [*case.terms()[0].losses, loss])])
-    assert cost / rows < 100  # an empty slot's would be 10,000
+    assert cost / rows < 100  # an empty slot's would be 1e8
 
 
 def lots_in(net, obs):
@@ -87,6 +92,26 @@ def test_a_new_policy_picks_evenly_among_the_slots_that_are_held(build_trainer):
         obs, mask=np.ones(8)
     )
     np.testing.assert_allclose(chances[:, GEARS:], possible / possible.sum(1, keepdims=True), 0.1)
+
+
+def test_an_empty_slot_stays_below_logits_that_have_drifted_far(build_trainer):
+    trainer = build_trainer(AUCTION, SMALL)
+    weights = dict(trainer.learner.version.weights)
+    weights["trunk.picks.1.0.bias"] = weights["trunk.picks.1.0.bias"] - 1e5
+    rollout = collected(trainer, weights)
+    held = lots_in(trainer.architecture, rollout.obs[:, :-1])
+    taken = np.take_along_axis(held, rollout.actions[..., 1:2].astype(int), -1)[..., 0]
+    assert (taken == held.any(-1))[rollout.active[:, :-1]].all()
+
+
+def test_a_file_whose_pick_overruns_its_choice_is_refused():
+    about, weights = read_weights(
+        Path(puffer.train(AUCTION, SMALL)["run_dir"], "policy.safetensors")
+    )
+    about["architecture"]["picks"][0]["each"] = 9
+    safetensors.numpy.save_file(weights, "edited.safetensors", {"puffer": json.dumps(about)})
+    with pytest.raises(BadInput, match=r"each=9\) does not fit the spaces"):
+        puffer.load_policy("edited.safetensors")
 
 
 def score_of(run, **settings):

@@ -16,7 +16,7 @@ from exported import compiled, in_onnx
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from oracle import Case
 from support import configure, new_trainer, reference
@@ -277,7 +277,15 @@ def test_networks_agree_with_the_oracle_and_the_header(drawn, is_masked):
     check_network(*drawn, is_masked, through_header)
 
 
-@settings(max_examples=2, phases=[Phase.generate])
+EVERY_PICK = (
+    spaces.Dict(among=spaces.Box(0, 1, (4, 2), np.uint8), board=spaces.Box(0, 1, (3, 3, 2))),
+    spaces.Tuple([spaces.Discrete(19), Pick(4, "among", 2, 1), spaces.Box(-1, 1, (1,))]),
+    {"encoders": "board:conv", "conv_padding": True, "conv_channels": [5]},
+)
+
+
+@settings(max_examples=1, phases=[Phase.explicit, Phase.generate])  # an export takes seconds
+@example(drawn=EVERY_PICK, is_masked=True)
 @given(drawn=networks(), is_masked=st.booleans())
 @pytest.mark.usefixtures("one_torch_thread")
 @pytest.mark.slow
