@@ -5,6 +5,7 @@
 #include "activations.h"
 #include "layers/conv.h"
 #include "layers/embedding.h"
+#include "layers/grid.h"
 #include "layers/join.h"
 #include "layers/linear.h"
 #include "layers/lstm.h"
@@ -18,10 +19,21 @@
 #include "sparse.h"
 
 static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
-    [PUF_LINEAR] = &LINEAR_KIND, [PUF_CONV] = &CONV_KIND,     [PUF_EMBEDDING] = &EMBEDDING_KIND,
-    [PUF_NORM] = &NORM_KIND,     [PUF_MINGRU] = &MINGRU_KIND, [PUF_LSTM] = &LSTM_KIND,
-    [PUF_OUTPUT] = &OUTPUT_KIND, [PUF_JOIN] = &JOIN_KIND,     [PUF_PAD] = &PAD_KIND,
-    [PUF_SUM] = &SUM_KIND,       [PUF_SET] = &SET_KIND,       [PUF_PICK] = &PICK_KIND,
+    [PUF_LINEAR] = &LINEAR_KIND,
+    [PUF_CONV] = &CONV_KIND,
+    [PUF_EMBEDDING] = &EMBEDDING_KIND,
+    [PUF_NORM] = &NORM_KIND,
+    [PUF_MINGRU] = &MINGRU_KIND,
+    [PUF_LSTM] = &LSTM_KIND,
+    [PUF_OUTPUT] = &OUTPUT_KIND,
+    [PUF_JOIN] = &JOIN_KIND,
+    [PUF_PAD] = &PAD_KIND,
+    [PUF_SUM] = &SUM_KIND,
+    [PUF_SET] = &SET_KIND,
+    [PUF_PICK] = &PICK_KIND,
+    [PUF_STAMP] = &STAMP_KIND,
+    [PUF_SEPARABLE] = &SEPARABLE_KIND,
+    [PUF_SURVEY] = &SURVEY_KIND,
 };
 
 // ---- Where all lies in a tile

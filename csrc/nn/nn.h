@@ -59,6 +59,9 @@ typedef enum {
     PUF_SUM,
     PUF_SET,
     PUF_PICK,
+    PUF_STAMP,
+    PUF_SEPARABLE,
+    PUF_SURVEY,
     PUF_LAYER_KINDS,
 } PufLayerKind;
 
@@ -83,8 +86,9 @@ typedef struct {
     bool has_gradient;   // false only where it holds just the observation
     int32_t outputs;     // floats in a row
     int32_t first;       // of its observation's elements, recurrent state, outputs or ids
-    int32_t height, width, channels, kernel, stride;  // of a convolution's or a pad's input
-    int32_t slots;                                    // of a set
+    int32_t height, width, channels, kernel,
+        stride;     // of a convolution's or a pad's input; of a grid
+    int32_t slots;  // of a set
     PufPick pick;
     // Of an input:
     PufObsType obs_type;

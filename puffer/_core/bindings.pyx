@@ -23,7 +23,7 @@ STRIP_ROWS = c.PUF_STRIP_ROWS
 PANEL_WIDTH = c.PUF_PANEL_WIDTH
 # As PufLayerKind.
 LAYER_KINDS = ("input", "join", "linear", "conv", "embedding", "norm", "mingru", "lstm", "output",
-               "pad", "sum", "set", "pick")
+               "pad", "sum", "set", "pick", "stamp", "separable", "survey")
 OBS_TYPES = ("float32", "uint8")  # as PufObsType
 ACTIVATIONS = ("", "relu", "tanh", "gelu")  # as PufActivation
 FRESH, GREEDY, DRIFTING = c.PUF_FRESH, c.PUF_GREEDY, c.PUF_DRIFTING

@@ -18,7 +18,7 @@ from puffer.errors import BadInput
 ENV_KEYS = ("base.env", "base.env_name")  # either names the env; the second is PufferLib's
 BUILT_IN_ALGORITHMS = ("ppo", "sac")
 BUILT_IN_NETWORKS = ("mlp", "mingru", "lstm")
-ENCODERS = ("linear", "conv", "embedding", "set")
+ENCODERS = ("linear", "grid", "conv", "embedding", "set")
 
 
 def _field(parameter: Parameter) -> Any:
@@ -94,6 +94,8 @@ class PolicySettings:
     picks: str = _choice(
         "auto", "declared", "none", help="choices scored by rows or cells; auto also finds them"
     )
+    grid_channels: int = _whole(8, 1, 256, "features of each cell in a grid")
+    grid_blocks: int | None = _whole(None, 0, 32, "each lets a cell see one further", "auto")
     conv_channels: tuple[int, ...] | None = _sizes(
         4096, "of each convolution; auto is 16,32, and more if large"
     )

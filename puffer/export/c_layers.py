@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from puffer.errors import BadInput
 from puffer.policy.architecture import FLOAT32_MAX, Architecture
-from puffer.policy.layers import Layer, graph_of, leading_to
+from puffer.policy.layers import MAPS, Layer, graph_of, leading_to
 from puffer.policy.picks import EMPTY_LOGIT
 from puffer.policy.weights import SCALING, Weights
 from puffer.system.machine import round_up
@@ -33,7 +33,7 @@ class CSource:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._arrays: list[str] = []
+        self._arrays: dict[str, str] = {}
         self._called: set[str] = set()
 
     def array(self, label: str, values: ArrayLike) -> str:
@@ -43,7 +43,8 @@ class CSource:
         if not np.isfinite(flat).all():
             raise BadInput(f"the policy's {label} holds NaN or infinity")
         numbers = wrapped(map(literal, flat))
-        self._arrays.append(f"static const float {identifier}[{len(flat)}] = {{\n{numbers}}};\n")
+        definition = f"static const float {identifier}[{len(flat)}] = {{\n{numbers}}};\n"
+        self._arrays[identifier] = definition  # two inputs may read one part, and share its scaling
         return identifier
 
     def call(self, function: str, *arguments: object) -> str:
@@ -56,7 +57,8 @@ class CSource:
     def fill(self, template: str, **values: object) -> str:
         text = Path(__file__).with_name(template).read_text()
         names = {"name": self._name, "NAME": self._name.upper()}
-        return string.Template(text).substitute(values, arrays="\n".join(self._arrays), **names)
+        arrays = "\n".join(self._arrays.values())
+        return string.Template(text).substitute(values, arrays=arrays, **names)
 
     def kernels(self) -> str:
         _, *sections = self.fill("kernels.h.in").split("//: ")
@@ -263,6 +265,37 @@ class ForwardPass:
             self._product(layer.name, matrix, bias, "window", "pixel"),
             f"for (int j = 0; j < {count}; j++) {self._out}[j * {down * across} + i] = pixel[j];",
         )
+
+    def _over_cells(self, layer: Layer, weighed: str, added: str, *before: str) -> list[str]:
+        """Each gives a product of `weighed`, plus `added`. `around` holds it and its neighbours."""
+        (channels, height, width), count = layer.inputs, layer.outputs[0]
+        matrix, _, bias = self._tensors(layer)
+        sizes = *self._take_picture(layer), channels, height, width
+        at = f"j * {height * width} + i"
+        return _block(
+            _loop(height * width),
+            f"float around[{9 * channels}], cell[{count}];",
+            self._source.statement("neighbours", self._in, *sizes, "i", "around"),
+            *before,
+            self._product(layer.name, matrix, bias, weighed, "cell"),
+            f"for (int j = 0; j < {count}; j++) {self._out}[{at}] = cell[j] + {added}[{at}];",
+        )
+
+    def _stamp(self, layer: Layer) -> list[str]:
+        places = self._source.array(f"{layer.name}.places", self._tensors(layer)[1])
+        return self._over_cells(layer, "around", places)
+
+    def _separable(self, layer: Layer) -> list[str]:
+        filters = self._source.array(f"{layer.name}.filters", self._tensors(layer)[1])
+        own = self._source.call("dot", "around + 9 * j", 1, f"{filters} + 9 * j", 9)
+        count = layer.outputs[0]
+        filtering = f"for (int j = 0; j < {count}; j++) filtered[j] = {own};"
+        return self._over_cells(layer, "filtered", self._in, f"float filtered[{count}];", filtering)
+
+    def _survey(self, layer: Layer) -> list[str]:
+        maps = self._source.array(f"{layer.name}.maps", self._tensors(layer))
+        sizes = layer.inputs[0], math.prod(layer.inputs[1:]), maps, MAPS
+        return [self._source.statement("survey", self._in, *sizes, self._out)]
 
     def _mingru(self, layer: Layer) -> list[str]:
         (matrix,), size, state = self._tensors(layer), layer.outputs[0], f"state + {self._state}"

@@ -12,7 +12,7 @@ from puffer.envs.vector.interface import ObsPart, Placed
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import NotFinite
 from puffer.policy.architecture import Architecture
-from puffer.policy.encoders import Encoder, is_scaled
+from puffer.policy.encoders import Encoder, is_scaled, picture_of
 from puffer.policy.weights import SCALING, Weights
 
 SAMPLED_STEPS = 2  # of each rollout after the first
@@ -23,11 +23,13 @@ Scaling = tuple[np.ndarray, np.ndarray]  # offset and scale
 
 
 class Columns:
-    """The elements of the named parts. All of a set's slots share its fields' columns."""
+    """The elements of the named parts. All of a set's slots share its fields' columns, and all of
+    a grid's cells are given their channel's sums."""
 
     def __init__(self, batch: EnvBatch, net: Architecture, names: Collection[str]) -> None:
         self._pool, self._ranks, self.count = batch.pool, batch.ranks, 0
         self._parts: list[tuple[Placed, int, slice]] = []  # with its slots, or 0, and its columns
+        self._grids = {x.part.name: y.channels_first for x, y in net.encoded() if y.kind == "grid"}
         for placed, encoder in net.encoded():
             slots = placed.part.shape[0] if encoder.kind == "set" else 0
             if placed.part.name in names:
@@ -42,10 +44,17 @@ class Columns:
             rollout.core.sum_observations(
                 self._pool, part.dtype, stored.start, slots, origin[own], stride, sums
             )
-            total[:, own] += sums.sum(axis=0)
+            total[:, own] += self._by_channel(part, sums.sum(axis=0))
         if not np.isfinite(total := self._ranks.sum(total)).all():  # clipping may have hidden it
             raise NotFinite("the observations' statistics")
         return total
+
+    def _by_channel(self, part: ObsPart, sums: np.ndarray) -> np.ndarray:
+        if part.name in self._grids:
+            cells = sums.reshape(4, *picture_of(part.shape, self._grids[part.name]))
+            cells[:] = cells.mean(axis=(2, 3), keepdims=True)
+            cells[1] *= part.dtype != "uint8"  # bytes get no offset, so that zeros stay zeros
+        return sums
 
     def mean(self, rollouts: Sequence[Rollout], stride: int = 1) -> np.ndarray:
         count, total, *_ = self.sums(rollouts, np.zeros(self.count), stride)

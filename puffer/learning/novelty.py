@@ -72,7 +72,7 @@ def grids_of(batch: EnvBatch, first: Rollout) -> list[Grid]:
 
 def _squares(shape: tuple[int, ...], encoder: Encoder) -> np.ndarray:
     """The square of the picture that each element lies in."""
-    is_first = encoder.channels_first if encoder.kind == "conv" else shape[-3:][0] < shape[-1]
+    is_first = encoder.channels_first if encoder.is_spatial else shape[-3:][0] < shape[-1]
     planes, height, width, depth = picture_of(shape, is_first)
     down, across = (np.arange(side) * PICTURE_POOLS // side for side in (height, width))
     squares = (down[:, None] * PICTURE_POOLS + across).ravel()

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from puffer.config.schema import BUILT_IN_NETWORKS, Config, PolicySettings
 from puffer.envs.vector.interface import ANGLE, BOX, PICTURE_SIDE, Interface, Placed
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput, require_torch
-from puffer.policy.encoders import Encoder, are_whole, encoders_of, rows_of, suits
+from puffer.policy.encoders import CONV_SIZES, Encoder, are_whole, encoders_of, rows_of, suits
 from puffer.policy.picks import Found, Pointer, pointers_of
 
 NORMALIZED_OBS_CLIP = 10.0
@@ -21,14 +21,14 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)  # stands for no bound, which JSON
 WIDEST_BOX = 1e9  # a wider one is taken to be unbounded
 LOG_STD_BOUNDS = -10.0, 2.0  # the bounds of a squashed action's, as in squashed.h
 _ENCODER_KEYS = {
-    "conv": tuple(
-        f"conv_{key}" for key in ["channels", "kernels", "strides", "padding", "blocks", "layout"]
-    ),
+    "conv": (*CONV_SIZES, "conv_layout"),
+    "grid": ("grid_channels", "grid_blocks", "conv_layout"),
     "embedding": ("embedding_size",),
     "set": ("set_size",),
 }
 _WHEN_CHOSEN = {
-    "conv": f", which auto takes only for a picture of {PICTURE_SIDE} pixels a side or more"
+    "grid": ", which auto takes only where a choice picks one of a grid's cells",
+    "conv": f", which auto takes only for a picture of {PICTURE_SIDE} pixels a side or more",
 }
 
 
@@ -221,14 +221,18 @@ def settings_of_teams(policy: PolicySettings, teams: Sequence[Spaces]) -> list[P
         found.append(dataclasses.replace(policy, encoder=encoder, encoders=", ".join(kept) or None))
     kinds = [{x.kind for x in encoders_of(*each, None)} for each in zip(found, teams, strict=True)]
     used = set[str]().union(*kinds)
-    idle = ([key for kind in used - own for key in _ENCODER_KEYS.get(kind, ())] for own in kinds)
+    idle = (_keys_of(used) - _keys_of(own) for own in kinds)
     return [
         dataclasses.replace(each, **{key: getattr(PolicySettings, key) for key in keys})
         for each, keys in zip(found, idle, strict=True)
     ]
 
 
-def _refuse_changed(policy: PolicySettings, keys: tuple[str, ...], needed: str) -> None:
+def _keys_of(kinds: Iterable[str]) -> set[str]:
+    return {key for kind in kinds for key in _ENCODER_KEYS.get(kind, ())}
+
+
+def _refuse_changed(policy: PolicySettings, keys: Iterable[str], needed: str) -> None:
     for key in keys:
         if getattr(policy, key) != getattr(PolicySettings, key):
             raise BadInput(f"policy.{key} needs {needed}")
@@ -243,7 +247,7 @@ def _refuse_built_in_keys(policy: PolicySettings) -> None:
     _refuse_changed(policy, ("activation", "set_size"), advice)
     if policy.layer_norm:
         raise BadInput(f"policy.layer_norm needs {advice}")
-    for kind in {policy.encoder, *policy.encoder_of_part.values()} & {"conv", "embedding"}:
+    for kind in {policy.encoder, *policy.encoder_of_part.values()} & {"grid", "conv", "embedding"}:
         key = "encoder" if kind == policy.encoder else "encoders"
         raise BadInput(
             f"policy.{key} needs {needed} for {kind}: a network of your own has its own layers"
@@ -251,12 +255,10 @@ def _refuse_built_in_keys(policy: PolicySettings) -> None:
 
 
 def _refuse_unused(net: Architecture) -> None:
-    for kind in _ENCODER_KEYS.keys() - {each.kind for each in net.encoders}:
-        _refuse_changed(
-            net.settings,
-            _ENCODER_KEYS[kind],
-            f"policy.encoder = {kind}{_WHEN_CHOSEN.get(kind, '')}",
-        )
+    used = _keys_of(each.kind for each in net.encoders)
+    for kind, keys in _ENCODER_KEYS.items():
+        needed = f"policy.encoder = {kind}{_WHEN_CHOSEN.get(kind, '')}"
+        _refuse_changed(net.settings, (key for key in keys if key not in used), needed)
 
 
 def _check_critic(net: Architecture) -> None:
@@ -291,8 +293,8 @@ def check_picks(net: Architecture) -> None:
         raise BadInput(
             f"the env's action picks among {pick.rows:,} rows or cells of "
             f"{pick.part[:200] or 'the observation'}, and the actor has no features for each. Rows "
-            "need the set encoder, and cells policy.encoder = conv with policy.conv_padding and "
-            "policy.conv_strides = 1; policy.picks = none makes it an ordinary choice"
+            "need the set encoder, and cells the grid encoder, or conv with policy.conv_padding "
+            "and policy.conv_strides = 1; policy.picks = none makes it an ordinary choice"
         )
 
 

@@ -6,19 +6,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from puffer.config.schema import PolicySettings
-from puffer.envs.vector.interface import PICTURE_SIDE, ObsPart
+from puffer.envs.vector.interface import CHOICE, PICTURE_SIDE, ObsPart
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
+from puffer.policy.picks import readings
 
 USUAL_CHANNELS, USUAL_KERNEL = (16, 32), 3
 LARGE_SIDE = 64  # a picture of this is cut to a quarter by one convolution, and not to a half
 MAX_IDS = 1 << 20
+LEAST_GRID_SIDE = 6  # for `auto`, where no pick is declared
+CONV_SIZES = tuple(f"conv_{key}" for key in ("channels", "kernels", "strides", "padding", "blocks"))
 _SHAPES = {"conv": "a picture", "set": "rows of things, as [slots, fields]"}
+_SHAPES["grid"] = "cells, along two to four axes"
+_AXES = {"grid": (2, 3, 4), "conv": (2, 3, 4), "set": (2,)}
 
 
 @dataclass(frozen=True)
 class Encoder:
-    kind: str = "linear"  # or conv, embedding or set
+    kind: str = "linear"  # or grid, conv, embedding or set
     normalized: bool = False  # by running statistics
     channels: tuple[int, ...] = ()  # of each convolution, like the next two
     kernels: tuple[int, ...] = ()
@@ -26,6 +31,11 @@ class Encoder:
     channels_first: bool = False
     first_id: int = 0
     ids: int = 0
+
+    @property
+    def is_spatial(self) -> bool:
+        """It reads its part as a picture."""
+        return self.kind in ("grid", "conv")
 
 
 def encoders_of(policy: PolicySettings, spaces: Spaces, normalize: bool | None) -> list[Encoder]:
@@ -36,25 +46,30 @@ def encoders_of(policy: PolicySettings, spaces: Spaces, normalize: bool | None) 
         if kind == "embedding":
             encoders.append(_embedding(what, info[:, :2], part.name in spaces.whole_floats))
             continue
-        own = _with_picked_layout(policy, spaces, part)
-        encoder = _convolutions(what, own, part.shape) if kind == "conv" else Encoder(kind)
+        encoder = Encoder(kind)
+        if encoder.is_spatial:
+            encoder = replace(encoder, channels_first=_is_channels_first(policy, spaces, part))
+        if kind == "conv":
+            encoder = _convolutions(what, policy, part.shape, encoder.channels_first)
         wanted = not is_scaled(info) if normalize is None else normalize
         encoders.append(replace(encoder, normalized=wanted))
     return encoders
 
 
-def _with_picked_layout(policy: PolicySettings, spaces: Spaces, part: ObsPart) -> PolicySettings:
-    """A declared pick's count of cells tells where the channels are."""
-    counts = {pick.rows for pick in spaces.picks if pick.part == part.name}
-    if policy.conv_layout != "auto" or not counts or len(part.shape) < 3:
-        return policy
-    is_last = math.prod(part.shape[-3:-1]) in counts
-    return replace(policy, conv_layout="channels_last" if is_last else "channels_first")
+def _is_channels_first(policy: PolicySettings, spaces: Spaces, part: ObsPart) -> bool:
+    """A declared pick's count of cells tells. Or else the two equal sides are the picture's;
+    failing that, the channels are the smaller end."""
+    if policy.conv_layout != "auto" or len(part.shape) == 2:
+        return policy.conv_layout == "channels_first"
+    first, middle, last = part.shape[-3:]
+    if counts := {pick.rows for pick in spaces.picks if pick.part == part.name}:
+        return first * middle not in counts
+    return middle == last or (first != middle and first <= last)
 
 
 def rows_of(policy: PolicySettings, part: ObsPart, encoder: Encoder) -> int:
     """The things or cells of which it gives each its own features, for a pick; or 0."""
-    if encoder.kind == "conv" and policy.conv_padding and set(encoder.strides) == {1}:
+    if encoder.kind == "grid" or (policy.conv_padding and set(encoder.strides) == {1}):
         return math.prod(picture_of(part.shape, encoder.channels_first)[1:3])
     return part.shape[0] if encoder.kind == "set" else 0
 
@@ -77,7 +92,7 @@ def _kinds(policy: PolicySettings, spaces: Spaces) -> list[str]:
             f"policy.encoder = {policy.encoder} needs {_SHAPES[policy.encoder]}, and the "
             f"observation's shape is {shapes}"
         )
-    return [_kind(policy, part, named.get(part.name, policy.encoder)) for part in parts]
+    return [_kind(policy, spaces, part, named.get(part.name, policy.encoder)) for part in parts]
 
 
 def suits(kind: str, spaces: Spaces) -> bool:
@@ -85,17 +100,33 @@ def suits(kind: str, spaces: Spaces) -> bool:
 
 
 def _fits(kind: str, part: ObsPart) -> bool:
-    return len(part.shape) in {"conv": (2, 3, 4), "set": (2,)}.get(kind, (len(part.shape),))
+    return len(part.shape) in _AXES.get(kind, (len(part.shape),))
 
 
-def _kind(policy: PolicySettings, part: ObsPart, asked: str) -> str:
+def _kind(policy: PolicySettings, spaces: Spaces, part: ObsPart, asked: str) -> str:
     """A set's order must never matter by chance, so no shape is taken for one."""
-    is_passed_over = part.is_set and asked == "conv" and part.name not in policy.encoder_of_part
+    is_named = part.name in policy.encoder_of_part
+    is_passed_over = part.is_set and Encoder(asked).is_spatial and not is_named
     if asked != "auto" and _fits(asked, part) and not is_passed_over:
         return asked
     if part.is_set:
         return "set"
-    return "conv" if part.is_picture and policy.is_built_in else "linear"
+    if not policy.is_built_in:
+        return "linear"
+    is_sized = any(getattr(policy, key) != getattr(PolicySettings, key) for key in CONV_SIZES)
+    if _fits("grid", part) and not is_sized and _has_picked_cells(policy, spaces, part):
+        return "grid"
+    return "conv" if part.is_picture else "linear"
+
+
+def _has_picked_cells(policy: PolicySettings, spaces: Spaces, part: ObsPart) -> bool:
+    if any(pick.part == part.name for pick in spaces.picks):
+        return policy.picks != "none"
+    _, height, width, _ = picture_of(part.shape, _is_channels_first(policy, spaces, part))
+    taken = {pick.dim for pick in spaces.picks}
+    sizes = (spaces.action_sizes[dim] for dim in spaces.dims_of(CHOICE) if dim not in taken)
+    is_found = any(readings(size, height * width) for size in sizes)
+    return is_found and policy.picks == "auto" and min(height, width) >= LEAST_GRID_SIDE
 
 
 def is_scaled(info: np.ndarray) -> bool:
@@ -112,10 +143,9 @@ def picture_of(shape: tuple[int, ...], channels_first: bool) -> tuple[int, int, 
     return math.prod(shape[:-3]), shape[-3], shape[-2], shape[-1]
 
 
-def _convolutions(what: str, policy: PolicySettings, shape: tuple[int, ...]) -> Encoder:
-    first = policy.conv_layout == "channels_first"
-    if policy.conv_layout == "auto":
-        first = not _looks_channels_last(shape)
+def _convolutions(
+    what: str, policy: PolicySettings, shape: tuple[int, ...], first: bool
+) -> Encoder:
     _, height, width, _ = picture_of(shape, first)
     channels, strides = policy.conv_channels or USUAL_CHANNELS, policy.conv_strides or (1,)
     kernels = policy.conv_kernels or (0,)
@@ -147,14 +177,6 @@ def _shrinking_strides(side: int) -> tuple[int, ...]:
         return ()
     stride = 4 if side >= LARGE_SIDE else 2
     return stride, *_shrinking_strides(side // stride - 1)
-
-
-def _looks_channels_last(shape: tuple[int, ...]) -> bool:
-    """The two equal sides are the picture's; failing that, the channels are the smaller end."""
-    if len(shape) == 2:
-        return True
-    first, middle, last = shape[-3:]
-    return middle != last and (first == middle or last < first)
 
 
 def _one_each(sizes: tuple[int, ...], key: str, count: int) -> tuple[int, ...]:

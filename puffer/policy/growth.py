@@ -161,7 +161,7 @@ def _check_encoders(then: Architecture, now: Architecture, then_at: int, now_at:
         raise BadInput(
             f"it reads {name} by {old.kind}, and not by {new.kind}: give --policy.{key}{old.kind}"
         )
-    if old.kind == "conv":
+    if old.is_spatial:
         shapes = (then.obs_parts[then_at].shape, old), (part.shape, new)
         before, after = (picture_of(shape, x.channels_first)[1:3] for shape, x in shapes)
         if before != after:

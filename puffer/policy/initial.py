@@ -21,6 +21,10 @@ GAINS = {  # by a layer's activation, or else by its kind
     "lstm": 2.0,  # 1 for each gate
     "conv": 0.25,  # one without an activation ends a residual block, which should start small
 }
+OWN_GAINS = {  # of some of a kind's matrices
+    ("stamp", "places"): 0.0,  # at first, all cells are alike
+    ("separable", "weight"): 0.5,  # it ends a residual block
+}
 
 
 def first_weights(
@@ -49,7 +53,8 @@ def initial_weights(
         for layer in graph_of(architecture):
             first = next(iter(layer.tensors), "")
             gain = GAINS.get(layer.activation or layer.kind, 1.0)
-            gains |= {name: gain for name, shape in layer.tensors.items() if len(shape) > 1}
+            for name in (name for name, shape in layer.tensors.items() if len(shape) > 1):
+                gains[name] = OWN_GAINS.get((layer.kind, name.rpartition(".")[2]), gain)
             if layer.kind == "norm":
                 weights[first][:] = 1
             if layer.kind == "embedding":  # its entries are the next layer's inputs, of size 1

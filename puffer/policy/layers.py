@@ -19,8 +19,12 @@ Shape = tuple[int, ...]
 
 ENCODER_ACTIVATIONS = {"mlp": "relu", "mingru": "", "lstm": "gelu"}  # under `auto`
 BLOCK_KERNEL = 3
+GRID_BLOCKS = {False: 2, True: 4}  # under `auto`, by whether its cells are picked
+# Of Muon's steps, in a grid's layers. Their weights are few, and each has far to go.
+GRID_GAIN = 4.0
+MAPS = 4  # weighted sums of each of a grid's channels, as in grid.h
 STATE_PARTS = {"mingru": 1, "lstm": 2}
-GATES = {"mingru": 3, "lstm": 4}
+RUNS = {"mingru": 3, "lstm": 4, "survey": MAPS}  # of a matrix's outputs: gates, or maps
 BLOCK_SIDE = 16
 LEVELLED = 0.03  # of the mean square
 
@@ -80,6 +84,10 @@ class Layer:
             "linear": {"weight": (size, inputs), "bias": (size,)},
             "pick": {"weight": (size, inputs), "bias": (size,)},
             "conv": {"weight": (size, self.inputs[0], self.kernel, self.kernel), "bias": (size,)},
+            "stamp": {"weight": (size, self.inputs[0], 3, 3), "places": self.outputs}
+            | {"bias": (size,)},
+            "separable": {"weight": (size, size), "filters": (size, 3, 3), "bias": (size,)},
+            "survey": {"maps": (MAPS * self.inputs[0], *self.inputs[1:])},
             "embedding": {"weight": (len(self.ids), self.outputs[-1])},
             "set": {"first.weight": (self.features, self.inputs[-1])}
             | {"second.weight": (self.features, self.features)}
@@ -94,8 +102,10 @@ class Layer:
     def cut(self, name: str) -> Cut:
         """Of one of its matrices. An action or an id may be rare, so theirs are cut by features."""
         across_features = self.kind in ("output", "embedding")
-        runs = self.pointer.each if self.pointer else GATES.get(self.kind, 1)
-        return Cut.of(self.tensors[name], int(across_features), runs)
+        runs = self.pointer.each if self.pointer else RUNS.get(self.kind, 1)
+        cut = Cut.of(self.tensors[name], int(across_features), runs)
+        is_of_cells = self.kind in ("stamp", "separable")
+        return cut._replace(gain=cut.gain * GRID_GAIN) if is_of_cells else cut
 
     @property
     def depth(self) -> int:
@@ -203,7 +213,7 @@ def _inputs(net: Architecture, hidden: int) -> Iterator[tuple[Layer, Encoder]]:
         end = net.placed[last].elements.stop
         visible = range(elements.start, min(end, net.obs_size - hidden))
         shape, planes = part.shape if encoder.kind == "set" else (len(visible),), 1
-        if encoder.kind == "conv":
+        if encoder.is_spatial:
             planes, height, width, depth = picture_of(part.shape, encoder.channels_first)
             shape = planes * depth, height, width
         name = ("actor_obs" if visible.stop < end else "obs") + (f".{index}" if index else "")
@@ -222,6 +232,8 @@ def _encode(net: Architecture, trunk: str, hidden: int, layers: dict[str, Layer]
         owner = _owner(net, trunk, last.part)
         if encoder.kind == "set":
             features.append(_set(layers, owner, last, features[0] if plain else None, settings))
+        elif encoder.kind == "grid":
+            features += _grid(net, layers, owner, last)
         elif encoder.kind != "linear":
             own = _embedding if encoder.kind == "embedding" else _convolutions
             last = _chain(layers, last, own(settings, encoder, owner, last.outputs))
@@ -255,6 +267,24 @@ def _set(
         sources.append(_chain(layers, plain, [context]).name)
     layer = Layer("set", f"{owner}.set", things.outputs, (2 * size,), sources=tuple(sources))
     return _chain(layers, layer, ())
+
+
+def _grid(net: Architecture, layers: dict[str, Layer], owner: str, picture: Layer) -> list[Layer]:
+    """Cells that are picked do the deciding, and so get more blocks. Otherwise the trunk does, and
+    a survey keeps too little of where things are: so a linear layer reads the part as well."""
+    settings, is_picked = net.settings, any(x.part == picture.part for x in net.pointers)
+    blocks = GRID_BLOCKS[is_picked] if settings.grid_blocks is None else settings.grid_blocks
+    shape, activation = (settings.grid_channels, *picture.outputs[1:]), _activation(settings)
+    own = [Layer("stamp", f"{owner}.stamp", picture.outputs, shape, activation)]
+    for index in range(blocks):
+        own.append(Layer("separable", f"{owner}.separables.{index}", shape, shape, activation))
+    own.append(Layer("survey", f"{owner}.survey", shape, ((1 + MAPS) * shape[0],)))
+    if is_picked:
+        return [_chain(layers, picture, own)]
+    size = (len(picture.elements),)
+    numbers = replace(picture, name=f"{picture.name}.flat", inputs=size, outputs=size, planes=1)
+    flat = Layer("linear", f"{owner}.flat", size, (settings.hidden_size,), activation)
+    return [_chain(layers, picture, own), _chain(layers, numbers, [flat])]
 
 
 def _activation(settings: PolicySettings, usual: str = "relu") -> str:

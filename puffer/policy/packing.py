@@ -13,7 +13,16 @@ from puffer.envs.building.isa_table import ISAS
 from puffer.envs.cpu import isa_for
 from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.policy.architecture import Architecture
-from puffer.policy.layers import BLOCK_SIDE, Cut, Graph, Layer, graph_of, leading_to, roundable
+from puffer.policy.layers import (
+    BLOCK_SIDE,
+    MAPS,
+    Cut,
+    Graph,
+    Layer,
+    graph_of,
+    leading_to,
+    roundable,
+)
 from puffer.system.machine import round_up
 
 NO_MATRIX = {"inputs": 0, "outputs": 0, "weights": -1, "bias": -1, "is_rounded": False}
@@ -21,6 +30,7 @@ UNUSED_FIELDS: dict[str, object] = dict.fromkeys(
     ("first", "height", "width", "channels", "kernel", "stride"), 0
 )
 UNUSED_FIELDS |= dict.fromkeys(("slots", "offset", "obs_type", "planes"), 0)
+GRID_FIELDS = "channels", "height", "width"
 PICK_FIELDS = "rows", "each", "row_stride", "query_stride", "is_declared"
 UNUSED_FIELDS |= {"pick": dict.fromkeys(PICK_FIELDS, 0)}
 
@@ -70,7 +80,9 @@ def _row_after(layer: Layer, given: list[_Row], unit: int) -> _Row:
     if layer.kind == "embedding":
         ids, size = layer.outputs
         return _Row.of_runs(ids, size, unit)
-    if layer.kind == "conv":
+    if layer.kind == "survey":
+        return _Row.of_runs(1 + MAPS, layer.inputs[0], unit)
+    if layer.kind in ("conv", "stamp", "separable"):
         channels, pixels = layer.outputs[0], math.prod(layer.outputs[1:])
         last = _Row.of_runs(pixels, channels, unit)
         return _Row(last.places.reshape(pixels, channels).T.ravel(), last.width)
@@ -239,6 +251,22 @@ class Packing:
         window = _Row((down * line + across * stored + channel).ravel(), kernel * line)
         matrix = self._panels(layer, window, _Row.plain(layer.outputs[0]))
         return [matrix], picture | {"stride": layer.stride}
+
+    def _pack_stamp(self, layer: Layer, _: _Row) -> tuple[list[dict], dict]:
+        shapes = [*layer.tensors.values()]
+        first, second = (_Row.plain(math.prod(shape[1:])) for shape in shapes[:2])
+        channels = _Row.plain(layer.outputs[0])
+        matrices = [self._panels(layer, first, channels, slice(0, None, 2))]
+        matrices.append(self._panels(layer, second, channels, slice(1, 2)))
+        return matrices, dict(zip(GRID_FIELDS, layer.outputs, strict=True))
+
+    _pack_separable = _pack_stamp
+
+    def _pack_survey(self, layer: Layer, _: _Row) -> tuple[list[dict], dict]:
+        channels, height, width = layer.inputs
+        maps = _Row.of_runs(MAPS, channels, self._unit)
+        matrix = self._panels(layer, _Row.plain(height * width), maps)
+        return [matrix], dict(zip(GRID_FIELDS, layer.inputs, strict=True))
 
     def _pack_embedding(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         ((name, (ids, size)),) = layer.tensors.items()

@@ -75,7 +75,8 @@ def warn_if_cpu_is_faster(config: Config, networks: Sequence[Architecture], thre
 
 
 def _products(layer: Layer) -> int:
-    uses = {"conv": math.prod(layer.outputs[1:]), "set": layer.slots, "embedding": 0}
+    cells = math.prod(layer.outputs[1:])
+    uses = {"conv": cells, "separable": cells, "set": layer.slots, "embedding": 0}
     return uses.get(layer.kind, 1) * sum(map(math.prod, layer.tensors.values()))
 
 

@@ -31,6 +31,27 @@ class SetEncoder(nn.Module):
         return torch.cat([features.amax(1), mean], 1), features
 
 
+class GridLayer(nn.Module):
+    """A stamp, a separable block or a survey. csrc/nn/layers/grid.h is their native form."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        self._kind = layer.kind
+        for name, shape in layer.tensors.items():
+            self.register_parameter(name.rpartition(".")[2], nn.Parameter(torch.zeros(shape)))
+
+    def forward(self, cells: Tensor) -> Tensor:
+        own, convolve, channels = self.get_parameter, nn.functional.conv2d, cells.shape[1]
+        if self._kind == "stamp":
+            return convolve(cells, own("weight"), own("bias"), padding=1) + own("places")
+        if self._kind == "separable":
+            filtered = convolve(cells, own("filters")[:, None], padding=1, groups=channels)
+            return cells + convolve(filtered, own("weight")[..., None, None], own("bias"))
+        cells, maps = cells.flatten(2), own("maps").flatten(1).unflatten(0, (-1, channels))
+        sums = torch.einsum("rcn,mcn->rmc", cells, maps)
+        return torch.cat([cells.max(2).values, sums.flatten(1)], 1)
+
+
 class Queries(nn.Linear):
     """csrc/nn/layers/pick.h is its native form."""
 
@@ -65,6 +86,7 @@ MODULES: dict[str, Callable[[Layer], nn.Module]] = {
     "conv": lambda layer: nn.Conv2d(layer.inputs[0], layer.outputs[0], layer.kernel, layer.stride),
     "embedding": lambda layer: nn.Embedding(len(layer.ids), layer.outputs[1]),
     "set": SetEncoder,
+    **dict.fromkeys(("stamp", "separable", "survey"), GridLayer),
     "pick": Queries,
     "norm": lambda layer: nn.LayerNorm(layer.outputs[0]),
     "mingru": lambda layer: MinGRUCell(layer.outputs[0]),

@@ -115,6 +115,7 @@ def _description_3(about: State) -> State:
         about["architecture"]["settings"] |= _for_stacks(about["architecture"]["teams"])
     for net in about["architecture"], *about["architecture"].get("teams", ()):
         net["settings"] |= {"action_repeat": 1, "picks": "none"}
+        net["settings"] |= {"grid_channels": 8, "grid_blocks": None}
     return about | {"env": _origin_3(about["env"])} | teams
 
 
@@ -150,7 +151,7 @@ def _run_3(ini: str, state: State) -> str:
             if own.get("teacher"):
                 own["teacher"]["showings"] = np.zeros((2, 4))
     state["known"] = []  # every input, or none
-    state["settings"]["policy.action_repeat"] = 1
+    state["settings"] |= {"policy.action_repeat": 1, "policy.grid_channels": 8}
     _progress_3(state)
     return _settings_3(ini, state)
 

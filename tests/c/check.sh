@@ -19,7 +19,7 @@ case $1 in
         flags+=' -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
         preload="$(gcc -print-file-name=libasan.so) $(gcc -print-file-name=libstdc++.so.6)"
         tests+=(tests/bundled/test_contract.py tests/learning/test_{kernels,precision}.py tests/experience/test_collectors.py)
-        tests+=(tests/selfplay/test_self_play.py tests/policy/test_picks.py::test_the_kernels_match_the_oracle)
+        tests+=(tests/selfplay/test_self_play.py tests/policy/test_{picks,grids}.py::test_the_kernels_match_the_oracle)
         tests+=(tests/teams/test_teams.py::test_each_team_records_its_own_parts_of_what_the_env_gave)
         chosen+=' and not baseline and not refused_by_name and (not test_self_play or between_games or team)'
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
@@ -41,7 +41,7 @@ case $1 in
     simde)
         export PUFFER_SIMDE=1
         flags=''  # so that all but those kernels comes from the cache
-        tests=(tests/learning/test_{kernels,precision}.py tests/training/test_{isas,pairs}.py tests/policy/test_picks.py)
+        tests=(tests/learning/test_{kernels,precision}.py tests/training/test_{isas,pairs}.py tests/policy/test_{picks,grids}.py)
         chosen='neon or avx512 or test_precision or bfloat16'
         ;;
     *) echo "usage: $0 asan | tsan | clang | simde" >&2; exit 2 ;;

@@ -56,6 +56,7 @@ CASES = {
         QUIZ,
         PICTURE | {"policy.conv_layout": "channels_first", "policy.conv_channels": 3},
     ),
+    "grid": (QUIZ, PICTURE | {"policy.encoder": "grid", "env.continuous": True, "env.dims": 2}),
     "embedding": (QUIZ, {"policy.encoder": "embedding", "env.bytes": True}),
 }
 

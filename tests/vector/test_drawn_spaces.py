@@ -207,11 +207,21 @@ def networks(draw):
     policy = {"network": draw(st.sampled_from(BUILT_IN_NETWORKS))}
     policy |= {"critic": draw(st.sampled_from(["shared", "separate"]))}
     policy |= {"layer_norm": draw(st.booleans())}
-    kind, is_declared = draw(st.sampled_from(["sequence", "table", "conv"])), draw(st.booleans())
+    kind = draw(st.sampled_from(["sequence", "table", "conv", "grid"]))
+    is_declared = draw(st.booleans())
+    rest = spaces.Box(-1, 1, (2,))
     if kind == "conv":
         part, rows = spaces.Box(0, 3, (rows, 2, fields), np.uint8), 2 * rows
         policy |= {"encoders": "among:conv", "conv_padding": True, "conv_layout": "channels_last"}
         policy |= {"conv_channels": [draw(st.integers(5, 20))]}
+    elif kind == "grid":  # perhaps a stack of frames, and perhaps beside one that is not picked
+        frames, is_first = [2] * draw(st.integers(0, 1)), not is_declared and draw(st.booleans())
+        shape = (*frames, *((fields, rows, 3) if is_first else (rows, 3, fields)))
+        part, rows = spaces.Box(0, 1, shape, draw(st.sampled_from(["u1", "f4"]))), 3 * rows
+        rest = draw(st.sampled_from([rest, spaces.Box(0, 9, (2, 2), np.uint8)]))
+        policy |= {"encoder": "grid", "conv_layout": f"channels_{'first' if is_first else 'last'}"}
+        policy |= {"grid_channels": draw(st.sampled_from([8, 5, 18]))}
+        policy |= {"grid_blocks": draw(st.integers(0, 2))}
     else:
         part = spaces.Box(0, 1, (rows, fields), np.uint8)  # with few fields, some rows are empty
         part = spaces.Sequence(spaces.Box(-1, 1, (fields,))) if kind == "sequence" else part
@@ -220,7 +230,7 @@ def networks(draw):
     choices = [pick if is_declared else spaces.Discrete(pick.n)] * draw(st.integers(1, 2))
     further = st.lists(leaves.filter(lambda x: spaces.flatdim(x) > 1), max_size=2)
     actions = draw(st.permutations(choices + draw(further)))
-    return spaces.Dict(among=part, rest=spaces.Box(-1, 1, (2,))), spaces.Tuple(actions), policy
+    return spaces.Dict(among=part, rest=rest), spaces.Tuple(actions), policy
 
 
 class Dealt(Drawn):
