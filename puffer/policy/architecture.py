@@ -61,8 +61,10 @@ class Architecture(Interface):
     # An action is the tanh of a Gaussian. The outputs are then the means, and their log stds.
     is_squashed: bool = False
     obs_bounds: tuple[str, ...] = ()  # as the function gives them; empty if not known
-    omitted: tuple[str, ...] = ()  # layers that the network from which it grew had no place for
+    # Where it differs from a new network, so as to act like the one from which it grew:
+    omitted: tuple[str, ...] = ()  # layers
     found: tuple[Found, ...] = ()
+    unpicked: tuple[int, ...] = ()  # grids that have the layers of one whose cells are not picked
 
     differentiates_last_part = False  # a backward pass may ask for the gradient there
 

@@ -39,11 +39,14 @@ def rearranged(
 
 
 def as_trained(then: Architecture, now: Architecture) -> Architecture:
-    """With the old pointers, and without the summary of a picture that was alone, which would come
-    between trained layers."""
+    """With the old pointers and grids, and without the summary of a picture that was alone, which
+    would come between trained layers."""
     if not now.is_built_in:
         return now
-    now = replace(now, omitted=(), found=tuple(_found(then, now)))
+    picked = {each.part for each in then.pointers} - {*then.unpicked}
+    grids = (pair for pair in Match(then, now).parts if then.encoders[pair[0]].kind == "grid")
+    unpicked = tuple(new for old, new in grids if old not in picked)
+    now = replace(now, omitted=(), found=tuple(_found(then, now)), unpicked=unpicked)
     had, old_name = {layer.name for layer in graph_of(then)}, _old_names(then, now)
     each = (x for x in graph_of(now) if x.name.endswith(".summary"))
     between = (x for x in each if old_name(x.sources[0]) in had and old_name(x.name) not in had)
@@ -174,7 +177,10 @@ def _layers(
             if not set(before[old.name]) <= set(after[layer.name]):
                 raise BadInput(f"their layer {old.name} would no longer read all that it did")
             arrays[first] = _taken(arrays[first], places(before[old.name], after[layer.name]), 0, 1)
-        arrays |= _queries(layer, arrays) if layer.pointer else {}
+        if layer.pointer:
+            if old_name(layer.sources[0]) != old.sources[0]:
+                raise BadInput(f"their layer {old.name} would pick by other features")
+            arrays |= _queries(layer, arrays)
         _check_sizes(layer, arrays)
     if unused := weights.keys() - {*map(old_name, arrays), *SCALING, "log_std"}:
         raise BadInput(f"this policy has no place for their {min(unused)}")
@@ -222,7 +228,7 @@ def _reads(
     for layer in graph_of(net):
         given = gives[layer.sources[-1 if layer.pointer else 0]] if layer.sources else []
         reads[layer.name] = given
-        name, size = name_of(layer.name), math.prod(layer.outputs)
+        size = math.prod(layer.outputs)
         if layer.kind == "input":
             together = layer.depth if len(layer.outputs) == 3 else layer.outputs[-1]
             at = layer.elements.start + np.arange(size).reshape(layer.planes, -1, together)[:, 0]
@@ -231,8 +237,9 @@ def _reads(
             gives[layer.name] = [each for source in layer.sources for each in gives[source]]
         elif layer.kind == "embedding":
             gives[layer.name] = [(each, x) for each in given for x in range(layer.outputs[-1])]
-        else:
-            gives[layer.name] = [(name, x) for x in range(size)]
+        else:  # one without weights is known by what it reads
+            name = name_of(layer.name if layer.tensors else layer.sources[-1])
+            gives[layer.name] = [(layer.kind, name, x) for x in range(size)]
     return reads
 
 

@@ -15,6 +15,7 @@ from puffer.policy.architecture import Architecture, check_picks, obs_bounds
 from puffer.policy.carrying import as_trained, carried, elements_of, in_units_of, rearranged
 from puffer.policy.encoders import picture_of
 from puffer.policy.files import PolicyFile, check_shapes
+from puffer.policy.initial import initial_weights
 from puffer.policy.lineup import (
     Lineup,
     Networks,
@@ -56,18 +57,18 @@ def grown(name: str, file: PolicyFile, batch: EnvBatch, now: Networks, new: Weig
     found = differences(file.origin, net, batch.config, compared)
     _refuse_misfits(name, env, found)
     nets, own, known = [], [], []
-    each = zip(olds, each_weights(net, weights), news, each_weights(now, new), strict=True)
-    for (then, trained, wanted, first), team in zip(each, batch.team_names or [""], strict=True):
+    each = zip(olds, each_weights(net, weights), news, batch.policy_spaces, strict=True)
+    for (then, trained, wanted, spaces), team in zip(each, batch.team_names or [""], strict=True):
         if (converted := in_units_of(then, trained, wanted)) is None:
             advice = ", and these weights cannot keep their actions in other units"
             refuse(name, env, found, Kind.UNITS, advice)
             raise BadInput(f"policy.scale_actions must stay as it was for {name}")
         match = Match(then, wanted)
         try:
+            wanted = _encoding_as(then, wanted, match, batch.config.train.normalize_obs is None)
             _check_growth(then, wanted, match, of_policy(then, wanted, team))
-            if batch.config.train.normalize_obs is None:
-                wanted = _normalizing_as(then, wanted, match)
             nets.append(as_trained(then, _picking_as(then, wanted, match)))
+            first = initial_weights(nets[-1], spaces, batch.config.base.seed)
             own.append(carried(then, converted, nets[-1], first))
         except BadInput as error:
             whose = f"team {team} of " * bool(team)
@@ -189,11 +190,21 @@ def _picking_as(then: Architecture, now: Architecture, match: Match) -> Architec
     return now
 
 
-def _normalizing_as(then: Architecture, now: Architecture, match: Match) -> Architecture:
-    """One normalized part has all clipped, which a new one must not bring about."""
-    encoders = []
-    for at, encoder in enumerate(now.encoders):
-        were = [then.encoders[old].normalized for old, new in match.parts if new == at]
-        normalized = any(were) if were else encoder.normalized and bool(then.obs_clip)
-        encoders.append(replace(encoder, normalized=normalized))
+def _encoding_as(
+    then: Architecture, now: Architecture, match: Match, normalizes_auto: bool
+) -> Architecture:
+    """For an old part, `auto` means what it did. One normalized part has all clipped, which a new
+    one must not bring about."""
+    encoders, settings = [], now.settings
+    for at, ((part, *_), own) in enumerate(now.encoded()):
+        olds = [old for old, new in match.parts if new == at]
+        were = [then.encoders[old].normalized for old in olds]
+        normalized = any(were) if were else own.normalized and bool(then.obs_clip)
+        normalized = normalized if normalizes_auto else own.normalized
+        if len(olds) == 1 and len(then.obs_parts[olds[0]].shape) == len(part.shape):
+            old, asked = then.encoders[olds[0]], settings.encoder_of_part.get(part.name)
+            is_turned = settings.conv_layout == "auto" and old.channels_first != own.channels_first
+            is_auto = (asked or settings.encoder) == "auto"
+            own = old if (is_turned if old.kind == own.kind else is_auto) else own
+        encoders.append(replace(own, normalized=normalized))
     return replace(now, encoders=tuple(encoders))

@@ -273,6 +273,7 @@ def _grid(net: Architecture, layers: dict[str, Layer], owner: str, picture: Laye
     """Cells that are picked do the deciding, and so get more blocks. Otherwise the trunk does, and
     a survey keeps too little of where things are: so a linear layer reads the part as well."""
     settings, is_picked = net.settings, any(x.part == picture.part for x in net.pointers)
+    is_picked &= picture.part not in net.unpicked
     blocks = GRID_BLOCKS[is_picked] if settings.grid_blocks is None else settings.grid_blocks
     shape, activation = (settings.grid_channels, *picture.outputs[1:]), _activation(settings)
     own = [Layer("stamp", f"{owner}.stamp", picture.outputs, shape, activation)]

@@ -109,7 +109,7 @@ def _description_3(about: State) -> State:
     teams = {"teams": [*map(_origin_3, about["teams"])]} if "teams" in about else {}
     for net in about["architecture"]["teams"] if teams else [about["architecture"]]:
         net["obs_bounds"] = ()  # not known
-        net["omitted"] = net["found"] = net["picks"] = ()
+        net["omitted"] = net["found"] = net["unpicked"] = net["picks"] = ()
         net["settings"] |= _for_stacks([net])
     if teams:
         about["architecture"]["settings"] |= _for_stacks(about["architecture"]["teams"])

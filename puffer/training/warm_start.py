@@ -20,7 +20,7 @@ from puffer.store.run_folder import find_weights
 from puffer.store.state import State
 
 START = "base.load_model_path"
-KEPT = ("encoders", "omitted", "picks", "found")
+KEPT = ("encoders", "omitted", "picks", "found", "unpicked")
 STILL_EXPLORING = 0.5
 # Their `auto` takes the weights' encoders, which it might not choose by itself.
 FOLLOW_WEIGHTS = ("encoder", "encoders", "conv_channels", "conv_kernels", "conv_strides")
