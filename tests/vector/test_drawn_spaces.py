@@ -16,20 +16,23 @@ from exported import compiled, in_onnx
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
-from hypothesis import Phase, example, given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from oracle import Case
 from support import configure, new_trainer, reference
 
 import puffer
+from puffer._core.bindings import LAYER_KINDS
 from puffer.algorithms.imitation.demonstrations import read_demonstrations
 from puffer.config.schema import BUILT_IN_NETWORKS, PolicySettings
 from puffer.envs.batch import open_envs
 from puffer.envs.python.gym_spaces import spaces_of
+from puffer.envs.vector.interface import ACTION_KINDS
 from puffer.errors import BadInput
 from puffer.policy.distribution import Distribution
+from puffer.policy.layers import graph_of
 from puffer.policy.module import loaded_policy
-from puffer.spaces import Pick
+from puffer.spaces import Angle, Pick
 
 STEPS = 6
 TINY = {"vec.total_agents": 4, "train.horizon": 8, "train.total_timesteps": 32}
@@ -272,6 +275,7 @@ def check_network(observations, actions, policy, is_masked, export):
     state = np.zeros((len(obs), theirs.state_size // len(net.towers)), "f")
     found = export(net, case.weights)(obs, masks, state)[0]
     np.testing.assert_allclose(found, expected.detach(), atol=1e-3)
+    return net
 
 
 def through_header(net, weights):
@@ -287,20 +291,39 @@ def test_networks_agree_with_the_oracle_and_the_header(drawn, is_masked):
     check_network(*drawn, is_masked, through_header)
 
 
-EVERY_PICK = (
-    spaces.Dict(among=spaces.Box(0, 1, (4, 2), np.uint8), board=spaces.Box(0, 1, (3, 3, 2))),
-    spaces.Tuple([spaces.Discrete(19), Pick(4, "among", 2, 1), spaces.Box(-1, 1, (1,))]),
-    {"encoders": "board:conv", "conv_padding": True, "conv_channels": [5]},
+EVERY_LAYER = (
+    spaces.Dict(
+        among=spaces.Box(0, 1, (4, 2), np.uint8),
+        crowd=spaces.Box(0, 1, (3, 2), np.uint8),
+        board=spaces.Box(0, 1, (3, 3, 2)),
+        floor=spaces.Box(0, 1, (3, 3, 2), np.uint8),
+        map=spaces.Box(0, 1, (5, 5), np.uint8),
+        word=spaces.Discrete(5),
+        rest=spaces.Box(-1, 1, (2,)),
+    ),
+    spaces.Tuple([spaces.Discrete(19), Pick(4, "among", 2, 1), spaces.Box(-1, 1, (1,)), Angle()]),
+    {"encoders": "crowd:set, board:conv, floor:grid, map:grid, word:embedding", "set_size": 6}
+    | {"conv_padding": True, "conv_channels": [5], "conv_blocks": 1, "grid_blocks": 1}
+    | {"network": "mingru", "layer_norm": True},
 )
 
 
-@settings(max_examples=1, phases=[Phase.explicit, Phase.generate])  # an export takes seconds
-@example(drawn=EVERY_PICK, is_masked=True)
-@given(drawn=networks(), is_masked=st.booleans())
+@pytest.mark.usefixtures("one_torch_thread")
+def test_one_network_has_every_kind_of_layer_and_head():
+    """But for the LSTM, since it has the other recurrent kind. A new kind must be added to it."""
+    net = check_network(*EVERY_LAYER, True, through_header)
+    assert {layer.kind for layer in graph_of(net)} == set(LAYER_KINDS) - {"lstm"}
+    assert set(net.action_kinds) == set(ACTION_KINDS)
+    picked = {(net.encoders[x.part].kind, x.is_declared, x.by_query) for x in net.pointers}
+    assert picked >= {("set", True, False), ("conv", False, True), ("grid", False, False)}
+    assert any(x.name.endswith(".flat") for x in graph_of(net)), "a grid that is not picked"
+
+
 @pytest.mark.usefixtures("one_torch_thread")
 @pytest.mark.slow
-def test_networks_agree_with_onnx(drawn, is_masked):
-    check_network(*drawn, is_masked, lambda *given: in_onnx(*given)[2])
+def test_that_network_agrees_with_onnx():
+    """An export takes seconds, so no others are drawn."""
+    check_network(*EVERY_LAYER, True, lambda *given: in_onnx(*given)[2])
 
 
 class Cards(Drawn):
