@@ -120,12 +120,13 @@ def _kind(policy: PolicySettings, spaces: Spaces, part: ObsPart, asked: str) -> 
 
 
 def _has_picked_cells(policy: PolicySettings, spaces: Spaces, part: ObsPart) -> bool:
+    """Several entries for each cell are moves, which ordinary logits learn sooner."""
     if any(pick.part == part.name for pick in spaces.picks):
         return policy.picks != "none"
     _, height, width, _ = picture_of(part.shape, _is_channels_first(policy, spaces, part))
     taken = {pick.dim for pick in spaces.picks}
     sizes = (spaces.action_sizes[dim] for dim in spaces.dims_of(CHOICE) if dim not in taken)
-    is_found = any(readings(size, height * width) for size in sizes)
+    is_found = any(each == 1 for size in sizes for each, *_ in readings(size, height * width))
     return is_found and policy.picks == "auto" and min(height, width) >= LEAST_GRID_SIDE
 
 

@@ -5,12 +5,13 @@
 enum { MAX_SIDE = 16, STONE = 1, SPECK = 2, CHANNELS };
 
 typedef struct {
-    int32_t side;
+    int32_t side, each;
     bool declared;
 } Config;
 
 static const PufParam PARAMS[] = {
     PUF_INT(side, 6, 3, MAX_SIDE, ""),
+    PUF_INT(each, 1, 1, 4, "entries for each cell, which all do the same"),
     PUF_BOOL(declared, false, "the action is declared to pick a cell"),
     {0},
 };
@@ -22,8 +23,8 @@ typedef struct {
 static const char *describe(Config *config, PufSpec *spec) {
     const int side = config->side;
     spec->obs_parts[0] = puf_picture("board", side, side, CHANNELS);
-    spec->action_parts[0] =
-        config->declared ? puf_pick("cell", "board") : puf_choice("cell", side * side);
+    spec->action_parts[0] = config->declared ? puf_picks("cell", "board", config->each, 0)
+                                             : puf_choice("cell", side * side * config->each);
     spec->max_steps = 1;
     return NULL;
 }
@@ -43,7 +44,7 @@ static void reset(const Config *config, Board *board, PufRng *rng, const PufTask
 }
 
 static PufOutcome step(const Config *config, Board *board, PufRng *rng, PufAction action) {
-    const int side = config->side, cell = *action.discrete, x = cell % side;
+    const int side = config->side, cell = *action.discrete / config->each, x = cell % side;
     (void)rng;
     if (cell < side || x == 0 || x == side - 1) return (PufOutcome){.terminated = true};
     const bool is_open = !board->cells[cell][STONE] && !board->cells[cell - side][STONE];

@@ -36,7 +36,8 @@ def test_the_kernels_match_the_oracle(build_trainer, name):
     [
         ({}, "grid"),
         ({"env.side": 4}, "linear"),
-        ({"env.side": 4, "env.declared": True}, "grid"),
+        ({"env.each": 2}, "linear"),
+        ({"env.side": 4, "env.each": 2, "env.declared": True}, "grid"),
         ({"policy.picks": "declared"}, "linear"),
         ({"policy.picks": "none", "env.declared": True}, "linear"),
         ({"env.side": 16}, "grid"),
