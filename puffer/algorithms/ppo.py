@@ -180,6 +180,7 @@ class Ppo(Algorithm):
 
             self._losses = OwnLosses(batch, self.backend)
             self.backend = self._losses.backend
+            self.version = Version(0, self.backend.weights())  # a constructor may have set them
         self._shuffler, self._gradient_steps = Shuffler(batch), 0
         self._is_as_new = False
         self.entropy = Entropy(settings, net, is_new=not (self._is_skilled or self._teacher))
@@ -314,8 +315,7 @@ class Ppo(Algorithm):
             done = self.backend.descend(terms, minibatches, step, self._batch.ranks.reduce)
             self._gradient_steps += done.steps
             if not done.finite:
-                source = "the policy or train.losses" if self._losses else "the policy"
-                raise NotFinite("the gradient", source)
+                raise NotFinite("the gradient", self._losses.at_fault() if self._losses else "")
             totals = list(map(operator.add, totals, [done.norms, *done.sums]))
             if done.steps < len(minibatches):
                 break
@@ -346,6 +346,7 @@ class Ppo(Algorithm):
         self._check_same_teacher(self._teacher.identity if self._teacher else None, own)
         if self._losses:
             self._losses.restore(own["guests"])
+            self.version = Version(0, self.backend.weights())
         super().restore(state, own)
         self._gradient_steps = state["gradient_steps"]
         if state["is_as_new"]:

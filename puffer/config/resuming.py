@@ -17,7 +17,7 @@ from puffer.errors import BadInput
 from puffer.store.checkpoints import SavedRun
 from puffer.store.migrations import with_details
 from puffer.store.run_folder import CONFIG
-from puffer.system.imports import CHANGED, apart_from_edits, without_digests
+from puffer.system.imports import CHANGED, apart_from_edits, note_home, without_digests
 
 MAKER, MODEL = "base.env's maker", "env.xml_file's checksum"
 FIXED = {
@@ -33,6 +33,7 @@ logger = logging.getLogger("puffer")
 def saved_entries(saved: SavedRun) -> list[Entry]:
     """The user may have edited config.ini. The checkpoint gives what it lacks."""
     config, kept = Path(saved.path, CONFIG), saved.state["config"] if saved.state else ""
+    note_home(saved.settings)
     given = {entry.key: entry for entry in parse_ini(saved.settings, config)}
     known = {entry.key: entry for entry in parse_ini(kept, config.with_name("checkpoint"))}
     if lacking := known.keys() - given.keys():

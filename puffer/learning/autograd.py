@@ -183,6 +183,8 @@ class TorchBackend:
         for_adam = []
         mark_progress(COMPUTING)
         for name, weight in self._trained.items():
+            if not weight.requires_grad:  # a user's code has frozen it since
+                continue
             if cut := self._cuts.get(name):
                 momentum = self._moments["momentum"][name]
                 muon_step(
@@ -191,7 +193,8 @@ class TorchBackend:
             else:
                 for_adam.append(name)
         weights, gradients, momenta, variances = ([t[name] for name in for_adam] for t in tensors)
-        adam_step(weights, gradients, momenta, variances, settings, rate, number, halted)
+        if for_adam:
+            adam_step(weights, gradients, momenta, variances, settings, rate, number, halted)
         mark_progress()
         return found
 

@@ -10,14 +10,17 @@ from puffer.experience.rollout import Rollout
 class NotFinite(ArithmeticError):
     """The learner met a value that is not finite, and has not stepped with it."""
 
-    def __init__(self, where: str, source: str = "the policy") -> None:
+    def __init__(self, where: str, own_code: str = "") -> None:
+        """`own_code` names the user's, if that is to blame."""
         super().__init__(where)
-        self.source = source
+        self.own_code = own_code
 
 
 def explain(error: NotFinite, rollout: Rollout, envs: Envs, epoch: int, ranks: int) -> str:
-    source = error.source if ranks == 1 else f"{error.source}, or another rank's env,"
+    source = (error.own_code or "the policy") + ", or another rank's env," * (ranks > 1)
     advice = "lower train.learning_rate, or scale the rewards"
+    if error.own_code:
+        advice = "look in it for a log, a root or a division at 0, or for numbers that keep growing"
     own = f"{source} put NaN or infinity in {error} at epoch {epoch}: {advice}"
     return blame_env(rollout, envs, f"at epoch {epoch}") or own
 

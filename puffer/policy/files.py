@@ -41,7 +41,7 @@ from puffer.policy.weights import Weights
 from puffer.store.checkpoints import read_run, read_weights
 from puffer.store.migrations import FORMAT
 from puffer.store.run_folder import RunFolder
-from puffer.system.imports import look_in_working_directory
+from puffer.system.imports import look_in_working_directory, note_home
 
 SLOTS, REPEAT = "policy.set_slots", "policy.action_repeat"
 WRAPPERS = "env.wrappers"
@@ -94,7 +94,8 @@ class PolicyFile(NamedTuple):
         """Those of the config.ini beside it, which may be some other program's."""
         beside = {}
         with contextlib.suppress(*(() if self.run.has_checkpoints else (BadInput,))):
-            beside = {entry.key: entry for entry in parse_ini(self.run.settings(), self.run.config)}
+            note_home(text := self.run.settings())
+            beside = {entry.key: entry for entry in parse_ini(text, self.run.config)}
         if self.by_folder and self.run.has_checkpoints and PARAMETERS.keys() - beside.keys():
             return {entry.key: entry for entry in saved_entries(read_run(self.run))}
         return beside

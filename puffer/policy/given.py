@@ -133,7 +133,8 @@ def read_mask(net: Architecture, given: Given, obs: Any, mask: Any) -> Tensor | 
     if mask is None and view.choices == sum(sizes):
         return None
     flags = _mask_rows(view, mask.cpu().numpy() if isinstance(mask, Tensor) else mask, rows)
-    return torch.nn.functional.pad(torch.tensor(flags).bool(), (0, sum(sizes) - view.choices))
+    allowed = torch.tensor(flags).bool().expand(rows, -1)
+    return torch.nn.functional.pad(allowed, (0, sum(sizes) - view.choices))
 
 
 def _mask_rows(view: View, mask: Any, rows: int) -> np.ndarray:

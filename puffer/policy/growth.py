@@ -144,7 +144,9 @@ def _check_growth(
         return
     if not now.is_built_in:
         raise BadInput(
-            f"it was trained with {changes[0]}, and with your own network only actions may change"
+            f"it was trained with {changes[0]}, and with your own network only actions may change: "
+            "put the observation back, or drop --load-model-path and have a loss in train.losses "
+            "imitate the old policy, as docs/own-learning.md shows"
         )
     hidden, old_hidden = (x.obs_size - x.settings.critic_only_inputs for x in (now, then))
     if {*match.elements[hidden:]} - {NEW} != {*range(old_hidden, then.obs_size)}:

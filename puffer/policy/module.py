@@ -21,6 +21,13 @@ from puffer.policy.weights import Weights
 Heads = dict[str, Tensor]  # each one's outputs, [rows, size]; and the actor's features
 
 
+class ByName(dict[str, Any]):
+    """For a user, who may not know the names."""
+
+    def __missing__(self, name: str) -> Any:
+        raise KeyError(f"{name!r} is not among {', '.join(self)}")
+
+
 class _Inputs(NamedTuple):
     """Each is [rows, obs_size]."""
 
@@ -67,19 +74,20 @@ class Policy(nn.Module):
         Pass the state back in, zeroed in rows whose episode ended. Rows that are not `active` keep
         theirs.
         """
-        if not isinstance(obs, Tensor):
-            obs = read_observation(self.architecture, obs).rows
-        if state is not None and self.architecture.hold_size:
-            state = state[:, : self.state_size]  # it may come from `act`
-        heads, state = run_heads(self, obs, state, active)
+        heads, state = run_heads(self, *self._given(obs, state), active)
         return heads["actor"], heads["critic"].squeeze(1), state
 
     def outputs(self, obs: Any, state: Tensor | None = None) -> Heads:
         """By name: `actor` and `critic`, as `forward` gives them; the `features` that the actor
         reads; and any more that a network of your own returns."""
+        return as_shown(run_heads(self, *self._given(obs, state))[0])
+
+    def _given(self, obs: Any, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if not isinstance(obs, Tensor):
             obs = read_observation(self.architecture, obs).rows
-        return as_shown(run_heads(self, obs, state)[0])
+        if state is not None and self.architecture.hold_size:
+            state = state[:, : self.state_size]  # it may come from `act`
+        return obs, state
 
     @torch.no_grad()
     def act(
@@ -177,7 +185,7 @@ def run_heads(
 
 def as_shown(heads: Heads) -> Heads:
     """To a user, for whom a value is a number."""
-    return heads | {"critic": heads["critic"].squeeze(1)}
+    return ByName(heads, critic=heads["critic"].squeeze(1))
 
 
 def scaled_obs(policy: Policy, obs: Tensor) -> Tensor:

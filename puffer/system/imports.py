@@ -9,6 +9,8 @@ import contextlib
 import functools
 import importlib
 import inspect
+import json
+import os
 import re
 import sys
 import weakref
@@ -22,10 +24,14 @@ from puffer.system.digests import LENGTH, digest_of, stamp_of
 
 _DIGEST = rf"__[0-9a-f]{{{LENGTH}}}([0-9a-f]{{{LENGTH}}})\b"  # its group is the stamp
 CHANGED = "{} or a value that it uses has changed"
+_HOME = "# Its modules were in "
 
 _named = weakref.WeakValueDictionary[str, Any]()  # for as long as the user keeps each
 _left: dict[str, str] = {}  # each one's stamp as the last call that used it ended
 _calls: dict[object, set[str]] = {}  # the names that each call under way has used
+_homes: list[
+    str
+] = []  # of the runs that were opened. They give advice, and are never imported from
 
 
 @contextlib.contextmanager
@@ -112,6 +118,26 @@ def look_in_working_directory() -> None:
         sys.path.append(str(Path.cwd()))
 
 
+def with_home(settings: str) -> str:
+    """A run's config.ini, with a comment if it names a module in the working directory."""
+    words = {word for each in re.findall(r"[\w.:]*:[\w.:]*", settings) for word in each.split(":")}
+    if not any(_holds(os.curdir, word) for word in words):
+        return settings
+    return f"{settings}\n{_HOME}{json.dumps(str(Path.cwd()))}\n"
+
+
+def note_home(settings: str) -> None:
+    for quoted in re.findall(rf'^{_HOME}(".*")$', settings, re.MULTILINE):
+        with contextlib.suppress(ValueError):
+            _homes.append(json.loads(quoted))
+
+
+def _holds(folder: str, name: str) -> bool:
+    """The module that a name starts with."""
+    first = re.split("[.:]", name)[0]
+    return bool(first) and any(os.path.exists(f"{folder}/{first}{end}") for end in ("", ".py"))
+
+
 def check_found(name: str, advice: str) -> None:
     """What was made inside a program is found only if this one has it as it was."""
     bare, is_changed = without_digests(name), False
@@ -178,4 +204,10 @@ def _importing(name: str, setting: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise BadInput(f"{setting}: cannot import {name}: {error!r}") from error
+        advice = ""
+        if isinstance(error, ModuleNotFoundError) and error.name == re.split("[.:]", name)[0]:
+            home = next((x for x in reversed(_homes) if _holds(x, name)), None)
+            folder = f"{home}, where the run was trained" if home else "the folder that has it"
+            advice = f". It is neither in {Path.cwd()} nor on Python's path: work in {folder}, "
+            advice += "or add that to PYTHONPATH"
+        raise BadInput(f"{setting}: cannot import {name}: {error!r}{advice}") from error

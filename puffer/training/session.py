@@ -18,6 +18,7 @@ from puffer.store.checkpoints import SavedRun
 from puffer.store.files import Folder
 from puffer.store.run_folder import CONFIG, STARTING, SUMMARY, RunFolder
 from puffer.store.state import State
+from puffer.system.imports import with_home
 from puffer.training.evaluation import Best, Evaluating, ExpertGames, Playing, check_evaluable
 from puffer.training.logs import Callback, Logging
 from puffer.training.loop import Deferral, Hook, run_epochs
@@ -107,7 +108,7 @@ def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: 
     saved.clear()  # a checkpoint may be large
     hooks.saving.after_epoch()
     if folder:
-        folder.write(CONFIG, format_ini(trainer.config).encode())
+        folder.write(CONFIG, with_home(format_ini(trainer.config)).encode())
         folder.remove(SUMMARY)
         folder.remove(STARTING)
 

@@ -1,6 +1,9 @@
 """The networks and weights that a run starts from, and the settings that saved ones bring."""
 
+import contextlib
 import functools
+import logging
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -8,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from puffer.config.entries import Entry, last_value
+from puffer.config.ini import parse_ini
 from puffer.config.schema import PARAMETERS, Config, EnvDefinition, PolicySettings
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput
@@ -18,12 +22,15 @@ from puffer.policy.lineup import Networks, each_network, with_teams
 from puffer.policy.trained_on import UNDECLARED, announce_edits, differences
 from puffer.store.run_folder import find_weights
 from puffer.store.state import State
+from puffer.system.imports import without_digests
 
 START = "base.load_model_path"
 KEPT = ("encoders", "omitted", "picks", "found", "unpicked")
 STILL_EXPLORING = 0.5
 # Their `auto` takes the weights' encoders, which it might not choose by itself.
 FOLLOW_WEIGHTS = ("encoder", "encoders", "conv_channels", "conv_kernels", "conv_strides")
+
+logger = logging.getLogger("puffer")
 
 
 def starting_point(batch: EnvBatch, net: Networks, saved: State | None) -> Start:
@@ -87,6 +94,8 @@ class WarmStart:
             return config
         net, origin, train, keys = file.architecture, file.origin, config.train, self._keys
         announce_edits(file, config, keys)
+        if train.algorithm == "ppo" and not train.losses and "train.losses" not in keys:
+            _announce_losses(file)
         settings: dict[str, object] = {START: str(file.path)}
         for key, trained in asdict(net.settings).items():
             is_auto = key in FOLLOW_WEIGHTS and getattr(config.policy, key) == getattr(
@@ -110,6 +119,17 @@ class WarmStart:
             )
             settings["train.ent_coef"] = min(train.ent_coef, last)
         return config.with_settings(settings)
+
+
+def _announce_losses(file: PolicyFile) -> None:
+    """Only its run knows of them. As with other settings of learning, they are not taken over."""
+    with contextlib.suppress(BadInput):
+        beside = [*parse_ini(file.run.settings(), file.run.config)]
+        for entry in (each for each in beside if each.key == "train.losses"):
+            if losses := entry.parse(PARAMETERS[entry.key]):
+                notice = "%s was trained with losses that this run lacks: to keep them, give %s"
+                option = shlex.quote(f"--train.losses={without_digests(losses)}")
+                logger.warning(notice, file.run.path, option)
 
 
 def with_first_start(config: Config, saved: list[Entry]) -> Config:

@@ -102,6 +102,50 @@ def test_the_docs_loss_learns_and_moves_the_policy(programs):
     assert weights_of(weightless["run_dir"]) == plain != weights_of("taught")
 
 
+class Wider(Corridor):
+    observation_space = spaces.Box(0, 1, (5,))
+
+    def reset(self, seed=None, options=None):
+        return np.append(super().reset()[0], np.float32(1)), {}
+
+    def step(self, action):
+        obs, *rest = super().step(action)
+        return np.append(obs, np.float32(1)), *rest
+
+
+def test_the_docs_teacher_carries_play_over_to_more_inputs(programs):
+    """Without a discount, the rewards alone teach it to leave."""
+    own = TINY | {"policy.network": TwoWays, "train.learning_rate": 0.03, "train.replay_ratio": 4}
+    puffer.train(Corridor, own | {"train.gamma": 0.9, "train.total_timesteps": 2048}, run_dir="old")
+    own |= {"train.gamma": 0, "train.total_timesteps": 4096}
+    for losses, score in ("teacher:Teacher('old', 20)", 1), (None, 0.1):
+        settings = own | {"train.losses": losses}
+        run = puffer.train(Wider, settings, callback=lambda log: log["epoch"] < 12)["run_dir"]
+        assert puffer.evaluate(run, episodes=4, greedy=True)["score"] == pytest.approx(score)
+
+
+def test_a_warm_start_names_the_losses_that_it_leaves(programs, caplog):
+    puffer.train("cartpole", ONCE | {"train.losses": "dynamics:Dynamics(0.5)"}, run_dir="run")
+    for given in {}, {"train.losses": None}, {"train.losses": Spy}:
+        puffer.train("cartpole", ONCE | given | {"load_model_path": "run"})
+    assert caplog.text.count("give '--train.losses=dynamics:Dynamics(0.5)'") == 1
+
+
+def test_another_folder_is_told_where_the_module_is(monkeypatch):
+    (home := Path("home").absolute()).mkdir()
+    (home / "homely.py").write_text(f"from {__name__} import Spy, TwoWays")
+    with monkeypatch.context() as there:
+        there.chdir(home)
+        there.setattr(sys, "path", [*sys.path])
+        own = {"policy.network": "homely:TwoWays", "train.losses": "homely:Spy"}
+        puffer.train("cartpole", ONCE | own, run_dir="run")
+    del sys.modules["homely"]
+    advice = re.escape(f"neither in {Path.cwd()} nor on Python's path: work in {home}, where")
+    for use in puffer.evaluate, lambda run: puffer.train(resume=run):
+        with pytest.raises(BadInput, match=advice):
+            use("home/run")
+
+
 def test_a_resume_refuses_other_parameters(programs):
     run = puffer.train("cartpole", ONCE | {"train.losses": "dynamics:Dynamics"})["run_dir"]
     Path("dynamics.py").write_text(Path("dynamics.py").read_text().replace("_size)", "_size, 0)"))
@@ -254,6 +298,58 @@ def test_every_kind_of_state_is_saved(env):
         puffer.train(None, {"train.algorithm": Spy}, resume="run")
 
 
+class Fickle(nn.Module):
+    """Changes what modules and tensors hold beside their numbers."""
+
+    def __init__(self, run, keeps_graph=False):
+        super().__init__()
+        self.run, self.keeps_graph, self.last = run, keeps_graph, torch.zeros(())
+        self.own = nn.Sequential(nn.Linear(1, 4), nn.Dropout(), nn.Dropout(), nn.GRU(4, 1))
+        self.own[0]._calls, run.policy.actor.counts = 0, []
+        self.optimizer = torch.optim.SGD([*self.own.parameters(), *run.policy.parameters()], 0.01)
+
+    def update(self, steps):
+        policy, own = self.run.policy, self.own
+        own[0]._calls += 1
+        policy.actor.counts.append(1)
+        if own[0]._calls == 2:
+            own[1].eval()
+            own[2].p, self.late = 0.1, torch.ones((), requires_grad=True)
+            own[0].weight.requires_grad_(False)
+            policy.critic.train().bias.requires_grad_(False)
+            self.optimizer.zero_grad()
+        goal = own(steps.obs[:, :1])[0][:, 0] + len(policy.actor.counts) + policy.critic.training
+        loss = (policy(steps.obs)[1] - goal * getattr(self, "late", 1)).square().mean()
+        (loss + self.last if self.keeps_graph else loss).backward(retain_graph=True)
+        self.last = loss
+        if own[0]._calls == 5 and not self.keeps_graph:
+            self.optimizer.step()
+        return {"late": self.late.grad} if own[0]._calls > 1 else {}
+
+
+def test_modes_gradients_and_attributes_of_any_module_are_saved():
+    settings = TINY | KEEP_ALL | {"train.algorithm": Fickle, "train.normalize_obs": False}
+    whole, weights = figures(puffer.train("cartpole", settings, run_dir="run")), weights_of("run")
+    rewind("run", 3)
+    assert figures(puffer.train(resume="run")) == whole and weights_of("run") == weights
+    settings["train.algorithm"] = f"{__name__}:Fickle(True)"
+    puffer.train("cartpole", settings, run_dir="graph", callback=lambda log: log["epoch"] < 2)
+    with pytest.raises(BadInput, match=r"holds the graph behind self\.last"):
+        puffer.train(resume="graph")
+
+
+def test_a_step_leaves_what_has_been_frozen_since():
+    def update(self, steps):
+        critic = self.run.policy.critic
+        self.run.step(self.run.policy(steps.obs)[1])
+        self.run.step(torch.zeros(()))
+        SEEN.append((critic.bias.requires_grad_(False).item(), critic.weight.sum().item()))
+
+    SEEN.clear()
+    puffer.train("cartpole", TINY | algorithm(update))
+    assert [len({*each}) for each in zip(*SEEN, strict=True)] == [1, 6]
+
+
 def test_a_replay_keeps_the_newest_steps():
     SEEN.clear()
     puffer.train(PROBE, ONCE | {"train.algorithm": Spy})
@@ -280,6 +376,14 @@ def algorithm(update=lambda self, steps: None, **more):
     return {"train.algorithm": faulty(update=update, **more)}
 
 
+def drawing(draw):
+    return algorithm(explore=lambda self, logits, masks: logits + draw())
+
+
+def hook(self, steps):
+    self.run.policy.actor.register_forward_hook(lambda *_: None)
+
+
 def ruin(self, steps):
     self.run.policy.actor.bias.data.fill_(np.nan)
 
@@ -291,7 +395,20 @@ def ruin(self, steps):
         (loss(lambda x: None), BadInput, "not a NoneType"),
         (loss(lambda x: (x, {"a": "b"})), BadInput, "its figure 'a' is not a number"),
         (loss(lambda x: x * np.nan), RunFailed, "Faulty put NaN or infinity in its loss"),
-        (loss(lambda x: (x * 0).sqrt()), RunFailed, "train.losses put NaN .* in the gradient"),
+        (
+            {"train.losses": [Spy, loss(lambda x: (x * 0).sqrt())["train.losses"]]},
+            RunFailed,
+            r"^train.losses \S*Faulty put NaN .* in the gradient at epoch 1: look in it",
+        ),
+        (loss(lambda x: x.detach() + 1), BadInput, "Faulty: its loss has no gradient"),
+        (loss(lambda x: torch.ones((), requires_grad=True)), BadInput, "has no gradient"),
+        (algorithm(lambda self, x: self.run.step(x.obs[:, 0])), BadInput, "has no gradient"),
+        ({"train.losses": Guess}, RunFailed, "'guess' is not among actor, critic, features"),
+        (algorithm(explore=lambda s, x, m: x.softmax(1)), BadInput, "gave probabilities"),
+        (drawing(lambda: torch.rand(2)), BadInput, "the global stream of torch"),
+        (drawing(np.random.rand), BadInput, "the global stream of numpy"),
+        (drawing(random.random), BadInput, "the global stream of random"),
+        (algorithm(hook), RunFailed, "run.policy.actor has gained or lost a hook"),
         (loss(lambda x: 1 / 0), RunFailed, r"ZeroDivisionError.* in forward \(.*test_own.py:\d+"),
         ({"train.losses": faulty()}, BadInput, "needs a method `forward`"),
         ({"train.losses": Tally}, BadInput, "must be a subclass of torch.nn.Module"),

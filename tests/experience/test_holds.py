@@ -169,6 +169,16 @@ def test_a_player_holds_its_action_through_its_state(form, one_torch_thread):
             assert rewards.min() >= 0
     assert np.all(memories)  # they move at a decision, and only then
     assert policy.probabilities(obs, torch.tensor(state), info["action_mask"]).shape == (16, 24)
+    assert len(policy.outputs(obs, torch.tensor(state))["critic"]) == 16
+
+
+@pytest.mark.parametrize("rows", [(), (1,), (3,)])
+def test_one_mask_may_stand_for_all_rows_while_actions_are_held(rows, one_torch_thread):
+    policy = puffer.load_policy(puffer.train("connect4", HELD | FEW)["run_dir"])
+    obs, only = np.zeros((*rows, policy.architecture.obs_size), "f"), np.eye(7, dtype="i1")
+    _, state = policy.act(obs, None, only[2])
+    for mask, wanted in (only.sum(0), 2), (only[5], 5):
+        assert np.all(np.asarray(policy.act(obs, state, mask)[0]) == wanted)
 
 
 def test_a_recording_is_read_a_decision_at_a_time():

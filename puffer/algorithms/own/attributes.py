@@ -12,17 +12,21 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from enum import Enum
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from puffer.errors import BadInput
 from puffer.system.imports import loaded
 
 _PLAIN = type(None), bool, int, float, str
 _CONTAINERS = dict, list, tuple, set, deque
-_OF_EVERY_MODULE = vars(nn.Module()).keys()
+_KEPT_BY_TORCH = vars(nn.Module()).keys() - {"training"} | {"_flat_weights", "_flat_weight_refs"}
+_HOOKS = {key for key in _KEPT_BY_TORCH if key.endswith("_hooks")}
+# Whose objects describe a network or compile it, and never change.
+_DESCRIBERS = "puffer.policy.", "puffer.config.", "puffer.envs.", "torch._", "torch.jit."
 # How to read each one's state, and how to set it.
 _STREAMS: dict[type, tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
     torch.Generator: (torch.Generator.get_state, torch.Generator.set_state),
@@ -56,9 +60,8 @@ def _has_attributes(value: Any) -> bool:
 
 def _attributes(value: Any) -> dict[str, Any]:
     found = dict(vars(value))
-    if isinstance(value, nn.Module):  # a library's has nothing else that changes
-        is_users = not type(value).__module__.startswith(("torch.", "puffer."))
-        found = {key: x for key, x in found.items() if is_users and key not in _OF_EVERY_MODULE}
+    if isinstance(value, nn.Module):
+        found = {key: x for key, x in found.items() if key not in _KEPT_BY_TORCH}
         found |= value._parameters | value._buffers | value._modules
     return {key: x for key, x in found.items() if key not in getattr(value, "unsaved", ())}
 
@@ -67,8 +70,11 @@ class Attributes:
     """Each value goes by its path, such as self.replay[3]. One that is met again is saved as the
     path at which it was first met, and so is all that is `shared` with the trainer."""
 
-    def __init__(self, owner: nn.Module, shared: dict[str, Any], device: torch.device) -> None:
-        self._owner, self._shared, self._device = owner, shared, device
+    def __init__(
+        self, owner: nn.Module, path: str, shared: dict[str, Any], device: torch.device
+    ) -> None:
+        self._owner, self._path, self._shared, self._device = owner, path, shared, device
+        self._hooks: dict[str, int] = {}  # how many each module was built with
         self._built: dict[str, Any] = {}  # what only __init__ can make again
         self._is_building = True
         self.state()
@@ -76,11 +82,11 @@ class Attributes:
 
     def state(self) -> Any:
         met = {id(value): (path, value) for path, value in self._shared.items()}
-        return self._saved(self._owner, "self", met)
+        return self._saved(self._owner, self._path, met)
 
     def restore(self, state: Any) -> None:
         met = dict(self._shared)
-        self._restored(state, self._owner, "self", met, {*map(id, met.values())})
+        self._restored(state, self._owner, self._path, met, {*map(id, met.values())})
 
     def _saved(self, value: Any, path: str, met: dict[int, tuple[str, Any]]) -> Any:
         if type(value) in _PLAIN:
@@ -90,7 +96,9 @@ class Attributes:
         met[id(value)] = path, value  # which keeps its id its own
         if isinstance(value, Tensor):
             kind = str(value.dtype).removeprefix("torch."), [*value.shape], value.is_cpu
-            return {"tensor": _bytes_of(value), "of": kind}
+            grad = self._saved(value.grad, f"{path}.grad", met) if value.is_leaf else None
+            role = value.requires_grad, value.is_leaf, isinstance(value, nn.Parameter)
+            return {"tensor": _bytes_of(value), "of": kind, "role": role, "grad": grad}
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             np.save(file := io.BytesIO(), value)
             is_number = isinstance(value, np.generic)
@@ -98,6 +106,11 @@ class Attributes:
         if accessors := _accessors(value):
             self._check_built(value, path)
             return {"state": self._saved(accessors[0](value), f"{path}.state", met)}
+        if isinstance(value, nn.Module):
+            self._check_hooks(value, path)
+        elif type(value).__module__.startswith(_DESCRIBERS) and not isinstance(value, dict):
+            self._check_built(value, path)
+            return {}
         is_container = isinstance(value, _CONTAINERS)
         if not (is_container or _has_attributes(value)):
             self._check_built(value, path, is_constant=True)
@@ -118,8 +131,14 @@ class Attributes:
         if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             raise Unfit(f"{what} cannot be saved: use a number or a list, or name it in `unsaved`")
         built = self._built.setdefault(path, value) if self._is_building else self._built.get(path)
-        if built is not value and (is_constant or type(built) is not type(value)):
+        is_same = built == value if type(value) in (slice, range, torch.device) else built is value
+        if not is_same and (is_constant or type(built) is not type(value)):
             raise Unfit(f"{what} cannot be saved: make it in __init__, or name it in `unsaved`")
+
+    def _check_hooks(self, module: nn.Module, path: str) -> None:
+        count = sum(len(x) for key, x in vars(module).items() if key in _HOOKS)
+        if self._hooks.setdefault(path, count) != count:
+            raise Unfit(f"{path} has gained or lost a hook, which cannot be saved: use __init__")
 
     def _restored(
         self, saved: Any, now: Any, path: str, met: dict[str, Any], used: set[int]
@@ -133,8 +152,13 @@ class Attributes:
             return met.setdefault(path, now)
         now = None if id(now) in used else now
         used.add(id(now))
-        if "tensor" in saved or "array" in saved:
-            return met.setdefault(path, self._filled(saved, now, path))
+        if "array" in saved:
+            return met.setdefault(path, _filled_array(saved, now))
+        if "tensor" in saved:
+            tensor = met[path] = self._filled(saved, now, path)
+            if tensor.is_leaf:
+                tensor.grad = self._restored(saved["grad"], tensor.grad, f"{path}.grad", met, used)
+            return tensor
         if "state" in saved:
             if not (accessors := _accessors(now)):
                 raise Unfit(f"{path} is no longer made in __init__")
@@ -160,25 +184,43 @@ class Attributes:
         _refill(made, [*items])
         return made
 
-    def _filled(self, saved: dict[str, Any], now: Any, path: str) -> Any:
+    def _filled(self, saved: dict[str, Any], now: Any, path: str) -> Tensor:
         """In place where it can be, so that views stay views."""
-        if "array" in saved:
-            array = np.load(io.BytesIO(saved["array"]))
-            is_alike = isinstance(now, np.ndarray) and now.flags.writeable and 0 not in now.strides
-            if not (is_alike and (now.shape, now.dtype) == (array.shape, array.dtype)):
-                return array[()] if saved["is_number"] else array
-            now[...] = array
-            return now
-        dtype, shape, is_cpu = saved["of"]
+        (dtype, shape, is_cpu), (learns, is_leaf, is_parameter) = saved["of"], saved["role"]
         tensor = torch.empty(shape, dtype=getattr(torch, dtype))
         _bytes_of(tensor)[:] = saved["tensor"]
-        is_alike = isinstance(now, Tensor) and 0 not in now.stride()
+        is_alike = isinstance(now, Tensor) and 0 not in now.stride() and now.is_leaf == is_leaf
         if is_alike and (now.shape, now.dtype) == (tensor.shape, tensor.dtype):
             now.detach().copy_(tensor)
-            return now
+            return cast(Tensor, now.requires_grad_(learns))
         if isinstance(now, nn.Parameter):
             raise Unfit(f"{path} had shape {tuple(shape)}, and now has {tuple(now.shape)}")
-        return tensor if is_cpu else tensor.to(self._device)
+        tensor = (tensor if is_cpu else tensor.to(self._device)).requires_grad_(learns)
+        if not is_leaf:
+            return _without_graph(tensor, path)
+        return nn.Parameter(tensor, learns) if is_parameter else tensor
+
+
+def _filled_array(saved: dict[str, Any], now: Any) -> Any:
+    array = np.load(io.BytesIO(saved["array"]))
+    is_alike = isinstance(now, np.ndarray) and now.flags.writeable and 0 not in now.strides
+    if not (is_alike and (now.shape, now.dtype) == (array.shape, array.dtype)):
+        return array[()] if saved["is_number"] else array
+    now[...] = array
+    return now
+
+
+def _without_graph(leaf: Tensor, path: str) -> Tensor:
+    """Most such tensors are leftovers. Only a gradient that reaches one shows that it was not."""
+
+    def refuse(gradient: Tensor) -> None:
+        raise BadInput(
+            f"the run cannot resume, since no checkpoint holds the graph behind {path}: call "
+            "backward in the update that computes a loss, and start anew with --load-model-path"
+        )
+
+    leaf.register_hook(refuse)  # type: ignore[no-untyped-call]
+    return leaf.clone()
 
 
 def _name(value: Any) -> str:

@@ -1,13 +1,14 @@
 """Building a user's modules, calling them, and holding them to what the docs ask."""
 
 import contextlib
+import functools
 import math
 import operator
 import random
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -35,6 +36,21 @@ LEAST_LOGIT = -1e4  # stands for the log of 0
 _LIBRARIES = tuple(str(Path(str(each.__file__)).parent) + "/" for each in (torch, np, puffer))
 
 
+@contextlib.contextmanager
+def _blamed(title: str, when: str, kind: type[Exception] = RunFailed) -> Iterator[None]:
+    try:
+        yield
+    except Unfit as error:
+        raise kind(f"{title}: {error}") from None
+    except (NotFinite, MemoryError, BadInput):
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [x for x in frames if not x.filename.startswith((*_LIBRARIES, contextlib.__file__))]
+        where = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
+        raise kind(f"{title} raised {error!r} {when}{where}") from error
+
+
 class Guest:
     """One user's module."""
 
@@ -45,30 +61,14 @@ class Guest:
         shared = {"run": run, "settings": run.settings} | {f"policy.{k}": x for k, x in parts}
         if isinstance(kind, type) and not issubclass(kind, nn.Module):
             raise BadInput(f"{self.title} must be a subclass of torch.nn.Module")
-        with self.blamed("as it was built, with the run as its first argument", BadInput):
+        with _blamed(self.title, "as it was built, with the run as its first argument", BadInput):
             self.module = kind(run, *arguments, **keywords).to(run.device)
-            self._attributes = Attributes(self.module, shared, run.device)
+            self.attributes = Attributes(self.module, "self", shared, run.device)
         if getattr(type(self.module), method, None) is getattr(nn.Module, method, None):
             raise BadInput(f"{self.title} needs a method `{method}`")
         self.name, known = type(self.module).__name__, {*map(id, shared.values())}
         named = self.module.named_parameters()
         self.parameters = {f"{self.name}/{k}": x for k, x in named if id(x) not in known}
-
-    @contextlib.contextmanager
-    def blamed(self, when: str, kind: type[Exception] = RunFailed) -> Iterator[None]:
-        try:
-            yield
-        except Unfit as error:
-            raise kind(f"{self.title}: {error}") from None
-        except (NotFinite, MemoryError, BadInput):
-            raise
-        except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            own = [
-                x for x in frames if not x.filename.startswith((*_LIBRARIES, contextlib.__file__))
-            ]
-            where = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
-            raise kind(f"{self.title} raised {error!r} {when}{where}") from error
 
     def figures(self, given: object) -> Log:
         """A tensor's is its mean."""
@@ -83,14 +83,6 @@ class Guest:
                 raise BadInput(f"{self.title}: its figure {key!r} is not a number") from None
         return log
 
-    def state(self) -> Any:
-        with self.blamed("as it was saved"):
-            return self._attributes.state()
-
-    def restore(self, state: Any) -> None:
-        with self.blamed("as it was restored", BadInput):
-            self._attributes.restore(state)
-
 
 def _shape_of(value: object) -> str:
     return f"shape {[*value.shape]}" if isinstance(value, Tensor) else f"a {type(value).__name__}"
@@ -103,7 +95,31 @@ def _check_loss(loss: object, title: str, rows: int | None = None) -> Tensor:
         raise BadInput(f"{title}: a loss must be {wanted}, not {_shape_of(loss)}")
     if not math.isfinite((mean := loss.float().mean()).item()):
         raise NotFinite("its loss", title)
+    if not (loss.grad_fn or isinstance(loss, nn.Parameter)) and loss.any():
+        raise BadInput(
+            f"{title}: its loss has no gradient, so nothing would learn from it: look for "
+            "detach, item, numpy or no_grad on its way. Only a loss of 0 may be a constant"
+        )
     return mean
+
+
+def _is_finite(tensors: Iterable[Tensor | None]) -> bool:
+    return all(each is None or each.isfinite().all() for each in tensors)
+
+
+def _global_streams(device: torch.device, reads_all: bool) -> dict[str, object]:
+    """Where they stand. Only torch's is quick enough to read at every step."""
+    torchs = torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+    found: dict[str, object] = {"torch": torchs.numpy().tobytes()}
+    if not reads_all:
+        return found
+    _, key, *rest = cast(tuple[Any, ...], np.random.get_state())
+    return found | {"numpy": (key.tobytes(), rest), "random": random.getstate()}
+
+
+def _are_probabilities(outputs: Tensor, sizes: Sequence[int]) -> bool:
+    choices = [x for x in outputs[:, : sum(sizes)].float().split([*sizes], 1) if x.shape[1] > 1]
+    return any(x.min() >= 0 and (x.sum(1) - 1).abs().max() < 1e-5 for x in choices)
 
 
 class Guests:
@@ -126,6 +142,9 @@ class Guests:
         parameters = {k: x for each in self._each for k, x in each.parameters.items()}
         self.backend = TorchBackend(backend.policy, config.train, parameters)
         self._key, self._shapes = key, {k: [*x.shape] for k, x in parameters.items()}
+        with _blamed(key, "as it was built", BadInput):  # it may change more than the weights
+            policy = Attributes(backend.policy, "run.policy", {"run": self.run}, self.run.device)
+        self._saved = [(key, policy), *((each.title, each.attributes) for each in self._each)]
         self._gradient_steps = 0  # through run.step
         self._sums: dict[str, np.ndarray] = {}  # of each figure in this update, with its weight
 
@@ -159,7 +178,10 @@ class Guests:
 
     def state(self) -> State:
         counts = [self.run.fraction, self.run.learning_rate, self._gradient_steps]
-        modules = [each.state() for each in self._each]
+        modules = []
+        for title, attributes in self._saved:
+            with _blamed(title, "as it was saved"):
+                modules.append(attributes.state())
         return {"counts": counts, "shapes": self._shapes, "modules": modules}
 
     def restore(self, state: State) -> None:
@@ -172,8 +194,9 @@ class Guests:
                 )
         self.run.policy.load(self._first)  # a constructor may have set its own first weights
         self.run.fraction, self.run.learning_rate, self._gradient_steps = state["counts"]
-        for each, own in zip(self._each, state["modules"], strict=True):
-            each.restore(own)
+        for (title, attributes), own in zip(self._saved, state["modules"], strict=True):
+            with _blamed(title, "as it was restored", BadInput):
+                attributes.restore(own)
 
 
 class OwnLosses(Guests):
@@ -185,6 +208,7 @@ class OwnLosses(Guests):
         texts = split_calls(batch.config.train.losses or "")
         super().__init__("train.losses", texts, "forward", batch, backend)
         self.run.step = self._refuse_step
+        self._at_fault: list[Guest] = []  # for a gradient that is not finite
 
     def _refuse_step(self, loss: Tensor) -> None:
         raise TypeError("run.step is for an algorithm: a loss returns its value")
@@ -201,14 +225,32 @@ class OwnLosses(Guests):
         if not (rows := int(kept.sum())) or not torch.is_grad_enabled():  # as when it is probed
             return total, []
         for each in self._each:
-            heads = {name: head[kept] for name, head in as_shown(outputs.heads).items()}
-            with each.blamed("in forward"):
+            heads = as_shown({name: head[kept] for name, head in outputs.heads.items()})
+            for head in (x for x in heads.values() if x.requires_grad):
+                head.register_hook(functools.partial(self._watch, each))  # type: ignore[no-untyped-call]
+            with _blamed(each.title, "in forward"):
                 given = each.module(self._steps[places[kept]], heads)
             loss, figures = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
-            mean = _check_loss(loss, each.title, rows)
+            try:
+                mean = _check_loss(loss, each.title, rows)
+            except NotFinite:
+                if _is_finite([outputs.values[kept]]):
+                    raise
+                raise NotFinite("its outputs") from None
             self._note({each.name: mean.item()} | each.figures(figures), rows)
             total = total + mean
         return total, []  # it counts once for each active row
+
+    def _watch(self, guest: Guest, gradient: Tensor | None) -> None:
+        if not _is_finite([gradient]):
+            self._at_fault.append(guest)
+
+    def at_fault(self) -> str:
+        """Right after a gradient that was not finite. One that calls run.policy goes unseen."""
+        for each in self._each:
+            if each in self._at_fault or not _is_finite(x.grad for x in each.parameters.values()):
+                return each.title
+        return " or ".join(["the policy", *(each.title for each in self._each)])
 
 
 class OwnUpdates(Guests):
@@ -219,6 +261,7 @@ class OwnUpdates(Guests):
         super().__init__("train.algorithm", [text], "update", batch, backend)
         (self._guest,), self.run.step = self._each, self._step
         self.explores = hasattr(self._guest.module, "explore")
+        self._has_explored, self._is_new_rollout = False, True
         if self.run.policy.state_size and not getattr(self._guest.module, "recurrent", False):
             raise BadInput(
                 f"{self._guest.title} cannot train a recurrent network, unless it has "
@@ -228,17 +271,19 @@ class OwnUpdates(Guests):
     def _step(self, loss: Tensor) -> None:
         title = self._guest.title
         mean = _check_loss(loss, title)
+        if not mean.requires_grad:
+            return
         self._gradient_steps += 1
         if not self.backend.step_on(mean, Step(self.run.learning_rate, self._gradient_steps)):
             raise NotFinite("the gradient", title)
         self._note({self._guest.name: mean.item()})
 
     def update(self, steps: Steps) -> None:
-        guest = self._guest
-        with guest.blamed("in update"):
+        guest, self._is_new_rollout = self._guest, True
+        with _blamed(guest.title, "in update"):
             given = guest.module.update(steps)  # type: ignore[operator]
         self._note(guest.figures(given))
-        if not all(each.isfinite().all() for each in self.run.policy.parameters()):
+        if not _is_finite(self.run.policy.parameters()):
             raise NotFinite("the policy's weights", guest.title)
 
     @torch.no_grad()
@@ -246,12 +291,24 @@ class OwnUpdates(Guests):
         run, guest = self.run, self._guest
         masks = masks if masks.shape[1] else np.ones((len(masks), sum(run.choices)), bool)
         given = [torch.from_numpy(each).to(run.device) for each in (outputs, masks)]
-        with guest.blamed("in explore"):
+        before = _global_streams(run.device, self._is_new_rollout)
+        with _blamed(guest.title, "in explore"):
             found = guest.module.explore(*given)  # type: ignore[operator]
+        after = _global_streams(run.device, self._is_new_rollout)
+        for name in (each for each in before if before[each] != after[each]):
+            raise BadInput(
+                f"{guest.title}: explore drew from the global stream of {name}, which no resume "
+                "could repeat: give log-probabilities and let training draw, or make a generator "
+                "in __init__"
+            )
         if not (isinstance(found, Tensor) and found.shape == outputs.shape):
             wanted = f"a tensor of shape {list(outputs.shape)}, not {_shape_of(found)}"
             raise BadInput(f"{guest.title}: explore must give {wanted}")
         if not (found < math.inf).all() and np.isfinite(outputs).all():
             raise RunFailed(f"{guest.title}: explore gave NaN or infinity")
+        # Over a whole run, some logits would add up to 1 by chance.
+        if not self._has_explored and run.choices and _are_probabilities(found, run.choices):
+            raise BadInput(f"{guest.title}: explore gave probabilities, and must give their logs")
+        self._has_explored, self._is_new_rollout = True, False
         mark_progress()
         return found.float().clamp(min=LEAST_LOGIT).cpu().numpy()

@@ -12,7 +12,7 @@ from puffer.experience.rollout import Rollout
 from puffer.learning.replay import transitions_in
 from puffer.learning.returns import RewardScaler
 from puffer.policy.distribution import Distribution
-from puffer.policy.module import Heads, Policy, as_shown, scaled_obs, unroll
+from puffer.policy.module import ByName, Heads, Policy, as_shown, scaled_obs, unroll
 
 
 @dataclasses.dataclass
@@ -81,7 +81,7 @@ class Run:
         self.action_size, self.choices = len(net.action_sizes), net.choice_sizes
         with torch.no_grad():
             outputs = policy.outputs(torch.zeros(2, net.obs_size))
-        self.sizes = {name: each[0].numel() for name, each in outputs.items()}
+        self.sizes = ByName((name, each[0].numel()) for name, each in outputs.items())
         self._newest: tuple[Rollout, tuple[np.ndarray, ...]] | None = None
 
     def scaled(self, obs: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ class Run:
 
     def parts(self, obs: Tensor) -> dict[str, Tensor]:
         placed = self.policy.architecture.placed
-        return {x.name or "obs": obs[:, at].unflatten(1, x.shape) for x, at, _ in placed}
+        return ByName((x.name or "obs", obs[:, at].unflatten(1, x.shape)) for x, at, _ in placed)
 
     def assess(self, outputs: Heads, steps: Steps) -> tuple[Tensor, Tensor]:
         """The log-probability of each row's action, and the entropy."""
@@ -109,8 +109,8 @@ class Run:
         obs, active, ended = (self._tensor(x).transpose(0, 1).flatten(1, 2) for x in given)
         state = self._tensor(rollout.initial_state).flatten(0, 1)
         places = self._tensor((steps * len(rollout) + segments) * rollout.shape.rows + rows)
-        heads = as_shown(unroll(self.policy, obs, state, active, ended))
-        return {name: each[places] for name, each in heads.items()}
+        heads = unroll(self.policy, obs, state, active, ended)
+        return as_shown({name: each[places] for name, each in heads.items()})
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
