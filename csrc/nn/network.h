@@ -16,6 +16,7 @@
 #include "layers/pick.h"
 #include "layers/set.h"
 #include "layers/sum.h"
+#include "layers/things.h"
 #include "sparse.h"
 
 static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
@@ -34,6 +35,9 @@ static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
     [PUF_STAMP] = &STAMP_KIND,
     [PUF_SEPARABLE] = &SEPARABLE_KIND,
     [PUF_SURVEY] = &SURVEY_KIND,
+    [PUF_THINGS] = &THINGS_KIND,
+    [PUF_NEAR] = &NEAR_KIND,
+    [PUF_ATTEND] = &ATTEND_KIND,
 };
 
 // ---- Where all lies in a tile
@@ -42,14 +46,15 @@ static const LayerKind *const KINDS[PUF_LAYER_KINDS] = {
 // half, to fit in the first.
 enum { TILE_FLOATS = 3 << 16, LEAST_TILE_ROWS = 32, FEW_PARAMETERS = 1 << 15 };
 _Static_assert(LEAST_TILE_ROWS % PUF_LANES == 0, "a tile is whole groups");
+_Static_assert((int)SET_CHUNK <= PUF_MOST_TILE_ROWS, "a chunk can pass for a tile");
 _Static_assert(SET_CHUNK <= 4 * LEAST_TILE_ROWS, "a set keeps room for a chunk");
 
 static size_t out_stride(const PufLayer *layer) { return stride_for(padded(layer->outputs)); }
 
 static size_t kept_stride(const PufLayer *layer) {
     if (layer->kind == PUF_INPUT) return 0;
-    // A set's outputs are two of a thing's widths, and it keeps a third for its picks.
-    const int of_things = layer->slots + layer->is_picked * (layer->slots + 1) / 2;
+    // A set's outputs are two of a thing's widths, and it keeps a third for their readers.
+    const int of_things = layer->slots + layer->shows_things * (layer->slots + 1) / 2;
     const size_t widths = (size_t)(KINDS[layer->kind]->kept_widths + of_things);
     return stride_for(widths * padded(layer->outputs));
 }
@@ -98,13 +103,14 @@ static void place_copies(PufNetwork *net, const PufLayer *layer, PufMatrix *matr
 
 static void place_layer(PufNetwork *net, int index) {
     PufLayer *layer = &net->layers[index];
-    const size_t rows = (size_t)net->tile_rows;
+    const size_t slots = layer->set ? (size_t)net->layers[layer->set].slots : 1;
+    const size_t rows = (size_t)net->tile_rows * slots;
     for (int i = 0; i < 2; i++) place_copies(net, layer, &layer->matrices[i]);
     layer->out = take_floats(net, gives_outputs(layer) ? 0 : rows * out_stride(layer));
     layer->kept = take_floats(net, rows * kept_stride(layer));
     if (gives_outputs(layer)) return;
     layer->slopes = take_floats(net, layer->activation == PUF_GELU ? rows * out_stride(layer) : 0);
-    if (out_stride(layer) > net->widest) net->widest = out_stride(layer);
+    if (slots * out_stride(layer) > net->widest) net->widest = slots * out_stride(layer);
     if (layer->kind != PUF_INPUT && layer->kind != PUF_JOIN) return;
     // These keep their sparse rows. No layer's place is 0, so that stands for none.
     const size_t floats =
@@ -157,6 +163,9 @@ static void lay_out(PufNetwork *net) {
         }
         layer->is_picked = net->layers[layer->last_reader].kind == PUF_PICK;  // picks come last
         if (layer->is_picked && layer->slots) net->layers[layer->sources[0]].is_picked = true;
+        layer->shows_things = false;
+        if (layer->kind == PUF_PICK || layer->kind == PUF_THINGS)
+            net->layers[layer->sources[0]].shows_things = net->layers[layer->sources[0]].slots;
         net->has_own_critic &=
             layer->kind == PUF_INPUT || ~layer->serves & (PUF_ACTOR | PUF_CRITIC);
     }
@@ -258,9 +267,10 @@ PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLa
     const PufLayer *source = &net->layers[layer->sources[i]];
     const SparseRows *sparse = sparse_of(tile, source);
     const bool recurs = layer->kind == PUF_MINGRU || layer->kind == PUF_LSTM;
-    const int beside = layer->kind == PUF_SET    ? layer->sources[1]
-                       : layer->kind == PUF_PICK ? layer->sources[0]
-                                                 : -1;
+    const int beside = layer->kind == PUF_SET              ? layer->sources[1]
+                       : layer->kind == PUF_PICK           ? layer->sources[0]
+                       : KINDS[layer->kind]->groups_things ? layer->sources[!i]
+                                                           : -1;
     return (LayerPass){
         .net = net,
         .layer = layer,
@@ -288,6 +298,26 @@ PUF_INLINE LayerPass layer_pass(const NetworkPass *pass, Tile *tile, const PufLa
     };
 }
 
+PUF_INLINE size_t rows_in(const LayerPass *pass, const PufLayer *layer) {
+    return layer->set ? starts_of(pass, layer)[pass->rows] : pass->rows;
+}
+
+// Things go through an ordinary layer in chunks, each as if it were a tile.
+PUF_INLINE void run_pass(void (*work)(const LayerPass *), const LayerPass *pass) {
+    if (!pass->layer->set || KINDS[pass->layer->kind]->groups_things) {
+        work(pass);
+        return;
+    }
+    LayerPass chunk = *pass;
+    for (size_t first = 0, count = rows_in(pass, pass->layer); first < count; first += SET_CHUNK) {
+        chunk.rows = smaller(SET_CHUNK, count - first);
+        chunk.in = from_row(pass->in, first), chunk.out = from_row(pass->out, first);
+        if (pass->delta.at) chunk.delta = from_row(pass->delta, first);
+        if (pass->in_delta.at) chunk.in_delta = from_row(pass->in_delta, first);
+        work(&chunk);
+    }
+}
+
 // Runs the layers that serve the `wanted` heads.
 static void forward(const NetworkPass *pass, Tile *tile, uint32_t wanted) {
     const PufNetwork *net = pass->net;
@@ -300,7 +330,7 @@ static void forward(const NetworkPass *pass, Tile *tile, uint32_t wanted) {
         const LayerKind *kind = KINDS[layer->kind];
         for (int i = 0; i < source_count(layer); i++) {
             const LayerPass own = layer_pass(pass, tile, layer, i);
-            kind->forward(&own);
+            run_pass(kind->forward, &own);
         }
         if (sparse) try_shifting(pass, tile, layer, sparse);
         if (!layer->activation || (layer->activation == PUF_RELU && kind->applies_relu)) continue;
@@ -322,14 +352,14 @@ static void backward_to_source(const NetworkPass *pass, Tile *tile, int index, i
         source->kind == PUF_INPUT && layer->kind == PUF_LINEAR && !pass->obs_gradient;
     if (source->has_gradient && !is_unasked)
         own.in_delta = delta_in(pass, adds ? 0 : source->delta, source);
-    kind->backward(&own);
+    run_pass(kind->backward, &own);
     if (!own.in_delta.at) return;
-    const size_t width = padded(source->outputs);
+    const size_t rows = rows_in(&own, source), width = padded(source->outputs);
     if (source->activation && !(own.after_relu && kind->reverses_relu)) {
-        reverse_activation(source->activation, own.in, slopes_of(tile, source), own.in_delta,
-                           own.rows, width);
+        reverse_activation(source->activation, own.in, slopes_of(tile, source), own.in_delta, rows,
+                           width);
     }
-    if (adds) add_rows(delta_in(pass, source->delta, source), own.in_delta, own.rows, width);
+    if (adds) add_rows(delta_in(pass, source->delta, source), own.in_delta, rows, width);
 }
 
 // The tile's outputs hold their gradient.

@@ -62,6 +62,9 @@ typedef enum {
     PUF_STAMP,
     PUF_SEPARABLE,
     PUF_SURVEY,
+    PUF_THINGS,
+    PUF_NEAR,
+    PUF_ATTEND,
     PUF_LAYER_KINDS,
 } PufLayerKind;
 
@@ -86,9 +89,10 @@ typedef struct {
     bool has_gradient;   // false only where it holds just the observation
     int32_t outputs;     // floats in a row
     int32_t first;       // of its observation's elements, recurrent state, outputs or ids
-    int32_t height, width, channels, kernel,
-        stride;     // of a convolution's or a pad's input; of a grid
+    // Of a convolution's or a pad's input, or of a grid:
+    int32_t height, width, channels, kernel, stride;
     int32_t slots;  // of a set
+    int32_t set;    // the set of whose things it has a row each; 0: it has the tile's rows
     PufPick pick;
     // Of an input:
     PufObsType obs_type;
@@ -99,6 +103,7 @@ typedef struct {
     size_t out, kept, slopes;  // places among a tile's floats
     int32_t last_reader;
     bool is_picked;       // a pick reads it, or the set whose input it is
+    bool shows_things;    // a set whose things have other readers than its pooling
     bool leads_to_input;  // going backward, to one that has a gradient
     int32_t delta;        // the buffer that holds the gradient at `out`
 } PufLayer;
@@ -141,6 +146,7 @@ typedef enum {
     PUF_FRESH,
     PUF_GREEDY,    // nothing is drawn: the likeliest action is taken
     PUF_DRIFTING,  // a squashed action's noise changes slowly. Any other's is fresh
+    PUF_STEADY,    // a box takes its mean. Any other action's noise is fresh
 } PufNoise;
 
 // Names one random draw of each row. A draw is a hash of these, so sampling carries no state.

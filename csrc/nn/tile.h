@@ -68,6 +68,7 @@ typedef struct {
     int kept_widths;     // a row of `kept` is this many rows of outputs
     bool applies_relu;   // its own, going forward
     bool reverses_relu;  // that of the layer before, going backward
+    bool groups_things;  // it goes by the tile's rows, although it or a source has things'
     bool multiplies;     // its matrices are laid out as PufMatrix says
 } LayerKind;
 

@@ -6,6 +6,7 @@ import numpy as np
 FRESH: int
 GREEDY: int
 DRIFTING: int
+STEADY: int
 ALL_BUFFERS: int
 CACHE_LINE: int
 COMPUTING: int

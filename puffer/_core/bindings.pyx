@@ -23,10 +23,11 @@ STRIP_ROWS = c.PUF_STRIP_ROWS
 PANEL_WIDTH = c.PUF_PANEL_WIDTH
 # As PufLayerKind.
 LAYER_KINDS = ("input", "join", "linear", "conv", "embedding", "norm", "mingru", "lstm", "output",
-               "pad", "sum", "set", "pick", "stamp", "separable", "survey")
+               "pad", "sum", "set", "pick", "stamp", "separable", "survey",
+               "things", "near", "attend")
 OBS_TYPES = ("float32", "uint8")  # as PufObsType
 ACTIVATIONS = ("", "relu", "tanh", "gelu")  # as PufActivation
-FRESH, GREEDY, DRIFTING = c.PUF_FRESH, c.PUF_GREEDY, c.PUF_DRIFTING
+FRESH, GREEDY, DRIFTING, STEADY = c.PUF_FRESH, c.PUF_GREEDY, c.PUF_DRIFTING, c.PUF_STEADY
 ALL_BUFFERS = c.PUF_ALL_BUFFERS
 COMPUTING = c.PUF_COMPUTING
 HAS_OPENMP = c.puf_built_with_openmp()

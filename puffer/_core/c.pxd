@@ -249,7 +249,7 @@ cdef extern from "collect/statistics.h" nogil:
         int32_t sources[2]
         uint32_t serves
         bint has_gradient
-        int32_t outputs, first, height, width, channels, kernel, stride, slots, offset
+        int32_t outputs, first, height, width, channels, kernel, stride, slots, set, offset
         PufPick pick
         PufObsType obs_type
         int32_t planes
@@ -266,7 +266,7 @@ cdef extern from "collect/statistics.h" nogil:
         size_t parameters, log_std, weight_floats, transposed_floats
 
     ctypedef enum PufNoise:
-        PUF_FRESH, PUF_GREEDY, PUF_DRIFTING
+        PUF_FRESH, PUF_GREEDY, PUF_DRIFTING, PUF_STEADY
 
     ctypedef struct PufDraw:
         uint64_t seed, step

@@ -39,6 +39,9 @@ LEAST_HORIZON, MOST_HORIZON = 32, 256
 MINIBATCHES, LEAST_MINIBATCH, MOST_MINIBATCH = 4, 128, 8192
 MOST_PASSES = 8
 RATES = {"muon": 0.01, "adam": 0.003}
+# A teacher's gradient has little noise, so a copy takes many small steps, and the critic hardly
+# steers it.
+COPYING_RATE_SHARE, COPYING_VALUE_SHARE = 0.4, 0.1
 MAX_KL = 0.02
 LARGE_OBSERVATION = 2048
 
@@ -135,6 +138,9 @@ class Ppo(Algorithm):
         settings.offer("train.replay_ratio", float(round(min(max(1 / root, 1), MOST_PASSES))))
         if (optimizer := settings["train.optimizer"]) == "auto":
             optimizer = settings.chosen["train.optimizer"] = "muon"
+        if settings["train.imitate"] and settings["train.imitate_share"] >= 1:
+            settings.offer("train.minibatch_size", LEAST_MINIBATCH)
+            settings.offer("train.learning_rate", COPYING_RATE_SHARE * RATES[optimizer])
         settings.offer("train.learning_rate", RATES[optimizer])
         settings.offer("train.max_kl", MAX_KL)
 
@@ -263,7 +269,7 @@ class Ppo(Algorithm):
             advantage_scale=weight / std,
             clip=settings.clip_coef,
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
-            value_coef=settings.vf_coef,
+            value_coef=settings.vf_coef * (COPYING_VALUE_SHARE if settings.only_copies else 1),
             entropy_coef=weight * log["ent_coef"],
             overshoot_coef=weight * self.entropy.overshoot_coef,
         )

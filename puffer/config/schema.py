@@ -90,6 +90,7 @@ class PolicySettings:
     )
     encoders: str | None = _text(None, "for single parts, as camera:conv, things:set")
     set_size: int = _whole(32, 1, 4096, "features of each thing in a set")
+    attention: bool = _flag(True, "a set's things are related to those of others, and weighed")
     set_slots: int = _whole(64, 1, 2**16, "the most things in a Gymnasium Sequence")
     picks: str = _choice(
         "auto", "declared", "none", help="choices scored by rows or cells; auto also finds them"
@@ -231,6 +232,10 @@ class TrainSettings:
     @property
     def imitates_expert(self) -> bool:
         return self.imitate == "expert"
+
+    @property
+    def only_copies(self) -> bool:
+        return bool(self.imitate) and self.imitate_share >= 1
 
     @property
     def has_own_algorithm(self) -> bool:

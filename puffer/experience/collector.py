@@ -69,6 +69,9 @@ class CollectorState:
     ) -> None:
         self.batch, self.shape, self.greedy = batch, shape, greedy
         self.games, self.opponents = games, games.pools[0] if games else opponents
+        # A copy's std is only its error, and would keep it from where a good aim leads.
+        copies = learns and batch.config.train.imitates_expert and batch.config.train.only_copies
+        self.noise = bindings.STEADY if copies else bindings.FRESH
         self.expert_plays, self.seed = expert_plays, batch.config.base.seed
         self.first_agent = batch.ranks.rank * batch.envs.layout.rows  # among all ranks
         self.steps = np.zeros(len(batch.envs.layout.block_envs), np.uint64)  # by block, so far
@@ -128,7 +131,7 @@ class Collector(ABC):
         if version is not self._loaded:
             self.load(version.weights)
             self._loaded = version
-        noise = bindings.DRIFTING if version.drifts else bindings.FRESH
+        noise = bindings.DRIFTING if version.drifts else self.carried.noise
         self._fill(rollout, bindings.GREEDY if self.carried.greedy else noise)
         self.finish(rollout, version)
 

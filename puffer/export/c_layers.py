@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from puffer.errors import BadInput
 from puffer.policy.architecture import FLOAT32_MAX, Architecture
-from puffer.policy.layers import MAPS, Layer, graph_of, leading_to
+from puffer.policy.layers import ATTENTION_GAIN, MAPS, NEAR_POINTS, Layer, graph_of, leading_to
 from puffer.policy.picks import EMPTY_LOGIT
 from puffer.policy.weights import SCALING, Weights
 from puffer.system.machine import round_up
@@ -82,27 +82,63 @@ class ForwardPass:
         self._source, self._net, self._weights = source, net, weights
         self._layers = {each.name: each for each in leading_to(graph_of(net), "actor")}
         self._in, self._beside, self._out, self._state = "", "", "", 0
-        self._picked = {each.sources[0] for each in self._layers.values() if each.pointer}
+        readers = (x for x in self._layers.values() if x.pointer or x.kind == "things")
+        self._picked = {each.sources[0] for each in readers}
+        self._arrays: dict[str, str] = {}
 
     def statements(self) -> list[str]:
-        layers, arrays, sizes = list(self._layers.values()), dict[str, str](), dict[str, int]()
+        layers, arrays, sizes = list(self._layers.values()), self._arrays, dict[str, int]()
         lines, turn = ["(void)mask, (void)state;"], "a"
         for index, layer in enumerate(layers):
-            self._in, self._beside, *_ = *(arrays[name] for name in layer.sources), "", ""
-            is_kept = any(layer.name in later.sources for later in layers[index + 2 :])
+            is_kept = any(layer.name in (*x.sources, x.among) for x in layers[index + 2 :])
             turn = turn if is_kept else "b" if turn == "a" else "a"
-            self._out = arrays[layer.name] = f"kept{index}" if is_kept else turn
-            size = math.prod(layer.outputs)
+            out = arrays[layer.name] = f"kept{index}" if is_kept else turn
+            size = math.prod(layer.outputs) * (
+                self._layers[layer.among].slots if layer.among else 1
+            )
             if layer.kind != "output":  # an LSTM that follows puts its state after its input
                 room = max([size, *(x.state_size for x in layers if layer.name in x.sources)])
                 room += layer.slots * (1 + layer.features) * (layer.name in self._picked)
-                sizes[self._out] = max(sizes.get(self._out, 0), room)
-            lines += getattr(self, f"_{layer.kind}")(layer)
+                sizes[out] = max(sizes.get(out, 0), room)
+            lines += self._layer(layer)
             self._state += layer.state_size
-            if layer.activation:
-                value = self._source.call(layer.activation, f"{self._out}[i]")
-                lines.append(f"{_loop(size)}{self._out}[i] = {value};")
         return [f"float {', '.join(f'{name}[{size}]' for name, size in sizes.items())};", *lines]
+
+    def _layer(self, layer: Layer) -> list[str]:
+        """One among a set's things has a row for each slot, and skips those that are not held."""
+
+        def row(name: str) -> str:
+            each, array = self._layers[name], self._arrays[name]
+            is_own = layer.among and each.among == layer.among
+            return f"({array} + slot * {each.outputs[0]})" if is_own else array
+
+        self._out, self._in, self._beside, *_ = *map(row, (layer.name, *layer.sources)), "", ""
+        lines: list[str] = getattr(self, f"_{layer.kind}")(layer)
+        if layer.activation:
+            value = self._source.call(layer.activation, f"{self._out}[i]")
+            lines.append(f"{_loop(math.prod(layer.outputs))}{self._out}[i] = {value};")
+        if not layer.among:
+            return lines
+        flags, slots = self._held(layer)
+        each = f"for (int slot = 0; slot < {slots}; slot++) "
+        return _block(each, f"if (({flags})[slot] == 0) continue;", *lines)
+
+    def _held(self, layer: Layer) -> tuple[str, int]:
+        """The flags of the set that it is among, and their number."""
+        owner = self._layers[layer.among]
+        return f"{self._arrays[owner.name]} + {owner.outputs[0]}", owner.slots
+
+    def _things(self, layer: Layer) -> list[str]:
+        (flags, slots), size = self._held(layer), layer.outputs[0]
+        return [f"{_loop(size)}{self._out}[i] = ({flags})[{slots} + slot * {size} + i];"]
+
+    def _near(self, layer: Layer) -> list[str]:
+        others = self._beside, *self._held(self._layers[layer.sources[1]])
+        return [self._source.statement("near", self._in, NEAR_POINTS, *others, self._out)]
+
+    def _attend(self, layer: Layer) -> list[str]:
+        things = self._in, layer.features, self._beside, *self._held(self._layers[layer.sources[0]])
+        return [self._source.statement("attend", *things, literal(ATTENTION_GAIN), self._out)]
 
     def _input(self, layer: Layer) -> list[str]:
         first, count, size = layer.elements.start, len(layer.elements), math.prod(layer.outputs)
@@ -136,7 +172,7 @@ class ForwardPass:
         ]
 
     def _set(self, layer: Layer) -> list[str]:
-        """For a pick, its outputs are followed by a flag for each slot that is held, and then by
+        """For the readers of its things, its outputs are followed by a flag for each slot that is held, and then by
         each slot's features."""
         (slots, fields), size, out = layer.inputs, layer.features, self._out
         first, second, first_bias, second_bias = self._tensors(layer)
@@ -179,7 +215,7 @@ class ForwardPass:
         return [self._weights[name] for name in layer.tensors]
 
     def _linear(self, layer: Layer) -> list[str]:
-        matrix, bias = self._tensors(layer)
+        matrix, bias, *_ = *self._tensors(layer), np.zeros(1)  # a score has none
         return [self._product(layer.name, matrix, bias, self._in, self._out)]
 
     def _output(self, layer: Layer) -> list[str]:

@@ -179,8 +179,8 @@ class StepSize:
         so has a lower limit."""
         settings, is_skilled = self._settings, self._warm_kl is not None
         target = self._warm_kl if is_skilled else settings.max_kl or None
-        if settings.imitate and taught < 1:
-            target = TAUGHT_KL / (1 - taught) ** 2  # the teacher's part of a move is no risk
+        if settings.imitate:  # the teacher's part of a move is no risk
+            target = TAUGHT_KL / (1 - taught) ** 2 if taught < 1 else None
         most = LOADED_RATE_SHARE if is_skilled and settings.optimizer == "muon" else 1
         change = RATE_CUT if target is not None and kl > target else RATE_GROWTH
         self._share = min(max(self._share * change, FIRST_RATE_SHARE), most)

@@ -10,6 +10,7 @@ from puffer.policy.architecture import LOG_STD_BOUNDS, Architecture
 from puffer.policy.picks import EMPTY_LOGIT
 
 MASKED_LOGIT = -1e9  # as in the C kernels
+MODE_WIDTH = 1 / 8  # as in box.h
 LOG_TAU = math.log(math.tau)
 
 
@@ -67,6 +68,13 @@ class Distribution:
         squares = z.square().sum(1) + (std * precision).square().sum()
         return 0.5 * squares + normalizer, (normalizer + 0.5 * z.shape[1]).expand(len(z))
 
+    def _toward_mode(self, boxes: Tensor) -> Tensor:
+        """Zeros, with the gradient of a Cauchy loss at the means; see box.h."""
+        assert self._log_std is not None
+        z = (boxes.to(self._means) - self._means) * (-self._log_std.detach()).exp()
+        cost = 0.5 * (MODE_WIDTH**2 + z.square()).log().sum(1)
+        return cost - cost.detach()
+
     def assess(self, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Gives their log-probability, and the entropy."""
         choices, boxes, angles = self._split(actions)
@@ -116,7 +124,7 @@ class Distribution:
                 own = (1 - smoothing) * each.gather(0, chosen[None])[0] + smoothing * mean
                 cost = cost - own.where(is_held.gather(0, chosen[None])[0], 0)
         if boxes is not None:
-            cost = cost + self._gaussian(boxes, std)[0]
+            cost = cost + self._gaussian(boxes, std)[0] + self._toward_mode(boxes)
         if angles is not None:
             size = (1 - std) * self._inverse_density(angles) + std**2 / 2 * (self._s - 1) + std
             cost = cost + (size.log() + LOG_TAU).sum(1)

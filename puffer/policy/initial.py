@@ -55,6 +55,8 @@ def initial_weights(
             gain = GAINS.get(layer.activation or layer.kind, 1.0)
             for name in (name for name, shape in layer.tensors.items() if len(shape) > 1):
                 gains[name] = OWN_GAINS.get((layer.kind, name.rpartition(".")[2]), gain)
+            if layer.is_score:  # attention starts nearly even
+                gains[first] = ACTOR_GAIN
             if layer.kind == "norm":
                 weights[first][:] = 1
             if layer.kind == "embedding":  # its entries are the next layer's inputs, of size 1

@@ -25,6 +25,7 @@ GRID_GAIN = 4.0
 MAPS = 4  # weighted sums of each of a grid's channels, as in grid.h
 STATE_PARTS = {"mingru": 1, "lstm": 2}
 RUNS = {"mingru": 3, "lstm": 4, "survey": MAPS}  # of a matrix's outputs: gates, or maps
+NEAR_POINTS, ATTENTION_GAIN = 16, 4.0  # as in things.h
 BLOCK_SIDE = 16
 LEVELLED = 0.03  # of the mean square
 
@@ -71,6 +72,7 @@ class Layer:
     planes: int = 1  # an input's picture lies as [planes, height, width, channels / planes]
     wants_gradient: bool = False  # an input of plain numbers may
     heads: tuple[Head, ...] = ()  # whose outputs it gives, which follow each other
+    among: str = ""  # the set through which each thing goes; its shapes are then one thing's
     pointer: Pointer | None = None  # of a pick, whose inputs and outputs are its queries'
 
     @property
@@ -80,6 +82,8 @@ class Layer:
         if self.kind == "output":
             weights: dict[str, Shape] = {f"{x.name}.weight": (x.rows, inputs) for x in self.heads}
             return weights | {f"{x.name}.bias": (x.rows,) for x in self.heads}
+        if self.is_score:
+            return {f"{self.name}.weight": (size, inputs)}
         shapes: dict[str, dict[str, Shape]] = {
             "linear": {"weight": (size, inputs), "bias": (size,)},
             "pick": {"weight": (size, inputs), "bias": (size,)},
@@ -98,6 +102,11 @@ class Layer:
             | dict.fromkeys(("bias_ih", "bias_hh"), (4 * size,)),
         }
         return {f"{self.name}.{name}": shape for name, shape in shapes.get(self.kind, {}).items()}
+
+    @property
+    def is_score(self) -> bool:
+        """Of attention. A softmax would take no notice of a bias."""
+        return self.name.endswith(".attention.score")
 
     def cut(self, name: str) -> Cut:
         """Of one of its matrices. An action or an id may be rare, so theirs are cut by features."""
@@ -119,7 +128,7 @@ class Layer:
 
     @property
     def features(self) -> int:
-        """Of each of a pick's queries; or of a set's things, whose maximum and mean it gives."""
+        """Of each of a pick's queries; or of the things of which it gives a maximum and a mean."""
         return self.outputs[0] // (self.pointer.each if self.pointer else 2)
 
     @property
@@ -184,14 +193,16 @@ def roundable(graph: Graph) -> set[str]:
     """The layers whose products may be in bfloat16.
 
     Eight bits would lose a small difference between two large numbers. So a layer that reads the
-    observation stays in float32, and so do the outputs.
+    observation stays in float32, and so do the outputs and attention.
     """
     raw = {layer.name for layer in graph if layer.kind == "input"}
     for layer in graph:
         raw.update([layer.name] if layer.kind in ("join", "pad") and raw & {*layer.sources} else [])
     multiplying = (layer for layer in graph if layer.kind in ("linear", "conv", *STATE_PARTS))
     sets = {layer.name for layer in graph if layer.kind == "set"}  # their second products
-    return sets | {layer.name for layer in multiplying if not raw & {*layer.sources}}
+    return sets | {
+        layer.name for layer in multiplying if not (layer.among or raw & {*layer.sources})
+    }
 
 
 def tensors_of(net: Architecture) -> dict[str, Shape]:
@@ -242,6 +253,8 @@ def _encode(net: Architecture, trunk: str, hidden: int, layers: dict[str, Layer]
                 summary = Layer("linear", f"{owner}.summary", last.outputs, size, activation)
                 last = _chain(layers, last, [summary] * (summary.name not in net.omitted))
             features.append(last)
+    if settings.attention:
+        features += _attention(layers, [each for each in features if each.kind == "set"])
     return _joined(layers, f"{trunk}.joins", features)
 
 
@@ -249,7 +262,7 @@ def _joined(layers: dict[str, Layer], name: str, branches: list[Layer]) -> Layer
     last, *others = branches
     for index, other in enumerate(others):
         size = (math.prod(last.outputs) + math.prod(other.outputs),)
-        join = Layer("join", f"{name}.{index}", size, size, sources=(last.name,))
+        join = Layer("join", f"{name}.{index}", size, size, sources=(last.name,), among=last.among)
         last = _chain(layers, other, [join])
     return last
 
@@ -286,6 +299,32 @@ def _grid(net: Architecture, layers: dict[str, Layer], owner: str, picture: Laye
     numbers = replace(picture, name=f"{picture.name}.flat", inputs=size, outputs=size, planes=1)
     flat = Layer("linear", f"{owner}.flat", size, (settings.hidden_size,), activation)
     return [_chain(layers, picture, own), _chain(layers, numbers, [flat])]
+
+
+def _attention(layers: dict[str, Layer], sets: list[Layer]) -> Iterator[Layer]:
+    """Each thing learns how near it is to those of each other set, goes through two more layers,
+    and is pooled again, under a score of its own."""
+
+    def add(kind: str, of: Layer, name: str, size: int, *sources: Layer) -> Layer:
+        name = f"{of.name.removesuffix('set')}attention.{name}"
+        layer = Layer(kind, name, sources[0].outputs, (size,), among=of.name * (kind != "attend"))
+        activation = "relu" if name.endswith(("first", "second")) else ""
+        names = tuple(each.name for each in sources)
+        return _chain(layers, replace(layer, sources=names, activation=activation), ())
+
+    things = {each: add("things", each, "things", each.features, each) for each in sets}
+    related = things.items() if len(sets) > 1 else ()
+    queries = {each: add("linear", each, "query", 2 * NEAR_POINTS, own) for each, own in related}
+    keys = {each: add("linear", each, "key", 2 * NEAR_POINTS, own) for each, own in related}
+    for each, own in things.items():
+        others = enumerate(key for other, key in keys.items() if other != each)
+        near = [add("near", each, f"near.{n}", NEAR_POINTS, queries[each], x) for n, x in others]
+        last = _joined(layers, f"{own.name}.joins", [own, *near])
+        first = add("linear", each, "first", each.features, last)
+        second = add("linear", each, "second", each.features, first)
+        last = add("sum", each, "sum", each.features, first, second)
+        score = add("linear", each, "score", 1, last)
+        yield add("attend", each, "pool", 2 * each.features, last, score)
 
 
 def _activation(settings: PolicySettings, usual: str = "relu") -> str:

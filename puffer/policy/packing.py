@@ -75,7 +75,7 @@ def _row_after(layer: Layer, given: list[_Row], unit: int) -> _Row:
         return _Row(np.empty(0, int), slots * (round_up(fields, unit) + 1) + unit)
     if layer.pointer:
         return _Row.of_runs(layer.pointer.each, layer.features, unit)
-    if layer.kind == "set":
+    if layer.kind in ("set", "attend"):
         return _Row.of_runs(2, layer.features, unit)
     if layer.kind == "embedding":
         ids, size = layer.outputs
@@ -184,6 +184,7 @@ class Packing:
                 "serves": sum(1 << bit for bit, each in enumerate(needs) if layer.name in each),
                 "has_gradient": layer.name not in constant,
                 "outputs": rows[layer.name].width,
+                "set": names.index(layer.among) if layer.among else 0,
                 "matrices": [*matrices, NO_MATRIX, NO_MATRIX][:2],
             }
             described.append(UNUSED_FIELDS | fields | own)
@@ -233,7 +234,7 @@ class Packing:
     def _pack_join(self, layer: Layer, *rows: _Row) -> tuple[list[dict], dict]:
         return [], {}
 
-    _pack_sum = _pack_join
+    _pack_sum = _pack_things = _pack_near = _pack_attend = _pack_join
 
     def _pack_pad(self, layer: Layer, row: _Row) -> tuple[list[dict], dict]:
         _, height, width = layer.inputs

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from puffer.policy.layers import Graph, Layer
+from puffer.policy.layers import ATTENTION_GAIN, NEAR_POINTS, Graph, Layer
 from puffer.policy.picks import EMPTY_LOGIT, Pointer
 from puffer.policy.recurrent import LSTMCell, MinGRUCell, Timeline
 
@@ -52,6 +52,19 @@ class GridLayer(nn.Module):
         return torch.cat([cells.max(2).values, sums.flatten(1)], 1)
 
 
+def _near(points: Tensor, others: Tensor, held: Tensor) -> Tensor:
+    """csrc/nn/layers/things.h is the native form of this and the next. `held` is the others'."""
+    squares = (points[:, :, None] - others[:, None]).square()
+    near = 1 / (1 + squares[..., :NEAR_POINTS] + squares[..., NEAR_POINTS:])
+    return near.where(held[:, None], 0).amax(2)
+
+
+def _attend(features: Tensor, scores: Tensor, held: Tensor) -> Tensor:
+    shares = (ATTENTION_GAIN * scores).where(held, torch.finfo(torch.float32).min).softmax(1)
+    features = features.where(held, 0)
+    return torch.cat([features.amax(1), (shares * features).sum(1)], 1)
+
+
 class Queries(nn.Linear):
     """csrc/nn/layers/pick.h is its native form."""
 
@@ -82,7 +95,9 @@ def with_picks(outputs: Tensor, picked: Picked) -> Tensor:
 
 
 MODULES: dict[str, Callable[[Layer], nn.Module]] = {
-    "linear": lambda layer: nn.Linear(math.prod(layer.inputs), layer.outputs[0]),
+    "linear": lambda layer: nn.Linear(
+        math.prod(layer.inputs), layer.outputs[0], not layer.is_score
+    ),
     "conv": lambda layer: nn.Conv2d(layer.inputs[0], layer.outputs[0], layer.kernel, layer.stride),
     "embedding": lambda layer: nn.Embedding(len(layer.ids), layer.outputs[1]),
     "set": SetEncoder,
@@ -108,6 +123,7 @@ class Trunk(nn.Module):
         self._built = {each.name: MODULES[each.kind](each) for each in self._graph if each.tensors}
         self.state_size = sum(layer.state_size for layer in layers)
         self._inputs = {layer.name: layer for layer in layers if layer.kind == "input"}
+        self._sets = {layer.name: layer.among for layer in layers}
         for full_name, module in self._built.items():
             owner, (_, *path, name) = self, full_name.split(".")
             for step in path:
@@ -140,7 +156,12 @@ class Trunk(nn.Module):
             module, given = self._built.get(layer.name), [results[name] for name in layer.sources]
             features = given[0] if given else self._input(layer, scaled)
             if layer.kind == "join":
-                features = torch.cat([each.flatten(1) for each in given], 1)
+                features = torch.cat([x if layer.among else x.flatten(1) for x in given], -1)
+            elif layer.kind == "things":
+                features = things[layer.among][0]
+            elif layer.kind in ("near", "attend"):
+                held = things[self._sets[layer.sources[1]]][1]
+                features = (_near if layer.kind == "near" else _attend)(given[0], given[1], held)
             elif layer.kind == "sum":
                 features = given[0] + given[1]
             elif layer.kind == "pad":
@@ -166,6 +187,7 @@ class Trunk(nn.Module):
                 candidates = things.get(layer.sources[0]) or [features.flatten(2).transpose(1, 2)]
                 picked.append((module.pointer, module.logits(given[1], *candidates)))
             elif module:
-                features = module(features.flatten(1) if layer.kind == "linear" else features)
+                is_flat = layer.kind == "linear" and not layer.among
+                features = module(features.flatten(1) if is_flat else features)
             results[layer.name] = ACTIVATIONS[layer.activation](features)
         return results[self._last], torch.cat(states, 1) if states else state, picked

@@ -114,7 +114,7 @@ def _description_3(about: State) -> State:
     if teams:
         about["architecture"]["settings"] |= _for_stacks(about["architecture"]["teams"])
     for net in about["architecture"], *about["architecture"].get("teams", ()):
-        net["settings"] |= {"action_repeat": 1, "picks": "none"}
+        net["settings"] |= {"action_repeat": 1, "attention": False, "picks": "none"}
         net["settings"] |= {"grid_channels": 8, "grid_blocks": None}
     return about | {"env": _origin_3(about["env"])} | teams
 
@@ -169,7 +169,8 @@ def _settings_3(ini: str, state: State) -> str:
     net = state.get("policy", {}).get("architecture", {})
     for key, value in _for_stacks([x for x in net.get("teams", [net]) if "obs_parts" in x]).items():
         ini, state["settings"][f"policy.{key}"] = _pin(ini, state, key, value, ".*"), value
-    lines, state["settings"]["policy.picks"] = [("policy", "picks", "none")], "none"
+    state["settings"] |= {"policy.picks": "none", "policy.attention": False}
+    lines = [("policy", "picks", "none"), ("policy", "attention", "false")]
     if not re.search(r"(?m)^ent_coef = auto$", state["config"]):  # a number left boxes unsteered
         lines.append(("train", "steer_boxes", "false"))
     ini, state["config"] = (_with_lines(text, lines) for text in (ini, state["config"]))

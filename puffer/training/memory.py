@@ -50,7 +50,10 @@ def _network(net: Architecture) -> tuple[int, str]:
         what += f" and policy.encoder = {', '.join(kinds)}"
     if size > MAX_PARAMETERS:
         raise BadInput(f"{what} gives {size:,} weights, and the limit is {MAX_PARAMETERS:,}")
-    tile = FEATURE_BYTES * sum(math.prod(layer.outputs) * (1 + layer.slots) for layer in layers)
+    slots = {layer.name: layer.slots for layer in layers}
+    tile = FEATURE_BYTES * sum(
+        math.prod(x.outputs) * (1 + slots[x.among or x.name]) for x in layers
+    )
     return 4 * size * (WEIGHT_COPIES + most_shards(size)) + tile, what
 
 

@@ -105,6 +105,7 @@ class Draw:
         kinds = [*self.encoders.values()]
         if "set" in kinds or any(isinstance(x, spaces.Sequence) for x in (*others, last)):
             policy["set_size"] = self.size(3, 35)
+            policy["attention"] = policy["set_size"] % 3 > 0
         if "" in self.encoders:
             policy["encoder"] = self.encoders[""]
         elif self.encoders:

@@ -28,7 +28,8 @@ FLOOR |= {"policy.conv_channels": [5]}
 CASES = {
     "declared": {"env.slots": 70, "policy.set_size": 11},
     "several, masked": {"env.each": 3, "env.others": 2, "env.masks": True, "policy.set_size": 20},
-    "found": {"env.declared": False, "env.each": 2, "env.others": 1, "policy.network": "mingru"},
+    "found": {"env.declared": False, "env.each": 2, "env.others": 1, "policy.network": "mingru"}
+    | {"policy.attention": False},
     "cells": FLOOR | {"env.each": 2, "env.masks": True, "policy.critic": "separate"},
     "found cells": FLOOR | {"env.declared": False, "env.others": 1, "policy.activation": "gelu"},
 }

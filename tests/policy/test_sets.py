@@ -7,7 +7,7 @@ import torch
 from exported import compiled
 from gymnasium import spaces
 from oracle import Case
-from support import MEDLEY, SMALL, collected
+from support import ENVS, MEDLEY, SMALL, collected
 
 import puffer
 from puffer.errors import RunFailed
@@ -73,6 +73,21 @@ def test_all_slots_share_statistics_that_leave_out_the_empty_ones(normalize):
     for name, expected in ("obs_offset", 11), ("obs_scale", 3 / 2):
         slots = weights[name][THINGS].reshape(5, 3)
         assert (slots == slots[0]).all() and slots[0] == pytest.approx(expected, abs=0.08)
+
+
+def hits(**settings):
+    copying = {"train.imitate": "expert", "train.imitate_share": 1, "train.replay_ratio": 1}
+    run = puffer.train(ENVS / "marksman.c", copying | {"train.total_timesteps": 80_000} | settings)
+    return puffer.evaluate(run["run_dir"], greedy=True, episodes=1000)["score"]
+
+
+def test_attention_reads_one_things_field():
+    assert hits() > max(0.75, hits(**{"policy.attention": False}) + 0.05)
+
+
+def test_a_copy_takes_the_likelier_of_two_aims_and_not_their_mean():
+    """That mean hits only the one target in a thousand that is near the corner."""
+    assert hits(**{"env.fickle": 0.25}) > 0.6
 
 
 class Growing(gymnasium.Env):

@@ -226,7 +226,7 @@ def networks(draw):
         policy |= {"grid_channels": draw(st.sampled_from([8, 5, 18]))}
         policy |= {"grid_blocks": draw(st.integers(0, 2))}
     else:
-        part = spaces.Box(0, 1, (rows, fields), np.uint8)  # with few fields, some rows are empty
+        part = spaces.Box(0, 2, (rows, fields), np.uint8)  # with few fields, some rows are empty
         part = spaces.Sequence(spaces.Box(-1, 1, (fields,))) if kind == "sequence" else part
         policy |= {"encoders": "among:set", "set_size": draw(st.integers(5, 20)), "set_slots": rows}
     pick = Pick(rows, "among", each, others)

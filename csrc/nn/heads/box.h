@@ -6,7 +6,7 @@
 
 static puf_f32 sample_box(const Distribution *d, int dim, const PufDraw *draw, puf_u32 rows) {
     const int output = d->actor->firsts[dim];
-    if (draw->noise == PUF_GREEDY) return d->outputs[output];
+    if (draw->noise == PUF_GREEDY || draw->noise == PUF_STEADY) return d->outputs[output];
     const puf_f32 std = puf_exp(puf_splat(d->log_std[output - d->actor->logits]));
     return d->outputs[output] + std * draw_normal(*draw, rows, dim);
 }
@@ -28,12 +28,17 @@ static puf_f32 differentiate_box(const Distribution *d, int dim, puf_f32 action,
     return puf_splat(d->log_std[box] + HALF_LOG_TAU + .5f);
 }
 
+// A teacher jumps between targets, and a mean between two hits neither. So the mean also follows a
+// Cauchy loss of this width, in stds, which seeks the likeliest. The cost that is given omits it.
+#define MODE_WIDTH (1.f / 8)
+
 static puf_f32 imitate_box(const Distribution *d, int dim, const Teacher *teacher) {
     const int output = d->actor->firsts[dim], box = output - d->actor->logits;
     const puf_f32 precision = puf_exp(puf_splat(-d->log_std[box]));
     const puf_f32 z = puf_where(d->active, (d->outputs[output] - teacher->target) * precision);
     const puf_f32 squares = z * z + teacher->std * teacher->std * precision * precision;
-    d->gradient[output] += teacher->weight * z * precision;
+    d->gradient[output] +=
+        teacher->weight * z * precision * (1 + 1 / (MODE_WIDTH * MODE_WIDTH + z * z));
     d->log_std_gradient[box] += puf_sum(teacher->weight * (1 - squares));
     return .5f * squares + (d->log_std[box] + HALF_LOG_TAU);
 }

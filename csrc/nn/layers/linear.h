@@ -95,7 +95,7 @@ static void sparse_row_backward(const LayerPass *pass, size_t row, const float *
 static void linear_forward(const LayerPass *pass) {
     const PufMatrix *matrix = pass->layer->matrices;
     const bool relu = pass->layer->activation == PUF_RELU;
-    const float *bias = pass->weights + matrix->bias;
+    const float *bias = matrix->bias < 0 ? NULL : pass->weights + matrix->bias;
     if (pass->sparse) {
         sparse_row_forward(pass, pass->rows, bias, false, pass->scratch);
         bias = pass->scratch;  // with the usual row's share

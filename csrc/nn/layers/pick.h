@@ -111,12 +111,12 @@ PUF_INLINE void reverse_scores(const Candidates *c, Rows slopes, float least, fl
     for (size_t k = 0; k < c->width; k += PUF_LANES) puf_store(query + k, puf_load(sums + k));
 }
 
-// A set's things take their gradient apart from its pooled features, which get none from here.
 static void candidates_backward(const LayerPass *pass) {
     Candidates c = candidates_of(pass);
-    memset(pass->in_delta.at, 0, pass->rows * pass->in_delta.stride * sizeof(float));
-    if (c.set.count && pass->layer == &pass->net->layers[pass->source->last_reader]) {
-        memset(c.set.readers_delta.at, 0, c.set.count * c.width * sizeof(float));
+    if (pass->source->kind == PUF_SET) {
+        start_readers_delta(pass);
+    } else {
+        memset(pass->in_delta.at, 0, pass->rows * pass->in_delta.stride * sizeof(float));
     }
     for (size_t row = 0; row < pass->rows; row++) {
         for (size_t query = 0; query < (size_t)c.pick.each; query++) {

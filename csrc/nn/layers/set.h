@@ -20,6 +20,11 @@ typedef struct {
     Rows readers_delta;
 } SetFeatures;
 
+PUF_INLINE bool reads_things(const PufNetwork *net, const PufLayer *layer, const PufLayer *set) {
+    return (layer->kind == PUF_PICK || layer->kind == PUF_THINGS) &&
+           &net->layers[layer->sources[0]] == set;
+}
+
 // Of the set that is `layer`, in the pass of that or of a later one.
 PUF_INLINE SetFeatures features_of(const LayerPass *pass, const PufLayer *layer) {
     float *const floats = pass->tile->floats;
@@ -28,8 +33,18 @@ PUF_INLINE SetFeatures features_of(const LayerPass *pass, const PufLayer *layer)
     const size_t width = padded(layer->matrices->outputs), count = things.starts[pass->rows];
     const Rows first = {floats + layer->kept, width}, second = from_row(first, count);
     const Rows delta = from_row(second, count);
-    const Rows readers_delta = layer->is_picked ? from_row(delta, SET_CHUNK) : (Rows){0};
+    const Rows readers_delta = layer->shows_things ? from_row(delta, SET_CHUNK) : (Rows){0};
     return (SetFeatures){things, width, count, first, second, delta, readers_delta};
+}
+
+// For the backward pass of a reader of the things, which gives nothing to the pooled features.
+static SetFeatures start_readers_delta(const LayerPass *pass) {
+    const SetFeatures set = features_of(pass, pass->source);
+    memset(pass->in_delta.at, 0, pass->rows * pass->in_delta.stride * sizeof(float));
+    const PufLayer *later = pass->layer + 1, *end = pass->net->layers + pass->net->layer_count;
+    while (later < end && !reads_things(pass->net, later, pass->source)) later++;
+    if (later == end) memset(set.readers_delta.at, 0, set.count * set.width * sizeof(float));
+    return set;
 }
 
 static void add_context(const LayerPass *pass, const SetFeatures *set) {
