@@ -177,10 +177,7 @@ def _layers(
             if not set(before[old.name]) <= set(after[layer.name]):
                 raise BadInput(f"their layer {old.name} would no longer read all that it did")
             arrays[first] = _taken(arrays[first], places(before[old.name], after[layer.name]), 0, 1)
-        if layer.pointer:
-            if old_name(layer.sources[0]) != old.sources[0]:
-                raise BadInput(f"their layer {old.name} would pick by other features")
-            arrays |= _queries(layer, arrays)
+        arrays |= _queries(layer, arrays) if layer.pointer else {}
         _check_sizes(layer, arrays)
     if unused := weights.keys() - {*map(old_name, arrays), *SCALING, "log_std"}:
         raise BadInput(f"this policy has no place for their {min(unused)}")

@@ -405,6 +405,15 @@ def test_a_grid_is_read_as_it_was_where_auto_would_now_choose_otherwise(shapes, 
     assert puffer.train(None, {"train.total_timesteps": 32}, resume="new")
 
 
+@pytest.mark.parametrize("attends", [False, True])
+def test_sets_gain_attention_and_others_to_attend_to(attends):
+    rng, table = random.Random(0), Item("table")
+    old = trained(dict.fromkeys("ab", table), BOX, {"policy.attention": attends})
+    new = trained(dict.fromkeys("bca", table), BOX, {"policy.attention": True}, "new")
+    obs = [{name: table.draw(rng) for name in "abc"} for _ in range(ROWS)]
+    torch.testing.assert_close(new(obs), old(obs))
+
+
 def test_a_grown_run_starts_at_the_old_score_and_learns_to_use_what_is_new():
     def score(run, steps, settings):
         settings |= {"train.total_timesteps": steps, "vec.num_threads": 1}
