@@ -172,8 +172,8 @@ class ForwardPass:
         ]
 
     def _set(self, layer: Layer) -> list[str]:
-        """For the readers of its things, its outputs are followed by a flag for each slot that is held, and then by
-        each slot's features."""
+        """For the readers of its things, its outputs are followed by a flag for each slot that is
+        held, and then by each slot's features."""
         (slots, fields), size, out = layer.inputs, layer.features, self._out
         first, second, first_bias, second_bias = self._tensors(layer)
         summed = f"first[i] + {self._beside}[i]" if self._beside else "first[i]"
