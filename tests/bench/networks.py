@@ -204,7 +204,7 @@ def sets(bench):
     for size, things in (32, 8), (32, 16), (32, 64), (64, 8), (64, 16), (64, 64):
         first = (things + 1) * 8 * size
         rest = things * size * size + (8 + 2 * size) * 64 + 64 * 64 + 64 * 5
-        settings = {"env.things": things, "policy.set_size": size}
+        settings = {"env.things": things, "policy.set_size": size, "policy.attention": False}
         jobs[f"{things} things of {size} features"] = rate(crowd, settings, first, rest)
     bench.compare("training on a set of 64 slots", jobs, "GFLOP/s", 1e-9)
 
