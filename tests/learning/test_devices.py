@@ -91,7 +91,7 @@ def test_whole_sequences_give_what_single_steps_do(build_trainer, network):
     active, ended = torch.rand(9, 5) > 0.3, torch.rand(9, 5) > 0.7
     state = torch.randn(5, policy.state_size, dtype=torch.float64)
     heads = unroll(policy, obs, state, active, ended)
-    outputs, values = (x.unflatten(0, (9, 5)) for x in heads.values())
+    outputs, values = (heads[name].unflatten(0, (9, 5)) for name in ("actor", "critic"))
     for step, rows in enumerate(active):
         output, value, state = policy(obs[step], state, rows)
         state = state * ~ended[step, :, None]

@@ -104,6 +104,7 @@ def test_every_training_setting_changes_the_run(backend):
         *placement,
         *(
             "algorithm",
+            "losses",
             "cuda_graphs",
             "warm_start_kl",
             "imitate",
