@@ -103,7 +103,8 @@ static const char *check_dimension(PufActionPart part) {
 }
 
 // Adds to a pick's size the entries of its rows or cells.
-static const char *count_picks(const PufSpec *spec, PufActionPart *pick) {
+static const char *count_picks(PufVariant *variant, PufActionPart *pick) {
+    const PufSpec *spec = &variant->spec;
     const PufObsPart *part = spec->obs_parts, *end = part + PUF_MAX_OBS_PARTS;
     while (part < end && part->name && strcmp(part->name, pick->among)) part++;
     const bool is_whole = !spec->obs_parts->name && !*pick->among;
@@ -111,15 +112,21 @@ static const char *count_picks(const PufSpec *spec, PufActionPart *pick) {
         return "a pick must name one of obs_parts, or NULL where the observation has none";
     }
     const int32_t *shape = is_whole ? spec->obs_shape : part->shape;
-    if (!shape[1] || shape[3] || (shape[1] == shape[2] && shape[0] != shape[1])) {
-        return "a pick needs a set, or a grid whose shape is its height, its width and any "
-               "channels";
+    if (!shape[1]) return "a pick needs a set, or a grid of two to four axes";
+    const int32_t *sides = shape + (shape[3] > 0);  // a first of four axes stacks frames
+    const int32_t if_last = sides[0] * (part->is_set ? 1 : sides[1]),
+                  if_first = sides[1] * sides[2];
+    const int32_t rows = pick->rows || sides[2] ? pick->rows : if_last;
+    if (rows < 1 || (rows != if_last && rows != if_first)) {
+        variant->faulty_shape = shape;
+        return sides[2] ? "a grid's channels may come first or last, so its pick must give its "
+                          "number of cells, as in puf_picks(name, part, height * width, 1, 0)"
+                        : "a pick's rows must be all of a set's slots, or of a grid's cells";
     }
     if (pick->type != PUF_DISCRETE || pick->each < 1 || pick->size < 0) {
         return "a pick needs at least 1 choice for each row or cell, and 0 or more others";
     }
-    const int64_t rows = (int64_t)shape[0] * (part->is_set ? 1 : shape[1]);
-    const int64_t size = rows * pick->each + pick->size;
+    const int64_t size = (int64_t)rows * pick->each + pick->size;
     pick->size = size > MAX_CHOICES ? 0 : (int32_t)size;  // which is refused as any choice is
     return NULL;
 }
@@ -136,7 +143,7 @@ static const char *take_action_parts(PufVariant *variant) {
     for (int i = 0; i < PUF_MAX_ACTION_DIMS && spec->action_parts[i].name; i++) {
         PufActionPart part = spec->action_parts[i];
         const int32_t dims = part.type == PUF_DISCRETE ? 1 : part.size;
-        const char *error = part.among ? count_picks(spec, &part) : NULL;
+        const char *error = part.among ? count_picks(variant, &part) : NULL;
         if (!error) error = check_dimension(part);
         variant->faulty_part = part.name;
         if (error) return error;

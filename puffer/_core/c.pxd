@@ -156,6 +156,7 @@ cdef extern from "vec/vec.h" nogil:
         int32_t max_steps, obs_size, obs_bytes, mask_bytes, metric_count, run_count
         PufActionType action_types[64]
         const char *faulty_part
+        const int32_t *faulty_shape
     const char *puf_variant_describe(PufVariant *variant, const PufSetting *settings)
     void puf_variant_describe_obs(const PufVariant *variant, PufObsInfo *infos)
 

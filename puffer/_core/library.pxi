@@ -98,7 +98,9 @@ cdef class Variant:
         self.release = library.env.release
         if error:
             part = f"{text(self.variant.faulty_part)}: " if self.variant.faulty_part else ""
-            raise ValueError(part + text(error))
+            shape = self.variant.faulty_shape
+            axes = tuple([shape[i] for i in range(4 if shape else 0) if shape[i]])
+            raise ValueError(part + text(error) + (f"; its part's shape is {axes}" if axes else ""))
         if max_steps > 0:
             self.variant.max_steps = max_steps
 

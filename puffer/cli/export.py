@@ -10,7 +10,9 @@ from puffer.errors import BadInput, require_torch
 from puffer.export.header import c_header, check_name
 from puffer.export.page import web_page
 from puffer.playing.loading import locate_weights, saved_player
+from puffer.policy.carrying import as_trained, carried
 from puffer.policy.files import REPEAT, SLOTS, read_as_given
+from puffer.policy.matching import with_picked_slots
 from puffer.report import formats
 from puffer.store.files import user_path
 from puffer.store.outputs import Output
@@ -39,9 +41,13 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
     if idle := [entry.origin for entry in settings if entry.key not in known]:
         raise BadInput(
             f"{idle[0]} applies only to --format=web: a header or an ONNX model holds no env, and "
-            "its observations and actions keep the order and the units of training"
+            "its observations and actions keep the order and the units of training. For more rows "
+            "of a Sequence, or of a set that a pick is among, give --policy.set-slots"
         )
     net, weights, _ = read_as_given(path, settings).one_policy(options.team, "--team")
+    if any(entry.key == SLOTS for entry in settings) and net.picks:
+        wider = with_picked_slots(net, net.settings.set_slots)
+        net, weights = (now := as_trained(net, wider)), carried(net, weights, now, {})
     if kind == "c":
         return c_header(net, weights, options.name).encode()
     require_torch("an ONNX model")

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from puffer.config.ini import format_value
 from puffer.envs.vector.interface import ANGLE, BOX, CHOICE
 from puffer.errors import BadInput
 from puffer.policy.architecture import WIDEST_BOX, Architecture
@@ -86,7 +87,12 @@ def carried(then: Architecture, weights: Weights, now: Architecture, new: Weight
     """Of networks whose actions have the same units. A new part's layers and scaling come from
     `new`, which are a new policy's weights."""
     match = Match(then, now)
-    arrays = _layers(then, weights, now, new, match) if now.is_built_in else dict(weights)
+    try:
+        arrays = _layers(then, weights, now, new, match) if now.is_built_in else dict(weights)
+    except BadInput as error:
+        changed = (x for x in vars(then.settings).items() if x not in vars(now.settings).items())
+        had = ", ".join(f"policy.{key} = {format_value(x, 'auto')}" for key, x in changed)
+        raise BadInput(f"it was trained with {had} ({error})" if had else str(error)) from None
     arrays |= _actor(then, arrays, now, match)
     if now.log_stds:
         boxes = places(then.dims_of(BOX), (match.dims[dim] for dim in now.dims_of(BOX)))

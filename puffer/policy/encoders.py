@@ -87,16 +87,16 @@ def _kinds(policy: PolicySettings, spaces: Spaces) -> list[str]:
                 f"{part.shape}"
             )
     if not suits(policy.encoder, spaces):
-        shapes = ", ".join(f"{part.name} {part.shape}".lstrip() for part in parts)[:500]
+        shapes = ", ".join(f"{x.name} {x.shape}{' (a set)' * x.is_set}".lstrip() for x in parts)
         raise BadInput(
             f"policy.encoder = {policy.encoder} needs {_SHAPES[policy.encoder]}, and the "
-            f"observation's shape is {shapes}"
+            f"observation's shape is {shapes[:500]}"
         )
     return [_kind(policy, spaces, part, named.get(part.name, policy.encoder)) for part in parts]
 
 
 def suits(kind: str, spaces: Spaces) -> bool:
-    return any(_fits(kind, part) for part in spaces.obs_parts)
+    return any(_fits(kind, x) and not (kind == "grid" and x.is_set) for x in spaces.obs_parts)
 
 
 def _fits(kind: str, part: ObsPart) -> bool:

@@ -201,6 +201,11 @@ def with_set_slots(net: Architecture, slots: int) -> Architecture:
     return _with_slots(net, dict.fromkeys(named, slots))
 
 
+def with_picked_slots(net: Architecture, slots: int) -> Architecture:
+    """For each set that a declared pick is among, where no env says how many it has."""
+    return _with_slots(net, {x.part: slots for x in net.picks if x.part in _sets(net)})
+
+
 def with_slots_of(net: Architecture, env: Spaces, may_gain: bool = True) -> Architecture:
     """Leaves what cannot change."""
     own, tables = _sets(net), {x.name: x.shape[0] for x in env.obs_parts if len(x.shape) == 2}

@@ -77,7 +77,7 @@ def run_epochs(trainer: Trainer, hooks: Sequence[Hook], stop_signal: Callable[[]
                 hook.after_epoch()
         if trainer.stop_reason:  # a hook may have given one
             for symptoms in trainer.symptoms if trainer.stop_reason != "stop_score" else ():
-                symptoms.conclude()
+                symptoms.conclude(trainer.league.rating if trainer.league else 0)
             with trainer.feed.at_rest():
                 for hook in hooks:
                     hook.after_epoch()

@@ -19,6 +19,7 @@ LASTING = 3  # checks in a row at which a symptom must show
 LEAST_STEPS = 20_000
 OVERDUE_STEPS = 10_000  # of an episode, unless the env has a limit
 RISE = 0.1  # of its first size, by which a score or the reward of a step counts as better
+BETTER_RATING = 100  # above random play's, in self-play
 COLLAPSED_SHARE, COLLAPSED_NATS = 0.03, 3.0  # of the first entropy; below it, in each dimension
 HIGH_KL, KL_MEMORY, KL_BURST = 0.3, 0.95, 2.0  # a burst is a few such updates in twenty
 STUCK_SHARE = 0.98
@@ -46,7 +47,7 @@ def _notices(config: Config) -> dict[str, str]:
         f"of time, a longer {limit or 'time limit in the env'}",
         "entropy": "entropy collapsed before the score moved: try --train.ent-coef=auto, or a "
         "smaller --train.learning-rate",
-        "kl": "KL is far too high, so each update undoes the last: try a smaller "
+        "kl": "KL is far too high in some updates, and the score has not risen: try a smaller "
         f"--train.learning-rate{stop}",
         "bound": "an action is stuck at a bound of its box, where small changes do nothing: try a "
         "wider box, or a smaller --train.learning-rate",
@@ -139,13 +140,13 @@ class Symptoms:
             self.state["said"].append("slow")
             logger.info("%s", SLOW_ENV)
 
-    def conclude(self) -> None:
+    def conclude(self, rating: float) -> None:
         config = self._config
         # Against itself a policy's score stands still, and loaded weights may be at their best.
         is_judged = not (config.base.load_model_path or config.selfplay.enabled)
         if not self.state["rewarded"]:
             self._say("reward")
-        if not self.state["improved"]:
+        if not (self.state["improved"] or rating > BETTER_RATING):
             self._say("kl", *(("entropy", "bound") if is_judged else ()))
 
     def _say(self, *names: str) -> None:

@@ -14,7 +14,7 @@ static const PufParam PARAMS[] = {
     PUF_INT(slots, 6, 2, MOST_SLOTS, ""),
     PUF_INT(each, 1, -1, 99999, "choices for each lot, of which the last counts"),
     PUF_INT(others, 0, -1, 9, ""),
-    PUF_INT(fault, 0, 0, 9, "a way in which its pick is wrong"),
+    PUF_INT(fault, 0, 0, 7, "a way in which its pick is wrong"),
     PUF_BOOL(declared, true, ""),
     PUF_BOOL(on_floor, false, "the lots are the cells of a grid"),
     PUF_BOOL(masks, false, "a third of the pick's entries are masked"),
@@ -35,13 +35,16 @@ static const char *describe(Config *config, PufSpec *spec) {
     const PufObsPart floor = {"lots", PUF_FLOAT32, {LINES, COLUMNS, 2, 0}, false};
     spec->obs_parts[0] = puf_floats("sign", 1);
     spec->obs_parts[1] = config->on_floor ? floor : puf_set("lots", config->slots, 2);
-    const char *names[] = {"lots", "lost", NULL, "sign", "lots", "lots"};
-    if (config->fault == 4) spec->obs_parts[1] = puf_picture("lots", 3, 8, 8);
+    const char *names[] = {"lots", "lost", NULL, "sign", "lots", "lots", "lots", "lots"};
+    if (config->fault == 4) spec->obs_parts[1] = puf_picture("lots", 2, 6, 7);
+    if (config->fault == 7) spec->obs_parts[1] = puf_set("lots", config->slots + 1, 2);
     if (config->fault == 5) spec->team_specs[0] = puf_team("blind", "sign", NULL);
     spec->action_parts[GEAR] = puf_choice("gear", GEARS);
     spec->action_parts[LOT] =
-        config->declared ? puf_picks("lot", names[config->fault], config->each, config->others)
-                         : puf_choice("lot", entries(config));
+        config->declared
+            ? puf_picks("lot", names[config->fault], config->slots, config->each, config->others)
+            : puf_choice("lot", entries(config));
+    if (config->fault == 6) spec->action_parts[LOT] = puf_pick("lot", "lots");
     spec->action_parts[PUSH] = puf_box("push", 1, -1, 1);
     spec->max_steps = 5;
     return NULL;

@@ -23,8 +23,9 @@ typedef struct {
 static const char *describe(Config *config, PufSpec *spec) {
     const int side = config->side;
     spec->obs_parts[0] = puf_picture("board", side, side, CHANNELS);
-    spec->action_parts[0] = config->declared ? puf_picks("cell", "board", config->each, 0)
-                                             : puf_choice("cell", side * side * config->each);
+    spec->action_parts[0] = config->declared
+                                ? puf_picks("cell", "board", side * side, config->each, 0)
+                                : puf_choice("cell", side * side * config->each);
     spec->max_steps = 1;
     return NULL;
 }

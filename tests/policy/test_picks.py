@@ -14,6 +14,7 @@ from support import ENVS, KEEP_ALL, SMALL, collected, rewind, trained, weights_o
 
 import puffer
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
+from puffer.cli.export import export_command
 from puffer.errors import BadInput, RunFailed
 from puffer.learning.backend import Term
 from puffer.policy.module import loaded_policy
@@ -143,7 +144,10 @@ def test_a_run_that_picks_repeats_exactly():
         ({"env.fault": 1}, "lot: a pick must name one of obs_parts"),
         ({"env.fault": 2}, "lot: a pick must name one of obs_parts"),
         ({"env.fault": 3}, "lot: a pick needs a set, or a grid"),
-        ({"env.fault": 4}, "its height, its width and any channels"),
+        ({"env.fault": 4}, r"number of cells, as in puf_picks.*shape is \(2, 6, 7\)"),
+        ({"env.fault": 6, "env.on_floor": True}, r"number of cells.*shape is \(3, 4, 2\)"),
+        ({"env.fault": 7}, "rows must be all of a set's slots"),
+        ({"policy.encoder": "grid"}, r"grid needs cells.*lots \(6, 2\) \(a set\)"),
         ({"env.fault": 5}, "team blind picks among lots, which it does not see"),
         ({"env.each": 0}, "at least 1 choice for each row or cell"),
         ({"env.others": -1}, "0 or more others"),
@@ -190,7 +194,7 @@ def test_a_pick_alone_needs_no_other_logits_and_takes_more_things(backend):
     narrow, wide = map(puffer.load_policy, (run, puffer.train(Queue, TINY | again)["run_dir"]))
     seen = Queue().reset(seed=0)[0]
     np.testing.assert_allclose(wide.probabilities(seen)[:4], narrow.probabilities(seen), 1e-5)
-    with pytest.raises(ValueError, match=r"5 things, and 4 slots.*rows of a Pick"):
+    with pytest.raises(ValueError, match=r"5 things, and 4 slots.*a Pick .* raise its rows"):
         narrow.act(seen | {"jobs": (np.zeros(2, "f"),) * 5})
 
 
@@ -205,6 +209,42 @@ def test_a_pick_alone_needs_no_other_logits_and_takes_more_things(backend):
 def test_a_wrong_pick_in_python_is_refused(settings, message):
     with pytest.raises((BadInput, RunFailed), match=message):
         puffer.train(Queue, TINY | settings)
+
+
+@pytest.mark.parametrize(("cells", "is_first"), [(12, False), (42, True)])
+def test_the_number_of_cells_tells_where_a_c_grids_channels_are(build_trainer, cells, is_first):
+    net = build_trainer(AUCTION, SMALL | {"env.fault": 4, "env.slots": cells}).architecture
+    assert (net.action_sizes[1], net.encoders[1].channels_first) == (cells, is_first)
+
+
+def test_a_teacher_may_pick_an_empty_slot_only_where_nothing_else_is_allowed():
+    """Where there are no lots, its expert picks the first."""
+    taught = SMALL | {"train.imitate": "expert", "env.each": 2}
+    assert puffer.train(AUCTION, taught)["loss/imitation"] > 0
+    with pytest.raises(BadInput, match="expert of auction picks slot 0 of lots, which is empty"):
+        puffer.train(AUCTION, taught | {"env.others": 1})
+    obs, masks = np.zeros((2, 13)), np.ones((2, 8), bool)
+    obs[:, :3], masks[1, GEARS] = [[1, 1, 1], [-1, 1, 2]], False
+    shown = {"observations": obs, "actions": [[0, 0, 0], [0, 3, 0]]}
+    np.savez("masked.npz", **shown, action_masks=masks)
+    assert puffer.train(AUCTION, SMALL | {"train.imitate": "masked.npz", "env.fault": 6})
+    np.savez("free.npz", **shown)
+    with pytest.raises(BadInput, match=r"free\.npz picks slot 3 of lots, which is empty"):
+        puffer.train(AUCTION, SMALL | {"train.imitate": "free.npz"})
+
+
+@pytest.mark.parametrize("slots", [9, 64])
+def test_an_export_takes_more_rows(slots):
+    run = puffer.train(Queue, TINY)["run_dir"]
+    assert not export_command([run, "--out=wide.h", f"--policy.set-slots={slots}"])
+    assert f"jobs [{slots}, 3]" in Path("wide.h").read_text()
+
+
+def test_a_warm_start_that_would_lose_layers_names_the_setting():
+    again = SMALL | {"load_model_path": puffer.train(AUCTION, SMALL)["run_dir"]}
+    for key, now, then in ("policy.picks", "none", "auto"), ("policy.attention", False, "true"):
+        with pytest.raises(BadInput, match=f"trained with {key} = {then} "):
+            puffer.train(AUCTION, again | {key: now})
 
 
 def test_a_c_envs_pick_is_one_in_gymnasium_too():

@@ -57,6 +57,18 @@ def test_each_is_said_once_in_a_run_with_a_setting_to_try(notice, caplog):
     assert " --" in said
 
 
+@pytest.mark.parametrize(("rating", "times"), [(0, 1), (300, 0)])
+def test_in_self_play_the_rating_says_whether_a_high_kl_did_harm(
+    rating, times, caplog, monkeypatch
+):
+    monkeypatch.setattr("puffer.training.symptoms.HIGH_KL", -1)
+    monkeypatch.setattr("puffer.training.symptoms.RISE", float("inf"))
+    fixed = property(lambda _: rating, lambda *_: None)
+    monkeypatch.setattr("puffer.selfplay.league.League.rating", fixed, raising=False)
+    puffer.train(DUEL, SMALL | {"selfplay.enabled": True, "train.total_timesteps": 12_000})
+    assert caplog.text.count("KL is far too high") == times
+
+
 def test_a_run_that_has_solved_its_task_gets_none(caplog):
     settings = {"env.terminate_at": 1, "env.first_arm": 5, "train.learning_rate": 0.3}
     summary = puffer.train(PROBE, LONGER | settings | {"train.ent_coef": 0})

@@ -73,6 +73,7 @@ typedef struct {
     float low, high;  // a box clips to these. An angle wraps: they are one turn apart
     // A pick is a choice with `each` entries for every row or cell of a part, before `size` others.
     const char *among;  // that part's name, or "" for a whole observation; NULL: it is no pick
+    int32_t rows;       // or cells. 0: as many as a part of two axes has
     int32_t each;
 } PufActionPart;
 

@@ -28,32 +28,32 @@ static inline PufObsPart puf_set(const char *name, int32_t slots, int32_t fields
 }
 
 static inline PufActionPart puf_choice(const char *name, int32_t choices) {
-    const PufActionPart part = {name, PUF_DISCRETE, choices, 0, 0, NULL, 0};
+    const PufActionPart part = {name, PUF_DISCRETE, choices, 0, 0, NULL, 0, 0};
     return part;
 }
 
-// A choice among the slots of a set, or among the cells of a grid whose channels come last, line by
-// line. `among` names that part, or is NULL if the observation has no parts. The choice
-// slot * each + j does the j-th thing with that slot, and `others` further choices follow them all.
-static inline PufActionPart puf_picks(const char *name, const char *among, int32_t each,
-                                      int32_t others) {
-    const PufActionPart part = {name, PUF_DISCRETE, others, 0, 0, among ? among : "", each};
+// A choice among the `rows` slots of a set, or cells of a grid, line by line. `among` names that
+// part, or is NULL if the observation has no parts. The choice row * each + j does the j-th thing
+// with that row, and `others` further choices follow them all.
+static inline PufActionPart puf_picks(const char *name, const char *among, int32_t rows,
+                                      int32_t each, int32_t others) {
+    const PufActionPart part = {name, PUF_DISCRETE, others, 0, 0, among ? among : "", rows, each};
     return part;
 }
 
-// The choice is the slot's number, or the cell's.
+// A slot of a set, or a cell of a grid of two axes. More axes do not tell which has the channels.
 static inline PufActionPart puf_pick(const char *name, const char *among) {
-    return puf_picks(name, among, 1, 0);
+    return puf_picks(name, among, 0, 1, 0);
 }
 
 static inline PufActionPart puf_box(const char *name, int32_t dims, float low, float high) {
-    const PufActionPart part = {name, PUF_BOX, dims, low, high, NULL, 0};
+    const PufActionPart part = {name, PUF_BOX, dims, low, high, NULL, 0, 0};
     return part;
 }
 
 // In radians, from -pi to pi.
 static inline PufActionPart puf_angle(const char *name) {
-    const PufActionPart part = {name, PUF_ANGLE, 1, -3.14159265f, 3.14159265f, NULL, 0};
+    const PufActionPart part = {name, PUF_ANGLE, 1, -3.14159265f, 3.14159265f, NULL, 0, 0};
     return part;
 }
 

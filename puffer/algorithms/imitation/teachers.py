@@ -12,6 +12,7 @@ from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.actions import check_expert, no_answer
 from puffer.envs.vector.interface import ANGLE, BOX
+from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.backend import Backend, Term
 from puffer.learning.returns import LONG_EPISODE
@@ -110,6 +111,26 @@ class Teacher(ABC):
         targets: np.ndarray = (actions - centre) / np.where(radius, radius, 1)
         return targets
 
+    def _check_picks(
+        self, who: str, obs: np.ndarray, actions: np.ndarray, masks: np.ndarray, asked: np.ndarray
+    ) -> None:
+        """No weights could pick an empty slot where anything else is allowed."""
+        net, at = self._net, np.nonzero(asked)
+        for x in (x for x in net.pointers if x.is_declared and net.encoders[x.part].kind == "set"):
+            name, own = net.obs_parts[x.part].name, net.entries_of(x.dim)
+            things, rows = net.by_name(obs)[name], actions[(*at, x.dim)].astype(int) // x.each
+            is_empty = (rows < x.rows) & ~things[(*at, rows % x.rows)].any(-1)
+            doubted = tuple(each[is_empty] for each in at)
+            allowed = np.ones((is_empty.sum(), len(own)), bool)
+            allowed[:, : len(x.outputs)] = things[doubted].any(-1).repeat(x.each, 1)
+            if net.masked:
+                allowed &= masks[doubted][:, own] > 0
+            for row in rows[is_empty][allowed.any(1)]:
+                raise BadInput(
+                    f"{who} picks slot {row} of {name or 'the observation'}, which is empty (a row "
+                    "of zeros), where another choice is allowed"
+                )
+
     @abstractmethod
     def check_start(self) -> None:
         """Of envs that have just started. It comes before the run writes a checkpoint."""
@@ -152,6 +173,8 @@ class Expert(Teacher):
     def join(self, played: Term, rollout: Rollout, weight: float) -> list[Term]:
         asked, actions = rollout.active[:, :-1], rollout.expert_actions
         answered = check_expert(self._envs, actions, rollout.masks[:, :-1], asked)
+        who = f"the expert of {self._envs.name}"
+        self._check_picks(who, rollout.obs, actions, rollout.masks, answered)
         targets = self._targets(np.where(answered[..., None], actions, np.float32(0)))
         loss = ImitationLoss(targets, answered.astype(np.float32), ImitationNumbers(weight))
         return [Term(rollout, [*played.losses, loss])]
@@ -164,6 +187,8 @@ class Recording(Teacher):
     def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
         super().__init__(batch, shape)
         data = read_demonstrations(str(self._settings.imitate), batch.envs, bool(shape.state_size))
+        steps = np.ones_like(data.ends)
+        self._check_picks(str(self._settings.imitate), data.obs, data.actions, data.masks, steps)
         data = data.held_for(batch.config.policy.action_repeat)
         self.identity = data.digest()
         self._data = data._replace(actions=self._targets(data.actions))

@@ -114,7 +114,7 @@ class Part:
             if count > len(own):
                 raise Misfit(
                     f"{name} has {count:,} things, and {len(own):,} slots: raise policy.set_slots, "
-                    "or the rows of a Pick among them"
+                    "unless a Pick is among them: then raise its rows"
                 )
             if count:
                 fields = (part.rows(things, f"{name}[i]") for part in self.fields)
