@@ -187,7 +187,8 @@ static void add_gradient(const PufShard *shard, void *workspace) {
     learning.room = workspace;
     *pass = start_pass(net, shard->weights, learning.source->obs, learning.room + shard->term->room,
                        &learning.space);
-    pass->transposed = shard->transposed, pass->gradient = shard->gradient, pass->written = shard->written;
+    pass->transposed = shard->transposed, pass->gradient = shard->gradient,
+    pass->written = shard->written;
     pass->masks = learning.source->masks, pass->obs_gradient = learning.source->obs_gradient;
     learning.space.policy.log_std = shard->weights + net->log_std;
     learning.space.policy.log_std_gradient = shard->gradient + net->log_std;

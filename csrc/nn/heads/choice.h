@@ -109,8 +109,9 @@ static puf_f32 imitate_choice(const Distribution *d, int dim, const Teacher *tea
         count += if_allowed(d, i, if_held(d->outputs[i], puf_splat(1)));
     const puf_f32 share = teacher->smoothing / puf_max(count, puf_splat(1));
     for (int i = first; i < end; i++) {
-        const puf_f32 wanted = if_held(d->outputs[i], share) +
-                               puf_where(target == entry_at(d, i), puf_splat(1 - teacher->smoothing));
+        const puf_f32 wanted =
+            if_held(d->outputs[i], share) +
+            puf_where(target == entry_at(d, i), puf_splat(1 - teacher->smoothing));
         cost -= if_allowed(d, i, wanted * d->outputs[i]);
         d->gradient[i] += if_allowed(d, i, weight * (d->probabilities[i] - wanted));
     }
