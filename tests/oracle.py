@@ -77,19 +77,19 @@ class Case:
         )
 
     @classmethod
-    def of(cls, trainer):
+    def of(cls, trainer, shake=1):
         """Of any env."""
         case = cls.__new__(cls)
-        case.take(trainer)
+        case.take(trainer, shake)
         return case
 
-    def take(self, trainer):
+    def take(self, trainer, shake=1):
         self.config, self.architecture = trainer.config, trainer.architecture
         self.precision, self.batch = trainer.precision, trainer.batch
         self.pool, self.rng = trainer.batch.pool, np.random.default_rng(0)
-        self.behaviour = self.shaken(trainer.learner.version.weights, 0.2)
+        self.behaviour = self.shaken(trainer.learner.version.weights, 0.2 * shake)
         self.rollout = collected(trainer, self.behaviour, rollouts=2)
-        self.weights = self.shaken(self.behaviour, 0.08)
+        self.weights = self.shaken(self.behaviour, 0.08 * shake)
         self.native = open_backend(self.rollout.shape, self.weights, self.config.train, self.pool)
         self.oracle = self.oracle_with(self.weights)
 

@@ -20,6 +20,8 @@ from puffer.policy.packing import packing_of
 
 ROUNDED, PLAIN = {"train.precision": "bfloat16"}, {"train.precision": "float32"}
 WIDE = {"policy.hidden_size": 64, "policy.num_layers": 2}
+AUCTION = str(ENVS / "auction.c")
+PICKING = SMALL | ROUNDED | WIDE | {"env.each": 2, "policy.activation": "tanh"}
 NETWORKS = {
     "mlp": {"policy.num_layers": 3, "policy.layer_norm": True, "train.optimizer": "muon"},
     "lstm": {"policy.network": "lstm"},
@@ -50,6 +52,7 @@ class RoundedProducts(torch.overrides.TorchFunctionMode):
         super().__init__()
         graph = graph_of(case.architecture)
         names = [name for each in graph if each.name in roundable(graph) for name in each.tensors]
+        names = [name for name in names if ".set.first." not in name]  # it reads the observation
         self.weights = [*map(case.oracle.policy.get_parameter, names)]
         self.weights += [torch.tensor(case.behaviour[name]).double() for name in names]
 
@@ -109,8 +112,19 @@ def test_rounding_moves_the_gradient_and_the_outputs_little(build_trainer, netwo
 
 @needs_bfloat16
 def test_rounding_moves_picks_little(build_trainer):
-    settings = SMALL | ROUNDED | WIDE | {"env.each": 2, "policy.activation": "tanh"}
-    check_near_float32(Case.of(build_trainer(str(ENVS / "auction.c"), settings)))
+    check_near_float32(Case.of(build_trainer(AUCTION, PICKING | {"policy.attention": False})))
+
+
+@needs_bfloat16
+def test_attention_rounds_as_the_oracle_does_and_moves_little(build_trainer):
+    """At fully shaken weights, roundings that cross a set's ReLUs and maxima move the gradient by
+    several percent, in the oracle too."""
+    case = Case.of(build_trainer(AUCTION, PICKING))
+    assert case.architecture.settings.attention
+    with RoundedProducts(case):
+        case.check_gradient(terms=unclipped(case))
+        case.check_outputs()
+    check_near_float32(Case.of(build_trainer(AUCTION, PICKING), shake=0.1))
 
 
 def check_near_float32(case):
