@@ -10,7 +10,7 @@ from puffer._core.bindings import STRIP_ROWS
 from puffer.algorithms.imitation.demonstrations import check_units, read_demonstrations
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.envs.batch import EnvBatch
-from puffer.envs.vector.actions import check_expert, no_answer
+from puffer.envs.vector.actions import check_expert, first_empty_pick, no_answer
 from puffer.envs.vector.interface import ANGLE, BOX
 from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout, SegmentShape
@@ -114,22 +114,9 @@ class Teacher(ABC):
     def _check_picks(
         self, who: str, obs: np.ndarray, actions: np.ndarray, masks: np.ndarray, asked: np.ndarray
     ) -> None:
-        """No weights could pick an empty slot where anything else is allowed."""
-        net, at = self._net, np.nonzero(asked)
-        for x in (x for x in net.pointers if x.is_declared and net.encoders[x.part].kind == "set"):
-            name, own = net.obs_parts[x.part].name, net.entries_of(x.dim)
-            things, rows = net.by_name(obs)[name], actions[(*at, x.dim)].astype(int) // x.each
-            is_empty = (rows < x.rows) & ~things[(*at, rows % x.rows)].any(-1)
-            doubted = tuple(each[is_empty] for each in at)
-            allowed = np.ones((is_empty.sum(), len(own)), bool)
-            allowed[:, : len(x.outputs)] = things[doubted].any(-1).repeat(x.each, 1)
-            if net.masked:
-                allowed &= masks[doubted][:, own] > 0
-            for row in rows[is_empty][allowed.any(1)]:
-                raise BadInput(
-                    f"{who} picks slot {row} of {name or 'the observation'}, which is empty (a row "
-                    "of zeros), where another choice is allowed"
-                )
+        sets = [x.part.name for x, encoder in self._net.encoded() if encoder.kind == "set"]
+        if fault := first_empty_pick(self._net, sets, obs, actions, masks, asked):
+            raise BadInput(f"{who} {fault}")
 
     @abstractmethod
     def check_start(self) -> None:

@@ -1,13 +1,13 @@
 """Checking the actions of a user, an expert or a recording, and drawing random ones."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from puffer.config.parameters import WrongType
-from puffer.envs.vector.interface import CHOICE
+from puffer.envs.vector.interface import CHOICE, Interface
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
@@ -76,6 +76,33 @@ def first_illegal(spaces: Spaces, actions: np.ndarray, masks: np.ndarray) -> tup
     rule = f"is no choice of the env's ({start} to {start + spaces.action_sizes[dim] - 1})"
     rule = "is masked" if is_masked else rule if dim in dims else "is not finite"
     return row, f"{actions[row, dim] + start:g}{where} {rule}"
+
+
+def first_empty_pick(
+    env: Interface,
+    sets: Collection[str],
+    obs: np.ndarray,
+    actions: np.ndarray,
+    masks: np.ndarray,
+    asked: np.ndarray,
+) -> str | None:
+    """No weights could pick an empty slot of one of `sets` where anything else is allowed."""
+    at = np.nonzero(asked)
+    for x in (x for x in env.picks if x.part in sets):
+        things, own = env.by_name(obs)[x.part], env.entries_of(x.dim)
+        rows = actions[(*at, x.dim)].astype(int) // x.each
+        is_empty = (rows < x.rows) & ~things[(*at, rows % x.rows)].any(-1)
+        doubted = tuple(each[is_empty] for each in at)
+        allowed = np.ones((is_empty.sum(), len(own)), bool)
+        allowed[:, : x.rows * x.each] = things[doubted].any(-1).repeat(x.each, 1)
+        if env.masked:
+            allowed &= masks[doubted][:, own] > 0
+        for row in rows[is_empty][allowed.any(1)]:
+            return (
+                f"picks slot {row} of {x.part or 'the observation'}, which is empty (a row of "
+                "zeros), where another choice is allowed"
+            )
+    return None
 
 
 def check_expert(
