@@ -13,6 +13,7 @@ import shutil
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -336,6 +337,60 @@ def test_modes_gradients_and_attributes_of_any_module_are_saved():
     puffer.train("cartpole", settings, run_dir="graph", callback=lambda log: log["epoch"] < 2)
     with pytest.raises(BadInput, match=r"holds the graph behind self\.last"):
         puffer.train(resume="graph")
+
+
+class Forgetful(nn.Module):
+    def __init__(self, run):
+        super().__init__()
+        self.first, self.aside, self.notes = True, nn.Linear(1, 1), SimpleNamespace(first=True)
+        self.register_buffer("table", torch.zeros(1))
+
+    def forward(self, steps, outputs):
+        left = sum(hasattr(self, x) for x in ("first", "aside", "table")) + len(vars(self.notes))
+        if left:
+            del self.first, self.aside, self.table, self.notes.first
+        return outputs["critic"] * left, {"left": left}
+
+
+def test_a_deleted_attribute_stays_so_and_one_that_the_class_has_gained_stays(monkeypatch):
+    puffer.train("cartpole", TINY | KEEP_ALL | {"train.losses": Forgetful}, run_dir="run")
+    weights, build = weights_of("run"), Forgetful.__init__
+
+    def edited(self, run):
+        build(self, run)
+        self.gained = SEEN.append(self)
+
+    monkeypatch.setattr(Forgetful, "__init__", edited)
+    for epoch in 2, 4:  # the second checkpoint is one that a resumed run wrote
+        rewind("run", epoch)
+        assert puffer.train(resume="run")["loss/Forgetful/left"] == 0
+        assert weights_of("run") == weights and hasattr(SEEN[-1], "gained")
+
+
+class Vandal(nn.Module):
+    def __init__(self, run):
+        super().__init__()
+
+    def forward(self, steps, outputs):
+        for each in (*vars(steps).values(), *outputs.values()):
+            each.detach().zero_()
+        return torch.zeros(())
+
+
+class Witness(Vandal):
+    def forward(self, steps, outputs):
+        return torch.zeros(()), {"sum": steps.obs.sum() + outputs["features"].sum()}
+
+
+@pytest.mark.parametrize("network", ["mlp", "lstm"])
+def test_a_loss_changes_only_its_own_copy_of_the_steps_and_outputs(network):
+    settings = TINY | {"policy.network": network, "train.replay_ratio": 2, "env.dims": 2}
+    alone, after = (
+        puffer.train(MASKED_QUIZ, settings | {"train.losses": each})
+        for each in ([Witness], [Vandal, Witness])
+    )
+    assert alone["loss/Witness/sum"] == after["loss/Witness/sum"] != 0
+    assert weights_of(alone["run_dir"]) == weights_of(after["run_dir"])
 
 
 def test_a_step_leaves_what_has_been_frozen_since():

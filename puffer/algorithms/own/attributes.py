@@ -75,6 +75,7 @@ class Attributes:
     ) -> None:
         self._owner, self._path, self._shared, self._device = owner, path, shared, device
         self._hooks: dict[str, int] = {}  # how many each module was built with
+        self._names: dict[str, set[str]] = {}  # of the attributes that each object was built with
         self._built: dict[str, Any] = {}  # what only __init__ can make again
         self._is_building = True
         self.state()
@@ -119,8 +120,14 @@ class Attributes:
         if loaded(name) is not type(value) or isinstance(value, nn.Module | defaultdict):
             self._check_built(value, path)
         if not is_container:
-            own = _attributes(value).items()
-            return {"class": name, "own": {k: self._saved(x, f"{path}.{k}", met) for k, x in own}}
+            own = {k: self._saved(x, f"{path}.{k}", met) for k, x in _attributes(value).items()}
+            if self._is_building:
+                self._names[path] = {*own}
+            return {
+                "class": name,
+                "own": own,
+                "deleted": sorted(self._names.get(path, set()) - {*own}),
+            }
         parts = enumerate(_items(value))
         items = [self._saved(each, f"{path}[{index}]", met) for index, each in parts]
         options = {"maxlen": value.maxlen} if isinstance(value, deque) else {}
@@ -170,10 +177,12 @@ class Attributes:
             raise Unfit(f"{path} was a {saved['class']}, which is no longer made there")
         if "own" in saved:
             made = met[path] = now if is_kept else object.__new__(kind)
-            assign = setattr if isinstance(made, nn.Module) else object.__setattr__
+            base: Any = type(made) if isinstance(made, nn.Module) else object  # it may be frozen
             for key, each in saved["own"].items():
                 old = getattr(made, key, None)
-                assign(made, key, self._restored(each, old, f"{path}.{key}", met, used))
+                base.__setattr__(made, key, self._restored(each, old, f"{path}.{key}", met, used))
+            for key in _attributes(made).keys() & saved["deleted"]:
+                base.__delattr__(made, key)
             return made
         olds = itertools.chain(_items(now) if is_kept else (), itertools.repeat(None))
         pairs = enumerate(zip(saved["items"], olds, strict=False))
