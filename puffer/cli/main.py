@@ -34,7 +34,7 @@ class ImportsAreProgress:
 
 def usage() -> str:
     lines = [f"  {name:8}{summary}" for name, (_, summary) in COMMANDS.items()]
-    return "\n".join(["usage: puffer COMMAND [--help]", "", *lines])
+    return "\n".join(["usage: puffer COMMAND [--help]", "       puffer --version", "", *lines])
 
 
 def run(arguments: list[str]) -> int:
@@ -46,6 +46,11 @@ def run(arguments: list[str]) -> int:
         if not arguments or arguments[0] in ("-h", "--help"):
             print(usage(), file=sys.stdout if arguments else sys.stderr, flush=True)
             return 0 if arguments else 2
+        if arguments[0] == "--version":
+            from puffer.cli.doctor import version_of
+
+            print("puffer", version_of("puffer-runtime"), flush=True)
+            return 0
         if arguments[0] not in COMMANDS:
             raise BadInput(f"unknown command {arguments[0]!r}{suggestion(arguments[0], COMMANDS)}")
         gc.disable()  # what imports make lasts, and tracing it is a tenth of a short run

@@ -130,6 +130,12 @@ def test_envs_lists_them_all():
     assert [line[2:].split()[0] for line in cli("envs").stdout.splitlines()] == puffer.env_names()
 
 
+def test_the_version_is_the_packages():
+    result = cli("--version")
+    version = re.search(r'^version = "(.*)"', (ROOT / "pyproject.toml").read_text(), re.MULTILINE)
+    assert (result.returncode, result.stdout) == (0, f"puffer {version[1]}\n")
+
+
 def test_doctor_reports_the_machine():
     report = json.loads(cli("doctor", "--json", env={"PUFFER_ISA": "baseline"}).stdout)
     assert (report["isa"], report["threads_start"], report["openmp_region"]) == (
