@@ -118,10 +118,11 @@ static const char *count_picks(PufVariant *variant, PufActionPart *pick) {
                   if_first = sides[1] * sides[2];
     const int32_t rows = pick->rows || sides[2] ? pick->rows : if_last;
     if (rows < 1 || (rows != if_last && rows != if_first)) {
-        variant->faulty_shape = shape;
-        return sides[2] ? "a grid's channels may come first or last, so its pick must give its "
-                          "number of cells, as in puf_picks(name, part, height * width, 1, 0)"
-                        : "a pick's rows must be all of a set's slots, or of a grid's cells";
+        variant->faulty_shape = shape, variant->faulty_rows = rows;
+        variant->fitting_rows[0] = if_last, variant->fitting_rows[1] = if_first;
+        return !rows ? "a grid's channels may come first or last, so its pick must give its "
+                       "number of cells, as in puf_picks(name, part, height * width, 1, 0)"
+                     : "a pick's rows must be all of a set's slots, or of a grid's cells";
     }
     if (pick->type != PUF_DISCRETE || pick->each < 1 || pick->size < 0) {
         return "a pick needs at least 1 choice for each row or cell, and 0 or more others";

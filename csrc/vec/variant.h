@@ -22,8 +22,9 @@ typedef struct {
     int32_t obs_size, obs_bytes, mask_bytes, metric_count, run_count;
     PufObsRun runs[PUF_MAX_OBS_PARTS];
     PufActionType action_types[PUF_MAX_ACTION_DIMS];
-    const char *faulty_part;      // the name of the one that its reason is about, or NULL
-    const int32_t *faulty_shape;  // of what a faulty pick is among, or NULL
+    const char *faulty_part;               // the name of the one that its reason is about, or NULL
+    const int32_t *faulty_shape;           // of what a faulty pick is among, or NULL
+    int32_t faulty_rows, fitting_rows[2];  // with that: its count, and those that fit; 0 is none
 } PufVariant;
 
 // Has the env describe `variant->config`, and checks what it says. Gives NULL or a reason.

@@ -157,6 +157,8 @@ cdef extern from "vec/vec.h" nogil:
         PufActionType action_types[64]
         const char *faulty_part
         const int32_t *faulty_shape
+        int32_t faulty_rows
+        int32_t fitting_rows[2]
     const char *puf_variant_describe(PufVariant *variant, const PufSetting *settings)
     void puf_variant_describe_obs(const PufVariant *variant, PufObsInfo *infos)
 

@@ -65,6 +65,16 @@ cdef tuple obs_part(const char *name, const int32_t *shape, int kind, bint is_se
     return text(name), sides, OBS_TYPES[kind], is_set
 
 
+cdef str rows_that_fit(const c.PufVariant *variant):
+    """Ends the reason for a pick's wrong count, and is empty for any other."""
+    if not variant.faulty_shape:
+        return ""
+    axes = tuple([variant.faulty_shape[i] for i in range(4) if variant.faulty_shape[i]])
+    counts = sorted({variant.fitting_rows[0], variant.fitting_rows[1]} - {0})
+    given = f", and not {variant.faulty_rows}" if variant.faulty_rows else ""
+    return f"; its part's shape is {axes}, so give {' or '.join(map(str, counts))}{given}"
+
+
 cdef class Variant:
     """An env with one choice of parameters.
 
@@ -98,9 +108,7 @@ cdef class Variant:
         self.release = library.env.release
         if error:
             part = f"{text(self.variant.faulty_part)}: " if self.variant.faulty_part else ""
-            shape = self.variant.faulty_shape
-            axes = tuple([shape[i] for i in range(4 if shape else 0) if shape[i]])
-            raise ValueError(part + text(error) + (f"; its part's shape is {axes}" if axes else ""))
+            raise ValueError(part + text(error) + rows_that_fit(&self.variant))
         if max_steps > 0:
             self.variant.max_steps = max_steps
 

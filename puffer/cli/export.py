@@ -1,6 +1,7 @@
 """puffer export and puffer play"""
 
 import argparse
+import logging
 from pathlib import Path
 
 from puffer.cli.arguments import Parser
@@ -10,6 +11,7 @@ from puffer.errors import BadInput, require_torch
 from puffer.export.header import c_header, check_name
 from puffer.export.page import web_page
 from puffer.playing.loading import locate_weights, saved_player
+from puffer.policy.architecture import Architecture
 from puffer.policy.carrying import as_trained, carried
 from puffer.policy.files import REPEAT, SLOTS, read_as_given
 from puffer.policy.matching import with_picked_slots
@@ -20,6 +22,8 @@ from puffer.store.outputs import Output
 SUFFIXES = {"c": ".h", "onnx": ".onnx", "web": ".html"}
 KINDS = {suffix: kind for kind, suffix in SUFFIXES.items()} | {".htm": "web"}
 KINDS |= dict.fromkeys((".c", ".hpp"), "c")
+
+logger = logging.getLogger("puffer")
 
 
 def add_export_options(parser: Parser) -> None:
@@ -45,15 +49,31 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
             "of a Sequence, or of a set that a pick is among, give --policy.set-slots"
         )
     net, weights, _ = read_as_given(path, settings).one_policy(options.team, "--team")
-    if any(entry.key == SLOTS for entry in settings) and net.picks:
-        wider = with_picked_slots(net, net.settings.set_slots)
-        net, weights = (now := as_trained(net, wider)), carried(net, weights, now, {})
+    if any(entry.key == SLOTS for entry in settings):
+        if net.picks:
+            wider = with_picked_slots(net, net.settings.set_slots)
+            net, weights = (now := as_trained(net, wider)), carried(net, weights, now, {})
+        trained = read_as_given(path, [entry for entry in settings if entry.key != SLOTS])
+        _announce_slots(trained.one_policy(options.team, "--team")[0], net)
     if kind == "c":
         return c_header(net, weights, options.name).encode()
     require_torch("an ONNX model")
     from puffer.export.onnx_model import onnx_model
 
     return onnx_model(net, weights)
+
+
+def _announce_slots(trained: Architecture, net: Architecture) -> None:
+    """Of what policy.set_slots did that the user may not have meant."""
+    slots, picked = net.settings.set_slots, {pick.part for pick in net.picks}
+    for old, (new, encoder) in zip(trained.obs_parts, net.encoded(), strict=True):
+        name = old.name or "the observation"
+        if new.part.shape[0] < old.shape[0]:
+            notice = "policy.set_slots leaves %s with %d slots, of the %d that it was trained with"
+            logger.warning(notice, name, slots, old.shape[0])
+        elif old.name in picked and encoder.kind != "set":
+            notice = "policy.set_slots does not apply to %s: a grid keeps the shape %s of training"
+            logger.warning(notice, name, old.shape)
 
 
 def write_export(kind: str, out: Path, options: argparse.Namespace, settings: list[Entry]) -> None:

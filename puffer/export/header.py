@@ -74,7 +74,20 @@ def _parts(net: Architecture) -> list[str]:
     for each in net.views[0].action if net.views and net.views[0].action[0].path else ():
         lines.append(f"  actions + {dim}: {_path(each.path)} [{each.size}]")
         dim += each.size
-    return (["Its parts start at:", *lines] if lines else []) + _one_hot_codes(net)
+    return (["Its parts start at:", *lines] if lines else []) + _one_hot_codes(net) + _picks(net)
+
+
+def _picks(net: Architecture) -> list[str]:
+    lines, sets = [], {x.part.name for x, encoder in net.encoded() if encoder.kind == "set"}
+    for x in net.picks:
+        unit, order = ("row", "") if x.part in sets else ("cell", ", counted line by line")
+        among, size = f"{x.rows} {unit}s of {_word(x.part) or 'obs'}", net.action_sizes[x.dim]
+        lines.append(f"actions[{x.dim}] picks among the {among}{order}:")
+        does = f"{unit} * {x.each} + j does the j-th of {x.each} things with that {unit}"
+        lines.append(f"  {does}" if x.each > 1 else f"  it is the {unit}'s number, from 0")
+        if size > (first := x.rows * x.each):
+            lines.append(f"  the other choices come last, from {first} to {size - 1}")
+    return lines
 
 
 def _one_hot_codes(net: Architecture) -> list[str]:

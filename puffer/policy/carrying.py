@@ -90,15 +90,28 @@ def carried(then: Architecture, weights: Weights, now: Architecture, new: Weight
     try:
         arrays = _layers(then, weights, now, new, match) if now.is_built_in else dict(weights)
     except BadInput as error:
-        changed = (x for x in vars(then.settings).items() if x not in vars(now.settings).items())
-        had = ", ".join(f"policy.{key} = {format_value(x, 'auto')}" for key, x in changed)
-        raise BadInput(f"it was trained with {had} ({error})" if had else str(error)) from None
+        raise BadInput(_blaming_settings(then, now, str(error))) from None
     arrays |= _actor(then, arrays, now, match)
     if now.log_stds:
         boxes = places(then.dims_of(BOX), (match.dims[dim] for dim in now.dims_of(BOX)))
         arrays["log_std"] = _taken(weights.get("log_std", np.empty(0)), boxes, math.log(NEW_STD))
     elements = elements_of(match, now)
     return arrays | {x: _taken(weights[x], elements, new.get(x, 0)) for x in SCALING}
+
+
+def _blaming_settings(then: Architecture, now: Architecture, misfit: str) -> str:
+    """Where a setting takes layers away, their names tell the user nothing."""
+    before, after = vars(then.settings), vars(now.settings)
+    changed = {key: format_value(x, "auto") for key, x in before.items() if x != after[key]}
+    attends = any(layer.is_score for layer in graph_of(then))
+    for key, off, had_layers in ("picks", "none", then.pointers), ("attention", False, attends):
+        if had_layers and key in changed and after[key] == off:
+            return (
+                f"it was trained with policy.{key} = {changed[key]} and has layers for that, which "
+                f"a warm start cannot take away: give --policy.{key}={changed[key]}, or train anew"
+            )
+    had = ", ".join(f"policy.{key} = {x}" for key, x in changed.items())
+    return f"it was trained with {had} ({misfit})" if had else misfit
 
 
 def _taken(

@@ -59,10 +59,21 @@ def encoders_of(policy: PolicySettings, spaces: Spaces, normalize: bool | None) 
 def _is_channels_first(policy: PolicySettings, spaces: Spaces, part: ObsPart) -> bool:
     """A declared pick's count of cells tells. Or else the two equal sides are the picture's;
     failing that, the channels are the smaller end."""
-    if policy.conv_layout != "auto" or len(part.shape) == 2:
-        return policy.conv_layout == "channels_first"
+    is_first = policy.conv_layout == "channels_first"
+    if len(part.shape) == 2:
+        return is_first
     first, middle, last = part.shape[-3:]
-    if counts := {pick.rows for pick in spaces.picks if pick.part == part.name}:
+    counts = {pick.rows for pick in spaces.picks if pick.part == part.name}
+    if policy.conv_layout != "auto":
+        cells = middle * (last if is_first else first)
+        if policy.picks != "none" and (other := counts - {cells}):
+            raise BadInput(
+                f"policy.conv_layout = {policy.conv_layout} gives {part.name or 'the observation'} "
+                f"{part.shape} {cells:,} cells, and the env's action picks among {min(other):,}: "
+                "set policy.conv_layout = auto, or correct the pick"
+            )
+        return is_first
+    if counts:
         return first * middle not in counts
     return middle == last or (first != middle and first <= last)
 

@@ -10,11 +10,24 @@ import safetensors.numpy
 import torch
 from gymnasium import spaces
 from oracle import Case
-from support import ENVS, KEEP_ALL, SMALL, collected, rewind, trained, weights_of
+from support import (
+    ENVS,
+    KEEP_ALL,
+    SMALL,
+    collected,
+    configure,
+    reference,
+    rewind,
+    trained,
+    weights_of,
+)
 
 import puffer
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.cli.export import export_command
+from puffer.envs.python.contract import PythonContract
+from puffer.envs.vector.contract import Contract, NotApplicable
+from puffer.envs.vector.library import EnvLibrary
 from puffer.errors import BadInput, RunFailed
 from puffer.learning.backend import Term
 from puffer.policy.module import loaded_policy
@@ -144,9 +157,13 @@ def test_a_run_that_picks_repeats_exactly():
         ({"env.fault": 1}, "lot: a pick must name one of obs_parts"),
         ({"env.fault": 2}, "lot: a pick must name one of obs_parts"),
         ({"env.fault": 3}, "lot: a pick needs a set, or a grid"),
-        ({"env.fault": 4}, r"number of cells, as in puf_picks.*shape is \(2, 6, 7\)"),
-        ({"env.fault": 6, "env.on_floor": True}, r"number of cells.*shape is \(3, 4, 2\)"),
-        ({"env.fault": 7}, "rows must be all of a set's slots"),
+        ({"env.fault": 4}, r"grid's cells;.* is \(2, 6, 7\), so give 12 or 42, and not 6$"),
+        (
+            {"env.fault": 4, "env.slots": 42, "policy.conv_layout": "channels_last"},
+            r"conv_layout = channels_last gives lots \(2, 6, 7\) 12 cells.* picks among 42: set",
+        ),
+        ({"env.fault": 6, "env.on_floor": True}, r"number of cells.*\(3, 4, 2\), so give 8 or 12$"),
+        ({"env.fault": 7}, "rows must be all of a set's slots.* give 7, and not 6$"),
         ({"policy.encoder": "grid"}, r"grid needs cells.*lots \(6, 2\) \(a set\)"),
         ({"env.fault": 5}, "team blind picks among lots, which it does not see"),
         ({"env.each": 0}, "at least 1 choice for each row or cell"),
@@ -233,6 +250,35 @@ def test_a_teacher_may_pick_an_empty_slot_only_where_nothing_else_is_allowed():
         puffer.train(AUCTION, SMALL | {"train.imitate": "free.npz"})
 
 
+class Advised(Queue):
+    def __init__(self, beyond=0):
+        super().__init__()
+        self.beyond = beyond
+
+    def reset(self, **given):
+        obs, _ = super().reset(**given)
+        return obs, {"expert_action": min(len(self.jobs) - 1 + self.beyond, 3)}
+
+    def step(self, action):
+        obs, info = self.reset()
+        return obs, 0.0, True, False, info
+
+
+def test_the_check_finds_an_expert_that_picks_an_empty_slot():
+    def in_c(others):
+        return Contract(EnvLibrary(AUCTION), {"each": 2, "others": others}).has_sound_expert()
+
+    def in_python(env, settings=None):
+        checks = PythonContract(configure(env, settings), lambda: None).checks()
+        return checks["steps"]() or checks["its expert keeps the rules"]()
+
+    assert in_c(0) is None and "it picks slot 0 of lots, which is empty" in in_c(1)
+    assert in_python(reference(Advised)) is None
+    assert "of jobs, which is empty" in in_python(reference(Advised), {"env.beyond": 1})
+    with pytest.raises(NotApplicable, match="it has no expert"):
+        in_python("gym:CartPole-v1")
+
+
 @pytest.mark.parametrize("slots", [9, 64])
 def test_an_export_takes_more_rows(slots):
     run = puffer.train(Queue, TINY)["run_dir"]
@@ -240,11 +286,51 @@ def test_an_export_takes_more_rows(slots):
     assert f"jobs [{slots}, 3]" in Path("wide.h").read_text()
 
 
+class Shelves(Queue):
+    observation_space = spaces.Dict(
+        {**Queue.observation_space, "spare": spaces.Sequence(spaces.Box(0, 1, (1,)))}
+    )
+
+    def reset(self, **given):
+        return super().reset(**given)[0] | {"spare": ()}, {}
+
+
+def test_an_export_tells_of_slots_that_it_takes_away_or_cannot_give(caplog):
+    shelves = puffer.train(Shelves, TINY | {"policy.set_slots": 12})["run_dir"]
+    floor = puffer.train(AUCTION, SMALL | {"env.on_floor": True})["run_dir"]
+    for run, slots, notices in (
+        (shelves, 12, []),
+        (shelves, 9, ["leaves spare with 9 slots, of the 12 that it was trained with"]),
+        (floor, 20, ["does not apply to lots: a grid keeps the shape (3, 4, 2) of training"]),
+    ):
+        caplog.clear()
+        assert not export_command([run, f"--policy.set-slots={slots}"])
+        assert caplog.messages == [f"policy.set_slots {each}" for each in notices]
+    assert "12 cells of lots, counted line by line:\n//   it is the cell's number" in header_of(
+        floor
+    )
+
+
+def header_of(run):
+    assert not export_command([run])
+    return Path("policy.h").read_text()
+
+
+def test_a_header_says_what_a_picks_number_means():
+    run = puffer.train(AUCTION, SMALL | {"env.each": 3, "env.others": 2})["run_dir"]
+    assert (
+        "// actions[1] picks among the 6 rows of lots:\n"
+        "//   row * 3 + j does the j-th of 3 things with that row\n"
+        "//   the other choices come last, from 18 to 19\n"
+    ) in header_of(run)
+
+
 def test_a_warm_start_that_would_lose_layers_names_the_setting():
     again = SMALL | {"load_model_path": puffer.train(AUCTION, SMALL)["run_dir"]}
     for key, now, then in ("policy.picks", "none", "auto"), ("policy.attention", False, "true"):
-        with pytest.raises(BadInput, match=f"trained with {key} = {then} "):
+        with pytest.raises(BadInput, match=f"with {key} = {then} .* --{key}={then}, or") as why:
             puffer.train(AUCTION, again | {key: now})
+        assert "trunk" not in str(why.value)
 
 
 def test_a_c_envs_pick_is_one_in_gymnasium_too():

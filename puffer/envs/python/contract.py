@@ -8,10 +8,10 @@ import numpy as np
 
 from puffer.config.schema import Config
 from puffer.envs.batch import open_envs
-from puffer.envs.vector.actions import random_actions
-from puffer.envs.vector.contract import NotApplicable
+from puffer.envs.vector.actions import expert_actions, random_actions
+from puffer.envs.vector.contract import NotApplicable, expert_fault
 from puffer.envs.vector.protocol import Envs
-from puffer.errors import RunFailed
+from puffer.errors import BadInput, RunFailed
 
 ENVS, STEPS, REPEATED_STEPS = 2, 1000, 200
 ROUNDING = 1e-6  # of a bound, as float32 holds it
@@ -34,11 +34,13 @@ class PythonContract:
             "observations in bounds": lambda: self._result_of("bounds"),
             "episodes end": self._ends,
             "a seed repeats": self._repeats,
+            "its expert keeps the rules": self._has_sound_expert,
         }
 
-    def _play(self, steps: int) -> Iterator[Envs]:
+    def _play(self, steps: int, asks_expert: bool = False) -> Iterator[Envs]:
         rng = np.random.default_rng(0)
-        with contextlib.closing(open_envs(self._config)) as batch:
+        config = self._config.with_settings({"train.imitate": "expert"} if asks_expert else {})
+        with contextlib.closing(open_envs(config)) as batch:
             batch.start()
             envs = batch.envs
             for _ in range(steps):
@@ -76,6 +78,24 @@ class PythonContract:
     def _ends(self) -> str | None:
         if not self._has_ended:
             raise NotApplicable(f"none did within {STEPS:,} steps")
+        return None
+
+    def _has_sound_expert(self) -> str | None:
+        if not self._has_played:
+            raise NotApplicable("it failed to step")
+        has_answered = False
+        try:
+            for step, envs in enumerate(self._play(REPEATED_STEPS, asks_expert=True)):
+                actions = expert_actions(envs)
+                has_answered |= not np.isnan(actions).all()
+                if fault := expert_fault(envs, actions, step):
+                    return fault
+        except (BadInput, RunFailed) as error:
+            if has_answered:
+                return str(error)
+            raise NotApplicable(f"it cannot be asked: {error}") from None
+        if not has_answered:
+            raise NotApplicable("it has no expert")
         return None
 
     def _repeats(self) -> str | None:

@@ -105,6 +105,14 @@ def first_empty_pick(
     return None
 
 
+def expert_actions(envs: Envs) -> np.ndarray:
+    """For every row, as it is now."""
+    actions = np.empty((envs.layout.rows, len(envs.spaces.action_sizes)), np.float32)
+    for buffer in range(envs.layout.buffers):
+        envs.ask_expert(buffer, actions[envs.layout.rows_of(buffer)])
+    return actions
+
+
 def check_expert(
     envs: Envs, actions: np.ndarray, masks: np.ndarray, asked: np.ndarray
 ) -> np.ndarray:

@@ -6,9 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from puffer._core import bindings
-from puffer.envs.vector.actions import first_illegal, random_actions
+from puffer.envs.vector.actions import (
+    expert_actions,
+    first_empty_pick,
+    first_illegal,
+    random_actions,
+)
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import NativeEnvs, plain_blocks
+from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.roles import Role
 from puffer.envs.vector.rows import NO_SUCH_TEAM, WINNER_RULE
 
@@ -19,6 +25,27 @@ SHORT_LIMIT = 40  # so that resets are played too
 
 class NotApplicable(Exception):
     pass
+
+
+def expert_fault(envs: Envs, actions: np.ndarray, step: int) -> str | None:
+    """What training would refuse in the expert's actions now. A Python env's NaN is no answer."""
+    rows, layout = envs.rows, envs.layout
+    each = envs.roles or [Role.whole("", envs.spaces)] * layout.agents
+    names = np.tile([role.name for role in each], layout.envs)
+    whole = rows.obs.reshape(layout.rows, -1).view(np.uint8)
+    for name, role in {role.name: role for role in each}.items():
+        own, masks = actions[:, role.dims], rows.masks[:, role.mask_columns(envs.spaces)]
+        asked = rows.active & (names == name) & (envs.is_native | ~np.isnan(own[:, 0]))
+        whose = name and f", for team {name}"
+        if illegal := first_illegal(role.spaces, own[asked], masks[asked]):
+            return f"at step {step}, its action {illegal[1]}{whose}"
+        obs = np.zeros((layout.rows, role.spaces.obs_bytes), np.uint8)
+        for in_row, in_own, size in role.pieces:
+            obs[:, in_own : in_own + size] = whole[:, in_row : in_row + size]
+        sets = [part.name for part in role.spaces.obs_parts if part.is_set]
+        if fault := first_empty_pick(role.spaces, sets, obs, own, masks, asked):
+            return f"at step {step}, it {fault}{whose}"
+    return None
 
 
 class Contract:
@@ -179,31 +206,15 @@ class Contract:
         if not self._library.core.has_expert:
             raise NotApplicable("it has no expert")
         envs = self._make(short=False)
-        rows, layout = envs.rows, envs.layout
-        actions = np.empty((layout.rows, len(envs.spaces.action_sizes)), np.float32)
-        each = envs.roles or [Role.whole("", envs.spaces)] * layout.agents
-        names = np.tile([role.name for role in each], layout.envs)
-        roles = {role.name: (role, names == role.name) for role in each}
-
-        def ask() -> bytes:
-            for buffer in range(layout.buffers):
-                envs.ask_expert(buffer, actions[layout.rows_of(buffer)])
-            return actions.tobytes()
-
         for step in self._play(envs):
-            if self._library.core.snapshots:
-                before, answers = envs.save(), ask()
+            before = envs.save() if self._library.core.snapshots else None
+            actions = expert_actions(envs)
+            if before is not None:
                 envs.load(before)
-                if ask() != answers:
+                if expert_actions(envs).tobytes() != actions.tobytes():
                     return "it gave two actions in one state: draw from its rng, and keep nothing"
-            else:
-                ask()
-            for role, own in roles.values():
-                asked, columns = rows.active & own, role.mask_columns(envs.spaces)
-                given = actions[asked][:, role.dims], rows.masks[asked][:, columns]
-                if fault := first_illegal(role.spaces, *given):
-                    whose = role.name and f", for team {role.name}"
-                    return f"at step {step}, its action {fault[1]}{whose}"
+            if fault := expert_fault(envs, actions, step):
+                return fault
         return None
 
     def names_sound_winners(self) -> str | None:
