@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import PROBE, cli, run
+from support import PROBE, ROOT, cli, run
 
 import puffer
 from puffer.cli.check import sanitizer_runtime
@@ -38,6 +38,15 @@ def test_new_overwrites_nothing_and_takes_only_plain_names():
 def test_a_new_game_passes_the_check():
     assert cli("new", "duel", "--players=2").returncode == 0
     checked = cli("check", "./duel")
+    assert checked.returncode == 0, checked.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "source", sorted((ROOT / "tests/bench/field").rglob("*.c")), ids=lambda path: path.stem
+)
+def test_an_env_of_the_field_passes_the_check(source):
+    checked = cli("check", source)
     assert checked.returncode == 0, checked.stdout
 
 
