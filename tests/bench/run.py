@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import elsewhere
+import field
 import gauntlet
 import machine
 import modes
@@ -32,6 +33,7 @@ SUITES = {
         networks,
         elsewhere,
         gauntlet,
+        field,
         precision,
         sac,
         teams,
