@@ -51,6 +51,7 @@ def resolve(
     definition = open_named_env(env, saved or [], [*from_file, *overrides], spare_cache)
     settings, first = TranslatedSettings(definition), []
     if saved:
+        settings.is_resumed = True
         first = [entry for entry in saved if settings.still_applies(entry)]
     elif definition.ini and not is_theirs(from_file):
         first = read_layer(definition.ini)

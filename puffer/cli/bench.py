@@ -89,7 +89,9 @@ def stepping_speed(config: Config, agents: int, seconds: float) -> float:
 def training_speed(config: Config, seconds: float) -> tuple[str, float]:
     """Gives the backend too. Nothing is written."""
     with contextlib.closing(open_envs(config)) as batch:  # sizes follow the run's own budget
-        endless = batch.config.with_settings({"train.total_timesteps": 2**62})
+        endless = batch.config.with_settings(
+            {"train.total_timesteps": 2**62, "train.revisions": None}
+        )
     with contextlib.closing(Trainer(endless, Ranks())) as trainer:
         trainer.start()
         trainer.run_epoch()  # the first touches all memory

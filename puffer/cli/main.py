@@ -4,8 +4,11 @@ import gc
 import importlib
 import os
 import sys
+import time
 
 from puffer._core import bindings
+
+BEGAN = time.monotonic()
 
 # Each is the function NAME_command of a module, which is imported only then.
 COMMANDS = {

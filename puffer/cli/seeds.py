@@ -12,8 +12,8 @@ from pathlib import Path
 from puffer._core import bindings
 from puffer.cli.console import complain
 from puffer.cli.plot import mean_with_margin
-from puffer.config.entries import Entry
-from puffer.config.resuming import check_resumable
+from puffer.config.entries import Entry, last_value
+from puffer.config.resuming import check_resumable, saved_entries
 from puffer.envs.batch import open_envs
 from puffer.errors import BadInput
 from puffer.ranks import under_torchrun
@@ -24,6 +24,7 @@ from puffer.store.files import user_path, writing
 from puffer.store.run_folder import RunFolder
 from puffer.system.machine import usable_cpus
 from puffer.system.processes import start_child
+from puffer.training.pacing import Clock, planned_steps, with_steps
 from puffer.training.request import Request
 from puffer.training.warm_start import START
 
@@ -46,9 +47,9 @@ def train_seeds(request: Request, seeds: Sequence[int]) -> int:
     """Gives the exit status."""
     if under_torchrun() or any(entry.key == "base.seed" for entry in request.overrides):
         raise BadInput("--seeds goes with neither --seed nor torchrun")
-    folder, request, like = _prepare(request, seeds)
     cpus = usable_cpus().usable
     width = min(len(seeds), cpus)
+    folder, request, like = _prepare(request, seeds, cpus // width)
     command = _command(request, threads=cpus // width)
     print(
         formats.printable(f"training {formats.several(len(seeds), 'seed')} in {folder}"), flush=True
@@ -79,7 +80,9 @@ def _command(request: Request, threads: int) -> list[str]:
     return command + [f"--{entry.key}={entry.value}" for entry in request.overrides]
 
 
-def _prepare(request: Request, seeds: Sequence[int]) -> tuple[Path, Request, list[str]]:
+def _prepare(
+    request: Request, seeds: Sequence[int], threads: int
+) -> tuple[Path, Request, list[str]]:
     """Gives the folder, the request, and more flags for a seed that a resume has yet to start.
 
     Bad settings are refused once, and before there is a folder.
@@ -100,6 +103,13 @@ def _prepare(request: Request, seeds: Sequence[int]) -> tuple[Path, Request, lis
             run.check_free()
     earlier = read_run(begun[0]) if begun else None
     config = request.config(earlier if request.resume else None)
+    if config.guessed:  # all must have the same sizes
+        first = earlier and last_value(saved_entries(earlier), "train.total_timesteps")
+        own = config.with_settings({"vec.num_threads": config.vec.num_threads or threads})
+        steps = first or planned_steps(request, own, Clock())
+        request = with_steps(request, config, steps)
+        with quietly():
+            config = request.config()
     if earlier and earlier.state:  # a new seed must be like the others
         with quietly(), closing(open_envs(config)) as batch:
             check_resumable(

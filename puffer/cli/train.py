@@ -4,10 +4,12 @@ import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Iterator
 
 from puffer.cli.arguments import Parser
 from puffer.cli.console import drop_unwritable, show_phases
+from puffer.cli.main import BEGAN
 from puffer.config import build
 from puffer.config.ini import format_value
 from puffer.config.parameters import Parameter
@@ -49,7 +51,10 @@ def new_parser() -> Parser:
 def train_command(arguments: list[str]) -> int:
     parser = new_parser()
     options, settings = parser.parse_with_settings(arguments)
-    request = Request(options.env, options.config, settings, options.run_dir, options.resume)
+    startup = time.monotonic() - BEGAN
+    request = Request(
+        options.env, options.config, settings, options.run_dir, options.resume, startup
+    )
     if options.help:
         print(parser.format_help(), *describe_settings(request.config()), sep="\n")
         return 0

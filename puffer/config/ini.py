@@ -99,7 +99,8 @@ def format_ini(config: Config) -> str:
     for name, section in config.sections().items():
         lines.append(f"[{name}]")
         for key, parameter in parameters_of(type(section)).items():
-            lines.append(f"{key} = {format_value(getattr(section, key), parameter.unset)}")
+            if f"{name}.{key}" not in config.guessed:
+                lines.append(f"{key} = {format_value(getattr(section, key), parameter.unset)}")
         lines += env_lines(getattr(section, "env", {}) if name != "base" else {}, "env.")
         lines.append("")
         if name == "base":

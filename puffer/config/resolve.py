@@ -32,6 +32,7 @@ from puffer.system.machine import round_up, usable_cpus
 _SET_KEY = re.compile(r"tasks\.([^.]*)\.(.+)")
 _ENV_KEY = re.compile(r"(?:tasks\.[^.]*\.|eval\.|schedule\.)?env\.(.+)")
 _SET_PARAMETERS = parameters_of(TaskSetSettings)
+_STEPS, _MINUTES, _REVISIONS = "train.total_timesteps", "train.minutes", "train.revisions"
 
 
 class Settings:
@@ -44,6 +45,8 @@ class Settings:
         self.sweep: list[Entry] = []
         self.notes: list[str] = []
         self.envs = 0  # if they are counted, in place of vec.total_agents
+        self.is_resumed = False
+        self._first_budget: dict[str, Any] = {}  # of a resumed run
 
     def still_applies(self, saved: Entry) -> bool:
         """The env may have lost a parameter since a run saved it."""
@@ -67,6 +70,33 @@ class Settings:
                 continue
             key, value = self._parse(entry)
             self.values[key], self.origins[key] = value, entry
+        self._take_budget({entry.key for entry in layer})
+
+    def _take_budget(self, keys: set[str]) -> None:
+        """A layer's steps or minutes replace an earlier one's. A resumed run keeps its first steps,
+        which gave it its sizes."""
+        if self.is_resumed and not self._first_budget:
+            self._first_budget = {k: v for k, v in self.values.items() if k in (_STEPS, _REVISIONS)}
+        if _MINUTES in keys and self.values[_MINUTES]:
+            if _STEPS not in keys:
+                self._forget(_STEPS)
+            self.values |= self._first_budget
+        elif _STEPS in keys:
+            for key in {_MINUTES, _REVISIONS} - keys:
+                self._forget(key)
+
+    def _settle_budget(self, algorithm: type[Defaults]) -> frozenset[str]:
+        """Gives the keys whose values rest on a guess at the speed."""
+        values, is_python = self.values, self.definition.binary is None
+        is_guess = bool(values.get(_MINUTES)) and _STEPS not in values
+        if is_guess:
+            values[_STEPS] = round(values[_MINUTES] * 60 * (2000 if is_python else 100_000))
+        if f"{values.get(_REVISIONS)},".partition(",")[0] != f"0:{values.get(_STEPS)}":
+            values[_REVISIONS] = None  # they were of other steps
+        chosen = by_budget(algorithm, values, is_python)
+        left_open = {key for key in chosen if values.get(key) != chosen[key]}
+        values |= chosen
+        return frozenset({_STEPS, *left_open} if is_guess else ())
 
     def _parse(self, entry: Entry) -> tuple[str, Any]:
         key = entry.key
@@ -81,6 +111,8 @@ class Settings:
             return key, _losses(entry)
         if key == "train.imitate":
             return key, _teacher(entry)
+        if key == _REVISIONS:
+            return key, _revisions(entry)
         if key in PARAMETERS:
             return key, entry.parse(PARAMETERS[key])
         if key.startswith("schedule.env."):
@@ -191,7 +223,7 @@ class Settings:
         if self.values.get("vec.total_agents") and self.values["vec.total_agents"] % agents:
             self.notes.append(f"rounded vec.total_agents up to whole envs of {agents}")
         self._refuse_foreign_keys(algorithm.borrowed_keys)
-        self.values |= by_budget(algorithm, self.values, self.definition.binary is None)
+        guessed = self._settle_budget(algorithm)
         self.values["vec.total_agents"] = round_up(self.values["vec.total_agents"], agents)
         self.values["base.env"] = self.definition.reference
         # Sorted, since blocks follow this order and a resume may name the sets in another.
@@ -205,6 +237,7 @@ class Settings:
             task_sets={name: self._task_set(f"tasks.{name}") for name in set_names},
             sweep=tuple(self.sweep),
             schedule={key: ends for key, ends in self.under("schedule.env.").items() if ends},
+            guessed=guessed,
             **sections,
         )
 
@@ -233,6 +266,13 @@ def _teacher(entry: Entry) -> str | None:
             f"train.imitate must be expert, FILE.npz or minari:ID, not {name[:200]!r}"
         )
     return str(Path(absolute_pattern(name, entry)).absolute())
+
+
+def _revisions(entry: Entry) -> str | None:
+    text: str | None = entry.parse(PARAMETERS[entry.key])
+    if text and not re.fullmatch(r"0:[1-9]\d{0,18}(, *\d{1,19}:[1-9]\d{0,18})*", text, re.ASCII):
+        raise entry.error(f"{entry.key} must read like 0:5000, 1024:6000, not {text[:200]!r}")
+    return text
 
 
 def algorithm_in(entry: Entry) -> str:

@@ -157,6 +157,10 @@ class TrainSettings:
     algorithm: str = _text("ppo", "ppo; sac, for box actions where steps are dear; or module:Class")
     losses: str | None = _text(None, "of your own, beside PPO's, as module:Class, module:Other")
     total_timesteps: int = _whole(10_000_000, 1, 2**62, "agent steps to learn from")
+    minutes: float | None = _real(
+        None, 0.001, 10**7, "of wall clock to train for, in place of those steps", "none"
+    )
+    revisions: str | None = _text(None, "STEP:BUDGET, ...: how the clock moved a run's budget")
     stop_score: float | None = _real(
         None, -math.inf, math.inf, "stop once 100 whole episodes average this", "none"
     )
@@ -228,6 +232,12 @@ class TrainSettings:
         0.3, 0, 1, "the share of the run before reward starts to take over"
     )
     imitate_coef: float = _real(0.01, 0, 1, "the weight left to the teacher at the end")
+
+    @property
+    def budgets(self) -> dict[int, int]:
+        """By the step from which each holds."""
+        pairs = (each.split(":") for each in (self.revisions or "").split(",") if each)
+        return {0: self.total_timesteps} | {int(step): int(budget) for step, budget in pairs}
 
     @property
     def imitates_expert(self) -> bool:
@@ -402,6 +412,7 @@ class Config:
     task_sets: dict[str, TaskSetSettings]
     sweep: tuple[Entry, ...]  # unchecked: only `puffer sweep` reads them
     env_defaults: dict[str, Any] | None = None  # a C env's own, when the run began
+    guessed: frozenset[str] = frozenset()  # keys that await a measurement for train.minutes
 
     @property
     def last_scheduled(self) -> dict[str, Any]:

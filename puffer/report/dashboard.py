@@ -107,7 +107,7 @@ class Dashboard:
         )
 
     def _progress(self) -> RenderableType:
-        total, steps = self._info.total_steps, finite(self._log, "agent_steps")
+        total, steps = formats.budget(self._log, self._info), finite(self._log, "agent_steps")
         left = formats.duration(formats.seconds_left(self._log, total))
         row = Table.grid(padding=(0, 2), expand=True)
         row.add_column(ratio=1)

@@ -55,7 +55,12 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
-def seconds_left(log: Log, total_steps: int) -> float | None:
+def budget(log: Log, info: RunInfo) -> float:
+    """train.minutes may have revised it."""
+    return finite(log, "total_timesteps") or info.total_steps
+
+
+def seconds_left(log: Log, total_steps: float) -> float | None:
     steps, rate = finite(log, "agent_steps"), finite(log, "SPS")
     return max(total_steps - steps, 0) / rate if steps is not None and rate else None
 
@@ -94,7 +99,7 @@ class Lines:
             f"steps {count(finite(log, 'agent_steps'))}",
             f"SPS {count(finite(log, 'SPS'))}",
             f"uptime {duration(finite(log, 'uptime'))}",
-            f"left {duration(seconds_left(log, self._info.total_steps))}",
+            f"left {duration(seconds_left(log, budget(log, self._info)))}",
             f"score {number(finite(log, 'env/score'))}",
             *(f"{key} {number(finite(log, key))}" for key in (*present, *losses)),
         ]
@@ -114,7 +119,7 @@ class Bar:
         class Steps(tqdm):  # type: ignore[type-arg]
             monitor_interval = 0  # or tqdm starts a thread that outlives the run
 
-        self._total = info.total_steps
+        self._info = info
         self._bar = Steps(
             desc=printable(info.env),
             total=info.total_steps,
@@ -129,7 +134,8 @@ class Bar:
         if score is not None:
             bar.set_postfix_str(f"score {number(score)}", refresh=False)
         steps: float = dict_get_default(log, "agent_steps", 0)
-        bar.update(min(steps, self._total) - bar.n)
+        bar.total = budget(log, self._info)
+        bar.update(min(steps, bar.total) - bar.n)
 
     def close(self) -> None:
         self._bar.close()

@@ -15,7 +15,15 @@ from puffer._core import bindings
 Log = dict[str, float]
 
 GROUPS = ("env", "eval", "tasks")  # that have scores
-UNGROUPED = ("SPS", "episodes", "epoch", "learning_rate", "agent_steps", "uptime")
+UNGROUPED = (
+    "SPS",
+    "episodes",
+    "epoch",
+    "learning_rate",
+    "agent_steps",
+    "uptime",
+    "total_timesteps",
+)
 
 logger = logging.getLogger("puffer")
 

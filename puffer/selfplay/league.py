@@ -48,13 +48,15 @@ class League:
     def __init__(self, config: Config, seating: Seating, ranks: Ranks) -> None:
         self._settings, self._seed = config.selfplay, config.base.seed
         self._seating, self._ranks, self._referee = seating, ranks, Referee(seating.teams)
-        self._interval = (
-            self._settings.snapshot_interval or config.train.total_timesteps / SNAPSHOTS
-        )
+        self.budget = config.train.total_timesteps
         self.members = [Member(1, RANDOM)]  # the oldest first; random play never leaves
         self._pairings: list[Pairing] = []
         self.ratings = {RANDOM: 0.0}  # by version
         self.rating, self._steps, self._judged_at = 0.0, 0, 0
+
+    @property
+    def _interval(self) -> float:
+        return self._settings.snapshot_interval or self.budget / SNAPSHOTS
 
     def begin(self, weights: Weights, steps: int, epoch: int, saved: State | None) -> None:
         """Before the envs start, or are restored."""

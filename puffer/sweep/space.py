@@ -149,9 +149,11 @@ def _value_of(key: str, config: Config) -> float | None:
 def _usual_ranges(config: Config) -> Iterator[Range]:
     """Around the present settings, for when there are no [sweep.*] sections."""
     train = config.train
-    rate, steps = train.learning_rate or 1e-3, train.total_timesteps
+    rate, steps, minutes = train.learning_rate or 1e-3, train.total_timesteps, train.minutes
     for key, distribution, low, high in (
-        ("train.total_timesteps", "log_normal", max(steps / 4, 1), 1.5 * steps),
+        ("train.minutes", "log_normal", minutes / 4, 1.5 * minutes)
+        if minutes
+        else ("train.total_timesteps", "log_normal", max(steps / 4, 1), 1.5 * steps),
         ("train.learning_rate", "log_normal", rate / 4, rate * 4),
         ("train.gamma", "logit_normal", 0.85, 0.999),
         *config.algorithm.swept(config),

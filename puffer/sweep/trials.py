@@ -26,6 +26,7 @@ class TrialProcess:
         """`judge` is the metric that gives its score at the end."""
         folder, self._judge = sweep.path / name, judge
         self._budget, self._run = config.train.total_timesteps, RunFolder(folder / "run")
+        self._seconds = 60 * (config.train.minutes or 0)
         self.settings, self._output = folder / "settings.ini", folder / "output.txt"
         sweep.write(name / "settings.ini", format_ini(config).encode())
         with writing(folder):
@@ -44,7 +45,10 @@ class TrialProcess:
         pairs = zip(
             series(rows, "agent_steps", metric), series(rows, "uptime", metric), strict=False
         )
-        return [(steps / self._budget, seconds, value) for (steps, value), (seconds, _) in pairs]
+        return [
+            (seconds / self._seconds if self._seconds else steps / self._budget, seconds, value)
+            for (steps, value), (seconds, _) in pairs
+        ]
 
     def last_score(self) -> float | None:
         rows = read_history(self._run.metrics)

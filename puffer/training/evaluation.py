@@ -6,6 +6,7 @@ import math
 import os
 import random
 import sys
+import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -48,14 +49,14 @@ def newest_player(
 
 def check_evaluable(trainer: Trainer) -> None:
     if trainer.config.eval.interval and trainer.config.eval.env:
-        with _leaving_no_trace():
+        with leaving_no_trace():
             player = newest_player(trainer, trainer.config.eval.env)
             player.name = "[eval]"
             player.open_envs(1).close()
 
 
 @contextlib.contextmanager
-def _leaving_no_trace() -> Iterator[None]:
+def leaving_no_trace() -> Iterator[None]:
     """Python envs in this process may draw from the global streams."""
     torch = sys.modules.get("torch")
     streams = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
@@ -76,6 +77,7 @@ class Playing(Hook):
         self.stop_signal: Callable[[], int] = lambda: 0
         self._log, self.outcome = Log(), Log()  # for the next row, and for the run's summary
         self._shelf: dict[int, EnvBatch] = {}
+        self.seconds = 0.0  # that it last played for
 
     def close(self) -> None:
         while self._shelf:
@@ -90,8 +92,10 @@ class Playing(Hook):
 
     @contextlib.contextmanager
     def _between_epochs(self) -> Iterator[None]:
-        with self._trainer.feed.at_rest(), _leaving_no_trace():
+        with self._trainer.feed.at_rest(), leaving_no_trace():
+            began = time.monotonic()
             yield
+            self.seconds = time.monotonic() - began
         bindings.enter_phase("logging")
 
     def _gives_up(self, steps: int) -> bool:

@@ -61,8 +61,8 @@ class Logging(Hook):
         self._row_epoch = dict_get_default(self.latest, "epoch", -1)
 
     def _milestones_passed(self) -> int:
-        trainer = self._trainer
-        return MILESTONES * trainer.progress.steps // trainer.config.train.total_timesteps
+        progress = self._trainer.progress
+        return MILESTONES * progress.steps // progress.budget
 
     def _is_timely(self) -> bool:
         is_late = time.monotonic() - self._logged_at >= LOG_SECONDS

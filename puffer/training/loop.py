@@ -22,6 +22,8 @@ Deferral = Callable[[], contextlib.AbstractContextManager[Callable[[], int]]]
 class Hook:
     """Every rank has the same hooks, and makes the same calls on them."""
 
+    may_extend = False  # the budget: so it is also called when that is spent, before the run ends
+
     def is_due(self) -> bool:
         """Asked once an epoch. If one rank says so, all call `after_epoch`."""
         return True
@@ -73,7 +75,7 @@ def run_epochs(trainer: Trainer, hooks: Sequence[Hook], stop_signal: Callable[[]
         if stop := next(itertools.compress(STOP_SIGNALS, votes[len(hooks) :]), None):
             trainer.stop(stop.name)
         for hook in itertools.compress(hooks, votes):
-            if not trainer.stop_reason:
+            if hook.may_extend or not trainer.stop_reason:
                 hook.after_epoch()
         if trainer.stop_reason:  # a hook may have given one
             for symptoms in trainer.symptoms if trainer.stop_reason != "stop_score" else ():

@@ -26,7 +26,7 @@ Sums = list[list[float]]  # of an epoch's episodes, as LOG_KEYS: all agents', an
 
 
 class Leg(NamedTuple):
-    """The steps over which the schedules now run. A resume with another budget starts a new one."""
+    """The steps over which the schedules now run. Another budget starts a new one."""
 
     first: int
     last: int
@@ -106,7 +106,8 @@ class Progress:
         self._settings, self._metrics, self.repeat = settings, metrics, repeat
         self._scored_share = scored_share  # of the steps: those whose episodes are counted
         self.epoch = self.steps = self.episodes = 0
-        self._leg, self._time_limit = Leg(0, settings.total_timesteps), time_limit
+        self.budgets, self.budget = settings.budgets, settings.total_timesteps
+        self._leg, self._time_limit = Leg(0, self.budget), time_limit
         self._update: Log = {}
         # Episodes that run to the time limit end in waves, and those in between are the short ones.
         # So a mean spans that limit, unless it would then lag far behind the policy.
@@ -168,7 +169,7 @@ class Progress:
 
     @property
     def is_over(self) -> bool:
-        return self.steps >= self._settings.total_timesteps
+        return self.steps >= self.budget
 
     def has_reached(self, target: float) -> bool:
         score = self.score if self._recent.count >= RECENT_EPISODES else None
@@ -193,6 +194,8 @@ class Progress:
 
     def log(self, is_last: bool = False) -> Log:
         log = {"agent_steps": self.steps, "epoch": self.epoch, "uptime": self.uptime}
+        if len(self.budgets) > 1:
+            log["total_timesteps"] = self.budget
         now = time.monotonic()
         while len(self._samples) > 1 and now - self._samples[1][0] > SPS_WINDOW_SECONDS:
             self._samples.popleft()
@@ -215,9 +218,15 @@ class Progress:
         self.epoch, self.steps, self.episodes = state["counts"]
         self._earlier_uptime, self._update = state["uptime"], state["update"]
         self._recent.restore(state)
-        self._leg = leg = Leg(*state["leg"])
-        steps, budget = self.steps, self._settings.total_timesteps
-        if budget != leg.last and budget > steps:
+        self._leg = Leg(*state["leg"])
+        self.follow_budgets()
+
+    def follow_budgets(self) -> None:
+        leg, steps = self._leg, self.steps
+        self.budget = budget = self.budgets[max(each for each in self.budgets if each <= steps)]
+        if budget > steps == leg.first:
+            self._leg = leg._replace(last=budget)
+        elif budget != leg.last and budget > steps:
             self._leg = Leg(steps, budget, leg.fraction_at(steps), leg.annealing_at(steps))
 
 

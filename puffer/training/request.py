@@ -29,6 +29,7 @@ class Request:
     overrides: Sequence[Entry] = ()
     run_dir: Path | None = None
     resume: str | None = None  # a folder, latest or auto
+    startup: float = 0.0  # seconds that the command has taken already
 
     def _folder_to_resume(self) -> RunFolder | None:
         given = RunFolder(self.run_dir) if self.run_dir else None

@@ -9,6 +9,7 @@ from typing import Any
 
 from puffer._core import bindings
 from puffer.config.ini import format_ini
+from puffer.config.schema import Config
 from puffer.envs.source_copy import (
     BUILD_INI,
     NEWEST,
@@ -21,8 +22,9 @@ from puffer.envs.vector.library import EnvLibrary
 from puffer.policy.files import Origin, describe_policy
 from puffer.store.checkpoints import save_checkpoint, weights_file
 from puffer.store.files import Folder, writing
-from puffer.store.run_folder import POLICY
+from puffer.store.run_folder import CONFIG, POLICY
 from puffer.store.state import State
+from puffer.system.imports import with_home
 from puffer.training.loop import Hook
 from puffer.training.trainer import Trainer
 
@@ -46,6 +48,11 @@ def description(trainer: Trainer, source: int) -> dict[str, Any]:
         for learned in trainer.learner.described(trainer.progress.fraction)
     ]
     return describe_policy(trainer.architecture, origins)
+
+
+def write_config(config: Config, folder: Folder | None) -> None:
+    if folder:
+        folder.write(CONFIG, with_home(format_ini(config)).encode())
 
 
 class Saving(Hook):

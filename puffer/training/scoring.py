@@ -146,8 +146,9 @@ class Confirming(_Scoring):
 class LastScore(_Scoring):
     """Gives the run's last `env/` means, where the episodes that ended cannot."""
 
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Trainer, is_overdue: Callable[[], bool]) -> None:
         super().__init__(trainer)
+        self._is_overdue = is_overdue  # by train.minutes
         self._played_at, self._deadline, self._is_late = -1, math.inf, False
 
     def restore(self, checkpoint: State) -> None:
@@ -187,6 +188,8 @@ class LastScore(_Scoring):
         """The first shows how many episodes the run can afford. Empty if it bears out training's
         own score, which rests on more of them."""
         progress, result = self._trainer.progress, self._play_round(FEW_EPISODES)
+        if not result:
+            return {}
         if progress.score is not None and "score_std" in result:
             error = result["score_std"] / math.sqrt(result["episodes"])
             if abs(result["score"] - progress.score) + error <= AGREEMENT * abs(progress.score):
@@ -196,15 +199,18 @@ class LastScore(_Scoring):
         episodes = int(min(STEP_SHARE * progress.steps * progress.repeat / length, wanted))
         if self._has_cut or self._is_late or episodes < 2 * result["episodes"]:
             return result
-        return self._play_round(episodes)
+        return self._play_round(episodes) or result
 
     def _play_round(self, episodes: int) -> Log:
+        """Empty if time ran out, since those that had ended are the short ones."""
         longest = self._longest(episodes)
 
         def gives_up(steps: int) -> bool:
             if self.stop_signal():
                 self._deadline = min(self._deadline, time.monotonic() + SIGNAL_SECONDS)
-            self._is_late, self._has_cut = time.monotonic() > self._deadline, steps >= longest
+            self._is_late = time.monotonic() > self._deadline or self._is_overdue()
+            self._has_cut = steps >= longest and not self._is_late
             return self._is_late or self._has_cut
 
-        return self._score(episodes, gives_up)
+        result = {} if self._is_overdue() else self._score(episodes, gives_up)
+        return {} if self._is_late else result

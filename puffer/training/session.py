@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from puffer._core import bindings
-from puffer.config.ini import format_ini
 from puffer.config.schema import BaseSettings
 from puffer.envs.cpu import isa_for
 from puffer.ranks import Ranks, under_torchrun
@@ -16,14 +15,21 @@ from puffer.report.log import Log, Reporter, RunInfo, announce
 from puffer.report.trackers import open_trackers
 from puffer.store.checkpoints import SavedRun
 from puffer.store.files import Folder
-from puffer.store.run_folder import CONFIG, STARTING, SUMMARY, RunFolder
+from puffer.store.run_folder import STARTING, SUMMARY, RunFolder
 from puffer.store.state import State
-from puffer.system.imports import with_home
-from puffer.training.evaluation import Best, Evaluating, ExpertGames, Playing, check_evaluable
+from puffer.training.evaluation import (
+    Best,
+    Evaluating,
+    ExpertGames,
+    Playing,
+    check_evaluable,
+    leaving_no_trace,
+)
 from puffer.training.logs import Callback, Logging
 from puffer.training.loop import Deferral, Hook, run_epochs
+from puffer.training.pacing import Clock, Pacing, on_the_clock, planned_steps, with_steps
 from puffer.training.request import Request
-from puffer.training.saving import KeepingSource, Saving
+from puffer.training.saving import KeepingSource, Saving, write_config
 from puffer.training.scoring import Confirming, LastScore
 from puffer.training.trainer import Trainer
 
@@ -41,18 +47,21 @@ def train_run(
     callback: Callable[[Log], object] | None = None,
 ) -> Summary:
     """Rank 0 alone reads and writes the run's folder, but for the journals of live task sources."""
+    clock = Clock(request.startup)
     with ExitStack() as stack:
         ranks = stack.enter_context(closing(_join_ranks()))
-        trainer, folder, saved = _prepare(request, ranks, stack)
+        trainer, folder, saved = _prepare(request, ranks, clock, stack)
         own, is_resumed = folder if ranks.is_first else None, bool(saved)
         listener = callback and Callback(callback, trainer)
-        hooks = _build_hooks(trainer, own, listener, stack)
+        hooks = _build_hooks(trainer, own, listener, clock, stack)
         trainer.start(folder)
-        earlier = _how_it_was_trained(own) if own and trainer.stop_reason else {}
-        _open_record(trainer, own, hooks, saved)
+        earlier = _open_record(trainer, own, hooks, saved)
         announce(f"training in {folder.path}")
         if is_resumed:
-            _say_where_it_resumes(trainer)
+            _say_where_it_resumes(trainer, clock)
+        elif clock.minutes:
+            notice = "train.minutes = %g is about %s steps, which the clock will correct"
+            logger.info(notice, clock.minutes, f"{trainer.progress.budget:,}")
         info = _describe(trainer, folder.path)
         if own:
             hooks.logging.trackers = open_trackers(trainer.config, info, own)
@@ -63,7 +72,7 @@ def train_run(
             for hook in hooks.playing:
                 hook.stop_signal = stop_signal
             run_epochs(trainer, hooks.in_order, stop_signal)
-            summary = hooks.logging.latest | _outcome(trainer, info, folder) | earlier
+            summary = hooks.logging.latest | _outcome(trainer, info, folder, clock) | earlier
             for hook in hooks.playing:
                 summary |= hook.outcome
             if own:
@@ -82,7 +91,11 @@ class _Hooks(NamedTuple):
 
 
 def _build_hooks(
-    trainer: Trainer, folder: Folder | None, callback: Callback | None, stack: ExitStack
+    trainer: Trainer,
+    folder: Folder | None,
+    callback: Callback | None,
+    clock: Clock,
+    stack: ExitStack,
 ) -> _Hooks:
     source = KeepingSource(trainer, folder)
     target, playing = trainer.config.train.stop_score, list[Playing]()
@@ -92,30 +105,38 @@ def _build_hooks(
         playing.append(ExpertGames(trainer, trainer.league))
     if trainer.config.eval.interval:
         playing.append(Evaluating(trainer, Best(trainer, folder, source)))
-    playing.append(LastScore(trainer))
+    last = [hook for hook in playing if isinstance(hook, Evaluating)]
+    pacing = [Pacing(trainer, clock, folder, last)] if clock.minutes else []
+    playing.append(LastScore(trainer, clock.is_overdue))
     for hook in playing:
         stack.callback(hook.close)
     logs = stack.enter_context(closing(Logging(trainer, folder, playing, callback)))
-    saved = [*playing, logs, source]
+    saved = [*pacing, *playing, logs, source]
     saving = Saving(trainer, folder, saved)
     return _Hooks([*saved, saving], playing, logs, saving)
 
 
-def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: State) -> None:
-    """Brings the folder to where the run starts. The checkpoint, which may fail, comes first."""
+def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: State) -> Summary:
+    """Brings the folder to where the run starts. The checkpoint, which may fail, comes first.
+    Gives what its summary must keep."""
     for hook in hooks.in_order:
         hook.restore(saved)
     saved.clear()  # a checkpoint may be large
+    earlier = _how_it_was_trained(folder) if folder and trainer.stop_reason else {}
     hooks.saving.after_epoch()
     if folder:
-        folder.write(CONFIG, with_home(format_ini(trainer.config)).encode())
+        write_config(trainer.config, folder)
         folder.remove(SUMMARY)
         folder.remove(STARTING)
+    return earlier
 
 
-def _say_where_it_resumes(trainer: Trainer) -> None:
-    steps, total = trainer.progress.steps, trainer.config.train.total_timesteps
-    if trainer.progress.is_over:
+def _say_where_it_resumes(trainer: Trainer, clock: Clock) -> None:
+    steps, total = trainer.progress.steps, trainer.progress.budget
+    if trainer.progress.is_over and clock.minutes:
+        notice = "nothing is left to train: the run has had %.2g minutes, and train.minutes = %g "
+        logger.warning(notice + "counts those", clock.spent / 60, clock.minutes)
+    elif trainer.progress.is_over:
         logger.warning(
             "nothing is left to train: the run has made %s steps, and train.total_timesteps = %s "
             "counts those",
@@ -126,13 +147,20 @@ def _say_where_it_resumes(trainer: Trainer) -> None:
         logger.info("going on from step %s of %s", f"{steps:,}", f"{total:,}")
 
 
-def _prepare(request: Request, ranks: Ranks, stack: ExitStack) -> tuple[Trainer, Folder, State]:
+def _prepare(
+    request: Request, ranks: Ranks, clock: Clock, stack: ExitStack
+) -> tuple[Trainer, Folder, State]:
     """Gives the checkpoint too, or an empty one. Bad input is refused before a folder is made."""
     folder, found = request.claim_earlier_run(stack) if ranks.is_first else (None, None)
     shared = ranks.broadcast(found)
     earlier = SavedRun(*shared) if shared else None
     config, saved = request.config(earlier), (earlier and earlier.state) or {}
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
+    if config.guessed:
+        request = with_steps(request, config, planned_steps(request, config, clock, ranks))
+        with leaving_no_trace():
+            config = request.config()
+    config = on_the_clock(config, clock, saved)
     trainer = stack.enter_context(closing(Trainer(ranks.configure(config), ranks, saved)))
     check_evaluable(trainer)
     if ranks.is_first and not folder:
@@ -155,7 +183,7 @@ def _describe(trainer: Trainer, folder: Path) -> RunInfo:
     return RunInfo(
         env=trainer.config.definition.name,
         folder=folder,
-        total_steps=trainer.config.train.total_timesteps,
+        total_steps=trainer.progress.budget,
         backend=trainer.learner.backend.name,
         threads=trainer.batch.pool.threads,
         isa=isa_for(trainer.precision),
@@ -169,12 +197,15 @@ def _how_it_was_trained(folder: Folder) -> Summary:
     return {key: summary[key] for key in HOW_TRAINED if key in summary}
 
 
-def _outcome(trainer: Trainer, info: RunInfo, folder: Folder) -> Summary:
+def _outcome(trainer: Trainer, info: RunInfo, folder: Folder, clock: Clock) -> Summary:
     reason = trainer.stop_reason
     path = folder.lasting_path.resolve() if folder.has_moved else folder.path
-    facts = {"stop_reason": reason, "backend": info.backend, "threads": info.threads}
+    facts: Summary = {"stop_reason": reason, "backend": info.backend, "threads": info.threads}
     facts |= {"isa": info.isa, "precision": trainer.precision}
     facts |= {"ranks": trainer.ranks.size, "run_dir": str(path)}
+    if clock.minutes:
+        facts["minutes"] = clock.minutes
+        facts["stop_reason"] = "minutes" if reason == "total_timesteps" else reason
     if reason == "out_of_tasks" and trainer.dealer:
         facts["stop_detail"] = trainer.dealer.ending
     return facts

@@ -147,6 +147,15 @@ class Trainer:
         """Every rank must call this together, between epochs."""
         self._stopped_by = reason
 
+    def revise(self, budget: int) -> None:
+        """Every rank must call this together, between epochs."""
+        progress = self.progress
+        earlier = {step: each for step, each in progress.budgets.items() if step < progress.steps}
+        progress.budgets = earlier | {progress.steps: budget}
+        progress.follow_budgets()
+        revisions = ", ".join(f"{step}:{each}" for step, each in progress.budgets.items())
+        self.config = self.config.with_settings({"train.revisions": revisions})
+
     def run_epoch(self) -> None:
         """One rollout and one update. Between epochs, `log` and `state` may be called."""
         feed, learner, progress, timings = self.feed, self.learner, self.progress, self.timings
@@ -162,11 +171,14 @@ class Trainer:
                 symptoms.observe_waiting(own.shape.architecture, timings.log())
         if self.league:
             with feed.at_rest():
+                self.league.budget = progress.budget
                 self.league.after_epoch(learner.version.weights, progress.steps, progress.epoch)
         feed.publish(learner.version)
         if self.config.schedule:
             with feed.at_rest():
                 self.schedule.move_to(progress.fraction)
+        if self.config.train.revisions:
+            progress.follow_budgets()
         self._agree_on_tasks()
         self.batch.pool.limit_teams(self._crowding.team_size())
         timings.end_epoch()

@@ -87,6 +87,24 @@ def test_the_averaged_gradient_is_one_processs_and_the_weights_stay_identical():
     assert first == second and len(first.split()) == 2
 
 
+def test_ranks_whose_clocks_differ_take_the_same_steps_and_repeat():
+    code = """
+        import itertools, os, types, puffer
+        from puffer.training import pacing
+
+        ticks = itertools.count(0, 0.1 if os.environ["RANK"] == "0" else 0.13)
+        pacing.time = types.SimpleNamespace(monotonic=lambda: next(ticks))
+        settings = {"train.minutes": 0.5, "vec.total_agents": 32, "train.horizon": 1}
+        summary = puffer.train("cartpole", settings, run_dir="run")
+        print(summary["stop_reason"])
+    """
+    assert on_two_ranks(sys.executable, "-c", textwrap.dedent(code)) == ["minutes\n"] * 2
+    assert ", " in Path("run/config.ini").read_text().split("revisions")[1].splitlines()[0]
+    on_two_ranks(*PUFFER, "train", "--config=run/config.ini", "--run-dir=again")
+    first, second = (Path(each, "policy.safetensors").read_bytes() for each in ("run", "again"))
+    assert first == second
+
+
 @pytest.mark.slow
 def test_two_ranks_learn_cartpole_under_torchrun():
     torchrun = [
