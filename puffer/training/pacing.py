@@ -92,7 +92,7 @@ def _speed(config: Config, clock: Clock, ranks: Ranks) -> float:
     config = replace(config, task_sets=sets).with_settings({"sac.learning_starts": 0})
     with closing(Trainer(ranks.configure(config), ranks)) as trainer:
         steps, seconds = _one_step(trainer, clock)
-        if ranks.any(seconds * trainer.config.train.horizon > TOLERANCE * clock.seconds):
+        if ranks.any(seconds * trainer.config.train.horizon > min(TOLERANCE * clock.seconds, 10)):
             return steps * ranks.size / seconds  # a rollout is too dear, and envs are most of it
         trainer.start()
         began = clock.spent

@@ -92,7 +92,8 @@ def test_the_sizes_are_those_of_the_steps_that_it_makes(clock):
     [
         ("cartpole", {"schedule.env.gravity": "5..10", "eval.interval": 5000}),
         ("cartpole", {"collector.mode": "fixed_lag"}),
-        (HUNT, {"train.imitate": "expert"}),
+        ("tag", {"train.imitate": "expert"}),
+        (HUNT, {}),
         (DUEL, {"selfplay.enabled": True}),
         ("gym:CartPole-v1", {"vec.num_threads": 1}),
     ],
