@@ -11,6 +11,7 @@ import warnings
 from puffer._core import bindings
 from puffer.envs.building.isa_table import ISAS
 from puffer.errors import BadInput, suggestion
+from puffer.report.log import insist
 from puffer.system.machine import free_address_space, usable_cpus
 
 THREAD_BYTES = 72 << 20  # of address space: a stack, and an arena of malloc's
@@ -46,7 +47,7 @@ def isa_for(precision: str) -> str:
 @functools.cache
 def amx_works() -> bool:
     if obstacle := bindings.start_tiles("amx"):
-        logger.warning("this CPU has AMX, but it is not used: %s", obstacle)
+        insist("this CPU has AMX, but it is not used: %s", obstacle)
     return not obstacle
 
 
@@ -105,7 +106,5 @@ def openmp_threads(threads: int) -> int:
 def _works_in(process: int) -> bool:
     outcome = try_region()
     if outcome != "finishes":
-        logger.warning(
-            "a trial OpenMP region did not finish (%s), so using the serial loops", outcome
-        )
+        insist("a trial OpenMP region did not finish (%s), so using the serial loops", outcome)
     return outcome == "finishes"

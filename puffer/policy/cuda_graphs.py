@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import gc
-import logging
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -14,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from puffer.report.log import insist
+
 # These run ahead of Python, which must not stop to read a result.
 QUEUED_DEVICES = ("cuda",)
 MOST_GRAPHS = 8  # each keeps the memory of its activations
@@ -22,7 +23,6 @@ LEAST_PINNED_BYTES = 1 << 20
 
 Function = Callable[..., Sequence[Tensor]]
 
-logger = logging.getLogger("puffer")
 # The trainer's thread captures. Meanwhile no other may replay, or draw a random number.
 _capturing = threading.RLock()
 _pinned: set[int] = set()  # addresses
@@ -198,4 +198,4 @@ def _unpin(address: int, device: torch.device) -> None:
 @functools.cache
 def _say_once(notice: str) -> None:
     """Each team, buffer and evaluation has graphs of its own."""
-    logger.warning("%s", notice)
+    insist("%s", notice)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -101,15 +102,21 @@ def announce(phase: str) -> None:
     logger.info("%s", phase)
 
 
+def insist(notice: str, *values: object) -> None:
+    """For a notice that this process gives only once, and so even inside `quietly`."""
+    logger.warning(notice, *values, extra={"insists": True})
+
+
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """For work that repeats, whose phases and notices have been seen."""
+    """For work that repeats, whose phases and notices have been seen or will be."""
+    process = os.getpid()  # a worker that is forked meanwhile stays quiet
 
-    def refuse(record: logging.LogRecord) -> bool:
-        return False
+    def passes(record: logging.LogRecord) -> bool:
+        return hasattr(record, "insists") and process == os.getpid()
 
-    logger.addFilter(refuse)
+    logger.addFilter(passes)
     try:
         yield
     finally:
-        logger.removeFilter(refuse)
+        logger.removeFilter(passes)

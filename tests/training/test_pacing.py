@@ -13,6 +13,7 @@ from support import CHORES, DUEL, HUNT, KEEP_ALL, SMALL, cli, configure, flags, 
 
 import puffer
 from puffer.config.ini import read_ini
+from puffer.envs.python import masks
 from puffer.errors import BadInput
 from puffer.training import pacing
 from puffer.training.trainer import Trainer
@@ -241,6 +242,17 @@ def test_measuring_leaves_the_global_streams_alone(simulator):
     puffer.train(Simulator, MINUTE | {"vec.num_threads": 1}, run_dir="run")
     seed()
     assert repeats()
+
+
+def test_a_notice_that_comes_once_is_not_lost_in_measuring(simulator, caplog):
+    class Masked(Simulator):
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": np.ones(2, np.int8)}
+
+    masks._note_late_masks.cache_clear()
+    simulator(0.02)
+    puffer.train(Masked, MINUTE | {"vec.num_threads": 1})
+    assert caplog.text.count("the first reset gave no action_mask") == 1
 
 
 def test_seeds_share_one_measurement():

@@ -1,7 +1,6 @@
 """The usual ways in which a Python env says which choices are allowed."""
 
 import functools
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +8,9 @@ import numpy as np
 
 from puffer.envs.python.definitions import wrapper_chain
 from puffer.envs.vector.parts import View, mask_in
+from puffer.report.log import insist
 
 METHOD = "action_masks"  # sb3-contrib's
-
-logger = logging.getLogger("puffer")
 
 
 def mask_of(obs: Any, info: Mapping[str, Any], env: Any = None) -> Any:
@@ -64,7 +62,7 @@ class LateMasks:
 
 @functools.cache
 def _note_late_masks() -> None:
-    logger.warning(
+    insist(
         "the first reset gave no action_mask, so the policy takes none, and an allowed choice at "
         "random replaces each forbidden one: it learns more if that reset gives a mask too"
     )

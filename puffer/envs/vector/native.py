@@ -2,7 +2,6 @@
 
 import functools
 import json
-import logging
 import math
 from collections.abc import Mapping, Sequence
 
@@ -15,6 +14,7 @@ from puffer.envs.vector.library import Variant
 from puffer.envs.vector.roles import Role
 from puffer.envs.vector.rows import FEW_BLOCKS, MAX_AGENTS, Layout, Rows, aligned_zeros, split
 from puffer.errors import BadInput
+from puffer.report.log import insist
 from puffer.store.state import State
 from puffer.system.machine import check_fits
 
@@ -27,8 +27,6 @@ RESETS_ITSELF = (
     "a time limit counts as an ending, and a resume restarts its episodes"
 )
 NO_SNAPSHOTS = "has a state that is not plain data, so no snapshots: a resume restarts its episodes"
-
-logger = logging.getLogger("puffer")
 
 
 def memory_needed(variant: Variant, envs: int) -> int:
@@ -49,7 +47,7 @@ def plain_blocks(variant: Variant, envs: int, least: int = FEW_BLOCKS) -> list[t
 
 @functools.cache
 def _say_once(env: str, notice: str) -> None:
-    logger.warning("%s %s", env, notice)
+    insist("%s %s", env, notice)
 
 
 class NativeEnvs:

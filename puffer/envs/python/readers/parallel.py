@@ -7,7 +7,6 @@ agent, and the choices that an agent lacks are masked.
 
 import dataclasses
 import functools
-import logging
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -31,14 +30,13 @@ from puffer.envs.vector.parts import MASK_KEYS, Misfit, View, mask_in
 from puffer.envs.vector.roles import Role, are_alike, row_for
 from puffer.envs.vector.rows import DRAWN, WON_BY
 from puffer.errors import BadInput
+from puffer.report.log import insist
 
 LINGERING_STEPS = 3
 WINNER = "winner"
 
 Kind = tuple[spaces.Space, spaces.Space]  # an agent's observation and action
 Seen = tuple[Mapping[Any, Any], Mapping[Any, Any]]  # observations and infos, by agent
-
-logger = logging.getLogger("puffer")
 
 
 class Place(NamedTuple):
@@ -128,7 +126,7 @@ def _places(traits: Traits, kind_of: dict[Any, int]) -> dict[Any, Place]:
 
 @functools.cache
 def _note_unknown_winner(names: str) -> None:
-    logger.warning('info["%s"] is ignored where it is neither None nor one of %s', WINNER, names)
+    insist('info["%s"] is ignored where it is neither None nor one of %s', WINNER, names)
 
 
 class ParallelReader(Reader):
