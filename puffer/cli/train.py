@@ -66,7 +66,8 @@ def train_command(arguments: list[str]) -> int:
         show_phases()
     summary = train_run(request, deferred_by_watchdog, display)
     reason = dict_get_default(summary, "stop_reason", "")
-    logging.getLogger("puffer").info("%s", farewell(summary))
+    for line in filter(None, (farewell(summary), _if_earlier(summary), _beside_others(summary))):
+        logging.getLogger("puffer").info("%s", line)
     drop_unwritable(sys.stdout)  # the run is the result, and it is saved
     return 128 + signal.Signals[reason] if reason.startswith("SIG") else 0
 
@@ -80,6 +81,26 @@ def farewell(summary: Summary) -> str:
     result = f" with {' and '.join(results)}" if results else ""
     folder = dict_get_default(summary, "run_dir")
     return f"stopped ({why}) after {steps} steps{result}; the run is in {folder}"
+
+
+def _if_earlier(summary: Summary) -> str:
+    if (score := finite(summary, "judged/newest")) is not None:
+        why = f"the newest scores only {formats.number(score)}"
+    elif share := finite(summary, "judged/win_rate"):
+        why = f"it takes {share:.0%} of the points from the newest"
+    else:
+        return ""
+    return f"its policy is that of step {formats.count(summary['policy_steps'])}, since {why}"
+
+
+def _beside_others(summary: Summary) -> str:
+    if "judged/policy" not in summary:
+        return ""
+    names = {"policy": "policy", "greedy": "greedy", "random": "random play", "expert": "expert"}
+    scores = ((name, finite(summary, f"judged/{key}")) for key, name in names.items())
+    each = ", ".join(f"{name} {formats.number(x)}" for name, x in scores if x is not None)
+    advice = f"; {summary['advice']}" if "advice" in summary else ""
+    return f"on the same {summary['judged/episodes']} new episodes: {each}{advice}"
 
 
 def _last_score(summary: Summary) -> str:

@@ -164,6 +164,7 @@ class TrainSettings:
     stop_score: float | None = _real(
         None, -math.inf, math.inf, "stop once 100 whole episodes average this", "none"
     )
+    judge: bool = _flag(True, "play at the end, to deliver the best policy and to compare it")
     backend: str = _choice("auto", "native", "torch", help="the learner; auto prefers native")
     collector: str = _choice("auto", "fused", "stepped", help="auto prefers fused")
     precision: str = _choice(
@@ -421,7 +422,11 @@ class Config:
 
     @property
     def tasks_may_run_out(self) -> bool:
-        return any(x.max_epochs or x.source.startswith("python:") for x in self.task_sets.values())
+        return self.has_live_tasks or any(each.max_epochs for each in self.task_sets.values())
+
+    @property
+    def has_live_tasks(self) -> bool:
+        return any(each.source.startswith("python:") for each in self.task_sets.values())
 
     @property
     def scored_sets(self) -> list[str]:

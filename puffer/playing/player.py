@@ -29,9 +29,9 @@ HORIZON = 32
 # An evaluation takes this much, or else no more than a rollout and its envs.
 PLAYING_BYTES = 1 << 24
 MAX_ENVS = 1024
-# Flipped in the run's seed, so that training, the choice of the best and the judging of the result
-# share no episode.
-UNSEEN_SEEDS, JUDGING_SEEDS = 0b10 << 62, 0b11 << 62
+# Flipped in the run's seed, so that training, a user's evaluation, [eval] and the choice of the
+# policy to deliver share no episode.
+UNSEEN_SEEDS, JUDGING_SEEDS, FINAL_SEEDS = 0b10 << 62, 0b11 << 62, 0b111 << 61
 
 
 @dataclass

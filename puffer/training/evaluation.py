@@ -28,7 +28,7 @@ from puffer.store.files import Folder
 from puffer.store.run_folder import BEST
 from puffer.store.state import State
 from puffer.training.loop import STOP_SIGNALS, Hook, Interval
-from puffer.training.saving import KeepingSource, description
+from puffer.training.saving import KeepingSource, Snapshot, description
 from puffer.training.trainer import Trainer
 
 EXPERT_EVERY = 4  # versions
@@ -143,18 +143,27 @@ class Best:
         self._fault = ""  # why the file there is of no use
         found = trainer.ranks.broadcast(self._read())
         self.weights: Weights | None = found["weights"]
-        self.steps: float = found["steps"]
+        self.steps: int = found["steps"]
+        self._learned: list[State] = found["learned"]
         self.merit: np.ndarray | None = None  # until this process has played them
 
+    @property
+    def snapshot(self) -> Snapshot | None:
+        return Snapshot(self.weights, self.steps, self._learned) if self.weights else None
+
     def _read(self) -> State:
+        learned = Snapshot.of(self._trainer).learned
         if self._folder and os.path.lexists(path := self._folder.path / BEST):
             try:
                 about, weights = read_weights(path)
                 check_shapes(weights, self._trainer.learner.version.weights, str(path))
-                return {"weights": weights, "steps": finite(about.get("eval", {}), "steps") or 0}
+                steps = int(finite(about.get("eval", {}), "steps") or 0)
+                pairs = zip(about.get("teams", [about.get("env", {})]), learned, strict=False)
+                learned = [{key: then.get(key, now[key]) for key in now} for then, now in pairs]
+                return {"weights": weights, "steps": steps, "learned": learned}
             except BadInput as error:
                 self._fault = str(error)
-        return {"weights": None, "steps": 0}
+        return {"weights": None, "steps": 0, "learned": learned}
 
     def replace_teams(self, chosen: np.ndarray, weights: Weights, returns: np.ndarray) -> None:
         """The other teams keep theirs."""
@@ -165,13 +174,14 @@ class Best:
         self.replace(TeamWeights(mixed), merit, float(merit.mean()))
 
     def replace(self, weights: Weights, merit: np.ndarray, score: float) -> None:
-        self.weights, self.merit, self.steps = weights, merit, self._trainer.progress.steps
+        newest = Snapshot.of(self._trainer)
+        self.weights, self.merit, self.steps, self._learned = weights, merit, *newest[1:]
         if not (folder := self._folder):
             return
         if self._fault:
             logger.warning("%s; it is kept as %s", self._fault, folder.set_aside(BEST))
             self._fault = ""
-        about = description(self._trainer, self._source.state()["source"])
+        about = description(self._trainer, self._source.state()["source"], newest)
         about["eval"] = {"score": score, "steps": self.steps}
         folder.write(BEST, *weights_file(about, weights))
 

@@ -104,11 +104,12 @@ class Progress:
         repeat: int = 1,
     ) -> None:
         self._settings, self._metrics, self.repeat = settings, metrics, repeat
-        self._scored_share = scored_share  # of the steps: those whose episodes are counted
+        self.scored_share = scored_share  # of the steps: those whose episodes are counted
         self.epoch = self.steps = self.episodes = 0
         self.budgets, self.budget = settings.budgets, settings.total_timesteps
         self._leg, self._time_limit = Leg(0, self.budget), time_limit
         self._update: Log = {}
+        self.ended: list[float] = []  # the newest epoch's episodes, summed as LOG_KEYS
         # Episodes that run to the time limit end in waves, and those in between are the short ones.
         # So a mean spans that limit, unless it would then lag far behind the policy.
         span = math.ceil(time_limit / settings.horizon)
@@ -161,7 +162,7 @@ class Progress:
         if self.score is None:
             return False
         epochs, length = self.epoch + 1 - self._recent.first_epoch, self.episode_length
-        taken = epochs * self._scored_share * self.steps / self.epoch
+        taken = epochs * self.scored_share * self.steps / self.epoch
         return (
             epochs + length / self._settings.horizon <= CURRENT_SHARE * self.epoch
             and abs(self._recent.count * length - taken) <= CURRENT_SHARE * taken
@@ -178,7 +179,7 @@ class Progress:
     def advance(self, update: Log, episode_sums: Sums) -> None:
         self.epoch += 1
         self.steps += (steps := int(update.pop("steps")))
-        self._update = update or self._update
+        self._update, self.ended = update or self._update, episode_sums[0]
         if not self._metrics and (lives := int(episode_sums[0][RETRACTED])):
             self.episodes -= lives
             self._recent.restore({"recent": [], "recent_epochs": []})

@@ -3,9 +3,9 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from puffer._core import bindings
 from puffer.config.ini import format_ini
@@ -20,6 +20,7 @@ from puffer.envs.source_copy import (
 )
 from puffer.envs.vector.library import EnvLibrary
 from puffer.policy.files import Origin, describe_policy
+from puffer.policy.weights import Weights
 from puffer.store.checkpoints import save_checkpoint, weights_file
 from puffer.store.files import Folder, writing
 from puffer.store.run_folder import CONFIG, POLICY
@@ -35,8 +36,21 @@ AGE_SHARE, LEAST_SECONDS, COST_SHARE = 0.05, 2.0, 0.02
 logger = logging.getLogger("puffer")
 
 
-def description(trainer: Trainer, source: int) -> dict[str, Any]:
-    """Of the newest weights, whose env is the run's copy of that number."""
+class Snapshot(NamedTuple):
+    """A policy that the run has had."""
+
+    weights: Weights
+    steps: int
+    learned: list[State]  # as Algorithm.described
+
+    @classmethod
+    def of(cls, trainer: Trainer) -> "Snapshot":
+        learner, progress = trainer.learner, trainer.progress
+        return cls(learner.version.weights, progress.steps, learner.described(progress.fraction))
+
+
+def description(trainer: Trainer, source: int, policy: Snapshot) -> dict[str, Any]:
+    """Its env is the run's copy of that number."""
     config, env = trainer.config, trainer.config.definition
     reference = "" if isinstance(env, EnvLibrary) and env.binary.own_files else env.reference
     attributes = {} if isinstance(env, EnvLibrary) else config.last_scheduled
@@ -45,7 +59,7 @@ def description(trainer: Trainer, source: int) -> dict[str, Any]:
     known: State = {"reports_scores": env.reports_scores, "defaults": config.env_defaults}
     origins = [
         Origin(*made, algorithm=config.train.algorithm, **known | learned)
-        for learned in trainer.learner.described(trainer.progress.fraction)
+        for learned in policy.learned
     ]
     return describe_policy(trainer.architecture, origins)
 
@@ -58,8 +72,15 @@ def write_config(config: Config, folder: Folder | None) -> None:
 class Saving(Hook):
     """It comes after the `others`, whose state it saves with the trainer's."""
 
-    def __init__(self, trainer: Trainer, folder: Folder | None, others: Sequence[Hook]) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        folder: Folder | None,
+        others: Sequence[Hook],
+        delivered: Callable[[], Snapshot],
+    ) -> None:
         self._trainer, self._folder, self._others = trainer, folder, others
+        self._delivered = delivered
         self._started = self._saved_at = time.monotonic()
         self._cost = math.inf  # seconds; it stays so on the ranks that write nothing
 
@@ -83,11 +104,13 @@ class Saving(Hook):
                 self._cost = min(time.monotonic() - began, 2 * self._cost)  # a disk may stall once
 
     def _write(self, folder: Folder, state: State) -> None:
-        config, about = self._trainer.config, description(self._trainer, state["source"])
+        trainer, config, policy = self._trainer, self._trainer.config, self._delivered()
+        about = description(trainer, state["source"], Snapshot.of(trainer))
         state |= {"config": format_ini(config), "policy": about}
-        self._trainer.learner.save_beside(folder)
-        save_checkpoint(folder, self._trainer.progress.epoch, state, config.base.keep_checkpoints)
-        folder.write(POLICY, *weights_file(about, state["learner"]["weights"]))
+        trainer.learner.save_beside(folder)
+        save_checkpoint(folder, trainer.progress.epoch, state, config.base.keep_checkpoints)
+        about = description(trainer, state["source"], policy)
+        folder.write(POLICY, *weights_file(about, policy.weights))
 
 
 class KeepingSource(Hook):

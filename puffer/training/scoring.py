@@ -16,6 +16,7 @@ from puffer.errors import BadInput, RunFailed
 from puffer.playing.episodes import LONGEST_EPISODE, play_episodes
 from puffer.report.log import Log, dict_get_default
 from puffer.store.state import State
+from puffer.training.delivery import Delivery, Verdict
 from puffer.training.evaluation import Playing, newest_player
 from puffer.training.trainer import Trainer
 
@@ -32,8 +33,7 @@ logger = logging.getLogger("puffer")
 class _Scoring(Playing):
     def __init__(self, trainer: Trainer) -> None:
         super().__init__(trainer)
-        sets = trainer.config.task_sets.values()
-        self._is_live = any(each.source.startswith("python:") for each in sets)
+        self._is_live = trainer.config.has_live_tasks
 
     def _can_do_better(self, share: float) -> bool:
         """Than training's own score, with a few episodes in that share of its steps. Self-play's
@@ -61,7 +61,7 @@ class _Scoring(Playing):
 
 
 def _as_trainings(result: Log) -> Log:
-    own = (key for key in result if key not in ("episodes", "score_std"))
+    own = (key for key in result if key not in ("episodes", "games", "score_std"))
     means = {key if key.startswith("tasks/") else f"env/{key}": result[key] for key in own}
     return means | {"env/n": result["episodes"]} if "score" in result else {}
 
@@ -144,11 +144,15 @@ class Confirming(_Scoring):
 
 
 class LastScore(_Scoring):
-    """Gives the run's last `env/` means, where the episodes that ended cannot."""
+    """Has the policy to deliver chosen. Gives its `env/` means, where the episodes that ended
+    cannot."""
 
-    def __init__(self, trainer: Trainer, is_overdue: Callable[[], bool]) -> None:
+    def __init__(
+        self, trainer: Trainer, delivery: Delivery, is_overdue: Callable[[], bool]
+    ) -> None:
         super().__init__(trainer)
-        self._is_overdue = is_overdue  # by train.minutes
+        self._delivery = delivery
+        self._is_overdue = is_overdue  # by train.minutes, which must not sway what is delivered
         self._played_at, self._deadline, self._is_late = -1, math.inf, False
 
     def restore(self, checkpoint: State) -> None:
@@ -162,27 +166,44 @@ class LastScore(_Scoring):
         if trainer.stop_reason in (None, "stop_score") or trainer.progress.epoch == self._played_at:
             return False
         # Making a Python env may take any time.
-        is_prompt = isinstance(trainer.config.definition, EnvLibrary) or not trainer.was_signalled
-        return is_prompt and self._can_do_better(4 * STEP_SHARE)
+        return isinstance(trainer.config.definition, EnvLibrary) or not trainer.was_signalled
 
     def after_epoch(self) -> None:
         trainer = self._trainer
         if not self.is_due():
             return
+        with self._between_epochs():
+            verdict = self._delivery.verdict(self._is_out_of_time)
         try:
             with self._between_epochs():
-                means = _as_trainings(self._play_in_two_rounds())
+                means = self._means_of(verdict)
         except (BadInput, RunFailed) as error:  # the run must still be saved
             logger.warning("env/score covers only training's episodes, since %s", error)
             means = {}
         if trainer.ranks.broadcast(self._is_late) and self._was_interrupted():
             return
+        self._delivery.accept(verdict)
         if means and self._has_cut:
             logger.warning("env/score counts some long episodes as they stood, cut short")
         if trainer.was_signalled:  # the rows must be those of a run that never stopped
             self.outcome = means | {"checked_score": means["env/score"]} if means else {}
         else:
             self._log, self._played_at = means, trainer.progress.epoch
+
+    def _means_of(self, verdict: Verdict | None) -> Log:
+        if not verdict:
+            is_stale = self._can_do_better(4 * STEP_SHARE)
+            return _as_trainings(self._play_in_two_rounds()) if is_stale else {}
+        means = _as_trainings(verdict.result)
+        if self._trainer.config.eval.interval and not self._trainer.was_signalled:
+            means |= {f"eval/{key}": x for key, x in self._play(verdict.chosen.weights)[0].items()}
+        return means
+
+    def _is_out_of_time(self) -> bool:
+        if self.stop_signal():
+            self._deadline = min(self._deadline, time.monotonic() + SIGNAL_SECONDS)
+        self._is_late = time.monotonic() > self._deadline
+        return self._is_late
 
     def _play_in_two_rounds(self) -> Log:
         """The first shows how many episodes the run can afford. Empty if it bears out training's
@@ -206,9 +227,7 @@ class LastScore(_Scoring):
         longest = self._longest(episodes)
 
         def gives_up(steps: int) -> bool:
-            if self.stop_signal():
-                self._deadline = min(self._deadline, time.monotonic() + SIGNAL_SECONDS)
-            self._is_late = time.monotonic() > self._deadline or self._is_overdue()
+            self._is_late = self._is_out_of_time() or self._is_overdue()
             self._has_cut = steps >= longest and not self._is_late
             return self._is_late or self._has_cut
 

@@ -17,6 +17,7 @@ from puffer.store.checkpoints import SavedRun
 from puffer.store.files import Folder
 from puffer.store.run_folder import STARTING, SUMMARY, RunFolder
 from puffer.store.state import State
+from puffer.training.delivery import Delivery
 from puffer.training.evaluation import (
     Best,
     Evaluating,
@@ -31,6 +32,7 @@ from puffer.training.pacing import Clock, Pacing, on_the_clock, planned_steps, w
 from puffer.training.request import Request
 from puffer.training.saving import KeepingSource, Saving, write_config
 from puffer.training.scoring import Confirming, LastScore
+from puffer.training.standing import standing
 from puffer.training.trainer import Trainer
 
 Summary = dict[str, Any]
@@ -75,8 +77,12 @@ def train_run(
             summary = hooks.logging.latest | _outcome(trainer, info, folder, clock) | earlier
             for hook in hooks.playing:
                 summary |= hook.outcome
-            if own:
-                own.write(SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
+            summary |= hooks.delivery.outcome
+            _write_summary(own, summary)  # an expert that training never called may yet crash
+            if more := standing(
+                trainer, hooks.delivery, lambda: bool(stop_signal()) or clock.is_overdue()
+            ):
+                _write_summary(own, summary := summary | more)
             bindings.enter_phase("closing, with the run saved")
         if listener and listener.error:
             raise listener.error
@@ -88,6 +94,7 @@ class _Hooks(NamedTuple):
     playing: list[Playing]
     logging: Logging
     saving: Saving
+    delivery: Delivery
 
 
 def _build_hooks(
@@ -103,17 +110,18 @@ def _build_hooks(
         playing.append(Confirming(trainer, target))
     if trainer.league and trainer.envs.has_expert:
         playing.append(ExpertGames(trainer, trainer.league))
-    if trainer.config.eval.interval:
-        playing.append(Evaluating(trainer, Best(trainer, folder, source)))
+    if best := Best(trainer, folder, source) if trainer.config.eval.interval else None:
+        playing.append(Evaluating(trainer, best))
     last = [hook for hook in playing if isinstance(hook, Evaluating)]
     pacing = [Pacing(trainer, clock, folder, last)] if clock.minutes else []
-    playing.append(LastScore(trainer, clock.is_overdue))
+    delivery = stack.enter_context(closing(Delivery(trainer, best)))
+    playing.append(LastScore(trainer, delivery, clock.is_overdue))
     for hook in playing:
         stack.callback(hook.close)
     logs = stack.enter_context(closing(Logging(trainer, folder, playing, callback)))
-    saved = [*pacing, *playing, logs, source]
-    saving = Saving(trainer, folder, saved)
-    return _Hooks([*saved, saving], playing, logs, saving)
+    saved = [*pacing, delivery, *playing, logs, source]
+    saving = Saving(trainer, folder, saved, delivery.policy)
+    return _Hooks([*saved, saving], playing, logs, saving, delivery)
 
 
 def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: State) -> Summary:
@@ -129,6 +137,11 @@ def _open_record(trainer: Trainer, folder: Folder | None, hooks: _Hooks, saved: 
         folder.remove(SUMMARY)
         folder.remove(STARTING)
     return earlier
+
+
+def _write_summary(folder: Folder | None, summary: Summary) -> None:
+    if folder:
+        folder.write(SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
 
 
 def _say_where_it_resumes(trainer: Trainer, clock: Clock) -> None:

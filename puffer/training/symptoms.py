@@ -77,6 +77,10 @@ class Symptoms:
             "improved": False,
         }
 
+    @property
+    def is_zero_sum(self) -> bool:
+        return self._may_be_contest and "contest" in self.state["streaks"]
+
     def observe(self, rollout: Rollout, log: Log) -> None:
         """After each update."""
         state, first = self.state, self.state["first"]

@@ -17,6 +17,7 @@ from support import (
     CHORES,
     ENDLESS,
     KEEP_ALL,
+    PROBE,
     PUFFER,
     ROOT,
     SMALL,
@@ -121,6 +122,16 @@ def test_two_ranks_learn_cartpole_under_torchrun():
     assert result.returncode == 0 and result.stdout.count("training in") == 1, result.stderr
     summary = json.loads(Path("run/summary.json").read_text())
     assert (summary["stop_reason"], summary["ranks"]) == ("stop_score", 2)
+
+
+@pytest.mark.slow
+def test_ranks_agree_to_deliver_an_earlier_policy():
+    settings = SMALL | {"env.terminate_at": 8, "env.second_arm": 5, "train.total_timesteps": 65536}
+    puffer.train(PROBE, settings, run_dir="run")
+    ruin = {"train.ent_coef": 1000, "train.anneal_lr": False, "train.total_timesteps": 131072}
+    on_two_ranks(*PUFFER, "train", "--resume=run", *flags(ruin))
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert summary["judged/newest"] < 30 < 39 < summary["judged/policy"] and summary["ranks"] == 2
 
 
 @pytest.mark.slow

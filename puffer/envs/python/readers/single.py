@@ -69,7 +69,8 @@ class SingleReader(Reader):
             if getattr(env, name, None) is None:
                 raise BadInput(f"the env has no {name}: set it in its constructor")
         is_masked = mask_of(first[0], as_info(first[1]), env) is not None
-        return traits_of(env.observation_space, env.action_space, is_masked, policy)
+        traits = traits_of(env.observation_space, env.action_space, is_masked, policy)
+        return traits._replace(has_expert=EXPERT in as_info(first[1]))
 
     def _reset(self, seeds: list[int]) -> None:
         observations = []

@@ -56,9 +56,10 @@ class VectorReader(Reader):
     def traits_of(env: Any, policy: PolicySettings) -> Traits:
         if not (isinstance(first := env.reset(seed=0), tuple | list) and len(first) == 2):
             raise BadInput("a vector env's reset must return (obs, info)")
-        masks = mask_of(first[0], _as_columns(first[1], env.num_envs), env)
+        masks = mask_of(first[0], info := _as_columns(first[1], env.num_envs), env)
         is_masked = masks is not None and any(each is not None for each in masks)
-        return traits_of(env.single_observation_space, env.single_action_space, is_masked, policy)
+        traits = traits_of(env.single_observation_space, env.single_action_space, is_masked, policy)
+        return traits._replace(has_expert=EXPERT in info)
 
     def _open(self, make: Make) -> None:
         self.enter(-1)
