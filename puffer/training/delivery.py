@@ -116,6 +116,8 @@ class Delivery(Hook):
     def verdict(self, stops: Callable[[], bool]) -> Verdict | None:
         """None for the newest. Every rank must call this together, and gets the first one's."""
         trainer, best = self._trainer, self._best and self._best.snapshot
+        if trainer.config.train.only_copies:  # it is after a likeness, and not a score
+            return None
         found = (self._held.get("peak"), self._held.get("kept"), best)
         earlier = {x.steps: x for x in found if x and x.steps < trainer.progress.steps}
         if not (earlier and (judge := self.judge(stops))):
