@@ -41,6 +41,8 @@ SMALL = {
     "train.minibatch_size": 128,
     "train.replay_ratio": 1,
     "policy.hidden_size": 16,
+    "policy.num_layers": 2,
+    "policy.attention": True,  # so that a set has all its layers
     "train.total_timesteps": 2048,
 }
 # For tests that add each kind of layer by itself.

@@ -88,7 +88,7 @@ static void act_alone(const Play *play, int step) {
     const Cursor *cursor = play->cursors;
     const PufActor *actor = &cursor->policy->network->actor;
     float *experts = cursor->rollout->expert_actions;
-    if (experts)
+    if (experts && play->collection->asks_expert)
         puf_ask_expert(play->block, experts + step_index(cursor, step) * (size_t)actor->dims);
     decide_for_side(play, 0, step);
     void *actions = outgoing_actions(cursor, step);
@@ -98,7 +98,7 @@ static void act_alone(const Play *play, int step) {
 
 // Gives false if an expert's action is refused.
 static bool act_by_role(const Play *play, int step) {
-    const bool has_expert = play->cursors->rollout->expert_actions;
+    const bool has_expert = play->cursors->rollout->expert_actions && play->collection->asks_expert;
     if (has_expert) puf_ask_expert(play->block, play->whole.experts);
     for (int index = 0; index < play->collection->side_count; index++) {
         const PufSide *side = &play->collection->sides[index];

@@ -267,6 +267,7 @@ def collect(
     games: Games | None,
     seed: int,
     noise: int,
+    asks_expert: bool,
     steps: np.ndarray,
     progress: np.ndarray,
 ) -> None: ...

@@ -403,6 +403,7 @@ cdef extern from "collect/statistics.h" nogil:
         const PufGames *games
         uint64_t seed
         PufNoise noise
+        bint asks_expert
         const uint64_t *steps
         int32_t *progress
 

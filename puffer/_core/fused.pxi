@@ -60,7 +60,7 @@ cdef class Side:
 
 
 def collect(Vec vec not None, int buffer, list sides, Games games, uint64_t seed, c.PufNoise noise,
-            steps, progress):
+            bint asks_expert, steps, progress):
     """Runs the fused collector. The two arrays have an entry for each of the buffer's blocks."""
     cdef c.PufCollection collection
     cdef c.PufSide *each = NULL
@@ -82,7 +82,7 @@ def collect(Vec vec not None, int buffer, list sides, Games games, uint64_t seed
                 raise ValueError("games and seats go together")
         collection.vec, collection.side_count = vec.vec, len(sides)
         collection.games = NULL if games is None else &games.games
-        collection.seed, collection.noise = seed, noise
+        collection.seed, collection.noise, collection.asks_expert = seed, noise, asks_expert
         collection.steps = <uint64_t *>address(steps, 8 * segments, 0)
         collection.progress = <int32_t *>address(progress, 4 * segments)
         with nogil:

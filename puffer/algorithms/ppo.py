@@ -33,16 +33,16 @@ if TYPE_CHECKING:
     from puffer.learning.samples import Outputs
 
 # The defaults, which docs/when-it-does-not-learn.md has as a table.
-USUAL_STEPS, USUAL_ROLLOUT, LONG_RUN = 10_000_000, 8192, 50_000_000
+USUAL_STEPS, USUAL_ROLLOUT = 10_000_000, 8192
 LEAST_AGENTS, MOST_AGENTS, MOST_PYTHON_AGENTS = 16, 1024, 32  # a Python env may be large
 LEAST_HORIZON, MOST_HORIZON = 32, 256
-MINIBATCHES, LEAST_MINIBATCH, MOST_MINIBATCH = 4, 128, 8192
+MINIBATCHES, LEAST_MINIBATCH, MOST_MINIBATCH = 8, 128, 8192
 MOST_PASSES = 8
 RATES = {"muon": 0.01, "adam": 0.003}
 # A teacher's gradient has little noise, so a copy takes many small steps, and the critic hardly
 # steers it.
 COPYING_RATE_SHARE, COPYING_VALUE_SHARE = 0.4, 0.1
-MAX_KL = 0.02
+MAX_KL, GAMMA = 0.02, 0.997
 LARGE_OBSERVATION = 2048
 
 PROBED_ROWS = 512  # at which the KL is measured, once the update is over
@@ -143,12 +143,15 @@ class Ppo(Algorithm):
             settings.offer("train.learning_rate", COPYING_RATE_SHARE * RATES[optimizer])
         settings.offer("train.learning_rate", RATES[optimizer])
         settings.offer("train.max_kl", MAX_KL)
+        settings.offer("train.gamma", GAMMA)
+        if settings["policy.network"] == "mlp":
+            settings.offer("policy.num_layers", 3)
 
     @staticmethod
     def by_spaces(config: Config, sizes: Sizes) -> Config:
         policy, train = config.policy, config.train
         minibatch = power_of_two(_usual_minibatch(config), LEAST_MINIBATCH, MOST_MINIBATCH)
-        doublings = (sizes.observation >= LARGE_OBSERVATION) + (train.total_timesteps >= LONG_RUN)
+        doublings = (sizes.observation >= LARGE_OBSERVATION) + (train.total_timesteps >= ENDLESS)
         is_apart = policy.critic_only_inputs or (sizes.boxes and policy.network == "mlp")
         critic = "separate" if is_apart else "shared"
         return config.with_settings(
@@ -191,7 +194,7 @@ class Ppo(Algorithm):
         self._is_as_new = False
         self.entropy = Entropy(settings, net, is_new=not (self._is_skilled or self._teacher))
         self._step_size = StepSize(settings, self._is_skilled)
-        self._credit = Credit(bool(net.output_sizes[1]), batch.ranks)
+        self._credit = Credit(batch.ranks)
         self._advantages, self._advantage_sums = np.empty(0, np.float32), np.empty(0)
 
     def start(self, folder: Folder | None) -> None:
@@ -201,7 +204,7 @@ class Ppo(Algorithm):
             self._teacher.check_start()
 
     def update(self, rollout: Rollout, fraction: float) -> Log:
-        teacher = self._teacher
+        teacher = None if self._is_alone else self._teacher
         shown = teacher.prepare(rollout, self.version.number, self.backend) if teacher else []
         is_first = not self._gradient_steps
         if is_first and (first := self._observations.first_scaling([rollout, *shown])):
@@ -211,33 +214,34 @@ class Ppo(Algorithm):
             if self._observations.has_rescaled_known:
                 self._learn_as_new()
         self._credit.add(self.rewards.add(rollout))
-        if is_first and self._settings.normalize_rewards and not self._is_skilled:
-            value = self.rewards.constant_value(rollout)
-            rollout.values[:] = rollout.final_values[:] = value
-            self.backend.clamp("critic.bias", value, value)
         taught = teacher.weight(rollout, fraction) if teacher else 0
         loss, log = self._loss(rollout, fraction, 1 - taught)
         if not log["steps"]:
-            self.version = Version(self.version.number + 1, self.version.weights)
+            self.version = self.version._replace(number=self.version.number + 1)
             return {"steps": 0}
         log["learning_rate"] = self._step_size.rate(self._learning_rate(), log["steps"])
         terms = [Term(rollout, [loss])]
-        if teacher:
-            terms, log["imitation_weight"] = teacher.join(terms[0], rollout, taught), taught
+        if teacher and taught:
+            terms = teacher.join(terms[0], rollout, taught)
+        if self._teacher:
+            log["imitation_weight"] = taught
         if own := self._losses:
             terms[0] = Term(rollout, [*terms[0].losses, own])
             own.prepare(rollout, self.rewards, self._advantages)
         with own.updating(self.version.number, fraction, log) if own else nullcontext():
             log |= self._descend(rollout, terms, log["learning_rate"])
-        if teacher:
-            teacher.observe(log["loss/imitation"], taught)
         self._step_size.observe(log["loss/approx_kl"], taught)
         self.entropy.observe(log["loss/entropy"], self.version.weights, fraction)
         self.entropy.bound_stds(self.backend, fraction)
         if scaling := self._observations.next_scaling([rollout, *shown], self.version.number):
             self.backend.set_scaling(*scaling)
-        self.version = Version(self.version.number + 1, self.backend.weights())
+        number = self.version.number + 1
+        self.version = Version(number, self.backend.weights(), asks_expert=not self._is_alone)
         return log
+
+    @property
+    def _is_alone(self) -> bool:
+        return not self._teacher or self._teacher.has_left
 
     def _learn_as_new(self) -> None:
         """Loaded weights meet inputs that they never saw, so they have no skill to protect."""
@@ -264,12 +268,16 @@ class Ppo(Algorithm):
         shift, std = 0.0, 1.0
         if settings.normalize_advantages and sums[0] > 1:
             shift, std = mean, math.sqrt(variance) + self.rewards.least_std
+        # The critic's errors are the advantages. In their units, it keeps its share of the gradient
+        # however well it has learned.
+        value_scale = 1 / std if settings.normalize_rewards else 1
         numbers = PpoNumbers(
             advantage_shift=shift,
             advantage_scale=weight / std,
             clip=settings.clip_coef,
             value_clip=math.inf if settings.vf_clip_coef is None else settings.vf_clip_coef,
-            value_coef=settings.vf_coef * (COPYING_VALUE_SHARE if settings.only_copies else 1),
+            value_coef=settings.vf_coef
+            * (COPYING_VALUE_SHARE if settings.only_copies else value_scale),
             entropy_coef=weight * log["ent_coef"],
             overshoot_coef=weight * self.entropy.overshoot_coef,
         )
@@ -362,5 +370,6 @@ class Ppo(Algorithm):
         self.entropy.restore(state["entropy"])
         if self._teacher:
             self._teacher.restore(own["teacher"])
+            self.version = self.version._replace(asks_expert=not self._is_alone)
         if self._explorer and own["explorer"]:
             self._explorer.restore(own["explorer"])

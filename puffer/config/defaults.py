@@ -100,6 +100,10 @@ def by_budget(
     """Gives the values that it settles."""
     algorithm.by_budget(settings := Settling(given), is_python)
     settings.offer("train.normalize_rewards", True)
+    settings.offer("train.gamma", 0.99)
+    settings.offer("policy.num_layers", 2)
+    # Reward teaches it too slowly to pay for its cost.
+    settings.offer("policy.attention", bool(settings["train.imitate"]))
     settings.offer("policy.layer_norm", settings["policy.network"] in BUILT_IN_NETWORKS)
     if settings["policy.sharing"] == "auto" and settings["train.imitate"] not in (None, "expert"):
         settings.chosen["policy.sharing"] = "all"  # a recording has no teams

@@ -83,14 +83,14 @@ class VecSettings:
 class PolicySettings:
     network: str = _text("mlp", "mlp, mingru, lstm, or module:Class")
     hidden_size: int = _whole(None, 1, 2**20, "units in a hidden layer", "auto")
-    num_layers: int = _whole(2, 1, 1024, "hidden layers in the trunk")
+    num_layers: int = _whole(None, 1, 1024, "hidden layers in the trunk", "auto")
     arguments: str | None = _text(None, "for a network of your own, as heads=4, act='gelu'")
     encoder: str = _choice(
         "auto", *ENCODERS, help="the first layers; auto goes by each part's shape"
     )
     encoders: str | None = _text(None, "for single parts, as camera:conv, things:set")
     set_size: int = _whole(32, 1, 4096, "features of each thing in a set")
-    attention: bool = _flag(True, "a set's things are related to those of others, and weighed")
+    attention: bool = _flag(None, "a set's things are related and weighed; auto is with a teacher")
     set_slots: int = _whole(64, 1, 2**16, "the most things in a Gymnasium Sequence")
     picks: str = _choice(
         "auto", "declared", "none", help="choices scored by rows or cells; auto also finds them"
@@ -185,13 +185,13 @@ class TrainSettings:
     )
     optimizer: str = _choice("auto", "muon", "adam", help="muon leaves vectors to adam")
     learning_rate: float = _real(None, 0, 100, "at the start", "auto")
-    anneal_lr: bool = _flag(True, "lower the learning rate along a cosine")
+    anneal_lr: bool = _flag(True, "lower the learning rate over the run's last 70%")
     min_lr_ratio: float = _real(0.0, 0, 1, "the share of the learning rate left at the end")
     momentum: float = _real(None, 0, 0.999999, "muon's momentum, and adam's beta1", "auto")
     beta2: float = _real(0.999, 0, 0.999999, "adam's beta2")
     eps: float = _real(1e-8, 1e-30, 1, "adam's epsilon")
     max_grad_norm: float | None = _real(0.5, 1e-12, 1e30, "bounds the gradient's norm", "none")
-    gamma: float = _real(0.99, 0, 1, "the discount")
+    gamma: float = _real(None, 0, 1, "the discount", "auto")
     gae_lambda: float | None = _real(
         None, 0, 1, "GAE's lambda; auto goes by when reward is paid", "auto"
     )
@@ -232,7 +232,9 @@ class TrainSettings:
     imitate_share: float = _real(
         0.3, 0, 1, "the share of the run before reward starts to take over"
     )
-    imitate_coef: float = _real(0.01, 0, 1, "the weight left to the teacher at the end")
+    imitate_coef: float = _real(
+        0.01, 0, 1, "the teacher's weight falls to this; at 0.01 or less, it then leaves"
+    )
 
     @property
     def budgets(self) -> dict[int, int]:

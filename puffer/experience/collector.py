@@ -117,6 +117,7 @@ class Collector(ABC):
         self.blocks = self.envs.layout.blocks_of(buffer)
         self.segments = self.blocks.stop - self.blocks.start
         self._loaded: Version | None = None
+        self.asks_expert = True
         self._weights: np.ndarray | None = None  # packed, where C decides
 
     def new_rollout(self) -> Rollout:
@@ -130,7 +131,7 @@ class Collector(ABC):
     def collect(self, rollout: Rollout, version: Version) -> None:
         if version is not self._loaded:
             self.load(version.weights)
-            self._loaded = version
+            self._loaded, self.asks_expert = version, version.asks_expert
         noise = bindings.DRIFTING if version.drifts else self.carried.noise
         self._fill(rollout, bindings.GREEDY if self.carried.greedy else noise)
         self.finish(rollout, version)
@@ -203,7 +204,7 @@ class FusedCollector(Collector):
         policies = self._policies(rollout)
         sides = [each._side(own) for each, own in policies]
         games = carried.games.in_c(self.blocks) if carried.games else None
-        draw = carried.seed, noise, carried.steps[self.blocks]
+        draw = carried.seed, noise, self.asks_expert, carried.steps[self.blocks]
         # A block pauses when it is short of tasks.
         while min(progress.tolist()) < self.shape.horizon:
             if self.dealer:

@@ -92,7 +92,7 @@ class SteppedCollector(TurnCollector):
         view = self._views[buffer]
         self._cores[buffer].take_turn(step)
         self._after_turn(rollout, view, step)
-        if self.shape.has_expert and step < self.shape.horizon:
+        if self.shape.has_expert and self.asks_expert and step < self.shape.horizon:
             self._ask_expert(rollout, view, step)
         return view.actions
 

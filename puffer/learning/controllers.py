@@ -41,12 +41,6 @@ FIRST_RATE_SHARE, RATE_GROWTH, RATE_CUT = 0.003, 1.2, 0.5
 # A sure policy shows no KL until a choice flips, and Muon's steps do not shrink with the gradient.
 LOADED_RATE_SHARE = 0.2
 USUAL_STEPS_MEMORY = 0.99  # from one rollout to the next
-TAUGHT_KL = 0.005  # reward's part of an update, once it starts to take over from a teacher
-
-
-def cosine(fraction: float, floor: float) -> float:
-    """From 1 at the start of a run to `floor` at its end."""
-    return floor + (1 - floor) * (1 + math.cos(math.pi * min(fraction, 1))) / 2
 
 
 class Entropy:
@@ -73,8 +67,9 @@ class Entropy:
         settings = self._settings
         if settings.ent_coef is None:
             return self._bonus
-        annealed = cosine(fraction, settings.min_ent_coef_ratio) if settings.anneal_ent_coef else 1
-        return settings.ent_coef * annealed
+        floor = settings.min_ent_coef_ratio if settings.anneal_ent_coef else 1
+        left = (1 + math.cos(math.pi * min(fraction, 1))) / 2
+        return settings.ent_coef * (floor + (1 - floor) * left)
 
     def observe(self, entropy: float, before: Weights, fraction: float) -> None:
         """Takes an update's mean entropy, and the weights that it began with."""
@@ -175,12 +170,10 @@ class StepSize:
         return scheduled * self._share * min(2 * steps / self._most_steps, 1) ** 2
 
     def observe(self, kl: float, taught: float) -> None:
-        """A policy that is already good, from a file or a teacher, is easily undone by reward, and
-        so has a lower limit."""
+        """Loaded weights are easily undone by a new critic, and so have a lower limit."""
         settings, is_skilled = self._settings, self._warm_kl is not None
         target = self._warm_kl if is_skilled else settings.max_kl or None
-        if settings.imitate:  # the teacher's part of a move is no risk
-            target = TAUGHT_KL / (1 - taught) ** 2 if taught < 1 else None
+        kl *= (1 - taught) ** 2  # the teacher's part of a move is no risk
         most = LOADED_RATE_SHARE if is_skilled and settings.optimizer == "muon" else 1
         change = RATE_CUT if target is not None and kl > target else RATE_GROWTH
         self._share = min(max(self._share * change, FIRST_RATE_SHARE), most)
@@ -189,7 +182,7 @@ class StepSize:
         return {"rate_share": self._share, "most_steps": self._most_steps}
 
     def restore(self, state: State) -> None:
-        is_steered = self._settings.imitate or self._settings.max_kl or self._warm_kl is not None
+        is_steered = self._settings.max_kl or self._warm_kl is not None
         self._share = state["rate_share"] if is_steered else 1.0
         self._most_steps = state["most_steps"]
 

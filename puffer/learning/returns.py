@@ -13,11 +13,10 @@ from puffer.store.state import State
 
 LARGEST_REWARD = 10.0  # once scaled. The first of a sparse reward is huge beside the rest
 # Between sparse rewards, advantages are only the critic's errors, and must stay small.
-NORMALIZED_STD = 0.3
+NORMALIZED_STD = 0.1
 LONG_EPISODE = 1000  # steps; a longer or an endless one counts as several
 SHAPED = 0.5  # a reward whose autocorrelation is above this depends on the state
-# Lambda, by when the reward is paid. One step of a box moves little, so it needs a longer trace.
-AS_IT_GOES, AS_IT_GOES_IN_BOXES, AT_THE_END = 0.85, 0.92, 0.98
+AS_IT_GOES, AT_THE_END = 0.9, 0.98  # lambda, by when the reward is paid
 MEMORY = 0.95  # of what was paid, from one rollout to the next
 
 
@@ -112,21 +111,12 @@ class RewardScaler:
         self._steps, self._squares = state["return_sums"].tolist()
         self._peak = state["reward_peak"]
 
-    def constant_value(self, rollout: Rollout) -> float:
-        """The one value that fits this rollout's rewards and endings. On its way there from 0, the
-        critic's errors would drown a rare reward under a steady cost."""
-        counts = np.count_nonzero(rollout.active[:, :-1]), np.count_nonzero(rollout.terminated)
-        earned = self.scaled(rollout.rewards).sum(dtype=float)
-        steps, endings, earned = self._ranks.add([*counts, earned])
-        fading = max(steps - self._settings.gamma * (steps - endings), steps / LONG_EPISODE)
-        return float(earned / fading) if steps and math.isfinite(earned) else 0.0
-
 
 class Credit:
     """When the env pays: which says how far back a reward is credited, and where episodes end."""
 
-    def __init__(self, has_boxes: bool, ranks: Ranks) -> None:
-        self._least, self._ranks = AS_IT_GOES_IN_BOXES if has_boxes else AS_IT_GOES, ranks
+    def __init__(self, ranks: Ranks) -> None:
+        self._ranks = ranks
         self._paid_last = self._paid = self._verdicts = self._truncations = 0.0
 
     def add(self, sums: RewardSums) -> None:
@@ -142,7 +132,7 @@ class Credit:
         """Leaning on the critic takes out noise. But a final reward may depend on earlier actions
         that are no longer observed, and then only a long trace reaches them."""
         share = self._paid_last / self._paid if self._paid > 0 else 0
-        return self._least + (AT_THE_END - self._least) * share**2
+        return AS_IT_GOES + (AT_THE_END - AS_IT_GOES) * share**2
 
     @property
     def limit_is_an_end(self) -> bool:

@@ -20,6 +20,7 @@ class Version(NamedTuple):
     number: int
     weights: Weights
     drifts: bool = False  # the noise with which they collect; see PufNoise
+    asks_expert: bool = True  # if the rollout has room for its actions
 
 
 class PackedWeights(Weights):

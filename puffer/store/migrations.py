@@ -149,7 +149,7 @@ def _run_3(ini: str, state: State) -> str:
         for own in rank.get("learners", [rank]):
             own["returns"] = np.zeros(0)
             if own.get("teacher"):
-                own["teacher"]["showings"] = np.zeros((2, 4))
+                own["teacher"]["has_left"] = False
     state["known"] = []  # every input, or none
     state["settings"] |= {"policy.action_repeat": 1, "policy.grid_channels": 8}
     _progress_3(state)

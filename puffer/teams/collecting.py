@@ -148,6 +148,7 @@ class _SteppedTeams(_ByTeam, TurnCollector):
 
     def begin(self, rollout: Rollout, noise: int) -> None:
         for team, own in zip(self.teams, rollout.teams, strict=True):
+            team.asks_expert = self.asks_expert
             team.begin(own, noise)
 
     def take_turn(self, rollout: Rollout, buffer: int, step: int) -> np.ndarray:
@@ -155,9 +156,9 @@ class _SteppedTeams(_ByTeam, TurnCollector):
         if games:
             games.hand_out(blocks)
         experts, dims = None, actions.shape[2]
-        if self.shape.has_expert and step < self.shape.horizon:  # once: it may draw from the env
+        if self.shape.has_expert and self.asks_expert and step < self.shape.horizon:
             experts = np.empty(actions.shape, np.float32)
-            self.envs.ask_expert(buffer, experts.reshape(-1, dims))
+            self.envs.ask_expert(buffer, experts.reshape(-1, dims))  # once: it may draw by chance
         for team, envs, own in zip(self.teams, self._team_envs, rollout.teams, strict=True):
             envs.gather(buffer, experts)
             envs.scatter(team.take_turn(own, buffer, step), actions)

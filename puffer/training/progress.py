@@ -13,13 +13,13 @@ from puffer.config.schema import TrainSettings
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.rows import LOG_KEYS, RECENT_EPISODES, RETRACTED, episode_means
 from puffer.errors import BadInput
-from puffer.learning.controllers import cosine
 from puffer.report.log import Log
 from puffer.store.state import State
 
 LONGEST_SPAN = 8  # epochs
 SPS_WINDOW_SECONDS = 10.0
 CURRENT_SHARE = 0.1  # of the run so far, and of the steps in a score's episodes
+FALLING_SHARE = 0.7  # the last of the run, over which the learning rate falls in a line
 RETURN_SHARE = 0.1  # of the steps left in an extended run, over which its learning rate comes back
 
 Sums = list[list[float]]  # of an epoch's episodes, as LOG_KEYS: all agents', and then each team's
@@ -130,8 +130,9 @@ class Progress:
 
     def learning_rate(self) -> float:
         settings, annealing = self._settings, self._leg.annealing_at(self.steps)
-        annealed = cosine(annealing, settings.min_lr_ratio) if settings.anneal_lr else 1
-        return settings.learning_rate * annealed
+        floor = settings.min_lr_ratio if settings.anneal_lr else 1
+        left = min(max(1 - annealing, 0) / FALLING_SHARE, 1)
+        return settings.learning_rate * (floor + (1 - floor) * left)
 
     @property
     def uptime(self) -> float:

@@ -262,13 +262,10 @@ def test_a_refused_expert_leaves_the_folder_free(settings, message):
     assert puffer.train(Steer, SMALL | EXPERT | clipped, run_dir="run")["agent_steps"]
 
 
-def test_the_teacher_stays_while_few_episodes_have_ended():
-    def last_weight(settings):
-        return puffer.train(Steer, SMALL | EXPERT | settings)["imitation_weight"]
-
-    assert last_weight({"train.total_timesteps": 12_800}) == 1
-    assert last_weight({"train.total_timesteps": 51_200}) == pytest.approx(0.35, abs=0.05)
-    assert last_weight({"train.imitate_coef": 0}) == 0
+@pytest.mark.parametrize("episodes", [64, 256])
+def test_the_teacher_stays_while_few_episodes_have_ended(episodes):
+    summary = puffer.train(Steer, SMALL | EXPERT | {"train.total_timesteps": 200 * episodes})
+    assert summary["imitation_weight"] == pytest.approx(0.01 ** (episodes / 700), rel=0.25)
 
 
 class Told(gymnasium.Env):
@@ -289,11 +286,30 @@ class Told(gymnasium.Env):
         return 0, float(action), self.steps == 10, False, self.info
 
 
-def test_only_a_teacher_that_has_been_passed_loses_its_floor():
+def test_a_wrong_teacher_leaves_unless_it_is_told_to_stay():
     settings = EXPERT | {"train.total_timesteps": 30_000}
-    wrong, right = (puffer.train(Told, settings | {"env.advice": each}) for each in (0, 1))
-    assert wrong["imitation_weight"] == 0.01
-    assert right["imitation_weight"] == pytest.approx(100 / (30_000 / 10), rel=0.05)
+    left, stayed = (puffer.train(Told, settings | x) for x in ({}, {"train.imitate_coef": 0.9}))
+    assert (left["imitation_weight"], stayed["imitation_weight"]) == (0, 0.9)
+    assert left["env/score"] > 9.5 and stayed["env/score"] < 7
+
+
+@pytest.mark.parametrize("mode", ["sync", "fixed_lag"])
+def test_an_expert_that_has_left_draws_no_more_numbers_on_any_path(mode):
+    """It dawdles by the env's own stream, so asking it would change the episodes."""
+    settings = SMALL | KEEP_ALL | EXPERT | {"env.size": 5, "env.dawdle": 0.3}
+    settings |= {"vec.total_agents": 256, "train.total_timesteps": 60_000, "log_interval": 1}
+    settings |= {"collector.mode": mode, "train.minibatch_size": 1024}
+    weights = []
+    puffer.train(
+        MAZE, settings, run_dir="run", callback=lambda log: weights.append(log["imitation_weight"])
+    )
+    expected, left = weights_of("run"), weights.index(0)
+    assert left + 4 < len(weights)
+    assert trained(MAZE, settings | {"train.collector": "stepped"}) == expected
+    for epoch in range(left + 3, left - 1, -1):
+        rewind("run", epoch)
+        puffer.train(resume="run")
+        assert weights_of("run") == expected
 
 
 def test_a_script_needs_an_env():

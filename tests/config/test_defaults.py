@@ -21,12 +21,12 @@ def sizes(config):
     ("env", "steps", "expected"),
     [
         (QUIZ, 2e4, (16, 32, 128, 8)),
-        (QUIZ, 1e6, (64, 32, 512, 3)),
-        (QUIZ, 1e7, (256, 32, 2048, 1)),
-        (QUIZ, 1e8, (1024, 32, 8192, 1)),
-        (QUIZ, 1e12, (1024, 32, 8192, 1)),
-        ("gym:CartPole-v1", 1e6, (32, 64, 512, 3)),
-        ("gym:CartPole-v1", 1e7, (32, 256, 2048, 1)),
+        (QUIZ, 1e6, (64, 32, 256, 3)),
+        (QUIZ, 1e7, (256, 32, 1024, 1)),
+        (QUIZ, 1e8, (1024, 32, 4096, 1)),
+        (QUIZ, 1e12, (1024, 32, 4096, 1)),
+        ("gym:CartPole-v1", 1e6, (32, 64, 256, 3)),
+        ("gym:CartPole-v1", 1e7, (32, 256, 1024, 1)),
     ],
 )
 def test_sizes_follow_the_budget(env, steps, expected):
@@ -34,7 +34,7 @@ def test_sizes_follow_the_budget(env, steps, expected):
 
 
 def test_the_rest_fit_a_size_that_is_given():
-    assert sizes(configure(QUIZ, {"train.horizon": 128})) == (64, 128, 2048, 1)
+    assert sizes(configure(QUIZ, {"train.horizon": 128})) == (64, 128, 1024, 1)
     assert sizes(configure(QUIZ, {"vec.total_agents": 4096})) == (4096, 32, 8192, 1)
     assert Ppo.by_spaces(configure(QUIZ), Sizes(64 * 64, 0)).policy.hidden_size == 128
 

@@ -74,7 +74,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
             r"unknown key train.learnig_rate \(did you mean train.learning_rate\?\)",
         ),
         ("hidden_size = 1", "did you mean policy.hidden_size"),
-        ("gamma = 1.5", "train.gamma must be a number from 0 to 1, not 1.5"),
+        ("gamma = 1.5", "train.gamma must be a number from 0 to 1, or auto, not 1.5"),
         ("gamma = nan", "train.gamma must be"),
         ("gamma = 0,99", "train.gamma must be"),
         ("gamma =", "train.gamma must be"),

@@ -281,12 +281,14 @@ def test_a_long_run_keeps_what_it_learned_early():
         scores.extend([log["env/score"]] if log["agent_steps"] > 1e6 else [])
         return log["agent_steps"] < 5e6
 
-    puffer.train(ENVS / "heating.c", steps(4e7) | {"log_interval": 8}, callback=watch)
+    heating = ENVS.parent / "bench" / "field" / "heating.c"
+    puffer.train(heating, steps(4e7) | {"log_interval": 8}, callback=watch)
     assert min(scores) > -60
 
 
 class Countdown(gymnasium.Env):
-    """Shows the time left. It pays `usual` a step, and 100 as the limit strikes."""
+    """Shows a clock that runs down once round. It pays `usual` a step, and 100 as the limit
+    strikes."""
 
     observation_space, action_space = spaces.Box(0, 1), spaces.Discrete(2)
 
@@ -295,7 +297,7 @@ class Countdown(gymnasium.Env):
 
     def reset(self, seed=None, options=None):
         self.left = 10
-        return np.float32([1]), {}
+        return np.float32([0]), {}
 
     def step(self, action):
         self.left -= 1
@@ -303,7 +305,7 @@ class Countdown(gymnasium.Env):
         return np.float32([self.left / 10]), reward, False, not self.left, {}
 
 
-@pytest.mark.parametrize(("usual", "least", "most"), [(1, 90, 110), (100, 5000, 12_000)])
+@pytest.mark.parametrize(("usual", "least", "most"), [(1, 90, 110), (100, 8000, 12_000)])
 def test_pay_for_reaching_the_time_limit_is_counted_once(usual, least, most):
-    puffer.train(Countdown, steps(60_000) | {"env.usual": usual})
+    puffer.train(Countdown, steps(60_000) | {"env.usual": usual, "train.gamma": 0.99})
     assert least < float(puffer.load_policy().value(np.float32([0.1]))) < most

@@ -295,6 +295,7 @@ def test_the_staleness_correction_matches_decoupled_ppo(new_case, backend):
     """The first step is taken at the proximal weights, where PPO's ratio is 1 and nothing clips."""
     plain = {"train.vf_coef": 0, "train.ent_coef": 0, "train.normalize_advantages": False}
     plain |= {"train.gae_lambda": 0, "train.minibatch_size": 10**6, "train.max_grad_norm": None}
+    plain |= {"train.gamma": 0.99}
     stale = {"collector.mode": "fixed_lag", "collector.importance_cap": 1.1}
     case = new_case("mlp", **plain, **stale, **{"train.backend": backend, "env.idle": 0})
     rollout, policy = case.rollout, case.oracle.policy

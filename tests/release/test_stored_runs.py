@@ -199,7 +199,7 @@ def test_a_trained_run_keeps_its_skill(caplog):
     unpack("format-1")
     assert puffer.evaluate("cartpole")["score"] > 100
     summary = puffer.train(None, {"train.total_timesteps": 102_400}, resume="cartpole")
-    assert summary["epoch"] == 200 and summary["env/score"] > 100 and not caplog.text
+    assert summary["agent_steps"] >= 102_400 and summary["env/score"] > 100 and not caplog.text
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_schedules_go_on_from_where_they_are_to_the_new_end(budgets):
         np.interp(column(after, "agent_steps"), *ends)
     )
     assert (np.diff(column(before + after, "ent_coef")) < 0).all()
-    assert after[0]["learning_rate"] < before[-1]["learning_rate"]
+    assert after[0]["learning_rate"] <= before[-1]["learning_rate"]
 
 
 def test_only_the_learning_rate_comes_back_in_a_run_that_had_finished():
@@ -47,7 +47,7 @@ def test_only_the_learning_rate_comes_back_in_a_run_that_had_finished():
     assert {(log["schedule/gravity"], log["ent_coef"]) for log in logs} == {(11, 0)}
     shares, steps = column(logs, "learning_rate") / rate, column(logs, "agent_steps")
     assert shares[0] == 0 and (np.diff(shares[:8]) > 0).all()
-    assert shares[9:] == pytest.approx((1 + np.cos(np.pi * steps[8:-1] / 20480)) / 2)
+    assert shares[9:] == pytest.approx(np.interp(steps[8:-1] / 20480, (0.3, 1), (1, 0)))
 
 
 def test_a_finished_run_learns_from_the_steps_that_are_added():

@@ -40,8 +40,9 @@ CASES = {
         },
     ),
     "KL is far too high": (
-        "cartpole",
-        {"train.learning_rate": 0.3, "train.replay_ratio": 8, "train.normalize_rewards": True},
+        "pendulum",
+        {"train.learning_rate": 0.1, "train.replay_ratio": 8, "train.gamma": 0}
+        | {"train.clip_coef": 5, "policy.layer_norm": True},
     ),
     "stuck at a bound": (Greedy, {"train.learning_rate": 0.03}),
     "no episode has ended": (PROBE, {}),

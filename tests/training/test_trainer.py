@@ -104,6 +104,9 @@ def test_every_training_setting_changes_the_run(backend):
         *placement,
         *(
             "algorithm",
+            "minutes",
+            "revisions",
+            "judge",
             "losses",
             "cuda_graphs",
             "warm_start_kl",

@@ -36,7 +36,7 @@ from puffer.spaces import Angle, Pick
 
 STEPS = 6
 TINY = {"vec.total_agents": 4, "train.horizon": 8, "train.total_timesteps": 32}
-TINY |= {"vec.num_threads": 1, "policy.hidden_size": 16}
+TINY |= {"vec.num_threads": 1, "policy.hidden_size": 16, "policy.attention": True}
 
 shapes = st.lists(st.integers(1, 3), min_size=1, max_size=2).map(tuple)
 starts = st.integers(-3, 3)

@@ -1,7 +1,6 @@
 """Adding a teacher's loss to an update, with a weight that falls as the run goes on."""
 
 import dataclasses
-import math
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -11,16 +10,17 @@ from puffer.algorithms.imitation.demonstrations import check_units, read_demonst
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.actions import check_expert, first_empty_pick, no_answer
-from puffer.envs.vector.interface import ANGLE, BOX
+from puffer.envs.vector.interface import ANGLE
 from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.backend import Backend, Term
 from puffer.learning.returns import LONG_EPISODE
 from puffer.store.state import State
 
-LEAST_WEIGHT = 1e-3  # the fall is geometric, and so cannot aim at 0
-# The teacher counts as so many episodes of reward: after fewer, reward's advice is mostly noise.
-TEACHERS_EPISODES = 100
+LEAST_WEIGHT = 0.01  # a teacher whose weight has fallen to this leaves
+# The fall takes this share of the rest of the run, and at least so many episodes: after few,
+# reward's advice is mostly noise.
+FALLING_SHARE, FALLING_EPISODES = 0.25, 700
 
 
 def _tells_apart(rollout: Rollout) -> bool:
@@ -30,30 +30,6 @@ def _tells_apart(rollout: Rollout) -> bool:
     return bool(paid.size and (not is_always or np.ptp(paid) or rollout.terminated.any()))
 
 
-class Showing:
-    """How the policy has done in about its last TEACHERS_EPISODES episodes."""
-
-    def __init__(self, sums: np.ndarray) -> None:
-        self.sums = sums  # episodes; their rewards, squared errors, and distances from the teacher
-
-    def after(self, episodes: float, rewards: float, distance: float) -> "Showing":
-        error = rewards - self.means[0] * episodes if self.sums[0] else 0
-        more = episodes, rewards, error**2, distance * episodes
-        return Showing(self.sums * math.exp(-episodes / TEACHERS_EPISODES) + more)
-
-    @property
-    def means(self) -> np.ndarray:
-        return np.asarray(self.sums[1:] / self.sums[0])
-
-    def has_passed(self, copy: "Showing") -> bool:
-        """It earns more than its copy of the teacher did, and not by copying better."""
-        if not copy.sums[0]:
-            return False
-        gain, _, distance = self.means - copy.means
-        error = math.sqrt(sum(each.means[1] / each.sums[0] for each in (self, copy)))
-        return bool(gain > 3 * error and distance > copy.means[2])
-
-
 class Teacher(ABC):
     identity: str  # a resumed run must have the same
 
@@ -61,43 +37,27 @@ class Teacher(ABC):
         self._envs, self._settings, self._net = batch.envs, batch.config.train, shape.architecture
         self._ranks = batch.ranks
         self._rewarded_at: float | None = None  # the share of the run that was over by then
-        self._episodes = 0.0  # since then; infinite once the policy has passed the teacher
-        self._copy = self._latest = Showing(np.zeros(4))  # the former as it was last taught alone
-        self._played = 0.0, 0.0  # the episodes and rewards of the rollout at hand
+        self._episodes = 0.0  # since then
+        self.has_left = False  # for good: even a slight teacher would pull a better policy back
 
     def weight(self, rollout: Rollout, fraction: float) -> float:
         """The teacher's share of the policy's loss. Reward has the rest, once there is any."""
         steps = np.count_nonzero(rollout.active[:, :-1])
         ended = max(np.count_nonzero(rollout.terminated), steps / LONG_EPISODE)
         own = [_tells_apart(rollout), ended + np.count_nonzero(rollout.truncated)]
-        own.append(rollout.rewards.sum(dtype=float))
-        is_rewarded, episodes, rewards = self._ranks.add(own)
-        self._played = episodes, rewards
+        is_rewarded, episodes = self._ranks.add(own)
         if self._rewarded_at is None and is_rewarded:
             self._rewarded_at = fraction
-        self._episodes += 0 if self._rewarded_at is None else episodes
-        first, last = self._rewarded_at, self._settings.imitate_coef
-        if first is None or self._settings.imitate_share >= 1:
+        if (first := self._rewarded_at) is None or self._settings.only_copies:
             return 1.0
-        if fraction < (share := first + self._settings.imitate_share * (1 - first)):
+        self._episodes += episodes
+        if fraction < (start := first + self._settings.imitate_share * (1 - first)):
             return 1.0
-        # It reaches `last` halfway through the rest, while the learning rate can still use that.
-        progress = 2 * (fraction - share) / (1 - share) if fraction < 1 else 1
-        planned = float(max(last, LEAST_WEIGHT) ** progress) if progress < 1 else last
-        earned = TEACHERS_EPISODES / max(self._episodes, TEACHERS_EPISODES)
-        return max(planned, earned) if last else planned
-
-    def observe(self, loss: float, weight: float) -> None:
-        """After an update. Where every episode is a success, reward has nothing to say, and even
-        a slight teacher would pull a better policy back."""
-        std, kinds = ImitationNumbers(weight).std, self._net.action_kinds
-        least = kinds.count(BOX) * (math.log(math.tau * std**2) + 1) / 2
-        least += kinds.count(ANGLE) * math.log(math.tau * std * (2 - std))
-        self._latest = self._latest.after(*self._played, loss - least)
-        if weight == 1:
-            self._copy = self._latest
-        elif self._latest.has_passed(self._copy):
-            self._episodes = math.inf
+        planned = (fraction - start) / (FALLING_SHARE * (1 - start)) if fraction < 1 else 1
+        fallen = min(planned, self._episodes / FALLING_EPISODES, 1)
+        weight = float(max(self._settings.imitate_coef, LEAST_WEIGHT) ** fallen)
+        self.has_left = weight <= LEAST_WEIGHT
+        return 0.0 if self.has_left else weight
 
     def _targets(self, actions: np.ndarray) -> np.ndarray:
         """In the policy's units. The env would clip them to its box."""
@@ -134,12 +94,12 @@ class Teacher(ABC):
         return {
             "identity": self.identity,
             "rewarded": [self._rewarded_at, self._episodes],
-            "showings": np.array([self._copy.sums, self._latest.sums]),
+            "has_left": self.has_left,
         }
 
     def restore(self, state: State) -> None:
         self._rewarded_at, self._episodes = state["rewarded"]
-        self._copy, self._latest = map(Showing, state["showings"])
+        self.has_left = state["has_left"]
 
 
 class Expert(Teacher):
