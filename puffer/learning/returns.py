@@ -16,7 +16,7 @@ LARGEST_REWARD = 10.0  # once scaled. The first of a sparse reward is huge besid
 NORMALIZED_STD = 0.1
 LONG_EPISODE = 1000  # steps; a longer or an endless one counts as several
 SHAPED = 0.5  # a reward whose autocorrelation is above this depends on the state
-AS_IT_GOES, AT_THE_END = 0.9, 0.98  # lambda, by when the reward is paid
+AS_IT_GOES, AT_THE_END = 0.8, 0.98  # lambda, by when the reward is paid
 MEMORY = 0.95  # of what was paid, from one rollout to the next
 
 
