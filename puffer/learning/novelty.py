@@ -34,7 +34,9 @@ SIZE = 0.3  # of a step's bonus at weight 1, beside returns of size 1
 MEMORY = 0.8  # of the running sums, from one rollout to the next
 ENOUGH_SUCCESSES = 0.5  # in an episode, at which the bonus is 0
 PATIENCE = 32  # rollouts with that many, before it ends: the first successes may be lost again
-LAST_SHARE = 0.6  # of the run, by which the bonus has faded if there is anything else to learn
+# Of the run, from when rewards vary. There is then something else to learn, which it would drown.
+LASTING_SHARE = 0.2
+GIVEN_SHARE = 0.6  # over which a weight that is given falls
 
 
 class Grid(NamedTuple):
@@ -109,19 +111,18 @@ class Explorer:
         self._recent: np.ndarray = np.zeros(0, np.uint16)
         self._successes = np.zeros(2)  # and the episodes that they took
         self._squares = np.zeros(2)  # of the centred novelty, and their count
-        self._has_varied = False  # the reward
+        self._varied_at: float | None = None  # the share of the run at which rewards first did
         self._idle = 0  # rollouts in a row with successes enough
 
     def bonus(self, rollout: Rollout, fraction: float) -> np.ndarray | None:
         """Shaped as the rewards, with a mean of 0: it is no reason to end an episode, or not to."""
         if self._idle >= PATIENCE:
             return None
-        acted, left = rollout.active[:, :-1], max(1 - fraction / LAST_SHARE, 0)
+        acted = rollout.active[:, :-1]
         if self._given is None:
-            need = self._need_after(rollout, acted)
-            self.weight = need * (left if self._has_varied else 1)
+            self.weight = self._weight_after(rollout, acted, fraction)
         else:
-            self.weight = self._given * left
+            self.weight = self._given * max(1 - fraction / GIVEN_SHARE, 0)
         if self._idle >= PATIENCE:
             self._grids, self._counts, self._recent = [], self._counts[:0], self._recent[:0]
         if not self.weight:
@@ -149,19 +150,23 @@ class Explorer:
         rollout.core.count_visits(rollout.blocks, cells, self._counts, self._recent, novelty)
         return novelty
 
-    def _need_after(self, rollout: Rollout, acted: np.ndarray) -> float:
+    def _weight_after(self, rollout: Rollout, acted: np.ndarray, fraction: float) -> float:
         ended = np.count_nonzero(rollout.terminated | rollout.truncated)
         episodes = ended + np.count_nonzero(acted) / LONG_EPISODE
-        varies = self._has_varied or rewards_vary(rollout)
         is_first = not self._successes[1]
-        own = [count_successes(rollout), episodes, varies]
+        own = [
+            count_successes(rollout),
+            episodes,
+            self._varied_at is None and rewards_vary(rollout),
+        ]
         own.append(is_first and autocorrelation(rollout) > SHAPED)
         *found, varies, is_shaped = self._batch.ranks.add(own)
-        self._successes, self._has_varied = MEMORY * self._successes + found, varies > 0
-        rate = self._successes[0] / max(self._successes[1], 1)
-        need = 0 if is_shaped else max(1 - rate / ENOUGH_SUCCESSES, 0)
-        self._idle = PATIENCE if is_shaped else 0 if need else self._idle + 1
-        return float(need)
+        self._successes = MEMORY * self._successes + found
+        self._varied_at = fraction if varies else self._varied_at
+        is_late = self._varied_at is not None and fraction >= self._varied_at + LASTING_SHARE
+        need = 1 - self._successes[0] / max(self._successes[1], 1) / ENOUGH_SUCCESSES
+        self._idle = PATIENCE if is_shaped or is_late else 0 if need > 0 else self._idle + 1
+        return 0.0 if self._idle else float(need)
 
     def state(self) -> State:
         return {
@@ -172,12 +177,12 @@ class Explorer:
             "recent": self._recent,
             "finds": self._successes,
             "squares": self._squares,
-            "has_varied": bool(self._has_varied),
+            "varied_at": self._varied_at,
         }
 
     def restore(self, state: State) -> None:
         self._idle = state["idle"] if self._given is None else 0
         self.weight = state["weight"]
-        self._grids, self._has_varied = [Grid(*x) for x in state["grids"]], state["has_varied"]
+        self._grids, self._varied_at = [Grid(*x) for x in state["grids"]], state["varied_at"]
         self._counts, self._recent = state["counts"].copy(), state["recent"].copy()
         self._successes, self._squares = state["finds"], state["squares"]

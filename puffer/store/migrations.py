@@ -150,6 +150,8 @@ def _run_3(ini: str, state: State) -> str:
             own["returns"] = np.zeros(0)
             if own.get("teacher"):
                 own["teacher"]["has_left"] = False
+            if explorer := own.get("explorer"):
+                explorer["varied_at"] = 0.0 if explorer.pop("has_varied") else None
     state["known"] = []  # every input, or none
     state["settings"] |= {"policy.action_repeat": 1, "policy.grid_channels": 8}
     _progress_3(state)

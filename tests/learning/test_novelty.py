@@ -130,6 +130,13 @@ def test_neither_threads_nor_a_resume_change_it():
 COSTLY = SMALL | {"env.size": 40, "policy.num_layers": 1}
 
 
+def test_it_ends_a_fifth_of_the_run_after_rewards_vary_though_none_is_a_success():
+    logs = []
+    puffer.train(SEA, COSTLY | {"train.total_timesteps": 25_600}, callback=logs.append)
+    assert {log["exploration"] for log in logs if log["agent_steps"] <= 5120} == {1}
+    assert {log["exploration"] for log in logs if log["agent_steps"] > 5120 + 512} == {0}
+
+
 def test_a_larger_budget_does_not_bring_it_back():
     faded = puffer.train(SEA, COSTLY | {"train.total_timesteps": 25_000}, run_dir="run")
     more = puffer.train(
