@@ -19,8 +19,8 @@ NORMAL_ENTROPY = 0.5 * math.log(math.tau * math.e)  # at a std of 1
 
 # Under train.steer_boxes:
 OVERSHOOT_COEF = 0.01
-LEAST_STD, MOST_STD = (0.3, 0.01), (1.0, 0.15)  # at the start and the end, in a box of -1 to 1
-MOST_SHARERS = 8  # the std is scaled by 1 / sqrt(dims), counting at most so many
+LAST_STD = 0.15  # the most at the end, in a box of -1 to 1; at the start it is 1
+MOST_SHARERS = 8  # that bound is scaled by 1 / sqrt(dims), counting at most so many
 
 # Where train.ent_coef is `auto`:
 FIRST_BONUS, LEAST_BONUS, MOST_BONUS, BONUS_STEP = 0.01, 0.001, 0.08, 0.1
@@ -47,7 +47,7 @@ class Entropy:
     """How random a policy stays. Nothing lifts weights that were loaded or taught.
 
     The bonus grows while the entropy of choices and angles is under a falling target, and shrinks
-    while it is over. A box's std follows its own gradient, between bounds that fall too.
+    while it is over. A box's std follows its own gradient, under a bound that falls too.
     """
 
     def __init__(
@@ -88,14 +88,11 @@ class Entropy:
     def bound_stds(self, backend: Backend, fraction: float) -> None:
         if not len(spans := self._spans):
             return
-        least: float | np.ndarray = LEAST_LOG_STD
         most = self._most
         if self._falls:
-            share = min(len(spans), MOST_SHARERS) ** -0.5
-            bounds = np.log(share * np.array([LEAST_STD, MOST_STD]))
-            low, high = (np.interp(fraction, (0, 1), ends) for ends in bounds)
-            least, most = np.where(spans, low, least), np.where(spans, high, most)
-        backend.clamp("log_std", least, most)
+            falling = LAST_STD ** min(fraction, 1) / math.sqrt(min(len(spans), MOST_SHARERS))
+            most = np.where(spans, math.log(falling), most)
+        backend.clamp("log_std", LEAST_LOG_STD, most)
 
     def state(self) -> State:
         """Nothing while the bonus is a number, which a resume may change to `auto`."""
