@@ -15,7 +15,8 @@ from puffer.selfplay.seating import Rival, random_player, scripted_rival
 from puffer.training.evaluation import newest_player
 from puffer.training.trainer import Trainer
 
-SHARE, PLAYS = 0.03, 5  # of training's steps; the plays for which that is meant to last
+SHARE = 0.03  # of training's steps
+PLAYS = 6  # for which that must last: two policies, both greedy too, random play and the expert
 LEAST_EPISODES, MOST_EPISODES = 4, 256  # of a play
 LONGEST = 6  # times the mean length, which the longest of those episodes may be expected to reach
 CLEAR = 1.5  # standard errors
@@ -45,7 +46,7 @@ class Judge:
         # Every rank plays all, and a set that is not scored is played too.
         steps = progress.steps * progress.repeat * progress.scored_share / trainer.ranks.size
         self._left, limit = SHARE * steps, trainer.envs.shortest_limit
-        longest = max(min(LONGEST * length, limit if limit > 1 else math.inf), HORIZON)
+        longest = max(min(LONGEST * length, limit + HORIZON if limit > 1 else math.inf), HORIZON)
         wanted = max(min(self._left / (PLAYS * longest), MOST_EPISODES), LEAST_EPISODES)
         seats = config.vec.total_agents if config.definition.is_own_vector else self._agents
         seats *= self._agents if trainer.league else 1  # it takes each seat in turn

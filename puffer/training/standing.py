@@ -15,7 +15,7 @@ from puffer.training.symptoms import RISE
 from puffer.training.trainer import Trainer
 
 EXPERT_SECONDS = 1.0  # or that share of the run's time, if it is more: a script may search for long
-NEAR = 0.05  # of the way from random play to the expert
+NEAR = 0.05  # of the expert's score, or of the way to it from random play if that is less
 
 LONGER = "it was still improving: try a larger budget"
 
@@ -60,7 +60,7 @@ def _is_behind(result: Log, results: dict[str, Log]) -> bool:
     if not is_ahead(expert := results["expert"], result):
         return False
     way = expert["score"] - (results["random"] or result)["score"]
-    return expert["score"] - result["score"] > NEAR * way
+    return expert["score"] - result["score"] > NEAR * min(way, abs(expert["score"]))
 
 
 def _advice(trainer: Trainer, delivery: Delivery, results: dict[str, Log]) -> str:

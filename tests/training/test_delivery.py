@@ -183,6 +183,26 @@ def test_a_noisy_policy_is_told_to_play_greedily():
     assert summary["judged/greedy"] == 16 and "--greedy" in summary["advice"]
 
 
+class Fined(Lamp):
+    """A third choice is so dear that, beside random play, every other policy is near the expert."""
+
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, -100 if action == 2 else reward - 2, *rest
+
+
+def test_a_policy_is_behind_by_the_experts_own_costs():
+    summary = puffer.train(Fined, IN_PYTHON | {"env.shows": False})
+    assert summary["judged/random"] < -400 and "under the expert" in summary["advice"]
+
+
+def test_choosing_an_earlier_policy_leaves_steps_for_the_comparison():
+    summary = ruined_half_way("run", BANDIT | {"env.terminate_at": 0, "env.max_steps": 40})
+    assert {"judged/newest", "judged/policy", "judged/random"} <= set(summary)
+
+
 def test_an_expert_that_fails_is_left_out():
     summary = puffer.train(Lamp, IN_PYTHON | {"env.falters": True})
     assert "judged/expert" not in summary and "judged/random" in summary
@@ -197,7 +217,7 @@ def test_an_expert_that_is_too_slow_is_left_out(monkeypatch):
 
 def test_the_last_line_has_them():
     last = cli("train", PROBE, *flags(BANDIT)).stdout.splitlines()[-1]
-    assert re.fullmatch(r"on the same 8 new episodes: policy 40, random play [23]\d(\.\d+)?", last)
+    assert re.fullmatch(r"on the same 6 new episodes: policy 40, random play [23]\d(\.\d+)?", last)
 
 
 def test_a_run_that_cannot_afford_it_plays_nothing():
