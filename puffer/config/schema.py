@@ -210,7 +210,9 @@ class TrainSettings:
     )
     anneal_ent_coef: bool = _flag(False, "lower the entropy bonus along a cosine")
     min_ent_coef_ratio: float = _real(0.0, 0, 1, "the share of the entropy bonus left at the end")
-    steer_boxes: bool = _flag(True, "keep a box's mean inside it, and its noise under a falling bound")
+    steer_boxes: bool = _flag(
+        True, "keep a box's mean inside it, and its noise under a falling bound"
+    )
     normalize_advantages: bool = _flag(True, "give each rollout's advantages mean 0 and std 1")
     normalize_obs: bool | None = _flag(
         None, "by running statistics; auto does unless the env has scaled them"

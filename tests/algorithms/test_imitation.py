@@ -268,6 +268,13 @@ def test_the_teacher_stays_while_few_episodes_have_ended(episodes):
     assert summary["imitation_weight"] == pytest.approx(0.01 ** (episodes / 700), rel=0.25)
 
 
+@pytest.mark.parametrize(("share", "std"), [(0.99, 0.4), (1, 0.1)])
+def test_a_pupil_keeps_more_noise_than_a_copy(share, std):
+    settings = {"train.imitate_share": share, "train.total_timesteps": 40_000}
+    summary = puffer.train(Steer, EXPERT | settings | {"train.judge": False})
+    assert puffer.load_policy(summary["run_dir"]).log_std.exp().item() == pytest.approx(std, 0.2)
+
+
 class Told(gymnasium.Env):
     """Pays for action 1 at each of 10 steps, and its expert always says the same."""
 

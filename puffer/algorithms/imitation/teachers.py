@@ -18,9 +18,11 @@ from puffer.learning.returns import LONG_EPISODE
 from puffer.store.state import State
 
 LEAST_WEIGHT = 0.01  # a teacher whose weight has fallen to this leaves
-# The fall takes this share of the rest of the run, and at least so many episodes: after few,
-# reward's advice is mostly noise.
+# The fall takes this share of the rest of the run, and does not end before so many episodes have:
+# after few, reward's advice is mostly noise.
 FALLING_SHARE, FALLING_EPISODES = 0.25, 700
+# Reward finds only what the noise reaches. Unlike a recording, an expert shows the way back.
+PUPILS_STD = 0.4
 
 
 def _tells_apart(rollout: Rollout) -> bool:
@@ -43,8 +45,8 @@ class Teacher(ABC):
     def weight(self, rollout: Rollout, fraction: float) -> float:
         """The teacher's share of the policy's loss. Reward has the rest, once there is any."""
         steps = np.count_nonzero(rollout.active[:, :-1])
-        ended = max(np.count_nonzero(rollout.terminated), steps / LONG_EPISODE)
-        own = [_tells_apart(rollout), ended + np.count_nonzero(rollout.truncated)]
+        ended = np.count_nonzero(rollout.terminated | rollout.truncated)
+        own = [_tells_apart(rollout), max(ended, steps / LONG_EPISODE)]
         is_rewarded, episodes = self._ranks.add(own)
         if self._rewarded_at is None and is_rewarded:
             self._rewarded_at = fraction
@@ -123,7 +125,10 @@ class Expert(Teacher):
         who = f"the expert of {self._envs.name}"
         self._check_picks(who, rollout.obs, actions, rollout.masks, answered)
         targets = self._targets(np.where(answered[..., None], actions, np.float32(0)))
-        loss = ImitationLoss(targets, answered.astype(np.float32), ImitationNumbers(weight))
+        numbers = ImitationNumbers(weight)
+        if not self._settings.only_copies:
+            numbers = numbers._replace(std=PUPILS_STD)
+        loss = ImitationLoss(targets, answered.astype(np.float32), numbers)
         return [Term(rollout, [*played.losses, loss])]
 
 
