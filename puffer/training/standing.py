@@ -75,13 +75,11 @@ def _advice(trainer: Trainer, delivery: Delivery, results: dict[str, Log]) -> st
     else:
         is_rising = _is_rising(delivery.curve, chance["score"] if chance else math.nan)
     if is_behind and train.imitates_expert:
+        if is_rising or not greedy:  # unplayed, its likeliest actions may be a good copy
+            return LONGER if is_rising else ""
         return (
-            LONGER
-            if is_rising
-            else (
-                "it cannot copy the expert: check that the observation shows all that the expert "
-                "reads, and then try a larger --policy.hidden-size"
-            )
+            "it cannot copy the expert: check that the observation shows all that the expert "
+            "reads, and then try a larger --policy.hidden-size"
         )
     imitate = "--train.imitate=expert" if is_behind and train.algorithm == "ppo" else ""
     # A few episodes may not show a gain that training's many do.

@@ -203,6 +203,13 @@ def test_choosing_an_earlier_policy_leaves_steps_for_the_comparison():
     assert {"judged/newest", "judged/policy", "judged/random"} <= set(summary)
 
 
+def test_a_copy_is_not_blamed_unless_its_greedy_play_was_scored():
+    short = {"train.imitate": "expert", "env.shows": False, "train.total_timesteps": 16384}
+    summary = puffer.train(Lamp, IN_PYTHON | short)
+    assert summary["judged/expert"] > summary["judged/policy"] + 4
+    assert "judged/greedy" not in summary and "cannot copy" not in summary.get("advice", "")
+
+
 def test_an_expert_that_fails_is_left_out():
     summary = puffer.train(Lamp, IN_PYTHON | {"env.falters": True})
     assert "judged/expert" not in summary and "judged/random" in summary
