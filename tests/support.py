@@ -41,7 +41,6 @@ SMALL = {
     "train.minibatch_size": 128,
     "train.replay_ratio": 1,
     "policy.hidden_size": 16,
-    "policy.num_layers": 2,
     "policy.attention": True,  # so that a set has all its layers
     "train.total_timesteps": 2048,
 }

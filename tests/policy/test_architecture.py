@@ -42,6 +42,7 @@ def test_the_settings_give_the_network_that_one_would_write_in_torch():
     settings = ENCODERS["conv"] | {"policy.conv_channels": "4,6", "policy.conv_strides": "2,1"}
     settings |= {
         "policy.conv_kernels": "3,2",
+        "policy.num_layers": 2,
         "policy.layer_norm": True,
         "policy.activation": "tanh",
     }

@@ -345,6 +345,7 @@ def test_picks_grow_and_those_that_were_found_stay_as_they_were(old, new, entrie
     assert puffer.train(None, {"train.total_timesteps": 32}, resume="new")
     if after.architecture.found and "env.slots" in new:
         own = old | new | {"load_model_path": "new", "policy.hidden_size": 8, "policy.set_size": 8}
+        own |= {"policy.attention": after.architecture.settings.attention}
         Case.of(build_trainer(AUCTION, SMALL | own)).check_gradient()
         assert compiled(after.architecture, after.weights(), "-O0")[0].self_test() == 1
 
