@@ -111,6 +111,13 @@ def play_games(
     return Games(teams, played, share, repeats.mean_length(quota or math.inf))
 
 
+def return_leads(games: Games) -> np.ndarray:
+    """In each game, the player's return less the mean of its rivals'."""
+    returns = games.records[:, RETURNS:]
+    own = returns[np.arange(len(returns)), games.records[:, SEAT].astype(int)]
+    return np.asarray(own - (returns.sum(axis=1) - own) / (len(games.teams) - 1))
+
+
 def figures_of(games: Games, team: int | str | None = None) -> Log:
     teams, records = games.teams, games.records
     referee, names = Referee(teams), [each.name for each in teams]

@@ -157,14 +157,16 @@ class Delivery(Hook):
         )
 
     def _by_matches(self, judge: Judge, earlier: list[Snapshot]) -> Verdict | None:
-        """Strategies may go in circles, so the winner must also do as well against random play."""
+        """Strategies may go in circles, so the winner must also do as well against random play. And
+        it must earn more: in poker, one who never folds wins most hands and loses money."""
         league, newest = self._trainer.league, self._trainer.learner.version.weights
         assert league
         played = (
             (judge.match(each.weights, newest), each)
             for each in self._worth_playing(earlier, league.rating)
         )
-        if not (better := [(x["score"], each) for x, each in played if x and x["score_low"] > 0.5]):
+        winners = ((x, each) for x, each in played if x and x["score_low"] > 0.5)
+        if not (better := [(x["score"], each) for x, each in winners if x["lead_low"] >= 0]):
             return None
         share, chosen = max(better, key=lambda each: each[0])
         theirs, own = judge.match(chosen.weights), judge.match(newest)

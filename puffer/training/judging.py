@@ -7,7 +7,7 @@ from collections.abc import Callable
 from puffer.envs.batch import EnvBatch
 from puffer.errors import BadInput, RunFailed
 from puffer.playing.episodes import play_episodes
-from puffer.playing.match import play_match
+from puffer.playing.match import figures_of, play_games, return_leads
 from puffer.playing.player import FINAL_SEEDS, HORIZON, Player
 from puffer.policy.weights import Version, Weights
 from puffer.report.log import Log, dict_get_default
@@ -98,7 +98,9 @@ class Judge:
             return {}
         try:
             if player.rival:
-                result = play_match(player, self.episodes // self._agents, gives_up)
+                games = play_games(player, self.episodes // self._agents, gives_up)
+                result, leads = figures_of(games, player.team), return_leads(games)
+                result["lead_low"] = leads.mean() - CLEAR * leads.std() / math.sqrt(len(leads))
             else:
                 result = play_episodes(player, self.episodes, gives_up)
                 result["games"] = result["episodes"] / self._agents  # an env's agents fare alike

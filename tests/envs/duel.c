@@ -5,7 +5,7 @@
 typedef struct {
     int32_t agents, steps;
     float noise;
-    bool turns, paired, continuous, cyclic;
+    bool turns, paired, continuous, cyclic, gamble;
 } Config;
 
 static const PufParam PARAMS[] = {
@@ -16,6 +16,7 @@ static const PufParam PARAMS[] = {
     PUF_BOOL(paired, false, "it declares the teams 0,1,1,0"),
     PUF_BOOL(continuous, false, "actions are from 0 to 4"),
     PUF_BOOL(cyclic, false, "a number beats the two before it, round a circle of five"),
+    PUF_BOOL(gamble, false, "only 0 pays: mostly 1, and now and then -40"),
     {0},
 };
 
@@ -48,6 +49,8 @@ static bool step(const Config *config, Duel *duel, PufRng *rng, PufAgents agents
         if (!acts(config, duel, agent)) continue;
         agents.rewards[agent] =
             config->continuous ? agents.actions.box[agent] : (float)agents.actions.discrete[agent];
+        if (config->gamble)
+            agents.rewards[agent] = agents.rewards[agent] ? 0 : puf_rng_chance(rng, .9f) ? 1 : -40;
     }
     if (config->cyclic) {
         const int lead = (5 + agents.actions.discrete[0] - agents.actions.discrete[1]) % 5;

@@ -120,6 +120,16 @@ def test_in_self_play_an_earlier_policy_must_beat_the_newest():
     assert puffer.evaluate("run")["win_rate"] > 0.9
 
 
+def test_winning_most_games_is_not_enough_where_the_others_cost_more():
+    settings = LONG | {"selfplay.enabled": True, "env.gamble": True}
+    rash = puffer.train(DUEL, settings | {"train.total_timesteps": 1})["run_dir"]
+    warm = {"load_model_path": rash, "train.warm_start_kl": None, "train.total_timesteps": 500_000}
+    summary = puffer.train(DUEL, settings | warm, run_dir="run")
+    match = json.loads(cli("match", rash, checkpoints_of("run")[-1], "--json").stdout)
+    assert match["score"] > 0.6 and match["mean_return"] < match["rival_return"]
+    assert summary["policy_steps"] == summary["agent_steps"]
+
+
 class Lamp(gymnasium.Env):
     """It pays 1 for naming the lamp that is lit, in each of 16 steps. Its expert always can."""
 
@@ -172,7 +182,7 @@ def test_a_policy_that_cannot_see_is_told_what_to_look_at(more, words):
 
 
 def test_a_run_that_is_still_rising_is_told_to_take_longer():
-    slowly = {"train.learning_rate": 0.00005, "train.anneal_lr": False, "env.advises": False}
+    slowly = {"train.learning_rate": 0.0002, "train.anneal_lr": False, "env.advises": False}
     assert "try a larger budget" in puffer.train(Lamp, IN_PYTHON | slowly)["advice"]
 
 
