@@ -52,7 +52,7 @@ typedef struct {
     const PufGames *games;  // NULL unless the sides have seatings
     uint64_t seed;
     PufNoise noise;
-    bool asks_expert;  // if the rollouts have room for its actions
+    bool asks_expert;       // if the rollouts have room for its actions
     const uint64_t *steps;  // [segments] steps taken before this rollout
     int32_t *progress;      // [segments] steps of this rollout taken so far; set them to 0 to begin
 } PufCollection;
