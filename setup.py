@@ -76,6 +76,7 @@ def bundled_files(workers: ThreadPoolExecutor) -> dict[str, bytes]:
     sources |= {str(path.relative_to(ROOT)): path for path in ROOT.glob("envs/*/*.*")}
     # A page steps its env with the same code.
     shared = [CSRC / "system" / "system.h", *CSRC.glob("vec/*.[ch]")]
+    shared += [CSRC / "search" / f"{name}.h" for name in ("tree", "root", "model")]
     sources |= {f"runtime/{path.relative_to(CSRC)}": path for path in shared}
     binaries = {}
     for folder in sorted(ROOT.glob("envs/*/")):

@@ -8,6 +8,7 @@ import importlib
 TYPE_CHECKING = False  # importing `typing` would delay the command line's signal handlers
 if TYPE_CHECKING:
     from puffer.api import evaluate as evaluate
+    from puffer.api import load_player as load_player
     from puffer.api import load_policy as load_policy
     from puffer.api import make as make
     from puffer.api import train as train
@@ -20,11 +21,21 @@ _HOMES = {
     "dict_get_default": "puffer.report.log",
     "env_names": "puffer.envs.building.catalog",
     "evaluate": "puffer.api",
+    "load_player": "puffer.api",
     "load_policy": "puffer.api",
     "make": "puffer.api",
     "train": "puffer.api",
 }
-__all__ = ["VecEnv", "dict_get_default", "env_names", "evaluate", "load_policy", "make", "train"]
+__all__ = [
+    "VecEnv",
+    "dict_get_default",
+    "env_names",
+    "evaluate",
+    "load_player",
+    "load_policy",
+    "make",
+    "train",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from puffer.config.arguments import as_call, is_constant
 from puffer.config.entries import Entry, entries_from
-from puffer.config.parameters import BUFFERS, EPISODES, SEED, THREADS, Parameter, WrongType
+from puffer.config.parameters import (
+    BUFFERS,
+    EPISODES,
+    SEED,
+    SIMULATIONS,
+    SKILL,
+    THREADS,
+    Parameter,
+    WrongType,
+)
 from puffer.envs.cpu import start_pool
 from puffer.envs.opening import is_python, open_library
 from puffer.envs.vector.native import AUTORESET_MODES, NativeEnvs, plain_blocks
@@ -19,6 +28,7 @@ from puffer.store.files import user_path
 from puffer.system.imports import name_of, own_changes_allowed
 
 if TYPE_CHECKING:
+    from puffer.playing.bot import Bot
     from puffer.policy.module import Policy
 
 StrPath = str | os.PathLike[str]
@@ -126,6 +136,8 @@ def evaluate(
     greedy: bool = False,
     env: StrPath | Callable[..., Any] | None = None,
     team: int | str | None = None,
+    simulations: int = 0,
+    skill: float | None = None,
 ) -> dict[str, Any]:
     """Does what `puffer eval` does.
 
@@ -133,6 +145,7 @@ def evaluate(
     """
     from puffer.playing.evaluation import evaluation
     from puffer.playing.loading import SCRIPTS, saved_player, scripted_player
+    from puffer.playing.searching import searching
     from puffer.store.run_folder import find_weights
 
     given = _given(env, settings)
@@ -142,6 +155,7 @@ def evaluate(
         weights = find_weights(os.fspath(run))
         player = saved_player(weights, given.env, given.entries, greedy=greedy, tasks=tasks)
     player.team = team
+    player = searching(player, *_checked_search(simulations, skill))
     return evaluation(player, EPISODES.check("episodes", episodes), tasks)
 
 
@@ -164,6 +178,33 @@ def load_policy(
     policy = loaded_policy(net, weights)
     policy.origin = origin
     return policy
+
+
+def load_player(
+    run: StrPath = "latest",
+    *,
+    simulations: int = 0,
+    skill: float | None = None,
+    team: int | str | None = None,
+    seed: int = 0,
+) -> "Bot":
+    """Gives the policy of a run, a checkpoint or a weights file, as a player that needs no torch.
+
+    With `simulations` or a `skill`, it can also `search`. Where each team has a policy, `team` is
+    the one that it acts for.
+    """
+    from puffer.playing.bot import Bot
+    from puffer.playing.searching import search_of
+    from puffer.policy.files import read_policy
+    from puffer.store.run_folder import find_weights
+
+    file = read_policy(find_weights(os.fspath(run)))
+    search, scales = search_of(file, *_checked_search(simulations, skill))
+    return Bot(file, team, search, scales, SEED.check("seed", seed))
+
+
+def _checked_search(simulations: int, skill: float | None) -> tuple[int, float | None]:
+    return SIMULATIONS.check("simulations", simulations), SKILL.check("skill", skill)
 
 
 class _Given(NamedTuple):

@@ -15,7 +15,7 @@ from puffer.compat.settings import TranslatedSettings, is_theirs, read_layer
 from puffer.config.build import is_of_build, read_build
 from puffer.config.defaults import OWN_KEYS, TUNING
 from puffer.config.entries import Entry, entries_from
-from puffer.config.resolve import algorithm_in
+from puffer.config.resolve import SEARCH, algorithm_in, learner_of
 from puffer.config.schema import BUILT_IN_ALGORITHMS, PARAMETERS, Config, EnvDefinition
 from puffer.envs.batch import open_envs
 from puffer.envs.opening import open_named_env
@@ -76,6 +76,10 @@ def algorithm_named(name: str) -> type[Algorithm]:
         from puffer.algorithms.sac.learner import Sac
 
         return Sac
+    if name == SEARCH:
+        from puffer.algorithms.search import Searching
+
+        return Searching
     if name != "ppo":
         from puffer.algorithms.own.learner import Own
 
@@ -85,12 +89,13 @@ def algorithm_named(name: str) -> type[Algorithm]:
 
 def _algorithm_in(entries: list[Entry]) -> str:
     named = [entry for entry in entries if entry.key == "train.algorithm"]
-    return algorithm_in(named[-1]) if named else "ppo"
+    counts = [e.parse(PARAMETERS[e.key]) for e in entries if e.key == "train.simulations"]
+    return learner_of(algorithm_in(named[-1]) if named else "ppo", counts[-1] if counts else 0)
 
 
 def _defaults_of_class(entries: list[Entry]) -> list[Entry]:
     """A user's algorithm may have `defaults`. A run saves them, so playing it imports nothing."""
-    if (name := _algorithm_in(entries)) in BUILT_IN_ALGORITHMS:
+    if (name := _algorithm_in(entries)) in (*BUILT_IN_ALGORITHMS, SEARCH):
         return []
     require_torch("a train.algorithm of your own")
     defaults = getattr(import_call(name, "train.algorithm")[0], "defaults", {})
@@ -103,14 +108,19 @@ def _defaults_of_class(entries: list[Entry]) -> list[Entry]:
 def _fitted_to_algorithm(first: list[Entry], later: list[Entry], is_saved: bool) -> list[Entry]:
     """An env's INI loses its tuning if that was for another algorithm."""
     before, now = _algorithm_in(first), _algorithm_in(first + later)
-    is_own = not {before, now} & {*BUILT_IN_ALGORITHMS}  # a resume compares those by their code
+    is_own = not {before, now} & {*BUILT_IN_ALGORITHMS, SEARCH}  # a resume goes by their code
     if before == now or (is_saved and is_own):
         return first
+    if is_saved and {before, now} == {"ppo", SEARCH}:
+        raise BadInput(
+            "a run cannot turn train.simulations on or off: start a new one with --load-model-path"
+        )
     if is_saved:
         raise BadInput(
             f"a run's train.algorithm cannot change: it was {before}, and is now {now[:200]}"
         )
-    return [entry for entry in first if entry.key not in (*TUNING, *OWN_KEYS.get(before, ()))]
+    own = OWN_KEYS.get("ppo" if before == SEARCH else before, ())
+    return [entry for entry in first if entry.key not in (*TUNING, *own)]
 
 
 def _own_values(env: EnvDefinition) -> dict[str, Any] | None:

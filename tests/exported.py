@@ -13,17 +13,21 @@ from puffer.export.onnx_model import onnx_model
 
 STRICT = ["-Wall", "-Wextra", "-Wshadow", "-Wconversion", "-Wdouble-promotion", "-pedantic"]
 STRICT += ["-Werror", "-O2"]
+VALUE_SCALE = 0.5
 
 
-def compiled(net, weights, *flags):
+def compiled(net, weights, *flags, with_value=False):
     """Gives the library, and a function that acts for several rows."""
-    Path("policy.h").write_text(c_header(net, weights, "policy"))
+    scale = VALUE_SCALE if with_value and not net.is_squashed else None
+    Path("policy.h").write_text(c_header(net, weights, "policy", value_scale=scale))
     Path("use.c").write_text(
         '#include "policy.h"\n'
         "int self_test(void) { return policy_self_test(); }\n"
         "int state_size(void) { return POLICY_STATE_SIZE; }\n"
         "void act(float *o, uint8_t *m, float *s, uint64_t *r, float *a) {\n"
         "    policy_act(o, m, s, r, a);\n}\n"
+        + "float value(float *o, float *s) { return policy_value(o, s); }\n"
+        * bool(scale)
     )
     built = Path(tempfile.mkdtemp(dir="."), "use.so").absolute()  # a path is loaded only once
     command = ["cc", "-std=c99", *STRICT, *flags, "-shared", "-fPIC", "use.c", "-o", built, "-lm"]

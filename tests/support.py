@@ -28,7 +28,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ENVS = ROOT / "tests" / "envs"
 PROBE, QUIZ, MASKED_QUIZ = (str(ENVS / f"{name}.c") for name in ("probe", "quiz", "masked_quiz"))
 CHORES, DUEL, TURNS, HUNT = (str(ENVS / f"{n}.c") for n in ("chores", "duel", "turns", "hunt"))
-MEDLEY = str(ENVS / "medley.c")
+MEDLEY, NIM, SHELLS = (str(ENVS / f"{name}.c") for name in ("medley", "nim", "shells"))
 PUFFER = [sys.executable, "-m", "puffer"]
 
 # The probe's observation.

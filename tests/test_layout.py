@@ -10,7 +10,7 @@ from support import ROOT
 LAYERS = """__init__ __main__ cli adapters sweep api export training playing settings selfplay teams
 algorithms learning experience policy envs ranks report compat config _core store system spaces
 errors networks""".split()  # noqa: SIM905
-C_LAYERS = ["isa", "sac", "collect", "descent", "losses", "nn", "vec", "system", "puffer"]
+C_LAYERS = ["isa", "sac", "collect", "search", "descent", "losses", "nn", "vec", "system", "puffer"]
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
     for path in (ROOT / "puffer").rglob("*.py")

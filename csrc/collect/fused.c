@@ -31,6 +31,7 @@ typedef struct {
     Cursor *cursors;  // [side_count]
     bool has_roles;
     Whole whole;  // where it has roles
+    void *search_room;
 } Play;
 
 static PufRows rows_for_block(const Play *play, int step) {
@@ -71,6 +72,30 @@ __attribute__((always_inline)) static inline void prefetch_for_writing(const cha
     }
 }
 
+// The policy acts as well, which advances its recurrent state.
+static void decide_by_search(const Play *play, int side, int step, const PufDraw *draw) {
+    const Cursor *cursor = &play->cursors[side];
+    const PufRollout *rollout = cursor->rollout;
+    const size_t at = step_index(cursor, step), seen = observation_index(cursor, step);
+    const size_t logits = (size_t)cursor->policy->network->actor.logits;
+    float *before = play->search_room;
+    memcpy(before, cursor->state, state_bytes(cursor));
+    decide(cursor, step, draw);
+    const PufQuestion question = {
+        .adviser = side,
+        .rows = cursor->rows,
+        .active = rollout->active + seen,
+        .state = before,
+        .draw = *draw,
+        .actions = actions_at(cursor, step),
+        .log_probs = rollout->log_probs + at,
+        .values = rollout->values + seen,
+        .policies = rollout->improved ? rollout->improved + at * logits : NULL,
+    };
+    puf_search_block(play->collection->searcher, play->block, &question,
+                     (char *)before + puf_round_up(state_bytes(cursor), PUF_CACHE_LINE));
+}
+
 static void decide_for_side(const Play *play, int index, int step) {
     const PufCollection *collection = play->collection;
     const PufSide *side = &collection->sides[index];
@@ -80,7 +105,11 @@ static void decide_for_side(const Play *play, int index, int step) {
     const PufDraw draw = {collection->seed, collection->steps[cursor->segment] + (uint64_t)step,
                           side->first_agent + (uint32_t)first_row, collection->noise};
     prefetch_for_writing(rows_after(cursor, step).obs, cursor->obs_bytes * (size_t)cursor->rows);
-    decide(cursor, step, &draw);
+    if (collection->searcher) {
+        decide_by_search(play, index, step, &draw);
+    } else {
+        decide(cursor, step, &draw);
+    }
     if (cursor->seating) decide_for_opponents(cursor, step, draw);
 }
 
@@ -140,15 +169,21 @@ static void take_step(const Play *play, int step) {
 static bool open_play(Play *play, int segment) {
     const PufSide *sides = play->collection->sides;
     const PufVecBlock *block = play->block;
-    size_t shared = 0;
+    size_t shared = 0, states = 0;
     for (const PufSide *side = sides; side < sides + play->collection->side_count; side++) {
         const size_t bytes = cursor_bytes(&side->policy, side->rollout, side->seating);
         if (bytes > shared) shared = bytes;
+        states += 4 * (size_t)side->rollout->rows * (size_t)side->policy.network->state_size;
     }
     PufArena arena = {.used = shared};
     if (play->has_roles) carve_whole(block, &arena);
-    void *scratch = puf_scratch(arena.used);
+    const PufSearcher *searcher = play->collection->searcher;
+    const size_t search_at = puf_round_up(arena.used, PUF_CACHE_LINE);
+    const size_t search_bytes =
+        searcher ? states + PUF_CACHE_LINE + puf_search_bytes(searcher, block) : 0;
+    void *scratch = puf_scratch(search_at + search_bytes);
     if (!scratch) return false;
+    play->search_room = (char *)scratch + search_at;
     if (play->has_roles) {  // a dimension that an agent's role lacks stays 0
         play->whole = carve_whole(block, &(PufArena){.base = scratch, .used = shared});
         memset(play->whole.actions, 0,
@@ -159,6 +194,7 @@ static bool open_play(Play *play, int segment) {
         play->cursors[index] =
             open_cursor(&side->policy, side->rollout, side->seating, segment, side->state, scratch);
         play->cursors[index].holds = side->holds;
+        play->cursors[index].values_later &= !searcher;  // which gives better ones
         play->cursors[index].rows =
             side->role ? block->view.envs * side->role->agents : block->rows;
     }

@@ -2,28 +2,8 @@
 #ifndef PUFFER_COLLECT_FUSED_H
 #define PUFFER_COLLECT_FUSED_H
 
+#include "search/search.h"
 #include "seating.h"
-#include "vec/vec.h"
-
-typedef struct {
-    const PufKernels *kernels;
-    const PufNetwork *network;
-    const float *weights;
-} PufPolicy;
-
-// Some bytes of an observation.
-typedef struct {
-    int32_t in_row, in_own, size;
-} PufPiece;
-
-// What one policy has of a block's rows. See puffer/envs/vector/roles.py.
-typedef struct {
-    int32_t agents, piece_count;  // agents: of one env
-    const int32_t *rows;          // [envs][agents] in a block
-    const PufPiece *pieces;
-    const int32_t *choices;  // [actor.mask_bytes] in a row's mask
-    const int32_t *dims;     // [actor.dims] in a row's action
-} PufRole;
 
 // See holds.h.
 typedef struct {
@@ -50,6 +30,7 @@ typedef struct {
     const PufSide *sides;
     int side_count;
     const PufGames *games;  // NULL unless the sides have seatings
+    PufSearcher *searcher;  // decides in the policies' place, with an adviser for each; or NULL
     uint64_t seed;
     PufNoise noise;
     bool asks_expert;       // if the rollouts have room for its actions

@@ -28,12 +28,6 @@ static inline Whole carve_whole(const PufVecBlock *block, PufArena *arena) {
     return whole;
 }
 
-static inline void copy_pieces(const PufRole *role, const char *row, char *own) {
-    for (const PufPiece *piece = role->pieces; piece < role->pieces + role->piece_count; piece++) {
-        memcpy(own + piece->in_own, row + piece->in_row, (size_t)piece->size);
-    }
-}
-
 static inline void take_observation(const Cursor *cursor, const PufRole *role,
                                     const PufVecBlock *block, const Whole *whole, int step) {
     const PufRows to = rows_after(cursor, step - 1);
@@ -41,8 +35,8 @@ static inline void take_observation(const Cursor *cursor, const PufRole *role,
     const size_t choices = (size_t)cursor->policy->network->actor.mask_bytes;
     for (size_t own = 0; own < (size_t)cursor->rows; own++) {
         const size_t row = (size_t)role->rows[own];
-        copy_pieces(role, whole->rows.obs + row * (size_t)block->view.obs_bytes,
-                    to.obs + own * cursor->obs_bytes);
+        puf_copy_pieces(role, whole->rows.obs + row * (size_t)block->view.obs_bytes,
+                        to.obs + own * cursor->obs_bytes);
         const uint8_t *mask = whole->rows.masks + row * (size_t)block->view.mask_bytes;
         for (size_t i = 0; i < choices; i++) to.masks[own * choices + i] = mask[role->choices[i]];
         active[own] = block->active[row];
@@ -58,8 +52,8 @@ static inline void take_outcome(const Cursor *cursor, const PufRole *role, const
         to.terminated[own] = from.terminated[row];
         to.truncated[own] = from.truncated[row];
         if (!from.truncated[row]) continue;
-        copy_pieces(role, from.final_obs + row * (size_t)block->view.obs_bytes,
-                    to.final_obs + own * cursor->obs_bytes);
+        puf_copy_pieces(role, from.final_obs + row * (size_t)block->view.obs_bytes,
+                        to.final_obs + own * cursor->obs_bytes);
     }
 }
 

@@ -20,7 +20,8 @@ typedef struct PufRollout {
     uint8_t *terminated, *truncated;
     float *initial_state;   // [segments][rows][state_size]
     float *expert_actions;  // shaped as `actions`, in the env's units; or NULL
-    float *last_state;      // the same shape, from before each row's last action; or NULL
+    float *improved;        // [segments][horizon][rows][logits] search's policy; or NULL
+    float *last_state;      // as `initial_state`, from before each row's last action; or NULL
 } PufRollout;
 
 typedef struct PufDiscount {

@@ -19,6 +19,7 @@ const PufKernels PUF_KERNELS = {
     .lay_out = lay_out,
     .workspace_bytes = workspace_bytes,
     .decide = decide,
+    .assess = assess,
     .sample = sample,
     .draw_squashed = draw_squashed,
     .evaluate = evaluate,

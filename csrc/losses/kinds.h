@@ -5,14 +5,14 @@
 #include "imitation.h"
 #include "ppo.h"
 #include "sac.h"
+#include "search.h"
 
 static const struct {
     const char *name;
     void (*differentiate)(const PufLoss *loss, const LossGroup *group);
 } LOSSES[] = {
-    {"imitation", differentiate_imitation},
-    {"ppo", differentiate_ppo},
-    {"soft_policy", differentiate_soft_policy},
+    {"imitation", differentiate_imitation},   {"ppo", differentiate_ppo},
+    {"search", differentiate_search},         {"soft_policy", differentiate_soft_policy},
     {"twin_error", differentiate_twin_error},
 };
 

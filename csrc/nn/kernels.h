@@ -22,6 +22,11 @@ typedef struct {
     void (*decide)(const PufNetwork *network, const float *weights, const PufDecision *decision,
                    void *workspace);
 
+    // Of at most a tile's rows, all active. Advances their state, and gives
+    // outputs[outputs][tile_rows] in the workspace. A masked logit may be left unwritten.
+    const float *(*assess)(const PufNetwork *network, const float *weights, const PufDecision *rows,
+                           void *workspace);
+
     // Samples from outputs[rows][actor.outputs] that were computed elsewhere.
     void (*sample)(const PufNetwork *network, const float *outputs, const float *log_std,
                    const PufDecision *decision, void *workspace);
@@ -61,6 +66,12 @@ typedef struct {
     void (*muon)(const PufTrained *trained, const PufMuonBlock *block, const PufStep *step,
                  void *workspace);
 } PufKernels;
+
+typedef struct {
+    const PufKernels *kernels;
+    const PufNetwork *network;
+    const float *weights;
+} PufPolicy;
 
 // Those of a set in puffer/envs/building/isa_table.py. Gives NULL where this CPU cannot run them.
 const PufKernels *puf_find_kernels(const char *isa);

@@ -79,6 +79,19 @@ static void decide(const PufNetwork *net, const float *weights, const PufDecisio
     }
 }
 
+static const float *assess(const PufNetwork *net, const float *weights, const PufDecision *rows,
+                           void *memory) {
+    Workspace space;
+    NetworkPass pass = start_pass(net, weights, rows->obs, memory, &space);
+    pass.masks = rows->masks, pass.state.at = rows->state;
+    Tile *tile = (Tile *)(void *)space.tiles;
+    memset(tile->fresh, 0, sizeof tile->fresh);
+    tile->rows = (size_t)rows->rows;
+    for (uint32_t row = 0; row < tile->rows; row++) tile->places[row] = tile->slots[row] = row;
+    forward(&pass, tile, PUF_ACTOR | PUF_CRITIC);
+    return outputs_of(net, tile).at;
+}
+
 static void sample(const PufNetwork *net, const float *outputs, const float *log_std,
                    const PufDecision *decision, void *memory) {
     Workspace space;

@@ -25,6 +25,7 @@ static const char *describe(void *config, PufSpec *spec) {
     (void)config;
     spec->obs_shape[0] = OBSERVATIONS;
     spec->action_sizes[0] = 3;  // a torque of -1, 0 or 1
+    spec->hides_nothing = true;
     spec->controls = CONTROLS;
     spec->rules = "Turn the elbow to and fro, until the tip swings above the line.";
     spec->max_steps = 500;

@@ -74,6 +74,7 @@ static const char *describe(void *untyped, PufSpec *spec) {
     spec->obs_shape[0] = GAUGES + config->brick_rows * config->brick_cols;
     spec->action_type = config->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_sizes[0] = ACTIONS;
+    spec->hides_nothing = true;
     spec->controls = CONTROLS;
     spec->rules = "Keep the ball up with the paddle, and knock down two walls.";
     spec->max_steps = 20000;

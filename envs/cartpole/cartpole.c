@@ -28,6 +28,7 @@ static const char *describe(void *config, PufSpec *spec) {
     spec->obs_shape[0] = VARIABLES;
     spec->action_type = ((Config *)config)->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_sizes[0] = 2;
+    spec->hides_nothing = true;
     spec->controls = CONTROLS;
     spec->rules = "Keep the pole upright, and the cart on its rail. Move toward where it leans.";
     spec->max_steps = 500;

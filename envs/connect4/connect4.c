@@ -44,6 +44,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->action_sizes[0] = COLUMNS;
     spec->controls = CONTROLS;
     spec->rules = "Take turns to drop a disc in a column. Four in a line wins.";
+    spec->hides_nothing = true;
     spec->training_params = "opening";
     spec->max_steps = 100;  // only masked actions can make a game this long
     if (config->opponent >= 6) spec->block_envs = 2;
@@ -220,6 +221,12 @@ static void active(const Config *config, const Game *game, uint8_t *acts) {
     if (!config->opponent) acts[1] = game->mover == 1;
 }
 
+// The last move is only for the picture. Without it, a search merges more positions.
+static void redraw(const Config *config, Game *game, PufRng *rng, int agent) {
+    (void)config, (void)rng, (void)agent;
+    game->last_move = 0;
+}
+
 static void report(const Config *config, const Game *game, const PufEpisode *episode,
                    PufReport *report) {
     (void)config, (void)game;
@@ -270,4 +277,4 @@ PUF_ENV(Config, Game, .name = "connect4", .summary = "Four in a row, for two age
         .state_version = 1, .params = PARAMS, .describe = describe, .describe_obs = describe_obs,
         .reset = reset, .step_agents = step_agents, .observe = observe, .mask = mask,
         .active = active, .report = report, .render = render, .describe_seat = describe_seat,
-        .winner = winner)
+        .winner = winner, .redraw = redraw)

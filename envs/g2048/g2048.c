@@ -65,6 +65,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[2] = RANKS;  // one-hot
     spec->action_sizes[0] = MOVES;
     spec->controls = CONTROLS;
+    spec->hides_nothing = true;
     spec->rules =
         "Slide the tiles, and equal ones merge. Try to make 2048 before the board is stuck.";
     spec->score_name = "largest tile";

@@ -78,6 +78,20 @@ static void reset(const Config *config, Game *game, PufRng *rng, const PufTask *
     game->shared_card = deal(deck, CARDS - 2, rng);
 }
 
+// The other's card, and the shared one until it is shown.
+static void redraw(const Config *config, Game *game, PufRng *rng, int agent) {
+    (void)config;
+    uint8_t deck[CARDS];
+    int left = 0;
+    for (uint8_t card = 0; card < CARDS; card++) {
+        const bool is_seen =
+            card == game->cards[agent] || (game->round && card == game->shared_card);
+        if (!is_seen) deck[left++] = card;
+    }
+    game->cards[!agent] = deal(deck, left, rng);
+    if (!game->round) game->shared_card = deal(deck, left - 1, rng);
+}
+
 // A call ends the round, unless it is the opening check.
 static void bet(Game *game, int action) {
     const int player = mover(game);
@@ -238,5 +252,5 @@ static void describe_seat(const Config *config, int agent, PufSeat *seat) {
 PUF_ENV(Config, Game, .name = "leduc", .summary = "Leduc poker: two agents bet on hidden cards",
         .state_version = 1, .describe = describe, .describe_obs = describe_obs, .reset = reset,
         .step_agents = step_agents, .observe = observe, .mask = mask, .active = active,
-        .report = report, .render = render, .render_for = render_for,
+        .redraw = redraw, .report = report, .render = render, .render_for = render_for,
         .describe_seat = describe_seat)

@@ -18,6 +18,7 @@ static inline void describe_board(PufSpec *spec, int channels, int actions, int 
     spec->obs_shape[0] = spec->obs_shape[1] = SIDE;
     spec->obs_shape[2] = channels;
     spec->action_sizes[0] = actions;
+    spec->hides_nothing = true;
     spec->max_steps = max_steps;
     spec->frame_width = SIDE * PITCH + 2 * MARGIN;
     spec->frame_height = HEADER + SIDE * PITCH + MARGIN;

@@ -24,6 +24,7 @@ static const char *describe(void *config, PufSpec *spec) {
     (void)config;
     spec->obs_shape[0] = VARIABLES;
     spec->action_sizes[0] = 3;  // left, coast, right
+    spec->hides_nothing = true;
     spec->controls = CONTROLS;
     spec->rules = "The car is too weak to climb. Rock it to and fro, up to the flag.";
     spec->max_steps = 200;

@@ -50,6 +50,7 @@ static const char *describe(void *untyped, PufSpec *spec) {
     spec->obs_shape[0] = VARIABLES;
     spec->action_type = config->continuous ? PUF_BOX : PUF_DISCRETE;
     spec->action_sizes[0] = ACTIONS;
+    spec->hides_nothing = true;
     spec->controls = CONTROLS;
     spec->rules = config->max_score == 21 ? "Hit the ball past the other paddle. 21 points win."
                                           : "Hit the ball past the other paddle.";

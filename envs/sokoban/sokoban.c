@@ -36,6 +36,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[1] = spec->obs_shape[2] = side;
     spec->action_sizes[0] = DIRECTIONS;
     spec->controls = CONTROLS;
+    spec->hides_nothing = true;
     spec->rules = "Push every box onto a green goal. A box cannot be pulled back.";
     spec->max_steps = 120;
     spec->frame_width = FRAME_WIDTH;
@@ -74,6 +75,12 @@ static void observe(const Config *config, const Board *board, void *obs) {
     write_planes(board, obs);
 }
 
+// Without what is only for the picture, a search sees that it has walked in a circle.
+static void redraw(const Config *config, Board *board, PufRng *rng, int agent) {
+    (void)config, (void)rng, (void)agent;
+    board->facing = DOWN, board->moves = 0;
+}
+
 static void report(const Config *config, const Board *board, const PufEpisode *episode,
                    PufReport *report) {
     (void)config, (void)board;
@@ -94,4 +101,4 @@ static PufPoint locate(const Config *config, const Board *board, int agent) {
 PUF_ENV(Config, Board, .name = "sokoban", .summary = "Push every box onto a goal",
         .state_version = 1, .params = PARAMS, .describe = describe, .describe_obs = describe_obs,
         .reset = reset, .step = step, .observe = observe, .report = report, .render = render,
-        .locate = locate, .read_level = read_level)
+        .locate = locate, .redraw = redraw, .read_level = read_level)

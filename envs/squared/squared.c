@@ -26,6 +26,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_type = PUF_UINT8;
     spec->obs_shape[0] = spec->obs_shape[1] = config->size;
     spec->action_sizes[0] = MOVES;
+    spec->hides_nothing = true;
     spec->controls = CONTROLS;
     spec->rules = "Walk the white disc to the green cell. Leaving the grid loses.";
     spec->max_steps = 3 * config->size;

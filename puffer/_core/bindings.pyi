@@ -16,6 +16,7 @@ MOST_SUMS: int
 MAX_ACTION_DIMS: int
 PANEL_WIDTH: int
 STRIP_ROWS: int
+MOST_MOVES: int
 MOST_POOLS: int
 RECENT_CELLS: int
 ACTIVATIONS: tuple[str, ...]
@@ -55,6 +56,7 @@ class Library:
     snapshots: bool
     renders: bool
     has_expert: bool
+    redraws: bool
     names_winner: bool
     locates: bool
     reads_levels: bool
@@ -116,6 +118,7 @@ class Vec:
     def save(self) -> bytes: ...
     def load(self, memory: np.ndarray) -> None: ...
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None: ...
+    def redraw(self, seed: int) -> None: ...
     def render(self, block: int, env: int, pixels: np.ndarray) -> None: ...
 
 def runs_isa(name: str) -> bool: ...
@@ -143,8 +146,20 @@ class Network:
     @property
     def weight_floats(self) -> int: ...
     def update_copies(self, weights: np.ndarray) -> None: ...
-    def run(
-        self, weights: np.ndarray, obs: np.ndarray, state: np.ndarray, outputs: np.ndarray
+    @property
+    def memory_size(self) -> int: ...
+    def decide(
+        self,
+        weights: np.ndarray,
+        obs: np.ndarray,
+        masks: np.ndarray,
+        state: np.ndarray,
+        seed: int,
+        step: int,
+        noise: int,
+        actions: np.ndarray,
+        outputs: np.ndarray,
+        values: np.ndarray | None,
     ) -> None: ...
     def sample(
         self,
@@ -260,11 +275,33 @@ class Side:
         holds: tuple[Any, ...],
     ) -> None: ...
 
+class Searcher:
+    def __init__(
+        self,
+        vec: Vec,
+        advisers: list[Any],
+        simulations: int,
+        gamma: float,
+        skill: float,
+        repeat: int,
+        reward_clip: float,
+    ) -> None: ...
+    @property
+    def evaluations(self) -> int: ...
+    @property
+    def faults(self) -> int: ...
+    @property
+    def bytes(self) -> int: ...
+    def choose(
+        self, state: np.ndarray, seed: int, step: int, noise: int, actions: np.ndarray
+    ) -> None: ...
+
 def collect(
     vec: Vec,
     buffer: int,
     sides: list[Side],
     games: Games | None,
+    searcher: Searcher | None,
     seed: int,
     noise: int,
     asks_expert: bool,

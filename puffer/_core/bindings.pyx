@@ -19,6 +19,7 @@ CACHE_LINE = c.PUF_CACHE_LINE
 MAX_ACTION_DIMS = c.PUF_MAX_ACTION_DIMS
 LOG_SIZE = c.PUF_LOG_SIZE
 MOST_SUMS = c.PUF_MOST_SUMS
+MOST_MOVES = 1 << 16  # as PufEdge holds them
 STRIP_ROWS = c.PUF_STRIP_ROWS
 PANEL_WIDTH = c.PUF_PANEL_WIDTH
 # As PufLayerKind.
@@ -96,6 +97,7 @@ include "policy.pxi"
 include "rollout.pxi"
 include "seating.pxi"
 include "fused.pxi"
+include "search.pxi"
 include "stepped.pxi"
 include "descent.pxi"
 include "sac.pxi"

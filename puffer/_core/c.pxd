@@ -58,7 +58,7 @@ cdef extern from "puffer/abi.h":
         const char *rules
         const char *score_name
         const char *training_params
-        bint moves_are_public
+        bint moves_are_public, hides_nothing
         const PufControl *controls
         int32_t agents
         PufObsType obs_type
@@ -89,6 +89,7 @@ cdef extern from "puffer/abi.h":
         void *expert
         void *winner
         void *locate
+        void *redraw
         void *render_for
         void (*describe_seat)(const void *config, int agent, PufSeat *seat) noexcept
         void *read_level
@@ -186,8 +187,11 @@ cdef extern from "vec/vec.h" nogil:
         PufRows rows
         uint8_t *active
 
+    ctypedef struct PufVecBlock:
+        pass
     ctypedef struct PufVec:
         PufVecPlan plan
+        PufVecBlock *blocks
         char *memory
         size_t memory_bytes
 
@@ -305,6 +309,7 @@ cdef extern from "collect/statistics.h" nogil:
         float *initial_state
         float *last_state
         float *expert_actions
+        float *improved
 
     ctypedef struct PufDiscount:
         float gamma
@@ -382,6 +387,24 @@ cdef extern from "collect/statistics.h" nogil:
         const int32_t *choices
         const int32_t *dims
 
+    ctypedef struct PufSearchRules:
+        int32_t simulations, most_moves, memory_floats
+        float gamma, reward_clip, skill
+    ctypedef struct PufAdviser:
+        PufPolicy policy
+        const PufRole *role
+        float value_scale
+    ctypedef struct PufSearcher:
+        PufSearchRules rules
+        int32_t repeat, adviser_count
+        PufAdviser advisers[2]
+        int64_t evaluations
+        int faults
+    size_t puf_search_bytes(const PufSearcher *searcher, const PufVecBlock *block)
+    bint puf_search_vec(PufSearcher *searcher, PufVec *vec, const float *state, PufDraw draw,
+                        int32_t *actions)
+    void puf_redraw_vec(PufVec *vec, uint64_t seed)
+
     ctypedef struct PufHolds:
         int32_t *rows
         int32_t repeats[2]
@@ -401,6 +424,7 @@ cdef extern from "collect/statistics.h" nogil:
         const PufSide *sides
         int side_count
         const PufGames *games
+        PufSearcher *searcher
         uint64_t seed
         PufNoise noise
         bint asks_expert

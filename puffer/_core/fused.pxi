@@ -59,8 +59,8 @@ cdef class Side:
         side.role = &role.role
 
 
-def collect(Vec vec not None, int buffer, list sides, Games games, uint64_t seed, c.PufNoise noise,
-            bint asks_expert, steps, progress):
+def collect(Vec vec not None, int buffer, list sides, Games games, Searcher searcher,
+            uint64_t seed, c.PufNoise noise, bint asks_expert, steps, progress):
     """Runs the fused collector. The two arrays have an entry for each of the buffer's blocks."""
     cdef c.PufCollection collection
     cdef c.PufSide *each = NULL
@@ -82,6 +82,9 @@ def collect(Vec vec not None, int buffer, list sides, Games games, uint64_t seed
                 raise ValueError("games and seats go together")
         collection.vec, collection.side_count = vec.vec, len(sides)
         collection.games = NULL if games is None else &games.games
+        if searcher and searcher.searcher.adviser_count != len(sides):
+            raise ValueError("each side needs an adviser")
+        collection.searcher = NULL if searcher is None else &searcher.searcher
         collection.seed, collection.noise, collection.asks_expert = seed, noise, asks_expert
         collection.steps = <uint64_t *>address(steps, 8 * segments, 0)
         collection.progress = <int32_t *>address(progress, 4 * segments)

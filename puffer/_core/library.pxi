@@ -7,7 +7,7 @@ cdef class Library:
     cdef readonly size_t config_size, handle
     cdef readonly int state_version
     cdef readonly bint masked, idles, open_parameters, resets_itself, snapshots, renders, reads_levels
-    cdef readonly bint has_expert, names_winner, locates
+    cdef readonly bint has_expert, names_winner, locates, redraws
 
     def __cinit__(self, bytes path, bint links_libraries):
         cdef void *handle
@@ -23,7 +23,7 @@ cdef class Library:
         self.resets_itself = self.env.flags & c.PUF_RESETS_ITSELF
         self.snapshots = not self.env.flags & c.PUF_NO_SNAPSHOT
         self.renders = self.env.render != NULL
-        self.has_expert = self.env.expert != NULL
+        self.has_expert, self.redraws = self.env.expert != NULL, self.env.redraw != NULL
         self.names_winner, self.locates = self.env.winner != NULL, self.env.locate != NULL
         self.reads_levels = self.env.read_level != NULL
         self.parameters = []
@@ -136,6 +136,7 @@ cdef class Variant:
             "score_name": text(spec.score_name),
             "training_params": text(spec.training_params).split(),
             "moves_are_public": spec.moves_are_public or not self.variant.env.render_for,
+            "hides_nothing": spec.hides_nothing,
             "has_obs_parts": bool(obs_parts),
             "obs_parts": obs_parts or [obs_part("", spec.obs_shape, spec.obs_type, False)],
             "action_parts": [(text(actions[i].name), actions[i].type, actions[i].size)

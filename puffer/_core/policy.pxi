@@ -91,21 +91,33 @@ cdef class Network:
         cdef float *start = <float *>address(weights, 4 * self.network.weight_floats)
         self.kernels.update_copies(&self.network, start, NULL, c.PufShare(0, 1))
 
-    def run(self, weights, obs, state, outputs):
-        """Fills float32 outputs for one stored observation, and advances the state."""
+    @property
+    def memory_size(self):
+        return self.state_size
+
+    def decide(self, weights, obs, masks, state, uint64_t seed, uint64_t step, c.PufNoise noise,
+               actions, outputs, values):
+        """Acts on stored observations, and advances the state. Fills the actions in the policy's
+        units, float32 outputs[rows][logits or means], and float32 values unless they are None."""
         cdef c.PufPolicy policy = self.policy(weights)
-        cdef c.PufDraw draw = c.PufDraw(0, 0, 0, c.PUF_GREEDY)
-        cdef bytes allowed = b"\1" * (self.mask_bytes + 1)
-        cdef float actions[c.PUF_MAX_ACTION_DIMS]
-        cdef float log_prob
+        cdef c.PufActor *actor = &self.network.actor
+        cdef c.PufDraw draw = c.PufDraw(seed, step, 0, noise)
+        cdef size_t rows = len(actions)
+        cdef bytes active = b"\1" * rows
+        cdef bytearray log_probs = bytearray(4 * rows)
         cdef c.PufDecision decision
-        decision.rows, decision.draw, decision.values, decision.row_by_row = 1, &draw, NULL, True
-        decision.obs = address(obs, self.obs_bytes, 0)
-        decision.masks = decision.active = <const uint8_t *><char *>allowed
-        decision.state = <float *>address(state, 4 * self.state_size)
-        decision.outputs = <float *>address(outputs, 4 * self.network.actor.outputs)
-        decision.actions, decision.log_probs = actions, &log_prob
-        if not c.puf_decide(&policy, &decision):
+        cdef bint done
+        decision.rows, decision.draw, decision.row_by_row = rows, &draw, True
+        decision.obs = address(obs, rows * self.obs_bytes, 0)
+        decision.masks = <uint8_t *>address(masks, rows * self.mask_bytes, 0)
+        decision.active, decision.log_probs = <uint8_t *><char *>active, <float *><char *>log_probs
+        decision.state = <float *>address(state, 4 * rows * self.state_size)
+        decision.actions = address(actions, 4 * rows * actor.dims)
+        decision.outputs = <float *>address(outputs, 4 * rows * actor.outputs)
+        decision.values = NULL if values is None else <float *>address(values, 4 * rows)
+        with nogil:
+            done = c.puf_decide(&policy, &decision)
+        if not done:
             raise MemoryError
 
     def sample(self, outputs, log_std, masks, uint64_t seed, uint64_t step, uint32_t first_agent,

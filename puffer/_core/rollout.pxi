@@ -61,6 +61,8 @@ cdef class Segments:
         if "expert_actions" in arrays:
             r.expert_actions = <float *>address(
                 arrays["expert_actions"], 4 * steps * network.network.actor.dims)
+        if "improved" in arrays:
+            r.improved = <float *>address(arrays["improved"], 4 * steps * network.network.actor.logits)
         if last_state.size and network.state_size:  # torch keeps that of a user's network
             r.last_state = <float *>address(last_state, 4 * rows * network.state_size)
 

@@ -307,6 +307,11 @@ cdef class Vec:
         finally:
             self.mark(buffer, IDLE)
 
+    def redraw(self, uint64_t seed):
+        """Gives all the envs one stream, from which each replaces what its mover cannot see."""
+        self.check_idle(started=True)
+        c.puf_redraw_vec(self.vec, seed)
+
     def render(self, int block, int env, pixels):
         self.claim(c.PUF_ALL_BUFFERS)
         cdef c.PufFrame frame

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NoReturn
 
 from puffer.config.entries import BOOLEANS, Entry, canonical_key
-from puffer.config.parameters import Parameter
+from puffer.config.parameters import SIMULATIONS, SKILL, Parameter
 from puffer.config.schema import PARAMETERS
 from puffer.envs.building.catalog import env_names
 from puffer.errors import BadInput
@@ -47,6 +47,10 @@ class Parser(argparse.ArgumentParser):
     def add_team(self, help: str) -> None:
         self.add_argument("--team", metavar="N", help=f"{help}, by its number or its name")
 
+    def add_search(self) -> None:
+        self.add_number("simulations", SIMULATIONS)
+        self.add_number("skill", SKILL)
+
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -61,6 +65,9 @@ class Parser(argparse.ArgumentParser):
         self, arguments: Sequence[str]
     ) -> tuple[argparse.Namespace, list[Entry]]:
         settings, rest = split_flags(arguments, self._flags)
+        for entry in settings if "--simulations" in self._flags else ():
+            if entry.key in ("eval.simulations", "train.simulations"):
+                raise entry.error(f"{entry.key} applies while a run trains: give --simulations")
         return self.parse_args(rest), settings
 
 

@@ -15,7 +15,7 @@ from puffer._core.bindings import address_of
 from puffer.cli.bench import stepping_speed
 from puffer.cli.check import PRELOAD, RESULT_PREFIX
 from puffer.config.entries import Entry
-from puffer.envs.vector.contract import Contract, NotApplicable
+from puffer.envs.vector.contract import Contract, NotApplicable, Remark
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import NativeEnvs
 from puffer.errors import BadInput
@@ -94,6 +94,8 @@ def run(job: dict[str, Any]) -> None:
             say(name, "FAILED" if problem else "ok", problem or "")
         except NotApplicable as reason:
             say(name, "skipped", str(reason))
+        except Remark as remark:
+            say(name, "ok", str(remark))
 
 
 if __name__ == "__main__":

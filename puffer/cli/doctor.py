@@ -32,6 +32,7 @@ def doctor_command(arguments: list[str]) -> int:
         "supported_isas": ", ".join(supported_isas()),
         "compiler": build["compiler"],
         "build_flags": " ".join(flags),
+        "include": str(BUNDLED / "include"),
         "debug_build": build["debug"],
         "openmp_build": bindings.HAS_OPENMP,
         "threads_start": bindings.Pool(2).threads == 2,

@@ -10,6 +10,7 @@ from puffer.playing.evaluation import evaluation, record_gif
 from puffer.playing.loading import SCRIPTS, locate_weights, saved_player, scripted_player
 from puffer.playing.match import pair_up, play_match
 from puffer.playing.repeats import say_if_repeated
+from puffer.playing.searching import searching
 from puffer.report.log import recordable
 from puffer.store.files import user_path
 from puffer.store.outputs import Output
@@ -30,6 +31,7 @@ def eval_command(arguments: list[str]) -> int:
     parser.add_argument(
         "--tasks", metavar="SOURCE", help="play each of seeds:A..B or file:GLOB once"
     )
+    parser.add_search()
     parser.add_team("score only this team")
     add_gif_options(parser)
     parser.add_json()
@@ -44,6 +46,7 @@ def eval_command(arguments: list[str]) -> int:
             found = locate_weights(options.run, settings)
             player = saved_player(*found, settings, options.config, options.greedy, options.tasks)
         player.team = options.team
+        player = searching(player, options.simulations, options.skill)
         recording = record_gif(player, options.frames, options.every, options.tasks) if gif else b""
         result = evaluation(player, options.episodes, options.tasks)
     if gif:
@@ -55,7 +58,10 @@ def eval_command(arguments: list[str]) -> int:
 
 
 def match_command(arguments: list[str]) -> int:
-    parser = Parser("match", "Play A against B, and give A's results. --seed and --env.KEY apply.")
+    parser = Parser(
+        "match",
+        "Play A against B, and give A's results. Only A searches. --seed and --env.KEY apply.",
+    )
     for name in "ab":
         parser.add_argument(
             name,
@@ -64,6 +70,7 @@ def match_command(arguments: list[str]) -> int:
         )
     parser.add_number("games", GAMES)
     parser.add_argument("--greedy", action="store_true", help="both take their likeliest actions")
+    parser.add_search()
     parser.add_team("give only the games in which A plays this team")
     add_gif_options(parser)
     parser.add_json()
@@ -72,6 +79,7 @@ def match_command(arguments: list[str]) -> int:
     with stdout_reserved():
         player = pair_up(options.a, options.b, settings, options.greedy)
         player.team = options.team
+        player = searching(player, options.simulations, options.skill)
         recording = record_gif(player, options.frames, options.every) if gif else b""
         result = play_match(player, options.games)
     say_if_repeated(int(result["effective_games"]), int(result["games"]), "games")

@@ -1,6 +1,7 @@
 """puffer export and puffer play"""
 
 import argparse
+import contextlib
 import logging
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from puffer.errors import BadInput, require_torch
 from puffer.export.header import c_header, check_name
 from puffer.export.page import web_page
 from puffer.playing.loading import locate_weights, saved_player
+from puffer.playing.searching import search_of, searching
 from puffer.policy.architecture import Architecture
 from puffer.policy.carrying import as_trained, carried
-from puffer.policy.files import REPEAT, SLOTS, read_as_given
+from puffer.policy.files import REPEAT, SLOTS, read_as_given, value_scale
 from puffer.policy.matching import with_picked_slots
 from puffer.report import formats
 from puffer.store.files import user_path
@@ -32,6 +34,7 @@ def add_export_options(parser: Parser) -> None:
     parser.add_argument(
         "--greedy", action="store_true", help="a page starts with the likeliest actions"
     )
+    parser.add_search()
     parser.add_team("the team whose policy is written, or whose seat a page starts in")
     parser.add_force()
 
@@ -40,6 +43,7 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
     path, env = locate_weights(options.run, settings)
     if kind == "web":
         player = saved_player(path, env, settings, greedy=options.greedy)
+        player = searching(player, options.simulations, options.skill)
         return web_page(player, options.team, settings).encode()
     known = "policy.network", SLOTS, REPEAT
     if idle := [entry.origin for entry in settings if entry.key not in known]:
@@ -48,7 +52,12 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
             "its observations and actions keep the order and the units of training. For more rows "
             "of a Sequence, or of a set that a pick is among, give --policy.set-slots"
         )
-    net, weights, _ = read_as_given(path, settings).one_policy(options.team, "--team")
+    file = read_as_given(path, settings)
+    net, weights, origin = file.one_policy(options.team, "--team")
+    search, scales = search_of(file, options.simulations, options.skill)
+    if search.simulations and (kind != "c" or len(scales) > 1):
+        whose = "an ONNX model" if kind != "c" else "the header of one team's policy"
+        raise BadInput(f"{whose} cannot search: a page can, and so can load_player")
     if any(entry.key == SLOTS for entry in settings):
         if net.picks:
             wider = with_picked_slots(net, net.settings.set_slots)
@@ -56,7 +65,11 @@ def exported(kind: str, options: argparse.Namespace, settings: list[Entry]) -> b
         trained = read_as_given(path, [entry for entry in settings if entry.key != SLOTS])
         _announce_slots(trained.one_policy(options.team, "--team")[0], net)
     if kind == "c":
-        return c_header(net, weights, options.name).encode()
+        scale = scales[0] if search.simulations else None
+        with contextlib.suppress(BadInput):
+            scale = value_scale(net, origin)
+        own = search if search.simulations else None
+        return c_header(net, weights, options.name, value_scale=scale, search=own).encode()
     require_torch("an ONNX model")
     from puffer.export.onnx_model import onnx_model
 

@@ -38,6 +38,7 @@ OWN_KEYS["ppo"] += [  # it has no section
     *_keys("train", "warm_start_kl vf_coef vf_clip_coef normalize_advantages exploration"),
     *_keys("train", "ent_coef anneal_ent_coef min_ent_coef_ratio steer_boxes imitate_coef"),
     *_keys("collector", "correct_staleness importance_cap"),
+    "train.simulations",
 ]
 # Every algorithm has these, but what suits one does not suit another.
 TUNING = [

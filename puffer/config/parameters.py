@@ -117,4 +117,7 @@ BUFFERS = Parameter(
 MAX_STEPS = Parameter(
     int, None, "an episode's time limit; auto is the env's own", 1, INT32_MAX, unset="auto"
 )
+MOST_SIMULATIONS = 10**7
+SIMULATIONS = Parameter(int, 0, "of a search for each move", 0, MOST_SIMULATIONS)
+SKILL = Parameter(float, None, "from 0 to 1; alone, it has 200 simulations", 0, 1, unset="none")
 EPISODES = Parameter(int, 256, "episodes to play", 1, 10**9)

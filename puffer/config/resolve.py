@@ -31,6 +31,7 @@ from puffer.system.machine import round_up, usable_cpus
 
 _SET_KEY = re.compile(r"tasks\.([^.]*)\.(.+)")
 _ENV_KEY = re.compile(r"(?:tasks\.[^.]*\.|eval\.|schedule\.)?env\.(.+)")
+SEARCH = "search"
 _SET_PARAMETERS = parameters_of(TaskSetSettings)
 _STEPS, _MINUTES, _REVISIONS = "train.total_timesteps", "train.minutes", "train.revisions"
 
@@ -199,7 +200,8 @@ class Settings:
 
     @property
     def algorithm(self) -> str:
-        return str(self.values.get("train.algorithm", TrainSettings.algorithm))
+        name = self.values.get("train.algorithm", TrainSettings.algorithm)
+        return learner_of(name, self.values.get("train.simulations", 0))
 
     def _refuse_foreign_keys(self, borrowed: tuple[str, ...]) -> None:
         for owner, keys in OWN_KEYS.items():
@@ -207,6 +209,9 @@ class Settings:
                 usual = PARAMETERS[key].default
                 if key not in borrowed and self.values.get(key, usual) != usual:
                     needs = f"needs train.algorithm = {owner}, and this is {self.algorithm}"
+                    needs = (
+                        "has no part in train.simulations" if self.algorithm == SEARCH else needs
+                    )
                     raise self.origins[key].error(f"{key} {needs}")
 
     def finish(self, algorithm: type[Defaults]) -> Config:
@@ -273,6 +278,11 @@ def _revisions(entry: Entry) -> str | None:
     if text and not re.fullmatch(r"0:[1-9]\d{0,18}(, *\d{1,19}:[1-9]\d{0,18})*", text, re.ASCII):
         raise entry.error(f"{entry.key} must read like 0:5000, 1024:6000, not {text[:200]!r}")
     return text
+
+
+def learner_of(algorithm: str, simulations: int) -> str:
+    """With simulations, PPO gives way to search."""
+    return SEARCH if simulations and algorithm == "ppo" else algorithm
 
 
 def algorithm_in(entry: Entry) -> str:

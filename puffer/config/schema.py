@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from puffer.config.build import Build
 from puffer.config.entries import Entry
-from puffer.config.parameters import BUFFERS, SEED, THREADS, Parameter
+from puffer.config.parameters import BUFFERS, MOST_SIMULATIONS, SEED, THREADS, Parameter
 from puffer.errors import BadInput
 
 ENV_KEYS = ("base.env", "base.env_name")  # either names the env; the second is PufferLib's
@@ -230,6 +230,9 @@ class TrainSettings:
         "auto",
     )
     obey_masks: bool = _flag(True, "choose only what a Python env's mask allows")
+    simulations: int = _whole(
+        0, 0, MOST_SIMULATIONS, "of a search that plays, and teaches; 0 is off"
+    )
     imitate: str | None = _text(None, "a teacher: expert, FILE.npz or minari:ID")
     imitate_share: float = _real(
         0.3, 0, 1, "the share of the run before reward starts to take over"
@@ -291,6 +294,7 @@ class EvalSettings:
     interval: int | None = _whole(None, 1, 2**62, "steps between evaluations", "none")
     episodes: int = _whole(64, 1, 10**9, "in each")
     greedy: bool = _flag(False, "take the likeliest action")
+    simulations: int = _whole(0, 0, MOST_SIMULATIONS, "of a search for each move; 0 is none")
     env: dict[str, Any] = field(default_factory=dict)  # what differs from [env]
 
 

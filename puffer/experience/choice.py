@@ -38,6 +38,8 @@ def is_fused(*policies: CollectorState) -> bool:
     obstacle, wanted = next(filter(None, obstacles), ""), batch.config.train.collector
     if obstacle and wanted == "fused":
         raise BadInput(f"train.collector = fused cannot run {obstacle}: use auto or stepped")
+    if batch.config.train.simulations and (obstacle or wanted == "stepped"):
+        raise BadInput(f"a search runs in C, and cannot with {obstacle or 'a stepped collector'}")
     return not obstacle and wanted != "stepped"
 
 

@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.roles import Role
 from puffer.envs.vector.rows import aligned_zeros
 from puffer.experience.rollout import Pending, Rollout, SegmentShape
+from puffer.experience.search import Adviser, Search, check_memory, check_play, open_searcher
 from puffer.policy.architecture import Architecture
 from puffer.policy.packing import Packing
 from puffer.policy.weights import PackedWeights, Version, Weights
@@ -66,7 +67,9 @@ class CollectorState:
         learns: bool = False,
         expert_plays: tuple[bool, ...] = (),  # if it does: the policy's seats, and opponents'
         opponents: Opponents | None = None,  # a team's, whose games are followed elsewhere
+        skill: float = 1.0,  # of a search
     ) -> None:
+        self.search = Search.of(batch.config.train, skill)
         self.batch, self.shape, self.greedy = batch, shape, greedy
         self.games, self.opponents = games, games.pools[0] if games else opponents
         # A copy's std is only its error, and would keep it from where a good aim leads.
@@ -199,17 +202,32 @@ class FusedCollector(Collector):
             (carried.holds[self.blocks], *carried.repeats),
         )
 
+    def _searcher(self, policies: Sequence[tuple["FusedCollector", Rollout]]) -> bindings.Searcher:
+        assert self._loaded
+        advisers = [
+            Adviser(each._packing.core, cast(np.ndarray, each._weights), each._role, scale or 1)
+            for (each, _), scale in zip(policies, self._loaded.scales, strict=True)
+        ]
+        search, repeat = self.carried.search, self.shape.architecture.settings.action_repeat
+        searcher = open_searcher(self.envs, advisers, search, repeat)
+        if not self.carried.steps[self.blocks].any():
+            check_memory(searcher, self.envs, search)
+        return searcher
+
     def _fill(self, rollout: Rollout, noise: int) -> None:
         carried, progress = self.carried, np.zeros(self.segments, np.int32)
         policies = self._policies(rollout)
         sides = [each._side(own) for each, own in policies]
         games = carried.games.in_c(self.blocks) if carried.games else None
         draw = carried.seed, noise, self.asks_expert, carried.steps[self.blocks]
+        searcher = self._searcher(policies) if carried.search.simulations else None
         # A block pauses when it is short of tasks.
         while min(progress.tolist()) < self.shape.horizon:
             if self.dealer:
                 self.dealer.refill(self.blocks)
-            bindings.collect(self.envs.core, self.buffer, sides, games, *draw, progress)
+            bindings.collect(self.envs.core, self.buffer, sides, games, searcher, *draw, progress)
+            if searcher:
+                check_play(searcher, self.envs)
             for each, own in policies if carried.expert_plays else ():
                 at = np.arange(self.segments), progress.clip(max=self.shape.horizon - 1)
                 check_expert(each.envs, own.expert_actions[at], own.masks[at], each._refused)

@@ -12,7 +12,7 @@ from puffer.policy.architecture import Architecture
 from puffer.policy.packing import Packing, packing_of
 from puffer.system.processes import Fields
 
-MOVED = ("obs", "masks", "values", "actions", "log_probs", "expert_actions")
+MOVED = ("obs", "masks", "values", "actions", "log_probs", "expert_actions", "improved")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class SegmentShape:
     final_period: int  # a row is truncated at most once in this many steps
     has_expert: bool = False
     precision: str = "float32"  # of the products that play it, and learn from it
+    has_improved: bool = False
 
     @property
     def packing(self) -> Packing:
@@ -35,7 +36,10 @@ class SegmentShape:
         by_step, by_observation = (self.horizon, self.rows), (self.horizon + 1, self.rows)
         final_slots = (self.horizon - 1) // self.final_period + 1
         actions, width = (*by_step, len(net.action_sizes)), math.prod(net.stored_shape)
-        return ({"expert_actions": (actions, "float32")} if self.has_expert else {}) | {
+        taught = {"expert_actions": (actions, "float32")} if self.has_expert else {}
+        if self.has_improved:
+            taught["improved"] = (*by_step, sum(net.choice_sizes)), "float32"
+        return taught | {
             "obs": ((*by_observation, width), net.obs_dtype),
             "final_obs": ((final_slots, self.rows, width), net.obs_dtype),
             "masks": ((*by_observation, net.mask_size), "bool"),
@@ -82,6 +86,7 @@ class Rollout:
     values: np.ndarray
     actions: np.ndarray  # unclipped
     expert_actions: np.ndarray  # if the shape has them: in the env's units, and NaN for none
+    improved: np.ndarray  # if the shape has it: a search's policy. `values` are then the search's
     log_probs: np.ndarray
     rewards: np.ndarray  # raw
     final_values: np.ndarray  # where truncated

@@ -1,4 +1,4 @@
-"""The actor's layers as C statements. A kind of layer has a method of its name."""
+"""A network's layers as C statements. A kind of layer has a method of its name."""
 
 import math
 import string
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from puffer.errors import BadInput
-from puffer.policy.architecture import FLOAT32_MAX, Architecture
+from puffer.policy.architecture import FLOAT32_MAX, Architecture, Head
 from puffer.policy.layers import ATTENTION_GAIN, MAPS, NEAR_POINTS, Layer, graph_of, leading_to
 from puffer.policy.picks import EMPTY_LOGIT
 from puffer.policy.weights import SCALING, Weights
@@ -78,9 +78,13 @@ class ForwardPass:
     """A layer that only the next one reads takes turns in the arrays `a` and `b`. Any other has an
     array of its own."""
 
-    def __init__(self, source: CSource, net: Architecture, weights: Weights) -> None:
+    def __init__(
+        self, source: CSource, net: Architecture, weights: Weights, with_value: bool = False
+    ) -> None:
         self._source, self._net, self._weights = source, net, weights
-        self._layers = {each.name: each for each in leading_to(graph_of(net), "actor")}
+        self._heads = ("actor", "critic") if with_value else ("actor",)
+        graph = graph_of(net) if with_value else leading_to(graph_of(net), "actor")
+        self._layers = {each.name: each for each in graph}
         self._in, self._beside, self._out, self._state = "", "", "", 0
         readers = (x for x in self._layers.values() if x.pointer or x.kind == "things")
         self._picked = {each.sources[0] for each in readers}
@@ -219,10 +223,14 @@ class ForwardPass:
         return [self._product(layer.name, matrix, bias, self._in, self._out)]
 
     def _output(self, layer: Layer) -> list[str]:
+        heads = (head for head in layer.heads if head.name in self._heads)
+        return [line for head in heads for line in self._head(head)]
+
+    def _head(self, head: Head) -> list[str]:
         lines, row = [], 0
-        for index, run in enumerate(layer.heads[0].runs):
-            rows, name = slice(row, row := row + len(run)), f"actor{index or ''}"
-            matrix, bias = (self._weights[f"actor.{each}"][rows] for each in ("weight", "bias"))
+        for index, run in enumerate(head.runs):
+            rows, name = slice(row, row := row + len(run)), f"{head.name}{index or ''}"
+            matrix, bias = (self._weights[f"{head.name}.{x}"][rows] for x in ("weight", "bias"))
             flags = min(run.stop, self._net.mask_size) - run.start
             mask = (f"mask ? mask + {run.start} : mask", flags) if flags >= PANEL else ()
             lines.append(

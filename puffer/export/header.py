@@ -1,18 +1,22 @@
-"""A built-in network's actor as one C header."""
+"""A built-in network as one C header."""
 
+import math
 import re
 import textwrap
 
 import numpy as np
 
+from puffer._core.bindings import GREEDY
 from puffer.envs.vector.interface import ANGLE, BOX, CHOICE
 from puffer.errors import BadInput
+from puffer.experience.search import Search
 from puffer.export.c_layers import CSource, ForwardPass, literal
-from puffer.policy.architecture import LOG_STD_BOUNDS, Architecture
+from puffer.policy.architecture import FLOAT32_MAX, LOG_STD_BOUNDS, Architecture
 from puffer.policy.layers import graph_of, leading_to
 from puffer.policy.packing import packing_of
 from puffer.policy.picks import EMPTY_LOGIT
 from puffer.policy.weights import PackedWeights, Weights
+from puffer.system.text import BUNDLED
 
 OUTPUTS = "the choices' logits, then the boxes' means, then a direction's x and y for each angle"
 SQUASHED_OUTPUTS = "the boxes' means, and then their log stds, both before the tanh"
@@ -27,7 +31,15 @@ def check_name(name: str) -> None:
         )
 
 
-def c_header(net: Architecture, weights: Weights, name: str, self_test: bool = True) -> str:
+def c_header(
+    net: Architecture,
+    weights: Weights,
+    name: str,
+    self_test: bool = True,
+    value_scale: float | None = None,
+    search: Search | None = None,
+) -> str:
+    """Without a `value_scale`, it has no critic, and so no search."""
     check_name(name)
     if not net.is_built_in:
         raise BadInput(
@@ -37,6 +49,12 @@ def c_header(net: Architecture, weights: Weights, name: str, self_test: bool = T
     source = CSource(name)
     forward = ForwardPass(source, net, weights).statements()
     memory = sum(layer.state_size for layer in leading_to(graph_of(net), "actor"))
+    extras = ""
+    if value_scale:
+        assess = ForwardPass(source, net, weights, with_value=True).statements()
+        size, scale = sum(layer.state_size for layer in graph_of(net)), literal(value_scale)
+        extras = source.fill("value.h.in", assess=_indented(assess), scale=scale, state_size=size)
+        extras += _search(source, net, search) if search else ""
     choice = [f"{name}_forward(obs, mask, state, outputs);", *_actions(source, net, weights)]
     if net.hold_size:
         choice = _holding(net, memory, choice)
@@ -50,9 +68,32 @@ def c_header(net: Architecture, weights: Weights, name: str, self_test: bool = T
         mask_size=sum(net.choice_sizes),
         parts="".join(f"// {line}\n" for line in _parts(net)),
         kernels=source.kernels().rstrip() + "\n",
-        forward=textwrap.indent("\n".join(forward), "    "),
-        choice=textwrap.indent("\n".join(choice), "    "),
+        forward=_indented(forward),
+        choice=_indented(choice),
+        extras=extras,
         self_test=_self_test(name, net, weights) if self_test else "",
+    )
+
+
+def _indented(statements: list[str]) -> str:
+    return textwrap.indent("\n".join(statements), "    ")
+
+
+def _search(source: CSource, net: Architecture, search: Search) -> str:
+    if net.hold_size:
+        raise BadInput(
+            "an export cannot both search and hold actions, as policy.action_repeat does"
+        )
+    tree = "\n".join((BUNDLED / "runtime" / "search" / x).read_text() for x in ("tree.h", "root.h"))
+    return source.fill(
+        "search.h.in",
+        tree=tree.replace('#include "tree.h"\n\n', ""),
+        simulations=search.simulations,
+        moves=math.prod(net.action_sizes),
+        sizes=", ".join(map(str, net.action_sizes)),
+        skill=literal(search.skill),
+        gamma=literal(search.gamma),
+        clip=literal(min(search.reward_clip, FLOAT32_MAX)),
     )
 
 
@@ -186,8 +227,10 @@ def _self_test(name: str, net: Architecture, weights: Weights) -> str:
     packing, source, example = packing_of(net), CSource(name), _example_obs(net, weights)
     packed, outputs = PackedWeights.of(packing, weights), np.empty(net.outputs, np.float32)
     state = np.zeros(sum(layer.state_size for layer in graph_of(net)), np.float32)
+    obs, mask = net.as_stored(example), np.ones(net.mask_size, bool)
+    actions = np.empty((1, len(net.action_sizes)), net.action_dtype)
     for _ in range(2):
-        packing.core.run(packed.array, net.as_stored(example), state, outputs)
+        packing.core.decide(packed.array, obs, mask, state, 0, 0, GREEDY, actions, outputs, None)
     source.array("example_obs", example)
     source.array("example_outputs", outputs)
     largest = float(abs(outputs[outputs != EMPTY_LOGIT]).max(initial=0))

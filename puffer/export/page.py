@@ -14,6 +14,7 @@ from puffer.config.parameters import INT32_MAX
 from puffer.envs.vector.library import EnvLibrary, Variant
 from puffer.envs.vector.roles import Role, Team, are_alike
 from puffer.errors import BadInput
+from puffer.experience.search import Search
 from puffer.export.c_layers import wrapped
 from puffer.export.header import c_header
 from puffer.export.seats import MAX_SEATS, seats_of
@@ -35,16 +36,21 @@ def _policies_header(player: Player, variant: Variant, teams: Sequence[Team]) ->
     row, net, policy_of = variant.spaces, player.architecture, np.zeros(variant.agents, int)
     teams = teams if isinstance(net, Lineup) else [Team("", (), Role.whole("", row))]
     headers, entries = [], []
+    search = Search.of(player.config.train, player.skill)._replace(simulations=player.simulations)
     each = zip(teams, each_network(net), each_weights(net, player.version.weights), strict=True)
     for number, ((_, agents, role), own, weights) in enumerate(each):
         policy_of[list(agents)] = number
-        headers.append(c_header(own, weights, f"team{number}", self_test=False))
+        scale = player.version.scales[number] if player.simulations else None
+        headers.append(c_header(own, weights, f"team{number}", False, scale, search))
         placed = (x.elements for x in row.placed if x.part in role.spaces.obs_parts)
         elements = "NULL" if own.obs_size == row.obs_size else _ints(np.r_[tuple(placed)])
         sizes = own.obs_size, role.spaces.mask_size, len(role.dims)
         lists = elements, _ints(role.mask_columns(row)), _ints(role.dims)
-        entries.append(f"{{team{number}_act, {', '.join(map(str, (*sizes, *lists)))}}}")
-    states = " + ".join(f"TEAM{number}_STATE_SIZE" for number in range(len(teams)))
+        parts = ("judge", "rules", "sizes") if player.simulations else ()
+        fields = f"team{number}_act", *sizes, *lists, *(f"team{number}_{x}" for x in parts)
+        entries.append(f"{{{', '.join(map(str, fields))}}}")
+    size = "VALUE_STATE_SIZE" if player.simulations else "STATE_SIZE"
+    states = " + ".join(f"TEAM{number}_{size}" for number in range(len(teams)))
     return "".join(headers) + (
         f"static const Policy POLICIES[] = {{{', '.join(entries)}}};\n"
         f"static const int *const POLICY_OF = {_ints(policy_of)};\n"
@@ -123,7 +129,12 @@ def web_page(player: Player, team: str | None = None, given: Sequence[Entry] = (
             f"a page offers the first {MAX_SEATS} seats, and team {team} has none of them"
         )
     code = compile_module(variant, _policies_header(player, variant, teams))
-    own = {"greedy": player.greedy, "firstSeat": seat, "module": base64.b64encode(code).decode()}
+    own: dict[str, Any] = {
+        "greedy": player.greedy,
+        "firstSeat": seat,
+        "module": base64.b64encode(code).decode(),
+    }
+    own["skill"] = player.skill if player.simulations else None
     facts = json.dumps(_facts(variant, teams) | own)
     script = "\n".join((WEB / name).read_text() for name in SCRIPTS)
     # Without a `<`, no text of the env's can end its element.

@@ -97,6 +97,8 @@ def saved_player(
     config = resolve(env, config_file, [*defaults, *overrides], saved=saved, spare_cache=cache)
     if (config.definition.reference, config.env) == (file.origin.reference, file.origin.parameters):
         config.definition.reports_scores = file.origin.reports_scores
+    if file.origin.gamma is not None and not last_value(given, "train.gamma"):
+        config = config.with_settings({"train.gamma": file.origin.gamma})
     if named:
         announce_edits(file, config, {entry.key for entry in given})
     bindings.watch_env(config.definition.name, config.base.stall_timeout)
@@ -104,7 +106,7 @@ def saved_player(
         str(file.path),
         with_given_env(config, given),
         file.architecture,
-        Version(0, file.weights),
+        Version(0, file.weights, scales=tuple(x.reward_scale or 0 for x in file.origins)),
         greedy,
         replays_seeds=names_seeds(given),
         training_levels=frozenset(trained_on - {""}),

@@ -14,6 +14,7 @@ from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import memory_needed
 from puffer.errors import BadInput
 from puffer.experience.collector import Collector
+from puffer.experience.search import searchable
 from puffer.policy.lineup import Lineup, Networks, each_network, each_weights, number_of
 from puffer.policy.trained_on import Trained, fitted_to_play
 from puffer.policy.weights import Version
@@ -29,6 +30,8 @@ HORIZON = 32
 # An evaluation takes this much, or else no more than a rollout and its envs.
 PLAYING_BYTES = 1 << 24
 MAX_ENVS = 1024
+# A rollout has about so many simulations, or else one step of so few envs. Ctrl-C waits for it.
+ROLLOUT_SIMULATIONS, FEWEST_ENVS = 1 << 21, 16
 # Flipped in the run's seed, so that training, a user's evaluation, [eval] and the choice of the
 # policy to deliver share no episode.
 UNSEEN_SEEDS, JUDGING_SEEDS, FINAL_SEEDS = 0b10 << 62, 0b11 << 62, 0b111 << 61
@@ -54,6 +57,8 @@ class Player:
     shelf: dict[int, EnvBatch] | None = None
     # Of its weights and its rival's, by their names, until they first meet an env.
     trained: dict[str, Trained] = field(default_factory=dict)
+    simulations: int = 0  # of its own search. A rival has none
+    skill: float = 1.0
 
     @property
     def agents_per_env(self) -> int:
@@ -61,7 +66,7 @@ class Player:
 
     @property
     def draws_actions(self) -> bool:
-        return not (self.greedy or self.is_expert)
+        return self.skill < 1 or not (self.greedy or self.is_expert)
 
     @property
     def most_envs(self) -> int:
@@ -69,7 +74,8 @@ class Player:
         config = self.config
         is_light = config.definition.is_light(config.env)
         small = PLAYING_BYTES // self._bytes_an_env if is_light else 0
-        return min(max(config.vec.total_agents // self.agents_per_env, small), MAX_ENVS)
+        most = min(max(ROLLOUT_SIMULATIONS // max(self.simulations, 1), FEWEST_ENVS), MAX_ENVS)
+        return min(max(config.vec.total_agents // self.agents_per_env, small), most)
 
     @functools.cached_property
     def _bytes_an_env(self) -> int:
@@ -80,7 +86,8 @@ class Player:
 
     def _horizon(self, envs: int) -> int:
         is_small = envs * self._bytes_an_env <= PLAYING_BYTES
-        return HORIZON if is_small else min(self.config.train.horizon, HORIZON)
+        most = min(max(ROLLOUT_SIMULATIONS // max(envs * self.simulations, 1), 1), HORIZON)
+        return most if is_small else min(self.config.train.horizon, most)
 
     @property
     def _expert_seats(self) -> tuple[bool, bool]:
@@ -123,7 +130,11 @@ class Player:
             "collector.mode": "sync",
             "selfplay.enabled": False,
             "train.imitate": "expert" if any(self._expert_seats) else None,
+            "train.simulations": self.simulations,
         }
+        settings |= (
+            {"train.collector": "auto", "train.acting_device": "cpu"} if self.simulations else {}
+        )
         config = dataclasses.replace(
             self.config.with_settings(settings),
             policy=self._settings,
@@ -133,6 +144,8 @@ class Player:
         batch = open_envs(config, recording=recording, pool=self.pool)
         try:
             batch = self._fitted_to(by_policy(batch))
+            if self.simulations:
+                searchable(batch.envs, each_network(self.architecture))
             if config.schedule:
                 batch.envs.set_parameters(config.last_scheduled)
         except BadInput:
@@ -165,7 +178,9 @@ class Player:
             batch,
             self.trained.pop(self.name, None),
         )
-        self.version = self.version._replace(weights=weights)
+        scales = self.version.scales  # a shared policy may have become each team's
+        scales *= len(each_network(self.architecture)) if len(scales) == 1 else 1
+        self.version = self.version._replace(weights=weights, scales=scales)
         if rival := self.rival:
             net, weights = fitted_to_play(
                 rival.name,
@@ -194,7 +209,8 @@ class Player:
             except BadInput as refusal:
                 refusals.append(refusal)
                 continue
-            self.name, self.version = name, self.version._replace(weights=own)
+            scales = self.version.scales[number : number + 1]
+            self.name, self.version = name, self.version._replace(weights=own, scales=scales)
             return
         raise refusals[0]
 
@@ -212,7 +228,9 @@ class Player:
     def start(self, batch: EnvBatch, seating: Seating | None = None) -> Collector:
         shape, seating = segment_shape(batch, self.architecture), seating or self.seating(batch)
         experts = self._expert_seats if shape.has_expert else ()
-        _, make = open_collectors(batch, shape, seating, greedy=self.greedy, expert_plays=experts)
+        _, make = open_collectors(
+            batch, shape, seating, greedy=self.greedy, expert_plays=experts, skill=self.skill
+        )
         collector = make(bindings.ALL_BUFFERS)
         announce(f"playing {self.name}")
         batch.start()

@@ -130,6 +130,12 @@ class Distribution:
             cost = cost + (size.log() + LOG_TAU).sum(1)
         return cost
 
+    def against(self, chances: Tensor) -> tuple[Tensor, Tensor]:
+        """Of choices alone: the cross-entropy with chances [rows, logits], and the entropy."""
+        logs = torch.cat(self._log_probabilities()).T
+        counts = ~(logs < EMPTY_LOGIT / 2)  # neither masked, nor a pick's empty slot
+        return -(chances * logs).where(counts, 0).sum(1), -(logs.exp() * logs).sum(1)
+
     def choose(self, greedy: bool) -> Tensor:
         """Gives them in the env's own units: as whole numbers if all are choices."""
         net, (choices, boxes, angles) = self._net, self._dims

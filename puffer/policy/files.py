@@ -62,6 +62,7 @@ class Origin:
     algorithm: str
     reports_scores: bool | None = None  # in info["episode"], if the run has shown that
     defaults: dict | None = None  # what a C env's own INI and source gave, if that is known
+    gamma: float | None = None  # the critic's, if that is known
 
 
 class PolicyFile(NamedTuple):
@@ -124,6 +125,23 @@ class PolicyFile(NamedTuple):
                 what = "the wrappers" if entry.key == WRAPPERS else f"{entry.key} ="
                 raise unnamed(self.path, what, entry.value, f"--{entry.key}")
         return entries
+
+
+def value_scale(net: Architecture, origin: Origin | None) -> float:
+    """By which the critic's values exceed the env's own. It refuses what has no such value."""
+    if net.is_squashed:
+        raise BadInput("a policy of SAC has no value: its critics stay in its checkpoints")
+    if not (origin and origin.reward_scale):
+        raise BadInput(
+            "this file does not record how its rewards were scaled: resume its run, which "
+            "writes it again, or take the scaled values from policy(obs)"
+        )
+    if origin.exploration:
+        raise BadInput(
+            "these weights were still exploring, so their critic expects a bonus that the env "
+            "does not pay: train them further, or with train.exploration = 0"
+        )
+    return origin.reward_scale
 
 
 def _names_module(value: object) -> bool:
@@ -200,7 +218,7 @@ def described(about: dict[str, Any]) -> tuple[Networks, tuple[Origin, ...]]:
 
 
 def _origin(fields: dict[str, Any]) -> Origin:
-    origin = _typed(Origin, {"defaults": None} | fields)
+    origin = _typed(Origin, {"defaults": None, "gamma": None} | fields)
     for key in (*origin.parameters, *origin.attributes):
         if not arguments.KEY.fullmatch(key):
             raise ValueError(f"{key[:200]!r} cannot be the name of an env's argument")

@@ -1,12 +1,11 @@
 """What a user gives a loaded policy, checked and turned into its rows."""
 
 import functools
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from puffer.envs.vector.parts import Misfit, Part, View, mask_in
 from puffer.errors import BadInput
@@ -14,15 +13,19 @@ from puffer.policy.architecture import Architecture
 
 
 class Given(NamedTuple):
-    rows: Tensor  # [rows, obs_size]
+    rows: Any  # [rows, obs_size]: an array, or a tensor if one was given
     is_one: bool  # an observation by itself, and no batch
     view: View | None  # None for a C env, and for padded rows of agents of several kinds
+
+
+def _is_tensor(given: object) -> bool:
+    return "torch" in sys.modules and isinstance(given, sys.modules["torch"].Tensor)
 
 
 def read_observation(net: Architecture, obs: Any, agent: object = None) -> Given:
     given = _read_observation(net, obs, agent)
     for (part, elements, _), encoder in (x for x in net.encoded() if x[1].ids and given.view):
-        ids, last = given.rows[:, elements].float(), encoder.first_id + encoder.ids - 1
+        ids, last = given.rows[:, elements] * 1.0, encoder.first_id + encoder.ids - 1
         for stray in ids[(ids < encoder.first_id) | (ids > last)][:1].tolist():
             bounds = f"outside its space of {encoder.first_id} to {last}"
             raise BadInput(f"{part.name or 'obs'} holds {stray:g}, {bounds}")
@@ -42,7 +45,7 @@ def _read_observation(net: Architecture, obs: Any, agent: object) -> Given:
     if len(net.views) > 1:
         rows = np.pad(rows, ((0, 0), (0, net.obs_size - view.obs_size)))
         rows[:, net.views.index(view) - len(net.views)] = 1
-    return Given(torch.tensor(rows.astype(np.float32)), is_one, view)
+    return Given(rows.astype(np.float32), is_one, view)
 
 
 def _is_numbers(obs: Any) -> bool:
@@ -94,15 +97,15 @@ def _is_flat(net: Architecture, view: View, obs: Any) -> bool:
     if len(net.views) > 1:
         return False
     if view.is_nested:
-        return isinstance(obs, Tensor) or (_is_numbers(obs) and obs.shape[-1] == net.obs_size)
+        return _is_tensor(obs) or (_is_numbers(obs) and obs.shape[-1] == net.obs_size)
     if part.fields:
-        return isinstance(obs, Tensor)
+        return _is_tensor(obs)
     shape = np.shape(obs)
     is_box = not part.choices and part.shape == net.obs_shape
     return is_box or part.shape not in (shape, shape[1:])
 
 
-def _flat_rows(net: Architecture, obs: Any) -> tuple[Tensor, bool]:
+def _flat_rows(net: Architecture, obs: Any) -> tuple[Any, bool]:
     advice = "flatten any space but a box with gymnasium.spaces.flatten"
     if net.views:
         advice = (
@@ -111,7 +114,7 @@ def _flat_rows(net: Architecture, obs: Any) -> tuple[Tensor, bool]:
     wanted = f"an observation must have shape {net.obs_shape}, alone or in a batch"
     if isinstance(obs, Mapping):
         raise BadInput(f"{wanted}, and this is a dict ({advice})")
-    given = obs if isinstance(obs, Tensor) else torch.tensor(np.asarray(obs).copy())
+    given = obs if _is_tensor(obs) else np.asarray(obs)
     shapes = net.obs_shape, (net.obs_size,)
     is_one = given.shape in shapes or (given.ndim == 0 and net.obs_size == 1)
     if not (is_one or given.shape[1:] in shapes or (given.ndim == net.obs_size == 1)):
@@ -119,7 +122,7 @@ def _flat_rows(net: Architecture, obs: Any) -> tuple[Tensor, bool]:
     return given.reshape(-1, net.obs_size), is_one
 
 
-def read_mask(net: Architecture, given: Given, obs: Any, mask: Any) -> Tensor | None:
+def read_mask(net: Architecture, given: Given, obs: Any, mask: Any) -> np.ndarray | None:
     """Gives [rows, logits]. Without a `mask`, it takes one that is in the observation."""
     rows, sizes = len(given.rows), net.choice_sizes
     if not sizes:  # a mask is for some other team
@@ -132,9 +135,10 @@ def read_mask(net: Architecture, given: Given, obs: Any, mask: Any) -> Tensor | 
         mask = found if isinstance(obs, list) else found[0]
     if mask is None and view.choices == sum(sizes):
         return None
-    flags = _mask_rows(view, mask.cpu().numpy() if isinstance(mask, Tensor) else mask, rows)
-    allowed = torch.tensor(flags).bool().expand(rows, -1)
-    return torch.nn.functional.pad(allowed, (0, sum(sizes) - view.choices))
+    flags = _mask_rows(view, mask.cpu().numpy() if _is_tensor(mask) else mask, rows)
+    allowed = np.zeros((rows, sum(sizes)), bool)
+    allowed[:, : view.choices] = flags
+    return allowed
 
 
 def _mask_rows(view: View, mask: Any, rows: int) -> np.ndarray:

@@ -10,8 +10,8 @@ from puffer.envs.vector.interface import CHOICE
 from puffer.errors import BadInput
 from puffer.policy.architecture import Architecture
 from puffer.policy.distribution import Distribution
-from puffer.policy.files import Origin, check_shapes
-from puffer.policy.given import read_mask, read_observation
+from puffer.policy.files import Origin, check_shapes, value_scale
+from puffer.policy.given import Given, read_mask, read_observation
 from puffer.policy.layers import graph_of, leading_to
 from puffer.policy.own_network import build_own, own_inputs
 from puffer.policy.recurrent import Timeline
@@ -84,7 +84,7 @@ class Policy(nn.Module):
 
     def _given(self, obs: Any, state: Tensor | None) -> tuple[Tensor, Tensor | None]:
         if not isinstance(obs, Tensor):
-            obs = read_observation(self.architecture, obs).rows
+            obs = _tensor_of(read_observation(self.architecture, obs))
         if state is not None and self.architecture.hold_size:
             state = state[:, : self.state_size]  # it may come from `act`
         return obs, state
@@ -107,7 +107,7 @@ class Policy(nn.Module):
         net = self.architecture
         given = read_observation(net, obs, agent)
         allowed = _on_device_of(read_mask(net, given, obs, mask), self.obs_scale)
-        outputs, _, memory = self(given.rows, state)
+        outputs, _, memory = self(_tensor_of(given), state)
         chosen = Distribution(net, outputs, self.log_std, allowed).choose(greedy)
         actions, state = holding(net, chosen, memory, state, allowed)
         in_numpy, view = given.is_one and not isinstance(obs, Tensor), given.view
@@ -136,7 +136,7 @@ class Policy(nn.Module):
         if not net.choice_sizes:
             raise BadInput("a box of actions has no choices: the policy itself gives their means")
         given = read_observation(net, obs, agent)
-        outputs = self(given.rows, state)[0]
+        outputs = self(_tensor_of(given), state)[0]
         allowed = _on_device_of(read_mask(net, given, obs, mask), outputs)
         chances = Distribution(net, outputs, self.log_std, allowed).probabilities()
         return chances[0] if given.is_one else chances
@@ -144,20 +144,9 @@ class Policy(nn.Module):
     @torch.no_grad()
     def value(self, obs: object, state: Tensor | None = None, agent: object = None) -> Tensor:
         """The discounted return that the critic expects, in the units of the env's rewards."""
-        if self.architecture.is_squashed:
-            raise BadInput("a policy of SAC has no value: its critics stay in its checkpoints")
-        if not (self.origin and self.origin.reward_scale):
-            raise BadInput(
-                "this file does not record how its rewards were scaled: resume its run, which "
-                "writes it again, or take the scaled values from policy(obs)"
-            )
-        if self.origin.exploration:
-            raise BadInput(
-                "these weights were still exploring, so their critic expects a bonus that the env "
-                "does not pay: train them further, or with train.exploration = 0"
-            )
+        scale = value_scale(self.architecture, self.origin)
         given = read_observation(self.architecture, obs, agent)
-        values: Tensor = self(given.rows, state)[1] / self.origin.reward_scale
+        values: Tensor = self(_tensor_of(given), state)[1] / scale
         return values[0] if given.is_one else values
 
     def load(self, weights: Weights) -> None:
@@ -167,8 +156,12 @@ class Policy(nn.Module):
         return {name: value.cpu().numpy().copy() for name, value in self.state_dict().items()}
 
 
-def _on_device_of(mask: Tensor | None, outputs: Tensor) -> Tensor | None:
-    return None if mask is None else mask.to(outputs.device)
+def _tensor_of(given: Given) -> Tensor:
+    return given.rows if isinstance(given.rows, Tensor) else torch.tensor(given.rows.copy())
+
+
+def _on_device_of(mask: np.ndarray | None, outputs: Tensor) -> Tensor | None:
+    return None if mask is None else torch.tensor(mask, device=outputs.device)
 
 
 def run_heads(

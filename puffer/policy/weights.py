@@ -21,6 +21,8 @@ class Version(NamedTuple):
     weights: Weights
     drifts: bool = False  # the noise with which they collect; see PufNoise
     asks_expert: bool = True  # if the rollout has room for its actions
+    # For a search, each critic's values over the env's own. One that is not known is 0.
+    scales: tuple[float, ...] = ()
 
 
 class PackedWeights(Weights):

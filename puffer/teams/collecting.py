@@ -13,8 +13,9 @@ from puffer.envs.batch import EnvBatch
 from puffer.experience.choice import collector_factory, is_fused, stepped_factory
 from puffer.experience.collector import Collector, CollectorState, Explore, FusedCollector, Games
 from puffer.experience.rollout import Rollout, SegmentShape
+from puffer.experience.search import searchable
 from puffer.experience.stepped import TurnCollector
-from puffer.policy.lineup import Lineup, Networks, each_weights
+from puffer.policy.lineup import Lineup, Networks, each_network, each_weights
 from puffer.policy.placement import state_size
 from puffer.policy.weights import Version, Weights
 from puffer.store.state import State
@@ -176,7 +177,8 @@ def segment_shape(
     rows = round_up(int(envs.layout.block_rows.max()), STRIP_ROWS)
     state = 0 if isinstance(net, Lineup) else state_size(net, settings)
     final_period = math.ceil(envs.shortest_limit / envs.repeat)
-    fields = horizon, rows, state, final_period, settings.imitates_expert, precision
+    is_taught = learns and settings.simulations > 0
+    fields = horizon, rows, state, final_period, settings.imitates_expert, precision, is_taught
     if not isinstance(net, Lineup):
         return SegmentShape(net, *fields)
     teams = zip(batch.teams, net.teams, strict=True)
@@ -191,6 +193,8 @@ def open_collectors(
     **options: Any,
 ) -> tuple[CollectorState, Callable[[int], Collector]]:
     """Gives what they carry, with those options, and what makes one for a buffer."""
+    if batch.config.train.simulations:
+        searchable(batch.envs, each_network(shape.architecture))
     if not batch.teams:
         alone = CollectorState(batch, shape, games, **options)
         alone.explore = explorers[0] if explorers else None

@@ -47,7 +47,8 @@ class TeamLearners:
     def _join_versions(self) -> None:
         weights = TeamWeights([each.version.weights for each in self._teams])
         asks = any(each.version.asks_expert for each in self._teams)
-        self.version = Version(self._teams[0].version.number, weights, asks_expert=asks)
+        scales = tuple(scale for each in self._teams for scale in each.version.scales)
+        self.version = Version(self._teams[0].version.number, weights, False, asks, scales)
 
     def start(self, folder: Folder | None) -> None:
         for each in self._teams:

@@ -48,10 +48,11 @@ def newest_player(
 
 
 def check_evaluable(trainer: Trainer) -> None:
-    if trainer.config.eval.interval and trainer.config.eval.env:
+    settings = trainer.config.eval
+    if settings.interval and (settings.env or settings.simulations):
         with leaving_no_trace():
-            player = newest_player(trainer, trainer.config.eval.env)
-            player.name = "[eval]"
+            player = newest_player(trainer, settings.env)
+            player.name, player.simulations = "[eval]", settings.simulations
             player.open_envs(1).close()
 
 
@@ -103,12 +104,14 @@ class Playing(Hook):
         return bool(steps >= LONGEST_EPISODE or self.stop_signal())
 
     def _play(
-        self, weights: Weights, opponent: Weights | None = None, episodes: int = 0
+        self, policy: Snapshot, opponent: Weights | None = None, episodes: int = 0
     ) -> tuple[Log, np.ndarray]:
         """Gives the merit by which the best is chosen too: one, or each team's in a game of two."""
         trainer, settings = self._trainer, self._trainer.config.eval
         player = newest_player(trainer, settings.env, self._shelf)
-        player.version, player.greedy = Version(0, weights), settings.greedy
+        weights, scales = policy.weights, tuple(x["reward_scale"] or 0 for x in policy.learned)
+        player.version, player.greedy = Version(0, weights, scales=scales), settings.greedy
+        player.simulations = settings.simulations * (opponent is None)  # who could not search back
         if not trainer.league or player.agents_per_env == 1:
             result = play_episodes(player, episodes or settings.episodes, self._gives_up)
             return result, np.array([dict_get_default(result, "score", -math.inf)])
@@ -212,12 +215,12 @@ class Evaluating(Playing):
         trainer, best, had_cut = self._trainer, self._best, self._has_cut
         if trainer.was_signalled or not self.is_due():
             return
-        newest = trainer.learner.version.weights
+        newest = Snapshot.of(trainer)
         with self._between_epochs():
             result, merit = self._play(newest)
             # Its score is not stored, since the env or these settings may have changed.
             to_beat = (
-                self._play(best.weights)[1] if best.weights and best.merit is None else best.merit
+                self._play(best.snapshot)[1] if best.snapshot and best.merit is None else best.merit
             )
             lead = self._lead_over_best(newest, len(merit)) if "win_rate" in result else 0.0
         if self._was_interrupted():
@@ -231,17 +234,17 @@ class Evaluating(Playing):
         self._log = {f"eval/{key}": value for key, value in result.items()}
         is_better = (merit > -math.inf) & (to_beat is None or merit + lead >= to_beat)
         if is_better.all():
-            best.replace(newest, merit, result["score"])
+            best.replace(newest.weights, merit, result["score"])
         elif is_better.any():
-            best.replace_teams(is_better, newest, merit)
+            best.replace_teams(is_better, newest.weights, merit)
 
-    def _lead_over_best(self, newest: Weights, merits: int) -> float | np.ndarray:
+    def _lead_over_best(self, newest: Snapshot, merits: int) -> float | np.ndarray:
         best = self._best
         if best.steps >= self._trainer.progress.steps:  # a resume goes over old ground
             return -math.inf
-        if not best.weights:
+        if not best.snapshot:
             return 0.0
-        level = 0.5 if merits == 1 else self._play(best.weights, best.weights)[1]
+        level = 0.5 if merits == 1 else self._play(best.snapshot, best.weights)[1]
         return np.asarray(self._play(newest, best.weights)[1] - level)
 
 

@@ -57,6 +57,7 @@ def description(trainer: Trainer, source: int, policy: Snapshot) -> dict[str, An
     parameters = config.env if attributes else config.env | config.last_scheduled
     made = env.name, reference, parameters, attributes, source
     known: State = {"reports_scores": env.reports_scores, "defaults": config.env_defaults}
+    known["gamma"] = config.train.gamma
     origins = [
         Origin(*made, algorithm=config.train.algorithm, **known | learned)
         for learned in policy.learned

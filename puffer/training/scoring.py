@@ -18,6 +18,7 @@ from puffer.report.log import Log, dict_get_default
 from puffer.store.state import State
 from puffer.training.delivery import Delivery, Verdict
 from puffer.training.evaluation import Playing, newest_player
+from puffer.training.saving import Snapshot
 from puffer.training.trainer import Trainer
 
 FEW_EPISODES = 10
@@ -123,7 +124,7 @@ class Confirming(_Scoring):
         trainer = self._trainer
         with self._between_epochs():
             if trainer.league:
-                result, _ = self._play(trainer.learner.version.weights, episodes=RECENT_EPISODES)
+                result, _ = self._play(Snapshot.of(trainer), episodes=RECENT_EPISODES)
             else:
                 result = self._score(RECENT_EPISODES, self._gives_up)
         if self._was_interrupted():
@@ -196,7 +197,7 @@ class LastScore(_Scoring):
             return _as_trainings(self._play_in_two_rounds()) if is_stale else {}
         means = _as_trainings(verdict.result)
         if self._trainer.config.eval.interval and not self._trainer.was_signalled:
-            means |= {f"eval/{key}": x for key, x in self._play(verdict.chosen.weights)[0].items()}
+            means |= {f"eval/{key}": x for key, x in self._play(verdict.chosen)[0].items()}
         return means
 
     def _is_out_of_time(self) -> bool:

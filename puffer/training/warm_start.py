@@ -110,7 +110,8 @@ class WarmStart:
         normalized = {each.normalized for each in encoders if each.kind != "embedding"}
         if "train.normalize_obs" not in keys and normalized != {train.normalize_obs}:
             settings["train.normalize_obs"] = None  # each part stays as it was
-        if origin.exploration > STILL_EXPLORING and "train.warm_start_kl" not in keys:
+        is_exploring = origin.exploration > STILL_EXPLORING and not train.simulations
+        if is_exploring and "train.warm_start_kl" not in keys:
             settings["train.warm_start_kl"] = None  # they have no skill to lose
         # An annealed bonus starts so high that it would undo them.
         if train.ent_coef and train.anneal_ent_coef and "train.ent_coef" not in keys:

@@ -16,6 +16,7 @@ import modes
 import networks
 import precision
 import sac
+import search
 import self_play
 import span
 import speed
@@ -36,6 +37,7 @@ SUITES = {
         field,
         precision,
         sac,
+        search,
         teams,
         task_sets,
         modes,

@@ -24,6 +24,7 @@ case $1 in
         chosen+=' and not baseline and not refused_by_name and (not test_self_play or between_games or team)'
         chosen+=' and not forked_before'  # a new process would lack the preload
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
+        tests+=(tests/playing/test_search.py)
         tests+=(tests/algorithms/test_sac_updates.py::test_updates_match_the_paper_in_float64)
         ;;
     tsan)
@@ -32,6 +33,7 @@ case $1 in
         preload=$(gcc -print-file-name=libtsan.so)
         tests+=(tests/training/test_determinism.py tests/experience/test_feeds.py)
         tests+=(tests/selfplay/test_self_play.py::test_threads_change_neither_weights_nor_pool_nor_ratings)
+        tests+=(tests/algorithms/test_search.py::test_neither_threads_nor_a_resume_change_it)
         tests+=('tests/algorithms/test_sac.py::test_neither_threads_nor_a_resume_change_it[settings0]')
         ;;
     clang)

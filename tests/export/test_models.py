@@ -1,5 +1,6 @@
 """The C header and the ONNX model, against the policy in torch, on recorded episodes."""
 
+import ctypes
 import dataclasses
 import shutil
 from pathlib import Path
@@ -8,7 +9,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from exported import STRICT, compiled, in_onnx, onnx_runtime
+from exported import STRICT, VALUE_SCALE, compiled, in_onnx, onnx_runtime
 from gymnasium import spaces
 from support import MASKED_QUIZ, PLAIN, QUIZ, SMALL, cli, collected, run
 
@@ -99,12 +100,19 @@ class Recorded:
 @pytest.mark.parametrize("case", CASES)
 def test_the_header_gives_the_greedy_actions(build_trainer, case):
     recorded = Recorded(build_trainer, *CASES[case])
-    library, act = compiled(recorded.net, recorded.weights)
+    library, act = compiled(recorded.net, recorded.weights, with_value=True)
     assert library.self_test() == 1
     np.testing.assert_allclose(
         recorded.replay(act, library.state_size()), recorded.actions, atol=1e-3
     )
-    assert "critic" not in Path("policy.h").read_text()
+    if not recorded.net.is_squashed:
+        library.value.restype, obs = ctypes.c_float, recorded.obs[0].astype("f")
+        states = np.zeros((len(obs), recorded.policy.state_size + 1), "f")
+        values = [
+            library.value(x.ctypes, y.ctypes) * VALUE_SCALE
+            for x, y in zip(obs, states, strict=True)
+        ]
+        np.testing.assert_allclose(values, recorded.policy(obs)[1].detach(), atol=1e-3)
     others = [["c++", "-xc++", "-std=c++11"]]
     if shutil.which("arm-none-eabi-gcc"):
         others.append(

@@ -708,3 +708,20 @@ def test_a_long_compile_shows_its_progress_and_cut_levels_are_counted(monkeypatc
         web_page(saved_player(find_weights("run")))
     assert "compiling sokoban to WebAssembly" in caplog.text
     assert "the first 1000 of 1001 levels" in caplog.text
+
+
+def test_a_page_searches_as_the_core_does_and_offers_levels(visit):
+    assert not visit("connect4").page.is_visible("#level")
+    puffer.train("connect4", SMALL | {"eval.interval": "none"}, run_dir="run")
+    visitor = visit(exported("--simulations=200", "--greedy", "--skill=0.6"), seat=0)
+    assert visitor.page.input_value("#level") == "0.6"
+    visitor.choose("level", 1)
+    player, envs = puffer.load_player("run", simulations=200), puffer.make("connect4", opening=0)
+    envs.reset()
+    for column in 3, 3, 2:
+        visitor.until("Your move.")
+        visitor.keys.press(str(column + 1))
+        envs.step([column, 0])
+        board = envs.step(player.search(envs, greedy=True))[0][0].any(axis=0)
+        visitor.wait_for(lambda board=board: discs(visitor).sum() == board.sum())
+        np.testing.assert_array_equal(discs(visitor), board)

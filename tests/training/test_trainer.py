@@ -110,6 +110,7 @@ def test_every_training_setting_changes_the_run(backend):
             "losses",
             "cuda_graphs",
             "warm_start_kl",
+            "simulations",
             "imitate",
             "imitate_share",
             "imitate_coef",

@@ -279,7 +279,7 @@ def check_network(observations, actions, policy, is_masked, export):
 
 
 def through_header(net, weights):
-    library, act = compiled(net, weights, "-O0")
+    library, act = compiled(net, weights, "-O0", with_value=True)
     assert library.self_test()
     return act
 

@@ -133,6 +133,8 @@ typedef struct {
     // Names, with spaces between, of parameters that only help training. They take their defaults.
     const char *training_params;
     bool moves_are_public;  // a move in turn is told to the others, even with `render_for`
+    // An agent may know the whole state, so a search may use it. Otherwise that needs `redraw`.
+    bool hides_nothing;
 } PufSpec;
 
 // One element of an observation. Policies see (value - offset) * scale; users see the value.
@@ -226,6 +228,8 @@ enum {
     PUF_OPEN_PARAMS = 1 << 2,    // undeclared parameters arrive in PufSpec.settings
     PUF_RESETS_ITSELF = 1 << 3,  // inside `step`: no final observation and no time limit
     PUF_NO_SNAPSHOT = 1 << 4,    // the state holds pointers
+    // Each env's state is its own run of env_bytes, and `step` may be given no `masks`.
+    PUF_STATES_APART = 1 << 5,
 };
 
 typedef struct {
@@ -280,6 +284,9 @@ typedef struct {
     void (*describe_seat)(const void *config, int agent, PufSeat *seat);
     // Where `render` draws what that agent moves. On the page, it then follows a pointer.
     PufPoint (*locate)(const PufBlock *block, int env, int agent);
+    // For search: replaces all that the agent cannot see, from the env's stream and from what it
+    // can see alone.
+    void (*redraw)(const PufBlock *block, int env, int agent);
 } PufEnv;
 
 // The one symbol that an env exports.

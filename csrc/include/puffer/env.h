@@ -73,6 +73,7 @@ typedef struct {
     int (*winner)(const Config *, const State *);                                                \
     void (*describe_seat)(const Config *, int agent, PufSeat *);                                 \
     PufPoint (*locate)(const Config *, const State *, int agent);                                \
+    void (*redraw)(const Config *, State *, PufRng *, int agent);                                \
     bool (*read_level)(PufLevelReader *);
 
 static inline void *puf_env_state(const PufBlock *block, int env) {
@@ -119,7 +120,7 @@ static inline PufAgents puf_cleared_agents(const PufBlock *block, int env) {
         const State *state = (State *)puf_env_state(b, env);                                       \
         const int row = puf_one.step_agents ? env * b->spec->agents : env;                         \
         if (!b->is_unseen) puf_one.observe((const Config *)b->config, state, puf_row_obs(b, row)); \
-        if (puf_one.mask)                                                                          \
+        if (puf_one.mask && b->masks)                                                              \
             puf_one.mask((const Config *)b->config, state,                                         \
                          b->masks + (size_t)row * b->mask_bytes);                                  \
         if (puf_one.active) puf_one.active((const Config *)b->config, state, b->active + row);     \
@@ -176,8 +177,13 @@ static inline PufAgents puf_cleared_agents(const PufBlock *block, int env) {
         if (!puf_one.locate) return nowhere;                                                       \
         return puf_one.locate((const Config *)b->config, (State *)puf_env_state(b, env), agent);   \
     }                                                                                              \
+    static void puf_one_redraw_(const PufBlock *b, int env, int agent) {                           \
+        if (!puf_one.redraw) return;                                                               \
+        puf_one.redraw((const Config *)b->config, (State *)puf_env_state(b, env), &b->rngs[env],   \
+                       agent);                                                                     \
+    }                                                                                              \
     PUF_BLOCK_ENV(.name = puf_one.name, .summary = puf_one.summary,                                \
-                  .flags = (puf_one.mask ? PUF_MASKS : 0) |                                        \
+                  .flags = PUF_STATES_APART | (puf_one.mask ? PUF_MASKS : 0) |                     \
                            (puf_one.active ? PUF_IDLE_AGENTS : 0) | PUF_STATE_FLAGS_(State),       \
                   .state_version = puf_one.state_version, .config_size = sizeof(Config),           \
                   .params = puf_one.params,                                                        \
@@ -192,6 +198,7 @@ static inline PufAgents puf_cleared_agents(const PufBlock *block, int env) {
                   .winner = puf_one.winner ? puf_one_winner_ : NULL,                               \
                   .describe_seat = puf_one_describe_seat_,                                         \
                   .locate = puf_one.locate ? puf_one_locate_ : NULL,                               \
+                  .redraw = puf_one.redraw ? puf_one_redraw_ : NULL,                               \
                   .read_level = puf_one.read_level, PUF_LIFETIMES_(Config, State))
 
 #endif

@@ -38,7 +38,8 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->max_steps = 4 * config->size;
     spec->frame_width = spec->frame_height = CELL_PIXELS * config->size;
     spec->frame_rate = 10;
-    return NULL;  // or why these parameters cannot work
+    spec->hides_nothing = true;  // a bot may know the whole maze, so --simulations=100 can search
+    return NULL;                 // or why these parameters cannot work
 }
 
 static Cell moved(Cell cell, int move) {

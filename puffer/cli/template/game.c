@@ -39,6 +39,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->max_steps = 4 * config->size * config->size;  // only masked actions make a game this long
     spec->frame_width = frame_width(config), spec->frame_height = frame_height(config);
     spec->frame_rate = 2;
+    spec->hides_nothing = true;  // so a search may look ahead: try --simulations=1000
     spec->rules = "Take turns to fill a cell. The first to join their two edges with a chain wins.";
     return NULL;  // or why these parameters cannot work
 }

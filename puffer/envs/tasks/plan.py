@@ -24,6 +24,7 @@ from puffer.system.imports import import_object
 from puffer.system.text import clean
 
 MANY_BLOCKS = 16
+BLOCK_SIMULATIONS = 1 << 15  # in a step of a block that searches, so that threads can share them
 
 
 class Plan(NamedTuple):
@@ -35,6 +36,9 @@ class Plan(NamedTuple):
 def plan_blocks(config: Config, library: EnvLibrary, envs: int, ranks: Ranks) -> Plan:
     config = dataclasses.replace(config, env=_fitted_to_levels(config, library))
     common = library.configure(config.env)
+    if simulations := config.train.simulations:
+        most = min(max(BLOCK_SIMULATIONS // simulations, 1), common.block_envs or math.inf)
+        common = dataclasses.replace(common, block_envs=int(most))
     blocks = plain_blocks(common, envs, _least_blocks(config))
     sets: list[TaskSet] = []
     if config.task_sets:

@@ -12,7 +12,7 @@ from puffer.envs.vector.actions import (
     first_illegal,
     random_actions,
 )
-from puffer.envs.vector.library import EnvLibrary
+from puffer.envs.vector.library import AT_ONCE, EnvLibrary
 from puffer.envs.vector.native import NativeEnvs, plain_blocks
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.roles import Role
@@ -20,11 +20,38 @@ from puffer.envs.vector.rows import NO_SUCH_TEAM, WINNER_RULE
 
 AGENTS = 128
 STEPS = 300
+EARLY_STEPS = 6  # later on, few games look alike
 SHORT_LIMIT = 40  # so that resets are played too
 
 
 class NotApplicable(Exception):
     pass
+
+
+class Remark(Exception):
+    """A check has passed, with something that the author should know."""
+
+
+def _step_alike(envs: NativeEnvs, rng: np.random.Generator) -> np.ndarray:
+    """All the envs prefer the same choices. Gives those in which an episode has ended."""
+    sizes, rows = envs.spaces.choice_sizes, envs.rows
+    liking = (1 + rng.random(sum(sizes))) * (rows.masks if envs.spaces.masked else 1)
+    dims = np.split(np.broadcast_to(liking, (len(rows.obs), sum(sizes))), np.cumsum(sizes)[:-1], 1)
+    envs.step(np.column_stack([each.argmax(axis=1) for each in dims]))
+    return np.asarray((rows.terminated | rows.truncated).reshape(envs.layout.envs, -1).any(axis=1))
+
+
+def _futures(envs: NativeEnvs, rng: np.random.Generator) -> list[bytes]:
+    """Of each env, up to the end of its episode."""
+    count, rows = envs.layout.envs, envs.rows
+    digests, has_ended = [hashlib.sha256() for _ in range(count)], np.zeros(count, bool)
+    for _ in range(SHORT_LIMIT):
+        ends = _step_alike(envs, rng)
+        obs, rewards = rows.obs.reshape(count, -1), rows.rewards.reshape(count, -1)
+        for env in np.flatnonzero(~has_ended):
+            digests[env].update(rewards[env].tobytes() + (b"" if ends[env] else obs[env].tobytes()))
+        has_ended |= ends
+    return [each.digest() for each in digests]
 
 
 def expert_fault(envs: Envs, actions: np.ndarray, step: int) -> str | None:
@@ -72,6 +99,7 @@ class Contract:
             "replays from a snapshot": self.replays,
             "has an expert that keeps the rules": self.has_sound_expert,
             "names a team as the winner": self.names_sound_winners,
+            "can be searched without cheating": self.is_searched_fairly,
         }
 
     def _make(
@@ -224,4 +252,65 @@ class Contract:
         for step in self._play(envs, 4 * STEPS):
             if (envs.rows.verdict[envs.rows.over] == NO_SUCH_TEAM).any():
                 return f"at step {step}, it named a team that the env does not have: {WINNER_RULE}"
+        return None
+
+    def is_searched_fairly(self) -> str | None:
+        envs = self._make(short=False)
+        variant, rows = envs.variants[0], envs.rows
+        is_at_once = rows.active.reshape(envs.layout.envs, -1).sum(axis=1).max() > 1
+        if obstacle := variant.obstacle_to_search or AT_ONCE * bool(is_at_once):
+            raise NotApplicable(obstacle.partition(". ")[0])
+        if self._library.core.redraws and (fault := self._fault_in_redraw(envs)):
+            return fault
+        if (step := self._step_with_secrets(self._make(short=False))) is None:
+            return None
+        found = f"at step {step}, games that had looked alike to their movers went different ways"
+        if variant.core.spec["hides_nothing"]:
+            raise Remark(f"{found}, so `hides_nothing` lets a search know more than its agent sees")
+        return f"{found} after the same redraw: it leaves a secret, which a search would see"
+
+    def _step_with_secrets(self, envs: NativeEnvs) -> int | None:
+        """Where movers have seen and done the same, one redraw must leave the same game."""
+        rows, agents, rng = envs.rows, envs.layout.agents, np.random.default_rng(0)
+        histories, has_ended = [b""] * envs.layout.rows, np.zeros(envs.layout.envs, bool)
+        for step in range(EARLY_STEPS):
+            self._heartbeat()
+            histories = [x + obs.tobytes() for x, obs in zip(histories, rows.obs, strict=True)]
+            start, movers = envs.save(), np.flatnonzero(rows.active & ~has_ended.repeat(agents))
+            envs.core.redraw(step)
+            futures, first = _futures(envs, rng), dict[tuple[int, bytes], bytes]()
+            for row in movers:
+                if (
+                    first.setdefault((row % agents, histories[row]), x := futures[row // agents])
+                    != x
+                ):
+                    return step
+            envs.load(start)
+            has_ended |= _step_alike(envs, rng)
+        return None
+
+    def _fault_in_redraw(self, envs: NativeEnvs) -> str | None:
+        """Where its outcome owes nothing to what was hidden, one redraw wipes out another."""
+        rows = envs.rows
+
+        def seen() -> bytes:
+            return b"".join(
+                x.tobytes() for x in (rows.obs[active], rows.masks[active], rows.active)
+            )
+
+        for step in self._play(envs):
+            start, active = envs.save(), rows.active.copy()
+            before = seen()
+            envs.core.redraw(step)
+            once = envs.save()
+            if seen() != before:
+                return f"at step {step}, it changed the mover's observation, its mask or its turn"
+            envs.core.redraw(STEPS + step)
+            envs.core.redraw(step)
+            if not np.array_equal(envs.save(), once):
+                return (
+                    f"at step {step}, what it drew depends on what was hidden, so a search could "
+                    "cheat: build it from what the agent sees, and from `rng`"
+                )
+            envs.load(start)
         return None

@@ -20,6 +20,7 @@ from puffer.envs.building.catalog import find_env
 from puffer.envs.building.mujoco import MODELS, model_path
 from puffer.envs.cpu import current_isa
 from puffer.envs.vector.declared import declared_roles, declared_spaces
+from puffer.envs.vector.interface import CHOICE
 from puffer.envs.vector.levels import Levels, load_levels
 from puffer.envs.vector.roles import Role
 from puffer.envs.vector.rows import FEW_BLOCKS, block_size
@@ -31,6 +32,11 @@ from puffer.system.text import read_source
 _KINDS = [(int, "i"), (float, "f"), (bool, "?"), (str, "P"), (int, "i")]
 _TEXT, _EXTENT = 3, 4
 
+AT_ONCE = "its agents move at the same time"
+UNDECLARED = (
+    "it does not say what its agents may know: set spec->hides_nothing, or give it `redraw` (see "
+    "docs/search.md). A run plays its own copy of the source, unless --env names yours"
+)
 SKIP_BAD_LEVELS = Parameter(bool, False, "skip levels that are broken or too large, with a count")
 
 _libc = ctypes.CDLL(None)
@@ -60,6 +66,19 @@ class Variant:
     def block_size(self, envs: int, least: int = FEW_BLOCKS) -> int:
         """In a batch of that many."""
         return min(block_size(envs, self.agents, least), self.block_envs or INT32_MAX)
+
+    @property
+    def obstacle_to_search(self) -> str:
+        core = self.library.core
+        obstacles = {
+            "its actions are not all choices": set(self.spaces.action_kinds) != {CHOICE},
+            AT_ONCE: self.agents > 1 and not core.idles,
+            "it has more than two teams": len(set(self.teams or range(self.agents))) > 2,
+            "it resets itself": core.resets_itself,
+            "its state holds pointers": not core.snapshots,
+            UNDECLARED: not (core.redraws or self.core.spec["hides_nothing"]),
+        }
+        return next(filter(obstacles.get, obstacles), "")
 
     def layout(self) -> dict[str, Any]:
         """All that its state depends on. Where its levels came from is no part of that."""

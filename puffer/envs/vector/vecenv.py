@@ -25,6 +25,10 @@ Info = dict[str, Any]
 Step = tuple[Obs, np.ndarray, np.ndarray, np.ndarray, Info]
 
 
+def batch_of(envs: "VecEnv") -> Envs:
+    return envs._envs
+
+
 class VecEnv:
     """Many envs that step together. `puffer.make` builds one.
 

@@ -86,14 +86,14 @@ class Game {
   }
 
   // Gives true if the agent's episode has ended.
-  step(greedy) {
+  step(greedy, skill = 1) {
     const restarts = this.isOver; // which takes a step of its own
     if (restarts) this.beginGame();
     if (this.hasEnded && this.isActive) this.beginEpisode();
     if (this.personMoves) this.replies = [];
     const tells = this.person >= 0 && this.takesTurns && this.facts.movesArePublic;
     const others = tells ? this.facts.seats.map((_, agent) => agent).filter((agent) => this.active[agent] && agent !== this.person) : [];
-    this.env.step(this.person, greedy);
+    this.env.step(this.person, greedy, skill);
     this.steps += !restarts;
     this.replies.push(...others.map((agent) => this.moveOf(agent)));
     const rewards = this.view(Float32Array, this.env.rewards_at(), this.facts.agents);

@@ -2,6 +2,7 @@
 // episodes are those of training. game.h gives SETTINGS, LEVELS and MAX_STEPS, and policies.h the
 // POLICIES, the MOST that any needs of each array, and each agent's in POLICY_OF.
 #include "game.h"
+#include "search/model.h"
 #include "vec/actions.h"
 
 // Its lists say where each of its numbers lies in an agent's row.
@@ -9,6 +10,10 @@ typedef struct {
     void (*act)(const float *obs, const uint8_t *mask, float *state, uint64_t *rng, float *actions);
     int obs_size, mask_size, action_dims;
     const int *elements, *flags, *dims;
+    // If it searches:
+    void (*judge)(PufSearch *search, int leaf, const float *obs, const uint8_t *mask);
+    PufSearchRules (*rules)(float skill, bool is_greedy);
+    const int32_t *sizes;
 } Policy;
 
 #include "policies.h"
@@ -21,6 +26,9 @@ static PufRows rows;
 static PufFrame frame;
 static float *obs, *states, *actions;  // one agent's; and then [agents][...]
 static uint64_t rng;
+static PufModel model;
+static PufSearchRules rules;
+static void *search_room;
 
 static void *zeros(size_t count, size_t size) {
     void *memory = puf_allocate(count * size);
@@ -49,6 +57,26 @@ static bool set_parameter(const PufSetting *setting) {
         return true;
     }
     return false;
+}
+
+static void act_in_role(const void *owner, int mover, int move, int32_t *action) {
+    (void)owner;
+    const Policy *policy = &POLICIES[POLICY_OF[mover]];
+    int32_t own[PUF_MAX_ACTION_DIMS];
+    puf_split_move(move, policy->action_dims, policy->sizes, own);
+    for (int dim = 0; dim < policy->action_dims; dim++) action[policy->dims[dim]] = own[dim];
+}
+
+static void open_search(void) {
+    PufArena arena = {0};
+    puf_model_open(&model, &block, &arena);
+    puf_model_open(&model, &block, &(PufArena){.base = zeros(1, arena.used)});
+    model.to_action = act_in_role;
+    rules = POLICIES->rules(1, false), rules.memory_floats = MOST_STATE;
+    const int32_t others = POLICIES[sizeof POLICIES / sizeof *POLICIES - 1].rules(1, 0).most_moves;
+    if (others > rules.most_moves) rules.most_moves = others;
+    search_room = zeros(1, PUF_SEARCH_BYTES(rules.simulations, rules.most_moves,
+                                            model.game.state_bytes, block.rows * MOST_STATE));
 }
 
 // Each of these two gives NULL, or the env's error.
@@ -84,6 +112,7 @@ const char *EXPORT(open_env)(void) {
     states = zeros(count * MOST_STATE, sizeof(float));
     actions = zeros(count * (size_t)variant.spec.action_dims, sizeof(float));
     block.agent_logs = zeros(count * PUF_LOG_SIZE, sizeof(double));
+    if (POLICIES->judge) open_search();
     return variant.env->open_batch ? variant.env->open_batch(variant.config, 1, &block.view.batch)
                                    : NULL;
 }
@@ -94,8 +123,15 @@ const char *EXPORT(start)(uint32_t seed) {
     return puf_block_reset(&block, &rows, NULL, &(PufSeed){seed, 0});
 }
 
-static void decide(int agent, bool greedy) {
-    const char *seen = rows.obs + agent * variant.obs_bytes;
+typedef struct {
+    const Policy *policy;
+    const float *obs;
+    const uint8_t *mask;  // NULL without masks
+} Seen;
+
+// As the agent's policy takes it, from all the env's rows. It lasts until the next call.
+static Seen see(int agent, const char *all_obs, const uint8_t *masks) {
+    const char *seen = all_obs + agent * variant.obs_bytes;
     for (const PufObsRun *run = variant.runs; run < variant.runs + variant.run_count; run++) {
         const void *own = seen + run->offset;
         for (int i = 0; i < run->size; i++) {
@@ -104,22 +140,53 @@ static void decide(int agent, bool greedy) {
         }
     }
     const Policy *policy = &POLICIES[POLICY_OF[agent]];
-    static float own[MOST_OBS], chosen[PUF_MAX_ACTION_DIMS];
+    static float own[MOST_OBS];
     static uint8_t mask[MOST_MASK + 1];
     for (int i = 0; i < policy->obs_size; i++)
         own[i] = obs[policy->elements ? policy->elements[i] : i];
     for (int i = 0; i < policy->mask_size; i++)
-        mask[i] = rows.masks[agent * variant.mask_bytes + policy->flags[i]];
-    policy->act(own, policy->mask_size ? mask : NULL, states + agent * MOST_STATE,
-                greedy ? NULL : &rng, chosen);
-    for (int i = 0; i < policy->action_dims; i++)
-        actions[agent * variant.spec.action_dims + policy->dims[i]] = chosen[i];
+        mask[i] = masks[agent * variant.mask_bytes + policy->flags[i]];
+    return (Seen){policy, own, policy->mask_size ? mask : NULL};
+}
+
+static void decide(int agent, bool greedy) {
+    const Seen seen = see(agent, rows.obs, rows.masks);
+    float chosen[PUF_MAX_ACTION_DIMS];
+    seen.policy->act(seen.obs, seen.mask, states + agent * MOST_STATE, greedy ? NULL : &rng,
+                     chosen);
+    for (int i = 0; i < seen.policy->action_dims; i++)
+        actions[agent * variant.spec.action_dims + seen.policy->dims[i]] = chosen[i];
+}
+
+static void search_for(int agent, bool greedy, float skill) {
+    float *memory = states + agent * MOST_STATE;
+    rules.skill = skill, rules.is_greedy = greedy, rng = puf_mix64(rng);
+    PufSearch *search = puf_search_begin(search_room, &model.game, rules,
+                                         puf_model_select(&model, &block, 0), agent, memory, rng);
+    for (int leaves; (leaves = puf_search_wave(search));) {
+        for (int leaf = 0; leaf < leaves; leaf++) {
+            const PufNode *node = search->lines[leaf].leaf;
+            puf_model_observe(&model, node->state);
+            const Seen seen = see(node->mover, model.view.obs, model.masks);
+            seen.policy->judge(search, leaf, seen.obs, seen.mask);
+        }
+    }
+    memcpy(memory, puf_movers_memory(&search->tree, search->tree.root), MOST_STATE * sizeof(float));
+    int32_t chosen[PUF_MAX_ACTION_DIMS] = {0};
+    act_in_role(NULL, agent, puf_search_move(search), chosen);
+    for (int dim = 0; dim < variant.spec.action_dims; dim++)
+        actions[agent * variant.spec.action_dims + dim] = (float)chosen[dim];
 }
 
 // The page has written the actions of `person`, who is an agent or -1.
-void EXPORT(step)(int person, bool greedy) {
+void EXPORT(step)(int person, bool greedy, float skill) {
     for (int agent = 0; agent < block.rows; agent++) {
-        if (agent != person && block.active[agent]) decide(agent, greedy);
+        if (agent == person || !block.active[agent]) continue;
+        if (search_room) {
+            search_for(agent, greedy, skill);
+        } else {
+            decide(agent, greedy);
+        }
     }
     puf_stage_actions(&block, actions, PUF_AS_FLOAT32, 0);
     puf_block_step(&block, &rows);

@@ -67,7 +67,7 @@ function step() {
   controls?.allow(mayMove(), game.mask);
   if (game.personMoves && !controls.write(game.actionOf(game.person), pointer.steering())) return false;
   if (game.personMoves && controls.waits && facts.idles) mayMoveAt = performance.now() + DOUBLE_CLICK_MS;
-  const hasEnded = game.step(byId("greedy").checked);
+  const hasEnded = game.step(byId("greedy").checked, Number(byId("level").value));
   isDrawn = false;
   if (controls?.waits && !mayMove()) controls.clear();
   if (controls && (game.isOver || (hasEnded && !game.isOut))) setPhase("ended");
@@ -198,17 +198,21 @@ document.title = byId("name").textContent = facts.name;
 byId("summary").textContent = facts.summary;
 byId("board").style.setProperty("--aspect", facts.width / facts.height);
 byId("greedy").checked = facts.greedy;
+byId("level").hidden = facts.skill === null;
+if (facts.skill !== null && facts.skill % 0.25) byId("level").add(new Option(`Skill ${facts.skill}`, facts.skill));
+byId("level").value = facts.skill ?? 1;
 facts.seats.forEach(({ option }, seat) => byId("seat").add(new Option(option, seat)));
 byId("seat").value = facts.firstSeat;
 on("seat", "change", takeSeat);
 on("join", "click", () => ((byId("seat").value = 0), takeSeat()));
 on("speed", "change", () => (dueAt = performance.now()));
 on("greedy", "change", show);
+on("level", "change", show);
 on("play", "click", () => setPhase(phase === "playing" ? "paused" : "playing"));
 on("step", "click", () => (setPhase("paused"), step()));
 on("restart", "click", () => (game.restart(), begin()));
 on("again", "click", () => (game.isOver && game.restart(), begin()));
-for (const list of [byId("seat"), byId("speed")]) {
+for (const list of [byId("seat"), byId("speed"), byId("level")]) {
   list.addEventListener("pointerdown", interrupt);
   list.addEventListener("focus", ({ relatedTarget }) => (list.contains(relatedTarget) ? returnKeys() : interrupt()));
   // A list takes the focus back as it closes, which is after its change.

@@ -68,6 +68,39 @@ static void mask(const Config *config, const Field *field, uint8_t *allowed) {
     for (int cell = 0; cell < CELLS; cell++) allowed[cell] = field->face[cell] == COVERED;
 }
 
+static int any_of(Cells cells, PufRng *rng) {
+    for (int skip = puf_rng_below(rng, count(cells)); skip; skip--) cells &= cells - 1;
+    return first(cells);
+}
+
+// Goes on from some `mines` and `safe` cells to a whole field that fits the `numbers`, or gives 0.
+static Cells lay_mines(const Config *config, const Field *field, PufRng *rng, Cells numbers,
+                       Cells mines, Cells safe) {
+    for (Cells before = 0; before != numbers;) {
+        for (Cells left = before = numbers; left; left &= left - 1) {
+            const Cells around = config->around[first(left)], free = around & ~(mines | safe);
+            const int missing = field->face[first(left)] - count(around & mines);
+            if (missing < 0 || missing > count(free)) return 0;
+            if (missing && missing < count(free)) continue;
+            *(missing ? &mines : &safe) |= free, numbers ^= left & -left;
+        }
+    }
+    if (count(mines) > MINES || count(~safe) < MINES) return 0;
+    while (!numbers && count(mines) < MINES) mines |= 1ull << any_of(~(mines | safe), rng);
+    if (!numbers) return mines;
+    const Cells around = config->around[first(numbers)], free = around & ~(mines | safe);
+    const Cells cell = 1ull << any_of(free, rng);
+    const int missing = field->face[first(numbers)] - count(around & mines);
+    const Cells guess = puf_rng_below(rng, count(free)) < missing ? cell : 0, other = cell ^ guess;
+    const Cells found = lay_mines(config, field, rng, numbers, mines | guess, safe | other);
+    return found ? found : lay_mines(config, field, rng, numbers, mines | other, safe | guess);
+}
+
+// Any field that fits the numbers may come, though not each equally often.
+static void redraw(const Config *config, Field *field, PufRng *rng, int agent) {
+    if (field->open) field->mines = lay_mines(config, field, rng, field->open, 0, field->open);
+}
+
 // Reads one number at a time: flags what must be a mine, and opens what must be safe. Failing that,
 // it guesses the cell whose worst neighbouring number is the least alarming.
 static void expert(const Config *config, const Field *field, PufRng *rng, int agent,
@@ -101,4 +134,4 @@ static void expert(const Config *config, const Field *field, PufRng *rng, int ag
 
 PUF_ENV(Config, Field, .name = "mines", .summary = "Minesweeper on 8 x 8", .state_version = 1,
         .describe = describe, .describe_obs = describe_obs, .reset = reset, .step = step,
-        .observe = observe, .mask = mask, .expert = expert)
+        .observe = observe, .mask = mask, .expert = expert, .redraw = redraw)

@@ -21,6 +21,7 @@ static const char *describe(Config *config, PufSpec *spec) {
     spec->obs_shape[0] = BINS + BELT + 1;
     spec->action_sizes[0] = BINS;
     spec->max_steps = PARCELS;
+    spec->hides_nothing = true;
     return NULL;
 }
 

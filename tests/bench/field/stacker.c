@@ -73,7 +73,7 @@ static const char *describe(Config *c, PufSpec *s) {
         s->obs_shape[0] = 14 + (c->view == 0   ? W * H
                                 : c->view == 1 ? 3 * W
                                                : MOVES * FEATS + 3 * W);
-    s->action_sizes[0] = MOVES, s->max_steps = PIECES;
+    s->action_sizes[0] = MOVES, s->max_steps = PIECES, s->hides_nothing = true;
     return NULL;
 }
 static void reset(const Config *c, Game *g, PufRng *r, const PufTask *t) {
