@@ -32,7 +32,7 @@ class Parser(argparse.ArgumentParser):
             except BadInput:
                 raise argparse.ArgumentTypeError(f"must be {parameter.expectation}") from None
 
-        help = f"{parameter.help} (default: {parameter.default})"
+        help = parameter.help + f" (default: {parameter.default})" * (parameter.default is not None)
         self.add_argument(
             f"--{name}", type=parse, default=parameter.default, metavar="N", help=help
         )

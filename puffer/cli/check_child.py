@@ -95,7 +95,7 @@ def run(job: dict[str, Any]) -> None:
         except NotApplicable as reason:
             say(name, "skipped", str(reason))
         except Remark as remark:
-            say(name, "ok", str(remark))
+            say(name, "WARNING", str(remark))
 
 
 if __name__ == "__main__":

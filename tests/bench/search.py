@@ -1,6 +1,6 @@
 """What search gives, and what it costs.
 
-Run this file for one row, with a run of your own: `search.py connect4 RUN POSITIONS`.
+Run this file for one row, with a run of your own: `search.py connect4 RUN FILE --simulations=400`.
 """
 
 import argparse
@@ -25,21 +25,18 @@ from puffer.store.run_folder import find_weights
 SKILLS = 0, 0.25, 0.5, 0.75, 1
 
 
-def simulations_in(seconds, run, env, **parameters):
-    """As many as one move of one game takes that long for, on one thread. A lone game fills no
-    batch, so this is slower than an evaluation."""
-    simulations = 256
-    for _ in range(3):
-        player, rng = puffer.load_player(run, simulations=simulations), np.random.default_rng(0)
-        envs, times = puffer.make(env, num_threads=1, **parameters), []
+def milliseconds(run, env, simulations, moves=8, games=4):
+    """Of the first moves of a lone game on one thread, where no proof ends a search early."""
+    player, times = puffer.load_player(run, simulations=simulations), []
+    for seed in range(games):
+        envs = puffer.make(env, num_threads=1, seed=seed)
         envs.reset()
-        while len(times) < 40:
+        for _ in range(moves):
             began = time.perf_counter()
-            actions = player.search(envs, greedy=rng.random() < 0.5)
+            actions = player.search(envs)
             times.append(time.perf_counter() - began)
             envs.step(actions)
-        simulations = round(simulations * seconds / np.mean(times))
-    return simulations
+    print(f"{1000 * np.median(times):.2f} ms a move")
 
 
 def connect4(run, positions, simulations):
@@ -64,12 +61,12 @@ def _length(line):
     return len(line[1])
 
 
-def against_open_spiel(run, games, simulations, rollouts=100_000):
+def against_open_spiel(run, games, first=0, *, simulations, rollouts=100_000):
     """Its MCTS has one random rollout for each simulation, and its solver. Seats alternate."""
     import pyspiel
 
     game, points = pyspiel.load_game("connect_four"), []
-    for number in range(int(games)):
+    for number in range(int(first), int(first) + int(games)):
         evaluator = pyspiel.RandomRolloutEvaluator(1, number)
         rival = pyspiel.MCTSBot(game, evaluator, 2, rollouts, 1000, True, number, False)
         player = puffer.load_player(run, simulations=simulations, seed=number)
@@ -141,7 +138,9 @@ SUITES = (search_rates,)
 
 
 def main():
-    rows = {each.__name__: each for each in (connect4, against_open_spiel, skills, rates)}
+    rows = {
+        each.__name__: each for each in (milliseconds, connect4, against_open_spiel, skills, rates)
+    }
     parser = argparse.ArgumentParser(description=__doc__, argument_default=argparse.SUPPRESS)
     parser.add_argument("row", choices=rows)
     parser.add_argument("given", nargs="+")

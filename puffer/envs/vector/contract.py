@@ -279,7 +279,7 @@ class Contract:
             start, movers = envs.save(), np.flatnonzero(rows.active & ~has_ended.repeat(agents))
             envs.core.redraw(step)
             futures, first = _futures(envs, rng), dict[tuple[int, bytes], bytes]()
-            for row in movers:
+            for row in movers.tolist():
                 if (
                     first.setdefault((row % agents, histories[row]), x := futures[row // agents])
                     != x
