@@ -22,7 +22,7 @@ case $1 in
         tests+=(tests/selfplay/test_self_play.py tests/policy/test_{picks,grids}.py::test_the_kernels_match_the_oracle)
         tests+=(tests/teams/test_teams.py::test_each_team_records_its_own_parts_of_what_the_env_gave)
         chosen+=' and not baseline and not refused_by_name and (not test_self_play or between_games or team)'
-        chosen+=' and not forked_before'  # a new process would lack the preload
+        chosen+=' and not forked_before and not in_a_process'  # a new process would lack the preload
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
         tests+=(tests/playing/test_search.py)
         tests+=(tests/algorithms/test_sac_updates.py::test_updates_match_the_paper_in_float64)

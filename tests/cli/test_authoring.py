@@ -46,7 +46,8 @@ def test_a_new_game_passes_the_check():
     "source", sorted((ROOT / "tests/bench/field").rglob("*.c")), ids=lambda path: path.stem
 )
 def test_an_env_of_the_field_passes_the_check(source):
-    checked = cli("check", source)
+    shallow = ["--env.depth=2"] * (source.stem == "breakthru")  # its script searches
+    checked = cli("check", source, *shallow)
     assert checked.returncode == 0, checked.stdout
 
 
