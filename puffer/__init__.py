@@ -13,10 +13,13 @@ if TYPE_CHECKING:
     from puffer.api import make as make
     from puffer.api import train as train
     from puffer.envs.building.catalog import env_names as env_names
+    from puffer.envs.compiled.env import Env as Env
+    from puffer.envs.compiled.env import param as param
     from puffer.envs.vector.vecenv import VecEnv as VecEnv
     from puffer.report.log import dict_get_default as dict_get_default
 
 _HOMES = {
+    "Env": "puffer.envs.compiled.env",
     "VecEnv": "puffer.envs.vector.vecenv",
     "dict_get_default": "puffer.report.log",
     "env_names": "puffer.envs.building.catalog",
@@ -24,9 +27,11 @@ _HOMES = {
     "load_player": "puffer.api",
     "load_policy": "puffer.api",
     "make": "puffer.api",
+    "param": "puffer.envs.compiled.env",
     "train": "puffer.api",
 }
 __all__ = [
+    "Env",
     "VecEnv",
     "dict_get_default",
     "env_names",
@@ -34,6 +39,7 @@ __all__ = [
     "load_player",
     "load_policy",
     "make",
+    "param",
     "train",
 ]
 

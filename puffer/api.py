@@ -25,6 +25,7 @@ from puffer.envs.vector.vecenv import VecEnv
 from puffer.errors import BadInput, require_torch
 from puffer.settings import resolve
 from puffer.store.files import user_path
+from puffer.store.run_folder import RUNS, RunFolder, find_weights
 from puffer.system.imports import name_of, own_changes_allowed
 
 if TYPE_CHECKING:
@@ -146,7 +147,6 @@ def evaluate(
     from puffer.playing.evaluation import evaluation
     from puffer.playing.loading import SCRIPTS, saved_player, scripted_player
     from puffer.playing.searching import searching
-    from puffer.store.run_folder import find_weights
 
     given = _given(env, settings)
     if run in SCRIPTS:
@@ -170,7 +170,6 @@ def load_policy(
     require_torch("load_policy")
     from puffer.policy.files import read_policy
     from puffer.policy.module import loaded_policy
-    from puffer.store.run_folder import find_weights
 
     named = network if isinstance(network, str | None) else name_of(network)
     file = read_policy(find_weights(os.fspath(run)), named)
@@ -196,7 +195,6 @@ def load_player(
     from puffer.playing.bot import Bot
     from puffer.playing.searching import search_of
     from puffer.policy.files import read_policy
-    from puffer.store.run_folder import find_weights
 
     file = read_policy(find_weights(os.fspath(run)))
     search, scales = search_of(file, *_checked_search(simulations, skill))
@@ -222,6 +220,15 @@ def _given(
         raise WrongType(
             "env must be a name, a path or a function: for an env, give one that makes it"
         )
+    from puffer.envs.compiled.env import Env
+
+    inner, keywords = getattr(env, "func", env), getattr(env, "keywords", {})
+    if isinstance(inner, type) and issubclass(inner, Env) and not getattr(env, "args", ()):
+        from puffer.envs.compiled.files import lend_class
+
+        lent = lend_class(inner, RunFolder(RUNS).cache)
+        own = entries_from({f"env.{key}": value for key, value in keywords.items()})
+        return _Given(str(lent.path), own + _entries(settings), lent)
     from puffer.envs.python.definitions import recorded
 
     reference, arguments, function = recorded(env)

@@ -22,6 +22,14 @@ class Angle(gymnasium.spaces.Box):
             raise BadInput(f"an angle's bounds must be one turn apart, not {low!r} and {high!r}")
 
 
+class Set(gymnasium.spaces.Box):
+    """Up to `slots` things in no order, each a row of `fields` numbers. A row of zeros is an empty
+    slot. To other tools it is a box."""
+
+    def __init__(self, slots: int, fields: int) -> None:
+        super().__init__(-math.inf, math.inf, (slots, fields), np.float32)
+
+
 class Pick(gymnasium.spaces.Discrete):
     """A choice among the `rows` things, rows or cells of the observation, or of its part `among`.
 

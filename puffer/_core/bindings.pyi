@@ -17,6 +17,8 @@ MAX_ACTION_DIMS: int
 PANEL_WIDTH: int
 STRIP_ROWS: int
 MOST_MOVES: int
+MOST_CLASS_ACTIONS: int
+CLASS_SYMBOLS: dict[str, int]
 MOST_POOLS: int
 RECENT_CELLS: int
 ACTIVATIONS: tuple[str, ...]
@@ -73,6 +75,7 @@ class Variant:
         texts: dict[int, bytes],
         settings: list[tuple[bytes, bytes, float]],
         max_steps: int,
+        owner: object = None,
     ) -> None: ...
     @property
     def spec(self) -> dict[str, Any]: ...
@@ -83,6 +86,32 @@ class Variant:
     def describe_obs(self, infos: np.ndarray) -> None: ...
     def take_notice(self) -> str: ...
     def block_bytes(self, envs: int) -> int: ...
+
+class ClassLibrary(Library):
+    def __init__(
+        self,
+        name: str,
+        summary: str,
+        methods: int,
+        renders: bool,
+        reader: Callable[[bytes], object] | None,
+    ) -> None: ...
+
+class ClassConfig:
+    raw: bytes
+    def __init__(
+        self,
+        library: Library,
+        spec: dict[str, Any],
+        calls: object,
+        constants: np.ndarray,
+        first_state: np.ndarray,
+        obs_info: np.ndarray,
+        steps_agents: bool,
+    ) -> None: ...
+
+class Stream:
+    def __init__(self, rng: int, lock: object) -> None: ...
 
 class Vec:
     started: bool
@@ -116,6 +145,7 @@ class Vec:
     def count_resting(self) -> int: ...
     def met_quota(self) -> bool: ...
     def save(self) -> bytes: ...
+    def state_of(self, block: int, env: int) -> bytes: ...
     def load(self, memory: np.ndarray) -> None: ...
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None: ...
     def redraw(self, seed: int) -> None: ...

@@ -92,6 +92,7 @@ cdef class Pool:
 
 
 include "library.pxi"
+include "class_env.pxi"
 include "vec.pxi"
 include "policy.pxi"
 include "rollout.pxi"

@@ -47,7 +47,8 @@ cdef extern from "puffer/abi.h":
     ctypedef struct PufActionPart:
         const char *name
         int type
-        int32_t size, each
+        int32_t size, rows, each
+        float low, high
         const char *among
 
     ctypedef struct PufSpec:
@@ -63,6 +64,7 @@ cdef extern from "puffer/abi.h":
         int32_t agents
         PufObsType obs_type
         int32_t obs_shape[4]
+        int action_type
         int32_t action_dims
         int32_t action_sizes[64]
         float action_low[64]
@@ -98,6 +100,32 @@ cdef extern from "puffer/abi.h":
 
 cdef extern from "vec/library.h" nogil:
     const char *puf_library_load(const char *path, bint links_libraries, void **handle, PufEnv *env)
+
+cdef extern from "vec/class_env.h" nogil:
+    enum: PUF_MOST_CLASS_ACTIONS
+    ctypedef bint atomic_bool
+    ctypedef struct PufCall:
+        void *owner
+    ctypedef struct PufClass:
+        PufSpec spec
+        void (*call)(int32_t method, const PufCall *call) noexcept nogil
+        void *owner
+        atomic_bool *has_failed
+        const void *constants
+        const void *first_state
+        const PufObsInfo *obs_info
+        uint32_t methods
+        bint steps_agents
+    ctypedef struct PufTrace:
+        int32_t count
+        int32_t places[32][2]
+
+    PufEnv puf_class_env(uint32_t methods)
+    void puf_note_place(int32_t function, int32_t line, int32_t is_origin)
+    const PufTrace *puf_own_trace()
+    uint32_t puf_next_uint32(void *rng)
+    uint64_t puf_next_uint64(void *rng)
+    double puf_next_double(void *rng)
 
 cdef extern from "system/activity.h" nogil:
     enum: PUF_NO_BUFFER, PUF_COMPUTING
@@ -187,8 +215,10 @@ cdef extern from "vec/vec.h" nogil:
         PufRows rows
         uint8_t *active
 
+    ctypedef struct PufBlock:
+        void *state
     ctypedef struct PufVecBlock:
-        pass
+        PufBlock view
     ctypedef struct PufVec:
         PufVecPlan plan
         PufVecBlock *blocks

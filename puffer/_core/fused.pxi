@@ -93,5 +93,6 @@ def collect(Vec vec not None, int buffer, list sides, Games games, Searcher sear
     finally:
         vec.mark(buffer, IDLE)
         free(each)
+    vec.raise_failure()
     if not done:
         raise MemoryError

@@ -8,13 +8,18 @@ cdef class Library:
     cdef readonly int state_version
     cdef readonly bint masked, idles, open_parameters, resets_itself, snapshots, renders, reads_levels
     cdef readonly bint has_expert, names_winner, locates, redraws
+    cdef c.atomic_bool has_failed  # only a class's methods can raise
+    cdef object failure
 
-    def __cinit__(self, bytes path, bint links_libraries):
+    def __init__(self, bytes path, bint links_libraries):
         cdef void *handle
         cdef const char *error = c.puf_library_load(path, links_libraries, &handle, &self.env)
         self.handle = <size_t>handle
         if error:
             raise OSError(text(error))
+        self.describe()
+
+    cdef describe(self):
         self.name, self.summary = text(self.env.name), text(self.env.summary)
         self.config_size, self.state_version = self.env.config_size, self.env.state_version
         self.masked = self.env.flags & c.PUF_MASKS
@@ -79,19 +84,20 @@ cdef class Variant:
     """An env with one choice of parameters.
 
     `config` is the env's struct, `texts` gives the offsets of its pointers with their strings, and
-    `settings` lists undeclared parameters as (name, text, number).
+    `settings` lists undeclared parameters as (name, text, number). `owner` has what else it points to.
     """
 
     cdef c.PufVariant variant
     cdef c.PufSetting *settings
+    cdef Library library
     cdef object borrowed
     cdef void (*release)(void *config) noexcept  # kept, since the library may be collected first
 
     def __cinit__(self, Library library not None, bytes config, dict texts, list settings,
-                  int32_t max_steps):
+                  int32_t max_steps, owner=None):
         cdef size_t offset, size = library.config_size
         cdef bytes name, string
-        self.borrowed = (library, tuple(texts.values()), tuple(settings))
+        self.library, self.borrowed = library, (owner, tuple(texts.values()), tuple(settings))
         self.variant.env = &library.env
         self.variant.config = allocate(size)
         memcpy(self.variant.config, address(config, size, 0), size)

@@ -66,5 +66,6 @@ cdef class Searcher:
         with nogil:
             done = c.puf_search_vec(&self.searcher, vec.vec, c_state, draw, c_actions)
         vec.mark(c.PUF_ALL_BUFFERS, IDLE)
+        vec.raise_failure()
         if not done:
             raise MemoryError

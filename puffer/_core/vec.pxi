@@ -36,6 +36,7 @@ cdef class Vec:
 
     cdef c.PufVec *vec
     cdef Pool pool
+    cdef Library library
     cdef object borrowed, changed_variants
     cdef const c.PufVariant **variants
     cdef Use *uses  # [buffers]
@@ -49,7 +50,7 @@ cdef class Vec:
                   int autoreset, int openmp_threads):
         cdef c.PufVecPlan plan
         self.pool, self.borrowed = pool, (tuple(variants), block_envs, buffer_starts, tuple(rows))
-        plan.pool = pool.pool
+        self.library, plan.pool = (<Variant?>variants[0]).library, pool.pool
         plan.autoreset, plan.openmp_threads = <c.PufAutoreset>autoreset, openmp_threads
         plan.block_count = len(variants)
         plan.buffer_count = self.buffers = len(buffer_starts) - 1
@@ -132,6 +133,12 @@ cdef class Vec:
         self.mark(c.PUF_ALL_BUFFERS, IDLE)
         return 0
 
+    cdef int raise_failure(self) except -1:
+        """After any call into the envs. It lasts until they are all reset."""
+        if self.library.has_failed:
+            raise self.library.failure
+        return 0
+
     cdef int block_count(self, int buffer) noexcept:
         cdef const int32_t *starts = self.vec.plan.buffer_starts
         return starts[self.buffers] if buffer < 0 else starts[buffer + 1] - starts[buffer]
@@ -142,12 +149,15 @@ cdef class Vec:
         cdef void *c_seeds = NULL if seeds is None else address(seeds, 16 * self.envs, 0)
         cdef const char *error
         self.claim(c.PUF_ALL_BUFFERS, IDLE, chosen is not None or seeds is None)
+        if chosen is None:
+            self.library.has_failed = False
         with nogil:
             error = c.puf_env_start(self.vec, c_chosen, <c.PufSeed *>c_seeds)
         self.mark(c.PUF_ALL_BUFFERS, IDLE)
         self.started = error == NULL
         if error:
             raise ValueError(text(error))
+        self.raise_failure()
 
     cdef bint advance(self, int buffer, actions) except -1:
         cdef Py_buffer view
@@ -179,6 +189,8 @@ cdef class Vec:
                     after = SENT
             if after == SENT:
                 self.sent_to_workers = c.puf_pool_threads(self.pool.pool) > 1
+            else:
+                self.raise_failure()
             return illegal < 0
         finally:
             self.mark(buffer, after)
@@ -200,6 +212,7 @@ cdef class Vec:
         with nogil:
             c.puf_vec_recv(self.vec, buffer)
         self.mark(buffer, IDLE)
+        self.raise_failure()
 
     def drain_logs(self, int buffer, logs):
         """Moves the episode sums of the buffer's blocks to float64 logs[blocks][LOG_SIZE]."""
@@ -265,6 +278,7 @@ cdef class Vec:
     def cut_episodes(self):
         self.check_idle(started=True)
         c.puf_vec_cut_episodes(self.vec)
+        self.raise_failure()
 
     def count_resting(self):
         self.check_idle(started=True)
@@ -282,6 +296,14 @@ cdef class Vec:
         self.check_idle(started=True)
         return self.vec.memory[:self.vec.memory_bytes]
 
+    def state_of(self, int block, int env):
+        """A copy of one env's, where their states lie apart."""
+        self.check_idle(started=True)
+        if not (0 <= block < self.vec.plan.block_count and 0 <= env < self.vec.plan.block_envs[block]):
+            raise ValueError("there is no such env")
+        cdef size_t size = self.variants[block].spec.env_bytes
+        return (<char *>self.vec.blocks[block].view.state)[env * size:(env + 1) * size]
+
     def load(self, memory):
         self.claim(c.PUF_ALL_BUFFERS, IDLE, False)
         try:
@@ -289,6 +311,7 @@ cdef class Vec:
             with nogil:
                 c.puf_vec_observe(self.vec)
             self.started = True
+            self.raise_failure()
         finally:
             self.mark(c.PUF_ALL_BUFFERS, IDLE)
 
@@ -304,6 +327,7 @@ cdef class Vec:
             to = <float *>address(actions, 4 * rows * variant.spec.action_dims)
             with nogil:
                 c.puf_vec_ask_expert(self.vec, buffer, to)
+            self.raise_failure()
         finally:
             self.mark(buffer, IDLE)
 
@@ -311,6 +335,7 @@ cdef class Vec:
         """Gives all the envs one stream, from which each replaces what its mover cannot see."""
         self.check_idle(started=True)
         c.puf_redraw_vec(self.vec, seed)
+        self.raise_failure()
 
     def render(self, int block, int env, pixels):
         self.claim(c.PUF_ALL_BUFFERS)

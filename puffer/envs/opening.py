@@ -48,9 +48,17 @@ def build_options(
     )
 
 
+def library_of(env: str, options: BuildOptions) -> EnvLibrary:
+    if find_env(env).is_class:
+        from puffer.envs.compiled.library import ClassEnvLibrary
+
+        return ClassEnvLibrary(env, options)
+    return EnvLibrary(env, options)
+
+
 def open_library(env: str) -> tuple[EnvLibrary, dict[str, Any]]:
     """With its parameters' defaults, if it declares none and has them in its INI."""
-    library = EnvLibrary(env, build_options(find_env(env)))
+    library = library_of(env, build_options(find_env(env)))
     entries = read_ini(library.ini) if library.open_parameters and library.ini else []
     own = (e for e in entries if e.key.startswith("env.") and e.key not in ENV_COUNTS)
     return library, {entry.key.removeprefix("env."): entry.argument for entry in own}
@@ -61,7 +69,7 @@ def open_named_env(
 ) -> EnvDefinition:
     def opened(name: str) -> EnvDefinition:
         if not is_python(name):
-            return EnvLibrary(name, build_options(find_env(name), given, saved, spare_cache))
+            return library_of(name, build_options(find_env(name), given, saved, spare_cache))
         if stray := next(filter(is_of_build, given), None):
             raise stray.error("[build] is for envs in C or C++")
         return open_python_env(name)

@@ -51,7 +51,7 @@ def binary_of(source: EnvSource, isa: str, options: BuildOptions) -> Binary:
         return Binary(prebuilt, Build(), {})
     build = options.build + Build(data=mujoco.gymnasium_models() if source.is_mujoco else ())
     data = build.read_data()
-    if source.path.suffix == ".so":
+    if source.path.suffix == ".so" or source.is_class:
         binary = Binary(source.path, build, {source.path: read_source(source.path)})
     else:
         cache = writable_cache(options.spare_cache)

@@ -13,7 +13,8 @@ from puffer.system.text import BUNDLED
 
 DEFAULT_ENV_FILE = BUNDLED / "default_env"
 MUJOCO = BUNDLED / "envs" / "mujoco"
-SOURCE_SUFFIXES = (".c", *CXX_SUFFIXES, ".h")
+C_SUFFIXES = (".c", *CXX_SUFFIXES, ".h")
+SOURCE_SUFFIXES = (*C_SUFFIXES, ".py")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class EnvSource:
     @property
     def is_mujoco(self) -> bool:
         return self.path.parent == MUJOCO
+
+    @property
+    def is_class(self) -> bool:
+        return self.path.suffix == ".py"
 
     @property
     def bundled(self) -> bool:
@@ -70,7 +75,7 @@ def find_env(env: str | os.PathLike[str]) -> EnvSource:
         return EnvSource(path)
     if "/" in text or text.endswith((*SOURCE_SUFFIXES, ".so")):
         raise BadInput(
-            f"no env at {text!r}: expected NAME.c, .cpp or .h, or a folder NAME with one"
+            f"no env at {text!r}: expected NAME.c, .cpp, .h or .py, or a folder NAME with one"
         )
     if re.fullmatch(r"[\w-]{1,200}-v\d+", text):
         raise BadInput(f"unknown env {text!r}: Gymnasium's are named as in gym:{text}")
@@ -86,8 +91,9 @@ def source_at(text: str) -> Path | None:
             return next(filter(None, (source_at(str(home)) for home in homes)), None)
         stems = (path / path.name, path)
         candidates = [path] if path.suffix in (*SOURCE_SUFFIXES, ".so") else []
-        candidates += [Path(f"{stem}{suffix}") for stem in stems for suffix in SOURCE_SUFFIXES]
-        found = next(filter(Path.is_file, [*candidates, path / pufferlib.BINDING]), None)
+        candidates += [Path(f"{stem}{suffix}") for stem in stems for suffix in C_SUFFIXES]
+        candidates += [path / pufferlib.BINDING, *(Path(f"{stem}.py") for stem in stems)]
+        found = next(filter(Path.is_file, candidates), None)
         return found and pufferlib.exporting(found)
     except BadInput:
         raise

@@ -29,7 +29,8 @@ def declared_spaces(env: str, core: bindings.Variant, masked: bool) -> Spaces:
     action_parts, picks = _action_parts(spec, sizes)
     if is_named := spec["has_obs_parts"]:
         _check_names(env, [part.name for part in obs_parts])
-    _check_names(env, [name for name, *_ in spec["action_parts"]])
+    if has_names := any(part.path for part in action_parts) or len(action_parts) > 1:
+        _check_names(env, [name for name, *_ in spec["action_parts"]])
     arrays = tuple(Part((x.name,) if is_named else (), x.shape, x.dtype) for x in obs_parts)
     view = View(arrays, tuple(action_parts) or (_whole_action(kinds[0], sizes),), masked)
     spaces = Spaces(
@@ -38,7 +39,7 @@ def declared_spaces(env: str, core: bindings.Variant, masked: bool) -> Spaces:
         action_sizes=tuple(sizes),
         masked=masked,
         picks=picks,
-        views=(view,) if is_named or action_parts else (),
+        views=(view,) if is_named or has_names else (),
         action_bounds=((), ()) if set(kinds) == {CHOICE} else (low, high),
         obs_info=info,
     )
@@ -85,10 +86,11 @@ def _action_parts(
         if name in spec["picks"]:  # its size counts only the other entries
             among, each = spec["picks"][name]
             picks.append(DeclaredPick(dim, among, (sizes[dim] - size) // each, each))
+        path = (name,) if name else ()  # a whole action may be a pick, or an angle
         if ACTION_KINDS[kind] == CHOICE:
-            parts.append(Part((name,), (), "int64", (sizes[dim],), (0,)))
+            parts.append(Part(path, (), "int64", (sizes[dim],), (0,)))
         else:
-            parts.append(Part((name,), (size,), "float32"))
+            parts.append(Part(path, (size,), "float32"))
         dim += parts[-1].size
     return parts, tuple(picks)
 

@@ -8,10 +8,12 @@ import math
 import os
 import struct
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from puffer._core import bindings
 from puffer.config.parameters import INT32_MAX, MAX_STEPS, Parameter
@@ -34,7 +36,7 @@ _TEXT, _EXTENT = 3, 4
 
 AT_ONCE = "its agents move at the same time"
 UNDECLARED = (
-    "it does not say what its agents may know: set spec->hides_nothing, or give it `redraw` (see "
+    "it does not say what its agents may know: set `hides_nothing`, or give it `redraw` (see "
     "docs/search.md). A run plays its own copy of the source, unless --env names yours"
 )
 SKIP_BAD_LEVELS = Parameter(bool, False, "skip levels that are broken or too large, with a count")
@@ -62,6 +64,9 @@ class Variant:
     metrics: tuple[str, ...]
     levels: Levels | None  # those of the parameter `levels`
     own_keys: tuple[str, ...] = ()  # the parameters that its task set gives
+    # A Python class's. It has no state_version, and draws an env from a copy of its state.
+    state_fields: str = ""
+    draws: Callable[[bytes], np.ndarray] | None = None
 
     def block_size(self, envs: int, least: int = FEW_BLOCKS) -> int:
         """In a batch of that many."""
@@ -88,7 +93,7 @@ class Variant:
             "levels": self.levels and self.levels.digest,
             "state_bytes": self.state_bytes,
             "agents": self.agents,
-        }
+        } | ({"fields": self.state_fields} if self.state_fields else {})
 
 
 class EnvLibrary:
@@ -97,15 +102,9 @@ class EnvLibrary:
     def __init__(self, env: str | os.PathLike[str], options: BuildOptions | None = None) -> None:
         self.source = find_env(env)
         self.isa = current_isa()
-        self.binary = binary_of(self.source, self.isa, options or BuildOptions())
-        libraries = self.binary.shared_libraries() | ({self.binary.path} & {self.source.path})
-        try:
-            self.core = load(self.binary.path, libraries, self)
-        except OSError as error:
-            lacks_symbol = "undefined symbol" in str(error)
-            advice = "; name what defines it under [build]" if lacks_symbol else ""
-            raise BadInput(f"cannot load {self.source.path}: {error}{advice}") from None
         self.name, self.reference = self.source.name, self.source.reference
+        self.binary = binary_of(self.source, self.isa, options or BuildOptions())
+        self.core = self._load(options or BuildOptions())
         self.models = tuple(MODELS) if self.source.is_mujoco else ()
         self.ini = self.source.ini
         self.open_parameters = self.core.open_parameters
@@ -117,6 +116,15 @@ class EnvLibrary:
         self.aliases: dict[str, str] = {}
         self._fields: dict[str, tuple[int, int, float]] = {}  # type, offset and fallback
         self._declare_parameters()
+
+    def _load(self, options: BuildOptions) -> bindings.Library:
+        libraries = self.binary.shared_libraries() | ({self.binary.path} & {self.source.path})
+        try:
+            return load(self.binary.path, libraries, self)
+        except OSError as error:
+            lacks_symbol = "undefined symbol" in str(error)
+            advice = "; name what defines it under [build]" if lacks_symbol else ""
+            raise BadInput(f"cannot load {self.source.path}: {error}{advice}") from None
 
     def _declare_parameters(self) -> None:
         for name, kind, offset, number, low, high, help, text, alias in self.core.parameters:
@@ -174,7 +182,7 @@ class EnvLibrary:
         if not self.core.reads_levels:
             raise BadInput(f"{self.name} has no level reader: give it seeds as tasks")
         limit = 0
-        if values and values["skip_bad_levels"]:
+        if values and values.get("skip_bad_levels"):
             key = self.extent_parameter
             limit = int(values[key] or self.parameters[key].high) if key else INT32_MAX
         if pattern not in self._levels or 0 < limit < self._levels[pattern].extent:
@@ -198,10 +206,7 @@ class EnvLibrary:
             levels.check_extent(extent, f"env.{key}")
         return values | {key: extent}
 
-    def configure(self, given: Mapping[str, object]) -> Variant:
-        values = self.check(given)
-        levels = self.levels_named_in(values)
-        values = self.fitted(values, [levels] if levels else [])
+    def _described(self, values: dict[str, Any]) -> bindings.Variant:
         config, texts, located = bytearray(self.core.config_size), {}, self.located(values)
         for name, (kind, offset, _) in self._fields.items():
             if kind == _TEXT:
@@ -214,8 +219,16 @@ class EnvLibrary:
             if name not in self.parameters
         ]
         max_steps = values.get("max_steps") if "max_steps" in self.parameters else None
+        return bindings.Variant(self.core, bytes(config), texts, undeclared, max_steps or 0)
+
+    def configure(self, given: Mapping[str, object]) -> Variant:
+        values = self.check(given)
+        levels = self.levels_named_in(values)
+        values = self.fitted(values, [levels] if levels else [])
         try:
-            core = bindings.Variant(self.core, bytes(config), texts, undeclared, max_steps or 0)
+            core = self._described(values)
+        except BadInput:
+            raise
         except ValueError as error:
             raise BadInput(f"{self.name}: {error}") from None
         if levels:

@@ -179,6 +179,8 @@ class NativeEnvs:
 
     def render(self, env: int) -> np.ndarray:
         block = int(np.searchsorted(self.layout.first_envs, env, side="right")) - 1
+        if draws := self.variants[block].draws:
+            return draws(self.core.state_of(block, env - self.layout.first_envs[block]))
         pixels = np.zeros(self.variants[block].frame_shape, np.uint8)
         if not self.library.core.renders or not pixels.size:
             raise BadInput(f"{self.name} does not draw itself")

@@ -1,0 +1,1 @@
+"""Envs that are Python classes, which numba compiles into the C interface."""
