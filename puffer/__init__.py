@@ -7,6 +7,7 @@ import importlib
 
 TYPE_CHECKING = False  # importing `typing` would delay the command line's signal handlers
 if TYPE_CHECKING:
+    from puffer.api import compare as compare
     from puffer.api import evaluate as evaluate
     from puffer.api import load_player as load_player
     from puffer.api import load_policy as load_policy
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Env": "puffer.envs.compiled.env",
     "VecEnv": "puffer.envs.vector.vecenv",
+    "compare": "puffer.api",
     "dict_get_default": "puffer.report.log",
     "env_names": "puffer.envs.building.catalog",
     "evaluate": "puffer.api",
@@ -33,6 +35,7 @@ _HOMES = {
 __all__ = [
     "Env",
     "VecEnv",
+    "compare",
     "dict_get_default",
     "env_names",
     "evaluate",

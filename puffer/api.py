@@ -4,13 +4,14 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 from puffer.config.arguments import as_call, is_constant
 from puffer.config.entries import Entry, entries_from
 from puffer.config.parameters import (
     BUFFERS,
     EPISODES,
+    REPLAY,
     SEED,
     SIMULATIONS,
     SKILL,
@@ -30,9 +31,11 @@ from puffer.system.imports import name_of, own_changes_allowed
 
 if TYPE_CHECKING:
     from puffer.playing.bot import Bot
+    from puffer.playing.player import Player
     from puffer.policy.module import Policy
 
 StrPath = str | os.PathLike[str]
+Playable = Union[StrPath, "Bot", Callable[..., Any]]
 
 _ENVS = Parameter(int, 1, "", 1)
 _AUTORESET = Parameter(str, "same_step", "", choices=AUTORESET_MODES)
@@ -100,10 +103,12 @@ def train(
 ) -> dict[str, Any]:
     """Does what `puffer train` does, and gives the content of the run's summary.json.
 
-    `env` may be a function that makes a Python env, a vector env or a parallel one.
+    `env` may be a subclass of `Env`; or a function that makes a Python env, a vector env or a
+    parallel one.
     `settings` maps keys such as "train.total_timesteps" to values. A network, a loss or an
-    algorithm may be given as its class.
-    `callback` gets the log after each epoch, and ends the run by giving False.
+    algorithm may be given as its class, and a teacher as a function.
+    `callback` gets the log after each epoch, and ends the run by giving False. Numbers that it adds
+    are logged, and `log.player` is the present policy.
     `progress` shows a bar on stderr: by default in a terminal or a notebook, and nowhere else.
     On Ctrl-C it writes a checkpoint before it raises KeyboardInterrupt.
     """
@@ -129,7 +134,36 @@ def train(
 
 @own_changes_allowed()
 def evaluate(
-    run: StrPath = "latest",
+    run: Playable = "latest",
+    settings: Mapping[str, object] | None = None,
+    *,
+    episodes: int = EPISODES.default,
+    tasks: str | None = None,
+    greedy: bool = False,
+    env: StrPath | Callable[..., Any] | None = None,
+    team: int | str | None = None,
+    simulations: int = 0,
+    skill: float | None = None,
+    replay: int | None = None,
+) -> dict[str, Any]:
+    """Does what `puffer eval` does. `run` may also be a player, or a function of the observation.
+
+    Gives `episodes`, the means of `score` and the rest, `score_std`, all the `scores`, and each
+    episode's record in `records`. `replay` takes a record's seed, and plays that episode alone.
+    """
+    from puffer.playing.evaluation import evaluation
+
+    given = _given(env, settings)
+    player = _player(_as_side(run), given, greedy, tasks, team)
+    player = _searching(player, run, simulations, skill)
+    counts = EPISODES.check("episodes", episodes), REPLAY.check("replay", replay)
+    return evaluation(player, counts[0], tasks, counts[1])
+
+
+@own_changes_allowed()
+def compare(
+    a: Playable,
+    b: Playable,
     settings: Mapping[str, object] | None = None,
     *,
     episodes: int = EPISODES.default,
@@ -140,23 +174,62 @@ def evaluate(
     simulations: int = 0,
     skill: float | None = None,
 ) -> dict[str, Any]:
-    """Does what `puffer eval` does.
+    """Does what `puffer compare` does: scores two of what `evaluate` takes, on the same episodes.
 
-    Gives `episodes`, the means of `score` and the rest, `score_std`, and all the `scores`.
+    Gives `a_score`, `b_score`, their `difference`, and its 95% interval in `difference_low` and
+    `difference_high`. `simulations` and `skill` are A's.
     """
-    from puffer.playing.evaluation import evaluation
+    from puffer.playing.comparing import both_players, comparison
+
+    given, sides = _given(env, settings), [_as_side(a), _as_side(b)]
+    first, second = both_players(sides, lambda i: _player(sides[i], given, greedy, tasks, team))
+    players = _searching(first, a, simulations, skill), _searching(second, b, 0, None)
+    return comparison(*players, EPISODES.check("episodes", episodes), tasks)
+
+
+def _as_side(given: Playable) -> Any:
+    """A script's name, a Teacher, a player, or the text that finds some weights."""
+    from puffer.envs.vector.teacher import Teacher
+    from puffer.playing.bot import Bot
+    from puffer.playing.loading import script_named
+
+    if isinstance(given, str):
+        return script_named(given) or given
+    if isinstance(given, os.PathLike | Bot):
+        return given
+    if hasattr(given, "act") or not callable(given):
+        raise WrongType(
+            f"a {type(given).__name__} cannot be played: give a run, a player from load_player, "
+            "or a function from an observation to an action"
+        )
+    return Teacher(given)
+
+
+def _player(
+    side: Any, given: "_Given", greedy: bool, tasks: str | None, team: int | str | None
+) -> "Player":
+    from puffer.playing.bot import Bot
     from puffer.playing.loading import SCRIPTS, saved_player, scripted_player
+
+    if callable(side) or side in SCRIPTS:
+        player = scripted_player(side, given.env, given.entries)
+    else:
+        weights = side.file if isinstance(side, Bot) else find_weights(os.fspath(side))
+        player = saved_player(weights, given.env, given.entries, greedy=greedy, tasks=tasks)
+    player.team = side.team if team is None and isinstance(side, Bot) else team
+    return player
+
+
+def _searching(
+    player: "Player", given: Playable, simulations: int, skill: float | None
+) -> "Player":
+    """A player from `load_player` searches as it was told to, unless it is told again."""
+    from puffer.playing.bot import Bot
     from puffer.playing.searching import searching
 
-    given = _given(env, settings)
-    if run in SCRIPTS:
-        player = scripted_player(str(run), given.env, given.entries)
-    else:
-        weights = find_weights(os.fspath(run))
-        player = saved_player(weights, given.env, given.entries, greedy=greedy, tasks=tasks)
-    player.team = team
-    player = searching(player, *_checked_search(simulations, skill))
-    return evaluation(player, EPISODES.check("episodes", episodes), tasks)
+    if isinstance(given, Bot) and given.rules.simulations and not simulations and skill is None:
+        simulations, skill = given.rules.simulations, given.rules.skill
+    return searching(player, *_checked_search(simulations, skill))
 
 
 def load_policy(
@@ -192,11 +265,12 @@ def load_player(
     With `simulations` or a `skill`, it can also `search`. Where each team has a policy, `team` is
     the one that it acts for.
     """
-    from puffer.playing.bot import Bot
+    from puffer.playing.bot import Bot, check_built_in
     from puffer.playing.searching import search_of
     from puffer.policy.files import read_policy
 
     file = read_policy(find_weights(os.fspath(run)))
+    check_built_in(file.architecture)
     search, scales = search_of(file, *_checked_search(simulations, skill))
     return Bot(file, team, search, scales, SEED.check("seed", seed))
 
@@ -237,11 +311,13 @@ def _given(
 
 
 def _entries(settings: Mapping[str, object] | None) -> list[Entry]:
-    """A network, losses, an algorithm and wrappers may be given as themselves."""
+    """A network, losses, an algorithm, a teacher and wrappers may be given as themselves."""
     entries = entries_from(settings or {})
     for index, entry in enumerate(entries):
         if entry.key == "policy.network" and callable(entry.value):
             entries[index] = entry.renamed(entry.key, name_of(entry.value))
+        elif entry.key == "train.imitate" and callable(entry.value):
+            entries[index] = entry.renamed(entry.key, _call_name(entry.value))
         elif entry.key in ("train.algorithm", "train.losses") and entry.value is not None:
             items = entry.value if isinstance(entry.value, list | tuple) else [entry.value]
             names = ", ".join(str(_call_name(each)) for each in items)

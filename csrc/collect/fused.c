@@ -194,6 +194,7 @@ static bool open_play(Play *play, int segment) {
         play->cursors[index] =
             open_cursor(&side->policy, side->rollout, side->seating, segment, side->state, scratch);
         play->cursors[index].holds = side->holds;
+        play->cursors[index].row_by_row = side->row_by_row;
         play->cursors[index].values_later &= !searcher;  // which gives better ones
         play->cursors[index].rows =
             side->role ? block->view.envs * side->role->agents : block->rows;

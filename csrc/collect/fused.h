@@ -22,6 +22,7 @@ typedef struct {
     uint8_t expert_plays[2];  // the policy's seats, and its opponents'; either needs a role
     uint8_t *refused;         // [segments][rollout->rows] set where such an action was illegal
     PufHolds holds;
+    bool row_by_row;  // see PufDecision
 } PufSide;
 
 // All of it is borrowed.

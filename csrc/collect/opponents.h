@@ -52,6 +52,7 @@ static inline void decide_for_opponents(const Cursor *cursor, int step, PufDraw 
             .draw = &draw,
             .actions = actions,
             .log_probs = log_probs,
+            .row_by_row = cursor->row_by_row,
         };
         cursor->policy->kernels->decide(seating->network, seating->weights[player], &decision,
                                         cursor->workspace);

@@ -171,8 +171,8 @@ static inline void add_sums(double *log, int metrics, double count, double total
     for (int i = 0; i < metrics; i++) log[PUF_LOG_OWN + i] += count * report->metrics[i];
 }
 
-static inline void add_to_log(PufVecBlock *block, int agent, double count, double total_reward,
-                              double length, const PufReport *report) {
+static inline void add_to_log(PufVecBlock *block, int env, int agent, double count,
+                              double total_reward, double length, const PufReport *report) {
     const int metrics = block->variant->metric_count;
     add_sums(block->log, metrics, count, total_reward, length, report);
     if (block->agent_logs && agent != NO_AGENT) {
@@ -181,8 +181,11 @@ static inline void add_to_log(PufVecBlock *block, int agent, double count, doubl
     }
     const PufScores *kept = &block->scores;
     for (int i = 0; i < count && kept->values && *kept->count < kept->room; i++) {
-        float *pair = kept->values + 2 * (*kept->count)++;
-        pair[0] = (float)agent, pair[1] = count == 1 ? report->score : NAN;  // a mean hides each
+        const size_t size = (size_t)(PUF_LOG_OWN + metrics);
+        double *own = memset(kept->values + size * (size_t)(*kept->count)++, 0, size * sizeof *own);
+        add_sums(own, metrics, 1, total_reward, length, report);
+        own[PUF_LOG_COUNT] = env * block->variant->spec.agents + (agent == NO_AGENT ? 0 : agent);
+        if (count != 1) own[PUF_LOG_SCORE] = NAN;  // a mean hides each
     }
 }
 
@@ -195,7 +198,7 @@ void puf_block_take_own_logs(PufVecBlock *block) {
         PufOwnLog own;
         if (!functions->take_log(&block->view, env, &own)) continue;
         if (block->quota && block->rounds[env] >= block->quota) continue;
-        add_to_log(block, NO_AGENT, own.count, own.total_reward, own.length, &own.report);
+        add_to_log(block, env, NO_AGENT, own.count, own.total_reward, own.length, &own.report);
         if (!block->quota) continue;
         block->finished[env * agents] += (int32_t)ceilf(own.count);
         block->rounds[env] = block->finished[env * agents] / agents;
@@ -220,7 +223,7 @@ static inline void log_episode(PufVecBlock *block, int env, int row, const PufEp
                                const PufReport *report) {
     if (!block->variant->env->take_log && (!block->quota || is_under_quota(block, env, row))) {
         block->finished[row] += block->quota > 0;
-        add_to_log(block, episode->agent, 1, episode->total_reward, episode->length, report);
+        add_to_log(block, env, episode->agent, 1, episode->total_reward, episode->length, report);
     }
     if (!block->queue.counts) return;
     PufRecord *record = &block->queue.running[env];
@@ -506,6 +509,6 @@ void puf_block_cut_episodes(PufVecBlock *block) {
         const PufEpisode episode = episode_of(block, row % agents, row, false);
         PufReport report;
         ask_for_report(block, env, &episode, &report);
-        add_to_log(block, episode.agent, 1, episode.total_reward, episode.length, &report);
+        add_to_log(block, env, episode.agent, 1, episode.total_reward, episode.length, &report);
     }
 }

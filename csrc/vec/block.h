@@ -43,9 +43,10 @@ typedef struct {
     PufReport report;
 } PufHeld;
 
-// Where the score of each logged episode goes, if anywhere. Its owner empties it.
+// Where each logged episode goes, if anywhere. Its owner empties it.
 typedef struct {
-    float *values;  // [room][2] the agent within its env, and the score
+    // [room][PUF_LOG_OWN + metrics] as a log, with the block's row in place of the count
+    double *values;
     int32_t *count;
     int room;
 } PufScores;

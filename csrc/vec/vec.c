@@ -296,9 +296,10 @@ bool puf_vec_repeat_actions(PufVec *vec, int32_t repeat) {
     return true;
 }
 
-void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room) {
+void puf_vec_keep_scores(PufVec *vec, double *scores, int32_t *counts, int room) {
+    const size_t size = (size_t)room * (size_t)(PUF_LOG_OWN + vec->blocks->variant->metric_count);
     for (int i = 0; i < vec->plan.block_count; i++) {
-        vec->blocks[i].scores = (PufScores){scores + 2 * (size_t)i * room, &counts[i], room};
+        vec->blocks[i].scores = (PufScores){scores + (size_t)i * size, &counts[i], room};
     }
 }
 

@@ -89,8 +89,8 @@ void puf_vec_spread_phases(PufVec *vec, int32_t horizon);
 // Has each step take up to `repeat` of the envs'. Gives false, and changes nothing, unless each has
 // one agent and can be paused.
 bool puf_vec_repeat_actions(PufVec *vec, int32_t repeat);
-// Blocks append the scores that they log to scores[block_count][room][2], and count them in counts.
-void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room);
+// Each block appends the episodes that it logs to its part of `scores`, as PufScores has them.
+void puf_vec_keep_scores(PufVec *vec, double *scores, int32_t *counts, int room);
 // Blocks add each agent's episodes to logs[block_count][agents][PUF_LOG_SIZE] too.
 void puf_vec_keep_agent_logs(PufVec *vec, double *logs);
 void puf_vec_cut_episodes(PufVec *vec);

@@ -188,7 +188,7 @@ class Network:
         step: int,
         noise: int,
         actions: np.ndarray,
-        outputs: np.ndarray,
+        outputs: np.ndarray | None,
         values: np.ndarray | None,
     ) -> None: ...
     def sample(
@@ -303,6 +303,7 @@ class Side:
         expert_plays: tuple[bool, ...],
         refused: np.ndarray,
         holds: tuple[Any, ...],
+        row_by_row: bool,
     ) -> None: ...
 
 class Searcher:

@@ -133,7 +133,7 @@ cdef extern from "system/activity.h" nogil:
     uint64_t puf_activity_total()
 
 cdef extern from "vec/vec.h" nogil:
-    enum: PUF_ALL_BUFFERS, PUF_LOG_SIZE, PUF_CACHE_LINE
+    enum: PUF_ALL_BUFFERS, PUF_LOG_OWN, PUF_LOG_SIZE, PUF_CACHE_LINE
     ctypedef enum PufAutoreset:
         PUF_SAME_STEP
     ctypedef enum PufNumberType:
@@ -239,7 +239,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_drain_logs(PufVec *vec, int buffer, double *logs)
     void puf_vec_set_queues(PufVec *vec, PufTaskQueue first, int max_envs)
     void puf_vec_set_variant(PufVec *vec, int block, const PufVariant *variant)
-    void puf_vec_keep_scores(PufVec *vec, float *scores, int32_t *counts, int room)
+    void puf_vec_keep_scores(PufVec *vec, double *scores, int32_t *counts, int room)
     void puf_vec_set_quota(PufVec *vec, int32_t episodes)
     void puf_vec_spread_phases(PufVec *vec, int32_t horizon)
     bint puf_vec_repeat_actions(PufVec *vec, int32_t repeat)
@@ -448,6 +448,7 @@ cdef extern from "collect/statistics.h" nogil:
         float *state
         uint8_t expert_plays[2]
         uint8_t *refused
+        bint row_by_row
 
     ctypedef struct PufCollection:
         PufVec *vec

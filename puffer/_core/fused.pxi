@@ -41,12 +41,13 @@ cdef class Side:
     cdef object borrowed
 
     def __cinit__(self, Segments segments not None, weights, state, uint32_t first_agent,
-                  Seats seats, Role role, tuple expert_plays, refused, tuple holds):
+                  Seats seats, Role role, tuple expert_plays, refused, tuple holds, bint row_by_row):
         cdef c.PufSide *side = &self.side
         cdef Network network = segments.network
         cdef size_t rows = <size_t>segments.rollout.segments * segments.rollout.rows
         self.role, self.borrowed = role, (segments, weights, state, seats, refused, holds)
         point_at_holds(&side.holds, segments, holds)
+        side.row_by_row = row_by_row
         side.policy, side.rollout = network.policy(weights), &segments.rollout
         side.seating, side.first_agent = seating_of(seats, segments, True), first_agent
         side.state = <float *>address(state, 4 * rows * network.state_size)

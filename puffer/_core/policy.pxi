@@ -98,7 +98,7 @@ cdef class Network:
     def decide(self, weights, obs, masks, state, uint64_t seed, uint64_t step, c.PufNoise noise,
                actions, outputs, values):
         """Acts on stored observations, and advances the state. Fills the actions in the policy's
-        units, float32 outputs[rows][logits or means], and float32 values unless they are None."""
+        units; and float32 outputs[rows][logits or means] and values, unless they are None."""
         cdef c.PufPolicy policy = self.policy(weights)
         cdef c.PufActor *actor = &self.network.actor
         cdef c.PufDraw draw = c.PufDraw(seed, step, 0, noise)
@@ -113,7 +113,7 @@ cdef class Network:
         decision.active, decision.log_probs = <uint8_t *><char *>active, <float *><char *>log_probs
         decision.state = <float *>address(state, 4 * rows * self.state_size)
         decision.actions = address(actions, 4 * rows * actor.dims)
-        decision.outputs = <float *>address(outputs, 4 * rows * actor.outputs)
+        decision.outputs = NULL if outputs is None else <float *>address(outputs, 4 * rows * actor.outputs)
         decision.values = NULL if values is None else <float *>address(values, 4 * rows)
         with nogil:
             done = c.puf_decide(&policy, &decision)

@@ -261,11 +261,12 @@ cdef class Vec:
         return c.puf_vec_repeat_actions(self.vec, repeat)
 
     def keep_scores(self, scores, counts):
-        """Takes float32 scores[blocks][room][2] and int32 counts[blocks]."""
+        """Takes float64 scores[blocks][room][LOG_OWN + metrics] and int32 counts[blocks]."""
         self.check_idle(started=False)
         cdef size_t blocks = self.vec.plan.block_count, room = scores.shape[1]
         self.borrowed += (scores, counts)
-        c.puf_vec_keep_scores(self.vec, <float *>address(scores, 2 * blocks * room * sizeof(float)),
+        cdef size_t size = c.PUF_LOG_OWN + self.variants[0].metric_count
+        c.puf_vec_keep_scores(self.vec, <double *>address(scores, 8 * blocks * room * size),
                               <int32_t *>address(counts, blocks * sizeof(int32_t)), room)
 
     def keep_agent_logs(self, logs):

@@ -127,11 +127,11 @@ class Ppo(Algorithm):
     yardstick = Yardstick(trace=0.96, recency=4)
 
     @staticmethod
-    def by_budget(settings: Settling, is_python: bool) -> None:
+    def by_budget(settings: Settling, steps_singly: bool) -> None:
         """A rollout's size and the number of rollouts both grow with the root of the budget. A
         small budget says that steps are dear, so each is used more often."""
         root = math.sqrt(min(settings["train.total_timesteps"], ENDLESS) / USUAL_STEPS)
-        steps, most = USUAL_ROLLOUT * root, MOST_PYTHON_AGENTS if is_python else MOST_AGENTS
+        steps, most = USUAL_ROLLOUT * root, MOST_PYTHON_AGENTS if steps_singly else MOST_AGENTS
         wanted = steps / (settings["train.horizon"] or LEAST_HORIZON)
         agents = settings.offer("vec.total_agents", power_of_two(wanted, LEAST_AGENTS, most))
         settings.offer("train.horizon", power_of_two(steps / agents, LEAST_HORIZON, MOST_HORIZON))

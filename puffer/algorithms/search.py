@@ -61,12 +61,12 @@ class Searching(Algorithm):
     )
 
     @staticmethod
-    def by_budget(settings: Settling, is_python: bool) -> None:
+    def by_budget(settings: Settling, steps_singly: bool) -> None:
         """PPO's sizes. A step is dear, and is learned from more often."""
         if settings["train.imitate"]:
             raise BadInput("train.simulations is a teacher, and cannot go with train.imitate")
         settings.offer("train.replay_ratio", PASSES)
-        Ppo.by_budget(settings, is_python)
+        Ppo.by_budget(settings, steps_singly)
         del settings.chosen["train.max_kl"]
 
     @staticmethod

@@ -16,7 +16,7 @@ from puffer.config.parameters import Parameter
 from puffer.envs.building.binaries import binary_of
 from puffer.envs.building.catalog import find_env
 from puffer.envs.cpu import current_isa
-from puffer.envs.opening import build_options, is_python
+from puffer.envs.opening import build_options, env_name, is_python
 from puffer.errors import BadInput
 from puffer.report import formats
 from puffer.store.run_folder import RUNS, RunFolder
@@ -43,8 +43,8 @@ def check_command(arguments: list[str]) -> int:
         "settings": [(entry.key, entry.value, entry.origin) for entry in settings],
         "timeout": options.timeout,
     }
-    if is_python(options.env):
-        name, sanitizers = options.env, None
+    if is_python(options.env) or find_env(options.env).is_class:
+        name, sanitizers = options.env if is_python(options.env) else env_name(options.env), None
         results = run_child(job | {"binary": None, "times": False}, "")
     else:
         source, isa = find_env(options.env), current_isa()

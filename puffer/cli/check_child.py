@@ -15,15 +15,17 @@ from puffer._core.bindings import address_of
 from puffer.cli.bench import stepping_speed
 from puffer.cli.check import PRELOAD, RESULT_PREFIX
 from puffer.config.entries import Entry
-from puffer.envs.vector.contract import Contract, NotApplicable, Remark
+from puffer.envs.compiled.contract import ClassContract
+from puffer.envs.vector.contract import SHORT_LIMIT, Contract, NotApplicable, Remark
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import NativeEnvs
-from puffer.errors import BadInput
+from puffer.errors import BadInput, RunFailed
 from puffer.report import formats
 from puffer.settings import resolve
 from puffer.store.run_folder import RUNS, RunFolder
 
 HEARTBEAT_SECONDS = 0.1
+COMPILING_SECONDS = 600
 SPEED_SECONDS = 0.5
 SPEED_AGENTS = 4096
 
@@ -72,6 +74,11 @@ def run(job: dict[str, Any]) -> None:
         spare_cache=RunFolder(RUNS).cache,
     )
     is_native = isinstance(config.definition, EnvLibrary)
+    is_class = isinstance(env := config.definition, EnvLibrary) and env.source.is_class
+    if isinstance(env, EnvLibrary) and is_class:
+        heartbeat(COMPILING_SECONDS)
+        for limit in {}, {"max_steps": SHORT_LIMIT}:
+            env.configure(config.env | limit)
     if job["times"]:
         say("speed", "running")
         heartbeat(100 * job["timeout"])
@@ -80,7 +87,9 @@ def run(job: dict[str, Any]) -> None:
         speed = stepping_speed(one_thread, agents, SPEED_SECONDS)
         say("speed", "ok", f"{formats.count(speed)} steps a second on one thread", sps=speed)
         return
-    if isinstance(config.definition, EnvLibrary):
+    if isinstance(env, EnvLibrary) and is_class:
+        checks = ClassContract(env, config.env, heartbeat).checks()
+    elif isinstance(config.definition, EnvLibrary):
         parameters = config.definition.located(config.env)
         checks = Contract(EnvLibrary(job["binary"]), parameters, heartbeat, poison_margins).checks()
     else:
@@ -96,6 +105,10 @@ def run(job: dict[str, Any]) -> None:
             say(name, "skipped", str(reason))
         except Remark as remark:
             say(name, "WARNING", str(remark))
+        except RunFailed as error:
+            if not is_class:
+                raise
+            return say(name, "FAILED", str(error))  # every later check would say the same
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TextIO
 
 from puffer.report import formats
@@ -79,3 +79,16 @@ def show_result(result: Mapping[str, Any], as_json: bool) -> None:
     for key, value in result.items():
         text = formats.number(value) if isinstance(value, float) else str(value)
         print(formats.printable(f"{key:{width}}  {text}"))
+
+
+def show_table(rows: Sequence[Mapping[str, Any]]) -> None:
+    keys = [*dict.fromkeys(key for row in rows for key in row if row[key] is not None)]
+    cells = ([row.get(key, "") for key in keys] for row in rows)
+    lines = [
+        keys,
+        *([formats.number(x) if isinstance(x, float) else str(x) for x in row] for row in cells),
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print()
+    for line in lines:
+        print(formats.printable("  ".join(map(str.rjust, line, widths))))

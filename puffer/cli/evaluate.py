@@ -1,14 +1,18 @@
-"""puffer eval and puffer match"""
+"""puffer eval, puffer compare and puffer match"""
 
 import argparse
+from typing import Any
 
 from puffer.cli.arguments import Parser
-from puffer.cli.console import show_result, stdout_reserved
-from puffer.config.parameters import EPISODES, Parameter
+from puffer.cli.console import show_result, show_table, stdout_reserved
+from puffer.config.entries import Entry
+from puffer.config.parameters import EPISODES, REPLAY, Parameter
 from puffer.errors import BadInput
+from puffer.playing.comparing import both_players, comparison
 from puffer.playing.evaluation import evaluation, record_gif
-from puffer.playing.loading import SCRIPTS, locate_weights, saved_player, scripted_player
+from puffer.playing.loading import locate_weights, saved_player, script_named, scripted_player
 from puffer.playing.match import pair_up, play_match
+from puffer.playing.player import Player
 from puffer.playing.repeats import say_if_repeated
 from puffer.playing.searching import searching
 from puffer.report.log import recordable
@@ -21,11 +25,7 @@ FRAMES = Parameter(int, 300, "in the GIF", 1, 10**6)
 EVERY = Parameter(int, 1, "steps between its frames", 1, 10**6)
 
 
-def eval_command(arguments: list[str]) -> int:
-    parser = Parser(
-        "eval", "Play a policy, or random or expert with --env=ENV. Settings such as --seed apply."
-    )
-    parser.add_run()
+def _add_play_options(parser: Parser) -> None:
     parser.add_number("episodes", EPISODES)
     parser.add_argument("--greedy", action="store_true", help="take the likeliest action")
     parser.add_argument(
@@ -33,27 +33,76 @@ def eval_command(arguments: list[str]) -> int:
     )
     parser.add_search()
     parser.add_team("score only this team")
-    add_gif_options(parser)
+    parser.add_argument(
+        "--trace-episodes", "--base.trace-episodes", action="store_true", help="list each episode"
+    )
     parser.add_json()
     parser.add_config("an INI laid over the run's own")
+
+
+def _player(name: str, options: argparse.Namespace, settings: list[Entry]) -> Player:
+    if script := script_named(name):
+        player = scripted_player(script, None, settings, options.config)
+    else:
+        found = locate_weights(name, settings)
+        player = saved_player(*found, settings, options.config, options.greedy, options.tasks)
+    player.team = options.team
+    return player
+
+
+def _show(names: dict[str, str], result: dict[str, Any], options: argparse.Namespace) -> None:
+    if options.trace_episodes and "records" not in result:
+        raise BadInput("--trace-episodes has nothing to list: single episodes are not known here")
+    records = {"records": result["records"]} if options.trace_episodes else {}
+    show_result(names | recordable(result) | (records if options.json else {}), options.json)
+    if records and not options.json:
+        show_table(result["records"])
+
+
+def eval_command(arguments: list[str]) -> int:
+    parser = Parser(
+        "eval",
+        "Play a policy; or random, expert or module:function with --env=ENV. Settings such as "
+        "--seed apply.",
+    )
+    parser.add_run()
+    _add_play_options(parser)
+    parser.add_number("replay", REPLAY)
+    add_gif_options(parser)
     parser.add_argument("--headless", action="store_true", help="accepted: no window ever opens")
     options, settings = parser.parse_with_settings(arguments)
-    gif = gif_output(options)
+    gif, which = gif_output(options), (options.tasks, options.replay)
     with stdout_reserved():
-        if options.run in SCRIPTS:
-            player = scripted_player(options.run, None, settings, options.config)
-        else:
-            found = locate_weights(options.run, settings)
-            player = saved_player(*found, settings, options.config, options.greedy, options.tasks)
-        player.team = options.team
+        player = _player(options.run, options, settings)
         player = searching(player, options.simulations, options.skill)
-        recording = record_gif(player, options.frames, options.every, options.tasks) if gif else b""
-        result = evaluation(player, options.episodes, options.tasks)
+        recording = record_gif(player, options.frames, options.every, *which) if gif else b""
+        result = evaluation(player, options.episodes, *which)
     if gif:
         gif.write(recording)
     names = {"env": player.config.definition.name, "policy": player.name}
-    names |= {"opponent": result["opponent"]} if "opponent" in result else {}
-    show_result(names | recordable(result), options.json)
+    _show(
+        names | ({"opponent": result["opponent"]} if "opponent" in result else {}), result, options
+    )
+    return 0
+
+
+def compare_command(arguments: list[str]) -> int:
+    parser = Parser(
+        "compare", "Score A and B on the same episodes. Only A searches. --seed and --env apply."
+    )
+    for name in "ab":
+        help = "a run, a checkpoint, weights, latest, random, expert or module:function"
+        parser.add_argument(name, metavar=name.upper(), help=help)
+    _add_play_options(parser)
+    options, settings = parser.parse_with_settings(arguments)
+    with stdout_reserved():
+        sides = [script_named(name) or name for name in (options.a, options.b)]
+        a, b = both_players(
+            sides, lambda index: _player((options.a, options.b)[index], options, settings)
+        )
+        a = searching(a, options.simulations, options.skill)
+        result = comparison(a, b, options.episodes, options.tasks)
+    _show({"env": a.config.definition.name, "a": a.name, "b": b.name}, result, options)
     return 0
 
 

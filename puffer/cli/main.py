@@ -14,6 +14,7 @@ BEGAN = time.monotonic()
 COMMANDS = {
     "train": ("train", "train a policy"),
     "eval": ("evaluate", "play a trained policy, and report its score"),
+    "compare": ("evaluate", "score two players on the same episodes"),
     "match": ("evaluate", "play two policies against each other"),
     "play": ("export", "watch a policy in a browser, or play against it"),
     "export": ("export", "write a policy as a C header, an ONNX model or a page"),

@@ -10,7 +10,7 @@ from puffer.errors import BadInput
 from puffer.store.outputs import write_new_files
 
 TEMPLATE = Path(__file__).with_name("template")
-STEMS = {(1, False): "env", (1, True): "cpp", (2, False): "game"}  # by the players, and --cpp
+STEMS = {"": ("env", "game"), "cpp": ("cpp",), "python": ("maze", "board")}  # by the players
 TEAMS = "tag"  # a bundled env, which serves as a template
 PLAYERS = Parameter(int, 1, "2 writes a board game whose players take turns", 1, 2)
 
@@ -18,7 +18,11 @@ PLAYERS = Parameter(int, 1, "2 writes a board game whose players take turns", 1,
 def new_command(arguments: list[str]) -> int:
     parser = Parser("new", "Write a small working env and its INI into the folder NAME.")
     parser.add_argument("name")
-    parser.add_argument("--cpp", action="store_true", help="in C++, with a [build] section")
+    languages = parser.add_mutually_exclusive_group()
+    for name, help in ("cpp", "in C++, with a [build] section"), ("python", "as a Python class"):
+        languages.add_argument(
+            f"--{name}", dest="language", action="store_const", const=name, default="", help=help
+        )
     parser.add_argument(
         "--kind",
         choices=["arena", "teams"],
@@ -26,13 +30,13 @@ def new_command(arguments: list[str]) -> int:
     )
     parser.add_number("players", PLAYERS)
     options = parser.parse_args(arguments)
-    if (options.players, options.cpp) not in STEMS:
-        raise BadInput("the two-player env comes only in C: leave out --cpp, or --players=2")
-    if options.kind and (options.cpp or options.players > 1):
+    if options.players > len(STEMS[options.language]):
+        raise BadInput("the two-player env comes in C or Python: leave out --cpp, or --players=2")
+    if options.kind and (options.language or options.players > 1):
         raise BadInput(
             f"--kind={options.kind} is in C, with its own players: leave out the other option"
         )
-    stem = options.kind or STEMS[options.players, options.cpp]
+    stem = options.kind or STEMS[options.language][options.players - 1]
     name, templates = options.name, TEMPLATE.glob(f"{stem}.*")
     placeholder = b'"NAME"'
     if options.kind == "teams":

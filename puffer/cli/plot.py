@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from puffer.cli.arguments import Parser
 from puffer.errors import BadInput, import_extra
 from puffer.report import formats
+from puffer.report.intervals import mean_with_margin
 from puffer.report.log import Log, metric_key, read_history, series
 from puffer.store.files import user_path
 from puffer.store.outputs import Output
@@ -85,19 +85,3 @@ def curve_of(seeds: list[list[tuple[float, float]]]) -> tuple[np.ndarray, np.nda
 def _literal(text: str) -> str:
     """Matplotlib reads $...$ as mathematics."""
     return formats.printable(text).replace("$", r"\$")
-
-
-def mean_with_margin(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """Along the first axis. The margin is Student's, at 95%; 0 for one value."""
-    samples = np.asarray(values, float)
-    if (count := len(samples)) == 1:
-        return samples[0], np.zeros_like(samples[0])
-    error = samples.std(axis=0, ddof=1) / np.sqrt(count)
-    return samples.mean(axis=0), _students_t(count - 1) * error
-
-
-def _students_t(freedom: int) -> float:
-    """With t = sqrt(freedom) tan(a), the density over a goes as cos(a) ** (freedom - 1)."""
-    edges = np.linspace(0, np.pi / 2, 10_001)
-    mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
-    return float(np.sqrt(freedom) * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))

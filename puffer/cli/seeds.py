@@ -11,13 +11,13 @@ from pathlib import Path
 
 from puffer._core import bindings
 from puffer.cli.console import complain
-from puffer.cli.plot import mean_with_margin
 from puffer.config.entries import Entry, last_value
 from puffer.config.resuming import check_resumable, saved_entries
 from puffer.envs.batch import open_envs
 from puffer.errors import BadInput
 from puffer.ranks import under_torchrun
 from puffer.report import formats
+from puffer.report.intervals import mean_with_margin
 from puffer.report.log import finite, quietly
 from puffer.store.checkpoints import read_run
 from puffer.store.files import user_path, writing

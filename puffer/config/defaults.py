@@ -14,6 +14,7 @@ from puffer.config.schema import (
     PARAMETERS,
     Config,
     TrainSettings,
+    is_expert,
 )
 
 ENDLESS = 160_000_000  # a larger budget may only mean that something else will stop the run
@@ -78,7 +79,8 @@ class Defaults(ABC):
 
     @staticmethod
     @abstractmethod
-    def by_budget(settings: Settling, is_python: bool) -> None: ...
+    def by_budget(settings: Settling, steps_singly: bool) -> None:
+        """`steps_singly` is for a Python env that has no vector form."""
 
     @staticmethod
     @abstractmethod
@@ -96,17 +98,19 @@ def power_of_two(wanted: float, low: int, high: int) -> int:
 
 
 def by_budget(
-    algorithm: type[Defaults], given: Mapping[str, Any], is_python: bool
+    algorithm: type[Defaults], given: Mapping[str, Any], steps_singly: bool
 ) -> dict[str, Any]:
     """Gives the values that it settles."""
-    algorithm.by_budget(settings := Settling(given), is_python)
+    algorithm.by_budget(settings := Settling(given), steps_singly)
     settings.offer("train.normalize_rewards", True)
     settings.offer("train.gamma", 0.99)
     settings.offer("policy.num_layers", 2)
     # Reward teaches it too slowly to pay for its cost.
     settings.offer("policy.attention", bool(settings["train.imitate"]))
     settings.offer("policy.layer_norm", settings["policy.network"] in BUILT_IN_NETWORKS)
-    if settings["policy.sharing"] == "auto" and settings["train.imitate"] not in (None, "expert"):
+    if settings["policy.sharing"] == "auto" and not is_expert(
+        settings["train.imitate"] or "expert"
+    ):
         settings.chosen["policy.sharing"] = "all"  # a recording has no teams
     return settings.chosen
 

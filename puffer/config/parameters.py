@@ -121,3 +121,4 @@ MOST_SIMULATIONS = 10**7
 SIMULATIONS = Parameter(int, 0, "of a search for each move", 0, MOST_SIMULATIONS)
 SKILL = Parameter(float, None, "from 0 to 1; alone, it has 200 simulations", 0, 1, unset="none")
 EPISODES = Parameter(int, 256, "episodes to play", 1, 10**9)
+REPLAY = Parameter(int, None, "play only the episode with this seed", 0, INT32_MAX, unset="none")

@@ -21,6 +21,7 @@ from puffer.config.schema import (
     EvalSettings,
     TaskSetSettings,
     TrainSettings,
+    is_expert,
     parameters_of,
 )
 from puffer.config.task_sets import absolute_pattern, checked_set
@@ -94,7 +95,9 @@ class Settings:
             values[_STEPS] = round(values[_MINUTES] * 60 * (2000 if is_python else 100_000))
         if f"{values.get(_REVISIONS)},".partition(",")[0] != f"0:{values.get(_STEPS)}":
             values[_REVISIONS] = None  # they were of other steps
-        chosen = by_budget(algorithm, values, is_python)
+        env = self.definition
+        is_vector = env.is_own_vector or env.is_light(env.check(self.under("env.")))
+        chosen = by_budget(algorithm, values, not is_vector)
         left_open = {key for key in chosen if values.get(key) != chosen[key]}
         values |= chosen
         return frozenset({_STEPS, *left_open} if is_guess else ())
@@ -266,9 +269,12 @@ def _teacher(entry: Entry) -> str | None:
     name: str | None = entry.parse(PARAMETERS[entry.key])
     if not name or name.lower() == "expert" or name.startswith("minari:"):
         return name.lower() if name and ":" not in name else name or None
+    if is_expert(name) and len(calls := split_calls(name)) == 1:
+        return calls[0]
     if not name.lower().endswith(".npz"):
         raise entry.error(
-            f"train.imitate must be expert, FILE.npz or minari:ID, not {name[:200]!r}"
+            "train.imitate must be expert, module:function, FILE.npz or minari:ID, "
+            f"not {name[:200]!r}"
         )
     return str(Path(absolute_pattern(name, entry)).absolute())
 

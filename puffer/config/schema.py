@@ -5,6 +5,7 @@ A setting that may be `auto`, and whose type has no None, is filled in by defaul
 
 import dataclasses
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -152,6 +153,12 @@ class PolicySettings:
         return named
 
 
+def is_expert(teacher: str | None) -> bool:
+    """The env's own, or a function. Any other teacher is a recording."""
+    is_function = re.match(r"(?!minari:)[\w.]+:[\w.]+(\(|$)", teacher or "")
+    return teacher == "expert" or bool(is_function and not str(teacher).lower().endswith(".npz"))
+
+
 @dataclass(frozen=True)
 class TrainSettings:
     algorithm: str = _text("ppo", "ppo; sac, for box actions where steps are dear; or module:Class")
@@ -233,7 +240,7 @@ class TrainSettings:
     simulations: int = _whole(
         0, 0, MOST_SIMULATIONS, "of a search that plays, and teaches; 0 is off"
     )
-    imitate: str | None = _text(None, "a teacher: expert, FILE.npz or minari:ID")
+    imitate: str | None = _text(None, "a teacher: expert, module:function, FILE.npz or minari:ID")
     imitate_share: float = _real(
         0.3, 0, 1, "the share of the run before reward starts to take over"
     )
@@ -249,7 +256,7 @@ class TrainSettings:
 
     @property
     def imitates_expert(self) -> bool:
-        return self.imitate == "expert"
+        return is_expert(self.imitate)
 
     @property
     def only_copies(self) -> bool:
@@ -364,7 +371,7 @@ PARAMETERS = {
 
 
 class Compiled(Protocol):
-    """How an env in C or C++ was compiled."""
+    """How an env that the core steps was built."""
 
     @property
     def build(self) -> Build: ...

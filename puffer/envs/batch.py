@@ -17,6 +17,7 @@ from puffer.envs.vector.native import NativeEnvs
 from puffer.envs.vector.protocol import Envs
 from puffer.envs.vector.roles import Team, are_alike
 from puffer.envs.vector.spaces import Spaces
+from puffer.envs.vector.teacher import Teacher, teacher_named
 from puffer.errors import BadInput
 from puffer.ranks import ALONE, Ranks
 from puffer.report.formats import several
@@ -72,7 +73,11 @@ def open_envs(
     ranks: Ranks = ALONE,
     recording: bool = False,
     pool: bindings.Pool | None = None,
+    teacher: Teacher | None = None,
 ) -> EnvBatch:
+    """A `teacher` takes the place of the one that train.imitate names."""
+    if not teacher and config.train.imitates_expert and config.train.imitate != "expert":
+        teacher = teacher_named(str(config.train.imitate), "train.imitate")
     announce("starting the worker threads")
     pool = pool or start_pool(config.vec.num_threads or ranks.cpus)
     announce(f"allocating {several(config.vec.total_agents, 'agent')} of {config.definition.name}")
@@ -83,11 +88,16 @@ def open_envs(
             f"vec.total_agents gives {total} envs, which {ranks.size} ranks cannot share equally"
         )
     if not isinstance(config.definition, EnvLibrary):
-        envs: Envs = _python_envs(config, count, ranks, pool.threads, recording)
+        envs: Envs = _python_envs(config, count, ranks, pool.threads, recording, teacher)
         config = config.with_settings({"vec.total_agents": envs.layout.rows * ranks.size})
         return _fitted(EnvBatch(config, ranks, pool, envs, None))
-    if config.train.imitates_expert and not config.definition.core.has_expert:
-        raise BadInput(f"{config.definition.name} has no expert: give PUF_ENV an .expert function")
+    if config.train.imitates_expert and not (teacher or config.definition.core.has_expert):
+        how = (
+            "it a method `expert`"
+            if config.definition.source.is_class
+            else "PUF_ENV an .expert function"
+        )
+        raise BadInput(f"{config.definition.name} has no expert: give {how}")
     if not config.train.obey_masks:
         raise BadInput("train.obey_masks = false needs a Python env")
     config, blocks, dealer = plan_blocks(config, config.definition, count, ranks)
@@ -96,7 +106,7 @@ def open_envs(
     # One buffer steps while a device decides for the other. More would only shrink its batches.
     is_on_cpu = acting_place(config, blocks[0][0].spaces.obs_parts).device == "cpu"
     buffers = _buffers(config, len(blocks), pool.threads if is_on_cpu else min(pool.threads, 2))
-    envs = NativeEnvs(blocks, pool, buffers, autoreset)
+    envs = NativeEnvs(blocks, pool, buffers, autoreset, teacher)
     if dealer:
         queues = dealer.queues
         envs.core.set_queues(queues.counts, queues.waiting, queues.running, queues.finished)
@@ -131,7 +141,9 @@ def _fitted(batch: EnvBatch) -> EnvBatch:
     return batch._replace(config=config.algorithm.by_spaces(config, sizes))
 
 
-def _python_envs(config: Config, count: int, ranks: Ranks, threads: int, recording: bool) -> Envs:
+def _python_envs(
+    config: Config, count: int, ranks: Ranks, threads: int, recording: bool, teacher: Teacher | None
+) -> Envs:
     from puffer.envs.python.batch import BatchOptions, PythonEnvs
     from puffer.envs.python.definitions import PythonDefinition
 
@@ -151,6 +163,7 @@ def _python_envs(config: Config, count: int, ranks: Ranks, threads: int, recordi
         obeys_masks=config.train.obey_masks,
         schedule=config.schedule,
         horizon=config.train.horizon,
+        teacher=teacher,
     )
     return PythonEnvs(config.definition, config.env, options)
 

@@ -32,9 +32,9 @@ def _needs_torch(carried: CollectorState) -> str:
 
 def is_fused(*policies: CollectorState) -> bool:
     batch = policies[0].batch
-    obstacles = (
-        map(_needs_torch, policies) if batch.envs.is_native else ["an env written in Python"]
-    )
+    obstacles = [] if batch.envs.is_native else ["an env written in Python"]
+    obstacles += ["a teacher that is a function"] * bool(batch.envs.teacher)
+    obstacles += map(_needs_torch, policies)
     obstacle, wanted = next(filter(None, obstacles), ""), batch.config.train.collector
     if obstacle and wanted == "fused":
         raise BadInput(f"train.collector = fused cannot run {obstacle}: use auto or stepped")

@@ -57,6 +57,7 @@ class CollectorState:
     """What passes from one rollout to the next. An action is a hash of seed, agent and step."""
 
     explore: Explore | None = None
+    row_by_row = False  # see PufDecision
 
     def __init__(
         self,
@@ -86,6 +87,12 @@ class CollectorState:
         self.holds = aligned_zeros((*self.state.shape[:2], size), np.int32)  # as PufHold
         waits = learns and (batch.envs.agents_wait or size)
         self.pending = Pending(shape, len(self.steps)) if waits else None
+
+    def draw_by_episode(self, first_seed: int) -> None:
+        """For envs that start from consecutive seeds. What happens in each then follows from its
+        seed alone, wherever it lies in whatever batch."""
+        self.seed, self.row_by_row = 0, True
+        self.first_agent = first_seed * self.batch.envs.layout.agents % 2**31
 
     def go_on_from(self, step: int) -> None:
         """Where the envs restart, so that no draw is made twice."""
@@ -135,6 +142,7 @@ class Collector(ABC):
         if version is not self._loaded:
             self.load(version.weights)
             self._loaded, self.asks_expert = version, version.asks_expert
+            self.envs.wants_advice(self.asks_expert)
         noise = bindings.DRIFTING if version.drifts else self.carried.noise
         self._fill(rollout, bindings.GREEDY if self.carried.greedy else noise)
         self.finish(rollout, version)
@@ -200,6 +208,7 @@ class FusedCollector(Collector):
             carried.expert_plays or (False, False),
             self._refused,
             (carried.holds[self.blocks], *carried.repeats),
+            carried.row_by_row,
         )
 
     def _searcher(self, policies: Sequence[tuple["FusedCollector", Rollout]]) -> bindings.Searcher:

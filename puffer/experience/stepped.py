@@ -123,7 +123,7 @@ class SteppedCollector(TurnCollector):
             self._draw(view, 0),
             pool.in_c(rollout, self.blocks, decides) if pool else None,
             (self.carried.holds[self.blocks], *self.carried.repeats),
-            row_by_row=not self.envs.is_native,  # as workers would
+            row_by_row=self.carried.row_by_row or not self.envs.is_native,  # as workers would
         )
 
     def _draw(self, view: BufferView, step: int) -> tuple[int, int, int, int]:

@@ -20,12 +20,19 @@ from puffer.experience.search import (
     open_searcher,
     searchable,
 )
+from puffer.playing.quick import QuickActor
 from puffer.policy.architecture import Architecture
 from puffer.policy.files import PolicyFile, value_scale
 from puffer.policy.given import Given, read_mask, read_observation
-from puffer.policy.lineup import Lineup, each_network, each_weights
+from puffer.policy.lineup import Lineup, Networks, each_network, each_weights
 from puffer.policy.packing import packing_of
 from puffer.policy.weights import PackedWeights, Weights
+
+
+def check_built_in(net: Networks) -> None:
+    if not net.is_built_in:
+        network = f"policy.network = {net.settings.network}"
+        raise BadInput(f"{network} runs only in torch: use load_policy")
 
 
 class _Network:
@@ -55,21 +62,27 @@ class Bot:
         scales: tuple[float, ...],
         seed: int,
     ) -> None:
-        self._file, self._team, self._search, self._scales = file, team, search, scales
+        self.file, self.team, self.rules, self._scales = file, team, search, scales
         self._seed, self._draws = seed, itertools.count()
         self._own: _Network | None = None
         self._advisers: dict[bool, list[_Network]] = {}
-        if team is not None or not isinstance(file.architecture, Lineup):
+        self._quick: QuickActor | None = None
+        if file.architecture.is_built_in and (
+            team is not None or not isinstance(file.architecture, Lineup)
+        ):
             self._network()
 
     def _network(self) -> _Network:
         if not self._own:
-            net, weights, self._origin = self._file.one_policy(self._team, "team=")
-            if not net.is_built_in:
-                network = f"policy.network = {net.settings.network}"
-                raise BadInput(f"{network} runs only in torch: use load_policy")
+            net, weights, self._origin = self.file.one_policy(self.team, "team=")
+            check_built_in(net)
             self._own = _Network(dataclasses.replace(net, masked=bool(net.choice_sizes)), weights)
             self._net = net
+            self._quick = (
+                QuickActor(net, self._own.core, self._own.weights)
+                if QuickActor.suits(net)
+                else None
+            )
         return self._own
 
     def _run(self, given: Given, state: Any, allowed: Any, noise: int) -> tuple[np.ndarray, ...]:
@@ -100,9 +113,11 @@ class Bot:
 
         It is the policy's own action: only `search` looks ahead.
         """
+        noise = bindings.GREEDY if greedy else bindings.FRESH
+        if self._quick and agent is None and (ready := self._quick.read(obs, state, mask)):
+            return self._quick.act(ready, self._seed, next(self._draws), noise)
         given, net = self._read(obs, agent), self._net
         allowed = read_mask(net, given, obs, mask)
-        noise = bindings.GREEDY if greedy else bindings.FRESH
         actions, _, _, memory = self._run(given, state, allowed, noise)
         if net.has_numbers:
             actions = net.in_env_units(actions)
@@ -142,19 +157,19 @@ class Bot:
     ) -> np.ndarray:
         """Gives an action for each row of a batch from `puffer.make`, and leaves the envs as they
         are. A recurrent policy needs the `state` that `act` would be given now."""
-        if not self._search.simulations:
+        if not self.rules.simulations:
             raise BadInput("this player does not search: give load_player simulations= or skill=")
         if not isinstance(envs, VecEnv):
             raise BadInput("search takes a batch of envs from puffer.make")
-        networks = each_network(self._file.architecture)
+        networks = each_network(self.file.architecture)
         batch = searchable(batch_of(envs), networks)
         own, roles = self._fitted_to(batch)
         advisers = [
             Adviser(x.core, x.weights, role, scale)
             for x, role, scale in zip(own, roles, self._scales, strict=True)
         ]
-        searcher = open_searcher(batch, advisers, self._search, networks[0].settings.action_repeat)
-        check_memory(searcher, batch, self._search)
+        searcher = open_searcher(batch, advisers, self.rules, networks[0].settings.action_repeat)
+        check_memory(searcher, batch, self.rules)
         if roles[0] and any(each.core.memory_size for each in own):
             raise BadInput("a recurrent policy for each team can search only in evaluate")
         rows, dims = batch.layout.rows, len(batch.spaces.action_sizes)
@@ -168,7 +183,7 @@ class Bot:
         return actions[:, 0] if dims == 1 else actions
 
     def _fitted_to(self, envs: NativeEnvs) -> tuple[list[_Network], list[bindings.Role | None]]:
-        net, agents = self._file.architecture, range(envs.layout.agents)
+        net, agents = self.file.architecture, range(envs.layout.agents)
         roles, in_c = [Role.whole("", envs.spaces)], list[bindings.Role | None]([None])
         if isinstance(net, Lineup):
             teams = envs.teams or agents
@@ -177,9 +192,9 @@ class Bot:
             in_c = [*map(envs.role_in_c, roles, members)]
         spaces = [(x.spaces.obs_parts, x.spaces.action_sizes) for x in roles]
         if spaces != [(x.obs_parts, x.action_sizes) for x in each_network(net)]:
-            raise BadInput(f"{self._file.path} does not fit {envs.name}: their spaces differ")
+            raise BadInput(f"{self.file.path} does not fit {envs.name}: their spaces differ")
         if (masked := envs.spaces.masked) not in self._advisers:
-            each = zip(each_network(net), each_weights(net, self._file.weights), strict=True)
+            each = zip(each_network(net), each_weights(net, self.file.weights), strict=True)
             self._advisers[masked] = [
                 _Network(dataclasses.replace(own, masked=masked), weights) for own, weights in each
             ]

@@ -11,10 +11,11 @@ from pathlib import Path
 from puffer._core import bindings
 from puffer.config.entries import Entry, entries_from, last_value
 from puffer.config.ini import read_ini
-from puffer.config.schema import ENV_KEYS, Config, PolicySettings
+from puffer.config.schema import ENV_KEYS, Config, PolicySettings, is_expert
 from puffer.envs.batch import open_envs
 from puffer.envs.building.catalog import SOURCE_SUFFIXES, env_names
 from puffer.envs.opening import env_name, is_python
+from puffer.envs.vector.teacher import Teacher, teacher_named
 from puffer.errors import BadInput
 from puffer.playing.player import Player, with_env
 from puffer.policy.architecture import Architecture
@@ -22,7 +23,7 @@ from puffer.policy.files import PolicyFile, read_as_given, unnamed
 from puffer.policy.initial import first_weights
 from puffer.policy.trained_on import Trained, announce_edits
 from puffer.policy.weights import Version
-from puffer.selfplay.seating import random_player
+from puffer.selfplay.seating import scripted_rival
 from puffer.settings import following_moves, levels_named_by, resolve, using_copy
 from puffer.store.files import user_path
 from puffer.store.run_folder import RUNS, RunFolder, find_weights
@@ -79,7 +80,7 @@ def as_asked(file: PolicyFile, given: Sequence[Entry], names_env: bool) -> Train
 
 
 def saved_player(
-    target: Path,
+    target: Path | PolicyFile,
     env: str | None = None,
     overrides: Sequence[Entry] = (),
     config_file: Path | None = None,
@@ -87,7 +88,7 @@ def saved_player(
     tasks: str | None = None,
 ) -> Player:
     given = [*(read_ini(config_file) if config_file else ()), *overrides]
-    file = read_as_given(target, given)
+    file = read_as_given(target, given) if isinstance(target, Path) else target
     saved = _saved_settings(file, named := env or last_value(given, *ENV_KEYS), given)
     trained_on = {levels_named_by(e) for e in saved if not e.key.startswith("eval.")}
     if tasks and tasks.startswith("file:"):  # its own levels are not needed, and may be gone
@@ -114,13 +115,40 @@ def saved_player(
     )
 
 
+def script_named(text: str) -> str | Teacher | None:
+    """`random`, `expert` or module:function. None for anything else, such as a run or an env."""
+    is_env = is_python(text) or text.startswith("mujoco:")
+    if is_expert(text) and text != "expert" and not (is_env or os.path.exists(text)):
+        return teacher_named(text, "the player")
+    return text if text in SCRIPTS else None
+
+
+def as_script(script: str | Teacher, host: Player) -> Player:
+    """It plays in the host's env."""
+    teacher = script if isinstance(script, Teacher) else None
+    like_host = host.architecture, host.version.weights
+    _, net, weights, _, is_scripted = scripted_rival(
+        "expert" if teacher else str(script), *like_host
+    )
+    name = teacher.name if teacher else str(script)
+    own = dataclasses.replace(host, name=name, architecture=net, version=Version(0, weights))
+    return dataclasses.replace(
+        own, greedy=False, is_expert=is_scripted, teacher=teacher, simulations=0, skill=1.0
+    )
+
+
 def scripted_player(
-    name: str, env: str | None, overrides: Sequence[Entry], config_file: Path | None = None
+    script: str | Teacher,
+    env: str | None,
+    overrides: Sequence[Entry],
+    config_file: Path | None = None,
 ) -> Player:
     """Each has the smallest network, which acts at random."""
+    name = script.name if isinstance(script, Teacher) else script
     given = [*(read_ini(config_file) if config_file else ()), *overrides]
     if not env and all(entry.key != "base.env" for entry in given):
-        raise BadInput(f"{name} needs an env: name one with --env (a run of that name is ./{name})")
+        run = f" (a run of that name is ./{name})" * (name in SCRIPTS)
+        raise BadInput(f"{name} needs an env: name one with --env{run}")
     own = entries_from(ANYWHERE | {"train.imitate": "none"})
     config = resolve(env, config_file, [*overrides, *own])
     sharing, picks = config.policy.sharing, config.policy.picks
@@ -132,9 +160,9 @@ def scripted_player(
         net = (
             networks_for(batch) if batch.teams else Architecture.of(batch.config, batch.envs.spaces)
         )
-        version = Version(0, random_player(first_weights(net, batch.policy_spaces, 0)))
+        version = Version(0, first_weights(net, batch.policy_spaces, 0))
     config, replays = with_given_env(batch.config, given), names_seeds(given)
-    return Player(name, config, net, version, replays_seeds=replays, is_expert=name == "expert")
+    return as_script(script, Player(name, config, net, version, replays_seeds=replays))
 
 
 def locate_weights(target: str, settings: list[Entry]) -> tuple[Path, str | None]:

@@ -1,28 +1,31 @@
 """Playing two policies against each other."""
 
-import dataclasses
 import math
+import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from puffer.config.entries import Entry
+from puffer.envs.batch import EnvBatch
 from puffer.envs.vector.roles import Team
+from puffer.envs.vector.rows import Ended
 from puffer.experience.rollout import Rollout
 from puffer.playing.episodes import (
     cutting_endless_episodes,
+    first_seeds,
     play_until,
     say_if_cut,
     share_rounds,
     task_envs,
+    with_sums_settled,
 )
-from puffer.playing.loading import SCRIPTS, as_asked, saved_player, scripted_player
+from puffer.playing.loading import SCRIPTS, as_asked, as_script, saved_player, scripted_player
 from puffer.playing.player import Player
 from puffer.playing.repeats import Repeats
 from puffer.policy.files import read_as_given
 from puffer.policy.lineup import number_of
-from puffer.policy.weights import Version
 from puffer.report.log import Log
 from puffer.selfplay.ratings import lead_of
 from puffer.selfplay.referee import RETURNS, SEAT, Referee, points_of
@@ -49,11 +52,7 @@ def pair_up(first: str, second: str, overrides: Sequence[Entry], greedy: bool) -
         file = read_as_given(find_weights(second), overrides)
         host.rival = Rival(str(file.path), file.architecture, file.weights, greedy)
         host.trained.setdefault(str(file.path), as_asked(file, overrides, names_env=False))
-    if first not in SCRIPTS:
-        return host
-    _, net, weights, _, is_expert = scripted_rival(first, *like_host)
-    own = dataclasses.replace(host, name=first, architecture=net, version=Version(0, weights))
-    return dataclasses.replace(own, greedy=False, is_expert=is_expert)
+    return as_script(first, host) if first in SCRIPTS else host
 
 
 class Games(NamedTuple):
@@ -109,6 +108,58 @@ def play_games(
     is_drawn = player.draws_actions or not (player.rival.greedy or player.rival.is_expert)
     share = 1 if is_drawn else repeats.effective_share(quota)
     return Games(teams, played, share, repeats.mean_length(quota or math.inf))
+
+
+def play_recorded_games(
+    player: Player, games: int, replay: int | None = None
+) -> tuple[Games, list[tuple[int | None, Ended]]]:
+    """Each starts from a seed of its own, which also gives the player's seat. With them come the
+    first episodes of the player's agents."""
+    with player.borrowed_envs(1) as sample:
+        teams = teams_of(sample.config, sample.envs)
+    turns = math.ceil(games / len(teams))  # of all the seats
+    envs, rounds = share_rounds(turns, max(player.most_envs // len(teams), 1))
+    envs, rounds = (envs * len(teams), rounds) if replay is None else (1, 1)
+    records, episodes, cut = list[np.ndarray](), dict[tuple[int, int], Ended](), 0
+    with player.borrowed_envs(envs) as batch:
+        batch.envs.keep_episodes(batch.config.train.horizon)
+        for seed in first_seeds(player, batch, rounds, replay):
+            unfinished = _play_round(player, batch, seed, records, episodes)
+            records.append(unfinished)
+            cut += len(unfinished)
+    played = np.concatenate(records)
+    say_if_cut(player, cut, len(played), "games")
+    own = [
+        (seed, x)
+        for (seed, agent), x in episodes.items()
+        if agent in teams[seed % len(teams)].agents
+    ]
+    length = statistics.fmean(each.length for _, each in own) if own else math.nan
+    return Games(teams, played, mean_length=length), with_sums_settled([*own])
+
+
+def _play_round(
+    player: Player,
+    batch: EnvBatch,
+    first_seed: int,
+    records: list[np.ndarray],
+    episodes: dict[tuple[int, int], Ended],
+) -> np.ndarray:
+    """Adds to both. Gives the records of the games that it gave up."""
+    seating, stops = player.seating(batch, first_seed), cutting_endless_episodes(batch)
+    assert seating
+    collector, seating.quota = player.start(batch, seating, first_seed), 1
+
+    def observe(rollout: Rollout) -> None:
+        records.append(seating.take_records())
+        for each in batch.envs.take_episodes():
+            env, agent = divmod(each.row, batch.envs.layout.agents)
+            episodes.setdefault((first_seed + env, agent), each)
+
+    play_until(
+        lambda x: not seating.envs_short_of_quota() or stops(x), player, batch, collector, observe
+    )
+    return seating.unfinished_records()
 
 
 def return_leads(games: Games) -> np.ndarray:

@@ -12,6 +12,7 @@ from puffer.config.schema import Config, PolicySettings, TaskSetSettings
 from puffer.envs.batch import EnvBatch, open_envs
 from puffer.envs.vector.library import EnvLibrary
 from puffer.envs.vector.native import memory_needed
+from puffer.envs.vector.teacher import Teacher
 from puffer.errors import BadInput
 from puffer.experience.collector import Collector
 from puffer.experience.search import searchable
@@ -52,6 +53,7 @@ class Player:
     replays_seeds: bool = False  # or else new seeds stand in for a task set's range
     training_levels: frozenset[str] = frozenset()  # patterns of files
     is_expert: bool = False  # the env's script acts in place of the weights
+    teacher: Teacher | None = None  # acts in the expert's place
     team: int | str | None = None  # the one whose results are wanted
     # Where Python envs wait between games, by their number. Its owner closes them.
     shelf: dict[int, EnvBatch] | None = None
@@ -119,11 +121,12 @@ class Player:
         task_sets: dict[str, TaskSetSettings] | None = None,
         horizon: int | None = None,
         recording: bool = False,
+        is_traced: bool = False,
     ) -> EnvBatch:
         if task_sets is None:
             task_sets = dict(sorted(list(self.task_sets().items())[:envs]))
         settings = {
-            "base.trace_episodes": False,
+            "base.trace_episodes": is_traced,
             "base.seed": self.config.base.seed ^ self.seeds,
             "vec.total_agents": envs * self.agents_per_env,
             "train.horizon": horizon or self._horizon(envs),
@@ -141,7 +144,7 @@ class Player:
             task_sets=task_sets,
             schedule={key: (last, last) for key, last in self.config.last_scheduled.items()},
         )
-        batch = open_envs(config, recording=recording, pool=self.pool)
+        batch = open_envs(config, recording=recording, pool=self.pool, teacher=self.teacher)
         try:
             batch = self._fitted_to(by_policy(batch))
             if self.simulations:
@@ -214,26 +217,36 @@ class Player:
             return
         raise refusals[0]
 
-    def seating(self, batch: EnvBatch) -> Seating | None:
-        """A rival plays every game."""
+    def seating(self, batch: EnvBatch, first_seed: int = 0) -> Seating | None:
+        """A rival plays every game. The seats go round with the envs, and so with their seeds."""
         if not self.rival:
             return None
         seating = Seating(batch, segment_shape(batch, self.architecture), self.rival.architecture)
         seating.set_opponent(1, self.rival.weights)
         seating.upcoming[:], seating.greedy = 1, self.rival.greedy
-        seating.first_team = number_of(self.team or 0, [team.name for team in seating.teams])
+        names = [team.name for team in seating.teams]
+        seating.first_team = (number_of(self.team or 0, names) + first_seed) % len(names)
         seating.seat_first_games()
         return seating
 
-    def start(self, batch: EnvBatch, seating: Seating | None = None) -> Collector:
-        shape, seating = segment_shape(batch, self.architecture), seating or self.seating(batch)
+    def start(
+        self, batch: EnvBatch, seating: Seating | None = None, first_seed: int | None = None
+    ) -> Collector:
+        """With a `first_seed`, each env's first episode follows from a seed of its own."""
+        shape = segment_shape(batch, self.architecture)
+        seating = seating or self.seating(batch, first_seed or 0)
         experts = self._expert_seats if shape.has_expert else ()
-        _, make = open_collectors(
+        carried, make = open_collectors(
             batch, shape, seating, greedy=self.greedy, expert_plays=experts, skill=self.skill
         )
         collector = make(bindings.ALL_BUFFERS)
-        announce(f"playing {self.name}")
-        batch.start()
+        if first_seed is None:
+            announce(f"playing {self.name}")
+            batch.start()
+        else:
+            bindings.enter_phase(f"playing {self.name}")
+            carried.draw_by_episode(first_seed)
+            batch.envs.start_from(first_seed)
         return collector
 
 

@@ -20,6 +20,15 @@ class Repeats:
 
     def __init__(self, draws_actions: bool) -> None:
         self._draws_actions, self._weights = draws_actions, np.zeros(0, np.uint64)
+        self._earlier = np.zeros((0, 3), np.uint64)  # the episodes of past rounds
+        self._begin()
+
+    def end_round(self, quota: int) -> None:
+        """The envs are about to be reset."""
+        self._earlier = self._episodes(quota)
+        self._begin()
+
+    def _begin(self) -> None:
         # For each row, the sums over all its steps so far: of the hashes, of the steps at which it
         # acted, and of their surprise in the draws. They wrap around.
         self._sums = np.zeros((1, 3), np.uint64)
@@ -61,8 +70,7 @@ class Repeats:
         rows, marks = rows[order], np.concatenate([*self._marks, self._sums])[order]
         numbers = np.arange(len(rows)) - np.searchsorted(rows, rows)
         sums = marks - np.roll(marks, 1, axis=0) * (numbers > 0)[:, None]
-        episodes: np.ndarray = sums[(numbers < quota) & (sums[:, 1] > 0)]
-        return episodes
+        return np.concatenate([self._earlier, sums[(numbers < quota) & (sums[:, 1] > 0)]])
 
     def mean_length(self, quota: float) -> float:
         lengths = self._episodes(quota)[:, 1]

@@ -22,6 +22,7 @@ from puffer.store.state import State
 from puffer.system.machine import round_up
 from puffer.teams.envs import TeamEnvs
 
+TEAMS_APART = 8_388_593  # so that no two teams of one game draw alike
 COMMON = ("logs", "blocks", "used_rows", "versions")
 
 
@@ -82,6 +83,12 @@ class TeamsState(CollectorState):
             )
             own.first_agent, first_agent = first_agent, first_agent + team.envs.layout.rows
             self.teams.append(own)
+
+    def draw_by_episode(self, first_seed: int) -> None:
+        super().draw_by_episode(first_seed)
+        for number, each in enumerate(self.teams):
+            each.draw_by_episode(first_seed)
+            each.first_agent = (each.first_agent + number * TEAMS_APART) % 2**31
 
     def go_on_from(self, step: int) -> None:
         for each in self, *self.teams:

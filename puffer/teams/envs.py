@@ -94,7 +94,7 @@ class TeamEnvs:
     def __init__(self, whole: Envs, team: Team) -> None:
         self._whole, self.team, self.spaces = whole, team, team.role.spaces
         self.name, self.is_native, self.agents_wait = whole.name, whole.is_native, whole.agents_wait
-        self.repeat = 1
+        self.teacher, self.repeat = whole.teacher, 1
         self.layout = Layout(
             whole.layout.block_envs.tolist(), len(team.agents), whole.layout.buffers
         )

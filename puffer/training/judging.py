@@ -70,6 +70,7 @@ class Judge:
         player.architecture = player.architecture.with_settings(action_repeat=1)
         if name == "expert":
             player.is_expert, player.shelf = True, None
+            player.teacher = self._trainer.envs.teacher
         return self._play(player)
 
     def match(self, weights: Weights, opponent: Weights | None = None) -> Log:

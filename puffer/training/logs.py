@@ -35,7 +35,7 @@ class Logging(Hook):
         trainer: Trainer,
         folder: Folder | None,
         others: Sequence[Hook],
-        callback: Callable[[Log], None] | None,
+        callback: Callable[[Log], Log] | None,
     ) -> None:
         self._others, self._callback = others, callback
         self._interval = Interval(trainer.config.base.log_interval, trainer.progress)
@@ -78,6 +78,10 @@ class Logging(Hook):
         for hook in self._others:
             added |= hook.take_log()
         log = trainer.log() | self._usage.log() | added
+        if self._callback and trainer.progress.epoch > self._epoch:
+            added |= (own := self._callback(log))
+            log |= own
+        self._epoch = trainer.progress.epoch
         self._added |= added
         self._write_episodes()
         if is_timely or trainer.stop_reason:
@@ -92,9 +96,6 @@ class Logging(Hook):
             elif is_new and trainer.stop_reason:
                 self.latest |= recordable(log)
         self._interval.mark()
-        if self._callback and trainer.progress.epoch > self._epoch:
-            self._callback(log)
-        self._epoch = trainer.progress.epoch
 
     def _wants_row(self, is_timely: bool) -> bool:
         reason, age = self._trainer.stop_reason or "", self._trainer.progress.uptime
@@ -136,24 +137,6 @@ class Logging(Hook):
     def close(self) -> None:
         for file in filter(None, (self._metrics, self._trace)):
             file.close()
-
-
-class Callback:
-    """A user's function of each epoch's log. Every rank calls its own, and any may end the run. So
-    does an exception, which waits in `error` until the run is saved."""
-
-    def __init__(self, function: Callable[[Log], object], trainer: Trainer) -> None:
-        self._function, self._trainer = function, trainer
-        self.error: Exception | None = None
-
-    def __call__(self, log: Log) -> None:
-        try:
-            answer = self._function(dict(log))
-        except Exception as error:
-            answer, self.error = False, error
-        refuses = isinstance(answer, bool | np.bool_) and not answer
-        if self._trainer.ranks.any(refuses) and not self._trainer.stop_reason:
-            self._trainer.stop("callback")
 
 
 class Usage:

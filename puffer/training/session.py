@@ -17,6 +17,7 @@ from puffer.store.checkpoints import SavedRun
 from puffer.store.files import Folder
 from puffer.store.run_folder import STARTING, SUMMARY, RunFolder
 from puffer.store.state import State
+from puffer.training.callback import Callback
 from puffer.training.delivery import Delivery
 from puffer.training.evaluation import (
     Best,
@@ -26,7 +27,7 @@ from puffer.training.evaluation import (
     check_evaluable,
     leaving_no_trace,
 )
-from puffer.training.logs import Callback, Logging
+from puffer.training.logs import Logging
 from puffer.training.loop import Deferral, Hook, run_epochs
 from puffer.training.pacing import Clock, Pacing, on_the_clock, planned_steps, with_steps
 from puffer.training.request import Request
@@ -54,8 +55,9 @@ def train_run(
         ranks = stack.enter_context(closing(_join_ranks()))
         trainer, folder, saved = _prepare(request, ranks, clock, stack)
         own, is_resumed = folder if ranks.is_first else None, bool(saved)
-        listener = callback and Callback(callback, trainer)
-        hooks = _build_hooks(trainer, own, listener, clock, stack)
+        source = KeepingSource(trainer, own)
+        listener = callback and Callback(callback, trainer, source, folder.path)
+        hooks = _build_hooks(trainer, own, source, listener, clock, stack)
         trainer.start(folder)
         earlier = _open_record(trainer, own, hooks, saved)
         announce(f"training in {folder.path}")
@@ -100,11 +102,11 @@ class _Hooks(NamedTuple):
 def _build_hooks(
     trainer: Trainer,
     folder: Folder | None,
+    source: KeepingSource,
     callback: Callback | None,
     clock: Clock,
     stack: ExitStack,
 ) -> _Hooks:
-    source = KeepingSource(trainer, folder)
     target, playing = trainer.config.train.stop_score, list[Playing]()
     if target is not None:
         playing.append(Confirming(trainer, target))

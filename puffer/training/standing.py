@@ -38,7 +38,8 @@ def _compare(trainer: Trainer, delivery: Delivery, judge: Judge) -> dict[str, An
     weights = delivery.policy().weights
     if not (policy := judge.score(weights)):
         return {}
-    expert = _experts_score(trainer, judge) if trainer.envs.has_expert else {}
+    has_expert = trainer.envs.has_expert or trainer.envs.teacher
+    expert = _experts_score(trainer, judge) if has_expert else {}
     results = {"policy": policy, "random": judge.script_score("random"), "expert": expert}
     if not (results["random"] or expert):
         return {}

@@ -11,7 +11,8 @@ import pytest
 from support import ENDLESS, SMALL, cli, flags, spawn, trained, wait_until, weights_of
 
 import puffer
-from puffer.cli.plot import curve_of, mean_with_margin
+from puffer.cli.plot import curve_of
+from puffer.report.intervals import mean_with_margin
 
 
 def summary_of(seed):

@@ -9,13 +9,14 @@ from puffer._core.bindings import STRIP_ROWS
 from puffer.algorithms.imitation.demonstrations import check_units, read_demonstrations
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.envs.batch import EnvBatch
-from puffer.envs.vector.actions import check_expert, first_empty_pick, no_answer
+from puffer.envs.vector.actions import adviser_of, check_expert, first_empty_pick, no_answer
 from puffer.envs.vector.interface import ANGLE
 from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout, SegmentShape
 from puffer.learning.backend import Backend, Term
 from puffer.learning.returns import LONG_EPISODE
 from puffer.store.state import State
+from puffer.system.imports import apart_from_edits
 
 LEAST_WEIGHT = 0.01  # a teacher whose weight has fallen to this leaves
 # The fall takes this share of the rest of the run, and does not end before so many episodes have:
@@ -107,7 +108,9 @@ class Teacher(ABC):
 class Expert(Teacher):
     """It labels the states that the policy itself visits, as in DAgger (Ross et al., 2011)."""
 
-    identity = "expert"
+    def __init__(self, batch: EnvBatch, shape: SegmentShape) -> None:
+        super().__init__(batch, shape)
+        self.identity = apart_from_edits(str(self._settings.imitate))
 
     def check_start(self) -> None:
         envs = self._envs
@@ -122,8 +125,7 @@ class Expert(Teacher):
     def join(self, played: Term, rollout: Rollout, weight: float) -> list[Term]:
         asked, actions = rollout.active[:, :-1], rollout.expert_actions
         answered = check_expert(self._envs, actions, rollout.masks[:, :-1], asked)
-        who = f"the expert of {self._envs.name}"
-        self._check_picks(who, rollout.obs, actions, rollout.masks, answered)
+        self._check_picks(adviser_of(self._envs), rollout.obs, actions, rollout.masks, answered)
         targets = self._targets(np.where(answered[..., None], actions, np.float32(0)))
         numbers = ImitationNumbers(weight)
         if not self._settings.only_copies:

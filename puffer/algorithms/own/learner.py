@@ -31,7 +31,7 @@ class Own(Algorithm):
     borrowed_keys = ("train.gae_lambda",)
 
     @staticmethod
-    def by_budget(settings: Settling, is_python: bool) -> None:
+    def by_budget(settings: Settling, steps_singly: bool) -> None:
         for key, value in DEFAULTS.items():
             settings.offer(key, value)
         if settings["train.optimizer"] == "auto":

@@ -123,7 +123,7 @@ class Sac(Algorithm):
     yardstick = Yardstick(trace=0.8, recency=0)
 
     @staticmethod
-    def by_budget(settings: Settling, is_python: bool) -> None:
+    def by_budget(settings: Settling, steps_singly: bool) -> None:
         steps = settings["train.total_timesteps"]
         size = min(steps, ENDLESS) / FULL_RATE_STEPS
         settings.offer("vec.total_agents", power_of_two(8 * math.sqrt(size), 4, 256))

@@ -45,7 +45,7 @@ def rng_at(context: Any, builder: Any, address: Any) -> Any:
 
 
 @register_jitable
-def _below(rng: Any, count: int) -> int:
+def _below(rng: Any, count: int) -> Any:
     if count < 1:
         raise ValueError("there is nothing to draw from: low >= high, or an empty list")
     if count == 1:
@@ -53,7 +53,9 @@ def _below(rng: Any, count: int) -> int:
     if count == 1 << 32:
         return np.int64(generator_core.next_uint32(rng.bit_generator))
     if count < 1 << 32:
-        return np.int64(random_methods.buffered_bounded_lemire_uint32(rng.bit_generator, np.uint32(count - 1)))
+        return np.int64(
+            random_methods.buffered_bounded_lemire_uint32(rng.bit_generator, np.uint32(count - 1))
+        )
     return np.int64(random_methods.bounded_lemire_uint64(rng.bit_generator, np.uint64(count - 1)))
 
 
@@ -65,7 +67,14 @@ def _integers(
     if not is_nonelike(dtype) or not all(isinstance(x, types.Integer) for x in bounds):
         raise errors.TypingError("integers takes whole numbers as its bounds, and no dtype")
 
-    def draw(rng: Any, low: Any, high: Any = None, size: Any = None, dtype: Any = None, endpoint: Any = False) -> Any:
+    def draw(
+        rng: Any,
+        low: Any,
+        high: Any = None,
+        size: Any = None,
+        dtype: Any = None,
+        endpoint: Any = False,
+    ) -> Any:
         first = 0 if high is None else np.int64(low)
         count = np.int64(low) + endpoint if high is None else np.int64(high) - first + endpoint
         if size is None:
@@ -111,7 +120,9 @@ def _as_array(items: Any) -> Any: ...
 
 @overload(_as_array)
 def _(items: Any) -> Any:
-    return (lambda items: items) if isinstance(items, types.Array) else lambda items: np.array(items)
+    return (
+        (lambda items: items) if isinstance(items, types.Array) else lambda items: np.array(items)
+    )
 
 
 @register_jitable
@@ -148,12 +159,12 @@ def _distinct(rng: Any, count: int, size: int) -> np.ndarray:
 
 
 @register_jitable
-def _index(rng: Any, count: int, p: Any) -> int:
+def _index(rng: Any, count: int, p: Any) -> Any:
     return _below(rng, count) if p is None else _weighted(rng, count, p)
 
 
 @register_jitable
-def _indices(rng: Any, count: int, size: int, replace: bool, p: Any) -> np.ndarray:
+def _indices(rng: Any, count: int, size: int, replace: bool, p: Any) -> Any:
     if not replace and p is not None:
         raise ValueError("in compiled code, choice takes p only with replacement")
     if not replace:
@@ -180,6 +191,11 @@ def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
         return lambda a, a_min, a_max: a_min if a < a_min else a_max if a > a_max else a
 
 
+@overload(float)
+def _float(x: Any) -> Any:
+    return (lambda x: 1.0 if x else 0.0) if isinstance(x, types.Boolean) else None
+
+
 # ---- Assignment. numba's own takes seconds to compile, and refuses a tuple of mixed types.
 
 
@@ -190,7 +206,10 @@ def copy_into(place: Any, value: Any) -> None:
 @intrinsic
 def _move(typing: Any, place: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        to, source = (context.make_array(t)(context, builder, x) for t, x in zip(signature.args, args, strict=True))
+        to, source = (
+            context.make_array(t)(context, builder, x)
+            for t, x in zip(signature.args, args, strict=True)
+        )
         cgutils.raw_memmove(builder, to.data, source.data, to.nitems, to.itemsize)
 
     return types.none(place, value), generate
@@ -201,14 +220,20 @@ def _store_items(typing: Any, place: Any, items: Any) -> Any:
     """The place has as many fields, or elements."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for i, (kind, item) in enumerate(zip(items, cgutils.unpack_tuple(builder, args[1]), strict=True)):
+        for i, (kind, item) in enumerate(
+            zip(items, cgutils.unpack_tuple(builder, args[1]), strict=True)
+        ):
             if isinstance(place, types.Record):
                 name = place.members[i][0]
                 to, offset = place.typeof(name), place.offset(name)
-                pointer = cgutils.get_record_member(builder, args[0], offset, context.get_data_type(to))
+                pointer = cgutils.get_record_member(
+                    builder, args[0], offset, context.get_data_type(to)
+                )
             else:
                 to, array = place.dtype, context.make_array(place)(context, builder, args[0])
-                pointer = cgutils.get_item_pointer(context, builder, place, array, [cgutils.intp_t(i)])
+                pointer = cgutils.get_item_pointer(
+                    context, builder, place, array, [cgutils.intp_t(i)]
+                )
             context.pack_value(builder, to, context.cast(builder, item, kind, to), pointer, align=1)
 
     return types.none(place, items), generate
@@ -227,7 +252,9 @@ def can_copy(place: Any, value: Any) -> bool:
         return False
     if isinstance(value, types.Array):
         return bool(value.ndim == place.ndim)
-    is_row = _are_numbers(value) or isinstance(getattr(value, "dtype", None), types.Number | types.Boolean)
+    is_row = _are_numbers(value) or isinstance(
+        getattr(value, "dtype", None), types.Number | types.Boolean
+    )
     return is_row and place.ndim == 1 and not isinstance(place.dtype, types.Record)
 
 
@@ -276,7 +303,11 @@ def place_type(typing: Any, target: Any, index: Any) -> Any:
         return field if isinstance(field, types.Array) else None
     each = index if isinstance(index, types.BaseTuple) else [index]
     basic = types.Integer | types.SliceType | types.EllipsisType
-    if isinstance(target, types.Array) and target.mutable and all(isinstance(x, basic) for x in each):
+    if (
+        isinstance(target, types.Array)
+        and target.mutable
+        and all(isinstance(x, basic) for x in each)
+    ):
         signature = typing.resolve_function_type(operator.getitem, (target, index), {})
         return signature and signature.return_type
     return None
@@ -289,5 +320,8 @@ def _(target: Any, index: Any, value: Any) -> Any:
 
     place = place_type(cpu_target.typing_context, target, index)
     is_part = place is not None and isinstance(target, types.Record)
-    if is_part or (isinstance(value, types.Tuple | types.NamedTuple) or isinstance(place, types.Record)) and can_copy(place, value):
+    if is_part or (
+        (isinstance(value, types.Tuple | types.NamedTuple) or isinstance(place, types.Record))
+        and can_copy(place, value)
+    ):
         return lambda target, index, value: copy_into(target[index], value)

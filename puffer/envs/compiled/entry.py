@@ -12,7 +12,7 @@ from puffer.envs.compiled.env import METHODS
 from puffer.envs.compiled.layout import LEVEL, Argument, Layout, Method, Word
 from puffer.envs.compiled.pipeline import OPTIONS, Jitted
 from puffer.envs.compiled.program import Link, Program, is_installed, place
-from puffer.envs.compiled.self_type import Members, SelfType, type_of_view, view_at
+from puffer.envs.compiled.self_type import BoundMethod, Members, SelfType, type_of_view, view_at
 from puffer.errors import BadInput
 
 _BYTES = cgutils.voidptr_t
@@ -50,7 +50,7 @@ def compile_entry(name: str, program: Program, layout: Layout, digest: str) -> A
 
 
 def _linked(program: Program, layout: Layout, digest: str, failures: list[str]) -> dict[str, Any]:
-    """Copies of the functions, which call each other's compiled forms. Gives the class's members."""
+    """Copies the functions, to call each other's compiled forms. Gives the class's members."""
     jitted = []
     for number, (code, _, defaults) in enumerate(program.functions):
         cells = tuple(python_types.CellType() for _ in code.co_freevars)
@@ -67,17 +67,17 @@ def _linked(program: Program, layout: Layout, digest: str, failures: list[str]) 
         return jitted[value.number] if isinstance(value, Link) else value
 
     for each, (code, outside, _) in zip(jitted, program.functions, strict=True):
-        cells = dict(zip(code.co_freevars, each.py_func.__closure__ or (), strict=True))
+        enclosed = dict(zip(code.co_freevars, each.py_func.__closure__ or (), strict=True))
         for name, value in outside.items():
-            if name in cells:
-                cells[name].cell_contents = linked(value)
+            if name in enclosed:
+                enclosed[name].cell_contents = linked(value)
             else:
                 each.py_func.__globals__[name] = linked(value)
-    bound = {property: property, python_types.FunctionType: lambda x: python_types.MethodType(x, x)}
-    members = {
-        name: bound.get(x.kind, lambda same: same)(linked(x)) if isinstance(x, Link) else linked(x)
-        for name, x in program.members.items()
-    }
+    members = {name: linked(value) for name, value in program.members.items()}
+    for name, value in program.members.items():
+        if isinstance(value, Link) and value.kind is not staticmethod:
+            own = members[name]
+            members[name] = property(own) if value.kind is property else BoundMethod(own)
     return members | {name: linked(value) for name, value in layout.others.items()}
 
 
@@ -97,7 +97,7 @@ def _copy_numbers(result: Any, numbers: Any) -> None:
 
 
 def _flat_size(kind: Any) -> int | None:
-    """How many numbers a value holds. None if that shows only as it runs; -1 if it is no numbers."""
+    """How many numbers a value holds: None if that shows only as it runs, and -1 for others."""
     if isinstance(kind, types.BaseTuple):
         sizes = [*map(_flat_size, kind)]
         return -1 if None in sizes or -1 in sizes else sum(sizes)  # type: ignore[arg-type]
@@ -123,7 +123,7 @@ class _Entry:
         return SelfType(self._members, method.access), *map(_type_of, method.arguments)
 
     def compile(self, name: str) -> None:
-        method, jitted = self._layout.methods[name], self._members.values[name].__func__
+        method, jitted = self._layout.methods[name], self._members.values[name].function
         jitted.compile(kinds := self._kinds(method))
         given, code = jitted.overloads[kinds].signature.return_type, jitted.py_func.__code__
         wanted = method.returns
@@ -131,10 +131,16 @@ class _Entry:
             wanted = f"a dict with the parts of an action ({', '.join(self._layout.action_parts)})"
             fits = self._has_parts(given)
         else:
-            fits = _flat_size(given) == method.numbers or (name == "expert" and _flat_size(given) is None)
+            fits = _flat_size(given) == method.numbers or (
+                name == "expert" and _flat_size(given) is None
+            )
         if not fits:
-            shown = "None on some path" if isinstance(given, types.Optional) else types.unliteral(given)
-            raise BadInput(f"{name} must return {wanted}, not {shown}\n{place(code, code.co_firstlineno)}")
+            shown = (
+                "None on some path" if isinstance(given, types.Optional) else types.unliteral(given)
+            )
+            raise BadInput(
+                f"{name} must return {wanted}, not {shown}\n{place(code, code.co_firstlineno)}"
+            )
 
     def _part_sizes(self) -> list[int]:
         action = self._layout.methods["step"].arguments[0].dtype
@@ -172,7 +178,7 @@ class _Entry:
         builder, address = self._builder, self._word(argument.word)
         if argument.dtype is None:
             return builder.ptrtoint(address, cgutils.intp_t)
-        shape = argument.dtype.shape
+        shape: Any = argument.dtype.shape
         if argument.name == "level":
             sides = builder.bitcast(address, cgutils.int32_t.as_pointer())
             each = (builder.load(builder.gep(sides, [cgutils.int32_t(i)])) for i in range(2))
@@ -182,8 +188,11 @@ class _Entry:
 
     def _generate_method(self, name: str, method: Method) -> None:
         pointers = [self._word(word) for word in (Word.CONSTANTS, Word.STATE, Word.RNG)]
-        args = [cgutils.make_anonymous_struct(self._builder, pointers), *map(self._argument, method.arguments)]
-        kind, value = self._call(self._members.values[name].__func__, self._kinds(method), args)
+        args = [
+            cgutils.make_anonymous_struct(self._builder, pointers),
+            *map(self._argument, method.arguments),
+        ]
+        kind, value = self._call(self._members.values[name].function, self._kinds(method), args)
         if name == "expert" and self._getters:
             first = 0
             for getter, size in zip(self._getters, self._part_sizes(), strict=True):
@@ -201,7 +210,9 @@ class _Entry:
         jitted.compile(kinds)
         result = jitted.overloads[kinds]
         context.add_linking_libs([result.library])
-        status, value = context.call_internal_no_propagate(builder, result.fndesc, result.signature, args)
+        status, value = context.call_internal_no_propagate(
+            builder, result.fndesc, result.signature, args
+        )
         with cgutils.if_unlikely(builder, status.is_error):
             api = context.get_python_api(builder)
             gil = api.gil_ensure()
@@ -227,7 +238,9 @@ class _Entry:
             builder.store(number, builder.bitcast(address, number.type.as_pointer()))
         elif count:
             room = types.Array(types.float64, 1, "C")
-            self._call(self._copy, (room, kind), [view_at(context, builder, room, [count], address), value])
+            self._call(
+                self._copy, (room, kind), [view_at(context, builder, room, [count], address), value]
+            )
 
 
 def _getter(name: str) -> Any:

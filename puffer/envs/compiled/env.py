@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 # Those that are compiled, in the order of PufMethod. The first three are required.
 METHODS = ("reset", "step", "observe", "mask", "is_active", "expert", "report", "winner", "redraw")
-STATE_TYPES = "int, float, bool, a numpy scalar type, np.ndarray, or a tuple such as tuple[int, int]"
+STATE_TYPES = (
+    "int, float, bool, a numpy scalar type, np.ndarray, or a tuple such as tuple[int, int]"
+)
 
 
 class Bounded(NamedTuple):
@@ -147,7 +149,8 @@ def _state_type(where: str, kind: Any) -> np.dtype | None:
         return np.dtype((items[0], (len(items),)))
     if not _is_scalar(kind):
         raise BadInput(f"{where} is part of the state, so it must be {STATE_TYPES}")
-    return np.dtype(kind)
+    dtype: np.dtype = np.dtype(kind)
+    return dtype
 
 
 def _is_scalar(kind: Any) -> bool:

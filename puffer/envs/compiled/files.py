@@ -5,7 +5,6 @@ import hashlib
 import importlib.util
 import linecache
 import logging
-import os
 import sys
 import tempfile
 import weakref
@@ -106,7 +105,7 @@ def _importing_afresh(folder: Path) -> Iterator[dict[Path, bytes]]:
     """A module in the folder is read as it is now, whichever of its name this process has. The dict
     is filled with those that were."""
     files: dict[Path, bytes] = {}
-    names = {name.removesuffix(".py") for name in os.listdir(folder)} - {"__main__"}
+    names = {path.name.removesuffix(".py") for path in folder.iterdir()} - {"__main__"}
 
     def own_modules() -> dict[str, ModuleType]:
         named = {k: x for k, x in sys.modules.items() if k.partition(".")[0] in names}
@@ -124,6 +123,6 @@ def _importing_afresh(folder: Path) -> Iterator[dict[Path, bytes]]:
         for name, module in own_modules().items():
             if _lies_in(folder, name, module):
                 del sys.modules[name]
-                paths = [Path(module.__file__)] if getattr(module, "__file__", None) else []
-                files |= {path: read_source(path) for path in paths}
+                if file := getattr(module, "__file__", None):
+                    files[Path(file)] = read_source(Path(file))
         sys.modules.update(hidden)

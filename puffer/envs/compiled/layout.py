@@ -106,7 +106,9 @@ def _is_plain(dtype: np.dtype) -> bool:
 
 def _state_value(env: Env, name: str, kind: np.dtype | None) -> np.ndarray:
     value = getattr(env, name)
-    if kind is None and not (isinstance(value, np.ndarray) and value.ndim and _is_plain(value.dtype)):
+    if kind is None and not (
+        isinstance(value, np.ndarray) and value.ndim and _is_plain(value.dtype)
+    ):
         raise BadInput(
             f"{name} must be an array of numbers, with its whole size: make it in setup, as in "
             f"self.{name} = np.zeros(8), or give that as its default"
@@ -126,7 +128,9 @@ def _record(values: dict[str, np.ndarray]) -> np.ndarray:
     return record
 
 
-def _play_of(env: Env, seen: tuple[str, ...] | None, done: tuple[str, ...] | None) -> dict[str, Any]:
+def _play_of(
+    env: Env, seen: tuple[str, ...] | None, done: tuple[str, ...] | None
+) -> dict[str, Any]:
     """Teams are numbered in the order in which they first appear."""
     names = list(dict.fromkeys(env.teams))
     if env.teams and (isinstance(env.teams, str) or len(env.teams) != env.agents):

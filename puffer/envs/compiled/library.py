@@ -72,7 +72,9 @@ class ClassEnvLibrary(EnvLibrary):
         if (key := repr(values)) not in self._made:
             located = self.located(values)
             with _users_code(self.name, "setup"):
-                env = self.cls(**{name: located[name] for name in self._own_parameters})
+                env = self.cls.__new__(self.cls)
+                env.max_steps = values["max_steps"] or env.max_steps  # which `setup` may read
+                Env.__init__(env, **{name: located[name] for name in self._own_parameters})
                 env.max_steps = values["max_steps"] or env.max_steps
                 self._made = {key: Instance(env, self._program.attributes)}
         return self._made[key]

@@ -4,14 +4,28 @@ import re
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, compiler, compiler_machinery, errors, lowering, registry, typed_passes, types
+from numba.core import (
+    cgutils,
+    compiler,
+    compiler_machinery,
+    errors,
+    lowering,
+    registry,
+    typed_passes,
+    types,
+)
 from numba.core import ir as numba_ir
 
 from puffer.envs.compiled.additions import can_copy, copy_into, place_type
 from puffer.envs.compiled.program import place
 from puffer.envs.compiled.self_type import SelfType, get_attribute, refusal_to_set, set_attribute
 
-OPTIONS = {"nopython": True, "boundscheck": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+OPTIONS = {
+    "nopython": True,
+    "boundscheck": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
 _INT = ir.IntType(32)
 
 
@@ -42,7 +56,9 @@ class _Lower(lowering.Lower):
     def lower_inst(self, inst: Any) -> None:
         blocks, self._calls_own = self.function.blocks, False
         first, count = self.builder.block, len(blocks)
-        if isinstance(inst, numba_ir.SetAttr) and isinstance(self.typeof(inst.target.name), SelfType):
+        if isinstance(inst, numba_ir.SetAttr) and isinstance(
+            self.typeof(inst.target.name), SelfType
+        ):
             self._set_attribute(inst)
         elif not (isinstance(inst, numba_ir.SetItem | numba_ir.StaticSetItem) and self._copy(inst)):
             super().lower_inst(inst)
@@ -61,7 +77,7 @@ class _Lower(lowering.Lower):
         line = self.loc.line - function.__code__.co_firstlineno
         builder.call(note, [_INT(function.number), _INT(line), _INT(int(not self._calls_own))])
 
-    def _call(self, function: Jitted, kinds: Any, args: Any, wanted: Any) -> Any:
+    def _call(self, function: Any, kinds: Any, args: Any, wanted: Any) -> Any:
         result = function.compiled_for(self.context, kinds)
         value = self.context.call_internal(self.builder, result.fndesc, result.signature, args)
         self._calls_own = True
@@ -93,15 +109,21 @@ class _Lower(lowering.Lower):
             raise errors.TypingError(refusal, loc=inst.loc)
         kind = env.type_of_field(inst.attr)
         new = self.context.cast(self.builder, self.loadvar(inst.value.name), given, kind)
-        set_attribute(self.context, self.builder, env, self.loadvar(inst.target.name), inst.attr, new)
+        set_attribute(
+            self.context, self.builder, env, self.loadvar(inst.target.name), inst.attr, new
+        )
 
     def _is_updated_in_place(self, inst: Any) -> bool:
         """As in `self.stock += orders`."""
-        made = {x.target.name: x.value for b in self.blocks.values() for x in b.find_insts(numba_ir.Assign)}
-        update = made.get(inst.value.name)
+        made = {
+            x.target.name: x.value
+            for b in self.blocks.values()
+            for x in b.find_insts(numba_ir.Assign)
+        }
+        update: Any = made.get(inst.value.name)
         if getattr(update, "op", "") != "inplace_binop":
             return False
-        read = made.get(update.lhs.name)
+        read: Any = made.get(update.lhs.name)
         return getattr(read, "op", "") == "getattr" and read.attr == inst.attr
 
     def _copy(self, inst: Any) -> bool:
@@ -151,12 +173,19 @@ class _Pipeline(compiler.CompilerBase):
 def _account_of(error: Exception, code: Any) -> str:
     """numba's message, without its own workings."""
     text = re.sub(r"\x1b\[\d+m", "", str(error))
-    named = re.findall(rf'File "[^"]*{re.escape(code.co_filename.rpartition("/")[2])}", line (\d+)', text)
-    line = getattr(getattr(error, "loc", None), "line", None)
+    named = re.findall(
+        rf'File "[^"]*{re.escape(code.co_filename.rpartition("/")[2])}", line (\d+)', text
+    )
+    line: Any = getattr(getattr(error, "loc", None), "line", None)
     is_own = line and getattr(error.loc, "filename", "") == code.co_filename  # type: ignore[attr-defined]
     text = re.sub(r"Failed in \w+ mode pipeline.*\n|- Resolution failure for .*\n", "", text)
-    first = re.split(r"\n\s*(?:There are \d+ cand|During:|File \"|raised from|None$)", text, flags=re.M)[0]
+    first = re.split(
+        r"\n\s*(?:There are \d+ cand|During:|File \"|raised from|None$)", text, flags=re.M
+    )[0]
     reasons = re.findall(r"specific error:\n\s*\w+: (.*)", text)
     said = " ".join(" ".join([first, *dict.fromkeys(reasons[:1])]).split())
-    said = re.sub(r"Function\(<(?:built-in function|function|class|ufunc) '?([\w.]+).*?>\)", r"\1", said)
-    return f"{said}\n{place(code, line if is_own else int(named[0]) if named else code.co_firstlineno)}"
+    said = re.sub(
+        r"Function\(<(?:built-in function|function|class|ufunc) '?([\w.]+).*?>\)", r"\1", said
+    )
+    line = line if is_own else int(named[0]) if named else code.co_firstlineno
+    return f"{said}\n{place(code, line)}"

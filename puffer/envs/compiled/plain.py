@@ -35,7 +35,7 @@ def own_places(error: BaseException) -> list[str]:
 
 def _at(address: int, dtype: np.dtype) -> np.ndarray:
     """An array of one."""
-    return np.frombuffer((ctypes.c_char * dtype.itemsize).from_address(address), dtype)
+    return np.frombuffer(memoryview((ctypes.c_char * dtype.itemsize).from_address(address)), dtype)
 
 
 def _argument(argument: Argument, word: int) -> Any:
@@ -87,7 +87,9 @@ class PlainCalls:
             if key in before and value is before[key]:
                 continue
             if key not in (state.dtype.names or ()) or not state.flags.writeable:
-                raise AttributeError(f"{name} sets self.{key}, which is no state that it may change")
+                raise AttributeError(
+                    f"{name} sets self.{key}, which is no state that it may change"
+                )
             state[key][0] = value
         numbers = _numbers_in(result, layout.action_parts)
         if len(numbers) != method.numbers:

@@ -87,7 +87,9 @@ def as_table(value: Any) -> Any:
 def place(code: types.CodeType, line: int) -> str:
     """As in a traceback."""
     text = linecache.getline(code.co_filename, line).strip()
-    return f'  File "{code.co_filename}", line {line}, in {code.co_name}' + (text and f"\n    {text}")
+    return f'  File "{code.co_filename}", line {line}, in {code.co_name}' + (
+        text and f"\n    {text}"
+    )
 
 
 class Program:
@@ -167,7 +169,7 @@ def _described(value: Any) -> Iterator[bytes]:
         names = value.co_name, value.co_names, value.co_varnames, value.co_freevars
         counts = value.co_argcount, value.co_kwonlyargcount
         parts = value.co_code, value.co_consts, getattr(value, "co_exceptiontable", 0)
-        parts += repr((names, counts, lines)),
+        parts += (repr((names, counts, lines)),)
     elif isinstance(value, np.ndarray):
         parts = value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
     elif inspect.ismodule(value):
@@ -176,7 +178,7 @@ def _described(value: Any) -> Iterator[bytes]:
     elif isinstance(value, enum.Enum):
         parts = type(value), value.name
     elif isinstance(value, type):
-        members = [(x.name, x.value) for x in value] if isinstance(value, enum.EnumMeta) else ()
+        members = {k: x.value for k, x in getattr(value, "__members__", {}).items()}
         fields = [getattr(value, name, ()) for name in ("_fields", "_field_defaults")]
         parts = value.__qualname__, members, *fields
     elif isinstance(value, dict):

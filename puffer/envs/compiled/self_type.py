@@ -1,7 +1,6 @@
 """`self` as numba sees it: pointers to the constants, the state and the stream of one env."""
 
-import types as python_types
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -14,8 +13,16 @@ from puffer.envs.compiled.additions import RNG, rng_at
 from puffer.envs.compiled.layout import Access, Layout
 from puffer.errors import suggestion
 
-KINDS = types.Boolean, types.Integer | types.IntEnumMember, types.Float  # each holds those before it
+KINDS = (
+    types.Boolean,
+    types.Integer | types.IntEnumMember,
+    types.Float,
+)  # each holds those before it
 LOOKERS = "observe, mask, is_active, report and winner"
+
+
+class BoundMethod(NamedTuple):
+    function: Any  # which takes `self` first
 
 
 class Members:
@@ -27,7 +34,8 @@ class Members:
 
 class SelfType(types.Type):
     def __init__(self, members: Members, access: Access) -> None:
-        self.members, self.layout, self.access = members, members.layout, access
+        self.members, self.access = members, access
+        self.layout: Any = members.layout
         super().__init__(f"Env{access.value}")
 
     @property
@@ -71,7 +79,9 @@ def view_at(context: Any, builder: Any, kind: Any, shape: Any, address: Any) -> 
         strides.insert(0, builder.mul(strides[0], side))
     array = context.make_array(kind)(context, builder)
     data = builder.bitcast(address, item.as_pointer())
-    context.populate_array(array, data=data, shape=sides, strides=strides, itemsize=size, meminfo=None)
+    context.populate_array(
+        array, data=data, shape=sides, strides=strides, itemsize=size, meminfo=None
+    )
     return array._getvalue()
 
 
@@ -85,7 +95,11 @@ def _method(dispatcher: Any, env: SelfType) -> types.BoundFunction:
                     "a method cannot call itself: make it a function of the module, which may take "
                     "the env as an argument"
                 )
-            return types.Dispatcher(dispatcher).get_call_type(self.context, (env, *args), kws).as_method()
+            return (
+                types.Dispatcher(dispatcher)
+                .get_call_type(self.context, (env, *args), kws)
+                .as_method()
+            )
 
     return types.BoundFunction(Template, env)
 
@@ -111,8 +125,8 @@ class _Attributes(templates.AttributeTemplate):
         value = env.members.values[name]
         if isinstance(value, property):
             return types.Dispatcher(value.fget).get_call_type(self.context, (env,), {}).return_type
-        if isinstance(value, python_types.MethodType):
-            return _method(value.__func__, env)
+        if isinstance(value, BoundMethod):
+            return _method(value.function, env)
         try:
             return self.context.resolve_value_type_prefer_literal(value)
         except ValueError:
@@ -124,10 +138,14 @@ class _Attributes(templates.AttributeTemplate):
 
 def _address_of(builder: Any, env: SelfType, value: Any, name: str) -> Any:
     record, _, offset = env.field(name) or ("", None, 0)
-    return builder.gep(builder.extract_value(value, int(record == "state")), [ir.IntType(64)(offset)])
+    return builder.gep(
+        builder.extract_value(value, int(record == "state")), [ir.IntType(64)(offset)]
+    )
 
 
-def get_attribute(context: Any, builder: Any, env: SelfType, value: Any, name: str, kind: Any) -> Any:
+def get_attribute(
+    context: Any, builder: Any, env: SelfType, value: Any, name: str, kind: Any
+) -> Any:
     """Of all but a property."""
     if name == "rng":
         return rng_at(context, builder, builder.extract_value(value, 2))
@@ -150,7 +168,9 @@ def _holds(kind: Any, given: Any) -> bool:
 def refusal_to_set(env: SelfType, name: str, given: Any) -> str:
     """Empty if the attribute can take a value of that type."""
     if name in env.layout.parameters:
-        return f"{name} has a default, so it is a parameter and stays fixed: for state, give it none"
+        return (
+            f"{name} has a default, so it is a parameter and stays fixed: for state, give it none"
+        )
     if name not in env.layout.state.names:
         return f"{name} is a constant: for state, declare it in the class, as `{name}: float`"
     if env.access != Access.WRITES:
@@ -158,10 +178,18 @@ def refusal_to_set(env: SelfType, name: str, given: Any) -> str:
     kind = env.type_of_field(name)
     if isinstance(kind, types.Array):
         return f"an array in the state stays where it is: write self.{name}[:] = ..."
-    return "" if _holds(kind, given) else f"{name} is declared as {kind}, and cannot hold {types.unliteral(given)}"
+    return (
+        ""
+        if _holds(kind, given)
+        else f"{name} is declared as {kind}, and cannot hold {types.unliteral(given)}"
+    )
 
 
-def set_attribute(context: Any, builder: Any, env: SelfType, value: Any, name: str, new: Any) -> None:
+def set_attribute(
+    context: Any, builder: Any, env: SelfType, value: Any, name: str, new: Any
+) -> None:
     kind = env.type_of_field(name)
     pointer = context.get_data_type(kind).as_pointer()
-    context.pack_value(builder, kind, new, builder.bitcast(_address_of(builder, env, value, name), pointer))
+    context.pack_value(
+        builder, kind, new, builder.bitcast(_address_of(builder, env, value, name), pointer)
+    )

@@ -78,7 +78,9 @@ class _Writer:
     def _import_module(self, name: str, module: types.ModuleType, attributes: list[str]) -> None:
         full = module.__name__
         self.imports.add(f"import {full}" + f" as {name}" * (name != full))
-        self.imports |= {f"import {x}" for each in attributes if (x := f"{full}.{each}") in sys.modules}
+        self.imports |= {
+            f"import {x}" for each in attributes if (x := f"{full}.{each}") in sys.modules
+        }
 
     def _define_module(self, name: str, module: types.ModuleType, attributes: list[str]) -> None:
         if name not in self._defined:
@@ -103,10 +105,16 @@ class _Writer:
         if type(value) in (list, tuple) or hasattr(value, "_fields"):
             items = ", ".join(map(self._expression, value))
             if type(value) in (list, tuple):
-                return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
+                return (
+                    f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
+                )
             return f"{self._expression(type(value))}({items})"
         if type(value) in (type(None), bool, int, float, str, bytes):
-            return f"float('{value}')" if type(value) is float and not np.isfinite(value) else repr(value)
+            return (
+                f"float('{value}')"
+                if type(value) is float and not np.isfinite(value)
+                else repr(value)
+            )
         is_numpy = type(value) is np.ndarray and value.dtype.kind in "biuf"
         if is_numpy and 0 < value.size <= LONGEST_LIST:
             self.imports.add("import numpy")
@@ -128,7 +136,9 @@ class _Writer:
         name, home = value.__name__, getattr(value, "__module__", None) or ""
         if not self._is_own(sys.modules.get(home)):
             return self._imported(value, home)
-        if self._defined.setdefault(name, value) is not value and not _wraps(self._defined[name], value):
+        if self._defined.setdefault(name, value) is not value and not _wraps(
+            self._defined[name], value
+        ):
             raise NoSource(f"it uses two things that are named {name}")
         if (key := f"def {name}") not in self._defined:
             self._defined[key] = value
@@ -137,10 +147,11 @@ class _Writer:
 
     def _imported(self, value: Any, home: str) -> str:
         """From the outermost package that has it, whose names are the likeliest to last."""
+        name = value.__name__
         for package in itertools.accumulate(home.split("."), "{}.{}".format):
-            if getattr(sys.modules.get(package), value.__name__, None) is value:
+            if getattr(sys.modules.get(package), name, None) is value:
                 self.imports.add(f"import {package}")
-                return f"{package}.{value.__name__}"
+                return f"{package}.{name}"
         return self._pickled(value)
 
     def _define_for(self, function: types.FunctionType) -> None:
@@ -164,11 +175,11 @@ class _Writer:
         self.statements += ["", ast.unparse(tree), ""]
         self._define_for(function)
 
-    def _write_class(self, cls: type) -> None:
+    def _write_class(self, cls: Any) -> None:
         name = cls.__name__
         if issubclass(cls, Env):
             self._write_env(cls)
-        elif isinstance(cls, enum.EnumMeta):
+        elif issubclass(cls, enum.Enum):
             members = self._expression({k: x.value for k, x in cls.__members__.items()})
             self.statements.append(f"{name} = {self._named(cls.__base__)}({name!r}, {members})")
         elif hasattr(cls, "_fields"):

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import math
 import mmap
-import statistics
 import sys
 import threading
 import weakref
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from puffer._core import bindings
+from puffer.config.parameters import INT32_MAX
 from puffer.config.schema import PolicySettings
 from puffer.envs.python.definitions import PythonDefinition, is_vector
 from puffer.envs.python.forked import ForkedHost
@@ -24,10 +24,12 @@ from puffer.envs.python.hosts import LocalHost, Share
 from puffer.envs.python.readers.base import Exchange, Growth, Infos, Make, Reader, Watcher
 from puffer.envs.python.readers.single import SingleReader
 from puffer.envs.python.readers.turns import TurnReader
+from puffer.envs.python.readers.vector import VectorReader
 from puffer.envs.python.scheduled import Ranges, sort_keys
 from puffer.envs.python.survey import new_exchange, seconds_a_step, survey
 from puffer.envs.python.tally import Outcome, Tally
-from puffer.envs.vector.rows import LOG_KEYS, Layout, block_size, split
+from puffer.envs.vector.rows import Ended, Layout, block_size, means_of, split
+from puffer.envs.vector.teacher import Teacher
 from puffer.errors import BadInput
 from puffer.system.machine import check_fits
 from puffer.system.processes import SharedArrays
@@ -35,9 +37,9 @@ from puffer.system.processes import SharedArrays
 MAX_ENVS = 1 << 20
 STEP_BYTES = 60  # the least that training keeps for a step of a row, beside its observations
 WORKER_BYTES = 1 << 21  # the least
-MAX_INFO_KEYS = 64  # that are logged
 # Workers repay their hand-offs when a step of one env, and of each worker's envs, takes this long.
 SLOW_ENV_SECONDS, SLOW_WORKER_SECONDS = 25e-6, 250e-6
+MOST_WAITING_WORKERS = 64
 
 
 class BatchOptions(NamedTuple):
@@ -53,6 +55,7 @@ class BatchOptions(NamedTuple):
     obeys_masks: bool
     schedule: Ranges
     horizon: int = 1
+    teacher: Teacher | None = None
 
 
 def shared_zeros(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
@@ -83,7 +86,7 @@ class PythonEnvs:
     ) -> None:
         if options.envs > MAX_ENVS:
             raise BadInput(f"vec.total_agents may be at most {MAX_ENVS:,} for a Python env")
-        self.name, self._definition = env.reference, env
+        self.name, self._definition, self.teacher = env.reference, env, options.teacher
         self._hosts: list[list[LocalHost | ForkedHost]] = []  # by buffer
         weakref.finalize(self, _close_hosts, self._hosts).atexit = False
         self._agent_logs: np.ndarray | None = None
@@ -126,9 +129,12 @@ class PythonEnvs:
         most = min(options.threads, options.envs)
         if mode not in ("auto", "vector"):
             return {"sync": 0, "workers": most, "async": options.envs}[mode]
-        if most < 2 or sys.platform != "linux":  # elsewhere a fork is not safe
+        if options.envs < 2 or sys.platform != "linux":  # elsewhere a fork is not safe
             return 0
-        seconds = seconds_a_step(sample, self._found)
+        seconds, busy = seconds_a_step(sample, self._found)
+        if seconds - busy > max(busy, SLOW_WORKER_SECONDS):  # it mostly waits, and needs no core
+            wanted = math.ceil(options.threads * seconds / max(busy, SLOW_ENV_SECONDS))
+            return min(wanted, options.envs, max(options.threads, MOST_WAITING_WORKERS))
         repaid = min(int(seconds * options.envs / SLOW_WORKER_SECONDS), most)
         return repaid if repaid > 1 and seconds >= SLOW_ENV_SECONDS else 0
 
@@ -140,7 +146,7 @@ class PythonEnvs:
         check_fits(beside + 2 * layout.rows * self.spaces.obs_bytes, f"the steps of {what}")
         if workers > options.threads:
             check_fits(workers * WORKER_BYTES, f"{workers:,} workers")
-        traits = traits._replace(asks_expert=options.asks_expert)
+        traits = traits._replace(asks_expert=options.asks_expert, teacher=options.teacher)
         exchange = new_exchange(traits, layout.rows, shared_zeros)
         self.rows, self.workers = exchange.rows, workers
         self._exchanges = [exchange.select(layout.rows_of(each)) for each in range(layout.buffers)]
@@ -187,7 +193,20 @@ class PythonEnvs:
             host.send("drain_watcher")
         self._watched[buffer].append([x for host in self._hosts[buffer] for x in host.recv()])
 
-    def start(self, seed: int, first_env: int = 0) -> None:
+    @property
+    def is_vector(self) -> bool:
+        return self._found.reader is VectorReader
+
+    def start_from(self, first_seed: int) -> None:
+        quota, keeps = self._tallies[0].quota, self._tallies[0].keeps_episodes
+        self.forget_episodes()
+        if quota < INT32_MAX:
+            self.set_quota(quota)
+        if keeps:
+            self.keep_episodes(0)
+        self.start(None, first_seed)
+
+    def start(self, seed: int | None, first_env: int = 0) -> None:
         self._ask_all("reset", seed, first_env)
         for tally, exchange in zip(self._tallies, self._exchanges, strict=True):
             tally.restart()
@@ -265,6 +284,10 @@ class PythonEnvs:
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
         actions[:] = self._exchanges[buffer].expert_actions
 
+    def wants_advice(self, is_wanted: bool) -> None:
+        for each in self._exchanges if self.teacher else ():
+            each.unasked[:] = not is_wanted
+
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
         layout, everything = self.layout, buffer == bindings.ALL_BUFFERS
         for each in self.layout.buffers_of(buffer):
@@ -307,33 +330,28 @@ class PythonEnvs:
         for tally in self._tallies:
             tally.set_quota(episodes, self._definition.reports_scores)
 
-    def keep_scores(self, steps: int) -> None:
+    def keep_episodes(self, steps: int) -> None:
         for tally in self._tallies:
             tally.keeps_episodes = True
 
-    def take_scores(self) -> list[list[tuple[int, float]]]:
-        layout = self.layout
-        scores: list[list[tuple[int, float]]] = [[] for _ in layout.block_rows]
-        block_of = np.repeat(np.arange(len(scores)), layout.block_rows)
-        for buffer, tally in enumerate(self._tallies):
-            for episode in tally.drained:
-                scores[block_of[layout.rows_of(buffer)][episode.row]].append(
-                    (episode.row % layout.agents, episode.score)
-                )
-        return scores
+    def take_episodes(self) -> list[Ended]:
+        return [
+            Ended(
+                self.layout.rows_of(buffer).start + x.row,
+                x.score,
+                x.length,
+                {**x.info, "episode_return": x.total},
+            )
+            for buffer, tally in enumerate(self._tallies)
+            for x in tally.drained
+        ]
 
     def info_means(self, of_drained: bool = False) -> dict[str, float]:
         """`of_drained` takes just the episodes of the last `drain_logs`."""
         infos = [
             [e.info for e in t.drained] if of_drained else t.infos.copy() for t in self._tallies
         ]
-        columns: dict[str, list[float]] = {}
-        for info in itertools.chain(*infos):
-            for key, value in info.items():
-                if math.isfinite(value):
-                    columns.setdefault(key, []).append(value)
-        keys = sorted(columns.keys() - set(LOG_KEYS))[:MAX_INFO_KEYS]
-        return {key: statistics.fmean(columns[key]) for key in keys}
+        return means_of([*itertools.chain(*infos)])
 
     def met_quota(self) -> bool:
         return all(tally.met_quota() for tally in self._tallies)

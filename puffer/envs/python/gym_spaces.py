@@ -15,7 +15,7 @@ from puffer.envs.vector.interface import ANGLE, BOX, CHOICE, DeclaredPick, ObsPa
 from puffer.envs.vector.parts import Part, Path, View, label_of
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
-from puffer.spaces import Angle, Pick
+from puffer.spaces import Angle, Pick, Set
 
 NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 MAX_WHOLE_NUMBERS = 4096  # between the bounds of an action, each of which is a choice
@@ -36,7 +36,12 @@ def spaces_of(observation: spaces.Space, action: spaces.Space, policy: PolicySet
         for path, space in leaves
     ]
     is_box = isinstance(observation, spaces.Box | spaces.Sequence)
-    parts = [_stored_part(each, is_box, picked.get(each.label)) for each in arrays]
+    parts = [
+        _stored_part(
+            each, is_box, each.shape[0] if isinstance(space, Set) else picked.get(each.label)
+        )
+        for each, (_, space) in zip(arrays, leaves, strict=True)
+    ]
     _check_picks(picks, parts)
     own = zip(leaves, arrays, parts, strict=True)
     info = np.concatenate([_info(space, x, part, policy) for (_, space), x, part in own])
@@ -71,12 +76,12 @@ def spaces_of(observation: spaces.Space, action: spaces.Space, policy: PolicySet
     )
 
 
-def _stored_part(part: Part, is_box: bool, picked_rows: int | None) -> ObsPart:
-    """A table among whose rows an action picks is a set."""
+def _stored_part(part: Part, is_box: bool, things: int | None) -> ObsPart:
+    """A table is a set if it has as many rows as it is said to have `things`, as by a pick."""
     keeps_shape = (is_box or part.path) and part.shape and not part.choices
     dtype = "uint8" if keeps_shape and part.dtype == "uint8" else "float32"
     shape = part.shape if keeps_shape else (part.numbers,)
-    return ObsPart(part.label, shape, dtype, bool(part.fields) or shape[:-1] == (picked_rows,))
+    return ObsPart(part.label, shape, dtype, bool(part.fields) or shape[:-1] == (things,))
 
 
 def _picks(action_leaves: Sequence[tuple[Path, Any]]) -> tuple[DeclaredPick, ...]:

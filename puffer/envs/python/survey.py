@@ -45,7 +45,8 @@ def new_exchange(
     actions = zeros((rows, len(spaces.action_sizes)), spaces.action_dtype)
     advice = zeros(actions.shape, np.float32)
     scores, resting, taken = (zeros((rows,), x) for x in (np.float64, np.bool_, np.int32))
-    return Exchange(Rows.allocate(rows, spaces, zeros), actions, scores, advice, resting, taken)
+    flags = resting, taken, zeros((rows,), np.bool_)
+    return Exchange(Rows.allocate(rows, spaces, zeros), actions, scores, advice, *flags)
 
 
 def survey(name: str, env: Any, policy: PolicySettings, obeys_masks: bool) -> Survey:
@@ -81,23 +82,24 @@ def survey(name: str, env: Any, policy: PolicySettings, obeys_masks: bool) -> Su
     return Survey(reader, traits, frame_rate, reports_scores, "TimeLimit" in names)
 
 
-def seconds_a_step(env: Any, found: Survey) -> float:
-    """The median, under random legal actions. It is 0 for an env that fails, which the run will
-    then name."""
+def seconds_a_step(env: Any, found: Survey) -> tuple[float, float]:
+    """On the clock, and of this process's CPU: the medians, under random legal actions. They are 0
+    for an env that fails, which the run will then name."""
     traits, rng = found.traits, np.random.default_rng(0)
     exchange = new_exchange(traits, traits.agents)
-    times: list[float] = []
+    times: list[tuple[float, float]] = []
     reader = found.reader(traits, exchange, lambda index: None, Growth("", 1, 0, 0))
     reader.envs = [env]
     try:
         reader.reset(0, 0)
-        while len(times) < TRIAL_STEPS and sum(times) < TRIAL_SECONDS:
+        while len(times) < TRIAL_STEPS and sum(wall for wall, _ in times) < TRIAL_SECONDS:
             exchange.actions[:] = random_actions(
                 traits.spaces, traits.agents, rng, exchange.rows.masks
             )
-            began = time.perf_counter()
+            began, had = time.perf_counter(), time.process_time()
             reader.step()
-            times.append(time.perf_counter() - began)
+            times.append((time.perf_counter() - began, time.process_time() - had))
     except Exception:
-        return 0
-    return float(np.median(times))
+        return 0, 0
+    wall, cpu = np.median(times, axis=0).tolist()
+    return wall, cpu

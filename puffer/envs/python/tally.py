@@ -30,6 +30,8 @@ class Outcome(NamedTuple):
 class Episode(NamedTuple):
     row: int
     score: float
+    total: float
+    length: int
     info: Mapping[str, float]
     is_sure: bool  # or else it may yet prove a lost life
 
@@ -58,7 +60,7 @@ class Tally:
         self._returns[:] = self._lengths[:] = self._earlier[:] = 0
 
     def set_quota(self, episodes: int, reports: bool | None) -> None:
-        self.quota, self._lives, self.infos = episodes, MOST_LIVES[reports], deque()
+        self.quota, self._lives = episodes, MOST_LIVES[reports]
 
     def rest_finished(self) -> None:
         """Between steps. Envs that have met the quota are told so."""
@@ -135,7 +137,8 @@ class Tally:
             score = total if np.isnan(score) else score
             sums[row] += 1, total, self._lengths[row], score
             if info or self.keeps_episodes:
-                self._undrained.append(Episode(row, float(score), info or {}, is_sure))
+                figures = float(score), float(total), int(self._lengths[row])
+                self._undrained.append(Episode(row, *figures, info or {}, is_sure))
         self._finished[row] += 1
         self._returns[row] = self._lengths[row] = 0
 

@@ -5,6 +5,7 @@ import logging
 import math
 import threading
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -107,22 +108,25 @@ class Dealer:
         named = (each for each in self.sets if not isinstance(each.source, Ordinary))
         return {key: value for each in named for key, value in each.log().items()}
 
-    def take_trace(self) -> str:
-        """A line of JSON for each task finished since the last call."""
-        traced, lines = self._traced[:], []
+    def take_finished(self) -> list[dict[str, Any]]:
+        """Each task that has finished since the last call, with the means of its agents."""
+        traced, rows = self._traced[:], []
         del self._traced[: len(traced)]  # a collector's thread may be appending
+        names = "return", "length", "perf", "score"
         for each, finished in traced:
             ordinary = isinstance(each.source, Ordinary)
             columns = [finished["task"]["seed"], finished["task"]["epoch"]]
-            columns += [records.mean_of(finished, name) for name in ("return", "length", "perf")]
-            for task, epoch, total, length, perf in zip(
-                *(c.tolist() for c in columns), strict=True
-            ):
+            columns += [records.mean_of(finished, name) for name in names]
+            for task, epoch, *means in zip(*(c.tolist() for c in columns), strict=True):
                 row = {"set": None, "task": None} if ordinary else {"set": each.name, "task": task}
-                row |= {"epoch": epoch, "return": total if math.isfinite(total) else None}
-                row |= {"length": round(length), "perf": perf if math.isfinite(perf) else None}
-                lines.append(json.dumps(row) + "\n")
-        return "".join(lines)
+                own = {
+                    k: x if math.isfinite(x) else None for k, x in zip(names, means, strict=True)
+                }
+                rows.append(row | {"epoch": epoch} | own | {"length": round(means[1])})
+        return rows
+
+    def take_trace(self) -> str:
+        return "".join(json.dumps(row) + "\n" for row in self.take_finished())
 
     def state(self) -> State:
         """With every block idle, and folded."""

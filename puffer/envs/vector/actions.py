@@ -120,12 +120,14 @@ def check_expert(
     answered = asked if envs.is_native else asked & ~np.isnan(actions[..., 0])
     given = masks[answered] if envs.spaces.masked else masks
     if fault := first_illegal(envs.spaces, actions[answered], given):
-        raise BadInput(f"the expert of {envs.name} gave an illegal action: {fault[1]}")
+        raise BadInput(f"{adviser_of(envs)} gave an illegal action: {fault[1]}")
     return answered
 
 
+def adviser_of(envs: Envs) -> str:
+    return envs.teacher.name if envs.teacher else f"the expert of {envs.name}"
+
+
 def no_answer(envs: Envs) -> BadInput:
-    return BadInput(
-        f"the expert of {envs.name} gave no action "
-        '(a Python env gives it as info["expert_action"], from both reset and step)'
-    )
+    how = ' (a Python env gives it as info["expert_action"], from both reset and step)'
+    return BadInput(f"{adviser_of(envs)} gave no action{how * (not envs.teacher)}")

@@ -12,7 +12,17 @@ from puffer.config.parameters import INT32_MAX
 from puffer.envs.cpu import openmp_threads
 from puffer.envs.vector.library import Variant
 from puffer.envs.vector.roles import Role
-from puffer.envs.vector.rows import FEW_BLOCKS, MAX_AGENTS, Layout, Rows, aligned_zeros, split
+from puffer.envs.vector.rows import (
+    FEW_BLOCKS,
+    LOG_KEYS,
+    MAX_AGENTS,
+    Ended,
+    Layout,
+    Rows,
+    aligned_zeros,
+    split,
+)
+from puffer.envs.vector.teacher import Teacher
 from puffer.errors import BadInput
 from puffer.report.log import insist
 from puffer.store.state import State
@@ -59,7 +69,9 @@ class NativeEnvs:
         pool: bindings.Pool,
         buffers: int | None = None,
         autoreset: str = "same_step",
+        teacher: Teacher | None = None,
     ) -> None:
+        self.teacher = teacher
         self.variants = [variant for variant, _ in blocks]
         first = self.variants[0]
         self.library, self.spaces, self.metrics = first.library, first.spaces, first.metrics
@@ -93,6 +105,11 @@ class NativeEnvs:
         seeds[:, 1] = np.arange(first_env, first_env + self.layout.envs)
         self.reset(chosen, seeds)
 
+    def start_from(self, first_seed: int) -> None:
+        seeds = np.zeros((self.layout.envs, 2), np.uint64)
+        seeds[:, 0] = first_seed + np.arange(self.layout.envs)
+        self.reset(None, seeds)
+
     def reset(self, chosen: np.ndarray | None, seeds: np.ndarray | None) -> None:
         try:
             self.core.start(chosen, seeds)
@@ -109,7 +126,13 @@ class NativeEnvs:
         self.core.recv(buffer)
 
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
-        self.core.ask_expert(buffer, actions)
+        if not self.teacher:
+            return self.core.ask_expert(buffer, actions)
+        rows = self.rows.select(self.layout.rows_of(buffer))
+        self.teacher.advise(self.spaces, rows, self.layout.agents, actions)
+
+    def wants_advice(self, is_wanted: bool) -> None:
+        """Its teacher is called only when it is asked."""
 
     def role_in_c(self, role: Role, agents: Sequence[int]) -> bindings.Role:
         """That of some of each env's agents."""
@@ -149,17 +172,25 @@ class NativeEnvs:
     def spread_phases(self, horizon: int) -> None:
         self.core.spread_phases(horizon)
 
-    def keep_scores(self, steps: int) -> None:
+    def keep_episodes(self, steps: int) -> None:
         # Beside one for each step, a row may log an episode that was held, and one that is cut.
         blocks, room = len(self.variants), int(self.layout.block_rows.max()) * (steps + 2)
-        self._scores = np.empty((blocks, room, 2), np.float32), np.zeros(blocks, np.int32)
-        self.core.keep_scores(*self._scores)
+        logs = np.empty((blocks, room, len(LOG_KEYS) + len(self.metrics)))
+        self._episodes = logs, np.zeros(blocks, np.int32)
+        self.core.keep_scores(*self._episodes)
 
-    def take_scores(self) -> list[list[tuple[int, float]]]:
-        scores, counts = self._scores
-        taken = [scores[at, :n].tolist() if n else () for at, n in enumerate(counts.tolist())]
+    def take_episodes(self) -> list[Ended]:
+        (logs, counts), taken = self._episodes, []
+        names = LOG_KEYS[1], *LOG_KEYS[4:], *self.metrics
+        for block in np.flatnonzero(counts).tolist():
+            first = int(self.layout.first_envs[block]) * self.layout.agents
+            for row, total, length, score, *rest in logs[block, : counts[block]].tolist():
+                more = {k: x for k, x in zip(names, (total, *rest), strict=True) if x == x}
+                taken.append(
+                    Ended(first + int(row), score, int(length) if length >= 0 else 0, more)
+                )
         counts.fill(0)
-        return [[(int(agent), score) for agent, score in pairs] for pairs in taken]
+        return taken
 
     def agent_logs(self) -> np.ndarray:
         if self._agent_logs is None:

@@ -6,8 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from puffer.envs.vector.roles import Role
-from puffer.envs.vector.rows import Layout, Rows
+from puffer.envs.vector.rows import Ended, Layout, Rows
 from puffer.envs.vector.spaces import Spaces
+from puffer.envs.vector.teacher import Teacher
 from puffer.store.state import State
 
 
@@ -19,8 +20,9 @@ class Envs(Protocol):
     metrics: tuple[str, ...]
     teams: tuple[int, ...]  # of an env's agents; empty if it does not say
     roles: tuple[Role, ...]  # of an env's agents; empty if it names no team
-    is_native: bool  # it is written in C
+    is_native: bool  # the core steps it
     has_expert: bool
+    teacher: Teacher | None  # answers in the expert's place
     agents_wait: bool  # one may sit out a step in the middle of its episode
     layout: Layout
     rows: Rows
@@ -30,24 +32,31 @@ class Envs(Protocol):
     has_time_limit: bool  # every episode is known to end
 
     def start(self, seed: int, first_env: int = 0) -> None: ...
+    def start_from(self, first_seed: int) -> None:
+        """Env i plays as one env would that was given the seed `first_seed + i`. Episodes that
+        were counted toward a quota are forgotten."""
+
     def step(self, actions: np.ndarray) -> bool: ...
     def send(self, buffer: int, actions: np.ndarray) -> bool: ...
     def recv(self, buffer: int) -> None: ...
     def ask_expert(self, buffer: int, actions: np.ndarray) -> None:
         """Fills float32 [rows, dims] for what is now seen, unchecked. NaN stands for no answer."""
 
-    def drain_logs(self, buffer: int, logs: np.ndarray) -> None: ...
-    def keep_scores(self, steps: int) -> None:
-        """From now on, with at most this many steps between one `take_scores` and the next."""
+    def wants_advice(self, is_wanted: bool) -> None:
+        """A teacher is not called for steps that none will ask about."""
 
-    def take_scores(self) -> list[list[tuple[int, float]]]:
-        """After each draining of the logs, gives those episodes' agents and scores, by block."""
+    def drain_logs(self, buffer: int, logs: np.ndarray) -> None: ...
+    def keep_episodes(self, steps: int) -> None:
+        """From now on, with at most this many steps between one `take_episodes` and the next."""
+
+    def take_episodes(self) -> list[Ended]:
+        """After each draining of the logs, gives those episodes. A row's are in their order."""
 
     def agent_logs(self) -> np.ndarray:
         """[blocks, agents, LOG_SIZE], to which each draining adds from the first call on."""
 
     def info_means(self) -> dict[str, float]:
-        """Of the numbers in the last infos of the newest episodes, or of all under a quota."""
+        """Of the numbers in the last infos of the newest episodes."""
 
     def set_parameters(self, values: Mapping[str, float]) -> None: ...
     def repeat_actions(self, repeat: int) -> None:

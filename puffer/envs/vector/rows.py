@@ -1,7 +1,8 @@
 """How envs lie in blocks and buffers, the rows that a step fills, and the sums of episodes."""
 
 import math
-from collections.abc import Callable, Sequence
+import statistics
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,17 @@ LOG_KEYS = ("n", "episode_return", "episode_length", "score", "perf")  # as PUF_
 # Where an env has no metrics: how many of the episodes logged so far have proved to be lost lives.
 RETRACTED = len(LOG_KEYS)
 RECENT_EPISODES = 100  # over which training logs a mean
+MAX_INFO_KEYS = 64  # that are logged
+SUM = "sum/"  # before a key of a step's info
+
+
+class Ended(NamedTuple):
+    """One agent's episode."""
+
+    row: int
+    score: float  # NaN where the env gives only a mean of several
+    length: int
+    more: Mapping[str, float]  # its return, and whatever else the env tells of it
 
 
 def block_size(envs: int, agents: int, least: int = FEW_BLOCKS) -> int:
@@ -103,3 +115,13 @@ def episode_means(sums: np.ndarray | list[float], metrics: Sequence[str]) -> dic
         return {}
     means = zip((*LOG_KEYS, *metrics), (float(each) / count for each in sums), strict=False)
     return {key: mean for key, mean in means if not math.isnan(mean)} | {"n": count}
+
+
+def means_of(infos: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Each is over the episodes that gave it."""
+    columns: dict[str, list[float]] = {}
+    for key, value in (item for info in infos for item in info.items()):
+        if math.isfinite(value):
+            columns.setdefault(key, []).append(value)
+    keys = sorted(columns.keys() - set(LOG_KEYS), key=lambda key: (key.startswith(SUM), key))
+    return {key: statistics.fmean(columns[key]) for key in keys[:MAX_INFO_KEYS]}

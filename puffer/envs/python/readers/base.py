@@ -18,8 +18,9 @@ from puffer.envs.python.masks import LateMasks
 from puffer.envs.python.scheduled import set_attributes
 from puffer.envs.vector.parts import Misfit, View, mask_in
 from puffer.envs.vector.roles import Role
-from puffer.envs.vector.rows import Rows
+from puffer.envs.vector.rows import SUM, Rows
 from puffer.envs.vector.spaces import Spaces
+from puffer.envs.vector.teacher import Teacher
 from puffer.errors import BadInput
 from puffer.system.machine import check_room, free_memory
 
@@ -88,6 +89,7 @@ class Traits(NamedTuple):
     asks_expert: bool = False
     ignores_masks: bool = False  # the env's own
     needs_masks: bool = False  # for the choices that some agents lack
+    teacher: Teacher | None = None
 
 
 class Exchange(NamedTuple):
@@ -99,6 +101,7 @@ class Exchange(NamedTuple):
     expert_actions: np.ndarray  # float32; NaN where the env gave none
     resting: np.ndarray  # [rows] its episodes count no more, so its env need not step
     taken: np.ndarray  # [rows] how many of its env's steps the agent has just acted in
+    unasked: np.ndarray  # [rows] a teacher's advice is no longer wanted
 
     def select(self, rows: slice) -> "Exchange":
         return Exchange(self.rows.select(rows), *(array[rows] for array in self[1:]))
@@ -152,6 +155,7 @@ class Reader(ABC):
         self._attributes: Mapping[str, float] = {}
         self._made_with: dict[int, Mapping[str, float]] = {}
         self._infos: Infos = {}
+        self._sums: dict[str, np.ndarray] | None = None  # of infos, by row, since the reset
         self._watcher: Watcher | None = None
         self._phases: Phases | None = None
         self._repeat = 1
@@ -165,7 +169,7 @@ class Reader(ABC):
         self._make = make
         seed_globals(seed, first)
         self._open(make)
-        if self.traits.asks_expert:
+        if self.traits.asks_expert and not self.traits.teacher:
             _check_expert_units(self.envs[0])
 
     def _open(self, make: Make) -> None:
@@ -183,11 +187,14 @@ class Reader(ABC):
     def drain_watcher(self) -> list[Any]:
         return self._watcher.drain() if self._watcher else []
 
-    def reset(self, seed: int, first: int) -> None:
-        """Env i gets stream `first + i` of the seed."""
-        seed_globals(seed, first)
+    def reset(self, seed: int | None, first: int) -> None:
+        """Env i gets stream `first + i` of the seed. Without one, that number is its seed, and its
+        infos are summed."""
+        seed_globals(seed or 0, first)
         self.exchange.rows.active[:] = True
-        self._seeds = [stream_seed(seed, first + index) for index in range(self.count)]
+        self._seeds, self._sums = [*range(first, first + self.count)], {}
+        if seed is not None:
+            self._seeds, self._sums = [stream_seed(seed, each) for each in self._seeds], None
         for index in range(len(self.envs)):
             self.enter(index)
             self._renew(index)
@@ -239,28 +246,40 @@ class Reader(ABC):
         if not self.traits.ignores_masks and (mask := mask_in(info, obs)) is not None:
             self._late_masks.add(row, mask, view, dims)
 
+    def add_to_sums(self, rows: Any, numbers: Mapping[str, Any]) -> None:
+        assert self._sums is not None
+        for key, value in numbers.items():
+            if key not in self._sums:
+                self._sums[key] = np.zeros(len(self.obs))
+            self._sums[key][rows] += value
+
+    def note_step_info(self, row: int, info: Any) -> None:
+        if self._sums is not None and info:
+            self.add_to_sums(row, _numbers_in(as_info(info)))
+
     def note_last_info(self, row: int, info: Mapping[Any, Any]) -> None:
-        numbers = {
-            key: float(value)
-            for key, value in info.items()
-            if isinstance(value, (*SCALARS, np.bool_)) and isinstance(key, str) and key != EXPERT
-        }
+        numbers = _numbers_in(info)
+        numbers |= {SUM + k: float(x[row]) for k, x in (self._sums or {}).items() if x[row]}
         if numbers:
             self._infos[row] = numbers
         if isinstance(episode := info.get("episode"), dict) and "r" in episode:
             self.exchange.scores[row : row + 1] = episode["r"]
 
-    def note_expert(self, row: int, action: Any, view: View, dims: slice = EVERY) -> None:
-        """`action` may be None."""
-        into = self.exchange.expert_actions[row, dims]
+    def note_expert(
+        self, row: int, obs: Any, info: Mapping[Any, Any], view: View, dims: slice = EVERY
+    ) -> None:
+        into, teacher = self.exchange.expert_actions[row, dims], self.traits.teacher
+        who, action = f'info["{EXPERT}"]', info.get(EXPERT)
+        if teacher:
+            who = f"the action of {teacher.name}"
+            action = None if self.exchange.unasked[row] else teacher(obs, info)
         try:
             given = np.nan if action is None else view.action_rows([action])[0].astype(float)
             into[:] = given
         except Misfit:
-            space = self.traits.action
-            raise BadInput(f'info["{EXPERT}"] must be of {space}, not {action!r:.200}') from None
+            raise BadInput(f"{who} must be of {self.traits.action}, not {action!r:.200}") from None
         if action is not None and np.isnan(given).any():
-            raise BadInput(f'info["{EXPERT}"] is NaN: give None where the expert has no advice')
+            raise BadInput(f"{who} is NaN: give None where the expert has no advice")
 
     def follow_schedule(
         self, arguments: Mapping[str, float], attributes: Mapping[str, float]
@@ -295,6 +314,14 @@ class Reader(ABC):
         while self.envs:
             if close := getattr(self.envs.pop(), "close", None):
                 close()
+
+
+def _numbers_in(info: Mapping[Any, Any]) -> dict[str, float]:
+    return {
+        key: float(value)
+        for key, value in info.items()
+        if isinstance(value, (*SCALARS, np.bool_)) and isinstance(key, str) and key != EXPERT
+    }
 
 
 def _innermost(env: Any) -> Any:

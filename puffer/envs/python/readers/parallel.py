@@ -213,7 +213,7 @@ class ParallelReader(Reader):
             rows.active[row] = True
             self._write(self.obs[row], agent, obs[agent])
             if self.traits.asks_expert:
-                self.note_expert(row, info.get(EXPERT), place.view, place.dims)
+                self.note_expert(row, obs[agent], {"agent": agent, **info}, place.view, place.dims)
             if self.traits.roles[place.seat].spaces.masked:
                 given = None if self.traits.ignores_masks else mask_in(info, obs[agent])
                 rows.masks[row, place.choices] = place.view.mask_flags(given)
@@ -263,6 +263,7 @@ class ParallelReader(Reader):
             for agent, row in playing.items():
                 self._has_played[row] = True
                 rows.rewards[row] = as_reward(rewards.get(agent, 0))
+                self.note_step_info(row, infos.get(agent))
                 if truncated.get(agent) and not terminated.get(agent) and agent in obs:
                     rows.truncated[row] = True
                     self._write(self.final_obs[row], agent, obs[agent])

@@ -93,13 +93,14 @@ class SingleReader(Reader):
 
     def _note_info(self, index: int, obs: Any, info: Any) -> None:
         as_info(info)
-        if self.traits.asks_expert:
-            self.note_expert(index, info.get(EXPERT), self.view)
         if self.traits.spaces.masked:
             mask = mask_of(obs, info, self.envs[index])
             self.exchange.rows.masks[index] = self.view.mask_flags(mask)
+            info = {"action_mask": mask, **info} if self.traits.teacher else info
         else:
             self.note_late_mask(index, obs, info, self.view)
+        if self.traits.asks_expert:
+            self.note_expert(index, obs, info, self.view)
 
     @functools.cached_property
     def _players(self) -> int:
@@ -123,6 +124,7 @@ class SingleReader(Reader):
             has_ended = any(x is not False and (np.all if pays_each else np.any)(x) for x in ends)
             if not left or has_ended or self._forbids(index, chosen, obs, info):
                 break
+            self.note_step_info(index, info)
             self.exchange.taken[index] += 1
         return obs, earned, *ends, info
 
@@ -137,9 +139,10 @@ class SingleReader(Reader):
         return not self.view.mask_flags(mask)[flags.astype(int)].all()
 
     def _step(self) -> None:
-        traits, (rows, _, scores, _, resting, _) = self.traits, self.exchange
+        traits, (rows, _, scores, _, resting, *_) = self.traits, self.exchange
         observations, rewards, enter = [], rows.rewards, self.enter
         reads_all = traits.spaces.masked or traits.asks_expert
+        sums_infos = self._sums is not None
         rows.terminated.fill(False)
         rows.truncated.fill(False)
         rests, players, repeats = resting.tolist(), self._players, self._repeat > 1
@@ -163,6 +166,8 @@ class SingleReader(Reader):
                 terminated = np.all(terminated)
                 truncated = np.all(truncated)
             rewards[index] = as_reward(reward)
+            if sums_infos:
+                self.note_step_info(index, info)
             try:
                 has_ended = bool(terminated or truncated)
             except ValueError:

@@ -39,6 +39,7 @@ class TurnReader(ParallelReader):
             owed = {**getattr(env, "_cumulative_rewards", {}), mover: 0}
             env.step(by_kind[self._places[mover].kind][first + self._seats[mover]])
             check_listed(env.agents, self._seats)
+            self.note_step_info(first + self._seats[mover], env.infos.get(mover))
             rewards = self._rewards(index, owed)
             for agent in env.agents:
                 self._settle(env, agent, first + self._seats[agent], rewards.get(agent, 0))

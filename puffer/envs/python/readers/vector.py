@@ -1,5 +1,6 @@
 """Gymnasium's vector envs and their like, in any autoreset mode."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ from puffer.envs.vector.parts import MASK_KEYS, Misfit, row_of
 from puffer.errors import BadInput
 
 FINAL_KEYS = ("final_obs", "final_observation")
+
+Columns = dict[Any, tuple[np.ndarray, np.ndarray]]  # each with the rows that it is wanted for
 
 
 class _Options(dict):
@@ -90,12 +93,21 @@ class VectorReader(Reader):
         for row in np.arange(self.count)[rows] if is_late or self.traits.asks_expert else ():
             keys = (x for key in (EXPERT, *MASK_KEYS) for x in (key, f"_{key}"))
             own = row_of({key: info[key] for key in keys if key in info}, row)
-            if self.traits.asks_expert:
-                self.note_expert(row, own.get(EXPERT), self.view)
+            if self.traits.teacher:
+                self.note_expert(row, self._own_obs(obs, row), row_of(info, row), self.view)
+            elif self.traits.asks_expert:
+                self.note_expert(row, None, own, self.view)
             if is_late:
                 self.note_late_mask(row, None, own, self.view)
         if self.traits.spaces.masked:
             self.exchange.rows.masks[rows] = self._masks(obs, info)[rows]
+
+    def _own_obs(self, obs: Any, row: int) -> Any:
+        """A copy, since the env may write over its batch."""
+        is_list = isinstance(obs, list) and not self.view.is_nested
+        return copy.deepcopy(
+            obs[row] if is_list else row_of(tuple(obs) if isinstance(obs, list) else obs, row)
+        )
 
     def _masks(self, obs: Any, info: dict[str, Any]) -> np.ndarray:
         masks = mask_of(obs, info, self.envs[0])
@@ -159,6 +171,8 @@ class VectorReader(Reader):
         rows.active.fill(True)
         self._ended = ended = rows.terminated | rows.truncated
         self._endings = ended.tobytes().count(1)  # quicker than numpy, and this runs every step
+        if self._sums is not None and info:
+            self._sum_infos(info, ended)
         if not self._endings:
             is_ready = type(obs) is np.ndarray and (obs.shape, obs.dtype) == self._ready_form
             if is_ready and not info:
@@ -168,9 +182,10 @@ class VectorReader(Reader):
             return
         rows.truncated[rows.terminated] = False
         finals = None
+        if info or self._sums:
+            self._note_last_infos(info, ended)
         if info:
             self._note_scores(info, ended)
-            self._note_last_infos(info, ended)
             finals = next((info[key] for key in FINAL_KEYS if key in info), None)
         if finals is not None or self._mode is AutoresetMode.SAME_STEP:
             self.final_obs[ended] = self._final_rows(finals, ended)
@@ -200,21 +215,36 @@ class VectorReader(Reader):
                 self.exchange.scores[reported] = episode["r"][reported]
                 return
 
-    def _note_last_infos(self, info: dict[str, Any], ended: np.ndarray) -> None:
+    def _last_columns(self, info: dict[str, Any], ended: np.ndarray) -> Columns:
         """In same-step mode, `info` itself is the next episode's."""
         last = info.get("final_info", {} if self._mode is AutoresetMode.SAME_STEP else info)
-        last = _as_columns(last, self.count)
-        columns = {
-            key: (column, last.get(f"_{key}", ended))
-            for key, column in last.items()
-            if getattr(column, "shape", ()) == ended.shape and not str(key).startswith("_")
-        }
-        for row in np.flatnonzero(ended).tolist() if columns else ():
+        return _single_columns(_as_columns(last, self.count), ended)
+
+    def _sum_infos(self, info: dict[str, Any], ended: np.ndarray) -> None:
+        for columns in _single_columns(info, ~ended), self._last_columns(info, ended):
+            for key, (column, has) in columns.items():
+                if column.dtype.kind in "biuf" and isinstance(key, str) and key != EXPERT:
+                    self.add_to_sums(has, {key: column[has]})
+                for row in np.flatnonzero(has).tolist() if column.dtype == object else ():
+                    self.note_step_info(row, {key: column[row]})
+
+    def _note_last_infos(self, info: dict[str, Any], ended: np.ndarray) -> None:
+        columns = self._last_columns(info, ended)
+        for row in np.flatnonzero(ended).tolist() if columns or self._sums else ():
             self.note_last_info(row, {k: x[row] for k, (x, has) in columns.items() if has[row]})
 
     def render(self, env: int) -> Any:
         frames = self.envs[0].render()
         return None if frames is None else frames[env]
+
+
+def _single_columns(info: dict[Any, Any], rows: np.ndarray) -> Columns:
+    """Those with one value for each env."""
+    return {
+        key: (column, rows & np.asarray(info.get(f"_{key}", True), bool))
+        for key, column in info.items()
+        if getattr(column, "shape", ()) == rows.shape and not str(key).startswith("_")
+    }
 
 
 def _as_columns(info: Any, count: int) -> dict[Any, Any]:
