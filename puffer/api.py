@@ -71,7 +71,8 @@ def make(
     library, defaults = open_library(reference)
     if library.core.resets_itself and autoreset != "same_step":
         raise BadInput(f"{library.name} resets itself, so autoreset must be same_step")
-    blocks = plain_blocks(library.configure(defaults | parameters), num_envs)
+    bound = {entry.spelled_key.removeprefix("env."): entry.value for entry in given.entries}
+    blocks = plain_blocks(library.configure(defaults | bound | parameters), num_envs)
     return VecEnv(NativeEnvs(blocks, start_pool(threads), buffers, autoreset), seed)
 
 

@@ -150,4 +150,6 @@ uint64_t puf_next_uint64(void *rng) {
     return high << 32 | puf_rng_next(rng);
 }
 
-double puf_next_double(void *rng) { return (double)(int64_t)(puf_next_uint64(rng) >> 11) * 0x1p-53; }
+double puf_next_double(void *rng) {
+    return (double)(int64_t)(puf_next_uint64(rng) >> 11) * 0x1p-53;
+}

@@ -5,7 +5,9 @@
 #include <puffer/abi.h>
 #include <stdatomic.h>
 
-enum { PUF_MOST_CLASS_ACTIONS = 1 << 14 };  // numbers, of all an env's agents: they lie on the stack
+enum {
+    PUF_MOST_CLASS_ACTIONS = 1 << 14
+};  // numbers, of all an env's agents: they lie on the stack
 enum { PUF_MOST_FRAMES = 32 };
 
 // In the order of METHODS in puffer/envs/compiled/env.py.

@@ -142,7 +142,8 @@ class Collector(ABC):
         if version is not self._loaded:
             self.load(version.weights)
             self._loaded, self.asks_expert = version, version.asks_expert
-            self.envs.wants_advice(self.asks_expert)
+            if self.envs.teacher:
+                self.envs.wants_advice(self.asks_expert)
         noise = bindings.DRIFTING if version.drifts else self.carried.noise
         self._fill(rollout, bindings.GREEDY if self.carried.greedy else noise)
         self.finish(rollout, version)

@@ -121,7 +121,8 @@ class Bot:
         actions, _, _, memory = self._run(given, state, allowed, noise)
         if net.has_numbers:
             actions = net.in_env_units(actions)
-            actions = actions.clip(net.action_low, net.action_high) if net.action_low else actions
+            if net.action_low:
+                actions = actions.clip(net.action_low, net.action_high).astype(np.float32)
         if net.hold_size:
             actions, memory = _holding(net, actions, memory, state, allowed)
         return _as_env_takes(net, given, actions), memory

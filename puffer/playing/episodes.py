@@ -129,15 +129,15 @@ def play_episodes(
     `gives_up` is asked now and then, with the steps taken for each episode that is due. Those
     under way then count as they stand.
     """
-    return _play_quota(player, episodes, gives_up, in_rounds=False).result
+    return play_quota(player, episodes, gives_up, in_rounds=False).result
 
 
 def play_recorded(player: Player, episodes: int, replay: int | None = None) -> Played:
     """As `play_episodes`; but where it can, each episode starts from a seed of its own."""
-    return _play_quota(player, episodes, None, can_replay(player), replay)
+    return play_quota(player, episodes, None, can_replay(player), replay)
 
 
-def _play_quota(
+def play_quota(
     player: Player,
     episodes: int,
     gives_up: Callable[[int], bool] | None,

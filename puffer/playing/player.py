@@ -239,13 +239,14 @@ class Player:
         carried, make = open_collectors(
             batch, shape, seating, greedy=self.greedy, expert_plays=experts, skill=self.skill
         )
+        if first_seed is not None:
+            carried.draw_by_episode(first_seed)
         collector = make(bindings.ALL_BUFFERS)
         if first_seed is None:
             announce(f"playing {self.name}")
             batch.start()
         else:
             bindings.enter_phase(f"playing {self.name}")
-            carried.draw_by_episode(first_seed)
             batch.envs.start_from(first_seed)
         return collector
 

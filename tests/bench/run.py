@@ -11,6 +11,7 @@ from pathlib import Path
 import elsewhere
 import field
 import gauntlet
+import in_python
 import machine
 import modes
 import networks
@@ -35,6 +36,7 @@ SUITES = {
         elsewhere,
         gauntlet,
         field,
+        in_python,
         precision,
         sac,
         search,

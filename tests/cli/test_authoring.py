@@ -96,7 +96,7 @@ def test_a_new_games_lone_agent_draws_its_seat():
         (["--players=0"], "--players: must be a whole number from 1 to 2"),
         (["--players=3"], "--players: must be a whole number from 1 to 2"),
         (["--players=two"], "--players: must be a whole number from 1 to 2"),
-        (["--players=2", "--cpp"], "only in C"),
+        (["--players=2", "--cpp"], "in C or Python"),
     ],
 )
 def test_new_refuses_players_that_it_has_no_env_for(flags, message):

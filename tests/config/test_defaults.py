@@ -25,8 +25,9 @@ def sizes(config):
         (QUIZ, 1e7, (256, 32, 1024, 1)),
         (QUIZ, 1e8, (1024, 32, 4096, 1)),
         (QUIZ, 1e12, (1024, 32, 4096, 1)),
-        ("gym:CartPole-v1", 1e6, (32, 64, 256, 3)),
-        ("gym:CartPole-v1", 1e7, (32, 256, 1024, 1)),
+        ("gym:Pendulum-v1", 1e6, (32, 64, 256, 3)),
+        ("gym:Pendulum-v1", 1e7, (32, 256, 1024, 1)),
+        ("gym:CartPole-v1", 1e7, (256, 32, 1024, 1)),  # which has a vector form
     ],
 )
 def test_sizes_follow_the_budget(env, steps, expected):

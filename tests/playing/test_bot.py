@@ -42,6 +42,36 @@ def test_it_gives_what_the_torch_policy_does(env, settings):
         obs, *_, info = envs.step(actions)
 
 
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("connect4", {}),
+        ("pendulum", {"policy.network": "lstm"}),
+        (MEDLEY, {}),
+        (MASKED_QUIZ, {"env.dims": 2}),
+        ("gym:Pendulum-v1", {}),
+        ("gym:Acrobot-v1", {}),
+    ],
+)
+def test_one_observation_gets_what_a_batch_of_it_does(env, settings):
+    run = puffer.train(env, SETTINGS | settings)["run_dir"]
+    alone, batched, state = puffer.load_player(run), puffer.load_player(run), None
+    envs = puffer.make(env, 5, **{k[4:]: x for k, x in settings.items() if k.startswith("env.")})
+    obs, info = envs.reset()
+    for row in range(5):
+        rows = row, slice(row, row + 1)
+        seen = [
+            {k: x[at] for k, x in obs.items()} if isinstance(obs, dict) else obs[at] for at in rows
+        ]
+        masks = [info["action_mask"][at] if "action_mask" in info else None for at in rows]
+        actions, expected = batched.act(seen[1], state, masks[1])
+        action, state = alone.act(seen[0], state, masks[0])
+        assert state.tolist() == expected.tolist()
+        for key in action if isinstance(action, dict) else [None]:
+            own, theirs = (x if key is None else x[key] for x in (action, actions))
+            assert (own.tolist(), own.dtype.kind) == (theirs[0].tolist(), theirs.dtype.kind)
+
+
 def test_its_draws_follow_its_probabilities_and_its_seed():
     run = puffer.train("cartpole", SETTINGS)["run_dir"]
     player, obs = puffer.load_player(run), np.array([0, 0, 0.01, 0], "f")

@@ -178,7 +178,7 @@ def test_games_that_never_end_are_draws_with_their_returns_so_far(monkeypatch):
     settings = {"env.steps": -1, "env.loss": 1, "selfplay.enabled": True}
     puffer.train(Higher, QUICK | settings)
     result = puffer.evaluate(env=Higher, episodes=2)
-    assert (result["win_rate"], result["score"]) == (0.5, 64)
+    assert (result["win_rate"], result["score"]) == (0.5, 32)
 
 
 @pytest.mark.parametrize("hook", [{"eval.interval": 512}, {"train.stop_score": 10**6}])

@@ -129,8 +129,8 @@ def test_threads_change_nothing(env, settings):
 
 def test_a_block_of_envs_is_searched_one_env_at_a_time():
     run = untrained("cartpole", {"env.max_steps": 60})
-    scores = [puffer.evaluate(run, episodes=20, simulations=n)["score"] for n in (0, 100)]
-    assert scores[0] < 35 and scores[1] > 55
+    scores = [puffer.evaluate(run, episodes=60, simulations=n)["score"] for n in (0, 100)]
+    assert scores[0] < 25 and scores[1] > 48
 
 
 def test_poker_is_played_better_than_the_policy_plays_it():

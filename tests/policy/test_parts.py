@@ -262,7 +262,7 @@ def test_every_way_of_running_a_policy_agrees(build_trainer, seed):
     collector.carried.greedy = True
     collector.collect(collector.new_rollout(), Version(0, weights))
     assert sum(map(len, EPISODES)) == 6 * 9
-    puffer.evaluate("run", episodes=2, greedy=True, env=env)
+    puffer.evaluate("run", {"env.vectorizer": "sync"}, episodes=2, greedy=True, env=env)
 
     policy = puffer.load_policy("run")
     net, ids = policy.architecture, [k for k, kind in draw.encoders.items() if kind == "embedding"]

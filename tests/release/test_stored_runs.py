@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 import shutil
 from pathlib import Path
@@ -14,7 +15,7 @@ from safetensors.numpy import load_file
 from support import ROOT, checkpoints_of, cli, contents, rows_of, weights_of
 
 import puffer
-from puffer.playing.episodes import play_episodes
+from puffer.playing.episodes import play_quota
 from puffer.playing.loading import saved_player
 from puffer.selfplay.ratings import fitted_ratings
 from puffer.store.migrations import FORMAT
@@ -65,8 +66,11 @@ def test_evaluation_gives_its_recorded_result(run):
         settings = {f"tasks.{name}.source": source for name, source in sets.items()}
         settings |= {"tasks.filtered.env.even": 1, "tasks.filtered.scored": True}
     expected, result = facts_of(run)["evaluation"], puffer.evaluate(run, settings, episodes=64)
-    if "opponent" in result:  # it was recorded against itself
-        result = play_episodes(saved_player(find_weights(run)), 64)
+    if not settings:  # it was recorded without a seed for each episode, and against itself
+        noise = result["score_std"] * math.sqrt(2 / 64)
+        assert "opponent" in result or abs(result["score"] - expected["score"]) <= 4 * noise + 1e-3
+        played = play_quota(saved_player(find_weights(run)), 64, None, in_rounds=False)
+        result = played.result | {"scores": sorted(each.score for _, each in played.episodes)}
     if run == "recipe":  # its env has no `report`, for which a perf of 0 was recorded
         assert expected.pop("perf") == 0 and "perf" not in result
     for key, value in expected.items():

@@ -235,7 +235,11 @@ def test_a_worker_whose_horizon_outlasts_the_timeout_has_not_stalled():
 
 def test_only_slow_envs_get_workers(build_trainer):
     settings = SMALL | {"vec.num_threads": 2}
-    assert build_trainer("gym:Counter-v0", settings | {"env.seconds": 0.001}).envs.workers == 2
+
+    def busy():
+        return wrappers.TransformReward(Counter(), lambda reward: reward + 0 * sum(range(50_000)))
+
+    assert build_trainer(reference(busy), settings).envs.workers == 2
     assert build_trainer("gym:CartPole-v1", settings).envs.workers == 0
 
 
@@ -352,7 +356,8 @@ def test_agents_come_and_go_with_spaces_and_masks_of_their_own(build_trainer):
     means = dict.fromkeys(("episode_return", "episode_length", "score"), 4)
     spread = {"score_std": 1, "scores": [3] * 4 + [5] * 4}
     teams = {f"{team}/{key}": x for team, x in (("first", 3), ("second", 5)) for key in means}
-    assert puffer.evaluate(episodes=8) == {"episodes": 8} | means | spread | teams
+    result = puffer.evaluate(episodes=8)
+    assert len(result.pop("records")) == 8 and result == {"episodes": 8} | means | spread | teams
 
 
 def test_pettingzoo_takes_a_module():

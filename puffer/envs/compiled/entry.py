@@ -20,6 +20,14 @@ _LEVEL = types.Array(types.float32, 2, "C", readonly=True)
 _SCALARS = types.Integer | types.Float | types.Boolean | types.IntEnumMember
 
 
+def _renamed(code: python_types.CodeType, name: str, cells: Any, defaults: Any = None) -> Any:
+    """Its globals are its own. Loading it imports the module that they name, so that is empty."""
+    scope = {"__name__": __package__, "__builtins__": __builtins__}
+    function = python_types.FunctionType(code, scope, None, defaults, cells)
+    function.__qualname__ = name
+    return function
+
+
 def compile_entry(name: str, program: Program, layout: Layout, digest: str) -> Any:
     """Every symbol has the digest in its name, since one process may load several of one class."""
     failures: list[str] = []
@@ -33,8 +41,8 @@ def compile_entry(name: str, program: Program, layout: Layout, digest: str) -> A
     def enter(method: int, call: Any) -> None:
         dispatch(method, call)
 
-    enter.__qualname__ = f"enter_{digest}"
-    jitted = registry.CPUDispatcher(enter, targetoptions=OPTIONS | {"no_cfunc_wrapper": False})
+    own = _renamed(enter.__code__, f"enter_{digest}", enter.__closure__)
+    jitted = registry.CPUDispatcher(own, targetoptions=OPTIONS | {"no_cfunc_wrapper": False})
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # numba's are about its own future
         for method in layout.methods:
@@ -54,9 +62,7 @@ def _linked(program: Program, layout: Layout, digest: str, failures: list[str]) 
     jitted = []
     for number, (code, _, defaults) in enumerate(program.functions):
         cells = tuple(python_types.CellType() for _ in code.co_freevars)
-        scope = {"__name__": __name__, "__builtins__": __builtins__}
-        copy = python_types.FunctionType(code, scope, None, defaults, cells)
-        copy.__qualname__ = f"{code.co_name.strip('<>')}_{number}_{digest}"
+        copy = _renamed(code, f"{code.co_name.strip('<>')}_{number}_{digest}", cells, defaults)
         jitted.append(Jitted(copy, number, failures))
 
     def linked(value: Any) -> Any:
@@ -115,8 +121,7 @@ class _Entry:
         ]
 
     def _own(self, function: Any, label: str) -> Any:
-        copy = python_types.FunctionType(function.__code__, globals(), closure=function.__closure__)
-        copy.__qualname__ = f"{label}_{self._members.digest}"
+        copy = _renamed(function.__code__, f"{label}_{self._members.digest}", function.__closure__)
         return registry.CPUDispatcher(copy, targetoptions=dict(OPTIONS))
 
     def _kinds(self, method: Method) -> tuple[Any, ...]:

@@ -18,7 +18,13 @@ from numba.core import ir as numba_ir
 
 from puffer.envs.compiled.additions import can_copy, copy_into, place_type
 from puffer.envs.compiled.program import place
-from puffer.envs.compiled.self_type import SelfType, get_attribute, refusal_to_set, set_attribute
+from puffer.envs.compiled.self_type import (
+    LOOKERS,
+    SelfType,
+    get_attribute,
+    refusal_to_set,
+    set_attribute,
+)
 
 OPTIONS = {
     "nopython": True,
@@ -187,5 +193,8 @@ def _account_of(error: Exception, code: Any) -> str:
     said = re.sub(
         r"Function\(<(?:built-in function|function|class|ufunc) '?([\w.]+).*?>\)", r"\1", said
     )
+    if "readonly array" in said and re.search("setitem|\\bi(add|sub|mul|truediv|or|and)\\b", said):
+        said = f"this array is fixed here: a constant always is, and {LOOKERS}, and expert, "
+        said += "may not change the state"
     line = line if is_own else int(named[0]) if named else code.co_firstlineno
     return f"{said}\n{place(code, line)}"

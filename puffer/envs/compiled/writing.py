@@ -4,10 +4,12 @@ A script that trains cannot serve as that file, since running it would train aga
 """
 
 import ast
+import contextlib
 import enum
 import inspect
 import itertools
 import linecache
+import os
 import pickle
 import sys
 import textwrap
@@ -43,6 +45,23 @@ def _block(lines: list[str], code: Any, name: str) -> str:
     except (AttributeError, IndexError, SyntaxError):
         pass
     raise NoSource(f"Python does not have the text of {name}")
+
+
+def _lines_of(function: types.FunctionType) -> list[str]:
+    """Of its file or its cell. A file may have been edited since it was imported."""
+    code = function.__code__
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    with contextlib.suppress(SyntaxError):
+        if not os.path.isfile(code.co_filename):
+            return lines
+        if code in _codes_in(compile("".join(lines), code.co_filename, "exec", dont_inherit=True)):
+            return lines
+    raise NoSource(f"{code.co_filename} has changed since it was imported")
+
+
+def _codes_in(code: types.CodeType) -> list[types.CodeType]:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return [code, *(each for outer in inner for each in _codes_in(outer))]
 
 
 class _Writer:
@@ -165,7 +184,7 @@ class _Writer:
         if not inspect.isfunction(function) or hasattr(function, "__wrapped__"):
             raise NoSource(f"{function.__name__} is wrapped in another function")
         file, code = function.__code__.co_filename, function.__code__
-        lines = self._lines.get(file) or linecache.getlines(file, function.__globals__)
+        lines = self._lines.get(file) or _lines_of(function)
         tree: Any = ast.parse(_block(lines, code, function.__name__)).body[0]
         tree.decorator_list, tree.returns = [], None
         for each in ast.walk(tree.args):

@@ -285,7 +285,7 @@ class PythonEnvs:
         actions[:] = self._exchanges[buffer].expert_actions
 
     def wants_advice(self, is_wanted: bool) -> None:
-        for each in self._exchanges if self.teacher else ():
+        for each in self._exchanges:
             each.unasked[:] = not is_wanted
 
     def drain_logs(self, buffer: int, logs: np.ndarray) -> None:
