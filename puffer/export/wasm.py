@@ -42,6 +42,7 @@ logger = logging.getLogger("puffer")
 def check_portable(variant: Variant) -> None:
     library, build = variant.library, variant.library.binary.build
     obstacles = {
+        "it is written in Python": library.source.is_class,
         "it has no source": library.source.path.suffix == ".so",
         "it links libraries": build.libraries or library.source.is_mujoco,
         "it reads data files": build.data,

@@ -23,7 +23,7 @@ from puffer.experience.collector import Collector
 from puffer.experience.rollout import Rollout
 from puffer.learning.diagnosis import blame_env, is_finite
 from puffer.playing.player import Player
-from puffer.playing.repeats import Repeats, say_if_repeated
+from puffer.playing.repeats import NOTICED_SHARE, Repeats, say_if_repeated
 from puffer.policy.lineup import number_of
 from puffer.report.log import Log, dict_get_default, recordable
 
@@ -129,7 +129,13 @@ def play_episodes(
     `gives_up` is asked now and then, with the steps taken for each episode that is due. Those
     under way then count as they stand.
     """
-    return play_quota(player, episodes, gives_up, in_rounds=False).result
+    return noting_repeats(play_quota(player, episodes, gives_up, in_rounds=False).result)
+
+
+def noting_repeats(result: Log) -> Log:
+    if effective := result.get("effective_episodes"):
+        say_if_repeated(int(effective), int(result["episodes"]), "episodes")
+    return result
 
 
 def play_recorded(player: Player, episodes: int, replay: int | None = None) -> Played:
@@ -164,7 +170,7 @@ def play_quota(
         say_if_cut(player, tally.given_up, tally.count)
         total = int(played.result["episodes"])
         effective = math.ceil(round(total * repeats.effective_share(quota), 2))
-        if replay is None and say_if_repeated(effective, total, "episodes"):
+        if replay is None and effective < NOTICED_SHARE * total:
             played.result["effective_episodes"] = effective
     return played
 
@@ -210,7 +216,7 @@ def play_tasks(player: Player, source: str) -> tuple[Played, list[dict[str, Any]
     if "perf" in played.result:
         played.result["solved"] = tasks.solved / tasks.finished
     return played, [
-        {"seed": x["task"] if source.startswith("seeds:") else None, "task": x["task"]}
+        {"seed": None, "task": x["task"]}
         | recordable(
             {
                 "score": x["score"],

@@ -14,6 +14,7 @@ from puffer.playing.episodes import (
     can_replay,
     first_seeds,
     held_out,
+    noting_repeats,
     play_recorded,
     play_tasks,
 )
@@ -45,11 +46,11 @@ def evaluation(
         played, records = play_tasks(player, tasks)
     result, scores = played.result, sorted(each.score for _, each in played.episodes)
     if "score_std" not in result:
-        return result
+        return noting_repeats(result)
     has_sides = player.team is None and player.agents_per_env > 1
     if has_sides and _may_cancel(scores) and _shares_one_prize(player, result["episode_length"]):
         return _against_random_play(player, episodes, tasks, replay)
-    return result | {"scores": scores, "records": records}
+    return noting_repeats(result) | {"scores": scores, "records": records}
 
 
 def _ready_to_replay(player: Player, tasks: str | None, replay: int | None) -> Player:

@@ -89,10 +89,9 @@ def _by_row(array: np.ndarray) -> np.ndarray:
     return array.swapaxes(1, 2).reshape(-1, array.shape[1])
 
 
-def say_if_repeated(effective: int, total: int, noun: str) -> bool:
-    if is_repeated := effective < NOTICED_SHARE * total:
+def say_if_repeated(effective: int, total: int, noun: str) -> None:
+    if effective < NOTICED_SHARE * total:
         logger.warning(
             "the %s %s repeat each other, and tell as much as %s that differ",
             *(f"{total:,}", noun, f"{effective:,}"),
         )
-    return is_repeated

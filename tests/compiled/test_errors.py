@@ -66,6 +66,13 @@ def place_of(text):
         ("reset", "self.count = random.randrange(3)", "draw from self.rng"),
         ("reset", "self.count = self.np_random.integers(3)", r"did you mean rng\?"),
         ("reset", "self.reset()", "a method cannot call itself"),
+        ("reset", "self.count = np.zeros(3, dtype=int)[0]", "give a numpy dtype"),
+        ("reset", "self.count = np.concatenate([self.cells, self.cells])[0]", "give it a tuple"),
+        ("reset", "self.count = sum(x for x in self.cells)", "a list comprehension"),
+        ("reset", "import math", "import at the top"),
+        ("step", "return self.cells, 0, False, False, {}", "step returns only"),
+        ("observe", "obs = np.zeros(2, np.float32)", r"write obs\[:\] = "),
+        ("observe", "obs += 1; obs = obs / 2", r"write obs\[:\] = "),
         ("observe", "obs[0] = self.rng.random()", "may not draw"),
         ("observe", "self.count += 1", "may not change the state"),
         ("observe", "self.cells[0] = 1", "may not change the state"),
@@ -121,6 +128,27 @@ def test_an_exception_has_its_traceback_and_lasts_until_a_reset(compiled):
         for actions in action * (np.arange(200) == 150), np.zeros(200, int):
             with pytest.raises(RuntimeError, match=f"(?s)raised {said}.*{place_of(line)}{inner}"):
                 envs.step(actions)
+
+
+@pytest.mark.parametrize(
+    "line, compiled, said",
+    [
+        ("self.count = 2 ** -self.size > 0", True, "negative int as its power"),
+        ("self.count = self.size * 0.95", False, "gives a float to self.count"),
+    ],
+)
+def test_a_number_is_never_cut_to_an_int_in_silence(line, compiled, said):
+    with pytest.raises(RuntimeError, match=said):
+        puffer.make(written(reset=line), compiled=compiled).reset()
+
+
+@pytest.mark.parametrize("reset, is_said", [("pass", True), ("self.count = 0", False)])
+def test_a_check_in_a_process_names_state_that_reset_forgets(reset, is_said):
+    env = written(
+        reset=reset, step="self.count += 1; self.cells[0] += 1", observe="obs += self.count % 7"
+    )
+    done = cli("check", env)
+    assert ("reset leaves self.count" in done.stdout) == is_said and "self.cells" not in done.stdout
 
 
 def test_a_run_that_raises_fails_with_the_line():

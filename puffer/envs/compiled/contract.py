@@ -1,6 +1,7 @@
 """The checks of a class: those of any env, and that its two forms agree."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -9,9 +10,15 @@ from puffer.envs.vector.actions import expert_actions, random_actions
 from puffer.envs.vector.contract import Contract, Remark
 from puffer.envs.vector.native import NativeEnvs, plain_blocks
 
+if TYPE_CHECKING:
+    from puffer.envs.compiled.library import ClassEnvLibrary
+
 ENVS, STEPS = 4, 200
 TOLERANCE = 1e-4
-CAUSES = "numba widens small integers and float32s in arithmetic, where numpy wraps and rounds"
+CAUSES = (
+    "numba widens small integers and float32s in arithmetic, where numpy wraps and rounds; and its "
+    "ints wrap at 64 bits"
+)
 
 
 def _shown(envs: NativeEnvs) -> dict[str, np.ndarray]:
@@ -31,7 +38,27 @@ class ClassContract(Contract):
         usual = {k: x for k, x in super().checks().items() if x != self.writes_everything}
         del usual["runs without memory errors"]
         first = {"runs without an exception": self.runs}
-        return {**first, **usual, "plays alike uncompiled": self.plays_alike_uncompiled}
+        last = {"starts each episode afresh": self.starts_afresh}
+        return {**first, **usual, **last, "plays alike uncompiled": self.plays_alike_uncompiled}
+
+    def starts_afresh(self) -> None:
+        """Plays again with each field as play has left it, in place of what `setup` gave."""
+        library = cast("ClassEnvLibrary", self._library)
+        usual = self._digest(envs := self._make())
+        first = library.first_state(envs.variants[0])
+        left, kept = np.frombuffer(envs.core.state_of(0, 0), first.dtype), first.copy()
+        for name in (first.dtype.names or ())[1:]:
+            first[name] = left[name][0]
+            try:
+                envs.start(0)
+                is_alike = self._digest(envs) == usual
+            finally:
+                first[name] = kept[name]
+            if not is_alike:
+                raise Remark(
+                    f"reset leaves self.{name} as the last episode did. Training carries it over, "
+                    "but evaluation and replay start it anew: set it in reset"
+                )
 
     def plays_alike_uncompiled(self) -> None:
         """Both take each step from the same state, so that roundings do not add up."""

@@ -97,6 +97,10 @@ class ClassEnvLibrary(EnvLibrary):
         draws = functools.partial(self._picture, own) if self.core.renders else None
         return dataclasses.replace(variant, state_fields=str(own.layout.state.descr), draws=draws)
 
+    def first_state(self, variant: Variant) -> np.ndarray:
+        """Of the newest variant: the very record that its envs copy when they are seeded."""
+        return self._instance(variant.values).first_state
+
     def _picture(self, instance: Instance, state: bytes) -> np.ndarray:
         env: Any = with_state(instance, np.frombuffer(bytearray(state), instance.layout.state))
         with _users_code(self.name, "render"):

@@ -1,5 +1,6 @@
 """How numba compiles a user's function: with `self`, and with the lines that exceptions pass."""
 
+import operator
 import re
 from typing import Any
 
@@ -17,7 +18,7 @@ from numba.core import (
 from numba.core import ir as numba_ir
 
 from puffer.envs.compiled.additions import can_copy, copy_into, place_type
-from puffer.envs.compiled.program import place
+from puffer.envs.compiled.program import place, steps_of
 from puffer.envs.compiled.self_type import (
     LOOKERS,
     SelfType,
@@ -33,6 +34,18 @@ OPTIONS = {
     "no_cfunc_wrapper": True,
 }
 _INT = ir.IntType(32)
+NUMBAS_OWN = "^No impl|^Untyped|^Unknown attr|^Cannot infer|^Invalid use|nsupported|Jitted"
+ADVICE = {  # by what numba says
+    r"dtype=(int|float|bool)\)|\), (int|float|bool)\)": "give a numpy dtype, such as np.int64",
+    r">>> (concatenate|[hv]?stack|column_stack)\(list": "give it a tuple of arrays, not a list",
+    r"global name 'super'": "drop super(), or move what it calls to a method of another name",
+    r"Untyped global name": "compiled code reads numbers, arrays, tuples and text from outside",
+    r"IMPORT_NAME": "import at the top of the file",
+    r"yield in a closure": "write a list comprehension, in brackets",
+    r"build_map": "a dict needs items of one type; and step returns only `reward, terminated`",
+    r"": "numba lacks this as it is written: use a plain loop, or plain arithmetic",
+}
+NEGATIVE_POWER = "an int cannot have a negative int as its power: write 2.0 ** n, not 2 ** n"
 
 
 class Jitted(registry.CPUDispatcher):
@@ -95,7 +108,16 @@ class _Lower(lowering.Lower):
             if isinstance(member, property):
                 return self._call(member.fget, [env], [value], resty)
             return get_attribute(self.context, self.builder, env, value, expr.attr, resty)
+        if expr.op.endswith("binop") and expr.fn in (operator.pow, operator.ipow):
+            self._refuse_negative_power(resty, expr)
         return super().lower_expr(resty, expr)
+
+    def _refuse_negative_power(self, result: Any, expr: Any) -> None:
+        """Python gives a float there, and numba would give 0."""
+        if isinstance(result, types.Integer) and getattr(self.typeof(expr.rhs.name), "signed", 0):
+            power = self.loadvar(expr.rhs.name)
+            with cgutils.if_unlikely(self.builder, cgutils.is_neg_int(self.builder, power)):
+                self.return_exception(ValueError, (NEGATIVE_POWER,), self.loc)
 
     def lower_call(self, resty: Any, expr: Any) -> Any:
         callee = self.typeof(expr.func.name)
@@ -196,5 +218,10 @@ def _account_of(error: Exception, code: Any) -> str:
     if "readonly array" in said and re.search("setitem|\\bi(add|sub|mul|truediv|or|and)\\b", said):
         said = f"this array is fixed here: a constant always is, and {LOOKERS}, and expert, "
         said += "may not change the state"
+    elif re.search(NUMBAS_OWN, said):
+        advice = next(each for sign, each in ADVICE.items() if re.search(sign, said))
+        said = f"{advice} (numba: {said.split(' No implementation')[0].rstrip(':')})"
+    if "IMPORT_NAME" in said:
+        is_own, line = True, next((n for n, x in steps_of(code) if x.opname == "IMPORT_NAME"), 0)
     line = line if is_own else int(named[0]) if named else code.co_firstlineno
     return f"{said}\n{place(code, line)}"

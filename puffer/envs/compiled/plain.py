@@ -90,6 +90,8 @@ class PlainCalls:
                 raise AttributeError(
                     f"{name} sets self.{key}, which is no state that it may change"
                 )
+            if state.dtype[key].base.kind != "f" and np.asarray(value).dtype.kind == "f":
+                raise TypeError(f"{name} gives a float to self.{key}, which cannot hold one")
             state[key][0] = value
         numbers = _numbers_in(result, layout.action_parts)
         if len(numbers) != method.numbers:

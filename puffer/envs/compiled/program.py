@@ -8,6 +8,7 @@ import dis
 import enum
 import hashlib
 import inspect
+import itertools
 import linecache
 import random
 import site
@@ -27,6 +28,8 @@ GLOBAL_CHANCE = (
     "draw from self.rng, which is a numpy Generator: a global stream is shared between threads, "
     "so no run would repeat or resume"
 )
+# The arguments that each method writes into.
+FILLED_IN = dict.fromkeys(("observe", "mask", "report"), slice(1, 2)) | {"step": slice(2, 4)}
 
 
 class Link(NamedTuple):
@@ -42,13 +45,13 @@ class Function(NamedTuple):
     defaults: tuple[Any, ...]
 
 
-def steps_of(code: types.CodeType) -> Iterator[tuple[int, dis.Instruction]]:
+def steps_of(code: types.CodeType, is_deep: bool = True) -> Iterator[tuple[int, dis.Instruction]]:
     """Each with its line. Those of the functions inside it follow."""
     starts, line = dict(dis.findlinestarts(code)), code.co_firstlineno
     for step in dis.get_instructions(code):
         line = starts.get(step.offset) or line
         yield from [(line, step)] * (step.opname != "EXTENDED_ARG")
-    for each in code.co_consts:
+    for each in code.co_consts if is_deep else ():
         yield from steps_of(each) if isinstance(each, types.CodeType) else ()
 
 
@@ -99,6 +102,9 @@ class Program:
         self.attributes: set[str] = set()  # that are read or set, of anything
         self._cls, self._numbers = cls, dict[Callable[..., Any], int]()
         self._take_members(METHODS)
+        for name, filled in FILLED_IN.items():
+            if isinstance(link := self.members.get(name), Link):
+                _refuse_rebinding(self.functions[link.number].code, filled)
 
     def _take_members(self, names: Iterable[str]) -> None:
         for name in names:
@@ -158,6 +164,25 @@ def _refuse_global_chance(code: types.CodeType, outside: dict[str, Any]) -> None
         is_bound = isinstance(owner, random.Random | np.random.RandomState)
         if is_bound or value is random or value is np.random:
             raise BadInput(f"{GLOBAL_CHANCE}\n{place(code, line)}")
+
+
+def _refuse_rebinding(code: types.CodeType, filled: slice) -> None:
+    """What was then written would be lost. `obs += 1` keeps the array."""
+    names = code.co_varnames[: code.co_argcount][filled]
+    for (_, before), (line, step) in itertools.pairwise(steps_of(code, is_deep=False)):
+        is_in_place = before.opname.startswith("INPLACE_") or (
+            before.opname == "BINARY_OP" and before.argrepr.endswith("=")
+        )
+        name = step.argrepr.partition(",")[0]
+        if (
+            step.opname.startswith(("STORE_FAST", "STORE_DEREF"))
+            and name in names
+            and not is_in_place
+        ):
+            raise BadInput(
+                f"this only renames {name}, which must be filled in: write {name}[:] = ..., or "
+                f"take another name\n{place(code, line)}"
+            )
 
 
 def _described(value: Any) -> Iterator[bytes]:

@@ -119,9 +119,8 @@ class _Attributes(templates.AttributeTemplate):
         if name not in env.members.values:
             known = [*env.layout.state.names, *env.layout.constants.names, *env.members.values]
             hint = " (did you mean rng?)" if "random" in name else suggestion(name, known)
-            raise errors.TypingError(
-                f"self.{name} is unknown{hint}. State is declared in the class, as `{name}: float`"
-            )
+            declare = f". State is declared in the class, as `{name}: int` or `{name}: float`"
+            raise errors.TypingError(f"self.{name} is unknown{hint or declare}")
         value = env.members.values[name]
         if isinstance(value, property):
             return types.Dispatcher(value.fget).get_call_type(self.context, (env,), {}).return_type

@@ -148,7 +148,8 @@ class _Writer:
             self.imports.add("import pickle")
             return f"pickle.loads({pickle.dumps(value, 4)!r})"
         except Exception:  # it runs the user's code
-            raise NoSource(f"it uses a {kind.__name__}, which cannot be written down") from None
+            what = getattr(value, "__name__", f"a {kind.__name__}")
+            raise NoSource(f"it uses {what}, which cannot be written down") from None
 
     def _named(self, value: Any) -> str:
         """A function or a class."""
@@ -168,7 +169,8 @@ class _Writer:
         """From the outermost package that has it, whose names are the likeliest to last."""
         name = value.__name__
         for package in itertools.accumulate(home.split("."), "{}.{}".format):
-            if getattr(sys.modules.get(package), name, None) is value:
+            found = getattr(sys.modules.get(package), name, None)
+            if found is value or found is getattr(value, "__wrapped__", value):  # IPython's `open`
                 self.imports.add(f"import {package}")
                 return f"{package}.{name}"
         return self._pickled(value)
