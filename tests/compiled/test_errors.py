@@ -134,6 +134,7 @@ def test_an_exception_has_its_traceback_and_lasts_until_a_reset(compiled):
     "line, compiled, said",
     [
         ("self.count = 2 ** -self.size > 0", True, "negative int as its power"),
+        ("self.count = pow(2, -self.size) > 0", True, "negative int as its power"),
         ("self.count = self.size * 0.95", False, "gives a float to self.count"),
     ],
 )
@@ -149,6 +150,11 @@ def test_a_check_in_a_process_names_state_that_reset_forgets(reset, is_said):
     )
     done = cli("check", env)
     assert ("reset leaves self.count" in done.stdout) == is_said and "self.cells" not in done.stdout
+
+
+def test_any_and_all_compile():
+    both = "any([x > 1 for x in range(self.size)]), all([x > 1 for x in range(self.size)])"
+    assert puffer.make(written(observe=f"obs[:] = {both}"), 1).reset()[0].tolist() == [[1, 0]]
 
 
 def test_a_run_that_raises_fails_with_the_line():

@@ -196,6 +196,16 @@ def _float(x: Any) -> Any:
     return (lambda x: 1.0 if x else 0.0) if isinstance(x, types.Boolean) else None
 
 
+@overload(any)
+def _any(items: Any) -> Any:
+    return lambda items: len([1 for each in items if each]) > 0
+
+
+@overload(all)
+def _all(items: Any) -> Any:
+    return lambda items: len([1 for each in items if not each]) == 0
+
+
 # ---- Assignment. numba's own takes seconds to compile, and refuses a tuple of mixed types.
 
 

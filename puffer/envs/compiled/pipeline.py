@@ -4,6 +4,7 @@ import operator
 import re
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import (
     cgutils,
@@ -36,7 +37,7 @@ OPTIONS = {
 _INT = ir.IntType(32)
 NUMBAS_OWN = "^No impl|^Untyped|^Unknown attr|^Cannot infer|^Invalid use|nsupported|Jitted"
 ADVICE = {  # by what numba says
-    r"dtype=(int|float|bool)\)|\), (int|float|bool)\)": "give a numpy dtype, such as np.int64",
+    r"astype|dtype=(int|float|bool)\)|\), (int|float|bool)\)": "give a numpy dtype, such as np.int64",
     r">>> (concatenate|[hv]?stack|column_stack)\(list": "give it a tuple of arrays, not a list",
     r"global name 'super'": "drop super(), or move what it calls to a method of another name",
     r"Untyped global name": "compiled code reads numbers, arrays, tuples and text from outside",
@@ -109,13 +110,13 @@ class _Lower(lowering.Lower):
                 return self._call(member.fget, [env], [value], resty)
             return get_attribute(self.context, self.builder, env, value, expr.attr, resty)
         if expr.op.endswith("binop") and expr.fn in (operator.pow, operator.ipow):
-            self._refuse_negative_power(resty, expr)
+            self._refuse_negative_power(resty, expr.rhs)
         return super().lower_expr(resty, expr)
 
-    def _refuse_negative_power(self, result: Any, expr: Any) -> None:
+    def _refuse_negative_power(self, result: Any, exponent: Any) -> None:
         """Python gives a float there, and numba would give 0."""
-        if isinstance(result, types.Integer) and getattr(self.typeof(expr.rhs.name), "signed", 0):
-            power = self.loadvar(expr.rhs.name)
+        if isinstance(result, types.Integer) and getattr(self.typeof(exponent.name), "signed", 0):
+            power = self.loadvar(exponent.name)
             with cgutils.if_unlikely(self.builder, cgutils.is_neg_int(self.builder, power)):
                 self.return_exception(ValueError, (NEGATIVE_POWER,), self.loc)
 
@@ -126,6 +127,8 @@ class _Lower(lowering.Lower):
             args = self.fold_call_args(callee, signature, expr.args, expr.vararg, expr.kws)
             own = self.loadvar(expr.func.name)
             return self._call(callee.typing_key, [env, *signature.args], [own, *args], resty)
+        if getattr(callee, "typing_key", None) in (pow, np.power) and len(expr.args) == 2:
+            self._refuse_negative_power(resty, expr.args[1])
         self._calls_own = isinstance(callee, types.Dispatcher | types.RecursiveCall)
         return super().lower_call(resty, expr)
 

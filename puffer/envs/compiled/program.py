@@ -179,8 +179,9 @@ def _refuse_rebinding(code: types.CodeType, filled: slice) -> None:
             and name in names
             and not is_in_place
         ):
+            key = '"score"' if code.co_name == "report" else ":"
             raise BadInput(
-                f"this only renames {name}, which must be filled in: write {name}[:] = ..., or "
+                f"this only renames {name}, which must be filled in: write {name}[{key}] = ..., or "
                 f"take another name\n{place(code, line)}"
             )
 
