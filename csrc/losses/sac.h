@@ -1,33 +1,92 @@
-// SAC's two losses (Haarnoja et al., 2018). Their classes in Python describe the arguments.
+// SAC's two losses (Haarnoja et al., 2018). Their classes in Python describe the arguments. A
+// group's rows follow each other, and each array has room for whole strips.
 #ifndef PUFFER_LOSSES_SAC_H
 #define PUFFER_LOSSES_SAC_H
 
 #include "group.h"
+#include "nn/heads/histogram.h"
 
 enum { CRITIC_ERROR, CRITIC_ESTIMATE };
-enum { ACTOR_ENTROPY };
+enum { ACTOR_ENTROPY, UNIFORM_ENTROPY };
 
+// Adds the gradient at a head's last outputs, which are a histogram or else one value. Gives their
+// value.
+static puf_f32 learn_shared_value(const LossGroup *group, PufHead head, int bins, puf_f32 target) {
+    const int first = head.size - bins;
+    if (bins == 1) {
+        add_gradient_at(group, head, first, output_of(group, head, first) - target);
+        return output_of(group, head, first);
+    }
+    float values[PUF_BINS];
+    puf_f32 chances[PUF_BINS], wanted[PUF_BINS];
+    list_bin_values(values), spread_target(target, wanted);
+    const float *logits = row_of(group->outputs, (size_t)(head.first + first));
+    const puf_f32 mean = load_histogram(logits, group->outputs.stride, values, chances);
+    // The last term keeps a NaN, which the bounds above would hide.
+    for (int i = 0; i < bins; i++)
+        add_gradient_at(group, head, first + i, chances[i] - wanted[i] + 0 * target);
+    return mean;
+}
+
+// A twin's value is the shared one, and one more output for the entry that each choice took. Each
+// of those learns what the others leave of the target.
 static void differentiate_twin_error(const PufLoss *loss, const LossGroup *group) {
+    const size_t choices = (size_t)loss->numbers[0], count = group->steps.count * choices;
+    const int32_t *entries = (const int32_t *)loss->arrays[1] + group->steps.places[0] * choices;
     const puf_f32 target = load_lanes(group->steps, loss->arrays[0]);
-    const puf_f32 one = output_of(group, loss->heads[0], 0),
-                  other = output_of(group, loss->heads[1], 0);
-    const puf_f32 first = one - target, second = other - target;
-    add_to_sum(group, CRITIC_ERROR, .5f * (first * first + second * second));
-    add_to_sum(group, CRITIC_ESTIMATE, puf_min(one, other));
-    add_gradient_at(group, loss->heads[0], 0, first);
-    add_gradient_at(group, loss->heads[1], 0, second);
+    puf_f32 values[2];
+    for (int twin = 0; twin < 2; twin++) {
+        const PufHead head = loss->heads[twin];
+        puf_f32 chosen = {0};
+        for (size_t i = 0; i < count; i++)
+            chosen[i / choices] +=
+                row_of(group->outputs, (size_t)(head.first + entries[i]))[i / choices];
+        values[twin] =
+            chosen + learn_shared_value(group, head, (int)loss->numbers[1], target - chosen);
+        const puf_f32 error = values[twin] - target;
+        add_to_sum(group, CRITIC_ERROR, .5f * error * error);
+        for (size_t i = 0; i < count; i++)
+            group->policy->gradient[head.first + entries[i]][i / choices] += error[i / choices];
+    }
+    add_to_sum(group, CRITIC_ESTIMATE, puf_min(values[0], values[1]));
+}
+
+// Of the expectation of temperature * log_prob - value. `values` has the group's first row.
+static void differentiate_soft_choice(const LossGroup *group, int dim, const float *values,
+                                      float temperature) {
+    const Distribution *d = group->policy;
+    const int first = d->actor->firsts[dim], end = first + d->sizes[dim];
+    puf_f32 cost = {0}, entropy = {0}, count = {0};
+    for (int i = first; i < end; i++) {
+        const puf_f32 value = load_column(values + i, (size_t)d->actor->logits);
+        cost += d->probabilities[i] * (temperature * d->outputs[i] - value);
+        entropy -= d->probabilities[i] * d->outputs[i];
+        count += if_held(d->outputs[i], puf_splat(1));
+    }
+    for (int i = first; i < end; i++) {
+        const puf_f32 value = load_column(values + i, (size_t)d->actor->logits);
+        const puf_f32 excess = temperature * d->outputs[i] - value - cost;
+        d->gradient[i] += if_allowed(d, i, d->probabilities[i] * excess);
+    }
+    add_to_sum(group, ACTOR_ENTROPY, entropy);
+    add_to_sum(group, UNIFORM_ENTROPY, puf_log(puf_max(count, puf_splat(1))));
 }
 
 static void differentiate_soft_policy(const PufLoss *loss, const LossGroup *group) {
-    const size_t dims = (size_t)group->policy->actor->dims;
+    const PufActor *actor = group->policy->actor;
+    const size_t dims = (size_t)actor->dims, row = group->steps.places[0];
+    const float *values = (const float *)loss->arrays[2] + row * (size_t)actor->logits;
+    const float temperature = loss->numbers[0];
     puf_f32 noise[PUF_MAX_ACTION_DIMS], action_gradient[PUF_MAX_ACTION_DIMS];
-    gather_group(group->steps, loss->arrays[0], dims, group->actions);
-    load_group(group->actions, dims, noise);
-    gather_group(group->steps, loss->arrays[1], dims, group->actions);
-    load_group(group->actions, dims, action_gradient);
-    for (int dim = 0; dim < (int)dims; dim++) {
+    load_group((const float *)loss->arrays[0] + row * dims, dims, noise);
+    load_group((const float *)loss->arrays[1] + row * dims, dims, action_gradient);
+    for (int dim = 0; dim < actor->dims; dim++) {
+        if (actor->types[dim] == PUF_DISCRETE) {
+            differentiate_soft_choice(group, dim, values, temperature);
+            continue;
+        }
         const puf_f32 log_prob = differentiate_squashed(group->policy, dim, noise[dim],
-                                                        action_gradient[dim], loss->numbers[0]);
+                                                        action_gradient[dim], temperature);
         add_to_sum(group, ACTOR_ENTROPY, -log_prob);
     }
 }

@@ -10,6 +10,7 @@ struct PufRollout;
 struct PufDiscount;
 struct PufShard;
 struct PufEvaluation;
+struct PufSoftDraw;
 
 typedef struct {
     bool has_bfloat16;  // which the CPU must have too
@@ -31,17 +32,17 @@ typedef struct {
     void (*sample)(const PufNetwork *network, const float *outputs, const float *log_std,
                    const PufDecision *decision, void *workspace);
 
-    // From outputs as `evaluate` gives them, and standard normal noise[rows][dims]. The actions lie
-    // obs_bytes apart. All three arrays have room for whole strips.
-    void (*draw_squashed)(const PufNetwork *network, const float *outputs, const float *noise,
-                          size_t rows, float *actions, float *log_probs);
-
     // Gives outputs[outputs][tile_rows] in the workspace, of which those of `heads` are set.
     float *(*evaluate)(const struct PufEvaluation *at, uint32_t heads);
     // Once all of those are replaced by their gradient, gives that of the inputs which have one, in
     // obs_gradient[rows][obs_size].
     void (*input_gradient)(const struct PufEvaluation *at, const float *transposed,
                            float *obs_gradient);
+    // From an actor's outputs at those rows, which need not lie in the workspace.
+    void (*draw_softly)(const struct PufEvaluation *at, const float *outputs,
+                        const struct PufSoftDraw *draw);
+    // Gives the means of histograms[PUF_BINS][stride], and replaces each logit by the mean's slope.
+    void (*expect_bins)(float *logits, size_t stride, size_t rows, float *means);
 
     // Generalized advantage estimation for one segment.
     struct PufAdvantageSums (*advantages)(const struct PufRollout *rollout, int segment,

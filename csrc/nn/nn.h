@@ -7,6 +7,7 @@
 enum {
     PUF_PANEL_WIDTH = 16,  // columns of a matrix that lie together
     PUF_MOST_TILE_ROWS = 128,
+    PUF_BINS = 64,        // of a value that is a histogram
     PUF_STRIP_ROWS = 16,  // minibatches are shuffled in strips of rows, which lie together
 };
 
@@ -25,13 +26,18 @@ typedef struct {
     int32_t dims, outputs, logits;
     int32_t mask_bytes;  // `logits`, or 0 without masks
     bool has_numbers;    // a box or an angle: actions are then floats, and so are their choices
-    bool is_squashed;    // all are boxes, and their means are followed by their log stds
+    bool is_squashed;    // there is no angle, and the boxes' means are followed by their log stds
     PufActionType types[PUF_MAX_ACTION_DIMS];
     int32_t sizes[PUF_MAX_ACTION_DIMS];   // of a choice
     int32_t firsts[PUF_MAX_ACTION_DIMS];  // of its outputs
     // With numbers, the env gets centre + radius * action.
     float centre[PUF_MAX_ACTION_DIMS], radius[PUF_MAX_ACTION_DIMS];
 } PufActor;
+
+// The place of a squashed box's log std, among the outputs.
+static inline int32_t puf_log_std_of(const PufActor *actor, int dim) {
+    return actor->firsts[dim] + (actor->outputs - actor->logits) / 2;
+}
 
 // Its weights are [outputs / PUF_PANEL_WIDTH][inputs][PUF_PANEL_WIDTH], with the outputs padded to
 // whole panels and the inputs to PUF_WIDTH_UNIT. So a product reads them in order, and so does a

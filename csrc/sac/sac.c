@@ -7,12 +7,16 @@ typedef struct {
     const PufSac *sac;
     const PufKernels *kernels;
     PufSacResult *result;
-    PufNetwork actor, critics;     // as they read records
-    size_t dims, workspace_bytes;  // for either network
-    uint8_t *active;               // [rows]
-    int32_t *pieces;               // [rows / PUF_STRIP_ROWS] all, in order
-    float *targets;                // [rows] of the critics
-    float *action_gradient;  // [rows][dims] the lesser critic's at a new action, and the anchor's
+    PufNetwork actor, critics;  // as they read records
+    size_t dims, choices, logits, bins;
+    size_t workspace_bytes;  // for either network
+    uint8_t *active;         // [rows]
+    int32_t *pieces;         // [rows / PUF_STRIP_ROWS] all, in order
+    float *targets;          // [rows] of the critics
+    int32_t *entries;        // [rows][choices] the logits of what was taken
+    // The lesser critic's at a new action, with the anchor's:
+    float *action_gradient;  // [rows][dims]
+    float *entry_values;     // [rows][logits]
     bool failed;
     // The present update's:
     size_t first;        // row, among those of all the updates
@@ -35,8 +39,68 @@ static const float *noise_at(const Updating *u, size_t which, size_t row) {
     return u->sac->noise + (2 * u->first + which * (size_t)u->sac->rows + row) * u->dims;
 }
 
+static const uint8_t *masks_at(const Updating *u, size_t which, size_t row) {
+    const size_t all = (size_t)u->sac->updates * (size_t)u->sac->rows;
+    return u->sac->masks + (which * all + u->first + row) * (size_t)u->actor.actor.mask_bytes;
+}
+
+// [logits + bins][tile_rows]
 static float *twin_in(const Updating *u, float *outputs, int twin) {
     return outputs + u->sac->error.heads[twin].first * u->critics.tile_rows;
+}
+
+// Each thread's room has a workspace, and then these two.
+static float *chances_in(const Updating *u, char *room) {
+    return (float *)(void *)(room + u->workspace_bytes);
+}
+
+static float *slopes_in(const Updating *u, char *room) {
+    return chances_in(u, room) + u->logits * (size_t)u->actor.tile_rows;
+}
+
+static size_t room_bytes(const Updating *u) {
+    const size_t floats = (u->logits + (size_t)u->critics.obs_size) * (size_t)u->actor.tile_rows;
+    return u->workspace_bytes + floats * sizeof(float);
+}
+
+// The twins at some rows. Their outputs for the shared value have become its slopes.
+typedef struct {
+    float *outputs;
+    float values[2][PUF_MOST_TILE_ROWS];  // expected over the choices
+} Valued;
+
+// Draws the boxes in those observations, and runs the critics there.
+static void value_drawn_actions(const Updating *u, PufEvaluation *at, const float *actors_outputs,
+                                const float *critics_weights, const PufSoftDraw *draw,
+                                Valued *found) {
+    u->kernels->draw_softly(at, actors_outputs, draw);
+    at->network = &u->critics, at->weights = critics_weights;
+    found->outputs = u->kernels->evaluate(at, PUF_ALL_HEADS);
+    const size_t stride = (size_t)u->critics.tile_rows, rows = at->rows;
+    for (int twin = 0; twin < 2; twin++) {
+        float *own = twin_in(u, found->outputs, twin), *shared = own + u->logits * stride;
+        float *values = found->values[twin];
+        if (u->bins > 1) u->kernels->expect_bins(shared, stride, rows, values);
+        for (size_t row = 0; u->bins == 1 && row < rows; row++)
+            values[row] = shared[row], shared[row] = 1;
+        for (size_t i = 0; i < u->logits; i++, own += stride) {
+            const float *chances = draw->chances + i * (size_t)u->actor.tile_rows;
+            for (size_t row = 0; row < rows; row++) values[row] += chances[row] * own[row];
+        }
+    }
+}
+
+static void find_entries(const Updating *u, size_t first, size_t rows) {
+    const PufActor *actor = &u->actor.actor;
+    int32_t *entry = u->entries + first * u->choices;
+    for (size_t row = 0; u->choices && row < rows; row++) {
+        const float *taken = action_in(u, record_at(u, first), row);
+        for (size_t dim = 0; dim < u->dims; dim++) {
+            if (actor->types[dim] != PUF_DISCRETE) continue;
+            *entry++ = actor->firsts[dim] +
+                       (int32_t)least((size_t)taken[dim], (size_t)actor->sizes[dim] - 1);
+        }
+    }
 }
 
 static bool find_targets(const void *context, int item) {
@@ -44,27 +108,49 @@ static bool find_targets(const void *context, int item) {
     const PufSac *sac = u->sac;
     const size_t first = (size_t)item * u->target_rows;
     const size_t rows = least(u->target_rows, (size_t)sac->batch_size - first);
-    char *next = record_at(u, first) + sac->next_offset;
+    char *next = record_at(u, first) + sac->next_offset, *room = puf_scratch(room_bytes(u));
+    if (!room) return false;
     PufEvaluation at = {&u->actor, sac->actor.trained.weights, next, rows,
-                        puf_scratch(u->workspace_bytes)};
-    if (!at.workspace) return false;
+                        room,      masks_at(u, 0, first)};
     float log_probs[PUF_MOST_TILE_ROWS];
-    u->kernels->draw_squashed(&u->actor, u->kernels->evaluate(&at, PUF_ACTOR),
-                              noise_at(u, 0, first), rows, action_in(u, next, 0), log_probs);
-    at.network = &u->critics, at.weights = sac->critics.target;
-    float *outputs = u->kernels->evaluate(&at, PUF_ALL_HEADS);
-    const float *one = twin_in(u, outputs, 0), *other = twin_in(u, outputs, 1);
+    const PufSoftDraw draw = {noise_at(u, 0, first), action_in(u, next, 0), chances_in(u, room),
+                              log_probs};
+    Valued found;
+    value_drawn_actions(u, &at, u->kernels->evaluate(&at, PUF_ACTOR), sac->critics.target, &draw,
+                        &found);
+    const float *one = found.values[0], *other = found.values[1];
     for (size_t row = 0, own = u->first + first; row < rows; row++, own++) {
         const float lesser = one[row] < other[row] ? one[row] : other[row];
         const float soft = lesser - u->temperature * log_probs[row];
         u->targets[first + row] = sac->rewards[own] + sac->discounts[own] * soft;
     }
+    find_entries(u, first, rows);
     return true;
 }
 
-// The actor's term's `prepare`. Its room has a workspace, and then the critics' inputs' gradient.
-static void find_action_gradient(const void *context, const float *actors_outputs, size_t first,
-                                 size_t rows, char *room) {
+// Keeps the lesser twin's value of each entry, and replaces the outputs by its value's gradient.
+static void follow_lesser(const Updating *u, const Valued *found, const float *chances,
+                          size_t first, size_t rows) {
+    float shares[PUF_MOST_TILE_ROWS];  // the first twin's
+    for (size_t row = 0; row < rows; row++)
+        shares[row] = found->values[0][row] <= found->values[1][row];
+    for (size_t i = 0; i < u->logits + u->bins; i++) {
+        float *ones = twin_in(u, found->outputs, 0) + i * (size_t)u->critics.tile_rows;
+        float *others = twin_in(u, found->outputs, 1) + i * (size_t)u->critics.tile_rows;
+        for (size_t row = 0; i < u->logits && row < rows; row++) {
+            u->entry_values[(first + row) * u->logits + i] = shares[row] ? ones[row] : others[row];
+            ones[row] = others[row] = chances[i * (size_t)u->actor.tile_rows + row];
+        }
+        for (size_t row = 0; row < rows; row++)
+            ones[row] *= shares[row], others[row] *= 1 - shares[row];
+    }
+    for (size_t i = first * u->choices; i < (first + rows) * u->choices; i++)
+        u->entry_values[i / u->choices * u->logits + (size_t)u->entries[i]] += u->sac->anchor;
+}
+
+// The actor's term's `prepare`.
+static void ask_critics(const void *context, const float *actors_outputs, size_t first, size_t rows,
+                        char *room) {
     const Updating *u = context;
     const PufSac *sac = u->sac;
     const size_t dims = u->dims, size = (size_t)u->critics.obs_size;
@@ -73,14 +159,14 @@ static void find_action_gradient(const void *context, const float *actors_output
     for (size_t row = 0; row < rows; row++) {  // keeps the actions that were taken
         memcpy(gradient + row * dims, action_in(u, obs, row), dims * sizeof(float));
     }
-    u->kernels->draw_squashed(&u->actor, actors_outputs, noise_at(u, 1, first), rows,
-                              action_in(u, obs, 0), log_probs);
-    const PufEvaluation at = {&u->critics, sac->critics.trained.weights, obs, rows, room};
-    float *outputs = u->kernels->evaluate(&at, PUF_ALL_HEADS);
-    float *one = twin_in(u, outputs, 0), *other = twin_in(u, outputs, 1);
-    for (size_t row = 0; row < rows; row++)
-        one[row] = one[row] <= other[row], other[row] = 1 - one[row];
-    float *slopes = (float *)(void *)(room + u->workspace_bytes);
+    PufEvaluation at = {&u->actor, NULL, obs, rows, room, masks_at(u, 1, first)};
+    const PufSoftDraw draw = {noise_at(u, 1, first), action_in(u, obs, 0), chances_in(u, room),
+                              log_probs};
+    Valued found;
+    value_drawn_actions(u, &at, actors_outputs, sac->critics.trained.weights, &draw, &found);
+    follow_lesser(u, &found, draw.chances, first, rows);
+    if (u->choices == dims) return;
+    float *slopes = slopes_in(u, room);
     u->kernels->input_gradient(&at, sac->critics.transposed, slopes);
     for (size_t row = 0; row < rows; row++, gradient += dims) {
         const float *drawn = action_in(u, obs, row), *own = slopes + (row + 1) * size - dims;
@@ -93,7 +179,12 @@ static void find_action_gradient(const void *context, const float *actors_output
 static bool descend(PufTeam *team, Updating *u, PufDescent descent, const PufNetwork *net,
                     PufTerm term, int earlier, PufDescended *done) {
     const int64_t starts[] = {0, u->sac->rows / PUF_STRIP_ROWS};
-    term.source = (PufSource){1, u->sac->rows, 1, .obs = record_at(u, 0), .active = u->active};
+    term.source = (PufSource){1,
+                              u->sac->rows,
+                              1,
+                              .obs = record_at(u, 0),
+                              .masks = masks_at(u, 1, 0),
+                              .active = u->active};
     descent.network = net, descent.terms = &term, descent.term_count = 1;
     descent.pieces = u->pieces, descent.starts = starts, descent.minibatches = 1;
     descent.step.step += earlier;
@@ -109,7 +200,8 @@ static bool update_critics(PufTeam *team, Updating *u) {
     const int items = (int)((rows + u->target_rows - 1) / u->target_rows);
     if ((u->failed = !parallel_for_in(team, find_targets, u, items))) return false;
     PufTerm term = {.losses = {sac->error}, .loss_count = 1};
-    term.losses->arrays[0] = u->targets;
+    term.losses->arrays[0] = u->targets, term.losses->arrays[1] = u->entries;
+    term.losses->numbers[0] = (float)u->choices, term.losses->numbers[1] = (float)u->bins;
     PufDescended done;
     if (!descend(team, u, sac->critics, &u->critics, term, u->result->updates, &done)) return false;
     u->result->error += done.sums[1] / sac->batch_size;
@@ -120,18 +212,22 @@ static bool update_critics(PufTeam *team, Updating *u) {
 static bool update_actor(PufTeam *team, Updating *u) {
     const PufSac *sac = u->sac;
     PufSacResult *result = u->result;
-    const size_t slopes = (size_t)(u->actor.tile_rows * u->critics.obs_size) * sizeof(float);
-    PufTerm term = {.losses = {sac->cost},
-                    .loss_count = 1,
-                    .prepare = find_action_gradient,
+    PufTerm term = {.losses = {sac->cost, sac->imitation},
+                    .loss_count = sac->imitation.array_count ? 2 : 1,
+                    .prepare = ask_critics,
                     .context = u,
-                    .room = u->workspace_bytes + slopes};
-    term.losses->arrays[0] = noise_at(u, 1, 0), term.losses->arrays[1] = u->action_gradient;
-    term.losses->numbers[0] = u->temperature;
+                    .room = room_bytes(u)};
+    PufLoss *cost = &term.losses[0], *imitation = &term.losses[1];
+    cost->arrays[0] = noise_at(u, 1, 0), cost->arrays[1] = u->action_gradient;
+    cost->arrays[2] = u->entry_values, cost->numbers[0] = u->temperature;
+    for (int i = 0; i < imitation->array_count; i++)
+        imitation->arrays[i] =
+            (const char *)imitation->arrays[i] + u->first * imitation->row_bytes[i];
     PufDescended done;
     if (!descend(team, u, sac->actor, &u->actor, term, result->actor_updates, &done)) return false;
     const double entropy = done.sums[1] / sac->batch_size;
-    const double lack = (sac->target_entropy - entropy) / (double)u->dims;
+    const double target = sac->box_entropy + sac->choice_share * done.sums[2] / sac->batch_size;
+    const double lack = (target - entropy) / (double)u->dims;
     result->log_temperature += sac->temperature_rate * fmax(-1, fmin(lack, 1));
     result->entropy += entropy, result->actor_updates++;
     return true;
@@ -159,6 +255,8 @@ static size_t place_scratch(Updating *u, char *memory) {
     PufArena arena = {.base = memory};
     u->targets = puf_carve(&arena, rows * sizeof(float));
     u->action_gradient = puf_carve(&arena, rows * u->dims * sizeof(float));
+    u->entries = puf_carve(&arena, rows * u->choices * sizeof(int32_t));
+    u->entry_values = puf_carve(&arena, rows * u->logits * sizeof(float));
     u->pieces = puf_carve(&arena, rows / PUF_STRIP_ROWS * sizeof(int32_t));
     u->active = puf_carve(&arena, rows);
     return arena.used;
@@ -171,7 +269,11 @@ bool puf_update_sac(const PufSac *sac, PufSacResult *result) {
                   result,
                   *sac->actor.network,
                   *sac->critics.network,
-                  .dims = (size_t)sac->actor.network->actor.dims};
+                  .dims = (size_t)sac->actor.network->actor.dims,
+                  .logits = (size_t)sac->actor.network->actor.logits};
+    for (size_t dim = 0; dim < u.dims; dim++) u.choices += u.actor.actor.types[dim] == PUF_DISCRETE;
+    u.bins = (size_t)sac->error.heads[0].size - u.logits;
+    u.actor.legal_at = 0, u.actor.table = (PufTable){0};  // the critics give every entry anyway
     u.actor.obs_bytes = u.critics.obs_bytes = sac->record_bytes;
     if (u.critics.tile_rows < u.actor.tile_rows) u.actor.tile_rows = u.critics.tile_rows;
     const size_t actors = u.kernels->workspace_bytes(&u.actor, 1),

@@ -6,19 +6,24 @@
 #include "descent/descent.h"
 
 // A record holds two of the critics' observations, each an observation of the env and then an
-// action. The second's action is scratch, and so in the end is the first's.
+// action, all in floats. The second's boxes are scratch, and so in the end are the first's.
+// Each twin has an output for each of the actor's logits, and then a value that they all share:
+// one output, or PUF_BINS.
 typedef struct {
     PufDescent actor, critics;  // but for their terms and minibatches; `step` is the first
     PufLoss cost, error;        // of each, but for their arrays and numbers
+    PufLoss imitation;          // the actor's too, if it has arrays: [updates][rows][...]
     float anchor;        // the cost of half the squared distance from the action that was taken
     int actor_interval;  // it steps when the critics' step is a multiple of this
     int updates, rows, batch_size;  // of those rows, which are whole strips, in each update
     char *records;                  // [updates][rows][record_bytes]
     size_t record_bytes, next_offset, action_offset;  // the last is from either observation
     const float *rewards, *discounts;                 // [updates][rows]
-    const float *noise;  // [updates][2][rows][dims] for the next actions, and for new ones
+    const float *noise;    // [updates][2][rows][dims] for the next actions, and for new ones
+    const uint8_t *masks;  // [2][updates][rows][mask_bytes] the next, and the first's
     // The temperature's logarithm moves by the rate times the entropy's lack in each dimension.
-    double log_temperature, temperature_rate, target_entropy;
+    double log_temperature, temperature_rate;
+    double box_entropy, choice_share;  // the target: of all the boxes; and of a uniform choice's
 } PufSac;
 
 typedef struct {

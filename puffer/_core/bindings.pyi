@@ -16,6 +16,7 @@ MOST_SUMS: int
 MAX_ACTION_DIMS: int
 PANEL_WIDTH: int
 STRIP_ROWS: int
+BINS: int
 MOST_MOVES: int
 MOST_CLASS_ACTIONS: int
 CLASS_SYMBOLS: dict[str, int]
@@ -403,6 +404,8 @@ def update_sac(
     rewards: np.ndarray,
     discounts: np.ndarray,
     noise: np.ndarray,
+    masks: np.ndarray,
+    imitation: object,
     batch_size: int,
     offsets: tuple[int, int],
     losses: tuple[type, type],
@@ -411,6 +414,6 @@ def update_sac(
     actor_interval: int,
     max_norm: float,
     tau: float,
-    temperature: tuple[float, float, float],
+    temperature: tuple[float, float, float, float],
     anchor: float,
 ) -> tuple[int, int, float, float, float, float]: ...

@@ -251,7 +251,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
 
 cdef extern from "collect/statistics.h" nogil:
-    enum: PUF_STRIP_ROWS, PUF_PANEL_WIDTH
+    enum: PUF_BINS, PUF_STRIP_ROWS, PUF_PANEL_WIDTH
 
     ctypedef struct PufHead:
         int32_t first, size
@@ -619,7 +619,7 @@ cdef extern from "sac/draws.h" nogil:
 cdef extern from "sac/sac.h" nogil:
     ctypedef struct PufSac:
         PufDescent actor, critics
-        PufLoss cost, error
+        PufLoss cost, error, imitation
         float anchor
         int actor_interval, updates, rows, batch_size
         char *records
@@ -627,7 +627,8 @@ cdef extern from "sac/sac.h" nogil:
         const float *rewards
         const float *discounts
         const float *noise
-        double log_temperature, temperature_rate, target_entropy
+        const uint8_t *masks
+        double log_temperature, temperature_rate, box_entropy, choice_share
 
     ctypedef struct PufSacResult:
         int updates, actor_updates

@@ -40,7 +40,8 @@ cdef void name_loss(c.PufLoss *to, loss, int first_sum, Network network) except 
         to.heads[i] = network.heads[name]
 
 
-cdef void point_at_arguments(c.PufLoss *to, loss, source) except *:
+cdef void point_at_arguments(c.PufLoss *to, loss, by_step, by_observation) except *:
+    """Takes the two shapes that its arrays may start with."""
     cdef int i
     to.array_count = len(loss.arrays)
     if max(len(loss.arrays), len(loss.numbers)) > c.PUF_MOST_ARGUMENTS:
@@ -48,10 +49,10 @@ cdef void point_at_arguments(c.PufLoss *to, loss, source) except *:
     for i, array in enumerate(loss.arrays):
         if array is None:
             continue
-        if array.shape[:3] not in (source.terminated.shape, source.active.shape):
+        if array.shape[:3] not in (by_step, by_observation):
             raise ValueError("a loss's arrays must have its source's rows")
         to.arrays[i], to.row_bytes[i] = address(array, 4 * array.size, 0), array.strides[2]
-        to.by_observation[i] = array.shape[1] == source.active.shape[1]
+        to.by_observation[i] = array.shape[1] == by_observation[1]
     for i, number in enumerate(loss.numbers):
         to.numbers[i] = number
 
@@ -120,7 +121,8 @@ cdef class Descent:
             c_terms[i].loss_count = len(losses)
             for j, loss in enumerate(losses):
                 name_loss(&c_terms[i].losses[j], loss, sums, self.network)
-                point_at_arguments(&c_terms[i].losses[j], loss, source)
+                point_at_arguments(&c_terms[i].losses[j], loss, source.terminated.shape,
+                                   source.active.shape)
                 sums += len(loss.sums)
         d.terms, d.term_count = c_terms, len(terms)
         d.limited_sum, d.limit = limit

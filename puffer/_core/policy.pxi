@@ -45,9 +45,10 @@ cdef class Network:
         net.parameters, net.log_std, net.layer_count = parameters, log_std, len(layers)
         self.describe_actor(action_types, action_sizes, masked, action_units)
         if is_squashed:
-            if self.boxes != net.actor.dims:
-                raise ValueError("only boxes can be squashed")
-            net.actor.is_squashed, net.actor.outputs, self.boxes = True, 2 * net.actor.dims, 0
+            if c.PUF_ANGLE in action_types:
+                raise ValueError("an angle cannot be squashed")
+            net.actor.outputs += self.boxes
+            net.actor.is_squashed, self.boxes = True, 0
         self.obs_bytes, self.state_size = obs_bytes, state_size
         net.layers = <c.PufLayer *>allocate(len(layers) * sizeof(c.PufLayer))
         for index, layer in enumerate(layers):

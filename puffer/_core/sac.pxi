@@ -15,7 +15,7 @@ def draw_batches(Pool pool not None, ring, uint64_t first, uint64_t end, uint64_
 
 
 def update_sac(Descent actor not None, Descent critics not None, target, records, rewards, discounts,
-               noise, int batch_size, offsets, losses, shards, steps, int actor_interval,
+               noise, masks, imitation, int batch_size, offsets, losses, shards, steps, int actor_interval,
                float max_norm, float tau, temperature, float anchor):
     """See PufSac. `losses`, `shards` and `steps` have the critics' and then the actor's. Gives the
     fields of a PufSacResult."""
@@ -38,6 +38,13 @@ def update_sac(Descent actor not None, Descent critics not None, target, records
     sac.actor_interval, sac.anchor = actor_interval, anchor
     name_loss(&sac.error, losses[0], 1, critics.network)
     name_loss(&sac.cost, losses[1], 1, actor.network)
+    cdef int bins = sac.error.heads[0].size - actor.network.network.actor.logits
+    if sac.error.heads[0].size != sac.error.heads[1].size or bins not in (1, c.PUF_BINS):
+        raise ValueError("each twin needs an output for each logit, and then a value")
+    sac.imitation.array_count = 0
+    if imitation:
+        name_loss(&sac.imitation, imitation, 1 + len(losses[1].sums), actor.network)
+        point_at_arguments(&sac.imitation, imitation, (1, *records.shape), (1, *records.shape))
     sac.critics = critics.prepared(shards[0], steps[0], max_norm)
     sac.actor = actor.prepared(shards[1], steps[1], max_norm)
     sac.critics.target = <float *>address(target, 4 * critics.network.network.weight_floats)
@@ -46,7 +53,8 @@ def update_sac(Descent actor not None, Descent critics not None, target, records
     sac.rewards = <float *>address(rewards, 4 * rows, 0)
     sac.discounts = <float *>address(discounts, 4 * rows, 0)
     sac.noise = <float *>address(noise, 8 * rows * dims, 0)
-    sac.log_temperature, sac.temperature_rate, sac.target_entropy = temperature
+    sac.masks = <uint8_t *>address(masks, 2 * rows * actor.network.mask_bytes, 0)
+    sac.log_temperature, sac.temperature_rate, sac.box_entropy, sac.choice_share = temperature
     with nogil:
         done = c.puf_update_sac(&sac, &result)
     if not done:

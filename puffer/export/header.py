@@ -19,7 +19,7 @@ from puffer.policy.weights import PackedWeights, Weights
 from puffer.system.text import BUNDLED
 
 OUTPUTS = "the choices' logits, then the boxes' means, then a direction's x and y for each angle"
-SQUASHED_OUTPUTS = "the boxes' means, and then their log stds, both before the tanh"
+SQUASHED_OUTPUTS = "the choices' logits, then the boxes' means and their log stds, before the tanh"
 ONE_HOT = "Each discrete value is one-hot: a 1 in its own place, and a 0 for each other value."
 TOLERANCE = 1e-3  # of the self-test, relative to the largest output
 
@@ -164,11 +164,11 @@ def _actions(source: CSource, net: Architecture, weights: Weights) -> list[str]:
             if net.is_squashed:
                 bounded = source.call(
                     "clamp",
-                    f"outputs[{len(net.action_sizes) + dim}]",
+                    f"outputs[{first + net.output_sizes[1]}]",
                     *map(literal, LOG_STD_BOUNDS),
                 )
                 noise = f"expf({bounded}) * {source.call('normal', 'rng')}"
-                own = f"tanhf(outputs[{dim}] + (rng ? {noise} : 0))"
+                own, first = f"tanhf(outputs[{first}] + (rng ? {noise} : 0))", first + 1
             elif kind == BOX:
                 noise = (
                     f"{literal(np.exp(weights['log_std'][index]))} * {source.call('normal', 'rng')}"

@@ -110,6 +110,7 @@ class EntropySchedule:
     def __init__(self, last_entropy: float, is_needed: bool, is_skilled: bool) -> None:
         self._entropies = last_entropy if is_skilled else FIRST_ENTROPY, last_entropy
         self._correlations: list[float] = []
+        self._is_skilled = is_skilled
         self._probes = is_needed and not is_skilled
         self._earned, self._endings = 0.0, 0  # while it probes
         self._successes, self._ended_at = 0, None if self._probes else 0.0
@@ -137,6 +138,12 @@ class EntropySchedule:
         first = fraction if self._ended_at is None else self._ended_at
         share = (fraction - first) / (settling * (1 - first)) if fraction < 1 else 1
         return float(np.interp(share, (0, 1), self._entropies))
+
+    def choice_share(self, fraction: float) -> float:
+        """The target of choices, as a share of a uniform one's entropy. It falls as PPO's does, to
+        the share of its width over which a box of the target's entropy would be uniform."""
+        falling = 0 if self._is_skilled else FIRST_TARGET * (1 - fraction)
+        return max(falling, math.exp(self.entropy(fraction)) / 2)
 
     def state(self) -> State:
         return {

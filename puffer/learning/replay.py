@@ -32,6 +32,9 @@ class Transitions(NamedTuple):
     last: tuple[np.ndarray, ...]  # and of its outcome, which is later if the agent then waited
     following: np.ndarray  # observations. After a termination, the next episode's first
     rewards: np.ndarray  # with what it earned while it waited
+    masks: (
+        np.ndarray
+    )  # at `following`. A time limit leaves none, so there they are the action's own
 
 
 def transitions_in(rollout: Rollout) -> Transitions:
@@ -44,12 +47,13 @@ def transitions_in(rollout: Rollout) -> Transitions:
     acted = segments, steps, rows
     last = segments, outcomes[acted], rows
     earned = rollout.rewards.cumsum(axis=1, dtype=float)
-    following = rollout.obs[segments, last[1] + 1, rows]
+    following, masks = (x[segments, last[1] + 1, rows] for x in (rollout.obs, rollout.masks))
     if len(cut := np.flatnonzero(rollout.truncated[last])):
         slots = last[1][cut] // rollout.shape.final_period
         following[cut] = rollout.final_obs[segments[cut], slots, rows[cut]]
+        masks[cut] = rollout.masks[acted][cut]
     rewards = rollout.rewards[acted] + (earned[last] - earned[acted])
-    return Transitions(acted, last, following, rewards)
+    return Transitions(acted, last, following, rewards, masks)
 
 
 def _name(first: int, end: int) -> PurePath:

@@ -127,7 +127,7 @@ class Samples:
 
         def take(array: Any) -> Any:
             if array is None or not array.numel():
-                return array
+                return array if array is None else array.new_empty(len(by_step), *array.shape[1:])
             return array.index_select(
                 0, by_step if array.shape[0] == self._size else by_observation
             )

@@ -58,7 +58,8 @@ class Architecture(Interface):
     # The env's bounds, if its actions have numbers. See `action_units`.
     action_low: tuple[float, ...] = ()
     action_high: tuple[float, ...] = ()
-    # An action is the tanh of a Gaussian. The outputs are then the means, and their log stds.
+    # A box is the tanh of a Gaussian, whose log stds follow the means among the outputs. Such a
+    # policy is trained without its critic.
     is_squashed: bool = False
     obs_bounds: tuple[str, ...] = ()  # as the function gives them; empty if not known
     # Where it differs from a new network, so as to act like the one from which it grew:
@@ -89,7 +90,7 @@ class Architecture(Interface):
 
     @property
     def outputs(self) -> int:
-        return sum(self.output_sizes) * (2 if self.is_squashed else 1)
+        return sum(self.output_sizes) + self.output_sizes[1] * self.is_squashed
 
     @functools.cached_property
     def heads(self) -> tuple[Head, ...]:

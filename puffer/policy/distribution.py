@@ -24,11 +24,12 @@ class Distribution:
         self._net, self._log_std, self._allowed = net, log_std, allowed
         self._dims = [net.dims_of(kind) for kind in ACTION_KINDS]
         logits, self._means, aims = outputs, outputs, outputs
-        if len(set(net.action_kinds)) > 1:
-            logits, self._means, aims = outputs.split(net.output_sizes, 1)
         if net.is_squashed:
-            self._means, log_stds = outputs.split(len(net.action_sizes), 1)
+            choices, boxes, _ = net.output_sizes
+            logits, self._means, log_stds = outputs.split([choices, boxes, boxes], 1)
             self._log_std = log_stds.clamp(*LOG_STD_BOUNDS)
+        elif len(set(net.action_kinds)) > 1:
+            logits, self._means, aims = outputs.split(net.output_sizes, 1)
         self._logits = logits if allowed is None else logits.masked_fill(~allowed, MASKED_LOGIT)
         if self._dims[2]:
             self._x, self._y = aims[:, 0::2], aims[:, 1::2]
@@ -63,9 +64,9 @@ class Distribution:
     def _gaussian(self, boxes: Tensor, std: float = 0) -> tuple[Tensor, Tensor]:
         """The cross-entropy with a teacher of that std, and the entropy."""
         assert self._log_std is not None
-        precision, normalizer = (-self._log_std).exp(), (self._log_std + LOG_TAU / 2).sum()
+        precision, normalizer = (-self._log_std).exp(), (self._log_std + LOG_TAU / 2).sum(-1)
         z = (boxes.to(self._means) - self._means) * precision
-        squares = z.square().sum(1) + (std * precision).square().sum()
+        squares = z.square().sum(1) + (std * precision).square().sum(-1)
         return 0.5 * squares + normalizer, (normalizer + 0.5 * z.shape[1]).expand(len(z))
 
     def _toward_mode(self, boxes: Tensor) -> Tensor:
@@ -93,13 +94,24 @@ class Distribution:
         return log_prob, entropy
 
     def squash(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The actions that standard normal draws give, and their log-probability."""
+        """From standard normal draws [rows, dims]: the boxes, with 0 for each choice; and their
+        log-probability."""
         assert self._log_std is not None
-        noise = noise.to(self._means)
+        actions = torch.zeros_like(noise := noise.to(self._means))
+        noise = noise[:, self._dims[1]]
         drawn = self._means + self._log_std.exp() * noise
         log_slope = 2 * (math.log(2) - drawn - torch.nn.functional.softplus(-2 * drawn))
         density = -0.5 * (noise.square() + LOG_TAU) - self._log_std - log_slope
-        return drawn.tanh(), density.sum(1)
+        actions[:, self._dims[1]] = drawn.tanh()
+        return actions, density.sum(1)
+
+    def weigh(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The choices' chances [rows, logits], their entropy, and that of uniform ones."""
+        each = self._log_probabilities() if self._dims[0] else []
+        logs, uniform = torch.cat(each).T if each else self._logits, self._logits.new_zeros(())
+        for own in each:
+            uniform = uniform + (~(own < EMPTY_LOGIT / 2)).sum(0).to(own).log()
+        return logs.exp(), -(logs.exp() * logs).sum(1), uniform.expand(len(logs))
 
     def overshoot(self) -> Tensor | None:
         """Half the squared distance of the boxes' means from -1 to 1, if it has any."""

@@ -146,15 +146,17 @@ Graph = tuple[Layer, ...]  # each comes after its sources, and has its recurrent
 
 @functools.lru_cache(maxsize=16)
 def graph_of(net: Architecture) -> Graph:
-    layers, lasts = dict[str, Layer](), []
+    layers, picks = dict[str, Layer](), []
     for trunk, heads in net.towers.items():
         hidden = net.settings.critic_only_inputs if trunk == "trunk" else 0
         features = _encode(net, trunk, hidden, layers)
-        lasts.append(_chain(layers, features, _trunk(net.settings, trunk, features.outputs)))
+        last = _chain(layers, features, _trunk(net.settings, trunk, features.outputs))
+        own = (x for x in net.pointers if 0 <= x.first - heads[0].first < heads[0].size)
+        picks += [_pick(net, trunk, each, layers, last) for each in own]
         if heads := tuple(head for head in heads if head.rows):
-            sizes = lasts[-1].outputs, (sum(head.rows for head in heads),)
-            _chain(layers, lasts[-1], [Layer("output", f"{trunk}.output", *sizes, heads=heads)])
-    return *layers.values(), *(_pick(net, each, layers, lasts[0]) for each in net.pointers)
+            sizes = last.outputs, (sum(head.rows for head in heads),)
+            _chain(layers, last, [Layer("output", f"{trunk}.output", *sizes, heads=heads)])
+    return *layers.values(), *picks
 
 
 def _owner(net: Architecture, trunk: str, part: int) -> str:
@@ -162,15 +164,17 @@ def _owner(net: Architecture, trunk: str, part: int) -> str:
     return f"{trunk}.parts.{part}" if len(net.obs_parts) > 1 else trunk
 
 
-def _pick(net: Architecture, pointer: Pointer, layers: dict[str, Layer], last: Layer) -> Layer:
+def _pick(
+    net: Architecture, trunk: str, pointer: Pointer, layers: dict[str, Layer], last: Layer
+) -> Layer:
     """It reads the last of its part's layers that has things or cells, and the trunk's `last`."""
-    own = (
-        x for x in layers.values() if x.name.startswith(f"{_owner(net, 'trunk', pointer.part)}.")
-    )
+    own = (x for x in layers.values() if x.name.startswith(f"{_owner(net, trunk, pointer.part)}."))
     *_, rows = (x for x in own if x.kind == "set" or len(x.outputs) == 3)
     queries = pointer.each * (rows.features if rows.kind == "set" else rows.outputs[0])
-    layer = Layer("pick", f"trunk.picks.{pointer.name}", last.outputs, (queries,), pointer=pointer)
-    return replace(layer, sources=(rows.name, last.name), heads=net.heads[:1])
+    layer = Layer(
+        "pick", f"{trunk}.picks.{pointer.name}", last.outputs, (queries,), pointer=pointer
+    )
+    return replace(layer, sources=(rows.name, last.name), heads=net.towers[trunk][:1])
 
 
 def _chain(layers: dict[str, Layer], last: Layer, following: Iterable[Layer]) -> Layer:

@@ -310,7 +310,9 @@ def _through_tower(
     heads = {
         x.name: getattr(policy, x.name)(last) if x.rows else last[:, :0] for x in net.towers[name]
     }
-    heads |= {"actor": with_picks(heads["actor"], picked)} if picked else {}
+    if picked:
+        head = net.towers[name][0]
+        heads[head.name] = with_picks(heads[head.name], picked, head.first)
     return heads | named if "actor" in heads else heads, state
 
 

@@ -22,7 +22,7 @@ class Pointer(NamedTuple):
     part: int
     rows: int
     each: int
-    first: int  # among the actor's outputs
+    first: int  # among the network's outputs
     is_declared: bool = False
     by_query: bool = False  # its logits lie as [each, rows], and not as [rows, each]
 

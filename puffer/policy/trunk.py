@@ -84,10 +84,10 @@ class Queries(nn.Linear):
         return (logits.transpose(1, 2) if self.pointer.by_query else logits).flatten(1)
 
 
-def with_picks(outputs: Tensor, picked: Picked) -> Tensor:
-    """From those of the actor's own matrix to all of its outputs."""
+def with_picks(outputs: Tensor, picked: Picked, first: int) -> Tensor:
+    """From those of a head's own matrix to all of its outputs, which start at `first`."""
     for pointer, logits in picked:
-        before, after = outputs[:, : pointer.first], outputs[:, pointer.first :]
+        before, after = outputs[:, : pointer.first - first], outputs[:, pointer.first - first :]
         if not pointer.is_declared:
             logits, after = logits + after[:, : logits.shape[1]], after[:, logits.shape[1] :]
         outputs = torch.cat([each for each in (before, logits, after) if each.shape[1]], 1)

@@ -141,7 +141,7 @@ def _run_3(ini: str, state: State) -> str:
     is_sac = state["settings"]["train.algorithm"] == "sac"
     for learner in state["learner"].get("teams", [state["learner"]]):
         learner |= {"reward_peak": 0.0} | (
-            {"hindsight": None} if is_sac else {"verdicts": np.zeros(2)}
+            {"hindsight": None, "inherited": None} if is_sac else {"verdicts": np.zeros(2)}
         )
         if is_sac:
             _with_twin_heads(learner)
@@ -175,6 +175,8 @@ def _settings_3(ini: str, state: State) -> str:
     lines = [("policy", "picks", "none"), ("policy", "attention", "false")]
     if not re.search(r"(?m)^ent_coef = auto$", state["config"]):  # a number left boxes unsteered
         lines.append(("train", "steer_boxes", "false"))
+    if state["settings"]["train.algorithm"] == "sac":
+        lines += [("sac", "histogram", "false")]
     ini, state["config"] = (_with_lines(text, lines) for text in (ini, state["config"]))
     return ini
 

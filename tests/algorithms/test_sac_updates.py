@@ -1,14 +1,19 @@
 """SAC's transitions, updates and actions, against their formulas in float64."""
 
 import copy
+import itertools
 import math
+from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
 import pytest
 import torch
+from torch.distributions import Normal
 from exported import in_onnx
 from support import (
+    ENVS,
+    MASKED_QUIZ,
     QUIZ,
     collected,
 )
@@ -28,8 +33,9 @@ from puffer.policy.packing import packing_of
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
-BOXES = {"train.algorithm": "sac", "train.total_timesteps": 320, "vec.total_agents": 4}
-BOXES |= {"policy.hidden_size": 16, "sac.batch_size": 40, "env.continuous": True, "env.dims": 3}
+SMALL = {"train.algorithm": "sac", "train.total_timesteps": 320, "vec.total_agents": 4}
+SMALL |= {"policy.hidden_size": 16, "sac.batch_size": 40}
+BOXES = SMALL | {"env.continuous": True, "env.dims": 3}
 PICTURE = {"policy.encoder": "conv", "env.obs_size": 72, "env.rows": 6, "env.columns": 6}
 NETWORKS = {
     "plain": {"policy.layer_norm": False, "policy.hidden_size": 21, "sac.actor_interval": 1},
@@ -39,6 +45,20 @@ NETWORKS = {
     "embedding": {"policy.encoder": "embedding", "policy.critic_only_inputs": 2},
     "set": {"policy.encoder": "set", "env.obs_size": 12, "env.rows": 4, "env.columns": 3},
 }
+NETWORKS["numbers"] = {"sac.histogram": False}
+BIN_VALUES = 8 * ((torch.arange(64).double() - 31.5) / 6).sinh()
+ACTIONS = {
+    "choice": (QUIZ, {"sac.histogram": False}),
+    "choices": (QUIZ, {"env.dims": 3, "sac.batch_size": 150}),
+    "masked": (MASKED_QUIZ, {"env.dims": 2, "env.choices": 40}),
+    "mixed": ("python:market:Market", {}),
+    "things": (str(ENVS / "orchard.py"), {}),
+    "cells": ("connect4", {"selfplay.enabled": False, "policy.encoder": "grid"}),
+}
+
+
+def critics_of(trainer):
+    return Critics.for_policy(trainer.architecture, trainer.config)
 
 
 def random_weights(net, rng):
@@ -48,22 +68,83 @@ def random_weights(net, rng):
     return {name: each.astype("f") for name, each in (weights | scaling).items()}
 
 
-def by_the_paper(config, actor, critics, target, numbers, batches, rate):
-    """With torch's own distributions and optimizer. Yields each update's figures."""
+class Paper:
+    """With torch's own distributions, and an expectation that lists every joint choice."""
+
+    def __init__(self, actor, anchor):
+        self.actor, self.net, self.anchor = actor, actor.architecture, anchor
+        self.choices, self.boxes = self.net.dims_of("choice"), self.net.dims_of("box")
+        self.joint = torch.tensor([*itertools.product(*map(range, self.net.choice_sizes))]).long()
+
+    def policy(self, obs, masks):
+        sizes = [*self.net.choice_sizes, len(self.boxes), len(self.boxes)]
+        *logits, mean, log_std = self.actor(obs)[0].split(sizes, 1)
+        if self.net.masked:
+            each = zip(logits, masks[:, : sum(sizes[:-2])].split(sizes[:-2], 1), strict=True)
+            logits = [x.masked_fill(~allowed, -1e9) for x, allowed in each]
+        std = log_std.clamp(-10, 2).exp()
+        return [x.log_softmax(1) for x in logits], Normal(mean, std, validate_args=False)
+
+    def twins(self, net, obs, boxes, chosen):
+        """Their shared outputs; and [2, rows, n] what chosen [rows, n, choices] adds."""
+        actions = torch.rand(len(obs), len(self.net.action_sizes)).double()
+        actions[:, self.boxes] = boxes
+        heads, _ = run_heads(net, torch.cat([obs, actions], 1))
+        entries = chosen + torch.tensor(np.cumsum([0, *self.net.choice_sizes])[:-1]).long()
+        rows = torch.arange(len(obs))[:, None, None]
+        both = torch.stack([*heads.values()])
+        return both[..., sum(self.net.choice_sizes) :], both[:, rows, entries].sum(3)
+
+    @staticmethod
+    def mean(shared):
+        return shared.softmax(2) @ BIN_VALUES[:, None] if shared.shape[2] > 1 else shared
+
+    @staticmethod
+    def cost(shared, targets):
+        """It bisects for the Gaussian whose mean is the target."""
+        if shared.shape[2] == 1:
+            return 0.5 * (shared - targets).square()
+        centre, bins = torch.full_like(targets, 31.5), torch.arange(64)
+        for step in 16 * 0.5 ** np.arange(40):
+            wanted = (-0.5 * ((bins - centre) / 0.75) ** 2).softmax(2)
+            centre = centre + step * (targets - wanted @ BIN_VALUES[:, None]).sign()
+        return -(wanted * shared.log_softmax(2)).sum(2, keepdim=True)
+
+    def soft_value(self, net, obs, masks, noise, temperature, taken=None):
+        """Gives the entropy too, and that of uniform choices."""
+        logs, normal = self.policy(obs, masks)
+        raw = normal.loc + normal.scale * noise[:, self.boxes]
+        log_slope = torch.distributions.TanhTransform().log_abs_det_jacobian(raw, raw.tanh())
+        log_joint = sum((x[:, self.joint[:, n]] for n, x in enumerate(logs)), obs[:, :1] * 0)
+        chances, joint = log_joint.exp(), self.joint.expand(len(obs), -1, -1)
+        entropy = -(normal.log_prob(raw) - log_slope).sum(1) - (chances * log_joint).sum(1)
+        shared, added = self.twins(net, obs, raw.tanh(), joint)
+        value = (chances * (self.mean(shared) + added)).sum(2).amin(0)
+        if taken is not None:
+            others = (chances * (joint != taken[:, None, self.choices]).sum(2)).sum(1)
+            squares = (raw.tanh() - taken[:, self.boxes]).square().sum(1)
+            value = value - self.anchor * (others + squares / 2)
+        return value + temperature * entropy, entropy, (log_joint > -1e7).sum(1).log()
+
+    def imitation(self, obs, masks, taught):
+        logs, normal = self.policy(obs, masks)
+        targets = taught.nan_to_num()
+        teacher = Normal(targets[:, self.boxes], 0.4, validate_args=False)
+        cost = torch.distributions.kl_divergence(teacher, normal).sum(1)
+        z = (teacher.loc - normal.loc) / normal.scale.detach()
+        cost = cost + 0.5 * (1 / 64 + z.square()).log().sum(1)
+        for each, chosen in zip(logs, targets[:, self.choices].T.long(), strict=True):
+            is_legal = each > -1e7
+            mean = each.where(is_legal, 0).sum(1) / is_legal.sum(1)
+            cost = cost - 0.98 * each[range(len(obs)), chosen] - 0.02 * mean
+        return cost.where(~taught[:, 0].isnan(), 0)
+
+
+def by_the_paper(config, actor, critics, target, numbers, batches, rate, steering):
+    """With torch's own optimizer. Yields each update's figures."""
     size, dims = config.sac.batch_size, len(actor.architecture.action_sizes)
     optimizers = {x: torch.optim.Adam(x.parameters(), rate) for x in (actor, critics)}
-    log_temperature = math.log(0.3)
-
-    def drawn(obs, noise):
-        mean, log_std = actor(obs)[0].chunk(2, 1)
-        normal = torch.distributions.Normal(mean, log_std.clamp(-10, 2).exp())
-        raw = normal.loc + normal.scale * noise
-        log_slope = torch.distributions.TanhTransform().log_abs_det_jacobian(raw, raw.tanh())
-        return raw.tanh(), (normal.log_prob(raw) - log_slope).sum(1)
-
-    def twins(net, obs, actions):
-        heads, _ = run_heads(net, torch.cat([obs, actions], 1))
-        return torch.stack([heads["q1"][:, 0], heads["q2"][:, 0]])
+    paper, log_temperature = Paper(actor, steering.anchor), steering.log_temperature
 
     def minimize(net, loss):
         optimizers[net].zero_grad()
@@ -71,44 +152,59 @@ def by_the_paper(config, actor, critics, target, numbers, batches, rate):
         optimizers[net].step()
 
     for number, (records, *arrays) in enumerate(zip(*batches, strict=True), 1):
-        taken, following = (
-            torch.tensor(numbers(records[x][:size])).double() for x in ("seen", "next")
-        )
+        records = records[:size]
+        seen, following = (torch.tensor(numbers(records[x])).double() for x in ("seen", "next"))
         rewards, discounts, noise = map(
             torch.tensor, (arrays[0][:size], arrays[1][:size], arrays[2][:, :size])
         )
-        obs = taken[:, :-dims]
-        following = following[:, :-dims]
-        temperature = math.exp(log_temperature)
+        next_masks, masks = torch.tensor(records["masks"].copy()).unbind(1)
+        obs, taken, temperature = seen[:, :-dims], seen[:, -dims:], math.exp(log_temperature)
         with torch.no_grad():
-            actions, log_probs = drawn(following, noise[0])
-            soft = twins(target, following, actions).amin(0) - temperature * log_probs
-        errors = twins(critics, obs, taken[:, -dims:]) - (rewards + discounts * soft)
-        minimize(critics, error := 0.5 * errors.square().sum(0).mean())
+            soft, *_ = paper.soft_value(
+                target, following[:, :-dims], next_masks, noise[0], temperature
+            )
+        chosen = taken[:, None, paper.choices].long()
+        shared, added = paper.twins(critics, obs, taken[:, paper.boxes], chosen)
+        targets = (rewards + discounts * soft)[:, None]
+        error = 0.5 * (paper.mean(shared).detach() + added - targets).square().sum(0).mean()
+        minimize(critics, error + paper.cost(shared, targets - added.detach()).sum(0).mean())
         for trailing, leading in zip(target.parameters(), critics.parameters(), strict=True):
             trailing.data.lerp_(leading.data, config.sac.tau)
         if number % config.sac.actor_interval:
             yield error.item(), 0, log_temperature, optimizers
             continue
-        actions, log_probs = drawn(obs, noise[1])
-        value = twins(critics, obs, actions).amin(0) - 0.2 * (
-            actions - taken[:, -dims:]
-        ).square().sum(1)
-        minimize(actor, (temperature * log_probs - value).mean())
-        log_temperature += 0.002 * np.clip(log_probs.mean().item() / dims - 1, -1, 1)
-        yield error.item(), -log_probs.mean().item(), log_temperature, optimizers
+        soft, entropy, uniform = paper.soft_value(critics, obs, masks, noise[1], temperature, taken)
+        if steering.taught:
+            taught = torch.tensor(records["taught"].copy()).double()
+            soft = soft - steering.taught * paper.imitation(obs, masks, taught)
+        minimize(actor, -soft.mean())
+        lack = steering.box_entropy + (steering.choice_share * uniform - entropy).mean().item()
+        log_temperature += 0.002 * (1 - steering.taught) * np.clip(lack / dims, -1, 1)
+        yield error.item(), entropy.mean().item(), log_temperature, optimizers
 
 
-def check_updates(build_trainer, network, backend):
-    settings = BOXES | NETWORKS[network] | {"train.max_grad_norm": None, "sac.tau": 0.3}
-    trainer = build_trainer(QUIZ, settings | {"train.precision": "float32", "train.eps": 1e-8})
+def check_updates(build_trainer, network, backend, taught=0.0):
+    env, settings = ACTIONS.get(network) or (QUIZ, BOXES | NETWORKS[network])
+    settings = SMALL | settings | {"train.max_grad_norm": None, "sac.tau": 0.3}
+    trainer = build_trainer(env, settings | {"train.precision": "float32", "train.eps": 1e-8})
     config, rng = trainer.config, np.random.default_rng(0)
-    nets = trainer.architecture, (net := Critics.for_policy(trainer.architecture))
+    nets = trainer.architecture, (net := replace(critics_of(trainer), is_taught=bool(taught)))
     weights = [random_weights(each, rng) for each in (*nets, net)]
-    shape = 4, -(-config.sac.batch_size // 16) * 16
-    records = rng.choice(played_in(collected(trainer), net), shape)
-    noise = rng.normal(size=(4, 2, shape[1], 3)).astype("f")
+    for each in weights[1:] if net.bins > 1 else ():  # far bins are unlikely, as they are in a run
+        each["q1.bias"][-64:] = each["q2.bias"][-64:] = -abs(np.arange(64) - 31.5) / 2
+    weights[1:] = (net.scaled_as(each, weights[0]) for each in weights[1:])
+    shape, dims = (4, -(-config.sac.batch_size // 16) * 16), len(nets[0].action_sizes)
+    records = rng.choice(played_in(collected(trainer), net, 2, 0.9), shape)
+    noise = rng.normal(size=(4, 2, shape[1], dims)).astype("f")
     batches = Batches(records, records["reward"].copy(), 0.9 * records["goes_on"], noise)
+    steering = Steering(math.log(0.3), -len(nets[0].dims_of("box")), 0.6, 0.4, taught)
+
+    def numbers(rows):
+        return net.as_numbers(rows.copy().view(net.obs_dtype))
+
+    if taught:  # the first strip of each batch has no answer
+        taken = numbers(records["seen"].reshape(records.size, -1))[:, -dims:]
+        records["taught"][:, 16:] = taken.reshape(*shape, dims)[:, 16:]
 
     modules = [loaded_policy(*each).double() for each in zip((*nets, net), weights, strict=True)]
     if backend == "native":
@@ -122,14 +218,10 @@ def check_updates(build_trainer, network, backend):
     updates = (NativeUpdates if backend == "native" else TorchUpdates)(
         config, net, *ours, weights[2]
     )
-
-    def numbers(rows):
-        return net.as_numbers(rows.copy().view(net.obs_dtype))
-
     errors, entropies, temperatures, optimizers = zip(
-        *by_the_paper(config, *modules, numbers, batches, 1e-4), strict=True
+        *by_the_paper(config, *modules, numbers, batches, 1e-4, steering), strict=True
     )
-    done = updates.run(batches, Step(1e-4, 1), Step(1e-4, 1), Steering(math.log(0.3), -3, 0.4))
+    done = updates.run(batches, Step(1e-4, 1), Step(1e-4, 1), steering)
     expected = 4, temperatures[-1], sum(errors), sum(entropies)
     assert (done.updates, done.log_temperature, done.error, done.entropy) == pytest.approx(
         expected, rel=2e-4
@@ -149,13 +241,20 @@ def check_updates(build_trainer, network, backend):
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])
-@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("network", [*NETWORKS, *ACTIONS])
 def test_updates_match_the_paper_in_float64(build_trainer, network, backend):
     check_updates(build_trainer, network, backend)
 
 
-def test_so_do_those_of_every_instruction_set(build_trainer, kernel_isa):
-    check_updates(build_trainer, "normed", "native")
+@pytest.mark.parametrize("backend", ["native", "torch"])
+@pytest.mark.parametrize("network", ["plain", "masked", "mixed"])
+def test_so_do_those_with_an_expert(build_trainer, network, backend):
+    check_updates(build_trainer, network, backend, taught=0.7)
+
+
+@pytest.mark.parametrize("network", ["normed", "mixed"])
+def test_so_do_those_of_every_instruction_set(build_trainer, kernel_isa, network):
+    check_updates(build_trainer, network, "native")
 
 
 def test_batches_are_drawn_evenly_from_the_newest_records_with_normal_noise():
@@ -174,38 +273,27 @@ def test_batches_are_drawn_evenly_from_the_newest_records_with_normal_noise():
     assert (replay.sample(Pool(1), 6, 50, 208, 3)[1] != noise).mean() > 0.99
 
 
-def test_a_transition_reaches_the_agents_next_turn_or_its_final_observation(build_trainer):
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_transition_reaches_a_later_turn_or_the_final_observation(build_trainer, steps):
     sizes = {"env.agents": 2, "env.idle": 0.4, "train.horizon": 20}
     trainer = build_trainer(QUIZ, BOXES | sizes)
-    rollout, net, expected = collected(trainer), Critics.for_policy(trainer.architecture), []
+    rollout, net, expected = collected(trainer), critics_of(trainer), []
     for segment, row, step in np.argwhere(rollout.active[:, :-1].swapaxes(1, 2)):
+        own, turns, earned, found = (segment, step, row), 0, 0, []
         for last in range(step, 20):
             at, after = (segment, last, row), (segment, last + 1, row)
-            if rollout.truncated[at] or rollout.terminated[at] or rollout.active[after]:
-                following = (
-                    rollout.final_obs[segment, last // 6, row]
-                    if rollout.truncated[at]
-                    else rollout.obs[after]
-                )
-                earned = rollout.rewards[segment, step : last + 1, row].sum()
-                own = (segment, step, row)
-                expected.append(
-                    [
-                        *rollout.obs[own],
-                        *rollout.actions[own],
-                        *following,
-                        0,
-                        0,
-                        0,
-                        earned,
-                        not rollout.terminated[at],
-                    ]
-                )
-                break
+            earned += 0.5**turns * rollout.rewards[at]
+            is_over = rollout.truncated[at] or rollout.terminated[at]
+            if is_over or rollout.active[after]:
+                final = rollout.final_obs[segment, last // 6, row]
+                following = final if rollout.truncated[at] else rollout.obs[after]
+                found = [*following, 0, 0, 0, earned, 0.5**turns * (not rollout.terminated[at])]
+                if is_over or (turns := turns + 1) == steps:
+                    break
+        expected += [[*rollout.obs[own], *rollout.actions[own], *found]] * bool(found)
     assert rollout.truncated.any() and rollout.terminated.any()
-    np.testing.assert_allclose(
-        played_in(rollout, net).view("f").reshape(-1, 22), expected, atol=1e-6
-    )
+    records = played_in(rollout, net, steps, 0.5)
+    np.testing.assert_allclose(records.view("f").reshape(-1, 22), expected, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -32,13 +32,19 @@ static puf_f32 differentiate_box(const Distribution *d, int dim, puf_f32 action,
 // Cauchy loss of this width, in stds, which seeks the likeliest. The cost that is given omits it.
 #define MODE_WIDTH (1.f / 8)
 
-static puf_f32 imitate_box(const Distribution *d, int dim, const Teacher *teacher) {
-    const int output = d->actor->firsts[dim], box = output - d->actor->logits;
-    const puf_f32 precision = puf_exp(puf_splat(-d->log_std[box]));
+// Adds to the mean's gradient. Gives the teacher's mean squared distance from it, in stds.
+PUF_INLINE puf_f32 follow_teacher(const Distribution *d, int output, puf_f32 log_std,
+                                  const Teacher *teacher) {
+    const puf_f32 precision = puf_exp(-log_std);
     const puf_f32 z = puf_where(d->active, (d->outputs[output] - teacher->target) * precision);
-    const puf_f32 squares = z * z + teacher->std * teacher->std * precision * precision;
     d->gradient[output] +=
         teacher->weight * z * precision * (1 + 1 / (MODE_WIDTH * MODE_WIDTH + z * z));
+    return z * z + teacher->std * teacher->std * precision * precision;
+}
+
+static puf_f32 imitate_box(const Distribution *d, int dim, const Teacher *teacher) {
+    const int output = d->actor->firsts[dim], box = output - d->actor->logits;
+    const puf_f32 squares = follow_teacher(d, output, puf_splat(d->log_std[box]), teacher);
     d->log_std_gradient[box] += puf_sum(teacher->weight * (1 - squares));
     return .5f * squares + (d->log_std[box] + HALF_LOG_TAU);
 }

@@ -2,7 +2,7 @@
 #ifndef PUFFER_NN_HEADS_SQUASHED_H
 #define PUFFER_NN_HEADS_SQUASHED_H
 
-#include "kind.h"
+#include "box.h"
 
 #define LEAST_LOG_STD (-10.f)
 #define MOST_LOG_STD 2.f
@@ -41,40 +41,33 @@ static puf_f32 sample_squashed(const Distribution *d, int dim, const PufDraw *dr
         sum += draw_normal(own, rows, dim), own.seed = puf_mix64(own.seed + 1);
     }
     const puf_f32 noise = sum / sqrtf((float)(octaves + 1));
-    return squash(d->outputs[dim], d->outputs[d->actor->dims + dim], noise).action;
-}
-
-// As PufKernels has it.
-static void draw_squashed(const PufNetwork *net, const float *outputs, const float *noise,
-                          size_t rows, float *actions, float *log_probs) {
-    const size_t dims = (size_t)net->actor.dims, stride = (size_t)net->tile_rows;
-    const size_t obs_floats = net->obs_bytes / sizeof(float);
-    for (size_t row = 0; row < rows; row += PUF_LANES) {
-        puf_f32 log_prob = {0};
-        for (size_t dim = 0; dim < dims; dim++) {
-            const Squashed s = squash(puf_load(outputs + dim * stride + row),
-                                      puf_load(outputs + (dims + dim) * stride + row),
-                                      load_column(noise + row * dims + dim, dims));
-            store_column(actions + row * obs_floats + dim, obs_floats, s.action);
-            log_prob += s.log_prob;
-        }
-        puf_store(log_probs + row, log_prob);
-    }
+    const puf_f32 log_std = d->outputs[puf_log_std_of(d->actor, dim)];
+    return squash(d->outputs[d->actor->firsts[dim]], log_std, noise).action;
 }
 
 // Adds the gradient of temperature * log_prob - action_gradient * action, at the action that the
 // noise gives. Gives its log-probability.
 PUF_INLINE puf_f32 differentiate_squashed(const Distribution *d, int dim, puf_f32 noise,
                                           puf_f32 action_gradient, float temperature) {
-    const puf_f32 log_std = d->outputs[d->actor->dims + dim];
-    const Squashed s = squash(d->outputs[dim], log_std, noise);
+    const int mean = d->actor->firsts[dim], spread = puf_log_std_of(d->actor, dim);
+    const puf_f32 log_std = d->outputs[spread];
+    const Squashed s = squash(d->outputs[mean], log_std, noise);
     const puf_f32 pull = 2 * temperature * s.action - action_gradient * s.slope;
     const puf_i32 is_clamped = (log_std < LEAST_LOG_STD) | (log_std > MOST_LOG_STD);
-    d->gradient[dim] += pull;
-    d->gradient[d->actor->dims + dim] += puf_where(~is_clamped, pull * s.offset - temperature);
+    d->gradient[mean] += pull;
+    d->gradient[spread] += puf_where(~is_clamped, pull * s.offset - temperature);
     return s.log_prob;
 }
 
-static const ActionKind SQUASHED = {.sample = sample_squashed};
+// The teacher's target is from before the tanh. Its gradient also brings back a clamped log std.
+static puf_f32 imitate_squashed(const Distribution *d, int dim, const Teacher *teacher) {
+    const int spread = puf_log_std_of(d->actor, dim);
+    const puf_f32 log_std = puf_clamp(d->outputs[spread], LEAST_LOG_STD, MOST_LOG_STD);
+    const puf_f32 squares = follow_teacher(d, d->actor->firsts[dim], log_std, teacher);
+    d->gradient[spread] += teacher->weight * (1 - squares);
+    return .5f * squares + (log_std + HALF_LOG_TAU);
+}
+
+static const ActionKind SQUASHED = {.sample = sample_squashed, .imitate = imitate_squashed};
 
 #endif

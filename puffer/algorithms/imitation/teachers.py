@@ -122,11 +122,15 @@ class Expert(Teacher):
         if not check_expert(envs, actions, envs.rows.masks, envs.rows.active).any():
             raise no_answer(envs)
 
-    def join(self, played: Term, rollout: Rollout, weight: float) -> list[Term]:
+    def labels(self, rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
+        """Its actions, in the policy's units; and where it answered."""
         asked, actions = rollout.active[:, :-1], rollout.expert_actions
         answered = check_expert(self._envs, actions, rollout.masks[:, :-1], asked)
         self._check_picks(adviser_of(self._envs), rollout.obs, actions, rollout.masks, answered)
-        targets = self._targets(np.where(answered[..., None], actions, np.float32(0)))
+        return self._targets(np.where(answered[..., None], actions, np.float32(0))), answered
+
+    def join(self, played: Term, rollout: Rollout, weight: float) -> list[Term]:
+        targets, answered = self.labels(rollout)
         numbers = ImitationNumbers(weight)
         if not self._settings.only_copies:
             numbers = numbers._replace(std=PUPILS_STD)

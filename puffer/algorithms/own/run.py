@@ -120,7 +120,7 @@ def steps_in(
     run: Run, rollout: Rollout, scaler: RewardScaler, advantages: np.ndarray
 ) -> tuple[Steps, tuple[np.ndarray, ...]]:
     """They become the run's newest. With their places in the rollout."""
-    acted, last, following, rewards = transitions_in(rollout)
+    acted, last, following, rewards, _ = transitions_in(rollout)
     net, run._newest = rollout.shape.architecture, (rollout, acted)
     terminated, truncated = rollout.terminated[last], rollout.truncated[last]
     masks = next_masks = np.ones((len(rewards), sum(net.choice_sizes)), bool)

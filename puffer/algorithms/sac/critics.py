@@ -1,24 +1,36 @@
 """The twin critics, and the record of a transition, which is laid out for them to read."""
 
 import dataclasses
+import functools
 
 import numpy as np
 
-from puffer.envs.vector.interface import ObsPart
+from puffer._core.bindings import BINS
+from puffer.config.schema import Config
+from puffer.envs.vector.interface import BOX, ObsPart
 from puffer.policy.architecture import Architecture, Head
 from puffer.policy.encoders import Encoder
+from puffer.policy.picks import Pointer
 from puffer.policy.weights import SCALING, Weights
+from puffer.system.machine import round_up
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Critics(Architecture):
-    """One network whose observation ends with an action, with a tower and a head for each twin."""
+    """One network whose observation ends with an action, with a tower and a head for each twin.
+
+    It reads the action's boxes. A head has an output for each entry of the choices, and then `bins`
+    for a value that they share. To that, those that were chosen are added.
+    """
+
+    policy: Architecture
+    bins: int  # 1 for a plain number
+    is_taught: bool  # records also hold an expert's action
 
     differentiates_last_part = True
-    heads = Head("q1", 0, 1), Head("q2", 1, 1)
 
     @classmethod
-    def for_policy(cls, net: Architecture) -> "Critics":
+    def for_policy(cls, net: Architecture, config: Config) -> "Critics":
         parts = (dataclasses.replace(each, name=each.name or "obs") for each in net.obs_parts)
         own = {} if net.is_built_in else {"network": "mlp", "arguments": None, "layer_norm": True}
         return cls(
@@ -28,6 +40,23 @@ class Critics(Architecture):
             action_kinds=(),
             action_sizes=(),
             masked=False,
+            policy=net,
+            bins=BINS if config.sac.histogram else 1,
+            is_taught=config.train.imitates_expert,
+        )
+
+    @functools.cached_property
+    def heads(self) -> tuple[Head, ...]:
+        size = sum(self.policy.choice_sizes) + self.bins
+        return Head("q1", 0, size), Head("q2", size, size)
+
+    @functools.cached_property
+    def pointers(self) -> tuple[Pointer, ...]:
+        """Each twin values the rows or cells that the policy picks among, as that scores them."""
+        return tuple(
+            each._replace(first=head.first + each.first, is_declared=False)
+            for head in self.heads
+            for each in self.policy.pointers
         )
 
     @property
@@ -35,27 +64,43 @@ class Critics(Architecture):
         return self.placed[-1].bytes
 
     def scaling(self, offset: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From the policy's. An action needs none."""
-        extra = 0, self.obs_parts[-1].size
-        return np.pad(offset, extra), np.pad(scale, extra, constant_values=1)
+        """From the policy's. A box needs none, and a choice is hidden."""
+        is_box = np.equal(self.policy.action_kinds, BOX)
+        return np.pad(offset, (0, len(is_box))), np.append(scale, is_box)
 
     def scaled_as(self, weights: Weights, policy: Weights) -> Weights:
         scaling = self.scaling(*(policy[name] for name in SCALING))
         return dict(weights) | dict(zip(SCALING, scaling, strict=True))
 
-    @property
+    @functools.cached_property
     def record(self) -> np.dtype:
-        """`seen` has the action that was taken, and `next` room for one. `goes_on` is 0 or 1."""
-        row = np.uint8, self.obs_bytes
-        return np.dtype([("seen", *row), ("next", *row), ("reward", "f"), ("goes_on", "f")])
+        """`seen` has the action that was taken, and `next` room for one. The value at `next` counts
+        by `goes_on` times gamma. `masks` has that at `next`, and then that at `seen`."""
+        row, flags = (np.uint8, self.obs_bytes), round_up(self.policy.mask_size, 2)
+        fields: list[tuple] = [("seen", *row), ("next", *row), ("reward", "f"), ("goes_on", "f")]
+        taught = [("taught", "f", (len(self.policy.action_sizes),))] * self.is_taught
+        return np.dtype([*fields, *taught, ("masks", bool, (2, flags))])
 
     def records(
-        self, obs: np.ndarray, actions: np.ndarray, following: np.ndarray, *outcome: np.ndarray
+        self,
+        seen: tuple[np.ndarray, np.ndarray],
+        actions: np.ndarray,
+        following: tuple[np.ndarray, np.ndarray],
+        *outcome: np.ndarray,
     ) -> np.ndarray:
-        """Takes observations as they are stored, actions from -1 to 1, and the last two fields."""
-        made = np.zeros(len(obs), self.record)
-        for field, rows in ("seen", obs), ("next", following):
+        """Takes observations as they are stored, each with its masks; actions in the policy's
+        units; and `reward` and `goes_on`. No expert has answered."""
+        made = np.zeros(len(actions), self.record)
+        for which, (field, (rows, masks)) in enumerate([("next", following), ("seen", seen)]):
             made[field][:, : rows.shape[1] * rows.itemsize] = rows.view(np.uint8)
+            made["masks"][:, which, : self.policy.mask_size] = masks
         made["seen"][:, self.action_bytes] = actions.astype(np.float32).view(np.uint8)
         made["reward"], made["goes_on"] = outcome
+        if self.is_taught:
+            made["taught"] = np.nan
         return made
+
+    def as_taken(self, actions: np.ndarray) -> np.ndarray:
+        """From the env's units, in which choices count from 0, to the policy's."""
+        own = self.policy.in_own_units(actions)
+        return np.where(np.equal(self.policy.action_kinds, BOX), own.clip(-1, 1), own)

@@ -33,7 +33,6 @@ from puffer.envs.python.goals import (
 )
 from puffer.errors import BadInput
 from puffer.learning.replay import Replay
-from puffer.policy.architecture import Architecture
 from puffer.store.state import State
 
 RECENT_STEPS, NEAREST_STEPS = 1024, 256  # kept as evidence, since successes may be rare
@@ -44,14 +43,14 @@ logger = logging.getLogger("puffer")
 
 
 class Hindsight:
-    def __init__(self, batch: EnvBatch, net: Architecture, replay: Replay) -> None:
-        envs, config = batch.envs, batch.config
+    def __init__(self, batch: EnvBatch, critics: Critics, replay: Replay) -> None:
+        envs, config, net = batch.envs, batch.config, critics.policy
         goals = [goal_numbers(view) for view in net.views]
         if not (isinstance(envs, PythonEnvs) and any(all(map(len, each)) for each in goals)):
             raise BadInput(
                 f"sac.hindsight needs a Python env whose observation has {ACHIEVED} and {DESIRED}"
             )
-        self._net, self._critics, self._replay = net, Critics.for_policy(net), replay
+        self._net, self._critics, self._replay = net, critics, replay
         self._name, self._is_in_step = config.definition.name, config.collector.mode != "window"
         self._achieved, self._desired = goals[0]
         is_float = np.concatenate([[x.dtype == "float32"] * x.size for x in net.obs_parts])
@@ -177,8 +176,10 @@ class Hindsight:
         if (is_new := rules.replaces.covers(now)).any():
             goals[is_new] = rng.choice(self._new_goals, is_new.sum())
         following = self._with_goals(episode.obs[steps + 1], goals)
-        actions = self._net.in_own_units(episode.actions[steps]).clip(-1, 1)
-        records = self._critics.records(seen, actions, following, rewards, ~ends)
+        actions, masks = self._critics.as_taken(episode.actions[steps]), episode.masks
+        records = self._critics.records(
+            (seen, masks[steps]), actions, (following, masks[steps + 1]), rewards, ~ends
+        )
         self._marks(records)[:] = 1
         return records
 

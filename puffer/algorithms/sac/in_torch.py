@@ -11,8 +11,8 @@ from torch import Tensor
 
 from puffer._core.bindings import STRIP_ROWS
 from puffer.algorithms.sac.critics import Critics
+from puffer.algorithms.sac.histogram import mean_of
 from puffer.algorithms.sac.updates import (
-    TEMPERATURE_RATE,
     Batches,
     SoftPolicy,
     Steering,
@@ -21,6 +21,7 @@ from puffer.algorithms.sac.updates import (
     Updates,
 )
 from puffer.config.schema import Config
+from puffer.envs.vector.interface import CHOICE
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Descended, Loss, Source, Step, Term
 from puffer.policy.distribution import Distribution
@@ -29,9 +30,14 @@ from puffer.policy.placement import denormals_flushed
 from puffer.policy.weights import Weights
 
 
-def _lesser(critics: Policy, obs: Tensor, actions: Tensor) -> Tensor:
+def _lesser(
+    critics: Policy, obs: Tensor, actions: Tensor, chances: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The lesser twin's expectation over the choices, and its value of each entry."""
     first, second = run_heads(critics, torch.cat([obs, actions], 1))[0].values()
-    return first.where(first <= second, second)[:, 0]
+    n = chances.shape[1]
+    one, other = (mean_of(x[:, n:]) + (chances * x[:, :n]).sum(1) for x in (first, second))
+    return one.where(one <= other, other), first.where((one <= other)[:, None], second)[:, :n]
 
 
 class TorchUpdates(Updates):
@@ -55,26 +61,34 @@ class TorchUpdates(Updates):
     def run(
         self, batches: Batches, critic_step: Step, actor_step: Step, steering: Steering
     ) -> Updated:
-        log_temperature, target_entropy, anchor = steering
-        count, actor_count, sums, size = 0, 0, np.zeros(3), self._sac.batch_size
+        log_temperature, count, actor_count = steering.log_temperature, 0, 0
+        sums, size = np.zeros(3), self._sac.batch_size
         for records, rewards, discounts, noise in zip(*batches, strict=True):
             seen, following = (self._numbers(records[name]) for name in ("seen", "next"))
             dims, temperature = noise.shape[2], math.exp(log_temperature)
-            soft = self._soft_values(following[:, :-dims], noise[0], temperature)
-            error = TwinError((rewards + discounts * soft)[None, None])
-            if not (done := self._descend(self._critics, seen, error, critic_step, count)).finite:
+            masks, entries = self._masks(records), self._entries(seen[:, -dims:])
+            soft = self._soft_values(following[:, :-dims], masks[0], noise[0], temperature)
+            targets = rewards + discounts * soft
+            error = TwinError(targets[None, None], entries[None, None], self._net.bins)
+            done = self._descend(self._critics, seen, masks[1], [error], critic_step, count)
+            if not done.finite:
                 break
             sums[:2] += done.sums[1:]
             self._trail()
             if (critic_step.number + count) % self._sac.actor_interval == 0:
                 obs = np.ascontiguousarray(seen[:, :-dims])
-                slopes = self._action_gradient(seen, noise[1], anchor)
-                cost = SoftPolicy(noise[1, None, None], slopes[None, None], temperature)
-                done = self._descend(self._actor, obs, cost, actor_step, actor_count)
+                slopes, values = self._ask_critics(seen, masks[1], noise[1], steering.anchor)
+                values[np.arange(len(values))[:, None], entries] += steering.anchor
+                arrays = (each[None, None] for each in (noise[1], slopes, values))
+                losses: list[Loss] = [SoftPolicy(*arrays, temperature=temperature)]
+                if steering.taught:
+                    losses.append(self._imitation(records[None], steering.taught))
+                done = self._descend(self._actor, obs, masks[1], losses, actor_step, actor_count)
                 if not done.finite:
                     break
-                lack = (target_entropy - done.sums[1] / size) / dims
-                log_temperature += TEMPERATURE_RATE * min(max(lack, -1), 1)
+                target = steering.box_entropy + steering.choice_share * done.sums[2] / size
+                lack = (target - done.sums[1] / size) / dims
+                log_temperature += steering.temperature_rate * min(max(lack, -1), 1)
                 sums[2] += done.sums[1]
                 actor_count += 1
             count += 1
@@ -83,30 +97,51 @@ class TorchUpdates(Updates):
     def _numbers(self, rows: np.ndarray) -> np.ndarray:
         return self._net.as_numbers(np.ascontiguousarray(rows).view(self._net.obs_dtype))
 
+    def _entries(self, taken: np.ndarray) -> np.ndarray:
+        policy = self._net.policy
+        firsts = np.cumsum([0, *policy.choice_sizes])[:-1]
+        return np.asarray(firsts + taken[:, policy.dims_of(CHOICE)], np.int32)
+
     @torch.no_grad()
-    def _draw(self, obs: Tensor, noise: np.ndarray) -> tuple[Tensor, Tensor]:
-        policy = self._actor.policy
-        distribution = Distribution(policy.architecture, policy(obs)[0], None, None)
-        return distribution.squash(self._tensor(noise))
+    def _draw(self, obs: Tensor, masks: np.ndarray, noise: np.ndarray) -> tuple[Tensor, ...]:
+        """As PufSoftDraw has them: the actions, the chances and the log-probabilities."""
+        policy, net = self._actor.policy, self._net.policy
+        allowed = self._tensor(masks).bool() if net.masked else None
+        distribution = Distribution(net, policy(obs)[0], None, allowed)
+        actions, log_probs = distribution.squash(self._tensor(noise))
+        chances, entropy, _ = distribution.weigh()
+        return actions, chances, log_probs - entropy
 
-    def _soft_values(self, obs: np.ndarray, noise: np.ndarray, temperature: float) -> np.ndarray:
-        actions, log_probs = self._draw(given := self._tensor(obs), noise)
-        return (_lesser(self._target, given, actions) - temperature * log_probs).cpu().numpy()
+    def _soft_values(
+        self, obs: np.ndarray, masks: np.ndarray, noise: np.ndarray, temperature: float
+    ) -> np.ndarray:
+        actions, chances, log_probs = self._draw(given := self._tensor(obs), masks, noise)
+        value, _ = _lesser(self._target, given, actions, chances)
+        return (value - temperature * log_probs).cpu().numpy()
 
-    def _action_gradient(self, seen: np.ndarray, noise: np.ndarray, anchor: float) -> np.ndarray:
+    def _ask_critics(
+        self, seen: np.ndarray, masks: np.ndarray, noise: np.ndarray, anchor: float
+    ) -> tuple[np.ndarray, np.ndarray]:
         given, taken = self._tensor(seen).tensor_split([-noise.shape[1]], 1)
-        actions = self._draw(given, noise)[0].requires_grad_()
-        value = _lesser(self._critics.policy, given, actions).sum()
+        actions, chances, _ = self._draw(given, masks, noise)
+        value, values = _lesser(self._critics.policy, given, actions.requires_grad_(), chances)
         cost = 0.5 * anchor * (actions - taken).square().sum()
-        return torch.autograd.grad(value - cost, actions)[0].cpu().numpy()
+        slopes = torch.autograd.grad(value.sum() - cost, actions)[0]
+        return slopes.cpu().numpy(), values.detach().cpu().numpy()
 
     def _descend(
-        self, backend: TorchBackend, obs: np.ndarray, loss: Loss, first: Step, earlier: int
+        self,
+        backend: TorchBackend,
+        obs: np.ndarray,
+        masks: np.ndarray,
+        losses: list[Loss],
+        first: Step,
+        earlier: int,
     ) -> Descended:
         active = np.arange(len(obs))[None, None] < self._sac.batch_size
         source = SimpleNamespace(
             obs=obs[None, None],
-            masks=np.zeros((*active.shape, 0), bool),
+            masks=masks[None, None],
             active=active,
             terminated=active,
             truncated=active,
@@ -114,7 +149,7 @@ class TorchUpdates(Updates):
         )
         pieces = np.arange(len(obs) // STRIP_ROWS, dtype=np.int32)
         step = first._replace(number=first.number + earlier)
-        return backend.descend([Term(cast(Source, source), [loss])], [pieces], step)
+        return backend.descend([Term(cast(Source, source), losses)], [pieces], step)
 
     @torch.no_grad()
     def _trail(self) -> None:

@@ -14,11 +14,14 @@ from puffer.algorithms.imitation.demonstrations import (
     check_units,
     read_demonstrations,
 )
+from puffer.algorithms.imitation.teachers import Expert
 from puffer.algorithms.sac.critics import Critics
+from puffer.algorithms.sac.histogram import FIRST_LOGITS
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering, Updates
+from puffer.algorithms.sac.warm_start import inherited
 from puffer.config.defaults import ENDLESS, MOMENTUM, WIDTH, Settling, Sizes, power_of_two
 from puffer.config.schema import Config
-from puffer.envs.vector.interface import BOX
+from puffer.envs.vector.interface import ANGLE, BOX
 from puffer.envs.vector.spaces import Spaces
 from puffer.errors import BadInput
 from puffer.experience.rollout import Rollout
@@ -45,6 +48,7 @@ BUFFER, BUFFER_NUMBERS = 1_000_000, 1 << 27  # steps; and the most numbers that 
 LARGE_OBSERVATION = 256  # a smaller one gets more updates in place of more width
 COSTLY_OBSERVATION = 64  # from here, reading it is a large part of an update
 HINDSIGHT = 4
+CHOICE_RETURN_STEPS = 3  # boxes alone learn best from one
 
 FIRST_TEMPERATURE = 0.1
 # The most that a nat is worth, beside a goal. A narrow goal allows less entropy than the target.
@@ -53,6 +57,8 @@ STAKE_SHARE = 0.03
 # New critics give poor advice, so loaded weights are held near the actions that they took. As in
 # TD3+BC (Fujimoto and Gu, 2021), that cost is in units of the values.
 ANCHOR, WARM_TEMPERATURE = 0.3, 0.005
+FARTHEST_SCALE = 10  # of rewards, from that at which loaded critics were trained
+FARTHEST_LABEL = 0.98  # of an expert's box: the tanh reaches 1 only at infinity
 BYTES_A_CALL = 1 << 20  # of sampled records, so that they stay in cache
 CRITIC_COPIES = 16  # with moments, gradients, the target and a checkpoint
 
@@ -70,13 +76,11 @@ def _refusal(what: str, advice: str = "use ppo") -> BadInput:
 
 
 def _check_trainable(config: Config, net: Architecture) -> None:
-    if others := set(net.action_kinds) - {BOX}:
-        raise _refusal(
-            f"an action that has {'a choice' if net.choice_sizes else f'an {min(others)}'}"
-        )
-    if not net.settings.scale_actions:
+    if net.dims_of(ANGLE):
+        raise _refusal("an action that has an angle")
+    if net.dims_of(BOX) and not net.settings.scale_actions:
         raise _refusal("with policy.scale_actions = false", "its actions always span the box")
-    if not np.all(net.spans_box):
+    if not np.all(net.spans_box[net.dims_of(BOX)]):
         raise _refusal("a box of actions without bounds", "give the env's action space some")
     if state_size(net, config.train):
         raise _refusal(f"a recurrent network (policy.network = {net.settings.network})")
@@ -97,22 +101,31 @@ def _check_trainable(config: Config, net: Architecture) -> None:
         raise _refusal(
             "in hindsight with policy.action_repeat", "give sac.hindsight = 0, or drop it"
         )
-    if config.train.imitates_expert:
-        raise _refusal("with train.imitate = expert", "give it recorded episodes, or use ppo")
 
 
-def played_in(rollout: Rollout, critics: Critics) -> np.ndarray:
-    acted, last, following, rewards = transitions_in(rollout)
-    goes_on = ~rollout.terminated[last]
-    return critics.records(rollout.obs[acted], rollout.actions[acted], following, rewards, goes_on)
+def played_in(rollout: Rollout, critics: Critics, steps: int, gamma: float) -> np.ndarray:
+    """Each record spans up to so many steps: fewer where its episode or the rollout ends."""
+    acted, last, following, rewards, masks = transitions_in(rollout)
+    ended = rollout.terminated[last]
+    is_followed = ~(ended | rollout.truncated[last])  # by the next of these transitions
+    is_followed[:-1] &= (np.diff(acted[0]) == 0) & (np.diff(acted[2]) == 0)
+    is_followed[-1:] = False
+    ends, sums, shares = np.arange(len(rewards)), rewards.copy(), np.ones(len(rewards))
+    for _ in range(steps - 1):
+        longer = is_followed[ends]
+        ends, shares = ends + longer, shares * gamma**longer
+        sums += longer * shares * rewards[ends]
+    seen, after = (rollout.obs[acted], rollout.masks[acted]), (following[ends], masks[ends])
+    return critics.records(seen, rollout.actions[acted], after, sums, shares * ~ended[ends])
 
 
-def _shown_in(data: Demonstrations, name: str, net: Architecture, critics: Critics) -> np.ndarray:
+def _shown_in(data: Demonstrations, name: str, critics: Critics) -> np.ndarray:
     """An episode that was cut off has no observation after its last step, which is left out."""
     assert data.outcomes
     rewards, terminations = data.outcomes
-    actions = net.in_own_units(data.actions).clip(-1, 1)
-    records = critics.records(data.obs, actions, np.roll(data.obs, -1, 0), rewards, ~terminations)
+    following = np.roll(data.obs, -1, 0), np.roll(data.masks, -1, 0)
+    actions = critics.as_taken(data.actions)
+    records = critics.records((data.obs, data.masks), actions, following, rewards, ~terminations)
     if not len(kept := records[terminations | ~data.ends]):
         raise BadInput(f"{name} has no step that another follows, or that ends its episode")
     return np.asarray(kept)
@@ -131,6 +144,8 @@ class Sac(Algorithm):
         settings.offer("train.learning_rate", 0.001)
         settings.offer("train.momentum", MOMENTUM)
         settings.offer("selfplay.enabled", False)
+        is_scaled = settings.offer("train.normalize_rewards", True)
+        settings.offer("sac.histogram", is_scaled)  # its bins are fixed
         settings.offer("sac.learning_starts", min(steps // 20, 5000))
         # Envs step while the learner works, and the run still repeats.
         settings.chosen["collector.mode"] = settings.given.get("collector.mode", "fixed_lag")
@@ -146,12 +161,14 @@ class Sac(Algorithm):
         critic = "separate" if policy.critic_only_inputs else "shared"
         hindsight = HINDSIGHT * sizes.has_goals if sac.hindsight is None else sac.hindsight
         wanted = max(min(config.train.total_timesteps, BUFFER) * (1 + hindsight), BUFFER)
+        is_single = sizes.boxes or config.train.reward_clip  # a sum would be clipped as one reward
         transitions = max(min(wanted, BUFFER_NUMBERS // sizes.observation), 1)
         return config.with_settings(
             {
                 "policy.hidden_size": policy.hidden_size or width,
                 "policy.critic": critic if policy.critic == "auto" else policy.critic,
                 "sac.updates_per_step": _updates_per_step(config, sizes.observation),
+                "sac.return_steps": sac.return_steps or (1 if is_single else CHOICE_RETURN_STEPS),
                 "sac.hindsight": hindsight,
                 "sac.buffer_size": sac.buffer_size or transitions,
             }
@@ -169,7 +186,7 @@ class Sac(Algorithm):
 
     @staticmethod
     def memory(config: Config, net: Architecture) -> list[tuple[int, str]]:
-        critics, sac = Critics.for_policy(net), config.sac
+        critics, sac = Critics.for_policy(net, config), config.sac
         weights, record = sum(map(math.prod, tensors_of(critics).values())), critics.record.itemsize
         return [
             (sac.buffer_size * record, f"sac.buffer_size = {sac.buffer_size:,}"),
@@ -185,29 +202,48 @@ class Sac(Algorithm):
         if batch.ranks.size > 1:
             raise _refusal("on several ranks", "run it without torchrun")
         super().__init__(setup)
-        self._net = Critics.for_policy(net)
-        first = initial_weights(
-            self._net, batch.envs.spaces, config.base.seed + 1, flat_critic=True
-        )
-        self._open_critics(*[self._net.scaled_as(first, setup.weights)] * 2)
+        self._net = Critics.for_policy(net, config)
+        self._open_critics(*[self._new_critics()] * 2)
         self._replay = Replay(
             self._net.record, config.sac.buffer_size, config.base.keep_checkpoints
         )
-        self._open_demonstrations(setup)
+        self._open_teacher(setup)
         self._hindsight = None
         if config.sac.hindsight:
             from puffer.algorithms.sac.hindsight import Hindsight
 
-            self._hindsight = Hindsight(batch, net, self._replay)
+            self._hindsight = Hindsight(batch, self._net, self._replay)
         self._entropy = self._new_schedule()
-        self._log_temperature = math.log(
-            WARM_TEMPERATURE if self._is_skilled else FIRST_TEMPERATURE
-        )
+        is_sure = self._is_skilled or self._expert
+        self._log_temperature = math.log(WARM_TEMPERATURE if is_sure else FIRST_TEMPERATURE)
         self._steps, self._owed, self._critic_steps, self._actor_steps = 0, 0.0, 0, 0
+        self._inherited: State | None = None  # the scaling of rewards that loaded critics had
+        self._may_inherit = self._is_skilled
+
+    def _new_critics(self) -> Weights:
+        spaces, seed = self._batch.envs.spaces, self._config.base.seed + 1
+        first = initial_weights(self._net, spaces, seed, flat_critic=True)
+        for head in self._net.heads if self._net.bins > 1 else ():
+            first[f"{head.name}.bias"][-self._net.bins :] = FIRST_LOGITS
+        return self._net.scaled_as(first, self.backend.weights())
+
+    def _inherit_critics(self) -> None:
+        if found := inherited(self._config, self._net, self._critics.weights()):
+            self._open_critics(found.critics, found.critics)
+            self._log_temperature, self._inherited = found[1:]
+
+    def _settle_inheritance(self, theirs: State) -> None:
+        """Once this run knows its rewards' size. If that is far from theirs, so are the values."""
+        if 1 / FARTHEST_SCALE < self.rewards.scale / theirs["scale"] < FARTHEST_SCALE:
+            self.rewards.restore(theirs)
+        else:
+            self._open_critics(*[self._new_critics()] * 2)
+            self._log_temperature, self._inherited = math.log(WARM_TEMPERATURE), None
 
     def _new_schedule(self) -> EntropySchedule:
         is_guided = (self._hindsight and self._hindsight.is_on) or self._config.train.imitate
-        return EntropySchedule(self._config.sac.target_entropy, not is_guided, self._is_skilled)
+        is_sure = self._is_skilled or bool(self._expert)
+        return EntropySchedule(self._config.sac.target_entropy, not is_guided, is_sure)
 
     def _open_critics(self, weights: Weights, target: Weights) -> None:
         is_native, train = isinstance(self.backend, NativeBackend), self._config.train
@@ -219,25 +255,35 @@ class Sac(Algorithm):
             from puffer.algorithms.sac.in_torch import TorchUpdates as kind
         self._updates: Updates = kind(self._config, self._net, self.backend, self._critics, target)
 
-    def _open_demonstrations(self, setup: Setup) -> None:
+    def _open_teacher(self, setup: Setup) -> None:
         settings = self._config.train
         self._data, self._shown, self._teacher = None, np.zeros(0, self._net.record), None
-        if name := settings.imitate:
+        self._expert, self._taught = None, 0.0
+        if settings.imitates_expert:
+            self._expert = Expert(setup.batch, setup.shape)
+            self._teacher = self._expert.identity
+        elif name := settings.imitate:
             self._data = read_demonstrations(
                 name, setup.batch.envs, recurrent=False, with_outcomes=True
             ).held_for(self._config.policy.action_repeat)
-            self._shown = _shown_in(self._data, name, setup.shape.architecture, self._net)
+            self._shown = _shown_in(self._data, name, self._net)
             self._teacher = self._data.digest()
 
     def start(self, folder: Folder | None) -> None:
         if self._data:
             check_units(str(self._config.train.imitate), self._data, self._batch.envs)
+        if self._expert:
+            self._expert.check_start()
+        if self._may_inherit:
+            self._inherit_critics()
         if folder:
             self._replay.load(folder)
 
     def update(self, rollout: Rollout, fraction: float) -> Log:
         sac, number = self._config.sac, self.version.number
         rng = np.random.default_rng([self._config.base.seed, number, 3])
+        if self._expert:
+            self._taught = 0 if self._expert.has_left else self._expert.weight(rollout, fraction)
         steps = self._take_in(rollout, rng)
         self._entropy.observe(rollout, fraction)
         self._steps += steps
@@ -249,7 +295,14 @@ class Sac(Algorithm):
 
     def _take_in(self, rollout: Rollout, rng: np.random.Generator) -> int:
         """Gives its number of steps."""
-        records = played_in(rollout, self._net)
+        train = self._config.train
+        records = played_in(rollout, self._net, self._config.sac.return_steps, train.gamma)
+        if self._expert and self._taught:
+            acted = transitions_in(rollout).acted
+            targets, answered = (each[acted] for each in self._expert.labels(rollout))
+            boxes = self._net.policy.dims_of(BOX)
+            targets[:, boxes] = np.arctanh(targets[:, boxes].clip(-FARTHEST_LABEL, FARTHEST_LABEL))
+            records["taught"][answered] = targets[answered]
         numbers = (
             self._net.as_numbers(records[x].view(self._net.obs_dtype)) for x in ("seen", "next")
         )
@@ -271,20 +324,26 @@ class Sac(Algorithm):
             self._updates.scale_target(*self._net.scaling(*scaling))
 
     def _learn(self, count: int, fraction: float, rng: np.random.Generator) -> Log:
+        if self._inherited and not self._critic_steps:
+            self._settle_inheritance(self._inherited)
+        import os
+
+        is_doubted = self._is_skilled and (not self._inherited or os.environ.get("K_doubt"))
         rate, sums, earlier = self._learning_rate(), np.zeros(3), self._actor_steps
-        entropy = self._entropy.entropy(fraction) * self._net.obs_parts[-1].size
+        boxes = len(self._net.policy.dims_of(BOX))
+        targets = boxes * self._entropy.entropy(fraction), self._entropy.choice_share(fraction)
         rows = round_up(self._config.sac.batch_size, STRIP_ROWS)
         most = max(BYTES_A_CALL // (rows * self._net.record.itemsize), 1)
         for first in range(0, count, most):
             if self._hindsight and (stake := self._hindsight.stake * self.rewards.scale):
                 self._log_temperature = min(self._log_temperature, math.log(STAKE_SHARE * stake))
             batches = self._sample((min(most, count - first), rows), fraction, rng)
-            doubt, unknown = self._doubt(batches) if self._is_skilled else (0, 0)
+            doubt, unknown = self._doubt(batches) if is_doubted else (0, 0)
             done = self._updates.run(
                 batches,
                 Step(rate, self._critic_steps + 1),
                 Step(rate * (1 - doubt), self._actor_steps + 1),
-                Steering(self._log_temperature, entropy, ANCHOR * unknown),
+                Steering(self._log_temperature, *targets, ANCHOR * unknown, self._taught),
             )
             if done.updates < len(batches.records):
                 raise NotFinite("the gradient")
@@ -328,26 +387,33 @@ class Sac(Algorithm):
             "target": dict(self._updates.target()),
             "counts": [self._steps, self._owed, self._critic_steps, self._actor_steps],
             "log_temperature": self._log_temperature,
+            "inherited": self._inherited,
             "search": self._entropy.state(),
             "replay": self._replay.state(),
             "hindsight": self._hindsight and self._hindsight.state(),
         }
 
     def own_state(self) -> State:
-        return super().own_state() | {"teacher": self._teacher and {"identity": self._teacher}}
+        teacher = self._teacher and {"identity": self._teacher}
+        return super().own_state() | {"teacher": self._expert.state() if self._expert else teacher}
 
     def restore(self, state: State, own: State) -> None:
         self._check_same_teacher(self._teacher, own)
         super().restore(state, own)
+        if self._expert:
+            self._expert.restore(own["teacher"])
         if self._hindsight and state["hindsight"]:
             self._hindsight.restore(state["hindsight"])
         self._entropy = self._new_schedule()
         self._entropy.restore(state["search"])
         self.version = self.version._replace(drifts=self._entropy.drifts)
+        if len(state["critics"]["q1.bias"]) != self._net.heads[0].size:
+            raise BadInput("sac.histogram cannot change when a run resumes")
         self._open_critics(state["critics"], state["target"])
         self._critics.load_moments(state["critic_moments"])
         self._steps, self._owed, self._critic_steps, self._actor_steps = state["counts"]
         self._log_temperature = state["log_temperature"]
+        self._inherited, self._may_inherit = state["inherited"], False
         self._replay.restore(state["replay"])
 
     def save_beside(self, folder: Folder) -> None:

@@ -2,14 +2,17 @@
 is given, and the native one."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from puffer._core import bindings
+from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
+from puffer.algorithms.imitation.teachers import PUPILS_STD
 from puffer.algorithms.sac.critics import Critics
+from puffer.algorithms.sac.histogram import cost_of, mean_of
 from puffer.config.schema import Config
-from puffer.learning.backend import NoNumbers, Step
+from puffer.learning.backend import Step
 from puffer.learning.native import FINE_SHARD_PRODUCTS, FINE_SHARDS, NativeBackend
 from puffer.policy.weights import PackedWeights, Weights
 from puffer.system.machine import round_up
@@ -27,37 +30,53 @@ class Temperature(NamedTuple):
     value: float  # of a nat of entropy, in scaled reward
 
 
-class TwinError:
-    name, sums, numbers = "twin_error", ("error", "estimate"), NoNumbers()
-    heads = "q1", "q2"
+class TwinSizes(NamedTuple):
+    choices: float  # how many of the action's dimensions
+    bins: float
 
-    def __init__(self, targets: np.ndarray) -> None:
-        self.arrays = (targets,)
+
+class TwinError:
+    """`entries` has the place, among the actor's logits, of what each choice took."""
+
+    name, heads, sums = "twin_error", ("q1", "q2"), ("error", "estimate")
+
+    def __init__(self, targets: np.ndarray, entries: np.ndarray, bins: int) -> None:
+        self.arrays, self._bins = (targets, entries), bins
+        self.numbers = TwinSizes(entries.shape[-1], bins)
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
-        (targets,), (first, second) = arrays, (outputs.heads[x][:, 0] for x in self.heads)
-        error = 0.5 * ((first - targets).square() + (second - targets).square())
-        return error, [error, first.minimum(second)]
+        (targets, entries), cost, error, values = arrays, 0, 0, []
+        for twin in (outputs.heads[x] for x in self.heads):
+            chosen, shared = twin.gather(1, entries.long()).sum(1), twin[:, -self._bins :]
+            values.append(chosen + mean_of(shared).detach())
+            error += (own := 0.5 * (values[-1] - targets).square())
+            cost += own + cost_of(shared, targets - chosen.detach())
+        return cast("Tensor", cost), [cast("Tensor", error), values[0].minimum(values[1])]
 
 
 class SoftPolicy:
-    """`action_gradient` is the lesser critic's, at the action that `noise` gives."""
+    """The lesser critic gives `action_gradient` and each entry's value, at the boxes that `noise`
+    gives."""
 
-    name, heads, sums = "soft_policy", ("actor",), ("entropy",)
+    name, heads, sums = "soft_policy", ("actor",), ("entropy", "uniform_entropy")
 
-    def __init__(self, noise: np.ndarray, action_gradient: np.ndarray, temperature: float) -> None:
-        self.arrays, self.numbers = (noise, action_gradient), Temperature(temperature)
+    def __init__(
+        self, noise: np.ndarray, action_gradient: np.ndarray, values: np.ndarray, temperature: float
+    ) -> None:
+        self.arrays, self.numbers = (noise, action_gradient, values), Temperature(temperature)
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
-        noise, action_gradient = arrays
-        actions, log_probs = outputs.distribution.squash(noise)
-        return self.numbers.value * log_probs - (action_gradient * actions).sum(1), [-log_probs]
+        (noise, action_gradient, values), distribution = arrays, outputs.distribution
+        actions, log_probs = distribution.squash(noise)
+        chances, entropy, uniform = distribution.weigh()
+        value = (action_gradient * actions).sum(1) + (chances * values).sum(1)
+        return self.numbers.value * (log_probs - entropy) - value, [entropy - log_probs, uniform]
 
 
 class Batches(NamedTuple):
     """Each is [updates, rows, ...], in whole strips. Only sac.batch_size of the rows count."""
 
-    records: np.ndarray  # the updates overwrite their actions
+    records: np.ndarray  # the updates overwrite their boxes
     rewards: np.ndarray  # scaled
     discounts: np.ndarray
     noise: np.ndarray  # [updates, 2, rows, dims] for the next actions, and for new ones
@@ -65,8 +84,14 @@ class Batches(NamedTuple):
 
 class Steering(NamedTuple):
     log_temperature: float
-    target_entropy: float  # of the whole action
+    box_entropy: float  # the target is this for all the boxes,
+    choice_share: float  # and this share of what uniform choices would have
     anchor: float = 0  # the cost of half the squared distance from the action that was taken
+    taught: float = 0  # the weight of an expert's loss. The temperature waits for the rest
+
+    @property
+    def temperature_rate(self) -> float:
+        return TEMPERATURE_RATE * (1 - self.taught)
 
 
 class Updated(NamedTuple):
@@ -83,6 +108,19 @@ class Updates(ABC):
 
     def __init__(self, config: Config, net: Critics) -> None:
         self._train, self._sac, self._net = config.train, config.sac, net
+
+    def _masks(self, records: np.ndarray) -> np.ndarray:
+        """[2, ..., flags] the next, and those that were seen."""
+        return np.ascontiguousarray(
+            np.moveaxis(records["masks"][..., : self._net.policy.mask_size], -2, 0)
+        )
+
+    def _imitation(self, records: np.ndarray, weight: float) -> ImitationLoss:
+        """Of records [updates, rows]."""
+        is_answered = ~np.isnan(records["taught"][None, ..., 0])
+        targets = np.nan_to_num(records["taught"][None]).astype(self._net.policy.action_dtype)
+        numbers = ImitationNumbers(weight, std=PUPILS_STD)
+        return ImitationLoss(targets, is_answered.astype(np.float32), numbers)
 
     @abstractmethod
     def run(
@@ -130,6 +168,8 @@ class NativeUpdates(Updates):
             critics.core,
             self._target.array,
             *batches,
+            self._masks(batches.records),
+            steering.taught and self._imitation(batches.records, steering.taught),
             self._sac.batch_size,
             self._offsets,
             (TwinError, SoftPolicy),
@@ -138,7 +178,7 @@ class NativeUpdates(Updates):
             self._sac.actor_interval,
             self._train.max_grad_norm or np.inf,
             self._sac.tau,
-            (steering.log_temperature, TEMPERATURE_RATE, steering.target_entropy),
+            (steering.log_temperature, steering.temperature_rate, *steering[1:3]),
             steering.anchor,
         )
         return Updated(*done)

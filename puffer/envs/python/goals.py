@@ -37,6 +37,7 @@ class Episode(NamedTuple):
     row: int
     obs: np.ndarray  # [steps + 1, numbers]
     actions: np.ndarray  # [steps, dims] in the env's units
+    masks: np.ndarray  # [steps + 1, flags] the last repeats the one before it
     is_terminated: bool
     steps: np.ndarray  # of STEP
     copies: np.ndarray  # of COPY; its goal is what step `later` achieved
@@ -181,7 +182,7 @@ class Track:
     def begin(self, obs: Any) -> None:
         """With None, it waits for the next episode."""
         self.obs = [] if obs is None else [_copied(obs)]
-        self._steps: list[tuple[Any, float, Moment]] = []
+        self._steps: list[tuple[Any, np.ndarray, float, Moment]] = []
         self._source.moments.clear()
 
     def add(self, action: Any, obs: Any, reward: Any, ends: Sequence[Any], info: Any) -> None:
@@ -192,13 +193,17 @@ class Track:
         if len(source.moments) != 1:
             raise CannotCopy("a wrapper does not pass on the env's steps one by one")
         self.obs.append(_copied(obs))
-        self._steps.append((action, as_reward(reward), source.moments.pop()))
+        mask = self._watcher.masks_of(self._row)
+        self._steps.append((action, mask, as_reward(reward), source.moments.pop()))
         if any(ends) or len(self._steps) == MOST_STEPS:
             self._watcher.found.append(self._episode(bool(ends[0])))
             self.begin(None if any(ends) else obs)
 
     def _episode(self, is_terminated: bool) -> Episode:
-        (actions, rewards, moments), view = zip(*self._steps, strict=True), self._watcher.view
+        (actions, masks, rewards, moments), view = (
+            zip(*self._steps, strict=True),
+            self._watcher.view,
+        )
         obs, count = view.observation_rows(self.obs).astype(np.float32), len(moments)
         if self._source.is_tapped:
             self._check_wrappers(obs, moments)
@@ -210,7 +215,8 @@ class Track:
             steps.append((reward, *own))
             copies += [(step, i, *answer) for i, answer in zip(later, others, strict=True)]
         made = np.array(steps, STEP), np.array(copies, COPY)
-        return Episode(self._row, obs, view.action_rows(list(actions)), is_terminated, *made)
+        taken = view.action_rows(list(actions)), np.array([*masks, masks[-1]])
+        return Episode(self._row, obs, *taken, is_terminated, *made)
 
     def _check_wrappers(self, obs: np.ndarray, moments: Sequence[Moment]) -> None:
         """An achieved goal can stand for a desired one only if both are shown in the same way."""
@@ -335,6 +341,7 @@ class GoalWatcher:
     def __init__(self, copies: int, seed: Sequence[int], reader: Reader, first_env: int) -> None:
         self.copies, self.seed, self.view = copies, seed, reader.view
         self._agents, self._first_env = reader.traits.agents, first_env
+        self._masks = reader.exchange.rows.masks
         self.streams: dict[int, np.random.Generator] = {}  # by row; they outlast a remade env
         self.found: list[Episode | str] = []
         self.has_failed = False
@@ -343,6 +350,10 @@ class GoalWatcher:
                 raise CannotCopy("its agents have different spaces")
             if len({len(each) for each in goal_numbers(self.view)}) > 1:
                 raise CannotCopy(f"{ACHIEVED} and {DESIRED} have different shapes")
+
+    def masks_of(self, row: int) -> np.ndarray:
+        """During a step, the reader still has those under which the action was chosen."""
+        return np.array(self._masks[row - self._first_env * self._agents])
 
     def wrap(self, index: int, env: Any) -> Any:
         kind = WatchedVector if is_vector(env) else WatchedAgents if has_agents(env) else Watched
