@@ -24,7 +24,6 @@ const PufKernels PUF_KERNELS = {
     .evaluate = evaluate,
     .input_gradient = input_gradient,
     .draw_softly = draw_softly,
-    .expect_bins = expect_bins,
     .advantages = estimate_advantages,
     .update_copies = update_copies,
     .find_loss = find_loss,

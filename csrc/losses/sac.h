@@ -4,48 +4,26 @@
 #define PUFFER_LOSSES_SAC_H
 
 #include "group.h"
-#include "nn/heads/histogram.h"
 
 enum { CRITIC_ERROR, CRITIC_ESTIMATE };
 enum { ACTOR_ENTROPY, UNIFORM_ENTROPY };
 
-// Adds the gradient at a head's last outputs, which are a histogram or else one value. Gives their
-// value.
-static puf_f32 learn_shared_value(const LossGroup *group, PufHead head, int bins, puf_f32 target) {
-    const int first = head.size - bins;
-    if (bins == 1) {
-        add_gradient_at(group, head, first, output_of(group, head, first) - target);
-        return output_of(group, head, first);
-    }
-    float values[PUF_BINS];
-    puf_f32 chances[PUF_BINS], wanted[PUF_BINS];
-    list_bin_values(values), spread_target(target, wanted);
-    const float *logits = row_of(group->outputs, (size_t)(head.first + first));
-    const puf_f32 mean = load_histogram(logits, group->outputs.stride, values, chances);
-    // The last term keeps a NaN, which the bounds above would hide.
-    for (int i = 0; i < bins; i++)
-        add_gradient_at(group, head, first + i, chances[i] - wanted[i] + 0 * target);
-    return mean;
-}
-
-// A twin's value is the shared one, and one more output for the entry that each choice took. Each
-// of those learns what the others leave of the target.
+// A twin's value is its last output, and one more for the entry that each choice took.
 static void differentiate_twin_error(const PufLoss *loss, const LossGroup *group) {
-    const size_t choices = (size_t)loss->numbers[0], count = group->steps.count * choices;
+    const size_t choices = (size_t)loss->numbers[0], lanes = group->steps.count;
     const int32_t *entries = (const int32_t *)loss->arrays[1] + group->steps.places[0] * choices;
     const puf_f32 target = load_lanes(group->steps, loss->arrays[0]);
     puf_f32 values[2];
     for (int twin = 0; twin < 2; twin++) {
         const PufHead head = loss->heads[twin];
-        puf_f32 chosen = {0};
-        for (size_t i = 0; i < count; i++)
-            chosen[i / choices] +=
+        puf_f32 value = output_of(group, head, head.size - 1);
+        for (size_t i = 0; i < lanes * choices; i++)
+            value[i / choices] +=
                 row_of(group->outputs, (size_t)(head.first + entries[i]))[i / choices];
-        values[twin] =
-            chosen + learn_shared_value(group, head, (int)loss->numbers[1], target - chosen);
-        const puf_f32 error = values[twin] - target;
+        const puf_f32 error = (values[twin] = value) - target;
         add_to_sum(group, CRITIC_ERROR, .5f * error * error);
-        for (size_t i = 0; i < count; i++)
+        add_gradient_at(group, head, head.size - 1, error);
+        for (size_t i = 0; i < lanes * choices; i++)
             group->policy->gradient[head.first + entries[i]][i / choices] += error[i / choices];
     }
     add_to_sum(group, CRITIC_ESTIMATE, puf_min(values[0], values[1]));

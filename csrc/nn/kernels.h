@@ -41,8 +41,6 @@ typedef struct {
     // From an actor's outputs at those rows, which need not lie in the workspace.
     void (*draw_softly)(const struct PufEvaluation *at, const float *outputs,
                         const struct PufSoftDraw *draw);
-    // Gives the means of histograms[PUF_BINS][stride], and replaces each logit by the mean's slope.
-    void (*expect_bins)(float *logits, size_t stride, size_t rows, float *means);
 
     // Generalized advantage estimation for one segment.
     struct PufAdvantageSums (*advantages)(const struct PufRollout *rollout, int segment,

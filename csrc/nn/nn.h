@@ -7,7 +7,6 @@
 enum {
     PUF_PANEL_WIDTH = 16,  // columns of a matrix that lie together
     PUF_MOST_TILE_ROWS = 128,
-    PUF_BINS = 64,        // of a value that is a histogram
     PUF_STRIP_ROWS = 16,  // minibatches are shuffled in strips of rows, which lie together
 };
 

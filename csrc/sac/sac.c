@@ -8,7 +8,7 @@ typedef struct {
     const PufKernels *kernels;
     PufSacResult *result;
     PufNetwork actor, critics;  // as they read records
-    size_t dims, choices, logits, bins;
+    size_t dims, choices, logits;
     size_t workspace_bytes;  // for either network
     uint8_t *active;         // [rows]
     int32_t *pieces;         // [rows / PUF_STRIP_ROWS] all, in order
@@ -44,7 +44,7 @@ static const uint8_t *masks_at(const Updating *u, size_t which, size_t row) {
     return u->sac->masks + (which * all + u->first + row) * (size_t)u->actor.actor.mask_bytes;
 }
 
-// [logits + bins][tile_rows]
+// [logits + 1][tile_rows]
 static float *twin_in(const Updating *u, float *outputs, int twin) {
     return outputs + u->sac->error.heads[twin].first * u->critics.tile_rows;
 }
@@ -63,31 +63,26 @@ static size_t room_bytes(const Updating *u) {
     return u->workspace_bytes + floats * sizeof(float);
 }
 
-// The twins at some rows. Their outputs for the shared value have become its slopes.
-typedef struct {
-    float *outputs;
-    float values[2][PUF_MOST_TILE_ROWS];  // expected over the choices
-} Valued;
-
-// Draws the boxes in those observations, and runs the critics there.
-static void value_drawn_actions(const Updating *u, PufEvaluation *at, const float *actors_outputs,
-                                const float *critics_weights, const PufSoftDraw *draw,
-                                Valued *found) {
+// Draws the boxes in those observations, and runs the critics there. Each twin's last output
+// becomes its expectation over the choices.
+static float *value_drawn_actions(const Updating *u, PufEvaluation *at, const float *actors_outputs,
+                                  const float *critics_weights, const PufSoftDraw *draw) {
     u->kernels->draw_softly(at, actors_outputs, draw);
     at->network = &u->critics, at->weights = critics_weights;
-    found->outputs = u->kernels->evaluate(at, PUF_ALL_HEADS);
-    const size_t stride = (size_t)u->critics.tile_rows, rows = at->rows;
+    float *outputs = u->kernels->evaluate(at, PUF_ALL_HEADS);
+    const size_t stride = (size_t)u->critics.tile_rows;
     for (int twin = 0; twin < 2; twin++) {
-        float *own = twin_in(u, found->outputs, twin), *shared = own + u->logits * stride;
-        float *values = found->values[twin];
-        if (u->bins > 1) u->kernels->expect_bins(shared, stride, rows, values);
-        for (size_t row = 0; u->bins == 1 && row < rows; row++)
-            values[row] = shared[row], shared[row] = 1;
+        float *own = twin_in(u, outputs, twin), *sums = own + u->logits * stride;
         for (size_t i = 0; i < u->logits; i++, own += stride) {
             const float *chances = draw->chances + i * (size_t)u->actor.tile_rows;
-            for (size_t row = 0; row < rows; row++) values[row] += chances[row] * own[row];
+            for (size_t row = 0; row < at->rows; row++) sums[row] += chances[row] * own[row];
         }
     }
+    return outputs;
+}
+
+static float *values_in(const Updating *u, float *outputs, int twin) {
+    return twin_in(u, outputs, twin) + u->logits * (size_t)u->critics.tile_rows;
 }
 
 static void find_entries(const Updating *u, size_t first, size_t rows) {
@@ -115,10 +110,9 @@ static bool find_targets(const void *context, int item) {
     float log_probs[PUF_MOST_TILE_ROWS];
     const PufSoftDraw draw = {noise_at(u, 0, first), action_in(u, next, 0), chances_in(u, room),
                               log_probs};
-    Valued found;
-    value_drawn_actions(u, &at, u->kernels->evaluate(&at, PUF_ACTOR), sac->critics.target, &draw,
-                        &found);
-    const float *one = found.values[0], *other = found.values[1];
+    float *outputs = value_drawn_actions(u, &at, u->kernels->evaluate(&at, PUF_ACTOR),
+                                         sac->critics.target, &draw);
+    const float *one = values_in(u, outputs, 0), *other = values_in(u, outputs, 1);
     for (size_t row = 0, own = u->first + first; row < rows; row++, own++) {
         const float lesser = one[row] < other[row] ? one[row] : other[row];
         const float soft = lesser - u->temperature * log_probs[row];
@@ -129,20 +123,18 @@ static bool find_targets(const void *context, int item) {
 }
 
 // Keeps the lesser twin's value of each entry, and replaces the outputs by its value's gradient.
-static void follow_lesser(const Updating *u, const Valued *found, const float *chances,
-                          size_t first, size_t rows) {
-    float shares[PUF_MOST_TILE_ROWS];  // the first twin's
+static void follow_lesser(const Updating *u, float *outputs, const float *chances, size_t first,
+                          size_t rows) {
+    float *one = values_in(u, outputs, 0), *other = values_in(u, outputs, 1);
     for (size_t row = 0; row < rows; row++)
-        shares[row] = found->values[0][row] <= found->values[1][row];
-    for (size_t i = 0; i < u->logits + u->bins; i++) {
-        float *ones = twin_in(u, found->outputs, 0) + i * (size_t)u->critics.tile_rows;
-        float *others = twin_in(u, found->outputs, 1) + i * (size_t)u->critics.tile_rows;
-        for (size_t row = 0; i < u->logits && row < rows; row++) {
-            u->entry_values[(first + row) * u->logits + i] = shares[row] ? ones[row] : others[row];
-            ones[row] = others[row] = chances[i * (size_t)u->actor.tile_rows + row];
+        one[row] = one[row] <= other[row], other[row] = 1 - one[row];
+    for (size_t i = 0; i < u->logits; i++, chances += u->actor.tile_rows) {
+        float *ones = twin_in(u, outputs, 0) + i * (size_t)u->critics.tile_rows;
+        float *others = twin_in(u, outputs, 1) + i * (size_t)u->critics.tile_rows;
+        for (size_t row = 0; row < rows; row++) {
+            u->entry_values[(first + row) * u->logits + i] = one[row] ? ones[row] : others[row];
+            ones[row] = one[row] * chances[row], others[row] = other[row] * chances[row];
         }
-        for (size_t row = 0; row < rows; row++)
-            ones[row] *= shares[row], others[row] *= 1 - shares[row];
     }
     for (size_t i = first * u->choices; i < (first + rows) * u->choices; i++)
         u->entry_values[i / u->choices * u->logits + (size_t)u->entries[i]] += u->sac->anchor;
@@ -162,9 +154,9 @@ static void ask_critics(const void *context, const float *actors_outputs, size_t
     PufEvaluation at = {&u->actor, NULL, obs, rows, room, masks_at(u, 1, first)};
     const PufSoftDraw draw = {noise_at(u, 1, first), action_in(u, obs, 0), chances_in(u, room),
                               log_probs};
-    Valued found;
-    value_drawn_actions(u, &at, actors_outputs, sac->critics.trained.weights, &draw, &found);
-    follow_lesser(u, &found, draw.chances, first, rows);
+    float *outputs =
+        value_drawn_actions(u, &at, actors_outputs, sac->critics.trained.weights, &draw);
+    follow_lesser(u, outputs, draw.chances, first, rows);
     if (u->choices == dims) return;
     float *slopes = slopes_in(u, room);
     u->kernels->input_gradient(&at, sac->critics.transposed, slopes);
@@ -201,7 +193,7 @@ static bool update_critics(PufTeam *team, Updating *u) {
     if ((u->failed = !parallel_for_in(team, find_targets, u, items))) return false;
     PufTerm term = {.losses = {sac->error}, .loss_count = 1};
     term.losses->arrays[0] = u->targets, term.losses->arrays[1] = u->entries;
-    term.losses->numbers[0] = (float)u->choices, term.losses->numbers[1] = (float)u->bins;
+    term.losses->numbers[0] = (float)u->choices;
     PufDescended done;
     if (!descend(team, u, sac->critics, &u->critics, term, u->result->updates, &done)) return false;
     u->result->error += done.sums[1] / sac->batch_size;
@@ -272,7 +264,6 @@ bool puf_update_sac(const PufSac *sac, PufSacResult *result) {
                   .dims = (size_t)sac->actor.network->actor.dims,
                   .logits = (size_t)sac->actor.network->actor.logits};
     for (size_t dim = 0; dim < u.dims; dim++) u.choices += u.actor.actor.types[dim] == PUF_DISCRETE;
-    u.bins = (size_t)sac->error.heads[0].size - u.logits;
     u.actor.legal_at = 0, u.actor.table = (PufTable){0};  // the critics give every entry anyway
     u.actor.obs_bytes = u.critics.obs_bytes = sac->record_bytes;
     if (u.critics.tile_rows < u.actor.tile_rows) u.actor.tile_rows = u.critics.tile_rows;

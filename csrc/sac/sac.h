@@ -7,8 +7,7 @@
 
 // A record holds two of the critics' observations, each an observation of the env and then an
 // action, all in floats. The second's boxes are scratch, and so in the end are the first's.
-// Each twin has an output for each of the actor's logits, and then a value that they all share:
-// one output, or PUF_BINS.
+// Each twin has an output for each of the actor's logits, and then one that they all share.
 typedef struct {
     PufDescent actor, critics;  // but for their terms and minibatches; `step` is the first
     PufLoss cost, error;        // of each, but for their arrays and numbers

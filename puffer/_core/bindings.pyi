@@ -16,7 +16,6 @@ MOST_SUMS: int
 MAX_ACTION_DIMS: int
 PANEL_WIDTH: int
 STRIP_ROWS: int
-BINS: int
 MOST_MOVES: int
 MOST_CLASS_ACTIONS: int
 CLASS_SYMBOLS: dict[str, int]

@@ -21,7 +21,6 @@ LOG_SIZE = c.PUF_LOG_SIZE
 MOST_SUMS = c.PUF_MOST_SUMS
 MOST_MOVES = 1 << 16  # as PufEdge holds them
 STRIP_ROWS = c.PUF_STRIP_ROWS
-BINS = c.PUF_BINS
 PANEL_WIDTH = c.PUF_PANEL_WIDTH
 # As PufLayerKind.
 LAYER_KINDS = ("input", "join", "linear", "conv", "embedding", "norm", "mingru", "lstm", "output",

@@ -251,7 +251,7 @@ cdef extern from "vec/vec.h" nogil:
     void puf_vec_render(PufVec *vec, int block, int env, PufFrame frame)
 
 cdef extern from "collect/statistics.h" nogil:
-    enum: PUF_BINS, PUF_STRIP_ROWS, PUF_PANEL_WIDTH
+    enum: PUF_STRIP_ROWS, PUF_PANEL_WIDTH
 
     ctypedef struct PufHead:
         int32_t first, size

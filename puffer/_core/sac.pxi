@@ -38,9 +38,8 @@ def update_sac(Descent actor not None, Descent critics not None, target, records
     sac.actor_interval, sac.anchor = actor_interval, anchor
     name_loss(&sac.error, losses[0], 1, critics.network)
     name_loss(&sac.cost, losses[1], 1, actor.network)
-    cdef int bins = sac.error.heads[0].size - actor.network.network.actor.logits
-    if sac.error.heads[0].size != sac.error.heads[1].size or bins not in (1, c.PUF_BINS):
-        raise ValueError("each twin needs an output for each logit, and then a value")
+    if {sac.error.heads[0].size, sac.error.heads[1].size} != {actor.network.network.actor.logits + 1}:
+        raise ValueError("each twin needs an output for each logit, and one more")
     sac.imitation.array_count = 0
     if imitation:
         name_loss(&sac.imitation, imitation, 1 + len(losses[1].sums), actor.network)

@@ -274,7 +274,6 @@ class SacSettings:
     updates_per_step: float = _real(None, 1e-6, 1000, "auto is 1, and fewer in a long run", "auto")
     actor_interval: int = _whole(2, 1, 1000, "updates for each one in which the policy steps too")
     return_steps: int = _whole(None, 1, 1000, "of reward, before the critics take over", "auto")
-    histogram: bool = _flag(None, "each critic's value is the mean of a histogram")
     tau: float = _real(0.01, 1e-9, 1, "how far the target critics follow, in an update")
     learning_starts: int = _whole(None, 0, 2**62, "steps before the first update", "auto")
     target_entropy: float = _real(

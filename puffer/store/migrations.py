@@ -175,8 +175,6 @@ def _settings_3(ini: str, state: State) -> str:
     lines = [("policy", "picks", "none"), ("policy", "attention", "false")]
     if not re.search(r"(?m)^ent_coef = auto$", state["config"]):  # a number left boxes unsteered
         lines.append(("train", "steer_boxes", "false"))
-    if state["settings"]["train.algorithm"] == "sac":
-        lines += [("sac", "histogram", "false")]
     ini, state["config"] = (_with_lines(text, lines) for text in (ini, state["config"]))
     return ini
 

@@ -3,7 +3,6 @@
 import copy
 import itertools
 import math
-from dataclasses import replace
 from statistics import NormalDist
 
 import numpy as np
@@ -45,20 +44,14 @@ NETWORKS = {
     "embedding": {"policy.encoder": "embedding", "policy.critic_only_inputs": 2},
     "set": {"policy.encoder": "set", "env.obs_size": 12, "env.rows": 4, "env.columns": 3},
 }
-NETWORKS["numbers"] = {"sac.histogram": False}
-BIN_VALUES = 8 * ((torch.arange(64).double() - 31.5) / 6).sinh()
 ACTIONS = {
-    "choice": (QUIZ, {"sac.histogram": False}),
+    "choice": (QUIZ, {}),
     "choices": (QUIZ, {"env.dims": 3, "sac.batch_size": 150}),
     "masked": (MASKED_QUIZ, {"env.dims": 2, "env.choices": 40}),
     "mixed": ("python:market:Market", {}),
     "things": (str(ENVS / "orchard.py"), {}),
     "cells": ("connect4", {"selfplay.enabled": False, "policy.encoder": "grid"}),
 }
-
-
-def critics_of(trainer):
-    return Critics.for_policy(trainer.architecture, trainer.config)
 
 
 def random_weights(net, rng):
@@ -86,29 +79,13 @@ class Paper:
         return [x.log_softmax(1) for x in logits], Normal(mean, std, validate_args=False)
 
     def twins(self, net, obs, boxes, chosen):
-        """Their shared outputs; and [2, rows, n] what chosen [rows, n, choices] adds."""
+        """[2, rows, n] of chosen [rows, n, choices]. The choices that they read are noise."""
         actions = torch.rand(len(obs), len(self.net.action_sizes)).double()
         actions[:, self.boxes] = boxes
         heads, _ = run_heads(net, torch.cat([obs, actions], 1))
         entries = chosen + torch.tensor(np.cumsum([0, *self.net.choice_sizes])[:-1]).long()
         rows = torch.arange(len(obs))[:, None, None]
-        both = torch.stack([*heads.values()])
-        return both[..., sum(self.net.choice_sizes) :], both[:, rows, entries].sum(3)
-
-    @staticmethod
-    def mean(shared):
-        return shared.softmax(2) @ BIN_VALUES[:, None] if shared.shape[2] > 1 else shared
-
-    @staticmethod
-    def cost(shared, targets):
-        """It bisects for the Gaussian whose mean is the target."""
-        if shared.shape[2] == 1:
-            return 0.5 * (shared - targets).square()
-        centre, bins = torch.full_like(targets, 31.5), torch.arange(64)
-        for step in 16 * 0.5 ** np.arange(40):
-            wanted = (-0.5 * ((bins - centre) / 0.75) ** 2).softmax(2)
-            centre = centre + step * (targets - wanted @ BIN_VALUES[:, None]).sign()
-        return -(wanted * shared.log_softmax(2)).sum(2, keepdim=True)
+        return torch.stack([x[:, -1:] + x[rows, entries].sum(2) for x in heads.values()])
 
     def soft_value(self, net, obs, masks, noise, temperature, taken=None):
         """Gives the entropy too, and that of uniform choices."""
@@ -118,8 +95,7 @@ class Paper:
         log_joint = sum((x[:, self.joint[:, n]] for n, x in enumerate(logs)), obs[:, :1] * 0)
         chances, joint = log_joint.exp(), self.joint.expand(len(obs), -1, -1)
         entropy = -(normal.log_prob(raw) - log_slope).sum(1) - (chances * log_joint).sum(1)
-        shared, added = self.twins(net, obs, raw.tanh(), joint)
-        value = (chances * (self.mean(shared) + added)).sum(2).amin(0)
+        value = (chances * self.twins(net, obs, raw.tanh(), joint)).sum(2).amin(0)
         if taken is not None:
             others = (chances * (joint != taken[:, None, self.choices]).sum(2)).sum(1)
             squares = (raw.tanh() - taken[:, self.boxes]).square().sum(1)
@@ -164,10 +140,9 @@ def by_the_paper(config, actor, critics, target, numbers, batches, rate, steerin
                 target, following[:, :-dims], next_masks, noise[0], temperature
             )
         chosen = taken[:, None, paper.choices].long()
-        shared, added = paper.twins(critics, obs, taken[:, paper.boxes], chosen)
-        targets = (rewards + discounts * soft)[:, None]
-        error = 0.5 * (paper.mean(shared).detach() + added - targets).square().sum(0).mean()
-        minimize(critics, error + paper.cost(shared, targets - added.detach()).sum(0).mean())
+        values = paper.twins(critics, obs, taken[:, paper.boxes], chosen)[..., 0]
+        errors = values - (rewards + discounts * soft)
+        minimize(critics, error := 0.5 * errors.square().sum(0).mean())
         for trailing, leading in zip(target.parameters(), critics.parameters(), strict=True):
             trailing.data.lerp_(leading.data, config.sac.tau)
         if number % config.sac.actor_interval:
@@ -188,10 +163,8 @@ def check_updates(build_trainer, network, backend, taught=0.0):
     settings = SMALL | settings | {"train.max_grad_norm": None, "sac.tau": 0.3}
     trainer = build_trainer(env, settings | {"train.precision": "float32", "train.eps": 1e-8})
     config, rng = trainer.config, np.random.default_rng(0)
-    nets = trainer.architecture, (net := replace(critics_of(trainer), is_taught=bool(taught)))
+    nets = trainer.architecture, (net := Critics.for_policy(trainer.architecture, bool(taught)))
     weights = [random_weights(each, rng) for each in (*nets, net)]
-    for each in weights[1:] if net.bins > 1 else ():  # far bins are unlikely, as they are in a run
-        each["q1.bias"][-64:] = each["q2.bias"][-64:] = -abs(np.arange(64) - 31.5) / 2
     weights[1:] = (net.scaled_as(each, weights[0]) for each in weights[1:])
     shape, dims = (4, -(-config.sac.batch_size // 16) * 16), len(nets[0].action_sizes)
     records = rng.choice(played_in(collected(trainer), net, 2, 0.9), shape)
@@ -277,7 +250,7 @@ def test_batches_are_drawn_evenly_from_the_newest_records_with_normal_noise():
 def test_a_transition_reaches_a_later_turn_or_the_final_observation(build_trainer, steps):
     sizes = {"env.agents": 2, "env.idle": 0.4, "train.horizon": 20}
     trainer = build_trainer(QUIZ, BOXES | sizes)
-    rollout, net, expected = collected(trainer), critics_of(trainer), []
+    rollout, net, expected = collected(trainer), Critics.for_policy(trainer.architecture), []
     for segment, row, step in np.argwhere(rollout.active[:, :-1].swapaxes(1, 2)):
         own, turns, earned, found = (segment, step, row), 0, 0, []
         for last in range(step, 20):

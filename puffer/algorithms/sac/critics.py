@@ -5,8 +5,6 @@ import functools
 
 import numpy as np
 
-from puffer._core.bindings import BINS
-from puffer.config.schema import Config
 from puffer.envs.vector.interface import BOX, ObsPart
 from puffer.policy.architecture import Architecture, Head
 from puffer.policy.encoders import Encoder
@@ -19,18 +17,17 @@ from puffer.system.machine import round_up
 class Critics(Architecture):
     """One network whose observation ends with an action, with a tower and a head for each twin.
 
-    It reads the action's boxes. A head has an output for each entry of the choices, and then `bins`
-    for a value that they share. To that, those that were chosen are added.
+    It reads the action's boxes. A head has an output for each entry of the choices, and a last one
+    that is always counted: a value is the sum of that one and of those that were chosen.
     """
 
     policy: Architecture
-    bins: int  # 1 for a plain number
-    is_taught: bool  # records also hold an expert's action
+    is_taught: bool = False  # records also hold an expert's action
 
     differentiates_last_part = True
 
     @classmethod
-    def for_policy(cls, net: Architecture, config: Config) -> "Critics":
+    def for_policy(cls, net: Architecture, is_taught: bool = False) -> "Critics":
         parts = (dataclasses.replace(each, name=each.name or "obs") for each in net.obs_parts)
         own = {} if net.is_built_in else {"network": "mlp", "arguments": None, "layer_norm": True}
         return cls(
@@ -41,13 +38,12 @@ class Critics(Architecture):
             action_sizes=(),
             masked=False,
             policy=net,
-            bins=BINS if config.sac.histogram else 1,
-            is_taught=config.train.imitates_expert,
+            is_taught=is_taught,
         )
 
     @functools.cached_property
     def heads(self) -> tuple[Head, ...]:
-        size = sum(self.policy.choice_sizes) + self.bins
+        size = sum(self.policy.choice_sizes) + 1
         return Head("q1", 0, size), Head("q2", size, size)
 
     @functools.cached_property

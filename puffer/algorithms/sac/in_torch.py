@@ -11,7 +11,6 @@ from torch import Tensor
 
 from puffer._core.bindings import STRIP_ROWS
 from puffer.algorithms.sac.critics import Critics
-from puffer.algorithms.sac.histogram import mean_of
 from puffer.algorithms.sac.updates import (
     Batches,
     SoftPolicy,
@@ -35,9 +34,8 @@ def _lesser(
 ) -> tuple[Tensor, Tensor]:
     """The lesser twin's expectation over the choices, and its value of each entry."""
     first, second = run_heads(critics, torch.cat([obs, actions], 1))[0].values()
-    n = chances.shape[1]
-    one, other = (mean_of(x[:, n:]) + (chances * x[:, :n]).sum(1) for x in (first, second))
-    return one.where(one <= other, other), first.where((one <= other)[:, None], second)[:, :n]
+    one, other = (x[:, -1] + (chances * x[:, :-1]).sum(1) for x in (first, second))
+    return one.where(one <= other, other), first.where((one <= other)[:, None], second)[:, :-1]
 
 
 class TorchUpdates(Updates):
@@ -68,8 +66,7 @@ class TorchUpdates(Updates):
             dims, temperature = noise.shape[2], math.exp(log_temperature)
             masks, entries = self._masks(records), self._entries(seen[:, -dims:])
             soft = self._soft_values(following[:, :-dims], masks[0], noise[0], temperature)
-            targets = rewards + discounts * soft
-            error = TwinError(targets[None, None], entries[None, None], self._net.bins)
+            error = TwinError((rewards + discounts * soft)[None, None], entries[None, None])
             done = self._descend(self._critics, seen, masks[1], [error], critic_step, count)
             if not done.finite:
                 break

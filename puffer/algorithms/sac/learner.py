@@ -16,7 +16,6 @@ from puffer.algorithms.imitation.demonstrations import (
 )
 from puffer.algorithms.imitation.teachers import Expert
 from puffer.algorithms.sac.critics import Critics
-from puffer.algorithms.sac.histogram import FIRST_LOGITS
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering, Updates
 from puffer.algorithms.sac.warm_start import inherited
 from puffer.config.defaults import ENDLESS, MOMENTUM, WIDTH, Settling, Sizes, power_of_two
@@ -144,8 +143,6 @@ class Sac(Algorithm):
         settings.offer("train.learning_rate", 0.001)
         settings.offer("train.momentum", MOMENTUM)
         settings.offer("selfplay.enabled", False)
-        is_scaled = settings.offer("train.normalize_rewards", True)
-        settings.offer("sac.histogram", is_scaled)  # its bins are fixed
         settings.offer("sac.learning_starts", min(steps // 20, 5000))
         # Envs step while the learner works, and the run still repeats.
         settings.chosen["collector.mode"] = settings.given.get("collector.mode", "fixed_lag")
@@ -186,7 +183,7 @@ class Sac(Algorithm):
 
     @staticmethod
     def memory(config: Config, net: Architecture) -> list[tuple[int, str]]:
-        critics, sac = Critics.for_policy(net, config), config.sac
+        critics, sac = Critics.for_policy(net, config.train.imitates_expert), config.sac
         weights, record = sum(map(math.prod, tensors_of(critics).values())), critics.record.itemsize
         return [
             (sac.buffer_size * record, f"sac.buffer_size = {sac.buffer_size:,}"),
@@ -202,7 +199,7 @@ class Sac(Algorithm):
         if batch.ranks.size > 1:
             raise _refusal("on several ranks", "run it without torchrun")
         super().__init__(setup)
-        self._net = Critics.for_policy(net, config)
+        self._net = Critics.for_policy(net, config.train.imitates_expert)
         self._open_critics(*[self._new_critics()] * 2)
         self._replay = Replay(
             self._net.record, config.sac.buffer_size, config.base.keep_checkpoints
@@ -223,8 +220,6 @@ class Sac(Algorithm):
     def _new_critics(self) -> Weights:
         spaces, seed = self._batch.envs.spaces, self._config.base.seed + 1
         first = initial_weights(self._net, spaces, seed, flat_critic=True)
-        for head in self._net.heads if self._net.bins > 1 else ():
-            first[f"{head.name}.bias"][-self._net.bins :] = FIRST_LOGITS
         return self._net.scaled_as(first, self.backend.weights())
 
     def _inherit_critics(self) -> None:
@@ -407,8 +402,6 @@ class Sac(Algorithm):
         self._entropy = self._new_schedule()
         self._entropy.restore(state["search"])
         self.version = self.version._replace(drifts=self._entropy.drifts)
-        if len(state["critics"]["q1.bias"]) != self._net.heads[0].size:
-            raise BadInput("sac.histogram cannot change when a run resumes")
         self._open_critics(state["critics"], state["target"])
         self._critics.load_moments(state["critic_moments"])
         self._steps, self._owed, self._critic_steps, self._actor_steps = state["counts"]

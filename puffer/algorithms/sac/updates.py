@@ -2,7 +2,7 @@
 is given, and the native one."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from puffer._core import bindings
 from puffer.algorithms.imitation.loss import ImitationLoss, ImitationNumbers
 from puffer.algorithms.imitation.teachers import PUPILS_STD
 from puffer.algorithms.sac.critics import Critics
-from puffer.algorithms.sac.histogram import cost_of, mean_of
 from puffer.config.schema import Config
 from puffer.learning.backend import Step
 from puffer.learning.native import FINE_SHARD_PRODUCTS, FINE_SHARDS, NativeBackend
@@ -30,9 +29,8 @@ class Temperature(NamedTuple):
     value: float  # of a nat of entropy, in scaled reward
 
 
-class TwinSizes(NamedTuple):
+class Choices(NamedTuple):
     choices: float  # how many of the action's dimensions
-    bins: float
 
 
 class TwinError:
@@ -40,18 +38,14 @@ class TwinError:
 
     name, heads, sums = "twin_error", ("q1", "q2"), ("error", "estimate")
 
-    def __init__(self, targets: np.ndarray, entries: np.ndarray, bins: int) -> None:
-        self.arrays, self._bins = (targets, entries), bins
-        self.numbers = TwinSizes(entries.shape[-1], bins)
+    def __init__(self, targets: np.ndarray, entries: np.ndarray) -> None:
+        self.arrays, self.numbers = (targets, entries), Choices(entries.shape[-1])
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
-        (targets, entries), cost, error, values = arrays, 0, 0, []
-        for twin in (outputs.heads[x] for x in self.heads):
-            chosen, shared = twin.gather(1, entries.long()).sum(1), twin[:, -self._bins :]
-            values.append(chosen + mean_of(shared).detach())
-            error += (own := 0.5 * (values[-1] - targets).square())
-            cost += own + cost_of(shared, targets - chosen.detach())
-        return cast("Tensor", cost), [cast("Tensor", error), values[0].minimum(values[1])]
+        (targets, entries), twins = arrays, (outputs.heads[x] for x in self.heads)
+        first, second = (x[:, -1] + x.gather(1, entries.long()).sum(1) for x in twins)
+        error = 0.5 * ((first - targets).square() + (second - targets).square())
+        return error, [error, first.minimum(second)]
 
 
 class SoftPolicy:
