@@ -70,6 +70,7 @@ class Sizes(NamedTuple):
     observation: int
     boxes: int  # the action's dimensions; 0 unless all are boxes
     has_goals: bool = False
+    has_only_choices: bool = False
 
 
 class Defaults(ABC):

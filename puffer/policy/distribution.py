@@ -97,13 +97,15 @@ class Distribution:
         """From standard normal draws [rows, dims]: the boxes, with 0 for each choice; and their
         log-probability."""
         assert self._log_std is not None
-        actions = torch.zeros_like(noise := noise.to(self._means))
-        noise = noise[:, self._dims[1]]
+        none = torch.zeros_like(noise := noise.to(self._means))
+        if (own := self._split(noise)[1]) is None:
+            return none, none[:, 0]
+        noise, boxes = own, self._dims[1]
         drawn = self._means + self._log_std.exp() * noise
         log_slope = 2 * (math.log(2) - drawn - torch.nn.functional.softplus(-2 * drawn))
         density = -0.5 * (noise.square() + LOG_TAU) - self._log_std - log_slope
-        actions[:, self._dims[1]] = drawn.tanh()
-        return actions, density.sum(1)
+        columns = dict(enumerate(none.T)) | dict(zip(boxes, drawn.tanh().T, strict=True))
+        return torch.stack([*columns.values()], 1), density.sum(1)
 
     def weigh(self) -> tuple[Tensor, Tensor, Tensor]:
         """The choices' chances [rows, logits], their entropy, and that of uniform ones."""

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from puffer.config.schema import Config
-from puffer.envs.vector.interface import BOX
+from puffer.envs.vector.interface import ANGLE, BOX
 from puffer.envs.vector.rows import LOG_KEYS
 from puffer.experience.rollout import Rollout
 from puffer.policy.architecture import Architecture
@@ -136,8 +136,8 @@ class Symptoms:
         is_refused = config.selfplay.enabled or self._prefix or under_torchrun()
         if (
             collecting > in_sac
-            and net.spans_box.all()
-            and set(net.action_kinds) == {BOX}
+            and net.spans_box[net.dims_of(BOX)].all()
+            and not net.dims_of(ANGLE)
             and config.policy.network == "mlp"
             and not (is_refused or train.imitate or config.base.load_model_path)
         ):

@@ -71,6 +71,47 @@ def test_hindsight_reaches_goals_that_chance_does_not():
     assert scores[0] > -15 and scores[1] < -18
 
 
+class Flips(gymnasium.Env):
+    """Match some bits, one flip at a time. The last flip may not be undone at once."""
+
+    observation_space = spaces.Dict(
+        {key: spaces.MultiBinary(11) for key in ("achieved_goal", "desired_goal")}
+    )
+    action_space = spaces.Discrete(11)
+
+    def compute_reward(self, achieved, desired, info):
+        return (achieved == desired).all() - 1.0
+
+    def seen(self, last=-1):
+        obs = {"achieved_goal": self.bits.copy(), "desired_goal": self.goal}
+        return obs, {"action_mask": np.arange(11) != last}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.bits, self.goal), self.steps = self.np_random.integers(2, size=(2, 11), dtype="i1"), 0
+        return self.seen()
+
+    def compute_terminated(self, achieved, desired, info):
+        return bool((achieved == desired).all())
+
+    def step(self, action):
+        self.bits[action] ^= 1
+        self.steps, (obs, info) = self.steps + 1, self.seen(action)
+        reward = self.compute_reward(self.bits, self.goal, {})
+        return obs, reward, bool(reward == 0), self.steps == 11, info
+
+
+def test_so_it_does_with_masked_choices():
+    settings = QUICK | {
+        "train.total_timesteps": 8000,
+        "policy.hidden_size": 128,
+        "train.gamma": 0.9,
+    }
+    runs = (puffer.train(Flips, settings | {"sac.hindsight": x})["run_dir"] for x in (4, 0))
+    scores = [puffer.evaluate(each, episodes=256, greedy=True)["score"] for each in runs]
+    assert scores[0] > -10.2 and scores[1] < -10.8
+
+
 CHOICES = {
     "form": ["float32", "float64", "dict", "tuple"],
     "pay": ["cost", "prize", "distance"],

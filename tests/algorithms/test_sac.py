@@ -1,6 +1,8 @@
 """SAC in whole runs."""
 
+import copy
 import math
+import shutil
 from pathlib import Path
 
 import gymnasium
@@ -8,8 +10,11 @@ import numpy as np
 import pytest
 from exported import compiled
 from gymnasium import spaces
+from market import Market
 from support import (
+    ENVS,
     KEEP_ALL,
+    MASKED_QUIZ,
     MEDLEY,
     QUIZ,
     checkpoints_of,
@@ -66,6 +71,20 @@ def test_neither_threads_nor_a_resume_change_it(settings):
         rewind("run", epoch)
         threads = {} if "train.backend" in settings else {"vec.num_threads": 3}
         assert trained(None, threads, resume="run") == expected
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (MASKED_QUIZ, {"env.dims": 2, "env.choices": 40}),
+        (str(ENVS / "blend.c"), {"train.imitate": "expert"}),
+    ],
+)
+def test_nor_with_choices_or_an_expert(env, settings):
+    settings = TINY | KEEP_ALL | settings | {"sac.batch_size": 200}
+    expected = trained(env, settings | {"vec.num_threads": 1}, run_dir="run")
+    rewind("run", 4)
+    assert trained(None, {"vec.num_threads": 3}, resume="run") == expected
 
 
 def test_nor_does_a_kill():
@@ -149,6 +168,27 @@ def test_it_learns_in_any_units_and_its_exports_act_alike(unit):
     assert drawn[0].std() == pytest.approx(drawn[1].std(), rel=0.15)
 
 
+def test_it_learns_masked_choices_beside_a_box_and_its_header_acts_alike():
+    summary = puffer.train(Market, QUICK | {"train.total_timesteps": 4000, "train.gamma": 0.2})
+    assert puffer.evaluate(summary["run_dir"], greedy=True, episodes=64)["score"] > 3.6  # of 4
+    assert 0.5 < summary["sac/q"] < 1.3  # the shut stall's 9 never counts
+    policy = puffer.load_policy(summary["run_dir"])
+    library, act = compiled(policy.architecture, policy.weights())
+    rng = np.random.default_rng(0)
+    obs, masks = rng.random((50, policy.architecture.obs_size), "f"), rng.random((50, 4)) < 0.8
+    masks[:, 0] = True
+    expected = policy.act(obs, mask=masks, greedy=True)[0]
+    expected = np.column_stack([expected["price"], expected["stall"]])
+    assert library.self_test() and np.allclose(act(obs, masks, obs)[0], expected, atol=1e-3)
+
+
+def test_an_expert_teaches_where_reward_says_nothing():
+    settings = QUICK | {"train.imitate": "expert"}
+    unpaid = gymnasium.wrappers.TransformReward(Market(), lambda _: 0.0)
+    run = puffer.train(lambda: copy.deepcopy(unpaid), settings)["run_dir"]
+    assert puffer.evaluate(run, env=Market, greedy=True, episodes=64)["score"] > 3.6
+
+
 def test_a_time_limit_bootstraps():
     """Every step pays 1, so an action is worth 1 / (1 - gamma) however near the limit is."""
     settings = QUICK | {"env.continuous": True, "env.max_steps": 2, "train.gamma": 0.8}
@@ -174,6 +214,29 @@ def test_loaded_weights_bring_their_algorithm_and_keep_their_skill():
         puffer.train(Lever, {"train.algorithm": "ppo"}, resume=run)
 
 
+def test_without_its_hold_a_warm_start_follows_a_changed_env():
+    first = puffer.train(Market, QUICK)["run_dir"]
+    flipped = gymnasium.wrappers.TransformReward(Market(), lambda reward: -reward)
+    settings = QUICK | {"load_model_path": first, "train.warm_start_kl": None, "train.gamma": 0.2}
+    run = puffer.train(lambda: copy.deepcopy(flipped), settings)["run_dir"]
+    before, after = (puffer.evaluate(x, env=Market, greedy=True)["score"] for x in (first, run))
+    assert before > 2 and after < 1
+
+
+def test_a_warm_start_takes_the_critics_of_its_run_if_rewards_are_of_their_size():
+    steady = QUICK | {"env.continuous": True, "env.max_steps": 2, "train.gamma": 0.8}
+    first = puffer.train("cartpole", steady | {"sac.target_entropy": 0}, run_dir="run")["sac/q"]
+    Path("alone").mkdir(), shutil.copy("run/policy.safetensors", "alone/weights.safetensors")
+    short = steady | {"train.total_timesteps": 64, "sac.updates_per_step": 0.1}
+
+    def estimate(path, settings={}):  # noqa: B006
+        return puffer.train("cartpole", short | {"load_model_path": path} | settings)["sac/q"]
+
+    assert first > 3 and estimate("run") == pytest.approx(first, rel=0.2)
+    assert estimate("alone/weights.safetensors") < 1
+    assert estimate("run", {"train.normalize_rewards": False, "train.reward_scale": 100}) < 1
+
+
 @pytest.mark.slow
 def test_a_run_of_any_length_from_good_weights_ends_as_good():
     settings = {"train.algorithm": "sac", "vec.num_threads": 1, "sac.batch_size": 128}
@@ -190,7 +253,7 @@ def test_an_extended_run_s_entropy_target_does_not_go_back(monkeypatch):
     targets, run = [], NativeUpdates.run
 
     def noting(self, *given):
-        targets.append(given[-1].target_entropy)
+        targets.append(given[-1].box_entropy)
         return run(self, *given)
 
     monkeypatch.setattr(NativeUpdates, "run", noting)
@@ -222,6 +285,17 @@ def record_lever(**changes):
     arrays |= dict.fromkeys(("episode_starts", "terminations"), np.ones(500, bool))
     np.savez("shown.npz", **{k: v for k, v in (arrays | changes).items() if v is not None})
     return {"train.imitate": "shown.npz"}
+
+
+def test_a_recording_of_choices_teaches():
+    obs, actions = np.eye(7, dtype="f")[np.arange(600) % 2], np.arange(600) // 2 % 3
+    arrays = {"observations": obs, "actions": actions, "rewards": 1.0 * (actions == obs[:, 0])}
+    ends = dict.fromkeys(("episode_starts", "terminations"), np.ones(600, bool))
+    np.savez("shown.npz", **arrays, **ends)
+    settings = {"train.imitate": "shown.npz", "train.imitate_share": 1, "sac.updates_per_step": 30}
+    few = {"train.total_timesteps": 32, "vec.total_agents": 1, "train.normalize_obs": False}
+    policy = puffer.load_policy(puffer.train(QUIZ, QUICK | settings | few)["run_dir"])
+    assert policy.act(obs[:2], greedy=True)[0].tolist() == [1, 0]
 
 
 def test_a_minari_dataset_teaches_as_the_same_npz_does(monkeypatch):
@@ -269,10 +343,8 @@ def test_demonstrations_teach_where_its_own_steps_are_too_few():
 @pytest.mark.parametrize(
     ("env", "settings", "words"),
     [
-        ("cartpole", {}, "an action that has a choice"),
-        (MEDLEY, {}, "an action that has a choice"),
+        (MEDLEY, {}, "an action that has an angle"),
         ("pendulum", {"policy.network": "lstm"}, "a recurrent network"),
-        ("pendulum", {"train.imitate": "expert"}, "expert"),
         ("pendulum", {"policy.scale_actions": False}, "scale_actions"),
         ("pong", {"env.continuous": True, "env.players": 2, "selfplay.enabled": True}, "self-play"),
         ("pendulum", {"train.clip_coef": 0.1}, "train.clip_coef needs train.algorithm = ppo"),

@@ -8,7 +8,6 @@ from statistics import NormalDist
 import numpy as np
 import pytest
 import torch
-from torch.distributions import Normal
 from exported import in_onnx
 from support import (
     ENVS,
@@ -16,6 +15,7 @@ from support import (
     QUIZ,
     collected,
 )
+from torch.distributions import Normal
 
 from puffer._core.bindings import Pool
 from puffer.algorithms.sac.critics import Critics

@@ -157,7 +157,7 @@ def test_a_grown_policy_gives_the_old_outputs_and_can_learn_the_rest(seed):
     """Each kind of input is the whole observation, its only part, and one of three."""
     rng, settings = random.Random(seed), NETWORKS[seed % len(NETWORKS)]
     inputs = dealt(rng, INPUTS[seed % len(INPUTS)], INPUTS)
-    kinds = ["box"] if settings is SAC else ["choices", "choices", "box", "angle"]
+    kinds = ["choices", "box"] if settings is SAC else ["choices", "choices", "box", "angle"]
     seen, more_seen = draw_growth(rng, inputs, "obs", (0, 1, 3)[seed // len(INPUTS) % 3])
     moves, more_moves = draw_growth(rng, dealt(rng, kinds[0], kinds), "action", seed % 4)
     old = trained(seen, moves, settings, is_masked=seed % 3 == 0)

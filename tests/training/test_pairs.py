@@ -59,7 +59,6 @@ REFUSED = {
     ("sac", "team"): "sac cannot train a policy for each team",
     ("sac", "selfplay"): "sac cannot train by self-play",
     ("sac", "team, selfplay"): "sac cannot train by self-play",
-    ("sac", "expert"): "sac cannot train with train.imitate = expert",
     ("bfloat16", "policy.network"): "with policy.network = .*, train.precision must be",
     ("bfloat16", "torch"): "with train.backend = torch, train.precision must be",
     ("team", "recording"): "a recording cannot teach policy.sharing = team",

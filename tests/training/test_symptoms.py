@@ -80,14 +80,13 @@ def test_a_run_that_has_solved_its_task_gets_none(caplog):
     ("env", "settings", "times"),
     [
         ("pendulum", {}, 1),
-        ("cartpole", {}, 0),
+        ("cartpole", {}, 1),
+        ("cartpole", {"policy.network": "lstm"}, 0),
         ("pendulum", {"vec.total_agents": 1 << 14, "train.minibatch_size": 1 << 14}, 0),  # quick
         ("pendulum", {"load_model_path": "start"}, 0),  # SAC would refuse those weights
     ],
 )
-def test_ppo_says_once_that_sac_suits_a_slow_env_with_box_actions(
-    monkeypatch, caplog, env, settings, times
-):
+def test_ppo_says_once_that_sac_suits_a_slow_env(monkeypatch, caplog, env, settings, times):
     puffer.train(env, SMALL, run_dir="start")
     monkeypatch.setattr(Timings, "log", lambda _: {"perf/collect": 60.0, "perf/learn": 5.0})
     with caplog.at_level("INFO", "puffer"):

@@ -76,8 +76,8 @@ class TorchUpdates(Updates):
                 obs = np.ascontiguousarray(seen[:, :-dims])
                 slopes, values = self._ask_critics(seen, masks[1], noise[1], steering.anchor)
                 values[np.arange(len(values))[:, None], entries] += steering.anchor
-                arrays = (each[None, None] for each in (noise[1], slopes, values))
-                losses: list[Loss] = [SoftPolicy(*arrays, temperature=temperature)]
+                drawn, slopes, values = (each[None, None] for each in (noise[1], slopes, values))
+                losses: list[Loss] = [SoftPolicy(drawn, slopes, values, temperature)]
                 if steering.taught:
                     losses.append(self._imitation(records[None], steering.taught))
                 done = self._descend(self._actor, obs, masks[1], losses, actor_step, actor_count)

@@ -47,14 +47,15 @@ BUFFER, BUFFER_NUMBERS = 1_000_000, 1 << 27  # steps; and the most numbers that 
 LARGE_OBSERVATION = 256  # a smaller one gets more updates in place of more width
 COSTLY_OBSERVATION = 64  # from here, reading it is a large part of an update
 HINDSIGHT = 4
-CHOICE_RETURN_STEPS = 3  # boxes alone learn best from one
+CHOICE_RETURN_STEPS = 3  # an action with a box learns best from one
 
 FIRST_TEMPERATURE = 0.1
 # The most that a nat is worth, beside a goal. A narrow goal allows less entropy than the target.
 # If the temperature rose for that, uniform play would come to pay better than reaching the goal.
 STAKE_SHARE = 0.03
-# New critics give poor advice, so loaded weights are held near the actions that they took. As in
-# TD3+BC (Fujimoto and Gu, 2021), that cost is in units of the values.
+# Critics that have seen few of a run's own steps give poor advice, so loaded weights are held near
+# the actions that they took. As in TD3+BC (Fujimoto and Gu, 2021), that cost is in units of
+# the values.
 ANCHOR, WARM_TEMPERATURE = 0.3, 0.005
 FARTHEST_SCALE = 10  # of rewards, from that at which loaded critics were trained
 FARTHEST_LABEL = 0.98  # of an expert's box: the tanh reaches 1 only at infinity
@@ -133,6 +134,7 @@ def _shown_in(data: Demonstrations, name: str, critics: Critics) -> np.ndarray:
 class Sac(Algorithm):
     # A few steps, under all the policies that it replays.
     yardstick = Yardstick(trace=0.8, recency=0)
+    borrowed_keys = ("train.warm_start_kl",)  # `none` lifts the hold on loaded weights
 
     @staticmethod
     def by_budget(settings: Settling, steps_singly: bool) -> None:
@@ -158,7 +160,8 @@ class Sac(Algorithm):
         critic = "separate" if policy.critic_only_inputs else "shared"
         hindsight = HINDSIGHT * sizes.has_goals if sac.hindsight is None else sac.hindsight
         wanted = max(min(config.train.total_timesteps, BUFFER) * (1 + hindsight), BUFFER)
-        is_single = sizes.boxes or config.train.reward_clip  # a sum would be clipped as one reward
+        # A sum would be clipped as one reward.
+        is_single = config.train.reward_clip or not sizes.has_only_choices
         transitions = max(min(wanted, BUFFER_NUMBERS // sizes.observation), 1)
         return config.with_settings(
             {
@@ -214,7 +217,7 @@ class Sac(Algorithm):
         is_sure = self._is_skilled or self._expert
         self._log_temperature = math.log(WARM_TEMPERATURE if is_sure else FIRST_TEMPERATURE)
         self._steps, self._owed, self._critic_steps, self._actor_steps = 0, 0.0, 0, 0
-        self._inherited: State | None = None  # the scaling of rewards that loaded critics had
+        self._inherited: State | None = None  # loaded critics' rewards, until the first update
         self._may_inherit = self._is_skilled
 
     def _new_critics(self) -> Weights:
@@ -233,7 +236,8 @@ class Sac(Algorithm):
             self.rewards.restore(theirs)
         else:
             self._open_critics(*[self._new_critics()] * 2)
-            self._log_temperature, self._inherited = math.log(WARM_TEMPERATURE), None
+            self._log_temperature = math.log(WARM_TEMPERATURE)
+        self._inherited = None
 
     def _new_schedule(self) -> EntropySchedule:
         is_guided = (self._hindsight and self._hindsight.is_on) or self._config.train.imitate
@@ -286,7 +290,13 @@ class Sac(Algorithm):
         count, self._owed = divmod(self._owed, 1)
         log = self._learn(int(count), fraction, rng) if count and len(self._replay) else {}
         self.version = Version(number + 1, self.backend.weights(), self._entropy.drifts)
-        return log | {"steps": steps}
+        self._note_expert()
+        return log | {"steps": steps} | ({"imitation_weight": self._taught} if self._expert else {})
+
+    def _note_expert(self) -> None:
+        """One that has left is asked no more."""
+        if self._expert:
+            self.version = self.version._replace(asks_expert=not self._expert.has_left)
 
     def _take_in(self, rollout: Rollout, rng: np.random.Generator) -> int:
         """Gives its number of steps."""
@@ -319,11 +329,9 @@ class Sac(Algorithm):
             self._updates.scale_target(*self._net.scaling(*scaling))
 
     def _learn(self, count: int, fraction: float, rng: np.random.Generator) -> Log:
-        if self._inherited and not self._critic_steps:
-            self._settle_inheritance(self._inherited)
-        import os
-
-        is_doubted = self._is_skilled and (not self._inherited or os.environ.get("K_doubt"))
+        if theirs := self._inherited:
+            self._settle_inheritance(theirs)
+        is_held = self._is_skilled and self._config.train.warm_start_kl is not None
         rate, sums, earlier = self._learning_rate(), np.zeros(3), self._actor_steps
         boxes = len(self._net.policy.dims_of(BOX))
         targets = boxes * self._entropy.entropy(fraction), self._entropy.choice_share(fraction)
@@ -333,7 +341,7 @@ class Sac(Algorithm):
             if self._hindsight and (stake := self._hindsight.stake * self.rewards.scale):
                 self._log_temperature = min(self._log_temperature, math.log(STAKE_SHARE * stake))
             batches = self._sample((min(most, count - first), rows), fraction, rng)
-            doubt, unknown = self._doubt(batches) if is_doubted else (0, 0)
+            doubt, unknown = self._doubt(batches) if is_held else (0, 0)
             done = self._updates.run(
                 batches,
                 Step(rate, self._critic_steps + 1),
@@ -402,6 +410,7 @@ class Sac(Algorithm):
         self._entropy = self._new_schedule()
         self._entropy.restore(state["search"])
         self.version = self.version._replace(drifts=self._entropy.drifts)
+        self._note_expert()
         self._open_critics(state["critics"], state["target"])
         self._critics.load_moments(state["critic_moments"])
         self._steps, self._owed, self._critic_steps, self._actor_steps = state["counts"]

@@ -37,7 +37,7 @@ OPTIONS = {
 _INT = ir.IntType(32)
 NUMBAS_OWN = "^No impl|^Untyped|^Unknown attr|^Cannot infer|^Invalid use|nsupported|Jitted"
 ADVICE = {  # by what numba says
-    r"astype|dtype=(int|float|bool)\)|\), (int|float|bool)\)": "give a numpy dtype, such as np.int64",
+    r"astype|dtype=(int|float|bool)\)|\), (int|float|bool)\)": "give a numpy dtype, as np.int64",
     r">>> (concatenate|[hv]?stack|column_stack)\(list": "give it a tuple of arrays, not a list",
     r"global name 'super'": "drop super(), or move what it calls to a method of another name",
     r"Untyped global name": "compiled code reads numbers, arrays, tuples and text from outside",
@@ -115,7 +115,9 @@ class _Lower(lowering.Lower):
 
     def _refuse_negative_power(self, result: Any, exponent: Any) -> None:
         """Python gives a float there, and numba would give 0."""
-        if isinstance(result, types.Integer) and getattr(self.typeof(exponent.name), "signed", 0):
+        if isinstance(result, types.Integer) and getattr(
+            self.typeof(exponent.name), "signed", False
+        ):
             power = self.loadvar(exponent.name)
             with cgutils.if_unlikely(self.builder, cgutils.is_neg_int(self.builder, power)):
                 self.return_exception(ValueError, (NEGATIVE_POWER,), self.loc)
