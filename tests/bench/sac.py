@@ -31,6 +31,7 @@ SB3 = PLAIN_SAC | {"policy.hidden_size": 256, "train.learning_rate": 0.0003}
 SCORES = [
     ("gym:Pendulum-v1", 20_000, 5, -157, None),
     ("gym:MountainCarContinuous-v0", 50_000, 5, 95, None),
+    ("gym:LunarLander-v3", 50_000, 4, None, None),
     ("gym:highway_env:parking-v0", 100_000, 1, -6.8, None),
     ("mujoco:halfcheetah", 150_000, 3, None, "gym:HalfCheetah-v5"),
 ]
