@@ -32,12 +32,21 @@ static inline size_t observation_index(const Cursor *cursor, int step) {
     return step_index(cursor, step) + cursor->segment * (size_t)cursor->rollout->rows;
 }
 
-static inline char *final_obs_at(const Cursor *cursor, int step) {
+static inline size_t final_index(const Cursor *cursor, int step) {
     const PufRollout *rollout = cursor->rollout;
     const size_t slot =
         cursor->segment * (size_t)rollout->final_slots + (size_t)(step / rollout->final_period);
-    return rollout->final_obs +
-           (slot * (size_t)rollout->rows + cursor->first_row) * cursor->obs_bytes;
+    return slot * (size_t)rollout->rows + cursor->first_row;
+}
+
+static inline char *final_obs_at(const Cursor *cursor, int step) {
+    return cursor->rollout->final_obs + final_index(cursor, step) * cursor->obs_bytes;
+}
+
+static inline uint8_t *final_masks_at(const Cursor *cursor, int step) {
+    const size_t bytes = (size_t)cursor->policy->network->actor.mask_bytes;
+    uint8_t *all = cursor->rollout->final_masks;
+    return all ? all + final_index(cursor, step) * bytes : NULL;
 }
 
 static inline uint8_t *masks_at(const Cursor *cursor, int step) {
@@ -180,6 +189,7 @@ static inline PufRows rows_after(const Cursor *cursor, int step) {
     return (PufRows){.obs = rollout->obs + observation_index(cursor, step + 1) * cursor->obs_bytes,
                      .masks = masks_at(cursor, step + 1),
                      .final_obs = final_obs_at(cursor, outcome_step),
+                     .final_masks = final_masks_at(cursor, outcome_step),
                      .rewards = rollout->rewards + step_index(cursor, outcome_step),
                      .terminated = rollout->terminated + step_index(cursor, outcome_step),
                      .truncated = rollout->truncated + step_index(cursor, outcome_step),

@@ -20,6 +20,7 @@ static inline Whole carve_whole(const PufVecBlock *block, PufArena *arena) {
     whole.rows.obs = puf_carve(arena, rows * (size_t)block->view.obs_bytes);
     whole.rows.final_obs = puf_carve(arena, rows * (size_t)block->view.obs_bytes);
     whole.rows.masks = puf_carve(arena, rows * (size_t)block->view.mask_bytes);
+    whole.rows.final_masks = puf_carve(arena, rows * (size_t)block->view.mask_bytes);
     whole.rows.rewards = puf_carve(arena, rows * sizeof(float));
     whole.rows.terminated = puf_carve(arena, rows);
     whole.rows.truncated = puf_carve(arena, rows);
@@ -28,17 +29,23 @@ static inline Whole carve_whole(const PufVecBlock *block, PufArena *arena) {
     return whole;
 }
 
+// From the whole's masks at a row, to the role's own.
+static inline void take_mask(const Cursor *cursor, const PufRole *role, const uint8_t *mask,
+                             uint8_t *masks, size_t own) {
+    const size_t choices = (size_t)cursor->policy->network->actor.mask_bytes;
+    for (size_t i = 0; i < choices; i++) masks[own * choices + i] = mask[role->choices[i]];
+}
+
 static inline void take_observation(const Cursor *cursor, const PufRole *role,
                                     const PufVecBlock *block, const Whole *whole, int step) {
     const PufRows to = rows_after(cursor, step - 1);
     uint8_t *active = cursor->rollout->active + observation_index(cursor, step);
-    const size_t choices = (size_t)cursor->policy->network->actor.mask_bytes;
     for (size_t own = 0; own < (size_t)cursor->rows; own++) {
         const size_t row = (size_t)role->rows[own];
         puf_copy_pieces(role, whole->rows.obs + row * (size_t)block->view.obs_bytes,
                         to.obs + own * cursor->obs_bytes);
         const uint8_t *mask = whole->rows.masks + row * (size_t)block->view.mask_bytes;
-        for (size_t i = 0; i < choices; i++) to.masks[own * choices + i] = mask[role->choices[i]];
+        take_mask(cursor, role, mask, to.masks, own);
         active[own] = block->active[row];
     }
 }
@@ -54,6 +61,8 @@ static inline void take_outcome(const Cursor *cursor, const PufRole *role, const
         if (!from.truncated[row]) continue;
         puf_copy_pieces(role, from.final_obs + row * (size_t)block->view.obs_bytes,
                         to.final_obs + own * cursor->obs_bytes);
+        const uint8_t *mask = from.final_masks + row * (size_t)block->view.mask_bytes;
+        if (to.final_masks) take_mask(cursor, role, mask, to.final_masks, own);
     }
 }
 

@@ -8,15 +8,16 @@ typedef struct PufRollout {
     int32_t segments, horizon, rows;  // rows: a multiple of PUF_STRIP_ROWS
     // A row truncates at most once in this many steps, so step t has slot t / final_period.
     int32_t final_period, final_slots;
-    char *obs;            // [segments][horizon + 1][rows][obs_size]
-    char *final_obs;      // [segments][final_slots][rows][obs_size] where truncated
-    uint8_t *masks;       // [segments][horizon + 1][rows][outputs]
-    uint8_t *active;      // [segments][horizon + 1][rows]
-    float *values;        // [segments][horizon + 1][rows]
-    char *actions;        // [segments][horizon][rows][dims] int32 or float, unclipped
-    float *log_probs;     // [segments][horizon][rows], as are the next four
-    float *rewards;       // raw
-    float *final_values;  // of final_obs, where truncated
+    char *obs;             // [segments][horizon + 1][rows][obs_size]
+    char *final_obs;       // [segments][final_slots][rows][obs_size] where truncated
+    uint8_t *masks;        // [segments][horizon + 1][rows][outputs]
+    uint8_t *final_masks;  // [segments][final_slots][rows][outputs] where truncated; or NULL
+    uint8_t *active;       // [segments][horizon + 1][rows]
+    float *values;         // [segments][horizon + 1][rows]
+    char *actions;         // [segments][horizon][rows][dims] int32 or float, unclipped
+    float *log_probs;      // [segments][horizon][rows], as are the next four
+    float *rewards;        // raw
+    float *final_values;   // of final_obs, where truncated
     uint8_t *terminated, *truncated;
     float *initial_state;   // [segments][rows][state_size]
     float *expert_actions;  // shaped as `actions`, in the env's units; or NULL

@@ -15,6 +15,7 @@ typedef struct {
 static void record_outcome(const Cursor *cursor, const PufRows *from, size_t first, int step) {
     const PufRows to = rows_after(cursor, step);
     const size_t rows = (size_t)cursor->rows, bytes = cursor->obs_bytes;
+    const size_t flags = (size_t)cursor->policy->network->actor.mask_bytes;
     const bool has_room = cursor->rollout->final_period == 1;
     memcpy(to.rewards, from->rewards + first, rows * sizeof(float));
     memcpy(to.terminated, from->terminated + first, rows);
@@ -22,6 +23,8 @@ static void record_outcome(const Cursor *cursor, const PufRows *from, size_t fir
     for (size_t row = 0; row < rows; row++) {
         if (!(to.truncated[row] || (to.terminated[row] && has_room))) continue;
         memcpy(to.final_obs + row * bytes, from->final_obs + (first + row) * bytes, bytes);
+        if (to.final_masks)
+            memcpy(to.final_masks + row * flags, from->final_masks + (first + row) * flags, flags);
     }
 }
 

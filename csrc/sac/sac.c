@@ -221,6 +221,8 @@ static bool update_actor(PufTeam *team, Updating *u) {
     const double target = sac->box_entropy + sac->choice_share * done.sums[2] / sac->batch_size;
     const double lack = (target - entropy) / (double)u->dims;
     result->log_temperature += sac->temperature_rate * fmax(-1, fmin(lack, 1));
+    if (imitation->array_count)
+        result->imitation += done.sums[imitation->first_sum] / sac->batch_size;
     result->entropy += entropy, result->actor_updates++;
     return true;
 }

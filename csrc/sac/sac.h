@@ -29,7 +29,7 @@ typedef struct {
     int updates;  // fewer than were asked if a gradient was not finite
     int actor_updates;
     double log_temperature;
-    double error, estimate, entropy;  // each update's mean, summed
+    double error, estimate, entropy, imitation;  // each update's mean, summed
 } PufSacResult;
 
 // Gives false when out of memory.

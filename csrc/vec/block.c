@@ -273,6 +273,10 @@ static inline void end_episode(PufVecBlock *block, const PufRows *out, int env, 
         const size_t bytes = (size_t)block->view.obs_bytes;
         memcpy(out->final_obs + (size_t)row * bytes, out->obs + (size_t)row * bytes, bytes);
     }
+    if (out->final_masks && !episode.terminated) {
+        const size_t bytes = (size_t)block->view.mask_bytes;
+        memcpy(out->final_masks + (size_t)row * bytes, out->masks + (size_t)row * bytes, bytes);
+    }
     block->lengths[row] = 0;
     block->returns[row] = 0;
 }

@@ -20,12 +20,13 @@ enum { PUF_NO_SUCH_TEAM = -1, PUF_NO_VERDICT, PUF_DRAWN, PUF_WON_BY };
 
 // Where a call writes. Borrowed; every array has room for the block's padded rows.
 typedef struct {
-    char *obs;            // [rows][obs_bytes]
-    char *final_obs;      // [rows][obs_bytes] written where an episode ended
-    uint8_t *masks;       // [rows][mask_bytes]
-    float *rewards;       // [rows]
-    uint8_t *terminated;  // [rows] the task ended: do not bootstrap
-    uint8_t *truncated;   // [rows] time ran out: bootstrap from the final observation
+    char *obs;             // [rows][obs_bytes]
+    char *final_obs;       // [rows][obs_bytes] written where an episode ended
+    uint8_t *masks;        // [rows][mask_bytes]
+    uint8_t *final_masks;  // as `masks`, written where time ran out; or NULL
+    float *rewards;        // [rows]
+    uint8_t *terminated;   // [rows] the task ended: do not bootstrap
+    uint8_t *truncated;    // [rows] time ran out: bootstrap from the final observation
     // For several agents, at each env's first row; or both NULL.
     uint8_t *over;          // [rows] the whole env ended
     int32_t *verdict;       // [rows] set where an episode ended, if the env names winners

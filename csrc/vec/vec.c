@@ -147,6 +147,7 @@ static PufRows callers_rows(const PufVec *vec, const PufVecBlock *block) {
     return (PufRows){.obs = all->obs + row * (size_t)block->view.obs_bytes,
                      .final_obs = all->final_obs + row * (size_t)block->view.obs_bytes,
                      .masks = all->masks + row * (size_t)block->view.mask_bytes,
+                     .final_masks = all->final_masks + row * (size_t)block->view.mask_bytes,
                      .rewards = all->rewards + row,
                      .terminated = all->terminated + row,
                      .truncated = all->truncated + row,
@@ -159,7 +160,8 @@ static PufRows working_rows(const PufVec *vec, const PufVecBlock *block) {
     const PufRows callers = callers_rows(vec, block);
     if (block->rows == block->padded_rows) return callers;
     PufRows spare = block->spare;
-    spare.final_obs = callers.final_obs, spare.over = callers.over, spare.verdict = callers.verdict;
+    spare.final_obs = callers.final_obs, spare.final_masks = callers.final_masks;
+    spare.over = callers.over, spare.verdict = callers.verdict;
     return spare;
 }
 

@@ -195,6 +195,7 @@ cdef extern from "vec/vec.h" nogil:
         char *obs
         char *final_obs
         uint8_t *masks
+        uint8_t *final_masks
         float *rewards
         uint8_t *terminated
         uint8_t *truncated
@@ -328,6 +329,7 @@ cdef extern from "collect/statistics.h" nogil:
         char *obs
         char *final_obs
         uint8_t *masks
+        uint8_t *final_masks
         uint8_t *active
         float *values
         char *actions
@@ -632,7 +634,7 @@ cdef extern from "sac/sac.h" nogil:
 
     ctypedef struct PufSacResult:
         int updates, actor_updates
-        double log_temperature, error, estimate, entropy
+        double log_temperature, error, estimate, entropy, imitation
 
     bint puf_update_sac(const PufSac *sac, PufSacResult *result)
 

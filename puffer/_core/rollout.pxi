@@ -58,6 +58,9 @@ cdef class Segments:
             r.initial_state = <float *>address(arrays["initial_state"], 4 * rows * network.state_size)
         else:
             r.initial_state = r.values  # never read; but memcpy may not be given NULL
+        if "final_masks" in arrays:
+            r.final_masks = <uint8_t *>address(
+                arrays["final_masks"], rows * r.final_slots * network.mask_bytes)
         if "expert_actions" in arrays:
             r.expert_actions = <float *>address(
                 arrays["expert_actions"], 4 * steps * network.network.actor.dims)

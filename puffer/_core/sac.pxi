@@ -59,4 +59,4 @@ def update_sac(Descent actor not None, Descent critics not None, target, records
     if not done:
         raise MemoryError
     return (result.updates, result.actor_updates, result.log_temperature, result.error,
-            result.estimate, result.entropy)
+            result.estimate, result.entropy, result.imitation)

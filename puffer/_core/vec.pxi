@@ -21,6 +21,7 @@ cdef int point_at_rows(c.PufRows *to, rows, size_t agents, size_t obs_bytes,
     to.obs = <char *>address(rows.obs, agents * obs_bytes)
     to.final_obs = <char *>address(rows.final_obs, agents * obs_bytes)
     to.masks = <uint8_t *>address(rows.masks, agents * mask_bytes)
+    to.final_masks = <uint8_t *>address(rows.final_masks, agents * mask_bytes)
     to.rewards = <float *>address(rows.rewards, agents * sizeof(float))
     to.terminated = <uint8_t *>address(rows.terminated, agents)
     to.truncated = <uint8_t *>address(rows.truncated, agents)

@@ -39,6 +39,7 @@ class Algorithm(Defaults):
     """It trains one policy."""
 
     yardstick: Yardstick
+    shown: tuple[str, ...] = ()  # keys of its log, for the progress line
     explorers: Sequence[Explore] = ()  # one for each policy, or none
 
     @staticmethod
@@ -50,6 +51,20 @@ class Algorithm(Defaults):
     def memory(config: Config, net: Architecture) -> list[tuple[int, str]]:
         """The bytes that it takes beside the policy and the rollouts, and what for."""
         return []
+
+    @staticmethod
+    def minibatch_size(config: Config) -> int:
+        return config.train.minibatch_size
+
+    @staticmethod
+    def for_timing(config: Config) -> Config:
+        """With which its first epochs cost what later ones do."""
+        return config
+
+    @staticmethod
+    def suits_slow_env(config: Config, net: Architecture, step_seconds: float) -> bool:
+        """It would learn more from each of such steps than the run's algorithm does."""
+        return False
 
     def __init__(self, setup: Setup) -> None:
         batch, shape, weights, self._learning_rate, (known,) = setup

@@ -70,7 +70,7 @@ class Sizes(NamedTuple):
     observation: int
     boxes: int  # the action's dimensions; 0 unless all are boxes
     has_goals: bool = False
-    has_only_choices: bool = False
+    numbers: int = 0  # the action's dimensions that are no choice
 
 
 class Defaults(ABC):

@@ -24,7 +24,7 @@ FIXED = {
     *("base.seed", "vec.total_agents", "vec.min_blocks", "selfplay.teams"),
     *("train.algorithm", "train.losses", "train.horizon", "train.optimizer"),
     *("train.normalize_obs", "train.normalize_rewards"),
-    *(key for key in PARAMETERS if key.startswith("policy.")),
+    *(key for key in PARAMETERS if key.startswith("policy.") or ".critic_" in key),
 }
 
 logger = logging.getLogger("puffer")

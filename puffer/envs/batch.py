@@ -137,8 +137,8 @@ def _fitted(batch: EnvBatch) -> EnvBatch:
     keys = {key for view in envs.spaces.views for x in view.observation for key in x.path[:1]}
     has_goals = keys >= {"achieved_goal", "desired_goal"} and not envs.is_native
     boxes = has_only_boxes * len(spaces[0].action_kinds)
-    has_only_choices = not any(each.has_numbers for each in spaces)
-    sizes = Sizes(max(x.obs_size for x in spaces), boxes, has_goals, has_only_choices)
+    numbers = max(len(each.action_kinds) - len(each.choice_sizes) for each in spaces)
+    sizes = Sizes(max(x.obs_size for x in spaces), boxes, has_goals, numbers)
     return batch._replace(config=config.algorithm.by_spaces(config, sizes))
 
 

@@ -25,6 +25,7 @@ class SegmentShape:
     has_expert: bool = False
     precision: str = "float32"  # of the products that play it, and learn from it
     has_improved: bool = False
+    has_final_masks: bool = False
 
     @property
     def packing(self) -> Packing:
@@ -36,10 +37,12 @@ class SegmentShape:
         by_step, by_observation = (self.horizon, self.rows), (self.horizon + 1, self.rows)
         final_slots = (self.horizon - 1) // self.final_period + 1
         actions, width = (*by_step, len(net.action_sizes)), math.prod(net.stored_shape)
-        taught = {"expert_actions": (actions, "float32")} if self.has_expert else {}
+        asked = {"expert_actions": (actions, "float32")} if self.has_expert else {}
         if self.has_improved:
-            taught["improved"] = (*by_step, sum(net.choice_sizes)), "float32"
-        return taught | {
+            asked["improved"] = (*by_step, sum(net.choice_sizes)), "float32"
+        if self.has_final_masks:
+            asked["final_masks"] = (final_slots, self.rows, net.mask_size), "bool"
+        return asked | {
             "obs": ((*by_observation, width), net.obs_dtype),
             "final_obs": ((final_slots, self.rows, width), net.obs_dtype),
             "masks": ((*by_observation, net.mask_size), "bool"),
@@ -82,6 +85,7 @@ class Rollout:
     # Of a row truncated at step t, in slot t // final_period. A Python env's terminated rows too.
     final_obs: np.ndarray
     masks: np.ndarray
+    final_masks: np.ndarray  # if the shape has them: at `final_obs`, where truncated
     active: np.ndarray
     values: np.ndarray
     actions: np.ndarray  # unclipped

@@ -238,6 +238,11 @@ class TorchBackend:
         tensor = self._trained[name].data
         tensor.clamp_(min=tensor.new_tensor(low)).clamp_(max=tensor.new_tensor(high))
 
+    def normalize(self, matrix: str, bias: str) -> None:
+        rows, biases = self._trained[matrix].data, self._trained[bias].data
+        factor = (len(rows) / rows.square().sum()).sqrt().nan_to_num(posinf=1)
+        rows.mul_(factor), biases.mul_(factor)
+
     def weights(self) -> Weights:
         return self.policy.weights()
 

@@ -111,6 +111,10 @@ class Backend(Protocol):
     def clamp(self, name: str, low: float | np.ndarray, high: float | np.ndarray) -> None:
         """Brings one trained tensor within bounds."""
 
+    def normalize(self, matrix: str, bias: str) -> None:
+        """Scales both, so that the matrix's rows have a mean square length of 1. A descent must
+        follow before the weights are used."""
+
     def weights(self) -> Weights: ...
 
     def moments(self) -> dict[str, dict[str, np.ndarray]]:

@@ -118,6 +118,13 @@ class NativeBackend:
         array, places = self._weights.array, self.packing.places[name]
         array[places] = np.minimum(np.maximum(array[places], low), high)  # `clip` is slower
 
+    def normalize(self, matrix: str, bias: str) -> None:
+        rows, biases = (self._weights.array[self.packing.span(name)] for name in (matrix, bias))
+        squares = float(np.square(rows).sum())
+        factor = math.sqrt(len(self.packing.places[bias]) / squares) if squares else 1
+        rows *= factor
+        biases *= factor
+
     def weights(self) -> Weights:
         return self._weights.copy()
 

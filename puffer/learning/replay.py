@@ -32,9 +32,7 @@ class Transitions(NamedTuple):
     last: tuple[np.ndarray, ...]  # and of its outcome, which is later if the agent then waited
     following: np.ndarray  # observations. After a termination, the next episode's first
     rewards: np.ndarray  # with what it earned while it waited
-    masks: (
-        np.ndarray
-    )  # at `following`. A time limit leaves none, so there they are the action's own
+    masks: np.ndarray  # at `following`
 
 
 def transitions_in(rollout: Rollout) -> Transitions:
@@ -51,7 +49,8 @@ def transitions_in(rollout: Rollout) -> Transitions:
     if len(cut := np.flatnonzero(rollout.truncated[last])):
         slots = last[1][cut] // rollout.shape.final_period
         following[cut] = rollout.final_obs[segments[cut], slots, rows[cut]]
-        masks[cut] = rollout.masks[acted][cut]
+        if rollout.shape.has_final_masks:
+            masks[cut] = rollout.final_masks[segments[cut], slots, rows[cut]]
     rewards = rollout.rewards[acted] + (earned[last] - earned[acted])
     return Transitions(acted, last, following, rewards, masks)
 
@@ -71,6 +70,7 @@ class Replay:
     def __init__(self, record: np.dtype, capacity: int, kept_checkpoints: int) -> None:
         self._records, self._kept_checkpoints = np.zeros(capacity, record), kept_checkpoints
         self._first = self._end = self._saved = 0
+        self._borrowed = 0  # of the oldest records
         self._needed: list[int] = []  # the first record of each checkpoint that is still kept
 
     def __len__(self) -> int:
@@ -81,15 +81,32 @@ class Replay:
 
     def add(self, records: np.ndarray) -> None:
         self._end += len(records)
-        self._first = max(self._first, self._end - len(self._records))
+        self._drop(len(self) - len(self._records))
         kept = records[-len(self._records) :]
         self._put(self._end - len(kept), kept)
+
+    def _drop(self, count: int) -> None:
+        """The oldest."""
+        if count > 0:
+            self._first, self._borrowed = self._first + count, max(self._borrowed - count, 0)
+
+    def borrow(self, records: np.ndarray) -> None:
+        """Another run's, before it has any of its own."""
+        self.add(records)
+        self._borrowed = len(self)
+
+    def give_back(self, most_left: int) -> None:
+        self._drop(self._borrowed - most_left)
+
+    def shuffled(self, rng: np.random.Generator, most: int) -> np.ndarray:
+        numbers = self._first + rng.permutation(len(self))[:most]
+        return self._records.take(numbers % len(self._records))
 
     def keep(self, is_kept: Callable[[np.ndarray], np.ndarray]) -> None:
         """Drops the others. Those that stay get new numbers, and so are saved again."""
         places = np.arange(self._first, self._end) % len(self._records)
         if not (flags := is_kept(self._records)[places]).all():
-            self._first = self._end
+            self._first, self._borrowed = self._end, int(flags[: self._borrowed].sum())
             self.add(self._records.take(places[flags]))
 
     def sample(
@@ -104,12 +121,13 @@ class Replay:
     def state(self) -> State:
         """As it will stand after `save`. A checkpoint that is written again counts once."""
         earlier = self._needed[:-1] if self._saved == self._end else self._needed
-        return {"end": self._end, "needed": [*earlier, self._first][-self._kept_checkpoints :]}
+        needed = [*earlier, self._first][-self._kept_checkpoints :]
+        return {"end": self._end, "needed": needed, "borrowed": self._borrowed}
 
     def restore(self, state: State) -> None:
         """`load` brings the records."""
         self._first = self._end = self._saved = state["end"]
-        self._needed = state["needed"]
+        self._needed, self._borrowed = state["needed"], state["borrowed"]
 
     def save(self, folder: Folder) -> None:
         """Until the checkpoint is written, a resume may need what any earlier one does."""
@@ -135,6 +153,7 @@ class Replay:
                 ]
                 self._first -= len(records)
                 self._put(self._first, records)
+        self._borrowed = max(self._borrowed - (self._first - (self._needed or [0])[-1]), 0)
         if self._first > wanted:
             logger.warning(
                 "%s is missing or damaged before transition %s: going on with the newest %s",

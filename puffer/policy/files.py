@@ -130,7 +130,7 @@ class PolicyFile(NamedTuple):
 def value_scale(net: Architecture, origin: Origin | None) -> float:
     """By which the critic's values exceed the env's own. It refuses what has no such value."""
     if net.is_squashed:
-        raise BadInput("a policy of SAC has no value: its critics stay in its checkpoints")
+        raise BadInput("this policy has no value: its critics stay in its checkpoints")
     if not (origin and origin.reward_scale):
         raise BadInput(
             "this file does not record how its rewards were scaled: resume its run, which "

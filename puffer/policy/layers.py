@@ -209,6 +209,13 @@ def roundable(graph: Graph) -> set[str]:
     }
 
 
+def normalized_layers(net: Architecture) -> list[Layer]:
+    """The linear ones that a norm follows, so that their weights' size changes nothing."""
+    graph = graph_of(net) if net.is_built_in else ()
+    normed = {layer.sources[0] for layer in graph if layer.kind == "norm"}
+    return [layer for layer in graph if layer.name in normed and layer.kind == "linear"]
+
+
 def tensors_of(net: Architecture) -> dict[str, Shape]:
     """All that are trained."""
     tensors = {name: shape for layer in graph_of(net) for name, shape in layer.tensors.items()}

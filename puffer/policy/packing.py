@@ -127,6 +127,7 @@ class Packing:
         self._shapes = {name: shape for layer in graph for name, shape in layer.tensors.items()}
         self._vectors: list[_Vector] = []
         self._rounded = roundable(graph) if precision == "bfloat16" else set()
+        self._spans: dict[str, slice] = {}
         self.muon_blocks: list[MuonBlock] = []
         self.parameters = self.state_size = 0
         layers, place = self._describe(graph), {"log_std": 0}
@@ -156,6 +157,12 @@ class Packing:
             place["log_std"],
             net.is_squashed,
         )
+
+    def span(self, name: str) -> slice:
+        """Where a tensor lies, with the zeros that pad it."""
+        if name not in self._spans:
+            self._spans[name] = slice(self.places[name].min(), self.places[name].max() + 1)
+        return self._spans[name]
 
     def _take(self, floats: int, unit: int = PANEL_WIDTH) -> int:
         first, self.parameters = self.parameters, self.parameters + round_up(floats, unit)

@@ -58,12 +58,14 @@ def state_size(architecture: Architecture, settings: TrainSettings) -> int:
     return build_policy(architecture).state_size
 
 
-def warn_if_cpu_is_faster(config: Config, networks: Sequence[Architecture], threads: int) -> None:
+def warn_if_cpu_is_faster(
+    config: Config, networks: Sequence[Architecture], threads: int, samples: int
+) -> None:
+    """`samples` are those of a minibatch."""
     train = config.train
     is_known = all(net.is_built_in for net in networks) and not train.has_own_algorithm
     if not (train.device.startswith("cuda") and is_known):
         return
-    samples = config.sac.batch_size if train.algorithm == "sac" else train.minibatch_size
     products = samples * max(sum(map(_products, graph_of(net))) for net in networks)
     on_gpu = GPU_SECONDS_A_MINIBATCH + samples * GPU_SECONDS_A_SAMPLE
     if products / (threads * CORE_PRODUCTS_A_SECOND) < on_gpu:

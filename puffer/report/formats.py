@@ -11,13 +11,7 @@ from puffer.report.log import Log, RunInfo, dict_get_default, finite, team_score
 
 DASH = "-"
 
-_SCORES_WHERE_PRESENT = (
-    "selfplay/elo",
-    "selfplay/win_rate",
-    "eval/score",
-    "imitation_weight",
-    "sac/q",
-)
+_SCORES_WHERE_PRESENT = ("selfplay/elo", "selfplay/win_rate", "eval/score", "imitation_weight")
 MOST_TEAMS = 4
 _LOSSES = ("loss/policy", "loss/value", "loss/entropy")
 
@@ -91,7 +85,8 @@ class Lines:
         log, self._unshown = self._unshown, None
         if log is None:
             return
-        present = [key for key in _SCORES_WHERE_PRESENT if finite(log, key) is not None]
+        wanted = (*_SCORES_WHERE_PRESENT, *self._info.shown)
+        present = [key for key in wanted if finite(log, key) is not None]
         present = [*team_scores(log)[:MOST_TEAMS], *present]
         own = [key for key in log if key.startswith("loss/")][: len(_LOSSES)]
         losses = [key for key in _LOSSES if key in log] or own or _LOSSES

@@ -59,6 +59,7 @@ class RunInfo:
     threads: int
     isa: str
     first_step: int = 0  # above 0 on a resume
+    shown: tuple[str, ...] = ()  # of the algorithm's own keys
 
 
 class Reporter(Protocol):

@@ -140,11 +140,13 @@ def _origin_3(origin: State) -> State:
 def _run_3(ini: str, state: State) -> str:
     is_sac = state["settings"]["train.algorithm"] == "sac"
     for learner in state["learner"].get("teams", [state["learner"]]):
-        learner |= {"reward_peak": 0.0} | (
-            {"hindsight": None, "inherited": None} if is_sac else {"verdicts": np.zeros(2)}
-        )
+        learner["reward_peak"] = 0.0
         if is_sac:
+            learner |= {"hindsight": None, "inherited": None, "has_new_critics": True}
+            learner["replay"]["borrowed"] = 0
             _with_twin_heads(learner)
+        else:
+            learner["verdicts"] = np.zeros(2)
     for rank in state["ranks"]:
         for own in rank.get("learners", [rank]):
             own["returns"] = np.zeros(0)
@@ -175,6 +177,10 @@ def _settings_3(ini: str, state: State) -> str:
     lines = [("policy", "picks", "none"), ("policy", "attention", "false")]
     if not re.search(r"(?m)^ent_coef = auto$", state["config"]):  # a number left boxes unsteered
         lines.append(("train", "steer_boxes", "false"))
+    if state["settings"]["train.algorithm"] == "sac":  # its critics were of the policy's shape
+        for key, own in ("critic_size", "hidden_size"), ("critic_layers", "num_layers"):
+            state["settings"][f"sac.{key}"] = size = state["settings"][f"policy.{own}"]
+            lines.append(("sac", key, str(size)))
     ini, state["config"] = (_with_lines(text, lines) for text in (ini, state["config"]))
     return ini
 

@@ -187,9 +187,10 @@ def segment_shape(
     is_taught = learns and settings.simulations > 0
     fields = horizon, rows, state, final_period, settings.imitates_expert, precision, is_taught
     if not isinstance(net, Lineup):
-        return SegmentShape(net, *fields)
+        replays = learns and settings.algorithm != "ppo"  # and so acts again at final observations
+        return SegmentShape(net, *fields, has_final_masks=replays and net.masked)
     teams = zip(batch.teams, net.teams, strict=True)
-    return TeamShape(net, *fields, tuple(segment_shape(*x, precision, learns) for x in teams))
+    return TeamShape(net, *fields, own=tuple(segment_shape(*x, precision, learns) for x in teams))
 
 
 def open_collectors(

@@ -119,10 +119,11 @@ class TeamEnvs:
             self._experts[buffer] = experts
         for field in "rewards", "terminated", "truncated", "active":
             getattr(ours, field)[:] = getattr(theirs, field)[:, agents]
-        if ours.masks.size:
-            ours.masks[:] = theirs.masks[:, agents][:, :, self._choices]
-        for field in ("obs", "final_obs") if ours.truncated.any() else ("obs",):
-            into, given = getattr(ours, field), getattr(theirs, field)[:, agents]
+        for prefix in ("", "final_") if ours.truncated.any() else ("",):
+            if ours.masks.size:
+                masks = getattr(theirs, f"{prefix}masks")[:, agents]
+                getattr(ours, f"{prefix}masks")[:] = masks[:, :, self._choices]
+            into, given = getattr(ours, f"{prefix}obs"), getattr(theirs, f"{prefix}obs")[:, agents]
             for in_row, in_own, size in self.team.role.pieces:
                 into[:, :, in_own : in_own + size] = given[:, :, in_row : in_row + size]
 

@@ -85,4 +85,4 @@ class TeamLearners:
         self._join_versions()
 
     def save_beside(self, folder: Folder) -> None:
-        """Only SAC has anything, and it trains no teams."""
+        """No algorithm that trains teams has anything."""

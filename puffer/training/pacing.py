@@ -13,6 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from puffer.algorithms.base import algorithm_of
 from puffer.config.entries import Entry
 from puffer.config.schema import Config
 from puffer.envs.vector.actions import random_actions
@@ -89,7 +90,7 @@ def _speed(config: Config, clock: Clock, ranks: Ranks) -> float:
         name: replace(each, source="procedural") if each.source.startswith("python:") else each
         for name, each in config.task_sets.items()
     }
-    config = replace(config, task_sets=sets).with_settings({"sac.learning_starts": 0})
+    config = algorithm_of(config).for_timing(replace(config, task_sets=sets))
     with closing(Trainer(ranks.configure(config), ranks)) as trainer:
         steps, seconds = _one_step(trainer, clock)
         if ranks.any(seconds * trainer.config.train.horizon > min(TOLERANCE * clock.seconds, 10)):

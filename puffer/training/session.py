@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from puffer._core import bindings
+from puffer.algorithms.base import algorithm_of
 from puffer.config.schema import BaseSettings
 from puffer.envs.cpu import isa_for
 from puffer.ranks import Ranks, under_torchrun
@@ -203,6 +204,7 @@ def _describe(trainer: Trainer, folder: Path) -> RunInfo:
         threads=trainer.batch.pool.threads,
         isa=isa_for(trainer.precision),
         first_step=trainer.progress.steps,
+        shown=algorithm_of(trainer.config).shown,
     )
 
 

@@ -4,13 +4,13 @@ import logging
 
 import numpy as np
 
-from puffer.config.schema import Config
-from puffer.envs.vector.interface import ANGLE, BOX
+from puffer.config.schema import BUILT_IN_ALGORITHMS, Config
 from puffer.envs.vector.rows import LOG_KEYS
 from puffer.experience.rollout import Rollout
 from puffer.policy.architecture import Architecture
 from puffer.ranks import under_torchrun
 from puffer.report.log import Log, dict_get_default
+from puffer.settings import algorithm_named
 from puffer.store.state import State
 from puffer.training.progress import Progress
 
@@ -24,12 +24,10 @@ COLLAPSED_SHARE, COLLAPSED_NATS = 0.03, 3.0  # of the first entropy; below it, i
 HIGH_KL, KL_MEMORY, KL_BURST = 0.3, 0.95, 2.0  # a burst is a few such updates in twenty
 STUCK_SHARE = 0.98
 SLOW_SECONDS, SLOW_SHARE = 10.0, 0.75  # of collecting
-# About what SAC spends on learning from a step, up to an observation of this size.
-SAC_SECONDS, SAC_OBSERVATION = 5e-4, 64
 TARGET_KL = 0.02
 
 SLOW_ENV = (
-    "the learner mostly waits for this env: a run with --train.algorithm=sac would learn more from "
+    "the learner mostly waits for this env: a run with --train.algorithm=%s would learn more from "
     "each step"
 )
 
@@ -125,24 +123,18 @@ class Symptoms:
             self._say("contest")
 
     def observe_waiting(self, net: Architecture, seconds: Log) -> None:
-        """SAC repays its arithmetic only where a step takes longer than that does."""
         config, train = self._config, self._config.train
         collecting = dict_get_default(seconds, "perf/collect", 0)
         learning = dict_get_default(seconds, "perf/learn", 0)
         is_slow = collecting > max(SLOW_SECONDS, SLOW_SHARE * (collecting + learning))
         if not is_slow or train.algorithm != "ppo" or "slow" in self.state["said"]:
             return
-        in_sac = self._progress.steps * SAC_SECONDS * max(net.obs_size / SAC_OBSERVATION, 1)
-        is_refused = config.selfplay.enabled or self._prefix or under_torchrun()
-        if (
-            collecting > in_sac
-            and net.spans_box[net.dims_of(BOX)].all()
-            and not net.dims_of(ANGLE)
-            and config.policy.network == "mlp"
-            and not (is_refused or train.imitate or config.base.load_model_path)
-        ):
-            self.state["said"].append("slow")
-            logger.info("%s", SLOW_ENV)
+        if self._prefix or under_torchrun() or train.imitate or config.base.load_model_path:
+            return
+        for name in BUILT_IN_ALGORITHMS:
+            if algorithm_named(name).suits_slow_env(config, net, collecting / self._progress.steps):
+                self.state["said"].append("slow")
+                logger.info(SLOW_ENV, name)
 
     def conclude(self, rating: float) -> None:
         config = self._config

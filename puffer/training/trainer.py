@@ -73,7 +73,8 @@ class Trainer:
         self.progress = Progress(config.train, self.envs.metrics, limit, teams, scored, repeat)
         setup = Setup(batch, shape, weights, self.progress.learning_rate, self._known)
         self.learner = learner_for(setup)
-        warn_if_cpu_is_faster(config, networks, batch.pool.threads)
+        samples = algorithm_of(config).minibatch_size(config)
+        warn_if_cpu_is_faster(config, networks, batch.pool.threads, samples)
         seating = Seating(batch, shape, self.architecture) if config.selfplay.enabled else None
         self._carried, self.make_collector = open_collectors(
             batch, shape, seating, self.learner.explorers, learns=True

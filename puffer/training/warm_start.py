@@ -45,10 +45,10 @@ def starting_point(batch: EnvBatch, net: Networks, saved: State | None) -> Start
     )
     if path and not saved:
         file = read_policy(Path(path), config.policy.network, config.policy.set_slots)
-        if ((wanted := config.train.algorithm) == "sac") != (file.origin.algorithm == "sac"):
+        if each_network(net)[0].is_squashed != each_network(file.architecture)[0].is_squashed:
             raise BadInput(
                 f"{path} was trained by {file.origin.algorithm}, "
-                f"and {wanted} needs another kind of policy"
+                f"and {config.train.algorithm} needs another kind of policy"
             )
         return grown(path, file, batch, net, weights_for(net))
     known = [np.array([bool(path)])] * len(each_network(net))

@@ -1,6 +1,7 @@
 """SAC in whole runs."""
 
 import copy
+import json
 import math
 import shutil
 from pathlib import Path
@@ -21,6 +22,7 @@ from support import (
     collected,
     configure,
     flags,
+    reference,
     rewind,
     spawn,
     trained,
@@ -29,9 +31,10 @@ from support import (
 )
 
 import puffer
+from puffer.algorithms.sac.entropy import EntropySchedule
 from puffer.algorithms.sac.updates import NativeUpdates
 from puffer.errors import BadInput, RunFailed
-from puffer.learning.controllers import EntropySchedule
+from puffer.learning.replay import transitions_in
 
 pytestmark = pytest.mark.usefixtures("one_torch_thread")
 
@@ -62,7 +65,7 @@ def test_noise_drifts_only_while_reward_shows_no_way(build_trainer, env, setting
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"train.backend": "torch"}, {"train.optimizer": "muon", "policy.hidden_size": 200}],
+    [{}, {"train.backend": "torch"}, {"train.optimizer": "adam"}, {"policy.hidden_size": 200}],
 )
 def test_neither_threads_nor_a_resume_change_it(settings):
     settings = BOXES | KEEP_ALL | settings | {"sac.buffer_size": 210, "sac.batch_size": 200}
@@ -185,7 +188,10 @@ def test_it_learns_masked_choices_beside_a_box_and_its_header_acts_alike():
 def test_an_expert_teaches_where_reward_says_nothing():
     settings = QUICK | {"train.imitate": "expert"}
     unpaid = gymnasium.wrappers.TransformReward(Market(), lambda _: 0.0)
-    run = puffer.train(lambda: copy.deepcopy(unpaid), settings)["run_dir"]
+    run = puffer.train(lambda: copy.deepcopy(unpaid), settings | {"log_interval": 64})["run_dir"]
+    rows = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+    losses = [row["loss/imitation"] for row in rows if "loss/imitation" in row]
+    assert min(losses) < losses[0] - 1
     assert puffer.evaluate(run, env=Market, greedy=True, episodes=64)["score"] > 3.6
 
 
@@ -214,10 +220,10 @@ def test_loaded_weights_bring_their_algorithm_and_keep_their_skill():
         puffer.train(Lever, {"train.algorithm": "ppo"}, resume=run)
 
 
-def test_without_its_hold_a_warm_start_follows_a_changed_env():
+def test_a_warm_start_follows_a_changed_env():
     first = puffer.train(Market, QUICK)["run_dir"]
     flipped = gymnasium.wrappers.TransformReward(Market(), lambda reward: -reward)
-    settings = QUICK | {"load_model_path": first, "train.warm_start_kl": None, "train.gamma": 0.2}
+    settings = QUICK | {"load_model_path": first, "train.gamma": 0.2}
     run = puffer.train(lambda: copy.deepcopy(flipped), settings)["run_dir"]
     before, after = (puffer.evaluate(x, env=Market, greedy=True)["score"] for x in (first, run))
     assert before > 2 and after < 1
@@ -235,6 +241,79 @@ def test_a_warm_start_takes_the_critics_of_its_run_if_rewards_are_of_their_size(
     assert first > 3 and estimate("run") == pytest.approx(first, rel=0.2)
     assert estimate("alone/weights.safetensors") < 1
     assert estimate("run", {"train.normalize_rewards": False, "train.reward_scale": 100}) < 1
+
+
+def test_a_warm_start_borrows_the_transitions_of_the_same_env_until_half_way(build_trainer):
+    first = puffer.train(QUIZ, BOXES | {"sac.critic_size": 24})["run_dir"]
+    settings = BOXES | {"load_model_path": first, "sac.learning_starts": 0}
+
+    def borrowed(more):
+        trainer = build_trainer(QUIZ, settings | more)
+        assert trainer.config.sac.critic_size == 24
+        trainer.start()
+        while not trainer.progress.is_over:
+            yield trainer.learner.state()["replay"]["borrowed"]
+            trainer.run_epoch()
+
+    counts = [*borrowed({})]
+    assert counts[0] >= 300 and counts[3] == 192 and counts[5] > 0 and not any(counts[6:])
+    assert not any(borrowed({"env.idle": 0.1}))
+    expected = trained(QUIZ, settings | KEEP_ALL, run_dir="run")
+    shutil.rmtree(first)
+    for epoch in 3, 0:
+        rewind("run", epoch)
+        assert trained(None, {}, resume="run") == expected
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_weights_before_a_norm_keep_their_size(backend):
+    settings = BOXES | {"train.backend": backend, "train.learning_rate": 0.02}
+    run = puffer.train(QUIZ, settings | {"train.total_timesteps": 1600})["run_dir"]
+    weights = puffer.load_policy(run).weights()
+    for name in "trunk.encoder.weight", "trunk.layers.0.weight":
+        assert np.square(weights[name]).sum(1).mean() == pytest.approx(1, abs=0.01)
+
+
+class Corridor(gymnasium.Env):
+    """It shows which door is open, and that changes at each step."""
+
+    observation_space, action_space = spaces.Box(0, 2, (1,)), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return self.show()
+
+    def show(self):
+        return np.array([self.steps], "f"), {"action_mask": np.arange(3) == self.steps}
+
+    def step(self, action):
+        self.steps += 1
+        obs, info = self.show()
+        return obs, 1.0, False, self.steps == 2, info
+
+
+@pytest.mark.parametrize("mode", [None, *gymnasium.vector.AutoresetMode])
+def test_a_time_limit_keeps_the_mask_of_its_final_observation(build_trainer, mode):
+    def vector(num_envs):
+        return gymnasium.vector.SyncVectorEnv([Corridor] * num_envs, autoreset_mode=mode)
+
+    rollout = collected(build_trainer(reference(vector if mode else Corridor), TINY))
+    found = transitions_in(rollout)
+    assert 2 in found.following
+    np.testing.assert_array_equal(found.masks, np.arange(3) == found.following)
+
+
+@pytest.mark.parametrize("backend", ["native", "torch"])
+def test_so_does_that_of_a_c_env(build_trainer, backend):
+    def transitions(limit):
+        settings = {"env.max_steps": limit, "env.choices": 9, "train.backend": backend}
+        found = transitions_in(rollout := collected(build_trainer(MASKED_QUIZ, TINY | settings)))
+        is_first = found.acted[1] == 0
+        return found.masks[is_first], rollout.truncated[found.last][is_first]
+
+    (masks, is_cut), (expected, _) = transitions(1), transitions(6)
+    assert is_cut.any() and not masks[is_cut].all()
+    np.testing.assert_array_equal(masks[is_cut], expected[is_cut])
 
 
 @pytest.mark.slow
@@ -366,7 +445,7 @@ def test_an_envs_tuning_for_ppo_is_left_out():
     assert config.train.total_timesteps == tuned.train.total_timesteps
     assert (config.train.gamma, config.train.learning_rate, config.train.ent_coef) == (
         0.99,
-        0.001,
+        0.003,
         None,
     )
     assert tuned.train.gamma != 0.99

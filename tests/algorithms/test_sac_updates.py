@@ -1,6 +1,7 @@
 """SAC's transitions, updates and actions, against their formulas in float64."""
 
 import copy
+import dataclasses
 import itertools
 import math
 from statistics import NormalDist
@@ -18,9 +19,8 @@ from support import (
 from torch.distributions import Normal
 
 from puffer._core.bindings import Pool
-from puffer.algorithms.sac.critics import Critics
+from puffer.algorithms.sac.critics import Critics, played_in
 from puffer.algorithms.sac.in_torch import TorchUpdates
-from puffer.algorithms.sac.learner import played_in
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Step
@@ -161,9 +161,13 @@ def by_the_paper(config, actor, critics, target, numbers, batches, rate, steerin
 def check_updates(build_trainer, network, backend, taught=0.0):
     env, settings = ACTIONS.get(network) or (QUIZ, BOXES | NETWORKS[network])
     settings = SMALL | settings | {"train.max_grad_norm": None, "sac.tau": 0.3}
+    settings |= {"train.optimizer": "adam", "sac.critic_size": 40}
     trainer = build_trainer(env, settings | {"train.precision": "float32", "train.eps": 1e-8})
     config, rng = trainer.config, np.random.default_rng(0)
-    nets = trainer.architecture, (net := Critics.for_policy(trainer.architecture, bool(taught)))
+    net = dataclasses.replace(
+        Critics.for_policy(trainer.architecture, config), is_taught=taught > 0
+    )
+    nets = trainer.architecture, net
     weights = [random_weights(each, rng) for each in (*nets, net)]
     weights[1:] = (net.scaled_as(each, weights[0]) for each in weights[1:])
     shape, dims = (4, -(-config.sac.batch_size // 16) * 16), len(nets[0].action_sizes)
@@ -196,9 +200,8 @@ def check_updates(build_trainer, network, backend, taught=0.0):
     )
     done = updates.run(batches, Step(1e-4, 1), Step(1e-4, 1), steering)
     expected = 4, temperatures[-1], sum(errors), sum(entropies)
-    assert (done.updates, done.log_temperature, done.error, done.entropy) == pytest.approx(
-        expected, rel=2e-4
-    )
+    found = done.updates, done.log_temperature, done.error, done.entropy
+    assert found == pytest.approx(expected, rel=2e-4)
     for each, module in zip(ours, modules, strict=False):
         state, momenta = optimizers[0][module].state, each.moments()["momentum"]
         for name, parameter in module.named_parameters():
@@ -250,7 +253,8 @@ def test_batches_are_drawn_evenly_from_the_newest_records_with_normal_noise():
 def test_a_transition_reaches_a_later_turn_or_the_final_observation(build_trainer, steps):
     sizes = {"env.agents": 2, "env.idle": 0.4, "train.horizon": 20}
     trainer = build_trainer(QUIZ, BOXES | sizes)
-    rollout, net, expected = collected(trainer), Critics.for_policy(trainer.architecture), []
+    net = Critics.for_policy(trainer.architecture, trainer.config)
+    rollout, expected = collected(trainer), []
     for segment, row, step in np.argwhere(rollout.active[:, :-1].swapaxes(1, 2)):
         own, turns, earned, found = (segment, step, row), 0, 0, []
         for last in range(step, 20):

@@ -293,6 +293,20 @@ def sb3_sac_pendulum(seed):
     return time.perf_counter() - began, evaluate_policy(model, model.get_env(), 100)[0]
 
 
+def sb3_dqn(env, steps, seed, episodes, settings):
+    """Seconds of training on one thread, and the return reached."""
+    import torch
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    torch.set_num_threads(1)
+    network = {"net_arch": [256, 256]}
+    model = DQN("MlpPolicy", env, seed=seed, policy_kwargs=network, **settings)
+    began = time.perf_counter()
+    model.learn(steps)
+    return time.perf_counter() - began, evaluate_policy(model, model.get_env(), episodes)[0]
+
+
 def rltools_headers():
     (folder,) = importlib.util.find_spec("rltools").submodule_search_locations
     return f"{folder}/external/rl_tools/include"

@@ -18,7 +18,7 @@ SAC = {"train.algorithm": "sac"}
 PLAIN_SAC = SAC | {"vec.total_agents": 1, "train.horizon": 32, "collector.mode": "sync"}
 PLAIN_SAC |= {"policy.layer_norm": False, "train.anneal_lr": False, "train.max_grad_norm": None}
 PLAIN_SAC |= {"sac.updates_per_step": 1, "sac.learning_starts": 100, "sac.tau": 0.005}
-PLAIN_SAC |= {"sac.actor_interval": 1}
+PLAIN_SAC |= {"sac.actor_interval": 1, "sac.critic_layers": 2, "train.optimizer": "adam"}
 RLTOOLS = PLAIN_SAC | {
     "policy.hidden_size": 64,
     "sac.batch_size": 100,
@@ -27,18 +27,27 @@ RLTOOLS = PLAIN_SAC | {
 RLTOOLS |= {"train.total_timesteps": 10_000, "vec.num_threads": 1}
 SB3 = PLAIN_SAC | {"policy.hidden_size": 256, "train.learning_rate": 0.0003}
 
-# Steps, seeds, RL Zoo's score, and the env that judges where that is another.
-SCORES = [
-    ("gym:Pendulum-v1", 20_000, 5, -157, None),
-    ("gym:MountainCarContinuous-v0", 50_000, 5, 95, None),
-    ("gym:LunarLander-v3", 50_000, 4, None, None),
-    ("gym:highway_env:parking-v0", 100_000, 1, -6.8, None),
-    ("mujoco:halfcheetah", 150_000, 3, None, "gym:HalfCheetah-v5"),
-]
-LONG_SCORES = [
-    (f"mujoco:{task.lower()}", 1_000_000, 2, score, f"gym:{task}-v5")
-    for task, score in {"HalfCheetah": 9535, "Walker2d": 3863, "Ant": 4616}.items()
-]
+# Steps, and DQN's settings: RL Zoo's for LunarLander, and highway-env's own.
+DQN = {
+    "LunarLander-v3": (
+        50_000,
+        {"learning_rate": 6.3e-4, "batch_size": 128, "buffer_size": 50_000, "learning_starts": 0}
+        | {"target_update_interval": 250, "train_freq": 4, "gradient_steps": -1}
+        | {"exploration_fraction": 0.12, "exploration_final_eps": 0.1},
+    ),
+    "highway_env:highway-fast-v0": (
+        20_000,
+        {"learning_rate": 5e-4, "batch_size": 32, "buffer_size": 15_000, "learning_starts": 200}
+        | {"target_update_interval": 50, "train_freq": 1, "gamma": 0.8},
+    ),
+}
+BODIES = "HalfCheetah", "Hopper", "Walker2d", "Ant", "Humanoid"
+SCORES = {f"mujoco:{body}": 100_000 for body in BODIES} | {"gym:highway_env:parking-v0": 100_000}
+LONG_SCORES = {f"mujoco:{body}": 1_000_000 for body in ("HalfCheetah", "Walker2d", "Ant")}
+# These had no part in choosing the defaults.
+UNSEEN = "FrozenLake-v1", "Blackjack-v1", "MountainCar-v0"
+UNSEEN += "Reacher-v5", "InvertedDoublePendulum-v5", "Swimmer-v5"
+SEEDS, EPISODES = (100, 101, 102), 30
 
 
 def sac_rltools(bench):
@@ -68,18 +77,34 @@ def sac_sb3(bench):
     bench.compare(f"SAC on {env}, with Stable-Baselines3's settings", jobs, "steps/s", 1)
 
 
-def show_scores(rows):
-    print("\nSAC's defaults: steps, RL Zoo's score, ours by seed, and the median seconds")
-    for env, steps, seeds, theirs, judge in rows:
-        judged = [
-            "--greedy",
-            *([f"--env={judge}", "--episodes=16"] if judge else ["--episodes=128"]),
-        ]
-        given = flags(SAC | {"train.total_timesteps": steps})
-        runs = [Process(env, *given, f"--seed={100 + n}", evaluate=judged) for n in range(seeds)]
-        scores = ", ".join(f"{run.evaluation['score']:.5g}" for run in runs)
-        seconds = statistics.median(run.seconds for run in runs)
-        print(f"| {env} | {steps:,} | {theirs or ''} | {scores} | {seconds:.0f} |", flush=True)
+def sac_dqn(bench):
+    for env, (steps, settings) in DQN.items():
+
+        def peer(seed, env=env, steps=steps, settings=settings):
+            given = {"env": env, "steps": steps, "episodes": EPISODES, "settings": settings}
+            return bench.measure("stable_baselines3", "sb3_dqn", seed=seed, **given)
+
+        budget, judged = {"train.total_timesteps": steps}, ["--greedy", f"--episodes={EPISODES}"]
+        jobs = {
+            "Stable-Baselines3's DQN": "stable_baselines3" in bench.interpreters and peer,
+            "puffer": trains(f"gym:{env}", SAC | budget, judged),
+        }
+        race(bench, f"{env} at {steps:,} steps", jobs)
+
+
+def show_scores(budgets, algorithms=("sac",), episodes=EPISODES):
+    """MuJoCo's tasks are judged in Gymnasium's own envs."""
+    print("\nsteps; and for each algorithm, its scores by seed and the median seconds")
+    for env, steps in budgets.items():
+        kind, _, name = env.partition(":")
+        judge = [f"--env=gym:{name}-v5"] * (kind == "mujoco")
+        judged, cells = ["--greedy", f"--episodes={episodes}", *judge], [name, f"{steps:,}"]
+        for algorithm in algorithms:
+            given = flags({"train.algorithm": algorithm, "train.total_timesteps": steps})
+            runs = [Process(env, *given, f"--seed={seed}", evaluate=judged) for seed in SEEDS]
+            cells.append(", ".join(f"{run.evaluation['score']:.5g}" for run in runs))
+            cells.append(f"{statistics.median(run.seconds for run in runs):.0f}")
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def sac_scores(_):
@@ -88,6 +113,11 @@ def sac_scores(_):
 
 def sac_long_scores(_):
     show_scores(LONG_SCORES)
+
+
+def sac_unseen(_):
+    budgets = {f"gym:{env}": 20_000 for env in UNSEEN}
+    show_scores(budgets, ("sac", "ppo"), episodes=100)
 
 
 def sac_checkpoints(bench):
@@ -109,4 +139,4 @@ def sac_checkpoints(bench):
     bench.compare("saving the buffer after 50,000 more steps", jobs, "ms", 1000)
 
 
-SUITES = (sac_rltools, sac_sb3, sac_scores, sac_long_scores, sac_checkpoints)
+SUITES = (sac_rltools, sac_sb3, sac_dqn, sac_scores, sac_long_scores, sac_unseen, sac_checkpoints)

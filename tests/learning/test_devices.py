@@ -169,5 +169,6 @@ def test_a_run_on_a_gpu_is_told_where_the_cpu_is_faster(
     trainer = build_trainer(env, settings)
     for device in "cpu", "cuda":
         config = trainer.config.with_settings({"train.device": device})
-        warn_if_cpu_is_faster(config, [trainer.architecture], threads)
+        samples = trainer.learner.minibatch_size(config)
+        warn_if_cpu_is_faster(config, [trainer.architecture], threads, samples)
     assert caplog.text.count("train.device = cpu is likely to be faster") == warns

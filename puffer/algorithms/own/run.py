@@ -120,13 +120,12 @@ def steps_in(
     run: Run, rollout: Rollout, scaler: RewardScaler, advantages: np.ndarray
 ) -> tuple[Steps, tuple[np.ndarray, ...]]:
     """They become the run's newest. With their places in the rollout."""
-    acted, last, following, rewards, _ = transitions_in(rollout)
+    acted, last, following, rewards, following_masks = transitions_in(rollout)
     net, run._newest = rollout.shape.architecture, (rollout, acted)
     terminated, truncated = rollout.terminated[last], rollout.truncated[last]
     masks = next_masks = np.ones((len(rewards), sum(net.choice_sizes)), bool)
-    if net.masked:  # after an end, the rollout has the next episode's
-        masks, next_masks = rollout.masks[acted], rollout.masks[last[0], last[1] + 1, last[2]]
-        next_masks[terminated | truncated] = True
+    if net.masked:  # after a termination, the rollout has the next episode's
+        masks, next_masks = rollout.masks[acted], following_masks | terminated[:, None]
     actions = rollout.actions[acted]
     arrays = (
         *(net.as_numbers(rollout.obs[acted]), masks),

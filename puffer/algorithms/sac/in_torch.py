@@ -60,7 +60,7 @@ class TorchUpdates(Updates):
         self, batches: Batches, critic_step: Step, actor_step: Step, steering: Steering
     ) -> Updated:
         log_temperature, count, actor_count = steering.log_temperature, 0, 0
-        sums, size = np.zeros(3), self._sac.batch_size
+        sums, size = np.zeros(4), self._sac.batch_size
         for records, rewards, discounts, noise in zip(*batches, strict=True):
             seen, following = (self._numbers(records[name]) for name in ("seen", "next"))
             dims, temperature = noise.shape[2], math.exp(log_temperature)
@@ -86,7 +86,7 @@ class TorchUpdates(Updates):
                 target = steering.box_entropy + steering.choice_share * done.sums[2] / size
                 lack = (target - done.sums[1] / size) / dims
                 log_temperature += steering.temperature_rate * min(max(lack, -1), 1)
-                sums[2] += done.sums[1]
+                sums[2:] += done.sums[1], done.sums[3] if steering.taught else 0
                 actor_count += 1
             count += 1
         return Updated(count, actor_count, log_temperature, *(sums / size).tolist())

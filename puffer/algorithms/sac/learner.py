@@ -1,208 +1,62 @@
 """SAC's share of an epoch: a rollout joins the replay buffer, and earns some updates from it."""
 
 import dataclasses
+import logging
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from puffer._core.bindings import STRIP_ROWS
-from puffer.algorithms.base import Algorithm, Setup, open_backend
-from puffer.algorithms.imitation.demonstrations import (
-    Demonstrations,
-    check_units,
-    read_demonstrations,
-)
+from puffer.algorithms.base import Setup, open_backend
+from puffer.algorithms.imitation.demonstrations import check_units, read_demonstrations
 from puffer.algorithms.imitation.teachers import Expert
-from puffer.algorithms.sac.critics import Critics
+from puffer.algorithms.sac.critics import Critics, played_in, shown_in
+from puffer.algorithms.sac.defaults import SacDefaults, refusal
+from puffer.algorithms.sac.entropy import EntropySchedule
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering, Updates
-from puffer.algorithms.sac.warm_start import inherited
-from puffer.config.defaults import ENDLESS, MOMENTUM, WIDTH, Settling, Sizes, power_of_two
-from puffer.config.schema import Config
-from puffer.envs.vector.interface import ANGLE, BOX
-from puffer.envs.vector.spaces import Spaces
-from puffer.errors import BadInput
+from puffer.algorithms.sac.warm_start import earlier_run
+from puffer.envs.vector.interface import BOX
 from puffer.experience.rollout import Rollout
 from puffer.learning.backend import Step
-from puffer.learning.controllers import EntropySchedule
 from puffer.learning.diagnosis import NotFinite
 from puffer.learning.native import NativeBackend
 from puffer.learning.normalizers import Scaling
 from puffer.learning.replay import Replay, transitions_in
 from puffer.learning.returns import LONG_EPISODE, Yardstick
-from puffer.policy.architecture import Architecture
 from puffer.policy.initial import initial_weights
-from puffer.policy.layers import tensors_of
-from puffer.policy.placement import state_size
+from puffer.policy.layers import normalized_layers
 from puffer.policy.weights import Version, Weights
 from puffer.report.log import Log
 from puffer.store.files import Folder
 from puffer.store.state import State
 from puffer.system.machine import round_up
 
-# The defaults, which docs/sac.md has as a table.
-FULL_RATE_STEPS = 100_000  # up to this budget, every step earns an update
-BUFFER, BUFFER_NUMBERS = 1_000_000, 1 << 27  # steps; and the most numbers that they see
-LARGE_OBSERVATION = 256  # a smaller one gets more updates in place of more width
-COSTLY_OBSERVATION = 64  # from here, reading it is a large part of an update
-HINDSIGHT = 4
-CHOICE_RETURN_STEPS = 3  # an action with a box learns best from one
-
 FIRST_TEMPERATURE = 0.1
 # The most that a nat is worth, beside a goal. A narrow goal allows less entropy than the target.
 # If the temperature rose for that, uniform play would come to pay better than reaching the goal.
 STAKE_SHARE = 0.03
-# Critics that have seen few of a run's own steps give poor advice, so loaded weights are held near
-# the actions that they took. As in TD3+BC (Fujimoto and Gu, 2021), that cost is in units of
-# the values.
+# New critics give poor advice, so loaded weights that bring none are held near the actions that
+# they took. As in TD3+BC (Fujimoto and Gu, 2021), that cost is in units of the values.
 ANCHOR, WARM_TEMPERATURE = 0.3, 0.005
 FARTHEST_SCALE = 10  # of rewards, from that at which loaded critics were trained
 FARTHEST_LABEL = 0.98  # of an expert's box: the tanh reaches 1 only at infinity
 BYTES_A_CALL = 1 << 20  # of sampled records, so that they stay in cache
-CRITIC_COPIES = 16  # with moments, gradients, the target and a checkpoint
+LOAN_SHARE = 0.5  # of the run, over which another run's transitions leave the buffer
+
+logger = logging.getLogger("puffer")
 
 
-def _updates_per_step(config: Config, observation: int = 0) -> float:
-    """A larger budget says that steps are cheaper, so ten times as many each earn half, or a
-    quarter where updates cost more."""
-    tenfolds = math.log10(min(config.train.total_timesteps, ENDLESS) / FULL_RATE_STEPS)
-    usual = (0.25 if observation >= COSTLY_OBSERVATION else 0.5) ** max(tenfolds, 0)
-    return config.sac.updates_per_step or float(f"{usual:.2g}")
-
-
-def _refusal(what: str, advice: str = "use ppo") -> BadInput:
-    return BadInput(f"train.algorithm = sac cannot train {what}: {advice}")
-
-
-def _check_trainable(config: Config, net: Architecture) -> None:
-    if net.dims_of(ANGLE):
-        raise _refusal("an action that has an angle")
-    if net.dims_of(BOX) and not net.settings.scale_actions:
-        raise _refusal("with policy.scale_actions = false", "its actions always span the box")
-    if not np.all(net.spans_box[net.dims_of(BOX)]):
-        raise _refusal("a box of actions without bounds", "give the env's action space some")
-    if state_size(net, config.train):
-        raise _refusal(f"a recurrent network (policy.network = {net.settings.network})")
-    if config.selfplay.enabled:
-        raise _refusal("by self-play (selfplay.enabled)")
-    if config.policy.sharing == "team":
-        raise _refusal("a policy for each team (policy.sharing)")
-    sac, steps = config.sac, config.train.total_timesteps
-    if sac.learning_starts >= steps:
-        raise BadInput(
-            f"sac.learning_starts = {sac.learning_starts:,} leaves none of the {steps:,} steps"
-        )
-    if sac.buffer_size < sac.batch_size:
-        raise BadInput(
-            f"sac.buffer_size = {sac.buffer_size:,} cannot fill a batch of {sac.batch_size:,}"
-        )
-    if sac.hindsight and net.settings.action_repeat > 1:
-        raise _refusal(
-            "in hindsight with policy.action_repeat", "give sac.hindsight = 0, or drop it"
-        )
-
-
-def played_in(rollout: Rollout, critics: Critics, steps: int, gamma: float) -> np.ndarray:
-    """Each record spans up to so many steps: fewer where its episode or the rollout ends."""
-    acted, last, following, rewards, masks = transitions_in(rollout)
-    ended = rollout.terminated[last]
-    is_followed = ~(ended | rollout.truncated[last])  # by the next of these transitions
-    is_followed[:-1] &= (np.diff(acted[0]) == 0) & (np.diff(acted[2]) == 0)
-    is_followed[-1:] = False
-    ends, sums, shares = np.arange(len(rewards)), rewards.copy(), np.ones(len(rewards))
-    for _ in range(steps - 1):
-        longer = is_followed[ends]
-        ends, shares = ends + longer, shares * gamma**longer
-        sums += longer * shares * rewards[ends]
-    seen, after = (rollout.obs[acted], rollout.masks[acted]), (following[ends], masks[ends])
-    return critics.records(seen, rollout.actions[acted], after, sums, shares * ~ended[ends])
-
-
-def _shown_in(data: Demonstrations, name: str, critics: Critics) -> np.ndarray:
-    """An episode that was cut off has no observation after its last step, which is left out."""
-    assert data.outcomes
-    rewards, terminations = data.outcomes
-    following = np.roll(data.obs, -1, 0), np.roll(data.masks, -1, 0)
-    actions = critics.as_taken(data.actions)
-    records = critics.records((data.obs, data.masks), actions, following, rewards, ~terminations)
-    if not len(kept := records[terminations | ~data.ends]):
-        raise BadInput(f"{name} has no step that another follows, or that ends its episode")
-    return np.asarray(kept)
-
-
-class Sac(Algorithm):
+class Sac(SacDefaults):
     # A few steps, under all the policies that it replays.
     yardstick = Yardstick(trace=0.8, recency=0)
-    borrowed_keys = ("train.warm_start_kl",)  # `none` lifts the hold on loaded weights
-
-    @staticmethod
-    def by_budget(settings: Settling, steps_singly: bool) -> None:
-        steps = settings["train.total_timesteps"]
-        size = min(steps, ENDLESS) / FULL_RATE_STEPS
-        settings.offer("vec.total_agents", power_of_two(8 * math.sqrt(size), 4, 256))
-        settings.offer("train.horizon", 8)
-        settings.offer("train.learning_rate", 0.001)
-        settings.offer("train.momentum", MOMENTUM)
-        settings.offer("selfplay.enabled", False)
-        settings.offer("sac.learning_starts", min(steps // 20, 5000))
-        # Envs step while the learner works, and the run still repeats.
-        settings.chosen["collector.mode"] = settings.given.get("collector.mode", "fixed_lag")
-        for key, usual in ("train.optimizer", "adam"), ("policy.sharing", "all"):
-            if settings[key] == "auto":
-                settings.chosen[key] = usual
-
-    @staticmethod
-    def by_spaces(config: Config, sizes: Sizes) -> Config:
-        policy, sac = config.policy, config.sac
-        widest = 256 if sizes.observation >= LARGE_OBSERVATION else 128
-        width = power_of_two(16 * (sizes.observation + sizes.boxes), WIDTH, widest)
-        critic = "separate" if policy.critic_only_inputs else "shared"
-        hindsight = HINDSIGHT * sizes.has_goals if sac.hindsight is None else sac.hindsight
-        wanted = max(min(config.train.total_timesteps, BUFFER) * (1 + hindsight), BUFFER)
-        # A sum would be clipped as one reward.
-        is_single = config.train.reward_clip or not sizes.has_only_choices
-        transitions = max(min(wanted, BUFFER_NUMBERS // sizes.observation), 1)
-        return config.with_settings(
-            {
-                "policy.hidden_size": policy.hidden_size or width,
-                "policy.critic": critic if policy.critic == "auto" else policy.critic,
-                "sac.updates_per_step": _updates_per_step(config, sizes.observation),
-                "sac.return_steps": sac.return_steps or (1 if is_single else CHOICE_RETURN_STEPS),
-                "sac.hindsight": hindsight,
-                "sac.buffer_size": sac.buffer_size or transitions,
-            }
-        )
-
-    @staticmethod
-    def swept(config: Config) -> Iterator[tuple[str, str, float, float]]:
-        ratio = _updates_per_step(config)
-        yield "sac.updates_per_step", "log_normal", ratio / 4, ratio * 2
-
-    @staticmethod
-    def policy_for(config: Config, spaces: Spaces) -> Architecture:
-        _check_trainable(config, net := Architecture.of(config, spaces))
-        return dataclasses.replace(net, is_squashed=True)
-
-    @staticmethod
-    def memory(config: Config, net: Architecture) -> list[tuple[int, str]]:
-        critics, sac = Critics.for_policy(net, config.train.imitates_expert), config.sac
-        weights, record = sum(map(math.prod, tensors_of(critics).values())), critics.record.itemsize
-        return [
-            (sac.buffer_size * record, f"sac.buffer_size = {sac.buffer_size:,}"),
-            (4 * sac.batch_size * record, f"sac.batch_size = {sac.batch_size:,}"),
-            (
-                4 * CRITIC_COPIES * weights,
-                f"critics of policy.hidden_size = {net.settings.hidden_size:,}",
-            ),
-        ]
 
     def __init__(self, setup: Setup) -> None:
         batch, net, config = setup.batch, setup.shape.architecture, setup.batch.config
         if batch.ranks.size > 1:
-            raise _refusal("on several ranks", "run it without torchrun")
+            raise refusal("on several ranks", "run it without torchrun")
         super().__init__(setup)
-        self._net = Critics.for_policy(net, config.train.imitates_expert)
+        self._net = Critics.for_policy(net, config)
         self._open_critics(*[self._new_critics()] * 2)
         self._replay = Replay(
             self._net.record, config.sac.buffer_size, config.base.keep_checkpoints
@@ -218,25 +72,39 @@ class Sac(Algorithm):
         self._log_temperature = math.log(WARM_TEMPERATURE if is_sure else FIRST_TEMPERATURE)
         self._steps, self._owed, self._critic_steps, self._actor_steps = 0, 0.0, 0, 0
         self._inherited: State | None = None  # loaded critics' rewards, until the first update
-        self._may_inherit = self._is_skilled
+        self._may_inherit = self._has_new_critics = self._is_skilled
 
     def _new_critics(self) -> Weights:
         spaces, seed = self._batch.envs.spaces, self._config.base.seed + 1
         first = initial_weights(self._net, spaces, seed, flat_critic=True)
         return self._net.scaled_as(first, self.backend.weights())
 
-    def _inherit_critics(self) -> None:
-        if found := inherited(self._config, self._net, self._critics.weights()):
-            self._open_critics(found.critics, found.critics)
-            self._log_temperature, self._inherited = found[1:]
+    def _inherit(self) -> None:
+        earlier = earlier_run(self._config)
+        if not (earlier and earlier.has_critics_like(self._net, self._critics.weights())):
+            logger.info("the critics start anew: no checkpoint of that run has any that fit")
+            return
+        learner, self._inherited = earlier.state["learner"], earlier.rewards
+        self._open_critics(learner["critics"], learner["critics"])
+        self._log_temperature, self._has_new_critics = learner["log_temperature"], False
+        self._replay.borrow(earlier.transitions(self._config, self._net, self._loan(0)))
+        logger.info("that run's critics come too, with %s transitions", f"{len(self._replay):,}")
+
+    def _loan(self, fraction: float) -> int:
+        """Another run's transitions hold the failures that its policy now avoids. They go in time,
+        since the env's code may have been edited."""
+        most = min(self._config.train.total_timesteps, self._config.sac.buffer_size)
+        return round(most * max(1 - fraction / LOAN_SHARE, 0))
 
     def _settle_inheritance(self, theirs: State) -> None:
         """Once this run knows its rewards' size. If that is far from theirs, so are the values."""
         if 1 / FARTHEST_SCALE < self.rewards.scale / theirs["scale"] < FARTHEST_SCALE:
             self.rewards.restore(theirs)
         else:
+            logger.info("the critics start anew after all, since the rewards are of another size")
             self._open_critics(*[self._new_critics()] * 2)
-            self._log_temperature = math.log(WARM_TEMPERATURE)
+            self._log_temperature, self._has_new_critics = math.log(WARM_TEMPERATURE), True
+            self._replay.give_back(0)
         self._inherited = None
 
     def _new_schedule(self) -> EntropySchedule:
@@ -265,7 +133,7 @@ class Sac(Algorithm):
             self._data = read_demonstrations(
                 name, setup.batch.envs, recurrent=False, with_outcomes=True
             ).held_for(self._config.policy.action_repeat)
-            self._shown = _shown_in(self._data, name, self._net)
+            self._shown = shown_in(self._data, name, self._net)
             self._teacher = self._data.digest()
 
     def start(self, folder: Folder | None) -> None:
@@ -273,10 +141,10 @@ class Sac(Algorithm):
             check_units(str(self._config.train.imitate), self._data, self._batch.envs)
         if self._expert:
             self._expert.check_start()
-        if self._may_inherit:
-            self._inherit_critics()
         if folder:
             self._replay.load(folder)
+        if self._may_inherit:
+            self._inherit()
 
     def update(self, rollout: Rollout, fraction: float) -> Log:
         sac, number = self._config.sac, self.version.number
@@ -331,8 +199,10 @@ class Sac(Algorithm):
     def _learn(self, count: int, fraction: float, rng: np.random.Generator) -> Log:
         if theirs := self._inherited:
             self._settle_inheritance(theirs)
-        is_held = self._is_skilled and self._config.train.warm_start_kl is not None
-        rate, sums, earlier = self._learning_rate(), np.zeros(3), self._actor_steps
+        self._replay.give_back(self._loan(fraction))
+        self._normalize_weights()
+        is_held = self._has_new_critics and self._config.train.warm_start_kl is not None
+        rate, sums, earlier = self._learning_rate(), np.zeros(4), self._actor_steps
         boxes = len(self._net.policy.dims_of(BOX))
         targets = boxes * self._entropy.entropy(fraction), self._entropy.choice_share(fraction)
         rows = round_up(self._config.sac.batch_size, STRIP_ROWS)
@@ -353,16 +223,23 @@ class Sac(Algorithm):
             self._critic_steps += done.updates
             self._actor_steps += done.actor_updates
             self._log_temperature = done.log_temperature
-            sums += done.error, done.estimate, done.entropy
+            sums += done.error, done.estimate, done.entropy, done.imitation
         taken = self._actor_steps - earlier
-        error, estimate, entropy = (sums / [count, count, max(taken, 1)]).tolist()
+        error, estimate, entropy, imitation = (sums / np.repeat([count, taken or 1], 2)).tolist()
         scale = self.rewards.scale or 1
         log: Log = {"learning_rate": rate, "loss/value": error, "sac/q": estimate / scale}
         log |= {
             "sac/temperature": math.exp(self._log_temperature) / scale,
             "sac/updates": self._critic_steps,
         }
+        log |= {"loss/imitation": imitation} if taken and self._taught else {}
         return log | ({"loss/entropy": entropy} if taken else {})
+
+    def _normalize_weights(self) -> None:
+        """Weights that a norm follows only ever grow, and each step would then turn them less."""
+        for backend, net in (self.backend, self._net.policy), (self._critics, self._net):
+            for layer in normalized_layers(net):
+                backend.normalize(*layer.tensors)
 
     def _doubt(self, batches: Batches) -> tuple[float, float]:
         """The share of a value that has yet to reach new critics, through their trailing targets;
@@ -391,6 +268,7 @@ class Sac(Algorithm):
             "counts": [self._steps, self._owed, self._critic_steps, self._actor_steps],
             "log_temperature": self._log_temperature,
             "inherited": self._inherited,
+            "has_new_critics": self._has_new_critics,
             "search": self._entropy.state(),
             "replay": self._replay.state(),
             "hindsight": self._hindsight and self._hindsight.state(),
@@ -416,6 +294,7 @@ class Sac(Algorithm):
         self._steps, self._owed, self._critic_steps, self._actor_steps = state["counts"]
         self._log_temperature = state["log_temperature"]
         self._inherited, self._may_inherit = state["inherited"], False
+        self._has_new_critics = state["has_new_critics"] and self._is_skilled
         self._replay.restore(state["replay"])
 
     def save_beside(self, folder: Folder) -> None:

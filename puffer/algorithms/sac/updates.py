@@ -92,9 +92,10 @@ class Updated(NamedTuple):
     updates: int  # fewer than were given if a gradient was not finite
     actor_updates: int
     log_temperature: float
-    error: float  # these three are each update's mean, summed
+    error: float  # these four are each update's mean, summed
     estimate: float
     entropy: float
+    imitation: float
 
 
 class Updates(ABC):

@@ -1,38 +1,74 @@
-"""The critics that loaded weights bring, from the newest checkpoint of their run."""
+"""What loaded weights bring from the newest checkpoint of their run."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from puffer.algorithms.sac.critics import Critics
-from puffer.config.schema import Config
+from puffer.config.ini import parse_ini
+from puffer.config.schema import PARAMETERS, Config, is_expert
 from puffer.errors import BadInput
-from puffer.policy.files import check_shapes, described, read_policy
+from puffer.learning.replay import Replay
+from puffer.policy.files import described, read_policy
+from puffer.policy.trained_on import differences
 from puffer.policy.weights import Weights
 from puffer.store.checkpoints import read_run
+from puffer.store.files import Folder
 from puffer.store.state import State
 
 MEANINGS = "obs_parts", "action_kinds", "action_sizes", "action_low", "action_high", "action_starts"
+READ = "sac.critic_size", "sac.critic_layers", "train.imitate"
 
 
-class Inherited(NamedTuple):
-    critics: Weights
-    log_temperature: float
-    rewards: State  # as RewardScaler has it, with its `scale`
+class EarlierRun(NamedTuple):
+    path: Path
+    state: State
+    settings: dict[str, Any]  # those that are READ
+
+    @property
+    def rewards(self) -> State:
+        """As RewardScaler has them, with its `scale`."""
+        scale = {"scale": described(self.state["policy"])[1][0].reward_scale}
+        return {key: self.state["learner"][key] for key in ("return_sums", "reward_peak")} | scale
+
+    def has_critics_like(self, net: Critics, new: Weights) -> bool:
+        then, old = described(self.state["policy"])[0], self.state["learner"]["critics"]
+        return (
+            all(getattr(then, x, None) == getattr(net.policy, x) for x in MEANINGS)
+            and {x: old[x].shape for x in old} == {x: new[x].shape for x in new}
+            and bool(self.rewards["scale"])
+        )
+
+    def transitions(self, config: Config, net: Critics, most: int) -> np.ndarray:
+        """A fair sample of its buffer, in no order. None is of use if the env is made otherwise."""
+        then, (origin, *_) = described(self.state["policy"])
+        if differences(origin, then, config, net.policy):
+            return np.zeros(0, net.record)
+        was_taught = is_expert(self.settings["train.imitate"] or "")
+        record = dataclasses.replace(net, is_taught=was_taught).record
+        replay = Replay(record, config.sac.buffer_size, kept_checkpoints=1)
+        replay.restore(self.state["learner"]["replay"])
+        with contextlib.closing(Folder(self.path)) as folder:
+            replay.load(folder)
+        old = replay.shuffled(np.random.default_rng(config.base.seed), most)
+        new = net.blank_records(len(old))
+        for field in {*(old.dtype.names or ())} - {"taught"}:
+            new[field] = old[field]
+        return new
 
 
-def inherited(config: Config, net: Critics, new: Weights) -> Inherited | None:
-    """None where the file has left its run, or the spaces or the network have changed."""
+def earlier_run(config: Config) -> EarlierRun | None:
+    """None unless the run starts from a file that lies in a run of SAC."""
     with contextlib.suppress(BadInput):
-        path, policy = Path(str(config.base.load_model_path)), config.policy
-        state = read_run(read_policy(path, policy.network, policy.set_slots).run).state
-        if not (state and "policy" in state):
-            return None
-        then, (origin, *_) = described(state["policy"])
-        is_alike = all(getattr(then, x, None) == getattr(net.policy, x) for x in MEANINGS)
-        if is_alike and origin.reward_scale and "critics" in (learner := state["learner"]):
-            check_shapes(learner["critics"], new, "its critics")
-            rewards = {key: learner[key] for key in ("return_sums", "reward_peak")}
-            rewards["scale"] = origin.reward_scale
-            return Inherited(learner["critics"], learner["log_temperature"], rewards)
+        if path := config.base.load_model_path:
+            run = read_policy(Path(path), config.policy.network, config.policy.set_slots).run
+            state = read_run(run).state
+            if state and "policy" in state and "critics" in state["learner"]:
+                entries = (x for x in parse_ini(state["config"], run.config) if x.key in READ)
+                return EarlierRun(
+                    run.path, state, {x.key: x.parse(PARAMETERS[x.key]) for x in entries}
+                )
     return None

@@ -84,6 +84,7 @@ class Rows(NamedTuple):
     obs: np.ndarray
     final_obs: np.ndarray  # valid where an episode has just ended
     masks: np.ndarray  # [rows, mask_size]
+    final_masks: np.ndarray  # valid where time has just run out
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
@@ -101,8 +102,9 @@ class Rows(NamedTuple):
         obs, final_obs = (zeros((rows, *spaces.stored_shape), spaces.obs_dtype) for _ in range(2))
         terminated, truncated, active, over = (zeros((rows,), bool) for _ in range(4))
         rewards, verdict = zeros((rows,), np.float32), zeros((rows,), np.int32)
-        masks = zeros((rows, spaces.mask_size), bool)
-        return cls(obs, final_obs, masks, rewards, terminated, truncated, active, over, verdict)
+        masks, final_masks = (zeros((rows, spaces.mask_size), bool) for _ in range(2))
+        outcome = rewards, terminated, truncated
+        return cls(obs, final_obs, masks, final_masks, *outcome, active, over, verdict)
 
     def select(self, rows: slice) -> "Rows":
         return Rows(*(array[rows] for array in self))

@@ -81,7 +81,7 @@ def _common_traits(kinds: list[Traits]) -> Traits:
     alike = all(action == actions[0] for action in actions)
     if not alike and not all(isinstance(action, spaces.Discrete) for action in actions):
         raise BadInput(
-            "agents that share one policy, as they do for SAC and for a recording, need the same "
+            "agents that share one policy (policy.sharing = all) need the same "
             f"actions or Discrete ones, and not {actions}"
         )
     size = max(traits.spaces.obs_size for traits in kinds) + len(kinds)
@@ -215,10 +215,21 @@ class ParallelReader(Reader):
             if self.traits.asks_expert:
                 self.note_expert(row, obs[agent], {"agent": agent, **info}, place.view, place.dims)
             if self.traits.roles[place.seat].spaces.masked:
-                given = None if self.traits.ignores_masks else mask_in(info, obs[agent])
-                rows.masks[row, place.choices] = place.view.mask_flags(given)
+                self._write_mask(rows.masks[row], place, obs[agent], info)
             else:
                 self.note_late_mask(row, obs[agent], info, place.view, place.dims)
+
+    def _write_mask(self, into: np.ndarray, place: Place, obs: Any, info: Any) -> None:
+        given = None if self.traits.ignores_masks else mask_in(info, obs)
+        into[place.choices] = place.view.mask_flags(given)
+
+    def _truncate(self, row: int, agent: Any, obs: Any, info: Any) -> None:
+        rows, place = self.exchange.rows, self._places[agent]
+        rows.truncated[row] = True
+        self._write(self.final_obs[row], agent, obs)
+        rows.final_masks[row] = rows.masks[row]  # for the choices that it lacks
+        if self.traits.roles[place.seat].spaces.masked:
+            self._write_mask(rows.final_masks[row], place, obs, as_info(info))
 
     def _begin_step(self) -> dict[int, Any]:
         """Gives every row's action, as each kind of agent would take it."""
@@ -265,8 +276,7 @@ class ParallelReader(Reader):
                 rows.rewards[row] = as_reward(rewards.get(agent, 0))
                 self.note_step_info(row, infos.get(agent))
                 if truncated.get(agent) and not terminated.get(agent) and agent in obs:
-                    rows.truncated[row] = True
-                    self._write(self.final_obs[row], agent, obs[agent])
+                    self._truncate(row, agent, obs[agent], infos.get(agent, {}))
                 elif terminated.get(agent) or truncated.get(agent) or agent not in env.agents:
                     rows.terminated[row] = True
                 else:

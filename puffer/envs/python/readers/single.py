@@ -179,6 +179,9 @@ class SingleReader(Reader):
                 (rows.terminated if terminated else rows.truncated)[index] = True
                 self.final_obs[index] = self.view.stored_rows([obs], bool(terminated))[0]
                 self.note_last_info(index, as_info(info))
+                if traits.spaces.masked and not terminated:
+                    mask = mask_of(obs, as_info(info), self.envs[index])
+                    rows.final_masks[index] = self.view.mask_flags(mask)
                 if not terminated and math.isnan(scores[index]):
                     scores[index] = _recorded_so_far(self.envs[index])
                 env, seed = self.next_episode(index)

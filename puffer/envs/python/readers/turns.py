@@ -72,8 +72,7 @@ class TurnReader(ParallelReader):
         if env.terminations[agent]:
             rows.terminated[row] = True
         elif env.truncations[agent]:
-            rows.truncated[row] = True
-            self._write(self.final_obs[row], agent, env.observe(agent))
+            self._truncate(row, agent, env.observe(agent), env.infos.get(agent, {}))
         self._has_ended[row] = rows.terminated[row] or rows.truncated[row]
         self._is_open[row] = not self._has_ended[row]
         if self._has_ended[row]:

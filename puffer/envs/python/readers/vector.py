@@ -20,7 +20,7 @@ from puffer.envs.python.readers.base import (
     stream_seed,
     traits_of,
 )
-from puffer.envs.vector.parts import MASK_KEYS, Misfit, row_of
+from puffer.envs.vector.parts import MASK_KEYS, Misfit, mask_in, row_of
 from puffer.errors import BadInput
 
 FINAL_KEYS = ("final_obs", "final_observation")
@@ -144,6 +144,7 @@ class VectorReader(Reader):
         due &= rows.active  # or else it is about to be reset
         if not due.any():
             return
+        masks = rows.masks.copy()
         try:
             obs, info = env.reset(options=(options := _Options(reset_mask=due.copy())))
             kept = np.array_equal(self._rows_of(obs)[~due], before[~due], equal_nan=True)
@@ -155,6 +156,7 @@ class VectorReader(Reader):
             due, self._horizon = ~ended, 0
         self._observe(obs, info, due if is_heeded else slice(None))
         self.final_obs[due], rows.truncated[due], self.exchange.scores[due] = before[due], True, CUT
+        rows.final_masks[due] = masks[due]
         rows.active[:] |= not is_heeded
 
     def _step(self) -> None:
@@ -189,10 +191,12 @@ class VectorReader(Reader):
             finals = next((info[key] for key in FINAL_KEYS if key in info), None)
         if finals is not None or self._mode is AutoresetMode.SAME_STEP:
             self.final_obs[ended] = self._final_rows(finals, ended)
+            self._note_final_masks(finals, info)
             self._observe(obs, info)
             return
         self._observe(obs, info, unread=rows.terminated)
         np.copyto(self.final_obs, self.obs, where=ended[:, None])
+        np.copyto(rows.final_masks, rows.masks, where=ended[:, None])
         if self._mode is AutoresetMode.DISABLED:
             obs, info = env.reset(options={"reset_mask": ended})
             self._observe(obs, info, ended)
@@ -206,6 +210,17 @@ class VectorReader(Reader):
         if isinstance(finals, list) or getattr(finals, "dtype", None) == np.dtype(object):
             return self.view.stored_rows([finals[i] for i in ended.nonzero()[0]], unread[ended])
         return self.view.stored_rows(finals, unread | ~ended)[ended]
+
+    def _note_final_masks(self, finals: Any, info: dict[str, Any]) -> None:
+        """Of envs that have been reset since. One that shows none there keeps its last."""
+        rows = self.exchange.rows
+        if not self.traits.spaces.masked:
+            return
+        last = _as_columns(info.get("final_info", {}), self.count)
+        given = {x: last[x] for key in MASK_KEYS for x in (key, f"_{key}") if x in last}
+        for row in np.flatnonzero(rows.truncated).tolist():
+            mask = mask_in(row_of(given, row), row_of(finals, row))
+            rows.final_masks[row] = rows.masks[row] if mask is None else self.view.mask_flags(mask)
 
     def _note_scores(self, info: dict[str, Any], ended: np.ndarray) -> None:
         for source in (_as_columns(info.get("final_info", {}), self.count), info):
