@@ -270,10 +270,10 @@ class TrainSettings:
 @dataclass(frozen=True)
 class SacSettings:
     buffer_size: int = _whole(None, 1, 2**40, "the newest transitions, to learn from", "auto")
-    batch_size: int = _whole(256, 1, 2**20, "transitions in an update")
+    batch_size: int = _whole(128, 1, 2**20, "transitions in an update")
     critic_size: int = _whole(None, 1, 8192, "the width of each critic", "auto")
     critic_layers: int = _whole(None, 1, 64, "the hidden layers of each critic", "auto")
-    updates_per_step: float = _real(None, 1e-6, 1000, "auto is 1, and fewer in a long run", "auto")
+    updates_per_step: float = _real(None, 1e-6, 1000, "auto is 2, and fewer in a long run", "auto")
     actor_interval: int = _whole(2, 1, 1000, "updates for each one in which the policy steps too")
     return_steps: int = _whole(None, 1, 1000, "of reward, before the critics take over", "auto")
     tau: float = _real(0.01, 1e-9, 1, "how far the target critics follow, in an update")

@@ -342,19 +342,15 @@ def test_an_extended_run_s_entropy_target_does_not_go_back(monkeypatch):
     assert targets[0] > 0 and set(targets[first - 1 :]) == {-1} and len(targets) > 5 * first
 
 
-@pytest.mark.parametrize(
-    ("pay", "ends", "is_hurried"), [(-1, True, True), (1, True, False), (-1, False, False)]
-)
-def test_it_settles_sooner_where_random_play_costs_and_ends_episodes(
-    build_trainer, pay, ends, is_hurried
-):
+@pytest.mark.parametrize(("pay", "entropy"), [(0.5, -0.2), (0, 0.6)])
+def test_the_entropy_falls_once_reward_has_been_found(build_trainer, pay, entropy):
     rollout = collected(build_trainer(QUIZ, BOXES))
-    rollout.rewards[:], rollout.terminated[:] = pay, False
-    rollout.rewards[:, 0], rollout.terminated[:, -1] = 0.5, ends  # successes, which let it fall
+    rollout.rewards[:] = 0
+    rollout.rewards[:, 0] = pay
     first, resumed = (EntropySchedule(-1, is_needed=True, is_skilled=False) for _ in range(2))
     first.observe(rollout, 0)
     resumed.restore(first.state())
-    assert resumed.entropy(0.05) == (-1 if is_hurried else pytest.approx(0.6 - 1.6 / 6))
+    assert resumed.entropy(0.025) == pytest.approx(entropy)
 
 
 def record_lever(**changes):
@@ -440,15 +436,25 @@ def test_what_it_cannot_do_is_refused_by_name_before_any_work(env, settings, wor
     assert not Path("run").exists()
 
 
-def test_an_envs_tuning_for_ppo_is_left_out():
-    tuned, config = configure("pendulum"), configure("pendulum", SAC)
-    assert config.train.total_timesteps == tuned.train.total_timesteps
-    assert (config.train.gamma, config.train.learning_rate, config.train.ent_coef) == (
-        0.99,
-        0.003,
-        None,
-    )
-    assert tuned.train.gamma != 0.99
+def test_an_envs_tuning_for_ppo_is_left_out(build_trainer):
+    tuned, ours = configure("pendulum").train, build_trainer("pendulum", SAC).config.train
+    assert ours.total_timesteps == tuned.total_timesteps
+    assert (ours.gamma, ours.learning_rate, ours.ent_coef) == (0.995, 0.003, None)
+    assert tuned.gamma != 0.995
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"env.continuous": False}, (128, 2, 0.99)),
+        ({"env.dims": 1}, (128, 2, 0.995)),
+        ({"env.dims": 3}, (128, 3, 0.995)),
+        ({"env.dims": 6, "train.gamma": 0}, (256, 3, 0)),
+    ],
+)
+def test_the_action_gives_the_critics_and_the_discount(build_trainer, settings, expected):
+    config = build_trainer(QUIZ, SAC | {"env.continuous": True} | settings).config
+    assert (config.sac.critic_size, config.sac.critic_layers, config.train.gamma) == expected
 
 
 def test_a_network_of_ones_own_acts_beside_built_in_critics():

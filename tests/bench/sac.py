@@ -25,7 +25,7 @@ RLTOOLS = PLAIN_SAC | {
     "train.learning_rate": 0.001,
 }
 RLTOOLS |= {"train.total_timesteps": 10_000, "vec.num_threads": 1}
-SB3 = PLAIN_SAC | {"policy.hidden_size": 256, "train.learning_rate": 0.0003}
+SB3 = PLAIN_SAC | {"policy.hidden_size": 256, "sac.batch_size": 256, "train.learning_rate": 0.0003}
 
 # Steps, and DQN's settings: RL Zoo's for LunarLander, and highway-env's own.
 DQN = {

@@ -18,7 +18,7 @@ from puffer.policy.architecture import Architecture
 from puffer.policy.layers import tensors_of
 from puffer.policy.placement import state_size
 
-FULL_RATE_STEPS = 100_000  # up to this budget, every step earns an update
+FULL_RATE, FULL_RATE_STEPS = 2, 100_000  # the updates that a step earns, up to this budget
 TENFOLD_SHARE = 0.25  # of its updates that a step earns, in a budget ten times as large
 BUFFER, BUFFER_NUMBERS = 1_000_000, 1 << 27  # steps; and the most numbers that they see
 WIDEST_POLICY, WIDEST_CRITIC = 128, 256
@@ -26,15 +26,19 @@ UNITS_FOR_A_BOX = 40  # in a critic, which must tell the values of all their ble
 LEARNING_RATES = {"muon": 0.003, "adam": 0.001}
 HINDSIGHT = 4
 CHOICE_RETURN_STEPS = 3  # an action with a box learns best from one
+# At 0.99, a sprint that ends in a fall after 250 steps is worth more than a gait that lasts.
+# Choices, whose returns already span several steps, learn better with that.
+BOX_GAMMA, CHOICE_GAMMA = 0.995, 0.99
 CRITIC_COPIES = 16  # with moments, gradients, the target and a checkpoint
-# About what an update takes, up to an observation of this size.
-UPDATE_SECONDS, SMALL_OBSERVATION = 5e-4, 64
+# About what learning from a step takes, up to an observation of this size.
+STEP_SECONDS, SMALL_OBSERVATION = 5e-4, 64
 
 
 def _updates_per_step(config: Config) -> float:
     """A larger budget says that steps are cheaper."""
     tenfolds = math.log10(min(config.train.total_timesteps, ENDLESS) / FULL_RATE_STEPS)
-    return config.sac.updates_per_step or float(f"{TENFOLD_SHARE ** max(tenfolds, 0):.2g}")
+    usual = FULL_RATE * TENFOLD_SHARE ** max(tenfolds, 0)
+    return config.sac.updates_per_step or float(f"{usual:.2g}")
 
 
 def _critic_shape(config: Config, sizes: Sizes, policy_width: int) -> tuple[int, int]:
@@ -91,6 +95,7 @@ class SacDefaults(Algorithm):
         settings.offer("vec.total_agents", power_of_two(8 * math.sqrt(size), 4, 256))
         settings.offer("train.horizon", 8)
         settings.offer("train.momentum", MOMENTUM)
+        settings.offer("train.gamma", None)  # it waits for the spaces
         settings.offer("selfplay.enabled", False)
         settings.offer("sac.learning_starts", min(steps // 20, 5000))
         # Envs step while the learner works, and the run still repeats.
@@ -113,8 +118,10 @@ class SacDefaults(Algorithm):
         # A sum would be clipped as one reward.
         is_single = config.train.reward_clip or sizes.numbers
         transitions = max(min(wanted, BUFFER_NUMBERS // sizes.observation), 1)
+        gamma = BOX_GAMMA if sizes.numbers else CHOICE_GAMMA
         return config.with_settings(
             {
+                "train.gamma": gamma if config.train.gamma is None else config.train.gamma,
                 "policy.hidden_size": width,
                 "sac.critic_size": critic_size,
                 "sac.critic_layers": critic_layers,
@@ -158,7 +165,7 @@ class SacDefaults(Algorithm):
     def suits_slow_env(config: Config, net: Architecture, step_seconds: float) -> bool:
         """It repays its arithmetic only where a step takes longer than that does."""
         return bool(
-            step_seconds > UPDATE_SECONDS * max(net.obs_size / SMALL_OBSERVATION, 1)
+            step_seconds > STEP_SECONDS * max(net.obs_size / SMALL_OBSERVATION, 1)
             and net.spans_box[net.dims_of(BOX)].all()
             and not (net.dims_of(ANGLE) or config.selfplay.enabled)
             and config.policy.network == "mlp"

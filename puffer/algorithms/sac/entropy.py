@@ -13,8 +13,7 @@ PROBES = 8  # rollouts under fresh noise, which show whether the reward is shape
 ENOUGH_SUCCESSES = 4
 LAST_SHARE = 0.6  # of the run, from which the target falls whatever has been found
 FIRST_ENTROPY = 0.6  # in a dimension, where uniform has 0.69
-SETTLING_SHARE = 0.3  # of what is left of the run by then, over which it falls
-HURRIED_SHARE = 0.03  # where random play loses reward at each step, and can end its episode
+SETTLING_SHARE = 0.05  # of what is left of the run by then, over which it falls
 
 
 class EntropySchedule:
@@ -26,14 +25,11 @@ class EntropySchedule:
         self._correlations: list[float] = []
         self._is_skilled = is_skilled
         self._probes = is_needed and not is_skilled
-        self._earned, self._endings = 0.0, 0  # while it probes
         self._successes, self._ended_at = 0, None if self._probes else 0.0
 
     def observe(self, rollout: Rollout, fraction: float) -> None:
         if len(self._correlations) < PROBES and self._probes:
             self._correlations.append(autocorrelation(rollout))
-            self._earned += float(rollout.rewards.sum(dtype=float))
-            self._endings += int(np.count_nonzero(rollout.terminated))
         if self._ended_at is not None:
             return
         self._successes += count_successes(rollout)
@@ -46,11 +42,9 @@ class EntropySchedule:
         return self._ended_at is None and len(self._correlations) == PROBES
 
     def entropy(self, fraction: float) -> float:
-        """The target, in each dimension. A policy that is kept random where that costs reward would
-        learn to end its episodes, so there the target falls sooner."""
-        settling = HURRIED_SHARE if self._earned < 0 < self._endings else SETTLING_SHARE
+        """The target, in each dimension."""
         first = fraction if self._ended_at is None else self._ended_at
-        share = (fraction - first) / (settling * (1 - first)) if fraction < 1 else 1
+        share = (fraction - first) / (SETTLING_SHARE * (1 - first)) if fraction < 1 else 1
         return float(np.interp(share, (0, 1), self._entropies))
 
     def choice_share(self, fraction: float) -> float:
@@ -62,12 +56,10 @@ class EntropySchedule:
     def state(self) -> State:
         return {
             "likenesses": self._correlations,
-            "outcomes": [self._earned, self._endings],
             "finds": self._successes,
             "ended_at": self._ended_at,
         }
 
     def restore(self, state: State) -> None:
         self._correlations, self._successes = state["likenesses"], state["finds"]
-        self._earned, self._endings = state["outcomes"]
         self._ended_at = state["ended_at"]

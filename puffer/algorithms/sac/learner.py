@@ -32,7 +32,7 @@ from puffer.store.files import Folder
 from puffer.store.state import State
 from puffer.system.machine import round_up
 
-FIRST_TEMPERATURE = 0.1
+FIRST_TEMPERATURE = 0.03
 # The most that a nat is worth, beside a goal. A narrow goal allows less entropy than the target.
 # If the temperature rose for that, uniform play would come to pay better than reaching the goal.
 STAKE_SHARE = 0.03
