@@ -63,6 +63,8 @@ def settings(ini: str) -> str:
     if not re.match(r"\[base\]\nenv = .*\nseed = \d+\nload_model_path = ", ini):
         return ini
     ini = re.sub(r"(?m)^(env|wrappers) = .*:.*", lambda line: _unnumbered(line[0]), ini)
+    if "\nalgorithm = sac\n" not in ini:  # only a default may stand in another algorithm's key
+        ini = re.sub(r"(?m)^batch_size = 256$(?=\nupdates_per_step)", "", ini)
     own = r'(?m)^((?!wrappers |sources |include |libraries |flags |data )[\w.]+ = )("[\[{].*")$'
     return re.sub(own, unquoted, ini)
 
