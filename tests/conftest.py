@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import signal
 import sys
 
@@ -11,6 +12,12 @@ from puffer.envs.building.isa_table import ISAS
 from puffer.envs.cpu import supported_isas
 
 os.environ["PUFFER_CACHE"] = str(ROOT / "build" / "test-cache")
+
+# Runs sync every file, and on a disk that and their removal take a tenth of the tests' time.
+MEMORY = "/dev/shm"
+with contextlib.suppress(OSError, AttributeError):
+    if shutil.disk_usage(MEMORY).free > 8 << 30 and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY)
 
 # Under nohup, or in the background, these are ignored, and every child would inherit that.
 for number in (signal.SIGHUP, signal.SIGINT):

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the C another way, with warnings as errors, and runs the tests that exercise it.
-# usage: tests/c/check.sh asan | tsan | clang | simde
+# usage: tests/c/check.sh asan | tsan | clang | simde [--build-only]
 # asan includes UBSan. simde emulates the NEON, AVX-512 and AMX kernels, with bfloat16.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -25,6 +25,7 @@ case $1 in
         chosen+=' and not forked_before and not in_a_process'  # a new process would lack the preload
         tests+=(tests/tasks/test_{sources,filtering}.py tests/bundled/test_sokoban*.py)
         tests+=(tests/playing/test_search.py)
+        chosen+=' and not last_few_episodes and not lottery and not critics_scale'  # long, and no other C
         tests+=(tests/algorithms/test_sac_updates.py::test_updates_match_the_paper_in_float64)
         ;;
     tsan)
@@ -38,6 +39,7 @@ case $1 in
         ;;
     clang)
         CC=clang
+        export PUFFER_KERNELS=$isas
         chosen+=' and not baseline'
         tests+=(tests/bundled/test_{breakout,classic_control}.py tests/learning/test_{kernels,precision}.py)
         ;;
@@ -45,14 +47,16 @@ case $1 in
         export PUFFER_SIMDE=1
         flags=''  # so that all but those kernels comes from the cache
         tests=(tests/learning/test_{kernels,precision}.py tests/training/test_{isas,pairs}.py tests/policy/test_{picks,grids}.py)
-        chosen='neon or avx512 or test_precision or bfloat16'
+        chosen='neon or test_precision or bfloat16'
+        [[ $isas == *avx512* ]] || chosen+=' or avx512'
         ;;
     *) echo "usage: $0 asan | tsan | clang | simde" >&2; exit 2 ;;
 esac
 export CFLAGS=$flags
 
-rm -rf "$library" && mkdir -p "$library" && cp -r puffer "$library"
+rm -rf "$library" && mkdir -p "$library" && cp -rp puffer "$library"
 python setup.py --quiet build_ext --build-lib "$library"
+[[ ${2:-} != --build-only ]] || exit 0
 
 # Older sanitizer runtimes cannot cope with the address randomization of newer kernels.
 launch=(setarch "$(uname -m)" -R)

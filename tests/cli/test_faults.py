@@ -180,19 +180,9 @@ def sandbox(tmp_path):
     """PID 1, an unknown uid, no HOME, no network, and nothing writable but the run's folder."""
     folder = tmp_path / "run"
     folder.mkdir()
-    command = [
-        "bwrap",
-        "--ro-bind",
-        "/",
-        "/",
-        "--dev",
-        "/dev",
-        "--remount-ro",
-        "/dev",
-        "--bind",
-        folder,
-        folder,
-    ]
+    above = tmp_path.parent  # it may lie under /dev
+    command = ["bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--ro-bind", above, above]
+    command += ["--bind", folder, folder, "--remount-ro", "/dev"]
     command += ["--unshare-all", "--as-pid-1", "--uid", "54321", "--clearenv", "--die-with-parent"]
     if not shutil.which("bwrap") or run([*command, "/bin/true"]).returncode:
         pytest.skip("bubblewrap cannot run here")

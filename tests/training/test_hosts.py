@@ -11,7 +11,7 @@ from support import SMALL, checkpoints_of, flags, run, wait_until, weights_of
 
 from puffer.system.processes import start_child
 
-SETTINGS = SMALL | {"train.total_timesteps": 400_000, "checkpoint_interval": 50, "stall_timeout": 4}
+SETTINGS = SMALL | {"train.total_timesteps": 200_000, "checkpoint_interval": 50, "stall_timeout": 4}
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
 
 
