@@ -176,8 +176,15 @@ class Pacing(Hook):
             return
         self._looks.append((now, progress.steps, progress.epoch))
         seconds, steps, epochs = np.subtract(self._looks[-1], self._looks[0]).tolist()
-        self._speed = steps / seconds
-        self._revise(steps / epochs)
+        is_first, self._speed = not self._speed, steps / seconds
+        if (
+            is_first
+            and not progress.is_over
+            and self._speed * self._clock.seconds > progress.budget
+        ):
+            self._looks.popleft()  # a learner may only gather steps at first
+        else:
+            self._revise(steps / epochs)
         if seconds / epochs > self._clock.seconds / 3 and not self._has_warned:
             self._has_warned = True
             notice = "an epoch takes %s, and a run cannot end within one: train.minutes is rough"
