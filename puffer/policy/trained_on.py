@@ -65,7 +65,7 @@ class Difference(NamedTuple):
     now: object
 
     def __str__(self) -> str:
-        if self.then == ABSENT:
+        if self.then in (ABSENT, "not given"):
             return f"no {self.subject[:200]}"
         now = "which is now not given" if self.now == "not given" else f"not {self.now}"
         return f"{self.subject[:200]} = {str(self.then)[:500]}, {now[:500]}"
