@@ -39,10 +39,10 @@ static void draw_softly(const PufEvaluation *at, const float *outputs, const Puf
         for (size_t i = 0; i < (size_t)actor->outputs; i++)
             d->outputs[i] = puf_load(outputs + i * stride + row);
         normalize_choices(d);
-        puf_f32 log_prob = {0};
+        puf_f32 log_prob = {0}, entropy = {0};
         for (size_t i = 0; i < (size_t)actor->logits; i++) {
             puf_store(draw->chances + i * stride + row, d->probabilities[i]);
-            log_prob += d->probabilities[i] * d->outputs[i];
+            entropy -= d->probabilities[i] * d->outputs[i];
         }
         for (int dim = 0; dim < actor->dims; dim++) {
             if (actor->types[dim] != PUF_BOX) continue;
@@ -52,7 +52,8 @@ static void draw_softly(const PufEvaluation *at, const float *outputs, const Puf
             store_column(draw->actions + row * obs_floats + dim, obs_floats, s.action);
             log_prob += s.log_prob;
         }
-        puf_store(draw->log_probs + row, log_prob);
+        puf_store(draw->bonuses + row,
+                  draw->temperatures[1] * entropy - draw->temperatures[0] * log_prob);
     }
 }
 

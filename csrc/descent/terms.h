@@ -59,10 +59,11 @@ typedef struct PufEvaluation {
 // A squashed actor's actions, for an expectation over them: its boxes are drawn, and each entry of
 // a choice is weighed. All the arrays have room for whole strips.
 typedef struct PufSoftDraw {
-    const float *noise;  // [rows][dims] standard normal
-    float *actions;      // [dims] in each row, obs_bytes apart. Only the boxes are set
-    float *chances;      // [logits][tile_rows]
-    float *log_probs;    // [rows] that of the boxes, less the choices' entropy
+    const float *noise;         // [rows][dims] standard normal
+    float *actions;             // [dims] in each row, obs_bytes apart. Only the boxes are set
+    float *chances;             // [logits][tile_rows]
+    float *bonuses;             // [rows] what the entropy is worth
+    const float *temperatures;  // the worth of a nat in the boxes, and in the choices
 } PufSoftDraw;
 
 #endif

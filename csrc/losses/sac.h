@@ -6,7 +6,7 @@
 #include "group.h"
 
 enum { CRITIC_ERROR, CRITIC_ESTIMATE };
-enum { ACTOR_ENTROPY, UNIFORM_ENTROPY };
+enum { BOX_ENTROPY, CHOICE_ENTROPY, UNIFORM_ENTROPY };
 
 // A twin's value is its last output, and one more for the entry that each choice took.
 static void differentiate_twin_error(const PufLoss *loss, const LossGroup *group) {
@@ -46,7 +46,7 @@ static void differentiate_soft_choice(const LossGroup *group, int dim, const flo
         const puf_f32 excess = temperature * d->outputs[i] - value - cost;
         d->gradient[i] += if_allowed(d, i, d->probabilities[i] * excess);
     }
-    add_to_sum(group, ACTOR_ENTROPY, entropy);
+    add_to_sum(group, CHOICE_ENTROPY, entropy);
     add_to_sum(group, UNIFORM_ENTROPY, puf_log(puf_max(count, puf_splat(1))));
 }
 
@@ -54,18 +54,17 @@ static void differentiate_soft_policy(const PufLoss *loss, const LossGroup *grou
     const PufActor *actor = group->policy->actor;
     const size_t dims = (size_t)actor->dims, row = group->steps.places[0];
     const float *values = (const float *)loss->arrays[2] + row * (size_t)actor->logits;
-    const float temperature = loss->numbers[0];
     puf_f32 noise[PUF_MAX_ACTION_DIMS], action_gradient[PUF_MAX_ACTION_DIMS];
     load_group((const float *)loss->arrays[0] + row * dims, dims, noise);
     load_group((const float *)loss->arrays[1] + row * dims, dims, action_gradient);
     for (int dim = 0; dim < actor->dims; dim++) {
         if (actor->types[dim] == PUF_DISCRETE) {
-            differentiate_soft_choice(group, dim, values, temperature);
+            differentiate_soft_choice(group, dim, values, loss->numbers[1]);
             continue;
         }
         const puf_f32 log_prob = differentiate_squashed(group->policy, dim, noise[dim],
-                                                        action_gradient[dim], temperature);
-        add_to_sum(group, ACTOR_ENTROPY, -log_prob);
+                                                        action_gradient[dim], loss->numbers[0]);
+        add_to_sum(group, BOX_ENTROPY, -log_prob);
     }
 }
 

@@ -21,7 +21,7 @@ typedef struct {
     // The present update's:
     size_t first;        // row, among those of all the updates
     size_t target_rows;  // in an item of their loop
-    float temperature;
+    float temperatures[2];
 } Updating;
 
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
@@ -107,15 +107,15 @@ static bool find_targets(const void *context, int item) {
     if (!room) return false;
     PufEvaluation at = {&u->actor, sac->actor.trained.weights, next, rows,
                         room,      masks_at(u, 0, first)};
-    float log_probs[PUF_MOST_TILE_ROWS];
+    float bonuses[PUF_MOST_TILE_ROWS];
     const PufSoftDraw draw = {noise_at(u, 0, first), action_in(u, next, 0), chances_in(u, room),
-                              log_probs};
+                              bonuses, u->temperatures};
     float *outputs = value_drawn_actions(u, &at, u->kernels->evaluate(&at, PUF_ACTOR),
                                          sac->critics.target, &draw);
     const float *one = values_in(u, outputs, 0), *other = values_in(u, outputs, 1);
     for (size_t row = 0, own = u->first + first; row < rows; row++, own++) {
         const float lesser = one[row] < other[row] ? one[row] : other[row];
-        const float soft = lesser - u->temperature * log_probs[row];
+        const float soft = lesser + bonuses[row];
         u->targets[first + row] = sac->rewards[own] + sac->discounts[own] * soft;
     }
     find_entries(u, first, rows);
@@ -146,14 +146,14 @@ static void ask_critics(const void *context, const float *actors_outputs, size_t
     const Updating *u = context;
     const PufSac *sac = u->sac;
     const size_t dims = u->dims, size = (size_t)u->critics.obs_size;
-    float *gradient = u->action_gradient + first * dims, log_probs[PUF_MOST_TILE_ROWS];
+    float *gradient = u->action_gradient + first * dims, bonuses[PUF_MOST_TILE_ROWS];
     char *obs = record_at(u, first);
     for (size_t row = 0; row < rows; row++) {  // keeps the actions that were taken
         memcpy(gradient + row * dims, action_in(u, obs, row), dims * sizeof(float));
     }
     PufEvaluation at = {&u->actor, NULL, obs, rows, room, masks_at(u, 1, first)};
     const PufSoftDraw draw = {noise_at(u, 1, first), action_in(u, obs, 0), chances_in(u, room),
-                              log_probs};
+                              bonuses, u->temperatures};
     float *outputs =
         value_drawn_actions(u, &at, actors_outputs, sac->critics.trained.weights, &draw);
     follow_lesser(u, outputs, draw.chances, first, rows);
@@ -201,6 +201,11 @@ static bool update_critics(PufTeam *team, Updating *u) {
     return true;
 }
 
+static void steer(Updating *u, int kind, double lack, size_t dims) {
+    const double each = dims ? fmax(-1, fmin(lack / (double)dims, 1)) : 0;
+    u->result->log_temperatures[kind] += u->sac->temperature_rate * each;
+}
+
 static bool update_actor(PufTeam *team, Updating *u) {
     const PufSac *sac = u->sac;
     PufSacResult *result = u->result;
@@ -211,19 +216,19 @@ static bool update_actor(PufTeam *team, Updating *u) {
                     .room = room_bytes(u)};
     PufLoss *cost = &term.losses[0], *imitation = &term.losses[1];
     cost->arrays[0] = noise_at(u, 1, 0), cost->arrays[1] = u->action_gradient;
-    cost->arrays[2] = u->entry_values, cost->numbers[0] = u->temperature;
+    cost->arrays[2] = u->entry_values;
+    memcpy(cost->numbers, u->temperatures, sizeof u->temperatures);
     for (int i = 0; i < imitation->array_count; i++)
         imitation->arrays[i] =
             (const char *)imitation->arrays[i] + u->first * imitation->row_bytes[i];
     PufDescended done;
     if (!descend(team, u, sac->actor, &u->actor, term, result->actor_updates, &done)) return false;
-    const double entropy = done.sums[1] / sac->batch_size;
-    const double target = sac->box_entropy + sac->choice_share * done.sums[2] / sac->batch_size;
-    const double lack = (target - entropy) / (double)u->dims;
-    result->log_temperature += sac->temperature_rate * fmax(-1, fmin(lack, 1));
+    const double boxes = done.sums[1] / sac->batch_size, choices = done.sums[2] / sac->batch_size;
+    steer(u, 0, sac->box_entropy - boxes, u->dims - u->choices);
+    steer(u, 1, sac->choice_share * done.sums[3] / sac->batch_size - choices, u->choices);
     if (imitation->array_count)
         result->imitation += done.sums[imitation->first_sum] / sac->batch_size;
-    result->entropy += entropy, result->actor_updates++;
+    result->entropy += boxes + choices, result->actor_updates++;
     return true;
 }
 
@@ -236,7 +241,8 @@ static bool take_round(PufTeam *team, void *context) {
         puf_refresh_copies(team, &sac->actor), puf_refresh_copies(team, &sac->critics);
     for (int i = 0; i < sac->actor_interval && result->updates < sac->updates; i++) {
         u->first = (size_t)result->updates * (size_t)sac->rows;
-        u->temperature = (float)exp(result->log_temperature);
+        for (int kind = 0; kind < 2; kind++)
+            u->temperatures[kind] = (float)exp(result->log_temperatures[kind]);
         const bool is_due = (sac->critics.step.step + result->updates) % sac->actor_interval == 0;
         if (!update_critics(team, u) || (is_due && !update_actor(team, u))) return false;
         result->updates++;
@@ -257,7 +263,8 @@ static size_t place_scratch(Updating *u, char *memory) {
 }
 
 bool puf_update_sac(const PufSac *sac, PufSacResult *result) {
-    *result = (PufSacResult){.log_temperature = sac->log_temperature};
+    *result =
+        (PufSacResult){.log_temperatures = {sac->log_temperatures[0], sac->log_temperatures[1]}};
     Updating u = {sac,
                   sac->actor.kernels,
                   result,

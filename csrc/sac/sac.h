@@ -20,15 +20,16 @@ typedef struct {
     const float *rewards, *discounts;                 // [updates][rows]
     const float *noise;    // [updates][2][rows][dims] for the next actions, and for new ones
     const uint8_t *masks;  // [2][updates][rows][mask_bytes] the next, and the first's
-    // The temperature's logarithm moves by the rate times the entropy's lack in each dimension.
-    double log_temperature, temperature_rate;
+    // The boxes have a temperature, and then the choices. Its logarithm moves by the rate times
+    // the entropy's lack in each of their dimensions.
+    double log_temperatures[2], temperature_rate;
     double box_entropy, choice_share;  // the target: of all the boxes; and of a uniform choice's
 } PufSac;
 
 typedef struct {
     int updates;  // fewer than were asked if a gradient was not finite
     int actor_updates;
-    double log_temperature;
+    double log_temperatures[2];
     double error, estimate, entropy, imitation;  // each update's mean, summed
 } PufSacResult;
 

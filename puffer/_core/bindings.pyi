@@ -413,6 +413,6 @@ def update_sac(
     actor_interval: int,
     max_norm: float,
     tau: float,
-    temperature: tuple[float, float, float, float],
+    temperature: tuple[tuple[float, float], float, float, float],
     anchor: float,
-) -> tuple[int, int, float, float, float, float, float]: ...
+) -> tuple[int, int, tuple[float, float], float, float, float, float]: ...

@@ -630,11 +630,13 @@ cdef extern from "sac/sac.h" nogil:
         const float *discounts
         const float *noise
         const uint8_t *masks
-        double log_temperature, temperature_rate, box_entropy, choice_share
+        double log_temperatures[2]
+        double temperature_rate, box_entropy, choice_share
 
     ctypedef struct PufSacResult:
         int updates, actor_updates
-        double log_temperature, error, estimate, entropy, imitation
+        double log_temperatures[2]
+        double error, estimate, entropy, imitation
 
     bint puf_update_sac(const PufSac *sac, PufSacResult *result)
 

@@ -53,10 +53,11 @@ def update_sac(Descent actor not None, Descent critics not None, target, records
     sac.discounts = <float *>address(discounts, 4 * rows, 0)
     sac.noise = <float *>address(noise, 8 * rows * dims, 0)
     sac.masks = <uint8_t *>address(masks, 2 * rows * actor.network.mask_bytes, 0)
-    sac.log_temperature, sac.temperature_rate, sac.box_entropy, sac.choice_share = temperature
+    logs, sac.temperature_rate, sac.box_entropy, sac.choice_share = temperature
+    sac.log_temperatures[0], sac.log_temperatures[1] = logs
     with nogil:
         done = c.puf_update_sac(&sac, &result)
     if not done:
         raise MemoryError
-    return (result.updates, result.actor_updates, result.log_temperature, result.error,
+    return (result.updates, result.actor_updates, tuple(result.log_temperatures), result.error,
             result.estimate, result.entropy, result.imitation)

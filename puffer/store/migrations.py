@@ -145,7 +145,8 @@ def _run_3(ini: str, state: State) -> str:
         learner["reward_peak"] = 0.0
         if is_sac:
             learner |= {"hindsight": None, "inherited": None, "has_new_critics": True}
-            learner["replay"]["borrowed"] = 0
+            learner["replay"]["borrowed"], learner["has_terminated"] = 0, False
+            learner["log_temperatures"] = [learner.pop("log_temperature")] * 2
             _with_twin_heads(learner)
         else:
             learner["verdicts"] = np.zeros(2)
@@ -183,6 +184,7 @@ def _settings_3(ini: str, state: State) -> str:
         for key, own in ("critic_size", "hidden_size"), ("critic_layers", "num_layers"):
             state["settings"][f"sac.{key}"] = size = state["settings"][f"policy.{own}"]
             lines.append(("sac", key, str(size)))
+        lines.append(("sac", "return_steps", "1"))
     ini, state["config"] = (_with_lines(text, lines) for text in (ini, state["config"]))
     return ini
 

@@ -101,15 +101,13 @@ class Flips(gymnasium.Env):
         return obs, reward, bool(reward == 0), self.steps == 11, info
 
 
-def test_so_it_does_with_masked_choices():
-    settings = QUICK | {
-        "train.total_timesteps": 8000,
-        "policy.hidden_size": 128,
-        "train.gamma": 0.9,
-    }
-    runs = (puffer.train(Flips, settings | {"sac.hindsight": x})["run_dir"] for x in (4, 0))
+@pytest.mark.slow
+def test_so_it_does_with_masked_choices_and_drops_none_of_them():
+    """Perfect play scores -4.5. Never making one of the 22 flips would score under -6."""
+    settings = SAC | {"train.total_timesteps": 10_000, "vec.num_threads": 1}
+    runs = (puffer.train(Flips, settings | x)["run_dir"] for x in ({}, {"sac.hindsight": 0}))
     scores = [puffer.evaluate(each, episodes=256, greedy=True)["score"] for each in runs]
-    assert scores[0] > -10.2 and scores[1] < -10.8
+    assert scores[0] > -5 and scores[1] < -10
 
 
 CHOICES = {

@@ -12,6 +12,7 @@ import pytest
 from exported import compiled
 from gymnasium import spaces
 from market import Market
+from safetensors.numpy import load_file
 from support import (
     ENVS,
     KEEP_ALL,
@@ -31,6 +32,7 @@ from support import (
 )
 
 import puffer
+from puffer.algorithms.sac.critics import Critics
 from puffer.algorithms.sac.entropy import EntropySchedule
 from puffer.algorithms.sac.updates import NativeUpdates
 from puffer.errors import BadInput, RunFailed
@@ -243,6 +245,25 @@ def test_a_warm_start_takes_the_critics_of_its_run_if_rewards_are_of_their_size(
     assert estimate("run", {"train.normalize_rewards": False, "train.reward_scale": 100}) < 1
 
 
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({}, "critics come too, with 2"),
+        ({"env.gravity": 5}, "not its transitions: the env is made otherwise"),
+        ({"train.gamma": 0.9}, "not its transitions: their rewards were summed under train.gamma"),
+        ({"sac.critic_size": 8}, "anew, since that run's are of other spaces or sizes; the policy"),
+        ({"load_model_path": "alone.safetensors"}, "anew, since these weights are not in a run"),
+    ],
+)
+def test_a_warm_start_says_what_comes_with_it(caplog, change, words):
+    short = QUICK | {"train.total_timesteps": 256, "sac.updates_per_step": 0.1}
+    puffer.train("cartpole", short, run_dir="run")
+    shutil.copy("run/policy.safetensors", "alone.safetensors")
+    caplog.set_level("INFO", "puffer")
+    puffer.train("cartpole", short | {"load_model_path": "run"} | change)
+    assert words in caplog.text
+
+
 def test_a_warm_start_borrows_the_transitions_of_the_same_env_until_half_way(build_trainer):
     first = puffer.train(QUIZ, BOXES | {"sac.critic_size": 24})["run_dir"]
     settings = BOXES | {"load_model_path": first, "sac.learning_starts": 0}
@@ -434,6 +455,21 @@ def test_what_it_cannot_do_is_refused_by_name_before_any_work(env, settings, wor
     with pytest.raises(BadInput, match=words):
         puffer.train(env, TINY | settings, run_dir="run")
     assert not Path("run").exists()
+
+
+def test_returns_of_boxes_span_several_steps_once_an_episode_has_terminated(build_trainer):
+    def discounts(env, settings):
+        trainer = build_trainer(
+            env, settings := TINY | {"train.gamma": 0.5, "train.horizon": 4} | settings
+        )
+        puffer.train(env, settings, run_dir=env)
+        stored = (load_file(x)["records"] for x in sorted(Path(env, "replay").iterdir()))
+        record = Critics.for_policy(trainer.architecture, trainer.config).record
+        return np.concatenate([x.view(record)["goes_on"] for x in stored])
+
+    assert set(discounts("pendulum", {"env.max_steps": 10})) == {1}
+    falling = discounts("cartpole", {"env.continuous": True})
+    assert set(falling[:16]) == {1} and set(falling[-160:]) == {0, 0.25, 0.5, 1}
 
 
 def test_an_envs_tuning_for_ppo_is_left_out(build_trainer):

@@ -87,20 +87,22 @@ class Paper:
         rows = torch.arange(len(obs))[:, None, None]
         return torch.stack([x[:, -1:] + x[rows, entries].sum(2) for x in heads.values()])
 
-    def soft_value(self, net, obs, masks, noise, temperature, taken=None):
-        """Gives the entropy too, and that of uniform choices."""
+    def soft_value(self, net, obs, masks, noise, temperatures, taken=None):
+        """Gives the entropies of the boxes and of the choices too, and that of uniform choices."""
         logs, normal = self.policy(obs, masks)
         raw = normal.loc + normal.scale * noise[:, self.boxes]
         log_slope = torch.distributions.TanhTransform().log_abs_det_jacobian(raw, raw.tanh())
         log_joint = sum((x[:, self.joint[:, n]] for n, x in enumerate(logs)), obs[:, :1] * 0)
         chances, joint = log_joint.exp(), self.joint.expand(len(obs), -1, -1)
-        entropy = -(normal.log_prob(raw) - log_slope).sum(1) - (chances * log_joint).sum(1)
+        entropy = -torch.stack(
+            [(normal.log_prob(raw) - log_slope).sum(1), (chances * log_joint).sum(1)], 1
+        )
         value = (chances * self.twins(net, obs, raw.tanh(), joint)).sum(2).amin(0)
         if taken is not None:
             others = (chances * (joint != taken[:, None, self.choices]).sum(2)).sum(1)
             squares = (raw.tanh() - taken[:, self.boxes]).square().sum(1)
             value = value - self.anchor * (others + squares / 2)
-        return value + temperature * entropy, entropy, (log_joint > -1e7).sum(1).log()
+        return value + entropy @ temperatures, entropy, (log_joint > -1e7).sum(1).log()
 
     def imitation(self, obs, masks, taught):
         logs, normal = self.policy(obs, masks)
@@ -120,7 +122,7 @@ def by_the_paper(config, actor, critics, target, numbers, batches, rate, steerin
     """With torch's own optimizer. Yields each update's figures."""
     size, dims = config.sac.batch_size, len(actor.architecture.action_sizes)
     optimizers = {x: torch.optim.Adam(x.parameters(), rate) for x in (actor, critics)}
-    paper, log_temperature = Paper(actor, steering.anchor), steering.log_temperature
+    paper, logs = Paper(actor, steering.anchor), np.array(steering.log_temperatures)
 
     def minimize(net, loss):
         optimizers[net].zero_grad()
@@ -134,7 +136,7 @@ def by_the_paper(config, actor, critics, target, numbers, batches, rate, steerin
             torch.tensor, (arrays[0][:size], arrays[1][:size], arrays[2][:, :size])
         )
         next_masks, masks = torch.tensor(records["masks"].copy()).unbind(1)
-        obs, taken, temperature = seen[:, :-dims], seen[:, -dims:], math.exp(log_temperature)
+        obs, taken, temperature = seen[:, :-dims], seen[:, -dims:], torch.tensor(np.exp(logs))
         with torch.no_grad():
             soft, *_ = paper.soft_value(
                 target, following[:, :-dims], next_masks, noise[0], temperature
@@ -146,16 +148,20 @@ def by_the_paper(config, actor, critics, target, numbers, batches, rate, steerin
         for trailing, leading in zip(target.parameters(), critics.parameters(), strict=True):
             trailing.data.lerp_(leading.data, config.sac.tau)
         if number % config.sac.actor_interval:
-            yield error.item(), 0, log_temperature, optimizers
+            yield error.item(), 0, logs, optimizers
             continue
         soft, entropy, uniform = paper.soft_value(critics, obs, masks, noise[1], temperature, taken)
         if steering.taught:
             taught = torch.tensor(records["taught"].copy()).double()
             soft = soft - steering.taught * paper.imitation(obs, masks, taught)
         minimize(actor, -soft.mean())
-        lack = steering.box_entropy + (steering.choice_share * uniform - entropy).mean().item()
-        log_temperature += 0.002 * (1 - steering.taught) * np.clip(lack / dims, -1, 1)
-        yield error.item(), entropy.mean().item(), log_temperature, optimizers
+        targets = steering.box_entropy, steering.choice_share * uniform.mean().item()
+        lacks = (targets - entropy.mean(0).detach().numpy()) / [
+            len(paper.boxes) or 1,
+            len(paper.choices) or 1,
+        ]
+        logs = logs + 0.002 * (1 - steering.taught) * lacks.clip(-1, 1)
+        yield error.item(), entropy.sum(1).mean().item(), logs, optimizers
 
 
 def check_updates(build_trainer, network, backend, taught=0.0):
@@ -174,7 +180,9 @@ def check_updates(build_trainer, network, backend, taught=0.0):
     records = rng.choice(played_in(collected(trainer), net, 2, 0.9), shape)
     noise = rng.normal(size=(4, 2, shape[1], dims)).astype("f")
     batches = Batches(records, records["reward"].copy(), 0.9 * records["goes_on"], noise)
-    steering = Steering(math.log(0.3), -len(nets[0].dims_of("box")), 0.6, 0.4, taught)
+    steering = Steering(
+        (math.log(0.3), math.log(0.7)), -len(nets[0].dims_of("box")), 0.6, 0.4, taught
+    )
 
     def numbers(rows):
         return net.as_numbers(rows.copy().view(net.obs_dtype))
@@ -199,8 +207,8 @@ def check_updates(build_trainer, network, backend, taught=0.0):
         *by_the_paper(config, *modules, numbers, batches, 1e-4, steering), strict=True
     )
     done = updates.run(batches, Step(1e-4, 1), Step(1e-4, 1), steering)
-    expected = 4, temperatures[-1], sum(errors), sum(entropies)
-    found = done.updates, done.log_temperature, done.error, done.entropy
+    expected = 4, *temperatures[-1], sum(errors), sum(entropies)
+    found = done.updates, *done.log_temperatures, done.error, done.entropy
     assert found == pytest.approx(expected, rel=2e-4)
     for each, module in zip(ours, modules, strict=False):
         state, momenta = optimizers[0][module].state, each.moments()["momentum"]

@@ -104,6 +104,8 @@ def test_a_resume_takes_up_all_that_was_stored(run):
         if re.match("/learner/(critics|target)/", key):  # their heads were a policy's
             moved = key.replace("/actor.", "/q1.").replace("/critic.", "/q2.")
             assert key.endswith("/log_std") or np.array_equal(new[moved], old[key]), key
+        elif key.endswith("/log_temperature"):
+            assert new[f"{key}s/0"] == old[key]
         elif key.endswith("/has_varied"):
             assert new[key.replace("has_varied", "varied_at")] == (0 if old[key] else None)
         elif old["/format"] > 1:

@@ -23,11 +23,14 @@ TENFOLD_SHARE = 0.25  # of its updates that a step earns, in a budget ten times 
 BUFFER, BUFFER_NUMBERS = 1_000_000, 1 << 27  # steps; and the most numbers that they see
 WIDEST_POLICY, WIDEST_CRITIC = 128, 256
 UNITS_FOR_A_BOX = 40  # in a critic, which must tell the values of all their blends apart
-LEARNING_RATES = {"muon": 0.003, "adam": 0.001}
+# Each step shakes the critics' values. That must stay under what an action is worth, or a body
+# learns only to stand still until the rate has fallen: so a longer run takes smaller steps.
+MUON_RATE, TENFOLD_RATE_SHARE, LARGEST_MUON_RATE = 0.002, 0.5, 0.003  # from FULL_RATE_STEPS
+ADAM_RATE = 0.001
 HINDSIGHT = 4
-CHOICE_RETURN_STEPS = 3  # an action with a box learns best from one
+RETURN_STEPS = 3
 # At 0.99, a sprint that ends in a fall after 250 steps is worth more than a gait that lasts.
-# Choices, whose returns already span several steps, learn better with that.
+# Choices learn better with that.
 BOX_GAMMA, CHOICE_GAMMA = 0.995, 0.99
 CRITIC_COPIES = 16  # with moments, gradients, the target and a checkpoint
 # About what learning from a step takes, up to an observation of this size.
@@ -104,7 +107,9 @@ class SacDefaults(Algorithm):
             if settings[key] == "auto":
                 settings.chosen[key] = usual
         optimizer = settings.chosen.get("train.optimizer", settings["train.optimizer"])
-        settings.offer("train.learning_rate", LEARNING_RATES[optimizer])
+        rate = min(MUON_RATE * TENFOLD_RATE_SHARE ** math.log10(size), LARGEST_MUON_RATE)
+        rate = ADAM_RATE if optimizer == "adam" else float(f"{rate:.2g}")
+        settings.offer("train.learning_rate", rate)
 
     @staticmethod
     def by_spaces(config: Config, sizes: Sizes) -> Config:
@@ -115,8 +120,8 @@ class SacDefaults(Algorithm):
         critic = "separate" if policy.critic_only_inputs else "shared"
         hindsight = HINDSIGHT * sizes.has_goals if sac.hindsight is None else sac.hindsight
         wanted = max(min(config.train.total_timesteps, BUFFER) * (1 + hindsight), BUFFER)
-        # A sum would be clipped as one reward.
-        is_single = config.train.reward_clip or sizes.numbers
+        # A sum would be clipped as one reward. With boxes, the learner chooses as it goes.
+        return_steps = 1 if config.train.reward_clip else None if sizes.numbers else RETURN_STEPS
         transitions = max(min(wanted, BUFFER_NUMBERS // sizes.observation), 1)
         gamma = BOX_GAMMA if sizes.numbers else CHOICE_GAMMA
         return config.with_settings(
@@ -127,7 +132,7 @@ class SacDefaults(Algorithm):
                 "sac.critic_layers": critic_layers,
                 "policy.critic": critic if policy.critic == "auto" else policy.critic,
                 "sac.updates_per_step": _updates_per_step(config),
-                "sac.return_steps": sac.return_steps or (1 if is_single else CHOICE_RETURN_STEPS),
+                "sac.return_steps": sac.return_steps or return_steps,
                 "sac.hindsight": hindsight,
                 "sac.buffer_size": sac.buffer_size or transitions,
             }

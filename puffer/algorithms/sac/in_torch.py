@@ -1,7 +1,6 @@
 """A series of updates on the torch backend. In float64, it is the native one's oracle."""
 
 import copy
-import math
 from types import SimpleNamespace
 from typing import cast
 
@@ -15,12 +14,13 @@ from puffer.algorithms.sac.updates import (
     Batches,
     SoftPolicy,
     Steering,
+    Temperatures,
     TwinError,
     Updated,
     Updates,
 )
 from puffer.config.schema import Config
-from puffer.envs.vector.interface import CHOICE
+from puffer.envs.vector.interface import BOX, CHOICE
 from puffer.learning.autograd import TorchBackend
 from puffer.learning.backend import Descended, Loss, Source, Step, Term
 from puffer.policy.distribution import Distribution
@@ -59,13 +59,13 @@ class TorchUpdates(Updates):
     def run(
         self, batches: Batches, critic_step: Step, actor_step: Step, steering: Steering
     ) -> Updated:
-        log_temperature, count, actor_count = steering.log_temperature, 0, 0
+        logs, count, actor_count = np.array(steering.log_temperatures), 0, 0
         sums, size = np.zeros(4), self._sac.batch_size
         for records, rewards, discounts, noise in zip(*batches, strict=True):
             seen, following = (self._numbers(records[name]) for name in ("seen", "next"))
-            dims, temperature = noise.shape[2], math.exp(log_temperature)
+            dims, worth = noise.shape[2], Temperatures(*np.exp(logs).tolist())
             masks, entries = self._masks(records), self._entries(seen[:, -dims:])
-            soft = self._soft_values(following[:, :-dims], masks[0], noise[0], temperature)
+            soft = self._soft_values(following[:, :-dims], masks[0], noise[0], worth)
             error = TwinError((rewards + discounts * soft)[None, None], entries[None, None])
             done = self._descend(self._critics, seen, masks[1], [error], critic_step, count)
             if not done.finite:
@@ -77,19 +77,26 @@ class TorchUpdates(Updates):
                 slopes, values = self._ask_critics(seen, masks[1], noise[1], steering.anchor)
                 values[np.arange(len(values))[:, None], entries] += steering.anchor
                 drawn, slopes, values = (each[None, None] for each in (noise[1], slopes, values))
-                losses: list[Loss] = [SoftPolicy(drawn, slopes, values, temperature)]
+                losses: list[Loss] = [SoftPolicy(drawn, slopes, values, worth)]
                 if steering.taught:
                     losses.append(self._imitation(records[None], steering.taught))
                 done = self._descend(self._actor, obs, masks[1], losses, actor_step, actor_count)
                 if not done.finite:
                     break
-                target = steering.box_entropy + steering.choice_share * done.sums[2] / size
-                lack = (target - done.sums[1] / size) / dims
-                log_temperature += steering.temperature_rate * min(max(lack, -1), 1)
-                sums[2:] += done.sums[1], done.sums[3] if steering.taught else 0
+                logs += steering.temperature_rate * self._lacks(
+                    steering, np.divide(done.sums[1:4], size)
+                )
+                sums[2:] += done.sums[1] + done.sums[2], done.sums[4] if steering.taught else 0
                 actor_count += 1
             count += 1
-        return Updated(count, actor_count, log_temperature, *(sums / size).tolist())
+        return Updated(count, actor_count, tuple(logs.tolist()), *(sums / size).tolist())
+
+    def _lacks(self, steering: Steering, entropies: np.ndarray) -> np.ndarray:
+        """Of entropy, in each box and in each choice. `entropies` are SoftPolicy's means."""
+        boxes, choices, uniform = entropies
+        lacks = steering.box_entropy - boxes, steering.choice_share * uniform - choices
+        dims = [len(self._net.policy.dims_of(kind)) or 1 for kind in (BOX, CHOICE)]
+        return np.asarray(np.divide(lacks, dims).clip(-1, 1))
 
     def _numbers(self, rows: np.ndarray) -> np.ndarray:
         return self._net.as_numbers(np.ascontiguousarray(rows).view(self._net.obs_dtype))
@@ -101,26 +108,26 @@ class TorchUpdates(Updates):
 
     @torch.no_grad()
     def _draw(self, obs: Tensor, masks: np.ndarray, noise: np.ndarray) -> tuple[Tensor, ...]:
-        """As PufSoftDraw has them: the actions, the chances and the log-probabilities."""
+        """The actions, the chances, the boxes' log-probabilities and the choices' entropy."""
         policy, net = self._actor.policy, self._net.policy
         allowed = self._tensor(masks).bool() if net.masked else None
         distribution = Distribution(net, policy(obs)[0], None, allowed)
         actions, log_probs = distribution.squash(self._tensor(noise))
         chances, entropy, _ = distribution.weigh()
-        return actions, chances, log_probs - entropy
+        return actions, chances, log_probs, entropy
 
     def _soft_values(
-        self, obs: np.ndarray, masks: np.ndarray, noise: np.ndarray, temperature: float
+        self, obs: np.ndarray, masks: np.ndarray, noise: np.ndarray, worth: Temperatures
     ) -> np.ndarray:
-        actions, chances, log_probs = self._draw(given := self._tensor(obs), masks, noise)
+        actions, chances, log_probs, entropy = self._draw(given := self._tensor(obs), masks, noise)
         value, _ = _lesser(self._target, given, actions, chances)
-        return (value - temperature * log_probs).cpu().numpy()
+        return (value + worth.choices * entropy - worth.boxes * log_probs).cpu().numpy()
 
     def _ask_critics(
         self, seen: np.ndarray, masks: np.ndarray, noise: np.ndarray, anchor: float
     ) -> tuple[np.ndarray, np.ndarray]:
         given, taken = self._tensor(seen).tensor_split([-noise.shape[1]], 1)
-        actions, chances, _ = self._draw(given, masks, noise)
+        actions, chances, *_ = self._draw(given, masks, noise)
         value, values = _lesser(self._critics.policy, given, actions.requires_grad_(), chances)
         cost = 0.5 * anchor * (actions - taken).square().sum()
         slopes = torch.autograd.grad(value.sum() - cost, actions)[0]

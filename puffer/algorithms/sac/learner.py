@@ -12,7 +12,7 @@ from puffer.algorithms.base import Setup, open_backend
 from puffer.algorithms.imitation.demonstrations import check_units, read_demonstrations
 from puffer.algorithms.imitation.teachers import Expert
 from puffer.algorithms.sac.critics import Critics, played_in, shown_in
-from puffer.algorithms.sac.defaults import SacDefaults, refusal
+from puffer.algorithms.sac.defaults import RETURN_STEPS, SacDefaults, refusal
 from puffer.algorithms.sac.entropy import EntropySchedule
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering, Updates
 from puffer.algorithms.sac.warm_start import earlier_run
@@ -33,8 +33,9 @@ from puffer.store.state import State
 from puffer.system.machine import round_up
 
 FIRST_TEMPERATURE = 0.03
-# The most that a nat is worth, beside a goal. A narrow goal allows less entropy than the target.
-# If the temperature rose for that, uniform play would come to pay better than reaching the goal.
+# The most that a box's nat is worth, beside a goal. A narrow goal allows less entropy than the
+# target. If the temperature rose for that, uniform play would come to pay better than the goal.
+# A choice has no such limit: under one, an entry that looked poor would never be tried again.
 STAKE_SHARE = 0.03
 # New critics give poor advice, so loaded weights that bring none are held near the actions that
 # they took. As in TD3+BC (Fujimoto and Gu, 2021), that cost is in units of the values.
@@ -69,8 +70,9 @@ class Sac(SacDefaults):
             self._hindsight = Hindsight(batch, self._net, self._replay)
         self._entropy = self._new_schedule()
         is_sure = self._is_skilled or self._expert
-        self._log_temperature = math.log(WARM_TEMPERATURE if is_sure else FIRST_TEMPERATURE)
+        self._log_temperatures = (math.log(WARM_TEMPERATURE if is_sure else FIRST_TEMPERATURE),) * 2
         self._steps, self._owed, self._critic_steps, self._actor_steps = 0, 0.0, 0, 0
+        self._has_terminated = False
         self._inherited: State | None = None  # loaded critics' rewards, until the first update
         self._may_inherit = self._has_new_critics = self._is_skilled
 
@@ -81,14 +83,22 @@ class Sac(SacDefaults):
 
     def _inherit(self) -> None:
         earlier = earlier_run(self._config)
-        if not (earlier and earlier.has_critics_like(self._net, self._critics.weights())):
-            logger.info("the critics start anew: no checkpoint of that run has any that fit")
-            return
+        if not earlier:
+            return self._announce_new_critics("these weights are not in a run with a checkpoint")
+        if not earlier.has_critics_like(self._net, self._critics.weights()):
+            return self._announce_new_critics("that run's are of other spaces or sizes")
         learner, self._inherited = earlier.state["learner"], earlier.rewards
         self._open_critics(learner["critics"], learner["critics"])
-        self._log_temperature, self._has_new_critics = learner["log_temperature"], False
+        self._log_temperatures, self._has_new_critics = tuple(learner["log_temperatures"]), False
+        if reason := earlier.why_no_transitions(self._config, self._net):
+            return logger.info("that run's critics come too, but not its transitions: %s", reason)
         self._replay.borrow(earlier.transitions(self._config, self._net, self._loan(0)))
         logger.info("that run's critics come too, with %s transitions", f"{len(self._replay):,}")
+
+    def _announce_new_critics(self, reason: str) -> None:
+        is_held = self._config.train.warm_start_kl is not None
+        held = "; the policy moves slowly until they learn (train.warm_start_kl = none frees it)"
+        logger.warning("the critics start anew, since %s%s", reason, held * is_held)
 
     def _loan(self, fraction: float) -> int:
         """Another run's transitions hold the failures that its policy now avoids. They go in time,
@@ -101,9 +111,9 @@ class Sac(SacDefaults):
         if 1 / FARTHEST_SCALE < self.rewards.scale / theirs["scale"] < FARTHEST_SCALE:
             self.rewards.restore(theirs)
         else:
-            logger.info("the critics start anew after all, since the rewards are of another size")
+            self._announce_new_critics("the rewards are of another size")
             self._open_critics(*[self._new_critics()] * 2)
-            self._log_temperature, self._has_new_critics = math.log(WARM_TEMPERATURE), True
+            self._log_temperatures, self._has_new_critics = (math.log(WARM_TEMPERATURE),) * 2, True
             self._replay.give_back(0)
         self._inherited = None
 
@@ -169,7 +179,7 @@ class Sac(SacDefaults):
     def _take_in(self, rollout: Rollout, rng: np.random.Generator) -> int:
         """Gives its number of steps."""
         train = self._config.train
-        records = played_in(rollout, self._net, self._config.sac.return_steps, train.gamma)
+        records = played_in(rollout, self._net, self._return_steps(rollout), train.gamma)
         if self._expert and self._taught:
             acted = transitions_in(rollout).acted
             targets, answered = (each[acted] for each in self._expert.labels(rollout))
@@ -190,6 +200,12 @@ class Sac(SacDefaults):
             self._entropy = self._new_schedule()
         return len(records)
 
+    def _return_steps(self, rollout: Rollout) -> int:
+        """Among boxes there is always an untried action that seems to avoid a fall, and only the
+        steps that followed show that it was too late. Where nothing ends, they only add noise."""
+        self._has_terminated |= bool(rollout.terminated.any())
+        return self._config.sac.return_steps or (RETURN_STEPS if self._has_terminated else 1)
+
     def _rescale(self, scaling: Scaling | None) -> None:
         if scaling:
             self.backend.set_scaling(*scaling)
@@ -209,29 +225,30 @@ class Sac(SacDefaults):
         most = max(BYTES_A_CALL // (rows * self._net.record.itemsize), 1)
         for first in range(0, count, most):
             if self._hindsight and (stake := self._hindsight.stake * self.rewards.scale):
-                self._log_temperature = min(self._log_temperature, math.log(STAKE_SHARE * stake))
+                of_boxes, of_choices = self._log_temperatures
+                self._log_temperatures = min(of_boxes, math.log(STAKE_SHARE * stake)), of_choices
             batches = self._sample((min(most, count - first), rows), fraction, rng)
             doubt, unknown = self._doubt(batches) if is_held else (0, 0)
             done = self._updates.run(
                 batches,
                 Step(rate, self._critic_steps + 1),
                 Step(rate * (1 - doubt), self._actor_steps + 1),
-                Steering(self._log_temperature, *targets, ANCHOR * unknown, self._taught),
+                Steering(self._log_temperatures, *targets, ANCHOR * unknown, self._taught),
             )
             if done.updates < len(batches.records):
                 raise NotFinite("the gradient")
             self._critic_steps += done.updates
             self._actor_steps += done.actor_updates
-            self._log_temperature = done.log_temperature
+            self._log_temperatures = done.log_temperatures
             sums += done.error, done.estimate, done.entropy, done.imitation
         taken = self._actor_steps - earlier
         error, estimate, entropy, imitation = (sums / np.repeat([count, taken or 1], 2)).tolist()
         scale = self.rewards.scale or 1
         log: Log = {"learning_rate": rate, "loss/value": error, "sac/q": estimate / scale}
-        log |= {
-            "sac/temperature": math.exp(self._log_temperature) / scale,
-            "sac/updates": self._critic_steps,
-        }
+        log |= {"sac/updates": self._critic_steps}
+        of_boxes, of_choices = (math.exp(each) / scale for each in self._log_temperatures)
+        log |= {"sac/temperature": of_boxes} if boxes else {}
+        log |= {"sac/choice_temperature": of_choices} if self._net.policy.choice_sizes else {}
         log |= {"loss/imitation": imitation} if taken and self._taught else {}
         return log | ({"loss/entropy": entropy} if taken else {})
 
@@ -266,7 +283,8 @@ class Sac(SacDefaults):
             "critic_moments": self._critics.moments(),
             "target": dict(self._updates.target()),
             "counts": [self._steps, self._owed, self._critic_steps, self._actor_steps],
-            "log_temperature": self._log_temperature,
+            "log_temperatures": list(self._log_temperatures),
+            "has_terminated": self._has_terminated,
             "inherited": self._inherited,
             "has_new_critics": self._has_new_critics,
             "search": self._entropy.state(),
@@ -292,7 +310,8 @@ class Sac(SacDefaults):
         self._open_critics(state["critics"], state["target"])
         self._critics.load_moments(state["critic_moments"])
         self._steps, self._owed, self._critic_steps, self._actor_steps = state["counts"]
-        self._log_temperature = state["log_temperature"]
+        self._log_temperatures = tuple(state["log_temperatures"])
+        self._has_terminated = state["has_terminated"]
         self._inherited, self._may_inherit = state["inherited"], False
         self._has_new_critics = state["has_new_critics"] and self._is_skilled
         self._replay.restore(state["replay"])

@@ -25,8 +25,12 @@ TEMPERATURE_RATE = 0.002  # of its logarithm, in an update that lacks a nat in e
 SHARD_FLOATS = 1 << 19  # in all of a batch's gradients, where it is cut finely
 
 
-class Temperature(NamedTuple):
-    value: float  # of a nat of entropy, in scaled reward
+class Temperatures(NamedTuple):
+    """What a nat of entropy is worth, in scaled reward. With one for both, an action would meet
+    its target by noise in one kind, and stop exploring in the other."""
+
+    boxes: float
+    choices: float
 
 
 class Choices(NamedTuple):
@@ -52,19 +56,25 @@ class SoftPolicy:
     """The lesser critic gives `action_gradient` and each entry's value, at the boxes that `noise`
     gives."""
 
-    name, heads, sums = "soft_policy", ("actor",), ("entropy", "uniform_entropy")
+    name, heads = "soft_policy", ("actor",)
+    sums = "box_entropy", "choice_entropy", "uniform_entropy"
 
     def __init__(
-        self, noise: np.ndarray, action_gradient: np.ndarray, values: np.ndarray, temperature: float
+        self,
+        noise: np.ndarray,
+        action_gradient: np.ndarray,
+        values: np.ndarray,
+        worth: Temperatures,
     ) -> None:
-        self.arrays, self.numbers = (noise, action_gradient, values), Temperature(temperature)
+        self.arrays, self.numbers = (noise, action_gradient, values), worth
 
     def in_torch(self, outputs: "Outputs", *arrays: Any) -> tuple["Tensor", list["Tensor"]]:
         (noise, action_gradient, values), distribution = arrays, outputs.distribution
         actions, log_probs = distribution.squash(noise)
         chances, entropy, uniform = distribution.weigh()
         value = (action_gradient * actions).sum(1) + (chances * values).sum(1)
-        return self.numbers.value * (log_probs - entropy) - value, [entropy - log_probs, uniform]
+        bonus = self.numbers.choices * entropy - self.numbers.boxes * log_probs
+        return -bonus - value, [-log_probs, entropy, uniform]
 
 
 class Batches(NamedTuple):
@@ -77,11 +87,11 @@ class Batches(NamedTuple):
 
 
 class Steering(NamedTuple):
-    log_temperature: float
-    box_entropy: float  # the target is this for all the boxes,
-    choice_share: float  # and this share of what uniform choices would have
+    log_temperatures: tuple[float, float]  # as in Temperatures
+    box_entropy: float  # the target of all the boxes together
+    choice_share: float  # that of the choices, as a share of what uniform ones would have
     anchor: float = 0  # the cost of half the squared distance from the action that was taken
-    taught: float = 0  # the weight of an expert's loss. The temperature waits for the rest
+    taught: float = 0  # the weight of an expert's loss. The temperatures wait for the rest
 
     @property
     def temperature_rate(self) -> float:
@@ -91,7 +101,7 @@ class Steering(NamedTuple):
 class Updated(NamedTuple):
     updates: int  # fewer than were given if a gradient was not finite
     actor_updates: int
-    log_temperature: float
+    log_temperatures: tuple[float, float]
     error: float  # these four are each update's mean, summed
     estimate: float
     entropy: float
@@ -121,7 +131,7 @@ class Updates(ABC):
     def run(
         self, batches: Batches, critic_step: Step, actor_step: Step, steering: Steering
     ) -> Updated:
-        """The actor and the temperature step once in sac.actor_interval updates."""
+        """The actor and the temperatures step once in sac.actor_interval updates."""
 
     @abstractmethod
     def target(self) -> Weights: ...
@@ -173,7 +183,7 @@ class NativeUpdates(Updates):
             self._sac.actor_interval,
             self._train.max_grad_norm or np.inf,
             self._sac.tau,
-            (steering.log_temperature, steering.temperature_rate, *steering[1:3]),
+            (steering.log_temperatures, steering.temperature_rate, *steering[1:3]),
             steering.anchor,
         )
         return Updated(*done)

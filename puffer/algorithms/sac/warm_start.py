@@ -20,7 +20,8 @@ from puffer.store.files import Folder
 from puffer.store.state import State
 
 MEANINGS = "obs_parts", "action_kinds", "action_sizes", "action_low", "action_high", "action_starts"
-READ = "sac.critic_size", "sac.critic_layers", "train.imitate"
+GAMMA = "train.gamma"
+READ = "sac.critic_size", "sac.critic_layers", "sac.return_steps", GAMMA, "train.imitate"
 
 
 class EarlierRun(NamedTuple):
@@ -42,11 +43,16 @@ class EarlierRun(NamedTuple):
             and bool(self.rewards["scale"])
         )
 
-    def transitions(self, config: Config, net: Critics, most: int) -> np.ndarray:
-        """A fair sample of its buffer, in no order. None is of use if the env is made otherwise."""
+    def why_no_transitions(self, config: Config, net: Critics) -> str | None:
         then, (origin, *_) = described(self.state["policy"])
         if differences(origin, then, config, net.policy):
-            return np.zeros(0, net.record)
+            return "the env is made otherwise"
+        if self.settings["sac.return_steps"] != 1 and config.train.gamma != self.settings[GAMMA]:
+            return f"their rewards were summed under {GAMMA} = {self.settings[GAMMA]}"
+        return None
+
+    def transitions(self, config: Config, net: Critics, most: int) -> np.ndarray:
+        """A fair sample of its buffer, in no order."""
         was_taught = is_expert(self.settings["train.imitate"] or "")
         record = dataclasses.replace(net, is_taught=was_taught).record
         replay = Replay(record, config.sac.buffer_size, kept_checkpoints=1)
