@@ -475,7 +475,7 @@ def test_returns_of_boxes_span_several_steps_once_an_episode_has_terminated(buil
 def test_an_envs_tuning_for_ppo_is_left_out(build_trainer):
     tuned, ours = configure("pendulum").train, build_trainer("pendulum", SAC).config.train
     assert ours.total_timesteps == tuned.total_timesteps
-    assert (ours.gamma, ours.learning_rate, ours.ent_coef) == (0.995, 0.003, None)
+    assert (ours.gamma, ours.learning_rate, ours.ent_coef) == (0.995, 0.0015, None)
     assert tuned.gamma != 0.995
 
 

@@ -88,6 +88,7 @@ def test_the_averaged_gradient_is_one_processs_and_the_weights_stay_identical():
     assert first == second and len(first.split()) == 2
 
 
+@pytest.mark.slow
 def test_ranks_whose_clocks_differ_take_the_same_steps_and_repeat():
     code = """
         import itertools, os, types, puffer
