@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,12 +13,6 @@ from puffer.envs.building.isa_table import ISAS
 from puffer.envs.cpu import supported_isas
 
 os.environ["PUFFER_CACHE"] = str(ROOT / "build" / "test-cache")
-
-# Runs sync every file, and on a disk that and their removal take a tenth of the tests' time.
-MEMORY = "/dev/shm"
-with contextlib.suppress(OSError, AttributeError):
-    if shutil.disk_usage(MEMORY).free > 8 << 30 and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:
-        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY)
 
 # Under nohup, or in the background, these are ignored, and every child would inherit that.
 for number in (signal.SIGHUP, signal.SIGINT):
@@ -32,6 +27,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Runs sync every file, which is slow on a disk. --basetemp names a folder that is kept."""
+    memory, variable = "/dev/shm", "PYTEST_DEBUG_TEMPROOT"
+    with contextlib.suppress(OSError, AttributeError):
+        runs_code = not os.statvfs(memory).f_flag & os.ST_NOEXEC
+        if variable not in os.environ and runs_code and shutil.disk_usage(memory).free > 8 << 30:
+            os.environ[variable] = root = tempfile.mkdtemp(dir=memory)
+            config.add_cleanup(lambda: shutil.rmtree(root, ignore_errors=True))
 
 
 @pytest.fixture(params=[name for name in supported_isas() if ISAS[name].envs == name])

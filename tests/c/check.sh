@@ -39,7 +39,6 @@ case $1 in
         ;;
     clang)
         CC=clang
-        export PUFFER_KERNELS=$isas
         chosen+=' and not baseline'
         tests+=(tests/bundled/test_{breakout,classic_control}.py tests/learning/test_{kernels,precision}.py)
         ;;
