@@ -249,7 +249,7 @@ def test_a_warm_start_takes_the_critics_of_its_run_if_rewards_are_of_their_size(
     ("change", "words"),
     [
         ({}, "critics come too, with 2"),
-        ({"env.gravity": 5}, "not its transitions: the env is made otherwise"),
+        ({"env.gravity": 5}, "not its transitions: the env or its parameters differ"),
         ({"train.gamma": 0.9}, "not its transitions: their rewards were summed under train.gamma"),
         ({"sac.critic_size": 8}, "anew, since that run's are of other spaces or sizes; the policy"),
         ({"load_model_path": "alone.safetensors"}, "anew, since these weights are not in a run"),

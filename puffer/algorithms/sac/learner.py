@@ -91,7 +91,9 @@ class Sac(SacDefaults):
         self._open_critics(learner["critics"], learner["critics"])
         self._log_temperatures, self._has_new_critics = tuple(learner["log_temperatures"]), False
         if reason := earlier.why_no_transitions(self._config, self._net):
-            return logger.info("that run's critics come too, but not its transitions: %s", reason)
+            return logger.warning(
+                "that run's critics come too, but not its transitions: %s", reason
+            )
         self._replay.borrow(earlier.transitions(self._config, self._net, self._loan(0)))
         logger.info("that run's critics come too, with %s transitions", f"{len(self._replay):,}")
 
