@@ -145,7 +145,7 @@ def _run_3(ini: str, state: State) -> str:
         learner["reward_peak"] = 0.0
         if is_sac:
             learner |= {"hindsight": None, "inherited": None, "has_new_critics": True}
-            learner["replay"]["borrowed"], learner["has_terminated"] = 0, False
+            learner["replay"]["borrowed"] = 0
             learner["log_temperatures"] = [learner.pop("log_temperature")] * 2
             _with_twin_heads(learner)
         else:

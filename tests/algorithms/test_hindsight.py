@@ -20,7 +20,6 @@ from puffer.store.state import read_state
 SAC = {"train.algorithm": "sac"}
 TINY = SAC | {"policy.hidden_size": 16, "sac.batch_size": 16, "sac.updates_per_step": 0.01}
 TINY |= {"train.total_timesteps": 800, "vec.total_agents": 4, "vec.num_threads": 1}
-TINY |= {"sac.return_steps": 1}  # so that each record can be checked against one step of the env
 QUICK = SAC | {
     "policy.hidden_size": 32,
     "sac.batch_size": 64,

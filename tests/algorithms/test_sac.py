@@ -12,7 +12,6 @@ import pytest
 from exported import compiled
 from gymnasium import spaces
 from market import Market
-from safetensors.numpy import load_file
 from support import (
     ENVS,
     KEEP_ALL,
@@ -32,7 +31,6 @@ from support import (
 )
 
 import puffer
-from puffer.algorithms.sac.critics import Critics
 from puffer.algorithms.sac.entropy import EntropySchedule
 from puffer.algorithms.sac.updates import NativeUpdates
 from puffer.errors import BadInput, RunFailed
@@ -455,21 +453,6 @@ def test_what_it_cannot_do_is_refused_by_name_before_any_work(env, settings, wor
     with pytest.raises(BadInput, match=words):
         puffer.train(env, TINY | settings, run_dir="run")
     assert not Path("run").exists()
-
-
-def test_returns_of_boxes_span_several_steps_once_an_episode_has_terminated(build_trainer):
-    def discounts(env, settings):
-        trainer = build_trainer(
-            env, settings := TINY | {"train.gamma": 0.5, "train.horizon": 4} | settings
-        )
-        puffer.train(env, settings, run_dir=env)
-        stored = (load_file(x)["records"] for x in sorted(Path(env, "replay").iterdir()))
-        record = Critics.for_policy(trainer.architecture, trainer.config).record
-        return np.concatenate([x.view(record)["goes_on"] for x in stored])
-
-    assert set(discounts("pendulum", {"env.max_steps": 10})) == {1}
-    falling = discounts("cartpole", {"env.continuous": True})
-    assert set(falling[:16]) == {1} and set(falling[-160:]) == {0, 0.25, 0.5, 1}
 
 
 def test_an_envs_tuning_for_ppo_is_left_out(build_trainer):

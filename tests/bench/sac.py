@@ -19,7 +19,7 @@ PLAIN_SAC = SAC | {"vec.total_agents": 1, "train.horizon": 32, "collector.mode":
 PLAIN_SAC |= {"policy.layer_norm": False, "train.anneal_lr": False, "train.max_grad_norm": None}
 PLAIN_SAC |= {"sac.updates_per_step": 1, "sac.learning_starts": 100, "sac.tau": 0.005}
 PLAIN_SAC |= {"sac.actor_interval": 1, "sac.critic_layers": 2, "train.optimizer": "adam"}
-PLAIN_SAC |= {"sac.return_steps": 1, "train.gamma": 0.99}
+PLAIN_SAC |= {"train.gamma": 0.99}
 RLTOOLS = PLAIN_SAC | {
     "policy.hidden_size": 64,
     "sac.batch_size": 100,

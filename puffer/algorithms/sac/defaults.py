@@ -28,7 +28,7 @@ UNITS_FOR_A_BOX = 40  # in a critic, which must tell the values of all their ble
 MUON_RATE, TENFOLD_RATE_SHARE, LARGEST_MUON_RATE = 0.002, 0.5, 0.003  # from FULL_RATE_STEPS
 ADAM_RATE = 0.001
 HINDSIGHT = 4
-RETURN_STEPS = 3
+CHOICE_RETURN_STEPS = 3  # with boxes, several help some bodies and harm others
 # At 0.99, a sprint that ends in a fall after 250 steps is worth more than a gait that lasts.
 # Choices learn better with that.
 BOX_GAMMA, CHOICE_GAMMA = 0.995, 0.99
@@ -120,8 +120,8 @@ class SacDefaults(Algorithm):
         critic = "separate" if policy.critic_only_inputs else "shared"
         hindsight = HINDSIGHT * sizes.has_goals if sac.hindsight is None else sac.hindsight
         wanted = max(min(config.train.total_timesteps, BUFFER) * (1 + hindsight), BUFFER)
-        # A sum would be clipped as one reward. With boxes, the learner chooses as it goes.
-        return_steps = 1 if config.train.reward_clip else None if sizes.numbers else RETURN_STEPS
+        # A sum would be clipped as one reward.
+        is_single = config.train.reward_clip or sizes.numbers
         transitions = max(min(wanted, BUFFER_NUMBERS // sizes.observation), 1)
         gamma = BOX_GAMMA if sizes.numbers else CHOICE_GAMMA
         return config.with_settings(
@@ -132,7 +132,7 @@ class SacDefaults(Algorithm):
                 "sac.critic_layers": critic_layers,
                 "policy.critic": critic if policy.critic == "auto" else policy.critic,
                 "sac.updates_per_step": _updates_per_step(config),
-                "sac.return_steps": sac.return_steps or return_steps,
+                "sac.return_steps": sac.return_steps or (1 if is_single else CHOICE_RETURN_STEPS),
                 "sac.hindsight": hindsight,
                 "sac.buffer_size": sac.buffer_size or transitions,
             }

@@ -12,7 +12,7 @@ from puffer.algorithms.base import Setup, open_backend
 from puffer.algorithms.imitation.demonstrations import check_units, read_demonstrations
 from puffer.algorithms.imitation.teachers import Expert
 from puffer.algorithms.sac.critics import Critics, played_in, shown_in
-from puffer.algorithms.sac.defaults import RETURN_STEPS, SacDefaults, refusal
+from puffer.algorithms.sac.defaults import SacDefaults, refusal
 from puffer.algorithms.sac.entropy import EntropySchedule
 from puffer.algorithms.sac.updates import Batches, NativeUpdates, Steering, Updates
 from puffer.algorithms.sac.warm_start import earlier_run
@@ -72,7 +72,6 @@ class Sac(SacDefaults):
         is_sure = self._is_skilled or self._expert
         self._log_temperatures = (math.log(WARM_TEMPERATURE if is_sure else FIRST_TEMPERATURE),) * 2
         self._steps, self._owed, self._critic_steps, self._actor_steps = 0, 0.0, 0, 0
-        self._has_terminated = False
         self._inherited: State | None = None  # loaded critics' rewards, until the first update
         self._may_inherit = self._has_new_critics = self._is_skilled
 
@@ -181,7 +180,7 @@ class Sac(SacDefaults):
     def _take_in(self, rollout: Rollout, rng: np.random.Generator) -> int:
         """Gives its number of steps."""
         train = self._config.train
-        records = played_in(rollout, self._net, self._return_steps(rollout), train.gamma)
+        records = played_in(rollout, self._net, self._config.sac.return_steps, train.gamma)
         if self._expert and self._taught:
             acted = transitions_in(rollout).acted
             targets, answered = (each[acted] for each in self._expert.labels(rollout))
@@ -201,12 +200,6 @@ class Sac(SacDefaults):
         if self._hindsight and self._hindsight.add_copies(rng):
             self._entropy = self._new_schedule()
         return len(records)
-
-    def _return_steps(self, rollout: Rollout) -> int:
-        """Among boxes there is always an untried action that seems to avoid a fall, and only the
-        steps that followed show that it was too late. Where nothing ends, they only add noise."""
-        self._has_terminated |= bool(rollout.terminated.any())
-        return self._config.sac.return_steps or (RETURN_STEPS if self._has_terminated else 1)
 
     def _rescale(self, scaling: Scaling | None) -> None:
         if scaling:
@@ -286,7 +279,6 @@ class Sac(SacDefaults):
             "target": dict(self._updates.target()),
             "counts": [self._steps, self._owed, self._critic_steps, self._actor_steps],
             "log_temperatures": list(self._log_temperatures),
-            "has_terminated": self._has_terminated,
             "inherited": self._inherited,
             "has_new_critics": self._has_new_critics,
             "search": self._entropy.state(),
@@ -313,7 +305,6 @@ class Sac(SacDefaults):
         self._critics.load_moments(state["critic_moments"])
         self._steps, self._owed, self._critic_steps, self._actor_steps = state["counts"]
         self._log_temperatures = tuple(state["log_temperatures"])
-        self._has_terminated = state["has_terminated"]
         self._inherited, self._may_inherit = state["inherited"], False
         self._has_new_critics = state["has_new_critics"] and self._is_skilled
         self._replay.restore(state["replay"])

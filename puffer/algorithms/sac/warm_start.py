@@ -47,7 +47,7 @@ class EarlierRun(NamedTuple):
         then, (origin, *_) = described(self.state["policy"])
         if differences(origin, then, config, net.policy):
             return "the env or its parameters differ"
-        if self.settings["sac.return_steps"] != 1 and config.train.gamma != self.settings[GAMMA]:
+        if self.settings["sac.return_steps"] > 1 and config.train.gamma != self.settings[GAMMA]:
             return f"their rewards were summed under {GAMMA} = {self.settings[GAMMA]}"
         return None
 
