@@ -458,7 +458,7 @@ def test_what_it_cannot_do_is_refused_by_name_before_any_work(env, settings, wor
 def test_an_envs_tuning_for_ppo_is_left_out(build_trainer):
     tuned, ours = configure("pendulum").train, build_trainer("pendulum", SAC).config.train
     assert ours.total_timesteps == tuned.total_timesteps
-    assert (ours.gamma, ours.learning_rate, ours.ent_coef) == (0.995, 0.0015, None)
+    assert (ours.gamma, ours.learning_rate, ours.ent_coef) == (0.995, 0.0023, None)
     assert tuned.gamma != 0.995
 
 

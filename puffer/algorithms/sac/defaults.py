@@ -23,10 +23,10 @@ TENFOLD_SHARE = 0.25  # of its updates that a step earns, in a budget ten times 
 BUFFER, BUFFER_NUMBERS = 1_000_000, 1 << 27  # steps; and the most numbers that they see
 WIDEST_POLICY, WIDEST_CRITIC = 128, 256
 UNITS_FOR_A_BOX = 40  # in a critic, which must tell the values of all their blends apart
-# Each step shakes the critics' values. That must stay under what an action is worth, or a body
-# learns only to stand still until the rate has fallen: so a longer run takes smaller steps.
-MUON_RATE, TENFOLD_RATE_SHARE, LARGEST_MUON_RATE = 0.002, 0.5, 0.003  # from FULL_RATE_STEPS
-ADAM_RATE = 0.001
+# Each step shakes the critics' values, and those of wide ones more. That must stay under what an
+# action is worth, or a body only stands still until the rate has fallen.
+MUON_RATE, WIDE_MUON_RATE, ADAM_RATE = 0.003, 0.002, 0.001
+TENFOLD_RATE_SHARE = 0.5  # of Muon's, in a budget ten times as large
 HINDSIGHT = 4
 CHOICE_RETURN_STEPS = 3  # with boxes, several help some bodies and harm others
 # At 0.99, a sprint that ends in a fall after 250 steps is worth more than a gait that lasts.
@@ -37,11 +37,23 @@ CRITIC_COPIES = 16  # with moments, gradients, the target and a checkpoint
 STEP_SECONDS, SMALL_OBSERVATION = 5e-4, 64
 
 
+def _tenfolds(config: Config) -> float:
+    return max(math.log10(min(config.train.total_timesteps, ENDLESS) / FULL_RATE_STEPS), 0)
+
+
 def _updates_per_step(config: Config) -> float:
     """A larger budget says that steps are cheaper."""
-    tenfolds = math.log10(min(config.train.total_timesteps, ENDLESS) / FULL_RATE_STEPS)
-    usual = FULL_RATE * TENFOLD_SHARE ** max(tenfolds, 0)
+    usual = FULL_RATE * TENFOLD_SHARE ** _tenfolds(config)
     return config.sac.updates_per_step or float(f"{usual:.2g}")
+
+
+def _learning_rate(config: Config, critic_size: int) -> float:
+    if config.train.learning_rate is not None:
+        return config.train.learning_rate
+    if config.train.optimizer == "adam":
+        return ADAM_RATE
+    first = WIDE_MUON_RATE if critic_size >= WIDEST_CRITIC else MUON_RATE
+    return float(f"{first * TENFOLD_RATE_SHARE ** _tenfolds(config):.2g}")
 
 
 def _critic_shape(config: Config, sizes: Sizes, policy_width: int) -> tuple[int, int]:
@@ -98,7 +110,8 @@ class SacDefaults(Algorithm):
         settings.offer("vec.total_agents", power_of_two(8 * math.sqrt(size), 4, 256))
         settings.offer("train.horizon", 8)
         settings.offer("train.momentum", MOMENTUM)
-        settings.offer("train.gamma", None)  # it waits for the spaces
+        settings.offer("train.gamma", None)  # these two wait for the spaces
+        settings.offer("train.learning_rate", None)
         settings.offer("selfplay.enabled", False)
         settings.offer("sac.learning_starts", min(steps // 20, 5000))
         # Envs step while the learner works, and the run still repeats.
@@ -106,10 +119,6 @@ class SacDefaults(Algorithm):
         for key, usual in ("train.optimizer", "muon"), ("policy.sharing", "all"):
             if settings[key] == "auto":
                 settings.chosen[key] = usual
-        optimizer = settings.chosen.get("train.optimizer", settings["train.optimizer"])
-        rate = min(MUON_RATE * TENFOLD_RATE_SHARE ** math.log10(size), LARGEST_MUON_RATE)
-        rate = ADAM_RATE if optimizer == "adam" else float(f"{rate:.2g}")
-        settings.offer("train.learning_rate", rate)
 
     @staticmethod
     def by_spaces(config: Config, sizes: Sizes) -> Config:
@@ -127,6 +136,7 @@ class SacDefaults(Algorithm):
         return config.with_settings(
             {
                 "train.gamma": gamma if config.train.gamma is None else config.train.gamma,
+                "train.learning_rate": _learning_rate(config, critic_size),
                 "policy.hidden_size": width,
                 "sac.critic_size": critic_size,
                 "sac.critic_layers": critic_layers,
